@@ -1,0 +1,35 @@
+"""hybridnet: image classifiers in seconds on a CPU, from few labels and no pretrained weights.
+
+The names in `__all__` are the public interface; the modules behind them are not. Each is imported
+on first use, so that the command line starts quickly.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "HybridNet": "estimators",
+    "HybridNetError": "errors",
+    "Predictions": "evaluation.predictions",
+    "SettingsError": "errors",
+    "classify": "stages.classify",
+    "evaluate": "stages.evaluate",
+    "extract": "stages.extract",
+    "info": "stages.info",
+    "learn_filters": "stages.learn_filters",
+    "run": "stages.run",
+    "train_svm": "stages.train",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,62 @@
+"""Array types that every layer of the package shares."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def code_type(filters: int) -> np.dtype[Any]:
+    """The smallest type that holds one bit a filter."""
+    return np.min_scalar_type(2**filters - 1)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of a row of features: views × cells × width, flattened in that order."""
+
+    views: tuple[str, ...]
+    cells: int
+    width: int
+    dtype: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "views", tuple(self.views))
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.views), self.cells, self.width
+
+    @property
+    def size(self) -> int:
+        return len(self.views) * self.cells * self.width
+
+    @property
+    def row_bytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    @property
+    def counts(self) -> bool:
+        """Whether the features are raw counts, not real values."""
+        return np.dtype(self.dtype).kind == "u"
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Something learned, as plain data: JSON-ready settings and named arrays."""
+
+    settings: dict[str, Any]
+    arrays: dict[str, Array] = field(default_factory=dict)
+
+
+def batches(count: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` that cover `count` rows."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def rows_within(budget: int, row_bytes: int, most: int = 256) -> int:
+    """How many rows make a batch of about `budget` bytes."""
+    return max(1, min(most, budget // row_bytes))

@@ -1,0 +1,39 @@
+"""How kernels are compiled: on first use, once, into numba's disk cache."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+from numba.core import event
+
+from hybridnet_cli.progress import log
+
+Kernel = Callable[..., Any]
+
+
+def kernel(function: Kernel) -> Kernel:
+    """Compile a function that Python calls."""
+    return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+
+
+def helper(function: Kernel) -> Kernel:
+    """Compile a function that only kernels call; it is cached as part of them."""
+    return numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)(function)
+
+
+@cache
+def _announce() -> None:
+    log.info("compiling the kernels for this CPU; later runs load them from a cache")
+
+
+class _Announcer(event.Listener):
+    def on_start(self, event: Any) -> None:
+        if event.data["dispatcher"].py_func.__module__.startswith(__package__):
+            _announce()
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

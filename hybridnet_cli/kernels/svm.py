@@ -1,0 +1,184 @@
+"""The linear SVM's inner loops, over packed rows and GROUP classes at a time.
+
+A packed row keeps its non-zero values, each with a one-byte step from the column before: 2 bytes
+a count. Weights are columns × GROUP, so one vector load serves every class of a group.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import overload
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.kernels.jit import helper, kernel
+from hybridnet_cli.kernels.vectors import (
+    GROUP,
+    MASK,
+    add_scaled,
+    load_group,
+    nonzero_bits,
+    store_group,
+    zero_group,
+)
+
+U = np.uint64  # Unsigned indexes spare numba's test for negative ones.
+LONGEST_STEP = 255
+ROOTS = np.sqrt(np.arange(256, dtype=np.float32))
+
+
+class Packed(NamedTuple):
+    """Rows of features. Counts stand for their normalised values, real values for themselves."""
+
+    steps: Array  # uint8; a longer gap is bridged by stored zeros
+    values: Array  # of the features' type, beside `steps`
+    bounds: Array  # int64 N×(views + 1): view v of row n lies at bounds[n, v] : bounds[n, v + 1]
+    scales: Array  # float32 N×views: the factor that gives a view of counts unit length
+    squares: Array  # float32 N: each row's squared length
+
+
+def pack(features: Array, views: int) -> Packed:
+    """Pack features N×D, whose rows consist of `views` equal parts."""
+    count = len(features)
+    room = np.count_nonzero(features) + features.size // LONGEST_STEP
+    steps, values = np.empty(room, np.uint8), np.empty(room, features.dtype)
+    bounds, squares = np.empty((count, views + 1), np.int64), np.empty((count, views))
+    used = _pack(features.reshape(count, views, -1), steps, values, bounds, squares)
+    counts = features.dtype.kind == "u"
+    scales = np.maximum(squares, 1) ** -0.5 if counts else np.ones_like(squares)
+    lengths = (squares * scales**2).sum(axis=1).astype(np.float32)
+    return Packed(steps[:used], values[:used], bounds, scales.astype(np.float32), lengths)
+
+
+def zero_weights(columns: int) -> Array:
+    """Zeros, columns × GROUP, placed so that no row straddles two cache lines."""
+    spare = np.zeros(columns * GROUP + 16, np.float32)
+    skip = -spare.ctypes.data % 64 // spare.itemsize
+    return spare[skip : skip + columns * GROUP].reshape(columns, GROUP)
+
+
+def _value(stored: Any) -> Any:
+    """What a stored number stands for: the root of a count, or a real value itself."""
+
+
+@overload(_value, strict=False)
+def _typed_value(stored: Any) -> Any:
+    if stored == types.uint8:
+        return lambda stored: ROOTS[stored]
+    if isinstance(stored, types.Integer):
+        return lambda stored: np.sqrt(np.float32(stored))
+    return lambda stored: stored
+
+
+@kernel
+def _pack(features: Array, steps: Array, values: Array, bounds: Array, squares: Array) -> int:
+    count, views, width = features.shape
+    used = 0
+    for n in range(count):
+        bounds[n, 0] = used
+        for view in range(views):
+            part = features[n, view]
+            last, square = np.int64(0), 0.0
+            for start in range(0, width, MASK):
+                if start + MASK <= width:
+                    bits = nonzero_bits(part, start)
+                else:
+                    bits = U(0)
+                    for p in range(width - start):
+                        bits |= U(part[start + p] != 0) << U(p)
+                while bits:
+                    column = start + np.int64(trailing_zeros(bits))
+                    bits &= bits - U(1)
+                    while column - last > LONGEST_STEP:
+                        steps[U(used)], values[U(used)] = LONGEST_STEP, 0
+                        last += LONGEST_STEP
+                        used += 1
+                    steps[U(used)], values[U(used)] = column - last, part[U(column)]
+                    square += np.float64(_value(part[U(column)])) ** 2
+                    last = column
+                    used += 1
+            bounds[n, view + 1], squares[n, view] = used, square
+    return used
+
+
+@helper
+def _dot(rows: Packed, n: int, weights: Array) -> Any:
+    """Row n times the weights. Two sums take turns, as each addition waits for the last."""
+    steps, values, bounds, scales, _ = rows
+    views = scales.shape[1]
+    total = zero_group()
+    for view in range(views):
+        column = view * (len(weights) // views)
+        even, odd = zero_group(), zero_group()
+        for at in range(bounds[n, view], bounds[n, view + 1]):
+            column += steps[U(at)]
+            even, odd = odd, add_scaled(even, _value(values[U(at)]), load_group(weights, column))
+        total = add_scaled(total, scales[n, view], add_scaled(even, 1, odd))
+    return total
+
+
+@helper
+def _add(rows: Packed, n: int, factors: Any, weights: Array) -> None:
+    """Add row n to each class's weights, times that class's factor."""
+    steps, values, bounds, scales, _ = rows
+    views = scales.shape[1]
+    for view in range(views):
+        column = view * (len(weights) // views)
+        scaled = add_scaled(zero_group(), scales[n, view], factors)
+        for at in range(bounds[n, view], bounds[n, view + 1]):
+            column += steps[U(at)]
+            moved = add_scaled(load_group(weights, column), _value(values[U(at)]), scaled)
+            store_group(weights, column, moved)
+
+
+@kernel
+def multiply(rows: Packed, order: Array, weights: Array, out: Array) -> None:
+    """out[n] = row n × weights, for each n in `order`."""
+    for n in order:
+        store_group(out, n, _dot(rows, n, weights))
+
+
+@kernel
+def accumulate(rows: Packed, order: Array, factors: Array, weights: Array) -> None:
+    """weights += row nᵀ × factors[n], for each n in `order`."""
+    for n in order:
+        _add(rows, n, load_group(factors, n), weights)
+
+
+@kernel
+def descend(
+    rows: Packed,
+    order: Array,
+    gram: bool,
+    signs: Array,
+    c: float,
+    tolerance: float,
+    alpha: Array,
+    weights: Array,
+    bias: Array,
+    violations: Array,
+) -> None:
+    """One step of dual coordinate descent (Hsieh et al. 2008, squared hinge) a row in `order`.
+
+    `signs` and `alpha` are N×GROUP; a sign of 0 marks an unused class. violations[n] becomes the
+    row's largest projected gradient; a row whose violation is far within `tolerance` is left
+    alone. With `gram`, the rows are those of the Gram matrix and weights[n] is row n's score.
+    """
+    scores, factors = np.empty(GROUP, np.float32), np.empty(GROUP, np.float32)
+    ridge = 0.5 / c
+    for n in order:
+        store_group(scores, 0, load_group(weights, n) if gram else _dot(rows, n, weights))
+        worst = 0.0
+        for k in range(GROUP):
+            sign = signs[n, k]
+            gradient = sign * (scores[k] + bias[k]) - sign * sign + ridge * alpha[n, k]
+            worst = max(worst, abs(gradient) if alpha[n, k] > 0 else -gradient)
+            factors[k] = max(-alpha[n, k], -gradient / (rows.squares[n] + 1 + ridge))
+        violations[n] = worst
+        if worst > tolerance / 4:
+            for k in range(GROUP):
+                alpha[n, k] += factors[k]
+                factors[k] *= signs[n, k]
+                bias[k] += factors[k]
+            _add(rows, n, load_group(factors, 0), weights)

@@ -1,0 +1,1 @@
+"""PCANet, TFNet and HybridNet: filters, layers, pooling and reduction. See docs/method.md."""

@@ -1,0 +1,119 @@
+"""The network: learning its layers, and taking images to counts."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from math import prod
+from typing import Self
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array, Layout, Parameters, batches, rows_within
+from hybridnet_cli.kernels.convolve import convolve, convolve_and_hash
+from hybridnet_cli.kernels.histogram import block_histograms
+from hybridnet_cli.kernels.moments import patch_moments
+from hybridnet_cli.network.filters import LEARNERS, Bank, Moments
+from hybridnet_cli.network.pooling import Pooling
+from hybridnet_cli.parallel import in_threads
+from hybridnet_cli.settings.fields import Size
+from hybridnet_cli.settings.network import NetworkSettings
+
+ROUNDING = 1e-6  # A response below this share of the image's brightest pixel counts as zero.
+CACHE_BYTES = 2**21  # Maps are made in batches of about this size, which stay in the CPU's cache.
+
+
+@dataclass(frozen=True)
+class Network:
+    settings: NetworkSettings
+    size: Size
+    banks: dict[str, list[Bank]]  # by view, then layer
+
+    @classmethod
+    def learn(cls, images: Array, settings: NetworkSettings) -> Self:
+        """Learn every layer from float32 images N×C×H×W."""
+        banks: dict[str, list[Bank]] = {view: [] for view in settings.views}
+        for count, patch in zip(settings.num_filters, settings.patch, strict=True):
+            moments = next_layer_moments(images, list(banks.values()), patch)
+            for view, layers in banks.items():
+                weights, bias = LEARNERS[view](moments, count)
+                layers.append(Bank(weights.astype(np.float32), bias.astype(np.float32)))
+        return cls(settings, images.shape[2:], banks)
+
+    @cached_property
+    def pooling(self) -> Pooling:
+        return pooling_of(self.settings, self.size)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return layout_of(self.settings, self.size)
+
+    def transform(self, images: Array, out: Array) -> None:
+        """Write the counts of float32 images N×C×H×W to `out`, N×D."""
+        maps, bins = prod(self.settings.num_filters[:-1]), 2 ** self.settings.num_filters[-1]
+        counts = out.reshape(len(images), *self.layout.shape[:2], maps, bins)
+        blocks = self.pooling
+        for batch in batches(len(images), rows_within(CACHE_BYTES, maps * images[0, 0].nbytes)):
+            for view, layers in enumerate(self.banks.values()):
+                codes = codes_of(images[batch], layers)
+                block_histograms(
+                    codes, blocks.corners, blocks.pixels, blocks.cells, counts[batch], view
+                )
+
+    def parameters(self) -> Parameters:
+        arrays = {
+            f"{view}/layer{layer}/{name}": array
+            for view, layers in self.banks.items()
+            for layer, bank in enumerate(layers, 1)
+            for name, array in bank._asdict().items()
+        }
+        return Parameters(asdict(self.settings), arrays)
+
+    @classmethod
+    def restore(cls, stored: Parameters, size: Size) -> Self:
+        settings = NetworkSettings.pick(stored.settings)
+        banks = {
+            view: [
+                Bank(*(stored.arrays[f"{view}/layer{layer + 1}/{name}"] for name in Bank._fields))
+                for layer in range(len(settings.num_filters))
+            ]
+            for view in settings.views
+        }
+        return cls(settings, size, banks)
+
+
+def pooling_of(settings: NetworkSettings, size: Size) -> Pooling:
+    return Pooling.over(size, settings.block, settings.overlap, settings.pyramid)
+
+
+def layout_of(settings: NetworkSettings, size: Size) -> Layout:
+    width = prod(settings.num_filters[:-1]) * 2 ** settings.num_filters[-1]
+    dtype = np.min_scalar_type(prod(settings.block)).name
+    return Layout(settings.views, pooling_of(settings, size).cell_count, width, dtype)
+
+
+def maps_of(images: Array, layers: list[Bank]) -> Array:
+    """Pass images through one view's layers. Each map is a one-channel image to the next layer."""
+    for bank in layers:
+        images = convolve(images, *bank).reshape(-1, 1, *images.shape[2:])
+    return images
+
+
+def codes_of(images: Array, layers: list[Bank]) -> Array:
+    """One view's codes, N×maps×H×W."""
+    maps = maps_of(images, layers[:-1])
+    zero = np.repeat(ROUNDING * np.abs(images).max(axis=(1, 2, 3)), len(maps) // len(images))
+    return convolve_and_hash(maps, *layers[-1], zero).reshape(len(images), -1, *images.shape[2:])
+
+
+def next_layer_moments(images: Array, views: list[list[Bank]], patch: Size) -> Moments:
+    """Moments of the patches of all views' maps together; at first, of the images themselves."""
+    views = views if views[0] else [[]]
+    maps = sum(prod(len(bank.bias) for bank in layers) for layers in views)
+
+    def sums(batch: slice) -> tuple[int, Array, Array]:
+        return patch_moments(np.concatenate([maps_of(images[batch], v) for v in views]), patch)
+
+    count, first, second = 0, np.zeros(1), np.zeros(1)
+    size = rows_within(CACHE_BYTES // 2, maps * images[0, 0].nbytes)
+    for patches, total, products in in_threads(sums, batches(len(images), size)):
+        count, first, second = count + patches, first + total, second + products
+    return Moments((len(first) // prod(patch), *patch), first / count, second / count)

@@ -1,0 +1,42 @@
+"""Where the blocks lie, and which cells they fall in."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.settings.fields import Size
+
+
+@dataclass(frozen=True)
+class Pooling:
+    corners: Array  # each block's flat offset in the image, row by row
+    pixels: Array  # the flat offsets of a block's pixels from its corner
+    cells: Array  # blocks × pyramid levels: the cell that each block falls in
+    cell_count: int
+
+    @classmethod
+    def over(cls, size: Size, block: Size, overlap: float, pyramid: tuple[int, ...]) -> Self:
+        offsets = [
+            np.arange(0, side - extent + 1, stride(extent, overlap))
+            for side, extent in zip(size, block, strict=True)
+        ]
+        y, x = (each.ravel() for each in np.meshgrid(*offsets, indexing="ij"))
+        cells, first = np.empty((len(y), len(pyramid)), np.int64), 0
+        for index, level in enumerate(pyramid):
+            row, column = _place(y, block[0], size[0], level), _place(x, block[1], size[1], level)
+            cells[:, index] = first + row * level + column
+            first += level**2
+        pixels = np.add.outer(np.arange(block[0]) * size[1], np.arange(block[1])).ravel()
+        return cls(y * size[1] + x, pixels, cells, first or len(y))
+
+
+def stride(extent: int, overlap: float) -> int:
+    """(1 − overlap)·extent with halves rounded up, even those that floats put just below."""
+    return max(1, int((1 - overlap) * extent + 0.5 + 1e-9))
+
+
+def _place(offset: Array, extent: int, side: int, level: int) -> Array:
+    """Which of `level` bands holds the centre of a block at `offset`."""
+    return ((offset + (extent + 1) // 2) * level - 1) // side

@@ -1,0 +1,84 @@
+"""Which settings each command takes, and the order in which their sources count."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from dataclasses import Field, fields
+from typing import Any
+
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.settings.fields import Settings, parse
+from hybridnet_cli.settings.general import (
+    ImageSettings,
+    JobSettings,
+    OutputSettings,
+    PresetSettings,
+    ProtocolSettings,
+    ScoreSettings,
+    SourceSettings,
+)
+from hybridnet_cli.settings.heads import SvmSettings
+from hybridnet_cli.settings.network import NetworkSettings
+from hybridnet_cli.settings.presets import PRESETS
+
+_FILTERS = (PresetSettings, NetworkSettings, ImageSettings, SourceSettings)
+_WRITING = (OutputSettings, JobSettings)
+
+GROUPS: dict[str, tuple[type[Settings], ...]] = {
+    "learn-filters": (*_FILTERS, *_WRITING),
+    "extract": (SourceSettings, *_WRITING),
+    "train-svm": (SvmSettings, *_WRITING),
+    "classify": (ScoreSettings, SourceSettings, *_WRITING),
+    "evaluate": (ScoreSettings, SourceSettings, JobSettings),
+    "run": (ProtocolSettings, *_FILTERS, SvmSettings, *_WRITING),
+}
+
+
+def declared(command: str) -> dict[str, Field[Any]]:
+    """A command's settings by name. Of two with one name, the first group's stands."""
+    found: dict[str, Field[Any]] = {}
+    for group in GROUPS[command]:
+        for each in fields(group):
+            found.setdefault(each.name, each)
+    return found
+
+
+def gather(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked settings: the arguments that are not None, over the config file, over the preset."""
+    known = declared(command)
+
+    def checked(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: parse(name, known[name].metadata["parser"], value)
+            for name, value in values.items()
+            if name in known and value is not None
+        }
+
+    _refuse_unknown(arguments, known)
+    given = checked(arguments)
+    if path := given.pop("config", None):
+        try:
+            given = checked(_read_config(path)) | given
+        except (SettingsError, tomllib.TOMLDecodeError, UnicodeError) as error:
+            raise SettingsError(f"{path}: {error}") from None
+    return checked(PRESETS.get(given.pop("preset", ""), {})) | given
+
+
+def _read_config(path: str) -> dict[str, Any]:
+    """One file serves every command, so only a name that no command knows is refused."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            table = tomllib.loads(file.read())
+    except OSError as error:
+        raise HybridNetError(f"{path}: {error.strerror}") from None
+    values = {name.replace("-", "_"): value for name, value in table.items()}
+    _refuse_unknown(values, {name: None for command in GROUPS for name in declared(command)})
+    return values
+
+
+def _refuse_unknown(values: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+    for name in values:
+        if name not in known:
+            near = difflib.get_close_matches(name, known, 1)
+            hint = f"; did you mean {near[0]!r}?" if near else ""
+            raise SettingsError(f"there is no setting {name!r}{hint}")

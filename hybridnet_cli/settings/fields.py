@@ -1,0 +1,101 @@
+"""How a setting is declared and checked. A parser takes a flag's text or a Python value."""
+
+import math
+import operator
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Self
+
+from hybridnet_cli.errors import SettingsError
+
+Size = tuple[int, int]
+
+
+class Parser(NamedTuple):
+    metavar: str
+    expected: str
+    convert: Callable[[Any], Any]  # Raises ValueError or TypeError.
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def parse(name: str, parser: Parser, value: Any) -> Any:
+    try:
+        return parser.convert(value)
+    except (ValueError, TypeError):
+        raise SettingsError(f"{flag(name)} must be {parser.expected}, not {value!r}") from None
+
+
+def setting(parser: Parser, text: str, default: Any = None, short: str | None = None) -> Any:
+    """A field of a settings class, with its help text."""
+    return field(default=default, metadata={"parser": parser, "help": text, "short": short})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A group of settings, each checked when the group is made."""
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            if (value := getattr(self, each.name)) is not None:
+                object.__setattr__(
+                    self, each.name, parse(each.name, each.metadata["parser"], value)
+                )
+
+    @classmethod
+    def only(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The entries of `given` that belong to this group."""
+        return {each.name: given[each.name] for each in fields(cls) if each.name in given}
+
+    @classmethod
+    def pick(cls, given: Mapping[str, Any]) -> Self:
+        return cls(**cls.only(given))
+
+
+def _require(condition: bool, value: Any) -> Any:
+    if not condition:
+        raise ValueError
+    return value
+
+
+def whole(least: int, most: float = math.inf) -> Parser:
+    def convert(value: Any) -> int:
+        number = int(value) if isinstance(value, str) else operator.index(value)
+        return _require(least <= number <= most, number)
+
+    span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+    return Parser("N", f"a whole number {span}", convert)
+
+
+def choice(*names: str) -> Parser:
+    return Parser("|".join(names), "one of " + ", ".join(names), lambda v: _require(v in names, v))
+
+
+def listed(item: Parser, empty: bool = False) -> Parser:
+    def convert(value: Any) -> tuple[Any, ...]:
+        if isinstance(value, str):
+            value = [] if value in ("", "none") else value.split(",")
+        items = value if hasattr(value, "__iter__") else [value]
+        return _require(empty or len(items) > 0, tuple(map(item.convert, items)))
+
+    return Parser(f"{item.metavar},...", f"a list with commas, each {item.expected}", convert)
+
+
+def _size(value: Any) -> Size:
+    sides = listed(whole(1)).convert(value.lower().split("x") if isinstance(value, str) else value)
+    return _require(len(sides) <= 2, (sides[0], sides[-1]))
+
+
+SIZE = Parser("HxW", "a size such as 7 or 7x5", _size)
+SWITCH = Parser("", "true or false", lambda v: _require(v in (True, False), bool(v)))
+TEXT = Parser("TEXT", "text", lambda v: _require(isinstance(v, str), v))
+PATH = Parser("PATH", "a path", os.fspath)
+POSITIVE = Parser("X", "a number above 0", lambda v: _require(0 < float(v) < math.inf, float(v)))
+FRACTION = Parser("X", "at least 0 and below 1", lambda v: _require(0 <= float(v) < 1, float(v)))
+
+
+def show_size(size: Size) -> str:
+    return f"{size[0]}x{size[1]}"

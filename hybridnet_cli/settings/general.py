@@ -1,0 +1,66 @@
+"""Settings of jobs, of reading images and of preparing them."""
+
+from dataclasses import dataclass
+
+from hybridnet_cli.settings.fields import (
+    FRACTION,
+    PATH,
+    SIZE,
+    SWITCH,
+    Settings,
+    Size,
+    choice,
+    setting,
+    whole,
+)
+from hybridnet_cli.settings.presets import PRESETS
+
+
+@dataclass(frozen=True)
+class JobSettings(Settings):
+    config: str | None = setting(PATH, "A TOML file of settings; flags and variables override it.")
+    threads: int | None = setting(whole(1), "Threads to use. [default: the CPU affinity]")
+    seed: int = setting(whole(0, 2**32 - 1), "Seed of every random choice.", 0)
+
+
+@dataclass(frozen=True)
+class OutputSettings(Settings):
+    force: bool = setting(SWITCH, "Write the output anew, whatever is in its place.", False)
+
+
+@dataclass(frozen=True)
+class PresetSettings(Settings):
+    preset: str | None = setting(choice(*PRESETS), "A bundle of settings; flags override it.")
+
+
+@dataclass(frozen=True)
+class SourceSettings(Settings):
+    labels: str | None = setting(PATH, "A file of labels for the images.")
+    limit: int | None = setting(whole(1), "Use a seeded sample of this size, stratified by label.")
+
+
+@dataclass(frozen=True)
+class ImageSettings(Settings):
+    size: Size | None = setting(
+        SIZE, "Working size. [default: the images' own, up to 64x64's area]"
+    )
+    gray: bool | None = setting(SWITCH, "Work in gray, or in colour. [default: as the images are]")
+    fit: str = setting(
+        choice("crop", "pad", "stretch"), "How another shape is made to fit.", "crop"
+    )
+    unit_length: bool = setting(SWITCH, "Scale each image to unit length.", False)
+
+
+@dataclass(frozen=True)
+class ProtocolSettings(Settings):
+    workdir: str = setting(PATH, "The folder for the stages' files.", "hybridnet-run")
+    holdout: float = setting(FRACTION, "The share held out when there is no --test.", 0.2)
+    train_per_class: int | None = setting(
+        whole(1), "Train on this many images a class; without --test, test on the rest."
+    )
+    trials: int = setting(whole(1), "Repeat with this many seeds, each with its own split.", 1)
+
+
+@dataclass(frozen=True)
+class ScoreSettings(Settings):
+    top: int | None = setting(whole(1), "Report the K best classes.")

@@ -1,0 +1,20 @@
+"""Named bundles of settings."""
+
+from typing import Any
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "digits": dict(size=28, gray=True, num_filters=(9, 8), patch=7, block=7, overlap=0.5),
+    "faces": dict(
+        size=64, gray=True, unit_length=True, num_filters=(9, 8), patch=5, block=7, overlap=0
+    ),
+    "cifar10": dict(
+        size=32,
+        gray=False,
+        num_filters=(27, 8),
+        patch=5,
+        block=8,
+        overlap=0.5,
+        pyramid=(4, 2, 1),
+        reduce=100,
+    ),
+}
