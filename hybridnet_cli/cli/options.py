@@ -1,0 +1,50 @@
+"""Turns the declared settings into click options, and builds commands from them."""
+
+from collections.abc import Callable
+from dataclasses import Field
+from typing import Any
+
+import click
+
+from hybridnet_cli.settings.commands import GROUPS, declared
+from hybridnet_cli.settings.fields import PATH, SWITCH, flag
+
+Decorator = Callable[[Callable[..., Any]], Any]
+
+FILE = click.Path(readable=False)  # The stages check files, and say more than click would.
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def inputs(metavar: str) -> Decorator:
+    return click.argument("inputs", metavar=f"{metavar}...", nargs=-1, required=True, type=FILE)
+
+
+def out(what: str, required: bool = True) -> Decorator:
+    return click.option("--out", "-o", required=required, type=FILE, help=f"The {what} to write.")
+
+
+def command(name: str, *examples: str) -> Decorator:
+    """A command with its own options, then its declared settings, and examples in its help."""
+
+    def build(function: Callable[..., Any]) -> click.Command:
+        epilog = "\b\nExample:\n" + "\n".join(f"  hybridnet {name} {each}" for each in examples)
+        built = click.command(name, epilog=epilog)(function)
+        if name in GROUPS:
+            built.params += [_option(each) for each in declared(name).values()]
+        return built
+
+    return build
+
+
+def _option(setting: Field[Any]) -> click.Option:
+    """Values stay text and default to None here: the stages parse them, as they do Python's."""
+    parser, text = setting.metadata["parser"], setting.metadata["help"]
+    names = [flag(setting.name), *filter(None, [setting.metadata["short"]]), setting.name]
+    common: dict[str, Any] = {"default": None, "envvar": f"HYBRIDNET_{setting.name.upper()}"}
+    if parser is SWITCH:
+        names[0] += f"/--no-{names[0][2:]}"
+        return click.Option(names, help=text, **common)
+    if setting.default not in (None, ()):
+        text += f" [default: {setting.default}]"
+    kind = FILE if parser is PATH else click.STRING
+    return click.Option(names, type=kind, metavar=parser.metavar, help=text, **common)

@@ -1,0 +1,70 @@
+"""The commands that give results."""
+
+from typing import Any
+
+import click
+
+import hybridnet_cli as api
+from hybridnet_cli.cli import tables
+from hybridnet_cli.cli.options import FILE, Decorator, as_json, command, inputs, out
+from hybridnet_cli.settings.commands import gather
+
+
+def model(required: bool) -> Decorator:
+    text = "The model to classify with."
+    return click.option(
+        "--model", "-m", required=required, type=FILE, envvar="HYBRIDNET_MODEL", help=text
+    )
+
+
+@command("run", "sample_data/train --test sample_data/test")
+@inputs("TRAIN")
+@click.option("--test", multiple=True, type=FILE, help="Images to score on; may be repeated.")
+@as_json
+def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **settings: Any) -> None:
+    """Train a classifier on images and score it.
+
+    Every stage's file is kept in the work folder, and reused while it is valid. Without --test, a
+    stratified part is held out. --labels and --limit apply to the training images.
+    """
+    (tables.print_json if as_json else tables.print_headline)(api.run(inputs, test, **settings))
+
+
+@command(
+    "classify", "photo.png --model model.h5 --top 3", "test.h5 --model model.h5 --out preds.h5"
+)
+@inputs("FEATS|IMAGES")
+@model(required=True)
+@out("predictions file", required=False)
+def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: Any) -> None:
+    """Classify images or feature stores.
+
+    Prints a TSV of id, label and score, unless --out is given.
+    """
+    from hybridnet_cli.stages.classify import classify_stream
+
+    if out:
+        api.classify(inputs, model, out, **settings)
+    else:
+        top = gather("classify", settings).get("top", 1)
+        tables.print_predictions(classify_stream(inputs, model, **settings), top)
+
+
+@command("evaluate", "preds.h5", "sample_data/test --model model.h5 --json")
+@inputs("PREDS|FEATS|IMAGES")
+@model(required=False)
+@as_json
+def evaluate(inputs: tuple[str, ...], model: str | None, as_json: bool, **settings: Any) -> None:
+    """Score predictions, or a model on labelled images or stores."""
+    (tables.print_json if as_json else tables.print_scores)(api.evaluate(inputs, model, **settings))
+
+
+@command("info", "model.h5")
+@click.argument("file", type=FILE)
+@as_json
+def info(file: str, as_json: bool) -> None:
+    """Describe a file that hybridnet wrote."""
+    (tables.print_json if as_json else tables.print_facts)(api.info(file))
+
+
+COMMANDS = [run, classify, evaluate, info]

@@ -1,0 +1,66 @@
+"""Scores of predictions. Labels are matched by name."""
+
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.evaluation.predictions import Predictions
+from hybridnet_cli.sampling import encode_labels
+
+Z95 = 1.959964
+USUAL_TOP = 5
+
+
+def score(predictions: Predictions, top: int | None = None) -> dict[str, Any]:
+    """Score the labelled images. One whose class the model lacks counts as a mistake."""
+    unknown = [
+        name for name in encode_labels(predictions.truth)[1] if name not in predictions.classes
+    ]
+    truth, classes = encode_labels(predictions.truth, predictions.classes + unknown)
+    top = min(top or USUAL_TOP, len(predictions.classes))
+    ranking, truth = predictions.ranking(top)[truth >= 0], truth[truth >= 0]
+    confusion = np.zeros((len(classes), len(classes)), np.int64)
+    np.add.at(confusion, (truth, ranking[:, 0]), 1)
+    right, actual, claimed = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    count, correct = len(truth), int(right.sum())
+    return {
+        "count": count,
+        "unlabelled": len(predictions.truth) - count,
+        "accuracy": correct / count,
+        "error": (count - correct) / count,
+        "accuracy_interval": wilson_interval(correct, count),
+        "balanced_accuracy": float(np.mean(right[actual > 0] / actual[actual > 0])),
+        "top_k": {
+            str(k): float((ranking[:, :k] == truth[:, None]).any(1).mean()) for k in {1: 0, top: 0}
+        },
+        "classes": classes,
+        "unknown_classes": unknown,
+        "per_class": [
+            {
+                "label": name,
+                "count": int(actual[k]),
+                "precision": float(right[k] / claimed[k]) if claimed[k] else None,
+                "recall": float(right[k] / actual[k]) if actual[k] else None,
+            }
+            for k, name in enumerate(classes)
+        ],
+        "confusion": confusion.tolist(),
+    }
+
+
+def wilson_interval(correct: int, count: int) -> list[float]:
+    """The 95% Wilson score interval of a proportion."""
+    centre = correct + Z95**2 / 2
+    spread = Z95 * (correct * (count - correct) / count + Z95**2 / 4) ** 0.5
+    return [min(1, max(0, (centre + side * spread) / (count + Z95**2))) for side in (-1, 1)]
+
+
+def over_trials(trials: list[dict[str, Any]]) -> dict[str, Any]:
+    """Means over trials, with the sample standard deviation. One trial keeps all its figures."""
+    means = {
+        key: fmean(t[key] for t in trials) for key in ("accuracy", "error", "balanced_accuracy")
+    }
+    deviation = stdev(trial["error"] for trial in trials) if len(trials) > 1 else None
+    first = trials[0] if len(trials) == 1 else {"count": trials[0]["count"]}
+    return first | means | {"deviation": deviation, "trials": trials}

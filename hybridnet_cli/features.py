@@ -1,0 +1,66 @@
+"""Rows of features, wherever they are kept."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array, Layout, batches, rows_within
+from hybridnet_cli.parallel import in_threads, serial_blas
+from hybridnet_cli.progress import progress
+
+R = TypeVar("R")
+
+BATCH_BYTES = 2**23
+
+
+class Features(Protocol):
+    @property
+    def layout(self) -> Layout: ...
+
+    def __len__(self) -> int: ...
+
+    def read(self, rows: Array) -> Array:
+        """These rows, as an array len(rows)×D. Several threads may call this at once."""
+
+
+@dataclass(frozen=True)
+class ArrayFeatures:
+    array: Array
+    layout: Layout
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def read(self, rows: Array) -> Array:
+        return self.array[rows]
+
+
+def map_rows(
+    work: Callable[[Array], R], rows: int | Array, batch: int, task: str
+) -> Iterator[tuple[slice, R]]:
+    """Call `work` on batches of row numbers, in threads and with progress; yield in order."""
+    numbers = np.arange(rows) if isinstance(rows, int) else rows
+    places = batches(len(numbers), batch)
+    with serial_blas(), progress(task, len(numbers)) as advance:
+        results = in_threads(lambda place: work(numbers[place]), places)
+        for place, result in zip(places, results, strict=True):
+            yield place, result
+            advance(place.stop - place.start)
+
+
+def batch_rows(layout: Layout) -> int:
+    return rows_within(BATCH_BYTES, layout.row_bytes)
+
+
+def gather(read: Callable[[Array], Array], rows: int | Array, batch: int, task: str) -> Array:
+    """What `read` gives for all of at least one row, as one array."""
+    whole = np.empty(0)
+    for place, part in map_rows(read, rows, batch, task):
+        if place.start == 0:
+            whole = np.empty(
+                (rows if isinstance(rows, int) else len(rows), *part.shape[1:]), part.dtype
+            )
+        whole[place] = part
+    return whole

@@ -1,0 +1,90 @@
+"""One-against-the-rest linear SVMs with squared hinge loss, solved in the dual.
+
+The objective is liblinear's, in which the bias is the weight of a constant feature of 1.
+"""
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array, Layout, batches
+from hybridnet_cli.features import ArrayFeatures
+from hybridnet_cli.heads.rows import Rows
+from hybridnet_cli.kernels.svm import GROUP, accumulate, descend, multiply, zero_weights
+from hybridnet_cli.parallel import for_each
+
+MOST_PASSES = 1000
+STAGE = 0.25  # All rows are looked at again once the worst violation has fallen to this share.
+
+
+def gram_rows(rows: Rows) -> Rows:
+    """The rows of the Gram matrix. Each group of rows acts as the weights for all later ones."""
+    gram = np.zeros((len(rows), len(rows)), np.float32)
+
+    def fill(group: slice) -> None:
+        size = group.stop - group.start
+        block = np.zeros((len(rows), GROUP), np.float32)
+        block[group, :size] = np.eye(size)
+        weights = zero_weights(rows.columns)
+        for packed, order in rows.visit(np.arange(group.start, group.stop)):
+            accumulate(packed, order, block, weights)
+        for packed, order in rows.visit(np.arange(group.start, len(rows))):
+            multiply(packed, order, weights, block)
+        gram[group.start :, group] = block[group.start :, :size]
+        gram[group, group.start :] = block[group.start :, :size].T
+
+    for_each(fill, batches(len(rows), GROUP))
+    result = Rows(ArrayFeatures(gram, Layout(("gram",), 1, len(rows), "float32")))
+    result.packed.squares[:] = gram.diagonal()
+    return result
+
+
+class Solver:
+    """The SVMs of up to GROUP classes. Each `solve` starts from the last one's solution."""
+
+    def __init__(self, rows: Rows, gram: bool, labels: Array, classes: slice, seed: int) -> None:
+        self.rows, self.gram, self.size = rows, gram, classes.stop - classes.start
+        self.signs = np.zeros((len(rows), GROUP), np.float32)
+        members = labels[:, None] == np.arange(classes.start, classes.stop)
+        self.signs[:, : self.size] = np.where(members, 1, -1)
+        self.alpha = np.zeros_like(self.signs)
+        self.weights, self.bias = zero_weights(rows.columns), np.zeros(GROUP, np.float32)
+        self.violations = np.zeros(len(rows), np.float32)
+        self.random = np.random.default_rng([seed, classes.start])
+
+    def solve(self, train: Array, c: float, tolerance: float) -> bool:
+        """Fit the rows `train`, which include all earlier ones. False if it has not converged.
+
+        A pass over all rows finds those that matter, and passes over these alone settle them.
+        It has converged when no projected gradient exceeds `tolerance`.
+        """
+        active, goal = train, tolerance
+        for _ in range(MOST_PASSES):
+            state = self.alpha, self.weights, self.bias, self.violations
+            for packed, order in self.rows.visit(self.random.permutation(active)):
+                descend(packed, order, self.gram, self.signs, c, tolerance, *state)
+            worst = float(self.violations[active].max())
+            if len(active) == len(train):
+                if worst <= tolerance:
+                    return True
+                goal = max(tolerance, worst * STAGE)
+            if worst > goal:
+                active = active[self.alpha[active].any(axis=1) | (self.violations[active] > 0)]
+            else:
+                active = train
+        return False
+
+    def scores(self, which: Array) -> Array:
+        """len(which) × classes."""
+        products = self.weights if self.gram else np.empty_like(self.alpha)
+        if not self.gram:
+            for packed, order in self.rows.visit(which):
+                multiply(packed, order, self.weights, products)
+        return (products[which] + self.bias)[:, : self.size]
+
+    def weights_over(self, rows: Rows) -> Array:
+        """The solution as classes × columns of the original rows."""
+        weights = zero_weights(rows.columns) if self.gram else self.weights
+        if self.gram:
+            factors = self.alpha * self.signs
+            for packed, order in rows.visit(np.flatnonzero(self.alpha.any(axis=1))):
+                accumulate(packed, order, factors, weights)
+        return weights[:, : self.size].T

@@ -1,0 +1,1 @@
+"""Sources of images and labels, one module a format, and preprocessing."""

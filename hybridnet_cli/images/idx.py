@@ -1,0 +1,55 @@
+"""IDX, the format of MNIST: plain or gzipped, with the labels in a file beside the images."""
+
+import gzip
+import re
+import struct
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.images.stacks import FileStack, StackSource, unpacked
+
+NAME = re.compile(r"idx\d|ubyte", re.IGNORECASE)
+TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+
+def open_idx(path: Path) -> StackSource:
+    stack = _stack(path)
+    if len(stack.shape) == 1:
+        raise HybridNetError(f"{path}: this IDX file holds labels; give the file of images")
+    name = path.name.removesuffix(".gz").replace("images", "labels")
+    beside = [path.with_name(re.sub(r"idx\d", "idx1", name) + end) for end in ("", ".gz")]
+    labels = next((each for each in beside if each != path and each.exists()), None)
+    return StackSource(str(path), stack, read_idx(labels) if labels else None)
+
+
+def read_idx(path: Path) -> Array:
+    stack = _stack(path)
+    return stack[np.arange(stack.shape[0])] if stack.shape[0] else np.empty(0)
+
+
+def _stack(path: Path) -> FileStack:
+    with _plain(path) as file:
+        magic = file.read(4)
+        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in TYPES or not magic[3]:
+            raise HybridNetError(f"{path}: the file does not start with an IDX header")
+        sides = file.read(4 * magic[3])
+        if len(sides) < 4 * magic[3]:
+            raise HybridNetError(f"{path}: the file is truncated within its IDX header")
+        shape = struct.unpack(f">{magic[3]}I", sides)
+        stack = FileStack(str(path), file, 4 + len(sides), shape, TYPES[magic[2]])
+    if stack.spare:
+        raise HybridNetError(
+            f"{path}: the file is damaged: it has {stack.spare:,} bytes more than its header says"
+        )
+    return stack
+
+
+def _plain(path: Path) -> IO[bytes]:
+    if path.suffix.lower() != ".gz":
+        return open(path, "rb")
+    with gzip.open(path) as stream:
+        return unpacked(stream)

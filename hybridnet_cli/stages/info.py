@@ -1,0 +1,30 @@
+"""info: what one of our files holds."""
+
+from pathlib import Path
+from typing import Any
+
+from hybridnet_cli.images.opening import PathLike
+from hybridnet_cli.store import files
+
+
+def info(file: PathLike) -> dict[str, Any]:
+    """Describe a file: its kind, format version, fingerprints, settings and contents."""
+    with files.open_file(Path(file)) as opened:
+        header = files.read_header(opened)
+        facts = {
+            "kind": header.kind,
+            "format_version": int(opened.attrs["format_version"]),
+            "fingerprint": header.fingerprint,
+            "parents": header.parents,
+            "settings": header.settings,
+        }
+        for group in ("extractor", "head"):
+            if group in opened:
+                facts[group] = files.read_settings(opened, group)
+        if "ids" in opened:
+            facts["count"] = len(opened["ids"])
+        if "features" in opened:
+            facts["features"] = opened["features"].shape[1]
+        if "classes" in opened:
+            facts["classes"] = files.read_strings(opened, "classes")
+        return facts

@@ -1,0 +1,34 @@
+"""learn-filters: images to an extractor."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from hybridnet_cli.extractor import learn_network, plan_network
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.opening import PathLike, Paths
+from hybridnet_cli.progress import log
+from hybridnet_cli.stages.job import Job, output_path, started
+from hybridnet_cli.store import files, fingerprints
+
+
+def learn_filters(images: Paths, out: PathLike, **settings: Any) -> Path:
+    """Learn PCANet, TFNet or HybridNet filters from images, with no labels, and write them."""
+    with started("learn-filters", settings) as job:
+        return write_filters(job, job.open(images), output_path(out, images))
+
+
+def write_filters(job: Job, images: ImageSet, out: Path) -> Path:
+    preprocessing, network = plan_network(images, job.given)
+    header = files.Header(
+        "filters",
+        asdict(preprocessing) | asdict(network) | {"seed": job.seed},
+        {"images": fingerprints.of_images(images.digests())},
+    )
+    if job.must_write(out, header):
+        extractor = learn_network(images, preprocessing, network, job.seed)
+        with files.creating(out, header) as file:
+            mark = files.write_parameters(file, "extractor", extractor.parameters())
+            file.attrs["fingerprint"] = mark
+        log.info(f"wrote {out}: {network.net} filters, {extractor.layout.size:,} features an image")
+    return out

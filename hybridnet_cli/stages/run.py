@@ -1,0 +1,75 @@
+"""run: the stages in a chain, over one or more splits."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.evaluation.metrics import over_trials
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.opening import Paths
+from hybridnet_cli.progress import log
+from hybridnet_cli.sampling import hold_out, ranks_in_class
+from hybridnet_cli.settings.general import ProtocolSettings
+from hybridnet_cli.stages.classify import write_classified
+from hybridnet_cli.stages.evaluate import require_labels, scored
+from hybridnet_cli.stages.extract import write_features
+from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.learn_filters import write_filters
+from hybridnet_cli.stages.train import training_labels, write_model
+
+TRAINING_ONLY = ("labels", "limit")
+
+
+def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, Any]:
+    """Learn an extractor and a head on `train`, and score them on `test` or a held-out part."""
+    with started("run", settings) as job:
+        protocol = ProtocolSettings.pick(job.given)
+        images, test_images = job.open(train), None
+        if test:
+            test_images = Job({k: v for k, v in job.given.items() if k not in TRAINING_ONLY}).open(
+                test
+            )
+            require_labels(test_images.name, test_images.labels)
+        trials = []
+        for trial in range(protocol.trials):
+            folder = Path(protocol.workdir, f"trial-{trial + 1}" if protocol.trials > 1 else "")
+            given = {k: v for k, v in job.given.items() if k not in TRAINING_ONLY}
+            step = Job(given | {"seed": job.seed + trial}, in_workdir=True)
+            trials.append(_trial(step, *_split(images, test_images, protocol, step.seed), folder))
+            if protocol.trials > 1:
+                log.info(f"trial {trial + 1} of {protocol.trials}: error {trials[-1]['error']:.2%}")
+        return over_trials(trials)
+
+
+def _split(
+    images: ImageSet, test: ImageSet | None, protocol: ProtocolSettings, seed: int
+) -> tuple[ImageSet, ImageSet]:
+    labels, classes = training_labels(images.name, images.labels)
+    if wanted := protocol.train_per_class:
+        ranks, sizes = ranks_in_class(labels, seed)
+        if sizes.min() < wanted:
+            raise HybridNetError(
+                f"{images.name}: class {classes[labels[sizes.argmin()]]!r} has only {sizes.min()} "
+                f"images; lower --train-per-class from {wanted}"
+            )
+        chosen, rest = np.flatnonzero(ranks < wanted), np.flatnonzero(ranks >= wanted)
+    elif test is not None:
+        return images, test
+    else:
+        chosen, rest = hold_out(labels, protocol.holdout, seed)
+    if test is None and not len(rest):
+        raise HybridNetError(
+            f"{images.name}: no image is left to test on; add images or give --test"
+        )
+    return images[chosen], images[rest] if test is None else test
+
+
+def _trial(job: Job, train: ImageSet, test: ImageSet, folder: Path) -> dict[str, Any]:
+    extractor = write_filters(job, train, folder / "filters.h5")
+    train_store = write_features(job, train, extractor, folder / "train.h5")
+    test_store = write_features(job, test, extractor, folder / "test.h5")
+    model = write_model(job, "svm", [train_store], folder / "model.h5")
+    predictions = write_classified(job, test_store, model, folder / "preds.h5")
+    return scored(job, test.name, predictions) | {"train_count": len(train), "model": str(model)}

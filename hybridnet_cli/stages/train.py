@@ -1,0 +1,74 @@
+"""The training commands: feature stores to a model."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.heads.model import head_class
+from hybridnet_cli.images.opening import PathLike, Paths, path_list
+from hybridnet_cli.progress import log
+from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.settings.heads import HEADS
+from hybridnet_cli.stages.job import Job, output_path, started
+from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.store.stores import Store
+
+
+def train_svm(features: Paths, out: PathLike, **settings: Any) -> Path:
+    """Train a linear SVM on one or more stores, and write the model."""
+    return _train("svm", features, out, settings)
+
+
+def _train(head: str, features: Paths, out: PathLike, settings: dict[str, Any]) -> Path:
+    with started(f"train-{head}", settings) as job:
+        return write_model(job, head, path_list(features), output_path(out, features))
+
+
+def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
+    settings = HEADS[name].pick(job.given)
+    with Store(features) as store:
+        labels, classes = training_labels(store.name, store.labels())
+        header = files.Header(
+            "model",
+            {"head": name, "seed": job.seed} | asdict(settings),
+            {"extractor": store.extractor, "features": store.fingerprint()},
+        )
+        if job.must_write(out, header):
+            learned = head_class(name).train(store, labels, settings, job.seed).parameters()
+            with files.creating(out, header) as file:
+                store.files[0].copy("extractor", file)
+                files.write_strings(file, "classes", classes)
+                mark = files.write_parameters(file, "head", learned)
+                file.attrs["fingerprint"] = fingerprints.fingerprint(
+                    [store.extractor, mark, classes], {}
+                )
+            log.info(
+                f"wrote {out}: {name} head, {len(classes)} classes{_remarks(learned.settings)}"
+            )
+    return out
+
+
+def training_labels(name: str, names: Array) -> tuple[Array, list[str]]:
+    """Class indexes and classes, if every image has a label and they are not all alike."""
+    labels, classes = encode_labels(names)
+    if missing := np.count_nonzero(labels < 0):
+        raise HybridNetError(
+            f"{name}: {missing:,} of its {len(labels):,} images have no label; put each image in "
+            "its class's folder, or give --labels with the images"
+        )
+    if len(classes) < 2:
+        raise HybridNetError(
+            f"{name}: all its images are of one class, {classes[0]!r}; training needs two or more"
+        )
+    return labels, classes
+
+
+def _remarks(notes: dict[str, Any]) -> str:
+    remarks = f", C = {notes['c']:g}" if "c" in notes else ""
+    if "validation_accuracy" in notes:
+        remarks += f", validation accuracy {notes['validation_accuracy']:.2%}"
+    return remarks

@@ -1,0 +1,35 @@
+"""Fingerprints: hashes of content and settings, never of paths or times."""
+
+import json
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array, Parameters
+from hybridnet_cli.sampling import encode_labels
+
+
+def canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def fingerprint(settings: Any, arrays: dict[str, Array]) -> str:
+    names = sorted(arrays)
+    described = [[name, arrays[name].dtype.name, arrays[name].shape] for name in names]
+    hashed = sha256(canonical([settings, described]).encode())
+    for name in names:
+        hashed.update(np.ascontiguousarray(arrays[name]).data)
+    return hashed.hexdigest()[:32]
+
+
+def of_parameters(parameters: Parameters) -> str:
+    return fingerprint(parameters.settings, parameters.arrays)
+
+
+def of_images(digests: Array, labels: Iterable[str] = (), extractor: str = "") -> str:
+    """Of images in order, with their labels; with an extractor's fingerprint, of their store."""
+    codes, classes = encode_labels(labels)
+    settings = {"extractor": extractor, "classes": classes}
+    return fingerprint(settings, {"digests": digests, "labels": codes})
