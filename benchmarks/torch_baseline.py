@@ -1,0 +1,50 @@
+"""The same counts by the plain torch route: batched conv2d, then scatter_add."""
+
+import numpy as np
+import torch
+from torch.nn.functional import conv2d
+
+from hybridnet_cli.network.hybrid import ROUNDING, Network
+
+
+class TorchBaseline:
+    def __init__(self, network: Network, batch: int = 32) -> None:
+        self.layout, self.batch = network.layout, batch
+        self.banks = [
+            [tuple(map(torch.from_numpy, bank)) for bank in layers]
+            for layers in network.banks.values()
+        ]
+        pooling = network.pooling
+        self.pixels = torch.from_numpy(np.add.outer(pooling.corners, pooling.pixels))
+        self.members = [
+            torch.from_numpy(np.flatnonzero((pooling.cells == cell).any(axis=1)))
+            for cell in range(pooling.cell_count if pooling.cells.size else 0)
+        ]
+
+    @torch.inference_mode()
+    def transform(self, images: np.ndarray) -> np.ndarray:
+        """float32 images N×C×H×W give counts N×D."""
+        counts = np.empty((len(images), *self.layout.shape), self.layout.dtype)
+        out = torch.from_numpy(counts)
+        for start in range(0, len(images), self.batch):
+            batch = torch.from_numpy(images[start : start + self.batch])
+            for view, layers in enumerate(self.banks):
+                out[start : start + self.batch, view] = self._view(batch, layers).flatten(2)
+        return counts.reshape(len(images), -1)
+
+    def _view(self, images: torch.Tensor, layers: list[tuple[torch.Tensor, ...]]) -> torch.Tensor:
+        maps = images
+        for weights, bias in layers:
+            responses = conv2d(maps, weights, bias, padding="same")
+            maps = responses.reshape(-1, 1, *images.shape[2:])
+        bits = len(bias)
+        responses = responses.reshape(len(images), -1, bits, images[0, 0].numel())
+        zero = ROUNDING * images.abs().amax(dim=(1, 2, 3))
+        places = 2.0 ** torch.arange(bits - 1, -1, -1)
+        codes = (places @ responses.gt_(zero[:, None, None, None])).long()
+        blocks = codes.index_select(2, self.pixels.ravel()).unflatten(2, self.pixels.shape)
+        counts = torch.zeros((*blocks.shape[:3], 2**bits), dtype=torch.uint8)
+        counts.scatter_add_(3, blocks, torch.ones((), dtype=torch.uint8).expand_as(blocks))
+        if self.members:
+            return torch.stack([counts.index_select(2, m).amax(dim=2) for m in self.members], 1)
+        return counts.transpose(1, 2)

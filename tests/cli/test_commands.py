@@ -1,0 +1,103 @@
+"""Through the real command."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support import COMMAND, SAMPLE, SMALL, flags, hybridnet, stripes, write_npz
+
+
+def test_the_first_run_gives_a_model_that_classifies_a_png():
+    command = "run", SAMPLE / "train", "--test", SAMPLE / "test", "--json"
+    scores = json.loads(hybridnet(*command).stdout)
+    assert scores["count"] == 150
+    assert scores["accuracy"] > 0.7
+    picture = min((SAMPLE / "test/trouser").iterdir())
+    header, row = hybridnet("classify", picture, "--model", scores["model"]).stdout.splitlines()
+    assert header == "id\tlabel\tscore"
+    assert row.split("\t")[:2] == [str(picture), "trouser"]
+    again = hybridnet(*command)
+    assert json.loads(again.stdout) == scores
+    assert "wrote" not in again.stderr
+
+
+def test_the_stages_one_by_one(made):
+    hybridnet("learn-filters", made.folder, "--out", "f.h5", *flags(SMALL))
+    hybridnet("extract", made.folder, "--filters", "f.h5", "--out", "train.h5")
+    hybridnet("extract", made.test, "--filters", "f.h5", "--out", "test.h5")
+    hybridnet("train-svm", "train.h5", "--out", "m.h5")
+    assert hybridnet("classify", "test.h5", "--model", "m.h5", "--out", "p.h5").stdout == ""
+    scores = json.loads(hybridnet("evaluate", "p.h5", "--json").stdout)
+    assert (scores["count"], scores["accuracy"], scores["error"]) == (15, 1, 0)
+    assert "100.00% (95% interval" in hybridnet("evaluate", made.test, "--model", "m.h5").stdout
+    facts = json.loads(hybridnet("info", "m.h5", "--json").stdout)
+    assert (facts["kind"], facts["format_version"], facts["classes"]) == ("model", 1, list("012"))
+    table = hybridnet("classify", "test.h5", "--model", "m.h5", "--top", 2, "--limit", 3).stdout
+    assert [len(line.split("\t")) for line in table.splitlines()] == [5] * 4
+
+
+def test_flags_beat_variables_beat_the_config_beats_the_preset(made, tmp_path):
+    (tmp_path / "c.toml").write_text(
+        'preset = "digits"\nblock = 5\npatch = [5, 5]\noverlap = 0.1\nc = 2\n'
+    )
+    variables = os.environ | {"HYBRIDNET_BLOCK": "6", "HYBRIDNET_OVERLAP": "0.2"}
+    hybridnet(
+        "learn-filters", made.test, "-o", "f.h5", "--config=c.toml", "--block=4", env=variables
+    )
+    found = json.loads(hybridnet("info", "f.h5", "--json").stdout)["settings"]
+    chosen = [found[name] for name in ("block", "overlap", "patch", "num_filters")]
+    assert chosen == [[4, 4], 0.2, [[5, 5], [5, 5]], [9, 8]]
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        ("run nowhere", 1, "nowhere: there is no such file"),
+        ("run empty", 1, "empty: there are no images"),
+        ("run one.npz", 1, "one.npz: all its images are of one class"),
+        ("run bare.npz", 1, "bare.npz: 24 of its 24 images have no label"),
+        ("run {folder} --test bare.npz", 1, "bare.npz: the images have no labels"),
+        ("run {folder} --patch 15", 2, "patch of 15x15 is larger"),
+        ("run {folder} --patch 3 --num-filters 30,8", 2, "30 filters"),
+        ("run {folder} --overlap half", 2, "--overlap must be"),
+        ("extract broken --filters {filters} -o out.h5", 1, "broken/a/1.png"),
+        ("extract {folder} --filters one.npz -o out.h5", 1, "one.npz: this is not an HDF5 file"),
+        ("extract {folder} --filters cut.h5 -o out.h5", 1, "cut.h5: the file is damaged"),
+        ("train-svm {filters} -o out.h5", 1, "filters.h5: this is a filters file"),
+        ("classify {folder} --model {store}", 1, "train.h5: this is a feature store"),
+        ("learn-filters {model} -o out.h5", 1, "model.h5: "),
+        ("evaluate {store}", 2, "add --model"),
+        ("learn-filters {folder} -o one.npz/out.h5", 1, "one.npz/out.h5: it cannot be written"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(made, tmp_path, command, status, message):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "broken/a").mkdir(parents=True)
+    (tmp_path / "broken/a/1.png").write_bytes((made.folder / "0/000.png").read_bytes()[:90])
+    (tmp_path / "cut.h5").write_bytes(made.filters.read_bytes()[:3000])
+    write_npz("one.npz", stripes()[0], np.zeros(24))
+    write_npz("bare.npz", stripes()[0])
+    before = set(tmp_path.rglob("*"))
+    done = hybridnet("-q", *(word.format(**vars(made)) for word in command.split()), status=status)
+    assert (done.stdout, len(done.stderr.splitlines())) == ("", 1)
+    assert message in done.stderr
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_a_closed_pipe_ends_quietly(made):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*COMMAND, "classify", made.store, "--model", made.model]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, hybridnet_cli.cli.main; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "numba", "torch", "sklearn", "h5py"} & set(loaded)

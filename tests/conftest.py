@@ -1,0 +1,23 @@
+from types import SimpleNamespace
+
+import pytest
+
+import hybridnet_cli as api
+from tests.support import SMALL, stripes, write_folder, write_npz
+
+
+@pytest.fixture(scope="session")
+def made(tmp_path_factory):
+    """One small pipeline's files. Tests must not change them."""
+    home = tmp_path_factory.mktemp("made")
+    folder = write_folder(home / "train", *stripes())
+    test = write_npz(home / "test.npz", *stripes(5, seed=1))
+    filters = api.learn_filters(folder, home / "filters.h5", **SMALL)
+    store = api.extract(folder, filters, home / "train.h5")
+    model = api.train_svm(store, home / "model.h5")
+    return SimpleNamespace(folder=folder, test=test, filters=filters, store=store, model=model)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

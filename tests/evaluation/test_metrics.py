@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn import metrics
+
+from hybridnet_cli import Predictions
+from hybridnet_cli.evaluation.metrics import score
+
+
+def test_figures_match_scikit_learn():
+    random = np.random.default_rng(0)
+    truth = random.choice(list("abcd"), 200, p=[0.5, 0.3, 0.15, 0.05])
+    scores = random.random((200, 4)) + 0.4 * (truth[:, None] == list("abcd"))
+    predictions = Predictions([""] * 200, list("abcd"), scores, truth.tolist())
+    ours, guess = score(predictions, 2), predictions.labels
+    precision, recall, _, _ = metrics.precision_recall_fscore_support(truth, guess)
+    interval = binomtest(int((truth == guess).sum()), 200).proportion_ci(method="wilson")
+    assert ours["accuracy"] == pytest.approx(metrics.accuracy_score(truth, guess))
+    assert ours["accuracy_interval"] == pytest.approx(list(interval))
+    assert ours["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(truth, guess))
+    assert ours["top_k"]["2"] == pytest.approx(metrics.top_k_accuracy_score(truth, scores, k=2))
+    assert [each["precision"] for each in ours["per_class"]] == pytest.approx(precision)
+    assert [each["recall"] for each in ours["per_class"]] == pytest.approx(recall)
+    assert ours["confusion"] == metrics.confusion_matrix(truth, guess).tolist()
+
+
+def test_labels_are_matched_by_name():
+    scores = np.eye(3)[[2, 2, 0, 1]]
+    ours = score(Predictions([""] * 4, ["a", "b", "c"], scores, ["c", "c", "new", ""]))
+    assert (ours["count"], ours["unlabelled"], ours["unknown_classes"]) == (3, 1, ["new"])
+    assert (ours["accuracy"], ours["balanced_accuracy"]) == (2 / 3, 0.5)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from sklearn.datasets import make_classification
+from sklearn.svm import LinearSVC
+
+from hybridnet_cli import HybridNet
+from hybridnet_cli.arrays import Layout
+from hybridnet_cli.features import ArrayFeatures
+from hybridnet_cli.heads import svm
+from hybridnet_cli.settings.heads import SvmSettings
+from tests.support import sample_images
+
+
+def real(rows):
+    return ArrayFeatures(rows.astype("f4"), Layout(("code",), 1, rows.shape[1], "float32"))
+
+
+def assert_matches_liblinear(features, rows, labels, c):
+    ours = svm.Svm.train(features, labels, SvmSettings(c=c), 0)
+    theirs = LinearSVC(C=c, tol=1e-6, max_iter=100_000).fit(rows, labels)
+    signs = np.where(labels[:, None] == theirs.classes_, 1, -1)
+
+    def objective(weights, bias):
+        hinge = np.maximum(0, 1 - signs * (rows @ weights.T + bias))
+        return (np.sum(weights**2) + np.sum(bias**2)) / 2 + c * np.sum(hinge**2)
+
+    assert objective(ours.weights, ours.bias) < 1.01 * objective(theirs.coef_, theirs.intercept_)
+    np.testing.assert_allclose(
+        ours.scores(features.array), theirs.decision_function(rows), atol=0.06
+    )
+
+
+@pytest.mark.parametrize("few_rows", [0, 2500], ids=["direct", "gram"])
+def test_counts_match_linear_svc(few_rows, monkeypatch):
+    monkeypatch.setattr(svm, "FEW_ROWS", few_rows)
+    monkeypatch.setattr(svm, "TOLERANCE", 0.01)
+    images, names = sample_images("train")
+    model = HybridNet(num_filters="4,5", normalize=False).fit(images)
+    features = ArrayFeatures(model.transform(images), model.extractor_.layout)
+    rows = model.set_params(normalize=True).transform(images)
+    assert_matches_liblinear(features, rows, np.unique(names, return_inverse=True)[1], 3)
+
+
+def test_many_overlapping_classes_match_linear_svc():
+    rows, labels = make_classification(600, 30, n_informative=12, n_classes=20, random_state=0)
+    assert_matches_liblinear(real(rows), rows, labels, 0.05)
+
+
+def test_c_is_low_for_noisy_labels_and_high_for_clean_ones():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(200, 40)) / 40**0.5
+    clean, noisy = (rows[:, 0] > 0).astype(int), random.integers(0, 2, 200)
+    chosen = [svm.Svm.train(real(rows), y, SvmSettings(), 0).notes["c"] for y in (clean, noisy)]
+    assert chosen[0] >= 10
+    assert chosen[1] <= 0.1
+
+
+def test_one_image_a_class_is_enough():
+    model = svm.Svm.train(real(np.eye(3)), np.arange(3), SvmSettings(), 0)
+    assert model.scores(np.eye(3, dtype="f4")).argmax(axis=1).tolist() == [0, 1, 2]

@@ -1,0 +1,95 @@
+"""Each kernel against its plain twin, over seeded random shapes."""
+
+import numpy as np
+import pytest
+
+from hybridnet_cli.kernels import convolve, histogram, moments, reference, svm
+from hybridnet_cli.network.pooling import Pooling
+
+seeds = pytest.mark.parametrize("seed", range(25))
+
+
+def random_layer(seed, most_filters):
+    random = np.random.default_rng(seed)
+    channels, (height, width) = random.choice([1, 1, 3]), random.integers(1, 45, 2)
+    patch = random.integers(1, min(height, 8) + 1), random.integers(1, min(width, 8) + 1)
+    count = random.integers(1, most_filters + 1)
+    shapes = (3, channels, height, width), (count, channels, *patch), (count,)
+    return [random.standard_normal(shape, np.float32) for shape in shapes]
+
+
+@seeds
+def test_convolve(seed):
+    layer = random_layer(seed, 28)
+    np.testing.assert_allclose(convolve.convolve(*layer), reference.convolve(*layer), atol=1e-4)
+
+
+@seeds
+def test_convolve_and_hash(seed):
+    layer, zero = random_layer(seed, 16), np.float32([0, 0.5, 2])
+    codes, wanted = (
+        convolve.convolve_and_hash(*layer, zero),
+        reference.convolve_and_hash(*layer, zero),
+    )
+    clear = (abs(reference.convolve(*layer) - zero[:, None, None, None]) > 1e-4).all(axis=1)
+    assert codes.dtype == wanted.dtype
+    assert clear.mean() > 0.9
+    np.testing.assert_array_equal(codes[clear], wanted[clear])
+
+
+@seeds
+def test_patch_moments(seed):
+    images, weights, _ = random_layer(seed, 1)
+    arguments = images, weights.shape[2:]
+    for ours, wanted in zip(
+        moments.patch_moments(*arguments), reference.patch_moments(*arguments), strict=True
+    ):
+        np.testing.assert_allclose(ours, wanted, atol=1e-9)
+
+
+@seeds
+def test_block_histograms(seed):
+    random = np.random.default_rng(seed)
+    size, maps, bits = (
+        tuple(random.integers(4, 36, 2)),
+        random.integers(1, 8),
+        random.choice([1, 8, 9]),
+    )
+    block = tuple(random.integers(3, side + 1) for side in size)
+    pooling = Pooling.over(size, block, random.choice([0, 0.5]), [(), (3, 2, 1)][seed % 2])
+    codes = random.integers(0, 2**bits, (2, maps, *size)).astype("u1" if bits < 9 else "u2")
+    shape = 2, 2, pooling.cell_count, maps, 2**bits
+    ours, wanted = np.full((2, *shape), 7, np.min_scalar_type(np.prod(block)))
+    histogram.block_histograms(codes, pooling.corners, pooling.pixels, pooling.cells, ours, 1)
+    reference.block_histograms(codes, pooling.corners, pooling.pixels, pooling.cells, wanted, 1)
+    np.testing.assert_array_equal(ours, wanted)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
+@pytest.mark.parametrize("density", [0.002, 0.2, 1])
+def test_svm_kernels(dtype, density):
+    random = np.random.default_rng(0)
+    values = (
+        random.integers(1, 256, (12, 1400)) if dtype != "f4" else random.normal(size=(12, 1400))
+    )
+    features = (values * (random.random(values.shape) < density)).astype(dtype)
+    features[3] = 0
+    dense = features.astype(float).reshape(12, 2, -1)
+    if dtype != "f4":
+        dense = np.sqrt(dense / np.maximum(dense.sum(axis=2, keepdims=True), 1))
+    dense = dense.reshape(12, -1)
+    rows, order = svm.pack(features, 2), np.concatenate([random.permutation(12) for _ in range(3)])
+
+    signs = random.choice(np.float32([-1, 1]), (12, svm.GROUP))
+    alpha, weights, bias = np.zeros_like(signs), svm.zero_weights(1400), np.zeros(svm.GROUP, "f4")
+    svm.descend(rows, order, False, signs, 2.0, 0.0, alpha, weights, bias, np.zeros(12, "f4"))
+    for ours, wanted in zip(
+        (alpha, weights, bias), reference.descend(dense, order, signs, 2.0), strict=True
+    ):
+        np.testing.assert_allclose(ours, wanted, atol=1e-4)
+
+    products, rebuilt = np.empty_like(signs), svm.zero_weights(1400)
+    svm.multiply(rows, np.arange(12), weights, products)
+    svm.accumulate(rows, np.arange(12), alpha * signs, rebuilt)
+    np.testing.assert_allclose(products, dense @ weights, atol=1e-4)
+    np.testing.assert_allclose(rebuilt, dense.T @ (alpha * signs), atol=1e-4)

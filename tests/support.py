@@ -1,0 +1,80 @@
+"""Data and runners that the tests share."""
+
+import gzip
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+SAMPLE = ROOT / "sample_data"
+COMMAND = [sys.executable, "-m", "hybridnet_cli"]
+SMALL = dict(num_filters="3,4", patch=3, block=6)
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/data/{name}, which is not part of the repository")
+    return path
+
+
+def hybridnet(*arguments, status=0, **options):
+    """Run the real command and check its exit status."""
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def flags(settings):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+
+
+def stripes(per_class=8, size=(12, 12), classes=3, seed=0):
+    """Noisy uint8 gratings, one direction a class, and their labels."""
+    random = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(classes), per_class)
+    angle = (np.pi * labels / classes)[:, None, None]
+    y, x = np.indices(size)
+    phase = random.uniform(0, 1, (len(labels), 1, 1))
+    wave = np.sin(1.3 * (x * np.cos(angle) + y * np.sin(angle)) + phase)
+    return np.clip(128 + 90 * wave + random.normal(0, 12, wave.shape), 0, 255).astype("u1"), labels
+
+
+def sample_images(part):
+    paths = sorted((SAMPLE / part).glob("*/*.png"))
+    return np.array([Image.open(p) for p in paths]), np.array([p.parent.name for p in paths])
+
+
+def write_folder(folder, images, labels, suffix=".png"):
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / str(label) / f"{number:03}{suffix}")
+    return folder
+
+
+def write_npz(path, images, labels=None):
+    np.savez(path, images=images, **({} if labels is None else {"labels": labels}))
+    return path
+
+
+def write_idx(path, array):
+    content = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
+    content += array.astype("u1").tobytes()
+    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+    return path
+
+
+def dataset(path, name):
+    """Read with h5py alone."""
+    with h5py.File(path) as file:
+        data = file[name]
+        return data.asstr()[()].tolist() if h5py.check_string_dtype(data.dtype) else data[()]
