@@ -20,6 +20,7 @@ _HOMES = {
     "info": "stages.info",
     "learn_filters": "stages.learn_filters",
     "run": "stages.run",
+    "train_attn": "stages.train",
     "train_svm": "stages.train",
 }
 __all__ = list(_HOMES)

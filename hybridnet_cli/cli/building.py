@@ -43,4 +43,15 @@ def train_svm(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
     api.train_svm(inputs, out, **settings)
 
 
-COMMANDS = [learn_filters, extract, train_svm]
+@command("train-attn", "train.h5 --out model.h5")
+@inputs("FEATS")
+@out("model")
+def train_attn(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
+    """Train the attention head on feature stores.
+
+    It pays from some thousands of images on; with fewer, the SVM is as good and quicker.
+    """
+    api.train_attn(inputs, out, **settings)
+
+
+COMMANDS = [learn_filters, extract, train_svm, train_attn]

@@ -56,6 +56,7 @@ def hybridnet(quiet: bool) -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Spares torch most of its page faults.
     log.addHandler(logging.StreamHandler())
     for number in (signal.SIGINT, signal.SIGTERM):
         # Leaving by an exception lets unfinished files be removed.

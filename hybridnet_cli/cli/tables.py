@@ -35,15 +35,15 @@ class _Lines:
 
 def print_predictions(batches: Iterable["Predictions"], top: int) -> None:
     for number, batch in enumerate(batches):
-        ranking = batch.ranking(top)
-        if number == 0:
-            ranks = ["", *(f"_{rank}" for rank in range(2, ranking.shape[1] + 1))]
-            print_tsv([["id", *(name + rank for rank in ranks for name in ("label", "score"))]])
-        classes = [as_cell(name) for name in batch.classes]
-        print_tsv(
-            [as_cell(name), *(cell for k in best for cell in (classes[k], f"{scores[k]:.4f}"))]
-            for name, scores, best in zip(batch.ids, batch.scores, ranking, strict=True)
-        )
+        columns = {"id": [as_cell(name) for name in batch.ids]}
+        for rank, best in enumerate(batch.ranking(top).T, 1):
+            suffix = f"_{rank}" if rank > 1 else ""
+            columns[f"label{suffix}"] = [as_cell(batch.classes[k]) for k in best]
+            columns[f"score{suffix}"] = [f"{x:.4f}" for x in batch.scores[range(len(best)), best]]
+        for view, weights in batch.attention.items():
+            for cell, column in enumerate(weights.T):
+                columns[f"attention_{view}_{cell}"] = [f"{x:.5f}" for x in column]
+        print_tsv([*([list(columns)] if number == 0 else []), *zip(*columns.values(), strict=True)])
 
 
 def print_json(result: dict[str, Any]) -> None:

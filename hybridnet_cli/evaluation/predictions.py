@@ -1,7 +1,7 @@
 """What a model says of some images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -11,12 +11,16 @@ from hybridnet_cli.arrays import Array
 
 @dataclass(frozen=True)
 class Predictions:
-    """`scores` is images × classes. `truth` has each image's own label, or an empty string."""
+    """`scores` is images × classes. `truth` has each image's own label, or an empty string.
+
+    `attention`, if it was asked for, has weights images × cells under each view's name.
+    """
 
     ids: list[str]
     classes: list[str]
     scores: Array
     truth: list[str]
+    attention: dict[str, Array] = field(default_factory=dict)
 
     @property
     def labels(self) -> list[str]:
@@ -34,4 +38,9 @@ class Predictions:
             parts[0].classes,
             np.concatenate([part.scores for part in parts]),
             [name for part in parts for name in part.truth],
+            {
+                view: np.concatenate([part.attention[view] for part in parts])
+                for view in parts[0].attention
+                if all(view in part.attention for part in parts)
+            },
         )

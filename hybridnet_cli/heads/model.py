@@ -4,15 +4,16 @@ from importlib import import_module
 from typing import Any, Protocol, Self
 
 from hybridnet_cli.arrays import Array, Layout, Parameters
+from hybridnet_cli.context import Context
 from hybridnet_cli.features import Features
 
 # Imported on demand, so that an SVM never waits for torch.
-CLASSES = {"svm": "Svm"}
+CLASSES = {"svm": "Svm", "attn": "Attention"}
 
 
 class Head(Protocol):
     @classmethod
-    def train(cls, features: Features, labels: Array, settings: Any, seed: int) -> Self:
+    def train(cls, features: Features, labels: Array, settings: Any, context: Context) -> Self:
         """`labels` are class indexes, and every class occurs."""
 
     @classmethod

@@ -3,6 +3,9 @@
 The objective is liblinear's, in which the bias is the weight of a constant feature of 1.
 """
 
+import copy
+from typing import Self
+
 import numpy as np
 
 from hybridnet_cli.arrays import Array, Layout, batches
@@ -11,7 +14,6 @@ from hybridnet_cli.heads.rows import Rows
 from hybridnet_cli.kernels.svm import GROUP, accumulate, descend, multiply, zero_weights
 from hybridnet_cli.parallel import for_each
 
-MOST_PASSES = 1000
 STAGE = 0.25  # All rows are looked at again once the worst violation has fallen to this share.
 
 
@@ -50,14 +52,23 @@ class Solver:
         self.violations = np.zeros(len(rows), np.float32)
         self.random = np.random.default_rng([seed, classes.start])
 
-    def solve(self, train: Array, c: float, tolerance: float) -> bool:
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.alpha, twin.bias = self.alpha.copy(), self.bias.copy()
+        twin.weights = zero_weights(self.rows.columns)
+        twin.weights[:] = self.weights
+        return twin
+
+    def solve(self, train: Array, c: float, tolerance: float, passes: float) -> bool:
         """Fit the rows `train`, which include all earlier ones. False if it has not converged.
 
         A pass over all rows finds those that matter, and passes over these alone settle them.
-        It has converged when no projected gradient exceeds `tolerance`.
+        It has converged when no projected gradient exceeds `tolerance`. It gives up after the
+        work of `passes` whole passes.
         """
         active, goal = train, tolerance
-        for _ in range(MOST_PASSES):
+        while passes > 0:
+            passes -= len(active) / len(train)
             state = self.alpha, self.weights, self.bias, self.violations
             for packed, order in self.rows.visit(self.random.permutation(active)):
                 descend(packed, order, self.gram, self.signs, c, tolerance, *state)

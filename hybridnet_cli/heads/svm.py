@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from hybridnet_cli.arrays import Array, Layout, Parameters, batches
+from hybridnet_cli.context import Context
 from hybridnet_cli.features import Features
 from hybridnet_cli.heads.rows import Rows
 from hybridnet_cli.heads.solver import Solver, gram_rows
@@ -20,6 +21,8 @@ from hybridnet_cli.settings.heads import SvmSettings
 FEW_ROWS = 2500  # Up to here the Gram matrix pays, and every fold is tried, not just the first.
 FOLDS = 5
 TOLERANCE = 0.1  # Of the projected gradient, as in liblinear. Few rows can afford a tenth of it.
+MOST_PASSES = 1000
+TRIAL_PASSES, TRIAL_WORK = 12, 1e9  # A candidate C gets this many passes, or values, if more.
 C_POWERS = 3  # C stays within this many powers of ten of 1 / (a row's squared length).
 LEAST_GAIN = 0.02  # The search ends once a step lowers the validation loss by less than this.
 
@@ -34,8 +37,10 @@ class Svm:
     notes: dict[str, Any]
 
     @classmethod
-    def train(cls, features: Features, labels: Array, settings: SvmSettings, seed: int) -> Self:
-        rows = Rows(features)
+    def train(
+        cls, features: Features, labels: Array, settings: SvmSettings, context: Context
+    ) -> Self:
+        rows, seed = Rows(features), context.seed
         few = len(rows) <= FEW_ROWS
         gram, tolerance = few and rows.stored > len(rows) ** 2, TOLERANCE / (10 if few else 1)
         problem = gram_rows(rows) if gram else rows
@@ -45,15 +50,17 @@ class Svm:
             groups = batches(count, ceil(count / ceil(count / GROUP)))
             return [Solver(problem, gram, labels, classes, seed) for classes in groups]
 
-        notes: dict[str, Any] = {"c": settings.c}
+        power = -round(np.log10(rows.packed.squares.mean() or 1))
+        notes: dict[str, Any] = {"c": settings.c or 10.0 ** (power + 1)}
         solvers = start()
-        if settings.c is None:
-            splits = folds(labels, FOLDS, seed)[: FOLDS if few else 1]
-            trials = [(start() if k else solvers, *split) for k, split in enumerate(splits)]
-            notes = _choose_c(trials, labels, float(rows.packed.squares.mean()), 2 * tolerance)
+        if settings.c is None and (splits := folds(labels, FOLDS, seed)[: FOLDS if few else 1]):
+            trials = [(start(), *split) for split in splits]
+            best = _choose_c(trials, labels, power, 2 * tolerance)
+            notes = {"c": 10.0**best.power, "validation_accuracy": best.accuracy}
+            solvers = best.trials[0][0]
 
         def finish(solver: Solver) -> Array:
-            if not solver.solve(np.arange(len(rows)), notes["c"], tolerance):
+            if not solver.solve(np.arange(len(rows)), notes["c"], tolerance, MOST_PASSES):
                 log.warning(
                     f"the SVM has not fully converged at C = {notes['c']:g}; try a lower --c"
                 )
@@ -87,43 +94,46 @@ class Svm:
         return cls(layout, stored.arrays["weights"], stored.arrays["bias"], stored.settings)
 
 
-def _choose_c(
-    trials: list[Trial], labels: Array, square: float, tolerance: float
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _Candidate:
+    power: int  # C is ten to this power
+    trials: list[Trial]
+    loss: float
+    accuracy: float
+
+
+def _choose_c(trials: list[Trial], labels: Array, start: int, tolerance: float) -> _Candidate:
     """Move C by powers of ten, up or else down, while the held-out squared hinge loss falls.
 
-    The loss moves with every row, so it is a steadier guide than the count of mistakes.
+    The loss moves with every row, so it is a steadier guide than the count of mistakes. Each
+    candidate has a bounded number of passes: one that needs more is fitting noise.
     """
-    start = -round(np.log10(square or 1))
-    if not trials:
-        return {"c": 10.0 ** (start + 1)}
     truth = np.concatenate([labels[held] for _, _, held in trials])
+    passes = min(MOST_PASSES, max(TRIAL_PASSES, TRIAL_WORK / max(1, trials[0][0][0].rows.stored)))
 
-    def validate(power: int) -> tuple[float, float]:
-        """The loss and the accuracy."""
-
+    def validate(power: int, begun: list[Trial]) -> _Candidate:
         def of_trial(trial: Trial) -> Array:
             def of_group(solver: Solver) -> Array:
-                solver.solve(trial[1], 10.0**power, tolerance)
+                solver.solve(trial[1], 10.0**power, tolerance, passes)
                 return solver.scores(trial[2])
 
             return np.hstack(list(in_threads(of_group, trial[0])))
 
-        scores = np.vstack(list(in_threads(of_trial, trials)))
+        own = [([each.copy() for each in solvers], kept, held) for solvers, kept, held in begun]
+        scores = np.vstack(list(in_threads(of_trial, own)))
         signs = np.where(truth[:, None] == np.arange(scores.shape[1]), 1, -1)
+        loss = np.square(np.maximum(0, 1 - signs * scores)).mean()
         advance()
-        return np.square(np.maximum(0, 1 - signs * scores)).mean(), np.mean(
-            scores.argmax(1) == truth
-        )
+        return _Candidate(power, own, loss, float(np.mean(scores.argmax(1) == truth)))
 
     with progress("choosing C", None, "values") as advance:
-        power, best = start, validate(start)
+        best = validate(start, trials)
         for step in (1, -1):
-            while abs(power - start) < C_POWERS:
-                found = validate(power + step)
-                if found[0] >= best[0] * (1 - LEAST_GAIN):
+            while abs(best.power - start) < C_POWERS:
+                found = validate(best.power + step, best.trials)
+                if found.loss >= best.loss * (1 - LEAST_GAIN):
                     break
-                power, best = power + step, found
-            if power != start:
+                best = found
+            if best.power != start:
                 break
-    return {"c": 10.0**power, "validation_accuracy": float(best[1])}
+    return best

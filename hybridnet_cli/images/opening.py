@@ -12,7 +12,7 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images import cifar, folders, idx, numpy_files
+from hybridnet_cli.images import cifar, folders, idx, matlab, numpy_files
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.source import Source
 from hybridnet_cli.images.stacks import label_names
@@ -70,7 +70,12 @@ def _by_format(path: Path) -> Source:
         return folders.open_folder(path)
     if suffix in folders.SUFFIXES:
         return folders.open_file(path)
-    openers = {".npy": numpy_files.open_npy, ".npz": numpy_files.open_npz, ".bin": cifar.open_cifar}
+    openers = {
+        ".npy": numpy_files.open_npy,
+        ".npz": numpy_files.open_npz,
+        ".bin": cifar.open_cifar,
+        ".mat": matlab.open_mat,
+    }
     if suffix in openers:
         return openers[suffix](path)
     if idx.NAME.search(path.name):

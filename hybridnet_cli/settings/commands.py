@@ -9,6 +9,7 @@ from typing import Any
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.settings.fields import Settings, parse
 from hybridnet_cli.settings.general import (
+    ClassifySettings,
     ImageSettings,
     JobSettings,
     OutputSettings,
@@ -17,9 +18,10 @@ from hybridnet_cli.settings.general import (
     ScoreSettings,
     SourceSettings,
 )
-from hybridnet_cli.settings.heads import SvmSettings
+from hybridnet_cli.settings.heads import HEADS, HeadChoice
 from hybridnet_cli.settings.network import NetworkSettings
 from hybridnet_cli.settings.presets import PRESETS
+from hybridnet_cli.settings.training import DeviceSettings
 
 _FILTERS = (PresetSettings, NetworkSettings, ImageSettings, SourceSettings)
 _WRITING = (OutputSettings, JobSettings)
@@ -27,10 +29,11 @@ _WRITING = (OutputSettings, JobSettings)
 GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "learn-filters": (*_FILTERS, *_WRITING),
     "extract": (SourceSettings, *_WRITING),
-    "train-svm": (SvmSettings, *_WRITING),
-    "classify": (ScoreSettings, SourceSettings, *_WRITING),
+    "train-svm": (HEADS["svm"], *_WRITING),
+    "train-attn": (HEADS["attn"], DeviceSettings, *_WRITING),
+    "classify": (ScoreSettings, ClassifySettings, SourceSettings, *_WRITING),
     "evaluate": (ScoreSettings, SourceSettings, JobSettings),
-    "run": (ProtocolSettings, *_FILTERS, SvmSettings, *_WRITING),
+    "run": (ProtocolSettings, *_FILTERS, HeadChoice, *HEADS.values(), DeviceSettings, *_WRITING),
 }
 
 

@@ -64,3 +64,8 @@ class ProtocolSettings(Settings):
 @dataclass(frozen=True)
 class ScoreSettings(Settings):
     top: int | None = setting(whole(1), "Report the K best classes.")
+
+
+@dataclass(frozen=True)
+class ClassifySettings(Settings):
+    attention: bool = setting(SWITCH, "Also give attention weights, by view and cell.", False)

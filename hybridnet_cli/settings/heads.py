@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from hybridnet_cli.settings.fields import POSITIVE, Settings, setting
+from hybridnet_cli.settings.fields import FRACTION, POSITIVE, Settings, choice, setting, whole
+from hybridnet_cli.settings.training import TrainingSettings
 
 
 @dataclass(frozen=True)
@@ -10,4 +11,29 @@ class SvmSettings(Settings):
     c: float | None = setting(POSITIVE, "The SVM's C. [default: chosen on the training data]")
 
 
-HEADS: dict[str, type[Settings]] = {"svm": SvmSettings}
+@dataclass(frozen=True)
+class ReducingSettings(Settings):
+    components: int = setting(whole(1), "Components a cell that the head keeps of counts.", 100)
+
+
+@dataclass(frozen=True)
+class NeuralSettings(TrainingSettings, ReducingSettings):
+    validation: float = setting(FRACTION, "The share held out for a score; 0 skips it.", 0.1)
+
+
+@dataclass(frozen=True)
+class AttentionSettings(NeuralSettings):
+    fusion: str = setting(
+        choice("cells", "paper", "mean"),
+        "Attend over embedded cells, over views as in Algorithm 3, or weigh cells alike.",
+        "cells",
+    )
+    dim: int = setting(whole(1), "The length d of the attention's context vector.", 50)
+
+
+HEADS: dict[str, type[Settings]] = {"svm": SvmSettings, "attn": AttentionSettings}
+
+
+@dataclass(frozen=True)
+class HeadChoice(Settings):
+    head: str = setting(choice(*HEADS), "The classifier over the features.", "svm")

@@ -7,6 +7,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "faces": dict(
         size=64, gray=True, unit_length=True, num_filters=(9, 8), patch=5, block=7, overlap=0
     ),
+    "textures": dict(size=64, gray=True, num_filters=(8, 8), patch=5, block=64),
     "cifar10": dict(
         size=32,
         gray=False,

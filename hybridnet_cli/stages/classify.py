@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from hybridnet_cli.features import batch_rows, map_rows
 from hybridnet_cli.heads.model import Head, head_class
 from hybridnet_cli.images.opening import PathLike, Paths, limited, path_list
 from hybridnet_cli.progress import log
+from hybridnet_cli.settings.general import ClassifySettings
 from hybridnet_cli.stages.job import Job, output_path, started
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.predictions import read_predictions, write_predictions
@@ -49,7 +50,7 @@ def classify_stream(inputs: Paths, model: PathLike, **settings: Any) -> Iterator
 
 def predict(job: Job, inputs: Paths, model: Path) -> Iterator[Predictions]:
     with files.open_file(model, "model") as file, _subjects(job, inputs, file) as subjects:
-        yield from _batches(subjects, file)
+        yield from _batches(job, subjects, file)
 
 
 def write_classified(job: Job, inputs: Paths, model: Path, out: Path) -> Predictions:
@@ -58,14 +59,14 @@ def write_classified(job: Job, inputs: Paths, model: Path, out: Path) -> Predict
             "model": files.read_header(file).fingerprint,
             "images": fingerprints.of_images(subjects.digests(), subjects.labels),
         }
-        header = files.Header("predictions", {}, parents)
+        header = files.Header("predictions", asdict(ClassifySettings.pick(job.given)), parents)
 
         def same_ids() -> bool:
             return read_predictions(out).ids == subjects.ids
 
         if not job.must_write(out, header, same_ids, header.same_recipe):
             return read_predictions(out)
-        predictions = Predictions.join(list(_batches(subjects, file)))
+        predictions = Predictions.join(list(_batches(job, subjects, file)))
     write_predictions(out, header, predictions)
     log.info(f"wrote {out}: {len(predictions.ids):,} predictions")
     return predictions
@@ -77,14 +78,20 @@ def read_head(model: files.File) -> Head:
     return head_class(name).restore(files.read_parameters(model, "head"), layout)
 
 
-def _batches(subjects: Subjects, model: files.File) -> Iterator[Predictions]:
+def _batches(job: Job, subjects: Subjects, model: files.File) -> Iterator[Predictions]:
     head, classes = read_head(model), files.read_strings(model, "classes")
+    attend: Callable[[Array], dict[str, Array]] | None
+    attend = getattr(head, "attention", None) if job.given.get("attention") else lambda _: {}
+    if attend is None:
+        raise HybridNetError(f"{model.filename}: --attention needs a model from train-attn")
 
-    def scores(rows: Array) -> Array:
-        return head.scores(subjects.features(rows))
+    def judge(rows: Array) -> Predictions:
+        features, ids = subjects.features(rows), [subjects.ids[row] for row in rows]
+        truth = subjects.labels[rows].tolist()
+        return Predictions(ids, classes, head.scores(features), truth, attend(features))
 
-    for place, found in map_rows(scores, len(subjects.ids), subjects.batch, "classifying"):
-        yield Predictions(subjects.ids[place], classes, found, subjects.labels[place].tolist())
+    for _, batch in map_rows(judge, len(subjects.ids), subjects.batch, "classifying"):
+        yield batch
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hybridnet_cli.context import Context
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import Paths, open_images, path_list
@@ -13,6 +14,7 @@ from hybridnet_cli.parallel import limit_threads
 from hybridnet_cli.progress import log
 from hybridnet_cli.settings.commands import gather
 from hybridnet_cli.settings.general import JobSettings, SourceSettings
+from hybridnet_cli.settings.training import DeviceSettings
 from hybridnet_cli.store import files
 from hybridnet_cli.store.files import Header
 
@@ -25,6 +27,10 @@ class Job:
     @property
     def seed(self) -> int:
         return JobSettings.pick(self.given).seed
+
+    @property
+    def context(self) -> Context:
+        return Context(self.seed, DeviceSettings.pick(self.given).device)
 
     def open(self, images: Paths) -> ImageSet:
         return open_images(images, SourceSettings.pick(self.given), self.seed)
@@ -67,6 +73,10 @@ class Job:
 def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
     given = gather(command, settings)
     with limit_threads(given.get("threads")):
+        if given.get("device", "cpu") != "cpu":
+            from hybridnet_cli.neural.devices import open_device
+
+            open_device(given["device"])
         yield Job(given)
 
 

@@ -12,6 +12,7 @@ from hybridnet_cli.images.opening import Paths
 from hybridnet_cli.progress import log
 from hybridnet_cli.sampling import hold_out, ranks_in_class
 from hybridnet_cli.settings.general import ProtocolSettings
+from hybridnet_cli.settings.heads import HeadChoice
 from hybridnet_cli.stages.classify import write_classified
 from hybridnet_cli.stages.evaluate import require_labels, scored
 from hybridnet_cli.stages.extract import write_features
@@ -70,6 +71,6 @@ def _trial(job: Job, train: ImageSet, test: ImageSet, folder: Path) -> dict[str,
     extractor = write_filters(job, train, folder / "filters.h5")
     train_store = write_features(job, train, extractor, folder / "train.h5")
     test_store = write_features(job, test, extractor, folder / "test.h5")
-    model = write_model(job, "svm", [train_store], folder / "model.h5")
+    model = write_model(job, HeadChoice.pick(job.given).head, [train_store], folder / "model.h5")
     predictions = write_classified(job, test_store, model, folder / "preds.h5")
     return scored(job, test.name, predictions) | {"train_count": len(train), "model": str(model)}

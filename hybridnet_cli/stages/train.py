@@ -23,6 +23,11 @@ def train_svm(features: Paths, out: PathLike, **settings: Any) -> Path:
     return _train("svm", features, out, settings)
 
 
+def train_attn(features: Paths, out: PathLike, **settings: Any) -> Path:
+    """Train the attention head on one or more stores, and write the model."""
+    return _train("attn", features, out, settings)
+
+
 def _train(head: str, features: Paths, out: PathLike, settings: dict[str, Any]) -> Path:
     with started(f"train-{head}", settings) as job:
         return write_model(job, head, path_list(features), output_path(out, features))
@@ -32,13 +37,14 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
     settings = HEADS[name].pick(job.given)
     with Store(features) as store:
         labels, classes = training_labels(store.name, store.labels())
+        _check_lone_images(store.name, labels, classes, getattr(settings, "validation", 0) > 0)
         header = files.Header(
             "model",
             {"head": name, "seed": job.seed} | asdict(settings),
             {"extractor": store.extractor, "features": store.fingerprint()},
         )
         if job.must_write(out, header):
-            learned = head_class(name).train(store, labels, settings, job.seed).parameters()
+            learned = head_class(name).train(store, labels, settings, job.context).parameters()
             with files.creating(out, header) as file:
                 store.files[0].copy("extractor", file)
                 files.write_strings(file, "classes", classes)
@@ -65,6 +71,15 @@ def training_labels(name: str, names: Array) -> tuple[Array, list[str]]:
             f"{name}: all its images are of one class, {classes[0]!r}; training needs two or more"
         )
     return labels, classes
+
+
+def _check_lone_images(name: str, labels: Array, classes: list[str], refuse: bool) -> None:
+    if lone := [classes[k] for k in np.flatnonzero(np.bincount(labels) == 1)]:
+        more = f", like {len(lone) - 1} more," if len(lone) > 1 else ""
+        message = f"{name}: class {lone[0]!r}{more} has only one image, so it cannot be validated"
+        if refuse:
+            raise HybridNetError(f"{message}; add images, use the SVM, or give --validation 0")
+        log.warning(message)
 
 
 def _remarks(notes: dict[str, Any]) -> str:

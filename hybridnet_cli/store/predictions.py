@@ -16,6 +16,8 @@ def write_predictions(path: Path, header: files.Header, predictions: Predictions
         files.write_array(file, "scores", predictions.scores)
         files.write_array(file, "predicted", predictions.ranking(1)[:, 0].astype("i4"))
         files.write_labels(file, predictions.truth, "label_classes")
+        for view, weights in predictions.attention.items():
+            files.write_array(file, f"attention/{view}", weights)
 
 
 def read_predictions(path: Path) -> Predictions:
@@ -26,4 +28,8 @@ def read_predictions(path: Path) -> Predictions:
             files.read_strings(file, "classes"),
             files.read_array(file, "scores"),
             files.read_labels(file, len(ids), "label_classes").tolist(),
+            {
+                view: files.read_array(file, f"attention/{view}")
+                for view in file.get("attention", ())
+            },
         )

@@ -89,6 +89,11 @@ class Store(AbstractContextManager["Store"]):
             except Exception:
                 with files.blaming(self.files[owner].filename, f"row {row} of /features"):
                     raise
+            if not self.layout.counts and not np.isfinite(target).all():
+                raise HybridNetError(
+                    f"{self.files[owner].filename}: row {row} of /features has values that are "
+                    "NaN or infinite; extract it again with --force"
+                )
         return out
 
 

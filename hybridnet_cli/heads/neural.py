@@ -1,0 +1,129 @@
+"""A head that is a torch module: its validation, training and storage."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hybridnet_cli.arrays import Array, Layout, Parameters, batches
+from hybridnet_cli.context import Context
+from hybridnet_cli.features import Features
+from hybridnet_cli.heads.inputs import Inputs
+from hybridnet_cli.neural.devices import open_device
+from hybridnet_cli.neural.training import Recipe, fit, load_arrays, seeded, state_arrays
+from hybridnet_cli.sampling import hold_out, sample
+from hybridnet_cli.settings.heads import NeuralSettings
+
+LABEL_SMOOTHING = 0.1
+MOST_HELD = 1000  # Enough for a score.
+PLENTY = 30_000  # With fewer images, those held out are missed: training is repeated on all.
+SCALE_SAMPLE = 1000
+
+
+class Standardise(nn.Module):
+    """Centres the features, and brings them to unit variance with one factor for all."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(1))
+
+    def learn(self, rows: Tensor) -> None:
+        self.mean.copy_(rows.mean(dim=0))
+        self.scale.fill_(1 / ((rows - self.mean).square().mean().sqrt().item() or 1))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean) * self.scale
+
+
+class Classifier(nn.Module):
+    def __init__(self, size: int, body: nn.Module) -> None:
+        super().__init__()
+        self.standardise, self.body = Standardise(size), body
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.body(self.standardise(rows))
+
+
+@dataclass(frozen=True)
+class NeuralHead(ABC):
+    recipe: ClassVar[Recipe]
+
+    inputs: Inputs
+    module: Classifier
+    notes: dict[str, Any]  # the settings, the number of classes and how training went
+
+    @staticmethod
+    @abstractmethod
+    def body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
+        """An untrained network from standardised rows to the logits of notes["classes"] classes."""
+
+    @classmethod
+    def train(
+        cls, features: Features, labels: Array, settings: NeuralSettings, context: Context
+    ) -> Self:
+        everything = np.arange(len(labels))
+        if not settings.validation:
+            return cls._fit("training", features, labels, everything, settings, context)
+        share = min(settings.validation, MOST_HELD / len(labels))
+        kept, held = hold_out(labels, share, context.seed)
+        again = len(labels) < PLENTY
+        head = cls._fit(
+            "validating" if again else "training", features, labels, kept, settings, context
+        )
+        guesses = [head.scores(features.read(held[b])).argmax(1) for b in batches(len(held), 96)]
+        if again:
+            head = cls._fit("training", features, labels, everything, settings, context)
+        head.notes["validation_accuracy"] = float(np.mean(np.concatenate(guesses) == labels[held]))
+        return head
+
+    @classmethod
+    def _fit(
+        cls,
+        task: str,
+        features: Features,
+        labels: Array,
+        rows: Array,
+        settings: NeuralSettings,
+        context: Context,
+    ) -> Self:
+        device = open_device(context.device)
+        inputs = Inputs.learn(features, rows, settings.components, context.seed)
+        table, targets = inputs.load(features), torch.from_numpy(labels).long()
+        notes = asdict(settings) | {"classes": int(labels.max()) + 1}
+        with seeded(context.seed):
+            module = Classifier(inputs.layout.size, cls.body(inputs.layout, notes))
+        glance = rows[sample(len(rows), SCALE_SAMPLE, context.seed)]
+        module.standardise.learn(torch.from_numpy(table[glance]))
+        module.to(device)
+
+        def loss_of(batch: Array) -> Tensor:
+            logits = module(torch.from_numpy(table[rows[batch]]).to(device))
+            wanted = targets[rows[batch]].to(device)
+            return nn.functional.cross_entropy(logits, wanted, label_smoothing=LABEL_SMOOTHING)
+
+        notes["losses"] = fit(task, module, loss_of, len(rows), cls.recipe, settings, context)
+        return cls(inputs, module.cpu(), notes)
+
+    @torch.inference_mode()
+    def scores(self, features: Array) -> Array:
+        """Probabilities, N × classes."""
+        return self.module(torch.from_numpy(self.inputs.of(features))).softmax(dim=1).numpy()
+
+    def parameters(self) -> Parameters:
+        return Parameters(self.notes, self.inputs.arrays() | state_arrays(self.module))
+
+    @classmethod
+    def restore(cls, stored: Parameters, layout: Layout) -> Self:
+        torch.set_num_threads(1)  # Batches are already spread over the threads.
+        inputs = Inputs.restore(stored.arrays, layout)
+        with seeded(0):
+            module = Classifier(inputs.layout.size, cls.body(inputs.layout, stored.settings))
+        load_arrays(module, stored.arrays)
+        return cls(inputs, module.eval(), stored.settings)

@@ -1,0 +1,1 @@
+"""What the heads and the encoder that train in torch have in common."""

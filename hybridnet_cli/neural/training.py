@@ -1,0 +1,107 @@
+"""The one training loop: AdamW under a one-cycle schedule."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import ceil, cos, isfinite, pi
+
+import numpy as np
+import torch
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.context import Context
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.progress import progress
+from hybridnet_cli.settings.training import TrainingSettings
+
+WARM_UP = 0.25  # The share of the steps over which the rate rises.
+LARGEST_BATCH, SMALLEST_BATCH = 256, 32
+STEPS_AN_EPOCH = 20  # The batch shrinks until an epoch has this many steps.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a kind of network trains, unless the settings say otherwise."""
+
+    rate: float
+    decay: float
+    epochs: int  # at least this many epochs,
+    steps: int  # and at least this many steps
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch within the block, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
+
+def fit(
+    task: str,
+    module: torch.nn.Module,
+    loss_of: Callable[[Array], torch.Tensor],
+    count: int,
+    recipe: Recipe,
+    settings: TrainingSettings,
+    context: Context,
+) -> list[float]:
+    """Minimise `loss_of(rows)` over batches of `count` rows. Returns each epoch's mean loss."""
+    batch = settings.batch_size or min(LARGEST_BATCH, max(SMALLEST_BATCH, count // STEPS_AN_EPOCH))
+    steps = max(1, count // batch)
+    epochs = settings.epochs or max(recipe.epochs, ceil(recipe.steps / steps))
+    peak = settings.learning_rate or recipe.rate
+    optimizer = torch.optim.AdamW(module.parameters(), weight_decay=recipe.decay, fused=True)
+    losses: list[float] = []
+    module.train()
+    with progress(task, epochs, "epochs") as advance:
+        for epoch in range(epochs):
+            # Each epoch has its own seed, so that it does not depend on how it was reached.
+            random, total = np.random.default_rng([context.seed, epoch]), 0.0
+            with seeded(int(random.integers(2**32))):
+                for step, rows in enumerate(np.array_split(random.permutation(count), steps)):
+                    done = (epoch * steps + step + 0.5) / (epochs * steps)
+                    optimizer.param_groups[0]["lr"] = peak * _one_cycle(done)
+                    optimizer.zero_grad()
+                    loss = loss_of(rows)
+                    loss.backward()
+                    optimizer.step()
+                    total += loss.item()
+                    if not losses and not step:
+                        untrained = total
+            losses.append(total / steps)
+            _require_descent(task, losses, untrained, last=epoch + 1 == epochs)
+            advance()
+    module.eval()
+    return losses
+
+
+def _one_cycle(done: float) -> float:
+    if done < WARM_UP:
+        return done / WARM_UP
+    return (1 + cos(pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
+
+
+def _require_descent(task: str, losses: list[float], untrained: float, last: bool) -> None:
+    if not isfinite(losses[-1]) or losses[-1] > untrained * (2 if last else 1000):
+        raise HybridNetError(
+            f"{task}: the loss diverged, from {untrained:.3g} to {losses[-1]:.3g} in epoch "
+            f"{len(losses)}; lower --learning-rate"
+        )
+
+
+def dropout(values: torch.Tensor, share: float) -> torch.Tensor:
+    """Dropout that spends one random byte a value: several times quicker on a CPU than torch's."""
+    words = values.new_empty(ceil(values.numel() / 8), dtype=torch.int64).random_(-(2**63), None)
+    dropped = min(255, round(256 * share))
+    kept = words.view(torch.uint8)[: values.numel()].view(values.shape) >= dropped
+    return (values * kept).mul_(256 / (256 - dropped))
+
+
+def state_arrays(module: torch.nn.Module) -> dict[str, Array]:
+    return {k.replace(".", "/"): v.cpu().numpy() for k, v in module.state_dict().items()}
+
+
+def load_arrays(module: torch.nn.Module, arrays: dict[str, Array]) -> None:
+    state = {key: torch.from_numpy(arrays[key.replace(".", "/")]) for key in module.state_dict()}
+    module.load_state_dict(state)
