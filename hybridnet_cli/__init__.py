@@ -19,8 +19,12 @@ _HOMES = {
     "extract": "stages.extract",
     "info": "stages.info",
     "learn_filters": "stages.learn_filters",
+    "plot": "stages.plot",
     "run": "stages.run",
     "train_attn": "stages.train",
+    "train_encoder": "stages.train_encoder",
+    "train_knn": "stages.train",
+    "train_mlp": "stages.train",
     "train_svm": "stages.train",
 }
 __all__ = list(_HOMES)

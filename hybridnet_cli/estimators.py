@@ -36,7 +36,7 @@ class HybridNet(TransformerMixin, BaseEstimator):
         size: Any = None,
         gray: bool | None = None,
         fit_mode: str | None = None,
-        unit_length: bool | None = None,
+        contrast: str | None = None,
         normalize: bool = True,
         seed: int = 0,
         threads: int | None = None,

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, Parameters
+from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout, Parameters
+from hybridnet_cli.encoder.encoder import Encoder
 from hybridnet_cli.features import batch_rows, gather
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.preprocessing import Preprocessing
@@ -15,6 +16,7 @@ from hybridnet_cli.network import reduction
 from hybridnet_cli.network.hybrid import Network
 from hybridnet_cli.network.reduction import Reduction
 from hybridnet_cli.sampling import sample
+from hybridnet_cli.settings.encoder import ENCODERS
 from hybridnet_cli.settings.network import NetworkSettings
 
 SAMPLE_PIXELS = 2_500_000  # Filters have a few hundred numbers; this many patches settle them.
@@ -24,7 +26,7 @@ LEAST_SAMPLE = 100
 @dataclass(frozen=True)
 class Extractor:
     preprocessing: Preprocessing
-    network: Network
+    network: Network | Encoder
     reduction: Reduction | None = None
 
     @property
@@ -34,7 +36,7 @@ class Extractor:
     @property
     def batch(self) -> int:
         """How many images to transform at once."""
-        return reduction.ROWS if self.reduction else batch_rows(self.network.layout)
+        return STEADY_ROWS if self.reduction else batch_rows(self.network.layout)
 
     def transform(self, images: ImageSet, out: Array | None = None) -> Array:
         """The features, N×D, of a batch of images."""
@@ -55,6 +57,8 @@ class Extractor:
     @classmethod
     def restore(cls, stored: Parameters) -> Self:
         preprocessing = Preprocessing.restore(stored.settings)
+        if stored.settings["net"] in ENCODERS:
+            return cls(preprocessing, Encoder.restore(stored, preprocessing.shape))
         network = Network.restore(stored, preprocessing.size)
         return cls(preprocessing, network, Reduction.restore(stored.arrays, network.layout))
 

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, batches, rows_within
+from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout, batches, rows_within
 from hybridnet_cli.parallel import in_threads, serial_blas
 from hybridnet_cli.progress import progress
 
@@ -51,7 +51,7 @@ def map_rows(
 
 
 def batch_rows(layout: Layout) -> int:
-    return rows_within(BATCH_BYTES, layout.row_bytes)
+    return rows_within(BATCH_BYTES, layout.row_bytes, 2 * STEADY_ROWS)
 
 
 def gather(read: Callable[[Array], Array], rows: int | Array, batch: int, task: str) -> Array:

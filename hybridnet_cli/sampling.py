@@ -32,8 +32,12 @@ def sample(count: int, size: int, seed: int) -> Array:
 
 def ranks_in_class(labels: Array, seed: int) -> tuple[Array, Array]:
     """Each row's place in a shuffle of its class, and the size of that class."""
-    shuffle = np.random.default_rng(seed).permutation(len(labels))
-    order = shuffle[np.argsort(labels[shuffle], kind="stable")]
+    return ranks_in_order(labels, np.random.default_rng(seed).permutation(len(labels)))
+
+
+def ranks_in_order(labels: Array, order: Array) -> tuple[Array, Array]:
+    """Each row's place in its class when rows come in this order, and the size of that class."""
+    order = order[np.argsort(labels[order], kind="stable")]
     _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
     ranks, totals = np.empty((2, len(labels)), np.int64)
     ranks[order] = np.arange(len(labels)) - np.repeat(starts, sizes)

@@ -19,6 +19,18 @@ def learn_filters(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
     api.learn_filters(inputs, out, **settings)
 
 
+@command("train-encoder", "sample_data/train --layers 225,100,36 --out encoder.h5")
+@inputs("IMAGES")
+@out("encoder")
+def train_encoder(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
+    """Train the Discriminative Encoder, or one of its baselines.
+
+    The encoder learns to map each image to the ideal input of its class, so it needs labels. The
+    baselines need none.
+    """
+    api.train_encoder(inputs, out, **settings)
+
+
 @command("extract", "sample_data/train --filters filters.h5 --out train.h5")
 @inputs("IMAGES")
 @click.option(
@@ -35,23 +47,20 @@ def extract(inputs: tuple[str, ...], filters: str, out: str, **settings: Any) ->
     api.extract(inputs, filters, out, **settings)
 
 
-@command("train-svm", "train.h5 --out model.h5")
-@inputs("FEATS")
-@out("model")
-def train_svm(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
-    """Train a linear SVM on feature stores."""
-    api.train_svm(inputs, out, **settings)
+def _trainer(head: str, text: str) -> click.Command:
+    def train(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
+        getattr(api, f"train_{head}")(inputs, out, **settings)
+
+    train.__doc__ = text
+    return command(f"train-{head}", "train.h5 --out model.h5")(inputs("FEATS")(out("model")(train)))
 
 
-@command("train-attn", "train.h5 --out model.h5")
-@inputs("FEATS")
-@out("model")
-def train_attn(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
-    """Train the attention head on feature stores.
-
-    It pays from some thousands of images on; with fewer, the SVM is as good and quicker.
-    """
-    api.train_attn(inputs, out, **settings)
-
-
-COMMANDS = [learn_filters, extract, train_svm, train_attn]
+COMMANDS = [
+    learn_filters,
+    train_encoder,
+    extract,
+    _trainer("svm", "Train a linear SVM on feature stores."),
+    _trainer("attn", "Train the attention head on feature stores."),
+    _trainer("knn", "Make a nearest-neighbour model of feature stores."),
+    _trainer("mlp", "Train a multilayer perceptron on feature stores."),
+]

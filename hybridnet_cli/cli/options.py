@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hybridnet_cli.settings.commands import GROUPS, declared
-from hybridnet_cli.settings.fields import PATH, SWITCH, flag
+from hybridnet_cli.settings.fields import PATH, PATHS, SWITCH, flag
 
 Decorator = Callable[[Callable[..., Any]], Any]
 
@@ -45,6 +45,9 @@ def _option(setting: Field[Any]) -> click.Option:
         names[0] += f"/--no-{names[0][2:]}"
         return click.Option(names, help=text, **common)
     if setting.default not in (None, ()):
-        text += f" [default: {setting.default}]"
-    kind = FILE if parser is PATH else click.STRING
+        values = setting.default if isinstance(setting.default, tuple) else [setting.default]
+        text += f" [default: {','.join(map(str, values))}]"
+    if parser.many:
+        common |= {"multiple": True, "callback": lambda _, __, values: values or None}
+    kind = FILE if parser in (PATH, PATHS) else click.STRING
     return click.Option(names, type=kind, metavar=parser.metavar, help=text, **common)

@@ -67,4 +67,14 @@ def info(file: str, as_json: bool) -> None:
     (tables.print_json if as_json else tables.print_facts)(api.info(file))
 
 
-COMMANDS = [run, classify, evaluate, info]
+@command("plot", "mapping encoder.h5 sample_data/test --out mapping.png")
+@click.argument("kind", type=click.Choice(["mapping"]))
+@click.argument("file", type=FILE)
+@inputs("IMAGES")
+@out("PNG, SVG or PDF file")
+def plot(kind: str, file: str, inputs: tuple[str, ...], out: str, **settings: Any) -> None:
+    """Draw images beside what an encoder maps them to."""
+    api.plot(kind, file, inputs, out, **settings)
+
+
+COMMANDS = [run, classify, evaluate, plot, info]

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout
+from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout
 from hybridnet_cli.features import Features, batch_rows, gather
-from hybridnet_cli.network.reduction import ROWS, Reduction, sample_size
+from hybridnet_cli.network.reduction import Reduction, sample_size
 from hybridnet_cli.sampling import sample
 
 
@@ -40,7 +40,7 @@ class Inputs:
 
     def load(self, features: Features) -> Array:
         """All rows."""
-        batch = ROWS if self.reduction else batch_rows(self.source)
+        batch = STEADY_ROWS if self.reduction else batch_rows(self.source)
         return gather(lambda rows: self.of(features.read(rows)), len(features), batch, "loading")
 
     def arrays(self) -> dict[str, Array]:

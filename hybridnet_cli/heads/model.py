@@ -8,7 +8,7 @@ from hybridnet_cli.context import Context
 from hybridnet_cli.features import Features
 
 # Imported on demand, so that an SVM never waits for torch.
-CLASSES = {"svm": "Svm", "attn": "Attention"}
+CLASSES = {"svm": "Svm", "attn": "Attention", "knn": "Knn", "mlp": "Mlp"}
 
 
 class Head(Protocol):

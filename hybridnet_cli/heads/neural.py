@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hybridnet_cli.arrays import Array, Layout, Parameters, batches
+from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout, Parameters, batches
 from hybridnet_cli.context import Context
 from hybridnet_cli.features import Features
 from hybridnet_cli.heads.inputs import Inputs
@@ -77,7 +77,9 @@ class NeuralHead(ABC):
         head = cls._fit(
             "validating" if again else "training", features, labels, kept, settings, context
         )
-        guesses = [head.scores(features.read(held[b])).argmax(1) for b in batches(len(held), 96)]
+        guesses = [
+            head.scores(features.read(held[b])).argmax(1) for b in batches(len(held), STEADY_ROWS)
+        ]
         if again:
             head = cls._fit("training", features, labels, everything, settings, context)
         head.notes["validation_accuracy"] = float(np.mean(np.concatenate(guesses) == labels[held]))

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from math import prod
 from typing import Any, Self
 
 import numpy as np
 
 from hybridnet_cli.arrays import Array
+from hybridnet_cli.images.contrast import CONTRASTS
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.general import ImageSettings
 
@@ -20,7 +20,7 @@ class Preprocessing:
     size: Size
     channels: int
     fit: str = "crop"
-    unit_length: bool = False
+    contrast: str = "none"
 
     @classmethod
     def suit(cls, images: Sequence[Array], settings: ImageSettings) -> Self:
@@ -32,7 +32,7 @@ class Preprocessing:
         channels = max(image.shape[2] for image in images)
         if settings.gray is not None:
             channels = 1 if settings.gray else max(3, channels)
-        return cls(size, channels, settings.fit, settings.unit_length)
+        return cls(size, channels, settings.fit, settings.contrast or "none")
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
@@ -57,10 +57,7 @@ class Preprocessing:
             planes = np.array([[self._resize(plane) for plane in image] for image in planes])
         out = np.empty((len(planes), *self.shape), np.float32)
         out[:] = planes
-        if self.unit_length:
-            lengths = np.sqrt(np.square(out, dtype=np.float64).reshape(-1, prod(self.shape)).sum(1))
-            out /= np.where(lengths > 0, lengths, 1)[:, None, None, None]
-        return out
+        return CONTRASTS[self.contrast](out)
 
     def _resize(self, plane: Array) -> Array:
         from PIL import Image, ImageOps

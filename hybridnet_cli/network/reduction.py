@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, batches
+from hybridnet_cli.arrays import Array, Layout, steady_product
 from hybridnet_cli.parallel import for_each, serial_blas
 from hybridnet_cli.progress import progress
 
@@ -13,7 +13,6 @@ SAMPLE_BYTES = 3 * 2**30  # The counts that a reduction is learned from stay wit
 SAMPLE_IMAGES = 10_000  # and within this number of images.
 OVERSAMPLING = 28
 POWER_ROUNDS = 2
-ROWS = 96  # BLAS rounds by the shape of a product, so rows are always multiplied this many at once.
 
 
 def view_scales(counts: Array, layout: Layout) -> Array:
@@ -71,12 +70,10 @@ class Reduction:
         """Write the components of counts N×D to float32 `out`."""
         cells = counts.reshape(len(counts), *self.source.shape)
         reduced = out.reshape(len(counts), *self.layout.shape)
-        roots = np.zeros((ROWS, self.source.width), np.float32)
+        roots = np.empty((len(counts), self.source.width), np.float32)
         for place in np.ndindex(self.source.shape[:2]):
-            for batch in batches(len(counts), ROWS):
-                count = batch.stop - batch.start
-                np.sqrt(cells[batch, *place], out=roots[:count], dtype=np.float32)
-                reduced[batch, *place] = (roots @ self.bases[place])[:count]
+            np.sqrt(cells[:, *place], out=roots, dtype=np.float32)
+            reduced[:, *place] = steady_product(roots, self.bases[place])
         reduced *= view_scales(counts, self.source)[:, :, None, None]
         reduced -= self.offsets
 

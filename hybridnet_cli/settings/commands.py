@@ -7,6 +7,7 @@ from dataclasses import Field, fields
 from typing import Any
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources, NetChoice
 from hybridnet_cli.settings.fields import Settings, parse
 from hybridnet_cli.settings.general import (
     ClassifySettings,
@@ -24,16 +25,37 @@ from hybridnet_cli.settings.presets import PRESETS
 from hybridnet_cli.settings.training import DeviceSettings
 
 _FILTERS = (PresetSettings, NetworkSettings, ImageSettings, SourceSettings)
+_ENCODER = (EncoderSettings, EncoderSources)
 _WRITING = (OutputSettings, JobSettings)
 
 GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "learn-filters": (*_FILTERS, *_WRITING),
+    "train-encoder": (
+        *_ENCODER,
+        PresetSettings,
+        ImageSettings,
+        SourceSettings,
+        DeviceSettings,
+        *_WRITING,
+    ),
     "extract": (SourceSettings, *_WRITING),
     "train-svm": (HEADS["svm"], *_WRITING),
     "train-attn": (HEADS["attn"], DeviceSettings, *_WRITING),
+    "train-knn": (HEADS["knn"], *_WRITING),
+    "train-mlp": (HEADS["mlp"], DeviceSettings, *_WRITING),
+    "plot": (SourceSettings, *_WRITING),
     "classify": (ScoreSettings, ClassifySettings, SourceSettings, *_WRITING),
     "evaluate": (ScoreSettings, SourceSettings, JobSettings),
-    "run": (ProtocolSettings, *_FILTERS, HeadChoice, *HEADS.values(), DeviceSettings, *_WRITING),
+    "run": (
+        ProtocolSettings,
+        NetChoice,
+        *_FILTERS,
+        *_ENCODER,
+        HeadChoice,
+        *HEADS.values(),
+        DeviceSettings,
+        *_WRITING,
+    ),
 }
 
 

@@ -16,6 +16,7 @@ class Parser(NamedTuple):
     metavar: str
     expected: str
     convert: Callable[[Any], Any]  # Raises ValueError or TypeError.
+    many: bool = False
 
 
 def flag(name: str) -> str:
@@ -84,6 +85,15 @@ def listed(item: Parser, empty: bool = False) -> Parser:
     return Parser(f"{item.metavar},...", f"a list with commas, each {item.expected}", convert)
 
 
+def repeated(metavar: str, item: Callable[[Any], str] = str) -> Parser:
+    """For a flag that may be given several times: one value, or a list of them."""
+
+    def convert(value: Any) -> tuple[str, ...]:
+        return tuple(map(item, value if isinstance(value, list | tuple) else [value]))
+
+    return Parser(metavar, "one value or a list", convert, many=True)
+
+
 def _size(value: Any) -> Size:
     sides = listed(whole(1)).convert(value.lower().split("x") if isinstance(value, str) else value)
     return _require(len(sides) <= 2, (sides[0], sides[-1]))
@@ -93,6 +103,7 @@ SIZE = Parser("HxW", "a size such as 7 or 7x5", _size)
 SWITCH = Parser("", "true or false", lambda v: _require(v in (True, False), bool(v)))
 TEXT = Parser("TEXT", "text", lambda v: _require(isinstance(v, str), v))
 PATH = Parser("PATH", "a path", os.fspath)
+PATHS = repeated("PATH", os.fspath)
 POSITIVE = Parser("X", "a number above 0", lambda v: _require(0 < float(v) < math.inf, float(v)))
 FRACTION = Parser("X", "at least 0 and below 1", lambda v: _require(0 <= float(v) < 1, float(v)))
 

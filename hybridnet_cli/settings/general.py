@@ -48,7 +48,11 @@ class ImageSettings(Settings):
     fit: str = setting(
         choice("crop", "pad", "stretch"), "How another shape is made to fit.", "crop"
     )
-    unit_length: bool = setting(SWITCH, "Scale each image to unit length.", False)
+    contrast: str = setting(
+        choice("none", "unit", "standard", "local"),
+        "Bring each image to unit length, to zero mean and unit variance, or to even local "
+        "contrast. [default: none for filters, standard for encoders]",
+    )
 
 
 @dataclass(frozen=True)

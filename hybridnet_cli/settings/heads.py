@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
-from hybridnet_cli.settings.fields import FRACTION, POSITIVE, Settings, choice, setting, whole
+from hybridnet_cli.settings.fields import (
+    FRACTION,
+    POSITIVE,
+    Settings,
+    choice,
+    listed,
+    setting,
+    whole,
+)
 from hybridnet_cli.settings.training import TrainingSettings
 
 
@@ -31,7 +39,22 @@ class AttentionSettings(NeuralSettings):
     dim: int = setting(whole(1), "The length d of the attention's context vector.", 50)
 
 
-HEADS: dict[str, type[Settings]] = {"svm": SvmSettings, "attn": AttentionSettings}
+@dataclass(frozen=True)
+class MlpSettings(NeuralSettings):
+    hidden: tuple[int, ...] = setting(listed(whole(1), empty=True), "Hidden layer sizes.", (256,))
+
+
+@dataclass(frozen=True)
+class KnnSettings(ReducingSettings):
+    k: int = setting(whole(1), "Neighbours that vote.", 3, short="-k")
+
+
+HEADS: dict[str, type[Settings]] = {
+    "svm": SvmSettings,
+    "attn": AttentionSettings,
+    "knn": KnnSettings,
+    "mlp": MlpSettings,
+}
 
 
 @dataclass(frozen=True)

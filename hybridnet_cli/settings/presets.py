@@ -5,7 +5,7 @@ from typing import Any
 PRESETS: dict[str, dict[str, Any]] = {
     "digits": dict(size=28, gray=True, num_filters=(9, 8), patch=7, block=7, overlap=0.5),
     "faces": dict(
-        size=64, gray=True, unit_length=True, num_filters=(9, 8), patch=5, block=7, overlap=0
+        size=64, gray=True, contrast="unit", num_filters=(9, 8), patch=5, block=7, overlap=0
     ),
     "textures": dict(size=64, gray=True, num_filters=(8, 8), patch=5, block=64),
     "cifar10": dict(

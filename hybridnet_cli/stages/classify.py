@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from hybridnet_cli.arrays import Array, Layout
+from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.extractor import Extractor
@@ -121,5 +121,5 @@ def _subjects(job: Job, inputs: Paths, model: files.File) -> Iterator[Subjects]:
             labels[chosen],
             lambda: store.digests()[chosen],
             lambda rows: store.read(chosen[rows]),
-            batch_rows(store.layout),
+            max(STEADY_ROWS, batch_rows(store.layout)),
         )

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hybridnet_cli.arrays import Layout
 from hybridnet_cli.features import map_rows
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.progress import log
 from hybridnet_cli.stages.job import Job, output_path, started
-from hybridnet_cli.store import chunks, files
+from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.stores import Catalogue, Store, write_store
 
 
@@ -25,7 +23,7 @@ def extract(images: Paths, filters: PathLike, out: PathLike, **settings: Any) ->
 
 
 def write_features(job: Job, images: ImageSet, filters: Path, out: Path) -> Path:
-    with files.open_file(filters, *files.EXTRACTORS, "features", "model") as carrier:
+    with files.open_file(filters, *files.CARRIERS) as carrier:
         layout = Layout(**files.read_settings(carrier, "extractor")["layout"])
         catalogue = Catalogue(images.ids(), images.labels, images.digests())
         header = catalogue.header(files.extractor_fingerprint(carrier), layout)
@@ -36,7 +34,7 @@ def write_features(job: Job, images: ImageSet, filters: Path, out: Path) -> Path
 
         def same_collection(old_header: files.Header) -> bool:
             with Store([out]) as old:
-                shared = np.isin(old.digests().view("V16"), catalogue.digests.view("V16")).any()
+                shared = fingerprints.among(old.digests(), catalogue.digests).any()
                 related = bool(shared) or not set(old.ids()).isdisjoint(catalogue.ids)
                 return old_header.same_recipe(header) and related
 

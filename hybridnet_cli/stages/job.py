@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,13 @@ class Job:
 
     def open(self, images: Paths) -> ImageSet:
         return open_images(images, SourceSettings.pick(self.given), self.seed)
+
+    def beside(self) -> "Job":
+        """This job without --labels and --limit, which describe only its main images."""
+        given = {
+            name: value for name, value in self.given.items() if name not in ("labels", "limit")
+        }
+        return replace(self, given=given)
 
     def must_write(
         self,

@@ -1,10 +1,11 @@
 """learn-filters: images to an extractor."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hybridnet_cli.extractor import learn_network, plan_network
+from hybridnet_cli.extractor import Extractor, learn_network, plan_network
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.progress import log
@@ -25,10 +26,19 @@ def write_filters(job: Job, images: ImageSet, out: Path) -> Path:
         asdict(preprocessing) | asdict(network) | {"seed": job.seed},
         {"images": fingerprints.of_images(images.digests())},
     )
+    return write_extractor(
+        job, out, header, lambda: learn_network(images, preprocessing, network, job.seed)
+    )
+
+
+def write_extractor(
+    job: Job, out: Path, header: files.Header, learn: Callable[[], Extractor]
+) -> Path:
     if job.must_write(out, header):
-        extractor = learn_network(images, preprocessing, network, job.seed)
+        extractor = learn()
         with files.creating(out, header) as file:
             mark = files.write_parameters(file, "extractor", extractor.parameters())
             file.attrs["fingerprint"] = mark
-        log.info(f"wrote {out}: {network.net} filters, {extractor.layout.size:,} features an image")
+        net, size = header.settings["net"], extractor.layout.size
+        log.info(f"wrote {out}: {net} {header.kind}, {size:,} features an image")
     return out

@@ -11,6 +11,9 @@ from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import Paths
 from hybridnet_cli.progress import log
 from hybridnet_cli.sampling import hold_out, ranks_in_class
+from hybridnet_cli.settings.commands import declared
+from hybridnet_cli.settings.encoder import ENCODERS, NetChoice
+from hybridnet_cli.settings.fields import flag
 from hybridnet_cli.settings.general import ProtocolSettings
 from hybridnet_cli.settings.heads import HeadChoice
 from hybridnet_cli.stages.classify import write_classified
@@ -19,29 +22,35 @@ from hybridnet_cli.stages.extract import write_features
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.learn_filters import write_filters
 from hybridnet_cli.stages.train import training_labels, write_model
-
-TRAINING_ONLY = ("labels", "limit")
+from hybridnet_cli.stages.train_encoder import write_encoder
 
 
 def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, Any]:
     """Learn an extractor and a head on `train`, and score them on `test` or a held-out part."""
     with started("run", settings) as job:
         protocol = ProtocolSettings.pick(job.given)
+        _warn_of_idle_settings(job, settings)
         images, test_images = job.open(train), None
         if test:
-            test_images = Job({k: v for k, v in job.given.items() if k not in TRAINING_ONLY}).open(
-                test
-            )
+            test_images = job.beside().open(test)
             require_labels(test_images.name, test_images.labels)
         trials = []
         for trial in range(protocol.trials):
             folder = Path(protocol.workdir, f"trial-{trial + 1}" if protocol.trials > 1 else "")
-            given = {k: v for k, v in job.given.items() if k not in TRAINING_ONLY}
-            step = Job(given | {"seed": job.seed + trial}, in_workdir=True)
+            step = Job(job.beside().given | {"seed": job.seed + trial}, in_workdir=True)
             trials.append(_trial(step, *_split(images, test_images, protocol, step.seed), folder))
             if protocol.trials > 1:
                 log.info(f"trial {trial + 1} of {protocol.trials}: error {trials[-1]['error']:.2%}")
         return over_trials(trials)
+
+
+def _warn_of_idle_settings(job: Job, arguments: dict[str, Any]) -> None:
+    net, head = NetChoice.pick(job.given).net, HeadChoice.pick(job.given).head
+    stages = "train-encoder" if net in ENCODERS else "learn-filters", f"train-{head}"
+    used = {"head", *ProtocolSettings.only(arguments), *declared(stages[0]), *declared(stages[1])}
+    for name, value in arguments.items():
+        if value is not None and name not in used:
+            log.warning(f"{flag(name)} has no effect with --net {net} and --head {head}")
 
 
 def _split(
@@ -68,7 +77,10 @@ def _split(
 
 
 def _trial(job: Job, train: ImageSet, test: ImageSet, folder: Path) -> dict[str, Any]:
-    extractor = write_filters(job, train, folder / "filters.h5")
+    if NetChoice.pick(job.given).net in ENCODERS:
+        extractor = write_encoder(job, train, folder / "encoder.h5", test)
+    else:
+        extractor = write_filters(job, train, folder / "filters.h5")
     train_store = write_features(job, train, extractor, folder / "train.h5")
     test_store = write_features(job, test, extractor, folder / "test.h5")
     model = write_model(job, HeadChoice.pick(job.given).head, [train_store], folder / "model.h5")

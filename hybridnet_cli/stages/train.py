@@ -28,6 +28,16 @@ def train_attn(features: Paths, out: PathLike, **settings: Any) -> Path:
     return _train("attn", features, out, settings)
 
 
+def train_knn(features: Paths, out: PathLike, **settings: Any) -> Path:
+    """Make a nearest-neighbour model of one or more stores."""
+    return _train("knn", features, out, settings)
+
+
+def train_mlp(features: Paths, out: PathLike, **settings: Any) -> Path:
+    """Train a multilayer perceptron on one or more stores, and write the model."""
+    return _train("mlp", features, out, settings)
+
+
 def _train(head: str, features: Paths, out: PathLike, settings: dict[str, Any]) -> Path:
     with started(f"train-{head}", settings) as job:
         return write_model(job, head, path_list(features), output_path(out, features))

@@ -22,11 +22,12 @@ FORMAT = "hybridnet"
 FORMAT_VERSION = 1
 KINDS = {
     "filters": "a filters file (from learn-filters)",
+    "encoder": "an encoder (from train-encoder)",
     "features": "a feature store (from extract)",
     "model": "a model (from a train command)",
     "predictions": "a predictions file (from classify)",
 }
-EXTRACTORS = ("filters",)
+CARRIERS = ("filters", "encoder", "features", "model")  # the kinds that hold an extractor
 
 
 @dataclass(frozen=True)

@@ -33,3 +33,8 @@ def of_images(digests: Array, labels: Iterable[str] = (), extractor: str = "") -
     codes, classes = encode_labels(labels)
     settings = {"extractor": extractor, "classes": classes}
     return fingerprint(settings, {"digests": digests, "labels": codes})
+
+
+def among(digests: Array, others: Array) -> Array:
+    """For each image's digest, whether it is one of the others."""
+    return np.isin(digests.view("V16").ravel(), others.view("V16").ravel())

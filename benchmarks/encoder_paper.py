@@ -1,0 +1,97 @@
+"""The experiments of the Discriminative Encoder paper. The figures in this file are the paper's."""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Bench, Result, main, percent, table
+from hybridnet_cli.sampling import ranks_in_class
+
+FACES = {"size": "30x30", "layers": "400,200,64"}
+POOL = 54  # Images a person that `options` may learn from; it tests on the others.
+
+
+def run(bench: Bench, name: str, net: str = "discriminative", **flags: Any) -> Result:
+    sources, protocol = {
+        "Yale B": ([bench.yale], FACES | {"train_per_class": 48, "trials": 5}),
+        "ORL": ([bench.orl], FACES | {"train_per_class": 7, "trials": 5}),
+        "MNIST": (bench.mnist, {"layers": "225,100,36"}),
+    }[name]
+    return bench.run(*sources, net=net, **protocol | {"head": "knn"} | flags)
+
+
+def accuracy(result: Result, paper: float | None = None) -> str:
+    return percent(result, paper, "accuracy")
+
+
+def classifiers(bench: Bench, name: str, hidden: str, mlp: float, paper: dict[int, Any]) -> str:
+    flags = {k: {} if k == 3 else {"k": k} for k in paper}
+    codes = {k: run(bench, name, **flags[k]) for k in paper}
+    neural = run(bench, name, head="mlp", hidden=hidden, validation=0)
+    pixels = {k: run(bench, name, "pixels", contrast="none", **flags[k]) for k in paper}
+    rows = [[f"{k}-NN", *map(accuracy, (pixels[k], codes[k]), paper[k])] for k in paper]
+    rows.append([f"MLP, hidden {hidden}", "", accuracy(neural, mlp)])
+    return table(["classifier", "raw pixels", "codes"], rows)
+
+
+def encoder_yale(bench: Bench) -> str:
+    paper = {3: (60.6, 97.3), 5: (60.3, 97.5), 7: (58.5, 97.5), 9: (56.7, 97.5)}
+    return classifiers(bench, "Yale B", "75,50", 98.3, paper)
+
+
+def encoder_mnist(bench: Bench) -> str:
+    paper = {3: (97.05, 97.5), 5: (96.88, 97.5), 7: (96.94, 97.6), 9: (96.59, 97.6)}
+    return classifiers(bench, "MNIST", "5", 98.08, paper)
+
+
+def baselines(bench: Bench) -> str:
+    nets = "pixels", "pca", "autoencoder", "discriminative"
+    paper = {
+        "Yale B": (60.6, 51.4, 82.4, 97.3),
+        "MNIST": (97.0, 97.3, 97.0, 97.5),
+        "ORL": [None] * 4,
+    }
+    rows = [
+        [name, *(accuracy(run(bench, name, n), p) for n, p in zip(nets, theirs, strict=True))]
+        for name, theirs in paper.items()
+    ]
+    return table(["set", *nets], rows)
+
+
+def convergence(bench: Bench) -> str:
+    """The autoencoder of the first Yale B trial, as trained by default and for twice as long."""
+    usual = run(bench, "Yale B", "autoencoder")["trials"][0]
+    longer = run(bench, "Yale B", "autoencoder", trials=1, epochs=900)
+    return table(["epochs", 450, 900], [["accuracy", accuracy(usual), accuracy(longer)]])
+
+
+def options(bench: Bench) -> str:
+    yale = np.load(bench.yale)
+    in_pool = ranks_in_class(yale["labels"], 0)[0] < POOL
+    pool, test = bench.work / "yale-pool.npz", bench.work / "yale-test.npz"
+    bench.work.mkdir(parents=True, exist_ok=True)
+    for path, rows in ((pool, in_pool), (test, ~in_pool)):
+        np.savez(path, images=yale["images"][rows], labels=yale["labels"][rows])
+    variants = {
+        "the defaults": [],
+        "no denoising: `--noise 0`": ["--noise=0"],
+        "`--stack`": ["--stack"],
+        "`--unlabelled`": ["--unlabelled", pool],
+        "`--contrast local`": ["--contrast=local"],
+    }
+    flags: dict[str, Any] = FACES | {"net": "discriminative", "head": "knn", "trials": 3}
+    rows = [
+        [
+            name,
+            *(
+                accuracy(bench.run(pool, "--test", test, *words, train_per_class=n, **flags))
+                for n in (5, 48)
+            ),
+        ]
+        for name, words in variants.items()
+    ]
+    return table(["option", "5 a person", "48 a person"], rows)
+
+
+if __name__ == "__main__":
+    main("results.md", [encoder_yale, encoder_mnist, baselines, convergence, options])

@@ -1,0 +1,59 @@
+"""k nearest neighbours by Euclidean distance."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array, Layout, Parameters, steady_product
+from hybridnet_cli.context import Context
+from hybridnet_cli.errors import SettingsError
+from hybridnet_cli.features import Features
+from hybridnet_cli.heads.inputs import Inputs
+from hybridnet_cli.settings.heads import KnnSettings
+
+TIE_BREAK = 1e-4  # The nearer a neighbour, the more of this its vote gains.
+
+
+@dataclass(frozen=True)
+class Knn:
+    inputs: Inputs
+    rows: Array
+    labels: Array
+    k: int
+
+    @classmethod
+    def train(
+        cls, features: Features, labels: Array, settings: KnnSettings, context: Context
+    ) -> Self:
+        if settings.k > len(labels):
+            raise SettingsError(f"--k is {settings.k}, but there are only {len(labels)} images")
+        inputs = Inputs.learn(features, np.arange(len(labels)), settings.components, context.seed)
+        return cls(inputs, inputs.load(features), labels, settings.k)
+
+    @cached_property
+    def _squares(self) -> Array:
+        return np.einsum("nd,nd->n", self.rows, self.rows)
+
+    def scores(self, features: Array) -> Array:
+        """Each class's share of the votes. Of classes that tie, the nearer has a trifle more."""
+        distances = self._squares - 2 * steady_product(self.inputs.of(features), self.rows.T)
+        votes = np.zeros((len(features), self.labels.max() + 1))
+        images = np.arange(len(features))
+        for rank in range(self.k):
+            nearest = distances.argmin(axis=1)
+            votes[images, self.labels[nearest]] += 1 + TIE_BREAK / 2**rank
+            distances[images, nearest] = np.inf
+        return (votes / votes.sum(axis=1, keepdims=True)).astype(np.float32)
+
+    def parameters(self) -> Parameters:
+        own = {"rows": self.rows, "labels": self.labels}
+        return Parameters({"k": self.k}, self.inputs.arrays() | own)
+
+    @classmethod
+    def restore(cls, stored: Parameters, layout: Layout) -> Self:
+        arrays = stored.arrays
+        return cls(
+            Inputs.restore(arrays, layout), arrays["rows"], arrays["labels"], stored.settings["k"]
+        )

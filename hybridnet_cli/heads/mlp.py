@@ -1,0 +1,20 @@
+"""A multilayer perceptron as a head."""
+
+from itertools import pairwise
+from typing import Any
+
+from torch import nn
+
+from hybridnet_cli.arrays import Layout
+from hybridnet_cli.heads.neural import NeuralHead
+from hybridnet_cli.neural.training import Recipe
+
+
+class Mlp(NeuralHead):
+    recipe = Recipe(rate=3e-3, decay=0.05, epochs=10, steps=500)
+
+    @staticmethod
+    def body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
+        sizes = [layout.size, *notes["hidden"]]
+        hidden = [module for pair in pairwise(sizes) for module in (nn.Linear(*pair), nn.GELU())]
+        return nn.Sequential(*hidden, nn.Linear(sizes[-1], notes["classes"]))

@@ -1,0 +1,89 @@
+"""train-encoder: images to an extractor of codes."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.encoder.ideals import RULES, ideal_inputs
+from hybridnet_cli.encoder.learning import Examples, learn_encoder
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.extractor import Extractor
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.opening import PathLike, Paths
+from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources
+from hybridnet_cli.stages.job import Job, output_path, started
+from hybridnet_cli.stages.learn_filters import write_extractor
+from hybridnet_cli.stages.train import training_labels
+from hybridnet_cli.store import files, fingerprints
+
+DEFAULTS = {"contrast": "standard"}
+
+
+def train_encoder(images: Paths, out: PathLike, **settings: Any) -> Path:
+    """Train the Discriminative Encoder, or one of its baselines, and write it."""
+    with started("train-encoder", settings) as job:
+        return write_encoder(job, job.open(images), output_path(out, images))
+
+
+def write_encoder(job: Job, images: ImageSet, out: Path, test: ImageSet | None = None) -> Path:
+    """Unlabelled images that are also among `images` or `test` are left out."""
+    settings, sources = EncoderSettings.pick(job.given), EncoderSources.pick(job.given)
+    preprocessing = images.preprocessing(DEFAULTS | job.given)
+    supervised = settings.net == "discriminative"
+    labels, classes = (
+        training_labels(images.name, images.labels) if supervised else (np.empty(0), [])
+    )
+    rule, named = _ideals(job, sources.ideal if supervised else (), images, classes)
+    digests, sets = images.digests(), [images]
+    parents = {"images": fingerprints.of_images(digests, images.labels if supervised else ())}
+    if sources.unlabelled:
+        extra = job.beside().open(sources.unlabelled)
+        taken = digests if test is None else np.concatenate([digests, test.digests()])
+        extra = extra[~fingerprints.among(extra.digests(), taken)]
+        if len(extra):
+            sets.append(extra)
+            parents["unlabelled"] = fingerprints.of_images(extra.digests())
+    if named:
+        marks = np.concatenate([image.digests() for image in named.values()])
+        parents["ideals"] = fingerprints.of_images(marks, [classes[label] for label in named])
+    recipe = asdict(preprocessing) | asdict(settings) | {"ideal": rule, "seed": job.seed}
+
+    def learn() -> Extractor:
+        rows = np.concatenate([each.load_all(preprocessing) for each in sets])
+        rows = rows.reshape(len(rows), -1)
+        ideals: Array = np.empty(0)
+        if supervised:
+            given = {label: image.load(preprocessing).ravel() for label, image in named.items()}
+            ideals = ideal_inputs(rows[: len(labels)], labels, rule, given)
+        examples = Examples(rows, preprocessing.shape, labels, ideals)
+        return Extractor(preprocessing, learn_encoder(examples, settings, job.context))
+
+    return write_extractor(job, out, files.Header("encoder", recipe, parents), learn)
+
+
+def _ideals(
+    job: Job, choices: tuple[str, ...], images: ImageSet, classes: list[str]
+) -> tuple[str, dict[int, ImageSet]]:
+    """The rule, and by class the images that the user named: files, or ids of training images."""
+    rule, named = RULES[0], {}
+    for choice in choices:
+        if choice in RULES:
+            rule = choice
+            continue
+        if "=" not in choice:
+            raise SettingsError(f"--ideal must be medoid, mean or CLASS=IMAGE, not {choice!r}")
+        name = max((c for c in classes if choice.startswith(f"{c}=")), key=len, default=None)
+        if name is None:
+            raise HybridNetError(
+                f"--ideal {choice}: {images.name} has no class {choice.split('=')[0]!r}; its "
+                f"classes are {', '.join(classes[:10])}{', ...' if classes[10:] else ''}"
+            )
+        where, ids = choice[len(name) + 1 :], images.ids()
+        image = images[np.array([ids.index(where)])] if where in ids else job.beside().open(where)
+        if len(image) > 1:
+            raise HybridNetError(f"{where}: it holds {len(image):,} images, and --ideal takes one")
+        named[classes.index(name)] = image
+    return rule, named
