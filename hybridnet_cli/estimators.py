@@ -1,5 +1,6 @@
 """The scikit-learn interface."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from hybridnet_cli.images.stacks import StackSource
 from hybridnet_cli.network.reduction import normalize
 from hybridnet_cli.parallel import for_each, limit_threads, serial_blas
 from hybridnet_cli.settings.commands import gather
+from hybridnet_cli.settings.sources import SourceSettings
 
 
 class HybridNet(TransformerMixin, BaseEstimator):
@@ -56,6 +58,7 @@ class HybridNet(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
         images, extractor = _image_set(X), self.extractor_
+        images.require_scale(extractor.preprocessing)
         layout = extractor.layout
         normalizing = self.normalize and layout.counts
         out = np.empty((len(images), layout.size), np.float32 if normalizing else layout.dtype)
@@ -78,4 +81,5 @@ def keep_arguments(estimator: BaseEstimator, arguments: dict[str, Any]) -> None:
 
 
 def _image_set(images: Any) -> ImageSet:
-    return ImageSet.of([StackSource("X", np.asarray(images))])
+    source = StackSource("X", np.asarray(images), None, SourceSettings())
+    return replace(ImageSet.of([source]), scale=1)  # Another scale gets a warning, not an error.

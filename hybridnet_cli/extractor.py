@@ -13,10 +13,11 @@ from hybridnet_cli.features import batch_rows, gather
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.network import reduction
-from hybridnet_cli.network.hybrid import Network
+from hybridnet_cli.network.hybrid import Network, layout_of
 from hybridnet_cli.network.reduction import Reduction
 from hybridnet_cli.sampling import sample
 from hybridnet_cli.settings.encoder import ENCODERS
+from hybridnet_cli.settings.general import ImageSettings
 from hybridnet_cli.settings.network import NetworkSettings
 
 SAMPLE_PIXELS = 2_500_000  # Filters have a few hundred numbers; this many patches settle them.
@@ -83,4 +84,9 @@ def plan_network(
 ) -> tuple[Preprocessing, NetworkSettings]:
     """Complete the given settings from a look at the images."""
     preprocessing = images.preprocessing(given)
-    return preprocessing, NetworkSettings.for_images(preprocessing.shape, given)
+    network = NetworkSettings.for_images(preprocessing.shape, given)
+    limits, size = ImageSettings.pick(given), preprocessing.size
+    limits.require_features(
+        layout_of(network, size).size, "--num-filters, --block, --pyramid or --size"
+    )
+    return preprocessing, network

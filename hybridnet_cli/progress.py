@@ -11,6 +11,15 @@ log = logging.getLogger("hybridnet")
 SECONDS_BETWEEN_LINES = 10
 
 
+_warned: set[str] = set()
+
+
+def warn_once(message: str, example: str) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        log.warning(f"{example}: {message}")
+
+
 @contextmanager
 def progress(task: str, total: int | None, unit: str = "images") -> Iterator[Callable[..., object]]:
     """Yields `advance(amount)`, which moves a bar on a terminal and elsewhere writes lines."""

@@ -7,6 +7,7 @@ import numpy as np
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features import gather
+from hybridnet_cli.images.source import Request
 from hybridnet_cli.images.stacks import FileStack, StackSource
 
 PIXELS = 3 * 32 * 32
@@ -14,7 +15,7 @@ PIXELS = 3 * 32 * 32
 VARIANTS = {1: (10, "batches.meta.txt"), 2: (100, "fine_label_names.txt")}
 
 
-def open_cifar(path: Path) -> StackSource:
+def open_cifar(path: Path, request: Request) -> StackSource:
     size = path.stat().st_size
     for label_bytes, (classes, names) in VARIANTS.items():
         count, rest = divmod(size, label_bytes + PIXELS)
@@ -24,7 +25,8 @@ def open_cifar(path: Path) -> StackSource:
             stack = FileStack(str(path), file, 0, (count, label_bytes + PIXELS), np.uint8)
         labels = _labels(stack)
         if labels.max() < classes:
-            return StackSource(str(path), stack, _named(labels, path.with_name(names)), _planes)
+            named = _named(labels, path.with_name(names))
+            return StackSource(str(path), stack, named, request.settings, _planes)
     raise HybridNetError(
         f"{path}: the file is truncated or no CIFAR batch: its {size:,} bytes are not whole "
         "records of valid labels and 3,072 pixel values"

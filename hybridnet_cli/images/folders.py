@@ -1,56 +1,161 @@
-"""Image files, and folders of them with one subfolder a class."""
+"""Image files: loose, in folders with one subfolder a class, or in zip archives of such folders."""
 
 import os
-from collections.abc import Iterator
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from hybridnet_cli.arrays import Array
-from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.source import Source, as_text, digest, label_array
+from hybridnet_cli.images.labels import label_array
+from hybridnet_cli.images.source import (
+    Request,
+    Source,
+    UnreadableImage,
+    as_text,
+    digest,
+    require_finite,
+    split_named,
+)
+from hybridnet_cli.progress import log
 from hybridnet_cli.sampling import natural_key
 from hybridnet_cli.settings.fields import Size
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm")
+SUFFIXES = tuple(
+    f".{suffix}"
+    for suffix in "png jpg jpeg jpe jfif tif tiff bmp pgm ppm pbm pnm gif webp".split()  # noqa: SIM905
+)
+SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
 class FileSource(Source):
-    def __init__(self, name: str, paths: list[str], labels: list[str]) -> None:
+    def __init__(
+        self, name: str, paths: list[str], labels: Iterable[str], request: Request
+    ) -> None:
         self.name, self.paths, self.labels = name, paths, label_array(labels)
+        self.most_pixels = request.settings.max_pixels
 
     def id(self, row: int) -> str:
         return as_text(self.paths[row])
 
-    def read(self, rows: Array, size: Size | None) -> list[Array]:
-        return [self._decode(self.paths[row]) for row in rows]
+    def read(self, rows: Array, size: Size) -> Iterator[Array]:
+        from hybridnet_cli.images.decoding import decode
+
+        for row in rows:
+            image = decode(self.id(row), self._content(row), size, self.most_pixels)
+            yield require_finite(image[None], [self.id(row)])
 
     def digests(self, rows: Array) -> list[bytes]:
-        return [digest(Path(self.paths[row]).read_bytes()) for row in rows]
+        return [digest(self._content(row)) for row in rows]
 
-    def _decode(self, path: str) -> Array:
+    def _content(self, row: int) -> bytes:
         try:
-            with Image.open(path) as image:
-                return np.atleast_3d(
-                    np.asarray(image.convert("L" if image.mode in "1L" else "RGB"))
-                )
-        except OSError as error:
-            raise HybridNetError(f"{path}: the image cannot be read: {error}") from None
+            return self._fetch(self.paths[row])
+        except (
+            OSError,
+            EOFError,
+            ValueError,
+            RuntimeError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UnreadableImage(self.id(row), f"it cannot be read ({reason})") from None
+
+    def _fetch(self, path: str) -> bytes:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
 
 
-def open_file(path: Path) -> FileSource:
-    return FileSource(str(path), [str(path)], [""])
+class ZipSource(FileSource):
+    archive: zipfile.ZipFile
+
+    def _fetch(self, path: str) -> bytes:
+        return self.archive.read(path[len(self.name) + 1 :])
 
 
-def open_folder(path: Path) -> FileSource:
-    names = sorted(_walk(path), key=natural_key)
-    labels = [name.split("/")[0] if "/" in name else "" for name in names]
-    return FileSource(str(path), [os.path.join(path, name) for name in names], labels)
+def is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
 
 
-def _walk(root: Path) -> Iterator[str]:
-    for folder, _, names in os.walk(root):
-        for name in names:
-            if name.lower().endswith(SUFFIXES):
-                yield os.path.relpath(os.path.join(folder, name), root)
+def open_files(name: str, paths: list[str], request: Request) -> FileSource:
+    """Loose files. Each takes the name of its folder as its label."""
+    labels = (os.path.basename(os.path.dirname(os.path.abspath(path))) for path in paths)
+    return FileSource(name, paths, labels, request)
+
+
+def images_among(name: object, paths: Iterable[str]) -> list[str]:
+    """Drops the files that systems leave behind in silence, and other files with a note."""
+    images, others = list[str](), list[str]()
+    for path in paths:
+        if not _is_stray(os.path.basename(path)) and "__MACOSX/" not in path:
+            (images if is_image(path) else others).append(path)
+    if others:
+        first = as_text(min(others))
+        log.info(f"{name}: passed over files that are not images: {len(others):,}, such as {first}")
+    return images
+
+
+def open_folder(path: Path, request: Request) -> FileSource:
+    return _classified(FileSource, path, _walk(str(path), "", ()), request)
+
+
+def open_zip(path: Path, request: Request) -> FileSource:
+    archive = zipfile.ZipFile(path)
+    names = [
+        n for n in archive.namelist() if not any(map(_is_stray, n.split("/"))) and n[-1:] != "/"
+    ]
+    source = _classified(ZipSource, path, names, request)
+    assert isinstance(source, ZipSource)
+    source.archive = archive
+    return source
+
+
+def _is_stray(name: str) -> bool:
+    return (name.startswith(".") and name != ".") or name.lower() in SYSTEM_NAMES
+
+
+def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
+    """Paths below a folder, through links, but not round a loop of them."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                yield prefix + entry.name
+            elif not _is_stray(entry.name):
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", (*above, real))
+
+
+def _classified(
+    kind: type[FileSource], root: Path, names: Iterable[str], request: Request
+) -> FileSource:
+    """Label each file by its top folder, once wrapping folders and the split are set aside."""
+    found = sorted(images_among(root, names), key=natural_key)
+    skip = _wrapping(found, 0)
+    tops = {_top(name, skip) for name in found}
+    splits = {split for top in tops if (split := split_named(top))}
+    if "train" not in splits or len(splits) < 2:  # Alone, `train` is a class like any other.
+        splits = set()
+    if split := request.split_of(root, splits):
+        found = [name for name in found if split_named(_top(name, skip)) == split]
+        skip = _wrapping(found, skip + len(_top(found[0], skip)) + 1)
+    paths = [os.path.join(root, name) for name in found]
+    source = kind(str(root), paths, (_top(name, skip) for name in found), request)
+    source.splits = splits
+    return source
+
+
+def _top(name: str, skip: int) -> str:
+    """The first folder of a path after `skip` characters, if there is one."""
+    folder, slash, _ = name[skip:].partition("/")
+    return folder if slash else ""
+
+
+def _wrapping(names: list[str], skip: int) -> int:
+    """`skip`, moved past each folder that holds everything and has only folders in it."""
+    while len(tops := {_top(name, skip) for name in names}) == 1 and (top := tops.pop()):
+        if not all(_top(name, skip + len(top) + 1) for name in names):
+            break
+        skip += len(top) + 1
+    return skip

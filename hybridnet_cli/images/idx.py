@@ -6,29 +6,27 @@ import struct
 from pathlib import Path
 from typing import IO
 
-import numpy as np
-
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.stacks import FileStack, StackSource, unpacked
+from hybridnet_cli.images.source import Request
+from hybridnet_cli.images.stacks import FileStack, StackSource, unpacked, whole_stack
 
 NAME = re.compile(r"idx\d|ubyte", re.IGNORECASE)
 TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
-def open_idx(path: Path) -> StackSource:
+def open_idx(path: Path, request: Request) -> StackSource:
     stack = _stack(path)
     if len(stack.shape) == 1:
         raise HybridNetError(f"{path}: this IDX file holds labels; give the file of images")
     name = path.name.removesuffix(".gz").replace("images", "labels")
     beside = [path.with_name(re.sub(r"idx\d", "idx1", name) + end) for end in ("", ".gz")]
     labels = next((each for each in beside if each != path and each.exists()), None)
-    return StackSource(str(path), stack, read_idx(labels) if labels else None)
+    return StackSource(str(path), stack, read_idx(labels) if labels else None, request.settings)
 
 
 def read_idx(path: Path) -> Array:
-    stack = _stack(path)
-    return stack[np.arange(stack.shape[0])] if stack.shape[0] else np.empty(0)
+    return whole_stack(_stack(path))
 
 
 def _stack(path: Path) -> FileStack:

@@ -1,20 +1,25 @@
 """A selection of images from one or more sources."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Any, Self
 
 import numpy as np
 
 from hybridnet_cli.arrays import Array, rows_within
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features import BATCH_BYTES, gather
-from hybridnet_cli.images.preprocessing import Preprocessing
-from hybridnet_cli.images.source import DIGEST_BYTES, Source
+from hybridnet_cli.features import BATCH_BYTES, gather, map_rows
+from hybridnet_cli.images.preprocessing import Look, Preprocessing, as_floats
+from hybridnet_cli.images.source import DIGEST_BYTES, Source, UnreadableImage, digest
+from hybridnet_cli.parallel import in_threads
+from hybridnet_cli.progress import log
 from hybridnet_cli.sampling import sample
 from hybridnet_cli.settings.general import ImageSettings
 
-GLANCE = 64  # Images that settle the working size and colour.
+GLANCE = 64  # Images that settle the working size, the colour and the scale.
+GLANCE_SIZE = (64, 64)
+MOST_NAMED = 10  # Skipped images beyond these are only counted in the log.
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class ImageSet:
     owners: Array  # each image's source
     rows: Array  # and its row there
     labels: Array  # str objects; the empty string where there is no label
+    scale: float | None = None  # a factor for every pixel
+    skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
 
     @classmethod
     def of(cls, sources: list[Source]) -> Self:
@@ -41,8 +48,9 @@ class ImageSet:
         return len(self.rows)
 
     def __getitem__(self, which: Array | slice) -> Self:
-        chosen = self.owners[which], self.rows[which], self.labels[which]
-        return type(self)(self.name, self.sources, *chosen)
+        return replace(
+            self, owners=self.owners[which], rows=self.rows[which], labels=self.labels[which]
+        )
 
     def ids(self) -> list[str]:
         return [source.id(row) for source, rows in self._runs() for row in rows.tolist()]
@@ -52,38 +60,70 @@ class ImageSet:
 
         def of_batch(which: Array) -> Array:
             found = [d for source, rows in self[which]._runs() for d in source.digests(rows)]
+            if self.scale:
+                found = [digest(each, repr(self.scale).encode()) for each in found]
             return np.frombuffer(b"".join(found), np.uint8).reshape(-1, DIGEST_BYTES)
 
-        return gather(of_batch, len(self), 256, "hashing")
+        return gather(of_batch, len(self), 256, "hashing") if len(self) else of_batch(self.rows)
+
+    def readable(self) -> Self:
+        """Without the images that cannot be read, which are logged and kept in `skipped`."""
+
+        def faults(which: Array) -> list[tuple[int, UnreadableImage]]:
+            found = []
+            for place in which:
+                try:
+                    list(self.sources[self.owners[place]].read(self.rows[[place]], (1, 1)))
+                except UnreadableImage as fault:
+                    found.append((place, fault))
+            return found
+
+        bad = dict(f for _, some in map_rows(faults, len(self), 64, "checking") for f in some)
+        for fault in list(bad.values())[:MOST_NAMED]:
+            log.warning(f"skipped {fault.name}: {fault.reason}")
+        if bad:
+            log.warning(f"{self.name}: skipped {len(bad):,} of {len(self):,} images")
+        kept = self[np.delete(np.arange(len(self)), list(bad))]
+        return replace(kept, skipped={fault.name: fault.reason for fault in bad.values()})
+
+    def glance(self) -> list[Look]:
+        """What a fixed sample of the images looks like."""
+
+        def look(place: int) -> Look:
+            [stack] = self.sources[self.owners[place]].read(self.rows[[place]], GLANCE_SIZE)
+            return Look.at(self._floats(stack)[0])
+
+        return list(in_threads(look, sample(len(self), GLANCE, 0)))
 
     def preprocessing(self, given: Mapping[str, Any]) -> Preprocessing:
         """The given preprocessing, completed from a glance at the images."""
-        glance = self[sample(len(self), GLANCE, 0)]
-        images = [image for source, rows in glance._runs() for image in source.read(rows, None)]
-        return Preprocessing.suit(images, ImageSettings.pick(given))
+        return Preprocessing.suit(self.glance(), ImageSettings.pick(given))
+
+    def require_scale(self, preprocessing: Preprocessing) -> None:
+        if len(self) and preprocessing.contrast == "none":  # Any other makes the scale immaterial.
+            preprocessing.compare_scale(self.name, self.glance(), confirmed=bool(self.scale))
 
     def load(self, preprocessing: Preprocessing) -> Array:
         """A batch of images as float32 N×C×H×W, read on this thread."""
         parts = []
         for source, rows in self._runs():
-            images = source.read(rows, preprocessing.size)
-            if isinstance(images, np.ndarray):
+            done = 0
+            for stack in source.read(rows, preprocessing.size):
                 try:
-                    parts.append(preprocessing.apply(images))
-                    continue
-                except ValueError:
-                    pass  # Going through them one by one finds the image to name.
-            for row, image in zip(rows, images, strict=True):
-                try:
-                    parts.append(preprocessing.apply(image[None]))
+                    parts.append(preprocessing.apply(self._floats(stack)))
                 except ValueError as error:
-                    raise HybridNetError(f"{source.id(row)}: {error}") from None
+                    raise HybridNetError(f"{source.id(rows[done])}: {error}") from None
+                done += len(stack)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def load_all(self, preprocessing: Preprocessing) -> Array:
         """Any number of images as float32 N×C×H×W, read in threads."""
-        batch = rows_within(BATCH_BYTES, 4 * int(np.prod(preprocessing.shape)), 64)
+        batch = rows_within(BATCH_BYTES, 4 * prod(preprocessing.shape), 64)
         return gather(lambda rows: self[rows].load(preprocessing), len(self), batch, "reading")
+
+    def _floats(self, stack: Array) -> Array:
+        floats = as_floats(stack)
+        return floats / np.float32(1 / self.scale) if self.scale and self.scale != 1 else floats
 
     def _runs(self) -> Iterator[tuple[Source, Array]]:
         """Each stretch of images that come from one source."""

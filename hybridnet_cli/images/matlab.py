@@ -1,18 +1,71 @@
-"""MATLAB files in Deng Cai's layout: `fea` has one square image a row, in column-major order."""
+"""MATLAB files, version 5 and 7.3. Flattened images are column-major, as Deng Cai's are."""
 
-from math import isqrt
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
+from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.stacks import StackSource
+from hybridnet_cli.images import hdf5
+from hybridnet_cli.images.arrangement import Arrange, required_shape
+from hybridnet_cli.images.containers import choose
+from hybridnet_cli.images.source import Request, Source
+from hybridnet_cli.images.stacks import StackSource, is_bytes
+from hybridnet_cli.settings.sources import SourceSettings
 
 
-def open_mat(path: Path) -> StackSource:
-    from scipy.io import loadmat
+def open_mat(path: Path, request: Request) -> Source:
+    dimensions, read = _variables(path)
+    chosen, settings = choose(path, dimensions, request), request.settings
+    images, labels = read(chosen.images), read(chosen.labels) if chosen.labels else None
+    if _counted_last(chosen.name, images.shape, labels, settings):
+        images = np.moveaxis(images, -1, 0)
+    if images.dtype.kind in "if" and is_bytes(images):  # MATLAB keeps even bytes as doubles.
+        images = images.astype(np.uint8)
+    arrange = _column_major(chosen.name, images.shape[1], settings) if images.ndim == 2 else None
+    return chosen.marked(StackSource(chosen.name, images, labels, settings, arrange))
 
-    arrays = loadmat(path)
-    if "fea" not in arrays:
-        raise HybridNetError(f"{path}: there is no variable `fea` in it")
-    side = isqrt(arrays["fea"].shape[1])
-    images = arrays["fea"].reshape(-1, side, side).transpose(0, 2, 1)
-    return StackSource(str(path), images, arrays.get("gnd"))
+
+def _variables(path: Path) -> tuple[dict[str, int], Callable[[str], Array]]:
+    """Each variable's number of dimensions, and a way to read one."""
+    if hdf5.is_hdf5(path):
+        found = hdf5.matlab_variables(path)
+        dimensions = {name: each.ndim for name, each in found.items()}
+        return dimensions, lambda name: hdf5.read_matlab_variable(path, found[name])
+
+    from scipy import io, sparse
+
+    def read(name: str) -> Array:
+        values = io.loadmat(path, variable_names=[name])[name]
+        if values.dtype == object:  # a cell array
+            return np.array([cell.item() if cell.size == 1 else cell for cell in values.flat])
+        if values.dtype.kind == "U":  # Rows of characters are padded with blanks.
+            return np.strings.rstrip(values)
+        return values.toarray() if sparse.issparse(values) else values
+
+    return {name: len(shape) for name, shape, _ in io.whosmat(path)}, read
+
+
+def _counted_last(
+    name: str, shape: tuple[int, ...], labels: Array | None, settings: SourceSettings
+) -> bool:
+    """MATLAB's custom is H×W×N; files written from Python have N first."""
+    if len(shape) < 2:
+        return False
+    if labels is not None and (shape[0] == labels.size) != (shape[-1] == labels.size):
+        return shape[-1] == labels.size
+    if len(shape) == 2:
+        return False
+    if settings.shape:
+        return shape[:2] == settings.shape[:2]
+    if (shape[0] == shape[1]) != (shape[1] == shape[2]):
+        return shape[0] == shape[1]
+    raise HybridNetError(
+        f"{name}: images could lie along either end of {shape}; give their --shape"
+    )
+
+
+def _column_major(name: str, length: int, settings: SourceSettings) -> Arrange:
+    height, width, channels = required_shape(name, length, settings)
+    return lambda rows: rows.reshape(-1, channels, width, height).transpose(0, 3, 2, 1)

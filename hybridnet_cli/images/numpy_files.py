@@ -2,39 +2,54 @@
 
 import zipfile
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
+from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.stacks import FileStack, Stack, StackSource, unpacked
+from hybridnet_cli.images.containers import choose
+from hybridnet_cli.images.source import Request, Source
+from hybridnet_cli.images.stacks import FileStack, Stack, StackSource, unpacked, whole_stack
 
 
-def open_npy(path: Path) -> StackSource:
+def open_npy(path: Path, request: Request) -> Source:
     with open(path, "rb") as file:
-        return StackSource(str(path), npy_stack(str(path), file))
+        return StackSource(str(path), _stack(path, file), None, request.settings)
 
 
-def open_npz(path: Path) -> StackSource:
+def read_npy(path: Path) -> Array:
+    with open(path, "rb") as file:
+        return whole_stack(_stack(path, file))
+
+
+def open_npz(path: Path, request: Request) -> Source:
     with zipfile.ZipFile(path) as archive:
-        names = [name.removesuffix(".npy") for name in archive.namelist()]
-        if "images" not in names:
-            raise HybridNetError(f"{path}: there is no array `images` among {', '.join(names)}")
-        labels = np.load(archive.open("labels.npy")) if "labels" in names else None
-        with unpacked(archive.open("images.npy")) as file:
-            return StackSource(str(path), npy_stack(str(path), file), labels)
+
+        def stack(name: str) -> Stack:
+            with unpacked(archive.open(f"{name}.npy")) as file:
+                return _stack(path, file)
+
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+        chosen = choose(path, {n[:-4]: len(_header(archive.open(n))[0]) for n in names}, request)
+        labels = whole_stack(stack(chosen.labels)) if chosen.labels else None
+        return chosen.marked(
+            StackSource(chosen.name, stack(chosen.images), labels, request.settings)
+        )
 
 
-def npy_stack(name: str, file: IO[bytes]) -> Stack:
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     first = npy.read_magic(file) == (1, 0)
-    shape, fortran, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
-        file
-    )
+    return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+
+
+def _stack(path: Path, file: IO[bytes]) -> Stack:
+    shape, fortran, dtype = _header(file)
     if dtype.hasobject:
         raise HybridNetError(
-            f"{name}: the array holds pickled objects, which are never loaded; save it with a "
+            f"{path}: an array holds pickled objects, which are never loaded; save it with a "
             "numeric or string type"
         )
-    stack = FileStack(name, file, file.tell(), shape, dtype)
+    stack = FileStack(str(path), file, file.tell(), shape, dtype)
     return np.memmap(file, dtype, "r", file.tell(), shape, "F") if fortran else stack

@@ -1,10 +1,10 @@
 """From the paths that a user gives to a set of images."""
 
 import os
-import zipfile
-import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,15 +12,18 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images import cifar, folders, idx, matlab, numpy_files
+from hybridnet_cli.images import cifar, folders, hdf5, idx, manifests, matlab, numpy_files, stdin
+from hybridnet_cli.images.delimited import read_rows
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.source import Source
-from hybridnet_cli.images.stacks import label_names
+from hybridnet_cli.images.labels import labels_of_array
+from hybridnet_cli.images.pixel_tables import open_pixel_table
+from hybridnet_cli.images.source import Request, Source
 from hybridnet_cli.sampling import encode_labels, stratified_sample
-from hybridnet_cli.settings.general import SourceSettings
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Sequence[PathLike]
+
+STDIN = Path("-")
 
 
 def path_list(paths: Paths) -> list[Path]:
@@ -28,23 +31,32 @@ def path_list(paths: Paths) -> list[Path]:
     if not listed:
         raise HybridNetError("no input was given")
     for path in listed:
-        if not path.exists():
+        if path != STDIN and not path.exists():
             raise HybridNetError(f"{path}: there is no such file or folder")
     return listed
 
 
-def open_images(paths: Paths, settings: SourceSettings, seed: int) -> ImageSet:
-    images = ImageSet.of([_open(path) for path in path_list(paths)])
+def open_images(paths: Paths, request: Request, seed: int) -> ImageSet:
+    """List the images and their labels. None is decoded yet."""
+    sources: list[Source] = []
+    for loose, group in groupby(
+        path_list(paths), lambda p: folders.is_image(p.name) and not p.is_dir()
+    ):
+        if loose:
+            names = list(map(str, group))
+            sources.append(folders.open_files(_summary(names), names, request))
+        else:
+            sources += [_open(path, request) for path in group]
+    images, settings = ImageSet.of(sources), request.settings
     if settings.labels:
-        [path] = path_list(settings.labels)
-        values = idx.read_idx(path) if idx.NAME.search(path.name) else np.load(path)
-        labels = label_names(str(path), values)
-        if len(labels) != len(images):
-            raise HybridNetError(
-                f"{path}: it has {len(labels):,} labels for {len(images):,} images"
-            )
-        images = replace(images, labels=labels)
+        images = replace(images, labels=_labels(settings.labels, images, settings.label_column))
     return images[limited(images.labels, settings.limit, seed)]
+
+
+def arriving_images(request: Request) -> Iterator[ImageSet]:
+    """The images named on standard input, in batches as their paths arrive."""
+    for paths in stdin.arriving_paths(request.settings.null):
+        yield ImageSet.of([folders.open_files(stdin.NAME, paths, request)])
 
 
 def limited(labels: Array, limit: int | None, seed: int) -> Array:
@@ -54,33 +66,87 @@ def limited(labels: Array, limit: int | None, seed: int) -> Array:
     return stratified_sample(encode_labels(labels)[0], limit, seed)
 
 
-def _open(path: Path) -> Source:
+def _summary(names: list[str]) -> str:
+    return names[0] + (f" and {len(names) - 1:,} more" if names[1:] else "")
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
     try:
-        source = _by_format(path)
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise HybridNetError(f"{path}: the file is damaged or cannot be read: {error}") from None
+        yield
+    except (HybridNetError, MemoryError):
+        raise
+    except Exception as error:  # Libraries raise many kinds for a damaged file.
+        where = getattr(error, "filename", None) or path
+        reason = getattr(error, "strerror", None) or error
+        raise HybridNetError(f"{where}: it is damaged or cannot be read ({reason})") from None
+
+
+def _labels(file: str, images: ImageSet, column: str | None) -> Array:
+    [path] = path_list(file)
+    with _blaming(path):
+        if path.suffix.lower() == ".npy":
+            labels = labels_of_array(path, numpy_files.read_npy(path))
+        elif idx.NAME.search(path.name):
+            labels = labels_of_array(path, idx.read_idx(path))
+        else:
+            labels = manifests.read_label_table(path, images.ids(), column)
+    if len(labels) != len(images):
+        raise HybridNetError(f"{path}: it has {len(labels):,} labels for {len(images):,} images")
+    return labels
+
+
+def _open(path: Path, request: Request) -> Source:
+    with _blaming(path):
+        source = _opener(path)(path, request)
     if not len(source.labels):
         raise HybridNetError(f"{path}: there are no images in it")
+    if request.settings.split and not source.splits:
+        raise HybridNetError(f"{path}: it has no splits; leave out --split")
     return source
 
 
-def _by_format(path: Path) -> Source:
-    suffix = path.suffix.lower()
+def _open_stdin(_: Path, request: Request) -> Source:
+    paths = [path for some in stdin.arriving_paths(request.settings.null) for path in some]
+    return folders.open_files(stdin.NAME, paths, request)
+
+
+def _open_table(path: Path, request: Request) -> Source:
+    named = any(folders.is_image(cell) for row in islice(read_rows(path), 5) for cell in row.cells)
+    return (manifests.open_manifest if named else open_pixel_table)(path, request)
+
+
+Opener = Callable[[Path, Request], Source]
+
+BY_SUFFIX: dict[str, Opener] = {
+    ".zip": folders.open_zip,
+    ".npy": numpy_files.open_npy,
+    ".npz": numpy_files.open_npz,
+    ".mat": matlab.open_mat,
+    ".bin": cifar.open_cifar,
+    ".amat": open_pixel_table,
+    **dict.fromkeys((".csv", ".tsv", ".txt"), _open_table),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), hdf5.open_hdf5),
+}
+
+
+def _opener(path: Path) -> Opener:
+    if path == STDIN:
+        return _open_stdin
     if path.is_dir():
-        return folders.open_folder(path)
-    if suffix in folders.SUFFIXES:
-        return folders.open_file(path)
-    openers = {
-        ".npy": numpy_files.open_npy,
-        ".npz": numpy_files.open_npz,
-        ".bin": cifar.open_cifar,
-        ".mat": matlab.open_mat,
-    }
-    if suffix in openers:
-        return openers[suffix](path)
+        return folders.open_folder
+    if opener := BY_SUFFIX.get(path.suffix.lower()):
+        return opener
     if idx.NAME.search(path.name):
-        return idx.open_idx(path)
+        return idx.open_idx
+    with open(path, "rb") as file:
+        pickled = file.read(1) == b"\x80" or path.suffix.lower() in (".pkl", ".pickle")
+    if pickled:
+        raise HybridNetError(
+            f"{path}: this is a pickle, which could run code and is never loaded; for CIFAR, "
+            "download the binary version (data_batch_1.bin and so on), and else save as .npz"
+        )
     raise HybridNetError(
-        f"{path}: this is no source of images; give a folder, an image, an IDX file, a CIFAR "
-        "batch, or a .npz or .npy file"
+        f"{path}: this is no source of images; give a folder, an image, an IDX file or a file "
+        f"ending in {', '.join(BY_SUFFIX)}"
     )

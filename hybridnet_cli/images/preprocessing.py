@@ -3,16 +3,34 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hybridnet_cli.arrays import Array
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.images.contrast import CONTRASTS
+from hybridnet_cli.progress import log
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.general import ImageSettings
 
 LARGEST_DEFAULT_AREA = 64 * 64
+SCALE_GAP = 20  # Brightest pixels this many times apart are on different scales.
+UNIT_RANGE = 4  # Images scaled to 0–1, or standardised, stay below this.
+
+
+class Look(NamedTuple):
+    """What one image says about how to treat its set."""
+
+    size: Size
+    channels: int
+    peak: float
+
+    @classmethod
+    def at(cls, image: Array) -> Self:
+        """float32 H×W×C. Gray that was saved in colour counts as gray."""
+        gray = (image == image[..., :1]).all()
+        return cls(image.shape[:2], 1 if gray else image.shape[2], float(np.abs(image).max()))
 
 
 @dataclass(frozen=True)
@@ -21,18 +39,37 @@ class Preprocessing:
     channels: int
     fit: str = "crop"
     contrast: str = "none"
+    peak: float = 1  # about the largest pixel value of the training images
 
     @classmethod
-    def suit(cls, images: Sequence[Array], settings: ImageSettings) -> Self:
-        """Complete the settings from a sample of images H×W×C."""
-        sizes = Counter(image.shape[:2] for image in images)
+    def suit(cls, looks: Sequence[Look], settings: ImageSettings) -> Self:
+        """Complete the settings from a sample of the images."""
+        sizes = Counter(look.size for look in looks)
         height, width = max(sizes, key=lambda size: (sizes[size], size))
         shrink = min(1, (LARGEST_DEFAULT_AREA / (height * width)) ** 0.5)
         size = settings.size or (max(1, round(height * shrink)), max(1, round(width * shrink)))
-        channels = max(image.shape[2] for image in images)
+        channels = max(look.channels for look in looks)
         if settings.gray is not None:
             channels = 1 if settings.gray else max(3, channels)
-        return cls(size, channels, settings.fit, settings.contrast or "none")
+        settings.require_features(channels * size[0] * size[1], "--size")
+        peak = float(f"{max(look.peak for look in looks):.2g}")
+        return cls(size, channels, settings.fit, settings.contrast or "none", peak)
+
+    def compare_scale(self, name: str, looks: Sequence[Look], confirmed: bool) -> None:
+        """Refuse 0–255 against 0–1. Other large gaps may be mere darkness, and get a warning."""
+        peak = max(look.peak for look in looks)
+        low, high = sorted((peak, self.peak))
+        if not low or high < SCALE_GAP * low:
+            return
+        factor = 255 if high < 1000 * low else 65535
+        message = (
+            f"{name}: its pixels reach {peak:.3g}, but those of the training images reached "
+            f"{self.peak:g}; --scale {'1/' * (peak > self.peak)}{factor} may suit them, and "
+            "--scale 1 takes them as they are"
+        )
+        if low <= UNIT_RANGE < SCALE_GAP <= high and not confirmed:
+            raise HybridNetError(message)
+        log.warning(message)
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
@@ -45,10 +82,8 @@ class Preprocessing:
         return self.channels, *self.size
 
     def apply(self, images: Array) -> Array:
-        """Images N×H×W×C of one shape and type, as float32 N×C×H×W of the working shape."""
-        planes = as_floats(images).transpose(0, 3, 1, 2)
-        if not np.isfinite(planes).all():
-            raise ValueError("it has pixels that are NaN or infinite")
+        """float32 images N×H×W×C as N×C×H×W of the working shape."""
+        planes = images.transpose(0, 3, 1, 2)
         if self.channels == 1:
             planes = _gray(planes)
         if planes.shape[1] not in (1, self.channels):

@@ -1,15 +1,32 @@
 """What every source of images offers."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from hashlib import sha256
 
 import numpy as np
 
 from hybridnet_cli.arrays import Array
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.progress import log
 from hybridnet_cli.settings.fields import Size
+from hybridnet_cli.settings.sources import SourceSettings
 
 DIGEST_BYTES = 16
+SPLITS = {"train": "train|training", "val": "val|valid|validation", "test": "test|testing"}
+
+
+class UnreadableImage(HybridNetError):
+    """A fault of one image, which --on-error skip passes over."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.name, self.reason = name, reason
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.reason}; mend or remove it, or give --on-error skip"
 
 
 class Source(ABC):
@@ -17,18 +34,47 @@ class Source(ABC):
 
     name: str
     labels: Array  # one str object an image; the empty string where there is no label
+    splits: Collection[str] = ()  # the splits of the file or folder that this is one of
 
     @abstractmethod
     def id(self, row: int) -> str:
         """The name that an image has in stores, tables and messages."""
 
     @abstractmethod
-    def read(self, rows: Array, size: Size | None) -> Sequence[Array] | Array:
-        """Images H×W×C in their own type. They may be decoded smaller, but never below `size`."""
+    def read(self, rows: Array, size: Size) -> Iterator[Array]:
+        """The images, in small stacks N×H×W×C of their own type, with finite pixels.
+
+        They may be decoded smaller, but never below `size`.
+        """
 
     @abstractmethod
     def digests(self, rows: Array) -> list[bytes]:
         """For each image, a hash that changes whenever its pixels do."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """How to open a source."""
+
+    settings: SourceSettings
+    usual_split: str | None = None  # The command's choice where --split makes none.
+
+    def split_of(self, name: object, present: Collection[str]) -> str | None:
+        """Which of a source's splits to read. None if it has none."""
+        wanted = self.settings.split
+        if not present:
+            return None
+        wanted = wanted or (next(iter(present)) if len(present) == 1 else self.usual_split)
+        if wanted not in present:
+            listed = " and ".join(each for each in SPLITS if each in present)
+            raise HybridNetError(f"{name}: it has the splits {listed}; choose one with --split")
+        if not self.settings.split:
+            log.info(f"{name}: reading the {wanted} split")
+        return wanted
+
+
+def split_named(word: str) -> str | None:
+    return next((name for name, forms in SPLITS.items() if re.fullmatch(forms, word.lower())), None)
 
 
 def digest(content: bytes | memoryview, prefix: bytes = b"") -> bytes:
@@ -37,10 +83,23 @@ def digest(content: bytes | memoryview, prefix: bytes = b"") -> bytes:
     return hashed.digest()[:DIGEST_BYTES]
 
 
-def label_array(names: Iterable[str]) -> Array:
-    return np.array(list(names), object)
-
-
 def as_text(path: str) -> str:
     """A path as valid Unicode: bytes that are not UTF-8 are spelled out."""
     return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def require_pixels(name: str, size: Iterable[int], most: int) -> None:
+    height, width = size
+    if height * width > most:
+        raise UnreadableImage(name, f"its {height}x{width} pixels exceed --max-pixels {most:,}")
+
+
+def require_finite(images: Array, names: Iterable[str]) -> Array:
+    if images.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            finite = np.isfinite(images.astype(np.float32)).all(axis=(1, 2, 3))
+        if not finite.all():
+            raise UnreadableImage(
+                list(names)[finite.argmin()], "it has pixels that are NaN or infinite"
+            )
+    return images

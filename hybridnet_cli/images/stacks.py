@@ -4,17 +4,21 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterator
 from io import BufferedIOBase
 from math import prod
 from typing import IO, Any, Protocol
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array
+from hybridnet_cli.arrays import Array, batches, rows_within
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.source import Source, as_text, digest, label_array
-from hybridnet_cli.settings.fields import Size
+from hybridnet_cli.features import BATCH_BYTES
+from hybridnet_cli.images.arrangement import Arrange, arrangement
+from hybridnet_cli.images.labels import labels_of_array
+from hybridnet_cli.images.source import Source, as_text, digest, require_finite
+from hybridnet_cli.settings.fields import Size, show_size
+from hybridnet_cli.settings.sources import SourceSettings
 
 
 class Stack(Protocol):
@@ -67,60 +71,59 @@ def unpacked(stream: IO[bytes] | BufferedIOBase) -> IO[bytes]:
     return file
 
 
+def whole_stack(stack: Stack) -> Array:
+    return stack[np.arange(stack.shape[0])] if prod(stack.shape) else np.empty(0)
+
+
+def is_bytes(values: Array) -> bool:
+    """Whether all are whole numbers from 0 to 255: 8-bit pixels that have lost their type."""
+    return bool(((values >= 0) & (values <= 255) & (values == np.rint(values))).all())
+
+
 class StackSource(Source):
     def __init__(
         self,
         name: str,
         stack: Stack,
-        labels: Array | None = None,
-        arrange: Callable[[Array], Array] | None = None,
+        labels: Array | None,
+        settings: SourceSettings,
+        arrange: Arrange | None = None,
     ) -> None:
         """`arrange` takes rows of the stack to N×H×W×C; by default it goes by their shape."""
         if stack.dtype.kind not in "buif":
             raise HybridNetError(f"{name}: pixels must be numbers, not of type {stack.dtype}")
         self.name, self.stack = name, stack
-        self.arrange = arrange or _arrangement(name, stack.shape)
-        count = stack.shape[0]
-        self.labels = np.full(count, "", object) if labels is None else label_names(name, labels)
-        if len(self.labels) != count:
+        self.arrange = arrange or arrangement(name, stack.shape, settings)
+        size = self.arrange(np.empty((0, *stack.shape[1:]), stack.dtype)).shape[1:3]
+        if prod(size) > settings.max_pixels:
             raise HybridNetError(
-                f"{name}: there are {count:,} images but {len(self.labels):,} labels"
+                f"{name}: images of {show_size(size)} exceed --max-pixels {settings.max_pixels:,}"
             )
+        count = stack.shape[0]
+        self.labels = (
+            np.full(count, "", object) if labels is None else labels_of_array(name, labels)
+        )
+        if len(self.labels) != count:
+            raise HybridNetError(f"{name}: it has {count:,} images but {len(self.labels):,} labels")
 
     def id(self, row: int) -> str:
         return f"{as_text(self.name)}:{row}"
 
-    def read(self, rows: Array, size: Size | None) -> Array:
-        return self.arrange(self.stack[rows])
+    def read(self, rows: Array, size: Size) -> Iterator[Array]:
+        for some, images in self._stacks(rows):
+            yield require_finite(images, map(self.id, some))
 
     def digests(self, rows: Array) -> list[bytes]:
-        images = np.ascontiguousarray(self.read(rows, None))
-        kind = f"{images.dtype.str}{images.shape[1:]}".encode()
-        return [digest(image.data, kind) for image in images]
+        found = []
+        for _, images in self._stacks(rows):
+            kind = f"{images.dtype.str}{images.shape[1:]}".encode()
+            found += [digest(image.data, kind) for image in np.ascontiguousarray(images)]
+        return found
 
-
-def _arrangement(name: str, shape: tuple[int, ...]) -> Callable[[Array], Array]:
-    if len(shape) not in (3, 4) or 0 in shape[1:]:
-        raise HybridNetError(
-            f"{name}: an array of shape {shape} is no stack of images; expected NxHxW or NxHxWxC"
-        )
-    if len(shape) == 3:
-        return lambda rows: rows[..., None]
-    return lambda rows: rows
-
-
-def label_names(name: str, labels: Array) -> Array:
-    """An array of numbers or strings as names. The number 3.0 is the class `3`."""
-    labels = np.asarray(labels)
-    if sum(side != 1 for side in labels.shape) > 1:
-        raise HybridNetError(
-            f"{name}: the labels have shape {labels.shape}; each image must have exactly one"
-        )
-    values, inverse = np.unique(labels.ravel(), return_inverse=True)
-    return label_array(map(_label_name, values.tolist()))[inverse]
-
-
-def _label_name(value: object) -> str:
-    if isinstance(value, float):
-        return "" if np.isnan(value) else str(int(value) if value.is_integer() else value)
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    def _stacks(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+        row_bytes = prod(self.stack.shape[1:]) * self.stack.dtype.itemsize
+        for batch in batches(len(rows), rows_within(BATCH_BYTES, row_bytes, len(rows))):
+            try:
+                yield rows[batch], self.arrange(self.stack[rows[batch]])
+            except OSError as error:
+                raise HybridNetError(f"{self.name}: it cannot be read ({error})") from None

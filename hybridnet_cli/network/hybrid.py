@@ -12,7 +12,7 @@ from hybridnet_cli.kernels.convolve import convolve, convolve_and_hash
 from hybridnet_cli.kernels.histogram import block_histograms
 from hybridnet_cli.kernels.moments import patch_moments
 from hybridnet_cli.network.filters import LEARNERS, Bank, Moments
-from hybridnet_cli.network.pooling import Pooling
+from hybridnet_cli.network.pooling import Pooling, block_offsets
 from hybridnet_cli.parallel import in_threads
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.network import NetworkSettings
@@ -40,7 +40,8 @@ class Network:
 
     @cached_property
     def pooling(self) -> Pooling:
-        return pooling_of(self.settings, self.size)
+        settings = self.settings
+        return Pooling.over(self.size, settings.block, settings.overlap, settings.pyramid)
 
     @cached_property
     def layout(self) -> Layout:
@@ -80,14 +81,12 @@ class Network:
         return cls(settings, size, banks)
 
 
-def pooling_of(settings: NetworkSettings, size: Size) -> Pooling:
-    return Pooling.over(size, settings.block, settings.overlap, settings.pyramid)
-
-
 def layout_of(settings: NetworkSettings, size: Size) -> Layout:
     width = prod(settings.num_filters[:-1]) * 2 ** settings.num_filters[-1]
+    blocks = prod(map(len, block_offsets(size, settings.block, settings.overlap)))
+    cells = sum(level**2 for level in settings.pyramid) or blocks
     dtype = np.min_scalar_type(prod(settings.block)).name
-    return Layout(settings.views, pooling_of(settings, size).cell_count, width, dtype)
+    return Layout(settings.views, cells, width, dtype)
 
 
 def maps_of(images: Array, layers: list[Bank]) -> Array:

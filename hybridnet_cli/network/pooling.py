@@ -18,10 +18,7 @@ class Pooling:
 
     @classmethod
     def over(cls, size: Size, block: Size, overlap: float, pyramid: tuple[int, ...]) -> Self:
-        offsets = [
-            np.arange(0, side - extent + 1, stride(extent, overlap))
-            for side, extent in zip(size, block, strict=True)
-        ]
+        offsets = block_offsets(size, block, overlap)
         y, x = (each.ravel() for each in np.meshgrid(*offsets, indexing="ij"))
         cells, first = np.empty((len(y), len(pyramid)), np.int64), 0
         for index, level in enumerate(pyramid):
@@ -30,6 +27,14 @@ class Pooling:
             first += level**2
         pixels = np.add.outer(np.arange(block[0]) * size[1], np.arange(block[1])).ravel()
         return cls(y * size[1] + x, pixels, cells, first or len(y))
+
+
+def block_offsets(size: Size, block: Size, overlap: float) -> list[range]:
+    """Down the image, and across it."""
+    return [
+        range(0, side - extent + 1, stride(extent, overlap))
+        for side, extent in zip(size, block, strict=True)
+    ]
 
 
 def stride(extent: int, overlap: float) -> int:

@@ -17,15 +17,16 @@ from hybridnet_cli.settings.general import (
     PresetSettings,
     ProtocolSettings,
     ScoreSettings,
-    SourceSettings,
 )
 from hybridnet_cli.settings.heads import HEADS, HeadChoice
 from hybridnet_cli.settings.network import NetworkSettings
 from hybridnet_cli.settings.presets import PRESETS
+from hybridnet_cli.settings.sources import ScaleSettings, SourceSettings
 from hybridnet_cli.settings.training import DeviceSettings
 
 _FILTERS = (PresetSettings, NetworkSettings, ImageSettings, SourceSettings)
 _ENCODER = (EncoderSettings, EncoderSources)
+_APPLYING = (SourceSettings, ScaleSettings)
 _WRITING = (OutputSettings, JobSettings)
 
 GROUPS: dict[str, tuple[type[Settings], ...]] = {
@@ -38,18 +39,19 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
         DeviceSettings,
         *_WRITING,
     ),
-    "extract": (SourceSettings, *_WRITING),
+    "extract": (*_APPLYING, *_WRITING),
     "train-svm": (HEADS["svm"], *_WRITING),
     "train-attn": (HEADS["attn"], DeviceSettings, *_WRITING),
     "train-knn": (HEADS["knn"], *_WRITING),
     "train-mlp": (HEADS["mlp"], DeviceSettings, *_WRITING),
-    "plot": (SourceSettings, *_WRITING),
-    "classify": (ScoreSettings, ClassifySettings, SourceSettings, *_WRITING),
-    "evaluate": (ScoreSettings, SourceSettings, JobSettings),
+    "plot": (*_APPLYING, *_WRITING),
+    "classify": (ScoreSettings, ClassifySettings, *_APPLYING, *_WRITING),
+    "evaluate": (ScoreSettings, *_APPLYING, JobSettings),
     "run": (
         ProtocolSettings,
         NetChoice,
         *_FILTERS,
+        ScaleSettings,
         *_ENCODER,
         HeadChoice,
         *HEADS.values(),

@@ -26,7 +26,7 @@ def flag(name: str) -> str:
 def parse(name: str, parser: Parser, value: Any) -> Any:
     try:
         return parser.convert(value)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, ArithmeticError):
         raise SettingsError(f"{flag(name)} must be {parser.expected}, not {value!r}") from None
 
 

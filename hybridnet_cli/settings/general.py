@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.settings.fields import (
     FRACTION,
     PATH,
@@ -34,12 +35,6 @@ class PresetSettings(Settings):
 
 
 @dataclass(frozen=True)
-class SourceSettings(Settings):
-    labels: str | None = setting(PATH, "A file of labels for the images.")
-    limit: int | None = setting(whole(1), "Use a seeded sample of this size, stratified by label.")
-
-
-@dataclass(frozen=True)
 class ImageSettings(Settings):
     size: Size | None = setting(
         SIZE, "Working size. [default: the images' own, up to 64x64's area]"
@@ -53,6 +48,14 @@ class ImageSettings(Settings):
         "Bring each image to unit length, to zero mean and unit variance, or to even local "
         "contrast. [default: none for filters, standard for encoders]",
     )
+    max_features: int = setting(whole(1), "Refuse more features an image than this.", 2**25)
+
+    def require_features(self, count: int, advice: str) -> None:
+        if count > self.max_features:
+            raise SettingsError(
+                f"each image would take {count:,} values, more than --max-features "
+                f"{self.max_features:,}; change {advice}, or raise the limit"
+            )
 
 
 @dataclass(frozen=True)

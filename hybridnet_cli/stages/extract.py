@@ -8,6 +8,7 @@ from hybridnet_cli.arrays import Layout
 from hybridnet_cli.features import map_rows
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike, Paths
+from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.progress import log
 from hybridnet_cli.stages.job import Job, output_path, started
 from hybridnet_cli.store import chunks, files, fingerprints
@@ -24,13 +25,15 @@ def extract(images: Paths, filters: PathLike, out: PathLike, **settings: Any) ->
 
 def write_features(job: Job, images: ImageSet, filters: Path, out: Path) -> Path:
     with files.open_file(filters, *files.CARRIERS) as carrier:
-        layout = Layout(**files.read_settings(carrier, "extractor")["layout"])
-        catalogue = Catalogue(images.ids(), images.labels, images.digests())
+        settings = files.read_settings(carrier, "extractor")
+        layout = Layout(**settings["layout"])
+        images.require_scale(Preprocessing.restore(settings))
+        catalogue = Catalogue(images.ids(), images.labels, images.digests(), images.skipped)
         header = catalogue.header(files.extractor_fingerprint(carrier), layout)
 
         def same_ids() -> bool:
             with Store([out]) as old:
-                return old.ids() == catalogue.ids
+                return old.ids() == catalogue.ids and old.skipped() == catalogue.skipped
 
         def same_collection(old_header: files.Header) -> bool:
             with Store([out]) as old:

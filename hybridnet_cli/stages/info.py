@@ -25,6 +25,7 @@ def info(file: PathLike) -> dict[str, Any]:
             facts["count"] = len(opened["ids"])
         if "features" in opened:
             facts["features"] = opened["features"].shape[1]
+            facts["skipped"] = len(opened.get("skipped/ids", ()))
         if "classes" in opened:
             facts["classes"] = files.read_strings(opened, "classes")
         return facts

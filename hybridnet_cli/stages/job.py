@@ -8,12 +8,15 @@ from typing import Any
 
 from hybridnet_cli.context import Context
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.images.folders import is_image
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.opening import Paths, open_images, path_list
+from hybridnet_cli.images.opening import STDIN, Paths, arriving_images, open_images, path_list
+from hybridnet_cli.images.source import Request
 from hybridnet_cli.parallel import limit_threads
 from hybridnet_cli.progress import log
 from hybridnet_cli.settings.commands import gather
-from hybridnet_cli.settings.general import JobSettings, SourceSettings
+from hybridnet_cli.settings.general import JobSettings
+from hybridnet_cli.settings.sources import SourceSettings
 from hybridnet_cli.settings.training import DeviceSettings
 from hybridnet_cli.store import files
 from hybridnet_cli.store.files import Header
@@ -32,15 +35,38 @@ class Job:
     def context(self) -> Context:
         return Context(self.seed, DeviceSettings.pick(self.given).device)
 
-    def open(self, images: Paths) -> ImageSet:
-        return open_images(images, SourceSettings.pick(self.given), self.seed)
+    def open(self, images: Paths, usual_split: str | None = None) -> ImageSet:
+        """The images to work on. `usual_split` is read where a source has several."""
+        for path in path_list(images):
+            if not is_image(path.name) and (kind := files.kind_of(path)):
+                raise HybridNetError(f"{path}: this is {files.KINDS[kind]}; expected images")
+        found = self._checked(open_images(images, self._request(usual_split), self.seed))
+        if not len(found):
+            raise HybridNetError(f"{found.name}: none of its images can be read")
+        return found
+
+    def arriving(self) -> Iterator[ImageSet]:
+        """The images named on standard input, as they arrive."""
+        any_read = False
+        for images in filter(len, map(self._checked, arriving_images(self._request(None)))):
+            any_read = True
+            yield images
+        if not any_read:
+            raise HybridNetError("standard input: none of its images can be read")
+
+    def _request(self, usual_split: str | None) -> Request:
+        return Request(SourceSettings.pick(self.given), usual_split)
+
+    def _checked(self, images: ImageSet) -> ImageSet:
+        images = replace(images, scale=self.given.get("scale"))
+        return images.readable() if self.given.get("on_error") == "skip" else images
+
+    def without(self, *names: str) -> "Job":
+        return replace(self, given={k: v for k, v in self.given.items() if k not in names})
 
     def beside(self) -> "Job":
-        """This job without --labels and --limit, which describe only its main images."""
-        given = {
-            name: value for name, value in self.given.items() if name not in ("labels", "limit")
-        }
-        return replace(self, given=given)
+        """This job without the settings that describe only its main images."""
+        return self.without("labels", "limit", "split")
 
     def must_write(
         self,
@@ -90,6 +116,7 @@ def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
 def output_path(out: Any, *inputs: Paths) -> Path:
     """`out` as a path, unless it is one of the inputs, which not even --force may replace."""
     path = Path(out)
-    if path.exists() and any(path.samefile(each) for paths in inputs for each in path_list(paths)):
+    named = (each for paths in inputs for each in path_list(paths) if each != STDIN)
+    if path.exists() and any(map(path.samefile, named)):
         raise HybridNetError(f"{path}: the output is also an input; choose another name")
     return path

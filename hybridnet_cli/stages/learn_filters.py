@@ -16,7 +16,7 @@ from hybridnet_cli.store import files, fingerprints
 def learn_filters(images: Paths, out: PathLike, **settings: Any) -> Path:
     """Learn PCANet, TFNet or HybridNet filters from images, with no labels, and write them."""
     with started("learn-filters", settings) as job:
-        return write_filters(job, job.open(images), output_path(out, images))
+        return write_filters(job, job.open(images, "train"), output_path(out, images))
 
 
 def write_filters(job: Job, images: ImageSet, out: Path) -> Path:

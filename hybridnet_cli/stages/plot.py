@@ -5,11 +5,11 @@ from typing import Any
 
 from hybridnet_cli.encoder.encoder import Encoder
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.extractor import Extractor
 from hybridnet_cli.images.opening import PathLike, Paths, limited
 from hybridnet_cli.plots.images import pairs
 from hybridnet_cli.progress import log
 from hybridnet_cli.stages.job import output_path, started
+from hybridnet_cli.stages.subjects import read_extractor
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import atomically
 
@@ -30,10 +30,10 @@ def plot(kind: str, file: PathLike, images: Paths, out: PathLike, **settings: An
                 f"{path}: it exists; choose another name, or replace it with --force"
             )
         with files.open_file(Path(file), *files.CARRIERS) as carrier:
-            extractor = Extractor.restore(files.read_parameters(carrier, "extractor"))
+            extractor = read_extractor(carrier)
         if not isinstance(extractor.network, Encoder):
             raise HybridNetError(f"{file}: it has filters, not an encoder from train-encoder")
-        shown = job.open(images)
+        shown = job.open(images, "test")
         shown = shown[limited(shown.labels, job.given.get("limit", USUAL_IMAGES), job.seed)]
         outputs = extractor.network.decode(extractor.transform(shown))
         titles = [label or name for label, name in zip(shown.labels, shown.ids(), strict=True)]

@@ -30,14 +30,16 @@ def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, A
     with started("run", settings) as job:
         protocol = ProtocolSettings.pick(job.given)
         _warn_of_idle_settings(job, settings)
-        images, test_images = job.open(train), None
-        if test:
-            test_images = job.beside().open(test)
+        images = job.without("scale").open(train, "train")
+        test_images = job.beside().open(test, "test") if test else _own_test(job, train, images)
+        if test_images is not None:
             require_labels(test_images.name, test_images.labels)
         trials = []
         for trial in range(protocol.trials):
             folder = Path(protocol.workdir, f"trial-{trial + 1}" if protocol.trials > 1 else "")
-            step = Job(job.beside().given | {"seed": job.seed + trial}, in_workdir=True)
+            step = Job(
+                job.beside().without("scale").given | {"seed": job.seed + trial}, in_workdir=True
+            )
             trials.append(_trial(step, *_split(images, test_images, protocol, step.seed), folder))
             if protocol.trials > 1:
                 log.info(f"trial {trial + 1} of {protocol.trials}: error {trials[-1]['error']:.2%}")
@@ -47,10 +49,28 @@ def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, A
 def _warn_of_idle_settings(job: Job, arguments: dict[str, Any]) -> None:
     net, head = NetChoice.pick(job.given).net, HeadChoice.pick(job.given).head
     stages = "train-encoder" if net in ENCODERS else "learn-filters", f"train-{head}"
-    used = {"head", *ProtocolSettings.only(arguments), *declared(stages[0]), *declared(stages[1])}
+    used = {
+        "head",
+        "scale",
+        *ProtocolSettings.only(arguments),
+        *declared(stages[0]),
+        *declared(stages[1]),
+    }
     for name, value in arguments.items():
         if value is not None and name not in used:
             log.warning(f"{flag(name)} has no effect with --net {net} and --head {head}")
+
+
+def _own_test(job: Job, train: Paths, images: ImageSet) -> ImageSet | None:
+    """The test split of the training sources, or else their validation split, if it has labels."""
+    for split in ("test", "val"):
+        if job.given.get("split") != split and all(split in s.splits for s in images.sources):
+            found = Job(job.beside().given | {"split": split}).open(train)
+            if any(found.labels):
+                log.info(f"{found.name}: testing on the {split} split")
+                return found
+            log.info(f"{found.name}: the {split} split has no labels to score against")
+    return None
 
 
 def _split(

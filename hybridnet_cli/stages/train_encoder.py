@@ -25,7 +25,7 @@ DEFAULTS = {"contrast": "standard"}
 def train_encoder(images: Paths, out: PathLike, **settings: Any) -> Path:
     """Train the Discriminative Encoder, or one of its baselines, and write it."""
     with started("train-encoder", settings) as job:
-        return write_encoder(job, job.open(images), output_path(out, images))
+        return write_encoder(job, job.open(images, "train"), output_path(out, images))
 
 
 def write_encoder(job: Job, images: ImageSet, out: Path, test: ImageSet | None = None) -> Path:
@@ -40,7 +40,7 @@ def write_encoder(job: Job, images: ImageSet, out: Path, test: ImageSet | None =
     digests, sets = images.digests(), [images]
     parents = {"images": fingerprints.of_images(digests, images.labels if supervised else ())}
     if sources.unlabelled:
-        extra = job.beside().open(sources.unlabelled)
+        extra = job.beside().open(sources.unlabelled, "train")
         taken = digests if test is None else np.concatenate([digests, test.digests()])
         extra = extra[~fingerprints.among(extra.digests(), taken)]
         if len(extra):

@@ -20,6 +20,7 @@ class Catalogue:
     ids: Sequence[str]
     labels: Array
     digests: Array
+    skipped: dict[str, str]  # by id, why an image has no row
 
     def header(self, extractor: str, layout: Layout) -> files.Header:
         mark = fingerprints.of_images(self.digests, self.labels, extractor)
@@ -39,6 +40,9 @@ def write_store(
         files.write_strings(file, "ids", catalogue.ids)
         files.write_labels(file, catalogue.labels)
         files.write_array(file, "digests", catalogue.digests)
+        if catalogue.skipped:
+            files.write_strings(file, "skipped/ids", list(catalogue.skipped))
+            files.write_strings(file, "skipped/reasons", list(catalogue.skipped.values()))
         count = len(catalogue.digests)
         write = chunks.create_features(file, count, Layout(**header.settings["layout"])).id
         for row, chunk in zip(range(count), rows, strict=True):
@@ -76,6 +80,16 @@ class Store(AbstractContextManager["Store"]):
 
     def digests(self) -> Array:
         return np.concatenate([files.read_array(file, "digests") for file in self.files])
+
+    def skipped(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for file in self.files:
+            if "skipped" in file:
+                ids, reasons = (
+                    files.read_strings(file, f"skipped/{n}") for n in ("ids", "reasons")
+                )
+                found.update(zip(ids, reasons, strict=True))
+        return found
 
     def fingerprint(self) -> str:
         return fingerprints.of_images(self.digests(), self.labels(), self.extractor)

@@ -1,11 +1,12 @@
 import numpy as np
 
 from hybridnet_cli.images.opening import open_images
-from hybridnet_cli.settings.general import SourceSettings
+from hybridnet_cli.images.source import Request
+from hybridnet_cli.settings.sources import SourceSettings
 
 
 def opened(paths, **settings):
-    return open_images(paths, SourceSettings(**settings), 0)
+    return open_images(paths, Request(SourceSettings(**settings)), 0)
 
 
 def pixels(images, **settings):

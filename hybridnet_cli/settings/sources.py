@@ -1,0 +1,55 @@
+"""Settings of reading images."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from hybridnet_cli.settings.fields import (
+    PATH,
+    POSITIVE,
+    SWITCH,
+    TEXT,
+    Parser,
+    Settings,
+    choice,
+    listed,
+    setting,
+    whole,
+)
+
+
+def _shape(value: Any) -> tuple[int, int, int]:
+    sides = listed(whole(1)).convert(value.lower().split("x") if isinstance(value, str) else value)
+    height, width, channels = (*sides, 1) if len(sides) == 2 else sides
+    return height, width, channels
+
+
+SHAPE = Parser("HxW[xC]", "a shape such as 28x28 or 32x32x3", _shape)
+FACTOR = Parser("X", "a factor such as 255 or 1/255", lambda v: POSITIVE.convert(Fraction(v)))
+
+
+@dataclass(frozen=True)
+class SourceSettings(Settings):
+    labels: str | None = setting(PATH, "A file of labels: a table, a list, .npy or IDX.")
+    limit: int | None = setting(whole(1), "Use a seeded sample of this size, stratified by label.")
+    split: str | None = setting(choice("train", "val", "test"), "Which split of a source to read.")
+    dataset: tuple[str, ...] = setting(
+        listed(TEXT, empty=True)._replace(metavar="IMAGES[,LABELS]"),
+        "Arrays in a .npz, .mat or HDF5 file.",
+        (),
+    )
+    shape: tuple[int, int, int] | None = setting(SHAPE, "Of an image in a table or an array.")
+    channels: str | None = setting(choice("first", "last"), "Where an array has its channels.")
+    label_column: str | None = setting(
+        TEXT._replace(metavar="first|last|none|NAME"), "Where a table has its labels."
+    )
+    on_error: str = setting(choice("stop", "skip"), "What an unreadable image does.", "stop")
+    null: bool = setting(SWITCH, "Paths on stdin end in NUL, not in a newline.", False, short="-0")
+    max_pixels: int = setting(whole(1), "Refuse an image with more pixels.", 250_000_000)
+
+
+@dataclass(frozen=True)
+class ScaleSettings(Settings):
+    scale: float | None = setting(
+        FACTOR, "Multiply pixels by this, to match the training images. In run: the test images'."
+    )

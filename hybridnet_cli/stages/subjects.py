@@ -1,0 +1,62 @@
+"""What is to be classified, whether it comes as images or as features."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hybridnet_cli.arrays import STEADY_ROWS, Array
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.extractor import Extractor
+from hybridnet_cli.features import batch_rows
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.opening import limited
+from hybridnet_cli.stages.job import Job
+from hybridnet_cli.store import files
+from hybridnet_cli.store.stores import Store, require_extractor
+
+
+@dataclass(frozen=True)
+class Subjects:
+    ids: list[str]
+    labels: Array
+    digests: Callable[[], Array]
+    features: Callable[[Array], Array]
+    batch: int
+
+
+def read_extractor(carrier: files.File) -> Extractor:
+    return Extractor.restore(files.read_parameters(carrier, "extractor"))
+
+
+def of_images(images: ImageSet, extractor: Extractor) -> Subjects:
+    images.require_scale(extractor.preprocessing)
+    return Subjects(
+        images.ids(),
+        images.labels,
+        images.digests,
+        lambda rows: extractor.transform(images[rows]),
+        extractor.batch,
+    )
+
+
+@contextmanager
+def open_subjects(job: Job, paths: list[Path], model: files.File) -> Iterator[Subjects]:
+    if not files.kind_of(paths[0]):
+        yield of_images(job.open(paths, "test"), read_extractor(model))
+        return
+    with Store(paths) as store:
+        require_extractor(store.files[0], model)
+        if "labels" in job.given:
+            raise HybridNetError(
+                f"{store.name}: a store has its own labels; give --labels to extract"
+            )
+        ids, labels = store.ids(), store.labels()
+        chosen = limited(labels, job.given.get("limit"), job.seed)
+        yield Subjects(
+            [ids[row] for row in chosen],
+            labels[chosen],
+            lambda: store.digests()[chosen],
+            lambda rows: store.read(chosen[rows]),
+            max(STEADY_ROWS, batch_rows(store.layout)),
+        )

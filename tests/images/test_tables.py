@@ -1,0 +1,134 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hybridnet_cli import HybridNetError
+from tests.images.support import assert_reads, opened, pixels
+from tests.support import shared, stripes, write_folder, write_idx, write_npz
+
+IMAGES, LABELS = stripes(4, (4, 4))
+ROWS = IMAGES.reshape(12, -1)
+NAMES = [f"pixel{n}" for n in range(16)]
+
+
+def write(name, rows, delimiter=",", end="\n", start=""):
+    text = start + "".join(delimiter.join(map(str, row)) + end for row in rows)
+    Path(name).write_text(text, "utf-8", newline="")
+    return name
+
+
+@pytest.mark.parametrize(
+    "style",
+    [{}, dict(delimiter="\t"), dict(delimiter=";", end="\r\n\r\n", start="\ufeffMy export;;\r\n")],
+)
+@pytest.mark.parametrize("header", [None, "label", "digit"])
+@pytest.mark.parametrize("first", [True, False])
+def test_pixel_tables(style, header, first):
+    rows = [(header, NAMES)] * bool(header) + list(zip(LABELS, ROWS, strict=True))
+    table = [[label, *row] if first else [*row, label] for label, row in rows]
+    assert_reads(write("x.csv", table, **style), IMAGES, LABELS)
+
+
+def test_tables_from_pandas_and_numpy():
+    assert_reads(write("x.csv", [["", *range(16)], *np.c_[range(12), ROWS]]), IMAGES, None)
+    np.savetxt("x.csv", np.c_[LABELS, ROWS], delimiter=",")
+    assert_reads("x.csv", IMAGES, LABELS)
+
+
+def test_amat():
+    np.savetxt("x.amat", np.c_[ROWS / 255, LABELS], "  %.8e")
+    np.testing.assert_allclose(pixels(opened("x.amat"))[..., 0], IMAGES / 255, 1e-6)
+    assert opened("x.amat").labels.tolist() == list(map(str, LABELS))
+
+
+def test_kaggles_own():
+    path = shared("formats/hmnist_8_8_L.csv")
+    table = np.loadtxt(path, np.uint8, delimiter=",", skiprows=1)
+    assert_reads(path, table[:, :-1].reshape(-1, 8, 8), table[:, -1])
+
+
+def test_an_uncertain_label_column_is_not_guessed():
+    write("x.csv", np.c_[LABELS, ROWS[:, :-1], LABELS[::-1]])
+    with pytest.raises(HybridNetError, match="--label-column"):
+        opened("x.csv")
+    assert opened("x.csv", label_column="last").labels.tolist() == list(map(str, LABELS[::-1]))
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["n/a"], "column 17: 'n/a'"),
+        ([], "column 17: a pixel is missing"),
+        ([1, 2], "has 18 cells"),
+    ],
+)
+def test_a_bad_row_is_named(cells, message):
+    rows = [["label", *NAMES], *np.c_[LABELS, ROWS], [1, *ROWS[0, :-1], *cells]]
+    with pytest.raises(HybridNetError, match=f"x.csv: line 14,? {message}"):
+        opened(write("x.csv", rows))
+
+
+@pytest.fixture
+def paths():
+    write_folder(Path("data/img"), IMAGES, ["all"] * 12)
+    return [f"img/all/{number:03}.png" for number in range(12)]
+
+
+def test_manifests(paths):
+    names = np.array(["007", '"a, b"', "é"])[LABELS]
+    wanted = [name.strip('"') for name in names]
+    assert_reads(write("data/m.csv", zip(paths, names, strict=True)), IMAGES, wanted)
+    rows = [(k, "x", path.replace("/", "\\")) for k, path in zip(LABELS, paths, strict=True)]
+    write("data/m.tsv", [("grade", "note", "file"), *rows], "\t")
+    with pytest.raises(HybridNetError, match="--label-column"):
+        opened("data/m.tsv")
+    assert_reads("data/m.tsv", IMAGES, LABELS, label_column="grade")
+    rows = zip(paths, LABELS, ["train", "test"] * 6, strict=True)
+    write("data/m.csv", [("path", "label", "split"), *rows])
+    assert_reads("data/m.csv", IMAGES[1::2], LABELS[1::2], split="test")
+
+
+def test_label_files(paths):
+    by_stem = [("id", "breed"), *[(f"{n:03}", LABELS[n]) for n in range(12)][::-1]]
+    for rows in (by_stem, zip(paths, LABELS, strict=True), LABELS[:, None]):
+        assert_reads("data/img", IMAGES, LABELS, labels=write("l.csv", rows))
+    with pytest.raises(HybridNetError, match="11 labels for 12 images"):
+        opened("data/img", labels=write("l.csv", LABELS[1:, None]))
+    with pytest.raises(HybridNetError, match="second label"):
+        opened("data/img", labels=write("l.csv", [*by_stem, ("003", 2)]))
+
+
+def damaged(content, random):
+    content, at = bytearray(content), int(len(content) * random.random() ** 3)
+    how = random.integers(4)
+    if how == 0:
+        return content[:at]
+    noise = random.bytes(3) if random.random() < 0.5 else random.choice([b'"', b"\n", b",", b"\0"])
+    content[at : at + [0, len(noise), random.integers(40)][how - 1]] = noise
+    return content
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["x-idx3-ubyte", "x-idx3-ubyte.gz", "x.bin", "x.csv", "x.amat", "m.csv", "x.npy", "x.npz"],
+)
+def test_damaged_files_are_read_or_named(name, paths):
+    write_idx(Path("x-idx3-ubyte"), IMAGES), write_idx(Path("x-idx3-ubyte.gz"), IMAGES)
+    (
+        write("x.csv", [["label", *NAMES], *np.c_[LABELS, ROWS]]),
+        write("x.amat", np.c_[ROWS, LABELS], " "),
+    )
+    write("m.csv", [(f"data/{path}", 1) for path in paths])
+    np.zeros((2, 3073), "u1").tofile("x.bin"), np.save("x.npy", IMAGES), write_npz("x.npz", IMAGES)
+    sound, random, refused = Path(name).read_bytes(), np.random.default_rng(0), []
+    for _ in range(150):
+        Path(name).write_bytes(damaged(sound, random))
+        try:
+            assert np.isfinite(pixels(opened(name))).all()
+        except HybridNetError as error:
+            refused.append(error)
+    assert len(refused) > 50
+    for error in refused:
+        assert name in str(error) or name == "m.csv"  # A manifest's fault may be an image's.
+        assert not isinstance(error.__context__, IndexError | KeyError | AttributeError)
