@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 log = logging.getLogger("hybridnet")
@@ -18,6 +18,10 @@ def warn_once(message: str, example: str) -> None:
     if message not in _warned:
         _warned.add(message)
         log.warning(f"{example}: {message}")
+
+
+def some_of(names: Sequence[object], most: int = 4) -> str:
+    return ", ".join(map(str, names[:most])) + (", ..." if len(names) > most else "")
 
 
 @contextmanager

@@ -1,12 +1,11 @@
 """Finding the images and the labels among the named arrays of a .npz, .mat or HDF5 file."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.source import Request, Source, split_named
+from hybridnet_cli.images.source import Request, Source, split_named, words
 
 IMAGE_WORDS = {"images", "image", "imgs", "x", "fea", "data"}
 LABEL_WORDS = {"labels", "label", "y", "gnd", "targets", "target"}
@@ -37,13 +36,15 @@ def choose(path: Path, dimensions: Mapping[str, int], request: Request) -> Choic
     else:
         images = [n for n, d in dimensions.items() if d > 1 and _role(n) == "images"]
         images = images or [name for name, count in dimensions.items() if count > 2]
-        splits = {split for name in images if (split := _split(name))}
+        splits = {split for name in images if (split := split_named(name))}
         split = request.split_of(path, splits)
-        images = [name for name in images if _split(name) == split]
+        images = [name for name in images if split_named(name) == split]
     if len(images) != 1:
         raise HybridNetError(f"{path}: name the images with --dataset; its arrays are {listing}")
     labels = named[1:] or [
-        name for name in dimensions if _role(name) == "labels" and _split(name) == _split(images[0])
+        name
+        for name in dimensions
+        if _role(name) == "labels" and split_named(name) == split_named(images[0])
     ]
     if len(labels) > 1:
         raise HybridNetError(
@@ -53,17 +54,9 @@ def choose(path: Path, dimensions: Mapping[str, int], request: Request) -> Choic
     return Choice(name, images[0], labels[0] if labels else None, splits)
 
 
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-
-
-def _split(name: str) -> str | None:
-    return next(filter(None, map(split_named, _words(name))), None)
-
-
 def _role(name: str) -> str | None:
     """`x_train` and `train/images` are images, and so is the `arr_0` of a plain np.savez."""
-    last = [word for word in _words(name) if not split_named(word)][-1:]
+    last = [word for word in words(name) if not split_named(word)][-1:]
     if name == "arr_0" or IMAGE_WORDS.intersection(last):
         return "images"
     return "labels" if name == "arr_1" or LABEL_WORDS.intersection(last) else None

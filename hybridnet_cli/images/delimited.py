@@ -2,16 +2,23 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.images.folders import is_image
+from hybridnet_cli.images.labels import label_array
+from hybridnet_cli.images.source import Request, split_named
+from hybridnet_cli.progress import log
 
 GLANCE = 50  # Lines that settle the delimiter and the table's width.
 LABEL_NAMES = ("label", "labels", "class", "category", "target", "y")
+INDEX_NAMES = ("", "unnamed: 0", "index", "id")
+SPLIT_NAMES = ("split", "usage")
+MISSING = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL"}
 
 
 class Row(NamedTuple):
@@ -25,6 +32,9 @@ def read_rows(path: Path, delimiters: str = "\t,;|") -> Iterator[Row]:
         with open(path, newline="", encoding="utf-8-sig") as file:
             top = list(islice(file, GLANCE))
             delimiter = max(delimiters, key=lambda d: _usual_width(_split(iter(top), d, False)))
+            listed = any(is_image(word) for line in top for word in line.split()[:-1])
+            if listed and _usual_width(_split(iter(top), delimiter, False)) == 1:
+                delimiter = " "  # `cat.png 3`, as Caffe's lists have it
             rows = _split(chain(top, file), delimiter, True)
             head = list(islice(rows, GLANCE))
             width = _usual_width(iter(head))
@@ -87,7 +97,28 @@ def label_column(
     return column
 
 
-def label_value(cell: str) -> str | float:
+def split_rows(
+    path: Path, header: list[str], rows: Iterable[Row], request: Request
+) -> tuple[set[str], Callable[[Row], bool]]:
+    """The splits that a column names, if one does, and a test for the rows that are wanted."""
+    column = next((c for c, name in enumerate(header) if name.lower() in SPLIT_NAMES), None)
+    if column is None:
+        return set(), lambda row: True
+    splits = {split for row in rows if (split := split_named(row.cells[column]))}
+    wanted = request.split_of(path, splits)
+    return splits, lambda row: split_named(row.cells[column]) == wanted
+
+
+def labels_of_cells(path: Path, cells: list[str]) -> Array:
+    """Among numbers, `NA` is no label. Among words it could be one, so it stays, with a warning."""
+    missing = MISSING.intersection(cells)
+    if missing and not all(map(is_number, set(cells) - missing - {""})):
+        log.warning(f"{path}: {min(missing)!r} is taken for a class; leave a missing label empty")
+        missing = set()
+    return label_array("" if cell in missing else _label_value(cell) for cell in cells)
+
+
+def _label_value(cell: str) -> str | float:
     """A label that a program wrote as `3.0` or `3.00e+00` is the number; `007` stays text."""
     return (
         float(cell)

@@ -3,6 +3,7 @@
 import os
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from hybridnet_cli.images.source import (
     digest,
     require_finite,
     split_named,
+    words,
 )
 from hybridnet_cli.progress import log
 from hybridnet_cli.sampling import natural_key
@@ -133,17 +135,28 @@ def _classified(
     """Label each file by its top folder, once wrapping folders and the split are set aside."""
     found = sorted(images_among(root, names), key=natural_key)
     skip = _wrapping(found, 0)
-    tops = {_top(name, skip) for name in found}
-    splits = {split for top in tops if (split := split_named(top))}
-    if "train" not in splits or len(splits) < 2:  # Alone, `train` is a class like any other.
-        splits = set()
+    by_folder = _splits({_top(name, skip) for name in found})
+    splits = set(by_folder.values())
     if split := request.split_of(root, splits):
-        found = [name for name in found if split_named(_top(name, skip)) == split]
+        found = [name for name in found if by_folder.get(_top(name, skip)) == split]
         skip = _wrapping(found, skip + len(_top(found[0], skip)) + 1)
     paths = [os.path.join(root, name) for name in found]
     source = kind(str(root), paths, (_top(name, skip) for name in found), request)
     source.splits = splits
     return source
+
+
+def _splits(folders: set[str]) -> dict[str, str]:
+    """The split of each folder, among folders whose names differ in nothing but their split.
+
+    Alone, `train` is a class like any other, and so is `bullet_train` beside `test_tube`.
+    """
+    families: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for folder in sorted(folders):
+        if split := split_named(folder):
+            families[tuple(w for w in words(folder) if not split_named(w))][folder] = split
+    whole = (f for f in families.values() if {"train"} < set(f.values()))
+    return next(whole, {})
 
 
 def _top(name: str, skip: int) -> str:

@@ -8,22 +8,26 @@ from pathlib import Path
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.delimited import LABEL_NAMES, Row, label_column, label_value, read_rows
+from hybridnet_cli.images.delimited import (
+    INDEX_NAMES,
+    LABEL_NAMES,
+    SPLIT_NAMES,
+    Row,
+    label_column,
+    labels_of_cells,
+    read_rows,
+    split_rows,
+)
 from hybridnet_cli.images.folders import FileSource, is_image
 from hybridnet_cli.images.labels import label_array
-from hybridnet_cli.images.source import Request, split_named
-
-INDEX_NAMES = ("", "unnamed: 0", "index", "id")
+from hybridnet_cli.images.source import Request
 
 
 def open_manifest(path: Path, request: Request) -> FileSource:
     """Paths are relative to the manifest. A column `split` divides it."""
     header, rows, named = _parts(path, list(read_rows(path)), is_image)
-    splits: set[str] = set()
-    for column in [c for c, name in enumerate(header) if name.lower() == "split"][:1]:
-        splits = {split for row in rows if (split := split_named(row.cells[column]))}
-        if split := request.split_of(path, splits):
-            rows = [row for row in rows if split_named(row.cells[column]) == split]
+    splits, wanted = split_rows(path, header, rows, request)
+    rows = list(filter(wanted, rows))
     for line, cells in rows:
         if not cells[named]:
             raise HybridNetError(f"{path}: line {line} names no image")
@@ -39,7 +43,7 @@ def read_label_table(path: Path, ids: list[str], wanted: str | None) -> Array:
     rows = list(read_rows(path))
     if not rows or len(rows[0].cells) == 1:
         headed = len(rows) > len(ids) and rows[0].cells[0].lower() in LABEL_NAMES
-        return label_array(label_value(row.cells[0]) for row in rows[headed:])
+        return labels_of_cells(path, [row.cells[0] for row in rows[headed:]])
 
     places = defaultdict(list)  # An image goes by any tail of its path, with or without its suffix.
     for place, name in enumerate(ids):
@@ -73,7 +77,15 @@ def _parts(
     hits = [len({row.cells[c] for row in rows if names_image(row.cells[c])}) for c in columns]
     if not max(hits):
         raise HybridNetError(f"{path}: none of its columns names the images")
-    named = hits.index(max(hits))
+
+    def merit(column: int) -> tuple[bool, bool, int]:
+        """Row numbers and labels can match files named by numbers, so they come last."""
+        cells = [row.cells[column] for row in rows]
+        counter = cells[0].lower() in INDEX_NAMES and cells[0].lower() != "id"
+        distinct = hits[column] > 0 and len(set(cells)) == len(cells)
+        return any(map(is_image, cells)), distinct and not counter, hits[column]
+
+    named = max(columns, key=merit)
     if names_image(rows[0].cells[named]) or rows[0].cells[named].isdigit():
         return [], rows, named
     return rows[0].cells, rows[1:], named
@@ -86,12 +98,21 @@ def _labels(
     column = label_column(path, header, others, wanted)
     if column is None and wanted is None:
         others = [
-            c for c in others if not header or header[c].lower() not in (*INDEX_NAMES, "split")
+            c for c in others if not header or header[c].lower() not in INDEX_NAMES + SPLIT_NAMES
         ]
+        if len(others) > 1 and header and (names := _one_hot(header, rows, others)):
+            return label_array(names)
         if len(others) > 1:
             raise HybridNetError(f"{path}: several columns could be labels; give --label-column")
         column = others[0] if others else None
-    return label_array("" if column is None else label_value(row.cells[column]) for row in rows)
+    return labels_of_cells(path, ["" if column is None else row.cells[column] for row in rows])
+
+
+def _one_hot(header: list[str], rows: list[Row], columns: list[int]) -> list[str]:
+    """The name of each row's column of 1, if every row has one and zeros beside it."""
+    marks = [[c for c in columns if row.cells[c] not in ("0", "0.0")] for row in rows]
+    ones = ([row.cells[c] for c in marked] for row, marked in zip(rows, marks, strict=True))
+    return [header[c] for [c] in marks] if all(one in (["1"], ["1.0"]) for one in ones) else []
 
 
 def _located(folder: Path, name: str) -> str:

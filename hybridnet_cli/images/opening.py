@@ -15,7 +15,7 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.images import cifar, folders, hdf5, idx, manifests, matlab, numpy_files, stdin
 from hybridnet_cli.images.delimited import read_rows
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.labels import labels_of_array
+from hybridnet_cli.images.labels import label_array, labels_of_array
 from hybridnet_cli.images.pixel_tables import open_pixel_table
 from hybridnet_cli.images.source import Request, Source
 from hybridnet_cli.sampling import encode_labels, stratified_sample
@@ -47,6 +47,9 @@ def open_images(paths: Paths, request: Request, seed: int) -> ImageSet:
             sources.append(folders.open_files(_summary(names), names, request))
         else:
             sources += [_open(path, request) for path in group]
+    if len(sources) > 1 and all(os.path.isdir(s.name) and not any(s.labels) for s in sources):
+        for source in sources:  # These are the class folders themselves.
+            source.labels[:] = label_array([os.path.basename(os.path.abspath(source.name))])
     images, settings = ImageSet.of(sources), request.settings
     if settings.labels:
         images = replace(images, labels=_labels(settings.labels, images, settings.label_column))

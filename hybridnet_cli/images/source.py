@@ -16,6 +16,7 @@ from hybridnet_cli.settings.sources import SourceSettings
 
 DIGEST_BYTES = 16
 SPLITS = {"train": "train|training", "val": "val|valid|validation", "test": "test|testing"}
+SPLIT_WORDS = {word: split for split, forms in SPLITS.items() for word in forms.split("|")}
 
 
 class UnreadableImage(HybridNetError):
@@ -73,8 +74,13 @@ class Request:
         return wanted
 
 
-def split_named(word: str) -> str | None:
-    return next((name for name, forms in SPLITS.items() if re.fullmatch(forms, word.lower())), None)
+def split_named(name: str) -> str | None:
+    """The split that a word of the name stands for, as in `x_train` or `PublicTest`."""
+    return next((SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS), None)
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
 def digest(content: bytes | memoryview, prefix: bytes = b"") -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.context import Context
-from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.images.folders import is_image
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import STDIN, Paths, arriving_images, open_images, path_list
@@ -80,6 +80,10 @@ class Job:
         A file of the same recipe must also be `current`. One of our files of the same kind may be
         replaced without --force if it is `replaceable`.
         """
+        if out.suffix.lower() in (".csv", ".tsv", ".txt", ".json"):
+            raise SettingsError(
+                f"{out}: --out writes HDF5, so name it .h5; tables go to standard output"
+            )
         if out.exists() and not out.is_file():
             raise HybridNetError(f"{out}: this is not a regular file; give a file name to write")
         if not out.exists() or self.given.get("force"):

@@ -23,6 +23,8 @@ from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.learn_filters import write_filters
 from hybridnet_cli.stages.train import training_labels, write_model
 from hybridnet_cli.stages.train_encoder import write_encoder
+from hybridnet_cli.store import fingerprints
+from hybridnet_cli.store.stores import Store
 
 
 def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, Any]:
@@ -103,6 +105,12 @@ def _trial(job: Job, train: ImageSet, test: ImageSet, folder: Path) -> dict[str,
         extractor = write_filters(job, train, folder / "filters.h5")
     train_store = write_features(job, train, extractor, folder / "train.h5")
     test_store = write_features(job, test, extractor, folder / "test.h5")
+    with Store([train_store]) as seen, Store([test_store]) as unseen:
+        if twins := fingerprints.among(unseen.digests(), seen.digests()).sum():
+            log.warning(
+                f"{test.name}: {twins:,} of the {len(test):,} test images are also training "
+                "images, which flatters the score"
+            )
     model = write_model(job, HeadChoice.pick(job.given).head, [train_store], folder / "model.h5")
     predictions = write_classified(job, test_store, model, folder / "preds.h5")
     return scored(job, test.name, predictions) | {"train_count": len(train), "model": str(model)}

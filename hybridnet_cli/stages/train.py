@@ -10,7 +10,7 @@ from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.heads.model import head_class
 from hybridnet_cli.images.opening import PathLike, Paths, path_list
-from hybridnet_cli.progress import log
+from hybridnet_cli.progress import log, some_of
 from hybridnet_cli.sampling import encode_labels
 from hybridnet_cli.settings.heads import HEADS
 from hybridnet_cli.stages.job import Job, output_path, started
@@ -63,7 +63,8 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
                     [store.extractor, mark, classes], {}
                 )
             log.info(
-                f"wrote {out}: {name} head, {len(classes)} classes{_remarks(learned.settings)}"
+                f"wrote {out}: {name} head, {len(classes)} classes ({some_of(classes)})"
+                + _remarks(learned.settings)
             )
     return out
 

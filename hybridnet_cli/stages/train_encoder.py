@@ -13,6 +13,7 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.extractor import Extractor
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike, Paths
+from hybridnet_cli.progress import some_of
 from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources
 from hybridnet_cli.stages.job import Job, output_path, started
 from hybridnet_cli.stages.learn_filters import write_extractor
@@ -79,7 +80,7 @@ def _ideals(
         if name is None:
             raise HybridNetError(
                 f"--ideal {choice}: {images.name} has no class {choice.split('=')[0]!r}; its "
-                f"classes are {', '.join(classes[:10])}{', ...' if classes[10:] else ''}"
+                f"classes are {some_of(classes)}"
             )
         where, ids = choice[len(name) + 1 :], images.ids()
         image = images[np.array([ids.index(where)])] if where in ids else job.beside().open(where)

@@ -70,6 +70,7 @@ def test_flags_beat_variables_beat_the_config_beats_the_preset(made, tmp_path):
         ("train-svm {filters} -o out.h5", 1, "filters.h5: this is a filters file"),
         ("classify {folder} --model {store}", 1, "train.h5: this is a feature store"),
         ("learn-filters {model} -o out.h5", 1, "model.h5: "),
+        ("classify {store} --model {model} -o p.csv", 2, "p.csv: --out writes HDF5"),
         ("evaluate {store}", 2, "add --model"),
         ("learn-filters {folder} -o one.npz/out.h5", 1, "one.npz/out.h5: it cannot be written"),
     ],
@@ -101,3 +102,8 @@ def test_help_imports_nothing_heavy():
     code = "import sys, hybridnet_cli.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "numba", "torch", "sklearn", "h5py"} & set(loaded)
+
+
+def test_training_images_in_the_test_set_get_a_warning(made):
+    said = hybridnet("run", made.folder, "--test", made.folder, *flags(SMALL)).stderr
+    assert "24 of the 24 test images are also training images" in said

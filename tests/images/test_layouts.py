@@ -153,3 +153,17 @@ def test_every_form_gives_the_same_predictions(data):
         found.append(api.classify(f"{number}/test.h5", f"{number}/model.h5"))
         assert found[-1].truth == found[0].truth
         np.testing.assert_array_equal(found[-1].scores, found[0].scores)
+
+
+def test_splits_within_longer_names(tmp_path):
+    images, labels = stripes(2)
+    write_folder(tmp_path / "x/seg_train", images, labels)
+    write_folder(tmp_path / "x/seg_test", images[:3], labels[:3])
+    assert_reads("x", images[:3], labels[:3], split="test")
+    classes = ["bullet_train"] * 3 + ["test_tube"] * 3
+    assert_reads(write_folder(tmp_path / "y", images, classes), images, classes)
+
+
+def test_class_folders_given_one_by_one(tmp_path):
+    images, labels = stripes(2)
+    assert_reads(sorted(write_folder(tmp_path / "x", images, labels).iterdir()), images, labels)

@@ -132,3 +132,50 @@ def test_damaged_files_are_read_or_named(name, paths):
     for error in refused:
         assert name in str(error) or name == "m.csv"  # A manifest's fault may be an image's.
         assert not isinstance(error.__context__, IndexError | KeyError | AttributeError)
+
+
+def test_row_numbers_are_not_taken_for_file_names():
+    names = np.random.default_rng(0).permutation(12)
+    write_folder(Path("img"), IMAGES, ["all"] * 12)
+    for number in range(12):
+        Path(f"img/all/{number:03}.png").rename(f"img/all/{number}.png")
+    for form in ("{}", "{}.png"):
+        rows = [(row, form.format(name), LABELS[name]) for row, name in enumerate(names)]
+        assert_reads("img", IMAGES, LABELS, labels=write("l.csv", [("", "id", "label"), *rows]))
+    indexed = [("", "label"), *zip(names, LABELS[names], strict=True)]
+    assert_reads("img", IMAGES, LABELS, labels=write("l.csv", indexed))
+
+
+def test_lists_with_spaces_and_one_hot_tables(paths):
+    write("data/m.txt", zip(paths, LABELS, strict=True), " ")
+    assert_reads("data/m.txt", IMAGES, LABELS)
+    assert_reads("data/img", IMAGES, LABELS, labels="data/m.txt")
+    rows = [("image", "a", "b", "c"), *np.c_[paths, np.eye(3)[LABELS]]]
+    assert_reads(write("data/m.csv", rows), IMAGES, np.array(list("abc"))[LABELS])
+
+
+def test_na_is_no_label_among_numbers(paths, caplog):
+    assert_reads(write("data/m.csv", [(paths[0], "NA"), (paths[1], 1)]), IMAGES[:2], ["", 1])
+    assert_reads(
+        write("data/m.csv", [(paths[0], "NA"), (paths[1], "EU")]), IMAGES[:2], ["NA", "EU"]
+    )
+    assert caplog.text.count("'NA' is taken for a class") == 1
+
+
+def test_pixel_columns_go_by_their_numbers():
+    order = np.argsort(NAMES)
+    rows = np.c_[LABELS, ROWS[:, order], ["x"] * 12]
+    assert_reads(write("x.csv", [["label", *sorted(NAMES), "note"], *rows]), IMAGES, LABELS)
+
+
+def test_a_whole_image_in_one_cell():
+    rows = zip(
+        LABELS, (" ".join(map(str, r)) for r in ROWS), ["Training", "PublicTest"] * 6, strict=True
+    )
+    write("x.csv", [("emotion", "pixels", "Usage"), *rows])
+    assert_reads("x.csv", IMAGES[1::2], LABELS[1::2], split="test")
+
+
+def test_a_table_of_neither_kind_says_so():
+    with pytest.raises(HybridNetError, match="neither pixel values nor the name of an image"):
+        opened(write("x.csv", [("name", "kind"), ("a", "cat"), ("b", "dog")]))
