@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from hybridnet_cli.arrays import Array, batches
+from hybridnet_cli.context import Context
 from hybridnet_cli.extractor import learn_network, plan_network
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.stacks import StackSource
@@ -52,7 +53,9 @@ class HybridNet(TransformerMixin, BaseEstimator):
         settings["fit"] = settings.pop("fit_mode")
         given, images = gather("learn-filters", settings), _image_set(X)
         with limit_threads(self.threads):
-            self.extractor_ = learn_network(images, *plan_network(images, given), self.seed)
+            self.extractor_ = learn_network(
+                images, *plan_network(images, given), Context(self.seed)
+            )
         return self
 
     def transform(self, X: Any) -> Array:

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout, Parameters
+from hybridnet_cli.context import Context
 from hybridnet_cli.encoder.encoder import Encoder
-from hybridnet_cli.features import batch_rows, gather
+from hybridnet_cli.features import batch_rows
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.preprocessing import Preprocessing
-from hybridnet_cli.network import reduction
 from hybridnet_cli.network.hybrid import Network, layout_of
 from hybridnet_cli.network.reduction import Reduction
 from hybridnet_cli.sampling import sample
@@ -64,19 +64,36 @@ class Extractor:
         return cls(preprocessing, network, Reduction.restore(stored.arrays, network.layout))
 
 
+@dataclass(frozen=True)
+class ImageFeatures:
+    """The features of images, computed as they are read."""
+
+    images: ImageSet
+    extractor: Extractor
+
+    @property
+    def layout(self) -> Layout:
+        return self.extractor.layout
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def read(self, rows: Array) -> Array:
+        return self.extractor.transform(self.images[rows])
+
+
 def learn_network(
-    images: ImageSet, preprocessing: Preprocessing, settings: NetworkSettings, seed: int
+    images: ImageSet, preprocessing: Preprocessing, settings: NetworkSettings, context: Context
 ) -> Extractor:
     """Learn the filters, and the reduction if there is one, from seeded samples of the images."""
     size = max(LEAST_SAMPLE, SAMPLE_PIXELS // prod(preprocessing.size))
-    pixels = images[sample(len(images), size, seed)].load_all(preprocessing)
+    pixels = images[sample(len(images), size, context.seed)].load_all(preprocessing)
     extractor = Extractor(preprocessing, Network.learn(pixels, settings))
     if not settings.reduce:
         return extractor
-    layout = extractor.layout
-    rows = sample(len(images), reduction.sample_size(layout), seed)
-    counts = gather(lambda r: extractor.transform(images[r]), rows, extractor.batch, "sampling")
-    return replace(extractor, reduction=Reduction.learn(counts, layout, settings.reduce, seed))
+    counts = ImageFeatures(images, extractor)
+    learned = Reduction.learn(counts, np.arange(len(images)), settings.reduce, context)
+    return replace(extractor, reduction=learned)
 
 
 def plan_network(

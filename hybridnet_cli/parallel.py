@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain, islice
+from threading import Event
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -39,10 +40,13 @@ def limit_threads(threads: int | None) -> Iterator[None]:
         _threads.reset(token)
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def in_threads(
+    work: Callable[[T], R], items: Iterable[T], stop: Event | None = None
+) -> Iterator[R]:
     """`map(work, items)`, in order, with only a few results waiting at any time.
 
-    Nested calls run on their caller's thread.
+    Nested calls run on their caller's thread. `stop` is set once no more results are wanted, so
+    that long work can give up.
     """
     threads, items = thread_count(), iter(items)
     first = list(islice(items, 2))
@@ -59,6 +63,8 @@ def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         while pending:
             yield pending.popleft().result()
     finally:
+        if stop:
+            stop.set()
         pool.shutdown(cancel_futures=True)
 
 

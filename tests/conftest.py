@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 import hybridnet_cli as api
-from tests.support import SMALL, stripes, write_folder, write_npz
+from tests.support import SMALL, stripes, write_folder, write_idx, write_npz
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +21,16 @@ def made(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def large(tmp_path_factory):
+    """Images that take long enough to extract that a run can be stopped, and their store."""
+    home = tmp_path_factory.mktemp("large")
+    pixels, labels = stripes(700, (32, 32))
+    images = write_idx(home / "images-idx3-ubyte", pixels)
+    write_idx(home / "labels-idx1-ubyte", labels)
+    filters = api.learn_filters(images, home / "filters.h5", num_filters="8,4", block=16)
+    store = api.extract(images, filters, home / "whole.h5")
+    command = "extract", images, "--filters", filters, "--out", "out.h5", "--part-size", 10
+    return SimpleNamespace(images=images, filters=filters, store=store, command=command)

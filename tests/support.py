@@ -4,12 +4,15 @@ import gzip
 import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 from PIL import Image
+
+import hybridnet_cli as api
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "sample_data"
@@ -78,3 +81,25 @@ def dataset(path, name):
     with h5py.File(path) as file:
         data = file[name]
         return data.asstr()[()].tolist() if h5py.check_string_dtype(data.dtype) else data[()]
+
+
+def assert_same_store(ours, theirs):
+    for name in ("features", "ids", "labels", "classes", "digests"):
+        np.testing.assert_array_equal(dataset(ours, name), dataset(theirs, name), strict=True)
+    assert api.info(ours, verify=True) == api.info(theirs, verify=True)
+
+
+def start(*arguments, **options):
+    """Start the real command, and leave it running."""
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+
+
+def wait_until(condition, *processes):
+    """Fails if one of the processes ends first."""
+    for _ in range(60_000):
+        if condition():
+            return
+        assert all(process.poll() is None for process in processes)
+        time.sleep(0.002)
+    pytest.fail("waited for two minutes")

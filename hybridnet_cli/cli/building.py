@@ -31,7 +31,11 @@ def train_encoder(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
     api.train_encoder(inputs, out, **settings)
 
 
-@command("extract", "sample_data/train --filters filters.h5 --out train.h5")
+@command(
+    "extract",
+    "sample_data/train --filters filters.h5 --out train.h5",
+    "sample_data/train --filters filters.h5 --shard 0/2 --out shard-0.h5",
+)
 @inputs("IMAGES")
 @click.option(
     "--filters",
@@ -43,8 +47,19 @@ def train_encoder(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
 )
 @out("feature store")
 def extract(inputs: tuple[str, ...], filters: str, out: str, **settings: Any) -> None:
-    """Write the features of images to a store."""
+    """Write the features of images to a store.
+
+    Only new and changed images are computed. A run that was stopped goes on where it was.
+    """
     api.extract(inputs, filters, out, **settings)
+
+
+@command("merge", "shard-*.h5 --out train.h5")
+@inputs("SHARD")
+@out("store or predictions file")
+def merge(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
+    """Join the shards of extract or classify, or whole files."""
+    api.merge(inputs, out, **settings)
 
 
 def _trainer(head: str, text: str) -> click.Command:
@@ -59,6 +74,7 @@ COMMANDS = [
     learn_filters,
     train_encoder,
     extract,
+    merge,
     _trainer("svm", "Train a linear SVM on feature stores."),
     _trainer("attn", "Train the attention head on feature stores."),
     _trainer("knn", "Make a nearest-neighbour model of feature stores."),

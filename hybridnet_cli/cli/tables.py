@@ -1,49 +1,9 @@
-"""Results as text: TSV for programs, aligned tables for people."""
+"""Results as text: JSON for programs, aligned tables for people."""
 
-import csv
 import json
-import re
-import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from hybridnet_cli.evaluation.predictions import Predictions
-
-FORMULA = re.compile(r"'*\s*[=+\-@]")
-NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?|[+-]")
 WIDEST_MATRIX = 20
-
-
-def as_cell(text: str) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
-
-
-def print_tsv(rows: Iterable[Sequence[str]]) -> None:
-    """A cell with a tab, a line break or a quote in it is quoted, as in CSV."""
-    csv.writer(_Lines(), "excel-tab").writerows(rows)
-    sys.stdout.flush()
-
-
-class _Lines:
-    """csv quotes both kinds of line break only if its rows end in CRLF; ours end in LF."""
-
-    def write(self, line: str) -> None:
-        sys.stdout.write(line[:-2] + "\n")
-
-
-def print_predictions(batches: Iterable["Predictions"], top: int) -> None:
-    for number, batch in enumerate(batches):
-        columns = {"id": [as_cell(name) for name in batch.ids]}
-        for rank, best in enumerate(batch.ranking(top).T, 1):
-            suffix = f"_{rank}" if rank > 1 else ""
-            columns[f"label{suffix}"] = [as_cell(batch.classes[k]) for k in best]
-            columns[f"score{suffix}"] = [f"{x:.4f}" for x in batch.scores[range(len(best)), best]]
-        for view, weights in batch.attention.items():
-            for cell, column in enumerate(weights.T):
-                columns[f"attention_{view}_{cell}"] = [f"{x:.5f}" for x in column]
-        print_tsv([*([list(columns)] if number == 0 else []), *zip(*columns.values(), strict=True)])
 
 
 def print_json(result: dict[str, Any]) -> None:

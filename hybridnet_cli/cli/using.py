@@ -7,6 +7,7 @@ import click
 import hybridnet_cli as api
 from hybridnet_cli.cli import tables
 from hybridnet_cli.cli.options import FILE, Decorator, as_json, command, inputs, out
+from hybridnet_cli.evaluation.text import prediction_tables
 from hybridnet_cli.settings.commands import gather
 
 
@@ -47,7 +48,8 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
         api.classify(inputs, model, out, **settings)
     else:
         top = gather("classify", settings).get("top", 1)
-        tables.print_predictions(classify_stream(inputs, model, **settings), top)
+        for lines in prediction_tables(classify_stream(inputs, model, **settings), top):
+            print(lines, end="", flush=True)
 
 
 @command("evaluate", "preds.h5", "sample_data/test --model model.h5 --json")
@@ -59,12 +61,24 @@ def evaluate(inputs: tuple[str, ...], model: str | None, as_json: bool, **settin
     (tables.print_json if as_json else tables.print_scores)(api.evaluate(inputs, model, **settings))
 
 
-@command("info", "model.h5")
+@command("info", "model.h5", "train.h5 --verify")
 @click.argument("file", type=FILE)
+@click.option("--verify", is_flag=True, help="Read all of the file, and fail if it is damaged.")
 @as_json
-def info(file: str, as_json: bool) -> None:
+def info(file: str, verify: bool, as_json: bool) -> None:
     """Describe a file that hybridnet wrote."""
-    (tables.print_json if as_json else tables.print_facts)(api.info(file))
+    (tables.print_json if as_json else tables.print_facts)(api.info(file, verify))
+
+
+@command("dump", "train.h5 --only labels", "train.h5 --normalize --out train.libsvm")
+@inputs("FEATS|PREDS")
+@out("TSV, libsvm or .npy file", required=False)
+def dump(inputs: tuple[str, ...], out: str | None, **settings: Any) -> None:
+    """Write ids, labels and features for other programs.
+
+    In libsvm, classes that are not all whole numbers become their indexes, as `info` lists them.
+    """
+    api.dump(inputs, out, **settings)
 
 
 @command("plot", "mapping encoder.h5 sample_data/test --out mapping.png")
@@ -77,4 +91,4 @@ def plot(kind: str, file: str, inputs: tuple[str, ...], out: str, **settings: An
     api.plot(kind, file, inputs, out, **settings)
 
 
-COMMANDS = [run, classify, evaluate, plot, info]
+COMMANDS = [run, classify, evaluate, plot, info, dump]

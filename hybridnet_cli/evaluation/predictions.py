@@ -33,6 +33,7 @@ class Predictions:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        parts = [part for part in parts if part.ids] or parts
         return cls(
             [name for part in parts for name in part.ids],
             parts[0].classes,

@@ -6,9 +6,11 @@ from typing import Self
 import numpy as np
 
 from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout
-from hybridnet_cli.features import Features, batch_rows, gather
-from hybridnet_cli.network.reduction import Reduction, sample_size
-from hybridnet_cli.sampling import sample
+from hybridnet_cli.context import Context
+from hybridnet_cli.features import Features, batch_rows, map_rows
+from hybridnet_cli.memory import Table, room
+from hybridnet_cli.network.reduction import Reduction
+from hybridnet_cli.parallel import thread_count
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,10 @@ class Inputs:
     reduction: Reduction | None
 
     @classmethod
-    def learn(cls, features: Features, rows: Array, components: int, seed: int) -> Self:
-        layout = features.layout
-        if not layout.counts:
-            return cls(layout, None)
-        chosen = rows[sample(len(rows), sample_size(layout), seed)]
-        counts = gather(features.read, chosen, batch_rows(layout), "sampling")
-        return cls(layout, Reduction.learn(counts, layout, components, seed))
+    def learn(cls, features: Features, rows: Array, components: int, context: Context) -> Self:
+        counts = features.layout.counts
+        reduction = Reduction.learn(features, rows, components, context) if counts else None
+        return cls(features.layout, reduction)
 
     @property
     def layout(self) -> Layout:
@@ -38,10 +37,16 @@ class Inputs:
         self.reduction.transform(features, out)
         return out
 
-    def load(self, features: Features) -> Array:
-        """All rows."""
+    def load(self, features: Features, memory: int | None, reserved: int = 0) -> Table:
+        """All rows. `reserved` bytes of the memory are left free."""
         batch = STEADY_ROWS if self.reduction else batch_rows(self.source)
-        return gather(lambda rows: self.of(features.read(rows)), len(features), batch, "loading")
+        reserved += thread_count() * batch * (self.source.row_bytes + 3 * self.layout.row_bytes)
+        table = Table(len(features), self.layout.size, room(memory, reserved))
+        for _, rows in map_rows(
+            lambda r: self.of(features.read(r)), len(features), batch, "loading"
+        ):
+            table.append(rows)
+        return table
 
     def arrays(self) -> dict[str, Array]:
         return self.reduction.arrays() if self.reduction else {}

@@ -8,9 +8,10 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array, Layout, Parameters, steady_product
 from hybridnet_cli.context import Context
-from hybridnet_cli.errors import SettingsError
+from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features import Features
 from hybridnet_cli.heads.inputs import Inputs
+from hybridnet_cli.memory import room
 from hybridnet_cli.settings.heads import KnnSettings
 
 TIE_BREAK = 1e-4  # The nearer a neighbour, the more of this its vote gains.
@@ -29,8 +30,13 @@ class Knn:
     ) -> Self:
         if settings.k > len(labels):
             raise SettingsError(f"--k is {settings.k}, but there are only {len(labels)} images")
-        inputs = Inputs.learn(features, np.arange(len(labels)), settings.components, context.seed)
-        return cls(inputs, inputs.load(features), labels, settings.k)
+        inputs = Inputs.learn(features, np.arange(len(labels)), settings.components, context)
+        if len(labels) * inputs.layout.row_bytes > room(context.memory) / 2:
+            raise HybridNetError(
+                f"a k-NN model is its {len(labels):,} training rows, which need more than half "
+                "the memory; raise --memory, lower --components or use another head"
+            )
+        return cls(inputs, inputs.load(features, context.memory).near, labels, settings.k)
 
     @cached_property
     def _squares(self) -> Array:

@@ -21,6 +21,7 @@ LABEL_SMOOTHING = 0.1
 MOST_HELD = 1000  # Enough for a score.
 PLENTY = 30_000  # With fewer images, those held out are missed: training is repeated on all.
 SCALE_SAMPLE = 1000
+TORCH_BYTES, WEIGHT_COPIES = 2**28, 6  # What training takes: code and batches; gradients, moments.
 
 
 class Standardise(nn.Module):
@@ -96,11 +97,18 @@ class NeuralHead(ABC):
         context: Context,
     ) -> Self:
         device = open_device(context.device)
-        inputs = Inputs.learn(features, rows, settings.components, context.seed)
-        table, targets = inputs.load(features), torch.from_numpy(labels).long()
+        inputs = Inputs.learn(features, rows, settings.components, context)
         notes = asdict(settings) | {"classes": int(labels.max()) + 1}
         with seeded(context.seed):
             module = Classifier(inputs.layout.size, cls.body(inputs.layout, notes))
+        weights = sum(each.nbytes for each in module.parameters())
+        reserved = (
+            TORCH_BYTES + WEIGHT_COPIES * weights + 3 * SCALE_SAMPLE * inputs.layout.row_bytes
+        )
+        table, targets = (
+            inputs.load(features, context.memory, reserved),
+            torch.from_numpy(labels).long(),
+        )
         glance = rows[sample(len(rows), SCALE_SAMPLE, context.seed)]
         module.standardise.learn(torch.from_numpy(table[glance]))
         module.to(device)

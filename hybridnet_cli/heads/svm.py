@@ -13,6 +13,7 @@ from hybridnet_cli.features import Features
 from hybridnet_cli.heads.rows import Rows
 from hybridnet_cli.heads.solver import Solver, gram_rows
 from hybridnet_cli.kernels.svm import GROUP, multiply, pack, zero_weights
+from hybridnet_cli.memory import room
 from hybridnet_cli.parallel import in_threads
 from hybridnet_cli.progress import log, progress
 from hybridnet_cli.sampling import folds
@@ -40,14 +41,14 @@ class Svm:
     def train(
         cls, features: Features, labels: Array, settings: SvmSettings, context: Context
     ) -> Self:
-        rows, seed = Rows(features), context.seed
+        count, seed = int(labels.max()) + 1, context.seed
+        groups = batches(count, ceil(count / ceil(count / GROUP)))
+        rows = Rows(features, room(context.memory, _working_bytes(features, len(groups))))
         few = len(rows) <= FEW_ROWS
         gram, tolerance = few and rows.stored > len(rows) ** 2, TOLERANCE / (10 if few else 1)
         problem = gram_rows(rows) if gram else rows
 
         def start() -> list[Solver]:
-            count = int(labels.max()) + 1
-            groups = batches(count, ceil(count / ceil(count / GROUP)))
             return [Solver(problem, gram, labels, classes, seed) for classes in groups]
 
         power = -round(np.log10(rows.packed.squares.mean() or 1))
@@ -92,6 +93,13 @@ class Svm:
     @classmethod
     def restore(cls, stored: Parameters, layout: Layout) -> Self:
         return cls(layout, stored.arrays["weights"], stored.arrays["bias"], stored.settings)
+
+
+def _working_bytes(features: Features, groups: int) -> int:
+    """What training takes beside the rows: a few copies of the solvers, and any Gram matrix."""
+    rows, columns = len(features), features.layout.size
+    gram = 9 * rows**2 if rows <= FEW_ROWS else 0
+    return 4 * groups * 4 * GROUP * (columns + 2 * rows) + gram
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import os
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from pathlib import Path
 
 from hybridnet_cli.arrays import Array
@@ -36,6 +37,7 @@ class FileSource(Source):
     ) -> None:
         self.name, self.paths, self.labels = name, paths, label_array(labels)
         self.most_pixels = request.settings.max_pixels
+        self.home = ""  # what relative paths start from, if not the working folder
 
     def id(self, row: int) -> str:
         return as_text(self.paths[row])
@@ -49,6 +51,12 @@ class FileSource(Source):
 
     def digests(self, rows: Array) -> list[bytes]:
         return [digest(self._content(row)) for row in rows]
+
+    def detached(self, rows: Array) -> "FileSource":
+        twin = copy(self)
+        twin.paths, twin.labels = [self.paths[row] for row in rows], self.labels[rows]
+        twin.home = os.getcwd()
+        return twin
 
     def _content(self, row: int) -> bytes:
         try:
@@ -65,15 +73,21 @@ class FileSource(Source):
             raise UnreadableImage(self.id(row), f"it cannot be read ({reason})") from None
 
     def _fetch(self, path: str) -> bytes:
-        with open(path, "rb", buffering=0) as file:
+        with open(os.path.join(self.home, path) if self.home else path, "rb", buffering=0) as file:
             return file.readall()
 
 
 class ZipSource(FileSource):
-    archive: zipfile.ZipFile
+    member: Callable[[str], bytes]  # the content of a file in the archive
+
+    def detached(self, rows: Array) -> FileSource:
+        twin, skip = super().detached(rows), len(self.name) + 1
+        assert isinstance(twin, ZipSource)
+        twin.member = {self.paths[row][skip:]: self._content(row) for row in rows}.__getitem__
+        return twin
 
     def _fetch(self, path: str) -> bytes:
-        return self.archive.read(path[len(self.name) + 1 :])
+        return self.member(path[len(self.name) + 1 :])
 
 
 def is_image(name: str) -> bool:
@@ -109,7 +123,7 @@ def open_zip(path: Path, request: Request) -> FileSource:
     ]
     source = _classified(ZipSource, path, names, request)
     assert isinstance(source, ZipSource)
-    source.archive = archive
+    source.member = archive.read
     return source
 
 

@@ -53,7 +53,16 @@ class ImageSet:
         )
 
     def ids(self) -> list[str]:
-        return [source.id(row) for source, rows in self._runs() for row in rows.tolist()]
+        return list(self.each_id())
+
+    def each_id(self) -> Iterator[str]:
+        return (name for source, rows in self._runs() for name in map(source.id, rows.tolist()))
+
+    def detached(self) -> "ImageSet":
+        """Just these images, in a form that can be sent to another machine."""
+        sources = [source.detached(rows) for source, rows in self._runs()]
+        found = ImageSet.of(sources) if sources else replace(self, sources=[], skipped={})
+        return replace(found, scale=self.scale)
 
     def digests(self) -> Array:
         """A hash of each image: uint8 N×16."""

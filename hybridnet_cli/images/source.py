@@ -52,6 +52,10 @@ class Source(ABC):
     def digests(self, rows: Array) -> list[bytes]:
         """For each image, a hash that changes whenever its pixels do."""
 
+    @abstractmethod
+    def detached(self, rows: Array) -> "Source":
+        """A source of these images alone, with their ids, that holds no open file."""
+
 
 @dataclass(frozen=True)
 class Request:

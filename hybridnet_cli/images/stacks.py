@@ -1,10 +1,12 @@
 """Sources whose images are the rows of one array, in memory or in a file."""
 
+import errno
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from copy import copy
 from io import BufferedIOBase
 from math import prod
 from typing import IO, Any, Protocol
@@ -66,8 +68,15 @@ class FileStack:
 def unpacked(stream: IO[bytes] | BufferedIOBase) -> IO[bytes]:
     """A nameless temporary file with a compressed stream's content, for reading in any order."""
     file = tempfile.TemporaryFile()  # noqa: SIM115
-    shutil.copyfileobj(stream, file)
-    file.seek(0)
+    try:
+        shutil.copyfileobj(stream, file)
+        file.seek(0)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise HybridNetError(
+                f"{tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a place with room"
+            ) from None
+        raise
     return file
 
 
@@ -92,7 +101,7 @@ class StackSource(Source):
         """`arrange` takes rows of the stack to N×H×W×C; by default it goes by their shape."""
         if stack.dtype.kind not in "buif":
             raise HybridNetError(f"{name}: pixels must be numbers, not of type {stack.dtype}")
-        self.name, self.stack = name, stack
+        self.name, self._text_name, self.stack = name, as_text(name), stack
         self.arrange = arrange or arrangement(name, stack.shape, settings)
         size = self.arrange(np.empty((0, *stack.shape[1:]), stack.dtype)).shape[1:3]
         if prod(size) > settings.max_pixels:
@@ -100,6 +109,7 @@ class StackSource(Source):
                 f"{name}: images of {show_size(size)} exceed --max-pixels {settings.max_pixels:,}"
             )
         count = stack.shape[0]
+        self.numbers: Sequence[int] = range(count)  # the rows' numbers in ids
         self.labels = (
             np.full(count, "", object) if labels is None else labels_of_array(name, labels)
         )
@@ -107,7 +117,7 @@ class StackSource(Source):
             raise HybridNetError(f"{name}: it has {count:,} images but {len(self.labels):,} labels")
 
     def id(self, row: int) -> str:
-        return f"{as_text(self.name)}:{row}"
+        return f"{self._text_name}:{self.numbers[row]}"
 
     def read(self, rows: Array, size: Size) -> Iterator[Array]:
         for some, images in self._stacks(rows):
@@ -119,6 +129,12 @@ class StackSource(Source):
             kind = f"{images.dtype.str}{images.shape[1:]}".encode()
             found += [digest(image.data, kind) for image in np.ascontiguousarray(images)]
         return found
+
+    def detached(self, rows: Array) -> "StackSource":
+        twin = copy(self)
+        twin.stack = np.concatenate([images for _, images in self._stacks(rows)])
+        twin.arrange, twin.labels, twin.numbers = np.asarray, self.labels[rows], rows.tolist()
+        return twin
 
     def _stacks(self, rows: Array) -> Iterator[tuple[Array, Array]]:
         row_bytes = prod(self.stack.shape[1:]) * self.stack.dtype.itemsize

@@ -1,4 +1,4 @@
-"""How kernels are compiled: on first use, once, into numba's disk cache."""
+"""How kernels are compiled: on first use, once, into a disk cache."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,6 +7,7 @@ from typing import Any
 import numba
 from numba.core import event
 
+from hybridnet_cli.kernels.cache import KernelCache
 from hybridnet_cli.progress import log
 
 Kernel = Callable[..., Any]
@@ -14,7 +15,9 @@ Kernel = Callable[..., Any]
 
 def kernel(function: Kernel) -> Kernel:
     """Compile a function that Python calls."""
-    return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher._cache = KernelCache(function)
+    return dispatcher
 
 
 def helper(function: Kernel) -> Kernel:

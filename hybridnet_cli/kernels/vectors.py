@@ -2,8 +2,6 @@
 
 LLVM does not vectorise the plain convolution loops, so kernels are written over the operations
 here. They take a C-contiguous array and a flat index, and check no bounds.
-
-numba's cache watches only a kernel's own file: after editing this one, delete `__pycache__`.
 """
 
 from collections.abc import Callable

@@ -1,5 +1,6 @@
 """The one training loop: AdamW under a one-cycle schedule."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,15 +9,16 @@ from math import ceil, cos, isfinite, pi
 import numpy as np
 import torch
 
-from hybridnet_cli.arrays import Array
-from hybridnet_cli.context import Context
+from hybridnet_cli.arrays import Array, Parameters
+from hybridnet_cli.context import Checkpoints, Context
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.progress import progress
+from hybridnet_cli.progress import log, progress
 from hybridnet_cli.settings.training import TrainingSettings
 
 WARM_UP = 0.25  # The share of the steps over which the rate rises.
 LARGEST_BATCH, SMALLEST_BATCH = 256, 32
 STEPS_AN_EPOCH = 20  # The batch shrinks until an epoch has this many steps.
+LEAST_SECONDS, SAVING_SHARE = 0.5, 0.05  # Epochs too short to be worth a checkpoint go without.
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,12 @@ def fit(
     epochs = settings.epochs or max(recipe.epochs, ceil(recipe.steps / steps))
     peak = settings.learning_rate or recipe.rate
     optimizer = torch.optim.AdamW(module.parameters(), weight_decay=recipe.decay, fused=True)
-    losses: list[float] = []
+    keeper = _Keeper(task, module, optimizer, context.checkpoints)
+    losses, untrained = keeper.restore()
     module.train()
     with progress(task, epochs, "epochs") as advance:
-        for epoch in range(epochs):
+        advance(len(losses))
+        for epoch in range(len(losses), epochs):
             # Each epoch has its own seed, so that it does not depend on how it was reached.
             random, total = np.random.default_rng([context.seed, epoch]), 0.0
             with seeded(int(random.integers(2**32))):
@@ -71,9 +75,50 @@ def fit(
                         untrained = total
             losses.append(total / steps)
             _require_descent(task, losses, untrained, last=epoch + 1 == epochs)
+            keeper.save(losses, untrained)
             advance()
     module.eval()
     return losses
+
+
+class _Keeper:
+    """Saves and restores the state of training, between epochs."""
+
+    def __init__(
+        self,
+        task: str,
+        module: torch.nn.Module,
+        optimizer: torch.optim.Optimizer,
+        checkpoints: Checkpoints | None,
+    ) -> None:
+        self.task, self.module, self.optimizer = task, module, optimizer
+        self.checkpoints, self.due = checkpoints, time.monotonic() + LEAST_SECONDS
+
+    def restore(self) -> tuple[list[float], float]:
+        """The losses of the epochs that are done, and the loss before the first."""
+        if not (saved := self.checkpoints and self.checkpoints.load(self.task)):
+            return [], 0
+        load_arrays(self.module, saved.arrays)
+        state = self.optimizer.state_dict()
+        for key, array in saved.arrays.items():
+            if key.startswith("optimizer/"):
+                _, number, name = key.split("/")
+                state["state"].setdefault(int(number), {})[name] = torch.from_numpy(array)
+        self.optimizer.load_state_dict(state)
+        log.info(f"{self.task}: resuming after epoch {len(saved.settings['losses'])}")
+        return saved.settings["losses"], saved.settings["untrained"]
+
+    def save(self, losses: list[float], untrained: float) -> None:
+        if not self.checkpoints or (start := time.monotonic()) < self.due:
+            return
+        arrays = state_arrays(self.module) | {
+            f"optimizer/{number}/{name}": value.cpu().numpy()
+            for number, state in self.optimizer.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+        notes = {"losses": losses, "untrained": untrained}
+        self.checkpoints.save(self.task, Parameters(notes, arrays))
+        self.due = start + (time.monotonic() - start) / SAVING_SHARE
 
 
 def _one_cycle(done: float) -> float:

@@ -11,12 +11,16 @@ from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources, NetC
 from hybridnet_cli.settings.fields import Settings, parse
 from hybridnet_cli.settings.general import (
     ClassifySettings,
+    DumpSettings,
+    ExtractSettings,
     ImageSettings,
     JobSettings,
+    MemorySettings,
     OutputSettings,
     PresetSettings,
     ProtocolSettings,
     ScoreSettings,
+    ShardSettings,
 )
 from hybridnet_cli.settings.heads import HEADS, HeadChoice
 from hybridnet_cli.settings.network import NetworkSettings
@@ -28,9 +32,10 @@ _FILTERS = (PresetSettings, NetworkSettings, ImageSettings, SourceSettings)
 _ENCODER = (EncoderSettings, EncoderSources)
 _APPLYING = (SourceSettings, ScaleSettings)
 _WRITING = (OutputSettings, JobSettings)
+_LEARNING = (MemorySettings, *_WRITING)
 
 GROUPS: dict[str, tuple[type[Settings], ...]] = {
-    "learn-filters": (*_FILTERS, *_WRITING),
+    "learn-filters": (*_FILTERS, *_LEARNING),
     "train-encoder": (
         *_ENCODER,
         PresetSettings,
@@ -39,13 +44,15 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
         DeviceSettings,
         *_WRITING,
     ),
-    "extract": (*_APPLYING, *_WRITING),
-    "train-svm": (HEADS["svm"], *_WRITING),
-    "train-attn": (HEADS["attn"], DeviceSettings, *_WRITING),
-    "train-knn": (HEADS["knn"], *_WRITING),
-    "train-mlp": (HEADS["mlp"], DeviceSettings, *_WRITING),
+    "extract": (ShardSettings, ExtractSettings, *_APPLYING, *_WRITING),
+    "merge": _WRITING,
+    "dump": (DumpSettings, ScoreSettings, *_WRITING),
+    "train-svm": (HEADS["svm"], *_LEARNING),
+    "train-attn": (HEADS["attn"], DeviceSettings, *_LEARNING),
+    "train-knn": (HEADS["knn"], *_LEARNING),
+    "train-mlp": (HEADS["mlp"], DeviceSettings, *_LEARNING),
     "plot": (*_APPLYING, *_WRITING),
-    "classify": (ScoreSettings, ClassifySettings, *_APPLYING, *_WRITING),
+    "classify": (ScoreSettings, ClassifySettings, ShardSettings, *_APPLYING, *_WRITING),
     "evaluate": (ScoreSettings, *_APPLYING, JobSettings),
     "run": (
         ProtocolSettings,
@@ -56,7 +63,7 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
         HeadChoice,
         *HEADS.values(),
         DeviceSettings,
-        *_WRITING,
+        *_LEARNING,
     ),
 }
 

@@ -47,13 +47,13 @@ class Settings:
                 )
 
     @classmethod
-    def only(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+    def own(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """The entries of `given` that belong to this group."""
         return {each.name: given[each.name] for each in fields(cls) if each.name in given}
 
     @classmethod
     def pick(cls, given: Mapping[str, Any]) -> Self:
-        return cls(**cls.only(given))
+        return cls(**cls.own(given))
 
 
 def _require(condition: bool, value: Any) -> Any:
@@ -99,6 +99,19 @@ def _size(value: Any) -> Size:
     return _require(len(sides) <= 2, (sides[0], sides[-1]))
 
 
+def _bytes(value: Any) -> int:
+    text = str(value).strip().upper().removesuffix("B").removesuffix("I")
+    power = "KMGT".find(text[-1:]) + 1
+    return whole(2**20).convert(int(float(text[:-1] if power else text) * 1024**power))
+
+
+def _shard(value: Any) -> tuple[int, int]:
+    index, count = listed(whole(0)).convert(value.split("/") if isinstance(value, str) else value)
+    return _require(index < count, (index, count))
+
+
+BYTES = Parser("SIZE", "an amount such as 500M or 2G", _bytes)
+SHARD = Parser("I/N", "I/N, where I counts from 0 and is below N", _shard)
 SIZE = Parser("HxW", "a size such as 7 or 7x5", _size)
 SWITCH = Parser("", "true or false", lambda v: _require(v in (True, False), bool(v)))
 TEXT = Parser("TEXT", "text", lambda v: _require(isinstance(v, str), v))

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.settings.fields import (
+    BYTES,
     FRACTION,
     PATH,
+    SHARD,
     SIZE,
     SWITCH,
+    TEXT,
     Settings,
     Size,
     choice,
@@ -76,3 +79,31 @@ class ScoreSettings(Settings):
 @dataclass(frozen=True)
 class ClassifySettings(Settings):
     attention: bool = setting(SWITCH, "Also give attention weights, by view and cell.", False)
+
+
+@dataclass(frozen=True)
+class ShardSettings(Settings):
+    shard: tuple[int, int] | None = setting(SHARD, "Do only share I of N; I counts from 0.")
+
+
+@dataclass(frozen=True)
+class ExtractSettings(Settings):
+    scheduler: str | None = setting(
+        TEXT._replace(metavar="ADDRESS"), "Compute on this Dask cluster."
+    )
+    part_size: int | None = setting(whole(1), "Images a resumable part. [default: up to 960]")
+
+
+@dataclass(frozen=True)
+class MemorySettings(Settings):
+    memory: int | None = setting(BYTES, "Stay within this. [default: the machine's or cgroup's]")
+
+
+@dataclass(frozen=True)
+class DumpSettings(Settings):
+    format: str | None = setting(choice("tsv", "libsvm", "npy"), "[default: by --out, else tsv]")
+    only: str | None = setting(
+        choice("ids", "labels", "features"), "Write just this. [default: all; in .npy, features]"
+    )
+    normalize: bool = setting(SWITCH, "Give counts as the heads see them.", False)
+    limit: int | None = setting(whole(1), "Use a seeded sample of this size, stratified by label.")

@@ -38,7 +38,7 @@ class NetworkSettings(Settings):
         """The given settings, completed and checked for images of shape C×H×W."""
         channels, height, width = shape
         side = 5 if min(height, width) >= 16 else 3
-        chosen: dict[str, Any] = {"patch": ((min(side, height), min(side, width)),)} | cls.only(
+        chosen: dict[str, Any] = {"patch": ((min(side, height), min(side, width)),)} | cls.own(
             given
         )
         patches = chosen["patch"]

@@ -1,9 +1,10 @@
 """classify: stores or images, and a model, to predictions."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from hybridnet_cli.arrays import Array, Layout
 from hybridnet_cli.errors import HybridNetError
@@ -15,8 +16,8 @@ from hybridnet_cli.progress import log
 from hybridnet_cli.settings.general import ClassifySettings
 from hybridnet_cli.stages.job import Job, output_path, started
 from hybridnet_cli.stages.subjects import Subjects, of_images, open_subjects, read_extractor
-from hybridnet_cli.store import files, fingerprints
-from hybridnet_cli.store.predictions import read_predictions, write_predictions
+from hybridnet_cli.store import files
+from hybridnet_cli.store.predictions import header_of, read_predictions, write_predictions
 
 
 def classify(
@@ -54,11 +55,9 @@ def write_classified(job: Job, inputs: Paths, model: Path, out: Path) -> Predict
         files.open_file(model, "model") as file,
         open_subjects(job, path_list(inputs), file) as subjects,
     ):
-        parents = {
-            "model": files.read_header(file).fingerprint,
-            "images": fingerprints.of_images(subjects.digests(), subjects.labels),
-        }
-        header = files.Header("predictions", asdict(ClassifySettings.pick(job.given)), parents)
+        mark, digests = files.read_header(file).fingerprint, subjects.digests()
+        attention = ClassifySettings.pick(job.given).attention
+        header = header_of(mark, digests, subjects.labels, attention, subjects.shard)
 
         def same_ids() -> bool:
             return read_predictions(out).ids == subjects.ids
@@ -66,7 +65,7 @@ def write_classified(job: Job, inputs: Paths, model: Path, out: Path) -> Predict
         if not job.must_write(out, header, same_ids, header.same_recipe):
             return read_predictions(out)
         predictions = Predictions.join(list(Judge(job, file).batches(subjects)))
-    write_predictions(out, header, predictions)
+    write_predictions(out, header, predictions, digests)
     log.info(f"wrote {out}: {len(predictions.ids):,} predictions")
     return predictions
 
@@ -93,3 +92,5 @@ class Judge:
 
         for _, batch in map_rows(judge, len(subjects.ids), subjects.batch, "classifying"):
             yield batch
+        if not subjects.ids:
+            yield Predictions([], self.classes, np.empty((0, len(self.classes)), np.float32), [])

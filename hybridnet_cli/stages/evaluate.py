@@ -10,7 +10,7 @@ from hybridnet_cli.images.opening import PathLike, Paths, path_list
 from hybridnet_cli.progress import log
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.store import files
-from hybridnet_cli.store.predictions import read_predictions
+from hybridnet_cli.store.predictions import read_all_predictions
 
 
 def evaluate(inputs: Paths, model: PathLike | None = None, **settings: Any) -> dict[str, Any]:
@@ -31,11 +31,7 @@ def _predictions(job: Job, paths: list[Path], model: PathLike | None) -> Predict
         raise SettingsError(
             f"{paths[0]}: give --labels and --limit to classify, not with predictions"
         )
-    parts = [read_predictions(path) for path in paths]
-    for path, part in zip(paths, parts, strict=True):
-        if part.classes != parts[0].classes:
-            raise HybridNetError(f"{path}: its model has other classes than that of {paths[0]}")
-    return Predictions.join(parts)
+    return read_all_predictions(paths, whole=len(paths) > 1)[0]
 
 
 def scored(job: Job, name: str, predictions: Predictions) -> dict[str, Any]:

@@ -1,59 +1,91 @@
-"""extract: images and an extractor to a feature store."""
+"""extract: images and an extractor to a feature store.
 
-from collections.abc import Iterator
+The images are taken a stretch at a time. Rows that an old store or a part already has are copied;
+the rest are computed, in threads or on a Dask cluster, and kept in parts until the store is whole.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from math import ceil
 from pathlib import Path
 from typing import Any
 
-from hybridnet_cli.arrays import Layout
-from hybridnet_cli.features import map_rows
+import numpy as np
+
+from hybridnet_cli.arrays import Array, Layout, batches, rows_within
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.images.preprocessing import Preprocessing
-from hybridnet_cli.progress import log
+from hybridnet_cli.parallel import thread_count
+from hybridnet_cli.progress import log, progress
 from hybridnet_cli.stages.job import Job, output_path, started
-from hybridnet_cli.store import chunks, files, fingerprints
-from hybridnet_cli.store.stores import Catalogue, Store, write_store
+from hybridnet_cli.store import files
+from hybridnet_cli.store.shards import Shard
+from hybridnet_cli.store.stores import Catalogue, write_store
+from hybridnet_cli.store.unfinished import Parts, parts_of
+
+PART_BYTES, MOST_PART_ROWS = 2**27, 960  # A part's features before compression, and its rows.
 
 
 def extract(images: Paths, filters: PathLike, out: PathLike, **settings: Any) -> Path:
     """Write the features of images to a store. `filters` is any file that carries an extractor."""
     with started("extract", settings) as job:
-        return write_features(
-            job, job.open(images), Path(filters), output_path(out, images, filters)
-        )
+        found, shard = job.open_shard(images)
+        return write_features(job, found, Path(filters), output_path(out, images, filters), shard)
 
 
-def write_features(job: Job, images: ImageSet, filters: Path, out: Path) -> Path:
-    with files.open_file(filters, *files.CARRIERS) as carrier:
+def write_features(
+    job: Job, images: ImageSet, filters: Path, out: Path, shard: Shard | None = None
+) -> Path:
+    with files.open_carrier(filters) as carrier:
         settings = files.read_settings(carrier, "extractor")
-        layout = Layout(**settings["layout"])
+        layout, extractor = Layout(**settings["layout"]), files.extractor_fingerprint(carrier)
         images.require_scale(Preprocessing.restore(settings))
         catalogue = Catalogue(images.ids(), images.labels, images.digests(), images.skipped)
-        header = catalogue.header(files.extractor_fingerprint(carrier), layout)
+        header = catalogue.header(extractor, layout, shard)
 
-        def same_ids() -> bool:
-            with Store([out]) as old:
-                return old.ids() == catalogue.ids and old.skipped() == catalogue.skipped
-
-        def same_collection(old_header: files.Header) -> bool:
-            with Store([out]) as old:
-                shared = fingerprints.among(old.digests(), catalogue.digests).any()
-                related = bool(shared) or not set(old.ids()).isdisjoint(catalogue.ids)
-                return old_header.same_recipe(header) and related
-
-        if job.must_write(out, header, same_ids, same_collection):
-            write_store(out, header, catalogue, _encoded_rows(images, carrier), carrier)
+        if job.must_write_store(out, header, catalogue):
+            size = job.given.get("part_size")
+            size = size or rows_within(PART_BYTES, layout.row_bytes, MOST_PART_ROWS)
+            stores = [] if job.given.get("force") else [out]
+            with (
+                parts_of(out, stores, extractor, layout, size) as parts,
+                closing(_rows(job, images, catalogue.digests, carrier, parts)) as rows,
+            ):
+                write_store(
+                    out, header, catalogue, rows, None if shard and shard.index else carrier
+                )
             log.info(f"wrote {out}: {len(images):,} images, {layout.size:,} features each")
     return out
 
 
-def _encoded_rows(images: ImageSet, carrier: files.File) -> Iterator[bytes]:
-    from hybridnet_cli.extractor import Extractor
+def _rows(
+    job: Job, images: ImageSet, digests: Array, carrier: files.File, parts: Parts
+) -> Generator[bytes]:
+    from hybridnet_cli.stages import workers
 
-    extractor = Extractor.restore(files.read_parameters(carrier, "extractor"))
+    stretches = batches(len(images), min(parts.size, ceil(len(images) / thread_count()) or 1))
+    waiting: deque[tuple[dict[int, bytes], Array]] = deque()
 
-    def work(rows: Any) -> list[bytes]:
-        return [chunks.encode(row) for row in extractor.transform(images[rows])]
+    def tasks() -> Iterator[ImageSet]:
+        for stretch in stretches:
+            known = parts.recall(digests[stretch])
+            waiting.append((known, np.delete(np.arange(stretch.stop - stretch.start), list(known))))
+            yield images[stretch][waiting[-1][1]]
 
-    for _, encoded in map_rows(work, len(images), extractor.batch, "extracting"):
-        yield from encoded
+    extractor, reused = files.read_parameters(carrier, "extractor"), 0
+    with (
+        progress("extracting", len(images)) as advance,
+        closing(workers.encode_all(tasks(), extractor, job.given)) as results,
+    ):
+        for stretch, computed in zip(stretches, results, strict=True):
+            rows, missing = waiting.popleft()
+            reused += len(rows)
+            if stretch.stop < len(images):  # After the last, the store itself is written.
+                parts.keep(digests[stretch][missing], computed)
+            rows.update(zip(missing.tolist(), computed, strict=True))
+            yield from (rows[place] for place in range(len(rows)))
+            advance(len(rows))
+    if reused:
+        log.info(f"reused the features of {reused:,} images, and computed {len(images) - reused:,}")

@@ -4,11 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.images.opening import PathLike
-from hybridnet_cli.store import files
+from hybridnet_cli.store import files, verification
 
 
-def info(file: PathLike) -> dict[str, Any]:
-    """Describe a file: its kind, format version, fingerprints, settings and contents."""
+def info(file: PathLike, verify: bool = False) -> dict[str, Any]:
+    """Describe a file: its kind, format version, fingerprints, settings and contents.
+
+    With `verify`, all of it is read first, and any damage is an error.
+    """
+    if verify:
+        verification.verify(Path(file))
     with files.open_file(Path(file)) as opened:
         header = files.read_header(opened)
         facts = {
@@ -28,4 +33,4 @@ def info(file: PathLike) -> dict[str, Any]:
             facts["skipped"] = len(opened.get("skipped/ids", ()))
         if "classes" in opened:
             facts["classes"] = files.read_strings(opened, "classes")
-        return facts
+        return facts | ({"verified": True} if verify else {})

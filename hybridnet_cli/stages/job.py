@@ -1,6 +1,7 @@
 """What every stage does around its work: gather settings, bind threads, guard the output."""
 
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,8 +19,12 @@ from hybridnet_cli.settings.commands import gather
 from hybridnet_cli.settings.general import JobSettings
 from hybridnet_cli.settings.sources import SourceSettings
 from hybridnet_cli.settings.training import DeviceSettings
-from hybridnet_cli.store import files
+from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.store.atomic import parts_folder, remove_abandoned
 from hybridnet_cli.store.files import Header
+from hybridnet_cli.store.shards import Shard
+from hybridnet_cli.store.stores import Catalogue, Store
+from hybridnet_cli.store.unfinished import checkpoints_of
 
 
 @dataclass(frozen=True)
@@ -33,17 +38,38 @@ class Job:
 
     @property
     def context(self) -> Context:
-        return Context(self.seed, DeviceSettings.pick(self.given).device)
+        return Context(self.seed, DeviceSettings.pick(self.given).device, self.given.get("memory"))
+
+    @contextmanager
+    def training(self, out: Path, header: Header) -> Iterator[Context]:
+        """A context that keeps checkpoints until the block has written `out`."""
+        with checkpoints_of(out, header) as checkpoints:
+            yield replace(self.context, checkpoints=checkpoints)
 
     def open(self, images: Paths, usual_split: str | None = None) -> ImageSet:
         """The images to work on. `usual_split` is read where a source has several."""
+        return self.open_shard(images, usual_split)[0]
+
+    def open_shard(
+        self, images: Paths, usual_split: str | None = None
+    ) -> tuple[ImageSet, Shard | None]:
+        """As `open`, with the shard that the images are, if they are one. A shard may be empty."""
         for path in path_list(images):
             if not is_image(path.name) and (kind := files.kind_of(path)):
                 raise HybridNetError(f"{path}: this is {files.KINDS[kind]}; expected images")
-        found = self._checked(open_images(images, self._request(usual_split), self.seed))
-        if not len(found):
+        found = open_images(images, self._request(usual_split), self.seed)
+        if shard := self.shard(found.each_id(), found.labels):
+            found = found[shard.rows(len(found))]
+        found = self._checked(found)
+        if not len(found) and not shard:
             raise HybridNetError(f"{found.name}: none of its images can be read")
-        return found
+        return found, shard
+
+    def shard(self, ids: Iterable[str], labels: Iterable[str]) -> Shard | None:
+        if "shard" not in self.given:
+            return None
+        index, count = self.given["shard"]
+        return Shard.cut(index, count, ids, labels)
 
     def arriving(self) -> Iterator[ImageSet]:
         """The images named on standard input, as they arrive."""
@@ -86,6 +112,7 @@ class Job:
             )
         if out.exists() and not out.is_file():
             raise HybridNetError(f"{out}: this is not a regular file; give a file name to write")
+        remove_abandoned(out.parent, out.name)
         if not out.exists() or self.given.get("force"):
             return True
         advice = "choose another name, or replace it with --force"
@@ -105,6 +132,33 @@ class Job:
             raise HybridNetError(f"{out}: it exists and is {files.KINDS[old.kind]}; {advice}")
         raise HybridNetError(f"{out}: it was made with other settings or inputs; {advice}")
 
+    def must_write_store(self, out: Path, header: Header, catalogue: Catalogue) -> bool:
+        """A store may be brought up to date with its images, but not replaced by other images'."""
+
+        def same_ids() -> bool:
+            with Store([out], whole=False) as old:
+                return old.ids() == catalogue.ids and old.skipped() == catalogue.skipped
+
+        def same_collection(old_header: Header) -> bool:
+            mine, its = (s and (s.index, s.count) for s in map(Shard.of, (header, old_header)))
+            if old_header.parents != header.parents or mine != its:
+                return False
+            with Store([out], whole=False) as old:
+                shared = not len(old) or fingerprints.among(old.digests(), catalogue.digests).any()
+                return bool(shared) or not set(old.ids()).isdisjoint(catalogue.ids)
+
+        return self.must_write(out, header, same_ids, same_collection)
+
+    def new_file(self, path: Path) -> Path:
+        """For an output that is not HDF5, and so cannot say how it was made."""
+        if path.exists() and not path.is_file():
+            raise HybridNetError(f"{path}: this is not a regular file; give a file name to write")
+        if path.exists() and not self.given.get("force"):
+            raise HybridNetError(
+                f"{path}: it exists; choose another name, or replace it with --force"
+            )
+        return path
+
 
 @contextmanager
 def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
@@ -115,6 +169,14 @@ def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
 
             open_device(given["device"])
         yield Job(given)
+
+
+def finished_paths(paths: Paths) -> list[Path]:
+    """As `path_list`, but a file that is still being made is told from one that never was."""
+    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+        if not path.exists() and parts_folder(path).exists():
+            raise HybridNetError(f"{path}: it is unfinished; run its command again to finish it")
+    return path_list(paths)
 
 
 def output_path(out: Any, *inputs: Paths) -> Path:

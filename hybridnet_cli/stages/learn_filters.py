@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hybridnet_cli.context import Context
 from hybridnet_cli.extractor import Extractor, learn_network, plan_network
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike, Paths
@@ -26,19 +28,18 @@ def write_filters(job: Job, images: ImageSet, out: Path) -> Path:
         asdict(preprocessing) | asdict(network) | {"seed": job.seed},
         {"images": fingerprints.of_images(images.digests())},
     )
-    return write_extractor(
-        job, out, header, lambda: learn_network(images, preprocessing, network, job.seed)
-    )
+    return write_extractor(job, out, header, partial(learn_network, images, preprocessing, network))
 
 
 def write_extractor(
-    job: Job, out: Path, header: files.Header, learn: Callable[[], Extractor]
+    job: Job, out: Path, header: files.Header, learn: Callable[[Context], Extractor]
 ) -> Path:
     if job.must_write(out, header):
-        extractor = learn()
-        with files.creating(out, header) as file:
-            mark = files.write_parameters(file, "extractor", extractor.parameters())
-            file.attrs["fingerprint"] = mark
+        with job.training(out, header) as context:
+            extractor = learn(context)
+            with files.creating(out, header) as file:
+                mark = files.write_parameters(file, "extractor", extractor.parameters())
+                file.attrs["fingerprint"] = mark
         net, size = header.settings["net"], extractor.layout.size
         log.info(f"wrote {out}: {net} {header.kind}, {size:,} features an image")
     return out

@@ -22,14 +22,10 @@ def plot(kind: str, file: PathLike, images: Paths, out: PathLike, **settings: An
     if kind != "mapping":
         raise SettingsError(f"the kind of plot must be mapping, not {kind!r}")
     with started("plot", settings) as job:
-        path = output_path(out, file, images)
+        path = job.new_file(output_path(out, file, images))
         if path.suffix.lower() not in FORMATS:
             raise SettingsError(f"{path}: a figure's name must end in one of {', '.join(FORMATS)}")
-        if path.exists() and not job.given.get("force"):
-            raise HybridNetError(
-                f"{path}: it exists; choose another name, or replace it with --force"
-            )
-        with files.open_file(Path(file), *files.CARRIERS) as carrier:
+        with files.open_carrier(Path(file)) as carrier:
             extractor = read_extractor(carrier)
         if not isinstance(extractor.network, Encoder):
             raise HybridNetError(f"{file}: it has filters, not an encoder from train-encoder")

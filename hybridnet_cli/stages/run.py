@@ -54,7 +54,7 @@ def _warn_of_idle_settings(job: Job, arguments: dict[str, Any]) -> None:
     used = {
         "head",
         "scale",
-        *ProtocolSettings.only(arguments),
+        *ProtocolSettings.own(arguments),
         *declared(stages[0]),
         *declared(stages[1]),
     }

@@ -13,6 +13,7 @@ from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import limited
 from hybridnet_cli.stages.job import Job
 from hybridnet_cli.store import files
+from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import Store, require_extractor
 
 
@@ -23,13 +24,14 @@ class Subjects:
     digests: Callable[[], Array]
     features: Callable[[Array], Array]
     batch: int
+    shard: Shard | None = None
 
 
 def read_extractor(carrier: files.File) -> Extractor:
     return Extractor.restore(files.read_parameters(carrier, "extractor"))
 
 
-def of_images(images: ImageSet, extractor: Extractor) -> Subjects:
+def of_images(images: ImageSet, extractor: Extractor, shard: Shard | None = None) -> Subjects:
     images.require_scale(extractor.preprocessing)
     return Subjects(
         images.ids(),
@@ -37,26 +39,34 @@ def of_images(images: ImageSet, extractor: Extractor) -> Subjects:
         images.digests,
         lambda rows: extractor.transform(images[rows]),
         extractor.batch,
+        shard,
     )
 
 
 @contextmanager
 def open_subjects(job: Job, paths: list[Path], model: files.File) -> Iterator[Subjects]:
     if not files.kind_of(paths[0]):
-        yield of_images(job.open(paths, "test"), read_extractor(model))
+        images, shard = job.open_shard(paths, "test")
+        yield of_images(images, read_extractor(model), shard)
         return
-    with Store(paths) as store:
-        require_extractor(store.files[0], model)
+    with Store(paths, whole=len(paths) > 1) as store:
+        wanted = files.extractor_fingerprint(model)
+        require_extractor(store.name, store.extractor, model.filename, wanted)
         if "labels" in job.given:
             raise HybridNetError(
                 f"{store.name}: a store has its own labels; give --labels to extract"
             )
         ids, labels = store.ids(), store.labels()
         chosen = limited(labels, job.given.get("limit"), job.seed)
+        if shard := job.shard((ids[row] for row in chosen), labels[chosen]):
+            chosen = chosen[shard.rows(len(chosen))]
+        elif len(paths) == 1:
+            shard = Shard.of(store.headers[0])
         yield Subjects(
             [ids[row] for row in chosen],
             labels[chosen],
             lambda: store.digests()[chosen],
             lambda rows: store.read(chosen[rows]),
             max(STEADY_ROWS, batch_rows(store.layout)),
+            shard,
         )

@@ -9,11 +9,11 @@ import numpy as np
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.heads.model import head_class
-from hybridnet_cli.images.opening import PathLike, Paths, path_list
+from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.progress import log, some_of
 from hybridnet_cli.sampling import encode_labels
 from hybridnet_cli.settings.heads import HEADS
-from hybridnet_cli.stages.job import Job, output_path, started
+from hybridnet_cli.stages.job import Job, finished_paths, output_path, started
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.stores import Store
 
@@ -40,7 +40,7 @@ def train_mlp(features: Paths, out: PathLike, **settings: Any) -> Path:
 
 def _train(head: str, features: Paths, out: PathLike, settings: dict[str, Any]) -> Path:
     with started(f"train-{head}", settings) as job:
-        return write_model(job, head, path_list(features), output_path(out, features))
+        return write_model(job, head, finished_paths(features), output_path(out, features))
 
 
 def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
@@ -54,14 +54,15 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
             {"extractor": store.extractor, "features": store.fingerprint()},
         )
         if job.must_write(out, header):
-            learned = head_class(name).train(store, labels, settings, job.context).parameters()
-            with files.creating(out, header) as file:
-                store.files[0].copy("extractor", file)
-                files.write_strings(file, "classes", classes)
-                mark = files.write_parameters(file, "head", learned)
-                file.attrs["fingerprint"] = fingerprints.fingerprint(
-                    [store.extractor, mark, classes], {}
-                )
+            with job.training(out, header) as context:
+                learned = head_class(name).train(store, labels, settings, context).parameters()
+                with files.creating(out, header) as file:
+                    store.carrier.copy("extractor", file)
+                    files.write_strings(file, "classes", classes)
+                    mark = files.write_parameters(file, "head", learned)
+                    file.attrs["fingerprint"] = fingerprints.of_model(
+                        store.extractor, mark, classes
+                    )
             log.info(
                 f"wrote {out}: {name} head, {len(classes)} classes ({some_of(classes)})"
                 + _remarks(learned.settings)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.arrays import Array
+from hybridnet_cli.context import Context
 from hybridnet_cli.encoder.ideals import RULES, ideal_inputs
 from hybridnet_cli.encoder.learning import Examples, learn_encoder
 from hybridnet_cli.errors import HybridNetError, SettingsError
@@ -52,7 +53,7 @@ def write_encoder(job: Job, images: ImageSet, out: Path, test: ImageSet | None =
         parents["ideals"] = fingerprints.of_images(marks, [classes[label] for label in named])
     recipe = asdict(preprocessing) | asdict(settings) | {"ideal": rule, "seed": job.seed}
 
-    def learn() -> Extractor:
+    def learn(context: Context) -> Extractor:
         rows = np.concatenate([each.load_all(preprocessing) for each in sets])
         rows = rows.reshape(len(rows), -1)
         ideals: Array = np.empty(0)
@@ -60,7 +61,7 @@ def write_encoder(job: Job, images: ImageSet, out: Path, test: ImageSet | None =
             given = {label: image.load(preprocessing).ravel() for label, image in named.items()}
             ideals = ideal_inputs(rows[: len(labels)], labels, rule, given)
         examples = Examples(rows, preprocessing.shape, labels, ideals)
-        return Extractor(preprocessing, learn_encoder(examples, settings, job.context))
+        return Extractor(preprocessing, learn_encoder(examples, settings, context))
 
     return write_extractor(job, out, files.Header("encoder", recipe, parents), learn)
 

@@ -1,5 +1,7 @@
 """Rows of features as HDF5 chunks: standard gzip, coded by isal outside HDF5's global lock."""
 
+from collections.abc import Iterable
+
 import h5py
 import numpy as np
 from isal import isal_zlib
@@ -7,9 +9,9 @@ from isal import isal_zlib
 from hybridnet_cli.arrays import Array, Layout
 
 
-def create_features(file: h5py.File, count: int, layout: Layout) -> h5py.Dataset:
-    """An empty /features, chunked one row at a time so that rows move without being decoded."""
-    return file.create_dataset(
+def write_features(file: h5py.File, count: int, rows: Iterable[bytes], layout: Layout) -> None:
+    """Write /features, chunked one row at a time so that rows move without being decoded."""
+    features = file.create_dataset(
         "features",
         (count, layout.size),
         layout.dtype,
@@ -18,12 +20,19 @@ def create_features(file: h5py.File, count: int, layout: Layout) -> h5py.Dataset
         compression="gzip",
         compression_opts=1,
         shuffle=np.dtype(layout.dtype).itemsize > 1,
-    )
+    ).id
+    for row, chunk in zip(range(count), rows, strict=True):
+        features.write_direct_chunk((row, 0), chunk)
 
 
-def encode(row: Array) -> bytes:
-    shuffled = np.ascontiguousarray(row.view(np.uint8).reshape(len(row), -1).T)
-    return isal_zlib.compress(shuffled.data, 1)
+def read_chunk(features: h5py.h5d.DatasetID, row: int) -> bytes:
+    return features.read_direct_chunk((row, 0))[1]
+
+
+def encode(rows: Array) -> list[bytes]:
+    """One chunk for each of the rows N×D."""
+    planes = rows.view(np.uint8).reshape(*rows.shape, -1).transpose(0, 2, 1)
+    return [isal_zlib.compress(np.ascontiguousarray(each).data, 1) for each in planes]
 
 
 def decode(chunk: bytes, out: Array) -> None:

@@ -1,6 +1,7 @@
 """What all our files share: the header, groups of parameters, strings and labels."""
 
 import json
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Parameters
+from hybridnet_cli.arrays import Array, Parameters, batches
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.sampling import encode_labels
 from hybridnet_cli.store import fingerprints
@@ -26,8 +27,10 @@ KINDS = {
     "features": "a feature store (from extract)",
     "model": "a model (from a train command)",
     "predictions": "a predictions file (from classify)",
+    "part": "a part of an unfinished feature store",
+    "checkpoint": "a checkpoint of unfinished training",
 }
-CARRIERS = ("filters", "encoder", "features", "model")  # the kinds that hold an extractor
+STRINGS_AT_ONCE = 2**14
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,14 @@ def open_file(path: Path, *kinds: str) -> h5py.File:
     return file
 
 
+def open_carrier(path: Path) -> h5py.File:
+    """Open a file that holds an extractor."""
+    file = open_file(path, "filters", "encoder", "features", "model")
+    if "extractor" not in file and "shard" in read_header(file).settings:
+        raise HybridNetError(f"{path}: of a set of shards, only shard 0 carries the extractor")
+    return file
+
+
 def _is_ours(file: h5py.File) -> bool:
     return str(file.attrs.get("format")) == FORMAT
 
@@ -155,12 +166,27 @@ def extractor_fingerprint(file: h5py.File) -> str:
 
 
 def write_strings(file: h5py.File, name: str, strings: Sequence[str]) -> None:
-    file.create_dataset(name, data=np.array(strings, object), dtype=h5py.string_dtype())
+    dataset = file.create_dataset(name, (len(strings),), h5py.string_dtype())
+    for batch in batches(len(strings), STRINGS_AT_ONCE):
+        dataset[batch] = np.array(strings[batch], object)
+    dataset.attrs["crc32"] = _checksum(strings)
 
 
-def read_strings(file: h5py.File, name: str, rows: slice = slice(None)) -> list[str]:
+def read_strings(file: h5py.File, name: str) -> list[str]:
     with blaming(file.filename, name):
-        return file[name].asstr()[rows].tolist()
+        dataset = file[name]
+        strings = list(map(bytes.decode, dataset[()].tolist()))
+        if dataset.attrs["crc32"] != _checksum(strings):
+            raise ValueError("it fails its checksum")
+        return strings
+
+
+def _checksum(strings: Sequence[str]) -> int:
+    """HDF5's own checksum does not reach strings."""
+    total = 0
+    for batch in batches(len(strings), STRINGS_AT_ONCE):
+        total = zlib.crc32("\0".join([*strings[batch], ""]).encode(), total)
+    return total
 
 
 def write_labels(file: h5py.File, names: Iterable[str], table: str = "classes") -> None:

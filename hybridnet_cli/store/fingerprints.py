@@ -35,6 +35,15 @@ def of_images(digests: Array, labels: Iterable[str] = (), extractor: str = "") -
     return fingerprint(settings, {"digests": digests, "labels": codes})
 
 
+def of_model(extractor: str, head: str, classes: list[str]) -> str:
+    return fingerprint([extractor, head, classes], {})
+
+
+def keys(digests: Array) -> Array:
+    """Digests N×16 as N values that sort and compare."""
+    return np.ascontiguousarray(digests).view("V16").ravel()
+
+
 def among(digests: Array, others: Array) -> Array:
     """For each image's digest, whether it is one of the others."""
-    return np.isin(digests.view("V16").ravel(), others.view("V16").ravel())
+    return np.isin(keys(digests), keys(others))

@@ -1,0 +1,42 @@
+"""TSV in which users' text stays text."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from io import StringIO
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hybridnet_cli.evaluation.predictions import Predictions
+
+FORMULA = re.compile(r"'*\s*[=+\-@]")
+NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?|[+-]")
+
+
+def as_cell(text: str) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
+
+
+def tsv_line(cells: Sequence[str]) -> str:
+    """Without a line end. A cell with a tab, a line break or a quote is quoted, as in CSV."""
+    line = StringIO()
+    csv.writer(line, "excel-tab").writerow(cells)  # It quotes both breaks only if it ends in CRLF.
+    return line.getvalue()[:-2]
+
+
+def prediction_tables(batches: Iterable["Predictions"], top: int) -> Iterator[str]:
+    """The lines of each batch, after a header."""
+    for number, batch in enumerate(batches):
+        columns = {"id": [as_cell(name) for name in batch.ids]}
+        for rank, best in enumerate(batch.ranking(top).T, 1):
+            suffix = f"_{rank}" if rank > 1 else ""
+            columns[f"label{suffix}"] = [as_cell(batch.classes[k]) for k in best]
+            columns[f"score{suffix}"] = [
+                f"{row[k]:.4f}" for row, k in zip(batch.scores, best, strict=True)
+            ]
+        for view, weights in batch.attention.items():
+            for cell, column in enumerate(weights.T):
+                columns[f"attention_{view}_{cell}"] = [f"{x:.5f}" for x in column]
+        rows = [*([list(columns)] if number == 0 else []), *zip(*columns.values(), strict=True)]
+        yield "".join(tsv_line(row) + "\n" for row in rows)

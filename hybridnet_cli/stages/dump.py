@@ -1,0 +1,110 @@
+"""dump: stores or predictions to files that other programs read."""
+
+import re
+import sys
+from collections.abc import Iterator
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.evaluation.text import as_cell, prediction_tables, tsv_line
+from hybridnet_cli.features import batch_rows, map_rows
+from hybridnet_cli.images.opening import PathLike, Paths, limited
+from hybridnet_cli.network.reduction import normalize
+from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.settings.general import DumpSettings
+from hybridnet_cli.stages.job import Job, finished_paths, output_path, started
+from hybridnet_cli.store import files
+from hybridnet_cli.store.atomic import atomically
+from hybridnet_cli.store.predictions import read_all_predictions
+from hybridnet_cli.store.stores import Store
+
+SUFFIXES = {".tsv": "tsv", ".npy": "npy", ".libsvm": "libsvm", ".svm": "libsvm"}
+
+
+def dump(inputs: Paths, out: PathLike | None = None, **settings: Any) -> Path | None:
+    """Write stores as TSV, libsvm or .npy, or predictions as TSV. Without `out`, to stdout."""
+    with started("dump", settings) as job:
+        paths = finished_paths(inputs)
+        form = job.given.get("format") or SUFFIXES.get(Path(out or "").suffix.lower(), "tsv")
+        content = _content(job, paths, form)
+        if out is None:
+            if form == "npy" and sys.stdout.isatty():
+                raise SettingsError("a .npy file is not for a terminal; give --out")
+            sys.stdout.buffer.writelines(content)
+            return None
+        path = job.new_file(output_path(out, paths))
+        with atomically(path) as draft, open(draft, "wb") as file:
+            file.writelines(content)
+        return path
+
+
+def _content(job: Job, paths: list[Path], form: str) -> Iterator[bytes]:
+    if files.kind_of(paths[0]) == "predictions":
+        if form != "tsv" or job.given.keys() & {"only", "limit", "normalize"}:
+            raise HybridNetError(f"{paths[0]}: predictions are dumped whole and as TSV")
+        predictions = read_all_predictions(paths, whole=False)[0]
+        yield from map(str.encode, prediction_tables([predictions], job.given.get("top", 1)))
+        return
+    with Store(paths, whole=False) as store:
+        table = _Table(job, store)
+        yield from {"tsv": table.tsv, "libsvm": table.libsvm, "npy": table.npy}[form]()
+
+
+class _Table:
+    def __init__(self, job: Job, store: Store) -> None:
+        settings, labels = DumpSettings.pick(job.given), store.labels()
+        self.store, self.only = store, settings.only
+        self.rows = limited(labels, settings.limit, job.seed)
+        self.texts = {"ids": np.array(store.ids(), object)[self.rows], "labels": labels[self.rows]}
+        self.normalized = settings.normalize and store.layout.counts
+
+    def _features(self) -> Iterator[Array]:
+        layout = self.store.layout
+        for _, some in map_rows(self.store.read, self.rows, batch_rows(layout), "dumping"):
+            yield from normalize(some, layout) if self.normalized else some
+
+    def tsv(self) -> Iterator[bytes]:
+        texts = {name: each for name, each in self.texts.items() if self.only in (None, name)}
+        width = self.store.layout.size if self.only in (None, "features") else 0
+        header = [name[:-1] for name in texts] + [f"f{column}" for column in range(width)]
+        yield ("\t".join(header) + "\n").encode()
+        features = self._features()
+        for place in range(len(self.rows)):
+            cells = [tsv_line([as_cell(each[place]) for each in texts.values()])] if texts else []
+            yield ("\t".join(cells + (_numbers(next(features)) if width else [])) + "\n").encode()
+
+    def libsvm(self) -> Iterator[bytes]:
+        """Classes that are all whole numbers stay; else each is its index. No label is −1."""
+        if self.only:
+            raise SettingsError("libsvm has labels and features in every line; leave out --only")
+        codes, classes = encode_labels(self.store.labels())
+        whole = all(re.fullmatch("0|-?[1-9][0-9]{0,8}", name) for name in classes)
+        names = [*(classes if whole else range(len(classes))), -1]
+        for code, row in zip(codes[self.rows], self._features(), strict=True):
+            columns = np.flatnonzero(row)
+            pairs = map(" {}:{}".format, (columns + 1).tolist(), _numbers(row[columns]))
+            yield f"{names[code]}{''.join(pairs)}\n".encode()
+
+    def npy(self) -> Iterator[bytes]:
+        start = BytesIO()
+        if self.only in self.texts:
+            np.save(start, self.texts[self.only].astype(str))
+            yield start.getvalue()
+            return
+        dtype = np.dtype("float32" if self.normalized else self.store.layout.dtype)
+        shape = len(self.rows), self.store.layout.size
+        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(start, header)
+        yield start.getvalue()
+        yield from (row.tobytes() for row in self._features())
+
+
+def _numbers(values: Array) -> list[str]:
+    """Each as the shortest text that reads back the same."""
+    distinct, places = np.unique(values, return_inverse=True)
+    return distinct.astype(str).astype(object)[places].tolist()

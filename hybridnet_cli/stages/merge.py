@@ -1,0 +1,49 @@
+"""merge: shards, or whole stores, to one file."""
+
+from pathlib import Path
+from typing import Any
+
+from hybridnet_cli.features import map_rows
+from hybridnet_cli.images.opening import PathLike, Paths
+from hybridnet_cli.progress import log
+from hybridnet_cli.stages.job import Job, finished_paths, output_path, started
+from hybridnet_cli.store import files
+from hybridnet_cli.store.predictions import (
+    header_of,
+    read_all_predictions,
+    read_predictions,
+    write_predictions,
+)
+from hybridnet_cli.store.stores import Catalogue, Store, write_store
+
+BATCH = 256
+
+
+def merge(shards: Paths, out: PathLike, **settings: Any) -> Path:
+    """Join feature stores, or predictions files. The shards of a set must all be there."""
+    with started("merge", settings) as job:
+        paths = finished_paths(shards)
+        join = _merge_predictions if files.kind_of(paths[0]) == "predictions" else _merge_stores
+        join(job, paths, path := output_path(out, paths))
+        return path
+
+
+def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
+    with Store(paths) as store:
+        catalogue = Catalogue(store.ids(), store.labels(), store.digests(), store.skipped())
+        header = catalogue.header(store.extractor, store.layout)
+        if job.must_write_store(out, header, catalogue):
+            read = map_rows(lambda rows: list(store.encoded(rows)), len(store), BATCH, "merging")
+            rows = (chunk for _, some in read for chunk in some)
+            write_store(out, header, catalogue, rows, store.carrier)
+            log.info(f"wrote {out}: {len(store):,} images from {len(paths):,} files")
+
+
+def _merge_predictions(job: Job, paths: list[Path], out: Path) -> None:
+    predictions, digests, model = read_all_predictions(paths)
+    header = header_of(model, digests, predictions.truth, bool(predictions.attention))
+    if job.must_write(
+        out, header, lambda: read_predictions(out).ids == predictions.ids, header.same_recipe
+    ):
+        write_predictions(out, header, predictions, digests)
+        log.info(f"wrote {out}: {len(predictions.ids):,} predictions from {len(paths):,} files")

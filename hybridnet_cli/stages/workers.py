@@ -1,0 +1,82 @@
+"""Where extraction is computed: in this process's threads, or on a Dask cluster."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import closing
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.arrays import Parameters, batches
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.extractor import Extractor
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.parallel import in_threads, serial_blas
+from hybridnet_cli.progress import log
+from hybridnet_cli.store import chunks
+
+Results = Generator[list[bytes]]
+
+
+def encode_all(tasks: Iterable[ImageSet], stored: Parameters, given: Mapping[str, Any]) -> Results:
+    """For each set of images, in order, its encoded rows."""
+    if "scheduler" in given:
+        return _on_cluster(tasks, stored, given["scheduler"])
+    return _in_threads(tasks, Extractor.restore(stored))
+
+
+def _encode(
+    extractor: Extractor, images: ImageSet, stopped: Callable[[], bool] = lambda: False
+) -> list[bytes]:
+    layout, rows = extractor.layout, list[bytes]()
+    features = np.empty((min(len(images), extractor.batch), layout.size), layout.dtype)
+    for batch in batches(len(images), extractor.batch):
+        if not stopped():
+            some = images[batch]
+            rows += chunks.encode(extractor.transform(some, features[: len(some)]))
+    return rows
+
+
+def _in_threads(tasks: Iterable[ImageSet], extractor: Extractor) -> Results:
+    stop = Event()
+    with serial_blas():
+        yield from in_threads(lambda images: _encode(extractor, images, stop.is_set), tasks, stop)
+
+
+def _restore(stored: Parameters) -> Extractor:
+    return Extractor.restore(stored)
+
+
+def _encode_on_worker(extractor: Extractor, images: ImageSet) -> list[bytes]:
+    serial_blas()  # For good: a worker's own threads are its parallelism.
+    return _encode(extractor, images)
+
+
+def _on_cluster(tasks: Iterable[ImageSet], stored: Parameters, address: str) -> Results:
+    """Workers keep no state and write nothing, so Dask can redo whatever a lost one held."""
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise HybridNetError(
+            "--scheduler needs Dask; install hybridnet with its `dask` extra"
+        ) from None
+    from concurrent.futures import CancelledError
+
+    try:
+        with closing(Client(address, set_as_default=False)) as client:
+            if not client.nthreads():
+                log.info(f"{address}: waiting for workers")
+            extractor = client.submit(_restore, stored, pure=False)
+            pending: deque[Any] = deque()
+            for images in tasks:
+                sent = images.detached()
+                pending.append(client.submit(_encode_on_worker, extractor, sent, pure=False))
+                while len(pending) > 2 * max(1, sum(client.nthreads().values())):
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+    except (OSError, ValueError, ImportError, CancelledError, KilledWorker) as error:
+        raise HybridNetError(
+            f"{address}: the cluster failed ({error}); run the same command again to go on"
+        ) from None

@@ -1,0 +1,117 @@
+"""The finished work of an unfinished output: parts of a store, and checkpoints of training.
+
+Both are whole files in a hidden folder beside the output, named by their content. So jobs that
+write one output can share them, and nothing stale can match.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array, Layout, Parameters
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.store import chunks, files, fingerprints
+from hybridnet_cli.store.atomic import parts_folder, remove_abandoned
+
+
+@contextmanager
+def _folder_of(out: Path, pattern: str) -> Iterator[Path]:
+    """Once the block has finished the output, the files that match are of no more use."""
+    folder = parts_folder(out)
+    remove_abandoned(folder)
+    yield folder
+    with suppress(OSError):  # Another job may be at work in it.
+        for path in folder.glob(pattern):
+            path.unlink(missing_ok=True)
+        folder.rmdir()
+
+
+class Parts:
+    """Encoded rows by their image's digest, from the parts of earlier runs and from old stores."""
+
+    def __init__(
+        self, folder: Path, stores: list[Path], extractor: str, layout: Layout, size: int
+    ) -> None:
+        self.folder, self.layout, self.size = folder, layout, size
+        self.header = files.Header("part", {}, {"extractor": extractor})
+        self._sources: list[tuple[Path, files.Header]] = []
+        tables = [np.empty(0, "V16")]
+        for path in (*stores, *sorted(folder.glob("part-*.h5"))):
+            with suppress(HybridNetError), files.open_file(path, "features", "part") as file:
+                if (header := files.read_header(file)).parents == self.header.parents:
+                    tables.append(fingerprints.keys(files.read_array(file, "digests")))
+                    self._sources.append((path, header))
+        keys = np.concatenate(tables)
+        self._starts, self._order = np.cumsum(list(map(len, tables))), np.argsort(keys)
+        self._keys = keys[self._order]
+        self._digests: list[Array] = []
+        self._rows: list[bytes] = []
+
+    def recall(self, digests: Array) -> dict[int, bytes]:
+        """By place among the digests, the rows that need no computing."""
+        keys = fingerprints.keys(digests)
+        at = np.searchsorted(self._keys, keys)
+        places = np.flatnonzero(np.searchsorted(self._keys, keys, "right") > at)
+        rows = self._order[at[places]]
+        owners = np.searchsorted(self._starts, rows, "right") - 1
+        found = {}
+        for owner in np.unique(owners):
+            path, header = self._sources[owner]
+            # What has gone, changed or come to harm since it was listed is computed anew.
+            with suppress(HybridNetError), files.open_file(path) as file, files.blaming(path):
+                features, own = file["features"].id, owners == owner
+                if files.read_header(file) == header:
+                    for place, row in zip(
+                        places[own], rows[own] - self._starts[owner], strict=True
+                    ):
+                        found[int(place)] = chunks.read_chunk(features, row)
+        return found
+
+    def keep(self, digests: Array, rows: list[bytes]) -> None:
+        """Take new rows, and write a part once there are enough."""
+        self._digests.append(digests)
+        self._rows += rows
+        if len(self._rows) >= self.size:
+            digests = np.concatenate(self._digests)
+            mark = fingerprints.of_images(digests, (), self.header.parents["extractor"])
+            header = replace(self.header, fingerprint=mark)
+            with files.creating(self.folder / f"part-{mark}.h5", header) as file:
+                files.write_array(file, "digests", digests)
+                chunks.write_features(file, len(digests), self._rows, self.layout)
+            self._digests, self._rows = [], []
+
+
+@contextmanager
+def parts_of(
+    out: Path, stores: list[Path], extractor: str, layout: Layout, size: int
+) -> Iterator[Parts]:
+    with _folder_of(out, "part-*.h5") as folder:
+        yield Parts(folder, stores, extractor, layout, size)
+
+
+@dataclass(frozen=True)
+class CheckpointFiles:
+    folder: Path
+    header: files.Header  # of the output
+
+    def _path(self, task: str) -> Path:
+        mark = fingerprints.fingerprint([self.header.settings, self.header.parents, task], {})
+        return self.folder / f"checkpoint-{mark}.h5"
+
+    def load(self, task: str) -> Parameters | None:
+        with suppress(HybridNetError), files.open_file(self._path(task), "checkpoint") as file:
+            return files.read_parameters(file, "state")
+        return None
+
+    def save(self, task: str, state: Parameters) -> None:
+        with files.creating(self._path(task), replace(self.header, kind="checkpoint")) as file:
+            file.attrs["fingerprint"] = files.write_parameters(file, "state", state)
+
+
+@contextmanager
+def checkpoints_of(out: Path, header: files.Header) -> Iterator[CheckpointFiles]:
+    with _folder_of(out, "checkpoint-*.h5") as folder:
+        yield CheckpointFiles(folder, header)

@@ -1,0 +1,66 @@
+"""A real scheduler and two real workers, on loopback."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import hybridnet_cli as api
+from hybridnet_cli import HybridNetError
+from tests.support import assert_same_store, start, wait_until
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    home, processes = tmp_path_factory.mktemp("cluster"), []
+
+    def dask(*arguments):
+        local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+        command = [sys.executable, "-m", "dask", *arguments, *local, "--scheduler-file=at.json"]
+        processes.append(subprocess.Popen(command, cwd=home, stderr=subprocess.DEVNULL))
+
+    try:
+        dask("scheduler", "--port=0")
+        for _ in range(2):
+            dask("worker", "--nthreads=1", "--no-nanny")
+        note = home / "at.json"
+        wait_until(lambda: note.exists() and note.read_text().endswith("}"), *processes)
+        address = json.loads(note.read_text())["address"]
+        with distributed.Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield SimpleNamespace(address=address, workers=processes[1:])
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_folders_and_archives(made, cluster):
+    shutil.copytree(made.folder, "images")
+    for source in ("images", shutil.make_archive("images", "zip", "images")):
+        api.extract(source, made.filters, "far.h5", scheduler=cluster.address, force=True)
+        assert_same_store("far.h5", api.extract(source, made.filters, "near.h5", force=True))
+
+
+def test_a_workers_error_names_the_image(made, cluster):
+    folder = shutil.copytree(made.folder, Path("images"))
+    (folder / "1/009.png").write_text("ruined")
+    filters = api.learn_filters(made.folder, "f.h5", contrast="unit")  # Needs no look at pixels.
+    with pytest.raises(HybridNetError, match=r"images/1/009.png: .*--on-error skip"):
+        api.extract(folder, filters, "out.h5", scheduler=cluster.address)
+
+
+def test_the_loss_of_a_worker(large, cluster):
+    process = start(*large.command, "--scheduler", cluster.address)
+    wait_until(lambda: len(list(Path().glob(".out.h5.parts/part-*"))) > 5, process)
+    cluster.workers[0].kill()
+    assert process.poll() is None
+    said = process.communicate(timeout=200)[1]
+    assert process.returncode == 0, said
+    assert_same_store("out.h5", large.store)
