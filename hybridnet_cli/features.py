@@ -13,6 +13,7 @@ from hybridnet_cli.progress import progress
 R = TypeVar("R")
 
 BATCH_BYTES = 2**23
+BUNDLE = 16  # The kernels take up to this many images for the price of one.
 
 
 class Features(Protocol):
@@ -51,7 +52,9 @@ def map_rows(
 
 
 def batch_rows(layout: Layout) -> int:
-    return rows_within(BATCH_BYTES, layout.row_bytes, 2 * STEADY_ROWS)
+    """A multiple of BUNDLE rows, unless they are huge."""
+    rows = rows_within(BATCH_BYTES, layout.row_bytes, 2 * STEADY_ROWS)
+    return rows - rows % BUNDLE or rows_within(16 * BATCH_BYTES, layout.row_bytes, BUNDLE)
 
 
 def gather(read: Callable[[Array], Array], rows: int | Array, batch: int, task: str) -> Array:

@@ -1,142 +1,209 @@
 """Zero-padded, same-size correlation: to maps in the inner layers, straight to codes in the last.
 
-A padded image is treated as one flat row in which neighbouring lines share their padding. Each
-filter tap is then a fixed offset, and a tile of pixels runs on over line ends, whatever the width.
+Images go through in *bundles*, one image to each lane of a vector. A pixel is then a whole vector,
+so the loops are the plain ones, no lane idles at a line's end, and taps in the padding are skipped.
+A bundle is float32 maps × channels × H × (W + 2·EDGE) × LANES, with zeros in its edge columns.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybridnet_cli.arrays import Array, code_type
 from hybridnet_cli.kernels.jit import helper, kernel
 from hybridnet_cli.kernels.vectors import (
-    CODE_TILE,
+    CODE_FILTERS,
     LANES,
-    MAP_TILE,
-    Tile,
+    LINE_FILTERS,
+    MAP_FILTERS,
+    PIXELS,
+    add_own_taps,
     add_tap,
-    copy_lanes,
+    aligned,
+    no_signs,
     shift_in_signs,
     start_code_tile,
+    start_line_tile,
     start_map_tile,
+    store_codes,
     store_tile,
+    transpose,
 )
 
-MAP_FILTERS, MAP_PIXELS = MAP_TILE
-CODE_FILTERS, CODE_PIXELS = CODE_TILE
+EDGE = PIXELS - 1  # A tile may reach this far beyond either end of a line.
+SPARE = max(MAP_FILTERS, CODE_FILTERS)  # Zero filters that fill the last tile.
+SEPARABLE = 1e-6  # A filter this close to an outer product is one.
 
 
-def convolve(images: Array, weights: Array, bias: Array) -> Array:
-    """float32 images N×C×H×W, weights L×C×h×w and bias L give float32 maps N×L×H×W."""
-    maps = np.empty((len(images), len(weights), *images.shape[2:]), np.float32)
-    _convolve(images, *_by_tap(weights, bias, MAP_TILE), *weights.shape[2:], maps)
-    return maps
+class Taps(NamedTuple):
+    """A bank of L filters, laid out for the kernels.
+
+    Tensor filters are outer products of a few factors. For them, `weights` holds the factors that
+    run down the image, and filter f then runs across[:, f] along the line of factor sources[f].
+    """
+
+    weights: Array  # C × h × w × filters
+    across: Array  # w × filters; empty unless the filters are separable
+    sources: Array
+    bias: Array
+    filters: int
+    factors: int  # 0 unless the filters are separable
 
 
-def convolve_and_hash(images: Array, weights: Array, bias: Array, zero: Array) -> Array:
-    """Codes N×H×W: one bit a filter, the first highest, set where its response exceeds zero[n]."""
-    codes = np.empty((len(images), *images.shape[2:]), code_type(len(weights)))
-    taps, start = _by_tap(weights, bias, CODE_TILE)
-    _convolve_and_hash(images, taps, start, *weights.shape[2:], len(weights), zero, codes)
-    return codes
+def taps_of(weights: Array, bias: Array) -> Taps:
+    """From weights L×C×h×w and bias L."""
+    count, channels, rows, columns = weights.shape
+    down, across, sources = _factors(weights.reshape(count, -1, columns).astype(np.float64))
+    if 2 * (down.size + across.size) > weights.size:  # Too few are shared for it to pay.
+        down, across, sources = down[:0], across[:0], sources[:0]
+    first = down.reshape(-1, channels, rows, 1) if len(down) else weights
+
+    def table(array: Array, dtype: Any = np.float32) -> Array:
+        padding = [(0, 0)] * (array.ndim - 1) + [(0, SPARE)]
+        return np.ascontiguousarray(np.pad(np.moveaxis(array, 0, -1), padding), dtype)
+
+    return Taps(table(first), table(across), table(sources, int), table(bias), count, len(down))
 
 
-def _by_tap(weights: Array, bias: Array, tile: Tile) -> tuple[Array, Array]:
-    """Weights as taps × filters, and the bias, with zero filters added to fill the last tile."""
-    count = len(weights)
-    table = np.zeros((weights[0].size + 1, count + -count % tile.filters), np.float32)
-    table[:-1, :count] = weights.reshape(count, -1).T
-    table[-1, :count] = bias
-    return table[:-1], table[-1]
-
-
-@helper
-def _canvas(shape: tuple[int, ...], rows: int, columns: int) -> tuple[Array, Array, int, int]:
-    """A zeroed flat canvas for one image, each tap's offset, and the line and channel pitches."""
-    _, channels, height, width = shape
-    pitch = width + columns // 2
-    plane = (height + rows) * pitch
-    offsets = np.empty(channels * rows * columns, np.int64)
-    for tap in range(len(offsets)):
-        line, x = divmod(tap, columns)
-        offsets[tap] = line // rows * plane + line % rows * pitch + x
-    canvas = np.zeros(channels * plane + columns + MAP_PIXELS + CODE_PIXELS, np.float32)
-    return canvas, offsets, pitch, plane
-
-
-@helper
-def _copy_lines(
-    out: Array, to: int, out_pitch: int, source: Array, at: int, pitch: int, shape: tuple[int, int]
-) -> None:
-    height, width = shape
-    for _ in range(height):
-        if width >= LANES:
-            x = 0
-            while x < width - LANES:
-                copy_lanes(out, to + x, source, at + x)
-                x += LANES
-            copy_lanes(out, to + width - LANES, source, at + width - LANES)
+def _factors(filters: Array) -> tuple[Array, Array, Array]:
+    """Distinct columns, a row for each matrix, and its column's number. None if some has none."""
+    down, across, sources = list[Array](), [], []
+    for matrix in filters:
+        for source, column in enumerate([*down, np.linalg.svd(matrix, False)[0][:, 0]]):
+            if (
+                np.abs(matrix - np.outer(column, column @ matrix)).max()
+                <= SEPARABLE * np.abs(matrix).max()
+            ):
+                down[source : source + 1] = [column]
+                across.append(column @ matrix)
+                sources.append(source)
+                break
         else:
-            for x in range(width):
-                out.flat[to + x] = source.flat[at + x]
-        to += out_pitch
-        at += pitch
+            return np.empty((0, 0)), np.empty((0, 0)), np.empty(0)
+    return np.array(down), np.array(across), np.array(sources)
+
+
+def bundled(images: Array) -> Array:
+    """Up to LANES float32 images N×C×H×W as a bundle of one map."""
+    bundle = aligned((1, *images.shape[1:3], images.shape[3] + 2 * EDGE, LANES), np.float32)
+    bundle.fill(0)
+    bundle[0, :, :, EDGE:-EDGE, : len(images)] = images.transpose(1, 2, 3, 0)
+    return bundle
+
+
+def unbundled(bundle: Array, count: int) -> Array:
+    """The first `count` lanes, as count × maps × channels × H × W."""
+    return np.moveaxis(bundle[:, :, :, EDGE:-EDGE, :count], -1, 0)
+
+
+def convolve(bundle: Array, taps: Taps) -> Array:
+    """A bundle of M maps gives one of M·L maps, each of one channel."""
+    out = aligned((len(bundle) * taps.filters + SPARE, 1, *bundle.shape[2:]), np.float32)
+    _convolve(bundle, taps, _lines(bundle, taps), out)
+    out = out[:-SPARE]
+    out[:, :, :, :EDGE] = out[:, :, :, -EDGE:] = 0
+    return out
+
+
+def convolve_and_hash(bundle: Array, taps: Taps, zero: Array) -> Array:
+    """Codes N×M×H×W of the first N = len(zero) lanes.
+
+    A code has one bit a filter, the first highest, set where its response exceeds zero[n].
+    """
+    maps, height, width = len(bundle), bundle.shape[2], bundle.shape[3] - 2 * EDGE
+    mixed = aligned((maps * height * width + LANES + EDGE, LANES), code_type(taps.filters))
+    codes, zeros = np.empty(mixed.shape[::-1], mixed.dtype), np.zeros(LANES, np.float32)
+    zeros[: len(zero)] = zero
+    _convolve_and_hash(bundle, taps, _lines(bundle, taps), zeros, mixed, codes)
+    return codes[: len(zero), : maps * height * width].reshape(-1, maps, height, width)
+
+
+def _lines(bundle: Array, taps: Taps) -> Array:
+    lines = aligned((taps.factors + SPARE, *bundle.shape[3:]), np.float32)
+    lines.fill(0)
+    return lines
 
 
 @helper
-def _paint(canvas: Array, corner: int, pitch: int, plane: int, images: Array, n: int) -> None:
-    _, channels, height, width = images.shape
+def _overlap(at: int, extent: int, side: int, size: int) -> tuple[int, int]:
+    """The taps of a filter of this side that reach the image from `extent` pixels at `at`."""
+    return max(0, side // 2 - at - extent + 1), min(side, size + side // 2 - at)
+
+
+@helper
+def _correlate(sums: Any, bundle: Array, m: int, y: int, x: int, weights: Array, first: int) -> Any:
+    """Add the responses of the filters from `first` on, over a tile at (y, x) of map m."""
+    _, channels, height, pitch, _ = bundle.shape
+    _, rows, columns, filters = weights.shape
+    top, bottom = _overlap(y, 1, rows, height)
+    left, right = _overlap(x, PIXELS, columns, pitch - 2 * EDGE)
     for c in range(channels):
-        at = (n * channels + c) * height * width
-        _copy_lines(canvas, corner + c * plane, pitch, images, at, width, (height, width))
+        for i in range(top, bottom):
+            pixel = (
+                ((m * channels + c) * height + y + i - rows // 2) * pitch + EDGE + x - columns // 2
+            )
+            tap = (c * rows + i) * columns
+            for j in range(left, right):
+                sums = add_tap(sums, bundle, pixel + j, weights, (tap + j) * filters + first)
+    return sums
+
+
+@helper
+def _run_down(bundle: Array, m: int, y: int, taps: Taps, lines: Array) -> None:
+    """Each factor's response along line y."""
+    pitch = bundle.shape[3]
+    for first in range(0, taps.factors, LINE_FILTERS):
+        for x in range(0, pitch - 2 * EDGE, PIXELS):
+            sums = start_line_tile(taps.bias, taps.filters)  # The spare biases are zero.
+            sums = _correlate(sums, bundle, m, y, x, taps.weights, first)
+            store_tile(sums, lines, first * pitch + EDGE + x, pitch)
+
+
+@helper
+def _respond(
+    sums: Any, bundle: Array, m: int, y: int, x: int, taps: Taps, first: int, lines: Array
+) -> Any:
+    if not taps.factors:
+        return _correlate(sums, bundle, m, y, x, taps.weights, first)
+    (columns, filters), pitch = taps.across.shape, bundle.shape[3]
+    left, right = _overlap(x, PIXELS, columns, pitch - 2 * EDGE)
+    for j in range(left, right):
+        pixel = EDGE + x + j - columns // 2
+        sums = add_own_taps(
+            sums, lines, pixel, pitch, taps.sources, taps.across, j * filters, first
+        )
+    return sums
 
 
 @kernel
-def _convolve(
-    images: Array, taps: Array, bias: Array, rows: int, columns: int, maps: Array
-) -> None:
-    count, filters, height, width = maps.shape
-    canvas, offsets, pitch, plane = _canvas(images.shape, rows, columns)
-    span = height * pitch + MAP_PIXELS
-    responses = np.empty(MAP_FILTERS * span, np.float32)
-    for n in range(count):
-        _paint(canvas, rows // 2 * pitch + columns // 2, pitch, plane, images, n)
-        for first in range(0, filters, MAP_FILTERS):
-            for pixel in range(0, height * pitch, MAP_PIXELS):
-                sums = start_map_tile(bias, first)
-                for tap in range(len(offsets)):
-                    sums = add_tap(
-                        sums, canvas, pixel + offsets[tap], taps, tap * len(bias) + first
-                    )
-                store_tile(sums, responses, pixel, span)
-            for f in range(min(MAP_FILTERS, filters - first)):
-                to = (n * filters + first + f) * height * width
-                _copy_lines(maps, to, width, responses, f * span, pitch, (height, width))
+def _convolve(bundle: Array, taps: Taps, lines: Array, out: Array) -> None:
+    maps, _, height, pitch, _ = bundle.shape
+    for m in range(maps):
+        for y in range(height):
+            _run_down(bundle, m, y, taps, lines)
+            for first in range(0, taps.filters, MAP_FILTERS):
+                line = ((m * taps.filters + first) * height + y) * pitch + EDGE
+                for x in range(0, pitch - 2 * EDGE, PIXELS):
+                    sums = start_map_tile(taps.bias, first)
+                    sums = _respond(sums, bundle, m, y, x, taps, first, lines)
+                    store_tile(sums, out, line + x, height * pitch)
 
 
 @kernel
 def _convolve_and_hash(
-    images: Array,
-    taps: Array,
-    bias: Array,
-    rows: int,
-    columns: int,
-    filters: int,
-    zero: Array,
-    codes: Array,
+    bundle: Array, taps: Taps, lines: Array, zero: Array, mixed: Array, codes: Array
 ) -> None:
-    count, height, width = codes.shape
-    canvas, offsets, pitch, plane = _canvas(images.shape, rows, columns)
-    flat = np.empty(height * pitch + CODE_PIXELS, codes.dtype)
-    for n in range(count):
-        _paint(canvas, rows // 2 * pitch + columns // 2, pitch, plane, images, n)
-        for pixel in range(len(flat)):
-            flat[pixel] = 0
-        for first in range(0, filters, CODE_FILTERS):
-            for pixel in range(0, height * pitch, CODE_PIXELS):
-                sums = start_code_tile(bias, first)
-                for tap in range(len(offsets)):
-                    sums = add_tap(
-                        sums, canvas, pixel + offsets[tap], taps, tap * len(bias) + first
-                    )
-                shift_in_signs(sums, zero[n], flat, pixel, min(CODE_FILTERS, filters - first))
-        _copy_lines(codes, n * height * width, width, flat, 0, pitch, (height, width))
+    maps, height, width = len(bundle), bundle.shape[2], bundle.shape[3] - 2 * EDGE
+    for m in range(maps):
+        for y in range(height):
+            _run_down(bundle, m, y, taps, lines)
+            for x in range(0, width, PIXELS):
+                signs = no_signs()
+                for first in range(0, taps.filters, CODE_FILTERS):
+                    sums = start_code_tile(taps.bias, first)
+                    sums = _respond(sums, bundle, m, y, x, taps, first, lines)
+                    signs = shift_in_signs(signs, sums, zero)
+                spare = -taps.filters % CODE_FILTERS
+                store_codes(signs, spare, mixed, (m * height + y) * width + x)
+    for pixel in range(0, maps * height * width, LANES):
+        transpose(codes, pixel, len(mixed), mixed, pixel * LANES)

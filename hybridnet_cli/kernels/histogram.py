@@ -19,7 +19,8 @@ def block_histograms(
     """
     count, maps = codes.shape[:2]
     flat = out.reshape(*out.shape[:3], -1)
-    _block_histograms(codes.reshape(count, -1), maps, corners, pixels, cells, flat, view)
+    codes = np.ascontiguousarray(codes).reshape(count, -1)
+    _block_histograms(codes, maps, corners, pixels, cells, flat, view)
 
 
 @helper

@@ -15,14 +15,15 @@ Kernel = Callable[..., Any]
 
 def kernel(function: Kernel) -> Kernel:
     """Compile a function that Python calls."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")(function)
     dispatcher._cache = KernelCache(function)
     return dispatcher
 
 
 def helper(function: Kernel) -> Kernel:
-    """Compile a function that only kernels call; it is cached as part of them."""
-    return numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)(function)
+    """Compile a function that only kernels call. It is cached with them, and cannot allocate."""
+    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(forceinline=True, error_model="numpy", **bare)(function)
 
 
 @cache

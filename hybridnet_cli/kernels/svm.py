@@ -17,6 +17,7 @@ from hybridnet_cli.kernels.vectors import (
     GROUP,
     MASK,
     add_scaled,
+    aligned,
     load_group,
     nonzero_bits,
     store_group,
@@ -53,9 +54,9 @@ def pack(features: Array, views: int) -> Packed:
 
 def zero_weights(columns: int) -> Array:
     """Zeros, columns × GROUP, placed so that no row straddles two cache lines."""
-    spare = np.zeros(columns * GROUP + 16, np.float32)
-    skip = -spare.ctypes.data % 64 // spare.itemsize
-    return spare[skip : skip + columns * GROUP].reshape(columns, GROUP)
+    weights = aligned((columns, GROUP), np.float32)
+    weights.fill(0)
+    return weights
 
 
 def _value(stored: Any) -> Any:
@@ -81,12 +82,7 @@ def _pack(features: Array, steps: Array, values: Array, bounds: Array, squares: 
             part = features[n, view]
             last, square = np.int64(0), 0.0
             for start in range(0, width, MASK):
-                if start + MASK <= width:
-                    bits = nonzero_bits(part, start)
-                else:
-                    bits = U(0)
-                    for p in range(width - start):
-                        bits |= U(part[start + p] != 0) << U(p)
+                bits = nonzero_bits(part, start, width)
                 while bits:
                     column = start + np.int64(trailing_zeros(bits))
                     bits &= bits - U(1)

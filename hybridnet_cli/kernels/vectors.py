@@ -5,13 +5,18 @@ here. They take a C-contiguous array and a flat index, and check no bounds.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from math import prod
+from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.kernels.jit import helper
 
 
 def _registers() -> tuple[int, int]:
@@ -27,33 +32,34 @@ def _registers() -> tuple[int, int]:
 LANES, REGISTERS = _registers()
 
 
-class Tile(NamedTuple):
-    """Running sums that stay in registers: some filters' responses over a run of pixels."""
-
-    filters: int
-    pixels: int
-
-
-# A quarter of the registers is left for operands. Inner layers usually have 9 or 27 filters and
-# the last has 8, so each gets a shape that wastes none.
-MAP_TILE = Tile(3, LANES * (6 if REGISTERS == 32 else 4))
-CODE_TILE = Tile(REGISTERS // 4, LANES * 3)
+# A *tile* is the running sums that stay in registers: some filters at some pixels, a vector each.
+# Inner layers usually have 9 or 27 filters, the last has 8, and tensor filters have 3 or 9 factors.
+PIXELS, MAP_FILTERS, CODE_FILTERS = (2, 9, 8) if REGISTERS == 32 else (3, 3, 4)
+LINE_FILTERS = 3
 
 GROUP = 8  # Classes in one SVM vector. Small groups share few support vectors and suit threads.
 DOUBLES = 16  # Elements that `add_products` takes at once.
 MASK = 64  # Elements that `nonzero_bits` takes at once.
 
 
+def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
+    """An empty array that starts on a cache line."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    spare = np.empty(size + 64, np.uint8)
+    skip = -spare.__array_interface__["data"][0] % 64
+    return spare[skip : skip + size].view(dtype).reshape(shape)
+
+
 class _Vector(types.Type):
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        super().__init__(f"float32x{lanes}")
+    def __init__(self, lanes: int, real: bool = True) -> None:
+        self.llvm = ir.VectorType(ir.FloatType() if real else ir.IntType(32), lanes)
+        super().__init__(str(self.llvm))
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: _Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
+        super().__init__(manager, vector, vector.llvm)
 
 
 class _Emitter:
@@ -78,9 +84,19 @@ class _Emitter:
         first = self.builder.insert_element(empty, scalar, ir.IntType(32)(0))
         return self.builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), lanes)(None))
 
+    def element(self, array: Any, at: Any, skip: int) -> Any:
+        return self.builder.load(self.builder.gep(array, [self.builder.add(at, at.type(skip))]))
+
     def broadcast(self, array: Any, at: Any, skip: int) -> Any:
-        element = self.builder.gep(array, [self.builder.add(at, at.type(skip))])
-        return self.splat(self.builder.load(element), LANES)
+        return self.splat(self.element(array, at, skip), LANES)
+
+    def pixels(self, bundle: Any, pixel: Any) -> list[Any]:
+        at = self.builder.mul(pixel, pixel.type(LANES))
+        return [self.load(bundle, at, LANES, p * LANES) for p in range(PIXELS)]
+
+    def store_pixels(self, vectors: list[Any], bundle: Any, pixel: Any) -> None:
+        for p, vector in enumerate(vectors):
+            self.store(vector, bundle, self.builder.mul(pixel, pixel.type(LANES)), p * LANES)
 
     def multiply_add(self, a: Any, b: Any, total: Any) -> Any:
         name = f"llvm.fmuladd.v{a.type.count}{a.type.element.intrinsic_name}"
@@ -114,42 +130,67 @@ def _operation(result: Any, arguments: tuple[Any, ...], body: Callable[..., Any]
     return result(*widened), generate
 
 
-# Tiles, for convolution.
+# Tiles, for convolution. Places in a bundle count pixels, each of which is a vector.
 
 
-def _tile_starter(tile: Tile) -> Any:
-    vectors = tile.pixels // LANES
-    kind = types.UniTuple(types.UniTuple(_Vector(LANES), vectors), tile.filters)
+def _tile_starter(filters: int) -> Any:
+    kind = types.UniTuple(types.UniTuple(_Vector(LANES), PIXELS), filters)
 
     @intrinsic
     def start(_: Any, bias: Any, at: Any) -> Any:
         """sums[f, p] = bias[at + f]"""
 
         def body(e: _Emitter, bias: Any, at: Any) -> Any:
-            return e.pack([[e.broadcast(bias, at, f)] * vectors for f in range(tile.filters)])
+            return e.pack([[e.broadcast(bias, at, f)] * PIXELS for f in range(filters)])
 
         return _operation(kind, (bias, at), body)
 
     return start
 
 
-start_map_tile = _tile_starter(MAP_TILE)
-start_code_tile = _tile_starter(CODE_TILE)
+start_map_tile = _tile_starter(MAP_FILTERS)
+start_code_tile = _tile_starter(CODE_FILTERS)
+start_line_tile = _tile_starter(LINE_FILTERS)
 
 
 @intrinsic
-def add_tap(_: Any, sums: Any, pixels: Any, at: Any, weights: Any, first: Any) -> Any:
-    """sums[f, p] + weights[first + f] * pixels[at + p]"""
+def add_tap(_: Any, sums: Any, bundle: Any, at: Any, weights: Any, first: Any) -> Any:
+    """sums[f, p] + weights[first + f] * bundle[at + p]"""
 
-    def body(e: _Emitter, sums: Any, pixels: Any, at: Any, weights: Any, first: Any) -> Any:
-        rows = e.unpack(sums)
-        run = [e.load(pixels, at, LANES, v * LANES) for v in range(len(rows[0]))]
+    def body(e: _Emitter, sums: Any, bundle: Any, at: Any, weights: Any, first: Any) -> Any:
+        rows, run = e.unpack(sums), e.pixels(bundle, at)
         for f, row in enumerate(rows):
             weight = e.broadcast(weights, first, f)
             row[:] = [e.multiply_add(weight, x, total) for x, total in zip(run, row, strict=True)]
         return e.pack(rows)
 
-    return _operation(sums, (sums, pixels, at, weights, first), body)
+    return _operation(sums, (sums, bundle, at, weights, first), body)
+
+
+@intrinsic
+def add_own_taps(
+    _: Any,
+    sums: Any,
+    lines: Any,
+    at: Any,
+    pitch: Any,
+    sources: Any,
+    weights: Any,
+    tap: Any,
+    first: Any,
+) -> Any:
+    """sums[f, p] + weights[tap + first + f] * lines[sources[first + f] * pitch + at + p]"""
+
+    def body(e: _Emitter, *operands: Any) -> Any:
+        sums, lines, at, pitch, sources, weights, tap, first = operands
+        b, rows = e.builder, e.unpack(sums)
+        for f, row in enumerate(rows):
+            run = e.pixels(lines, b.add(b.mul(e.element(sources, first, f), pitch), at))
+            weight = e.broadcast(weights, b.add(tap, first), f)
+            row[:] = [e.multiply_add(weight, x, total) for x, total in zip(run, row, strict=True)]
+        return e.pack(rows)
+
+    return _operation(sums, (sums, lines, at, pitch, sources, weights, tap, first), body)
 
 
 @intrinsic
@@ -158,43 +199,84 @@ def store_tile(_: Any, sums: Any, out: Any, at: Any, pitch: Any) -> Any:
 
     def body(e: _Emitter, sums: Any, out: Any, at: Any, pitch: Any) -> None:
         for row in e.unpack(sums):
-            for v, total in enumerate(row):
-                e.store(total, out, at, v * LANES)
+            e.store_pixels(row, out, at)
             at = e.builder.add(at, pitch)
 
     return _operation(types.none, (sums, out, at, pitch), body)
 
 
+_WORDS = _Vector(LANES, real=False)
+
+
 @intrinsic
-def shift_in_signs(_: Any, sums: Any, zero: Any, codes: Any, at: Any, count: Any) -> Any:
-    """Append one bit, sums[f, p] > zero, to codes[at + p] for each of the first `count` filters."""
+def no_signs(_: Any) -> Any:
+    """signs[p] = 0"""
+    kind = types.UniTuple(_WORDS, PIXELS)
+    return _operation(kind, (), lambda e: ir.ArrayType(_WORDS.llvm, PIXELS)(None))
 
-    def body(e: _Emitter, sums: Any, zero: Any, codes: Any, at: Any, count: Any) -> None:
-        b, rows = e.builder, e.unpack(sums)
-        wide = ir.VectorType(ir.IntType(32), LANES)
-        spare = e.splat(b.trunc(b.sub(count.type(len(rows)), count), wide.element), LANES)
-        for v in range(len(rows[0])):
-            old = e.load(codes, at, LANES, v * LANES)
-            code = b.shl(b.zext(old, wide), wide([len(rows)] * LANES))
+
+@intrinsic
+def shift_in_signs(_: Any, signs: Any, sums: Any, zero: Any) -> Any:
+    """signs[p] with one more bit for each filter: sums[f, p] > zero"""
+
+    def body(e: _Emitter, signs: Any, sums: Any, zero: Any) -> Any:
+        b, rows, codes = e.builder, e.unpack(sums), cgutils.unpack_tuple(e.builder, signs)
+        zero = e.load(zero, ir.IntType(64)(0), LANES)
+        for p, code in enumerate(codes):
+            code = b.shl(code, _WORDS.llvm([len(rows)] * LANES))
             for place, row in enumerate(reversed(rows)):
-                positive = b.fcmp_ordered(">", row[v], e.splat(zero, LANES))
-                code = b.select(positive, b.or_(code, wide([1 << place] * LANES)), code)
-            e.store(b.trunc(b.lshr(code, spare), old.type), codes, at, v * LANES)
+                with_bit = b.or_(code, _WORDS.llvm([1 << place] * LANES))
+                code = b.select(b.fcmp_ordered(">", row[p], zero), with_bit, code)
+            codes[p] = code
+        return cgutils.pack_array(b, codes)
 
-    return _operation(types.none, (sums, types.float32, codes, at, count), body)
+    return _operation(signs, (signs, sums, zero), body)
+
+
+@intrinsic
+def store_codes(_: Any, signs: Any, spare: Any, out: Any, at: Any) -> Any:
+    """out[at + p] = signs[p] >> spare"""
+
+    def body(e: _Emitter, signs: Any, spare: Any, out: Any, at: Any) -> None:
+        b, narrow = e.builder, ir.VectorType(out.type.pointee, LANES)
+        spare = e.splat(b.trunc(spare, ir.IntType(32)), LANES)
+        codes = [b.trunc(b.lshr(code, spare), narrow) for code in cgutils.unpack_tuple(b, signs)]
+        e.store_pixels(codes, out, at)
+
+    return _operation(types.none, (signs, spare, out, at), body)
 
 
 # Runs of elements.
 
 
 @intrinsic
-def copy_lanes(_: Any, out: Any, to: Any, source: Any, at: Any) -> Any:
-    """out[to : to + LANES] = source[at : at + LANES]"""
+def transpose(_: Any, out: Any, to: Any, pitch: Any, source: Any, at: Any) -> Any:
+    """out[to + i * pitch + j] = source[at + j * LANES + i] for i and j below LANES"""
 
-    def body(e: _Emitter, out: Any, to: Any, source: Any, at: Any) -> None:
-        e.store(e.load(source, at, LANES), out, to)
+    def body(e: _Emitter, out: Any, to: Any, pitch: Any, source: Any, at: Any) -> None:
+        rows, half = [e.load(source, at, LANES, j * LANES) for j in range(LANES)], LANES // 2
+        zips = [[h + k // 2 + k % 2 * LANES for k in range(LANES)] for h in (0, half)]
+        for _ in range(half.bit_length()):
+            rows = [
+                e.builder.shuffle_vector(rows[j], rows[j + half], _WORDS.llvm(order))
+                for j in range(half)
+                for order in zips
+            ]
+        for row in rows:
+            e.store(row, out, to)
+            to = e.builder.add(to, pitch)
 
-    return _operation(types.none, (out, to, source, at), body)
+    return _operation(types.none, (out, to, pitch, source, at), body)
+
+
+@intrinsic
+def store_word(_: Any, out: Any, at: Any, word: Any) -> Any:
+    """out[at : at + 8] = the bytes of a word, lowest first"""
+
+    def body(e: _Emitter, out: Any, at: Any, word: Any) -> None:
+        e.store(e.builder.bitcast(word, ir.VectorType(ir.IntType(8), 8)), out, at)
+
+    return _operation(types.none, (out, at, word), body)
 
 
 @intrinsic
@@ -210,7 +292,7 @@ def add_products(_: Any, sums: Any, to: Any, x: Any, i: Any, j: Any) -> Any:
 
 
 @intrinsic
-def nonzero_bits(_: Any, array: Any, at: Any) -> Any:
+def _nonzero_mask(_: Any, array: Any, at: Any) -> Any:
     """A uint64 whose bit p says whether array[at + p] is not zero."""
 
     def body(e: _Emitter, data: Any, at: Any) -> Any:
@@ -220,6 +302,17 @@ def nonzero_bits(_: Any, array: Any, at: Any) -> Any:
         return e.builder.bitcast(compare("!=", run, run.type(None)), ir.IntType(MASK))
 
     return _operation(types.uint64, (array, at), body)
+
+
+@helper
+def nonzero_bits(array: Array, at: int, size: int) -> np.uint64:
+    """Bit p says whether array[at + p] is not zero, for MASK elements or up to `size`."""
+    if at + MASK <= size:
+        return _nonzero_mask(array, at)
+    bits = np.uint64(0)
+    for p in range(size - at):
+        bits |= np.uint64(array[at + p] != 0) << np.uint64(p)
+    return bits
 
 
 # One value for each of GROUP classes, for the SVM.

@@ -1,16 +1,25 @@
 """The network: learning its layers, and taking images to counts."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 from typing import Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, Parameters, batches, rows_within
-from hybridnet_cli.kernels.convolve import convolve, convolve_and_hash
+from hybridnet_cli.arrays import Array, Layout, Parameters, batches
+from hybridnet_cli.kernels.convolve import (
+    Taps,
+    bundled,
+    convolve,
+    convolve_and_hash,
+    taps_of,
+    unbundled,
+)
 from hybridnet_cli.kernels.histogram import block_histograms
 from hybridnet_cli.kernels.moments import patch_moments
+from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.network.filters import LEARNERS, Bank, Moments
 from hybridnet_cli.network.pooling import Pooling, block_offsets
 from hybridnet_cli.parallel import in_threads
@@ -18,7 +27,6 @@ from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.network import NetworkSettings
 
 ROUNDING = 1e-6  # A response below this share of the image's brightest pixel counts as zero.
-CACHE_BYTES = 2**21  # Maps are made in batches of about this size, which stay in the CPU's cache.
 
 
 @dataclass(frozen=True)
@@ -47,17 +55,26 @@ class Network:
     def layout(self) -> Layout:
         return layout_of(self.settings, self.size)
 
+    @cached_property
+    def taps(self) -> list[list[Taps]]:
+        return [[taps_of(*bank) for bank in layers] for layers in self.banks.values()]
+
     def transform(self, images: Array, out: Array) -> None:
         """Write the counts of float32 images N×C×H×W to `out`, N×D."""
         maps, bins = prod(self.settings.num_filters[:-1]), 2 ** self.settings.num_filters[-1]
         counts = out.reshape(len(images), *self.layout.shape[:2], maps, bins)
         blocks = self.pooling
-        for batch in batches(len(images), rows_within(CACHE_BYTES, maps * images[0, 0].nbytes)):
-            for view, layers in enumerate(self.banks.values()):
-                codes = codes_of(images[batch], layers)
+        for batch in batches(len(images), LANES):
+            for view, codes in enumerate(self.codes(images[batch])):
                 block_histograms(
                     codes, blocks.corners, blocks.pixels, blocks.cells, counts[batch], view
                 )
+
+    def codes(self, images: Array) -> Iterator[Array]:
+        """Each view's codes, N×maps×H×W, of up to LANES images."""
+        bundle, zero = bundled(images), ROUNDING * np.abs(images).max(axis=(1, 2, 3))
+        for *inner, last in self.taps:
+            yield convolve_and_hash(reduce(convolve, inner, bundle), last, zero)
 
     def parameters(self) -> Parameters:
         arrays = {
@@ -89,30 +106,23 @@ def layout_of(settings: NetworkSettings, size: Size) -> Layout:
     return Layout(settings.views, cells, width, dtype)
 
 
-def maps_of(images: Array, layers: list[Bank]) -> Array:
-    """Pass images through one view's layers. Each map is a one-channel image to the next layer."""
-    for bank in layers:
-        images = convolve(images, *bank).reshape(-1, 1, *images.shape[2:])
-    return images
-
-
-def codes_of(images: Array, layers: list[Bank]) -> Array:
-    """One view's codes, N×maps×H×W."""
-    maps = maps_of(images, layers[:-1])
-    zero = np.repeat(ROUNDING * np.abs(images).max(axis=(1, 2, 3)), len(maps) // len(images))
-    return convolve_and_hash(maps, *layers[-1], zero).reshape(len(images), -1, *images.shape[2:])
+def maps_of(images: Array, layers: list[Taps]) -> Array:
+    """Up to LANES images after one view's layers, each map as an image of its own."""
+    maps = unbundled(reduce(convolve, layers, bundled(images)), len(images))
+    return np.ascontiguousarray(maps).reshape(-1, *maps.shape[2:])
 
 
 def next_layer_moments(images: Array, views: list[list[Bank]], patch: Size) -> Moments:
     """Moments of the patches of all views' maps together; at first, of the images themselves."""
-    views = views if views[0] else [[]]
-    maps = sum(prod(len(bank.bias) for bank in layers) for layers in views)
+    taps = [[taps_of(*bank) for bank in layers] for layers in views if layers]
 
     def sums(batch: slice) -> tuple[int, Array, Array]:
-        return patch_moments(np.concatenate([maps_of(images[batch], v) for v in views]), patch)
+        own = images[batch]
+        some = batches(len(own), LANES)
+        maps = [maps_of(own[bundle], layers) for layers in taps for bundle in some]
+        return patch_moments(np.concatenate(maps) if maps else own, patch)
 
     count, first, second = 0, np.zeros(1), np.zeros(1)
-    size = rows_within(CACHE_BYTES // 2, maps * images[0, 0].nbytes)
-    for patches, total, products in in_threads(sums, batches(len(images), size)):
+    for patches, total, products in in_threads(sums, batches(len(images), 16 if taps else 256)):
         count, first, second = count + patches, first + total, second + products
     return Moments((len(first) // prod(patch), *patch), first / count, second / count)

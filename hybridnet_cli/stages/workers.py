@@ -29,12 +29,12 @@ def encode_all(tasks: Iterable[ImageSet], stored: Parameters, given: Mapping[str
 def _encode(
     extractor: Extractor, images: ImageSet, stopped: Callable[[], bool] = lambda: False
 ) -> list[bytes]:
-    layout, rows = extractor.layout, list[bytes]()
+    layout, encode, rows = extractor.layout, chunks.Encoder(), list[bytes]()
     features = np.empty((min(len(images), extractor.batch), layout.size), layout.dtype)
     for batch in batches(len(images), extractor.batch):
         if not stopped():
             some = images[batch]
-            rows += chunks.encode(extractor.transform(some, features[: len(some)]))
+            rows += encode(extractor.transform(some, features[: len(some)]))
     return rows
 
 

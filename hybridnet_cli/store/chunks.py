@@ -1,12 +1,15 @@
-"""Rows of features as HDF5 chunks: standard gzip, coded by isal outside HDF5's global lock."""
+"""Rows of features as HDF5 chunks: standard gzip, coded outside HDF5's global lock."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import h5py
 import numpy as np
 from isal import isal_zlib
 
 from hybridnet_cli.arrays import Array, Layout
+
+SAMPLE_ROWS = 2
 
 
 def write_features(file: h5py.File, count: int, rows: Iterable[bytes], layout: Layout) -> None:
@@ -29,10 +32,21 @@ def read_chunk(features: h5py.h5d.DatasetID, row: int) -> bytes:
     return features.read_direct_chunk((row, 0))[1]
 
 
-def encode(rows: Array) -> list[bytes]:
-    """One chunk for each of the rows N×D."""
-    planes = rows.view(np.uint8).reshape(*rows.shape, -1).transpose(0, 2, 1)
-    return [isal_zlib.compress(np.ascontiguousarray(each).data, 1) for each in planes]
+class Encoder:
+    """Turns rows N×D into chunks. The first that it is given settle how."""
+
+    def __init__(self) -> None:
+        self._code: Any = None
+
+    def __call__(self, rows: Array) -> list[bytes]:
+        planes = rows.view(np.uint8).reshape(*rows.shape, -1).transpose(0, 2, 1)
+        shuffled = np.ascontiguousarray(planes).reshape(len(rows), -1)
+        if rows.dtype.kind != "u":
+            return [isal_zlib.compress(row.data, 1) for row in shuffled]
+        from hybridnet_cli.kernels.deflate import deflate, fit_code
+
+        self._code = self._code or fit_code(shuffled[:SAMPLE_ROWS])
+        return deflate(shuffled, self._code)
 
 
 def decode(chunk: bytes, out: Array) -> None:

@@ -1,40 +1,71 @@
 """Each kernel against its plain twin, over seeded random shapes."""
 
+import zlib
+
 import numpy as np
 import pytest
 
-from hybridnet_cli.kernels import convolve, histogram, moments, reference, svm
+from hybridnet_cli.kernels import convolve, deflate, histogram, moments, reference, svm
 from hybridnet_cli.network.pooling import Pooling
 
 seeds = pytest.mark.parametrize("seed", range(25))
 
 
 def random_layer(seed, most_filters):
+    """With an odd seed, the filters are outer products of a few factors."""
     random = np.random.default_rng(seed)
     channels, (height, width) = random.choice([1, 1, 3]), random.integers(1, 45, 2)
     patch = random.integers(1, min(height, 8) + 1), random.integers(1, min(width, 8) + 1)
     count = random.integers(1, most_filters + 1)
     shapes = (3, channels, height, width), (count, channels, *patch), (count,)
-    return [random.standard_normal(shape, np.float32) for shape in shapes]
+    images, weights, bias = (random.standard_normal(shape, np.float32) for shape in shapes)
+    if seed % 2:
+        factors = weights[random.integers(0, -(-count // 4), count), :, :, :1]
+        weights = factors * weights[:, :1, :1]
+    return images, weights, bias
+
+
+def test_the_layers_are_of_both_kinds():
+    factors = [convolve.taps_of(*random_layer(seed, 16)[1:]).factors for seed in range(25)]
+    assert sum(map(bool, factors)) > 5 < factors.count(0)
 
 
 @seeds
 def test_convolve(seed):
-    layer = random_layer(seed, 28)
-    np.testing.assert_allclose(convolve.convolve(*layer), reference.convolve(*layer), atol=1e-4)
+    images, *bank = random_layer(seed, 28)
+    taps, first = convolve.taps_of(*bank), reference.convolve(images, *bank)
+    bundle = convolve.convolve(convolve.bundled(images), taps)
+    np.testing.assert_allclose(convolve.unbundled(bundle, 3)[:, :, 0], first, atol=1e-4)
+    bank = bank[0][:4, :1], bank[1][:4]
+    second = reference.convolve(first.reshape(-1, 1, *images.shape[2:]), *bank)
+    ours = convolve.unbundled(convolve.convolve(bundle, convolve.taps_of(*bank)), 3)
+    np.testing.assert_allclose(ours.reshape(second.shape), second, atol=1e-3)
 
 
 @seeds
 def test_convolve_and_hash(seed):
-    layer, zero = random_layer(seed, 16), np.float32([0, 0.5, 2])
-    codes, wanted = (
-        convolve.convolve_and_hash(*layer, zero),
-        reference.convolve_and_hash(*layer, zero),
-    )
-    clear = (abs(reference.convolve(*layer) - zero[:, None, None, None]) > 1e-4).all(axis=1)
+    (images, *bank), zero = random_layer(seed, 16), np.float32([0, 0.5, 2])
+    codes = convolve.convolve_and_hash(convolve.bundled(images), convolve.taps_of(*bank), zero)
+    wanted = reference.convolve_and_hash(images, *bank, zero)
+    clear = (abs(reference.convolve(images, *bank) - zero[:, None, None, None]) > 1e-4).all(axis=1)
     assert codes.dtype == wanted.dtype
     assert clear.mean() > 0.9
-    np.testing.assert_array_equal(codes[clear], wanted[clear])
+    np.testing.assert_array_equal(codes[:, 0][clear], wanted[clear])
+
+
+@seeds
+def test_deflate_against_zlib(seed):
+    random = np.random.default_rng(seed)
+    shape, density = (4, int(10 ** random.uniform(0, 5))), 10 ** random.uniform(-4, 0, (4, 1))
+    rows = (random.geometric(0.5, shape) * (random.random(shape) < density)).astype("u1")
+    rows[2], rows[3] = 0, random.integers(0, 256, shape[1])
+    streams = deflate.deflate(rows, deflate.fit_code(rows[seed % 4]))
+    assert list(map(zlib.decompress, streams)) == [row.tobytes() for row in rows]
+
+
+def test_deflate_writes_every_gap():
+    row = np.concatenate([np.r_[np.zeros(gap), 255] for gap in range(800)]).astype("u1")
+    assert zlib.decompress(*deflate.deflate(row[None], deflate.fit_code(row))) == row.tobytes()
 
 
 @seeds
