@@ -4,12 +4,14 @@ import numpy as np
 import torch
 from torch.nn.functional import conv2d
 
+from hybridnet_cli.network.blend import Blend
 from hybridnet_cli.network.hybrid import ROUNDING, Network
 
 
 class TorchBaseline:
-    def __init__(self, network: Network, batch: int = 32) -> None:
-        self.layout, self.batch = network.layout, batch
+    def __init__(self, blend: Blend, batch: int = 32) -> None:
+        [network], self.layout, self.batch = blend.networks, blend.layout, batch
+        assert isinstance(network, Network)
         self.banks = [
             [tuple(map(torch.from_numpy, bank)) for bank in layers]
             for layers in network.banks.values()
@@ -24,12 +26,14 @@ class TorchBaseline:
     @torch.inference_mode()
     def transform(self, images: np.ndarray) -> np.ndarray:
         """float32 images N×C×H×W give counts N×D."""
-        counts = np.empty((len(images), *self.layout.shape), self.layout.dtype)
+        counts = np.empty(
+            (len(images), len(self.banks), self.layout.spans[0].stop), self.layout.dtype
+        )
         out = torch.from_numpy(counts)
         for start in range(0, len(images), self.batch):
             batch = torch.from_numpy(images[start : start + self.batch])
             for view, layers in enumerate(self.banks):
-                out[start : start + self.batch, view] = self._view(batch, layers).flatten(2)
+                out[start : start + self.batch, view] = self._view(batch, layers).flatten(1)
         return counts.reshape(len(images), -1)
 
     def _view(self, images: torch.Tensor, layers: list[tuple[torch.Tensor, ...]]) -> torch.Tensor:

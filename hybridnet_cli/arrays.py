@@ -1,7 +1,10 @@
 """Array types that every layer of the package shares."""
 
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,24 +20,45 @@ def code_type(filters: int) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The shape of a row of features: views × cells × width, flattened in that order."""
+class View:
+    """cells × width features of one kind."""
 
-    views: tuple[str, ...]
+    name: str
     cells: int
     width: int
-    dtype: str
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "views", tuple(self.views))
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of a row of features: for each copy of the image, its views one after another."""
+
+    views: tuple[View, ...]
+    dtype: str
+    copies: int = 1
+
+    @classmethod
+    def plain(cls, name: str, width: int) -> Self:
+        """Of real values with no further structure."""
+        return cls((View(name, 1, width),), "float32")
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> Self:
+        views = tuple(View(**view) for view in stored["views"])
+        return cls(views, stored["dtype"], stored["copies"])
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        return len(self.views), self.cells, self.width
+    def single(self) -> Self:
+        return replace(self, copies=1)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each view of each copy lies."""
+        ends = accumulate((v.cells * v.width for v in self.views * self.copies), initial=0)
+        return [slice(*pair) for pair in pairwise(ends)]
 
     @property
     def size(self) -> int:
-        return len(self.views) * self.cells * self.width
+        return self.spans[-1].stop
 
     @property
     def row_bytes(self) -> int:

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hybridnet_cli.arrays import Array, batches
 from hybridnet_cli.context import Context
-from hybridnet_cli.extractor import learn_network, plan_network
+from hybridnet_cli.extractor import Plan
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.stacks import StackSource
 from hybridnet_cli.network.reduction import normalize
@@ -35,6 +35,10 @@ class HybridNet(TransformerMixin, BaseEstimator):
         block: Any = None,
         overlap: float | None = None,
         pyramid: Any = None,
+        smooth: int | None = None,
+        atoms: int | None = None,
+        branch: Any = None,
+        augment: Any = None,
         reduce: int | None = None,
         size: Any = None,
         gray: bool | None = None,
@@ -53,9 +57,7 @@ class HybridNet(TransformerMixin, BaseEstimator):
         settings["fit"] = settings.pop("fit_mode")
         given, images = gather("learn-filters", settings), _image_set(X)
         with limit_threads(self.threads):
-            self.extractor_ = learn_network(
-                images, *plan_network(images, given), Context(self.seed)
-            )
+            self.extractor_ = Plan.for_images(images, given).learn(images, Context(self.seed))
         return self
 
     def transform(self, X: Any) -> Array:

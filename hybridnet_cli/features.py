@@ -38,6 +38,34 @@ class ArrayFeatures:
         return self.array[rows]
 
 
+@dataclass(frozen=True)
+class Copies:
+    """Features with each copy of an image as a row of its own."""
+
+    whole: Features
+
+    @property
+    def layout(self) -> Layout:
+        return self.whole.layout.single
+
+    @property
+    def each(self) -> int:
+        return self.whole.layout.copies
+
+    def __len__(self) -> int:
+        return len(self.whole) * self.each
+
+    def of(self, images: Array) -> Array:
+        """The rows of these images. Splits are made of images, so no copy crosses over."""
+        return np.add.outer(images * self.each, np.arange(self.each)).ravel()
+
+    def read(self, rows: Array) -> Array:
+        if self.each == 1:
+            return self.whole.read(rows)
+        images, places = np.unique(rows // self.each, return_inverse=True)
+        return self.whole.read(images).reshape(len(images), self.each, -1)[places, rows % self.each]
+
+
 def map_rows(
     work: Callable[[Array], R], rows: int | Array, batch: int, task: str
 ) -> Iterator[tuple[slice, R]]:

@@ -27,7 +27,7 @@ class Encoder:
     @property
     def layout(self) -> Layout:
         width = len(self.encoder[-1].bias) if self.encoder else prod(self.shape)
-        return Layout(("code",), 1, width, "float32")
+        return Layout.plain("code", width)
 
     def transform(self, images: Array, out: Array) -> None:
         """Write the codes of float32 images N×C×H×W to `out`."""

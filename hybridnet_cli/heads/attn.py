@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hybridnet_cli.arrays import Array, Layout
+from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.heads.neural import NeuralHead
 from hybridnet_cli.neural.training import Recipe, dropout
 
@@ -20,7 +21,9 @@ class ViewFusion(nn.Module):
 
     def __init__(self, layout: Layout, classes: int, dim: int) -> None:
         super().__init__()
-        self.tokens, width = len(layout.views), layout.cells * layout.width
+        if len({view.cells for view in layout.views}) > 1:
+            raise SettingsError("--fusion paper adds views together, so they must be pooled alike")
+        self.tokens, width = len(layout.views), layout.size // len(layout.views)
         self.W, self.w = nn.Linear(width, dim, bias=False), nn.Linear(dim, 1, bias=False)
         self.classify = nn.Linear(width, classes)
 
@@ -43,8 +46,9 @@ class CellFusion(nn.Module):
     def __init__(self, layout: Layout, classes: int, dim: int | None) -> None:
         """Without `dim`, all cells weigh the same."""
         super().__init__()
-        self.tokens, self.uniform = len(layout.views) * layout.cells, dim is None
-        start = torch.randn(self.tokens, layout.width, WIDTH) / (2 * layout.width**0.5)
+        self.tokens, self.uniform = sum(view.cells for view in layout.views), dim is None
+        width = layout.size // self.tokens
+        start = torch.randn(self.tokens, width, WIDTH) / (2 * width**0.5)
         self.embedding = nn.Parameter(start)
         self.position = nn.Parameter(torch.zeros(self.tokens, 1, WIDTH))
         if dim:
@@ -95,5 +99,6 @@ class Attention(NeuralHead):
         rows = self.module.standardise(torch.from_numpy(self.inputs.of(features)))
         alpha = body.alpha(_split(rows, body.tokens))
         views = self.inputs.layout.views
-        weights = alpha.mean(dim=2).reshape(len(views), -1, len(features)).numpy()
-        return {view: each.T for view, each in zip(views, weights, strict=True)}
+        sizes = [view.cells if isinstance(body, CellFusion) else 1 for view in views]
+        weights = alpha.mean(dim=2).split(sizes)
+        return {view.name: each.numpy().T for view, each in zip(views, weights, strict=True)}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout, Parameters, batches
 from hybridnet_cli.context import Context
-from hybridnet_cli.features import Features
+from hybridnet_cli.features import Copies, Features
 from hybridnet_cli.heads.inputs import Inputs
 from hybridnet_cli.neural.devices import open_device
 from hybridnet_cli.neural.training import Recipe, fit, load_arrays, seeded, state_arrays
@@ -67,14 +67,15 @@ class NeuralHead(ABC):
 
     @classmethod
     def train(
-        cls, features: Features, labels: Array, settings: NeuralSettings, context: Context
+        cls, features: Copies, labels: Array, settings: NeuralSettings, context: Context
     ) -> Self:
         everything = np.arange(len(labels))
         if not settings.validation:
             return cls._fit("training", features, labels, everything, settings, context)
-        share = min(settings.validation, MOST_HELD / len(labels))
-        kept, held = hold_out(labels, share, context.seed)
-        again = len(labels) < PLENTY
+        own = labels[:: features.each]
+        share = min(settings.validation, MOST_HELD / len(own))
+        kept, held = map(features.of, hold_out(own, share, context.seed))
+        again = len(own) < PLENTY
         head = cls._fit(
             "validating" if again else "training", features, labels, kept, settings, context
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.features import Features, batch_rows, map_rows
-from hybridnet_cli.kernels.svm import LONGEST_STEP, Packed, pack
+from hybridnet_cli.kernels.svm import LONGEST_STEP, Packed, pack, view_starts
 from hybridnet_cli.memory import Scratch
 from hybridnet_cli.parallel import thread_count
 
@@ -35,11 +35,12 @@ class Rows:
             np.empty((count, views + 1), np.int64),
             np.empty((count, views), np.float32),
             np.empty(count, np.float32),
+            starts := view_starts(layout),
         )
         self.stored, self._near_rows, self._near_values = 0, 0, 0
         self._far: list[Scratch] = []  # the steps and the values of the other rows
         for place, part in map_rows(
-            lambda rows: pack(features.read(rows), views), count, batch_rows(layout), "loading"
+            lambda rows: pack(features.read(rows), starts), count, batch_rows(layout), "loading"
         ):
             self._keep(place, part)
 

@@ -34,7 +34,7 @@ def gram_rows(rows: Rows) -> Rows:
         gram[group, group.start :] = block[group.start :, :size].T
 
     for_each(fill, batches(len(rows), GROUP))
-    result = Rows(ArrayFeatures(gram, Layout(("gram",), 1, len(rows), "float32")))
+    result = Rows(ArrayFeatures(gram, Layout.plain("gram", len(rows))))
     result.packed.squares[:] = gram.diagonal()
     return result
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array, Layout, Parameters, batches
 from hybridnet_cli.context import Context
-from hybridnet_cli.features import Features
+from hybridnet_cli.features import Copies, Features
 from hybridnet_cli.heads.rows import Rows
 from hybridnet_cli.heads.solver import Solver, gram_rows
-from hybridnet_cli.kernels.svm import GROUP, multiply, pack, zero_weights
+from hybridnet_cli.kernels.svm import GROUP, multiply, pack, view_starts, zero_weights
 from hybridnet_cli.memory import room
 from hybridnet_cli.parallel import in_threads
 from hybridnet_cli.progress import log, progress
@@ -39,7 +39,7 @@ class Svm:
 
     @classmethod
     def train(
-        cls, features: Features, labels: Array, settings: SvmSettings, context: Context
+        cls, features: Copies, labels: Array, settings: SvmSettings, context: Context
     ) -> Self:
         count, seed = int(labels.max()) + 1, context.seed
         groups = batches(count, ceil(count / ceil(count / GROUP)))
@@ -54,8 +54,9 @@ class Svm:
         power = -round(np.log10(rows.packed.squares.mean() or 1))
         notes: dict[str, Any] = {"c": settings.c or 10.0 ** (power + 1)}
         solvers = start()
-        if settings.c is None and (splits := folds(labels, FOLDS, seed)[: FOLDS if few else 1]):
-            trials = [(start(), *split) for split in splits]
+        splits = folds(labels[:: features.each], FOLDS, seed)[: FOLDS if few else 1]
+        if settings.c is None and splits:
+            trials = [(start(), features.of(kept), features.of(held)) for kept, held in splits]
             best = _choose_c(trials, labels, power, 2 * tolerance)
             notes = {"c": 10.0**best.power, "validation_accuracy": best.accuracy}
             solvers = best.trials[0][0]
@@ -81,7 +82,7 @@ class Svm:
 
     def scores(self, features: Array) -> Array:
         """Decision values, N × classes."""
-        rows = pack(features, len(self.layout.views))
+        rows = pack(features, view_starts(self.layout))
         out = np.empty((len(self._grouped), len(features), GROUP), np.float32)
         for weights, products in zip(self._grouped, out, strict=True):
             multiply(rows, np.arange(len(features)), weights, products)

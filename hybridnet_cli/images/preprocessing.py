@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hybridnet_cli.arrays import Array
+from hybridnet_cli.contrast import CONTRASTS
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.contrast import CONTRASTS
 from hybridnet_cli.progress import log
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.general import ImageSettings

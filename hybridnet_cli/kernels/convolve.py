@@ -50,11 +50,11 @@ class Taps(NamedTuple):
     factors: int  # 0 unless the filters are separable
 
 
-def taps_of(weights: Array, bias: Array) -> Taps:
+def taps_of(weights: Array, bias: Array, separate: bool = True) -> Taps:
     """From weights L×C×h×w and bias L."""
     count, channels, rows, columns = weights.shape
     down, across, sources = _factors(weights.reshape(count, -1, columns).astype(np.float64))
-    if 2 * (down.size + across.size) > weights.size:  # Too few are shared for it to pay.
+    if not separate or 2 * (down.size + across.size) > weights.size:  # It would not pay.
         down, across, sources = down[:0], across[:0], sources[:0]
     first = down.reshape(-1, channels, rows, 1) if len(down) else weights
 
@@ -131,7 +131,7 @@ def _overlap(at: int, extent: int, side: int, size: int) -> tuple[int, int]:
 
 
 @helper
-def _correlate(sums: Any, bundle: Array, m: int, y: int, x: int, weights: Array, first: int) -> Any:
+def correlate(sums: Any, bundle: Array, m: int, y: int, x: int, weights: Array, first: int) -> Any:
     """Add the responses of the filters from `first` on, over a tile at (y, x) of map m."""
     _, channels, height, pitch, _ = bundle.shape
     _, rows, columns, filters = weights.shape
@@ -155,7 +155,7 @@ def _run_down(bundle: Array, m: int, y: int, taps: Taps, lines: Array) -> None:
     for first in range(0, taps.factors, LINE_FILTERS):
         for x in range(0, pitch - 2 * EDGE, PIXELS):
             sums = start_line_tile(taps.bias, taps.filters)  # The spare biases are zero.
-            sums = _correlate(sums, bundle, m, y, x, taps.weights, first)
+            sums = correlate(sums, bundle, m, y, x, taps.weights, first)
             store_tile(sums, lines, first * pitch + EDGE + x, pitch)
 
 
@@ -164,7 +164,7 @@ def _respond(
     sums: Any, bundle: Array, m: int, y: int, x: int, taps: Taps, first: int, lines: Array
 ) -> Any:
     if not taps.factors:
-        return _correlate(sums, bundle, m, y, x, taps.weights, first)
+        return correlate(sums, bundle, m, y, x, taps.weights, first)
     (columns, filters), pitch = taps.across.shape, bundle.shape[3]
     left, right = _overlap(x, PIXELS, columns, pitch - 2 * EDGE)
     for j in range(left, right):

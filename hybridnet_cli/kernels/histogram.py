@@ -9,18 +9,21 @@ U = np.uint64  # Unsigned indexes spare numba's test for negative ones.
 
 
 def block_histograms(
-    codes: Array, corners: Array, pixels: Array, cells: Array, out: Array, view: int
+    codes: Array,
+    corners: Array,
+    pixels: Array,
+    cells: Array,
+    out: Array,
+    start: int,
+    shape: tuple[int, int, int],
 ) -> None:
-    """Fill out[:, view] of counts N×views×cells×maps×bins from codes N×maps×H×W.
+    """Fill out[:, start:] with counts of shape cells × maps × bins, from codes N×maps×H×W.
 
     A block is its flat offset in `corners` plus the flat offsets `pixels`. Block b belongs to the
     cells `cells[b]`, one a pyramid level, and a cell is the maximum of its blocks. With no levels,
     block b is cell b.
     """
-    count, maps = codes.shape[:2]
-    flat = out.reshape(*out.shape[:3], -1)
-    codes = np.ascontiguousarray(codes).reshape(count, -1)
-    _block_histograms(codes, maps, corners, pixels, cells, flat, view)
+    _block_histograms(codes.reshape(len(codes), -1), corners, pixels, cells, out, start, shape)
 
 
 @helper
@@ -52,12 +55,18 @@ def _count_block(codes: Array, maps: int, corner: int, pixels: Array, counts: Ar
 
 @kernel
 def _block_histograms(
-    codes: Array, maps: int, corners: Array, pixels: Array, cells: Array, out: Array, view: int
+    codes: Array,
+    corners: Array,
+    pixels: Array,
+    cells: Array,
+    out: Array,
+    start: int,
+    shape: tuple[int, int, int],
 ) -> None:
-    levels = cells.shape[1]
-    counts = np.empty(out.shape[3], out.dtype)
+    levels, (count, maps, bins) = cells.shape[1], shape
+    counts = np.empty(maps * bins, out.dtype)
     for n in range(len(codes)):
-        pooled = out[n, view]
+        pooled = out[n, start : start + count * maps * bins].reshape(count, maps * bins)
         if levels:
             pooled.fill(0)
         for block in range(len(corners)):

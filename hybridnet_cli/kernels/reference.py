@@ -26,13 +26,23 @@ def convolve_and_hash(images: Array, weights: Array, bias: Array, zero: Array) -
 
 
 def block_histograms(
-    codes: Array, corners: Array, pixels: Array, cells: Array, out: Array, view: int
-) -> None:
-    out[:, view] = 0
+    codes: Array, corners: Array, pixels: Array, cells: Array, shape: tuple[int, int, int]
+) -> Array:
+    out = np.zeros((len(codes), *shape), int)
     for n, m, block in np.ndindex(*codes.shape[:2], len(corners)):
         counts = np.bincount(codes[n, m].ravel()[corners[block] + pixels], minlength=out.shape[-1])
         for cell in cells[block] if cells.size else [block]:
-            out[n, view, cell, m] = np.maximum(out[n, view, cell, m], counts)
+            out[n, cell, m] = np.maximum(out[n, cell, m], counts)
+    return out
+
+
+def rectified_sums(
+    images: Array, gains: Array, weights: Array, threshold: float, regions: Array
+) -> Array:
+    scaled = convolve(images, weights, np.zeros(len(weights))) * gains
+    both = np.maximum(0, np.stack([scaled, -scaled], axis=2) - threshold)
+    members = regions == np.arange(regions.max() + 1)[:, None, None]
+    return np.einsum("nlsyx,ryx->nrls", both, members).reshape(len(images), len(members), -1)
 
 
 def descend(rows: Array, order: Array, signs: Array, c: float) -> tuple[Array, Array, Array]:

@@ -11,7 +11,7 @@ from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import overload
 
-from hybridnet_cli.arrays import Array
+from hybridnet_cli.arrays import Array, Layout
 from hybridnet_cli.kernels.jit import helper, kernel
 from hybridnet_cli.kernels.vectors import (
     GROUP,
@@ -37,19 +37,24 @@ class Packed(NamedTuple):
     bounds: Array  # int64 N×(views + 1): view v of row n lies at bounds[n, v] : bounds[n, v + 1]
     scales: Array  # float32 N×views: the factor that gives a view of counts unit length
     squares: Array  # float32 N: each row's squared length
+    starts: Array  # int64: each view's first column, and then the row's length
 
 
-def pack(features: Array, views: int) -> Packed:
-    """Pack features N×D, whose rows consist of `views` equal parts."""
-    count = len(features)
+def view_starts(layout: Layout) -> Array:
+    return np.array([0, *(span.stop for span in layout.spans)])
+
+
+def pack(features: Array, starts: Array) -> Packed:
+    """Pack features N×D."""
+    count, views = len(features), len(starts) - 1
     room = np.count_nonzero(features) + features.size // LONGEST_STEP
     steps, values = np.empty(room, np.uint8), np.empty(room, features.dtype)
     bounds, squares = np.empty((count, views + 1), np.int64), np.empty((count, views))
-    used = _pack(features.reshape(count, views, -1), steps, values, bounds, squares)
+    used = _pack(features, starts, steps, values, bounds, squares)
     counts = features.dtype.kind == "u"
     scales = np.maximum(squares, 1) ** -0.5 if counts else np.ones_like(squares)
     lengths = (squares * scales**2).sum(axis=1).astype(np.float32)
-    return Packed(steps[:used], values[:used], bounds, scales.astype(np.float32), lengths)
+    return Packed(steps[:used], values[:used], bounds, scales.astype(np.float32), lengths, starts)
 
 
 def zero_weights(columns: int) -> Array:
@@ -73,13 +78,17 @@ def _typed_value(stored: Any) -> Any:
 
 
 @kernel
-def _pack(features: Array, steps: Array, values: Array, bounds: Array, squares: Array) -> int:
-    count, views, width = features.shape
+def _pack(
+    features: Array, starts: Array, steps: Array, values: Array, bounds: Array, squares: Array
+) -> int:
     used = 0
-    for n in range(count):
+    for n in range(len(features)):
         bounds[n, 0] = used
-        for view in range(views):
-            part = features[n, view]
+        for view in range(len(starts) - 1):
+            part, width = (
+                features[n, starts[view] : starts[view + 1]],
+                starts[view + 1] - starts[view],
+            )
             last, square = np.int64(0), 0.0
             for start in range(0, width, MASK):
                 bits = nonzero_bits(part, start, width)
@@ -101,11 +110,10 @@ def _pack(features: Array, steps: Array, values: Array, bounds: Array, squares: 
 @helper
 def _dot(rows: Packed, n: int, weights: Array) -> Any:
     """Row n times the weights. Two sums take turns, as each addition waits for the last."""
-    steps, values, bounds, scales, _ = rows
-    views = scales.shape[1]
+    steps, values, bounds, scales, _, starts = rows
     total = zero_group()
-    for view in range(views):
-        column = view * (len(weights) // views)
+    for view in range(len(starts) - 1):
+        column = starts[view]
         even, odd = zero_group(), zero_group()
         for at in range(bounds[n, view], bounds[n, view + 1]):
             column += steps[U(at)]
@@ -117,10 +125,9 @@ def _dot(rows: Packed, n: int, weights: Array) -> Any:
 @helper
 def _add(rows: Packed, n: int, factors: Any, weights: Array) -> None:
     """Add row n to each class's weights, times that class's factor."""
-    steps, values, bounds, scales, _ = rows
-    views = scales.shape[1]
-    for view in range(views):
-        column = view * (len(weights) // views)
+    steps, values, bounds, scales, _, starts = rows
+    for view in range(len(starts) - 1):
+        column = starts[view]
         scaled = add_scaled(zero_group(), scales[n, view], factors)
         for at in range(bounds[n, view], bounds[n, view + 1]):
             column += steps[U(at)]

@@ -5,6 +5,7 @@ here. They take a C-contiguous array and a flat index, and check no bounds.
 """
 
 from collections.abc import Callable
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -203,6 +204,33 @@ def store_tile(_: Any, sums: Any, out: Any, at: Any, pitch: Any) -> Any:
             at = e.builder.add(at, pitch)
 
     return _operation(types.none, (sums, out, at, pitch), body)
+
+
+@intrinsic
+def add_rectified(
+    _: Any,
+    sums: Any,
+    gains: Any,
+    at: Any,
+    threshold: Any,
+    out: Any,
+    places: Any,
+    place: Any,
+    skip: Any,
+) -> Any:
+    """out[places[place + p] + skip + 2f + s] += max(0, ±gains[at + p] * sums[f, p] − threshold)"""
+
+    def body(e: _Emitter, *operands: Any) -> None:
+        sums, gains, at, threshold, out, places, place, skip = operands
+        b, less = e.builder, e.builder.fneg(e.splat(threshold, LANES))
+        for p, gain in enumerate(e.pixels(gains, at)):
+            to = b.mul(b.add(e.element(places, place, p), skip), skip.type(LANES))
+            for n, (row, factor) in enumerate(product(e.unpack(sums), (gain, b.fneg(gain)))):
+                excess, zero = e.multiply_add(factor, row[p], less), gain.type(None)
+                excess = b.select(b.fcmp_ordered(">", excess, zero), excess, zero)
+                e.store(b.fadd(e.load(out, to, LANES, n * LANES), excess), out, to, n * LANES)
+
+    return _operation(types.none, (sums, gains, at, types.float32, out, places, place, skip), body)
 
 
 _WORDS = _Vector(LANES, real=False)

@@ -1,14 +1,14 @@
 """The network: learning its layers, and taking images to counts."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import prod
 from typing import Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, Parameters, batches
+from hybridnet_cli.arrays import Array, View, batches
 from hybridnet_cli.kernels.convolve import (
     Taps,
     bundled,
@@ -21,7 +21,7 @@ from hybridnet_cli.kernels.histogram import block_histograms
 from hybridnet_cli.kernels.moments import patch_moments
 from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.network.filters import LEARNERS, Bank, Moments
-from hybridnet_cli.network.pooling import Pooling, block_offsets
+from hybridnet_cli.network.pooling import Pooling, cell_count
 from hybridnet_cli.parallel import in_threads
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.network import NetworkSettings
@@ -36,74 +36,56 @@ class Network:
     banks: dict[str, list[Bank]]  # by view, then layer
 
     @classmethod
-    def learn(cls, images: Array, settings: NetworkSettings) -> Self:
+    def learn(cls, images: Array, settings: NetworkSettings, seed: int) -> Self:
         """Learn every layer from float32 images N×C×H×W."""
         banks: dict[str, list[Bank]] = {view: [] for view in settings.views}
-        for count, patch in zip(settings.num_filters, settings.patch, strict=True):
+        sides = [settings.smooth] * (len(settings.patch) - 1) + [1]
+        for count, patch, side in zip(settings.num_filters, settings.patch, sides, strict=True):
             moments = next_layer_moments(images, list(banks.values()), patch)
             for view, layers in banks.items():
                 weights, bias = LEARNERS[view](moments, count)
+                weights = smoothed(weights, side)
                 layers.append(Bank(weights.astype(np.float32), bias.astype(np.float32)))
         return cls(settings, images.shape[2:], banks)
 
-    @cached_property
-    def pooling(self) -> Pooling:
-        settings = self.settings
-        return Pooling.over(self.size, settings.block, settings.overlap, settings.pyramid)
+    @staticmethod
+    def views_of(settings: NetworkSettings, size: Size) -> list[View]:
+        width = prod(settings.num_filters[:-1]) * 2 ** settings.num_filters[-1]
+        return [View(name, cell_count(size, settings), width) for name in settings.views]
+
+    @staticmethod
+    def largest_count(settings: NetworkSettings) -> int:
+        return prod(settings.block)
 
     @cached_property
-    def layout(self) -> Layout:
-        return layout_of(self.settings, self.size)
+    def pooling(self) -> Pooling:
+        return Pooling.over(self.size, self.settings)
 
     @cached_property
     def taps(self) -> list[list[Taps]]:
         return [[taps_of(*bank) for bank in layers] for layers in self.banks.values()]
 
-    def transform(self, images: Array, out: Array) -> None:
-        """Write the counts of float32 images N×C×H×W to `out`, N×D."""
-        maps, bins = prod(self.settings.num_filters[:-1]), 2 ** self.settings.num_filters[-1]
-        counts = out.reshape(len(images), *self.layout.shape[:2], maps, bins)
-        blocks = self.pooling
-        for batch in batches(len(images), LANES):
-            for view, codes in enumerate(self.codes(images[batch])):
-                block_histograms(
-                    codes, blocks.corners, blocks.pixels, blocks.cells, counts[batch], view
-                )
-
-    def codes(self, images: Array) -> Iterator[Array]:
+    def respond(self, images: Array) -> Iterator[Array]:
         """Each view's codes, N×maps×H×W, of up to LANES images."""
         bundle, zero = bundled(images), ROUNDING * np.abs(images).max(axis=(1, 2, 3))
         for *inner, last in self.taps:
-            yield convolve_and_hash(reduce(convolve, inner, bundle), last, zero)
+            codes = convolve_and_hash(reduce(convolve, inner, bundle), last, zero)
+            yield np.ascontiguousarray(codes)
 
-    def parameters(self) -> Parameters:
-        arrays = {
-            f"{view}/layer{layer}/{name}": array
-            for view, layers in self.banks.items()
-            for layer, bank in enumerate(layers, 1)
-            for name, array in bank._asdict().items()
-        }
-        return Parameters(asdict(self.settings), arrays)
-
-    @classmethod
-    def restore(cls, stored: Parameters, size: Size) -> Self:
-        settings = NetworkSettings.pick(stored.settings)
-        banks = {
-            view: [
-                Bank(*(stored.arrays[f"{view}/layer{layer + 1}/{name}"] for name in Bank._fields))
-                for layer in range(len(settings.num_filters))
-            ]
-            for view in settings.views
-        }
-        return cls(settings, size, banks)
+    def pool(self, codes: Array, out: Array, start: int) -> None:
+        """Write the counts of one view's codes to out[:, start:]."""
+        blocks, bins = self.pooling, 2 ** self.settings.num_filters[-1]
+        shape = blocks.cell_count, codes.shape[1], bins
+        block_histograms(codes, blocks.corners, blocks.pixels, blocks.cells, out, start, shape)
 
 
-def layout_of(settings: NetworkSettings, size: Size) -> Layout:
-    width = prod(settings.num_filters[:-1]) * 2 ** settings.num_filters[-1]
-    blocks = prod(map(len, block_offsets(size, settings.block, settings.overlap)))
-    cells = sum(level**2 for level in settings.pyramid) or blocks
-    dtype = np.min_scalar_type(prod(settings.block)).name
-    return Layout(settings.views, cells, width, dtype)
+def smoothed(weights: Array, side: int) -> Array:
+    """Filters L×C×h×w that respond with the mean of the old ones' over side×side pixels."""
+    rows, columns = weights.shape[2:]
+    wider = np.zeros((*weights.shape[:2], rows + side - 1, columns + side - 1))
+    for y, x in np.ndindex(side, side):
+        wider[:, :, y : y + rows, x : x + columns] += weights / side**2
+    return wider
 
 
 def maps_of(images: Array, layers: list[Taps]) -> Array:

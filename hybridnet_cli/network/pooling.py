@@ -1,12 +1,14 @@
 """Where the blocks lie, and which cells they fall in."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Self
 
 import numpy as np
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.settings.fields import Size
+from hybridnet_cli.settings.network import NetworkSettings
 
 
 @dataclass(frozen=True)
@@ -17,8 +19,9 @@ class Pooling:
     cell_count: int
 
     @classmethod
-    def over(cls, size: Size, block: Size, overlap: float, pyramid: tuple[int, ...]) -> Self:
-        offsets = block_offsets(size, block, overlap)
+    def over(cls, size: Size, settings: NetworkSettings) -> Self:
+        block, pyramid = settings.block, settings.pyramid
+        offsets = block_offsets(size, block, settings.overlap)
         y, x = (each.ravel() for each in np.meshgrid(*offsets, indexing="ij"))
         cells, first = np.empty((len(y), len(pyramid)), np.int64), 0
         for index, level in enumerate(pyramid):
@@ -27,6 +30,11 @@ class Pooling:
             first += level**2
         pixels = np.add.outer(np.arange(block[0]) * size[1], np.arange(block[1])).ravel()
         return cls(y * size[1] + x, pixels, cells, first or len(y))
+
+
+def cell_count(size: Size, settings: NetworkSettings) -> int:
+    blocks = prod(map(len, block_offsets(size, settings.block, settings.overlap)))
+    return sum(level**2 for level in settings.pyramid) or blocks
 
 
 def block_offsets(size: Size, block: Size, overlap: float) -> list[range]:

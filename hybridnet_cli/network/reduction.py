@@ -1,13 +1,13 @@
 """Normalising counts, and reducing each cell to its principal components."""
 
 from collections import deque
-from dataclasses import dataclass
-from functools import partial
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, batches, rows_within, steady_product
+from hybridnet_cli.arrays import Array, Layout, steady_product
 from hybridnet_cli.context import Context
 from hybridnet_cli.features import Features, batch_rows, map_rows
 from hybridnet_cli.memory import room
@@ -22,24 +22,36 @@ OVERSAMPLING = 28
 POWER_ROUNDS = 2
 
 
-def view_scales(counts: Array, layout: Layout) -> Array:
-    """N×views: the factor that gives the roots of a view's counts unit length."""
-    totals = counts.reshape(len(counts), *layout.shape).sum(axis=3, dtype=np.uint32).sum(axis=2)
+class Axes(NamedTuple):
+    """Of one view."""
+
+    bases: Array  # float32 cells × width × components
+    offsets: Array  # float32 cells × components: the projected mean, to be subtracted
+
+
+def unit_scales(counts: Array) -> Array:
+    """N×1: the factor that gives the roots of a view's counts N×D unit length."""
+    wide = counts.itemsize > 1 or counts.shape[1] >= 2**24
+    totals = counts.sum(axis=1, dtype=np.uint64 if wide else np.uint32, keepdims=True)
     return (np.maximum(totals, 1) ** -0.5).astype(np.float32)
 
 
 def normalize(counts: Array, layout: Layout, out: Array | None = None) -> Array:
     """The roots of counts N×D, each view scaled to unit length, as float32."""
     roots = np.sqrt(counts, out=out, dtype=np.float32)
-    roots.reshape(len(counts), len(layout.views), -1)[:] *= view_scales(counts, layout)[:, :, None]
+    for span in layout.spans:
+        roots[:, span] *= unit_scales(counts[:, span])
     return roots
 
 
 @dataclass(frozen=True)
 class Reduction:
     source: Layout
-    bases: Array  # float32 views × cells × width × components
-    offsets: Array  # float32 views × cells × components: the projected mean, to be subtracted
+    axes: list[Axes]
+
+    @staticmethod
+    def sample_size(layout: Layout) -> int:
+        return max(2, min(SAMPLE_IMAGES, SAMPLE_BYTES // layout.row_bytes))
 
     @classmethod
     def learn(cls, counts: Features, rows: Array, components: int, context: Context) -> Self:
@@ -47,66 +59,82 @@ class Reduction:
 
         The sample is read once for each group of cells that fits in the memory.
         """
-        layout, seed = counts.layout, context.seed
-        size = max(2, min(SAMPLE_IMAGES, SAMPLE_BYTES // layout.row_bytes))
-        rows = rows[sample(len(rows), size, seed)]
-        components = max(1, min(components, len(rows) - 1, layout.width))
-        bases = np.zeros((*layout.shape, components), np.float32)
-        offsets = np.zeros((*layout.shape[:2], components), np.float32)
-        places = list(np.ndindex(layout.shape[:2]))
-        working = bases.nbytes + thread_count() * WORKING_BYTES * len(rows) * layout.width
-        cell_bytes = len(rows) * layout.row_bytes // len(places)
-        at_once = rows_within(room(context.memory, working), cell_bytes, len(places))
-        held = np.empty((at_once, len(rows), layout.width), layout.dtype)
-        scales = np.empty((len(rows), len(layout.views)), np.float32)
+        layout, views, seed = counts.layout, counts.layout.views, context.seed
+        rows = rows[sample(len(rows), cls.sample_size(layout), seed)]
+        components = max(1, min(components, len(rows) - 1, *(view.width for view in views)))
+        shapes = [((v.cells, v.width, components), (v.cells, components)) for v in views]
+        axes = [Axes(*(np.zeros(shape, np.float32) for shape in both)) for both in shapes]
+        places = [(v, cell) for v, view in enumerate(views) for cell in range(view.cells)]
+        ends = np.cumsum([0, *(views[v].width for v, _ in places)])
+        working = thread_count() * WORKING_BYTES * len(rows) * max(v.width for v in views)
+        free = room(context.memory, working + 4 * layout.size * components)
+        columns = free // (len(rows) * np.dtype(layout.dtype).itemsize)
+        held: dict[int, Array] = {}
+        scales = np.empty((len(views), len(rows), 1), np.float32)
 
-        def hold(group: slice, which: Array) -> None:
-            some = counts.read(rows[which])
-            cells = some.reshape(len(some), len(places), -1)[:, group]
-            held[: cells.shape[1], which[0] : which[-1] + 1] = cells.transpose(1, 0, 2)
-            scales[which] = view_scales(some, layout)
+        def hold(which: Array) -> None:
+            some, at = counts.read(rows[which]), slice(which[0], which[-1] + 1)
+            for number, cell in held.items():
+                cell[at] = some[:, ends[number] : ends[number + 1]]
+            scales[:, at] = [unit_scales(some[:, span]) for span in layout.spans]
 
         def learn_cell(number: int) -> None:
-            (view, cell), own = places[number], held[number % at_once]
+            (view, cell), own = places[number], held.pop(number)
             used = np.flatnonzero(own.any(axis=0))
             roots = np.sqrt(own.take(used, axis=1), dtype=np.float32)
-            roots *= scales[:, view, None]
+            roots *= scales[view]
             mean = roots.mean(axis=0)
             roots -= mean
-            axes = principal_axes(roots, components, np.random.default_rng([seed, view, cell]))
-            bases[view, cell, used, : axes.shape[1]] = axes
-            offsets[view, cell, : axes.shape[1]] = mean @ axes
+            found = principal_axes(roots, components, np.random.default_rng([seed, view, cell]))
+            axes[view].bases[cell, used, : found.shape[1]] = found
+            axes[view].offsets[cell, : found.shape[1]] = mean @ found
             advance()
 
-        for group in batches(len(places), at_once):
-            deque(map_rows(partial(hold, group), len(rows), batch_rows(layout), "sampling"), 0)
-            with serial_blas(), progress("reduction", len(places[group]), "cells") as advance:
-                for_each(learn_cell, range(group.start, group.stop))
-        return cls(layout, bases, offsets)
+        group = range(0)
+        while (first := group.stop) < len(places):
+            last = np.searchsorted(ends, ends[first] + columns, "right") - 1
+            group = range(first, max(first + 1, last))
+            held |= {n: np.empty((len(rows), ends[n + 1] - ends[n]), layout.dtype) for n in group}
+            deque(map_rows(hold, len(rows), batch_rows(layout), "sampling"), 0)
+            with serial_blas(), progress("reduction", len(group), "cells") as advance:
+                for_each(learn_cell, group)
+        return cls(layout, axes)
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
-        return Layout(self.source.views, self.source.cells, self.bases.shape[-1], "float32")
+        width = self.axes[0].offsets.shape[1]
+        return Layout(tuple(replace(view, width=width) for view in self.source.views), "float32")
 
     def transform(self, counts: Array, out: Array) -> None:
         """Write the components of counts N×D to float32 `out`."""
-        cells = counts.reshape(len(counts), *self.source.shape)
-        reduced = out.reshape(len(counts), *self.layout.shape)
-        roots = np.empty((len(counts), self.source.width), np.float32)
-        for place in np.ndindex(self.source.shape[:2]):
-            np.sqrt(cells[:, *place], out=roots, dtype=np.float32)
-            reduced[:, *place] = steady_product(roots, self.bases[place])
-        reduced *= view_scales(counts, self.source)[:, :, None, None]
-        reduced -= self.offsets
+        for source, target, axes in zip(
+            self.source.spans, self.layout.spans, self.axes, strict=True
+        ):
+            cells = counts[:, source].reshape(len(counts), len(axes.bases), -1)
+            roots = np.empty(cells[:, 0].shape, np.float32)
+            products = [
+                steady_product(np.sqrt(cells[:, cell], out=roots, dtype=np.float32), basis)
+                for cell, basis in enumerate(axes.bases)
+            ]
+            out[:, target] = (
+                np.hstack(products) * unit_scales(counts[:, source]) - axes.offsets.ravel()
+            )
 
     def arrays(self) -> dict[str, Array]:
-        return {"reduction/bases": self.bases, "reduction/offsets": self.offsets}
+        return {
+            f"reduction/{view.name}/{name}": array
+            for view, axes in zip(self.source.views, self.axes, strict=True)
+            for name, array in axes._asdict().items()
+        }
 
     @classmethod
     def restore(cls, arrays: dict[str, Array], source: Layout) -> Self | None:
-        if "reduction/bases" not in arrays:
+        if not any(key.startswith("reduction/") for key in arrays):
             return None
-        return cls(source, arrays["reduction/bases"], arrays["reduction/offsets"])
+        names = [
+            [f"reduction/{view.name}/{name}" for name in Axes._fields] for view in source.views
+        ]
+        return cls(source, [Axes(*(arrays[name] for name in both)) for both in names])
 
 
 def principal_axes(rows: Array, count: int, random: np.random.Generator) -> Array:

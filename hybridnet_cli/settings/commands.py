@@ -23,19 +23,19 @@ from hybridnet_cli.settings.general import (
     ShardSettings,
 )
 from hybridnet_cli.settings.heads import HEADS, HeadChoice
-from hybridnet_cli.settings.network import NetworkSettings
+from hybridnet_cli.settings.network import BlendSettings, NetworkSettings
 from hybridnet_cli.settings.presets import PRESETS
 from hybridnet_cli.settings.sources import ScaleSettings, SourceSettings
 from hybridnet_cli.settings.training import DeviceSettings
 
-_FILTERS = (PresetSettings, NetworkSettings, ImageSettings, SourceSettings)
+_FILTERS = (PresetSettings, NetworkSettings, BlendSettings, ImageSettings, SourceSettings)
 _ENCODER = (EncoderSettings, EncoderSources)
-_APPLYING = (SourceSettings, ScaleSettings)
+_APPLYING = (SourceSettings, ScaleSettings, DeviceSettings)
 _WRITING = (OutputSettings, JobSettings)
 _LEARNING = (MemorySettings, *_WRITING)
 
 GROUPS: dict[str, tuple[type[Settings], ...]] = {
-    "learn-filters": (*_FILTERS, *_LEARNING),
+    "learn-filters": (*_FILTERS, DeviceSettings, *_LEARNING),
     "train-encoder": (
         *_ENCODER,
         PresetSettings,

@@ -1,7 +1,7 @@
 """Settings of PCANet, TFNet and HybridNet."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from hybridnet_cli.errors import SettingsError
@@ -12,18 +12,28 @@ from hybridnet_cli.settings.fields import (
     Size,
     choice,
     listed,
+    parse,
+    repeated,
     setting,
     show_size,
     whole,
 )
+from hybridnet_cli.settings.general import ImageSettings
 
-VIEWS = {"hybrid": ("pca", "tensor"), "pcanet": ("pca",), "tfnet": ("tensor",)}
+VIEWS = {
+    "hybrid": ("pca", "tensor"),
+    "pcanet": ("pca",),
+    "tfnet": ("tensor",),
+    "patches": ("patches",),
+}
+AUGMENTS = ("mirror", "shift", "zoom", "turn")
 MOST_BITS = 16
+USUAL_ATOMS = 256
 
 
 @dataclass(frozen=True)
 class NetworkSettings(Settings):
-    net: str = setting(choice(*VIEWS), "Both views, the PCA view or the tensor view.", "hybrid")
+    net: str = setting(choice(*VIEWS), "The PCA and tensor views, or one view alone.", "hybrid")
     num_filters: tuple[int, ...] = setting(listed(whole(1)), "Filters in each layer.")
     patch: tuple[Size, ...] = setting(listed(SIZE), "Filter size in each layer, or one for all.")
     block: Size = setting(SIZE, "Size of the blocks in which codes are counted.")
@@ -31,7 +41,8 @@ class NetworkSettings(Settings):
     pyramid: tuple[int, ...] = setting(
         listed(whole(1), empty=True), "Pool blocks over these grids, such as 4,2,1, or none.", ()
     )
-    reduce: int = setting(whole(0), "Principal components a cell; 0 keeps the counts.", 0)
+    smooth: int = setting(whole(1), "Average the maps between layers over N×N pixels.", 1)
+    atoms: int = setting(whole(0, 2**14), "Add the patch view, with this many atoms.", 0)
 
     @classmethod
     def for_images(cls, shape: tuple[int, int, int], given: Mapping[str, Any]) -> Self:
@@ -50,6 +61,9 @@ class NetworkSettings(Settings):
             usual[0] *= 2
         chosen.setdefault("num_filters", usual)
         settings = cls(**chosen)
+        if settings.net == "patches":
+            one = {"num_filters": (1,), "patch": patches[:1], "smooth": 1}
+            settings = replace(settings, **one, atoms=settings.atoms or USUAL_ATOMS)
         settings._check(shape)
         return settings
 
@@ -85,3 +99,59 @@ class NetworkSettings(Settings):
     @property
     def views(self) -> tuple[str, ...]:
         return VIEWS[self.net]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A network, and the size and contrast to which the working images are brought for it."""
+
+    size: Size
+    contrast: str
+    network: NetworkSettings
+
+
+def branch_settings(text: str) -> dict[str, Any]:
+    """`size=32:pyramid=2,1` as checked settings."""
+    known = {each.name: each for each in fields(NetworkSettings)}
+    known |= {
+        each.name: each for each in fields(ImageSettings) if each.name in ("size", "contrast")
+    }
+    found = {}
+    for pair in filter(None, text.split(":")):
+        name, _, value = pair.replace("-", "_").partition("=")
+        if name not in known:
+            raise SettingsError(f"--branch {text}: a branch takes {', '.join(known)}, not {name!r}")
+        found[name] = parse(name, known[name].metadata["parser"], value)
+    return found
+
+
+@dataclass(frozen=True)
+class BlendSettings(Settings):
+    branch: tuple[str, ...] = setting(
+        repeated("NAME=VALUE:..."),
+        "One of several networks side by side, by what sets it apart, such as size=32:block=16. "
+        "May be repeated.",
+        (),
+    )
+    augment: tuple[str, ...] = setting(
+        listed(choice(*AUGMENTS), empty=True),
+        "Also train on, and average over, such copies of each image; or none.",
+        (),
+    )
+    reduce: int = setting(whole(0), "Principal components a cell; 0 keeps the counts.", 0)
+
+
+def branches_for(shape: tuple[int, int, int], given: Mapping[str, Any]) -> list[Branch]:
+    """The branches that the settings ask for, over working images of shape C×H×W."""
+    branches = []
+    for own in map(branch_settings, given.get("branch") or [""]):
+        size, contrast = own.get("size", shape[1:]), own.get("contrast", "none")
+        chosen = NetworkSettings.own(given) | own
+        parts = [chosen]
+        if chosen.get("atoms") and chosen.get("net") != "patches":
+            parts = [chosen | {"atoms": 0}, chosen | {"net": "patches"}]
+        branches += [
+            Branch(size, contrast, NetworkSettings.for_images((shape[0], size[0], size[1]), part))
+            for part in parts
+        ]
+    return branches

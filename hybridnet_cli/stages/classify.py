@@ -6,16 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout
+from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.features import map_rows
-from hybridnet_cli.heads.model import head_class
 from hybridnet_cli.images.opening import STDIN, PathLike, Paths, path_list
 from hybridnet_cli.progress import log
 from hybridnet_cli.settings.general import ClassifySettings
 from hybridnet_cli.stages.job import Job, output_path, started
-from hybridnet_cli.stages.subjects import Subjects, of_images, open_subjects, read_extractor
+from hybridnet_cli.stages.subjects import (
+    Subjects,
+    of_images,
+    open_subjects,
+    read_extractor,
+    read_model,
+)
 from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import header_of, read_predictions, write_predictions
 
@@ -45,7 +50,7 @@ def predict(job: Job, inputs: Paths, model: Path) -> Iterator[Predictions]:
             with open_subjects(job, paths, file) as subjects:
                 yield from judge.batches(subjects)
             return
-        extractor = read_extractor(file)
+        extractor = read_extractor(file, job.context.device)
         for images in job.arriving():
             yield from judge.batches(of_images(images, extractor))
 
@@ -74,20 +79,17 @@ class Judge:
     """A model's head and classes, ready to classify."""
 
     def __init__(self, job: Job, model: files.File) -> None:
-        layout = Layout(**files.read_settings(model, "extractor")["layout"])
-        kind = head_class(files.read_header(model).settings["head"])
-        self.head = kind.restore(files.read_parameters(model, "head"), layout)
-        self.classes = files.read_strings(model, "classes")
+        self.model, self.classes = read_model(model), files.read_strings(model, "classes")
         self.attend: Callable[[Array], dict[str, Array]] = lambda _: {}
         if job.given.get("attention"):
-            if not hasattr(self.head, "attention"):
+            if not (attention := getattr(self.model.head, "attention", None)):
                 raise HybridNetError(f"{model.filename}: --attention needs a model from train-attn")
-            self.attend = self.head.attention
+            self.attend = lambda features: attention(self.model.first_copy(features))
 
     def batches(self, subjects: Subjects) -> Iterator[Predictions]:
         def judge(rows: Array) -> Predictions:
             features, ids = subjects.features(rows), [subjects.ids[row] for row in rows]
-            scores, truth = self.head.scores(features), subjects.labels[rows].tolist()
+            scores, truth = self.model.scores(features), subjects.labels[rows].tolist()
             return Predictions(ids, self.classes, scores, truth, self.attend(features))
 
         for _, batch in map_rows(judge, len(subjects.ids), subjects.batch, "classifying"):

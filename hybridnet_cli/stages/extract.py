@@ -40,7 +40,7 @@ def write_features(
 ) -> Path:
     with files.open_carrier(filters) as carrier:
         settings = files.read_settings(carrier, "extractor")
-        layout, extractor = Layout(**settings["layout"]), files.extractor_fingerprint(carrier)
+        layout, extractor = Layout.restore(settings["layout"]), files.extractor_fingerprint(carrier)
         images.require_scale(Preprocessing.restore(settings))
         catalogue = Catalogue(images.ids(), images.labels, images.digests(), images.skipped)
         header = catalogue.header(extractor, layout, shard)

@@ -164,7 +164,7 @@ class Job:
 def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
     given = gather(command, settings)
     with limit_threads(given.get("threads")):
-        if given.get("device", "cpu") != "cpu":
+        if given.get("device", "cpu") != "cpu" and "scheduler" not in given:
             from hybridnet_cli.neural.devices import open_device
 
             open_device(given["device"])

@@ -1,13 +1,12 @@
 """learn-filters: images to an extractor."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.context import Context
-from hybridnet_cli.extractor import Extractor, learn_network, plan_network
+from hybridnet_cli.extractor import Extractor, Plan
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.progress import log
@@ -22,13 +21,12 @@ def learn_filters(images: Paths, out: PathLike, **settings: Any) -> Path:
 
 
 def write_filters(job: Job, images: ImageSet, out: Path) -> Path:
-    preprocessing, network = plan_network(images, job.given)
-    header = files.Header(
-        "filters",
-        asdict(preprocessing) | asdict(network) | {"seed": job.seed},
+    plan, parents = (
+        Plan.for_images(images, job.given),
         {"images": fingerprints.of_images(images.digests())},
     )
-    return write_extractor(job, out, header, partial(learn_network, images, preprocessing, network))
+    header = files.Header("filters", plan.settings() | {"seed": job.seed}, parents)
+    return write_extractor(job, out, header, partial(plan.learn, images))
 
 
 def write_extractor(

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from hybridnet_cli.arrays import STEADY_ROWS, Array
+from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.extractor import Extractor
 from hybridnet_cli.features import batch_rows
+from hybridnet_cli.heads.model import Model, head_class
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import limited
 from hybridnet_cli.stages.job import Job
@@ -27,8 +28,15 @@ class Subjects:
     shard: Shard | None = None
 
 
-def read_extractor(carrier: files.File) -> Extractor:
-    return Extractor.restore(files.read_parameters(carrier, "extractor"))
+def read_extractor(carrier: files.File, device: str = "cpu") -> Extractor:
+    return Extractor.restore(files.read_parameters(carrier, "extractor"), device)
+
+
+def read_model(file: files.File) -> Model:
+    layout = Layout.restore(files.read_settings(file, "extractor")["layout"])
+    kind = files.read_header(file).settings["head"]
+    head = head_class(kind).restore(files.read_parameters(file, "head"), layout.single)
+    return Model(kind, head, layout, files.read_strings(file, "classes"))
 
 
 def of_images(images: ImageSet, extractor: Extractor, shard: Shard | None = None) -> Subjects:
@@ -47,7 +55,7 @@ def of_images(images: ImageSet, extractor: Extractor, shard: Shard | None = None
 def open_subjects(job: Job, paths: list[Path], model: files.File) -> Iterator[Subjects]:
     if not files.kind_of(paths[0]):
         images, shard = job.open_shard(paths, "test")
-        yield of_images(images, read_extractor(model), shard)
+        yield of_images(images, read_extractor(model, job.context.device), shard)
         return
     with Store(paths, whole=len(paths) > 1) as store:
         wanted = files.extractor_fingerprint(model)

@@ -8,7 +8,7 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.heads.model import head_class
+from hybridnet_cli.heads.model import Model
 from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.progress import log, some_of
 from hybridnet_cli.sampling import encode_labels
@@ -55,7 +55,9 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
         )
         if job.must_write(out, header):
             with job.training(out, header) as context:
-                learned = head_class(name).train(store, labels, settings, context).parameters()
+                learned = Model.train(
+                    name, store, labels, classes, settings, context
+                ).head.parameters()
                 with files.creating(out, header) as file:
                     store.carrier.copy("extractor", file)
                     files.write_strings(file, "classes", classes)

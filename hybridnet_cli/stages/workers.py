@@ -21,9 +21,10 @@ Results = Generator[list[bytes]]
 
 def encode_all(tasks: Iterable[ImageSet], stored: Parameters, given: Mapping[str, Any]) -> Results:
     """For each set of images, in order, its encoded rows."""
+    device = given.get("device", "cpu")
     if "scheduler" in given:
-        return _on_cluster(tasks, stored, given["scheduler"])
-    return _in_threads(tasks, Extractor.restore(stored))
+        return _on_cluster(tasks, stored, given["scheduler"], device)
+    return _in_threads(tasks, Extractor.restore(stored, device))
 
 
 def _encode(
@@ -44,16 +45,14 @@ def _in_threads(tasks: Iterable[ImageSet], extractor: Extractor) -> Results:
         yield from in_threads(lambda images: _encode(extractor, images, stop.is_set), tasks, stop)
 
 
-def _restore(stored: Parameters) -> Extractor:
-    return Extractor.restore(stored)
-
-
 def _encode_on_worker(extractor: Extractor, images: ImageSet) -> list[bytes]:
     serial_blas()  # For good: a worker's own threads are its parallelism.
     return _encode(extractor, images)
 
 
-def _on_cluster(tasks: Iterable[ImageSet], stored: Parameters, address: str) -> Results:
+def _on_cluster(
+    tasks: Iterable[ImageSet], stored: Parameters, address: str, device: str
+) -> Results:
     """Workers keep no state and write nothing, so Dask can redo whatever a lost one held."""
     try:
         from distributed import Client, KilledWorker
@@ -67,7 +66,7 @@ def _on_cluster(tasks: Iterable[ImageSet], stored: Parameters, address: str) -> 
         with closing(Client(address, set_as_default=False)) as client:
             if not client.nthreads():
                 log.info(f"{address}: waiting for workers")
-            extractor = client.submit(_restore, stored, pure=False)
+            extractor = client.submit(Extractor.restore, stored, device, pure=False)
             pending: deque[Any] = deque()
             for images in tasks:
                 sent = images.detached()

@@ -53,7 +53,7 @@ def write_store(
 
 
 def _layout(header: files.Header) -> Layout:
-    return Layout(**header.settings["layout"])
+    return Layout.restore(header.settings["layout"])
 
 
 class Store(AbstractContextManager["Store"]):

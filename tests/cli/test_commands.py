@@ -48,7 +48,7 @@ def test_flags_beat_variables_beat_the_config_beats_the_preset(made, tmp_path):
     hybridnet(
         "learn-filters", made.test, "-o", "f.h5", "--config=c.toml", "--block=4", env=variables
     )
-    found = json.loads(hybridnet("info", "f.h5", "--json").stdout)["settings"]
+    found = json.loads(hybridnet("info", "f.h5", "--json").stdout)["settings"]["branches"][0]
     chosen = [found[name] for name in ("block", "overlap", "patch", "num_filters")]
     assert chosen == [[4, 4], 0.2, [[5, 5], [5, 5]], [9, 8]]
 

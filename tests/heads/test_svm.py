@@ -6,18 +6,18 @@ from sklearn.svm import LinearSVC
 from hybridnet_cli import HybridNet
 from hybridnet_cli.arrays import Layout
 from hybridnet_cli.context import Context
-from hybridnet_cli.features import ArrayFeatures
+from hybridnet_cli.features import ArrayFeatures, Copies
 from hybridnet_cli.heads import svm
 from hybridnet_cli.settings.heads import SvmSettings
 from tests.support import sample_images
 
 
 def real(rows):
-    return ArrayFeatures(rows.astype("f4"), Layout(("code",), 1, rows.shape[1], "float32"))
+    return ArrayFeatures(rows.astype("f4"), Layout.plain("code", rows.shape[1]))
 
 
 def assert_matches_liblinear(features, rows, labels, c):
-    ours = svm.Svm.train(features, labels, SvmSettings(c=c), Context())
+    ours = svm.Svm.train(Copies(features), labels, SvmSettings(c=c), Context())
     theirs = LinearSVC(C=c, tol=1e-6, max_iter=100_000).fit(rows, labels)
     signs = np.where(labels[:, None] == theirs.classes_, 1, -1)
 
@@ -52,12 +52,13 @@ def test_c_is_low_for_noisy_labels_and_high_for_clean_ones():
     rows = random.normal(size=(200, 40)) / 40**0.5
     clean, noisy = (rows[:, 0] > 0).astype(int), random.integers(0, 2, 200)
     chosen = [
-        svm.Svm.train(real(rows), y, SvmSettings(), Context()).notes["c"] for y in (clean, noisy)
+        svm.Svm.train(Copies(real(rows)), y, SvmSettings(), Context()).notes["c"]
+        for y in (clean, noisy)
     ]
     assert chosen[0] >= 10
     assert chosen[1] <= 0.1
 
 
 def test_one_image_a_class_is_enough():
-    model = svm.Svm.train(real(np.eye(3)), np.arange(3), SvmSettings(), Context())
+    model = svm.Svm.train(Copies(real(np.eye(3))), np.arange(3), SvmSettings(), Context())
     assert model.scores(np.eye(3, dtype="f4")).argmax(axis=1).tolist() == [0, 1, 2]

@@ -5,8 +5,9 @@ import zlib
 import numpy as np
 import pytest
 
-from hybridnet_cli.kernels import convolve, deflate, histogram, moments, reference, svm
+from hybridnet_cli.kernels import convolve, deflate, histogram, moments, rectify, reference, svm
 from hybridnet_cli.network.pooling import Pooling
+from hybridnet_cli.settings.network import NetworkSettings
 
 seeds = pytest.mark.parametrize("seed", range(25))
 
@@ -87,13 +88,34 @@ def test_block_histograms(seed):
         random.choice([1, 8, 9]),
     )
     block = tuple(random.integers(3, side + 1) for side in size)
-    pooling = Pooling.over(size, block, random.choice([0, 0.5]), [(), (3, 2, 1)][seed % 2])
+    pooling = Pooling.over(
+        size,
+        NetworkSettings(
+            block=block, overlap=random.choice([0, 0.5]), pyramid=[(), (3, 2, 1)][seed % 2]
+        ),
+    )
     codes = random.integers(0, 2**bits, (2, maps, *size)).astype("u1" if bits < 9 else "u2")
-    shape = 2, 2, pooling.cell_count, maps, 2**bits
-    ours, wanted = np.full((2, *shape), 7, np.min_scalar_type(np.prod(block)))
-    histogram.block_histograms(codes, pooling.corners, pooling.pixels, pooling.cells, ours, 1)
-    reference.block_histograms(codes, pooling.corners, pooling.pixels, pooling.cells, wanted, 1)
-    np.testing.assert_array_equal(ours, wanted)
+    shape, blocks = (
+        (pooling.cell_count, maps, 2**bits),
+        (pooling.corners, pooling.pixels, pooling.cells),
+    )
+    ours = np.full((2, np.prod(shape) + 8), 7, np.min_scalar_type(np.prod(block)))
+    histogram.block_histograms(codes, *blocks, ours, 5, shape)
+    wanted = reference.block_histograms(codes, *blocks, shape).reshape(2, -1)
+    np.testing.assert_array_equal(ours, np.pad(wanted, [(0, 0), (5, 3)], constant_values=7))
+
+
+@seeds
+def test_rectified_sums(seed):
+    (images, weights, bias), random = random_layer(seed, 28), np.random.default_rng(seed)
+    gains = random.random(images[:, :1].shape, np.float32)
+    regions, taps = (
+        random.integers(0, 5, images.shape[2:]),
+        convolve.taps_of(weights, 0 * bias, False),
+    )
+    ours = rectify.rectified_sums(*map(convolve.bundled, (images, gains)), taps, 0.5, regions, 3)
+    wanted = reference.rectified_sums(images, gains, weights, 0.5, regions)
+    np.testing.assert_allclose(ours, wanted, 1e-4, 1e-4)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
@@ -109,7 +131,10 @@ def test_svm_kernels(dtype, density):
     if dtype != "f4":
         dense = np.sqrt(dense / np.maximum(dense.sum(axis=2, keepdims=True), 1))
     dense = dense.reshape(12, -1)
-    rows, order = svm.pack(features, 2), np.concatenate([random.permutation(12) for _ in range(3)])
+    rows, order = (
+        svm.pack(features, np.array([0, 700, 1400])),
+        np.concatenate([random.permutation(12) for _ in range(3)]),
+    )
 
     signs = random.choice(np.float32([-1, 1]), (12, svm.GROUP))
     alpha, weights, bias = np.zeros_like(signs), svm.zero_weights(1400), np.zeros(svm.GROUP, "f4")

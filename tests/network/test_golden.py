@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 
+from hybridnet_cli.accelerated import TorchBlend
+from hybridnet_cli.network.blend import Blend
 from hybridnet_cli.network.filters import Bank, pca_filters, tensor_filters
 from hybridnet_cli.network.hybrid import Network, next_layer_moments
-from hybridnet_cli.settings.network import NetworkSettings
+from hybridnet_cli.settings.network import Branch, NetworkSettings
 from tests.support import shared
 
 KEYS = {"pca": "pca", "tensor": "tf"}
@@ -35,13 +38,17 @@ def network_of(golden):
         overlap=1 - golden["stride"].flat[0] / golden["block"].flat[0],
         pyramid=golden["pyramid"].astype(int).tolist(),
     )
-    return Network(settings, golden["test_images"].shape[1:3], banks)
+    size = golden["test_images"].shape[1:3]
+    return Blend([Branch(size, "none", settings)], [Network(settings, size, banks)])
 
 
-def test_counts(golden):
+@pytest.mark.parametrize("device", [None, "cpu:0", "cuda"])
+def test_counts(golden, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
     network, images = network_of(golden), planes(golden["test_images"])
     counts = np.empty((len(images), network.layout.size), network.layout.dtype)
-    network.transform(images, counts)
+    (TorchBlend(network, None, device) if device else network).transform(images, counts)
     wanted = np.stack([golden["pca_counts"], golden["tf_counts"]], 1).reshape(counts.shape)
     assert np.abs(counts.astype(int) - wanted).sum() <= 0.001 * wanted.sum()
 

@@ -6,6 +6,7 @@ from sklearn.decomposition import PCA
 from hybridnet_cli import HybridNet, SettingsError
 from hybridnet_cli.kernels import reference
 from hybridnet_cli.network.pooling import Pooling, stride
+from hybridnet_cli.settings.network import NetworkSettings
 from tests.support import SMALL, sample_images, stripes
 
 
@@ -27,7 +28,7 @@ def test_any_depth_and_shape_follows_the_definition(net, num_filters, patch, col
     model = HybridNet(**settings, normalize=False).fit(images)
     wanted = []
     for image in images.transpose(0, 3, 1, 2):
-        for *inner, last in model.extractor_.network.banks.values():
+        for *inner, last in model.extractor_.network.networks[0].banks.values():
             maps = image[None]
             for bank in inner:
                 maps = reference.convolve(maps, *bank).reshape(-1, 1, 11, 17)
@@ -53,7 +54,7 @@ def test_strides_round_halves_up():
 
 
 def test_pyramid_cells():
-    pooling = Pooling.over((32, 32), (8, 8), 0.5, (4, 2, 1))
+    pooling = Pooling.over((32, 32), NetworkSettings(block=8, pyramid="4,2,1"))
     assert pooling.cell_count == 21
     assert pooling.cells[:7].T.tolist() == [[0, 0, 1, 1, 2, 2, 3], [16] * 4 + [17] * 3, [20] * 7]
 

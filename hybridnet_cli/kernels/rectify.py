@@ -1,0 +1,55 @@
+"""The patch view's kernel: correlate, rectify in both signs and sum, without storing a response."""
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.kernels.convolve import EDGE, SPARE, Taps, correlate
+from hybridnet_cli.kernels.jit import kernel
+from hybridnet_cli.kernels.vectors import (
+    CODE_FILTERS,
+    LANES,
+    PIXELS,
+    add_rectified,
+    aligned,
+    start_code_tile,
+    transpose,
+)
+
+
+def rectified_sums(
+    bundle: Array, gains: Array, taps: Taps, threshold: float, regions: Array, count: int
+) -> Array:
+    """Over each region's pixels, the sums of max(0, ±gain·response − threshold).
+
+    `gains` is a bundle too, and `regions` is H×W. The first `count` lanes' sums are returned as
+    count × regions × (filters · 2).
+    """
+    width = 2 * (taps.filters + SPARE)
+    sums = aligned((regions.max() + 1, width + -width % LANES, LANES), np.float32)
+    sums.fill(0)
+    out = np.empty((LANES, *sums.shape[:2]), np.float32)
+    places = np.pad(regions, [(0, 0), (0, EDGE)]).astype(np.int64) * sums.shape[1]
+    _rectified_sums(bundle, gains, taps, np.float32(threshold), places, sums, out)
+    return out[:count, :, : 2 * taps.filters]
+
+
+@kernel
+def _rectified_sums(
+    bundle: Array,
+    gains: Array,
+    taps: Taps,
+    threshold: float,
+    places: Array,
+    sums: Array,
+    out: Array,
+) -> None:
+    height, pitch = bundle.shape[2:4]
+    for first in range(0, taps.filters, CODE_FILTERS):
+        for y in range(height):
+            for x in range(0, pitch - 2 * EDGE, PIXELS):
+                tile = start_code_tile(taps.bias, first)
+                tile = correlate(tile, bundle, 0, y, x, taps.weights, first)
+                at, place = y * pitch + EDGE + x, y * places.shape[1] + x
+                add_rectified(tile, gains, at, threshold, sums, places, place, 2 * first)
+    for at in range(0, sums.size // LANES, LANES):
+        transpose(out, at, sums.size // LANES, sums, at * LANES)
