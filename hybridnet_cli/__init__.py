@@ -28,6 +28,7 @@ _HOMES = {
     "train_knn": "stages.train",
     "train_mlp": "stages.train",
     "train_svm": "stages.train",
+    "tune": "stages.tune",
 }
 __all__ = list(_HOMES)
 

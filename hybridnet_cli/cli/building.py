@@ -8,6 +8,17 @@ import hybridnet_cli as api
 from hybridnet_cli.cli.options import FILE, command, inputs, out
 
 
+@command("tune", "sample_data/train --out hybridnet.toml")
+@inputs("TRAIN")
+@out("TOML file")
+def tune(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
+    """Choose settings by validation on labelled images.
+
+    Settings that are given stay as they are. Every command takes the result with --config.
+    """
+    api.tune(inputs, out, **settings)
+
+
 @command("learn-filters", "sample_data/train --preset digits --out filters.h5")
 @inputs("IMAGES")
 @out("filters file")
@@ -71,6 +82,7 @@ def _trainer(head: str, text: str) -> click.Command:
 
 
 COMMANDS = [
+    tune,
     learn_filters,
     train_encoder,
     extract,

@@ -25,8 +25,9 @@ def model(required: bool) -> Decorator:
 def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Train a classifier on images and score it.
 
-    Every stage's file is kept in the work folder, and reused while it is valid. Without --test, a
-    stratified part is held out. --labels and --limit apply to the training images.
+    With no preset, settings are chosen by validation on the training images. Every stage's file is
+    kept in the work folder, and reused while it is valid. Without --test, a stratified part is held
+    out. --labels and --limit apply to the training images.
     """
     (tables.print_json if as_json else tables.print_headline)(api.run(inputs, test, **settings))
 

@@ -7,17 +7,18 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, steady_product
+from hybridnet_cli.arrays import Array, Layout, batches, steady_product
 from hybridnet_cli.context import Context
 from hybridnet_cli.features import Features, batch_rows, map_rows
 from hybridnet_cli.memory import room
-from hybridnet_cli.parallel import for_each, serial_blas, thread_count
+from hybridnet_cli.parallel import for_each, in_threads, serial_blas, thread_count
 from hybridnet_cli.progress import progress
 from hybridnet_cli.sampling import sample
 
 SAMPLE_BYTES = 3 * 2**30  # The counts that a reduction is learned from stay within this size,
 SAMPLE_IMAGES = 10_000  # and within this number of images.
 WORKING_BYTES = 6  # A count of the cell in hand takes about this much.
+SLAB = 4096  # Columns of counts that are multiplied at once.
 OVERSAMPLING = 28
 POWER_ROUNDS = 2
 
@@ -42,6 +43,21 @@ def normalize(counts: Array, layout: Layout, out: Array | None = None) -> Array:
     for span in layout.spans:
         roots[:, span] *= unit_scales(counts[:, span])
     return roots
+
+
+def gram_of(counts: Array) -> Array:
+    """float64 N×N: the products of one view's normalised counts N×D."""
+
+    def of_slab(columns: slice) -> Array:
+        slab = counts[:, columns]
+        roots = np.sqrt(slab.take(np.flatnonzero(slab.max(axis=0)), axis=1), dtype=np.float32)
+        return roots @ roots.T
+
+    gram = np.zeros((len(counts), len(counts)))
+    for part in in_threads(of_slab, batches(counts.shape[1], SLAB)):
+        gram += part
+    scales = np.maximum(gram.diagonal(), 1) ** -0.5
+    return gram * scales * scales[:, None]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from hybridnet_cli.settings.fields import Size
 Move = Callable[[Array], Array]
 
 SHIFT = 1 / 24  # of each side, and at least a pixel
-ZOOMS = (0.7, 1.4)
+ZOOMS = (0.5, 0.7, 1.4, 2)
 
 
 @cache

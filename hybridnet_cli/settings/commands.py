@@ -25,6 +25,7 @@ from hybridnet_cli.settings.general import (
 from hybridnet_cli.settings.heads import HEADS, HeadChoice
 from hybridnet_cli.settings.network import BlendSettings, NetworkSettings
 from hybridnet_cli.settings.presets import PRESETS
+from hybridnet_cli.settings.search import SearchSettings, TuneSettings
 from hybridnet_cli.settings.sources import ScaleSettings, SourceSettings
 from hybridnet_cli.settings.training import DeviceSettings
 
@@ -54,8 +55,10 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "plot": (*_APPLYING, *_WRITING),
     "classify": (ScoreSettings, ClassifySettings, ShardSettings, *_APPLYING, *_WRITING),
     "evaluate": (ScoreSettings, *_APPLYING, JobSettings),
+    "tune": (TuneSettings, *_FILTERS, DeviceSettings, *_LEARNING),
     "run": (
         ProtocolSettings,
+        SearchSettings,
         NetChoice,
         *_FILTERS,
         ScaleSettings,

@@ -59,4 +59,4 @@ HEADS: dict[str, type[Settings]] = {
 
 @dataclass(frozen=True)
 class HeadChoice(Settings):
-    head: str = setting(choice(*HEADS), "The classifier over the features.", "svm")
+    head: str = setting(choice(*HEADS), "The classifier, where no search chooses it.", "svm")

@@ -1,5 +1,6 @@
 """run: the stages in a chain, over one or more splits."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import Paths
 from hybridnet_cli.progress import log
 from hybridnet_cli.sampling import hold_out, ranks_in_class
-from hybridnet_cli.settings.commands import declared
+from hybridnet_cli.settings.commands import declared, gather
 from hybridnet_cli.settings.encoder import ENCODERS, NetChoice
 from hybridnet_cli.settings.fields import flag
 from hybridnet_cli.settings.general import ProtocolSettings
 from hybridnet_cli.settings.heads import HeadChoice
+from hybridnet_cli.settings.search import wants_search
 from hybridnet_cli.stages.classify import write_classified
 from hybridnet_cli.stages.evaluate import require_labels, scored
 from hybridnet_cli.stages.extract import write_features
@@ -23,6 +25,7 @@ from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.learn_filters import write_filters
 from hybridnet_cli.stages.train import training_labels, write_model
 from hybridnet_cli.stages.train_encoder import write_encoder
+from hybridnet_cli.stages.tune import write_settings
 from hybridnet_cli.store import fingerprints
 from hybridnet_cli.store.stores import Store
 
@@ -31,7 +34,6 @@ def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, A
     """Learn an extractor and a head on `train`, and score them on `test` or a held-out part."""
     with started("run", settings) as job:
         protocol = ProtocolSettings.pick(job.given)
-        _warn_of_idle_settings(job, settings)
         images = job.without("scale").open(train, "train")
         test_images = job.beside().open(test, "test") if test else _own_test(job, train, images)
         if test_images is not None:
@@ -42,7 +44,13 @@ def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, A
             step = Job(
                 job.beside().without("scale").given | {"seed": job.seed + trial}, in_workdir=True
             )
-            trials.append(_trial(step, *_split(images, test_images, protocol, step.seed), folder))
+            seen, unseen = _split(images, test_images, protocol, step.seed)
+            if wants_search(step.given):
+                tuned = gather("run", {"config": write_settings(step, seen, folder / "tuned.toml")})
+                step = replace(step, given=tuned | step.given)
+            if not trial:
+                _warn_of_idle_settings(step, settings)
+            trials.append(_trial(step, seen, unseen, folder))
             if protocol.trials > 1:
                 log.info(f"trial {trial + 1} of {protocol.trials}: error {trials[-1]['error']:.2%}")
         return over_trials(trials)
@@ -54,6 +62,7 @@ def _warn_of_idle_settings(job: Job, arguments: dict[str, Any]) -> None:
     used = {
         "head",
         "scale",
+        *(() if net in ENCODERS else ["effort"]),
         *ProtocolSettings.own(arguments),
         *declared(stages[0]),
         *declared(stages[1]),

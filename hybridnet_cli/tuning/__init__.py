@@ -1,1 +1,1 @@
-"""Choosing settings from the training images alone."""
+"""Choosing settings from the training images alone. See docs/method.md."""

@@ -1,0 +1,42 @@
+"""tune: labelled images to a file of settings."""
+
+from pathlib import Path
+from typing import Any
+
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.opening import PathLike, Paths
+from hybridnet_cli.progress import log
+from hybridnet_cli.settings.general import ImageSettings
+from hybridnet_cli.settings.network import BlendSettings, NetworkSettings
+from hybridnet_cli.settings.search import USUAL_EFFORT
+from hybridnet_cli.stages.job import Job, output_path, started
+from hybridnet_cli.stages.train import training_labels
+from hybridnet_cli.store import fingerprints
+from hybridnet_cli.store.tuned import read_remarks, write_tuned
+from hybridnet_cli.tuning.search import search
+
+
+def tune(images: Paths, out: PathLike, **settings: Any) -> Path:
+    """Choose settings by validation on labelled images, and write them as TOML for `config`."""
+    with started("tune", settings) as job:
+        return write_settings(job, job.open(images, "train"), output_path(out, images))
+
+
+def write_settings(job: Job, images: ImageSet, out: Path) -> Path:
+    labels = training_labels(images.name, images.labels)[0]
+    effort = job.given.get("effort", USUAL_EFFORT)
+    groups = ImageSettings, NetworkSettings, BlendSettings
+    held = {name: value for group in groups for name, value in group.own(job.given).items()}
+    source = fingerprints.of_images(images.digests(), images.labels)
+    mark = fingerprints.fingerprint([source, held, effort, job.seed], {})
+    old, reasons = read_remarks(out)
+    if old == mark and not job.given.get("force"):
+        said = f"{out} is up to date"
+    else:
+        if not (old and job.in_workdir):
+            job.new_file(out)
+        choice = search(images, labels, held, effort, job.context)
+        write_tuned(out, mark, choice.settings | held, reasons := choice.reasons)
+        said = f"wrote {out}"
+    log.info("\n  ".join([f"{said}:", *reasons]))
+    return out

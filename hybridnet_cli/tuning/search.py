@@ -1,0 +1,165 @@
+"""The search: first a blend of networks, then the copies of each image, then the head."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.context import Context
+from hybridnet_cli.extractor import ImageFeatures, Plan
+from hybridnet_cli.features import ArrayFeatures, gather
+from hybridnet_cli.heads.model import Model
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.network.blend import Blend, layout_of
+from hybridnet_cli.network.resampling import moves
+from hybridnet_cli.parallel import in_threads, serial_blas
+from hybridnet_cli.progress import progress
+from hybridnet_cli.sampling import hold_out, sample, stratified_sample
+from hybridnet_cli.settings.heads import HEADS
+from hybridnet_cli.settings.network import AUGMENTS, Branch, branches_for
+from hybridnet_cli.tuning.candidates import candidates
+from hybridnet_cli.tuning.grams import grams
+from hybridnet_cli.tuning.validation import Verdict, leave_one_out, telling_sample
+
+SAMPLE_IMAGES, SAMPLE_COPIES = 600, 800  # Rows of the Gram matrices.
+FILTER_PIXELS = 400_000
+MOST_BLENDED = 3
+SLACK = 1.03  # A blend is steadier than a winner, so it may validate this much worse.
+LEAST_GAIN = 0.02  # Copies must lower the loss by this share, and by its standard error.
+MOST_VALUES = 6 * 10**8  # Beyond this many features in all, the only copy is the mirror image.
+MANY = 4000  # From here on, counts are reduced and the attention head is tried.
+MOST_CELLS = 160  # With MANY images, the time and the store's size go by the cells.
+HEAD_IMAGES, COMPONENTS = 5000, 100
+
+
+@dataclass
+class Choice:
+    settings: dict[str, Any] = field(default_factory=dict)
+    reasons: list[str] = field(default_factory=list)
+
+
+def search(
+    images: ImageSet, labels: Array, held: Mapping[str, Any], effort: int, context: Context
+) -> Choice:
+    """Choose the settings that are not `held`, trying `effort` networks. Labels are indexes."""
+    plan = Plan.for_images(images, held)
+    shape, many = plan.preprocessing.shape, len(images) >= MANY
+    choice = Choice({"size": shape[1:], "gray": shape[0] == 1} if shape[0] in (1, 3) else {})
+    if np.count_nonzero(np.bincount(labels) > 1) < 2:
+        choice.reasons.append("kept the defaults: validation needs two classes with two images")
+        return choice
+    rows = telling_sample(labels, SAMPLE_IMAGES, context.seed)
+    trial = _Trial(images[rows].load_all(plan.preprocessing), labels[rows], context.seed, choice)
+    branches = plan.branches
+    with serial_blas():  # Sums must not depend on the number of threads.
+        if not held.get("branch"):
+            pool = dict(list(candidates(shape, held, many).items())[:effort])
+            choice.settings["branch"] = trial.blend(pool, MOST_CELLS if many else np.inf)
+            branches = branches_for(shape, {**held, **choice.settings})
+        if "augment" not in held:
+            most = max(2, MOST_VALUES // (len(images) * layout_of(branches).size))
+            choice.settings["augment"] = trial.augment(branches, most)
+    if many:
+        choice.settings["reduce"] = held.get("reduce", COMPONENTS)
+        _choose_head(images, labels, {**held, **choice.settings}, context, choice)
+    else:
+        choice.settings["head"] = "svm"
+        choice.reasons.append(f"head svm: attention is tried from {MANY:,} images on")
+    return choice
+
+
+@dataclass(frozen=True)
+class _Trial:
+    pixels: Array
+    labels: Array
+    seed: int
+    choice: Choice
+
+    def _learn(self, branches: list[Branch]) -> Blend:
+        some = sample(len(self.pixels), FILTER_PIXELS // self.pixels[0, 0].size + 1, self.seed)
+        return Blend.learn(self.pixels[some], list(dict.fromkeys(branches)), self.seed)
+
+    def blend(self, pool: dict[str, list[Branch]], most_cells: float) -> list[str]:
+        """Start from the best network, and add whichever helps most."""
+        blend, found = self._learn([b for branches in pool.values() for b in branches]), {}
+        with progress("searching", len(blend.branches), "networks") as advance:
+            for branch, gram in grams(blend, self.pixels):
+                found[branch] = gram
+                advance()
+
+        def joined(names: list[str]) -> list[Branch]:
+            return [branch for name in names for branch in pool[name]]
+
+        def validate(names: list[str]) -> tuple[list[str], Verdict]:
+            gram = np.sum([found[branch] for branch in joined(names)], axis=0)
+            return names, leave_one_out(gram, self.labels)
+
+        def cells(names: list[str]) -> int:
+            return sum(view.cells for view in layout_of(joined(names)).views)
+
+        alone = list(in_threads(validate, ([name] for name in pool)))
+        chosen, best = min(alone, key=lambda pair: pair[1].loss)
+        say = self.choice.reasons.append
+        say(f"tried {len(pool)} networks on {len(self.labels):,} images, leaving out one at a time")
+        say(f"branch {chosen[0] or 'as given'}: {best}; the usual network has {alone[0][1]}")
+        least = best.loss
+        while len(chosen) < MOST_BLENDED:
+            larger = [[*chosen, name] for name in pool if name not in chosen]
+            tried = list(in_threads(validate, (n for n in larger if cells(n) <= most_cells)))
+            names, verdict = min(tried, key=lambda pair: pair[1].loss, default=([], best))
+            if not names or verdict.loss > SLACK * least:
+                break
+            chosen, least = names, min(least, verdict.loss)
+            say(f"branch {chosen[-1] or 'as given'}: blended in, {verdict}")
+        return chosen
+
+    def augment(self, branches: list[Branch], most: int) -> list[str]:
+        """The kinds of copy that help by themselves, best first, up to `most` copies in all."""
+        blend, gains = self._learn(branches), {}
+        for kind in (kind for kind in AUGMENTS if len(moves([kind])) <= most):
+            each = moves([kind])
+            rows = telling_sample(self.labels, SAMPLE_COPIES // len(each), self.seed)
+            copies = np.stack([move(self.pixels[rows]) for move in each], axis=1)
+            matrices = grams(blend, copies.reshape(-1, *copies.shape[2:]))
+            gram = np.sum([gram for _, gram in matrices], axis=0)
+            plain = leave_one_out(gram[:: len(each), :: len(each)], self.labels[rows])
+            gain = plain.losses - leave_one_out(gram, self.labels[rows]).losses
+            if gain.mean() > max(LEAST_GAIN * plain.loss, gain.std() / len(gain) ** 0.5):
+                gains[kind] = gain.mean() / plain.loss
+        chosen: list[str] = []
+        for kind in sorted(gains, key=lambda kind: -gains[kind]):
+            if len(moves([*chosen, kind])) <= most:
+                chosen.append(kind)
+                self.choice.reasons.append(f"augment {kind}: lowers the loss by {gains[kind]:.0%}")
+        if not chosen:
+            self.choice.reasons.append("augment none: no copies that were tried clearly help")
+        return chosen
+
+
+def _choose_head(
+    images: ImageSet, labels: Array, settings: dict[str, Any], context: Context, choice: Choice
+) -> None:
+    """Train both heads on a sample. Attention gains more from more images: it wins near ties."""
+    rows = stratified_sample(labels, HEAD_IMAGES, context.seed)
+    classes, labels = np.unique(labels[rows], return_inverse=True)
+    images, (kept, held) = images[rows], hold_out(labels, 0.2, context.seed)
+    plan = Plan.for_images(images, settings | {"augment": (), "reduce": COMPONENTS})
+    features = ImageFeatures(images, plan.learn(images[kept], context))
+    known, unknown = (
+        gather(features.read, part, features.extractor.batch, "trying heads")
+        for part in (kept, held)
+    )
+    errors = {}
+    for head in "svm", "attn":
+        own, names = HEADS[head].pick({"validation": 0}), list(map(str, classes))
+        table = ArrayFeatures(known, features.layout)
+        model = Model.train(head, table, labels[kept], names, own, context)
+        errors[head] = float(np.mean(model.scores(unknown).argmax(axis=1) != labels[held]))
+    noise = (errors["svm"] * (1 - errors["svm"]) / len(held)) ** 0.5
+    choice.settings["head"] = head = "attn" if errors["attn"] < errors["svm"] + noise else "svm"
+    choice.reasons.append(
+        f"head {head}: on {len(held):,} held-out images, error {errors['attn']:.1%} with attention "
+        f"and {errors['svm']:.1%} with the SVM"
+    )

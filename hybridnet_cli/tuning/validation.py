@@ -1,0 +1,59 @@
+"""Leave-one-out validation of a ridge classifier, which needs only one inverse of a Gram matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.sampling import sample, stratified_sample
+
+RIDGE = 0.03  # of the rows' variance
+SHARPNESS = 2
+LEAST_A_CLASS = 4
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Of the images whose class has another: each one's loss, and the share of mistakes."""
+
+    losses: Array
+    error: float
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+    def __str__(self) -> str:
+        return f"loss {self.loss:.3f}, error {self.error:.1%}"
+
+
+def leave_one_out(gram: Array, labels: Array) -> Verdict:
+    """`gram` may have several consecutive rows an image; they are left out together.
+
+    The loss is 1 less the true class's softmax share of the standardised scores. It moves with
+    every image, unlike the mistakes, and does not favour smooth scores, unlike squared error.
+    """
+    count, copies = len(labels), len(gram) // len(labels)
+    labels = np.unique(labels, return_inverse=True)[1]
+    spread = max(gram.diagonal().mean() - gram.mean(), 1e-4)
+    inverse = np.linalg.inv(gram + 1 + RIDGE * copies * spread * np.eye(len(gram)))
+    targets = np.eye(labels.max() + 1)[labels.repeat(copies)]
+    own = inverse.reshape(count, copies, count, copies)[range(count), :, range(count)]
+    residuals = np.linalg.solve(own, (inverse @ targets).reshape(count, copies, -1))
+    judged = np.bincount(labels)[labels] > 1
+    scores, truth = (targets[::copies] - residuals.mean(axis=1))[judged], labels[judged]
+    scores -= scores.mean(axis=1, keepdims=True)
+    odds = np.exp(SHARPNESS * (scores - scores.max(axis=1, keepdims=True)) / (scores.std() or 1))
+    losses = 1 - odds[range(len(truth)), truth] / odds.sum(axis=1)
+    return Verdict(losses, float(np.mean(scores.argmax(axis=1) != truth)))
+
+
+def telling_sample(labels: Array, size: int, seed: int) -> Array:
+    """Up to `size` rows. Of many classes only some are taken, so that each keeps a few images."""
+    sizes = np.bincount(labels)
+    classes = np.flatnonzero(sizes > 1)
+    if len(labels) <= size:
+        return np.arange(len(labels))
+    classes = classes[sample(len(classes), max(2, size // LEAST_A_CLASS), seed)]
+    rows = np.flatnonzero(np.isin(labels, classes))
+    return rows[stratified_sample(labels[rows], size, seed)]
