@@ -39,6 +39,7 @@ def measure(command: Sequence[Any], **variables: str) -> Result:
 class Bench:
     data: Path
     work: Path
+    figures: Path
 
     def remembered(self, key: Any, compute: Callable[[], Result]) -> Result:
         """A result is kept once it is complete, so a stopped benchmark goes on where it was."""
@@ -68,6 +69,11 @@ class Bench:
     @property
     def mnist(self) -> list[Any]:
         train, test = (self.data / f"mnist/{part}-images-idx3-ubyte" for part in ("train", "t10k"))
+        return [train, "--test", test]
+
+    @property
+    def fashion(self) -> list[Any]:
+        train, test = (self.data / f"fashion/{p}-images-idx3-ubyte.gz" for p in ("train", "t10k"))
         return [train, "--test", test]
 
     @property
@@ -106,10 +112,11 @@ def main(page: str, experiments: Sequence[Callable[[Bench], str]]) -> None:
     parser.add_argument("names", nargs="+", choices=[*named, "all"])
     parser.add_argument("--data", type=Path, required=True, help="the folder of data sets")
     parser.add_argument("--work", type=Path, default=Path("benchmarks/work"), help="for results")
-    parser.add_argument("--write", action="store_true", help=f"put the tables in docs/{page}")
+    parser.add_argument("--write", action="store_true", help=f"update docs/{page} and its figures")
     options = parser.parse_args()
     for name in named if "all" in options.names else options.names:
-        text = named[name](Bench(options.data, options.work))
+        figures = DOCS / "figures" if options.write else options.work
+        text = named[name](Bench(options.data, options.work, figures))
         print(f"{name}\n\n{text}", flush=True)
         if options.write:
             slot = re.compile(f"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Any
 
-from benchmarks import variations
+from benchmarks import figures, variations
 from benchmarks.harness import Bench, Result, main, percent, table
 
 ATTENTION = {"head": "attn", "validation": 0}
@@ -117,16 +117,24 @@ def dim(bench: Bench) -> str:
     dims = 10, 50, 100, 150, 200, 400
     flags = {"preset": "cifar10", "limit": SUBSET} | ATTENTION
     results = [bench.run(*bench.cifar, **flags, **({} if d == 50 else {"dim": d})) for d in dims]
+    errors = {"Attn-HybridNet": [result["error"] for result in results]}
+    figures.lines({f"CIFAR-10, {SUBSET:,} images": (dims, errors)}, "d", bench.figures / "dim.png")
     return table(["d", *dims], [["error", *map(percent, results)]])
 
 
 def curves(bench: Bench) -> str:
-    sets = [("MNIST", bench.mnist, "digits", size) for size in (100, 1000, 3000)]
-    sets += [("CIFAR-10", bench.cifar, "cifar10", size) for size in (100, 1000, SUBSET, 15_000)]
-    rows = [
-        [name, f"{size:,}", *row(bench, sources, UNREPORTED, preset=preset, limit=size)]
-        for name, sources, preset, size in sets
-    ]
+    panels, rows = {}, []
+    for name, sources, preset, sizes in (
+        ("MNIST", bench.mnist, "digits", (100, 1000, 3000)),
+        ("CIFAR-10", bench.cifar, "cifar10", (100, 1000, SUBSET, 15_000)),
+    ):
+        found = [
+            [bench.run(*sources, preset=preset, limit=size, **flags) for flags in METHODS.values()]
+            for size in sizes
+        ]
+        rows += [[name, f"{n:,}", *map(percent, own)] for n, own in zip(sizes, found, strict=True)]
+        panels[name] = sizes, {m: [own[n]["error"] for own in found] for n, m in enumerate(METHODS)}
+    figures.lines(panels, "training images", bench.figures / "curves.png")
     return table(["set", "training images", *METHODS], rows)
 
 

@@ -87,6 +87,7 @@ def _own_test(job: Job, train: Paths, images: ImageSet) -> ImageSet | None:
 def _split(
     images: ImageSet, test: ImageSet | None, protocol: ProtocolSettings, seed: int
 ) -> tuple[ImageSet, ImageSet]:
+    """One trial's training and test images."""
     labels, classes = training_labels(images.name, images.labels)
     if wanted := protocol.train_per_class:
         ranks, sizes = ranks_in_class(labels, seed)

@@ -11,6 +11,7 @@ from hybridnet_cli.context import Context
 from hybridnet_cli.extractor import ImageFeatures, Plan
 from hybridnet_cli.features import ArrayFeatures, gather
 from hybridnet_cli.heads.model import Model
+from hybridnet_cli.heads.svm import FEW_ROWS
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.network.blend import Blend, layout_of
 from hybridnet_cli.network.resampling import moves
@@ -23,15 +24,19 @@ from hybridnet_cli.tuning.candidates import candidates
 from hybridnet_cli.tuning.grams import grams
 from hybridnet_cli.tuning.validation import Verdict, leave_one_out, telling_sample
 
-SAMPLE_IMAGES, SAMPLE_COPIES = 600, 800  # Rows of the Gram matrices.
+LEAST_ROWS, MOST_ROWS = 540, 1500  # of the Gram matrices, which grow with a large set
 FILTER_PIXELS = 400_000
-MOST_BLENDED = 3
+AGAIN_ROWS = 700  # With copies that make no more rows than this, the blend is chosen again.
+MOST_BLENDED = 4
 SLACK = 1.03  # A blend is steadier than a winner, so it may validate this much worse.
-LEAST_GAIN = 0.02  # Copies must lower the loss by this share, and by its standard error.
-MOST_VALUES = 6 * 10**8  # Beyond this many features in all, the only copy is the mirror image.
+LEAST_GAIN = 0.015  # Copies must lower the loss by this share, and by half a standard error.
+MOST_VALUES = 6 * 10**8  # Copies but the mirror image stay within this many features in all.
 MANY = 4000  # From here on, counts are reduced and the attention head is tried.
 MOST_CELLS = 160  # With MANY images, the time and the store's size go by the cells.
 HEAD_IMAGES, COMPONENTS = 5000, 100
+
+
+Found = tuple[list[str], list[str]]  # what was chosen, and why
 
 
 @dataclass
@@ -50,17 +55,21 @@ def search(
     if np.count_nonzero(np.bincount(labels) > 1) < 2:
         choice.reasons.append("kept the defaults: validation needs two classes with two images")
         return choice
-    rows = telling_sample(labels, SAMPLE_IMAGES, context.seed)
-    trial = _Trial(images[rows].load_all(plan.preprocessing), labels[rows], context.seed, choice)
-    branches = plan.branches
+    size = min(MOST_ROWS, max(LEAST_ROWS, len(images) // 4))
+    rows = telling_sample(labels, size, context.seed)
+    trial = _Trial(images[rows].load_all(plan.preprocessing), labels[rows], context.seed)
+    pool = {} if held.get("branch") else dict([*candidates(shape, held, many).items()][:effort])
+    cells, augment = MOST_CELLS if many else np.inf, list(plan.augment)
     with serial_blas():  # Sums must not depend on the number of threads.
-        if not held.get("branch"):
-            pool = dict(list(candidates(shape, held, many).items())[:effort])
-            choice.settings["branch"] = trial.blend(pool, MOST_CELLS if many else np.inf)
-            branches = branches_for(shape, {**held, **choice.settings})
+        names, why = trial.blend(pool, cells, [])
+        branches, reasons = branches_for(shape, {"branch": names, **held}), list[str]()
         if "augment" not in held:
-            most = max(2, MOST_VALUES // (len(images) * layout_of(branches).size))
-            choice.settings["augment"] = trial.augment(branches, most)
+            most = min(FEW_ROWS, MOST_VALUES // layout_of(branches).size) // len(images)
+            augment, reasons = trial.augment(branches, max(2, most), size)
+        if augment and len(images) * len(moves(augment)) <= AGAIN_ROWS:
+            names, why = trial.blend(pool, cells, augment)
+    choice.settings |= {"branch": names, "augment": augment}
+    choice.reasons += why + reasons
     if many:
         choice.settings["reduce"] = held.get("reduce", COMPONENTS)
         _choose_head(images, labels, {**held, **choice.settings}, context, choice)
@@ -75,17 +84,18 @@ class _Trial:
     pixels: Array
     labels: Array
     seed: int
-    choice: Choice
 
     def _learn(self, branches: list[Branch]) -> Blend:
         some = sample(len(self.pixels), FILTER_PIXELS // self.pixels[0, 0].size + 1, self.seed)
         return Blend.learn(self.pixels[some], list(dict.fromkeys(branches)), self.seed)
 
-    def blend(self, pool: dict[str, list[Branch]], most_cells: float) -> list[str]:
+    def blend(self, pool: dict[str, list[Branch]], most_cells: float, augment: list[str]) -> Found:
         """Start from the best network, and add whichever helps most."""
+        if not pool:
+            return [], []
         blend, found = self._learn([b for branches in pool.values() for b in branches]), {}
         with progress("searching", len(blend.branches), "networks") as advance:
-            for branch, gram in grams(blend, self.pixels):
+            for branch, gram in grams(blend, _with_copies(self.pixels, augment)):
                 found[branch] = gram
                 advance()
 
@@ -101,7 +111,8 @@ class _Trial:
 
         alone = list(in_threads(validate, ([name] for name in pool)))
         chosen, best = min(alone, key=lambda pair: pair[1].loss)
-        say = self.choice.reasons.append
+        reasons: list[str] = []
+        say = reasons.append
         say(f"tried {len(pool)} networks on {len(self.labels):,} images, leaving out one at a time")
         say(f"branch {chosen[0] or 'as given'}: {best}; the usual network has {alone[0][1]}")
         least = best.loss
@@ -113,29 +124,31 @@ class _Trial:
                 break
             chosen, least = names, min(least, verdict.loss)
             say(f"branch {chosen[-1] or 'as given'}: blended in, {verdict}")
-        return chosen
+        return chosen, reasons
 
-    def augment(self, branches: list[Branch], most: int) -> list[str]:
-        """The kinds of copy that help by themselves, best first, up to `most` copies in all."""
+    def augment(self, branches: list[Branch], most: int, size: int) -> Found:
+        """The kinds of copy that help at least half as much as the best, up to `most` copies."""
         blend, gains = self._learn(branches), {}
         for kind in (kind for kind in AUGMENTS if len(moves([kind])) <= most):
             each = moves([kind])
-            rows = telling_sample(self.labels, SAMPLE_COPIES // len(each), self.seed)
-            copies = np.stack([move(self.pixels[rows]) for move in each], axis=1)
-            matrices = grams(blend, copies.reshape(-1, *copies.shape[2:]))
+            rows = telling_sample(self.labels, size // len(each), self.seed)
+            matrices = grams(blend, _with_copies(self.pixels[rows], [kind]))
             gram = np.sum([gram for _, gram in matrices], axis=0)
             plain = leave_one_out(gram[:: len(each), :: len(each)], self.labels[rows])
             gain = plain.losses - leave_one_out(gram, self.labels[rows]).losses
-            if gain.mean() > max(LEAST_GAIN * plain.loss, gain.std() / len(gain) ** 0.5):
+            if gain.mean() > max(LEAST_GAIN * plain.loss, gain.std() / len(gain) ** 0.5 / 2):
                 gains[kind] = gain.mean() / plain.loss
         chosen: list[str] = []
         for kind in sorted(gains, key=lambda kind: -gains[kind]):
-            if len(moves([*chosen, kind])) <= most:
+            if gains[kind] > max(gains.values()) / 2 and len(moves([*chosen, kind])) <= most:
                 chosen.append(kind)
-                self.choice.reasons.append(f"augment {kind}: lowers the loss by {gains[kind]:.0%}")
-        if not chosen:
-            self.choice.reasons.append("augment none: no copies that were tried clearly help")
-        return chosen
+        reasons = [f"augment {kind}: lowers the loss by {gains[kind]:.0%}" for kind in chosen]
+        return chosen, reasons or ["augment none: no copies that were tried clearly help"]
+
+
+def _with_copies(images: Array, augment: list[str]) -> Array:
+    copies = np.stack([move(images) for move in moves(augment)], axis=1)
+    return copies.reshape(-1, *images.shape[1:])
 
 
 def _choose_head(

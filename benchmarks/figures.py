@@ -1,0 +1,57 @@
+"""The benchmarks' plots."""
+
+from collections.abc import Mapping, Sequence
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, ScalarFormatter
+
+MARKERS = "osD^"
+
+
+def _panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
+    rows = ceil(count / columns)
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows + 0.4), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
+
+
+def _finish(figure: Figure, across: str, path: Path) -> None:
+    for axes in figure.axes:
+        axes.xaxis.set_major_formatter(ScalarFormatter())
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.grid(alpha=0.3)
+    figure.supxlabel(across, fontsize=10)
+    figure.supylabel("error, %", fontsize=10)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=90)
+
+
+def error_against_time(results: Mapping[str, Mapping[str, Any]], path: Path) -> None:
+    """A panel a task, and a point a method."""
+    figure, panels = _panels(len(results), 5, (2.2, 1.9))
+    methods = list(next(iter(results.values())))
+    for axes, (task, own) in zip(panels, results.items(), strict=True):
+        for n, method in enumerate(methods):
+            if result := own.get(method):
+                point = result["seconds"], 100 * result["error"]
+                axes.plot(*point, MARKERS[n], color=f"C{n}", label=method, clip_on=False)
+        axes.set(xscale="log", xlim=(1, 1000), ylim=(0, 1.15 * axes.get_ylim()[1]))
+        axes.set_title(task, fontsize=10)
+    _finish(figure, "wall time of training and testing, s", path)
+
+
+def lines(
+    panels: Mapping[str, tuple[Sequence[float], Mapping[str, Sequence[float]]]],
+    across: str,
+    path: Path,
+) -> None:
+    """By title, the places along a logarithmic axis and each method's errors there."""
+    figure, all_axes = _panels(len(panels), len(panels), (4.8, 3))
+    for axes, (title, (places, errors)) in zip(all_axes, panels.items(), strict=True):
+        for marker, (method, own) in zip(MARKERS, errors.items(), strict=False):
+            axes.plot(places, [100 * error for error in own], marker=marker, label=method)
+        axes.set(xscale="log", xticks=places, title=title)
+    _finish(figure, across, path)
