@@ -7,6 +7,8 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array
 
+LEAST_A_CLASS = 4
+
 
 def natural_key(text: str) -> tuple[list[str | int], str]:
     """Sorts `2` before `10`, the same way in every locale."""
@@ -63,3 +65,14 @@ def folds(labels: Array, count: int, seed: int) -> list[tuple[Array, Array]]:
     ranks, totals = ranks_in_class(labels, seed)
     fold = np.where(totals > 1, ranks % count, -1)
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)]
+
+
+def telling_sample(labels: Array, size: int, seed: int) -> Array:
+    """Up to `size` rows. Of many classes only some are taken, so that each keeps a few."""
+    if len(labels) <= size:
+        return np.arange(len(labels))
+    sizes = np.bincount(labels)
+    classes = np.flatnonzero(sizes > (np.count_nonzero(sizes > 1) > 1))
+    classes = classes[sample(len(classes), max(2, size // LEAST_A_CLASS), seed)]
+    rows = np.flatnonzero(np.isin(labels, classes))
+    return rows[stratified_sample(labels[rows], size, seed)]

@@ -49,5 +49,9 @@ def _option(setting: Field[Any]) -> click.Option:
         text += f" [default: {','.join(map(str, values))}]"
     if parser.many:
         common |= {"multiple": True, "callback": lambda _, __, values: values or None}
+    if parser.words:
+        common["shell_complete"] = lambda _, __, start: [
+            word for word in parser.words if word.startswith(start)
+        ]
     kind = FILE if parser in (PATH, PATHS) else click.STRING
     return click.Option(names, type=kind, metavar=parser.metavar, help=text, **common)

@@ -18,7 +18,11 @@ def model(required: bool) -> Decorator:
     )
 
 
-@command("run", "sample_data/train --test sample_data/test")
+@command(
+    "run",
+    "sample_data/train --test sample_data/test",
+    "sample_data/train --preset digits --train-per-class 5 --trials 3 --report report.html",
+)
 @inputs("TRAIN")
 @click.option("--test", multiple=True, type=FILE, help="Images to score on; may be repeated.")
 @as_json
@@ -33,7 +37,9 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
 
 
 @command(
-    "classify", "photo.png --model model.h5 --top 3", "test.h5 --model model.h5 --out preds.h5"
+    "classify",
+    "sample_data/test/bag/0018.png --model model.h5 --top 3",
+    "train.h5 --model model.h5 --out preds.h5",
 )
 @inputs("FEATS|IMAGES")
 @model(required=True)
@@ -53,12 +59,20 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
             print(lines, end="", flush=True)
 
 
-@command("evaluate", "preds.h5", "sample_data/test --model model.h5 --json")
+@command(
+    "evaluate",
+    "preds.h5",
+    "sample_data/test --model model.h5 --json",
+    "sample_data/test --model filters.h5 --verification",
+)
 @inputs("PREDS|FEATS|IMAGES")
 @model(required=False)
 @as_json
 def evaluate(inputs: tuple[str, ...], model: str | None, as_json: bool, **settings: Any) -> None:
-    """Score predictions, or a model on labelled images or stores."""
+    """Score predictions, or a model on labelled images or stores.
+
+    With --verification, --model may also be filters or an encoder, and a store needs none.
+    """
     (tables.print_json if as_json else tables.print_scores)(api.evaluate(inputs, model, **settings))
 
 
@@ -82,14 +96,32 @@ def dump(inputs: tuple[str, ...], out: str | None, **settings: Any) -> None:
     api.dump(inputs, out, **settings)
 
 
-@command("plot", "mapping encoder.h5 sample_data/test --out mapping.png")
-@click.argument("kind", type=click.Choice(["mapping"]))
-@click.argument("file", type=FILE)
-@inputs("IMAGES")
-@out("PNG, SVG or PDF file")
-def plot(kind: str, file: str, inputs: tuple[str, ...], out: str, **settings: Any) -> None:
-    """Draw images beside what an encoder maps them to."""
-    api.plot(kind, file, inputs, out, **settings)
+PLOTS = {
+    "filters": "filters FILE             the filter banks, or an encoder's first layer",
+    "responses": "responses FILE IMAGE     the first layer's responses in each view",
+    "confusion": "confusion PREDS          the confusion matrix; or MODEL IMAGES",
+    "mistakes": "mistakes MODEL IMAGES    the surest mistakes; or PREDS IMAGES",
+    "attention": "attention MODEL IMAGES   attention weights over some images",
+    "tsne": "tsne FEATS               a map of the features; or MODEL IMAGES, of the fused ones",
+    "curves": "curves FILE              the training loss of an encoder or a neural head",
+    "mapping": "mapping FILE IMAGES      an encoder's inputs beside its outputs",
+    "roc": "roc FEATS                the ROC curve of verification; or FILE IMAGES",
+}
 
+
+@command(
+    "plot",
+    "filters filters.h5 --out filters.png",
+    "mistakes model.h5 sample_data/test --out mistakes.pdf",
+)
+@click.argument("kind", metavar="KIND", type=click.Choice(PLOTS))
+@click.argument("file", type=FILE)
+@click.argument("images", nargs=-1, type=FILE)
+@out("PNG, SVG or PDF file")
+def plot(kind: str, file: str, images: tuple[str, ...], out: str, **settings: Any) -> None:
+    api.plot(kind, file, out, images, **settings)
+
+
+plot.help = "Draw a figure of one of these kinds.\n\n\b\n" + "\n".join(PLOTS.values())
 
 COMMANDS = [run, classify, evaluate, plot, info, dump]

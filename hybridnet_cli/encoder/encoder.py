@@ -23,6 +23,7 @@ class Encoder:
     encoder: list[Dense]
     decoder: list[Dense]
     losses: list[float]
+    classes: tuple[str, ...] = ()  # those whose labels it learned from
 
     @property
     def layout(self) -> Layout:
@@ -44,7 +45,7 @@ class Encoder:
             for number, layer in enumerate(layers, 1)
             for name, array in layer._asdict().items()
         }
-        return Parameters({"net": self.net, "losses": self.losses}, arrays)
+        return Parameters({"net": self.net, "losses": self.losses, "classes": self.classes}, arrays)
 
     @classmethod
     def restore(cls, stored: Parameters, shape: tuple[int, int, int]) -> Self:
@@ -56,7 +57,9 @@ class Encoder:
             ]
 
         net, losses = stored.settings["net"], stored.settings["losses"]
-        return cls(net, shape, half("encoder"), half("decoder"), losses)
+        return cls(
+            net, shape, half("encoder"), half("decoder"), losses, tuple(stored.settings["classes"])
+        )
 
 
 def through(layers: list[Dense], rows: Array) -> Array:

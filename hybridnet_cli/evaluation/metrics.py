@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.predictions import Predictions
+from hybridnet_cli.progress import log
 from hybridnet_cli.sampling import encode_labels
 
 Z95 = 1.959964
@@ -47,6 +49,26 @@ def score(predictions: Predictions, top: int | None = None) -> dict[str, Any]:
         ],
         "confusion": confusion.tolist(),
     }
+
+
+def scored(name: str, predictions: Predictions, top: int | None) -> dict[str, Any]:
+    """As `score`, with a warning about what could not be scored fairly."""
+    require_labels(name, predictions.truth)
+    scores = score(predictions, top)
+    if scores["unlabelled"]:
+        log.warning(f"{name}: {scores['unlabelled']:,} images have no label and are not scored")
+    if unknown := scores["unknown_classes"]:
+        log.warning(
+            f"{name}: the model lacks the classes {unknown}; their images count as mistakes"
+        )
+    return scores
+
+
+def require_labels(name: str, labels: Any) -> None:
+    if not any(labels):
+        raise HybridNetError(
+            f"{name}: the images have no labels to score against; use class folders or --labels"
+        )
 
 
 def wilson_interval(correct: int, count: int) -> list[float]:

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from hybridnet_cli.arrays import Array
+from hybridnet_cli.sampling import encode_labels
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,13 @@ class Predictions:
     def ranking(self, top: int) -> Array:
         """The indexes of each image's `top` best classes."""
         return np.argsort(-self.scores, axis=1, kind="stable")[:, :top]
+
+    def mistakes(self) -> Array:
+        """The rows that are wrong, first those where the best class leads the true one most."""
+        truth = encode_labels(self.truth, self.classes)[0]
+        own = np.where(truth < 0, self.scores.min(axis=1), self.scores[range(len(truth)), truth])
+        wrong = np.flatnonzero((self.scores.argmax(axis=1) != truth) & [*map(bool, self.truth)])
+        return wrong[np.argsort((own - self.scores.max(axis=1))[wrong], kind="stable")]
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

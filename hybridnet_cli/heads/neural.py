@@ -127,6 +127,16 @@ class NeuralHead(ABC):
         """Probabilities, N × classes."""
         return self.module(torch.from_numpy(self.inputs.of(features))).softmax(dim=1).numpy()
 
+    def fused(self, features: Array) -> Array:
+        """What the last linear layer takes, N × width."""
+        last, taken = (
+            [each for each in self.module.modules() if isinstance(each, nn.Linear)][-1],
+            [],
+        )
+        with last.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])):
+            self.scores(features)
+        return taken[0].numpy()
+
     def parameters(self) -> Parameters:
         return Parameters(self.notes, self.inputs.arrays() | state_arrays(self.module))
 

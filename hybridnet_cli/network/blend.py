@@ -11,11 +11,14 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array, Layout, Parameters, batches
 from hybridnet_cli.contrast import CONTRASTS
+from hybridnet_cli.kernels.convolve import taps_of
 from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.network.filters import Bank
-from hybridnet_cli.network.hybrid import Network
+from hybridnet_cli.network.hybrid import Network, maps_of
 from hybridnet_cli.network.patches import PatchNetwork
+from hybridnet_cli.network.pooling import Pooling
 from hybridnet_cli.network.resampling import resampled
+from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.network import Branch, NetworkSettings
 
 AnyNetwork: TypeAlias = Network | PatchNetwork
@@ -82,11 +85,35 @@ class Blend:
                     for network, spans in members:
                         network.pool(response, out[batch], spans[view].start)
 
+    @cached_property
+    def _views(self) -> dict[str, tuple[Branch, list[Bank]]]:
+        own = zip(self.branches, self.networks, strict=True)
+        found = [(branch, layers) for branch, network in own for layers in network.banks.values()]
+        return dict(zip((view.name for view in self.layout.views), found, strict=True))
+
+    @property
+    def banks(self) -> dict[str, list[Bank]]:
+        """By view, then layer."""
+        return {view: layers for view, (_, layers) in self._views.items()}
+
+    def first_maps(self, image: Array) -> dict[str, Array]:
+        """By view, the first layer's responses L×1×H×W to an image 1×C×H×W."""
+        return {
+            view: maps_of(prepared(image, branch), [taps_of(*layers[0], separate=False)])
+            for view, (branch, layers) in self._views.items()
+        }
+
+    def coverage(self, view: str, size: Size) -> Array:
+        """cells × H × W: where each cell of a view lies at this size. Each sums to 1."""
+        branch = self._views[view][0]
+        shares = Pooling.over(branch.size, branch.network).shares(branch.size)
+        shares = resampled(shares.reshape(-1, 1, *branch.size), size)[:, 0]
+        return shares / shares.sum(axis=(1, 2), keepdims=True).clip(1e-20)
+
     def parameters(self) -> Parameters:
-        banks = (layers for network in self.networks for layers in network.banks.values())
         arrays = {
-            f"{view.name}/layer{layer}/{name}": array
-            for view, layers in zip(self.layout.views, banks, strict=True)
+            f"{view}/layer{layer}/{name}": array
+            for view, layers in self.banks.items()
             for layer, bank in enumerate(layers, 1)
             for name, array in bank._asdict().items()
         }

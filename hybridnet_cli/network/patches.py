@@ -65,13 +65,8 @@ class PatchNetwork:
 
     @cached_property
     def regions(self) -> tuple[Array, Array]:
-        """Each pixel's region, H×W, and cells × regions: a cell is the mean of its blocks."""
-        pooling = Pooling.over(self.size, self.settings)
-        shares = np.zeros((pooling.cell_count, self.size[0] * self.size[1]), np.float32)
-        for block, corner in enumerate(pooling.corners):
-            for cell in pooling.cells[block] if pooling.cells.size else [block]:
-                shares[cell, corner + pooling.pixels] += 1
-        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
+        """Each pixel's region, H×W, and cells × regions: a region's weight in a cell."""
+        shares = Pooling.over(self.size, self.settings).shares(self.size)
         kinds, regions = np.unique(shares, return_inverse=True, axis=1)
         return regions.reshape(self.size), kinds
 

@@ -31,6 +31,14 @@ class Pooling:
         pixels = np.add.outer(np.arange(block[0]) * size[1], np.arange(block[1])).ravel()
         return cls(y * size[1] + x, pixels, cells, first or len(y))
 
+    def shares(self, size: Size) -> Array:
+        """cells × pixels: each pixel's weight in a cell that is the mean of its blocks."""
+        shares = np.zeros((self.cell_count, prod(size)), np.float32)
+        for block, corner in enumerate(self.corners):
+            for cell in self.cells[block] if self.cells.size else [block]:
+                shares[cell, corner + self.pixels] += 1
+        return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
+
 
 def cell_count(size: Size, settings: NetworkSettings) -> int:
     blocks = prod(map(len, block_offsets(size, settings.block, settings.overlap)))

@@ -60,6 +60,14 @@ def gram_of(counts: Array) -> Array:
     return gram * scales * scales[:, None]
 
 
+def products(rows: Array, layout: Layout) -> Array:
+    """float64 N×N: the products of rows N×D, normalised if they are counts."""
+    if not layout.counts:
+        return (rows @ rows.T).astype(float)
+    with serial_blas():
+        return sum((gram_of(rows[:, span]) for span in layout.spans), np.zeros(1))
+
+
 @dataclass(frozen=True)
 class Reduction:
     source: Layout

@@ -1,32 +1,85 @@
-"""Figures made of images."""
+"""Figures made of images N×C×H×W. Each image is stretched to its own range."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hybridnet_cli.arrays import Array
+from hybridnet_cli.plots.text import shortened
 
 COLUMNS = 6
-LONGEST_TITLE = 24
+MOSAIC_COLUMNS = 16
 
 
-def pairs(left: Array, right: Array, titles: Sequence[str], heading: str) -> Figure:
-    """Images N×C×H×W side by side, each stretched to its own range."""
-    columns = min(COLUMNS, len(left))
-    rows = ceil(len(left) / columns)
-    figure = Figure(figsize=(max(5, 2 * columns), 1.35 * rows + 0.4), layout="constrained")
+def gallery(images: Array, titles: Sequence[str], heading: str) -> Figure:
+    """A grid of images, each under a title of any number of lines."""
+    columns = min(COLUMNS, len(images)) or 1
+    rows = ceil(len(images) / columns)
+    lines = 1 + max((title.count("\n") for title in titles), default=0)
+    height = min(1.3, 1.6 * images.shape[2] / images.shape[3]) + 0.15 * lines + 0.1
+    figure = Figure(figsize=(max(5, 1.7 * columns), height * rows + 0.5), layout="constrained")
     figure.suptitle(heading)
-    for number, (title, *pair) in enumerate(zip(titles, left, right, strict=True), 1):
-        axes = figure.add_subplot(rows, columns, number)
-        axes.imshow(np.hstack([_visible(image) for image in pair]), cmap="gray")
-        shown = title if len(title) <= LONGEST_TITLE else "…" + title[1 - LONGEST_TITLE :]
-        axes.set_title(shown, fontsize=8, parse_math=False)
-        axes.set_axis_off()
+    for number, (title, image) in enumerate(zip(titles, images, strict=True), 1):
+        _show(figure.add_subplot(rows, columns, number), _visible(image), title)
     return figure
 
 
+def pairs(left: Array, right: Array, titles: Sequence[str], heading: str) -> Figure:
+    both = np.concatenate([[_stretched(image) for image in side] for side in (left, right)], axis=3)
+    return gallery(both, [shortened(title) for title in titles], heading)
+
+
+def mosaics(sets: Mapping[str, Array], heading: str) -> Figure:
+    """Each named set of small images, tiled."""
+    columns = min(MOSAIC_COLUMNS, max(map(len, sets.values())))
+    pictures = [_tiled(images, columns) for images in sets.values()]
+    heights = [min(4, 8 * each.shape[0] / each.shape[1]) for each in pictures]
+    figure = Figure(figsize=(8.2, sum(heights) + 0.35 * len(sets) + 0.4), layout="constrained")
+    figure.suptitle(heading)
+    panels = figure.subplots(len(sets), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, title, picture in zip(panels, sets, pictures, strict=True):
+        _show(axes, picture, "")
+        axes.set_title(title, fontsize=9, loc="left")
+    return figure
+
+
+def overlays(images: Array, titles: Sequence[str], heat: Mapping[str, Array]) -> Figure:
+    """A column an image, and below it a row for each view's weights, N×H×W, on one scale."""
+    figure = Figure(figsize=(1.5 * len(images) + 2, 1.6 * len(heat) + 2), layout="constrained")
+    figure.suptitle("Attention over the image, by view")
+    grid = figure.subplots(1 + len(heat), len(images), squeeze=False)
+    even = {view: maps * maps[0].size * len(heat) for view, maps in heat.items()}
+    most = max(maps.max() for maps in even.values())
+    for n, (title, image) in enumerate(zip(titles, images, strict=True)):
+        _show(grid[0, n], _visible(image), shortened(title, 20))
+        for axes, (view, maps) in zip(grid[1:, n], even.items(), strict=True):
+            _show(axes, _stretched(image.mean(axis=0)), f"{view}: {heat[view][n].sum():.0%}")
+            colours = axes.imshow(maps[n], cmap="inferno", alpha=0.7, vmin=0, vmax=most)
+    figure.colorbar(colours, ax=grid[1:], label="weight; 1 is an even share")
+    return figure
+
+
+def _show(axes: Axes, picture: Array, title: str) -> None:
+    axes.imshow(picture, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+    axes.set_title(title, fontsize=8, parse_math=False)
+    axes.set_axis_off()
+
+
+def _tiled(images: Array, columns: int) -> Array:
+    gap, rows = 1 + min(images.shape[2:]) // 24, ceil(len(images) / columns)
+    tiles = np.array([np.atleast_3d(_visible(image)) for image in images])
+    padding = [(0, rows * columns - len(tiles)), (0, gap), (0, gap), (0, 0)]
+    tiles = np.pad(tiles, padding, constant_values=1)
+    whole = np.vstack([np.hstack(list(row)) for row in np.split(tiles, rows)])
+    return whole[:-gap, :-gap]
+
+
+def _stretched(image: Array) -> Array:
+    return (image - image.min()) / (np.ptp(image) or 1)
+
+
 def _visible(image: Array) -> Array:
-    picture = image.transpose(1, 2, 0) if len(image) == 3 else image.mean(axis=0)
-    return (picture - picture.min()) / (np.ptp(picture) or 1)
+    return _stretched(image.transpose(1, 2, 0) if len(image) == 3 else image.mean(axis=0))

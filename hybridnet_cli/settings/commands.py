@@ -8,7 +8,7 @@ from typing import Any
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources, NetChoice
-from hybridnet_cli.settings.fields import Settings, parse
+from hybridnet_cli.settings.fields import Settings, flag, parse
 from hybridnet_cli.settings.general import (
     ClassifySettings,
     DumpSettings,
@@ -17,8 +17,10 @@ from hybridnet_cli.settings.general import (
     JobSettings,
     MemorySettings,
     OutputSettings,
+    PairSettings,
     PresetSettings,
     ProtocolSettings,
+    ReportSettings,
     ScoreSettings,
     ShardSettings,
 )
@@ -54,11 +56,12 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "train-mlp": (HEADS["mlp"], DeviceSettings, *_LEARNING),
     "plot": (*_APPLYING, *_WRITING),
     "classify": (ScoreSettings, ClassifySettings, ShardSettings, *_APPLYING, *_WRITING),
-    "evaluate": (ScoreSettings, *_APPLYING, JobSettings),
+    "evaluate": (ScoreSettings, PairSettings, ReportSettings, *_APPLYING, *_WRITING),
     "tune": (TuneSettings, *_FILTERS, DeviceSettings, *_LEARNING),
     "run": (
         ProtocolSettings,
         SearchSettings,
+        ReportSettings,
         NetChoice,
         *_FILTERS,
         ScaleSettings,
@@ -99,6 +102,18 @@ def gather(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
         except (SettingsError, tomllib.TOMLDecodeError, UnicodeError) as error:
             raise SettingsError(f"{path}: {error}") from None
     return checked(PRESETS.get(given.pop("preset", ""), {})) | given
+
+
+def as_flags(command: str, given: Mapping[str, Any]) -> list[str]:
+    """The flags from which `gather` gives these settings."""
+    known, words = declared(command), []
+    for name, value in given.items():
+        parser = known[name].metadata["parser"]
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        else:
+            words += [f"{flag(name)}={parser.show(v)}" for v in (value if parser.many else [value])]
+    return words
 
 
 def _read_config(path: str) -> dict[str, Any]:

@@ -17,6 +17,8 @@ class Parser(NamedTuple):
     expected: str
     convert: Callable[[Any], Any]  # Raises ValueError or TypeError.
     many: bool = False
+    show: Callable[[Any], str] = str  # A converted value as a flag's text.
+    words: tuple[str, ...] = ()  # for shell completion
 
 
 def flag(name: str) -> str:
@@ -72,7 +74,8 @@ def whole(least: int, most: float = math.inf) -> Parser:
 
 
 def choice(*names: str) -> Parser:
-    return Parser("|".join(names), "one of " + ", ".join(names), lambda v: _require(v in names, v))
+    expected = "one of " + ", ".join(names)
+    return Parser("|".join(names), expected, lambda v: _require(v in names, v), words=names)
 
 
 def listed(item: Parser, empty: bool = False) -> Parser:
@@ -82,7 +85,11 @@ def listed(item: Parser, empty: bool = False) -> Parser:
         items = value if hasattr(value, "__iter__") else [value]
         return _require(empty or len(items) > 0, tuple(map(item.convert, items)))
 
-    return Parser(f"{item.metavar},...", f"a list with commas, each {item.expected}", convert)
+    def show(values: tuple[Any, ...]) -> str:
+        return ",".join(map(item.show, values)) or "none"
+
+    expected = f"a list with commas, each {item.expected}"
+    return Parser(f"{item.metavar},...", expected, convert, show=show, words=item.words)
 
 
 def repeated(metavar: str, item: Callable[[Any], str] = str) -> Parser:
@@ -110,16 +117,16 @@ def _shard(value: Any) -> tuple[int, int]:
     return _require(index < count, (index, count))
 
 
+def show_size(size: tuple[int, ...]) -> str:
+    return "x".join(map(str, size))
+
+
 BYTES = Parser("SIZE", "an amount such as 500M or 2G", _bytes)
 SHARD = Parser("I/N", "I/N, where I counts from 0 and is below N", _shard)
-SIZE = Parser("HxW", "a size such as 7 or 7x5", _size)
+SIZE = Parser("HxW", "a size such as 7 or 7x5", _size, show=show_size)
 SWITCH = Parser("", "true or false", lambda v: _require(v in (True, False), bool(v)))
 TEXT = Parser("TEXT", "text", lambda v: _require(isinstance(v, str), v))
 PATH = Parser("PATH", "a path", os.fspath)
 PATHS = repeated("PATH", os.fspath)
 POSITIVE = Parser("X", "a number above 0", lambda v: _require(0 < float(v) < math.inf, float(v)))
 FRACTION = Parser("X", "at least 0 and below 1", lambda v: _require(0 <= float(v) < 1, float(v)))
-
-
-def show_size(size: Size) -> str:
-    return f"{size[0]}x{size[1]}"

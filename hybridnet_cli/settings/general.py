@@ -77,6 +77,18 @@ class ScoreSettings(Settings):
 
 
 @dataclass(frozen=True)
+class ReportSettings(Settings):
+    report: str | None = setting(PATH, "Also write an HTML page of scores, figures and settings.")
+
+
+@dataclass(frozen=True)
+class PairSettings(Settings):
+    verification: bool = setting(
+        SWITCH, "Score pairs by their features' cosine, in classes not trained on.", False
+    )
+
+
+@dataclass(frozen=True)
 class ClassifySettings(Settings):
     attention: bool = setting(SWITCH, "Also give attention weights, by view and cell.", False)
 

@@ -14,6 +14,7 @@ from hybridnet_cli.settings.fields import (
     choice,
     listed,
     setting,
+    show_size,
     whole,
 )
 
@@ -24,7 +25,7 @@ def _shape(value: Any) -> tuple[int, int, int]:
     return height, width, channels
 
 
-SHAPE = Parser("HxW[xC]", "a shape such as 28x28 or 32x32x3", _shape)
+SHAPE = Parser("HxW[xC]", "a shape such as 28x28 or 32x32x3", _shape, show=show_size)
 FACTOR = Parser("X", "a factor such as 255 or 1/255", lambda v: POSITIVE.convert(Fraction(v)))
 
 

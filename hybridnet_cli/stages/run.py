@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.evaluation.metrics import over_trials
+from hybridnet_cli.evaluation.metrics import over_trials, require_labels, scored
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.opening import Paths
+from hybridnet_cli.images.opening import Paths, path_list
 from hybridnet_cli.progress import log
 from hybridnet_cli.sampling import hold_out, ranks_in_class
 from hybridnet_cli.settings.commands import declared, gather
@@ -19,7 +19,6 @@ from hybridnet_cli.settings.general import ProtocolSettings
 from hybridnet_cli.settings.heads import HeadChoice
 from hybridnet_cli.settings.search import wants_search
 from hybridnet_cli.stages.classify import write_classified
-from hybridnet_cli.stages.evaluate import require_labels, scored
 from hybridnet_cli.stages.extract import write_features
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.learn_filters import write_filters
@@ -27,33 +26,62 @@ from hybridnet_cli.stages.train import training_labels, write_model
 from hybridnet_cli.stages.train_encoder import write_encoder
 from hybridnet_cli.stages.tune import write_settings
 from hybridnet_cli.store import fingerprints
+from hybridnet_cli.store.predictions import read_predictions
 from hybridnet_cli.store.stores import Store
+
+if TYPE_CHECKING:
+    from hybridnet_cli.stages.report import Report
 
 
 def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, Any]:
     """Learn an extractor and a head on `train`, and score them on `test` or a held-out part."""
     with started("run", settings) as job:
-        protocol = ProtocolSettings.pick(job.given)
+        protocol, report = ProtocolSettings.pick(job.given), None
+        if "report" in job.given:
+            from hybridnet_cli.stages.report import Report
+
+            tests = [f"--test={path}" for path in path_list(test)] if test else []
+            report = Report(job, "run", [*path_list(train), *tests])
         images = job.without("scale").open(train, "train")
         test_images = job.beside().open(test, "test") if test else _own_test(job, train, images)
         if test_images is not None:
             require_labels(test_images.name, test_images.labels)
         trials = []
-        for trial in range(protocol.trials):
-            folder = Path(protocol.workdir, f"trial-{trial + 1}" if protocol.trials > 1 else "")
-            step = Job(
-                job.beside().without("scale").given | {"seed": job.seed + trial}, in_workdir=True
-            )
+        for number in range(protocol.trials):
+            folder = Path(protocol.workdir, f"trial-{number + 1}" if protocol.trials > 1 else "")
+            given = job.beside().without("scale").given | {"seed": job.seed + number}
+            step, reasons = Job(given, in_workdir=True), list[str]()
             seen, unseen = _split(images, test_images, protocol, step.seed)
-            if wants_search(step.given):
-                tuned = gather("run", {"config": write_settings(step, seen, folder / "tuned.toml")})
-                step = replace(step, given=tuned | step.given)
-            if not trial:
+            if wants_search(given):
+                reasons = write_settings(step, seen, tuned := folder / "tuned.toml")
+                step = replace(step, given=gather("run", {"config": tuned}) | given)
+            if not number:
                 _warn_of_idle_settings(step, settings)
+                first = step, folder, unseen, reasons
             trials.append(_trial(step, seen, unseen, folder))
             if protocol.trials > 1:
-                log.info(f"trial {trial + 1} of {protocol.trials}: error {trials[-1]['error']:.2%}")
-        return over_trials(trials)
+                log.info(
+                    f"trial {number + 1} of {protocol.trials}: error {trials[-1]['error']:.2%}"
+                )
+        scores = over_trials(trials)
+        if report:
+            _report(report, scores, *first)
+        return scores
+
+
+def _report(
+    report: "Report",
+    scores: dict[str, Any],
+    job: Job,
+    folder: Path,
+    test: ImageSet,
+    reasons: list[str],
+) -> None:
+    from hybridnet_cli.stages.figures import Material
+
+    material = Material(job, folder / "model.h5", [folder / "test.h5"])
+    material.images, material.predictions = test, read_predictions(folder / "preds.h5")
+    report.write(scores, material, reasons)
 
 
 def _warn_of_idle_settings(job: Job, arguments: dict[str, Any]) -> None:
@@ -62,6 +90,7 @@ def _warn_of_idle_settings(job: Job, arguments: dict[str, Any]) -> None:
     used = {
         "head",
         "scale",
+        "report",
         *(() if net in ENCODERS else ["effort"]),
         *ProtocolSettings.own(arguments),
         *declared(stages[0]),
@@ -123,4 +152,4 @@ def _trial(job: Job, train: ImageSet, test: ImageSet, folder: Path) -> dict[str,
             )
     model = write_model(job, HeadChoice.pick(job.given).head, [train_store], folder / "model.h5")
     predictions = write_classified(job, test_store, model, folder / "preds.h5")
-    return scored(job, test.name, predictions) | {"train_count": len(train), "model": str(model)}
+    return scored(test.name, predictions, None) | {"train_count": len(train), "model": str(model)}

@@ -1,6 +1,6 @@
 """train-encoder: images to an extractor of codes."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,8 @@ def write_encoder(job: Job, images: ImageSet, out: Path, test: ImageSet | None =
             given = {label: image.load(preprocessing).ravel() for label, image in named.items()}
             ideals = ideal_inputs(rows[: len(labels)], labels, rule, given)
         examples = Examples(rows, preprocessing.shape, labels, ideals)
-        return Extractor(preprocessing, learn_encoder(examples, settings, context))
+        encoder = learn_encoder(examples, settings, context)
+        return Extractor(preprocessing, replace(encoder, classes=tuple(classes)))
 
     return write_extractor(job, out, files.Header("encoder", recipe, parents), learn)
 

@@ -19,10 +19,12 @@ from hybridnet_cli.tuning.search import search
 def tune(images: Paths, out: PathLike, **settings: Any) -> Path:
     """Choose settings by validation on labelled images, and write them as TOML for `config`."""
     with started("tune", settings) as job:
-        return write_settings(job, job.open(images, "train"), output_path(out, images))
+        write_settings(job, job.open(images, "train"), path := output_path(out, images))
+        return path
 
 
-def write_settings(job: Job, images: ImageSet, out: Path) -> Path:
+def write_settings(job: Job, images: ImageSet, out: Path) -> list[str]:
+    """Returns the reasons for the choice."""
     labels = training_labels(images.name, images.labels)[0]
     effort = job.given.get("effort", USUAL_EFFORT)
     groups = ImageSettings, NetworkSettings, BlendSettings
@@ -39,4 +41,4 @@ def write_settings(job: Job, images: ImageSet, out: Path) -> Path:
         write_tuned(out, mark, choice.settings | held, reasons := choice.reasons)
         said = f"wrote {out}"
     log.info("\n  ".join([f"{said}:", *reasons]))
-    return out
+    return reasons

@@ -17,12 +17,12 @@ from hybridnet_cli.network.blend import Blend, layout_of
 from hybridnet_cli.network.resampling import moves
 from hybridnet_cli.parallel import in_threads, serial_blas
 from hybridnet_cli.progress import progress
-from hybridnet_cli.sampling import hold_out, sample, stratified_sample
+from hybridnet_cli.sampling import hold_out, sample, stratified_sample, telling_sample
 from hybridnet_cli.settings.heads import HEADS
 from hybridnet_cli.settings.network import AUGMENTS, Branch, branches_for
 from hybridnet_cli.tuning.candidates import candidates
 from hybridnet_cli.tuning.grams import grams
-from hybridnet_cli.tuning.validation import Verdict, leave_one_out, telling_sample
+from hybridnet_cli.tuning.validation import Verdict, leave_one_out
 
 LEAST_ROWS, MOST_ROWS = 540, 1500  # of the Gram matrices, which grow with a large set
 FILTER_PIXELS = 400_000

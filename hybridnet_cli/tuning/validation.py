@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybridnet_cli.arrays import Array
-from hybridnet_cli.sampling import sample, stratified_sample
 
 RIDGE = 0.03  # of the rows' variance
 SHARPNESS = 2
-LEAST_A_CLASS = 4
 
 
 @dataclass(frozen=True)
@@ -46,14 +44,3 @@ def leave_one_out(gram: Array, labels: Array) -> Verdict:
     odds = np.exp(SHARPNESS * (scores - scores.max(axis=1, keepdims=True)) / (scores.std() or 1))
     losses = 1 - odds[range(len(truth)), truth] / odds.sum(axis=1)
     return Verdict(losses, float(np.mean(scores.argmax(axis=1) != truth)))
-
-
-def telling_sample(labels: Array, size: int, seed: int) -> Array:
-    """Up to `size` rows. Of many classes only some are taken, so that each keeps a few images."""
-    sizes = np.bincount(labels)
-    classes = np.flatnonzero(sizes > 1)
-    if len(labels) <= size:
-        return np.arange(len(labels))
-    classes = classes[sample(len(classes), max(2, size // LEAST_A_CLASS), seed)]
-    rows = np.flatnonzero(np.isin(labels, classes))
-    return rows[stratified_sample(labels[rows], size, seed)]

@@ -10,10 +10,11 @@ from scipy.ndimage import gaussian_filter
 import hybridnet_cli as api
 from hybridnet_cli.network.blend import Blend
 from hybridnet_cli.network.reduction import normalize
+from hybridnet_cli.sampling import telling_sample
 from hybridnet_cli.tuning import search
 from hybridnet_cli.tuning.candidates import candidates
 from hybridnet_cli.tuning.grams import grams
-from hybridnet_cli.tuning.validation import RIDGE, SHARPNESS, leave_one_out, telling_sample
+from hybridnet_cli.tuning.validation import RIDGE, SHARPNESS, leave_one_out
 from tests.support import SMALL, hybridnet, stripes, write_npz
 
 

@@ -1,0 +1,52 @@
+"""One self-contained HTML page. All text that goes in is escaped here."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Sequence
+from html import escape
+from io import BytesIO
+
+from matplotlib.figure import Figure
+
+STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
+table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
+td, th { text-align: left; padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid #ddd }
+td, pre { white-space: pre-wrap; overflow-wrap: anywhere }
+pre { background: #f4f4f4; padding: .8rem }
+img { display: block; max-width: 100%; margin: 1.5rem 0 }
+"""
+
+
+def signature(mark: str) -> str:
+    return f'<meta name="generator" content="hybridnet {mark}">'
+
+
+class Page:
+    def __init__(self, title: str, mark: str) -> None:
+        self.parts = [
+            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+            signature(mark),
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>{escape(title)}</title>\n<style>{STYLE}</style>",
+        ]
+        self.text("h1", title)
+
+    def text(self, tag: str, text: str) -> None:
+        self.parts.append(_element(tag, text))
+
+    def table(self, rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
+        lines = [[_element("th", cell) for cell in header]] if header else []
+        lines += [[_element("td", cell) for cell in row] for row in rows]
+        self.parts += ["<table>", *(f"<tr>{''.join(line)}</tr>" for line in lines), "</table>"]
+
+    def figure(self, name: str, figure: Figure) -> None:
+        figure.savefig(png := BytesIO(), format="png")
+        source = f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
+        self.parts.append(f'<img alt="{escape(name)}" src="{source}">')
+
+    def html(self) -> str:
+        return "\n".join([*self.parts, "</html>\n"])
+
+
+def _element(tag: str, text: str) -> str:
+    return f"<{tag}>{escape(text)}</{tag}>"

@@ -1,0 +1,72 @@
+"""--report: scores, figures, settings and the command that gave them, as one HTML page."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hybridnet_cli import __version__
+from hybridnet_cli.evaluation.summaries import CLASS_COLUMNS, class_rows, headline, percent
+from hybridnet_cli.plots import charts
+from hybridnet_cli.plots.page import Page, signature
+from hybridnet_cli.progress import log
+from hybridnet_cli.settings.commands import as_flags
+from hybridnet_cli.stages.figures import FIGURES, Material, NothingToDraw
+from hybridnet_cli.stages.info import info
+from hybridnet_cli.stages.job import Job
+from hybridnet_cli.store import fingerprints
+from hybridnet_cli.store.atomic import atomically
+
+
+class Report:
+    """Made before the work starts, so that a name that is taken is refused in time."""
+
+    def __init__(self, job: Job, command: str, arguments: Sequence[object]) -> None:
+        self.path, self.title = Path(job.given["report"]), f"hybridnet {command}"
+        flags = as_flags(command, job.without("report", "force").given)
+        self.command = shlex.join(["hybridnet", command, *map(str, arguments), *flags])
+        self.mark = fingerprints.fingerprint(self.command, {})
+        if not (self.path.is_file() and signature(self.mark).encode() in self.path.read_bytes()):
+            job.new_file(self.path)
+
+    def write(
+        self, scores: dict[str, Any], material: Material, reasons: Sequence[str] = ()
+    ) -> None:
+        page, trials = Page(self.title, self.mark), scores.get("trials", [scores])
+        page.table(headline(scores).items())
+        if len(trials) > 1:
+            errors = ", ".join(percent(trial["error"]) for trial in trials)
+            page.text("p", f"The trials' errors are {errors}. All that follows is of the first.")
+        if "roc" in scores:
+            page.figure("roc", charts.roc(scores))
+        else:
+            page.text("h2", "Classes")
+            page.table(class_rows(trials[0]), CLASS_COLUMNS)
+            page.text("h2", "Figures")
+            for name in (name for name in FIGURES if name != "roc"):
+                with suppress(NothingToDraw):
+                    page.figure(name, FIGURES[name](material))
+        page.text("h2", "Settings")
+        if reasons:
+            page.table(([reason] for reason in reasons), ["chosen on the training images"])
+        facts = info(material.file)
+        page.table(_flat({k: v for k, v in facts.items() if k not in ("classes", "parents")}))
+        page.text("h2", "To repeat this")
+        page.text("p", f"With hybridnet {__version__}, from the same folder:")
+        page.text("pre", self.command)
+        with atomically(self.path) as draft:
+            draft.write_text(page.html(), "utf-8", "backslashreplace")
+        log.info(f"wrote {self.path}")
+
+
+def _flat(facts: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in facts.items():
+        if name == "branches":
+            for number, branch in enumerate(value, 1):
+                yield f"{above}branch {number}", ", ".join(map(" ".join, _flat(branch)))
+        elif isinstance(value, dict) and name != "layout":
+            yield from _flat(value, "" if name == "settings" else f"{above}{name}: ")
+        elif name not in ("layout", "losses") and value is not None:
+            yield above + name, value if isinstance(value, str) else json.dumps(value)
