@@ -52,7 +52,7 @@ def read_matlab_variable(path: Path, dataset: h5py.Dataset) -> Array:
 
 
 def _datasets(path: Path) -> dict[str, h5py.Dataset]:
-    file, names = h5py.File(path, "r", locking=False), list[str]()
+    file, names = h5py.File(path, "r", "stdio", locking=False), list[str]()
     file.visit(names.append)
     return {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
 

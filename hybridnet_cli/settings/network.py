@@ -109,6 +109,14 @@ class Branch:
     contrast: str
     network: NetworkSettings
 
+    def text(self) -> str:
+        """As --branch takes it."""
+        own = (
+            f"{each.name}={each.metadata['parser'].show(getattr(self.network, each.name))}"
+            for each in fields(self.network)
+        )
+        return ":".join([f"size={show_size(self.size)}", f"contrast={self.contrast}", *own])
+
 
 def branch_settings(text: str) -> dict[str, Any]:
     """`size=32:pyramid=2,1` as checked settings."""

@@ -13,20 +13,21 @@ from hybridnet_cli.progress import log
 from hybridnet_cli.stages.job import Job, output_path, started
 from hybridnet_cli.store import files, fingerprints
 
+Recipe = tuple[files.Header, Callable[[Context], Extractor]]  # what is to be made, and how
+
 
 def learn_filters(images: Paths, out: PathLike, **settings: Any) -> Path:
     """Learn PCANet, TFNet or HybridNet filters from images, with no labels, and write them."""
     with started("learn-filters", settings) as job:
-        return write_filters(job, job.open(images, "train"), output_path(out, images))
+        recipe = filters_recipe(job, job.open(images, "train"))
+        return write_extractor(job, output_path(out, images), *recipe)
 
 
-def write_filters(job: Job, images: ImageSet, out: Path) -> Path:
-    plan, parents = (
-        Plan.for_images(images, job.given),
-        {"images": fingerprints.of_images(images.digests())},
-    )
+def filters_recipe(job: Job, images: ImageSet) -> Recipe:
+    plan = Plan.for_images(images, job.given)
+    parents = {"images": fingerprints.of_images(images.digests())}
     header = files.Header("filters", plan.settings() | {"seed": job.seed}, parents)
-    return write_extractor(job, out, header, partial(plan.learn, images))
+    return header, partial(plan.learn, images)
 
 
 def write_extractor(

@@ -21,9 +21,9 @@ from hybridnet_cli.settings.search import wants_search
 from hybridnet_cli.stages.classify import write_classified
 from hybridnet_cli.stages.extract import write_features
 from hybridnet_cli.stages.job import Job, started
-from hybridnet_cli.stages.learn_filters import write_filters
+from hybridnet_cli.stages.learn_filters import filters_recipe, write_extractor
 from hybridnet_cli.stages.train import training_labels, write_model
-from hybridnet_cli.stages.train_encoder import write_encoder
+from hybridnet_cli.stages.train_encoder import encoder_recipe
 from hybridnet_cli.stages.tune import write_settings
 from hybridnet_cli.store import fingerprints
 from hybridnet_cli.store.predictions import read_predictions
@@ -139,9 +139,9 @@ def _split(
 
 def _trial(job: Job, train: ImageSet, test: ImageSet, folder: Path) -> dict[str, Any]:
     if NetChoice.pick(job.given).net in ENCODERS:
-        extractor = write_encoder(job, train, folder / "encoder.h5", test)
+        extractor = write_extractor(job, folder / "encoder.h5", *encoder_recipe(job, train, test))
     else:
-        extractor = write_filters(job, train, folder / "filters.h5")
+        extractor = write_extractor(job, folder / "filters.h5", *filters_recipe(job, train))
     train_store = write_features(job, train, extractor, folder / "train.h5")
     test_store = write_features(job, test, extractor, folder / "test.h5")
     with Store([train_store]) as seen, Store([test_store]) as unseen:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array
+from hybridnet_cli.arrays import Array, Parameters
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.heads.model import Model
 from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.progress import log, some_of
 from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.settings.fields import Settings
 from hybridnet_cli.settings.heads import HEADS
 from hybridnet_cli.stages.job import Job, finished_paths, output_path, started
 from hybridnet_cli.store import files, fingerprints
@@ -47,7 +48,7 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
     settings = HEADS[name].pick(job.given)
     with Store(features) as store:
         labels, classes = training_labels(store.name, store.labels())
-        _check_lone_images(store.name, labels, classes, getattr(settings, "validation", 0) > 0)
+        check_lone_images(store.name, labels, classes, settings)
         header = files.Header(
             "model",
             {"head": name, "seed": job.seed} | asdict(settings),
@@ -55,21 +56,24 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
         )
         if job.must_write(out, header):
             with job.training(out, header) as context:
-                learned = Model.train(
-                    name, store, labels, classes, settings, context
-                ).head.parameters()
-                with files.creating(out, header) as file:
-                    store.carrier.copy("extractor", file)
-                    files.write_strings(file, "classes", classes)
-                    mark = files.write_parameters(file, "head", learned)
-                    file.attrs["fingerprint"] = fingerprints.of_model(
-                        store.extractor, mark, classes
-                    )
-            log.info(
-                f"wrote {out}: {name} head, {len(classes)} classes ({some_of(classes)})"
-                + _remarks(learned.settings)
-            )
+                model = Model.train(name, store, labels, classes, settings, context)
+                save_model(out, header, files.read_parameters(store.carrier, "extractor"), model)
     return out
+
+
+def save_model(out: Path, header: files.Header, extractor: Parameters, model: Model) -> None:
+    learned, classes = model.head.parameters(), model.classes
+    with files.creating(out, header) as file:
+        files.write_strings(file, "classes", classes)
+        file.attrs["fingerprint"] = fingerprints.of_model(
+            files.write_parameters(file, "extractor", extractor),
+            files.write_parameters(file, "head", learned),
+            classes,
+        )
+    log.info(
+        f"wrote {out}: {model.kind} head, {len(classes)} classes ({some_of(classes)})"
+        + _remarks(learned.settings)
+    )
 
 
 def training_labels(name: str, names: Array) -> tuple[Array, list[str]]:
@@ -87,11 +91,11 @@ def training_labels(name: str, names: Array) -> tuple[Array, list[str]]:
     return labels, classes
 
 
-def _check_lone_images(name: str, labels: Array, classes: list[str], refuse: bool) -> None:
+def check_lone_images(name: str, labels: Array, classes: list[str], settings: Settings) -> None:
     if lone := [classes[k] for k in np.flatnonzero(np.bincount(labels) == 1)]:
         more = f", like {len(lone) - 1} more," if len(lone) > 1 else ""
         message = f"{name}: class {lone[0]!r}{more} has only one image, so it cannot be validated"
-        if refuse:
+        if getattr(settings, "validation", 0):
             raise HybridNetError(f"{message}; add images, use the SVM, or give --validation 0")
         log.warning(message)
 

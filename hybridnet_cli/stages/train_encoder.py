@@ -17,7 +17,7 @@ from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.progress import some_of
 from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources
 from hybridnet_cli.stages.job import Job, output_path, started
-from hybridnet_cli.stages.learn_filters import write_extractor
+from hybridnet_cli.stages.learn_filters import Recipe, write_extractor
 from hybridnet_cli.stages.train import training_labels
 from hybridnet_cli.store import files, fingerprints
 
@@ -27,10 +27,11 @@ DEFAULTS = {"contrast": "standard"}
 def train_encoder(images: Paths, out: PathLike, **settings: Any) -> Path:
     """Train the Discriminative Encoder, or one of its baselines, and write it."""
     with started("train-encoder", settings) as job:
-        return write_encoder(job, job.open(images, "train"), output_path(out, images))
+        recipe = encoder_recipe(job, job.open(images, "train"))
+        return write_extractor(job, output_path(out, images), *recipe)
 
 
-def write_encoder(job: Job, images: ImageSet, out: Path, test: ImageSet | None = None) -> Path:
+def encoder_recipe(job: Job, images: ImageSet, test: ImageSet | None = None) -> Recipe:
     """Unlabelled images that are also among `images` or `test` are left out."""
     settings, sources = EncoderSettings.pick(job.given), EncoderSources.pick(job.given)
     preprocessing = images.preprocessing(DEFAULTS | job.given)
@@ -64,7 +65,7 @@ def write_encoder(job: Job, images: ImageSet, out: Path, test: ImageSet | None =
         encoder = learn_encoder(examples, settings, context)
         return Extractor(preprocessing, replace(encoder, classes=tuple(classes)))
 
-    return write_extractor(job, out, files.Header("encoder", recipe, parents), learn)
+    return files.Header("encoder", recipe, parents), learn
 
 
 def _ideals(

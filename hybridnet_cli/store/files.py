@@ -72,18 +72,23 @@ def blaming(path: Path | str, key: str = "") -> Iterator[None]:
         ) from None
 
 
-def open_file(path: Path, *kinds: str) -> h5py.File:
-    """Open one of our files, which must be of one of `kinds` if any are given.
+def _read_only(path: Path) -> h5py.File:
+    """Files are never changed in place, so no lock is taken: locks fail on shared file systems.
 
-    Files are never changed in place, so no lock is taken: locks fail on many shared file systems.
+    With the usual driver, HDF5 would refuse a file that the caller has open with a lock.
     """
+    return h5py.File(path, "r", "stdio", locking=False)
+
+
+def open_file(path: Path, *kinds: str) -> h5py.File:
+    """Open one of our files, which must be of one of `kinds` if any are given."""
     wanted = " or ".join(KINDS[kind] for kind in kinds) or "a hybridnet file"
     if not path.exists():
         raise HybridNetError(f"{path}: there is no such file")
     if not h5py.is_hdf5(path):
         raise HybridNetError(f"{path}: this is not an HDF5 file; expected {wanted}")
     with blaming(path):
-        file = h5py.File(path, "r", locking=False)
+        file = _read_only(path)
         if not _is_ours(file):
             raise HybridNetError(f"{path}: hybridnet did not write this file; expected {wanted}")
         if (version := file.attrs["format_version"]) > FORMAT_VERSION:
@@ -112,7 +117,7 @@ def kind_of(path: Path) -> str | None:
     """The kind of one of our files, or None for any other path."""
     if not path.is_file() or not h5py.is_hdf5(path):
         return None
-    with blaming(path), h5py.File(path, "r", locking=False) as file:
+    with blaming(path), _read_only(path) as file:
         return file.attrs["kind"] if _is_ours(file) else None
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -77,13 +78,20 @@ class Store(AbstractContextManager["Store"]):
         order = in_order(paths, headers, whole)
         self.paths, self.headers = [paths[n] for n in order], [headers[n] for n in order]
         self._starts = np.cumsum([0, *(counts[n] for n in order)])
-        self._opened = lru_cache(MOST_OPEN)(self._open)
+
+    @cached_property
+    def _opened(self) -> Any:
+        return lru_cache(MOST_OPEN)(self._open)
 
     def _open(self, number: int) -> tuple[h5py.File, h5py.h5d.DatasetID]:
         file = files.open_file(self.paths[number], "features")
         if files.read_header(file) != self.headers[number]:
             raise HybridNetError(f"{file.filename}: it was replaced while it was being read")
         return file, file["features"].id
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process opens the files anew."""
+        return {name: value for name, value in vars(self).items() if name != "_opened"}
 
     def __exit__(self, *_: object) -> None:
         self._opened.cache_clear()

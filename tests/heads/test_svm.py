@@ -37,7 +37,7 @@ def test_counts_match_linear_svc(few_rows, monkeypatch):
     monkeypatch.setattr(svm, "TOLERANCE", 0.01)
     images, names = sample_images("train")
     model = HybridNet(num_filters="4,5", normalize=False).fit(images)
-    features = ArrayFeatures(model.transform(images), model.extractor_.layout)
+    features = ArrayFeatures(model.transform(images), model._extractor.layout)
     rows = model.set_params(normalize=True).transform(images)
     assert_matches_liblinear(features, rows, np.unique(names, return_inverse=True)[1], 3)
 

@@ -28,7 +28,7 @@ def test_any_depth_and_shape_follows_the_definition(net, num_filters, patch, col
     model = HybridNet(**settings, normalize=False).fit(images)
     wanted = []
     for image in images.transpose(0, 3, 1, 2):
-        for *inner, last in model.extractor_.network.networks[0].banks.values():
+        for *inner, last in model._extractor.network.networks[0].banks.values():
             maps = image[None]
             for bank in inner:
                 maps = reference.convolve(maps, *bank).reshape(-1, 1, 11, 17)

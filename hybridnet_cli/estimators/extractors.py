@@ -1,0 +1,167 @@
+"""The extractors as transformers of images N×H×W or N×H×W×C."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from hybridnet_cli.arrays import Array, batches
+from hybridnet_cli.estimators.base import Estimator, image_set
+from hybridnet_cli.extractor import Extractor
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.opening import PathLike
+from hybridnet_cli.network.blend import Blend
+from hybridnet_cli.network.reduction import normalize
+from hybridnet_cli.parallel import for_each, limit_threads, serial_blas
+from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.learn_filters import Recipe, filters_recipe, write_extractor
+from hybridnet_cli.stages.subjects import read_extractor
+from hybridnet_cli.stages.train_encoder import encoder_recipe
+from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.store.files import Header
+
+
+class Transformer(TransformerMixin, Estimator):
+    _command: ClassVar[str]
+    threads: int | None
+
+    def _recipe(self, job: Job, X: Any, y: Any) -> Recipe:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        with started(self._command, self._settings("normalize")) as job:
+            header, learn = self._recipe(job, X, y)
+            return self._become(header, learn(job.context))
+
+    def _become(self, header: Header, extractor: Extractor) -> Self:
+        self._header, self._extractor = header, extractor
+        self.n_features_out_ = extractor.layout.size
+        return self
+
+    def _extractor_mark(self) -> str:
+        return fingerprints.of_parameters(self._extractor.parameters())
+
+    def transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        with limit_threads(self.threads):
+            return self._features(image_set(X), getattr(self, "normalize", False))
+
+    def _features(self, images: ImageSet, normalizing: bool = False) -> Array:
+        extractor = self._extractor
+        images.require_scale(extractor.preprocessing)
+        layout = extractor.layout
+        normalizing = normalizing and layout.counts
+        out = np.empty((len(images), layout.size), np.float32 if normalizing else layout.dtype)
+
+        def fill(batch: slice) -> None:
+            if normalizing:
+                normalize(extractor.transform(images[batch]), layout, out[batch])
+            else:
+                extractor.transform(images[batch], out[batch])
+
+        with serial_blas():
+            for_each(fill, batches(len(images), extractor.batch))
+        return out
+
+    def save(self, path: PathLike, force: bool = False) -> Path:
+        """Write the file that `extract --filters` takes."""
+        check_is_fitted(self)
+        job = Job({"force": force})
+        return write_extractor(job, Path(path), self._header, lambda _: self._extractor)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+
+class HybridNet(Transformer):
+    """PCANet, TFNet or HybridNet. `fit` uses no labels.
+
+    `transform` gives float32 rows ready for a classifier or, with `normalize=False`, what a store
+    would hold. The other arguments are the flags of `learn-filters`; None leaves one unset.
+    """
+
+    _command = "learn-filters"
+
+    def __init__(
+        self,
+        preset: str | None = None,
+        *,
+        net: str | None = None,
+        num_filters: Any = None,
+        patch: Any = None,
+        block: Any = None,
+        overlap: float | None = None,
+        pyramid: Any = None,
+        smooth: int | None = None,
+        atoms: int | None = None,
+        branch: Any = None,
+        augment: Any = None,
+        reduce: int | None = None,
+        size: Any = None,
+        gray: bool | None = None,
+        fit_mode: str | None = None,
+        contrast: str | None = None,
+        normalize: bool = True,
+        config: PathLike | None = None,
+        device: str | None = None,
+        seed: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _recipe(self, job: Job, X: Any, y: Any) -> Recipe:
+        return filters_recipe(job, image_set(X))
+
+
+class DiscriminativeEncoder(Transformer):
+    """The Discriminative Encoder, or a baseline. The arguments are the flags of `train-encoder`."""
+
+    _command = "train-encoder"
+
+    def __init__(
+        self,
+        layers: Any = None,
+        *,
+        net: str | None = None,
+        ideal: Any = None,
+        noise: float | None = None,
+        stack: bool | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        size: Any = None,
+        gray: bool | None = None,
+        fit_mode: str | None = None,
+        contrast: str | None = None,
+        config: PathLike | None = None,
+        device: str | None = None,
+        seed: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _recipe(self, job: Job, X: Any, y: Any) -> Recipe:
+        return encoder_recipe(job, image_set(X, y))
+
+
+def carried_by(file: files.File) -> Transformer:
+    """The extractor that one of our files is or carries, fitted."""
+    header, extractor = files.read_header(file), read_extractor(file)
+    network, settings = extractor.network, files.read_settings(file, "extractor")
+    if "extractor" in header.parents:  # How it was made is not carried along.
+        kind = "filters" if isinstance(network, Blend) else "encoder"
+        header = Header(kind, {"net": settings["net"]}, {}, header.parents["extractor"])
+    settings |= header.settings | {"gray": settings["channels"] == 1}
+    estimator: Transformer = DiscriminativeEncoder()
+    if isinstance(network, Blend):
+        estimator, settings["branch"] = HybridNet(), [b.text() for b in network.branches]
+        settings["reduce"] = extractor.layout.views[0].width if extractor.reduction else 0
+    elif network.encoder:
+        settings.setdefault("layers", [len(layer.bias) for layer in network.encoder])
+    estimator._adopt(settings)
+    return estimator._become(header, extractor)

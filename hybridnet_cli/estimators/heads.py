@@ -1,0 +1,219 @@
+"""The heads as classifiers: of images if they have an `extractor`, else of stores or plain rows."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, clone
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout, View
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.estimators.base import Estimator, image_set
+from hybridnet_cli.estimators.extractors import Transformer
+from hybridnet_cli.estimators.stores import FeatureStore
+from hybridnet_cli.extractor import ImageFeatures
+from hybridnet_cli.features import ArrayFeatures, Features, gather
+from hybridnet_cli.heads.model import Model
+from hybridnet_cli.images.opening import PathLike
+from hybridnet_cli.parallel import limit_threads
+from hybridnet_cli.settings.heads import HEADS
+from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.train import check_lone_images, save_model
+from hybridnet_cli.store import fingerprints
+from hybridnet_cli.store.files import Header
+from hybridnet_cli.store.stores import require_extractor
+
+
+class Classifier(ClassifierMixin, Estimator):
+    _head: ClassVar[str]
+    extractor: Transformer | None
+    extractor_: Transformer | None  # the fitted one; None after `fit` on plain rows
+    threads: int | None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """`y` may be left out for a store, which has its own labels."""
+        if isinstance(X, FeatureStore):
+            y = X.labels if y is None else y
+        elif not self.extractor:
+            X, y = validate_data(self, X, y, dtype=np.float32, order="C")
+        check_classification_targets(y := column_or_1d(y, warn=True))
+        check_consistent_length(X, y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        classes = [str(name) for name in self.classes_.tolist()]
+        if len(classes) < 2 or "" in classes:
+            raise SettingsError("training needs a label for each row, and more than one class")
+        given = self._settings("extractor", "cells")
+        with started(f"train-{self._head}", given) as job, _closing(X):
+            settings = HEADS[self._head].pick(job.given)
+            check_lone_images("y", labels, classes, settings)
+            features, digests = self._training_features(X, np.array(classes)[labels])
+            self._model = Model.train(
+                self._head, features, labels.astype("i4"), classes, settings, job.context
+            )
+        mark = self.extractor_._extractor_mark() if self.extractor_ else ""
+        source = fingerprints.of_images(digests, np.array(classes)[labels].tolist(), mark)
+        recipe = {"head": self._head, "seed": job.seed} | asdict(settings)
+        self._header = Header("model", recipe, {"extractor": mark, "features": source})
+        return self
+
+    def _training_features(self, X: Any, y: Array) -> tuple[Features, Array]:
+        """And the digests of their images."""
+        if isinstance(X, FeatureStore):
+            self.extractor_ = X.extractor
+            return X._store, X._store.digests()
+        if self.extractor:
+            self.extractor_, images = (fitted := clone(self.extractor).fit(X, y)), image_set(X)
+            features = ArrayFeatures(fitted._features(images), fitted._extractor.layout)
+            return features, images.digests()
+        self.extractor_, cells = None, getattr(self, "cells", 1)
+        if cells < 1 or X.shape[1] % cells:
+            raise SettingsError(f"rows of {X.shape[1]} features do not make {cells} equal cells")
+        layout = Layout((View("rows", cells, X.shape[1] // cells),), "float32")
+        return ArrayFeatures(X, layout), np.empty(0)
+
+    def _scores(self, X: Any) -> Array:
+        check_is_fitted(self)
+        features: Features
+        if not self.extractor_:
+            rows = validate_data(self, X, dtype=np.float32, order="C", reset=False)
+            features = ArrayFeatures(rows, self._model.layout)
+        elif isinstance(X, FeatureStore):
+            features, wanted = X._store, self._header.parents["extractor"]
+            require_extractor(X._store.name, X._store.extractor, "the classifier", wanted)
+        else:
+            features = ImageFeatures(images := image_set(X), self.extractor_._extractor)
+            images.require_scale(features.extractor.preprocessing)
+        with limit_threads(self.threads), _closing(X):
+            return gather(
+                lambda rows: self._model.scores(features.read(rows)),
+                len(features),
+                STEADY_ROWS,
+                "classifying",
+            )
+
+    def predict(self, X: Any) -> Array:
+        best = self._scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def save(self, path: PathLike, force: bool = False) -> Path:
+        """Write the file that `classify --model` takes."""
+        check_is_fitted(self)
+        if not self.extractor_:
+            raise HybridNetError(
+                f"{path}: a model file holds its extractor; fit with `extractor=`, or on a store"
+            )
+        if Job({"force": force}).must_write(Path(path), self._header):
+            extractor = self.extractor_._extractor.parameters()
+            save_model(Path(path), self._header, extractor, self._model)
+        return Path(path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = not self.extractor
+        tags.input_tags.three_d_array = bool(self.extractor)
+        return tags
+
+
+def _closing(X: Any) -> AbstractContextManager[object]:
+    return X._store if isinstance(X, FeatureStore) else nullcontext()
+
+
+class ProbabilityClassifier(Classifier):
+    def predict_proba(self, X: Any) -> Array:
+        return self._scores(X)
+
+
+class SvmClassifier(Classifier):
+    """The linear SVM. The other arguments are the flags of `train-svm`."""
+
+    _head = "svm"
+
+    def __init__(
+        self,
+        extractor: Transformer | None = None,
+        *,
+        c: float | None = None,
+        memory: Any = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def decision_function(self, X: Any) -> Array:
+        scores = self._scores(X)
+        return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores
+
+
+class KnnClassifier(ProbabilityClassifier):
+    """Nearest neighbours. The other arguments are the flags of `train-knn`."""
+
+    _head = "knn"
+
+    def __init__(
+        self,
+        extractor: Transformer | None = None,
+        *,
+        k: int | None = None,
+        components: int | None = None,
+        memory: Any = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+
+class MlpClassifier(ProbabilityClassifier):
+    """A multilayer perceptron. The other arguments are the flags of `train-mlp`."""
+
+    _head = "mlp"
+
+    def __init__(
+        self,
+        extractor: Transformer | None = None,
+        *,
+        hidden: Any = None,
+        components: int | None = None,
+        validation: float = 0,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        device: str | None = None,
+        memory: Any = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+
+class AttentionClassifier(ProbabilityClassifier):
+    """Attention fusion. A plain row is cut into `cells`; the rest are the flags of `train-attn`."""
+
+    _head = "attn"
+
+    def __init__(
+        self,
+        extractor: Transformer | None = None,
+        *,
+        cells: int = 1,
+        fusion: str | None = None,
+        dim: int | None = None,
+        components: int | None = None,
+        validation: float = 0,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        device: str | None = None,
+        memory: Any = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self._keep(locals())

@@ -1,0 +1,37 @@
+"""The command line's files as fitted estimators."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.estimators import heads
+from hybridnet_cli.estimators.extractors import carried_by
+from hybridnet_cli.estimators.stores import FeatureStore
+from hybridnet_cli.images.opening import PathLike
+from hybridnet_cli.stages.subjects import read_model
+from hybridnet_cli.store import files
+
+CLASSIFIERS = (
+    heads.SvmClassifier,
+    heads.AttentionClassifier,
+    heads.KnnClassifier,
+    heads.MlpClassifier,
+)
+
+
+def load(path: PathLike) -> Any:
+    """An extractor as a transformer, a model as a classifier, or a store as a FeatureStore."""
+    with files.open_file(Path(path), "filters", "encoder", "model", "features") as file:
+        header = files.read_header(file)
+        if header.kind == "features":
+            return FeatureStore(path)
+        extractor = carried_by(file)
+        if header.kind != "model":
+            return extractor
+        model = read_model(file)
+    classifier = next(kind for kind in CLASSIFIERS if kind._head == model.kind)(extractor)
+    classifier._adopt(header.settings)
+    classifier._header, classifier._model = header, model
+    classifier.extractor_, classifier.classes_ = extractor, np.array(model.classes)
+    return classifier

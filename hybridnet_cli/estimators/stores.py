@@ -1,0 +1,71 @@
+"""A feature store as a lazy array."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.arrays import Array
+from hybridnet_cli.estimators.extractors import Transformer, carried_by
+from hybridnet_cli.features import batch_rows, gather
+from hybridnet_cli.images.opening import Paths
+from hybridnet_cli.network.reduction import normalize
+from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.stages.job import finished_paths
+from hybridnet_cli.store import files
+from hybridnet_cli.store.stores import Store
+
+
+class FeatureStore:
+    """One or more stores as an array N×D, whose rows are read when they are indexed.
+
+    Rows are float32, ready for a classifier, or with `normalize=False` as they are stored.
+    `labels` are names, empty where unknown; `targets` are indexes into `classes`, or −1.
+    """
+
+    def __init__(self, paths: Paths, normalize: bool = True) -> None:
+        found = [path.absolute() for path in finished_paths(paths)]
+        self._store = Store(found, whole=len(found) > 1)
+        self._normalizing = normalize and self._store.layout.counts
+        self.shape, self.ndim = (len(self._store), self._store.layout.size), 2
+        self.dtype = np.dtype("float32" if self._normalizing else self._store.layout.dtype)
+        with self._store:  # No file stays open, for forked workers would share its offset.
+            self.ids, self.labels = self._store.ids(), self._store.labels()
+        self.targets, self.classes = encode_labels(self.labels)
+
+    @cached_property
+    def extractor(self) -> Transformer:
+        """The fitted transformer that made these features."""
+        with files.open_carrier(self._store.paths[0]) as file:
+            return carried_by(file)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Array:
+        which, *columns = index if isinstance(index, tuple) else [index]
+        one = isinstance(which, int | np.integer)
+        rows = np.asarray(range(len(self))[which]) if one else np.arange(len(self))[which]
+        found = np.empty((0, self.shape[1]), self.dtype)
+        if one:
+            found = self._read(rows.reshape(1))
+        elif rows.size:
+            flat, batch = rows.ravel(), batch_rows(self._store.layout)
+            found = gather(self._read, flat, batch, "reading features")
+        if isinstance(which, slice):
+            return found[:, *columns]
+        return found[np.arange(rows.size).reshape(rows.shape), *columns]
+
+    def _read(self, rows: Array) -> Array:
+        with self._store:
+            found = self._store.read(rows)
+        return normalize(found, self._store.layout) if self._normalizing else found
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
+
+    def dataset(self) -> Any:
+        """A torch Dataset of (row, target). Any number of loader workers may share it."""
+        from hybridnet_cli.estimators.datasets import Pairs
+
+        return Pairs(self, self.targets)
