@@ -52,6 +52,18 @@ class Bench:
             path.with_suffix(".tmp").rename(path)
         return json.loads(path.read_text())
 
+    def command(self, *words: Any, repeats: int = 1, **variables: str) -> Result:
+        """Measure a command; of several runs, the one with the median time."""
+
+        def compute() -> Result:
+            runs = [measure(words, **variables) for _ in range(repeats)]
+            return sorted(runs, key=lambda run: run["seconds"])[repeats // 2]
+
+        return self.remembered([words, variables], compute)
+
+    def stage(self, *words: Any, **options: Any) -> Result:
+        return self.command(*HYBRIDNET, "-q", *words, **options)
+
     def run(self, *arguments: Any, fresh: bool = False, **flags: Any) -> Result:
         """`hybridnet run`. It reuses the last run's stages unless it is to be `fresh`."""
         words = [*arguments, *(f"--{k.replace('_', '-')}={v}" for k, v in sorted(flags.items()))]
@@ -98,6 +110,11 @@ def percent(result: Result, paper: float | None = None, figure: str = "error") -
     """Our figure, its deviation if there were trials, and the paper's in brackets."""
     spread = f" ± {100 * result['deviation']:.2f}" if result.get("deviation") is not None else ""
     return f"{100 * result[figure]:.2f}{spread}" + (f" ({paper})" if paper is not None else "")
+
+
+def cost(result: Result) -> list[str]:
+    digits = 0 if result["seconds"] >= 20 else 1 if result["seconds"] >= 2 else 2
+    return [f"{result['seconds']:.{digits}f} s", f"{result['gib']:.2f} GiB"]
 
 
 def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> str:

@@ -5,7 +5,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from benchmarks import figures, variations
-from benchmarks.harness import Bench, Result, main, percent, table
+from benchmarks.harness import Bench, Result, cost, main, percent, table
 
 ATTENTION = {"head": "attn", "validation": 0}
 METHODS: dict[str, dict[str, Any]] = {
@@ -29,10 +29,6 @@ def by_class_size(bench: Bench, source: Any, preset: str, paper: dict[int, Any])
         for size, theirs in paper.items()
     ]
     return table(["images a class", *METHODS], rows)
-
-
-def cost(result: Result) -> list[str]:
-    return [f"{result['seconds']:.0f} s", f"{result['gib']:.1f} GiB"]
 
 
 def cifar(bench: Bench) -> str:

@@ -59,6 +59,7 @@ def hybridnet(quiet: bool) -> None:
 def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Spares torch most of its page faults.
     warnings.filterwarnings("ignore", module="PIL")  # Its faults come as errors that name the file.
+    warnings.filterwarnings("ignore", "Glyph .* missing from font")  # The figure shows a box.
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     log.addHandler(logging.StreamHandler())
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -41,19 +41,21 @@ def confusion(counts: Array, classes: Sequence[str]) -> Figure:
 
 
 def embedding(points: Array, labels: Array, classes: Sequence[str], heading: str) -> Figure:
-    """Points N×2 by class index; −1 is no label. Many classes are named where they lie."""
+    """Points N×2 by class index; −1 is no label. Many classes are named in place, if it is free."""
     many = len(classes) > MOST_WRITTEN
     figure, axes = _chart(*((10, 9) if many else (7.5, 5.5)), title=heading)
     axes.set(xticks=[], yticks=[])
     axes.scatter(points[labels < 0, 0], points[labels < 0, 1], s=12, color="gray")
-    drawn = []
+    drawn, named = [], list[Array]()
     for k, name in enumerate(classes):
         own, colour = points[labels == k], colormaps["tab10"](k % 10)
         marker = MARKERS[k // 10 % 10]
         drawn.append(axes.scatter(own[:, 0], own[:, 1], s=14, color=colour, marker=marker))
-        if many and len(classes) <= MOST_TICKS:
-            middle = own[np.square(own - np.median(own, axis=0)).sum(axis=1).argmin()]
+        middle = own[np.square(own - np.median(own, axis=0)).sum(axis=1).argmin()]
+        extent = np.ptp(points, axis=0) * (len(literal(name)) / 130, 1 / 60)
+        if many and not any((abs(middle - other) < extent).all() for other in named):
             axes.annotate(literal(name), middle, (4, 4), textcoords="offset points", fontsize=7)
+            named.append(middle)
     if classes and not many:
         figure.legend(drawn, [*map(literal, classes)], loc="outside right center", fontsize=9)
     return figure

@@ -19,7 +19,7 @@ def gallery(images: Array, titles: Sequence[str], heading: str) -> Figure:
     columns = min(COLUMNS, len(images)) or 1
     rows = ceil(len(images) / columns)
     lines = 1 + max((title.count("\n") for title in titles), default=0)
-    height = min(1.3, 1.6 * images.shape[2] / images.shape[3]) + 0.15 * lines + 0.1
+    height = min(1.3, 1.6 * images.shape[2] / images.shape[3]) + 0.15 * lines + 0.3
     figure = Figure(figsize=(max(5, 1.7 * columns), height * rows + 0.5), layout="constrained")
     figure.suptitle(heading)
     for number, (title, image) in enumerate(zip(titles, images, strict=True), 1):
@@ -46,17 +46,26 @@ def mosaics(sets: Mapping[str, Array], heading: str) -> Figure:
     return figure
 
 
-def overlays(images: Array, titles: Sequence[str], heat: Mapping[str, Array]) -> Figure:
-    """A column an image, and below it a row for each view's weights, N×H×W, on one scale."""
+def overlays(
+    images: Array, titles: Sequence[str], weights: Mapping[str, Array], cover: Mapping[str, Array]
+) -> Figure:
+    """A column an image, and below it a row a view: the mean weight of the cells over each pixel.
+
+    By view, `weights` are N × cells and `cover` is cells × H × W.
+    """
+    cells = sum(map(len, cover.values()))
+    heat = {
+        view: cells * np.tensordot(own, cover[view], 1) / cover[view].sum(axis=0).clip(1e-12)
+        for view, own in weights.items()
+    }
     figure = Figure(figsize=(1.5 * len(images) + 2, 1.6 * len(heat) + 2), layout="constrained")
     figure.suptitle("Attention over the image, by view")
     grid = figure.subplots(1 + len(heat), len(images), squeeze=False)
-    even = {view: maps * maps[0].size * len(heat) for view, maps in heat.items()}
-    most = max(maps.max() for maps in even.values())
+    most = max(maps.max() for maps in heat.values())
     for n, (title, image) in enumerate(zip(titles, images, strict=True)):
         _show(grid[0, n], _visible(image), shortened(title, 20))
-        for axes, (view, maps) in zip(grid[1:, n], even.items(), strict=True):
-            _show(axes, _stretched(image.mean(axis=0)), f"{view}: {heat[view][n].sum():.0%}")
+        for axes, (view, maps) in zip(grid[1:, n], heat.items(), strict=True):
+            _show(axes, _stretched(image.mean(axis=0)), f"{view}: {weights[view][n].sum():.0%}")
             colours = axes.imshow(maps[n], cmap="inferno", alpha=0.7, vmin=0, vmax=most)
     figure.colorbar(colours, ax=grid[1:], label="weight; 1 is an even share")
     return figure

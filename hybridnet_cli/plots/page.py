@@ -12,6 +12,7 @@ body { font: 15px/1.45 system-ui, sans-serif; max-width: 60rem; margin: 2rem aut
 table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
 td, th { text-align: left; padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid #ddd }
 td, pre { white-space: pre-wrap; overflow-wrap: anywhere }
+td:first-child { min-width: 10rem }
 pre { background: #f4f4f4; padding: .8rem }
 img { display: block; max-width: 100%; margin: 1.5rem 0 }
 """

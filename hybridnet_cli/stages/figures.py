@@ -159,13 +159,13 @@ def attention(material: Material) -> Figure:
     weights = model.head.attention(model.first_copy(extractor.transform(images)))
     pixels = images.load(replace(extractor.preprocessing, contrast="none"))
     size, network = pixels.shape[2:], extractor.network
-    heat = {
-        view: np.tensordot(own, network.coverage(view, size), 1)
+    cover = {
+        view: network.coverage(view, size)
         if isinstance(network, Blend) and own.shape[1] > 1
-        else own[:, :, None] * np.full(size, 1 / pixels[0, 0].size)
+        else np.ones((1, *size))
         for view, own in weights.items()
     }
-    return pictures.overlays(pixels, titles, heat)
+    return pictures.overlays(pixels, titles, weights, cover)
 
 
 def tsne(material: Material) -> Figure:

@@ -1,0 +1,45 @@
+"""How time and memory go with the number of images. It needs about 25 GB of disk."""
+
+import numpy as np
+from PIL import Image
+
+import hybridnet_cli as api
+from benchmarks.harness import Bench, cost, main, table
+
+
+def scale(bench: Bench) -> str:
+    folder, rows = bench.work / "scale", []
+    digits = np.fromfile(bench.mnist[0], "u1", offset=16).reshape(-1, 28, 28)
+    filters = api.learn_filters(bench.mnist[0], folder / "filters.h5", preset="digits")
+
+    def varied(number: int) -> np.ndarray:
+        """Each round of the digits is moved by another pixel, so that no two images are alike."""
+        return np.roll(digits[number % len(digits)], number // len(digits), axis=1)
+
+    def extract(name: str, source: str) -> None:
+        out = folder / "out.h5"
+        result = bench.stage("extract", folder / source, "--filters", filters, "-o", out)
+        out.unlink(missing_ok=True)
+        rows.append([f"`extract`, {name}", *cost(result)])
+
+    for count in 60_000, 600_000:
+        np.save(folder / f"{count}.npy", [varied(number) for number in range(count)])
+        extract(f"{count:,} digits in .npy", f"{count}.npy")
+    for count in 10_000, 100_000:
+        for number in range(count):
+            if not (path := folder / f"{count}/{number % 10}/{number}.png").exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(varied(number)).save(path)
+        extract(f"{count:,} PNG files", str(count))
+    train = api.extract(bench.mnist[0], filters, folder / "train.h5")
+    for number, flags in enumerate([[], ["--memory=2G"]]):
+        result = bench.stage("train-svm", train, *flags, "-o", model := folder / f"{number}.h5")
+        error = api.evaluate(bench.mnist[-1], model)["error"]
+        rows.append(
+            [f"`{' '.join(['train-svm', *flags])}`, MNIST; error {error:.2%}", *cost(result)]
+        )
+    return table(["command", "time", "peak memory"], rows)
+
+
+if __name__ == "__main__":
+    main("clusters.md", [scale])

@@ -1,0 +1,138 @@
+"""Pieces of work that `speed` times, each in a process of its own.
+
+`python -m benchmarks.workloads NAME REPEATS ARGUMENT...` prints the seconds of the first call and
+the median of the later ones. A workload sets up, and returns the call.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+import hybridnet_cli as api
+from hybridnet_cli.arrays import batches
+from hybridnet_cli.stages.job import Job
+
+Call = Callable[[], Any]
+GEMM_SIDE = 2048
+
+
+def _images(source: str, count: str) -> np.ndarray:
+    """float32 N×C×H×W."""
+    images = Job({}).open(source)[: int(count)]
+    return images.load_all(images.preprocessing({}))
+
+
+def _fitted(images: np.ndarray, preset: str, **settings: Any) -> Any:
+    return api.HybridNet(preset, normalize=False, reduce=0, **settings).fit(images[:500])
+
+
+def transform(source: str, count: str, preset: str, threads: str | None = None) -> Call:
+    net = _fitted(images := _images(source, count), preset, threads=threads and int(threads))
+    return lambda: net.transform(images)
+
+
+def torch_transform(source: str, count: str, preset: str) -> Call:
+    from benchmarks.torch_baseline import TorchBaseline
+
+    baseline = TorchBaseline(_fitted(images := _images(source, count), preset)._extractor.network)
+    return lambda: baseline.transform(images)
+
+
+def scattering(source: str, count: str, preset: str) -> Call:
+    import torch
+    from kymatio.scattering2d.frontend.torch_frontend import ScatteringTorch2D
+
+    images = torch.from_numpy(_images(source, count))
+    scatter = ScatteringTorch2D(J=2, shape=images.shape[2:])
+    return lambda: [scatter(batch) for batch in images.split(32)]
+
+
+def learn(source: str, count: str, net: str) -> Call:
+    images = _images(source, count)
+    return lambda: api.HybridNet(net=net, num_filters=9, patch=7).fit(images)
+
+
+def peer_learn(source: str, count: str, net: str) -> Call:
+    """The same one layer, from explicit patches."""
+    from sklearn.decomposition import PCA
+    from tensorly.decomposition import partial_tucker
+
+    windows = sliding_window_view(_images(source, count)[:, 0], (7, 7), axis=(1, 2))
+
+    def pca() -> Any:
+        patches = windows.reshape(-1, 49)
+        return PCA(9).fit(patches - patches.mean(axis=1, keepdims=True))
+
+    def tucker() -> Any:
+        patches = windows.reshape(-1, 7, 7)
+        return partial_tucker(patches - patches.mean(axis=0), [3, 3], [1, 2], 10, tol=1e-6)
+
+    return pca if net == "pcanet" else tucker
+
+
+def gemm() -> Call:
+    matrix = np.ones((GEMM_SIDE, GEMM_SIDE), np.float32)
+    return lambda: matrix @ matrix
+
+
+def convolution(source: str, count: str, preset: str) -> Call:
+    """The PCA view's layers and hashing, on one thread."""
+    from hybridnet_cli.kernels.vectors import LANES
+
+    images = _images(source, count)
+    [network] = _fitted(images, preset, net="pcanet")._extractor.network.networks
+    return lambda: [len(next(network.respond(images[b]))) for b in batches(len(images), LANES)]
+
+
+def torch_extract(source: str, filters: str, out: str) -> Call:
+    """The torch baseline, written through h5py's quickest gzip."""
+    import h5py
+
+    from benchmarks.torch_baseline import TorchBaseline
+
+    baseline = TorchBaseline(api.load(filters)._extractor.network)
+
+    def call() -> None:
+        images, size = _images(source, str(sys.maxsize)), baseline.layout.size
+        with h5py.File(out, "w") as file:
+            shape, options = (len(images), size), {"chunks": (1, size), "compression": 1}
+            features = file.create_dataset("features", shape, "u1", **options)
+            for batch in batches(len(images), 256):
+                features[batch] = baseline.transform(images[batch])
+
+    return call
+
+
+def liblinear(train: str, test: str, c: str) -> Call:
+    """Only the fit is timed. Its error goes with the result."""
+    from scipy import sparse
+    from sklearn.svm import LinearSVC
+
+    seen, unseen, svm = api.load(train), api.load(test), LinearSVC(C=float(c), random_state=0)
+    rows = sparse.vstack([sparse.csr_array(seen[b]) for b in batches(len(seen), 200)], dtype=float)
+
+    def error() -> float:
+        guesses = np.concatenate([svm.predict(unseen[b]) for b in batches(len(unseen), 200)])
+        return float(np.mean(guesses != unseen.targets))
+
+    AFTERWARDS["error"] = error
+    return lambda: svm.fit(rows, seen.targets)
+
+
+AFTERWARDS: dict[str, Call] = {}
+
+if __name__ == "__main__":
+    name, repeats, *arguments = sys.argv[1:]
+    call, seconds = globals()[name](*arguments), []
+    for _ in range(int(repeats) + 1):
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    times = {"first": seconds[0], "warm": median(seconds[1:] or seconds)}
+    print(json.dumps(times | {name: find() for name, find in AFTERWARDS.items()}))
