@@ -1,0 +1,59 @@
+"""Every file that a release wrote must open, whole, and mean the same."""
+
+import json
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hybridnet_cli as api
+from hybridnet_cli.store.files import FORMAT_VERSION, KINDS
+from tests.support import dataset
+
+
+@pytest.fixture(autouse=True, params=range(1, FORMAT_VERSION + 1))
+def version(request, in_scratch_folder):
+    shutil.copytree(Path(__file__).parent / f"v{request.param}", ".", dirs_exist_ok=True)
+
+
+def test_every_kind_opens_and_verifies():
+    index = json.loads(Path("index.json").read_text())
+    assert {kind for kind, _ in index.values()} == set(KINDS)
+    for name, wanted in index.items():
+        facts = api.info(name, verify=True)
+        assert [facts["kind"], facts["fingerprint"]] == wanted
+
+
+@pytest.mark.parametrize(
+    "name", ["plain", "wide", "blend", "discriminative", "autoencoder", "pca", "pixels"]
+)
+def test_extractors_give_the_features_that_they_gave(name):
+    now = dataset(api.extract("images.npz", f"{name}.h5", "now.h5"), "features")
+    then = api.FeatureStore(f"{name}-features.h5", normalize=False)[:].astype(float)
+    assert np.abs(now - then).sum() <= 0.01 * np.abs(then).sum()  # CPUs round differently.
+
+
+@pytest.mark.parametrize("name", ["svm", "knn", "mlp", "cells", "mean", "paper"])
+def test_models_give_the_scores_that_they_gave(name):
+    now = api.classify("images.npz", f"{name}.h5")
+    assert now.classes == dataset(f"{name}-preds.h5", "classes")
+    np.testing.assert_allclose(now.scores, dataset(f"{name}-preds.h5", "scores"), atol=0.01)
+    assert api.evaluate(f"{name}-preds.h5")["count"] == 9
+
+
+def test_shards_merge_settings_load_and_unfinished_work_goes_on(caplog):
+    assert api.info(api.merge(["shard-0.h5", "shard-1.h5"], "m.h5")) == api.info(
+        "plain-features.h5"
+    )
+    assert (
+        api.info(api.learn_filters("images.npz", "f.h5", config="tuned.toml"))["kind"] == "filters"
+    )
+    with caplog.at_level(logging.INFO, "hybridnet"):
+        api.extract("images.npz", "plain.h5", "unfinished.h5")
+        api.train_mlp(
+            "pca-features.h5", "untrained.h5", hidden=2, components=2, epochs=3, validation=0
+        )
+    assert "reused the features of 5 images" in caplog.text
+    assert "resuming after epoch" in caplog.text
