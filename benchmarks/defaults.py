@@ -16,7 +16,14 @@ from hybridnet_cli.sampling import encode_labels, ranks_in_class
 from hybridnet_cli.stages.job import Job
 
 POOL, TEST = 100, 200  # Images a class that are taken from the large sets' two parts.
-PRESETS = "digits", "faces", "textures", "cifar10"
+PRESETS = {  # Those that suit each set.
+    "ORL": ("faces", "digits"),
+    "Yale B": ("faces", "digits"),
+    "KTH-TIPS": ("textures",),
+    "MNIST": ("digits", "cifar10"),
+    "Fashion-MNIST": ("digits", "cifar10"),
+    "CIFAR-10": ("cifar10", "objects"),
+}
 CNN_EPOCHS = 8
 
 
@@ -103,7 +110,7 @@ def dinov2(bench: Bench, task: Task) -> Result:
 
 
 def few_results(bench: Bench, task: Task) -> dict[str, Result]:
-    presets = {name: task.run(bench, preset=name) | {"note": name} for name in PRESETS}
+    presets = {name: task.run(bench, preset=name) | {"note": name} for name in PRESETS[task.name]}
     return {
         "no flags": task.run(bench),
         "best preset": min(presets.values(), key=lambda result: result["error"]),
