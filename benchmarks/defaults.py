@@ -12,8 +12,13 @@ import numpy as np
 
 from benchmarks import figures, rivals
 from benchmarks.harness import Bench, Result, main, table
+from hybridnet_cli.network.blend import Blend
+from hybridnet_cli.network.resampling import with_copies
 from hybridnet_cli.sampling import encode_labels, ranks_in_class
+from hybridnet_cli.settings.network import AUGMENTS, branches_for
 from hybridnet_cli.stages.job import Job
+from hybridnet_cli.tuning.grams import grams
+from hybridnet_cli.tuning.validation import leave_one_out
 
 POOL, TEST = 100, 200  # Images a class that are taken from the large sets' two parts.
 PRESETS = {  # Those that suit each set.
@@ -151,6 +156,35 @@ def rivals_table(bench: Bench) -> str:
     return table(["set, images a class", *methods], rows)
 
 
+def extensions(bench: Bench) -> str:
+    """Leave-one-out loss and error on training images, with each option beside a plain network."""
+    plain = {"KTH-TIPS": "block=64", "ORL": "block=16"}
+    columns = {}
+    for task in tasks(bench):
+        if task.per_class in (4, 10):
+            images, labels = load(task.train)
+            rows = ranks_in_class(labels, 100)[0] < min(2 * task.per_class, 200 // len(set(labels)))
+            side, own = images.shape[2], plain.get(task.name, "block=8")
+            half = f"size={side // 2}:block={int(own.removeprefix('block=')) // 2}"
+            variants = {
+                "a plain network": ([own], []),
+                "`--atoms 256`": ([own, f"{own}:net=patches"], []),
+                "`--smooth 3`": ([f"{own}:smooth=3"], []),
+                "a second branch of half the size": ([own, half], []),
+            } | {f"`--augment {kind}`": ([own], [kind]) for kind in AUGMENTS}
+            columns[task.name] = {
+                name: validated(images[rows], labels[rows], *variant)
+                for name, variant in variants.items()
+            }
+    return table(["", *columns], [[n, *(own[n] for own in columns.values())] for n in variants])
+
+
+def validated(images: np.ndarray, labels: np.ndarray, branch: list[str], augment: list[str]) -> str:
+    blend = Blend.learn(images, branches_for(images.shape[1:], {"branch": branch}), 0)
+    verdict = leave_one_out(sum(g for _, g in grams(blend, with_copies(images, augment))), labels)
+    return f"{verdict.loss:.3f}; {100 * verdict.error:.1f}"
+
+
 def race(bench: Bench) -> str:
     """All of `run` on 500 images of 64×64, against only embedding them."""
 
@@ -172,4 +206,4 @@ def race(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
-    main("results.md", [rivals_table, race])
+    main("results.md", [rivals_table, race, extensions])

@@ -76,7 +76,7 @@ class Bench:
             )
             return json.loads(cost.pop("output")) | cost
 
-        return self.remembered(words, compute)
+        return self.remembered([*words, "fresh"] if fresh else words, compute)
 
     @property
     def mnist(self) -> list[Any]:

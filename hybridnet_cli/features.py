@@ -85,7 +85,7 @@ def batch_rows(layout: Layout) -> int:
     return rows - rows % BUNDLE or rows_within(16 * BATCH_BYTES, layout.row_bytes, BUNDLE)
 
 
-def gather(read: Callable[[Array], Array], rows: int | Array, batch: int, task: str) -> Array:
+def collect(read: Callable[[Array], Array], rows: int | Array, batch: int, task: str) -> Array:
     """What `read` gives for all of at least one row, as one array."""
     whole = np.empty(0)
     for place, part in map_rows(read, rows, batch, task):

@@ -76,3 +76,9 @@ def telling_sample(labels: Array, size: int, seed: int) -> Array:
     classes = classes[sample(len(classes), max(2, size // LEAST_A_CLASS), seed)]
     rows = np.flatnonzero(np.isin(labels, classes))
     return rows[stratified_sample(labels[rows], size, seed)]
+
+
+def class_weights(labels: Array, balance: bool) -> Array:
+    """float32, by class index; 1 on average over the rows."""
+    sizes = np.bincount(labels)
+    return (sizes.mean() / sizes if balance else np.ones(len(sizes))).astype(np.float32)

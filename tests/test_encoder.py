@@ -114,3 +114,9 @@ def test_faults_leave_no_file(tmp_path, labels, settings, message):
     with pytest.raises(HybridNetError, match=message):
         api.train_encoder(write_npz("y.npz", IMAGES, labels), "e.h5", **QUICK | settings)
     assert [path.name for path in tmp_path.iterdir()] == ["y.npz"]
+
+
+def test_no_validation_score_rests_on_labels_that_the_encoder_saw(made):
+    for net, reported in ("discriminative", False), ("pca", True):
+        model = api.run(made.folder, net=net, layers=4, epochs=2)["model"]
+        assert ("validation_accuracy" in api.info(model)["head"]) is reported

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.stacks import StackSource
 from hybridnet_cli.settings.sources import SourceSettings
@@ -30,5 +31,7 @@ class Estimator(BaseEstimator):
 
 def image_set(images: Any, labels: Any = None) -> ImageSet:
     labels = None if labels is None else np.asarray(labels)
+    if not len(images):
+        raise SettingsError("X: there are no images")
     source = StackSource("X", np.asarray(images), labels, SourceSettings())
     return replace(ImageSet.of([source]), scale=1)  # Another scale gets a warning, not an error.

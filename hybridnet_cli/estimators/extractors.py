@@ -106,7 +106,9 @@ class HybridNet(Transformer):
         gray: bool | None = None,
         fit_mode: str | None = None,
         contrast: str | None = None,
+        max_features: int | None = None,
         normalize: bool = True,
+        memory: Any = None,
         config: PathLike | None = None,
         device: str | None = None,
         seed: int | None = None,
@@ -160,6 +162,7 @@ def carried_by(file: files.File) -> Transformer:
     estimator: Transformer = DiscriminativeEncoder()
     if isinstance(network, Blend):
         estimator, settings["branch"] = HybridNet(), [b.text() for b in network.branches]
+        del settings["net"]  # Each branch names its own.
         settings["reduce"] = extractor.layout.views[0].width if extractor.reduction else 0
     elif network.encoder:
         settings.setdefault("layers", [len(layer.bias) for layer in network.encoder])

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
+from math import prod
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -21,12 +22,14 @@ from hybridnet_cli.estimators.base import Estimator, image_set
 from hybridnet_cli.estimators.extractors import Transformer
 from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.extractor import ImageFeatures
-from hybridnet_cli.features import ArrayFeatures, Features, gather
+from hybridnet_cli.features import ArrayFeatures, Features, collect
 from hybridnet_cli.heads.model import Model
 from hybridnet_cli.images.opening import PathLike
 from hybridnet_cli.parallel import limit_threads
+from hybridnet_cli.sampling import encode_labels
 from hybridnet_cli.settings.heads import HEADS
-from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.job import started
+from hybridnet_cli.stages.outputs import Outputs
 from hybridnet_cli.stages.train import check_lone_images, save_model
 from hybridnet_cli.store import fingerprints
 from hybridnet_cli.store.files import Header
@@ -47,23 +50,25 @@ class Classifier(ClassifierMixin, Estimator):
             X, y = validate_data(self, X, y, dtype=np.float32, order="C")
         check_classification_targets(y := column_or_1d(y, warn=True))
         check_consistent_length(X, y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        classes = [str(name) for name in self.classes_.tolist()]
-        if len(classes) < 2 or "" in classes:
+        self.classes_, places = np.unique(y, return_inverse=True)
+        names = np.array(self._names())[places]
+        labels, classes = encode_labels(names.tolist())
+        if len(classes) < 2 or labels.min() < 0:
             raise SettingsError("training needs a label for each row, and more than one class")
         given = self._settings("extractor", "cells")
         with started(f"train-{self._head}", given) as job, _closing(X):
             settings = HEADS[self._head].pick(job.given)
             check_lone_images("y", labels, classes, settings)
-            features, digests = self._training_features(X, np.array(classes)[labels])
-            self._model = Model.train(
-                self._head, features, labels.astype("i4"), classes, settings, job.context
-            )
+            features, digests = self._training_features(X, names)
+            self._model = Model.train(self._head, features, labels, classes, settings, job.context)
         mark = self.extractor_._extractor_mark() if self.extractor_ else ""
-        source = fingerprints.of_images(digests, np.array(classes)[labels].tolist(), mark)
+        source = fingerprints.of_images(digests, names.tolist(), mark)
         recipe = {"head": self._head, "seed": job.seed} | asdict(settings)
         self._header = Header("model", recipe, {"extractor": mark, "features": source})
         return self
+
+    def _names(self) -> list[str]:
+        return [str(name) for name in self.classes_.tolist()]
 
     def _training_features(self, X: Any, y: Array) -> tuple[Features, Array]:
         """And the digests of their images."""
@@ -89,20 +94,38 @@ class Classifier(ClassifierMixin, Estimator):
         elif isinstance(X, FeatureStore):
             features, wanted = X._store, self._header.parents["extractor"]
             require_extractor(X._store.name, X._store.extractor, "the classifier", wanted)
+        elif np.ndim(X) == 2 and np.shape(X)[1] != prod(
+            self.extractor_._extractor.preprocessing.shape
+        ):
+            layout = self._model.layout
+            if (np.shape(X)[1], np.asarray(X).dtype) != (layout.size, layout.dtype):
+                raise SettingsError(
+                    "X: give a stack of images, a FeatureStore, or rows of one that was opened "
+                    "with normalize=False"
+                )
+            features = ArrayFeatures(np.ascontiguousarray(X), layout)
         else:
             features = ImageFeatures(images := image_set(X), self.extractor_._extractor)
             images.require_scale(features.extractor.preprocessing)
         with limit_threads(self.threads), _closing(X):
-            return gather(
+            scores = collect(
                 lambda rows: self._model.scores(features.read(rows)),
                 len(features),
                 STEADY_ROWS,
                 "classifying",
             )
+        # A model sorts 2 before 10, and scikit-learn sorts strings letter by letter.
+        return scores[:, encode_labels(self._names(), self._model.classes)[0]]
 
     def predict(self, X: Any) -> Array:
         best = self._scores(X).argmax(axis=1)
         return self.classes_[best]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. A file's classes are names, so then the labels are taken as names too."""
+        check_is_fitted(self)
+        named = self.classes_.dtype.kind == "U"
+        return super().score(X, np.asarray(y, str) if named else y, sample_weight)
 
     def save(self, path: PathLike, force: bool = False) -> Path:
         """Write the file that `classify --model` takes."""
@@ -111,7 +134,7 @@ class Classifier(ClassifierMixin, Estimator):
             raise HybridNetError(
                 f"{path}: a model file holds its extractor; fit with `extractor=`, or on a store"
             )
-        if Job({"force": force}).must_write(Path(path), self._header):
+        if Outputs(force).must_write(Path(path), self._header):
             extractor = self.extractor_._extractor.parameters()
             save_model(Path(path), self._header, extractor, self._model)
         return Path(path)
@@ -142,6 +165,7 @@ class SvmClassifier(Classifier):
         extractor: Transformer | None = None,
         *,
         c: float | None = None,
+        balance: bool = False,
         memory: Any = None,
         seed: int = 0,
         threads: int | None = None,
@@ -164,6 +188,7 @@ class KnnClassifier(ProbabilityClassifier):
         *,
         k: int | None = None,
         components: int | None = None,
+        balance: bool = False,
         memory: Any = None,
         seed: int = 0,
         threads: int | None = None,
@@ -187,6 +212,7 @@ class MlpClassifier(ProbabilityClassifier):
         batch_size: int | None = None,
         learning_rate: float | None = None,
         device: str | None = None,
+        balance: bool = False,
         memory: Any = None,
         seed: int = 0,
         threads: int | None = None,
@@ -212,6 +238,7 @@ class AttentionClassifier(ProbabilityClassifier):
         batch_size: int | None = None,
         learning_rate: float | None = None,
         device: str | None = None,
+        balance: bool = False,
         memory: Any = None,
         seed: int = 0,
         threads: int | None = None,

@@ -33,5 +33,5 @@ def load(path: PathLike) -> Any:
     classifier = next(kind for kind in CLASSIFIERS if kind._head == model.kind)(extractor)
     classifier._adopt(header.settings)
     classifier._header, classifier._model = header, model
-    classifier.extractor_, classifier.classes_ = extractor, np.array(model.classes)
+    classifier.extractor_, classifier.classes_ = extractor, np.sort(model.classes)
     return classifier

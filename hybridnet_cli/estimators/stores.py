@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.estimators.extractors import Transformer, carried_by
-from hybridnet_cli.features import batch_rows, gather
+from hybridnet_cli.features import batch_rows, collect
 from hybridnet_cli.images.opening import Paths
 from hybridnet_cli.network.reduction import normalize
 from hybridnet_cli.sampling import encode_labels
@@ -51,7 +51,7 @@ class FeatureStore:
             found = self._read(rows.reshape(1))
         elif rows.size:
             flat, batch = rows.ravel(), batch_rows(self._store.layout)
-            found = gather(self._read, flat, batch, "reading features")
+            found = collect(self._read, flat, batch, "reading features")
         if isinstance(which, slice):
             return found[:, *columns]
         return found[np.arange(rows.size).reshape(rows.shape), *columns]

@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.predictions import Predictions
-from hybridnet_cli.progress import log
+from hybridnet_cli.progress import log, some_of
 from hybridnet_cli.sampling import encode_labels
 
 Z95 = 1.959964
@@ -60,6 +60,11 @@ def scored(name: str, predictions: Predictions, top: int | None) -> dict[str, An
     if unknown := scores["unknown_classes"]:
         log.warning(
             f"{name}: the model lacks the classes {unknown}; their images count as mistakes"
+        )
+    never = [c["label"] for c in scores["per_class"] if c["count"] > 2 and c["precision"] is None]
+    if never := [label for label in never if label not in unknown]:
+        log.warning(
+            f"{name}: no image was taken for {some_of(never)}; if rare, train with --balance"
         )
     return scores
 

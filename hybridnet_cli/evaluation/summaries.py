@@ -28,7 +28,7 @@ def headline(scores: dict[str, Any]) -> dict[str, str]:
     lines["error"] = percent(scores["error"])
     lines["balanced accuracy"] = percent(scores["balanced_accuracy"])
     for k, share in scores.get("top_k", {}).items():
-        if 1 < int(k) < len(scores["classes"]):
+        if 1 < int(k) < len(scores["classes"]) - len(scores["unknown_classes"]):
             lines[f"top-{k} accuracy"] = percent(share)
     return lines | ({"model": scores["model"]} if "model" in scores else {})
 

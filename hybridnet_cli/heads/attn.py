@@ -65,7 +65,11 @@ class CellFusion(nn.Module):
         return self.w(torch.tanh(hidden)).softmax(dim=0)
 
     def forward(self, rows: Tensor) -> Tensor:
-        cells = _split(dropout(rows, INPUT_DROPOUT) if self.training else rows, self.tokens)
+        rows = dropout(rows, INPUT_DROPOUT) if self.training else rows
+        if self.uniform:  # The mean of the embedded cells is one product.
+            total = torch.addmm(self.position.sum(dim=0), rows, self.embedding.flatten(0, 1))
+            return self.classify(total / self.tokens)
+        cells = _split(rows, self.tokens)
         fused = rows.new_zeros(len(rows), HEADS, WIDTH // HEADS)
         for cell, alpha, embedding, position in zip(
             cells, self.alpha(cells), self.embedding, self.position, strict=True

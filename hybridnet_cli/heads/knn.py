@@ -12,6 +12,7 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features import Features
 from hybridnet_cli.heads.inputs import Inputs
 from hybridnet_cli.memory import room
+from hybridnet_cli.sampling import class_weights
 from hybridnet_cli.settings.heads import KnnSettings
 
 TIE_BREAK = 1e-4  # The nearer a neighbour, the more of this its vote gains.
@@ -23,6 +24,7 @@ class Knn:
     rows: Array
     labels: Array
     k: int
+    balance: bool
 
     @classmethod
     def train(
@@ -36,7 +38,9 @@ class Knn:
                 f"a k-NN model is its {len(labels):,} training rows, which need more than half "
                 "the memory; raise --memory, lower --components or use another head"
             )
-        return cls(inputs, inputs.load(features, context.memory).near, labels, settings.k)
+        return cls(
+            inputs, inputs.load(features, context.memory).near, labels, settings.k, settings.balance
+        )
 
     @cached_property
     def _squares(self) -> Array:
@@ -51,15 +55,16 @@ class Knn:
             nearest = distances.argmin(axis=1)
             votes[images, self.labels[nearest]] += 1 + TIE_BREAK / 2**rank
             distances[images, nearest] = np.inf
+        votes *= class_weights(self.labels, self.balance)
         return (votes / votes.sum(axis=1, keepdims=True)).astype(np.float32)
 
     def parameters(self) -> Parameters:
         own = {"rows": self.rows, "labels": self.labels}
-        return Parameters({"k": self.k}, self.inputs.arrays() | own)
+        return Parameters({"k": self.k, "balance": self.balance}, self.inputs.arrays() | own)
 
     @classmethod
     def restore(cls, stored: Parameters, layout: Layout) -> Self:
         arrays = stored.arrays
         return cls(
-            Inputs.restore(arrays, layout), arrays["rows"], arrays["labels"], stored.settings["k"]
+            Inputs.restore(arrays, layout), arrays["rows"], arrays["labels"], **stored.settings
         )

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout, Parameters, batches
 from hybridnet_cli.context import Context
@@ -14,7 +15,7 @@ from hybridnet_cli.features import Copies, Features
 from hybridnet_cli.heads.inputs import Inputs
 from hybridnet_cli.neural.devices import open_device
 from hybridnet_cli.neural.training import Recipe, fit, load_arrays, seeded, state_arrays
-from hybridnet_cli.sampling import hold_out, sample
+from hybridnet_cli.sampling import class_weights, hold_out, sample
 from hybridnet_cli.settings.heads import NeuralSettings
 
 LABEL_SMOOTHING = 0.1
@@ -79,12 +80,15 @@ class NeuralHead(ABC):
         head = cls._fit(
             "validating" if again else "training", features, labels, kept, settings, context
         )
-        guesses = [
-            head.scores(features.read(held[b])).argmax(1) for b in batches(len(held), STEADY_ROWS)
-        ]
+        scores = np.vstack(
+            [head.scores(features.read(held[b])) for b in batches(len(held), STEADY_ROWS)]
+        )
+        guesses = scores.reshape(-1, features.each, scores.shape[1]).mean(axis=1).argmax(axis=1)
         if again:
             head = cls._fit("training", features, labels, everything, settings, context)
-        head.notes["validation_accuracy"] = float(np.mean(np.concatenate(guesses) == labels[held]))
+        head.notes["validation_accuracy"] = float(
+            np.mean(guesses == labels[held[:: features.each]])
+        )
         return head
 
     @classmethod
@@ -113,11 +117,15 @@ class NeuralHead(ABC):
         glance = rows[sample(len(rows), SCALE_SAMPLE, context.seed)]
         module.standardise.learn(torch.from_numpy(table[glance]))
         module.to(device)
+        shares = torch.from_numpy(class_weights(labels, settings.balance)).to(device)
 
         def loss_of(batch: Array) -> Tensor:
             logits = module(torch.from_numpy(table[rows[batch]]).to(device))
             wanted = targets[rows[batch]].to(device)
-            return nn.functional.cross_entropy(logits, wanted, label_smoothing=LABEL_SMOOTHING)
+            losses = cross_entropy(
+                logits, wanted, reduction="none", label_smoothing=LABEL_SMOOTHING
+            )
+            return (losses * shares[wanted]).mean()
 
         notes["losses"] = fit(task, module, loss_of, len(rows), cls.recipe, settings, context)
         return cls(inputs, module.cpu(), notes)

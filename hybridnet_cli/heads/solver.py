@@ -59,9 +59,10 @@ class Solver:
         twin.weights[:] = self.weights
         return twin
 
-    def solve(self, train: Array, c: float, tolerance: float, passes: float) -> bool:
+    def solve(self, train: Array, c: Array, tolerance: float, passes: float) -> bool:
         """Fit the rows `train`, which include all earlier ones. False if it has not converged.
 
+        `c` has a value for every row.
         A pass over all rows finds those that matter, and passes over these alone settle them.
         It has converged when no projected gradient exceeds `tolerance`. It gives up after the
         work of `passes` whole passes.

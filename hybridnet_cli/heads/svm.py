@@ -16,7 +16,7 @@ from hybridnet_cli.kernels.svm import GROUP, multiply, pack, view_starts, zero_w
 from hybridnet_cli.memory import room
 from hybridnet_cli.parallel import in_threads
 from hybridnet_cli.progress import log, progress
-from hybridnet_cli.sampling import folds
+from hybridnet_cli.sampling import class_weights, folds
 from hybridnet_cli.settings.heads import SvmSettings
 
 FEW_ROWS = 2500  # Up to here the Gram matrix pays, and every fold is tried, not just the first.
@@ -53,16 +53,16 @@ class Svm:
 
         power = -round(np.log10(rows.packed.squares.mean() or 1))
         notes: dict[str, Any] = {"c": settings.c or 10.0 ** (power + 1)}
-        solvers = start()
+        solvers, shares = start(), class_weights(labels, settings.balance)[labels].astype(float)
         splits = folds(labels[:: features.each], FOLDS, seed)[: FOLDS if few else 1]
         if settings.c is None and splits:
             trials = [(start(), features.of(kept), features.of(held)) for kept, held in splits]
-            best = _choose_c(trials, labels, power, 2 * tolerance)
+            best = _choose_c(trials, labels, shares, features.each, power, 2 * tolerance)
             notes = {"c": 10.0**best.power, "validation_accuracy": best.accuracy}
             solvers = best.trials[0][0]
 
         def finish(solver: Solver) -> Array:
-            if not solver.solve(np.arange(len(rows)), notes["c"], tolerance, MOST_PASSES):
+            if not solver.solve(np.arange(len(rows)), notes["c"] * shares, tolerance, MOST_PASSES):
                 log.warning(
                     f"the SVM has not fully converged at C = {notes['c']:g}; try a lower --c"
                 )
@@ -111,19 +111,22 @@ class _Candidate:
     accuracy: float
 
 
-def _choose_c(trials: list[Trial], labels: Array, start: int, tolerance: float) -> _Candidate:
+def _choose_c(
+    trials: list[Trial], labels: Array, shares: Array, copies: int, start: int, tolerance: float
+) -> _Candidate:
     """Move C by powers of ten, up or else down, while the held-out squared hinge loss falls.
 
     The loss moves with every row, so it is a steadier guide than the count of mistakes. Each
     candidate has a bounded number of passes: one that needs more is fitting noise.
     """
-    truth = np.concatenate([labels[held] for _, _, held in trials])
+    tested = np.concatenate([held for _, _, held in trials])
+    truth = labels[tested]
     passes = min(MOST_PASSES, max(TRIAL_PASSES, TRIAL_WORK / max(1, trials[0][0][0].rows.stored)))
 
     def validate(power: int, begun: list[Trial]) -> _Candidate:
         def of_trial(trial: Trial) -> Array:
             def of_group(solver: Solver) -> Array:
-                solver.solve(trial[1], 10.0**power, tolerance, passes)
+                solver.solve(trial[1], 10.0**power * shares, tolerance, passes)
                 return solver.scores(trial[2])
 
             return np.hstack(list(in_threads(of_group, trial[0])))
@@ -131,9 +134,10 @@ def _choose_c(trials: list[Trial], labels: Array, start: int, tolerance: float) 
         own = [([each.copy() for each in solvers], kept, held) for solvers, kept, held in begun]
         scores = np.vstack(list(in_threads(of_trial, own)))
         signs = np.where(truth[:, None] == np.arange(scores.shape[1]), 1, -1)
-        loss = np.square(np.maximum(0, 1 - signs * scores)).mean()
+        loss = np.square(np.maximum(0, 1 - signs * scores)).mean(axis=1) @ shares[tested]
+        guesses = scores.reshape(-1, copies, scores.shape[1]).mean(axis=1).argmax(axis=1)
         advance()
-        return _Candidate(power, own, loss, float(np.mean(scores.argmax(1) == truth)))
+        return _Candidate(power, own, loss, float(np.mean(guesses == truth[::copies])))
 
     with progress("choosing C", None, "values") as advance:
         best = validate(start, trials)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features import gather
+from hybridnet_cli.features import collect
 from hybridnet_cli.images.source import Request
 from hybridnet_cli.images.stacks import FileStack, StackSource
 
@@ -34,7 +34,7 @@ def open_cifar(path: Path, request: Request) -> StackSource:
 
 
 def _labels(stack: FileStack) -> Array:
-    return gather(lambda rows: stack[rows][:, -PIXELS - 1], stack.shape[0], 1024, "labels")
+    return collect(lambda rows: stack[rows][:, -PIXELS - 1], stack.shape[0], 1024, "labels")
 
 
 def _named(labels: Array, path: Path) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array, rows_within
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features import BATCH_BYTES, gather, map_rows
+from hybridnet_cli.features import BATCH_BYTES, collect, map_rows
 from hybridnet_cli.images.preprocessing import Look, Preprocessing, as_floats
 from hybridnet_cli.images.source import DIGEST_BYTES, Source, UnreadableImage, digest
 from hybridnet_cli.parallel import in_threads
@@ -73,7 +73,7 @@ class ImageSet:
                 found = [digest(each, repr(self.scale).encode()) for each in found]
             return np.frombuffer(b"".join(found), np.uint8).reshape(-1, DIGEST_BYTES)
 
-        return gather(of_batch, len(self), 256, "hashing") if len(self) else of_batch(self.rows)
+        return collect(of_batch, len(self), 256, "hashing") if len(self) else of_batch(self.rows)
 
     def readable(self) -> Self:
         """Without the images that cannot be read, which are logged and kept in `skipped`."""
@@ -128,7 +128,7 @@ class ImageSet:
     def load_all(self, preprocessing: Preprocessing) -> Array:
         """Any number of images as float32 N×C×H×W, read in threads."""
         batch = rows_within(BATCH_BYTES, 4 * prod(preprocessing.shape), 64)
-        return gather(lambda rows: self[rows].load(preprocessing), len(self), batch, "reading")
+        return collect(lambda rows: self[rows].load(preprocessing), len(self), batch, "reading")
 
     def _floats(self, stack: Array) -> Array:
         floats = as_floats(stack)

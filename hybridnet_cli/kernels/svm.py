@@ -155,7 +155,7 @@ def descend(
     order: Array,
     gram: bool,
     signs: Array,
-    c: float,
+    c: Array,
     tolerance: float,
     alpha: Array,
     weights: Array,
@@ -164,13 +164,14 @@ def descend(
 ) -> None:
     """One step of dual coordinate descent (Hsieh et al. 2008, squared hinge) a row in `order`.
 
-    `signs` and `alpha` are N×GROUP; a sign of 0 marks an unused class. violations[n] becomes the
+    Each row has its own `c`. `signs` and `alpha` are N×GROUP;
+    a sign of 0 marks an unused class. violations[n] becomes the
     row's largest projected gradient; a row whose violation is far within `tolerance` is left
     alone. With `gram`, the rows are those of the Gram matrix and weights[n] is row n's score.
     """
     scores, factors = np.empty(GROUP, np.float32), np.empty(GROUP, np.float32)
-    ridge = 0.5 / c
     for n in order:
+        ridge = 0.5 / c[n]
         store_group(scores, 0, load_group(weights, n) if gram else _dot(rows, n, weights))
         worst = 0.0
         for k in range(GROUP):

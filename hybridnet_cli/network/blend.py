@@ -143,4 +143,5 @@ class Blend:
 
 def described(branches: Sequence[Branch]) -> dict[str, Any]:
     listed = [{"size": b.size, "contrast": b.contrast} | asdict(b.network) for b in branches]
-    return {"net": branches[0].network.net, "branches": listed}
+    [net, *others] = {branch.network.net for branch in branches}
+    return {"net": "blend" if others else net, "branches": listed}

@@ -67,3 +67,9 @@ def moves(augment: Sequence[str]) -> list[Move]:
             *(partial(_mirrored, first=m) if n % 2 else m for n, m in enumerate(found)),
         ]
     return [np.asarray, *found]
+
+
+def with_copies(images: Array, augment: Sequence[str]) -> Array:
+    """Each image, followed by its copies."""
+    copies = np.stack([move(images) for move in moves(augment)], axis=1)
+    return copies.reshape(-1, *images.shape[1:])

@@ -51,7 +51,7 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "merge": _WRITING,
     "dump": (DumpSettings, ScoreSettings, *_WRITING),
     "train-svm": (HEADS["svm"], *_LEARNING),
-    "train-attn": (HEADS["attn"], DeviceSettings, *_LEARNING),
+    "train-attn": (HEADS["attn"], PresetSettings, DeviceSettings, *_LEARNING),
     "train-knn": (HEADS["knn"], *_LEARNING),
     "train-mlp": (HEADS["mlp"], DeviceSettings, *_LEARNING),
     "plot": (*_APPLYING, *_WRITING),
@@ -98,7 +98,7 @@ def gather(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     given = checked(arguments)
     if path := given.pop("config", None):
         try:
-            given = checked(_read_config(path)) | given
+            given = checked(_yielding(_read_config(path), given, known)) | given
         except (SettingsError, tomllib.TOMLDecodeError, UnicodeError) as error:
             raise SettingsError(f"{path}: {error}") from None
     return checked(PRESETS.get(given.pop("preset", ""), {})) | given
@@ -126,6 +126,25 @@ def _read_config(path: str) -> dict[str, Any]:
     values = {name.replace("-", "_"): value for name, value in table.items()}
     _refuse_unknown(values, {name: None for command in GROUPS for name in declared(command)})
     return values
+
+
+def _yielding(
+    config: dict[str, Any], given: Mapping[str, Any], known: Mapping[str, Field[Any]]
+) -> dict[str, Any]:
+    """Without a `net` meant for other commands, or the branches' entries that flags override."""
+    others = set(declared("run")["net"].metadata["parser"].words)
+    if "net" in known and str(config.get("net")) in others - set(
+        known["net"].metadata["parser"].words
+    ):
+        del config["net"]
+    if "branch" in config and "branch" in known and (names := NetworkSettings.own(given)):
+        texts = parse("branch", known["branch"].metadata["parser"], config["branch"])
+        kept = (
+            [p for p in t.split(":") if p.split("=")[0].replace("-", "_") not in names]
+            for t in texts
+        )
+        config["branch"] = list(map(":".join, kept))
+    return config
 
 
 def _refuse_unknown(values: Mapping[str, Any], known: Mapping[str, Any]) -> None:

@@ -18,6 +18,7 @@ from hybridnet_cli.settings.fields import (
     whole,
 )
 from hybridnet_cli.settings.presets import PRESETS
+from hybridnet_cli.settings.sources import LimitSettings
 
 
 @dataclass(frozen=True)
@@ -112,10 +113,9 @@ class MemorySettings(Settings):
 
 
 @dataclass(frozen=True)
-class DumpSettings(Settings):
+class DumpSettings(LimitSettings):
     format: str | None = setting(choice("tsv", "libsvm", "npy"), "[default: by --out, else tsv]")
     only: str | None = setting(
         choice("ids", "labels", "features"), "Write just this. [default: all; in .npy, features]"
     )
     normalize: bool = setting(SWITCH, "Give counts as the heads see them.", False)
-    limit: int | None = setting(whole(1), "Use a seeded sample of this size, stratified by label.")

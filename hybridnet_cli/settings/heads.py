@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hybridnet_cli.settings.fields import (
     FRACTION,
     POSITIVE,
+    SWITCH,
     Settings,
     choice,
     listed,
@@ -15,12 +16,19 @@ from hybridnet_cli.settings.training import TrainingSettings
 
 
 @dataclass(frozen=True)
-class SvmSettings(Settings):
+class HeadSettings(Settings):
+    balance: bool = setting(
+        SWITCH, "Let every class weigh the same, however few its images.", False
+    )
+
+
+@dataclass(frozen=True)
+class SvmSettings(HeadSettings):
     c: float | None = setting(POSITIVE, "The SVM's C. [default: chosen on the training data]")
 
 
 @dataclass(frozen=True)
-class ReducingSettings(Settings):
+class ReducingSettings(HeadSettings):
     components: int = setting(whole(1), "Components a cell that the head keeps of counts.", 100)
 
 

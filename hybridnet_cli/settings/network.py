@@ -162,4 +162,4 @@ def branches_for(shape: tuple[int, int, int], given: Mapping[str, Any]) -> list[
             Branch(size, contrast, NetworkSettings.for_images((shape[0], size[0], size[1]), part))
             for part in parts
         ]
-    return branches
+    return list(dict.fromkeys(branches))

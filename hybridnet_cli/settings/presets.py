@@ -20,5 +20,15 @@ PRESETS: dict[str, dict[str, Any]] = {
     ),
     "textures": dict(size=64, gray=True, num_filters=(8, 8), patch=5, block=64),
     "cifar10": _CIFAR,
-    "objects": _CIFAR | dict(atoms=512, augment="mirror", head="attn"),
+    "objects": _CIFAR
+    | dict(
+        branch=[
+            "atoms=512",
+            "net=patches:patch=3",
+            "net=patches:atoms=512:size=16:block=4:pyramid=2,1",
+        ],
+        augment="mirror",
+        head="attn",
+        fusion="mean",
+    ),
 }

@@ -30,9 +30,13 @@ FACTOR = Parser("X", "a factor such as 255 or 1/255", lambda v: POSITIVE.convert
 
 
 @dataclass(frozen=True)
-class SourceSettings(Settings):
-    labels: str | None = setting(PATH, "A file of labels: a table, a list, .npy or IDX.")
+class LimitSettings(Settings):
     limit: int | None = setting(whole(1), "Use a seeded sample of this size, stratified by label.")
+
+
+@dataclass(frozen=True)
+class SourceSettings(LimitSettings):
+    labels: str | None = setting(PATH, "A file of labels: a table, a list, .npy or IDX.")
     split: str | None = setting(choice("train", "val", "test"), "Which split of a source to read.")
     dataset: tuple[str, ...] = setting(
         listed(TEXT, empty=True)._replace(metavar="IMAGES[,LABELS]"),

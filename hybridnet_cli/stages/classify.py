@@ -13,7 +13,8 @@ from hybridnet_cli.features import map_rows
 from hybridnet_cli.images.opening import STDIN, PathLike, Paths, path_list
 from hybridnet_cli.progress import log
 from hybridnet_cli.settings.general import ClassifySettings
-from hybridnet_cli.stages.job import Job, output_path, started
+from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.stages.subjects import (
     Subjects,
     of_images,
@@ -67,7 +68,7 @@ def write_classified(job: Job, inputs: Paths, model: Path, out: Path) -> Predict
         def same_ids() -> bool:
             return read_predictions(out).ids == subjects.ids
 
-        if not job.must_write(out, header, same_ids, header.same_recipe):
+        if not job.outputs.must_write(out, header, same_ids, header.same_recipe):
             return read_predictions(out)
         predictions = Predictions.join(list(Judge(job, file).batches(subjects)))
     write_predictions(out, header, predictions, digests)
@@ -79,7 +80,8 @@ class Judge:
     """A model's head and classes, ready to classify."""
 
     def __init__(self, job: Job, model: files.File) -> None:
-        self.model, self.classes = read_model(model), files.read_strings(model, "classes")
+        self.model = read_model(model)
+        self.classes = self.model.classes
         self.attend: Callable[[Array], dict[str, Array]] = lambda _: {}
         if job.given.get("attention"):
             if not (attention := getattr(self.model.head, "attention", None)):

@@ -17,7 +17,8 @@ from hybridnet_cli.images.opening import PathLike, Paths, limited
 from hybridnet_cli.network.reduction import normalize
 from hybridnet_cli.sampling import encode_labels
 from hybridnet_cli.settings.general import DumpSettings
-from hybridnet_cli.stages.job import Job, finished_paths, output_path, started
+from hybridnet_cli.stages.job import Job, finished_paths, started
+from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import atomically
 from hybridnet_cli.store.predictions import read_all_predictions
@@ -37,7 +38,7 @@ def dump(inputs: Paths, out: PathLike | None = None, **settings: Any) -> Path | 
                 raise SettingsError("a .npy file is not for a terminal; give --out")
             sys.stdout.buffer.writelines(content)
             return None
-        path = job.new_file(output_path(out, paths))
+        path = job.outputs.new_file(output_path(out, paths))
         with atomically(path) as draft, open(draft, "wb") as file:
             file.writelines(content)
         return path

@@ -7,7 +7,8 @@ from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.evaluation.metrics import scored
 from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.images.opening import STDIN, PathLike, Paths, path_list
-from hybridnet_cli.stages.job import Job, output_path, started
+from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import read_all_predictions
 
@@ -23,11 +24,11 @@ def evaluate(inputs: Paths, model: PathLike | None = None, **settings: Any) -> d
             output_path(job.given["report"], [*paths, carrier or paths[0]])
             report = Report(job, "evaluate", [*paths, *(["--model", model] if model else [])])
             again = paths if carrier and paths != [STDIN] else []
-            material = Material(job, carrier or paths[0], again)
+            material = Material(job.without("limit"), carrier or paths[0], again)
         if job.given.get("verification"):
-            from hybridnet_cli.stages.pairs import verification
+            from hybridnet_cli.stages.pairs import pair_scores
 
-            scores = verification(job, paths, carrier)
+            scores = pair_scores(job, paths, carrier)
         else:
             predictions = _predictions(job, paths, carrier)
             scores = scored(str(paths[0]), predictions, job.given.get("top"))

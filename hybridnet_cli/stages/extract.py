@@ -19,7 +19,8 @@ from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.parallel import thread_count
 from hybridnet_cli.progress import log, progress
-from hybridnet_cli.stages.job import Job, output_path, started
+from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import Catalogue, write_store
@@ -45,7 +46,7 @@ def write_features(
         catalogue = Catalogue(images.ids(), images.labels, images.digests(), images.skipped)
         header = catalogue.header(extractor, layout, shard)
 
-        if job.must_write_store(out, header, catalogue):
+        if job.outputs.must_write_store(out, header, catalogue):
             size = job.given.get("part_size")
             size = size or rows_within(PART_BYTES, layout.row_bytes, MOST_PART_ROWS)
             stores = [] if job.given.get("force") else [out]

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.encoder.encoder import Encoder
@@ -14,7 +13,7 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.metrics import require_labels, score
 from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.extractor import Extractor
-from hybridnet_cli.features import gather
+from hybridnet_cli.features import collect
 from hybridnet_cli.heads.model import Model
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import limited
@@ -22,11 +21,12 @@ from hybridnet_cli.network.blend import Blend
 from hybridnet_cli.network.reduction import products
 from hybridnet_cli.plots import charts
 from hybridnet_cli.plots import images as pictures
+from hybridnet_cli.plots.charts import Figure
 from hybridnet_cli.plots.text import shortened
 from hybridnet_cli.sampling import encode_labels
 from hybridnet_cli.stages.classify import predict
 from hybridnet_cli.stages.job import Job
-from hybridnet_cli.stages.pairs import verification
+from hybridnet_cli.stages.pairs import pair_scores
 from hybridnet_cli.stages.subjects import open_subjects, read_extractor, read_model
 from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import read_predictions
@@ -178,7 +178,7 @@ def tsne(material: Material) -> Figure:
         open_subjects(job, material.subjects, file) as s,
     ):
         rows = limited(s.labels, job.given.get("limit", USUAL_POINTS), job.seed)
-        features, labels = gather(s.features, rows, s.batch, "reading features"), s.labels[rows]
+        features, labels = collect(s.features, rows, s.batch, "reading features"), s.labels[rows]
     if model and hasattr(model.head, "fused"):
         fused = model.head.fused(model.first_copy(features)).astype(float)
         gram, what = fused @ fused.T, "the head's last hidden layer"
@@ -213,7 +213,7 @@ def mapping(material: Material) -> Figure:
 
 
 def roc(material: Material) -> Figure:
-    return charts.roc(verification(material.job, material.subjects, material.file))
+    return charts.roc(pair_scores(material.job, material.subjects, material.file))
 
 
 FIGURES: dict[str, Callable[[Material], Figure]] = {

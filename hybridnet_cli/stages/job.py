@@ -1,29 +1,28 @@
-"""What every stage does around its work: gather settings, bind threads, guard the output."""
+"""What every stage does around its work: gather settings, bind threads, open the images."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.context import Context
-from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.images.folders import is_image
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.opening import STDIN, Paths, arriving_images, open_images, path_list
+from hybridnet_cli.images.opening import Paths, arriving_images, open_images, path_list
 from hybridnet_cli.images.source import Request
 from hybridnet_cli.parallel import limit_threads
-from hybridnet_cli.progress import log
 from hybridnet_cli.settings.commands import gather
 from hybridnet_cli.settings.general import JobSettings
 from hybridnet_cli.settings.sources import SourceSettings
 from hybridnet_cli.settings.training import DeviceSettings
-from hybridnet_cli.store import files, fingerprints
-from hybridnet_cli.store.atomic import parts_folder, remove_abandoned
+from hybridnet_cli.stages.outputs import Outputs
+from hybridnet_cli.store import files
+from hybridnet_cli.store.atomic import parts_folder
 from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.shards import Shard
-from hybridnet_cli.store.stores import Catalogue, Store
 from hybridnet_cli.store.unfinished import checkpoints_of
 
 
@@ -39,6 +38,10 @@ class Job:
     @property
     def context(self) -> Context:
         return Context(self.seed, DeviceSettings.pick(self.given).device, self.given.get("memory"))
+
+    @property
+    def outputs(self) -> Outputs:
+        return Outputs(bool(self.given.get("force")), self.in_workdir)
 
     @contextmanager
     def training(self, out: Path, header: Header) -> Iterator[Context]:
@@ -94,71 +97,6 @@ class Job:
         """This job without the settings that describe only its main images."""
         return self.without("labels", "limit", "split")
 
-    def must_write(
-        self,
-        out: Path,
-        header: Header,
-        current: Callable[[], bool] = lambda: True,
-        replaceable: Callable[[Header], bool] = lambda old: False,
-    ) -> bool:
-        """Whether `out` has yet to be made as `header` says; an error if that would lose a file.
-
-        A file of the same recipe must also be `current`. One of our files of the same kind may be
-        replaced without --force if it is `replaceable`.
-        """
-        if out.suffix.lower() in (".csv", ".tsv", ".txt", ".json"):
-            raise SettingsError(
-                f"{out}: --out writes HDF5, so name it .h5; tables go to standard output"
-            )
-        if out.exists() and not out.is_file():
-            raise HybridNetError(f"{out}: this is not a regular file; give a file name to write")
-        remove_abandoned(out.parent, out.name)
-        if not out.exists() or self.given.get("force"):
-            return True
-        advice = "choose another name, or replace it with --force"
-        try:
-            with files.open_file(out) as file:
-                old = files.read_header(file)
-        except HybridNetError:
-            raise HybridNetError(
-                f"{out}: it exists and is no sound hybridnet file; {advice}"
-            ) from None
-        if old.same_recipe(header) and header.fingerprint in ("", old.fingerprint) and current():
-            log.info(f"{out} is up to date")
-            return False
-        if self.in_workdir or (old.kind == header.kind and replaceable(old)):
-            return True
-        if old.kind != header.kind:
-            raise HybridNetError(f"{out}: it exists and is {files.KINDS[old.kind]}; {advice}")
-        raise HybridNetError(f"{out}: it was made with other settings or inputs; {advice}")
-
-    def must_write_store(self, out: Path, header: Header, catalogue: Catalogue) -> bool:
-        """A store may be brought up to date with its images, but not replaced by other images'."""
-
-        def same_ids() -> bool:
-            with Store([out], whole=False) as old:
-                return old.ids() == catalogue.ids and old.skipped() == catalogue.skipped
-
-        def same_collection(old_header: Header) -> bool:
-            mine, its = (s and (s.index, s.count) for s in map(Shard.of, (header, old_header)))
-            if old_header.parents != header.parents or mine != its:
-                return False
-            with Store([out], whole=False) as old:
-                shared = not len(old) or fingerprints.among(old.digests(), catalogue.digests).any()
-                return bool(shared) or not set(old.ids()).isdisjoint(catalogue.ids)
-
-        return self.must_write(out, header, same_ids, same_collection)
-
-    def new_file(self, path: Path) -> Path:
-        """For an output that is not HDF5, and so cannot say how it was made."""
-        if path.exists() and not path.is_file():
-            raise HybridNetError(f"{path}: this is not a regular file; give a file name to write")
-        if path.exists() and not self.given.get("force"):
-            raise HybridNetError(
-                f"{path}: it exists; choose another name, or replace it with --force"
-            )
-        return path
-
 
 @contextmanager
 def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
@@ -177,12 +115,3 @@ def finished_paths(paths: Paths) -> list[Path]:
         if not path.exists() and parts_folder(path).exists():
             raise HybridNetError(f"{path}: it is unfinished; run its command again to finish it")
     return path_list(paths)
-
-
-def output_path(out: Any, *inputs: Paths) -> Path:
-    """`out` as a path, unless it is one of the inputs, which not even --force may replace."""
-    path = Path(out)
-    named = (each for paths in inputs for each in path_list(paths) if each != STDIN)
-    if path.exists() and any(map(path.samefile, named)):
-        raise HybridNetError(f"{path}: the output is also an input; choose another name")
-    return path

@@ -10,7 +10,8 @@ from hybridnet_cli.extractor import Extractor, Plan
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.progress import log
-from hybridnet_cli.stages.job import Job, output_path, started
+from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files, fingerprints
 
 Recipe = tuple[files.Header, Callable[[Context], Extractor]]  # what is to be made, and how
@@ -33,7 +34,7 @@ def filters_recipe(job: Job, images: ImageSet) -> Recipe:
 def write_extractor(
     job: Job, out: Path, header: files.Header, learn: Callable[[Context], Extractor]
 ) -> Path:
-    if job.must_write(out, header):
+    if job.outputs.must_write(out, header):
         with job.training(out, header) as context:
             extractor = learn(context)
             with files.creating(out, header) as file:

@@ -6,7 +6,8 @@ from typing import Any
 from hybridnet_cli.features import map_rows
 from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.progress import log
-from hybridnet_cli.stages.job import Job, finished_paths, output_path, started
+from hybridnet_cli.stages.job import Job, finished_paths, started
+from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import (
     header_of,
@@ -32,7 +33,7 @@ def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
     with Store(paths) as store:
         catalogue = Catalogue(store.ids(), store.labels(), store.digests(), store.skipped())
         header = catalogue.header(store.extractor, store.layout)
-        if job.must_write_store(out, header, catalogue):
+        if job.outputs.must_write_store(out, header, catalogue):
             read = map_rows(lambda rows: list(store.encoded(rows)), len(store), BATCH, "merging")
             rows = (chunk for _, some in read for chunk in some)
             write_store(out, header, catalogue, rows, store.carrier)
@@ -42,7 +43,7 @@ def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
 def _merge_predictions(job: Job, paths: list[Path], out: Path) -> None:
     predictions, digests, model = read_all_predictions(paths)
     header = header_of(model, digests, predictions.truth, bool(predictions.attention))
-    if job.must_write(
+    if job.outputs.must_write(
         out, header, lambda: read_predictions(out).ids == predictions.ids, header.same_recipe
     ):
         write_predictions(out, header, predictions, digests)

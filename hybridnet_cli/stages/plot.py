@@ -7,7 +7,8 @@ from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.images.opening import PathLike, Paths, path_list
 from hybridnet_cli.progress import log
 from hybridnet_cli.stages.figures import FIGURES, Material
-from hybridnet_cli.stages.job import output_path, started
+from hybridnet_cli.stages.job import started
+from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store.atomic import atomically
 
 FORMATS = (".png", ".svg", ".pdf")
@@ -21,7 +22,7 @@ def plot(
         raise SettingsError(f"the kind of plot must be one of {', '.join(FIGURES)}, not {kind!r}")
     with started("plot", settings) as job:
         inputs = path_list(images) if images else []
-        path = job.new_file(output_path(out, [file, *inputs]))
+        path = job.outputs.new_file(output_path(out, [file, *inputs]))
         if path.suffix.lower() not in FORMATS:
             raise SettingsError(f"{path}: a figure's name must end in one of {', '.join(FORMATS)}")
         figure = FIGURES[kind](Material(job, Path(file), inputs))

@@ -29,7 +29,7 @@ class Report:
         self.command = shlex.join(["hybridnet", command, *map(str, arguments), *flags])
         self.mark = fingerprints.fingerprint(self.command, {})
         if not (self.path.is_file() and signature(self.mark).encode() in self.path.read_bytes()):
-            job.new_file(self.path)
+            job.outputs.new_file(self.path)
 
     def write(
         self, scores: dict[str, Any], material: Material, reasons: Sequence[str] = ()

@@ -22,6 +22,7 @@ from hybridnet_cli.stages.classify import write_classified
 from hybridnet_cli.stages.extract import write_features
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.learn_filters import filters_recipe, write_extractor
+from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.stages.train import training_labels, write_model
 from hybridnet_cli.stages.train_encoder import encoder_recipe
 from hybridnet_cli.stages.tune import write_settings
@@ -31,6 +32,8 @@ from hybridnet_cli.store.stores import Store
 
 if TYPE_CHECKING:
     from hybridnet_cli.stages.report import Report
+
+WORK_FILES = "tuned.toml", "filters.h5", "encoder.h5", "train.h5", "test.h5", "model.h5", "preds.h5"
 
 
 def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, Any]:
@@ -42,13 +45,19 @@ def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, A
 
             tests = [f"--test={path}" for path in path_list(test)] if test else []
             report = Report(job, "run", [*path_list(train), *tests])
+        folders = [
+            Path(protocol.workdir, f"trial-{number + 1}" if protocol.trials > 1 else "")
+            for number in range(protocol.trials)
+        ]
+        outputs = [folder / name for folder in folders for name in WORK_FILES]
+        for out in filter(Path.exists, outputs + ([report.path] if report else [])):
+            output_path(out, train, test or train)
         images = job.without("scale").open(train, "train")
         test_images = job.beside().open(test, "test") if test else _own_test(job, train, images)
         if test_images is not None:
             require_labels(test_images.name, test_images.labels)
         trials = []
-        for number in range(protocol.trials):
-            folder = Path(protocol.workdir, f"trial-{number + 1}" if protocol.trials > 1 else "")
+        for number, folder in enumerate(folders):
             given = job.beside().without("scale").given | {"seed": job.seed + number}
             step, reasons = Job(given, in_workdir=True), list[str]()
             seen, unseen = _split(images, test_images, protocol, step.seed)

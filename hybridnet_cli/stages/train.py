@@ -14,7 +14,8 @@ from hybridnet_cli.progress import log, some_of
 from hybridnet_cli.sampling import encode_labels
 from hybridnet_cli.settings.fields import Settings
 from hybridnet_cli.settings.heads import HEADS
-from hybridnet_cli.stages.job import Job, finished_paths, output_path, started
+from hybridnet_cli.stages.job import Job, finished_paths, started
+from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.stores import Store
 
@@ -54,7 +55,7 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
             {"head": name, "seed": job.seed} | asdict(settings),
             {"extractor": store.extractor, "features": store.fingerprint()},
         )
-        if job.must_write(out, header):
+        if job.outputs.must_write(out, header):
             with job.training(out, header) as context:
                 model = Model.train(name, store, labels, classes, settings, context)
                 save_model(out, header, files.read_parameters(store.carrier, "extractor"), model)
@@ -63,6 +64,8 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
 
 def save_model(out: Path, header: files.Header, extractor: Parameters, model: Model) -> None:
     learned, classes = model.head.parameters(), model.classes
+    if extractor.settings.get("classes"):  # The encoder has seen the held-out labels.
+        learned.settings.pop("validation_accuracy", None)
     with files.creating(out, header) as file:
         files.write_strings(file, "classes", classes)
         file.attrs["fingerprint"] = fingerprints.of_model(

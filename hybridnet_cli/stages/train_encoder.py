@@ -16,8 +16,9 @@ from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.progress import some_of
 from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources
-from hybridnet_cli.stages.job import Job, output_path, started
+from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.learn_filters import Recipe, write_extractor
+from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.stages.train import training_labels
 from hybridnet_cli.store import files, fingerprints
 
@@ -51,6 +52,8 @@ def encoder_recipe(job: Job, images: ImageSet, test: ImageSet | None = None) -> 
             parents["unlabelled"] = fingerprints.of_images(extra.digests())
     if named:
         marks = np.concatenate([image.digests() for image in named.values()])
+        if test is not None and fingerprints.among(marks, test.digests()).any():
+            raise HybridNetError(f"{test.name}: --ideal names a test image; name a training image")
         parents["ideals"] = fingerprints.of_images(marks, [classes[label] for label in named])
     recipe = asdict(preprocessing) | asdict(settings) | {"ideal": rule, "seed": job.seed}
 

@@ -7,13 +7,15 @@ from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.progress import log
 from hybridnet_cli.settings.general import ImageSettings
+from hybridnet_cli.settings.heads import HEADS
 from hybridnet_cli.settings.network import BlendSettings, NetworkSettings
 from hybridnet_cli.settings.search import USUAL_EFFORT
-from hybridnet_cli.stages.job import Job, output_path, started
+from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.stages.train import training_labels
 from hybridnet_cli.store import fingerprints
 from hybridnet_cli.store.tuned import read_remarks, write_tuned
-from hybridnet_cli.tuning.search import search
+from hybridnet_cli.tuning import search
 
 
 def tune(images: Paths, out: PathLike, **settings: Any) -> Path:
@@ -29,15 +31,19 @@ def write_settings(job: Job, images: ImageSet, out: Path) -> list[str]:
     effort = job.given.get("effort", USUAL_EFFORT)
     groups = ImageSettings, NetworkSettings, BlendSettings
     held = {name: value for group in groups for name, value in group.own(job.given).items()}
+    told = "head" in job.given or any(
+        group.own(job.given).keys() - {"balance"} for group in HEADS.values()
+    )
+    heads = len(images) >= search.MANY and not told
     source = fingerprints.of_images(images.digests(), images.labels)
-    mark = fingerprints.fingerprint([source, held, effort, job.seed], {})
+    mark = fingerprints.fingerprint([source, held, effort, heads, job.seed], {})
     old, reasons = read_remarks(out)
     if old == mark and not job.given.get("force"):
         said = f"{out} is up to date"
     else:
         if not (old and job.in_workdir):
-            job.new_file(out)
-        choice = search(images, labels, held, effort, job.context)
+            job.outputs.new_file(out)
+        choice = search.search(images, labels, held, effort, heads, job.context)
         write_tuned(out, mark, choice.settings | held, reasons := choice.reasons)
         said = f"wrote {out}"
     log.info("\n  ".join([f"{said}:", *reasons]))

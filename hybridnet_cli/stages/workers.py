@@ -30,7 +30,7 @@ def encode_all(tasks: Iterable[ImageSet], stored: Parameters, given: Mapping[str
 def _encode(
     extractor: Extractor, images: ImageSet, stopped: Callable[[], bool] = lambda: False
 ) -> list[bytes]:
-    layout, encode, rows = extractor.layout, chunks.Encoder(), list[bytes]()
+    layout, encode, rows = extractor.layout, chunks.Compressor(), list[bytes]()
     features = np.empty((min(len(images), extractor.batch), layout.size), layout.dtype)
     for batch in batches(len(images), extractor.batch):
         if not stopped():

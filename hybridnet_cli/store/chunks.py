@@ -32,7 +32,7 @@ def read_chunk(features: h5py.h5d.DatasetID, row: int) -> bytes:
     return features.read_direct_chunk((row, 0))[1]
 
 
-class Encoder:
+class Compressor:
     """Turns rows N×D into chunks. The first that it is given settle how."""
 
     def __init__(self) -> None:

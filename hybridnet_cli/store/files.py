@@ -68,7 +68,7 @@ def blaming(path: Path | str, key: str = "") -> Iterator[None]:
     except (OSError, KeyError, ValueError, RuntimeError) as error:
         where = f" at {key}" if key else ""
         raise HybridNetError(
-            f"{path}: the file is damaged{where} ({error}); make it again"
+            f"{path}: the file is damaged{where} ({error}); make it again, with --force"
         ) from None
 
 

@@ -60,7 +60,7 @@ class Parts:
         found = {}
         for owner in np.unique(owners):
             path, header = self._sources[owner]
-            # What has gone, changed or come to harm since it was listed is computed anew.
+            # What has gone or changed is computed anew. A chunk keeps its checksum when copied.
             with suppress(HybridNetError), files.open_file(path) as file, files.blaming(path):
                 features, own = file["features"].id, owners == owner
                 if files.read_header(file) == header:

@@ -9,15 +9,15 @@ import numpy as np
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.context import Context
 from hybridnet_cli.extractor import ImageFeatures, Plan
-from hybridnet_cli.features import ArrayFeatures, gather
+from hybridnet_cli.features import ArrayFeatures, collect
 from hybridnet_cli.heads.model import Model
 from hybridnet_cli.heads.svm import FEW_ROWS
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.network.blend import Blend, layout_of
-from hybridnet_cli.network.resampling import moves
+from hybridnet_cli.network.resampling import moves, with_copies
 from hybridnet_cli.parallel import in_threads, serial_blas
 from hybridnet_cli.progress import progress
-from hybridnet_cli.sampling import hold_out, sample, stratified_sample, telling_sample
+from hybridnet_cli.sampling import hold_out, sample, telling_sample
 from hybridnet_cli.settings.heads import HEADS
 from hybridnet_cli.settings.network import AUGMENTS, Branch, branches_for
 from hybridnet_cli.tuning.candidates import candidates
@@ -46,9 +46,14 @@ class Choice:
 
 
 def search(
-    images: ImageSet, labels: Array, held: Mapping[str, Any], effort: int, context: Context
+    images: ImageSet,
+    labels: Array,
+    held: Mapping[str, Any],
+    effort: int,
+    heads: bool,
+    context: Context,
 ) -> Choice:
-    """Choose the settings that are not `held`, trying `effort` networks. Labels are indexes."""
+    """Choose the settings that are not `held`, trying `effort` networks and perhaps the `heads`."""
     plan = Plan.for_images(images, held)
     shape, many = plan.preprocessing.shape, len(images) >= MANY
     choice = Choice({"size": shape[1:], "gray": shape[0] == 1} if shape[0] in (1, 3) else {})
@@ -72,10 +77,10 @@ def search(
     choice.reasons += why + reasons
     if many:
         choice.settings["reduce"] = held.get("reduce", COMPONENTS)
+    if heads:
         _choose_head(images, labels, {**held, **choice.settings}, context, choice)
-    else:
-        choice.settings["head"] = "svm"
-        choice.reasons.append(f"head svm: attention is tried from {MANY:,} images on")
+    elif not many:
+        choice.reasons.append(f"head: not searched; attention is tried from {MANY:,} images on")
     return choice
 
 
@@ -95,7 +100,7 @@ class _Trial:
             return [], []
         blend, found = self._learn([b for branches in pool.values() for b in branches]), {}
         with progress("searching", len(blend.branches), "networks") as advance:
-            for branch, gram in grams(blend, _with_copies(self.pixels, augment)):
+            for branch, gram in grams(blend, with_copies(self.pixels, augment)):
                 found[branch] = gram
                 advance()
 
@@ -114,7 +119,8 @@ class _Trial:
         reasons: list[str] = []
         say = reasons.append
         say(f"tried {len(pool)} networks on {len(self.labels):,} images, leaving out one at a time")
-        say(f"branch {chosen[0] or 'as given'}: {best}; the usual network has {alone[0][1]}")
+        usual = "" if chosen == alone[0][0] else f", against {alone[0][1]} for the usual one"
+        say(f"branch {chosen[0] or 'as given'}: the best alone, with {best}{usual}")
         least = best.loss
         while len(chosen) < MOST_BLENDED:
             larger = [[*chosen, name] for name in pool if name not in chosen]
@@ -122,8 +128,9 @@ class _Trial:
             names, verdict = min(tried, key=lambda pair: pair[1].loss, default=([], best))
             if not names or verdict.loss > SLACK * least:
                 break
+            why = "" if verdict.loss < 0.99 * least else " (no worse to speak of, and steadier)"
             chosen, least = names, min(least, verdict.loss)
-            say(f"branch {chosen[-1] or 'as given'}: blended in, {verdict}")
+            say(f"branch {chosen[-1] or 'as given'}: blended in, for {verdict}{why}")
         return chosen, reasons
 
     def augment(self, branches: list[Branch], most: int, size: int) -> Found:
@@ -132,7 +139,7 @@ class _Trial:
         for kind in (kind for kind in AUGMENTS if len(moves([kind])) <= most):
             each = moves([kind])
             rows = telling_sample(self.labels, size // len(each), self.seed)
-            matrices = grams(blend, _with_copies(self.pixels[rows], [kind]))
+            matrices = grams(blend, with_copies(self.pixels[rows], [kind]))
             gram = np.sum([gram for _, gram in matrices], axis=0)
             plain = leave_one_out(gram[:: len(each), :: len(each)], self.labels[rows])
             gain = plain.losses - leave_one_out(gram, self.labels[rows]).losses
@@ -146,22 +153,17 @@ class _Trial:
         return chosen, reasons or ["augment none: no copies that were tried clearly help"]
 
 
-def _with_copies(images: Array, augment: list[str]) -> Array:
-    copies = np.stack([move(images) for move in moves(augment)], axis=1)
-    return copies.reshape(-1, *images.shape[1:])
-
-
 def _choose_head(
     images: ImageSet, labels: Array, settings: dict[str, Any], context: Context, choice: Choice
 ) -> None:
     """Train both heads on a sample. Attention gains more from more images: it wins near ties."""
-    rows = stratified_sample(labels, HEAD_IMAGES, context.seed)
+    rows = telling_sample(labels, HEAD_IMAGES, context.seed)
     classes, labels = np.unique(labels[rows], return_inverse=True)
     images, (kept, held) = images[rows], hold_out(labels, 0.2, context.seed)
     plan = Plan.for_images(images, settings | {"augment": (), "reduce": COMPONENTS})
     features = ImageFeatures(images, plan.learn(images[kept], context))
     known, unknown = (
-        gather(features.read, part, features.extractor.batch, "trying heads")
+        collect(features.read, part, features.extractor.batch, "trying heads")
         for part in (kept, held)
     )
     errors = {}
@@ -171,7 +173,8 @@ def _choose_head(
         model = Model.train(head, table, labels[kept], names, own, context)
         errors[head] = float(np.mean(model.scores(unknown).argmax(axis=1) != labels[held]))
     noise = (errors["svm"] * (1 - errors["svm"]) / len(held)) ** 0.5
-    choice.settings["head"] = head = "attn" if errors["attn"] < errors["svm"] + noise else "svm"
+    head = "attn" if errors["attn"] < errors["svm"] + noise else "svm"
+    choice.settings |= {"head": head, "validation": 0}  # It has just been validated.
     choice.reasons.append(
         f"head {head}: on {len(held):,} held-out images, error {errors['attn']:.1%} with attention "
         f"and {errors['svm']:.1%} with the SVM"

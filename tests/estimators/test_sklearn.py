@@ -100,3 +100,28 @@ def test_saving_loses_nothing(made):
     np.testing.assert_array_equal(dataset("f.h5", "extractor/pca/layer1/weights"), before)
     with pytest.raises(api.HybridNetError, match="holds its extractor"):
         api.SvmClassifier().fit(images.reshape(24, -1), labels).save("m.h5")
+
+
+def test_classes_are_in_scikit_learns_order_and_the_files_in_ours():
+    images, labels = stripes(2, classes=12)
+    fitted = api.KnnClassifier(api.HybridNet(**SMALL), k=1).fit(images, labels.astype(str))
+    assert dataset(fitted.save("m.h5"), "classes") == [str(k) for k in range(12)]
+    for each in fitted, api.load("m.h5"):
+        assert each.classes_.tolist() == sorted(map(str, range(12)))
+        assert (each.classes_[each.predict_proba(images).argmax(1)] == labels.astype(str)).all()
+
+
+def test_rows_of_a_store_are_never_taken_for_images(made):
+    fitted, counts = api.load(made.model), api.FeatureStore(made.store, normalize=False)
+    assert fitted.score(counts[:], counts.targets) == 1
+    with pytest.raises(api.SettingsError, match="normalize=False"):
+        fitted.predict(api.FeatureStore(made.store)[:])
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_balance_finds_more_of_a_rare_class(head):
+    random, labels = np.random.default_rng(0), np.repeat([0, 1], [380, 20])
+    rows, rare = random.normal(labels[:, None], 1, (400, 2)), random.normal(1, 1, (200, 2))
+    own = clone(HEADS[head]).set_params(**{"k": 9} if head == "knn" else {})
+    plain, balanced = (own.set_params(balance=b).fit(rows, labels).predict(rare) for b in (0, 1))
+    assert balanced.mean() > plain.mean() + 0.25

@@ -38,7 +38,7 @@ def test_classes_seen_in_training_are_left_out(made):
     encoder = api.train_encoder(made.folder, "encoder.h5", layers=4, epochs=1)
     assert api.evaluate(api.extract(source, encoder, "x.h5"), verification=True)["count"] == 12
     assert api.evaluate(source, made.filters, verification=True)["count"] == 24
-    with pytest.raises(api.HybridNetError, match="two classes that were not trained on"):
+    with pytest.raises(api.HybridNetError, match="in classes that were not trained on"):
         api.evaluate(made.test, made.model, verification=True)
 
 

@@ -138,7 +138,9 @@ def test_svm_kernels(dtype, density):
 
     signs = random.choice(np.float32([-1, 1]), (12, svm.GROUP))
     alpha, weights, bias = np.zeros_like(signs), svm.zero_weights(1400), np.zeros(svm.GROUP, "f4")
-    svm.descend(rows, order, False, signs, 2.0, 0.0, alpha, weights, bias, np.zeros(12, "f4"))
+    svm.descend(
+        rows, order, False, signs, np.full(12, 2.0), 0.0, alpha, weights, bias, np.zeros(12, "f4")
+    )
     for ours, wanted in zip(
         (alpha, weights, bias), reference.descend(dense, order, signs, 2.0), strict=True
     ):

@@ -68,7 +68,7 @@ def test_resampling_agrees_with_pillow(size):
 def test_copies_differ_and_the_first_is_the_image():
     image = IMAGES[:1, None].astype("f4")
     copies = np.array([move(image).ravel() for move in moves(["mirror", "shift", "zoom", "turn"])])
-    assert len(np.unique(copies, axis=0)) == 11
+    assert len(np.unique(copies, axis=0)) == 13
     np.testing.assert_array_equal(copies[:2], [image.ravel(), image[..., ::-1].ravel()])
 
 

@@ -3,6 +3,7 @@ import logging
 import tomllib
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
@@ -132,3 +133,20 @@ def test_the_shortcut_equals_really_leaving_each_image_out(copies):
 def test_a_sample_of_many_small_classes_keeps_them_whole():
     labels = np.repeat(range(1000), 2)
     assert set(np.bincount(labels[telling_sample(labels, 400, 0)])) == {0, 2}
+
+
+def test_flags_override_the_branches_of_a_file(made):
+    api.tune(made.folder, "t.toml", net="pcanet", effort=4)
+    found = api.info(api.learn_filters(made.folder, "f.h5", config="t.toml", block=5))["extractor"]
+    assert [branch["block"] for branch in found["branches"]] == [[5, 5]]
+    assert api.info(api.train_encoder(made.folder, "e.h5", config="t.toml", layers=2, epochs=1))
+
+
+@pytest.mark.parametrize("where", [{"workdir": "."}, {"report": "train.h5"}])
+def test_run_never_replaces_its_input(where):
+    with h5py.File("train.h5", "w") as file:
+        file["images"], file["labels"] = stripes()
+    before = Path("train.h5").read_bytes()
+    with pytest.raises(api.HybridNetError, match="also an input"):
+        api.run("train.h5", force=True, **where)
+    assert Path("train.h5").read_bytes() == before

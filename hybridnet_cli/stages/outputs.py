@@ -1,0 +1,98 @@
+"""Which outputs have yet to be written, and which files may be replaced."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.images.opening import STDIN, Paths, path_list
+from hybridnet_cli.progress import log
+from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.store.atomic import remove_abandoned
+from hybridnet_cli.store.files import Header
+from hybridnet_cli.store.shards import Shard
+from hybridnet_cli.store.stores import Catalogue, Store
+
+
+@dataclass(frozen=True)
+class Outputs:
+    force: bool
+    in_workdir: bool = False
+
+    def must_write(
+        self,
+        out: Path,
+        header: Header,
+        current: Callable[[], bool] = lambda: True,
+        replaceable: Callable[[Header], bool] = lambda old: False,
+    ) -> bool:
+        """Whether `out` has yet to be made as `header` says; an error if that would lose a file.
+
+        A file of the same recipe must also be `current`. One of our files of the same kind may be
+        replaced without --force if it is `replaceable`.
+        """
+        if out.suffix.lower() in (".csv", ".tsv", ".txt", ".json"):
+            raise SettingsError(
+                f"{out}: --out writes HDF5, so name it .h5; tables go to standard output"
+            )
+        _require_regular(out)
+        remove_abandoned(out.parent, out.name)
+        if not out.exists() or self.force:
+            return True
+        advice = "choose another name, or replace it with --force"
+        try:
+            with files.open_file(out) as file:
+                old = files.read_header(file)
+        except HybridNetError:
+            raise HybridNetError(
+                f"{out}: it exists and is no sound hybridnet file; {advice}"
+            ) from None
+        if old.same_recipe(header) and header.fingerprint in ("", old.fingerprint) and current():
+            log.info(f"{out} is up to date")
+            return False
+        if self.in_workdir or (old.kind == header.kind and replaceable(old)):
+            return True
+        if old.kind != header.kind:
+            raise HybridNetError(f"{out}: it exists and is {files.KINDS[old.kind]}; {advice}")
+        raise HybridNetError(f"{out}: it was made with other settings or inputs; {advice}")
+
+    def must_write_store(self, out: Path, header: Header, catalogue: Catalogue) -> bool:
+        """A store may be brought up to date with its images, but not replaced by other images'."""
+
+        def same_ids() -> bool:
+            with Store([out], whole=False) as old:
+                return old.ids() == catalogue.ids and old.skipped() == catalogue.skipped
+
+        def same_collection(old_header: Header) -> bool:
+            mine, its = (s and (s.index, s.count) for s in map(Shard.of, (header, old_header)))
+            if old_header.parents != header.parents or mine != its:
+                return False
+            with Store([out], whole=False) as old:
+                shared = not len(old) or fingerprints.among(old.digests(), catalogue.digests).any()
+                return bool(shared) or not set(old.ids()).isdisjoint(catalogue.ids)
+
+        return self.must_write(out, header, same_ids, same_collection)
+
+    def new_file(self, path: Path) -> Path:
+        """For an output that is not HDF5, and so cannot say how it was made."""
+        _require_regular(path)
+        if path.exists() and not self.force:
+            raise HybridNetError(
+                f"{path}: it exists; choose another name, or replace it with --force"
+            )
+        return path
+
+
+def _require_regular(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise HybridNetError(f"{path}: this is not a regular file; give a file name to write")
+
+
+def output_path(out: Any, *inputs: Paths) -> Path:
+    """`out` as a path, unless it is one of the inputs, which not even --force may replace."""
+    path = Path(out)
+    named = (each for paths in inputs for each in path_list(paths) if each != STDIN)
+    if path.exists() and any(map(path.samefile, named)):
+        raise HybridNetError(f"{path}: the output is also an input; choose another name")
+    return path
