@@ -137,7 +137,8 @@ def whole_results(bench: Bench, name: str, sources: list[Any]) -> dict[str, Resu
     if name != "CIFAR-10":
         flags = {"config": f"benchmarks/{name.lower()}.toml"}
     ours = bench.run(*sources, fresh=True, **flags) | {"note": Path(*flags.values()).name}
-    return {"best preset": ours, "small CNN": bench.remembered(["cnn", name], cnn)}
+    rival = {"small CNN": bench.remembered(["cnn", name], cnn)} if name == "CIFAR-10" else {}
+    return {"best preset": ours} | rival
 
 
 def cell(result: Result | None) -> str:

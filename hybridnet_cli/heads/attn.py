@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from hybridnet_cli.arrays import Array, Layout
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.heads.neural import NeuralHead
-from hybridnet_cli.neural.training import Recipe, dropout
+from hybridnet_cli.neural.training import Recipe, dropout, product
 
 WIDTH = 512
 HEADS = 8
@@ -67,7 +67,7 @@ class CellFusion(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         rows = dropout(rows, INPUT_DROPOUT) if self.training else rows
         if self.uniform:  # The mean of the embedded cells is one product.
-            total = torch.addmm(self.position.sum(dim=0), rows, self.embedding.flatten(0, 1))
+            total = product(rows, self.embedding.flatten(0, 1)) + self.position.sum(dim=0)
             return self.classify(total / self.tokens)
         cells = _split(rows, self.tokens)
         fused = rows.new_zeros(len(rows), HEADS, WIDTH // HEADS)

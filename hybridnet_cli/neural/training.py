@@ -140,7 +140,12 @@ def dropout(values: torch.Tensor, share: float) -> torch.Tensor:
     words = values.new_empty(ceil(values.numel() / 8), dtype=torch.int64).random_(-(2**63), None)
     dropped = min(255, round(256 * share))
     kept = words.view(torch.uint8)[: values.numel()].view(values.shape) >= dropped
-    return (values * kept).mul_(256 / (256 - dropped))
+    return values * kept.view(torch.uint8).to(values.dtype).mul_(256 / (256 - dropped))
+
+
+def product(rows: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
+    """rows @ matrix as a convolution: on AMD's CPUs, oneDNN is twice as fast as torch's MKL."""
+    return torch.conv2d(matrix[None, :, :, None], rows[:, :, None, None])[0, :, :, 0]
 
 
 def state_arrays(module: torch.nn.Module) -> dict[str, Array]:
