@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import figures, rivals
-from benchmarks.harness import Bench, Result, main, table
+from benchmarks.harness import Bench, Result, keep_freed_memory, main, table
 from hybridnet_cli.network.blend import Blend
 from hybridnet_cli.network.resampling import with_copies
 from hybridnet_cli.sampling import encode_labels, ranks_in_class
@@ -207,4 +207,5 @@ def race(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     main("results.md", [rivals_table, race, extensions])

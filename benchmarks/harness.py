@@ -1,21 +1,21 @@
 """Runs the real command, measures it, remembers the result and writes tables into the docs."""
 
 import argparse
+import ctypes
 import hashlib
 import json
-import os
 import re
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 DOCS = Path(__file__).parent.parent / "docs"
-HYBRIDNET = [sys.executable, "-m", "hybridnet_cli"]
 Result = dict[str, Any]
 
 # Linux lets a child inherit its parent's peak memory, so a small process of its own starts it.
@@ -29,10 +29,21 @@ sys.exit(bool(status))
 """
 
 
-def measure(command: Sequence[Any], **variables: str) -> Result:
+def hybridnet(*words: Any) -> list[Any]:
+    return [sys.executable, "-m", "hybridnet_cli", "-q", *words]
+
+
+def measure(command: Sequence[Any]) -> Result:
     """Wall and CPU seconds, peak memory in GiB and the output of a command."""
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
-    return json.loads(subprocess.check_output(launch, env=os.environ | variables))
+    return json.loads(subprocess.check_output(launch))
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning freed arrays to the system, whose page faults slow torch most."""
+    mallopt, mmap_max, trim_threshold = ctypes.CDLL(None).mallopt, -4, -1
+    mallopt(mmap_max, 0)
+    mallopt(trim_threshold, -1)
 
 
 @dataclass(frozen=True)
@@ -52,17 +63,24 @@ class Bench:
             path.with_suffix(".tmp").rename(path)
         return json.loads(path.read_text())
 
-    def command(self, *words: Any, repeats: int = 1, **variables: str) -> Result:
-        """Measure a command; of several runs, the one with the median time."""
+    def stage(self, *words: Any) -> Result:
+        return self.remembered(words, lambda: measure(hybridnet(*words)))
+
+    def in_turns(self, commands: Mapping[str, Sequence[Any]], rounds: int = 3) -> dict[str, Result]:
+        """Each command's quickest run. They take turns, so that all meet the same machine.
+
+        A command that prints a JSON object adds to its result, and may give its own `seconds`.
+        """
+
+        def once(words: Sequence[Any]) -> Result:
+            result = measure(words)
+            return result | (json.loads(result["output"]) if result["output"][:1] == "{" else {})
 
         def compute() -> Result:
-            runs = [measure(words, **variables) for _ in range(repeats)]
-            return sorted(runs, key=lambda run: run["seconds"])[repeats // 2]
+            runs = [{name: once(words) for name, words in commands.items()} for _ in range(rounds)]
+            return {n: min((run[n] for run in runs), key=itemgetter("seconds")) for n in commands}
 
-        return self.remembered([words, variables], compute)
-
-    def stage(self, *words: Any, **options: Any) -> Result:
-        return self.command(*HYBRIDNET, "-q", *words, **options)
+        return {name: self.remembered(commands, compute)[name] for name in commands}
 
     def run(self, *arguments: Any, fresh: bool = False, **flags: Any) -> Result:
         """`hybridnet run`. It reuses the last run's stages unless it is to be `fresh`."""
@@ -71,9 +89,7 @@ class Bench:
         def compute() -> Result:
             if fresh:
                 shutil.rmtree(self.work / "run", ignore_errors=True)
-            cost = measure(
-                [*HYBRIDNET, "-q", "run", *words, "--workdir", self.work / "run", "--json"]
-            )
+            cost = measure(hybridnet("run", *words, "--workdir", self.work / "run", "--json"))
             return json.loads(cost.pop("output")) | cost
 
         return self.remembered([*words, "fresh"] if fresh else words, compute)

@@ -1,20 +1,21 @@
 """Pieces of work that `speed` times, each in a process of its own.
 
 `python -m benchmarks.workloads NAME REPEATS ARGUMENT...` prints the seconds of the first call and
-the median of the later ones. A workload sets up, and returns the call.
+of the quickest. A workload sets up, and returns the call.
 """
 
 import json
 import sys
 import time
 from collections.abc import Callable
-from statistics import median
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from threadpoolctl import threadpool_limits
 
 import hybridnet_cli as api
+from benchmarks.harness import keep_freed_memory
 from hybridnet_cli.arrays import batches
 from hybridnet_cli.stages.job import Job
 
@@ -76,7 +77,8 @@ def peer_learn(source: str, count: str, net: str) -> Call:
     return pca if net == "pcanet" else tucker
 
 
-def gemm() -> Call:
+def gemm(threads: str) -> Call:
+    threadpool_limits(int(threads))
     matrix = np.ones((GEMM_SIDE, GEMM_SIDE), np.float32)
     return lambda: matrix @ matrix
 
@@ -128,11 +130,12 @@ def liblinear(train: str, test: str, c: str) -> Call:
 AFTERWARDS: dict[str, Call] = {}
 
 if __name__ == "__main__":
+    keep_freed_memory()
     name, repeats, *arguments = sys.argv[1:]
     call, seconds = globals()[name](*arguments), []
     for _ in range(int(repeats) + 1):
         start = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - start)
-    times = {"first": seconds[0], "warm": median(seconds[1:] or seconds)}
+    times = {"first": seconds[0], "seconds": min(seconds)}
     print(json.dumps(times | {name: find() for name, find in AFTERWARDS.items()}))

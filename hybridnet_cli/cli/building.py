@@ -46,6 +46,7 @@ def train_encoder(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
     "extract",
     "sample_data/train --filters filters.h5 --out train.h5",
     "sample_data/train --filters filters.h5 --shard 0/2 --out shard-0.h5",
+    "sample_data/train --filters filters.h5 --shard 1/2 --out shard-1.h5",
 )
 @inputs("IMAGES")
 @click.option(

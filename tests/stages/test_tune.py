@@ -138,7 +138,8 @@ def test_a_sample_of_many_small_classes_keeps_them_whole():
 def test_flags_override_the_branches_of_a_file(made):
     api.tune(made.folder, "t.toml", net="pcanet", effort=4)
     found = api.info(api.learn_filters(made.folder, "f.h5", config="t.toml", block=5))["extractor"]
-    assert [branch["block"] for branch in found["branches"]] == [[5, 5]]
+    assert "block=6x6" in Path("t.toml").read_text("utf-8")
+    assert {tuple(branch["block"]) for branch in found["branches"]} == {(5, 5)}
     assert api.info(api.train_encoder(made.folder, "e.h5", config="t.toml", layers=2, epochs=1))
 
 
