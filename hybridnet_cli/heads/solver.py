@@ -17,8 +17,8 @@ from hybridnet_cli.parallel import for_each
 STAGE = 0.25  # All rows are looked at again once the worst violation has fallen to this share.
 
 
-def gram_rows(rows: Rows) -> Rows:
-    """The rows of the Gram matrix. Each group of rows acts as the weights for all later ones."""
+def gram_matrix(rows: Rows) -> Array:
+    """Each group of rows acts as the weights for all later ones."""
     gram = np.zeros((len(rows), len(rows)), np.float32)
 
     def fill(group: slice) -> None:
@@ -34,9 +34,24 @@ def gram_rows(rows: Rows) -> Rows:
         gram[group, group.start :] = block[group.start :, :size].T
 
     for_each(fill, batches(len(rows), GROUP))
+    return gram
+
+
+def gram_rows(rows: Rows) -> Rows:
+    gram = gram_matrix(rows)
     result = Rows(ArrayFeatures(gram, Layout.plain("gram", len(rows))))
     result.packed.squares[:] = gram.diagonal()
     return result
+
+
+def combined(rows: Rows, factors: Array) -> Array:
+    """Weighted sums of the rows: one for each of the columns of `factors`, GROUP at most."""
+    padded = np.zeros((len(rows), GROUP), np.float32)
+    padded[:, : factors.shape[1]] = factors
+    weights = zero_weights(rows.columns)
+    for packed, order in rows.visit(np.flatnonzero(factors.any(axis=1))):
+        accumulate(packed, order, padded, weights)
+    return weights[:, : factors.shape[1]].T
 
 
 class Solver:
@@ -94,9 +109,6 @@ class Solver:
 
     def weights_over(self, rows: Rows) -> Array:
         """The solution as classes × columns of the original rows."""
-        weights = zero_weights(rows.columns) if self.gram else self.weights
         if self.gram:
-            factors = self.alpha * self.signs
-            for packed, order in rows.visit(np.flatnonzero(self.alpha.any(axis=1))):
-                accumulate(packed, order, factors, weights)
-        return weights[:, : self.size].T
+            return combined(rows, (self.alpha * self.signs)[:, : self.size])
+        return self.weights[:, : self.size].T

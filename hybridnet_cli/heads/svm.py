@@ -10,11 +10,12 @@ import numpy as np
 from hybridnet_cli.arrays import Array, Layout, Parameters, batches
 from hybridnet_cli.context import Context
 from hybridnet_cli.features import Copies, Features
+from hybridnet_cli.heads import ridge
 from hybridnet_cli.heads.rows import Rows
-from hybridnet_cli.heads.solver import Solver, gram_rows
+from hybridnet_cli.heads.solver import Solver, combined, gram_matrix, gram_rows
 from hybridnet_cli.kernels.svm import GROUP, multiply, pack, view_starts, zero_weights
 from hybridnet_cli.memory import room
-from hybridnet_cli.parallel import in_threads
+from hybridnet_cli.parallel import in_threads, serial_blas
 from hybridnet_cli.progress import log, progress
 from hybridnet_cli.sampling import class_weights, folds
 from hybridnet_cli.settings.heads import SvmSettings
@@ -41,36 +42,18 @@ class Svm:
     def train(
         cls, features: Copies, labels: Array, settings: SvmSettings, context: Context
     ) -> Self:
-        count, seed = int(labels.max()) + 1, context.seed
+        count = int(labels.max()) + 1
         groups = batches(count, ceil(count / ceil(count / GROUP)))
-        rows = Rows(features, room(context.memory, _working_bytes(features, len(groups))))
-        few = len(rows) <= FEW_ROWS
-        gram, tolerance = few and rows.stored > len(rows) ** 2, TOLERANCE / (10 if few else 1)
-        problem = gram_rows(rows) if gram else rows
-
-        def start() -> list[Solver]:
-            return [Solver(problem, gram, labels, classes, seed) for classes in groups]
-
-        power = -round(np.log10(rows.packed.squares.mean() or 1))
-        notes: dict[str, Any] = {"c": settings.c or 10.0 ** (power + 1)}
-        solvers, shares = start(), class_weights(labels, settings.balance)[labels].astype(float)
-        splits = folds(labels[:: features.each], FOLDS, seed)[: FOLDS if few else 1]
-        if settings.c is None and splits:
-            trials = [(start(), features.of(kept), features.of(held)) for kept, held in splits]
-            best = _choose_c(trials, labels, shares, features.each, power, 2 * tolerance)
-            notes = {"c": 10.0**best.power, "validation_accuracy": best.accuracy}
-            solvers = best.trials[0][0]
-
-        def finish(solver: Solver) -> Array:
-            if not solver.solve(np.arange(len(rows)), notes["c"] * shares, tolerance, MOST_PASSES):
-                log.warning(
-                    f"the SVM has not fully converged at C = {notes['c']:g}; try a lower --c"
-                )
-            return solver.weights_over(rows)
-
-        weights = np.concatenate(list(in_threads(finish, solvers)))
-        bias = np.concatenate([solver.bias[: solver.size] for solver in solvers])
-        return cls(features.layout, weights, bias, notes)
+        squares = settings.loss == "squares"
+        rows = Rows(features, room(context.memory, _working_bytes(features, len(groups), squares)))
+        shares = class_weights(labels, settings.balance)[labels].astype(float)
+        if not squares:
+            found = _by_hinge(features, rows, labels, shares, groups, settings.c, context.seed)
+            return cls(features.layout, *found)
+        with serial_blas():  # Sums must not depend on the number of threads.
+            factors, notes = ridge.fit(gram_matrix(rows), labels, shares, features.each, settings.c)
+        weights = np.concatenate(list(in_threads(lambda g: combined(rows, factors[:, g]), groups)))
+        return cls(features.layout, weights, factors.sum(axis=0).astype(np.float32), notes)
 
     @cached_property
     def _grouped(self) -> list[Array]:
@@ -96,11 +79,48 @@ class Svm:
         return cls(layout, stored.arrays["weights"], stored.arrays["bias"], stored.settings)
 
 
-def _working_bytes(features: Features, groups: int) -> int:
+def _working_bytes(features: Features, groups: int, squares: bool) -> int:
     """What training takes beside the rows: a few copies of the solvers, and any Gram matrix."""
     rows, columns = len(features), features.layout.size
-    gram = 9 * rows**2 if rows <= FEW_ROWS else 0
+    gram = rows**2 * (44 if squares else 9 if rows <= FEW_ROWS else 0)
     return 4 * groups * 4 * GROUP * (columns + 2 * rows) + gram
+
+
+def _by_hinge(
+    features: Copies,
+    rows: Rows,
+    labels: Array,
+    shares: Array,
+    groups: list[slice],
+    c: float | None,
+    seed: int,
+) -> tuple[Array, Array, dict[str, Any]]:
+    """Weights, biases and notes."""
+    few = len(rows) <= FEW_ROWS
+    gram, tolerance = few and rows.stored > len(rows) ** 2, TOLERANCE / (10 if few else 1)
+    problem = gram_rows(rows) if gram else rows
+
+    def start() -> list[Solver]:
+        return [Solver(problem, gram, labels, classes, seed) for classes in groups]
+
+    power = -round(np.log10(rows.packed.squares.mean() or 1))
+    notes: dict[str, Any] = {"c": c or 10.0 ** (power + 1)}
+    solvers = start()
+    splits = folds(labels[:: features.each], FOLDS, seed)[: FOLDS if few else 1]
+    if c is None and splits:
+        trials = [(start(), features.of(kept), features.of(held)) for kept, held in splits]
+        best = _choose_c(trials, labels, shares, features.each, power, 2 * tolerance)
+        notes = {"c": 10.0**best.power, "validation_accuracy": best.accuracy}
+        solvers = best.trials[0][0]
+
+    def finish(solver: Solver) -> Array:
+        if not solver.solve(np.arange(len(rows)), notes["c"] * shares, tolerance, MOST_PASSES):
+            log.warning(f"the SVM has not fully converged at C = {notes['c']:g}; try a lower --c")
+        return solver.weights_over(rows)
+
+    weights = np.concatenate(list(in_threads(finish, solvers)))
+    bias = np.concatenate([solver.bias[: solver.size] for solver in solvers])
+    return weights, bias, notes
 
 
 @dataclass(frozen=True)

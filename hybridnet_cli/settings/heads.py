@@ -25,6 +25,11 @@ class HeadSettings(Settings):
 @dataclass(frozen=True)
 class SvmSettings(HeadSettings):
     c: float | None = setting(POSITIVE, "The SVM's C. [default: chosen on the training data]")
+    loss: str = setting(
+        choice("hinge", "squares"),
+        "Squared hinge, or least squares, which is for a few thousand images at most.",
+        "hinge",
+    )
 
 
 @dataclass(frozen=True)

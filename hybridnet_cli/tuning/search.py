@@ -77,6 +77,9 @@ def search(
     choice.reasons += why + reasons
     if many:
         choice.settings["reduce"] = held.get("reduce", COMPONENTS)
+    elif len(images) * len(moves(augment)) <= FEW_ROWS:
+        choice.settings["loss"] = "squares"
+        choice.reasons.append("loss squares, unless given: the SVM as it was validated")
     if heads:
         _choose_head(images, labels, {**held, **choice.settings}, context, choice)
     elif not many:

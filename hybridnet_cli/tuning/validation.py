@@ -1,10 +1,11 @@
-"""Leave-one-out validation of a ridge classifier, which needs only one inverse of a Gram matrix."""
+"""How the search judges a Gram matrix: by the leave-one-out scores of a ridge classifier."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from hybridnet_cli.arrays import Array
+from hybridnet_cli.heads import ridge
 
 RIDGE = 0.03  # of the rows' variance
 SHARPNESS = 2
@@ -31,15 +32,12 @@ def leave_one_out(gram: Array, labels: Array) -> Verdict:
     The loss is 1 less the true class's softmax share of the standardised scores. It moves with
     every image, unlike the mistakes, and does not favour smooth scores, unlike squared error.
     """
-    count, copies = len(labels), len(gram) // len(labels)
+    copies = len(gram) // len(labels)
     labels = np.unique(labels, return_inverse=True)[1]
-    spread = max(gram.diagonal().mean() - gram.mean(), 1e-4)
-    inverse = np.linalg.inv(gram + 1 + RIDGE * copies * spread * np.eye(len(gram)))
     targets = np.eye(labels.max() + 1)[labels.repeat(copies)]
-    own = inverse.reshape(count, copies, count, copies)[range(count), :, range(count)]
-    residuals = np.linalg.solve(own, (inverse @ targets).reshape(count, copies, -1))
+    scores = ridge.solve(gram, RIDGE * ridge.spread(gram, copies), targets, copies)[1]
     judged = np.bincount(labels)[labels] > 1
-    scores, truth = (targets[::copies] - residuals.mean(axis=1))[judged], labels[judged]
+    scores, truth = scores[judged], labels[judged]
     scores -= scores.mean(axis=1, keepdims=True)
     odds = np.exp(SHARPNESS * (scores - scores.max(axis=1, keepdims=True)) / (scores.std() or 1))
     losses = 1 - odds[range(len(truth)), truth] / odds.sum(axis=1)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from sklearn.datasets import make_classification
+from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from hybridnet_cli import HybridNet
@@ -47,18 +48,34 @@ def test_many_overlapping_classes_match_linear_svc():
     assert_matches_liblinear(real(rows), rows, labels, 0.05)
 
 
-def test_c_is_low_for_noisy_labels_and_high_for_clean_ones():
+@pytest.mark.parametrize("balance", [False, True])
+def test_least_squares_match_ridge_regression(balance):
+    rows, labels = make_classification(
+        150, 200, n_informative=12, n_classes=11, weights=[0.3] + [0.07] * 10, random_state=0
+    )
+    settings = SvmSettings(c=0.02, loss="squares", balance=balance)
+    ours = svm.Svm.train(Copies(real(rows)), labels, settings, Context())
+    sizes, biased = np.bincount(labels), np.c_[rows, np.ones(len(rows))]
+    theirs = Ridge(0.5 / settings.c, fit_intercept=False).fit(
+        biased, 2 * np.eye(11)[labels] - 1, (sizes.mean() / sizes)[labels] if balance else None
+    )
+    np.testing.assert_allclose(np.c_[ours.weights, ours.bias], theirs.coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize(("loss", "between"), [("hinge", 1), ("squares", 0.05)])
+def test_c_is_low_for_noisy_labels_and_high_for_clean_ones(loss, between):
     random = np.random.default_rng(0)
     rows = random.normal(size=(200, 40)) / 40**0.5
     clean, noisy = (rows[:, 0] > 0).astype(int), random.integers(0, 2, 200)
     chosen = [
-        svm.Svm.train(Copies(real(rows)), y, SvmSettings(), Context()).notes["c"]
+        svm.Svm.train(Copies(real(rows)), y, SvmSettings(loss=loss), Context()).notes["c"]
         for y in (clean, noisy)
     ]
-    assert chosen[0] >= 10
-    assert chosen[1] <= 0.1
+    assert chosen[0] > 5 * between
+    assert chosen[1] < between / 5
 
 
-def test_one_image_a_class_is_enough():
-    model = svm.Svm.train(Copies(real(np.eye(3))), np.arange(3), SvmSettings(), Context())
+@pytest.mark.parametrize("loss", ["hinge", "squares"])
+def test_one_image_a_class_is_enough(loss):
+    model = svm.Svm.train(Copies(real(np.eye(3))), np.arange(3), SvmSettings(loss=loss), Context())
     assert model.scores(np.eye(3, dtype="f4")).argmax(axis=1).tolist() == [0, 1, 2]

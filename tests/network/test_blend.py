@@ -82,11 +82,12 @@ def test_a_mirrored_model_scores_an_image_and_its_mirror_alike(head):
     assert len(dataset("hybridnet-run/train.h5", "features")) == scores["train_count"]
 
 
-def test_validation_keeps_an_images_copies_together():
+@pytest.mark.parametrize("loss", ["hinge", "squares"])
+def test_validation_keeps_an_images_copies_together(loss):
     noise = np.random.default_rng(0).integers(0, 256, (120, 12, 6), "u1")
     source = write_npz("x.npz", np.dstack([noise, noise[..., ::-1]]), np.arange(120) % 2)
     filters = api.learn_filters(source, "f.h5", **SMALL, augment="mirror")
-    model = api.train_svm(api.extract(source, filters, "s.h5"), "m.h5")
+    model = api.train_svm(api.extract(source, filters, "s.h5"), "m.h5", loss=loss)
     assert api.info(model)["head"]["validation_accuracy"] < 0.7
 
 

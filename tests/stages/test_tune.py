@@ -58,6 +58,9 @@ def test_the_file_serves_every_command_and_gives_what_run_gives(made):
     api.run(made.folder, made.test, effort=3, threads=2)
     assert Path("hybridnet-run/tuned.toml").read_text() == Path("t.toml").read_text()
     assert api.info("hybridnet-run/train.h5")["fingerprint"] == api.info("x.h5")["fingerprint"]
+    hybridnet("train-svm", "x.h5", "--config", "t.toml", "--out", "m.h5", "--threads", 1)
+    assert "squares" in hybridnet("info", "m.h5").stdout
+    assert api.info("hybridnet-run/model.h5")["fingerprint"] == api.info("m.h5")["fingerprint"]
 
 
 def test_run_searches_once_and_never_on_the_test_images(made, caplog):
