@@ -53,5 +53,6 @@ def lines(
     for axes, (title, (places, errors)) in zip(all_axes, panels.items(), strict=True):
         for marker, (method, own) in zip(MARKERS, errors.items(), strict=False):
             axes.plot(places, [100 * error for error in own], marker=marker, label=method)
-        axes.set(xscale="log", xticks=places, title=title)
+        axes.set(xscale="log", xticks=places, ylim=(0, 1.1 * axes.get_ylim()[1]), title=title)
+        axes.tick_params(labelsize=8)
     _finish(figure, across, path)

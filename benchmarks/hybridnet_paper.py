@@ -122,7 +122,7 @@ def curves(bench: Bench) -> str:
     panels, rows = {}, []
     for name, sources, preset, sizes in (
         ("MNIST", bench.mnist, "digits", (100, 1000, 3000)),
-        ("CIFAR-10", bench.cifar, "cifar10", (100, 1000, SUBSET, 15_000)),
+        ("CIFAR-10", bench.cifar, "cifar10", (100, 1000, SUBSET)),
     ):
         found = [
             [bench.run(*sources, preset=preset, limit=size, **flags) for flags in METHODS.values()]

@@ -83,5 +83,5 @@ def embed(images: np.ndarray, bfloat16: bool) -> np.ndarray:
 def linear_svm(train: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.ndarray:
     """Predictions, with C chosen by cross-validation on the training rows."""
     folds = StratifiedKFold(min(3, np.bincount(labels).min()))
-    search = GridSearchCV(LinearSVC(random_state=0), {"C": [100, 10, 1]}, cv=folds)
+    search = GridSearchCV(LinearSVC(max_iter=5000, random_state=0), {"C": [100, 10, 1]}, cv=folds)
     return search.fit(train - train.mean(axis=0), labels).predict(test - train.mean(axis=0))
