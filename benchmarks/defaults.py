@@ -100,8 +100,8 @@ def cnn_for(name: str) -> Callable[..., np.ndarray]:
 
 def embedded(bench: Bench, path: Path) -> Result:
     def compute() -> Result:
-        rivals.dinov2()
-        start, rows = time.perf_counter(), rivals.embed(load(path)[0], bfloat16=True)
+        images, bfloat16 = load(path)[0], rivals.bfloat16_is_quicker()
+        start, rows = time.perf_counter(), rivals.embed(images, bfloat16)
         return {"rows": rows.tolist(), "rate": len(rows) / (time.perf_counter() - start)}
 
     return bench.remembered(["embed", path], compute)
@@ -189,20 +189,11 @@ def validated(images: np.ndarray, labels: np.ndarray, branch: list[str], augment
 def race(bench: Bench) -> str:
     """All of `run` on 500 images of 64×64, against only embedding them."""
 
-    def embed(path: Path, bfloat16: bool) -> Result:
-        rivals.embed(load(path)[0][:4], bfloat16)
-        start = time.perf_counter()
-        rivals.embed(load(path)[0][:500], bfloat16)
-        return {"seconds": time.perf_counter() - start}
-
     results = {
         f"`run`, {name}": bench.run(path, limit=500, fresh=True)
         for name, path in {"Yale B": bench.yale, "KTH-TIPS": bench.kth}.items()
     }
-    for name, half in {"float32": False, "bfloat16": True}.items():
-        results[f"DINOv2-small, {name}"] = bench.remembered(
-            ["race", name], lambda half=half: embed(bench.kth, half)
-        )
+    results["DINOv2-small"] = {"seconds": 500 / embedded(bench, bench.kth)["rate"]}
     return table(list(results), [[f"{each['seconds']:.0f} s" for each in results.values()]])
 
 

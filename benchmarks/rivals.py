@@ -6,6 +6,7 @@ Both take float32 images N×C×H×W from 0 to 1. DINOv2 needs `transformers`, an
 from functools import cache
 from itertools import pairwise
 from math import ceil
+from timeit import repeat
 
 import numpy as np
 import torch
@@ -65,6 +66,16 @@ def dinov2() -> nn.Module:
     from transformers import AutoModel
 
     return AutoModel.from_pretrained("facebook/dinov2-small").eval()
+
+
+@cache
+def bfloat16_is_quicker() -> bool:
+    """It is on CPUs that have instructions for it. Finding out also warms the model up."""
+
+    def seconds(bfloat16: bool) -> float:
+        return min(repeat(lambda: embed(np.ones((4, 3, 64, 64), "f4"), bfloat16), number=1))
+
+    return seconds(True) < seconds(False)
 
 
 @torch.inference_mode()
