@@ -20,7 +20,7 @@ from hybridnet_cli.stages.job import Job
 from hybridnet_cli.tuning.grams import grams
 from hybridnet_cli.tuning.validation import leave_one_out
 
-POOL, TEST = 100, 200  # Images a class that are taken from the large sets' two parts.
+POOL = 100  # Images a class that are taken from each part of a large set.
 PRESETS = {  # Those that suit each set.
     "ORL": ("faces", "digits"),
     "Yale B": ("faces", "digits"),
@@ -77,14 +77,15 @@ def large_sets(bench: Bench) -> dict[str, list[Any]]:
 
 def tasks(bench: Bench) -> Iterator[Task]:
     yield from (Task("ORL", bench.orl, None, count) for count in (2, 4))
-    yield from (Task("Yale B", bench.yale, None, count) for count in (5, 20))
+    yield Task("Yale B", bench.yale, None, 5)
+    yield Task("Yale B", bench.yale, None, 20, 1)
     yield Task("KTH-TIPS", bench.kth, None, 10, 5)
     for name, sources in large_sets(bench).items():
         paths = [bench.work / f"{name}-{part}.npz" for part in ("pool", "test")]
-        for path, part, count in zip(paths, parts(sources), (POOL, TEST), strict=True):
+        for path, part in zip(paths, parts(sources), strict=True):
             if not path.exists():
                 images, labels = load(*part)
-                rows = ranks_in_class(labels, 0)[0] < count
+                rows = ranks_in_class(labels, 0)[0] < POOL
                 pixels = np.rint(255 * images[rows]).astype("u1").transpose(0, 2, 3, 1)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 np.savez(path, images=pixels, labels=labels[rows])
@@ -138,7 +139,7 @@ def whole_results(bench: Bench, name: str, sources: list[Any]) -> dict[str, Resu
         flags = {"config": f"benchmarks/{name.lower()}.toml"}
     ours = bench.run(*sources, fresh=True, **flags) | {"note": Path(*flags.values()).name}
     rival = {"small CNN": bench.remembered(["cnn", name], cnn)} if name == "CIFAR-10" else {}
-    return {"best preset": ours} | rival
+    return {"hybridnet": ours} | rival
 
 
 def cell(result: Result | None) -> str:
@@ -148,13 +149,21 @@ def cell(result: Result | None) -> str:
     return f"{100 * result['error']:.2f} in {result['seconds']:.0f} s{note}"
 
 
-def rivals_table(bench: Bench) -> str:
-    results = {f"{t.name}, {t.per_class}": few_results(bench, t) for t in tasks(bench)}
-    results |= {f"{n}, all": whole_results(bench, n, s) for n, s in large_sets(bench).items()}
-    figures.error_against_time(results, bench.figures / "rivals.png")
-    methods = list(next(iter(results.values())))
+def by_method(heading: str, results: dict[str, dict[str, Result]]) -> str:
+    methods = list(dict.fromkeys(method for own in results.values() for method in own))
     rows = [[task, *(cell(own.get(m)) for m in methods)] for task, own in results.items()]
-    return table(["set, images a class", *methods], rows)
+    return table([heading, *methods], rows)
+
+
+def few_images(bench: Bench) -> str:
+    results = {f"{t.name}, {t.per_class}": few_results(bench, t) for t in tasks(bench)}
+    figures.error_against_time(results, bench.figures / "rivals.png")
+    return by_method("set, images a class", results)
+
+
+def whole_sets(bench: Bench) -> str:
+    sets = reversed(large_sets(bench).items())
+    return by_method("set", {name: whole_results(bench, name, sources) for name, sources in sets})
 
 
 def extensions(bench: Bench) -> str:
@@ -199,4 +208,4 @@ def race(bench: Bench) -> str:
 
 if __name__ == "__main__":
     keep_freed_memory()
-    main("results.md", [rivals_table, race, extensions])
+    main("results.md", [few_images, whole_sets, race, extensions])
