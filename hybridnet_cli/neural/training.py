@@ -35,7 +35,8 @@ class Recipe:
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch within the block, and leave the caller's random state as it was."""
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        # Seeding devices that are absent takes longer than an epoch of few images.
+        (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(seed)
         yield
 
 

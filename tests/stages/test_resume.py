@@ -127,7 +127,7 @@ def test_training_goes_on_from_its_last_epoch(
 
 
 def test_killed_training_resumes(made):
-    command = "train-encoder", made.folder, "--layers=12,6", "--epochs=1200", "-o", "out.h5"
+    command = "train-encoder", made.folder, "--layers=12,6", "--epochs=2000", "-o", "out.h5"
     process = start(*command)
     wait_until(lambda: list(Path().glob(".out.h5.parts/checkpoint-*.h5")), process)
     process.kill()
