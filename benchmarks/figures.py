@@ -31,7 +31,7 @@ def _finish(figure: Figure, across: str, path: Path) -> None:
 
 def error_against_time(results: Mapping[str, Mapping[str, Any]], path: Path) -> None:
     """A panel a task, and a point a method."""
-    figure, panels = _panels(len(results), 4, (2.4, 1.9))
+    figure, panels = _panels(len(results), min(4, len(results)), (2.4, 1.9))
     methods = list(next(iter(results.values())))
     longest = max(each["seconds"] for own in results.values() for each in own.values())
     for axes, (task, own) in zip(panels, results.items(), strict=True):

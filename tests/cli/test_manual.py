@@ -14,6 +14,13 @@ from hybridnet_cli.cli.main import hybridnet as group
 from tests.support import ROOT, SAMPLE
 
 BIN = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
+IN_TURN = """
+import glob, shlex, sys
+from hybridnet_cli.cli.main import hybridnet
+for line in sys.argv[1:]:  # One process, for most of a short command's time goes on imports.
+    words = [each for word in shlex.split(line)[1:] for each in glob.glob(word) or [word]]
+    assert not hybridnet(words, standalone_mode=False), line
+"""
 
 
 def shell(script, **variables):
@@ -50,7 +57,8 @@ def test_the_example_in_every_help_works():
     assert all(examples.values())
     lines = [line for own in examples.values() for line in own]
     lines.sort(key=lambda line: "--out" not in line or "--model" in line)
-    shell("\n".join(lines), HYBRIDNET_FORCE="1", HYBRIDNET_EFFORT="1", HYBRIDNET_EPOCHS="2")
+    quick = {"HYBRIDNET_FORCE": "1", "HYBRIDNET_EFFORT": "1", "HYBRIDNET_EPOCHS": "2"}
+    subprocess.run([sys.executable, "-c", IN_TURN, *lines], env=os.environ | quick, check=True)
     assert Path("mistakes.pdf").exists()
 
 

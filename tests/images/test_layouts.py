@@ -140,16 +140,16 @@ def six_forms(images, labels):
 
 @pytest.mark.parametrize("data", ["stripes", "orl"])
 def test_every_form_gives_the_same_predictions(data):
-    (images, labels), settings = stripes(), SMALL
+    images, labels = stripes()
     if data == "orl":
         faces = opened(shared("orl_faces.zip"))
         images = np.concatenate(list(faces.sources[0].read(faces.rows, (112, 92))))[..., 0]
-        labels, settings = np.array([int(name[1:]) for name in faces.labels]), dict(preset="faces")
+        labels = np.array([int(name[1:]) for name in faces.labels])
         assert (images.shape, len(set(labels))) == ((400, 112, 92), 40)
     found = []
     for number, source in enumerate(six_forms(images, labels)):
         shape = dict(shape=images.shape[1:]) if source == "faces.mat" else {}
-        api.run(source, train_per_class=2, c=1, workdir=str(number), **settings, **shape)
+        api.run(source, train_per_class=2, workdir=str(number), **SMALL, **shape)
         found.append(api.classify(f"{number}/test.h5", f"{number}/model.h5"))
         assert found[-1].truth == found[0].truth
         np.testing.assert_array_equal(found[-1].scores, found[0].scores)

@@ -75,7 +75,7 @@ def test_copies_differ_and_the_first_is_the_image():
 @pytest.mark.parametrize("head", ["svm", "attn", "knn", "mlp"])
 def test_a_mirrored_model_scores_an_image_and_its_mirror_alike(head):
     source = write_npz("x.npz", *stripes(7, (20, 22), classes=2))
-    scores = api.run(source, **SMALL, branch=SPECS, augment="mirror", head=head, epochs=40)
+    scores = api.run(source, **SMALL, branch=SPECS, augment="mirror", head=head, epochs=20)
     assert scores["accuracy"] == 1
     pair = write_npz("pair.npz", np.array([IMAGES[9], IMAGES[9, :, ::-1]]))
     np.testing.assert_allclose(*api.classify(pair, scores["model"]).scores, atol=1e-5)
