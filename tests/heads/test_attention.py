@@ -21,7 +21,8 @@ def reduced(made):
 def test_each_fusion_learns_from_counts_and_gives_its_weights(made, fusion, cells):
     model = api.train_attn(made.store, "m.h5", fusion=fusion, dim=7)
     found = api.classify(made.test, model, "p.h5", attention=True)
-    assert np.mean(np.array(found.labels) == found.truth) > 0.9
+    # The paper's fusion is nearly linear, and misses one image on some CPUs.
+    assert np.sum(np.array(found.labels) != found.truth) <= (1 if fusion == "paper" else 0)
     np.testing.assert_allclose(found.scores.sum(axis=1), 1, rtol=1e-5)
     weights = np.stack([dataset("p.h5", f"attention/{view}") for view in ("pca", "tensor")], 1)
     assert weights.shape == (15, 2, cells)

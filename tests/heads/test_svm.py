@@ -62,8 +62,8 @@ def test_least_squares_match_ridge_regression(balance):
     np.testing.assert_allclose(np.c_[ours.weights, ours.bias], theirs.coef_, atol=1e-4)
 
 
-@pytest.mark.parametrize(("loss", "between"), [("hinge", 1), ("squares", 0.05)])
-def test_c_is_low_for_noisy_labels_and_high_for_clean_ones(loss, between):
+@pytest.mark.parametrize(("loss", "high", "low"), [("hinge", 10, 0.1), ("squares", 0.26, 0.0099)])
+def test_c_is_low_for_noisy_labels_and_high_for_clean_ones(loss, high, low):
     random = np.random.default_rng(0)
     rows = random.normal(size=(200, 40)) / 40**0.5
     clean, noisy = (rows[:, 0] > 0).astype(int), random.integers(0, 2, 200)
@@ -71,8 +71,8 @@ def test_c_is_low_for_noisy_labels_and_high_for_clean_ones(loss, between):
         svm.Svm.train(Copies(real(rows)), y, SvmSettings(loss=loss), Context()).notes["c"]
         for y in (clean, noisy)
     ]
-    assert chosen[0] > 5 * between
-    assert chosen[1] < between / 5
+    assert chosen[0] >= high
+    assert chosen[1] <= low
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squares"])
