@@ -138,8 +138,7 @@ def whole_results(bench: Bench, name: str, sources: list[Any]) -> dict[str, Resu
     if name != "CIFAR-10":
         flags = {"config": f"benchmarks/{name.lower()}.toml"}
     ours = bench.run(*sources, fresh=True, **flags) | {"note": Path(*flags.values()).name}
-    rival = {"small CNN": bench.remembered(["cnn", name], cnn)} if name == "CIFAR-10" else {}
-    return {"hybridnet": ours} | rival
+    return {"best preset": ours, "small CNN": bench.remembered(["cnn", name], cnn)}
 
 
 def cell(result: Result | None) -> str:
@@ -149,21 +148,14 @@ def cell(result: Result | None) -> str:
     return f"{100 * result['error']:.2f} in {result['seconds']:.0f} s{note}"
 
 
-def by_method(heading: str, results: dict[str, dict[str, Result]]) -> str:
-    methods = list(dict.fromkeys(method for own in results.values() for method in own))
-    rows = [[task, *(cell(own.get(m)) for m in methods)] for task, own in results.items()]
-    return table([heading, *methods], rows)
-
-
-def few_images(bench: Bench) -> str:
+def comparison(bench: Bench) -> str:
     results = {f"{t.name}, {t.per_class}": few_results(bench, t) for t in tasks(bench)}
-    figures.error_against_time(results, bench.figures / "rivals.png")
-    return by_method("set, images a class", results)
-
-
-def whole_sets(bench: Bench) -> str:
-    sets = reversed(large_sets(bench).items())
-    return by_method("set", {name: whole_results(bench, name, sources) for name, sources in sets})
+    for name, sources in large_sets(bench).items():
+        results[f"{name}, all"] = whole_results(bench, name, sources)
+    methods = list(dict.fromkeys(method for own in results.values() for method in own))
+    figures.error_against_time(results, methods, bench.figures / "rivals.png")
+    rows = [[task, *(cell(own.get(m)) for m in methods)] for task, own in results.items()]
+    return table(["set, images a class", *methods], rows)
 
 
 def extensions(bench: Bench) -> str:
@@ -197,7 +189,6 @@ def validated(images: np.ndarray, labels: np.ndarray, branch: list[str], augment
 
 def race(bench: Bench) -> str:
     """All of `run` on 500 images of 64×64, against only embedding them."""
-
     results = {
         f"`run`, {name}": bench.run(path, limit=500, fresh=True)
         for name, path in {"Yale B": bench.yale, "KTH-TIPS": bench.kth}.items()
@@ -208,4 +199,4 @@ def race(bench: Bench) -> str:
 
 if __name__ == "__main__":
     keep_freed_memory()
-    main("results.md", [few_images, whole_sets, race, extensions])
+    main("results.md", [comparison, race, extensions])
