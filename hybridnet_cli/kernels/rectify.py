@@ -29,7 +29,10 @@ def rectified_sums(
     sums.fill(0)
     out = np.empty((LANES, *sums.shape[:2]), np.float32)
     places = np.pad(regions, [(0, 0), (0, EDGE)]).astype(np.int64) * sums.shape[1]
-    _rectified_sums(bundle, gains, taps, np.float32(threshold), places, sums, out)
+    live = gains[0, 0, :, EDGE:-EDGE].any(axis=2)  # A pixel without gain adds nothing.
+    down, across = np.flatnonzero(live.any(axis=1)), np.flatnonzero(live.any(axis=0))
+    box = (down[0], down[-1] + 1, across[0], across[-1] + 1) if len(down) else (0, 0, 0, 0)
+    _rectified_sums(bundle, gains, box, taps, np.float32(threshold), places, sums, out)
     return out[:count, :, : 2 * taps.filters]
 
 
@@ -37,16 +40,17 @@ def rectified_sums(
 def _rectified_sums(
     bundle: Array,
     gains: Array,
+    box: tuple[int, int, int, int],
     taps: Taps,
     threshold: float,
     places: Array,
     sums: Array,
     out: Array,
 ) -> None:
-    height, pitch = bundle.shape[2:4]
+    (top, bottom, left, right), pitch = box, bundle.shape[3]
     for first in range(0, taps.filters, CODE_FILTERS):
-        for y in range(height):
-            for x in range(0, pitch - 2 * EDGE, PIXELS):
+        for y in range(top, bottom):
+            for x in range(left, right, PIXELS):
                 tile = start_code_tile(taps.bias, first)
                 tile = correlate(tile, bundle, 0, y, x, taps.weights, first)
                 at, place = y * pitch + EDGE + x, y * places.shape[1] + x

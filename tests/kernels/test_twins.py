@@ -109,6 +109,9 @@ def test_block_histograms(seed):
 def test_rectified_sums(seed):
     (images, weights, bias), random = random_layer(seed, 28), np.random.default_rng(seed)
     gains = random.random(images[:, :1].shape, np.float32)
+    top, bottom, left, right = random.integers(0, 4, 4)
+    gains[:, :, :top] = gains[:, :, ::-1][:, :, :bottom] = 0
+    gains[..., :left] = gains[..., ::-1][..., :right] = 0
     regions, taps = (
         random.integers(0, 5, images.shape[2:]),
         convolve.taps_of(weights, 0 * bias, False),
