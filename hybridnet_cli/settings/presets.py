@@ -23,12 +23,14 @@ PRESETS: dict[str, dict[str, Any]] = {
     "objects": _CIFAR
     | dict(
         branch=[
-            "atoms=512",
+            "net=pcanet:atoms=512",
             "net=patches:patch=3",
             "net=patches:atoms=512:size=16:block=4:pyramid=2,1",
         ],
+        pyramid=(4,),
         augment="mirror",
         head="attn",
         fusion="mean",
+        learning_rate=0.012,
     ),
 }
