@@ -101,8 +101,9 @@ def cnn_for(name: str) -> Callable[..., np.ndarray]:
 
 def embedded(bench: Bench, path: Path) -> Result:
     def compute() -> Result:
-        images, bfloat16 = load(path)[0], rivals.bfloat16_is_quicker()
-        start, rows = time.perf_counter(), rivals.embed(images, bfloat16)
+        images = load(path)[0]
+        rivals.embed(images[:8])  # Loads the weights and warms up.
+        start, rows = time.perf_counter(), rivals.embed(images)
         return {"rows": rows.tolist(), "rate": len(rows) / (time.perf_counter() - start)}
 
     return bench.remembered(["embed", path], compute)

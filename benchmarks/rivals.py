@@ -30,10 +30,23 @@ def small_cnn(shape: tuple[int, ...], classes: int, pooled: int) -> nn.Module:
     return nn.Sequential(*layers, *head).to(memory_format=torch.channels_last)
 
 
+@cache
+def bfloat16_is_quicker() -> bool:
+    """It is on CPUs that have instructions for it, and both rivals then use it."""
+    model, images = small_cnn((3, 32, 32), 10, 2), torch.ones(16, 3, 32, 32)
+
+    def seconds(bfloat16: bool) -> float:
+        with torch.autocast("cpu", enabled=bfloat16):
+            return min(repeat(lambda: model(images), number=1, repeat=10))
+
+    return seconds(True) < seconds(False)
+
+
 def cnn(
     train: np.ndarray, labels: np.ndarray, test: np.ndarray, mirror: bool, pooled: int, epochs: int
 ) -> np.ndarray:
     """Predictions, after training on shifted and perhaps mirrored images under one cycle."""
+    precision = torch.autocast("cpu", enabled=bfloat16_is_quicker())
     torch.manual_seed(0)
     mean, deviation = train.mean(), train.std()
     seen, unseen = (torch.from_numpy((each - mean) / deviation) for each in (train, test))
@@ -50,13 +63,14 @@ def cnn(
             images = padded[rows, :, y : y + height, x : x + width]
             if mirror:
                 images[::2] = images[::2].flip(3)
-            logits = model(images.contiguous(memory_format=torch.channels_last))
+            with precision:
+                logits = model(images.contiguous(memory_format=torch.channels_last)).float()
             optimizer.zero_grad()
             cross_entropy(logits, targets[rows], label_smoothing=0.1).backward()
             optimizer.step()
             schedule.step()
     model.eval()
-    with torch.inference_mode():
+    with torch.inference_mode(), precision:
         logits = [model(x) + (model(x.flip(3)) if mirror else 0) for x in unseen.split(256)]
     return torch.cat(logits).argmax(dim=1).numpy()
 
@@ -68,24 +82,14 @@ def dinov2() -> nn.Module:
     return AutoModel.from_pretrained("facebook/dinov2-small").eval()
 
 
-@cache
-def bfloat16_is_quicker() -> bool:
-    """It is on CPUs that have instructions for it. Finding out also warms the model up."""
-
-    def seconds(bfloat16: bool) -> float:
-        return min(repeat(lambda: embed(np.ones((4, 3, 64, 64), "f4"), bfloat16), number=1))
-
-    return seconds(True) < seconds(False)
-
-
 @torch.inference_mode()
-def embed(images: np.ndarray, bfloat16: bool) -> np.ndarray:
+def embed(images: np.ndarray) -> np.ndarray:
     """The class token beside the mean patch token, at 224×224."""
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     rows = []
     for batch in torch.from_numpy(images).split(4):
         pixels = (interpolate(batch, 224, mode="bicubic").clamp(0, 1) - mean) / deviation
-        with torch.autocast("cpu", enabled=bfloat16):
+        with torch.autocast("cpu", enabled=bfloat16_is_quicker()):
             tokens = dinov2()(pixels).last_hidden_state.float()
         rows.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1))
     return normalize(torch.cat(rows).numpy())
