@@ -29,7 +29,7 @@ def rectified_sums(
     sums.fill(0)
     out = np.empty((LANES, *sums.shape[:2]), np.float32)
     places = np.pad(regions, [(0, 0), (0, EDGE)]).astype(np.int64) * sums.shape[1]
-    live = gains[0, 0, :, EDGE:-EDGE].any(axis=2)  # A pixel without gain adds nothing.
+    live = np.asarray(gains[0, 0, :, EDGE:-EDGE].any(axis=2))  # Pixels without gain add nothing.
     down, across = np.flatnonzero(live.any(axis=1)), np.flatnonzero(live.any(axis=0))
     box = (down[0], down[-1] + 1, across[0], across[-1] + 1) if len(down) else (0, 0, 0, 0)
     _rectified_sums(bundle, gains, box, taps, np.float32(threshold), places, sums, out)
