@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.features import Features, batch_rows, map_rows
-from hybridnet_cli.kernels.svm import LONGEST_STEP, Packed, pack, view_starts
+from hybridnet_cli.kernels.svm import LONGEST_STEP, SLAB, Packed, pack, slab_starts
 from hybridnet_cli.memory import Scratch
 from hybridnet_cli.parallel import thread_count
 
@@ -15,10 +15,10 @@ STAGE_VALUES = 2**19  # Each thread reads about this many values from disk at a 
 
 
 class Rows:
-    def __init__(self, features: Features, room: int | None = None) -> None:
-        """`room` is the bytes that the rows may take in memory."""
+    def __init__(self, features: Features, room: int | None = None, slab: int = SLAB) -> None:
+        """`room` is the bytes that the rows may take in memory, and `slab` the widest slab."""
         layout, count = features.layout, len(features)
-        self.columns, views = layout.size, len(layout.views)
+        self.columns, starts = layout.size, slab_starts(layout, slab)
         longest = layout.size + layout.size // LONGEST_STEP + 1
         # Room for dense rows costs nothing: memory that is never written is never claimed.
         self._capacity, self._stage = count * longest, max(STAGE_VALUES, longest)
@@ -32,15 +32,18 @@ class Rows:
         self.packed = Packed(
             np.empty(self._capacity + staging, np.uint8),
             np.empty(self._capacity + staging, layout.dtype),
-            np.empty((count, views + 1), np.int64),
-            np.empty((count, views), np.float32),
+            np.empty((count, len(starts)), np.int64),
+            np.empty((count, len(starts) - 1), np.float32),
             np.empty(count, np.float32),
-            starts := view_starts(layout),
+            starts,
         )
         self.stored, self._near_rows, self._near_values = 0, 0, 0
         self._far: list[Scratch] = []  # the steps and the values of the other rows
         for place, part in map_rows(
-            lambda rows: pack(features.read(rows), starts), count, batch_rows(layout), "loading"
+            lambda rows: pack(features.read(rows), layout, slab),
+            count,
+            batch_rows(layout),
+            "loading",
         ):
             self._keep(place, part)
 

@@ -4,6 +4,7 @@ The objective is liblinear's, in which the bias is the weight of a constant feat
 """
 
 import copy
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,29 +12,39 @@ import numpy as np
 from hybridnet_cli.arrays import Array, Layout, batches
 from hybridnet_cli.features import ArrayFeatures
 from hybridnet_cli.heads.rows import Rows
-from hybridnet_cli.kernels.svm import GROUP, accumulate, descend, multiply, zero_weights
-from hybridnet_cli.parallel import for_each
+from hybridnet_cli.kernels.svm import (
+    GROUP,
+    SLAB,
+    accumulate,
+    descend,
+    multiply,
+    unpack,
+    zero_weights,
+)
+from hybridnet_cli.parallel import for_each, serial_blas
 
+STRIP = 192  # rows
 STAGE = 0.25  # All rows are looked at again once the worst violation has fallen to this share.
 
 
 def gram_matrix(rows: Rows) -> Array:
-    """Each group of rows acts as the weights for all later ones."""
+    """By BLAS, on one unpacked slab at a time. Each thread takes a strip of the upper half."""
     gram = np.zeros((len(rows), len(rows)), np.float32)
+    dense, strips = np.empty((len(rows), SLAB), np.float32), batches(len(rows), STRIP)[::-1]
 
-    def fill(group: slice) -> None:
-        size = group.stop - group.start
-        block = np.zeros((len(rows), GROUP), np.float32)
-        block[group, :size] = np.eye(size)
-        weights = zero_weights(rows.columns)
-        for packed, order in rows.visit(np.arange(group.start, group.stop)):
-            accumulate(packed, order, block, weights)
-        for packed, order in rows.visit(np.arange(group.start, len(rows))):
-            multiply(packed, order, weights, block)
-        gram[group.start :, group] = block[group.start :, :size]
-        gram[group, group.start :] = block[group.start :, :size].T
+    def fill(slab: int, strip: slice) -> None:
+        for packed, order in rows.visit(np.arange(strip.start, strip.stop)):
+            unpack(packed, order, slab, dense)
 
-    for_each(fill, batches(len(rows), GROUP))
+    def add(slab: Array, strip: slice) -> None:
+        gram[: strip.stop, strip] += slab[: strip.stop] @ slab[strip].T
+
+    with serial_blas():  # Sums must not depend on the number of threads.
+        for slab, width in enumerate(np.diff(rows.packed.starts)):
+            for_each(partial(fill, slab), strips)
+            for_each(partial(add, dense[:, :width]), strips)
+    for row in range(len(rows)):
+        gram[row, :row] = gram[:row, row]
     return gram
 
 

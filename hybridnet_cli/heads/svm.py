@@ -13,7 +13,7 @@ from hybridnet_cli.features import Copies, Features
 from hybridnet_cli.heads import ridge
 from hybridnet_cli.heads.rows import Rows
 from hybridnet_cli.heads.solver import Solver, combined, gram_matrix, gram_rows
-from hybridnet_cli.kernels.svm import GROUP, multiply, pack, view_starts, zero_weights
+from hybridnet_cli.kernels.svm import GROUP, SLAB, multiply, pack, zero_weights
 from hybridnet_cli.memory import room
 from hybridnet_cli.parallel import in_threads, serial_blas
 from hybridnet_cli.progress import log, progress
@@ -45,7 +45,11 @@ class Svm:
         count = int(labels.max()) + 1
         groups = batches(count, ceil(count / ceil(count / GROUP)))
         squares = settings.loss == "squares"
-        rows = Rows(features, room(context.memory, _working_bytes(features, len(groups), squares)))
+        free = room(context.memory, _working_bytes(features, len(groups), squares))
+        # The Gram matrix is made by slabs. Descent on the rows themselves is quicker without.
+        rows = Rows(
+            features, free, SLAB if squares or len(features) <= FEW_ROWS else features.layout.size
+        )
         shares = class_weights(labels, settings.balance)[labels].astype(float)
         if not squares:
             found = _by_hinge(features, rows, labels, shares, groups, settings.c, context.seed)
@@ -65,7 +69,7 @@ class Svm:
 
     def scores(self, features: Array) -> Array:
         """Decision values, N × classes."""
-        rows = pack(features, view_starts(self.layout))
+        rows = pack(features, self.layout, SLAB)
         out = np.empty((len(self._grouped), len(features), GROUP), np.float32)
         for weights, products in zip(self._grouped, out, strict=True):
             multiply(rows, np.arange(len(features)), weights, products)
@@ -82,7 +86,8 @@ class Svm:
 def _working_bytes(features: Features, groups: int, squares: bool) -> int:
     """What training takes beside the rows: a few copies of the solvers, and any Gram matrix."""
     rows, columns = len(features), features.layout.size
-    gram = rows**2 * (44 if squares else 9 if rows <= FEW_ROWS else 0)
+    pair = 44 if squares else 9 if rows <= FEW_ROWS else 0
+    gram = rows * (rows * pair + 4 * SLAB) if pair else 0
     return 4 * groups * 4 * GROUP * (columns + 2 * rows) + gram
 
 

@@ -2,6 +2,7 @@
 
 A packed row keeps its non-zero values, each with a one-byte step from the column before: 2 bytes
 a count. Weights are columns × GROUP, so one vector load serves every class of a group.
+Rows are cut into slabs of columns, so that all rows can meet one slab's weights before the next.
 """
 
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from hybridnet_cli.kernels.vectors import (
 
 U = np.uint64  # Unsigned indexes spare numba's test for negative ones.
 LONGEST_STEP = 255
+SLAB = 4096  # The weights of this many columns fit the cache.
 ROOTS = np.sqrt(np.arange(256, dtype=np.float32))
 
 
@@ -34,27 +36,31 @@ class Packed(NamedTuple):
 
     steps: Array  # uint8; a longer gap is bridged by stored zeros
     values: Array  # of the features' type, beside `steps`
-    bounds: Array  # int64 N×(views + 1): view v of row n lies at bounds[n, v] : bounds[n, v + 1]
-    scales: Array  # float32 N×views: the factor that gives a view of counts unit length
+    bounds: Array  # int64 N×(slabs + 1): slab s of row n lies at bounds[n, s] : bounds[n, s + 1]
+    scales: Array  # float32 N×slabs: the factor that gives the slab's view of counts unit length
     squares: Array  # float32 N: each row's squared length
-    starts: Array  # int64: each view's first column, and then the row's length
+    starts: Array  # int64: each slab's first column, and then the row's length
 
 
-def view_starts(layout: Layout) -> Array:
-    return np.array([0, *(span.stop for span in layout.spans)])
+def slab_starts(layout: Layout, width: int) -> Array:
+    """No slab is wider than `width`, or spans two views."""
+    return np.r_[*(np.arange(span.start, span.stop, width) for span in layout.spans), layout.size]
 
 
-def pack(features: Array, starts: Array) -> Packed:
-    """Pack features N×D."""
-    count, views = len(features), len(starts) - 1
+def pack(features: Array, layout: Layout, width: int) -> Packed:
+    """Pack features N×D in slabs of at most `width`."""
+    count, starts = len(features), slab_starts(layout, width)
     room = np.count_nonzero(features) + features.size // LONGEST_STEP
     steps, values = np.empty(room, np.uint8), np.empty(room, features.dtype)
-    bounds, squares = np.empty((count, views + 1), np.int64), np.empty((count, views))
-    used = _pack(features, starts, steps, values, bounds, squares)
+    bounds, by_slab = np.empty((count, len(starts)), np.int64), np.empty((count, len(starts) - 1))
+    used = _pack(features, starts, steps, values, bounds, by_slab)
+    firsts = starts.searchsorted([*(span.start for span in layout.spans), layout.size])
+    squares = np.add.reduceat(by_slab, firsts[:-1], axis=1)
     counts = features.dtype.kind == "u"
     scales = np.maximum(squares, 1) ** -0.5 if counts else np.ones_like(squares)
     lengths = (squares * scales**2).sum(axis=1).astype(np.float32)
-    return Packed(steps[:used], values[:used], bounds, scales.astype(np.float32), lengths, starts)
+    scales = scales.astype(np.float32).repeat(np.diff(firsts), axis=1)
+    return Packed(steps[:used], values[:used], bounds, scales, lengths, starts)
 
 
 def zero_weights(columns: int) -> Array:
@@ -84,10 +90,10 @@ def _pack(
     used = 0
     for n in range(len(features)):
         bounds[n, 0] = used
-        for view in range(len(starts) - 1):
+        for slab in range(len(starts) - 1):
             part, width = (
-                features[n, starts[view] : starts[view + 1]],
-                starts[view + 1] - starts[view],
+                features[n, starts[slab] : starts[slab + 1]],
+                starts[slab + 1] - starts[slab],
             )
             last, square = np.int64(0), 0.0
             for start in range(0, width, MASK):
@@ -103,33 +109,44 @@ def _pack(
                     square += np.float64(_value(part[U(column)])) ** 2
                     last = column
                     used += 1
-            bounds[n, view + 1], squares[n, view] = used, square
+            bounds[n, slab + 1], squares[n, slab] = used, square
     return used
 
 
+@kernel
+def unpack(rows: Packed, order: Array, slab: int, out: Array) -> None:
+    """out[n] = one slab of row n, and then zeros, for each n in `order`."""
+    steps, values, bounds, scales, _, _ = rows
+    for n in order:
+        row, column, scale = out[n], 0, scales[n, slab]
+        row[:] = 0
+        for at in range(bounds[n, slab], bounds[n, slab + 1]):
+            column += steps[U(at)]
+            row[U(column)] = scale * _value(values[U(at)])
+
+
 @helper
-def _dot(rows: Packed, n: int, weights: Array) -> Any:
-    """Row n times the weights. Two sums take turns, as each addition waits for the last."""
+def _dot(rows: Packed, n: int, slabs: range, weights: Array, total: Any) -> Any:
+    """total + row n × weights. Two sums take turns, as each addition waits for the last."""
     steps, values, bounds, scales, _, starts = rows
-    total = zero_group()
-    for view in range(len(starts) - 1):
-        column = starts[view]
+    for slab in slabs:
+        column = starts[slab]
         even, odd = zero_group(), zero_group()
-        for at in range(bounds[n, view], bounds[n, view + 1]):
+        for at in range(bounds[n, slab], bounds[n, slab + 1]):
             column += steps[U(at)]
             even, odd = odd, add_scaled(even, _value(values[U(at)]), load_group(weights, column))
-        total = add_scaled(total, scales[n, view], add_scaled(even, 1, odd))
+        total = add_scaled(total, scales[n, slab], add_scaled(even, 1, odd))
     return total
 
 
 @helper
-def _add(rows: Packed, n: int, factors: Any, weights: Array) -> None:
+def _add(rows: Packed, n: int, slabs: range, factors: Any, weights: Array) -> None:
     """Add row n to each class's weights, times that class's factor."""
     steps, values, bounds, scales, _, starts = rows
-    for view in range(len(starts) - 1):
-        column = starts[view]
-        scaled = add_scaled(zero_group(), scales[n, view], factors)
-        for at in range(bounds[n, view], bounds[n, view + 1]):
+    for slab in slabs:
+        column = starts[slab]
+        scaled = add_scaled(zero_group(), scales[n, slab], factors)
+        for at in range(bounds[n, slab], bounds[n, slab + 1]):
             column += steps[U(at)]
             moved = add_scaled(load_group(weights, column), _value(values[U(at)]), scaled)
             store_group(weights, column, moved)
@@ -138,15 +155,18 @@ def _add(rows: Packed, n: int, factors: Any, weights: Array) -> None:
 @kernel
 def multiply(rows: Packed, order: Array, weights: Array, out: Array) -> None:
     """out[n] = row n × weights, for each n in `order`."""
-    for n in order:
-        store_group(out, n, _dot(rows, n, weights))
+    for slab in range(len(rows.starts) - 1):
+        for n in order:
+            total = load_group(out, n) if slab else zero_group()
+            store_group(out, n, _dot(rows, n, range(slab, slab + 1), weights, total))
 
 
 @kernel
 def accumulate(rows: Packed, order: Array, factors: Array, weights: Array) -> None:
     """weights += row nᵀ × factors[n], for each n in `order`."""
-    for n in order:
-        _add(rows, n, load_group(factors, n), weights)
+    for slab in range(len(rows.starts) - 1):
+        for n in order:
+            _add(rows, n, range(slab, slab + 1), load_group(factors, n), weights)
 
 
 @kernel
@@ -170,9 +190,11 @@ def descend(
     alone. With `gram`, the rows are those of the Gram matrix and weights[n] is row n's score.
     """
     scores, factors = np.empty(GROUP, np.float32), np.empty(GROUP, np.float32)
+    slabs = range(len(rows.starts) - 1)
     for n in order:
         ridge = 0.5 / c[n]
-        store_group(scores, 0, load_group(weights, n) if gram else _dot(rows, n, weights))
+        found = load_group(weights, n) if gram else _dot(rows, n, slabs, weights, zero_group())
+        store_group(scores, 0, found)
         worst = 0.0
         for k in range(GROUP):
             sign = signs[n, k]
@@ -185,4 +207,4 @@ def descend(
                 alpha[n, k] += factors[k]
                 factors[k] *= signs[n, k]
                 bias[k] += factors[k]
-            _add(rows, n, load_group(factors, 0), weights)
+            _add(rows, n, slabs, load_group(factors, 0), weights)

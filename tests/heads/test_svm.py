@@ -9,6 +9,9 @@ from hybridnet_cli.arrays import Layout
 from hybridnet_cli.context import Context
 from hybridnet_cli.features import ArrayFeatures, Copies
 from hybridnet_cli.heads import svm
+from hybridnet_cli.heads.rows import Rows
+from hybridnet_cli.heads.solver import gram_matrix
+from hybridnet_cli.parallel import limit_threads
 from hybridnet_cli.settings.heads import SvmSettings
 from tests.support import sample_images
 
@@ -41,6 +44,16 @@ def test_counts_match_linear_svc(few_rows, monkeypatch):
     features = ArrayFeatures(model.transform(images), model._extractor.layout)
     rows = model.set_params(normalize=True).transform(images)
     assert_matches_liblinear(features, rows, np.unique(names, return_inverse=True)[1], 3)
+
+
+def test_the_gram_matrix_is_the_same_from_disk_and_on_any_threads():
+    rows = np.random.default_rng(0).normal(size=(450, 9000)).clip(0)
+    with limit_threads(1):
+        near = gram_matrix(Rows(real(rows)))
+    with limit_threads(3):
+        far = gram_matrix(Rows(real(rows), room=0))
+    np.testing.assert_allclose(near, rows @ rows.T, rtol=1e-5)
+    np.testing.assert_array_equal(far, near)
 
 
 def test_many_overlapping_classes_match_linear_svc():

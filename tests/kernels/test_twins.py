@@ -1,10 +1,12 @@
 """Each kernel against its plain twin, over seeded random shapes."""
 
 import zlib
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
+from hybridnet_cli.arrays import Layout, View
 from hybridnet_cli.kernels import convolve, deflate, histogram, moments, rectify, reference, svm
 from hybridnet_cli.network.pooling import Pooling
 from hybridnet_cli.settings.network import NetworkSettings
@@ -123,7 +125,8 @@ def test_rectified_sums(seed):
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
 @pytest.mark.parametrize("density", [0.002, 0.2, 1])
-def test_svm_kernels(dtype, density):
+@pytest.mark.parametrize("slab", [300, 4096])
+def test_svm_kernels(dtype, density, slab):
     random = np.random.default_rng(0)
     values = (
         random.integers(1, 256, (12, 1400)) if dtype != "f4" else random.normal(size=(12, 1400))
@@ -135,7 +138,7 @@ def test_svm_kernels(dtype, density):
         dense = np.sqrt(dense / np.maximum(dense.sum(axis=2, keepdims=True), 1))
     dense = dense.reshape(12, -1)
     rows, order = (
-        svm.pack(features, np.array([0, 700, 1400])),
+        svm.pack(features, Layout((View("a", 1, 700), View("b", 7, 100)), dtype), slab),
         np.concatenate([random.permutation(12) for _ in range(3)]),
     )
 
@@ -154,3 +157,8 @@ def test_svm_kernels(dtype, density):
     svm.accumulate(rows, np.arange(12), alpha * signs, rebuilt)
     np.testing.assert_allclose(products, dense @ weights, atol=1e-4)
     np.testing.assert_allclose(rebuilt, dense.T @ (alpha * signs), atol=1e-4)
+
+    for number, (start, stop) in enumerate(pairwise(rows.starts)):
+        unpacked = np.ones((12, stop - start), "f4")
+        svm.unpack(rows, np.arange(12), number, unpacked)
+        np.testing.assert_allclose(unpacked, dense[:, start:stop], atol=1e-6)
