@@ -63,8 +63,8 @@ class Rows:
         self.packed.scales[place], self.packed.squares[place] = part.scales, part.squares
         self.stored = span.stop
 
-    def visit(self, order: Array) -> Iterator[tuple[Packed, Array]]:
-        """Consecutive stretches of `order`, each with rows that hold it.
+    def visit(self, order: Array, begin: int = 0, end: int = -1) -> Iterator[tuple[Packed, Array]]:
+        """Consecutive stretches of `order`, each with rows that hold its slabs `begin` to `end`.
 
         The order is kept wherever the rows lie, so the memory has no effect on the solution.
         """
@@ -77,7 +77,7 @@ class Rows:
             first, at = 0, stage
             for place in np.flatnonzero(order >= self._near_rows).tolist():
                 row = order[place]
-                start, length = int(homes[row, 0]), int(homes[row, -1] - homes[row, 0])
+                start, length = int(homes[row, begin]), int(homes[row, end] - homes[row, begin])
                 if at + length > stage + self._stage:
                     yield packed, order[first:place]
                     first, at = place, stage

@@ -12,15 +12,7 @@ import numpy as np
 from hybridnet_cli.arrays import Array, Layout, batches
 from hybridnet_cli.features import ArrayFeatures
 from hybridnet_cli.heads.rows import Rows
-from hybridnet_cli.kernels.svm import (
-    GROUP,
-    SLAB,
-    accumulate,
-    descend,
-    multiply,
-    unpack,
-    zero_weights,
-)
+from hybridnet_cli.kernels.svm import GROUP, accumulate, descend, multiply, unpack, zero_weights
 from hybridnet_cli.parallel import for_each, serial_blas
 
 STRIP = 192  # rows
@@ -30,17 +22,18 @@ STAGE = 0.25  # All rows are looked at again once the worst violation has fallen
 def gram_matrix(rows: Rows) -> Array:
     """By BLAS, on one unpacked slab at a time. Each thread takes a strip of the upper half."""
     gram = np.zeros((len(rows), len(rows)), np.float32)
-    dense, strips = np.empty((len(rows), SLAB), np.float32), batches(len(rows), STRIP)[::-1]
+    widths, strips = np.diff(rows.packed.starts), batches(len(rows), STRIP)[::-1]
+    dense = np.empty((len(rows), widths.max()), np.float32)
 
     def fill(slab: int, strip: slice) -> None:
-        for packed, order in rows.visit(np.arange(strip.start, strip.stop)):
+        for packed, order in rows.visit(np.arange(strip.start, strip.stop), slab, slab + 1):
             unpack(packed, order, slab, dense)
 
     def add(slab: Array, strip: slice) -> None:
         gram[: strip.stop, strip] += slab[: strip.stop] @ slab[strip].T
 
     with serial_blas():  # Sums must not depend on the number of threads.
-        for slab, width in enumerate(np.diff(rows.packed.starts)):
+        for slab, width in enumerate(widths):
             for_each(partial(fill, slab), strips)
             for_each(partial(add, dense[:, :width]), strips)
     for row in range(len(rows)):
