@@ -1,10 +1,10 @@
 """Text tables as rows of cells."""
 
 import csv
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
+from statistics import multimode
 from typing import NamedTuple
 
 from hybridnet_cli.arrays import Array
@@ -31,22 +31,25 @@ def read_rows(path: Path, delimiters: str = "\t,;|") -> Iterator[Row]:
     try:
         with open(path, newline="", encoding="utf-8-sig") as file:
             top = list(islice(file, GLANCE))
-            delimiter = max(delimiters, key=lambda d: _usual_width(_split(iter(top), d, False)))
-            listed = any(is_image(word) for line in top for word in line.split()[:-1])
-            if listed and _usual_width(_split(iter(top), delimiter, False)) == 1:
+            tried = {d: list(_split(iter(top), d, False)) for d in delimiters}
+            delimiter = max(tried, key=lambda d: _usual_widths(tried[d]))
+            leading = (word for row in tried[delimiter] for word in row.cells[0].split()[:-1])
+            if _usual_widths(tried[delimiter])[0] == 1 and any(map(is_image, leading)):
                 delimiter = " "  # `cat.png 3`, as Caffe's lists have it
             rows = _split(chain(top, file), delimiter, True)
             head = list(islice(rows, GLANCE))
-            width = _usual_width(iter(head))
+            width, written = _usual_widths(head)
+            # A column that most rows leave blank counts too, as when few images have labels.
+            width = max([width, *(_filled(r.cells) for r in head if len(r.cells) <= written)])
             while width > 1 and _is_title(head[0].cells):
                 del head[0]
-            width = max([width, *(len(row.cells) for row in head[:1])])
+            width = max([width, *(_filled(row.cells) for row in head[:1])])
             for line, cells in chain(head, rows):
-                if len(cells) > width:
+                if (filled := _filled(cells)) > width:
                     raise HybridNetError(
-                        f"{path}: line {line} has {len(cells):,} cells, and others have {width:,}"
+                        f"{path}: line {line} has {filled:,} cells, and others have {width:,}"
                     )
-                yield Row(line, cells + [""] * (width - len(cells)))
+                yield Row(line, cells[:filled] + [""] * (width - filled))
     except UnicodeError:
         raise HybridNetError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
     except csv.Error as error:
@@ -58,20 +61,24 @@ def _split(lines: Iterator[str], delimiter: str, strict: bool) -> Iterator[Row]:
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     for record in reader:
-        cells = [cell.strip(" \xa0") for cell in record]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
+        cells = [cell.strip(" \t\xa0") for cell in record]
+        if any(cells):
             yield Row(reader.line_num, cells)
 
 
-def _usual_width(rows: Iterator[Row]) -> int:
-    widths = Counter(len(row.cells) for row in rows)
-    return max(widths, key=lambda width: (widths[width], width), default=0)
+def _filled(cells: list[str]) -> int:
+    """The number of cells, less the blank ones at the end."""
+    return len(cells) - next(place for place, cell in enumerate(reversed(cells)) if cell)
+
+
+def _usual_widths(rows: list[Row]) -> tuple[int, int]:
+    """The commonest width of a row: without its blank last cells, and as written."""
+    filled, written = (multimode(count(row.cells) for row in rows) for count in (_filled, len))
+    return max(filled, default=0), max(written, default=0)
 
 
 def _is_title(cells: list[str]) -> bool:
-    return len(cells) == 1 and not is_image(cells[0]) and not is_number(cells[0])
+    return _filled(cells) == 1 and not is_image(cells[0]) and not is_number(cells[0])
 
 
 def is_number(cell: str) -> bool:

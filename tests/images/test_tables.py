@@ -89,6 +89,25 @@ def test_manifests(paths):
     assert_reads("data/m.csv", IMAGES[1::2], LABELS[1::2], split="test")
 
 
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("headed", [True, False])
+@pytest.mark.parametrize("known", [(), (0, 1), (5, 11)])
+def test_most_labels_may_be_blank(paths, delimiter, headed, known):
+    labels = ["cat" if n in known else "" for n in range(12)]
+    rows = [("path", "label")] * headed + list(zip(paths, labels, strict=True))
+    assert_reads(write("data/m.csv", rows, delimiter), IMAGES, labels)
+    if known:
+        assert_reads("data/img", IMAGES, labels, labels="data/m.csv")
+        rows = [(*NAMES, "label")] * headed + list(np.c_[ROWS, labels])
+        assert_reads(write("x.csv", rows, delimiter), IMAGES, labels)
+
+
+@pytest.mark.parametrize(("delimiter", "end"), [(",", ",,\n"), (",", "\t\n"), (" ", "\t\n")])
+def test_blanks_after_the_labels_are_no_column(paths, delimiter, end):
+    write("data/m.txt", zip(paths, LABELS, strict=True), delimiter, end)
+    assert_reads("data/m.txt", IMAGES, LABELS)
+
+
 def test_label_files(paths):
     by_stem = [("id", "breed"), *[(f"{n:03}", LABELS[n]) for n in range(12)][::-1]]
     for rows in (by_stem, zip(paths, LABELS, strict=True), LABELS[:, None]):
