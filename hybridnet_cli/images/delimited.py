@@ -38,9 +38,7 @@ def read_rows(path: Path, delimiters: str = "\t,;|") -> Iterator[Row]:
                 delimiter = " "  # `cat.png 3`, as Caffe's lists have it
             rows = _split(chain(top, file), delimiter, True)
             head = list(islice(rows, GLANCE))
-            width, written = _usual_widths(head)
-            # A column that most rows leave blank counts too, as when few images have labels.
-            width = max([width, *(_filled(r.cells) for r in head if len(r.cells) <= written)])
+            width = _width(head)
             while width > 1 and _is_title(head[0].cells):
                 del head[0]
             width = max([width, *(_filled(row.cells) for row in head[:1])])
@@ -75,6 +73,21 @@ def _usual_widths(rows: list[Row]) -> tuple[int, int]:
     """The commonest width of a row: without its blank last cells, and as written."""
     filled, written = (multimode(count(row.cells) for row in rows) for count in (_filled, len))
     return max(filled, default=0), max(written, default=0)
+
+
+def _width(rows: list[Row]) -> int:
+    """The usual width, with any last column that most rows leave blank, as few labels do.
+
+    Its cells must differ in kind from those that end the other rows. Else they could belong to
+    rows that were pushed to the right.
+    """
+    usual, written = _usual_widths(rows)
+    ends = set()
+    for _, cells in rows:
+        if len(cells) <= written:
+            last = cells[(filled := _filled(cells)) - 1]
+            ends.add((filled, (is_image(last), is_number(last))))
+    return max([usual, *(filled for filled, kind in ends if (usual, kind) not in ends)])
 
 
 def _is_title(cells: list[str]) -> bool:

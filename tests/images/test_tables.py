@@ -108,6 +108,21 @@ def test_blanks_after_the_labels_are_no_column(paths, delimiter, end):
     assert_reads("data/m.txt", IMAGES, LABELS)
 
 
+@pytest.mark.parametrize("headed", [True, False])
+@pytest.mark.parametrize("form", ["label first", "label last", "manifest"])
+def test_a_row_pushed_into_a_blank_column_is_named(paths, form, headed):
+    words = np.array(["ant", "bee", "cat"])[LABELS]
+    header, cells = {
+        "label first": (["label", *NAMES], np.c_[LABELS, ROWS]),
+        "label last": ([*NAMES, "label"], np.c_[ROWS, words]),
+        "manifest": (["path", "label"], np.c_[paths, words]),
+    }[form]
+    rows = [[*row, ""] for row in [header] * headed + list(cells)]
+    rows[5] = [rows[5][0], 7, *rows[5][1:-1]]
+    with pytest.raises(HybridNetError, match=f"line 6 has {len(header) + 1} cells"):
+        opened(write("data/x.csv", rows))
+
+
 def test_label_files(paths):
     by_stem = [("id", "breed"), *[(f"{n:03}", LABELS[n]) for n in range(12)][::-1]]
     for rows in (by_stem, zip(paths, LABELS, strict=True), LABELS[:, None]):
