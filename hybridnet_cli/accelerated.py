@@ -18,7 +18,7 @@ from hybridnet_cli.network.filters import Bank
 from hybridnet_cli.network.hybrid import ROUNDING, Network
 from hybridnet_cli.network.patches import PatchNetwork
 from hybridnet_cli.network.reduction import Reduction
-from hybridnet_cli.neural.devices import open_device
+from hybridnet_cli.neural.devices import open_device, using_torch
 
 UNFOLDED_BYTES = 2**28
 
@@ -38,18 +38,13 @@ class TorchBlend:
     def transform(self, images: Array, out: Array) -> None:
         """Write the features of float32 images N×C×H×W to `out`, N×D."""
         inputs = {front: prepared(images, front).copy() for front in self.blend.groups}
-        with self._turn:
-            precision = torch.get_float32_matmul_precision()
-            torch.set_float32_matmul_precision("highest")
-            try:
-                counts = torch.zeros(len(images), self.blend.layout.size, device=self.device)
-                for front, members in self.blend.groups.items():
-                    for span, some in self._views(inputs[front], members):
-                        counts[:, span] = some.flatten(1)
-                kind = {"uint8": torch.uint8, "float32": torch.float32}.get(out.dtype.name)
-                out[:] = self._reduced(counts).to(kind or torch.int32).cpu().numpy()
-            finally:
-                torch.set_float32_matmul_precision(precision)
+        with self._turn, using_torch():
+            counts = torch.zeros(len(images), self.blend.layout.size, device=self.device)
+            for front, members in self.blend.groups.items():
+                for span, some in self._views(inputs[front], members):
+                    counts[:, span] = some.flatten(1)
+            kind = {"uint8": torch.uint8, "float32": torch.float32}.get(out.dtype.name)
+            out[:] = self._reduced(counts).to(kind or torch.int32).cpu().numpy()
 
     def _views(
         self, images: Array, members: list[tuple[Network | PatchNetwork, list[slice]]]
@@ -116,7 +111,6 @@ class TorchBlend:
         ):
             roots = (counts[:, span] / counts[:, span].sum(dim=1, keepdim=True).clamp(1)).sqrt()
             cells = roots.reshape(len(roots), len(bases), -1).transpose(0, 1)
-            views.append(
-                (cells @ self._on_device(bases)).transpose(0, 1) - self._on_device(offsets)
-            )
-        return torch.cat(views, dim=1).flatten(1)
+            components = (cells @ self._on_device(bases)).transpose(0, 1) - self._on_device(offsets)
+            views.append(components.flatten(1))
+        return torch.cat(views, dim=1)

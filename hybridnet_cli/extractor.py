@@ -17,6 +17,7 @@ from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.network.blend import Blend, described, layout_of
 from hybridnet_cli.network.reduction import Reduction
 from hybridnet_cli.network.resampling import moves
+from hybridnet_cli.progress import log
 from hybridnet_cli.sampling import sample
 from hybridnet_cli.settings.encoder import ENCODERS
 from hybridnet_cli.settings.general import ImageSettings
@@ -148,4 +149,6 @@ class Plan:
         plenty = len(images) >= Reduction.sample_size(plain.layout)
         counts = Copies(ImageFeatures(images, plain if plenty else extractor))
         learned = Reduction.learn(counts, np.arange(len(counts)), self.reduce, context)
+        if (kept := max(view.width for view in learned.layout.views)) < self.reduce:
+            log.warning(f"--reduce {self.reduce} keeps only {kept}: too few images or features")
         return replace(extractor, reduction=learned)

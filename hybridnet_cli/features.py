@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout, batches, rows_within
-from hybridnet_cli.parallel import in_threads, serial_blas
+from hybridnet_cli.parallel import in_threads
 from hybridnet_cli.progress import progress
 
 R = TypeVar("R")
@@ -72,7 +72,7 @@ def map_rows(
     """Call `work` on batches of row numbers, in threads and with progress; yield in order."""
     numbers = np.arange(rows) if isinstance(rows, int) else rows
     places = batches(len(numbers), batch)
-    with serial_blas(), progress(task, len(numbers)) as advance:
+    with progress(task, len(numbers)) as advance:
         results = in_threads(lambda place: work(numbers[place]), places)
         for place, result in zip(places, results, strict=True):
             yield place, result

@@ -5,37 +5,18 @@ import resource
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.limits import usable_memory
 from hybridnet_cli.parallel import thread_count
 from hybridnet_cli.progress import log
 
 MARGIN, MARGIN_A_THREAD = 2**26, 2**26  # For batches in flight, and code not yet loaded.
 LEAST_ROOM = 2**24
-
-
-def allowance(root: Path = Path("/")) -> int:
-    """The machine's memory, or less if a cgroup around this process has a limit."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for path in _limit_files(root):
-        with suppress(OSError, ValueError):  # No such controller, or the word `max`.
-            limits.append(int(path.read_text()))
-    return min(limits)
-
-
-def _limit_files(root: Path) -> Iterator[Path]:
-    groups, mount = root / "proc/self/cgroup", root / "sys/fs/cgroup"
-    for line in groups.read_text().splitlines() if groups.exists() else ():
-        own = Path(line.split(":", 2)[2].lstrip("/"))
-        for group in (own, *own.parents):
-            yield mount / group / "memory.max"
-            yield mount / "memory" / group / "memory.limit_in_bytes"
 
 
 def _in_use() -> int:
@@ -46,7 +27,7 @@ def _in_use() -> int:
 
 def room(limit: int | None, reserved: int = 0) -> int:
     """The bytes left for rows, once `reserved` more have gone to other things."""
-    limit = limit or allowance()
+    limit = limit or usable_memory()
     needed = _in_use() + reserved + MARGIN + MARGIN_A_THREAD * thread_count()
     if limit < needed + LEAST_ROOM:
         raise HybridNetError(
@@ -54,6 +35,15 @@ def room(limit: int | None, reserved: int = 0) -> int:
             f"{limit / 2**20:.0f}M; raise --memory, or lower --threads"
         )
     return limit - needed
+
+
+def require_memory(size: int, what: str, advice: str) -> None:
+    """Refuse at once what could not fit even if it had all the memory."""
+    if size > usable_memory():
+        raise HybridNetError(
+            f"{what} would take {size / 2**30:,.1f} GiB, and the memory is "
+            f"{usable_memory() / 2**30:,.1f} GiB; {advice}"
+        )
 
 
 class Scratch:

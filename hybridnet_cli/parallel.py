@@ -4,15 +4,16 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from itertools import chain, islice
-from threading import Event
+from threading import Event, Lock
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from hybridnet_cli.errors import SettingsError
+from hybridnet_cli.limits import usable_cpus
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,23 +22,52 @@ _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 def thread_count() -> int:
-    """The limit in force; by default, the CPUs that this process may run on."""
+    """The limit in force; by default OMP_NUM_THREADS, within the CPUs that may be used."""
     if limit := _threads.get():
         return limit
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(usable_cpus(), int(asked)) if asked.isdecimal() and int(asked) else usable_cpus()
 
 
 @contextmanager
 def limit_threads(threads: int | None) -> Iterator[None]:
-    """Use this many threads within the block. None keeps the limit in force."""
+    """Use this many threads within the block. None keeps the limit in force.
+
+    They are the threads of our own pool. BLAS stays on one, because its sums would otherwise be
+    rounded differently for each thread count.
+    """
     if threads is not None and threads < 1:
         raise SettingsError(f"--threads must be at least 1, not {threads}")
     token = _threads.set(threads or thread_count())
     try:
-        with threadpool_limits(thread_count()):
+        with _serial_blas():
             yield
     finally:
         _threads.reset(token)
+
+
+def process_wide(
+    change: Callable[[], AbstractContextManager[T]],
+) -> Callable[[], AbstractContextManager[T]]:
+    """Share a change of a global setting: the first thread in makes it, the last out undoes it."""
+    lock, undo, values = Lock(), ExitStack(), list[T]()
+
+    @contextmanager
+    def shared() -> Iterator[T]:
+        with lock:
+            values.append(value := values[0] if values else undo.enter_context(change()))
+        try:
+            yield value
+        finally:
+            with lock:
+                values.pop()
+                if not values:
+                    undo.close()
+
+    return shared
+
+
+_serial_blas = process_wide(lambda: threadpool_limits(1, user_api="blas"))
 
 
 def in_threads(
@@ -71,8 +101,3 @@ def in_threads(
 def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
     """Run `work` on every item, in threads, for its effects."""
     deque(in_threads(work, items), maxlen=0)
-
-
-def serial_blas() -> threadpool_limits:
-    """A context for pools whose workers call BLAS, which would else multiply the threads."""
-    return threadpool_limits(1, user_api="blas")

@@ -4,26 +4,26 @@ import numpy as np
 import pytest
 
 import hybridnet_cli as api
-from hybridnet_cli import HybridNetError, memory
+from hybridnet_cli import HybridNetError, limits, memory
 from hybridnet_cli.heads import inputs, rows, svm
 from hybridnet_cli.network import reduction
 from tests.support import hybridnet
 
 
 @pytest.mark.parametrize(
-    ("line", "limits"),
+    ("line", "files"),
     [
         ("0::/job/step", {"job/memory.max": 2**28, "job/step/memory.max": "max"}),
         ("4:memory:/job", {"memory/job/memory.limit_in_bytes": 2**28}),
     ],
 )
-def test_a_cgroups_limit_counts(tmp_path, line, limits):
-    assert memory.allowance(tmp_path) > 2**28
-    for name, text in {"../../../proc/self/cgroup": line, **limits}.items():
+def test_a_cgroups_limit_counts(tmp_path, line, files):
+    assert limits.usable_memory(tmp_path) > 2**28
+    for name, text in {"../../../proc/self/cgroup": line, **files}.items():
         path = (tmp_path / "sys/fs/cgroup" / name).resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{text}\n")
-    assert memory.allowance(tmp_path) == 2**28
+    assert limits.usable_memory(tmp_path) == 2**28
 
 
 @pytest.mark.parametrize("room", [0, 400_000])

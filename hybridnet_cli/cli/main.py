@@ -1,5 +1,6 @@
 """The `hybridnet` command: its messages, signals and exit status."""
 
+import errno
 import logging
 import os
 import signal
@@ -14,6 +15,8 @@ from hybridnet_cli.cli import building, using
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.progress import log
 
+WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF
+
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -24,18 +27,27 @@ class Commands(click.Group):
             super().invoke(ctx)
             sys.stdout.flush()
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _drop_output()
             sys.exit(128 + signal.SIGPIPE)
         except HybridNetError as error:
             _fail(str(error), 2 if isinstance(error, SettingsError) else 1)
         except OSError as error:
-            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+            if error.filename or error.errno not in WRITE_ERRORS:
+                _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+            _drop_output()  # Every other writer names its own file.
+            _fail(f"standard output: it cannot be written: {error.strerror}", 1)
         except MemoryError:
             _fail("out of memory; use fewer images (--limit) or features (--size, --reduce)", 1)
 
 
+def _drop_output() -> None:
+    """Keep Python from trying to write the rest at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"hybridnet: error: {message}", err=True)
+    one_line = message.replace("\n", r"\n").replace("\r", r"\r")
+    click.echo(f"hybridnet: error: {one_line}", err=True)
     sys.exit(status)
 
 
@@ -60,7 +72,15 @@ def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Spares torch most of its page faults.
     warnings.filterwarnings("ignore", module="PIL")  # Its faults come as errors that name the file.
     warnings.filterwarnings("ignore", "Glyph .* missing from font")  # The figure shows a box.
-    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    # A stream that was closed gets a stand-in, or the next file to be opened would take its place.
+    # Input then has nothing to read, results cannot be written, and messages go nowhere.
+    for name, access in ("stdin", os.O_RDONLY), ("stdout", os.O_RDONLY), ("stderr", os.O_WRONLY):
+        if getattr(sys, name) is None:
+            setattr(
+                sys, name, os.fdopen(os.open(os.devnull, access), "r" if name == "stdin" else "w")
+            )
+    # Buffered even under PYTHONUNBUFFERED, where a short write to a full disk would go unnoticed.
+    sys.stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     log.addHandler(logging.StreamHandler())
     for number in (signal.SIGINT, signal.SIGTERM):
         # Leaving by an exception lets unfinished files be removed.

@@ -43,7 +43,7 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
 )
 @inputs("FEATS|IMAGES")
 @model(required=True)
-@out("predictions file", required=False)
+@out("table (.csv, .tsv) or predictions file (.h5)", required=False)
 def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: Any) -> None:
     """Classify images or feature stores.
 
@@ -71,6 +71,7 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
 def evaluate(inputs: tuple[str, ...], model: str | None, as_json: bool, **settings: Any) -> None:
     """Score predictions, or a model on labelled images or stores.
 
+    PREDS is a predictions file, a table from classify, or - for one on standard input.
     With --verification, --model may also be filters or an encoder, and a store needs none.
     """
     (tables.print_json if as_json else tables.print_scores)(api.evaluate(inputs, model, **settings))
@@ -87,7 +88,7 @@ def info(file: str, verify: bool, as_json: bool) -> None:
 
 @command("dump", "train.h5 --only labels", "train.h5 --normalize --out train.libsvm")
 @inputs("FEATS|PREDS")
-@out("TSV, libsvm or .npy file", required=False)
+@out("TSV, CSV, libsvm or .npy file", required=False)
 def dump(inputs: tuple[str, ...], out: str | None, **settings: Any) -> None:
     """Write ids, labels and features for other programs.
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.context import Context
@@ -51,7 +52,8 @@ def learn_encoder(examples: Examples, settings: EncoderSettings, context: Contex
 def _principal(rows: Array, count: int, context: Context) -> tuple[list[Dense], list[Dense]]:
     from sklearn.decomposition import PCA
 
-    pca = PCA(min(count, *rows.shape), random_state=context.seed).fit(rows)
+    with threadpool_limits(1):  # SciPy has a BLAS of its own, which may only now have been loaded.
+        pca = PCA(min(count, *rows.shape), random_state=context.seed).fit(rows)
     axes = np.ascontiguousarray(pca.components_.T)
     return [Dense(axes, -pca.mean_ @ axes)], [Dense(pca.components_, pca.mean_)]
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from math import prod
 
 import numpy as np
 import torch
@@ -10,8 +11,9 @@ from torch import Tensor, nn
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.context import Context
 from hybridnet_cli.encoder.encoder import Dense
-from hybridnet_cli.neural.devices import open_device
-from hybridnet_cli.neural.training import Recipe, dropout, fit, seeded
+from hybridnet_cli.neural.devices import open_device, seeded, using_torch
+from hybridnet_cli.neural.pieces import Linear
+from hybridnet_cli.neural.training import Recipe, dropout, fit, require_trainable
 from hybridnet_cli.settings.encoder import EncoderSettings
 
 RECIPE = Recipe(rate=2e-3, decay=0.1, epochs=30, steps=3000)
@@ -19,6 +21,7 @@ STACKING = replace(RECIPE, epochs=10, steps=1000)
 MIRRORED = replace(RECIPE, epochs=90, steps=9000)  # An autoencoder takes longer to converge.
 
 
+@using_torch()
 def train_perceptron(
     task: str,
     rows: Array,
@@ -49,6 +52,7 @@ def train_perceptron(
         return fit(name, module.to(device), loss_of, len(chosen), recipe, settings, context)
 
     inward, outward = _sizes(settings, pixels)
+    require_trainable(sum(map(prod, pairwise(inward + outward[1:]))), "--layers or --size")
     with seeded(context.seed):
         encoder, decoder = _stack(inward), _stack(outward)
         for number in range(1, len(inward) if settings.stack else 0):
@@ -74,7 +78,7 @@ def _sizes(settings: EncoderSettings, pixels: int) -> tuple[list[int], list[int]
 
 
 def _stack(sizes: list[int]) -> nn.Sequential:
-    pairs = [(nn.Linear(*pair), nn.GELU("tanh")) for pair in pairwise(sizes)]
+    pairs = [(Linear(*pair), nn.GELU("tanh")) for pair in pairwise(sizes)]
     return nn.Sequential(*[module for pair in pairs for module in pair][:-1])
 
 

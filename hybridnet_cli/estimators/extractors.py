@@ -14,7 +14,7 @@ from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike
 from hybridnet_cli.network.blend import Blend
 from hybridnet_cli.network.reduction import normalize
-from hybridnet_cli.parallel import for_each, limit_threads, serial_blas
+from hybridnet_cli.parallel import for_each, limit_threads
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.learn_filters import Recipe, filters_recipe, write_extractor
 from hybridnet_cli.stages.subjects import read_extractor
@@ -61,8 +61,7 @@ class Transformer(TransformerMixin, Estimator):
             else:
                 extractor.transform(images[batch], out[batch])
 
-        with serial_blas():
-            for_each(fill, batches(len(images), extractor.batch))
+        for_each(fill, batches(len(images), extractor.batch))
         return out
 
     def save(self, path: PathLike, force: bool = False) -> Path:
@@ -140,6 +139,8 @@ class DiscriminativeEncoder(Transformer):
         gray: bool | None = None,
         fit_mode: str | None = None,
         contrast: str | None = None,
+        max_features: int | None = None,
+        preset: str | None = None,
         config: PathLike | None = None,
         device: str | None = None,
         seed: int | None = None,
@@ -163,7 +164,9 @@ def carried_by(file: files.File) -> Transformer:
     if isinstance(network, Blend):
         estimator, settings["branch"] = HybridNet(), [b.text() for b in network.branches]
         del settings["net"]  # Each branch names its own.
-        settings["reduce"] = extractor.layout.views[0].width if extractor.reduction else 0
+        settings["reduce"] = (
+            max(v.width for v in extractor.layout.views) if extractor.reduction else 0
+        )
     elif network.encoder:
         settings.setdefault("layers", [len(layer.bias) for layer in network.encoder])
     estimator._adopt(settings)

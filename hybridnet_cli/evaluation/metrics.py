@@ -51,6 +51,13 @@ def score(predictions: Predictions, top: int | None = None) -> dict[str, Any]:
     }
 
 
+def no_scores(classes: list[str]) -> dict[str, Any]:
+    """The keys of `score`, for a model that no image was held out from."""
+    figures = "accuracy error accuracy_interval balanced_accuracy top_k per_class confusion"
+    counts = {"count": 0, "unlabelled": 0, "classes": classes, "unknown_classes": []}
+    return counts | dict.fromkeys(figures.split())
+
+
 def scored(name: str, predictions: Predictions, top: int | None) -> dict[str, Any]:
     """As `score`, with a warning about what could not be scored fairly."""
     require_labels(name, predictions.truth)
@@ -85,6 +92,8 @@ def wilson_interval(correct: int, count: int) -> list[float]:
 
 def over_trials(trials: list[dict[str, Any]]) -> dict[str, Any]:
     """Means over trials, with the sample standard deviation. One trial keeps all its figures."""
+    if not trials[0]["count"]:
+        return trials[0] | {"deviation": None, "trials": trials}
     means = {
         key: fmean(t[key] for t in trials) for key in ("accuracy", "error", "balanced_accuracy")
     }

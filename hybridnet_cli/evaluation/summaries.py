@@ -18,6 +18,8 @@ def headline(scores: dict[str, Any]) -> dict[str, str]:
             "equal error rate": f"{scores['equal_error_rate']:.2%}, at a cosine of "
             f"{scores['threshold']:.4f}",
         }
+    if not scores["count"]:
+        return {"accuracy": "not measured: every image was trained on", "model": scores["model"]}
     accuracy = percent(scores["accuracy"])
     if scores.get("deviation") is not None:
         trials = len(scores["trials"])

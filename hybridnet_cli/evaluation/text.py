@@ -1,4 +1,4 @@
-"""TSV in which users' text stays text."""
+"""TSV and CSV in which users' text stays text."""
 
 import csv
 import re
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from hybridnet_cli.evaluation.predictions import Predictions
 
+DELIMITERS = {"tsv": "\t", "csv": ","}
 FORMULA = re.compile(r"'*\s*[=+\-@]")
 NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?|[+-]")
 
@@ -18,14 +19,23 @@ def as_cell(text: str) -> str:
     return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
 
 
-def tsv_line(cells: Sequence[str]) -> str:
-    """Without a line end. A cell with a tab, a line break or a quote is quoted, as in CSV."""
+def from_cell(cell: str) -> str:
+    """The text that `as_cell` was given."""
+    return cell[1:] if as_cell(cell[1:]) == cell else cell
+
+
+def table_line(cells: Sequence[str], delimiter: str = "\t") -> str:
+    """Without a line end. A cell with the delimiter, a line break or a quote is quoted."""
     line = StringIO()
-    csv.writer(line, "excel-tab").writerow(cells)  # It quotes both breaks only if it ends in CRLF.
+    csv.writer(line, delimiter=delimiter).writerow(
+        cells
+    )  # Only with CRLF does it quote both breaks.
     return line.getvalue()[:-2]
 
 
-def prediction_tables(batches: Iterable["Predictions"], top: int) -> Iterator[str]:
+def prediction_tables(
+    batches: Iterable["Predictions"], top: int, delimiter: str = "\t"
+) -> Iterator[str]:
     """The lines of each batch, after a header."""
     for number, batch in enumerate(batches):
         columns = {"id": [as_cell(name) for name in batch.ids]}
@@ -39,4 +49,4 @@ def prediction_tables(batches: Iterable["Predictions"], top: int) -> Iterator[st
             for cell, column in enumerate(weights.T):
                 columns[f"attention_{view}_{cell}"] = [f"{x:.5f}" for x in column]
         rows = [*([list(columns)] if number == 0 else []), *zip(*columns.values(), strict=True)]
-        yield "".join(tsv_line(row) + "\n" for row in rows)
+        yield "".join(table_line(row, delimiter) + "\n" for row in rows)

@@ -4,11 +4,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from hybridnet_cli.arrays import Array, Layout
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.heads.neural import NeuralHead
-from hybridnet_cli.neural.training import Recipe, dropout, product
+from hybridnet_cli.neural.devices import using_torch
+from hybridnet_cli.neural.pieces import product, sum_in_pieces
+from hybridnet_cli.neural.training import LARGEST_BATCH, Recipe, dropout, require_trainable
 
 WIDTH = 512
 HEADS = 8
@@ -23,16 +26,21 @@ class ViewFusion(nn.Module):
         super().__init__()
         if len({view.cells for view in layout.views}) > 1:
             raise SettingsError("--fusion paper adds views together, so they must be pooled alike")
-        self.tokens, width = len(layout.views), layout.size // len(layout.views)
+        self.layout, width = layout, max(view.cells * view.width for view in layout.views)
+        require_trainable(width * dim, "--dim")
         self.W, self.w = nn.Linear(width, dim, bias=False), nn.Linear(dim, 1, bias=False)
         self.classify = nn.Linear(width, classes)
+
+    def tokens(self, rows: Tensor) -> Tensor:
+        """views × N × width."""
+        return _cells(rows, self.layout).view(len(rows), len(self.layout.views), -1).transpose(0, 1)
 
     def alpha(self, views: Tensor) -> Tensor:
         """softmax(wᵀ tanh(W f)): views × N × 1."""
         return self.w(torch.tanh(self.W(views))).softmax(dim=0)
 
     def forward(self, rows: Tensor) -> Tensor:
-        views = _split(rows, self.tokens)
+        views = self.tokens(rows)
         return self.classify((views * self.alpha(views)).sum(dim=0))
 
 
@@ -46,16 +54,21 @@ class CellFusion(nn.Module):
     def __init__(self, layout: Layout, classes: int, dim: int | None) -> None:
         """Without `dim`, all cells weigh the same."""
         super().__init__()
-        self.tokens, self.uniform = sum(view.cells for view in layout.views), dim is None
-        width = layout.size // self.tokens
-        start = torch.randn(self.tokens, width, WIDTH) / (2 * width**0.5)
-        self.embedding = nn.Parameter(start)
-        self.position = nn.Parameter(torch.zeros(self.tokens, 1, WIDTH))
+        self.layout, self.uniform = layout, dim is None
+        cells, width = sum(v.cells for v in layout.views), max(v.width for v in layout.views)
+        require_trainable(cells * width * WIDTH, "--components or --reduce")
+        require_trainable((WIDTH + cells * (width + LARGEST_BATCH)) * (dim or 0), "--dim")
+        self.embedding = nn.Parameter(torch.randn(cells, width, WIDTH) / (2 * width**0.5))
+        self.position = nn.Parameter(torch.zeros(cells, 1, WIDTH))
         if dim:
             self.W, self.w = nn.Linear(WIDTH, dim, bias=False), nn.Linear(dim, HEADS, bias=False)
         self.classify = nn.Sequential(
             nn.BatchNorm1d(WIDTH), nn.ReLU(), nn.Dropout(DROPOUT), nn.Linear(WIDTH, classes)
         )
+
+    def tokens(self, rows: Tensor) -> Tensor:
+        """cells × N × width."""
+        return _cells(rows, self.layout).transpose(0, 1)
 
     def alpha(self, cells: Tensor) -> Tensor:
         """softmax(wᵀ tanh(W f)) of the embedded cells f, with one w a head: cells × N × heads."""
@@ -65,23 +78,29 @@ class CellFusion(nn.Module):
         return self.w(torch.tanh(hidden)).softmax(dim=0)
 
     def forward(self, rows: Tensor) -> Tensor:
-        rows = dropout(rows, INPUT_DROPOUT) if self.training else rows
+        cells = self.tokens(dropout(rows, INPUT_DROPOUT) if self.training else rows)
         if self.uniform:  # The mean of the embedded cells is one product.
-            total = product(rows, self.embedding.flatten(0, 1)) + self.position.sum(dim=0)
-            return self.classify(total / self.tokens)
-        cells = _split(rows, self.tokens)
-        fused = rows.new_zeros(len(rows), HEADS, WIDTH // HEADS)
-        for cell, alpha, embedding, position in zip(
-            cells, self.alpha(cells), self.embedding, self.position, strict=True
-        ):
-            token = torch.addmm(position, cell, embedding)
-            fused = fused + token.view_as(fused) * alpha[:, :, None]
-        return self.classify(fused.flatten(1))
+            total = product(cells.transpose(0, 1).flatten(1), self.embedding.flatten(0, 1))
+            return self.classify((total + self.position.sum(dim=0)) / len(cells))
+        terms = cells, self.alpha(cells), self.embedding, self.position
+        return self.classify(sum_in_pieces(_weighted_sum, cells.numel() * WIDTH, *terms))
 
 
-def _split(rows: Tensor, tokens: int) -> Tensor:
-    """N × D as tokens × N × width."""
-    return rows.reshape(len(rows), tokens, -1).transpose(0, 1)
+def _weighted_sum(cells: Tensor, alphas: Tensor, embeddings: Tensor, positions: Tensor) -> Tensor:
+    fused = cells.new_zeros(cells.shape[1], HEADS, WIDTH // HEADS)
+    for cell, alpha, embedding, position in zip(cells, alphas, embeddings, positions, strict=True):
+        fused = fused + torch.addmm(position, cell, embedding).view_as(fused) * alpha[:, :, None]
+    return fused.flatten(1)
+
+
+def _cells(rows: Tensor, layout: Layout) -> Tensor:
+    """N × D as N × cells × width. The cells of a narrower view are padded with zeros."""
+    width = max(view.width for view in layout.views)
+    if all(view.width == width for view in layout.views):
+        return rows.reshape(len(rows), -1, width)
+    views = zip(layout.views, layout.spans, strict=True)
+    padded = [pad(rows[:, at].unflatten(1, (v.cells, -1)), (0, width - v.width)) for v, at in views]
+    return torch.cat(padded, dim=1)
 
 
 class Attention(NeuralHead):
@@ -95,13 +114,14 @@ class Attention(NeuralHead):
             layout, notes["classes"], notes["dim"] if notes["fusion"] == "cells" else None
         )
 
+    @using_torch()
     @torch.inference_mode()
     def attention(self, features: Array) -> dict[str, Array]:
         """N × cells for each view, the mean over heads. All of an image's weights sum to 1."""
         body = self.module.body
         assert isinstance(body, ViewFusion | CellFusion)
         rows = self.module.standardise(torch.from_numpy(self.inputs.of(features)))
-        alpha = body.alpha(_split(rows, body.tokens))
+        alpha = body.alpha(body.tokens(rows))
         views = self.inputs.layout.views
         sizes = [view.cells if isinstance(body, CellFusion) else 1 for view in views]
         weights = alpha.mean(dim=2).split(sizes)

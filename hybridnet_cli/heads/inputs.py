@@ -37,13 +37,20 @@ class Inputs:
         self.reduction.transform(features, out)
         return out
 
+    @property
+    def batch(self) -> int:
+        return STEADY_ROWS if self.reduction else batch_rows(self.source)
+
+    @property
+    def working_bytes(self) -> int:
+        """What the batches in flight take."""
+        return thread_count() * self.batch * (self.source.row_bytes + 3 * self.layout.row_bytes)
+
     def load(self, features: Features, memory: int | None, reserved: int = 0) -> Table:
         """All rows. `reserved` bytes of the memory are left free."""
-        batch = STEADY_ROWS if self.reduction else batch_rows(self.source)
-        reserved += thread_count() * batch * (self.source.row_bytes + 3 * self.layout.row_bytes)
-        table = Table(len(features), self.layout.size, room(memory, reserved))
+        table = Table(len(features), self.layout.size, room(memory, reserved + self.working_bytes))
         for _, rows in map_rows(
-            lambda r: self.of(features.read(r)), len(features), batch, "loading"
+            lambda r: self.of(features.read(r)), len(features), self.batch, "loading"
         ):
             table.append(rows)
         return table

@@ -9,7 +9,7 @@ import numpy as np
 from hybridnet_cli.arrays import Array, Layout, Parameters, steady_product
 from hybridnet_cli.context import Context
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.features import Features
+from hybridnet_cli.features import Features, collect
 from hybridnet_cli.heads.inputs import Inputs
 from hybridnet_cli.memory import room
 from hybridnet_cli.sampling import class_weights
@@ -33,14 +33,13 @@ class Knn:
         if settings.k > len(labels):
             raise SettingsError(f"--k is {settings.k}, but there are only {len(labels)} images")
         inputs = Inputs.learn(features, np.arange(len(labels)), settings.components, context)
-        if len(labels) * inputs.layout.row_bytes > room(context.memory) / 2:
+        if len(labels) * inputs.layout.row_bytes > room(context.memory, inputs.working_bytes) / 2:
             raise HybridNetError(
                 f"a k-NN model is its {len(labels):,} training rows, which need more than half "
                 "the memory; raise --memory, lower --components or use another head"
             )
-        return cls(
-            inputs, inputs.load(features, context.memory).near, labels, settings.k, settings.balance
-        )
+        rows = collect(lambda r: inputs.of(features.read(r)), len(labels), inputs.batch, "loading")
+        return cls(inputs, rows, labels, settings.k, settings.balance)
 
     @cached_property
     def _squares(self) -> Array:

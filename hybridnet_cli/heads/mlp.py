@@ -1,13 +1,15 @@
 """A multilayer perceptron as a head."""
 
 from itertools import pairwise
+from math import prod
 from typing import Any
 
 from torch import nn
 
 from hybridnet_cli.arrays import Layout
 from hybridnet_cli.heads.neural import NeuralHead
-from hybridnet_cli.neural.training import Recipe
+from hybridnet_cli.neural.pieces import Linear
+from hybridnet_cli.neural.training import Recipe, require_trainable
 
 
 class Mlp(NeuralHead):
@@ -16,5 +18,6 @@ class Mlp(NeuralHead):
     @staticmethod
     def body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
         sizes = [layout.size, *notes["hidden"]]
-        hidden = [module for pair in pairwise(sizes) for module in (nn.Linear(*pair), nn.GELU())]
+        require_trainable(sum(map(prod, pairwise([*sizes, notes["classes"]]))), "--hidden")
+        hidden = [module for pair in pairwise(sizes) for module in (Linear(*pair), nn.GELU())]
         return nn.Sequential(*hidden, nn.Linear(sizes[-1], notes["classes"]))

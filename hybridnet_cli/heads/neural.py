@@ -13,8 +13,8 @@ from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout, Parameters, batches
 from hybridnet_cli.context import Context
 from hybridnet_cli.features import Copies, Features
 from hybridnet_cli.heads.inputs import Inputs
-from hybridnet_cli.neural.devices import open_device
-from hybridnet_cli.neural.training import Recipe, fit, load_arrays, seeded, state_arrays
+from hybridnet_cli.neural.devices import open_device, seeded, using_torch
+from hybridnet_cli.neural.training import WEIGHT_COPIES, Recipe, fit, load_arrays, state_arrays
 from hybridnet_cli.sampling import class_weights, hold_out, sample
 from hybridnet_cli.settings.heads import NeuralSettings
 
@@ -22,7 +22,7 @@ LABEL_SMOOTHING = 0.1
 MOST_HELD = 1000  # Enough for a score.
 PLENTY = 30_000  # With fewer images, those held out are missed: training is repeated on all.
 SCALE_SAMPLE = 1000
-TORCH_BYTES, WEIGHT_COPIES = 2**28, 6  # What training takes: code and batches; gradients, moments.
+TORCH_BYTES = 2**28  # What training takes for code and batches.
 
 
 class Standardise(nn.Module):
@@ -92,6 +92,7 @@ class NeuralHead(ABC):
         return head
 
     @classmethod
+    @using_torch()
     def _fit(
         cls,
         task: str,
@@ -130,6 +131,7 @@ class NeuralHead(ABC):
         notes["losses"] = fit(task, module, loss_of, len(rows), cls.recipe, settings, context)
         return cls(inputs, module.cpu(), notes)
 
+    @using_torch()
     @torch.inference_mode()
     def scores(self, features: Array) -> Array:
         """Probabilities, N × classes."""
@@ -149,8 +151,8 @@ class NeuralHead(ABC):
         return Parameters(self.notes, self.inputs.arrays() | state_arrays(self.module))
 
     @classmethod
+    @using_torch()
     def restore(cls, stored: Parameters, layout: Layout) -> Self:
-        torch.set_num_threads(1)  # Batches are already spread over the threads.
         inputs = Inputs.restore(stored.arrays, layout)
         with seeded(0):
             module = Classifier(inputs.layout.size, cls.body(inputs.layout, stored.settings))

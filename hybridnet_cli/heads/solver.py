@@ -13,7 +13,7 @@ from hybridnet_cli.arrays import Array, Layout, batches
 from hybridnet_cli.features import ArrayFeatures
 from hybridnet_cli.heads.rows import Rows
 from hybridnet_cli.kernels.svm import GROUP, accumulate, descend, multiply, unpack, zero_weights
-from hybridnet_cli.parallel import for_each, serial_blas
+from hybridnet_cli.parallel import for_each
 
 STRIP = 192  # rows
 STAGE = 0.25  # All rows are looked at again once the worst violation has fallen to this share.
@@ -32,10 +32,9 @@ def gram_matrix(rows: Rows) -> Array:
     def add(slab: Array, strip: slice) -> None:
         gram[: strip.stop, strip] += slab[: strip.stop] @ slab[strip].T
 
-    with serial_blas():  # Sums must not depend on the number of threads.
-        for slab, width in enumerate(widths):
-            for_each(partial(fill, slab), strips)
-            for_each(partial(add, dense[:, :width]), strips)
+    for slab, width in enumerate(widths):
+        for_each(partial(fill, slab), strips)
+        for_each(partial(add, dense[:, :width]), strips)
     for row in range(len(rows)):
         gram[row, :row] = gram[:row, row]
     return gram

@@ -15,7 +15,7 @@ from hybridnet_cli.heads.rows import Rows
 from hybridnet_cli.heads.solver import Solver, combined, gram_matrix, gram_rows
 from hybridnet_cli.kernels.svm import GROUP, SLAB, multiply, pack, zero_weights
 from hybridnet_cli.memory import room
-from hybridnet_cli.parallel import in_threads, serial_blas
+from hybridnet_cli.parallel import in_threads
 from hybridnet_cli.progress import log, progress
 from hybridnet_cli.sampling import class_weights, folds
 from hybridnet_cli.settings.heads import SvmSettings
@@ -54,8 +54,7 @@ class Svm:
         if not squares:
             found = _by_hinge(features, rows, labels, shares, groups, settings.c, context.seed)
             return cls(features.layout, *found)
-        with serial_blas():  # Sums must not depend on the number of threads.
-            factors, notes = ridge.fit(gram_matrix(rows), labels, shares, features.each, settings.c)
+        factors, notes = ridge.fit(gram_matrix(rows), labels, shares, features.each, settings.c)
         weights = np.concatenate(list(in_threads(lambda g: combined(rows, factors[:, g]), groups)))
         return cls(features.layout, weights, factors.sum(axis=0).astype(np.float32), notes)
 

@@ -2,6 +2,8 @@
 
 import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 
 import numpy as np
@@ -9,6 +11,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.images.source import UnreadableImage, require_pixels
+from hybridnet_cli.parallel import process_wide
 from hybridnet_cli.progress import warn_once
 from hybridnet_cli.settings.fields import Size
 
@@ -17,12 +20,21 @@ DRAFT_MARGIN = 4  # A JPEG is decoded smaller only as long as it stays this many
 PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 
 
+@process_wide
+@contextmanager
+def _own_pixel_limit() -> Iterator[None]:
+    """Lift Pillow's limit, for which --max-pixels stands, and then give the caller's back."""
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+
+
 def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
     """H×W×1 or H×W×3. Transparent parts are laid on white."""
-    if Image.MAX_IMAGE_PIXELS and most_pixels > Image.MAX_IMAGE_PIXELS:
-        Image.MAX_IMAGE_PIXELS = most_pixels
     try:
-        with Image.open(BytesIO(content), formats=FORMATS) as image:
+        with _own_pixel_limit(), Image.open(BytesIO(content), formats=FORMATS) as image:
             require_pixels(name, image.size[::-1], most_pixels)
             if image.format != "MPO" and getattr(image, "is_animated", False):
                 warn_once("some files have several frames, and only the first is read", name)
@@ -32,8 +44,6 @@ def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
         raise
     except UnidentifiedImageError:
         raise UnreadableImage(name, "it is damaged, or no image in a supported format") from None
-    except Image.DecompressionBombError:
-        raise UnreadableImage(name, f"its pixels exceed --max-pixels {most_pixels:,}") from None
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise UnreadableImage(name, f"it is damaged or truncated ({error})") from None
 

@@ -28,6 +28,7 @@ SUFFIXES = tuple(
     f".{suffix}"
     for suffix in "png jpg jpeg jpe jfif tif tiff bmp pgm ppm pbm pnm gif webp".split()  # noqa: SIM905
 )
+MOST_PIXEL_BYTES = 8  # 16-bit RGBA, not compressed
 SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
@@ -123,7 +124,16 @@ def open_zip(path: Path, request: Request) -> FileSource:
     ]
     source = _classified(ZipSource, path, names, request)
     assert isinstance(source, ZipSource)
-    source.member = archive.read
+
+    def member(name: str) -> bytes:
+        if (
+            size := archive.getinfo(name).file_size
+        ) > MOST_PIXEL_BYTES * source.most_pixels + 2**24:
+            raise ValueError(f"it would unpack to {size:,} bytes, more than --max-pixels allows")
+        with archive.open(name) as file:
+            return file.read(size)  # Without a size, a false header would not bound the memory.
+
+    source.member = member
     return source
 
 
@@ -158,6 +168,13 @@ def _classified(
     source = kind(str(root), paths, (_top(name, skip) for name in found), request)
     source.splits = splits
     return source
+
+
+def class_folders(paths: list[str]) -> list[str]:
+    """The label that each file would get in a folder of just these files."""
+    names = [path.lstrip("/") for path in paths]
+    skip = _wrapping(names, 0)
+    return [_top(name, skip) for name in names]
 
 
 def _splits(folders: set[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """MATLAB files, version 5 and 7.3. Flattened images are column-major, as Deng Cai's are."""
 
 from collections.abc import Callable
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from hybridnet_cli.images.arrangement import Arrange, required_shape
 from hybridnet_cli.images.containers import choose
 from hybridnet_cli.images.source import Request, Source
 from hybridnet_cli.images.stacks import StackSource, is_bytes
+from hybridnet_cli.memory import require_memory
 from hybridnet_cli.settings.sources import SourceSettings
 
 
@@ -32,11 +34,19 @@ def _variables(path: Path) -> tuple[dict[str, int], Callable[[str], Array]]:
     if hdf5.is_hdf5(path):
         found = hdf5.matlab_variables(path)
         dimensions = {name: each.ndim for name, each in found.items()}
-        return dimensions, lambda name: hdf5.read_matlab_variable(path, found[name])
+
+        def read_dataset(name: str) -> Array:
+            _require_room(path, name, found[name].shape)
+            return hdf5.read_matlab_variable(path, found[name])
+
+        return dimensions, read_dataset
 
     from scipy import io, sparse
 
+    shapes = {name: shape for name, shape, _ in io.whosmat(path)}
+
     def read(name: str) -> Array:
+        _require_room(path, name, shapes[name])
         values = io.loadmat(path, variable_names=[name])[name]
         if values.dtype == object:  # a cell array
             return np.array([cell.item() if cell.size == 1 else cell for cell in values.flat])
@@ -44,7 +54,12 @@ def _variables(path: Path) -> tuple[dict[str, int], Callable[[str], Array]]:
             return np.strings.rstrip(values)
         return values.toarray() if sparse.issparse(values) else values
 
-    return {name: len(shape) for name, shape, _ in io.whosmat(path)}, read
+    return {name: len(shape) for name, shape in shapes.items()}, read
+
+
+def _require_room(path: Path, name: str, shape: tuple[int, ...]) -> None:
+    """A variable is read whole, at a byte a value or more."""
+    require_memory(prod(shape), f"{path}: unpacking {name}", "save it as .npy, or in parts")
 
 
 def _counted_last(

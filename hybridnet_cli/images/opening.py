@@ -52,7 +52,9 @@ def open_images(paths: Paths, request: Request, seed: int) -> ImageSet:
             source.labels[:] = label_array([os.path.basename(os.path.abspath(source.name))])
     images, settings = ImageSet.of(sources), request.settings
     if settings.labels:
-        images = replace(images, labels=_labels(settings.labels, images, settings.label_column))
+        images = replace(
+            images, labels=read_labels(settings.labels, images.ids(), settings.label_column)
+        )
     return images[limited(images.labels, settings.limit, seed)]
 
 
@@ -85,7 +87,8 @@ def _blaming(path: Path) -> Iterator[None]:
         raise HybridNetError(f"{where}: it is damaged or cannot be read ({reason})") from None
 
 
-def _labels(file: str, images: ImageSet, column: str | None) -> Array:
+def read_labels(file: str, ids: list[str], column: str | None) -> Array:
+    """The label that a --labels file gives each image."""
     [path] = path_list(file)
     with _blaming(path):
         if path.suffix.lower() == ".npy":
@@ -93,9 +96,9 @@ def _labels(file: str, images: ImageSet, column: str | None) -> Array:
         elif idx.NAME.search(path.name):
             labels = labels_of_array(path, idx.read_idx(path))
         else:
-            labels = manifests.read_label_table(path, images.ids(), column)
-    if len(labels) != len(images):
-        raise HybridNetError(f"{path}: it has {len(labels):,} labels for {len(images):,} images")
+            labels = manifests.read_label_table(path, ids, column)
+    if len(labels) != len(ids):
+        raise HybridNetError(f"{path}: it has {len(labels):,} labels for {len(ids):,} images")
     return labels
 
 

@@ -1,7 +1,6 @@
 """Tables with one image a row: CSV and TSV as Kaggle serves them, and Larochelle's .amat."""
 
 import re
-import tempfile
 from collections import Counter
 from itertools import chain, islice
 from pathlib import Path
@@ -22,7 +21,7 @@ from hybridnet_cli.images.delimited import (
     split_rows,
 )
 from hybridnet_cli.images.source import Request, Source
-from hybridnet_cli.images.stacks import FileStack, StackSource, is_bytes
+from hybridnet_cli.images.stacks import FileStack, StackSource, is_bytes, scratch_file
 from hybridnet_cli.progress import log
 from hybridnet_cli.sampling import natural_key
 from hybridnet_cli.settings.sources import SourceSettings
@@ -49,7 +48,7 @@ def open_pixel_table(path: Path, request: Request) -> Source:
     splits, wanted = split_rows(path, header, read_rows(path), request)
 
     labels, only_bytes = [], True
-    with tempfile.TemporaryFile() as file:
+    with scratch_file() as file:
         for row in filter(wanted, chain(head, rows)):
             if row.cells != header:  # Tables that were joined repeat it.
                 values = (

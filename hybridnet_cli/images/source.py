@@ -94,8 +94,9 @@ def digest(content: bytes | memoryview, prefix: bytes = b"") -> bytes:
 
 
 def as_text(path: str) -> str:
-    """A path as valid Unicode: bytes that are not UTF-8 are spelled out."""
-    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    """A path as valid Unicode: bytes that are not UTF-8 are spelled out, and so is NUL."""
+    text = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return text.replace("\0", r"\x00")
 
 
 def require_pixels(name: str, size: Iterable[int], most: int) -> None:

@@ -6,9 +6,11 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from io import BufferedIOBase
 from math import prod
+from pathlib import Path
 from typing import IO, Any, Protocol
 
 import numpy as np
@@ -16,7 +18,7 @@ import numpy as np
 from hybridnet_cli.arrays import Array, batches, rows_within
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features import BATCH_BYTES
-from hybridnet_cli.images.arrangement import Arrange, arrangement
+from hybridnet_cli.images.arrangement import MOST_CHANNELS, Arrange, arrangement
 from hybridnet_cli.images.labels import labels_of_array
 from hybridnet_cli.images.source import Source, as_text, digest, require_finite
 from hybridnet_cli.settings.fields import Size, show_size
@@ -39,7 +41,12 @@ class FileStack:
     """A C-ordered array at an offset in a file. Unlike a memory map, it holds no pages."""
 
     def __init__(
-        self, name: str, file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: Any
+        self,
+        name: str,
+        file: IO[bytes] | BufferedIOBase,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: Any,
     ) -> None:
         self.name, self.offset, self.shape, self.dtype = name, offset, shape, np.dtype(dtype)
         self.descriptor = os.dup(file.fileno())
@@ -65,19 +72,44 @@ class FileStack:
         return out
 
 
-def unpacked(stream: IO[bytes] | BufferedIOBase) -> IO[bytes]:
-    """A nameless temporary file with a compressed stream's content, for reading in any order."""
-    file = tempfile.TemporaryFile()  # noqa: SIM115
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    """A nameless file in TMPDIR. A lack of room is blamed on that folder, not on the input."""
     try:
-        shutil.copyfileobj(stream, file)
-        file.seek(0)
+        with tempfile.TemporaryFile() as file:
+            yield file
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise HybridNetError(
-                f"{tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a place with room"
-            ) from None
-        raise
-    return file
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise HybridNetError(
+            f"{tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a place with room"
+        ) from None
+
+
+@contextmanager
+def unpacked(name: Path, stream: IO[bytes] | BufferedIOBase, size: int) -> Iterator[IO[bytes]]:
+    """The rest of a compressed stream, `size` bytes by its header, in a file to read at will."""
+    if size > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+        raise HybridNetError(
+            f"{name}: it would unpack to {size:,} bytes, and {tempfile.gettempdir()} has room for "
+            f"{free:,}; set TMPDIR to a place with room"
+        )
+    with scratch_file() as file:
+        while piece := stream.read(min(BATCH_BYTES, size - file.tell())):
+            file.write(piece)
+        if stream.read(1):
+            raise HybridNetError(f"{name}: it is damaged: it has more bytes than its header says")
+        file.seek(0)
+        yield file
+
+
+def require_image_size(name: Path, shape: tuple[int, ...], settings: SourceSettings) -> None:
+    """Refuse, from its header alone, a stack whose images must exceed --max-pixels."""
+    channels = {3: 1, 4: min(shape[1:], default=1)}.get(len(shape), MOST_CHANNELS)
+    if prod(shape[1:]) > settings.max_pixels * channels:
+        raise HybridNetError(
+            f"{name}: images of {show_size(shape[1:])} exceed --max-pixels {settings.max_pixels:,}"
+        )
 
 
 def whole_stack(stack: Stack) -> Array:

@@ -17,7 +17,11 @@ from hybridnet_cli.kernels.jit import helper, kernel
 from hybridnet_cli.kernels.vectors import MASK, nonzero_bits, store_word
 
 U = np.uint64
-END, SYMBOLS, LONGEST_CODE = 256, 286, 15
+END, SYMBOLS = 256, 286
+# Deflate allows 15 bits. But `_put` fits up to four codes (three zeros and a value) into one
+# 64-bit word, behind as many as 7 bits that are waiting.
+LONGEST_CODE = (64 - 7) // 4
+ADLER = U(65521)  # The modulus of zlib's checksum.
 EXTRA_BITS = [0] * 4 + [bits for bits in range(6) for _ in range(4)] + [0]  # of each length symbol
 LENGTHS = [*accumulate((2**bits for bits in EXTRA_BITS[:-2]), initial=3), 258]  # and its least
 LONGEST_GAP = 259  # One zero, and the longest copy of it.
@@ -127,6 +131,8 @@ def _deflate(rows: Array, code: Code, out: Array, ends: Array) -> None:
             state = _put(out, state, piece, U(0))
         done, total, moment = U(0), U(0), U(0)
         for start in range(0, size, MASK):
+            if moment >> U(62):  # Only rows of hundreds of megabytes get here.
+                moment %= ADLER
             bits = nonzero_bits(row, start, size)
             while bits:
                 column = U(start) + U(trailing_zeros(bits))
@@ -140,7 +146,8 @@ def _deflate(rows: Array, code: Code, out: Array, ends: Array) -> None:
         for rest in range(size - np.int64(done), 0, -LONGEST_GAP):
             state = _put(out, state, gaps[min(rest, LONGEST_GAP)], U(0))
         end = np.int64(_put(out, state, values[END], U(0))[0] + U(7)) // 8
-        low, high = (total + U(1)) % U(65521), (U(size) * (total + U(1)) - moment) % U(65521)
+        low = (total + U(1)) % ADLER
+        high = (U(size) * low + ADLER - moment % ADLER) % ADLER
         for byte in range(4):  # Adler-32, highest byte first
             out[end + byte] = (high << U(16) | low) >> U(24 - 8 * byte) & U(255)
         ends[n + 1] = end + 4

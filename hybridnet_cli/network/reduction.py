@@ -11,7 +11,7 @@ from hybridnet_cli.arrays import Array, Layout, batches, steady_product
 from hybridnet_cli.context import Context
 from hybridnet_cli.features import Features, batch_rows, map_rows
 from hybridnet_cli.memory import room
-from hybridnet_cli.parallel import for_each, in_threads, serial_blas, thread_count
+from hybridnet_cli.parallel import for_each, in_threads, thread_count
 from hybridnet_cli.progress import progress
 from hybridnet_cli.sampling import sample
 
@@ -64,8 +64,7 @@ def products(rows: Array, layout: Layout) -> Array:
     """float64 N×N: the products of rows N×D, normalised if they are counts."""
     if not layout.counts:
         return (rows @ rows.T).astype(float)
-    with serial_blas():
-        return sum((gram_of(rows[:, span]) for span in layout.spans), np.zeros(1))
+    return sum((gram_of(rows[:, span]) for span in layout.spans), np.zeros(1))
 
 
 @dataclass(frozen=True)
@@ -79,14 +78,15 @@ class Reduction:
 
     @classmethod
     def learn(cls, counts: Features, rows: Array, components: int, context: Context) -> Self:
-        """From a sample of these rows. With few images there are fewer components.
+        """From a sample of these rows. Few images, or a narrow view, give fewer components.
 
         The sample is read once for each group of cells that fits in the memory.
         """
         layout, views, seed = counts.layout, counts.layout.views, context.seed
         rows = rows[sample(len(rows), cls.sample_size(layout), seed)]
-        components = max(1, min(components, len(rows) - 1, *(view.width for view in views)))
-        shapes = [((v.cells, v.width, components), (v.cells, components)) for v in views]
+        components = max(1, min(components, len(rows) - 1, max(view.width for view in views)))
+        kept = [min(components, view.width) for view in views]
+        shapes = [((v.cells, v.width, k), (v.cells, k)) for v, k in zip(views, kept, strict=True)]
         axes = [Axes(*(np.zeros(shape, np.float32) for shape in both)) for both in shapes]
         places = [(v, cell) for v, view in enumerate(views) for cell in range(view.cells)]
         ends = np.cumsum([0, *(views[v].width for v, _ in places)])
@@ -109,7 +109,7 @@ class Reduction:
             roots *= scales[view]
             mean = roots.mean(axis=0)
             roots -= mean
-            found = principal_axes(roots, components, np.random.default_rng([seed, view, cell]))
+            found = principal_axes(roots, kept[view], np.random.default_rng([seed, view, cell]))
             axes[view].bases[cell, used, : found.shape[1]] = found
             axes[view].offsets[cell, : found.shape[1]] = mean @ found
             advance()
@@ -120,14 +120,16 @@ class Reduction:
             group = range(first, max(first + 1, last))
             held |= {n: np.empty((len(rows), ends[n + 1] - ends[n]), layout.dtype) for n in group}
             deque(map_rows(hold, len(rows), batch_rows(layout), "sampling"), 0)
-            with serial_blas(), progress("reduction", len(group), "cells") as advance:
+            with progress("reduction", len(group), "cells") as advance:
                 for_each(learn_cell, group)
         return cls(layout, axes)
 
     @cached_property
     def layout(self) -> Layout:
-        width = self.axes[0].offsets.shape[1]
-        return Layout(tuple(replace(view, width=width) for view in self.source.views), "float32")
+        pairs = zip(self.source.views, self.axes, strict=True)
+        return Layout(
+            tuple(replace(v, width=axes.offsets.shape[1]) for v, axes in pairs), "float32"
+        )
 
     def transform(self, counts: Array, out: Array) -> None:
         """Write the components of counts N×D to float32 `out`."""

@@ -1,8 +1,7 @@
 """The one training loop: AdamW under a one-cycle schedule."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil, cos, isfinite, pi
 
@@ -12,9 +11,13 @@ import torch
 from hybridnet_cli.arrays import Array, Parameters
 from hybridnet_cli.context import Checkpoints, Context
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.memory import require_memory
+from hybridnet_cli.neural.devices import seeded
+from hybridnet_cli.neural.pieces import piece_threads
 from hybridnet_cli.progress import log, progress
 from hybridnet_cli.settings.training import TrainingSettings
 
+WEIGHT_COPIES = 6  # in training: the weights, their gradients, the moments and temporaries
 WARM_UP = 0.25  # The share of the steps over which the rate rises.
 LARGEST_BATCH, SMALLEST_BATCH = 256, 32
 STEPS_AN_EPOCH = 20  # The batch shrinks until an epoch has this many steps.
@@ -31,13 +34,9 @@ class Recipe:
     steps: int  # and at least this many steps
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch within the block, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(devices=[]):
-        # Seeding devices that are absent takes longer than an epoch of few images.
-        (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(seed)
-        yield
+def require_trainable(weights: int, flag: str) -> None:
+    """Refuse a network whose training could not fit in the memory."""
+    require_memory(4 * WEIGHT_COPIES * weights, f"training {weights:,} weights", f"lower {flag}")
 
 
 def fit(
@@ -57,13 +56,13 @@ def fit(
     optimizer = torch.optim.AdamW(module.parameters(), weight_decay=recipe.decay, fused=True)
     keeper = _Keeper(task, module, optimizer, context.checkpoints)
     losses, untrained = keeper.restore()
-    module.train()
-    with progress(task, epochs, "epochs") as advance:
+    device = next(module.train().parameters()).device
+    with progress(task, epochs, "epochs") as advance, torch.enable_grad(), piece_threads():
         advance(len(losses))
         for epoch in range(len(losses), epochs):
             # Each epoch has its own seed, so that it does not depend on how it was reached.
             random, total = np.random.default_rng([context.seed, epoch]), 0.0
-            with seeded(int(random.integers(2**32))):
+            with seeded(int(random.integers(2**32)), device):
                 for step, rows in enumerate(np.array_split(random.permutation(count), steps)):
                     done = (epoch * steps + step + 0.5) / (epochs * steps)
                     optimizer.param_groups[0]["lr"] = peak * _one_cycle(done)
@@ -142,11 +141,6 @@ def dropout(values: torch.Tensor, share: float) -> torch.Tensor:
     dropped = min(255, round(256 * share))
     kept = words.view(torch.uint8)[: values.numel()].view(values.shape) >= dropped
     return values * kept.view(torch.uint8).to(values.dtype).mul_(256 / (256 - dropped))
-
-
-def product(rows: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
-    """rows @ matrix as a convolution: on AMD's CPUs, oneDNN is twice as fast as torch's MKL."""
-    return torch.conv2d(matrix[None, :, :, None], rows[:, :, None, None])[0, :, :, 0]
 
 
 def state_arrays(module: torch.nn.Module) -> dict[str, Array]:

@@ -1,8 +1,9 @@
 """One self-contained HTML page. All text that goes in is escaped here."""
 
+import re
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
-from html import escape
+from html import escape, unescape
 from io import BytesIO
 
 from matplotlib.figure import Figure
@@ -16,17 +17,20 @@ td:first-child { min-width: 10rem }
 pre { background: #f4f4f4; padding: .8rem }
 img { display: block; max-width: 100%; margin: 1.5rem 0 }
 """
+GENERATOR = '<meta name="generator" content="hybridnet'
 
 
-def signature(mark: str) -> str:
-    return f'<meta name="generator" content="hybridnet {mark}">'
+def command_of(html: str) -> str:
+    """The command at the end of one of our pages; of any other text, the empty string."""
+    blocks = re.findall("<pre>(.*?)</pre>", html, re.DOTALL) if GENERATOR in html else []
+    return unescape(blocks[-1]) if blocks else ""
 
 
 class Page:
-    def __init__(self, title: str, mark: str) -> None:
+    def __init__(self, title: str) -> None:
         self.parts = [
             '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-            signature(mark),
+            f'{GENERATOR}">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<title>{escape(title)}</title>\n<style>{STYLE}</style>",
         ]

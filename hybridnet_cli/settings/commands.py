@@ -4,9 +4,11 @@ import difflib
 import tomllib
 from collections.abc import Mapping
 from dataclasses import Field, fields
+from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.progress import log
 from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources, NetChoice
 from hybridnet_cli.settings.fields import Settings, flag, parse
 from hybridnet_cli.settings.general import (
@@ -25,7 +27,12 @@ from hybridnet_cli.settings.general import (
     ShardSettings,
 )
 from hybridnet_cli.settings.heads import HEADS, HeadChoice
-from hybridnet_cli.settings.network import BlendSettings, NetworkSettings
+from hybridnet_cli.settings.network import (
+    BlendSettings,
+    NetworkSettings,
+    branch_settings,
+    setting_name,
+)
 from hybridnet_cli.settings.presets import PRESETS
 from hybridnet_cli.settings.search import SearchSettings, TuneSettings
 from hybridnet_cli.settings.sources import ScaleSettings, SourceSettings
@@ -97,11 +104,28 @@ def gather(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     _refuse_unknown(arguments, known)
     given = checked(arguments)
     if path := given.pop("config", None):
+        config = _read_config(path)
         try:
-            given = checked(_yielding(_read_config(path), given, known)) | given
-        except (SettingsError, tomllib.TOMLDecodeError, UnicodeError) as error:
+            given = checked(_yielding(config, given, known)) | given
+        except SettingsError as error:
             raise SettingsError(f"{path}: {error}") from None
-    return checked(PRESETS.get(given.pop("preset", ""), {})) | given
+    preset = dict(PRESETS.get(given.pop("preset", ""), {}))
+    given = checked(_yielding(preset, given, known)) | given
+    _warn_of_overridden(NetworkSettings.own(checked(arguments)), given)
+    return given
+
+
+def _warn_of_overridden(flags: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """Warn of each network flag that no branch would use."""
+    branches = [branch_settings(text) for text in given.get("branch") or [""]]
+    for name in flags if "branch" in given or given.get("net") == "patches" else ():
+        users = [branch for branch in branches if name not in branch]
+        if not users:
+            log.warning(f"{flag(name)} has no effect: every --branch sets its own")
+        elif name in ("num_filters", "smooth") and all(
+            branch.get("net", given.get("net")) == "patches" for branch in users
+        ):
+            log.warning(f"{flag(name)} has no effect on the patch view")
 
 
 def as_flags(command: str, given: Mapping[str, Any]) -> list[str]:
@@ -117,14 +141,21 @@ def as_flags(command: str, given: Mapping[str, Any]) -> list[str]:
 
 
 def _read_config(path: str) -> dict[str, Any]:
-    """One file serves every command, so only a name that no command knows is refused."""
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            table = tomllib.loads(file.read())
+        return parse_config(path, Path(path).read_text("utf-8-sig"))
     except OSError as error:
         raise HybridNetError(f"{path}: {error.strerror}") from None
-    values = {name.replace("-", "_"): value for name, value in table.items()}
-    _refuse_unknown(values, {name: None for command in GROUPS for name in declared(command)})
+    except UnicodeError as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def parse_config(path: str, text: str) -> dict[str, Any]:
+    """One file serves every command, so only a name that no command knows is refused."""
+    try:
+        values = {name.replace("-", "_"): value for name, value in tomllib.loads(text).items()}
+        _refuse_unknown(values, {name: None for command in GROUPS for name in declared(command)})
+    except (SettingsError, tomllib.TOMLDecodeError) as error:
+        raise SettingsError(f"{path}: {error}") from None
     return values
 
 
@@ -139,10 +170,7 @@ def _yielding(
         del config["net"]
     if "branch" in config and "branch" in known and (names := NetworkSettings.own(given)):
         texts = parse("branch", known["branch"].metadata["parser"], config["branch"])
-        kept = (
-            [p for p in t.split(":") if p.split("=")[0].replace("-", "_") not in names]
-            for t in texts
-        )
+        kept = ([p for p in t.split(":") if setting_name(p) not in names] for t in texts)
         config["branch"] = list(map(":".join, kept))
     return config
 

@@ -11,6 +11,8 @@ from hybridnet_cli.errors import SettingsError
 
 Size = tuple[int, int]
 
+LARGEST_WHOLE = 2**63 - 1
+
 
 class Parser(NamedTuple):
     metavar: str
@@ -64,13 +66,13 @@ def _require(condition: bool, value: Any) -> Any:
     return value
 
 
-def whole(least: int, most: float = math.inf) -> Parser:
+def whole(least: int, most: int = LARGEST_WHOLE) -> Parser:
     def convert(value: Any) -> int:
         number = int(value) if isinstance(value, str) else operator.index(value)
         return _require(least <= number <= most, number)
 
-    span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-    return Parser("N", f"a whole number {span}", convert)
+    limit = "2^63 - 1" if most == LARGEST_WHOLE else f"{most:,}"
+    return Parser("N", f"a whole number from {least} to {limit}", convert)
 
 
 def choice(*names: str) -> Parser:

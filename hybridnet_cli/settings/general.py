@@ -24,7 +24,9 @@ from hybridnet_cli.settings.sources import LimitSettings
 @dataclass(frozen=True)
 class JobSettings(Settings):
     config: str | None = setting(PATH, "A TOML file of settings; flags and variables override it.")
-    threads: int | None = setting(whole(1), "Threads to use. [default: the CPU affinity]")
+    threads: int | None = setting(
+        whole(1, 4096), "Threads to use. [default: OMP_NUM_THREADS, or the usable CPUs]"
+    )
     seed: int = setting(whole(0, 2**32 - 1), "Seed of every random choice.", 0)
 
 
@@ -65,11 +67,15 @@ class ImageSettings(Settings):
 @dataclass(frozen=True)
 class ProtocolSettings(Settings):
     workdir: str = setting(PATH, "The folder for the stages' files.", "hybridnet-run")
-    holdout: float = setting(FRACTION, "The share held out when there is no --test.", 0.2)
+    holdout: float = setting(
+        FRACTION, "The share held out when there is no --test; 0 trains on all.", 0.2
+    )
     train_per_class: int | None = setting(
         whole(1), "Train on this many images a class; without --test, test on the rest."
     )
-    trials: int = setting(whole(1), "Repeat with this many seeds, each with its own split.", 1)
+    trials: int = setting(
+        whole(1, 10_000), "Repeat with this many seeds, each with its own split.", 1
+    )
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,9 @@ class MemorySettings(Settings):
 
 @dataclass(frozen=True)
 class DumpSettings(LimitSettings):
-    format: str | None = setting(choice("tsv", "libsvm", "npy"), "[default: by --out, else tsv]")
+    format: str | None = setting(
+        choice("tsv", "csv", "libsvm", "npy"), "[default: by --out, else tsv]"
+    )
     only: str | None = setting(
         choice("ids", "labels", "features"), "Write just this. [default: all; in .npy, features]"
     )

@@ -90,6 +90,10 @@ class NetworkSettings(Settings):
                     f"layer {layer + 1} asks for {count} filters, but a {show_size(patch)} patch "
                     f"allows {most}; lower --num-filters or raise --patch"
                 )
+        if self.smooth > max(size):
+            raise SettingsError(
+                f"--smooth {self.smooth} is wider than the {show_size(size)} images"
+            )
         if self.num_filters[-1] > MOST_BITS:
             raise SettingsError(
                 f"each filter of the last layer doubles the features, so it may have {MOST_BITS} "
@@ -118,6 +122,11 @@ class Branch:
         return ":".join([f"size={show_size(self.size)}", f"contrast={self.contrast}", *own])
 
 
+def setting_name(pair: str) -> str:
+    """`num-filters=8,8` sets `num_filters`."""
+    return pair.partition("=")[0].strip().replace("-", "_")
+
+
 def branch_settings(text: str) -> dict[str, Any]:
     """`size=32:pyramid=2,1` as checked settings."""
     known = {each.name: each for each in fields(NetworkSettings)}
@@ -126,7 +135,7 @@ def branch_settings(text: str) -> dict[str, Any]:
     }
     found = {}
     for pair in filter(None, text.split(":")):
-        name, _, value = pair.replace("-", "_").partition("=")
+        name, value = setting_name(pair), pair.partition("=")[2]
         if name not in known:
             raise SettingsError(f"--branch {text}: a branch takes {', '.join(known)}, not {name!r}")
         found[name] = parse(name, known[name].metadata["parser"], value)

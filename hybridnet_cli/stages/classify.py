@@ -9,6 +9,7 @@ import numpy as np
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.predictions import Predictions
+from hybridnet_cli.evaluation.text import DELIMITERS, prediction_tables
 from hybridnet_cli.features import map_rows
 from hybridnet_cli.images.opening import STDIN, PathLike, Paths, path_list
 from hybridnet_cli.progress import log
@@ -29,11 +30,20 @@ from hybridnet_cli.store.predictions import header_of, read_predictions, write_p
 def classify(
     inputs: Paths, model: PathLike, out: PathLike | None = None, **settings: Any
 ) -> Predictions:
-    """Classify images or feature stores. With `out`, also write a predictions file."""
+    """Classify images or feature stores.
+
+    With `out`, also write them: as a table if it ends in .csv or .tsv, and else as HDF5.
+    """
     with started("classify", settings) as job:
         if out is None:
             return Predictions.join(list(predict(job, inputs, Path(model))))
-        return write_classified(job, inputs, Path(model), output_path(out, inputs, model))
+        path = output_path(out, inputs, model)
+        if not (delimiter := DELIMITERS.get(path.suffix.lower()[1:])):
+            return write_classified(job, inputs, Path(model), path)
+        found = Predictions.join(list(predict(job, inputs, Path(model))))
+        [table] = prediction_tables([found], job.given.get("top", 1), delimiter)
+        job.outputs.write_table(path, table.encode())
+        return found
 
 
 def classify_stream(inputs: Paths, model: PathLike, **settings: Any) -> Iterator[Predictions]:

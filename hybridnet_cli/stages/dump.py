@@ -11,7 +11,7 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.evaluation.text import as_cell, prediction_tables, tsv_line
+from hybridnet_cli.evaluation.text import DELIMITERS, as_cell, prediction_tables, table_line
 from hybridnet_cli.features import batch_rows, map_rows
 from hybridnet_cli.images.opening import PathLike, Paths, limited
 from hybridnet_cli.network.reduction import normalize
@@ -20,15 +20,18 @@ from hybridnet_cli.settings.general import DumpSettings
 from hybridnet_cli.stages.job import Job, finished_paths, started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files
-from hybridnet_cli.store.atomic import atomically
+from hybridnet_cli.store.atomic import write_bytes
 from hybridnet_cli.store.predictions import read_all_predictions
 from hybridnet_cli.store.stores import Store
 
-SUFFIXES = {".tsv": "tsv", ".npy": "npy", ".libsvm": "libsvm", ".svm": "libsvm"}
+SUFFIXES = {".tsv": "tsv", ".csv": "csv", ".npy": "npy", ".libsvm": "libsvm", ".svm": "libsvm"}
 
 
 def dump(inputs: Paths, out: PathLike | None = None, **settings: Any) -> Path | None:
-    """Write stores as TSV, libsvm or .npy, or predictions as TSV. Without `out`, to stdout."""
+    """Write stores as a table, libsvm or .npy, or predictions as a table.
+
+    Without `out`, they go to standard output.
+    """
     with started("dump", settings) as job:
         paths = finished_paths(inputs)
         form = job.given.get("format") or SUFFIXES.get(Path(out or "").suffix.lower(), "tsv")
@@ -39,21 +42,24 @@ def dump(inputs: Paths, out: PathLike | None = None, **settings: Any) -> Path | 
             sys.stdout.buffer.writelines(content)
             return None
         path = job.outputs.new_file(output_path(out, paths))
-        with atomically(path) as draft, open(draft, "wb") as file:
-            file.writelines(content)
+        write_bytes(path, content)
         return path
 
 
 def _content(job: Job, paths: list[Path], form: str) -> Iterator[bytes]:
     if files.kind_of(paths[0]) == "predictions":
-        if form != "tsv" or job.given.keys() & {"only", "limit", "normalize"}:
-            raise HybridNetError(f"{paths[0]}: predictions are dumped whole and as TSV")
+        if form not in DELIMITERS or job.given.keys() & {"only", "limit", "normalize"}:
+            raise HybridNetError(f"{paths[0]}: predictions are dumped whole, as TSV or CSV")
         predictions = read_all_predictions(paths, whole=False)[0]
-        yield from map(str.encode, prediction_tables([predictions], job.given.get("top", 1)))
+        tables = prediction_tables([predictions], job.given.get("top", 1), DELIMITERS[form])
+        yield from map(str.encode, tables)
         return
     with Store(paths, whole=False) as store:
         table = _Table(job, store)
-        yield from {"tsv": table.tsv, "libsvm": table.libsvm, "npy": table.npy}[form]()
+        if form in DELIMITERS:
+            yield from table.delimited(DELIMITERS[form])
+        else:
+            yield from table.libsvm() if form == "libsvm" else table.npy()
 
 
 class _Table:
@@ -69,15 +75,21 @@ class _Table:
         for _, some in map_rows(self.store.read, self.rows, batch_rows(layout), "dumping"):
             yield from normalize(some, layout) if self.normalized else some
 
-    def tsv(self) -> Iterator[bytes]:
+    def delimited(self, delimiter: str) -> Iterator[bytes]:
         texts = {name: each for name, each in self.texts.items() if self.only in (None, name)}
         width = self.store.layout.size if self.only in (None, "features") else 0
         header = [name[:-1] for name in texts] + [f"f{column}" for column in range(width)]
-        yield ("\t".join(header) + "\n").encode()
+        yield (delimiter.join(header) + "\n").encode()
         features = self._features()
         for place in range(len(self.rows)):
-            cells = [tsv_line([as_cell(each[place]) for each in texts.values()])] if texts else []
-            yield ("\t".join(cells + (_numbers(next(features)) if width else [])) + "\n").encode()
+            cells = (
+                [table_line([as_cell(t[place]) for t in texts.values()], delimiter)]
+                if texts
+                else []
+            )
+            yield (
+                delimiter.join(cells + (_numbers(next(features)) if width else [])) + "\n"
+            ).encode()
 
     def libsvm(self) -> Iterator[bytes]:
         """Classes that are all whole numbers stay; else each is its index. No label is −1."""

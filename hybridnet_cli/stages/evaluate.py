@@ -9,6 +9,7 @@ from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.images.opening import STDIN, PathLike, Paths, path_list
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.outputs import output_path
+from hybridnet_cli.stages.tables import read_prediction_tables
 from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import read_all_predictions
 
@@ -30,8 +31,8 @@ def evaluate(inputs: Paths, model: PathLike | None = None, **settings: Any) -> d
 
             scores = pair_scores(job, paths, carrier)
         else:
-            predictions = _predictions(job, paths, carrier)
-            scores = scored(str(paths[0]), predictions, job.given.get("top"))
+            predictions, top = _predictions(job, paths, carrier)
+            scores = scored(str(paths[0]), predictions, top)
             if reporting:
                 material.predictions = predictions
         if reporting:
@@ -39,15 +40,23 @@ def evaluate(inputs: Paths, model: PathLike | None = None, **settings: Any) -> d
         return scores
 
 
-def _predictions(job: Job, paths: list[Path], model: Path | None) -> Predictions:
+def _predictions(job: Job, paths: list[Path], model: Path | None) -> tuple[Predictions, int | None]:
+    """And the k of the top-k accuracy."""
+    top, kind = job.given.get("top"), None if model else files.kind_of(paths[0])
     if model:
         from hybridnet_cli.stages.classify import predict
 
-        return Predictions.join(list(predict(job, paths, model)))
-    if files.kind_of(paths[0]) in (None, "features"):
+        return Predictions.join(list(predict(job, paths, model))), top
+    table = paths[0] == STDIN or paths[0].suffix.lower() in (".csv", ".tsv", ".txt")
+    if kind == "features" or not (kind or table):
         raise SettingsError(f"{paths[0]}: these are no predictions; add --model to classify them")
-    if job.given.keys() & {"labels", "limit"}:
+    if "limit" in job.given or (kind and "labels" in job.given):
         raise SettingsError(
             f"{paths[0]}: give --labels and --limit to classify, not with predictions"
         )
-    return read_all_predictions(paths, whole=len(paths) > 1)[0]
+    if kind:
+        return read_all_predictions(paths, whole=len(paths) > 1)[0], top
+    predictions, listed = read_prediction_tables(job, paths)
+    if top and top > listed:
+        raise SettingsError(f"{paths[0]}: it lists {listed} classes an image; classify with --top")
+    return predictions, top or listed

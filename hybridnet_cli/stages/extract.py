@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, batches, rows_within
+from hybridnet_cli.arrays import Array, Layout, Parameters, batches, rows_within
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.images.preprocessing import Preprocessing
@@ -40,7 +40,8 @@ def write_features(
     job: Job, images: ImageSet, filters: Path, out: Path, shard: Shard | None = None
 ) -> Path:
     with files.open_carrier(filters) as carrier:
-        settings = files.read_settings(carrier, "extractor")
+        stored = files.read_parameters(carrier, "extractor")
+        settings = stored.settings
         layout, extractor = Layout.restore(settings["layout"]), files.extractor_fingerprint(carrier)
         images.require_scale(Preprocessing.restore(settings))
         catalogue = Catalogue(images.ids(), images.labels, images.digests(), images.skipped)
@@ -52,17 +53,15 @@ def write_features(
             stores = [] if job.given.get("force") else [out]
             with (
                 parts_of(out, stores, extractor, layout, size) as parts,
-                closing(_rows(job, images, catalogue.digests, carrier, parts)) as rows,
+                closing(_rows(job, images, catalogue.digests, stored, parts)) as rows,
             ):
-                write_store(
-                    out, header, catalogue, rows, None if shard and shard.index else carrier
-                )
+                write_store(out, header, catalogue, rows, None if shard and shard.index else stored)
             log.info(f"wrote {out}: {len(images):,} images, {layout.size:,} features each")
     return out
 
 
 def _rows(
-    job: Job, images: ImageSet, digests: Array, carrier: files.File, parts: Parts
+    job: Job, images: ImageSet, digests: Array, extractor: Parameters, parts: Parts
 ) -> Generator[bytes]:
     from hybridnet_cli.stages import workers
 
@@ -75,7 +74,7 @@ def _rows(
             waiting.append((known, np.delete(np.arange(stretch.stop - stretch.start), list(known))))
             yield images[stretch][waiting[-1][1]]
 
-    extractor, reused = files.read_parameters(carrier, "extractor"), 0
+    reused = 0
     with (
         progress("extracting", len(images)) as advance,
         closing(workers.encode_all(tasks(), extractor, job.given)) as results,

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from hybridnet_cli.arrays import Array
 from hybridnet_cli.encoder.encoder import Encoder
@@ -19,6 +20,7 @@ from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import limited
 from hybridnet_cli.network.blend import Blend
 from hybridnet_cli.network.reduction import products
+from hybridnet_cli.parallel import thread_count
 from hybridnet_cli.plots import charts
 from hybridnet_cli.plots import images as pictures
 from hybridnet_cli.plots.charts import Figure
@@ -53,6 +55,8 @@ class Material:
 
     @cached_property
     def kind(self) -> str:
+        if "predictions" in vars(self) and not files.kind_of(self.file):  # a table
+            return "predictions"
         with files.open_file(self.file) as file:
             return files.read_header(file).kind
 
@@ -65,8 +69,10 @@ class Material:
 
     @cached_property
     def model(self) -> Model | None:
+        if self.kind != "model":
+            return None
         with files.open_file(self.file) as file:
-            return read_model(file) if self.kind == "model" else None
+            return read_model(file)
 
     @cached_property
     def images(self) -> ImageSet:
@@ -188,7 +194,8 @@ def tsne(material: Material) -> Figure:
         raise material.lacks("at least four images that differ")
     axes = KernelPCA(min(EMBEDDED_AXES, len(rows)), kernel="precomputed", eigen_solver="dense")
     embed = TSNE(perplexity=min(30, (len(rows) - 1) / 3), random_state=job.seed)
-    points = embed.fit_transform(axes.fit_transform(gram))
+    with threadpool_limits({"blas": 1, "openmp": thread_count()}):
+        points = embed.fit_transform(axes.fit_transform(gram))
     return charts.embedding(points, *encode_labels(labels), f"t-SNE of {what}")
 
 

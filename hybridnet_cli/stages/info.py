@@ -14,11 +14,11 @@ def info(file: PathLike, verify: bool = False) -> dict[str, Any]:
     """
     if verify:
         verification.verify(Path(file))
-    with files.open_file(Path(file)) as opened:
+    with files.open_file(Path(file)) as opened, files.blaming(Path(file)):
         header = files.read_header(opened)
         facts = {
             "kind": header.kind,
-            "format_version": int(opened.attrs["format_version"]),
+            "format_version": files.version_of(opened),
             "fingerprint": header.fingerprint,
             "parents": header.parents,
             "settings": header.settings,

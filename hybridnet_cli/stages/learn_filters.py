@@ -1,6 +1,7 @@
 """learn-filters: images to an extractor."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from hybridnet_cli.progress import log
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.store.writing import write_file
 
 Recipe = tuple[files.Header, Callable[[Context], Extractor]]  # what is to be made, and how
 
@@ -37,9 +39,9 @@ def write_extractor(
     if job.outputs.must_write(out, header):
         with job.training(out, header) as context:
             extractor = learn(context)
-            with files.creating(out, header) as file:
-                mark = files.write_parameters(file, "extractor", extractor.parameters())
-                file.attrs["fingerprint"] = mark
+            learned = extractor.parameters()
+            fingerprint = fingerprints.of_parameters(learned)
+            write_file(out, replace(header, fingerprint=fingerprint), {"extractor": learned})
         net, size = header.settings["net"], extractor.layout.size
         log.info(f"wrote {out}: {net} {header.kind}, {size:,} features an image")
     return out

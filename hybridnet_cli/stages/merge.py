@@ -36,7 +36,9 @@ def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
         if job.outputs.must_write_store(out, header, catalogue):
             read = map_rows(lambda rows: list(store.encoded(rows)), len(store), BATCH, "merging")
             rows = (chunk for _, some in read for chunk in some)
-            write_store(out, header, catalogue, rows, store.carrier)
+            write_store(
+                out, header, catalogue, rows, files.read_parameters(store.carrier, "extractor")
+            )
             log.info(f"wrote {out}: {len(store):,} images from {len(paths):,} files")
 
 

@@ -1,6 +1,8 @@
 """Which outputs have yet to be written, and which files may be replaced."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.images.opening import STDIN, Paths, path_list
 from hybridnet_cli.progress import log
 from hybridnet_cli.store import files, fingerprints
-from hybridnet_cli.store.atomic import remove_abandoned
+from hybridnet_cli.store.atomic import remove_abandoned, write_bytes
 from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import Catalogue, Store
@@ -34,7 +36,8 @@ class Outputs:
         """
         if out.suffix.lower() in (".csv", ".tsv", ".txt", ".json"):
             raise SettingsError(
-                f"{out}: --out writes HDF5, so name it .h5; tables go to standard output"
+                f"{out}: --out writes HDF5 here, so name it .h5; for a table, use classify or "
+                "dump with a name that ends in .csv or .tsv"
             )
         _require_regular(out)
         remove_abandoned(out.parent, out.name)
@@ -50,6 +53,8 @@ class Outputs:
             ) from None
         if old.same_recipe(header) and header.fingerprint in ("", old.fingerprint) and current():
             log.info(f"{out} is up to date")
+            files.expect(out, old.fingerprint)
+            touch(out)
             return False
         if self.in_workdir or (old.kind == header.kind and replaceable(old)):
             return True
@@ -60,9 +65,10 @@ class Outputs:
     def must_write_store(self, out: Path, header: Header, catalogue: Catalogue) -> bool:
         """A store may be brought up to date with its images, but not replaced by other images'."""
 
-        def same_ids() -> bool:
+        def current() -> bool:
             with Store([out], whole=False) as old:
-                return old.ids() == catalogue.ids and old.skipped() == catalogue.skipped
+                same = old.ids() == catalogue.ids and old.skipped() == catalogue.skipped
+                return same and not old.needs_mending()
 
         def same_collection(old_header: Header) -> bool:
             mine, its = (s and (s.index, s.count) for s in map(Shard.of, (header, old_header)))
@@ -72,7 +78,7 @@ class Outputs:
                 shared = not len(old) or fingerprints.among(old.digests(), catalogue.digests).any()
                 return bool(shared) or not set(old.ids()).isdisjoint(catalogue.ids)
 
-        return self.must_write(out, header, same_ids, same_collection)
+        return self.must_write(out, header, current, same_collection)
 
     def new_file(self, path: Path) -> Path:
         """For an output that is not HDF5, and so cannot say how it was made."""
@@ -82,6 +88,21 @@ class Outputs:
                 f"{path}: it exists; choose another name, or replace it with --force"
             )
         return path
+
+    def write_table(self, path: Path, content: bytes) -> None:
+        """A file that already has this content is up to date."""
+        if not self.force and path.is_file() and path.read_bytes() == content:
+            log.info(f"{path} is up to date")
+            touch(path)
+        else:
+            write_bytes(self.new_file(path), [content])
+            log.info(f"wrote {path}")
+
+
+def touch(path: Path) -> None:
+    """Give an up-to-date output the present time, or Make would run its rule for ever."""
+    with suppress(OSError):  # It may be someone else's, or on a read-only disk.
+        os.utime(path)
 
 
 def _require_regular(path: Path) -> None:

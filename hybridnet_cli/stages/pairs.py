@@ -27,7 +27,7 @@ def pair_scores(job: Job, paths: list[Path], carrier: Path | None) -> dict[str, 
         files.open_carrier(carrier or paths[0]) as file,
         open_subjects(job.without("limit"), paths, file) as found,
     ):
-        settings = files.read_settings(file, "extractor")
+        settings = files.read_parameters(file, "extractor").settings
         trained = {"", *settings.get("classes", ())}
         trained.update(files.read_strings(file, "classes") if "head" in file else ())
         if seen := sorted(trained.intersection(found.labels) - {""}):

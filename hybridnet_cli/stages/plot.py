@@ -1,5 +1,6 @@
 """plot: one of our files to a figure."""
 
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from hybridnet_cli.progress import log
 from hybridnet_cli.stages.figures import FIGURES, Material
 from hybridnet_cli.stages.job import started
 from hybridnet_cli.stages.outputs import output_path
-from hybridnet_cli.store.atomic import atomically
+from hybridnet_cli.store.atomic import write_bytes
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -26,7 +27,7 @@ def plot(
         if path.suffix.lower() not in FORMATS:
             raise SettingsError(f"{path}: a figure's name must end in one of {', '.join(FORMATS)}")
         figure = FIGURES[kind](Material(job, Path(file), inputs))
-        with atomically(path) as draft:
-            figure.savefig(draft, format=path.suffix[1:].lower())
+        figure.savefig(content := BytesIO(), format=path.suffix[1:].lower())
+        write_bytes(path, [content.getvalue()])
         log.info(f"wrote {path}")
         return path

@@ -10,14 +10,16 @@ from typing import Any
 from hybridnet_cli import __version__
 from hybridnet_cli.evaluation.summaries import CLASS_COLUMNS, class_rows, headline, percent
 from hybridnet_cli.plots import charts
-from hybridnet_cli.plots.page import Page, signature
+from hybridnet_cli.plots.page import Page, command_of
 from hybridnet_cli.progress import log
 from hybridnet_cli.settings.commands import as_flags
 from hybridnet_cli.stages.figures import FIGURES, Material, NothingToDraw
 from hybridnet_cli.stages.info import info
 from hybridnet_cli.stages.job import Job
-from hybridnet_cli.store import fingerprints
-from hybridnet_cli.store.atomic import atomically
+from hybridnet_cli.store import files
+from hybridnet_cli.store.atomic import write_bytes
+
+RESOURCE_FLAGS = "--threads=", "--memory="
 
 
 class Report:
@@ -27,21 +29,21 @@ class Report:
         self.path, self.title = Path(job.given["report"]), f"hybridnet {command}"
         flags = as_flags(command, job.without("report", "force").given)
         self.command = shlex.join(["hybridnet", command, *map(str, arguments), *flags])
-        self.mark = fingerprints.fingerprint(self.command, {})
-        if not (self.path.is_file() and signature(self.mark).encode() in self.path.read_bytes()):
+        earlier = command_of(self.path.read_text("utf-8", "replace")) if self.path.is_file() else ""
+        if _essence(earlier) != _essence(self.command):
             job.outputs.new_file(self.path)
 
     def write(
         self, scores: dict[str, Any], material: Material, reasons: Sequence[str] = ()
     ) -> None:
-        page, trials = Page(self.title, self.mark), scores.get("trials", [scores])
+        page, trials = Page(self.title), scores.get("trials", [scores])
         page.table(headline(scores).items())
-        if len(trials) > 1:
+        if len(trials) > 1 and scores["count"]:
             errors = ", ".join(percent(trial["error"]) for trial in trials)
             page.text("p", f"The trials' errors are {errors}. All that follows is of the first.")
         if "roc" in scores:
             page.figure("roc", charts.roc(scores))
-        else:
+        elif scores["count"]:
             page.text("h2", "Classes")
             page.table(class_rows(trials[0]), CLASS_COLUMNS)
             page.text("h2", "Figures")
@@ -51,14 +53,18 @@ class Report:
         page.text("h2", "Settings")
         if reasons:
             page.table(([reason] for reason in reasons), ["chosen on the training images"])
-        facts = info(material.file)
+        facts = info(material.file) if files.kind_of(material.file) else {}
         page.table(_flat({k: v for k, v in facts.items() if k not in ("classes", "parents")}))
         page.text("h2", "To repeat this")
         page.text("p", f"With hybridnet {__version__}, from the same folder:")
         page.text("pre", self.command)
-        with atomically(self.path) as draft:
-            draft.write_text(page.html(), "utf-8", "backslashreplace")
+        write_bytes(self.path, [page.html().encode(errors="backslashreplace")])
         log.info(f"wrote {self.path}")
+
+
+def _essence(command: str) -> list[str]:
+    """A command's words in any order, without the flags that cannot change its result."""
+    return sorted(word for word in command.split() if not word.startswith(RESOURCE_FLAGS))
 
 
 def _flat(facts: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, str]]:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.evaluation.metrics import over_trials, require_labels, scored
+from hybridnet_cli.evaluation.metrics import no_scores, over_trials, require_labels, scored
+from hybridnet_cli.evaluation.summaries import percent
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import Paths, path_list
 from hybridnet_cli.progress import log
-from hybridnet_cli.sampling import hold_out, ranks_in_class
+from hybridnet_cli.sampling import encode_labels, hold_out, ranks_in_class
 from hybridnet_cli.settings.commands import declared, gather
 from hybridnet_cli.settings.encoder import ENCODERS, NetChoice
 from hybridnet_cli.settings.fields import flag
@@ -26,7 +27,8 @@ from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.stages.train import training_labels, write_model
 from hybridnet_cli.stages.train_encoder import encoder_recipe
 from hybridnet_cli.stages.tune import write_settings
-from hybridnet_cli.store import fingerprints
+from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.store.atomic import exclusive_use
 from hybridnet_cli.store.predictions import read_predictions
 from hybridnet_cli.store.stores import Store
 
@@ -56,26 +58,29 @@ def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, A
         test_images = job.beside().open(test, "test") if test else _own_test(job, train, images)
         if test_images is not None:
             require_labels(test_images.name, test_images.labels)
-        trials = []
-        for number, folder in enumerate(folders):
-            given = job.beside().without("scale").given | {"seed": job.seed + number}
-            step, reasons = Job(given, in_workdir=True), list[str]()
-            seen, unseen = _split(images, test_images, protocol, step.seed)
-            if wants_search(given):
-                reasons = write_settings(step, seen, tuned := folder / "tuned.toml")
-                step = replace(step, given=gather("run", {"config": tuned}) | given)
-            if not number:
-                _warn_of_idle_settings(step, settings)
-                first = step, folder, unseen, reasons
-            trials.append(_trial(step, seen, unseen, folder))
-            if protocol.trials > 1:
-                log.info(
-                    f"trial {number + 1} of {protocol.trials}: error {trials[-1]['error']:.2%}"
-                )
-        scores = over_trials(trials)
-        if report:
-            _report(report, scores, *first)
-        return scores
+        if "holdout" in job.given and (test_images is not None or protocol.train_per_class):
+            log.warning("--holdout has no effect with test images or --train-per-class")
+        with exclusive_use(Path(protocol.workdir)), files.guarding():
+            trials = []
+            for number, folder in enumerate(folders):
+                seed = (job.seed + number) % 2**32
+                given = job.beside().without("scale").given | {"seed": seed}
+                step, reasons = Job(given, in_workdir=True), list[str]()
+                seen, unseen = _split(images, test_images, protocol, step.seed)
+                if wants_search(given):
+                    tuned, reasons = write_settings(step, seen, folder / "tuned.toml")
+                    step = replace(step, given=gather("run", tuned) | given)
+                if not number:
+                    _warn_of_idle_settings(step, settings)
+                    first = step, folder, unseen, reasons
+                trials.append(_trial(step, seen, unseen, folder))
+                if protocol.trials > 1:
+                    error = percent(trials[-1]["error"])
+                    log.info(f"trial {number + 1} of {protocol.trials}: error {error}")
+            scores = over_trials(trials)
+            if report:
+                _report(report, scores, *first)
+            return scores
 
 
 def _report(
@@ -89,7 +94,8 @@ def _report(
     from hybridnet_cli.stages.figures import Material
 
     material = Material(job, folder / "model.h5", [folder / "test.h5"])
-    material.images, material.predictions = test, read_predictions(folder / "preds.h5")
+    if len(test):
+        material.images, material.predictions = test, read_predictions(folder / "preds.h5")
     report.write(scores, material, reasons)
 
 
@@ -137,6 +143,8 @@ def _split(
         chosen, rest = np.flatnonzero(ranks < wanted), np.flatnonzero(ranks >= wanted)
     elif test is not None:
         return images, test
+    elif not protocol.holdout:
+        return images, images[:0]
     else:
         chosen, rest = hold_out(labels, protocol.holdout, seed)
     if test is None and not len(rest):
@@ -152,6 +160,13 @@ def _trial(job: Job, train: ImageSet, test: ImageSet, folder: Path) -> dict[str,
     else:
         extractor = write_extractor(job, folder / "filters.h5", *filters_recipe(job, train))
     train_store = write_features(job, train, extractor, folder / "train.h5")
+    head = HeadChoice.pick(job.given).head
+    trained = {"train_count": len(train), "model": str(folder / "model.h5")}
+    if not len(test):
+        write_model(job, head, [train_store], folder / "model.h5")
+        for stale in filter(files.kind_of, (folder / "test.h5", folder / "preds.h5")):
+            stale.unlink()
+        return no_scores(encode_labels(train.labels)[1]) | trained
     test_store = write_features(job, test, extractor, folder / "test.h5")
     with Store([train_store]) as seen, Store([test_store]) as unseen:
         if twins := fingerprints.among(unseen.digests(), seen.digests()).sum():
@@ -159,6 +174,6 @@ def _trial(job: Job, train: ImageSet, test: ImageSet, folder: Path) -> dict[str,
                 f"{test.name}: {twins:,} of the {len(test):,} test images are also training "
                 "images, which flatters the score"
             )
-    model = write_model(job, HeadChoice.pick(job.given).head, [train_store], folder / "model.h5")
+    model = write_model(job, head, [train_store], folder / "model.h5")
     predictions = write_classified(job, test_store, model, folder / "preds.h5")
-    return scored(test.name, predictions, None) | {"train_count": len(train), "model": str(model)}
+    return scored(test.name, predictions, None) | trained

@@ -33,10 +33,11 @@ def read_extractor(carrier: files.File, device: str = "cpu") -> Extractor:
 
 
 def read_model(file: files.File) -> Model:
-    layout = Layout.restore(files.read_settings(file, "extractor")["layout"])
-    kind = files.read_header(file).settings["head"]
-    head = head_class(kind).restore(files.read_parameters(file, "head"), layout.single)
-    return Model(kind, head, layout, files.read_strings(file, "classes"))
+    extractor, head, classes = files.read_model_parts(file)
+    layout = Layout.restore(extractor.settings["layout"])
+    with files.blaming(file.filename, "its header"):
+        kind = files.read_header(file).settings["head"]
+        return Model(kind, head_class(kind).restore(head, layout.single), layout, classes)
 
 
 def of_images(images: ImageSet, extractor: Extractor, shard: Shard | None = None) -> Subjects:

@@ -1,6 +1,6 @@
 """The training commands: feature stores to a model."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from hybridnet_cli.stages.job import Job, finished_paths, started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.stores import Store
+from hybridnet_cli.store.writing import write_file
 
 
 def train_svm(features: Paths, out: PathLike, **settings: Any) -> Path:
@@ -56,9 +57,10 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
             {"extractor": store.extractor, "features": store.fingerprint()},
         )
         if job.outputs.must_write(out, header):
+            extractor = files.read_parameters(store.carrier, "extractor")
             with job.training(out, header) as context:
                 model = Model.train(name, store, labels, classes, settings, context)
-                save_model(out, header, files.read_parameters(store.carrier, "extractor"), model)
+                save_model(out, header, extractor, model)
     return out
 
 
@@ -66,13 +68,9 @@ def save_model(out: Path, header: files.Header, extractor: Parameters, model: Mo
     learned, classes = model.head.parameters(), model.classes
     if extractor.settings.get("classes"):  # The encoder has seen the held-out labels.
         learned.settings.pop("validation_accuracy", None)
-    with files.creating(out, header) as file:
-        files.write_strings(file, "classes", classes)
-        file.attrs["fingerprint"] = fingerprints.of_model(
-            files.write_parameters(file, "extractor", extractor),
-            files.write_parameters(file, "head", learned),
-            classes,
-        )
+    parts = fingerprints.of_parameters(extractor), fingerprints.of_parameters(learned)
+    header = replace(header, fingerprint=fingerprints.of_model(*parts, classes))
+    write_file(out, header, {"classes": classes, "extractor": extractor, "head": learned})
     log.info(
         f"wrote {out}: {model.kind} head, {len(classes)} classes ({some_of(classes)})"
         + _remarks(learned.settings)

@@ -12,7 +12,7 @@ from hybridnet_cli.arrays import Parameters, batches
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.extractor import Extractor
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.parallel import in_threads, serial_blas
+from hybridnet_cli.parallel import in_threads, limit_threads
 from hybridnet_cli.progress import log
 from hybridnet_cli.store import chunks
 
@@ -41,13 +41,12 @@ def _encode(
 
 def _in_threads(tasks: Iterable[ImageSet], extractor: Extractor) -> Results:
     stop = Event()
-    with serial_blas():
-        yield from in_threads(lambda images: _encode(extractor, images, stop.is_set), tasks, stop)
+    yield from in_threads(lambda images: _encode(extractor, images, stop.is_set), tasks, stop)
 
 
 def _encode_on_worker(extractor: Extractor, images: ImageSet) -> list[bytes]:
-    serial_blas()  # For good: a worker's own threads are its parallelism.
-    return _encode(extractor, images)
+    with limit_threads(1):  # A worker's own threads are its parallelism.
+        return _encode(extractor, images)
 
 
 def _on_cluster(

@@ -1,17 +1,18 @@
 """Writes that leave either the old file or the whole new one."""
 
-import errno
+import fcntl
 import os
 import re
 import secrets
 import socket
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.progress import log
 
 HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
 DRAFT = re.compile(r"\.(?P<name>.*)\.(?P<host>[0-9a-f]{8})-(?P<pid>[0-9]{1,9})-[0-9a-f]{8}\.tmp")
@@ -24,21 +25,58 @@ def atomically(target: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(target)) if target.is_symlink() else target
     draft = target.with_name(f".{target.name[:48]}.{HOST}-{os.getpid()}-{secrets.token_hex(4)}.tmp")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        _sync(draft)
-        os.replace(draft, target)
-        _sync(target.parent)
-    except (OSError, RuntimeError) as error:
-        # HDF5 reports a failed write as either kind, with the system's error number in its text.
-        found = re.search(r"errno = (\d+)", str(error))
-        number = int(found[1]) if found else getattr(error, "errno", 0)
-        if number not in errno.errorcode:
+        with created_folder(target.parent):
+            try:
+                yield draft
+                _sync(draft)
+                os.replace(draft, target)
+                _sync(target.parent)
+            finally:
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        if not error.errno:
             raise
-        raise HybridNetError(f"{target}: it cannot be written: {os.strerror(number)}") from None
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()
+        raise HybridNetError(f"{target}: it cannot be written: {error.strerror}") from None
+
+
+def write_bytes(target: Path, content: Iterable[bytes]) -> None:
+    """Write a file that is not HDF5, atomically."""
+    with atomically(target) as draft, open(draft, "wb") as file:
+        file.writelines(content)
+
+
+@contextmanager
+def created_folder(folder: Path) -> Iterator[None]:
+    """Create a folder and its parents. If the block fails, those that are new and empty go."""
+    new = [each for each in (folder, *folder.parents) if not each.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for each in new:
+                each.rmdir()
+        raise
+
+
+@contextmanager
+def exclusive_use(folder: Path) -> Iterator[None]:
+    """Wait until no other job uses a work folder, where the file system can lock one."""
+    with created_folder(folder):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            with suppress(OSError):  # As on NFS. Then `files.guarding` keeps jobs apart.
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    log.warning(
+                        f"{folder}: waiting for another run that uses it, whose files this one "
+                        "will replace; give each run its own --workdir"
+                    )
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
 
 
 def parts_folder(target: Path) -> Path:

@@ -1,6 +1,5 @@
 """Rows of features as HDF5 chunks: standard gzip, coded outside HDF5's global lock."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import h5py
@@ -12,9 +11,9 @@ from hybridnet_cli.arrays import Array, Layout
 SAMPLE_ROWS = 2
 
 
-def write_features(file: h5py.File, count: int, rows: Iterable[bytes], layout: Layout) -> None:
-    """Write /features, chunked one row at a time so that rows move without being decoded."""
-    features = file.create_dataset(
+def create_features(file: h5py.File, count: int, layout: Layout) -> h5py.Dataset:
+    """An empty /features, chunked one row at a time so that rows move without being coded again."""
+    return file.create_dataset(
         "features",
         (count, layout.size),
         layout.dtype,
@@ -23,17 +22,50 @@ def write_features(file: h5py.File, count: int, rows: Iterable[bytes], layout: L
         compression="gzip",
         compression_opts=1,
         shuffle=np.dtype(layout.dtype).itemsize > 1,
-    ).id
-    for row, chunk in zip(range(count), rows, strict=True):
-        features.write_direct_chunk((row, 0), chunk)
+    )
 
 
-def read_chunk(features: h5py.h5d.DatasetID, row: int) -> bytes:
-    return features.read_direct_chunk((row, 0))[1]
+class RowReader:
+    """Reads /features. Its methods raise ValueError or OSError for a damaged row.
+
+    Chunks are read directly as long as they lie as we wrote them. If a tool such as h5repack has
+    changed the chunks or the filters, HDF5 decodes them.
+    """
+
+    def __init__(self, file: h5py.File, layout: Layout) -> None:
+        self.dataset, self.dtype, self.width = file["features"], np.dtype(layout.dtype), layout.size
+        if self.dataset.shape[1:] != (self.width,) or self.dataset.dtype.name != self.dtype.name:
+            raise ValueError("its shape or type is not the one in the header")
+        created = self.dataset.id.get_create_plist()
+        filters = [created.get_filter(n)[0] for n in range(created.get_nfilters())]
+        ours = [h5py.h5z.FILTER_SHUFFLE] * (self.dtype.itemsize > 1) + [h5py.h5z.FILTER_DEFLATE]
+        stored_as = self.dataset.chunks, self.dataset.dtype, filters
+        self._direct = stored_as == ((1, self.width), self.dtype, ours)
+        if not self._direct and len(self.dataset) and not _is_written(self.dataset):
+            raise ValueError("some rows were never written")
+
+    def read(self, row: int, out: Array) -> bytes | None:
+        """Fill `out`, and return the row's chunk if it is in our own form."""
+        if self._direct:
+            skipped_filters, chunk = self.dataset.id.read_direct_chunk((row, 0))
+            if not skipped_filters:
+                _decode(chunk, out)
+                return chunk
+        out[:] = self.dataset[row]
+        return None
+
+    def chunk(self, row: int) -> bytes:
+        """The row as a chunk to copy into another file, once it has passed its checksum."""
+        values = np.empty(self.width, self.dtype)
+        return self.read(row, values) or Compressor()(values[None])[0]
+
+
+def _is_written(dataset: h5py.Dataset) -> bool:
+    return dataset.id.get_space_status() == h5py.h5d.SPACE_STATUS_ALLOCATED
 
 
 class Compressor:
-    """Turns rows N×D into chunks. The first that it is given settle how."""
+    """Turns rows N×D into chunks. The Huffman code for counts is fitted to the first rows."""
 
     def __init__(self) -> None:
         self._code: Any = None
@@ -49,12 +81,11 @@ class Compressor:
         return deflate(shuffled, self._code)
 
 
-def decode(chunk: bytes, out: Array) -> None:
-    """Raises ValueError if the chunk fails its checksum or has another length than `out`."""
+def _decode(chunk: bytes, out: Array) -> None:
     try:
         planes = np.frombuffer(isal_zlib.decompress(chunk, bufsize=out.nbytes + 1), np.uint8)
-    except isal_zlib.error as error:  # type: ignore[misc]
-        raise ValueError(error) from None
+    except isal_zlib.error:  # type: ignore[misc]
+        raise ValueError("it fails its checksum") from None
     target = out.view(np.uint8).reshape(len(out), -1)
     for byte, plane in enumerate(planes.reshape(out.itemsize, len(out))):
         target[:, byte] = plane

@@ -2,8 +2,9 @@
 
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,14 +14,12 @@ import numpy as np
 
 from hybridnet_cli.arrays import Array, Parameters, batches
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.sampling import encode_labels
 from hybridnet_cli.store import fingerprints
-from hybridnet_cli.store.atomic import atomically
 
 File: TypeAlias = h5py.File
 
 FORMAT = "hybridnet"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KINDS = {
     "filters": "a filters file (from learn-filters)",
     "encoder": "an encoder (from train-encoder)",
@@ -31,6 +30,8 @@ KINDS = {
     "checkpoint": "a checkpoint of unfinished training",
 }
 STRINGS_AT_ONCE = 2**14
+HEADER_TEXTS = "kind", "settings", "parents", "fingerprint"
+REMAKE = "make it again, with --force"
 
 
 @dataclass(frozen=True)
@@ -44,32 +45,51 @@ class Header:
         mine, theirs = ([each.kind, each.settings, each.parents] for each in (self, other))
         return fingerprints.canonical(mine) == fingerprints.canonical(theirs)
 
-
-@contextmanager
-def creating(path: Path, header: Header) -> Iterator[h5py.File]:
-    """A new file that appears at `path` only once it is whole."""
-    with atomically(path) as draft, h5py.File(draft, "x", locking=False) as file:
-        file.attrs.update(
-            format=FORMAT,
-            format_version=FORMAT_VERSION,
-            kind=header.kind,
-            settings=fingerprints.canonical(header.settings),
-            parents=fingerprints.canonical(header.parents),
-            fingerprint=header.fingerprint,
+    def attributes(self) -> dict[str, Any]:
+        """The root attributes of a file with this header."""
+        settings, parents = map(fingerprints.canonical, (self.settings, self.parents))
+        texts = dict(
+            zip(HEADER_TEXTS, (self.kind, settings, parents, self.fingerprint), strict=True)
         )
-        yield file
+        crc32 = checksum(list(texts.values()))
+        return {"format": FORMAT, "format_version": FORMAT_VERSION, "crc32": crc32} | texts
+
+
+_expected: ContextVar[dict[Path, str] | None] = ContextVar("expected", default=None)
 
 
 @contextmanager
-def blaming(path: Path | str, key: str = "") -> Iterator[None]:
+def guarding() -> Iterator[None]:
+    """Within the block, refuse to open a file that has changed since it was written or kept."""
+    token = _expected.set({})
+    try:
+        yield
+    finally:
+        _expected.reset(token)
+
+
+def expect(path: Path, fingerprint: str) -> None:
+    """Tell `guarding` that this job relies on the file as it is now."""
+    if (expected := _expected.get()) is not None:
+        expected[path] = fingerprint
+
+
+@contextmanager
+def blaming(path: Path | str, key: str = "", advice: str = REMAKE) -> Iterator[None]:
     """Turn a failure to read one of our files into a message."""
     try:
         yield
-    except (OSError, KeyError, ValueError, RuntimeError) as error:
+    except HybridNetError:
+        raise
+    except Exception as error:  # h5py raises many kinds for damaged metadata.
         where = f" at {key}" if key else ""
-        raise HybridNetError(
-            f"{path}: the file is damaged{where} ({error}); make it again, with --force"
-        ) from None
+        raise HybridNetError(f"{path}: the file is damaged{where} ({error}); {advice}") from None
+
+
+def require_fingerprint(path: Path | str, key: str, found: str, stored: object) -> None:
+    with blaming(path, key):
+        if found != stored:
+            raise ValueError("it does not match its fingerprint")
 
 
 def _read_only(path: Path) -> h5py.File:
@@ -91,13 +111,18 @@ def open_file(path: Path, *kinds: str) -> h5py.File:
         file = _read_only(path)
         if not _is_ours(file):
             raise HybridNetError(f"{path}: hybridnet did not write this file; expected {wanted}")
-        if (version := file.attrs["format_version"]) > FORMAT_VERSION:
+        if (version := version_of(file)) > FORMAT_VERSION:
             raise HybridNetError(
                 f"{path}: the file has format version {version}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade hybridnet"
             )
-        if kinds and (kind := file.attrs["kind"]) not in kinds:
-            raise HybridNetError(f"{path}: this is {KINDS.get(kind, kind)}; expected {wanted}")
+    header = read_header(file)
+    if kinds and header.kind not in kinds:
+        raise HybridNetError(f"{path}: this is {KINDS[header.kind]}; expected {wanted}")
+    if (_expected.get() or {}).get(path, header.fingerprint) != header.fingerprint:
+        raise HybridNetError(
+            f"{path}: another job replaced it during this run; give each run its own --workdir"
+        )
     return file
 
 
@@ -118,36 +143,24 @@ def kind_of(path: Path) -> str | None:
     if not path.is_file() or not h5py.is_hdf5(path):
         return None
     with blaming(path), _read_only(path) as file:
-        return file.attrs["kind"] if _is_ours(file) else None
+        return read_header(file).kind if _is_ours(file) else None
 
 
 def read_header(file: h5py.File) -> Header:
     with blaming(file.filename, "its header"):
-        attrs = file.attrs
-        settings, parents = json.loads(attrs["settings"]), json.loads(attrs["parents"])
-        return Header(attrs["kind"], settings, parents, attrs["fingerprint"])
+        kind, settings, parents, fingerprint = texts = [file.attrs[name] for name in HEADER_TEXTS]
+        if kind not in KINDS or (version_of(file) > 1 and file.attrs["crc32"] != checksum(texts)):
+            raise ValueError("it fails its checksum")
+        return Header(kind, json.loads(settings), json.loads(parents), fingerprint)
 
 
-def write_array(group: h5py.Group, name: str, array: Array) -> None:
-    checked = array.ndim > 0 and array.size > 0
-    rows = max(1, min(len(array), 2**20 // array[0].nbytes)) if checked else 0
-    chunks = (rows, *array.shape[1:]) if checked else None
-    group.create_dataset(name, data=array, chunks=chunks, fletcher32=checked)
+def version_of(file: h5py.File) -> int:
+    return int(file.attrs["format_version"])
 
 
 def read_array(file: h5py.File, name: str) -> Array:
     with blaming(file.filename, name):
         return np.asarray(file[name][()])
-
-
-def write_parameters(file: h5py.File, name: str, parameters: Parameters) -> str:
-    """Write a group and return its fingerprint."""
-    group = file.create_group(name)
-    group.attrs["settings"] = fingerprints.canonical(parameters.settings)
-    group.attrs["fingerprint"] = mark = fingerprints.of_parameters(parameters)
-    for key, array in parameters.arrays.items():
-        write_array(group, key, array)
-    return mark
 
 
 def read_settings(file: h5py.File, name: str) -> dict[str, Any]:
@@ -156,12 +169,30 @@ def read_settings(file: h5py.File, name: str) -> dict[str, Any]:
 
 
 def read_parameters(file: h5py.File, name: str) -> Parameters:
+    """A group's settings and arrays, checked against its fingerprint."""
     keys: list[str] = []
     with blaming(file.filename, name):
         file[name].visit(keys.append)
         keys = [key for key in keys if isinstance(file[name][key], h5py.Dataset)]
     arrays = {key: read_array(file, f"{name}/{key}") for key in keys}
-    return Parameters(read_settings(file, name), arrays)
+    parameters = Parameters(read_settings(file, name), arrays)
+    with blaming(file.filename, name):
+        stored = file[name].attrs["fingerprint"]
+    require_fingerprint(file.filename, name, fingerprints.of_parameters(parameters), stored)
+    if name == "extractor":
+        require_fingerprint(file.filename, "its header", stored, extractor_fingerprint(file))
+    return parameters
+
+
+def read_model_parts(file: h5py.File) -> tuple[Parameters, Parameters, list[str]]:
+    """A model's extractor, head and classes, checked against its fingerprint."""
+    extractor, head = read_parameters(file, "extractor"), read_parameters(file, "head")
+    classes, header = read_strings(file, "classes"), read_header(file)
+    parts = extractor_fingerprint(file), file["head"].attrs["fingerprint"], classes
+    require_fingerprint(
+        file.filename, "its header", fingerprints.of_model(*parts), header.fingerprint
+    )
+    return extractor, head, classes
 
 
 def extractor_fingerprint(file: h5py.File) -> str:
@@ -170,23 +201,16 @@ def extractor_fingerprint(file: h5py.File) -> str:
     return header.parents.get("extractor", header.fingerprint)
 
 
-def write_strings(file: h5py.File, name: str, strings: Sequence[str]) -> None:
-    dataset = file.create_dataset(name, (len(strings),), h5py.string_dtype())
-    for batch in batches(len(strings), STRINGS_AT_ONCE):
-        dataset[batch] = np.array(strings[batch], object)
-    dataset.attrs["crc32"] = _checksum(strings)
-
-
 def read_strings(file: h5py.File, name: str) -> list[str]:
     with blaming(file.filename, name):
         dataset = file[name]
         strings = list(map(bytes.decode, dataset[()].tolist()))
-        if dataset.attrs["crc32"] != _checksum(strings):
+        if dataset.attrs["crc32"] != checksum(strings):
             raise ValueError("it fails its checksum")
         return strings
 
 
-def _checksum(strings: Sequence[str]) -> int:
+def checksum(strings: Sequence[str]) -> int:
     """HDF5's own checksum does not reach strings."""
     total = 0
     for batch in batches(len(strings), STRINGS_AT_ONCE):
@@ -194,16 +218,9 @@ def _checksum(strings: Sequence[str]) -> int:
     return total
 
 
-def write_labels(file: h5py.File, names: Iterable[str], table: str = "classes") -> None:
-    """Write /labels as indexes into a table of classes, unless no label is known."""
-    codes, classes = encode_labels(names)
-    if classes:
-        write_array(file, "labels", codes)
-        write_strings(file, table, classes)
-
-
 def read_labels(file: h5py.File, count: int, table: str = "classes") -> Array:
     """Labels as str objects; the empty string where there is none."""
     if "labels" not in file:
         return np.full(count, "", object)
-    return np.array([*read_strings(file, table), ""], object)[read_array(file, "labels")]
+    with blaming(file.filename, "labels"):
+        return np.array([*read_strings(file, table), ""], object)[read_array(file, "labels")]

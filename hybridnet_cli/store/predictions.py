@@ -1,6 +1,7 @@
 """Predictions files."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.shards import Shard, in_order, shard_setting
+from hybridnet_cli.store.writing import label_contents, write_file
 
 
 def header_of(
@@ -27,22 +29,23 @@ def fingerprint_of(header: files.Header, predictions: Predictions) -> str:
 def write_predictions(
     path: Path, header: files.Header, predictions: Predictions, digests: Array
 ) -> None:
-    with files.creating(path, header) as file:
-        file.attrs["fingerprint"] = fingerprint_of(header, predictions)
-        files.write_strings(file, "ids", predictions.ids)
-        files.write_array(file, "digests", digests)
-        files.write_strings(file, "classes", predictions.classes)
-        files.write_array(file, "scores", predictions.scores)
-        files.write_array(file, "predicted", predictions.ranking(1)[:, 0].astype("i4"))
-        files.write_labels(file, predictions.truth, "label_classes")
-        for view, weights in predictions.attention.items():
-            files.write_array(file, f"attention/{view}", weights)
+    contents = {
+        "ids": predictions.ids,
+        "digests": digests,
+        "classes": predictions.classes,
+        "scores": predictions.scores,
+        "predicted": predictions.ranking(1)[:, 0].astype("i4"),
+        **label_contents(predictions.truth, "label_classes"),
+        **{f"attention/{view}": weights for view, weights in predictions.attention.items()},
+    }
+    write_file(path, replace(header, fingerprint=fingerprint_of(header, predictions)), contents)
 
 
 def read_predictions(path: Path) -> Predictions:
-    with files.open_file(path, "predictions") as file:
-        ids = files.read_strings(file, "ids")
-        return Predictions(
+    """A predictions file, checked against its fingerprints."""
+    with files.open_file(path, "predictions") as file, files.blaming(path):
+        header, ids = files.read_header(file), files.read_strings(file, "ids")
+        found = Predictions(
             ids,
             files.read_strings(file, "classes"),
             files.read_array(file, "scores"),
@@ -52,6 +55,10 @@ def read_predictions(path: Path) -> Predictions:
                 for view in file.get("attention", ())
             },
         )
+        images = fingerprints.of_images(files.read_array(file, "digests"), found.truth)
+        files.require_fingerprint(path, "labels", images, header.parents["images"])
+        files.require_fingerprint(path, "scores", fingerprint_of(header, found), header.fingerprint)
+    return found
 
 
 def read_all_predictions(

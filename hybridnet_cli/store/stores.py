@@ -1,7 +1,8 @@
 """Feature stores: reading one or several as rows, and writing one."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -10,12 +11,18 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout
+from hybridnet_cli.arrays import Array, Layout, Parameters
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.features import batch_rows, map_rows
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.shards import Shard, in_order, shard_setting
+from hybridnet_cli.store.writing import Content, EncodedRows, label_contents, write_file
 
 MOST_OPEN = 128  # Files; there may be more shards than a process may have open.
+MEND = (
+    "a fault in the compression of hybridnet 0.1 wrote such rows; run the command that extracted "
+    "it again, which computes only those"
+)
 
 
 @dataclass(frozen=True)
@@ -38,19 +45,31 @@ def write_store(
     header: files.Header,
     catalogue: Catalogue,
     rows: Iterable[bytes],
-    carrier: h5py.File | None,
+    extractor: Parameters | None,
 ) -> None:
-    """Write encoded rows, and a copy of the extractor that `carrier` holds."""
-    with files.creating(path, header) as file:
-        if carrier:
-            carrier.copy("extractor", file)
-        files.write_strings(file, "ids", catalogue.ids)
-        files.write_labels(file, catalogue.labels)
-        files.write_array(file, "digests", catalogue.digests)
-        if catalogue.skipped:
-            files.write_strings(file, "skipped/ids", list(catalogue.skipped))
-            files.write_strings(file, "skipped/reasons", list(catalogue.skipped.values()))
-        chunks.write_features(file, len(catalogue.digests), rows, _layout(header))
+    """Write encoded rows, with the extractor that made them."""
+    contents: dict[str, Content] = {"extractor": extractor} if extractor else {}
+    contents |= {"ids": catalogue.ids, "digests": catalogue.digests}
+    contents |= label_contents(catalogue.labels)
+    if catalogue.skipped:
+        contents["skipped/ids"] = list(catalogue.skipped)
+        contents["skipped/reasons"] = list(catalogue.skipped.values())
+    write_file(path, header, contents, EncodedRows(len(catalogue.digests), _layout(header), rows))
+
+
+def _check_contents(file: h5py.File, header: files.Header) -> None:
+    """Refuse a store whose labels, images or layout are not those that it was written with."""
+    count, extractor = len(file["features"]), header.parents["extractor"]
+    digests, labels = files.read_array(file, "digests"), files.read_labels(file, count)
+    found = fingerprints.of_images(digests, labels, extractor)
+    files.require_fingerprint(file.filename, "labels or digests", found, header.fingerprint)
+    if not count == len(digests) == len(file["ids"]):
+        raise ValueError("it has not one row for each image")
+    # Version 1 has no checksum of the header.
+    if files.version_of(file) == 1 and "extractor" in file:
+        layout = files.read_settings(file, "extractor")["layout"]
+        if Layout.restore(layout) != _layout(header):
+            raise ValueError("its layout is not its extractor's")
 
 
 def _layout(header: files.Header) -> Layout:
@@ -69,8 +88,7 @@ class Store(AbstractContextManager["Store"]):
                 headers.append(files.read_header(file))
                 self.layout = _layout(headers[-1])
                 counts.append(len(file["features"]))
-                if file["features"].chunks != (1, self.layout.size):
-                    raise ValueError("it is not chunked one row at a time")
+                _check_contents(file, headers[-1])
         marks = [header.parents["extractor"] for header in headers]
         self.extractor = max(dict.fromkeys(marks), key=marks.count)
         for path, mark in zip(paths, marks, strict=True):
@@ -83,11 +101,12 @@ class Store(AbstractContextManager["Store"]):
     def _opened(self) -> Any:
         return lru_cache(MOST_OPEN)(self._open)
 
-    def _open(self, number: int) -> tuple[h5py.File, h5py.h5d.DatasetID]:
+    def _open(self, number: int) -> tuple[h5py.File, chunks.RowReader]:
         file = files.open_file(self.paths[number], "features")
         if files.read_header(file) != self.headers[number]:
             raise HybridNetError(f"{file.filename}: it was replaced while it was being read")
-        return file, file["features"].id
+        with files.blaming(file.filename, "features"):
+            return file, chunks.RowReader(file, self.layout)
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process opens the files anew."""
@@ -133,18 +152,43 @@ class Store(AbstractContextManager["Store"]):
         owners = np.searchsorted(self._starts, rows, "right") - 1
         return zip(owners.tolist(), (rows - self._starts[owners]).tolist(), strict=True)
 
+    @contextmanager
+    def _reading(self, owner: int, row: int) -> Iterator[chunks.RowReader]:
+        file, reader = self._opened(owner)
+        try:
+            yield reader
+        except (OSError, ValueError, RuntimeError):
+            advice = MEND if self._may_have_overflowed(file) else files.REMAKE
+            with files.blaming(self.paths[owner], f"row {row} of /features", advice):
+                raise
+
+    def _may_have_overflowed(self, file: h5py.File) -> bool:
+        return self.layout.counts and files.version_of(file) == 1
+
+    def needs_mending(self) -> bool:
+        """Whether hybridnet 0.1 wrote unreadable rows here. To tell, its stores are read whole."""
+        try:
+            if any(map(self._may_have_overflowed, self._files())):
+                self.check_rows()
+        except HybridNetError:
+            return True
+        return False
+
+    def check_rows(self) -> None:
+        deque(map_rows(self.read, len(self), batch_rows(self.layout), "verifying"), 0)
+
     def encoded(self, rows: Array) -> Iterable[bytes]:
-        """These rows' chunks, as they lie in the files."""
+        """These rows' chunks, each checked against its checksum."""
         for owner, row in self._places(rows):
-            with files.blaming(self.paths[owner], f"row {row} of /features"):
-                chunk = chunks.read_chunk(self._opened(owner)[1], row)
+            with self._reading(owner, row) as reader:
+                chunk = reader.chunk(row)
             yield chunk
 
     def read(self, rows: Array) -> Array:
         out = np.empty((len(rows), self.layout.size), self.layout.dtype)
         for target, (owner, row) in zip(out, self._places(rows), strict=True):
-            with files.blaming(self.paths[owner], f"row {row} of /features"):
-                chunks.decode(chunks.read_chunk(self._opened(owner)[1], row), target)
+            with self._reading(owner, row) as reader:
+                reader.read(row, target)
             if not self.layout.counts and not np.isfinite(target).all():
                 raise HybridNetError(
                     f"{self.paths[owner]}: row {row} of /features has values that are "

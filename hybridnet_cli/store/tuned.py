@@ -6,20 +6,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hybridnet_cli.store.atomic import atomically
+from hybridnet_cli.store.atomic import write_bytes
 
 TITLE = "# Settings that hybridnet chose. Every command takes this file with --config."
 
 
-def write_tuned(path: Path, mark: str, settings: Mapping[str, Any], reasons: Sequence[str]) -> None:
+def write_tuned(path: Path, mark: str, settings: Mapping[str, Any], reasons: Sequence[str]) -> str:
+    """Write the file, and return its text."""
     lines = [TITLE, f"# inputs: {mark}", *(f"# - {reason}" for reason in reasons), ""]
     lines += [f"{name} = {json.dumps(value)}" for name, value in settings.items()]
-    with atomically(path) as draft:
-        draft.write_text("\n".join(lines) + "\n", "utf-8")
+    text = "\n".join(lines) + "\n"
+    write_bytes(path, [text.encode()])
+    return text
 
 
-def read_remarks(path: Path) -> tuple[str | None, list[str]]:
+def read_remarks(text: str) -> tuple[str | None, list[str]]:
     """The fingerprint, or None if no search wrote this file, and the reasons."""
-    text = path.read_text("utf-8", "replace") if path.is_file() else ""
     mark = re.search("^# inputs: ([0-9a-f]{32})$", text, re.MULTILINE)
     return mark[1] if mark else None, re.findall("^# - (.*)$", text, re.MULTILINE)

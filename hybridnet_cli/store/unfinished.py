@@ -15,6 +15,7 @@ from hybridnet_cli.arrays import Array, Layout, Parameters
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.atomic import parts_folder, remove_abandoned
+from hybridnet_cli.store.writing import EncodedRows, write_file
 
 
 @contextmanager
@@ -60,14 +61,15 @@ class Parts:
         found = {}
         for owner in np.unique(owners):
             path, header = self._sources[owner]
-            # What has gone or changed is computed anew. A chunk keeps its checksum when copied.
+            # What has gone, changed or been damaged is computed anew.
             with suppress(HybridNetError), files.open_file(path) as file, files.blaming(path):
-                features, own = file["features"].id, owners == owner
+                reader, own = chunks.RowReader(file, self.layout), owners == owner
                 if files.read_header(file) == header:
                     for place, row in zip(
                         places[own], rows[own] - self._starts[owner], strict=True
                     ):
-                        found[int(place)] = chunks.read_chunk(features, row)
+                        with suppress(OSError, ValueError):
+                            found[int(place)] = reader.chunk(row)
         return found
 
     def keep(self, digests: Array, rows: list[bytes]) -> None:
@@ -78,9 +80,8 @@ class Parts:
             digests = np.concatenate(self._digests)
             mark = fingerprints.of_images(digests, (), self.header.parents["extractor"])
             header = replace(self.header, fingerprint=mark)
-            with files.creating(self.folder / f"part-{mark}.h5", header) as file:
-                files.write_array(file, "digests", digests)
-                chunks.write_features(file, len(digests), self._rows, self.layout)
+            encoded = EncodedRows(len(digests), self.layout, self._rows)
+            write_file(self.folder / f"part-{mark}.h5", header, {"digests": digests}, encoded)
             self._digests, self._rows = [], []
 
 
@@ -107,8 +108,10 @@ class CheckpointFiles:
         return None
 
     def save(self, task: str, state: Parameters) -> None:
-        with files.creating(self._path(task), replace(self.header, kind="checkpoint")) as file:
-            file.attrs["fingerprint"] = files.write_parameters(file, "state", state)
+        header = replace(
+            self.header, kind="checkpoint", fingerprint=fingerprints.of_parameters(state)
+        )
+        write_file(self._path(task), header, {"state": state})
 
 
 @contextmanager

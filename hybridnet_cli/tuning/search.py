@@ -15,7 +15,7 @@ from hybridnet_cli.heads.svm import FEW_ROWS
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.network.blend import Blend, layout_of
 from hybridnet_cli.network.resampling import moves, with_copies
-from hybridnet_cli.parallel import in_threads, serial_blas
+from hybridnet_cli.parallel import in_threads
 from hybridnet_cli.progress import progress
 from hybridnet_cli.sampling import hold_out, sample, telling_sample
 from hybridnet_cli.settings.heads import HEADS
@@ -65,14 +65,13 @@ def search(
     trial = _Trial(images[rows].load_all(plan.preprocessing), labels[rows], context.seed)
     pool = {} if held.get("branch") else dict([*candidates(shape, held, many).items()][:effort])
     cells, augment = MOST_CELLS if many else np.inf, list(plan.augment)
-    with serial_blas():  # Sums must not depend on the number of threads.
-        names, why = trial.blend(pool, cells, [])
-        branches, reasons = branches_for(shape, {"branch": names, **held}), list[str]()
-        if "augment" not in held:
-            most = min(FEW_ROWS, MOST_VALUES // layout_of(branches).size) // len(images)
-            augment, reasons = trial.augment(branches, max(2, most), size)
-        if augment and len(images) * len(moves(augment)) <= AGAIN_ROWS:
-            names, why = trial.blend(pool, cells, augment)
+    names, why = trial.blend(pool, cells, [])
+    branches, reasons = branches_for(shape, {"branch": names, **held}), list[str]()
+    if "augment" not in held:
+        most = min(FEW_ROWS, MOST_VALUES // layout_of(branches).size) // len(images)
+        augment, reasons = trial.augment(branches, max(2, most), size)
+    if augment and len(images) * len(moves(augment)) <= AGAIN_ROWS:
+        names, why = trial.blend(pool, cells, augment)
     choice.settings |= {"branch": names, "augment": augment}
     choice.reasons += why + reasons
     if many:

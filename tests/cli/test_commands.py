@@ -35,7 +35,7 @@ def test_the_stages_one_by_one(made):
     assert (scores["count"], scores["accuracy"], scores["error"]) == (15, 1, 0)
     assert "100.00% (95% interval" in hybridnet("evaluate", made.test, "--model", "m.h5").stdout
     facts = json.loads(hybridnet("info", "m.h5", "--json").stdout)
-    assert (facts["kind"], facts["format_version"], facts["classes"]) == ("model", 1, list("012"))
+    assert (facts["kind"], facts["format_version"], facts["classes"]) == ("model", 2, list("012"))
     table = hybridnet("classify", "test.h5", "--model", "m.h5", "--top", 2, "--limit", 3).stdout
     assert [len(line.split("\t")) for line in table.splitlines()] == [5] * 4
 
@@ -70,7 +70,7 @@ def test_flags_beat_variables_beat_the_config_beats_the_preset(made, tmp_path):
         ("train-svm {filters} -o out.h5", 1, "filters.h5: this is a filters file"),
         ("classify {folder} --model {store}", 1, "train.h5: this is a feature store"),
         ("learn-filters {model} -o out.h5", 1, "model.h5: "),
-        ("classify {store} --model {model} -o p.csv", 2, "p.csv: --out writes HDF5"),
+        ("classify {store} --model {model} -o p.json", 2, "p.json: --out writes HDF5"),
         ("evaluate {store}", 2, "add --model"),
         ("learn-filters {folder} -o one.npz/out.h5", 1, "one.npz/out.h5: it cannot be written"),
     ],

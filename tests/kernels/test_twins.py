@@ -66,6 +66,20 @@ def test_deflate_against_zlib(seed):
     assert list(map(zlib.decompress, streams)) == [row.tobytes() for row in rows]
 
 
+@seeds
+def test_deflate_of_rows_unlike_those_that_its_code_was_fitted_to(seed):
+    """A skewed sample gives zeros and most values the longest codes, in any order after."""
+    random = np.random.default_rng(seed)
+    sample = random.permutation(255)[random.geometric(0.5, 200_000).clip(0, 254)] + 1
+    code = deflate.fit_code(sample.astype("u1"))
+    rows = np.zeros((6, 4000), "u1")
+    for row, longest in zip(rows, (1, 4, 5, 6, 40, 600), strict=True):
+        places = np.cumsum(random.integers(1, longest + 1, len(row))) - 1
+        places = places[places < len(row)]
+        row[places] = random.integers(1, 256, len(places))
+    assert list(map(zlib.decompress, deflate.deflate(rows, code))) == [r.tobytes() for r in rows]
+
+
 def test_deflate_writes_every_gap():
     row = np.concatenate([np.r_[np.zeros(gap), 255] for gap in range(800)]).astype("u1")
     assert zlib.decompress(*deflate.deflate(row[None], deflate.fit_code(row))) == row.tobytes()

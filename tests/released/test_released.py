@@ -44,9 +44,8 @@ def test_models_give_the_scores_that_they_gave(name):
 
 
 def test_shards_merge_settings_load_and_unfinished_work_goes_on(caplog):
-    assert api.info(api.merge(["shard-0.h5", "shard-1.h5"], "m.h5")) == api.info(
-        "plain-features.h5"
-    )
+    merged = api.info(api.merge(["shard-0.h5", "shard-1.h5"], "m.h5"))
+    assert merged == api.info("plain-features.h5") | {"format_version": FORMAT_VERSION}
     assert (
         api.info(api.learn_filters("images.npz", "f.h5", config="tuned.toml"))["kind"] == "filters"
     )

@@ -24,7 +24,7 @@ def test_merged_shards_are_the_whole_store(made, count, monkeypatch):
     carrying = ["extractor" in api.info(path) for path in shards]
     assert carrying == [True] + [False] * (count - 1)
     with monkeypatch.context() as patch:
-        patch.delattr(chunks, "decode")
+        patch.delattr(chunks, "Compressor")  # Rows are checked, but not compressed again.
         patch.setattr(stores, "MOST_OPEN", 3)
         api.merge(shards[::-1], "all.h5")
     assert_same_store("all.h5", made.store)

@@ -1,0 +1,98 @@
+"""The tables that `classify` writes, read back to be scored.
+
+A table names the images but not their true labels. Those come from --labels, else from the array
+that an id names, else from the folders in the ids.
+"""
+
+import csv
+import io
+import os
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.evaluation.predictions import Predictions
+from hybridnet_cli.evaluation.text import from_cell
+from hybridnet_cli.images.folders import class_folders
+from hybridnet_cli.images.labels import label_array
+from hybridnet_cli.images.opening import STDIN, read_labels
+from hybridnet_cli.progress import log
+from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.stages.job import Job
+
+ARRAY_ROW = re.compile(r"(?P<source>.+):[0-9]+", re.DOTALL)
+
+
+def read_prediction_tables(job: Job, paths: Sequence[Path]) -> tuple[Predictions, int]:
+    """The predictions, with ranks in place of scores, and how many classes each image lists."""
+    rows = [row for path in paths for row in _rows(path)]
+    ids, ranked = [row[0] for row in rows], [row[1:] for row in rows]
+    depth = min(map(len, ranked))
+    truth = _true_labels(job, _name(paths[0]), ids, {name for row in ranked for name in row})
+    classes = encode_labels([*truth, *(name for row in ranked for name in row)])[1]
+    scores = np.zeros((len(ids), len(classes)), np.float32)
+    for rank in range(depth):
+        listed = encode_labels((row[rank] for row in ranked), classes)[0]
+        scores[range(len(ids)), listed] = depth - rank
+    return Predictions(ids, classes, scores, truth), depth
+
+
+def _name(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
+
+
+def _rows(path: Path) -> list[list[str]]:
+    """For each image, its id and then its best classes."""
+    content = sys.stdin.buffer.read() if path == STDIN else path.read_bytes()
+    text = content.decode("utf-8-sig", "replace")
+    if not (start := re.match(r"id([\t,;])label\1score\b", text)):
+        raise SettingsError(
+            f"{_name(path)}: these are no predictions; add --model to classify them"
+        )
+    try:
+        header, *rows = filter(any, csv.reader(io.StringIO(text, newline=""), delimiter=start[1]))
+    except csv.Error as error:
+        raise HybridNetError(f"{_name(path)}: this is no sound table ({error})") from None
+    columns = [n for n, name in enumerate(header) if re.fullmatch("id|label(_[0-9]+)?", name)]
+    rows = [row for row in rows if row != header]  # Tables that were joined repeat it.
+    if not rows:
+        raise HybridNetError(f"{_name(path)}: the table has no predictions")
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(header) or not all(row[n] for n in columns):
+            raise HybridNetError(f"{_name(path)}: row {number} is cut short or has other columns")
+    return [[from_cell(row[n]) for n in columns] for row in rows]
+
+
+def _true_labels(job: Job, name: str, ids: list[str], predicted: set[str]) -> list[str]:
+    if "labels" in job.given:
+        return read_labels(job.given["labels"], ids, job.given.get("label_column")).tolist()
+    if all(map(ARRAY_ROW.fullmatch, ids)):
+        return _labels_in_arrays(job, name, ids)
+    parents = [os.path.basename(os.path.dirname(os.path.abspath(each))) for each in ids]
+    readings = [label_array(names).tolist() for names in (class_folders(ids), parents)]
+    truth = max(readings, key=lambda labels: sum(label in predicted for label in labels))
+    if predicted.isdisjoint(truth):
+        raise HybridNetError(
+            f"{name}: the table has no true labels, and no folder in its ids is named as a class "
+            "that it predicts; give --labels, or evaluate the images with --model"
+        )
+    log.info(f"{name}: taking the true labels from the images' folders; --labels overrides that")
+    return truth
+
+
+def _labels_in_arrays(job: Job, name: str, ids: list[str]) -> list[str]:
+    """Ids are FILE:ROW or FILE:ARRAY:ROW."""
+    labels: dict[str, str] = {}
+    for source in dict.fromkeys(each.rpartition(":")[0] for each in ids):
+        file, _, array = (source, "", "") if os.path.exists(source) else source.rpartition(":")
+        given = ({"dataset": (array,)} if array else {}) | job.given
+        images = replace(job, given=given).open(file or source, "test")
+        labels.update(zip(images.ids(), images.labels, strict=True))
+    if missing := [each for each in ids if each not in labels]:
+        raise HybridNetError(f"{name}: it names {missing[0]}, and there is no such image")
+    return [labels[each] for each in ids]

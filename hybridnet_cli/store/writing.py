@@ -1,0 +1,151 @@
+"""Writing our HDF5 files, so that a full disk or a signal is an ordinary error.
+
+HDF5 does not recover from a write that fails: it may crash the process when the file is closed.
+So it writes through `_Sink`, which never reports a failure to it. And it runs on a thread of its
+own, because signal handlers raise their exceptions in the main thread.
+"""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import h5py
+import numpy as np
+
+from hybridnet_cli.arrays import Array, Layout, Parameters, batches
+from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.store import chunks, files, fingerprints
+from hybridnet_cli.store.atomic import atomically
+
+ROWS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class EncodedRows:
+    """The content of /features: one compressed chunk a row."""
+
+    count: int
+    layout: Layout
+    chunks: Iterable[bytes]
+
+
+Content: TypeAlias = Array | Sequence[str] | Parameters
+
+
+def write_file(
+    path: Path,
+    header: files.Header,
+    contents: Mapping[str, Content],
+    rows: EncodedRows | None = None,
+) -> None:
+    """Write data sets and groups by name. The file appears at `path` only once it is whole."""
+    with atomically(path) as draft, _Sink(draft) as sink, ThreadPoolExecutor(1) as hdf5_thread:
+        writer = _Writer(sink)
+
+        def call(method: Callable[..., None], *arguments: Any) -> None:
+            hdf5_thread.submit(method, *arguments).result()
+            if sink.error:
+                raise sink.error
+
+        try:
+            call(writer.start, header)
+            for name, content in contents.items():
+                call(writer.add, name, content)
+            if rows:
+                call(writer.start_features, rows)
+                numbered = zip(range(rows.count), rows.chunks, strict=True)
+                while some := list(islice(numbered, ROWS_AT_ONCE)):
+                    call(writer.add_rows, some)
+        finally:
+            call(writer.close)
+    files.expect(path, header.fingerprint)
+
+
+def label_contents(names: Iterable[str], table: str = "classes") -> dict[str, Content]:
+    """/labels as indexes into a table of classes, unless no label is known."""
+    codes, classes = encode_labels(names)
+    return {"labels": codes, table: classes} if classes else {}
+
+
+class _Writer:
+    def __init__(self, sink: "_Sink") -> None:
+        self.sink = sink
+        self.file: Any = None
+
+    def start(self, header: files.Header) -> None:
+        self.file = h5py.File(self.sink, "w")
+        self.file.attrs.update(header.attributes())
+
+    def add(self, name: str, content: Content) -> None:
+        if isinstance(content, Parameters):
+            self.file.create_group(name).attrs.update(
+                settings=fingerprints.canonical(content.settings),
+                fingerprint=fingerprints.of_parameters(content),
+            )
+            for key, array in content.arrays.items():
+                self.add(f"{name}/{key}", array)
+        elif isinstance(content, np.ndarray):
+            checked = content.ndim > 0 and content.size > 0
+            rows = max(1, min(len(content), 2**20 // content[0].nbytes)) if checked else 0
+            shape = (rows, *content.shape[1:]) if checked else None
+            self.file.create_dataset(name, data=content, chunks=shape, fletcher32=checked)
+        else:
+            dataset = self.file.create_dataset(name, (len(content),), h5py.string_dtype())
+            for batch in batches(len(content), files.STRINGS_AT_ONCE):
+                dataset[batch] = np.array(content[batch], object)
+            dataset.attrs["crc32"] = files.checksum(content)
+
+    def start_features(self, rows: EncodedRows) -> None:
+        self.features = chunks.create_features(self.file, rows.count, rows.layout).id
+
+    def add_rows(self, rows: list[tuple[int, bytes]]) -> None:
+        for row, chunk in rows:
+            self.features.write_direct_chunk((row, 0), chunk)
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()
+
+
+class _Sink(io.FileIO):
+    """A new file that keeps its first failure in `error`, and from then on writes to memory."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "x+")
+        self.error: OSError | None = None
+        self._unwritten: list[tuple[int, bytes]] = []
+
+    def write(self, data: Any) -> int:
+        at, rest = self.tell(), memoryview(data)
+        size = len(rest)
+        while rest and not self.error:
+            try:
+                done = os.pwrite(self.fileno(), rest, at)
+                at, rest = at + done, rest[done:]
+            except OSError as error:
+                self.error = error
+        if rest:
+            self._unwritten.append((at, bytes(rest)))
+        self.seek(size, os.SEEK_CUR)
+        return size
+
+    def readinto(self, buffer: Any) -> int:
+        at, out = self.tell(), memoryview(buffer)
+        out[:] = os.pread(self.fileno(), len(out), at).ljust(len(out), b"\0")
+        for start, data in self._unwritten:
+            first, last = max(at, start), min(at + len(out), start + len(data))
+            if first < last:
+                out[first - at : last - at] = data[first - start : last - start]
+        return len(out)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return size or 0

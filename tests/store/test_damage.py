@@ -1,0 +1,120 @@
+"""Files that were damaged, edited or rewritten by another program."""
+
+import json
+import logging
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import hybridnet_cli as api
+from hybridnet_cli import HybridNetError
+from tests.store.test_verification import flip, ruin_chunk
+from tests.support import ROOT, SMALL, assert_same_store, dataset
+
+
+def test_rows_that_release_0_1_damaged_are_named_and_mended(caplog):
+    """overflowed/store.h5 is as hybridnet 0.1.0 wrote it."""
+    shutil.copytree(Path(__file__).parent / "overflowed", ".", dirs_exist_ok=True)
+    for use in api.train_svm, api.merge:
+        with pytest.raises(HybridNetError, match=r"store.h5: .*row \d.*hybridnet 0.1.*again"):
+            use("store.h5", "out.h5")
+    api.load("store.h5").extractor.save("filters.h5")
+    caplog.set_level(logging.INFO, "hybridnet")
+    api.extract("images.npz", "filters.h5", "store.h5")
+    assert any(line.startswith("reused the features of") for line in caplog.messages)
+    fresh = api.extract("images.npz", "filters.h5", "fresh.h5", threads=1)
+    assert api.info("store.h5", verify=True) == api.info(fresh, verify=True)
+    assert abs(dataset("store.h5", "features") - dataset(fresh, "features").astype(int)).max() <= 1
+
+
+def test_a_damaged_row_is_never_copied(made):
+    ruin_chunk(made.store, "features", 3)
+    with pytest.raises(HybridNetError, match=r"bad.h5: .*row 3"):
+        api.merge("bad.h5", "merged.h5")
+    assert not Path("merged.h5").exists()
+    folder = shutil.copytree(made.folder, Path("moved"))
+    api.extract(folder, made.filters, "bad.h5")
+    assert_same_store("bad.h5", api.extract(folder, made.filters, "fresh.h5"))
+
+
+USES = {
+    "model": lambda made: api.classify(made.test, "edited.h5"),
+    "filters": lambda made: api.extract(made.test, "edited.h5", "out.h5"),
+    "store": lambda made: api.train_svm("edited.h5", "out.h5"),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "group", "old", "new"),
+    [
+        ("model", "extractor", '"fit":"crop"', '"fit":"pad"'),
+        ("model", "head", '"c":', '"C":'),
+        ("model", "/", '"head":"svm"', '"head":"knn"'),
+        ("filters", "extractor", '"contrast":"none"', '"contrast":"unit"'),
+        ("store", "extractor", '"fit":"crop"', '"fit":"pad"'),
+        ("store", "/", '"cells":9,"name":"pca","width":48', '"cells":3,"name":"pca","width":144'),
+    ],
+)
+def test_changed_settings_are_refused(made, kind, group, old, new):
+    with h5py.File(shutil.copy(getattr(made, kind), "edited.h5"), "r+") as file:
+        assert old in file[group].attrs["settings"]
+        file[group].attrs["settings"] = file[group].attrs["settings"].replace(old, new)
+    with pytest.raises(HybridNetError, match=r"edited.h5: the file is damaged"):
+        USES[kind](made)
+    with pytest.raises(HybridNetError, match=r"edited.h5: the file is damaged"):
+        api.load("edited.h5").extractor if kind == "store" else api.load("edited.h5")
+
+
+def test_a_changed_layout_in_a_version_1_store_is_refused():
+    with h5py.File(shutil.copy(ROOT / "tests/released/v1/plain-features.h5", "s.h5"), "r+") as file:
+        settings = json.loads(file.attrs["settings"])
+        settings["layout"]["views"][0] |= {"cells": 1, "width": 32}
+        file.attrs["settings"] = json.dumps(settings)
+    with pytest.raises(HybridNetError, match="layout"):
+        api.train_svm("s.h5", "m.h5")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("model", "head/bias"), ("store", "labels"), ("preds", "labels"), ("preds", "scores")],
+)
+def test_changed_arrays_are_refused(made, kind, name):
+    source = getattr(made, kind, None) or (api.classify(made.test, made.model, "p.h5") and "p.h5")
+    with h5py.File(shutil.copy(source, "edited.h5"), "r+") as file:
+        file[name][0] = 2
+    with pytest.raises(HybridNetError, match="does not match its fingerprint"):
+        USES.get(kind, lambda _: api.evaluate("edited.h5"))(made)
+
+
+@pytest.mark.parametrize(
+    "storage",
+    [
+        dict(compression="gzip"),
+        dict(compression="gzip", shuffle=True, fletcher32=True),
+        dict(compression="gzip", shuffle=True, dtype=">u2"),
+        dict(compression="lzf", shuffle=True),
+        dict(chunks=(5, 7), compression="gzip", shuffle=True),
+        dict(chunks=None),
+    ],
+)
+def test_a_repacked_store_is_read_and_merged_rightly(made, storage):
+    filters = api.learn_filters(made.folder, "f.h5", **SMALL | dict(size=16, block=16))
+    rows = dataset(store := api.extract(made.folder, filters, "s.h5"), "features")
+    assert rows.dtype == np.uint16
+    with h5py.File(shutil.copy(store, "repacked.h5"), "r+") as file:
+        del file["features"]
+        file.create_dataset("features", data=rows, **dict(chunks=(1, rows.shape[1])) | storage)
+    np.testing.assert_array_equal(api.FeatureStore("repacked.h5", normalize=False)[:], rows)
+    assert_same_store(api.merge("repacked.h5", "merged.h5"), store)
+
+
+def test_flipped_text_never_changes_a_prediction(made):
+    content = made.model.read_bytes()
+    texts = [content.index(start) for start in (b'{"augment"', b'{"balance"', b'{"extractor"')]
+    for at in (start + offset for start in texts for offset in range(2, 60, 7)):
+        flip(shutil.copy(made.model, "bad.h5"), at)
+        with pytest.raises(HybridNetError, match=r"bad.h5: the file is damaged"):
+            api.classify(made.test, "bad.h5")
