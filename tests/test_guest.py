@@ -1,5 +1,6 @@
 """The library leaves its caller's process as it found it, and keeps to the resources given."""
 
+import copy
 import multiprocessing
 import os
 
@@ -14,6 +15,8 @@ from hybridnet_cli import HybridNetError, limits, memory
 from hybridnet_cli.heads import inputs, knn, svm
 from hybridnet_cli.network import reduction
 from hybridnet_cli.neural import pieces
+from hybridnet_cli.neural.devices import using_torch
+from hybridnet_cli.neural.optimizer import AdamW
 from hybridnet_cli.parallel import limit_threads, thread_count
 from tests.support import stripes, write_npz
 
@@ -98,7 +101,10 @@ def test_a_cgroups_cpu_quota_counts(tmp_path, monkeypatch, line, files):
         ("svm", dict(loss="squares")),
         ("knn", {}),
         ("mlp", dict(epochs=2, batch_size=128, validation=0)),
-        *(("attn", dict(epochs=2, fusion=f, validation=0)) for f in ("cells", "mean", "paper")),
+        *(
+            ("attn", dict(epochs=2, batch_size=128, fusion=f, validation=0))
+            for f in ("cells", "mean", "paper")
+        ),
     ],
 )
 def test_no_resource_setting_changes_a_model(large, monkeypatch, head, settings):
@@ -124,14 +130,30 @@ def test_an_encoder_does_not_depend_on_the_threads(large):
     assert one == three
 
 
-def test_a_product_in_pieces_has_the_plain_ones_gradients():
-    rows, matrix = (torch.randn(*shape, requires_grad=True) for shape in [(200, 700), (700, 300)])
-    ours, plain = pieces.product(rows, matrix), rows @ matrix
-    assert "SumInPieces" in type(ours.grad_fn).__name__
-    found, wanted = (
-        torch.autograd.grad(each.sin().sum(), [rows, matrix]) for each in (ours, plain)
+def test_steps_in_pieces_are_those_of_torchs_adamw():
+    rows, ours = (
+        torch.randn(300, 1100, generator=torch.Generator().manual_seed(0)),
+        torch.nn.Linear(1100, 500),
     )
-    torch.testing.assert_close([ours, *found], [plain, *wanted], atol=0.01, rtol=0)
+    theirs = copy.deepcopy(ours)
+    optimizer, plain = (
+        AdamW(ours.parameters(), 0.1),
+        torch.optim.AdamW(theirs.parameters(), 1e-3, weight_decay=0.1),
+    )
+    with using_torch(), limit_threads(2), pieces.piece_threads() as in_threads:
+        for _ in range(3):
+            loss, gradients = pieces.gradients_of(
+                lambda some: ours(rows[some]).square().sum(1).mean(),
+                np.arange(300),
+                optimizer.parameters,
+                in_threads,
+            )
+            optimizer.step(1e-3, gradients, in_threads)
+            plain.zero_grad()
+            (wanted := theirs(rows).square().sum(1).mean()).backward()
+            plain.step()
+            assert (len(gradients), loss) == (2, pytest.approx(wanted.item(), 1e-5))
+    assert (ours.weight - theirs.weight).abs().mean() < 1e-7
 
 
 @pytest.mark.parametrize(

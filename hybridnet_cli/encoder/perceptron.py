@@ -12,8 +12,8 @@ from hybridnet_cli.arrays import Array
 from hybridnet_cli.context import Context
 from hybridnet_cli.encoder.encoder import Dense
 from hybridnet_cli.neural.devices import open_device, seeded, using_torch
-from hybridnet_cli.neural.pieces import Linear
-from hybridnet_cli.neural.training import Recipe, dropout, fit, require_trainable
+from hybridnet_cli.neural.pieces import dropout
+from hybridnet_cli.neural.training import Recipe, fit, require_trainable
 from hybridnet_cli.settings.encoder import EncoderSettings
 
 RECIPE = Recipe(rate=2e-3, decay=0.1, epochs=30, steps=3000)
@@ -78,7 +78,7 @@ def _sizes(settings: EncoderSettings, pixels: int) -> tuple[list[int], list[int]
 
 
 def _stack(sizes: list[int]) -> nn.Sequential:
-    pairs = [(Linear(*pair), nn.GELU("tanh")) for pair in pairwise(sizes)]
+    pairs = [(nn.Linear(*pair), nn.GELU("tanh")) for pair in pairwise(sizes)]
     return nn.Sequential(*[module for pair in pairs for module in pair][:-1])
 
 

@@ -10,8 +10,8 @@ from hybridnet_cli.arrays import Array, Layout
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.heads.neural import NeuralHead
 from hybridnet_cli.neural.devices import using_torch
-from hybridnet_cli.neural.pieces import product, sum_in_pieces
-from hybridnet_cli.neural.training import LARGEST_BATCH, Recipe, dropout, require_trainable
+from hybridnet_cli.neural.pieces import BatchNorm, Dropout, dropout
+from hybridnet_cli.neural.training import LARGEST_BATCH, Recipe, require_trainable
 
 WIDTH = 512
 HEADS = 8
@@ -63,7 +63,7 @@ class CellFusion(nn.Module):
         if dim:
             self.W, self.w = nn.Linear(WIDTH, dim, bias=False), nn.Linear(dim, HEADS, bias=False)
         self.classify = nn.Sequential(
-            nn.BatchNorm1d(WIDTH), nn.ReLU(), nn.Dropout(DROPOUT), nn.Linear(WIDTH, classes)
+            BatchNorm(WIDTH), nn.ReLU(), Dropout(DROPOUT), nn.Linear(WIDTH, classes)
         )
 
     def tokens(self, rows: Tensor) -> Tensor:
@@ -80,17 +80,20 @@ class CellFusion(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         cells = self.tokens(dropout(rows, INPUT_DROPOUT) if self.training else rows)
         if self.uniform:  # The mean of the embedded cells is one product.
-            total = product(cells.transpose(0, 1).flatten(1), self.embedding.flatten(0, 1))
+            total = _product(cells.transpose(0, 1).flatten(1), self.embedding.flatten(0, 1))
             return self.classify((total + self.position.sum(dim=0)) / len(cells))
-        terms = cells, self.alpha(cells), self.embedding, self.position
-        return self.classify(sum_in_pieces(_weighted_sum, cells.numel() * WIDTH, *terms))
+        fused = rows.new_zeros(len(rows), HEADS, WIDTH // HEADS)
+        for cell, alpha, embedding, position in zip(
+            cells, self.alpha(cells), self.embedding, self.position, strict=True
+        ):
+            token = torch.addmm(position, cell, embedding)
+            fused = fused + token.view_as(fused) * alpha[:, :, None]
+        return self.classify(fused.flatten(1))
 
 
-def _weighted_sum(cells: Tensor, alphas: Tensor, embeddings: Tensor, positions: Tensor) -> Tensor:
-    fused = cells.new_zeros(cells.shape[1], HEADS, WIDTH // HEADS)
-    for cell, alpha, embedding, position in zip(cells, alphas, embeddings, positions, strict=True):
-        fused = fused + torch.addmm(position, cell, embedding).view_as(fused) * alpha[:, :, None]
-    return fused.flatten(1)
+def _product(rows: Tensor, matrix: Tensor) -> Tensor:
+    """rows @ matrix as a convolution: on AMD's CPUs, oneDNN is twice as fast as torch's MKL."""
+    return torch.conv2d(matrix[None, :, :, None], rows[:, :, None, None])[0, :, :, 0]
 
 
 def _cells(rows: Tensor, layout: Layout) -> Tensor:

@@ -8,7 +8,6 @@ from torch import nn
 
 from hybridnet_cli.arrays import Layout
 from hybridnet_cli.heads.neural import NeuralHead
-from hybridnet_cli.neural.pieces import Linear
 from hybridnet_cli.neural.training import Recipe, require_trainable
 
 
@@ -19,5 +18,5 @@ class Mlp(NeuralHead):
     def body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
         sizes = [layout.size, *notes["hidden"]]
         require_trainable(sum(map(prod, pairwise([*sizes, notes["classes"]]))), "--hidden")
-        hidden = [module for pair in pairwise(sizes) for module in (Linear(*pair), nn.GELU())]
+        hidden = [module for pair in pairwise(sizes) for module in (nn.Linear(*pair), nn.GELU())]
         return nn.Sequential(*hidden, nn.Linear(sizes[-1], notes["classes"]))

@@ -1,90 +1,83 @@
 """Training on several threads, with results that do not depend on how many there are.
 
-A large sum is cut into pieces by its size alone. Each piece is computed, forwards and backwards,
-by one thread, and the pieces are added in order.
+A batch is cut into pieces by its size alone. One thread takes a piece forwards and backwards, with
+random numbers of that piece's own, and the pieces' gradients are added in order.
 """
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from math import ceil
+from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hybridnet_cli.arrays import Array
 from hybridnet_cli.neural.devices import use_one_thread
 from hybridnet_cli.parallel import thread_count
 
-PIECE_PRODUCTS = 2**23  # A piece has at least this many multiplications.
-MOST_PIECES = 8
+PIECE_ROWS = 128  # A batch this large has two pieces; a larger one has pieces of about this size.
 
-_map: ContextVar[Callable[..., Iterator[Any]]] = ContextVar("map", default=map)
+Map: TypeAlias = Callable[..., Iterator[Any]]
+
+# None in a batch's first piece, which uses torch's own generator.
+_generator: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
 
 
 @contextmanager
-def piece_threads() -> Iterator[None]:
-    """Within the block, pieces are spread over the job's threads."""
-    threads = thread_count()
-    with ThreadPoolExecutor(threads, initializer=use_one_thread) as pool:
-        token = _map.set(pool.map if threads > 1 else map)
+def piece_threads() -> Iterator[Map]:
+    """Yield a `map` that runs on the job's threads."""
+    with ThreadPoolExecutor(thread_count(), initializer=use_one_thread) as pool:
+        yield pool.map if thread_count() > 1 else map
+
+
+def gradients_of(
+    loss_of: Callable[[Array], Tensor], rows: Array, parameters: list[Tensor], in_threads: Map
+) -> tuple[float, list[tuple[Tensor, ...]]]:
+    """A batch's mean loss, and each piece's share of its gradients."""
+    cut = parameters[0].is_cpu and len(rows) >= PIECE_ROWS
+    pieces = np.array_split(rows, max(2, len(rows) // PIECE_ROWS) if cut else 1)
+    seeds = [None, *torch.randint(2**62, (len(pieces) - 1,)).tolist()]
+
+    def compute(piece: Array, seed: int | None) -> tuple[float, tuple[Tensor, ...]]:
+        token = _generator.set(None if seed is None else torch.Generator().manual_seed(seed))
         try:
-            yield
-        finally:
-            _map.reset(token)
-
-
-def sum_in_pieces(partial_sum: Callable[..., Tensor], products: int, *terms: Tensor) -> Tensor:
-    """`partial_sum(*terms)`, a sum over the terms' first axis that takes so many `products`."""
-    most = min(MOST_PIECES, len(terms[0]), products // PIECE_PRODUCTS)
-    if most < 2 or not terms[0].is_cpu or not torch.is_grad_enabled():
-        return partial_sum(*terms)
-    return _SumInPieces.apply(partial_sum, 2 ** (most.bit_length() - 1), *terms)
-
-
-class _SumInPieces(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, partial_sum: Callable[..., Tensor], count: int, *terms: Tensor) -> Tensor:
-        def compute(*piece: Tensor) -> tuple[Tensor, list[Tensor]]:
-            pairs = zip(piece, terms, strict=True)
-            leaves = [part.detach().requires_grad_(term.requires_grad) for part, term in pairs]
             with torch.enable_grad():
-                return partial_sum(*leaves), leaves
+                loss = loss_of(piece) * (len(piece) / len(rows))
+            return loss.item(), torch.autograd.grad(loss, parameters)
+        finally:
+            _generator.reset(token)
 
-        ctx.terms = terms
-        ctx.pieces = list(_map.get()(compute, *(term.tensor_split(count) for term in terms)))
-        total = ctx.pieces[0][0].clone()
-        for part, _ in ctx.pieces[1:]:
-            total += part
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        whole = {n: torch.empty_like(t) for n, t in enumerate(ctx.terms) if t.requires_grad}
-
-        def compute(piece: tuple[Tensor, list[Tensor]], *targets: Tensor) -> None:
-            found = torch.autograd.grad(piece[0], [piece[1][n] for n in whole], gradient)
-            for target, part in zip(targets, found, strict=True):
-                target.copy_(part)
-
-        targets = (each.tensor_split(len(ctx.pieces)) for each in whole.values())
-        list(_map.get()(compute, ctx.pieces, *targets))
-        return None, None, *map(whole.get, range(len(ctx.terms)))
+    losses, gradients = zip(*(in_threads if cut else map)(compute, pieces, seeds), strict=True)
+    return sum(losses), list(gradients)
 
 
-def product(rows: Tensor, matrix: Tensor) -> Tensor:
-    """rows @ matrix, in pieces."""
-    return sum_in_pieces(_transposed_product, len(rows) * matrix.numel(), rows.T, matrix)
+def dropout(values: Tensor, share: float) -> Tensor:
+    """Dropout that spends one random byte a value: several times quicker on a CPU than torch's."""
+    words = values.new_empty(ceil(values.numel() / 8), dtype=torch.int64)
+    words.random_(-(2**63), None, generator=_generator.get())
+    dropped = min(255, round(256 * share))
+    kept = words.view(torch.uint8)[: values.numel()].view(values.shape) >= dropped
+    return values * kept.view(torch.uint8).to(values.dtype).mul_(256 / (256 - dropped))
 
 
-def _transposed_product(columns: Tensor, matrix: Tensor) -> Tensor:
-    return columns.T @ matrix
+class Dropout(nn.Dropout):
+    """torch's dropout, with the piece's own random numbers."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training:
+            return values
+        kept = torch.empty_like(values).bernoulli_(1 - self.p, generator=_generator.get())
+        return values * kept.div_(1 - self.p)
 
 
-class Linear(nn.Linear):
-    """A linear layer that trains in pieces if it is large."""
+class BatchNorm(nn.BatchNorm1d):
+    """Normalises each piece by itself. Only a batch's first piece moves the running statistics."""
 
-    def forward(self, rows: Tensor) -> Tensor:
-        if len(rows) * self.weight.numel() < 2 * PIECE_PRODUCTS:
-            return super().forward(rows)
-        return product(rows, self.weight.T) + self.bias
+    def forward(self, values: Tensor) -> Tensor:
+        if _generator.get() is None:
+            return super().forward(values)
+        return nn.functional.batch_norm(values, None, None, self.weight, self.bias, training=True)

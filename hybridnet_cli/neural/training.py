@@ -13,7 +13,8 @@ from hybridnet_cli.context import Checkpoints, Context
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.memory import require_memory
 from hybridnet_cli.neural.devices import seeded
-from hybridnet_cli.neural.pieces import piece_threads
+from hybridnet_cli.neural.optimizer import AdamW
+from hybridnet_cli.neural.pieces import gradients_of, piece_threads
 from hybridnet_cli.progress import log, progress
 from hybridnet_cli.settings.training import TrainingSettings
 
@@ -53,11 +54,11 @@ def fit(
     steps = max(1, count // batch)
     epochs = settings.epochs or max(recipe.epochs, ceil(recipe.steps / steps))
     peak = settings.learning_rate or recipe.rate
-    optimizer = torch.optim.AdamW(module.parameters(), weight_decay=recipe.decay, fused=True)
+    optimizer = AdamW(module.parameters(), recipe.decay)
     keeper = _Keeper(task, module, optimizer, context.checkpoints)
     losses, untrained = keeper.restore()
     device = next(module.train().parameters()).device
-    with progress(task, epochs, "epochs") as advance, torch.enable_grad(), piece_threads():
+    with progress(task, epochs, "epochs") as advance, piece_threads() as in_threads:
         advance(len(losses))
         for epoch in range(len(losses), epochs):
             # Each epoch has its own seed, so that it does not depend on how it was reached.
@@ -65,12 +66,9 @@ def fit(
             with seeded(int(random.integers(2**32)), device):
                 for step, rows in enumerate(np.array_split(random.permutation(count), steps)):
                     done = (epoch * steps + step + 0.5) / (epochs * steps)
-                    optimizer.param_groups[0]["lr"] = peak * _one_cycle(done)
-                    optimizer.zero_grad()
-                    loss = loss_of(rows)
-                    loss.backward()
-                    optimizer.step()
-                    total += loss.item()
+                    loss, gradients = gradients_of(loss_of, rows, optimizer.parameters, in_threads)
+                    optimizer.step(peak * _one_cycle(done), gradients, in_threads)
+                    total += loss
                     if not losses and not step:
                         untrained = total
             losses.append(total / steps)
@@ -88,7 +86,7 @@ class _Keeper:
         self,
         task: str,
         module: torch.nn.Module,
-        optimizer: torch.optim.Optimizer,
+        optimizer: AdamW,
         checkpoints: Checkpoints | None,
     ) -> None:
         self.task, self.module, self.optimizer = task, module, optimizer
@@ -99,23 +97,16 @@ class _Keeper:
         if not (saved := self.checkpoints and self.checkpoints.load(self.task)):
             return [], 0
         load_arrays(self.module, saved.arrays)
-        state = self.optimizer.state_dict()
-        for key, array in saved.arrays.items():
-            if key.startswith("optimizer/"):
-                _, number, name = key.split("/")
-                state["state"].setdefault(int(number), {})[name] = torch.from_numpy(array)
-        self.optimizer.load_state_dict(state)
+        for key, value in self.optimizer.state.items():
+            value.copy_(torch.from_numpy(saved.arrays[key]))
         log.info(f"{self.task}: resuming after epoch {len(saved.settings['losses'])}")
         return saved.settings["losses"], saved.settings["untrained"]
 
     def save(self, losses: list[float], untrained: float) -> None:
         if not self.checkpoints or (start := time.monotonic()) < self.due:
             return
-        arrays = state_arrays(self.module) | {
-            f"optimizer/{number}/{name}": value.cpu().numpy()
-            for number, state in self.optimizer.state_dict()["state"].items()
-            for name, value in state.items()
-        }
+        arrays = state_arrays(self.module)
+        arrays |= {key: value.cpu().numpy() for key, value in self.optimizer.state.items()}
         notes = {"losses": losses, "untrained": untrained}
         self.checkpoints.save(self.task, Parameters(notes, arrays))
         self.due = start + (time.monotonic() - start) / SAVING_SHARE
@@ -133,14 +124,6 @@ def _require_descent(task: str, losses: list[float], untrained: float, last: boo
             f"{task}: the loss diverged, from {untrained:.3g} to {losses[-1]:.3g} in epoch "
             f"{len(losses)}; lower --learning-rate"
         )
-
-
-def dropout(values: torch.Tensor, share: float) -> torch.Tensor:
-    """Dropout that spends one random byte a value: several times quicker on a CPU than torch's."""
-    words = values.new_empty(ceil(values.numel() / 8), dtype=torch.int64).random_(-(2**63), None)
-    dropped = min(255, round(256 * share))
-    kept = words.view(torch.uint8)[: values.numel()].view(values.shape) >= dropped
-    return values * kept.view(torch.uint8).to(values.dtype).mul_(256 / (256 - dropped))
 
 
 def state_arrays(module: torch.nn.Module) -> dict[str, Array]:
