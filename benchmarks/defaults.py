@@ -12,13 +12,20 @@ import numpy as np
 
 from benchmarks import figures, rivals
 from benchmarks.harness import Bench, Result, keep_freed_memory, main, table
-from hybridnet_cli.network.blend import Blend
-from hybridnet_cli.network.resampling import with_copies
-from hybridnet_cli.sampling import encode_labels, ranks_in_class
-from hybridnet_cli.settings.network import AUGMENTS, branches_for
+from hybridnet_cli.features.augmentation import with_copies
+from hybridnet_cli.features.blend import Blend
+from hybridnet_cli.features.branches import branches_for
+from hybridnet_cli.features.gram import branch_grams
+from hybridnet_cli.features.pixels import Pixels
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.images.preprocessing import Preprocessing
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.sampling import ranks_in_class
+from hybridnet_cli.runtime.threads import limit_threads
+from hybridnet_cli.selection.folds import Folds
+from hybridnet_cli.selection.ridge import leave_one_out
+from hybridnet_cli.settings.network import AUGMENTS
 from hybridnet_cli.stages.job import Job
-from hybridnet_cli.tuning.grams import grams
-from hybridnet_cli.tuning.validation import leave_one_out
 
 POOL = 100  # Images a class that are taken from each part of a large set.
 PRESETS = {  # Those that suit each set.
@@ -183,9 +190,12 @@ def extensions(bench: Bench) -> str:
 
 
 def validated(images: np.ndarray, labels: np.ndarray, branch: list[str], augment: list[str]) -> str:
-    blend = Blend.learn(images, branches_for(images.shape[1:], {"branch": branch}), 0)
-    verdict = leave_one_out(sum(g for _, g in grams(blend, with_copies(images, augment))), labels)
-    return f"{verdict.loss:.3f}; {100 * verdict.error:.1f}"
+    pixels = Pixels(lambda _: images, Preprocessing(images.shape[2:], images.shape[1]))
+    with limit_threads(None):
+        blend = Blend.learn(branches_for(images.shape[1:], {"branch": branch}), pixels, Context())
+        grams = branch_grams(blend, pixels.map(lambda some: with_copies(some, augment)))
+        verdict = leave_one_out(sum(gram for _, gram in grams), Folds(labels))
+    return f"{verdict.loss:.3f}; {100 * 1 - verdict.accuracy:.1f}"
 
 
 def race(bench: Bench) -> str:

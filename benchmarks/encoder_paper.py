@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Bench, Result, main, percent, table
-from hybridnet_cli.sampling import ranks_in_class
+from hybridnet_cli.runtime.sampling import ranks_in_class
 
 FACES = {"size": "30x30", "layers": "400,200,64"}
 POOL = 54  # Images a person that `options` may learn from; it tests on the others.

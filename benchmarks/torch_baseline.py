@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch.nn.functional import conv2d
 
-from hybridnet_cli.network.blend import Blend
-from hybridnet_cli.network.hybrid import ROUNDING, Network
+from hybridnet_cli.features.blend import Blend
+from hybridnet_cli.features.families.hybrid.network import ROUNDING, HybridNetwork
 
 
 class TorchBaseline:
     def __init__(self, blend: Blend, batch: int = 32) -> None:
-        [network], self.layout, self.batch = blend.networks, blend.layout, batch
-        assert isinstance(network, Network)
+        [network], self.layout, self.batch = blend.families, blend.layout, batch
+        assert isinstance(network, HybridNetwork)
         self.banks = [
             [tuple(map(torch.from_numpy, bank)) for bank in layers]
             for layers in network.banks.values()

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import hybridnet_cli as api
 from benchmarks.harness import keep_freed_memory
-from hybridnet_cli.arrays import batches
+from hybridnet_cli.runtime.arrays import batches
 from hybridnet_cli.stages.job import Job
 
 Call = Callable[[], Any]
@@ -41,7 +41,7 @@ def transform(source: str, count: str, preset: str, threads: str | None = None) 
 def torch_transform(source: str, count: str, preset: str) -> Call:
     from benchmarks.torch_baseline import TorchBaseline
 
-    baseline = TorchBaseline(_fitted(images := _images(source, count), preset)._extractor.network)
+    baseline = TorchBaseline(_fitted(images := _images(source, count), preset)._extractor.blend)
     return lambda: baseline.transform(images)
 
 
@@ -88,8 +88,8 @@ def convolution(source: str, count: str, preset: str) -> Call:
     from hybridnet_cli.kernels.vectors import LANES
 
     images = _images(source, count)
-    [network] = _fitted(images, preset, net="pcanet")._extractor.network.networks
-    return lambda: [len(next(network.respond(images[b]))) for b in batches(len(images), LANES)]
+    [network] = _fitted(images, preset, net="pcanet")._extractor.blend.families
+    return lambda: [len(network.respond(images[b])) for b in batches(len(images), LANES)]
 
 
 def torch_extract(source: str, filters: str, out: str) -> Call:
@@ -98,7 +98,7 @@ def torch_extract(source: str, filters: str, out: str) -> Call:
 
     from benchmarks.torch_baseline import TorchBaseline
 
-    baseline = TorchBaseline(api.load(filters)._extractor.network)
+    baseline = TorchBaseline(api.load(filters)._extractor.blend)
 
     def call() -> None:
         images, size = _images(source, str(sys.maxsize)), baseline.layout.size

@@ -5,7 +5,7 @@ on first use, so that the command line starts quickly.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
 
@@ -13,11 +13,13 @@ _HOMES = {
     "AttentionClassifier": "estimators.heads",
     "DiscriminativeEncoder": "estimators.extractors",
     "FeatureStore": "estimators.stores",
+    "FileInfo": "stages.info",
     "HybridNet": "estimators.extractors",
     "HybridNetError": "errors",
     "KnnClassifier": "estimators.heads",
     "MlpClassifier": "estimators.heads",
     "Predictions": "evaluation.predictions",
+    "Scores": "evaluation.results",
     "SettingsError": "errors",
     "SvmClassifier": "estimators.heads",
     "classify": "stages.classify",
@@ -37,14 +39,43 @@ _HOMES = {
     "train_svm": "stages.train",
     "tune": "stages.tune",
 }
-__all__ = list(_HOMES)
 
+if TYPE_CHECKING:
+    from hybridnet_cli.errors import HybridNetError as HybridNetError
+    from hybridnet_cli.errors import SettingsError as SettingsError
+    from hybridnet_cli.estimators.extractors import DiscriminativeEncoder as DiscriminativeEncoder
+    from hybridnet_cli.estimators.extractors import HybridNet as HybridNet
+    from hybridnet_cli.estimators.heads import AttentionClassifier as AttentionClassifier
+    from hybridnet_cli.estimators.heads import KnnClassifier as KnnClassifier
+    from hybridnet_cli.estimators.heads import MlpClassifier as MlpClassifier
+    from hybridnet_cli.estimators.heads import SvmClassifier as SvmClassifier
+    from hybridnet_cli.estimators.loading import load as load
+    from hybridnet_cli.estimators.stores import FeatureStore as FeatureStore
+    from hybridnet_cli.evaluation.predictions import Predictions as Predictions
+    from hybridnet_cli.evaluation.results import Scores as Scores
+    from hybridnet_cli.stages.classify import classify as classify
+    from hybridnet_cli.stages.dump import dump as dump
+    from hybridnet_cli.stages.evaluate import evaluate as evaluate
+    from hybridnet_cli.stages.extract import extract as extract
+    from hybridnet_cli.stages.info import FileInfo as FileInfo
+    from hybridnet_cli.stages.info import info as info
+    from hybridnet_cli.stages.learn_filters import learn_filters as learn_filters
+    from hybridnet_cli.stages.merge import merge as merge
+    from hybridnet_cli.stages.plot import plot as plot
+    from hybridnet_cli.stages.run import run as run
+    from hybridnet_cli.stages.train import train_attn as train_attn
+    from hybridnet_cli.stages.train import train_knn as train_knn
+    from hybridnet_cli.stages.train import train_mlp as train_mlp
+    from hybridnet_cli.stages.train import train_svm as train_svm
+    from hybridnet_cli.stages.train_encoder import train_encoder as train_encoder
+    from hybridnet_cli.stages.tune import tune as tune
+else:
+    __all__ = list(_HOMES)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -10,9 +10,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 
 import hybridnet_cli as api
+from hybridnet_cli.cli.main import hybridnet as group
+from hybridnet_cli.features.pixels import Pixels
+from hybridnet_cli.images.preprocessing import Preprocessing
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "sample_data"
@@ -27,8 +31,16 @@ def shared(name):
     return path
 
 
-def hybridnet(*arguments, status=0, **options):
-    """Run the real command and check its exit status."""
+def hybridnet(*arguments, status=0, input=None, env=None):
+    """Run the command in this process, and check its exit status."""
+    words = [*map(str, arguments)]
+    done = CliRunner().invoke(group, words, input, env, catch_exceptions=False)
+    assert done.exit_code == status, done.stderr
+    return done
+
+
+def hybridnet_process(*arguments, status=0, **options):
+    """Run the command in a process of its own, for tests of which the process is the subject."""
     done = subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
     )
@@ -103,3 +115,8 @@ def wait_until(condition, *processes):
         assert all(process.poll() is None for process in processes)
         time.sleep(0.002)
     pytest.fail("waited for two minutes")
+
+
+def in_memory(images):
+    """Float32 images N×C×H×W as a blend takes them."""
+    return Pixels(lambda _: images, Preprocessing(images.shape[2:], images.shape[1]))

@@ -6,6 +6,8 @@ import os
 import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
@@ -13,7 +15,7 @@ import click
 from hybridnet_cli import __version__
 from hybridnet_cli.cli import building, using
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.progress import log
+from hybridnet_cli.runtime.progress import log
 
 WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF
 
@@ -22,22 +24,33 @@ class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _exit_status():  # --help and --version print from here.
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _exit_status():
             super().invoke(ctx)
             sys.stdout.flush()
-        except BrokenPipeError:
-            _drop_output()
-            sys.exit(128 + signal.SIGPIPE)
-        except HybridNetError as error:
-            _fail(str(error), 2 if isinstance(error, SettingsError) else 1)
-        except OSError as error:
-            if error.filename or error.errno not in WRITE_ERRORS:
-                _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
-            _drop_output()  # Every other writer names its own file.
-            _fail(f"standard output: it cannot be written: {error.strerror}", 1)
-        except MemoryError:
-            _fail("out of memory; use fewer images (--limit) or features (--size, --reduce)", 1)
+
+
+@contextmanager
+def _exit_status() -> Iterator[None]:
+    """Turn an error into one line and an exit status."""
+    try:
+        yield
+    except BrokenPipeError:
+        _drop_output()
+        sys.exit(128 + signal.SIGPIPE)
+    except HybridNetError as error:
+        _fail(str(error), 2 if isinstance(error, SettingsError) else 1)
+    except OSError as error:
+        if error.filename or error.errno not in WRITE_ERRORS:
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+        _drop_output()  # Every other writer names its own file.
+        _fail(f"standard output: it cannot be written: {error.strerror}", 1)
+    except MemoryError:
+        _fail("out of memory; use fewer images (--limit) or features (--size, --reduce)", 1)
 
 
 def _drop_output() -> None:
@@ -65,7 +78,20 @@ def hybridnet(quiet: bool) -> None:
 
     A setting comes from its flag, else its HYBRIDNET_* variable, else --config, else --preset.
     """
-    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    click.get_current_context().with_resource(_messages(logging.WARNING if quiet else logging.INFO))
+
+
+@contextmanager
+def _messages(level: int) -> Iterator[None]:
+    """Send the log to standard error for as long as a command runs."""
+    handler, before = logging.StreamHandler(), log.level
+    log.addHandler(handler)
+    log.setLevel(level)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(before)
 
 
 def main() -> None:
@@ -81,7 +107,6 @@ def main() -> None:
             )
     # Buffered even under PYTHONUNBUFFERED, where a short write to a full disk would go unnoticed.
     sys.stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
-    log.addHandler(logging.StreamHandler())
     for number in (signal.SIGINT, signal.SIGTERM):
         # Leaving by an exception lets unfinished files be removed.
         signal.signal(number, lambda number, _: sys.exit(128 + number))

@@ -1,18 +1,20 @@
 """Results as text: JSON for programs, aligned tables for people."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
+from hybridnet_cli.evaluation.results import Scores
 from hybridnet_cli.evaluation.summaries import CLASS_COLUMNS, class_rows, headline
 
 WIDEST_MATRIX = 20
 
 
-def print_json(result: dict[str, Any]) -> None:
+def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(result))
 
 
-def print_facts(facts: dict[str, Any], indent: str = "") -> None:
+def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:
     for name, value in facts.items():
         if isinstance(value, dict):
             print(f"{indent}{name}:")
@@ -22,7 +24,7 @@ def print_facts(facts: dict[str, Any], indent: str = "") -> None:
             print(f"{indent}{name}: {shown}")
 
 
-def print_scores(scores: dict[str, Any]) -> None:
+def print_scores(scores: Scores) -> None:
     """The confusion matrix and the classes first, so that the headline is the last thing seen."""
     if "classes" not in scores:
         print_headline(scores)
@@ -44,7 +46,7 @@ def print_scores(scores: dict[str, Any]) -> None:
     print_headline(scores)
 
 
-def print_headline(scores: dict[str, Any]) -> None:
+def print_headline(scores: Scores) -> None:
     for name, value in headline(scores).items():
         print(f"{name:<19}{value}")
 

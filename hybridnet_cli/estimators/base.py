@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.stacks import StackSource
+from hybridnet_cli.images.sources.stacks import StackSource
 from hybridnet_cli.settings.sources import SourceSettings
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset
 
-from hybridnet_cli.arrays import Array
+from hybridnet_cli.runtime.arrays import Array
 
 
 class Pairs(Dataset[tuple[torch.Tensor, int]]):

@@ -7,17 +7,17 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from hybridnet_cli.arrays import Array, batches
 from hybridnet_cli.estimators.base import Estimator, image_set
-from hybridnet_cli.extractor import Extractor
+from hybridnet_cli.features.branches import branch_text
+from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.features.families.layers import layers_in
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.opening import PathLike
-from hybridnet_cli.network.blend import Blend
-from hybridnet_cli.network.reduction import normalize
-from hybridnet_cli.parallel import for_each, limit_threads
+from hybridnet_cli.runtime.arrays import Array, batches
+from hybridnet_cli.runtime.threads import for_each, limit_threads
+from hybridnet_cli.settings.keywords import PathLike
+from hybridnet_cli.stages.inputs import read_extractor
 from hybridnet_cli.stages.job import Job, started
-from hybridnet_cli.stages.learn_filters import Recipe, filters_recipe, write_extractor
-from hybridnet_cli.stages.subjects import read_extractor
+from hybridnet_cli.stages.learn_filters import ExtractorRecipe, filters_recipe, write_extractor
 from hybridnet_cli.stages.train_encoder import encoder_recipe
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.files import Header
@@ -27,7 +27,7 @@ class Transformer(TransformerMixin, Estimator):
     _command: ClassVar[str]
     threads: int | None
 
-    def _recipe(self, job: Job, X: Any, y: Any) -> Recipe:
+    def _recipe(self, job: Job, X: Any, y: Any) -> ExtractorRecipe:
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -40,7 +40,7 @@ class Transformer(TransformerMixin, Estimator):
         self.n_features_out_ = extractor.layout.size
         return self
 
-    def _extractor_mark(self) -> str:
+    def _extractor_fingerprint(self) -> str:
         return fingerprints.of_parameters(self._extractor.parameters())
 
     def transform(self, X: Any) -> Array:
@@ -52,17 +52,30 @@ class Transformer(TransformerMixin, Estimator):
         extractor = self._extractor
         images.require_scale(extractor.preprocessing)
         layout = extractor.layout
-        normalizing = normalizing and layout.counts
         out = np.empty((len(images), layout.size), np.float32 if normalizing else layout.dtype)
 
         def fill(batch: slice) -> None:
             if normalizing:
-                normalize(extractor.transform(images[batch]), layout, out[batch])
+                layout.normalize(extractor.transform(images[batch]), out[batch])
             else:
                 extractor.transform(images[batch], out[batch])
 
         for_each(fill, batches(len(images), extractor.batch))
         return out
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """A name for each column, as VIEW_CELL_INDEX; for an augmented copy, after `copyN_`."""
+        check_is_fitted(self)
+        layout = self._extractor.layout
+        copies = ["", *(f"copy{number}_" for number in range(1, layout.copies))]
+        names = [
+            f"{copy}{view.name}_{cell}_{index}"
+            for copy in copies
+            for view in layout.views
+            for cell in range(view.cells)
+            for index in range(view.width)
+        ]
+        return np.array(names, object)
 
     def save(self, path: PathLike, force: bool = False) -> Path:
         """Write the file that `extract --filters` takes."""
@@ -115,7 +128,7 @@ class HybridNet(Transformer):
     ) -> None:
         self._keep(locals())
 
-    def _recipe(self, job: Job, X: Any, y: Any) -> Recipe:
+    def _recipe(self, job: Job, X: Any, y: Any) -> ExtractorRecipe:
         return filters_recipe(job, image_set(X))
 
 
@@ -148,26 +161,26 @@ class DiscriminativeEncoder(Transformer):
     ) -> None:
         self._keep(locals())
 
-    def _recipe(self, job: Job, X: Any, y: Any) -> Recipe:
+    def _recipe(self, job: Job, X: Any, y: Any) -> ExtractorRecipe:
         return encoder_recipe(job, image_set(X, y))
 
 
-def carried_by(file: files.File) -> Transformer:
-    """The extractor that one of our files is or carries, fitted."""
+def transformer_in(file: files.File) -> Transformer:
+    """The extractor that one of our files is or contains, as a fitted transformer."""
     header, extractor = files.read_header(file), read_extractor(file)
-    network, settings = extractor.network, files.read_settings(file, "extractor")
-    if "extractor" in header.parents:  # How it was made is not carried along.
-        kind = "filters" if isinstance(network, Blend) else "encoder"
+    settings = files.read_settings(file, "extractor")
+    kind = "filters" if "branches" in settings else "encoder"
+    if "extractor" in header.parents:  # A store or a model does not say how its extractor was made.
         header = Header(kind, {"net": settings["net"]}, {}, header.parents["extractor"])
     settings |= header.settings | {"gray": settings["channels"] == 1}
-    estimator: Transformer = DiscriminativeEncoder()
-    if isinstance(network, Blend):
-        estimator, settings["branch"] = HybridNet(), [b.text() for b in network.branches]
+    estimator = HybridNet() if kind == "filters" else DiscriminativeEncoder()
+    if kind == "filters":
+        settings["branch"] = [branch_text(each.branch) for each in extractor.blend.families]
         del settings["net"]  # Each branch names its own.
-        settings["reduce"] = (
-            max(v.width for v in extractor.layout.views) if extractor.reduction else 0
+        settings["reduce"] = max(v.width for v in extractor.layout.views) * bool(
+            extractor.reduction
         )
-    elif network.encoder:
-        settings.setdefault("layers", [len(layer.bias) for layer in network.encoder])
+    elif layers := layers_in(extractor.blend.families[0].arrays, "encoder"):
+        settings.setdefault("layers", [len(layer.bias) for layer in layers])
     estimator._adopt(settings)
     return estimator._become(header, extractor)

@@ -16,18 +16,20 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout, View
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.estimators.base import Estimator, image_set
 from hybridnet_cli.estimators.extractors import Transformer
 from hybridnet_cli.estimators.stores import FeatureStore
-from hybridnet_cli.extractor import ImageFeatures
-from hybridnet_cli.features import ArrayFeatures, Features, collect
+from hybridnet_cli.features.extractor import ImageFeatures
+from hybridnet_cli.features.rows import ArrayFeatures, Features
+from hybridnet_cli.features.views import Layout, View
 from hybridnet_cli.heads.model import Model
-from hybridnet_cli.images.opening import PathLike
-from hybridnet_cli.parallel import limit_threads
-from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
+from hybridnet_cli.runtime.threads import collect, limit_threads
+from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.settings.heads import HEADS
+from hybridnet_cli.settings.keywords import PathLike
 from hybridnet_cli.stages.job import started
 from hybridnet_cli.stages.outputs import Outputs
 from hybridnet_cli.stages.train import check_lone_images, save_model
@@ -60,18 +62,20 @@ class Classifier(ClassifierMixin, Estimator):
             settings = HEADS[self._head].pick(job.given)
             check_lone_images("y", labels, classes, settings)
             features, digests = self._training_features(X, names)
-            self._model = Model.train(self._head, features, labels, classes, settings, job.context)
-        mark = self.extractor_._extractor_mark() if self.extractor_ else ""
-        source = fingerprints.of_images(digests, names.tolist(), mark)
+            self._model = Model.train(
+                self._head, features, Folds(labels, seed=job.seed), classes, settings, job.context
+            )
+        fingerprint = self.extractor_._extractor_fingerprint() if self.extractor_ else ""
+        source = fingerprints.of_images(digests, names.tolist(), fingerprint)
         recipe = {"head": self._head, "seed": job.seed} | asdict(settings)
-        self._header = Header("model", recipe, {"extractor": mark, "features": source})
+        self._header = Header("model", recipe, {"extractor": fingerprint, "features": source})
         return self
 
     def _names(self) -> list[str]:
         return [str(name) for name in self.classes_.tolist()]
 
     def _training_features(self, X: Any, y: Array) -> tuple[Features, Array]:
-        """And the digests of their images."""
+        """The features to train on, and the digests of their images."""
         if isinstance(X, FeatureStore):
             self.extractor_ = X.extractor
             return X._store, X._store.digests()
@@ -82,7 +86,7 @@ class Classifier(ClassifierMixin, Estimator):
         self.extractor_, cells = None, getattr(self, "cells", 1)
         if cells < 1 or X.shape[1] % cells:
             raise SettingsError(f"rows of {X.shape[1]} features do not make {cells} equal cells")
-        layout = Layout((View("rows", cells, X.shape[1] // cells),), "float32")
+        layout = Layout((View("rows", cells, X.shape[1] // cells),))
         return ArrayFeatures(X, layout), np.empty(0)
 
     def _scores(self, X: Any) -> Array:

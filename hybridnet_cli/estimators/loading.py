@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.estimators import heads
-from hybridnet_cli.estimators.extractors import carried_by
+from hybridnet_cli.estimators.extractors import transformer_in
 from hybridnet_cli.estimators.stores import FeatureStore
-from hybridnet_cli.images.opening import PathLike
-from hybridnet_cli.stages.subjects import read_model
+from hybridnet_cli.settings.keywords import PathLike
+from hybridnet_cli.stages.inputs import read_model
 from hybridnet_cli.store import files
 
 CLASSIFIERS = (
@@ -26,7 +26,7 @@ def load(path: PathLike) -> Any:
         header = files.read_header(file)
         if header.kind == "features":
             return FeatureStore(path)
-        extractor = carried_by(file)
+        extractor = transformer_in(file)
         if header.kind != "model":
             return extractor
         model = read_model(file)

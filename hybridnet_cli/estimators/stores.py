@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array
-from hybridnet_cli.estimators.extractors import Transformer, carried_by
-from hybridnet_cli.features import batch_rows, collect
-from hybridnet_cli.images.opening import Paths
-from hybridnet_cli.network.reduction import normalize
-from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.estimators.extractors import Transformer, transformer_in
+from hybridnet_cli.features.rows import batch_rows
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.settings.keywords import Paths
 from hybridnet_cli.stages.job import finished_paths
 from hybridnet_cli.store import files
 from hybridnet_cli.store.stores import Store
@@ -26,7 +26,7 @@ class FeatureStore:
     def __init__(self, paths: Paths, normalize: bool = True) -> None:
         found = [path.absolute() for path in finished_paths(paths)]
         self._store = Store(found, whole=len(found) > 1)
-        self._normalizing = normalize and self._store.layout.counts
+        self._normalizing = normalize
         self.shape, self.ndim = (len(self._store), self._store.layout.size), 2
         self.dtype = np.dtype("float32" if self._normalizing else self._store.layout.dtype)
         with self._store:  # No file stays open, for forked workers would share its offset.
@@ -36,8 +36,8 @@ class FeatureStore:
     @cached_property
     def extractor(self) -> Transformer:
         """The fitted transformer that made these features."""
-        with files.open_carrier(self._store.paths[0]) as file:
-            return carried_by(file)
+        with files.open_with_extractor(self._store.paths[0]) as file:
+            return transformer_in(file)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -59,7 +59,7 @@ class FeatureStore:
     def _read(self, rows: Array) -> Array:
         with self._store:
             found = self._store.read(rows)
-        return normalize(found, self._store.layout) if self._normalizing else found
+        return self._store.layout.normalize(found) if self._normalizing else found
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)

@@ -1,20 +1,21 @@
 """Scores of predictions. Labels are matched by name."""
 
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.predictions import Predictions
-from hybridnet_cli.progress import log, some_of
-from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.evaluation.results import Scores
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.runtime.progress import log, some_of
 
 Z95 = 1.959964
 USUAL_TOP = 5
 
 
-def score(predictions: Predictions, top: int | None = None) -> dict[str, Any]:
+def score(predictions: Predictions, top: int | None = None) -> Scores:
     """Score the labelled images. One whose class the model lacks counts as a mistake."""
     unknown = [
         name for name in encode_labels(predictions.truth)[1] if name not in predictions.classes
@@ -51,14 +52,14 @@ def score(predictions: Predictions, top: int | None = None) -> dict[str, Any]:
     }
 
 
-def no_scores(classes: list[str]) -> dict[str, Any]:
+def no_scores(classes: list[str]) -> Scores:
     """The keys of `score`, for a model that no image was held out from."""
     figures = "accuracy error accuracy_interval balanced_accuracy top_k per_class confusion"
     counts = {"count": 0, "unlabelled": 0, "classes": classes, "unknown_classes": []}
-    return counts | dict.fromkeys(figures.split())
+    return cast(Scores, counts | dict.fromkeys(figures.split()))
 
 
-def scored(name: str, predictions: Predictions, top: int | None) -> dict[str, Any]:
+def scored(name: str, predictions: Predictions, top: int | None) -> Scores:
     """As `score`, with a warning about what could not be scored fairly."""
     require_labels(name, predictions.truth)
     scores = score(predictions, top)
@@ -90,13 +91,15 @@ def wilson_interval(correct: int, count: int) -> list[float]:
     return [min(1, max(0, (centre + side * spread) / (count + Z95**2))) for side in (-1, 1)]
 
 
-def over_trials(trials: list[dict[str, Any]]) -> dict[str, Any]:
+def over_trials(trials: list[Scores]) -> Scores:
     """Means over trials, with the sample standard deviation. One trial keeps all its figures."""
     if not trials[0]["count"]:
         return trials[0] | {"deviation": None, "trials": trials}
-    means = {
-        key: fmean(t[key] for t in trials) for key in ("accuracy", "error", "balanced_accuracy")
+    summary = trials[0] if len(trials) == 1 else Scores(count=trials[0]["count"])
+    return summary | {
+        "accuracy": fmean(trial["accuracy"] for trial in trials),
+        "error": fmean(trial["error"] for trial in trials),
+        "balanced_accuracy": fmean(trial["balanced_accuracy"] for trial in trials),
+        "deviation": stdev(trial["error"] for trial in trials) if len(trials) > 1 else None,
+        "trials": trials,
     }
-    deviation = stdev(trial["error"] for trial in trials) if len(trials) > 1 else None
-    first = trials[0] if len(trials) == 1 else {"count": trials[0]["count"]}
-    return first | means | {"deviation": deviation, "trials": trials}

@@ -1,16 +1,15 @@
 """Verification: how well the similarity of two images tells whether they are of one class."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.metrics import auc, roc_curve
 
-from hybridnet_cli.arrays import Array
+from hybridnet_cli.evaluation.results import Scores
+from hybridnet_cli.runtime.arrays import Array
 
 ROC_POINTS = 200
 
 
-def score_pairs(gram: Array, labels: Array) -> dict[str, Any]:
+def score_pairs(gram: Array, labels: Array) -> Scores:
     """Score every pair by its cosine. Some pairs, but not all, must share their label."""
     lengths = np.sqrt(gram.diagonal()).clip(1e-20)
     first, second = np.triu_indices(len(labels), 1)

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array
-from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.runtime.arrays import Array
 
 
 @dataclass(frozen=True)

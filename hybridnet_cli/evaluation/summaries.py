@@ -1,6 +1,6 @@
 """Scores as rows of text, for the terminal and the report alike."""
 
-from typing import Any
+from hybridnet_cli.evaluation.results import Scores
 
 CLASS_COLUMNS = ["class", "images", "precision", "recall"]
 
@@ -9,7 +9,7 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.2%}"
 
 
-def headline(scores: dict[str, Any]) -> dict[str, str]:
+def headline(scores: Scores) -> dict[str, str]:
     if "auc" in scores:
         return {
             "images": f"{scores['count']:,} of {scores['class_count']:,} classes",
@@ -35,7 +35,7 @@ def headline(scores: dict[str, Any]) -> dict[str, str]:
     return lines | ({"model": scores["model"]} if "model" in scores else {})
 
 
-def class_rows(scores: dict[str, Any]) -> list[list[str]]:
+def class_rows(scores: Scores) -> list[list[str]]:
     return [
         [each["label"], str(each["count"]), percent(each["precision"]), percent(each["recall"])]
         for each in scores["per_class"]

@@ -1,16 +1,17 @@
-"""Real values for the heads that cannot take counts."""
+"""The inputs of the heads that cannot take counts."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout
-from hybridnet_cli.context import Context
-from hybridnet_cli.features import Features, batch_rows, map_rows
-from hybridnet_cli.memory import Table, room
-from hybridnet_cli.network.reduction import Reduction
-from hybridnet_cli.parallel import thread_count
+from hybridnet_cli.features.reduction import Reduction
+from hybridnet_cli.features.rows import Features, batch_rows
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.memory import Spool, free_memory
+from hybridnet_cli.runtime.threads import map_rows, thread_count
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Inputs:
 
     @classmethod
     def learn(cls, features: Features, rows: Array, components: int, context: Context) -> Self:
-        counts = features.layout.counts
+        counts = features.layout.has_counts
         reduction = Reduction.learn(features, rows, components, context) if counts else None
         return cls(features.layout, reduction)
 
@@ -32,7 +33,8 @@ class Inputs:
 
     def of(self, features: Array) -> Array:
         if not self.reduction:
-            return features
+            weighted = any(view.weight != 1 for view in self.source.views)
+            return self.source.normalize(features) if weighted else features
         out = np.empty((len(features), self.layout.size), np.float32)
         self.reduction.transform(features, out)
         return out
@@ -46,9 +48,10 @@ class Inputs:
         """What the batches in flight take."""
         return thread_count() * self.batch * (self.source.row_bytes + 3 * self.layout.row_bytes)
 
-    def load(self, features: Features, memory: int | None, reserved: int = 0) -> Table:
-        """All rows. `reserved` bytes of the memory are left free."""
-        table = Table(len(features), self.layout.size, room(memory, reserved + self.working_bytes))
+    def load(self, features: Features, memory: int | None, reserved: int = 0) -> Spool:
+        """Load all rows, and leave `reserved` bytes of the memory free."""
+        affordable = free_memory(memory, reserved + self.working_bytes) // self.layout.row_bytes
+        table = Spool(min(len(features), affordable), (self.layout.size,), np.float32)
         for _, rows in map_rows(
             lambda r: self.of(features.read(r)), len(features), self.batch, "loading"
         ):

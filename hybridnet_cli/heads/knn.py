@@ -6,13 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, Parameters, steady_product
-from hybridnet_cli.context import Context
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.features import Features, collect
+from hybridnet_cli.features.rows import Copies
+from hybridnet_cli.features.views import Layout
 from hybridnet_cli.heads.inputs import Inputs
-from hybridnet_cli.memory import room
-from hybridnet_cli.sampling import class_weights
+from hybridnet_cli.runtime.arrays import Array, Parameters, steady_product
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.memory import free_memory
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.selection.folds import Folds, class_weights
 from hybridnet_cli.settings.heads import KnnSettings
 
 TIE_BREAK = 1e-4  # The nearer a neighbour, the more of this its vote gains.
@@ -28,25 +31,29 @@ class Knn:
 
     @classmethod
     def train(
-        cls, features: Features, labels: Array, settings: KnnSettings, context: Context
-    ) -> Self:
+        cls, features: Copies, folds: Folds, settings: KnnSettings, context: Context
+    ) -> tuple[Self, None]:
+        labels = folds.labels.repeat(features.per_image)
         if settings.k > len(labels):
             raise SettingsError(f"--k is {settings.k}, but there are only {len(labels)} images")
         inputs = Inputs.learn(features, np.arange(len(labels)), settings.components, context)
-        if len(labels) * inputs.layout.row_bytes > room(context.memory, inputs.working_bytes) / 2:
+        if (
+            len(labels) * inputs.layout.row_bytes
+            > free_memory(context.memory, inputs.working_bytes) / 2
+        ):
             raise HybridNetError(
                 f"a k-NN model is its {len(labels):,} training rows, which need more than half "
                 "the memory; raise --memory, lower --components or use another head"
             )
         rows = collect(lambda r: inputs.of(features.read(r)), len(labels), inputs.batch, "loading")
-        return cls(inputs, rows, labels, settings.k, settings.balance)
+        return cls(inputs, rows, labels, settings.k, settings.balance), None
 
     @cached_property
     def _squares(self) -> Array:
         return np.einsum("nd,nd->n", self.rows, self.rows)
 
     def scores(self, features: Array) -> Array:
-        """Each class's share of the votes. Of classes that tie, the nearer has a trifle more."""
+        """Each class's share of the votes. Of classes that tie, the nearer gets slightly more."""
         distances = self._squares - 2 * steady_product(self.inputs.of(features), self.rows.T)
         votes = np.zeros((len(features), self.labels.max() + 1))
         images = np.arange(len(features))
@@ -64,6 +71,8 @@ class Knn:
     @classmethod
     def restore(cls, stored: Parameters, layout: Layout) -> Self:
         arrays = stored.arrays
+        if len(arrays["rows"]) < len(arrays["labels"]):
+            log.warning("hybridnet 0.1 left some training rows out of this model; train it again")
         return cls(
             Inputs.restore(arrays, layout), arrays["rows"], arrays["labels"], **stored.settings
         )

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import nn
 
-from hybridnet_cli.arrays import Layout
+from hybridnet_cli.features.views import Layout
 from hybridnet_cli.heads.neural import NeuralHead
-from hybridnet_cli.neural.training import Recipe, require_trainable
+from hybridnet_cli.runtime.training.loop import Recipe, require_trainable
 
 
 class Mlp(NeuralHead):

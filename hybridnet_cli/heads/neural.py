@@ -9,18 +9,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from hybridnet_cli.arrays import STEADY_ROWS, Array, Layout, Parameters, batches
-from hybridnet_cli.context import Context
-from hybridnet_cli.features import Copies, Features
+from hybridnet_cli.features.rows import Copies, Features
+from hybridnet_cli.features.views import Layout
 from hybridnet_cli.heads.inputs import Inputs
-from hybridnet_cli.neural.devices import open_device, seeded, using_torch
-from hybridnet_cli.neural.training import WEIGHT_COPIES, Recipe, fit, load_arrays, state_arrays
-from hybridnet_cli.sampling import class_weights, hold_out, sample
+from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array, Parameters, batches
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.devices import open_device, seeded, using_torch
+from hybridnet_cli.runtime.sampling import sample
+from hybridnet_cli.runtime.training.loop import (
+    WEIGHT_COPIES,
+    Recipe,
+    fit,
+    load_arrays,
+    state_arrays,
+)
+from hybridnet_cli.selection.folds import Folds, class_weights
+from hybridnet_cli.selection.heldout import HeldOutScores
 from hybridnet_cli.settings.heads import NeuralSettings
 
 LABEL_SMOOTHING = 0.1
-MOST_HELD = 1000  # Enough for a score.
-PLENTY = 30_000  # With fewer images, those held out are missed: training is repeated on all.
+MOST_TESTED = 1000  # Enough for a score.
+PLENTY = 30_000  # With fewer images, the head is trained again on all of them after validation.
 SCALE_SAMPLE = 1000
 TORCH_BYTES = 2**28  # What training takes for code and batches.
 
@@ -68,28 +77,24 @@ class NeuralHead(ABC):
 
     @classmethod
     def train(
-        cls, features: Copies, labels: Array, settings: NeuralSettings, context: Context
-    ) -> Self:
-        everything = np.arange(len(labels))
-        if not settings.validation:
-            return cls._fit("training", features, labels, everything, settings, context)
-        own = labels[:: features.each]
-        share = min(settings.validation, MOST_HELD / len(own))
-        kept, held = map(features.of, hold_out(own, share, context.seed))
-        again = len(own) < PLENTY
-        head = cls._fit(
-            "validating" if again else "training", features, labels, kept, settings, context
-        )
-        scores = np.vstack(
-            [head.scores(features.read(held[b])) for b in batches(len(held), STEADY_ROWS)]
-        )
-        guesses = scores.reshape(-1, features.each, scores.shape[1]).mean(axis=1).argmax(axis=1)
-        if again:
-            head = cls._fit("training", features, labels, everything, settings, context)
-        head.notes["validation_accuracy"] = float(
-            np.mean(guesses == labels[held[:: features.each]])
-        )
-        return head
+        cls, features: Copies, folds: Folds, settings: NeuralSettings, context: Context
+    ) -> tuple[Self, HeldOutScores | None]:
+        labels = folds.labels.repeat(features.per_image)
+
+        def fit_on(task: str, images: Array) -> Any:
+            return cls._fit(task, features, labels, features.rows_of(images), settings, context)
+
+        everything = np.arange(len(folds))
+        train, test = folds.hold_out(min(settings.validation, MOST_TESTED / len(folds)))
+        if not settings.validation or not len(test):
+            return fit_on("training", everything), None
+        again = len(folds) < PLENTY
+        head, rows = fit_on("validating" if again else "training", train), features.rows_of(test)
+        scores = [head.scores(features.read(rows[b])) for b in batches(len(rows), STEADY_ROWS)]
+        held_out = HeldOutScores.of_copies(test, np.vstack(scores), folds.labels[test])
+        head = fit_on("training", everything) if again else head
+        head.notes["validation_accuracy"] = held_out.accuracy
+        return head, held_out
 
     @classmethod
     @using_torch()
@@ -115,8 +120,8 @@ class NeuralHead(ABC):
             inputs.load(features, context.memory, reserved),
             torch.from_numpy(labels).long(),
         )
-        glance = rows[sample(len(rows), SCALE_SAMPLE, context.seed)]
-        module.standardise.learn(torch.from_numpy(table[glance]))
+        some = rows[sample(len(rows), SCALE_SAMPLE, context.seed)]
+        module.standardise.learn(torch.from_numpy(table[some]))
         module.to(device)
         shares = torch.from_numpy(class_weights(labels, settings.balance)).to(device)
 
@@ -138,7 +143,7 @@ class NeuralHead(ABC):
         return self.module(torch.from_numpy(self.inputs.of(features))).softmax(dim=1).numpy()
 
     def fused(self, features: Array) -> Array:
-        """What the last linear layer takes, N × width."""
+        """The input of the last linear layer, N × width."""
         last, taken = (
             [each for each in self.module.modules() if isinstance(each, nn.Linear)][-1],
             [],

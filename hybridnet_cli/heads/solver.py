@@ -4,63 +4,35 @@ The objective is liblinear's, in which the bias is the weight of a constant feat
 """
 
 import copy
-from functools import partial
 from typing import Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, batches
-from hybridnet_cli.features import ArrayFeatures
-from hybridnet_cli.heads.rows import Rows
-from hybridnet_cli.kernels.svm import GROUP, accumulate, descend, multiply, unpack, zero_weights
-from hybridnet_cli.parallel import for_each
+from hybridnet_cli.features.gram import gram_of_packed
+from hybridnet_cli.features.packed import PackedRows
+from hybridnet_cli.features.rows import ArrayFeatures
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.kernels.svm import descend, multiply, zero_weights
+from hybridnet_cli.kernels.vectors import GROUP
+from hybridnet_cli.runtime.arrays import Array
 
-STRIP = 192  # rows
 STAGE = 0.25  # All rows are looked at again once the worst violation has fallen to this share.
 
 
-def gram_matrix(rows: Rows) -> Array:
-    """By BLAS, on one unpacked slab at a time. Each thread takes a strip of the upper half."""
-    gram = np.zeros((len(rows), len(rows)), np.float32)
-    widths, strips = np.diff(rows.packed.starts), batches(len(rows), STRIP)[::-1]
-    dense = np.empty((len(rows), widths.max()), np.float32)
-
-    def fill(slab: int, strip: slice) -> None:
-        for packed, order in rows.visit(np.arange(strip.start, strip.stop), slab, slab + 1):
-            unpack(packed, order, slab, dense)
-
-    def add(slab: Array, strip: slice) -> None:
-        gram[: strip.stop, strip] += slab[: strip.stop] @ slab[strip].T
-
-    for slab, width in enumerate(widths):
-        for_each(partial(fill, slab), strips)
-        for_each(partial(add, dense[:, :width]), strips)
-    for row in range(len(rows)):
-        gram[row, :row] = gram[:row, row]
-    return gram
-
-
-def gram_rows(rows: Rows) -> Rows:
-    gram = gram_matrix(rows)
-    result = Rows(ArrayFeatures(gram, Layout.plain("gram", len(rows))))
+def gram_rows(rows: PackedRows) -> PackedRows:
+    """The Gram matrix in the place of the rows, for the solver to work on."""
+    gram = gram_of_packed(rows).astype(np.float32)
+    result = PackedRows(ArrayFeatures(gram, Layout.plain("gram", len(rows))))
     result.packed.squares[:] = gram.diagonal()
     return result
-
-
-def combined(rows: Rows, factors: Array) -> Array:
-    """Weighted sums of the rows: one for each of the columns of `factors`, GROUP at most."""
-    padded = np.zeros((len(rows), GROUP), np.float32)
-    padded[:, : factors.shape[1]] = factors
-    weights = zero_weights(rows.columns)
-    for packed, order in rows.visit(np.flatnonzero(factors.any(axis=1))):
-        accumulate(packed, order, padded, weights)
-    return weights[:, : factors.shape[1]].T
 
 
 class Solver:
     """The SVMs of up to GROUP classes. Each `solve` starts from the last one's solution."""
 
-    def __init__(self, rows: Rows, gram: bool, labels: Array, classes: slice, seed: int) -> None:
+    def __init__(
+        self, rows: PackedRows, gram: bool, labels: Array, classes: slice, seed: int
+    ) -> None:
         self.rows, self.gram, self.size = rows, gram, classes.stop - classes.start
         self.signs = np.zeros((len(rows), GROUP), np.float32)
         members = labels[:, None] == np.arange(classes.start, classes.stop)
@@ -110,8 +82,8 @@ class Solver:
                 multiply(packed, order, self.weights, products)
         return (products[which] + self.bias)[:, : self.size]
 
-    def weights_over(self, rows: Rows) -> Array:
+    def weights_over(self, rows: PackedRows) -> Array:
         """The solution as classes × columns of the original rows."""
         if self.gram:
-            return combined(rows, (self.alpha * self.signs)[:, : self.size])
+            return rows.weighted_sums((self.alpha * self.signs)[:, : self.size])
         return self.weights[:, : self.size].T

@@ -1,1 +1,1 @@
-"""Sources of images and labels, one module a format, and preprocessing."""
+"""Reading images and their labels, and preprocessing them."""

@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, rows_within
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features import BATCH_BYTES, collect, map_rows
-from hybridnet_cli.images.preprocessing import Look, Preprocessing, as_floats
-from hybridnet_cli.images.source import DIGEST_BYTES, Source, UnreadableImage, digest
-from hybridnet_cli.parallel import in_threads
-from hybridnet_cli.progress import log
-from hybridnet_cli.sampling import sample
+from hybridnet_cli.images.codecs.checks import UnreadableImage
+from hybridnet_cli.images.preprocessing import ImageSummary, Preprocessing, as_floats
+from hybridnet_cli.images.sources.base import DIGEST_BYTES, Source, digest
+from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, rows_within
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.sampling import sample
+from hybridnet_cli.runtime.threads import collect, in_threads, map_rows
 from hybridnet_cli.settings.general import ImageSettings
 
-GLANCE = 64  # Images that settle the working size, the colour and the scale.
-GLANCE_SIZE = (64, 64)
+SAMPLE = 64  # Images that settle the working size, the colour and the scale.
+SAMPLE_SIZE = (64, 64)
 MOST_NAMED = 10  # Skipped images beyond these are only counted in the log.
 
 
@@ -95,22 +95,22 @@ class ImageSet:
         kept = self[np.delete(np.arange(len(self)), list(bad))]
         return replace(kept, skipped={fault.name: fault.reason for fault in bad.values()})
 
-    def glance(self) -> list[Look]:
-        """What a fixed sample of the images looks like."""
+    def summarize(self) -> list[ImageSummary]:
+        """Summaries of a fixed sample of the images."""
 
-        def look(place: int) -> Look:
-            [stack] = self.sources[self.owners[place]].read(self.rows[[place]], GLANCE_SIZE)
-            return Look.at(self._floats(stack)[0])
+        def summary(place: int) -> ImageSummary:
+            [stack] = self.sources[self.owners[place]].read(self.rows[[place]], SAMPLE_SIZE)
+            return ImageSummary.of(self._floats(stack)[0])
 
-        return list(in_threads(look, sample(len(self), GLANCE, 0)))
+        return list(in_threads(summary, sample(len(self), SAMPLE, 0)))
 
     def preprocessing(self, given: Mapping[str, Any]) -> Preprocessing:
-        """The given preprocessing, completed from a glance at the images."""
-        return Preprocessing.suit(self.glance(), ImageSettings.pick(given))
+        """The given preprocessing, completed from a sample of the images."""
+        return Preprocessing.for_images(self.summarize(), ImageSettings.pick(given))
 
     def require_scale(self, preprocessing: Preprocessing) -> None:
         if len(self) and preprocessing.contrast == "none":  # Any other makes the scale immaterial.
-            preprocessing.compare_scale(self.name, self.glance(), confirmed=bool(self.scale))
+            preprocessing.compare_scale(self.name, self.summarize(), confirmed=bool(self.scale))
 
     def load(self, preprocessing: Preprocessing) -> Array:
         """A batch of images as float32 N×C×H×W, read on this thread."""

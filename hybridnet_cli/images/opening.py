@@ -1,27 +1,35 @@
 """From the paths that a user gives to a set of images."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images import cifar, folders, hdf5, idx, manifests, matlab, numpy_files, stdin
-from hybridnet_cli.images.delimited import read_rows
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.labels import label_array, labels_of_array
-from hybridnet_cli.images.pixel_tables import open_pixel_table
-from hybridnet_cli.images.source import Request, Source
-from hybridnet_cli.sampling import encode_labels, stratified_sample
-
-PathLike: TypeAlias = str | os.PathLike[str]
-Paths: TypeAlias = PathLike | Sequence[PathLike]
+from hybridnet_cli.images.labels.delimited import read_rows
+from hybridnet_cli.images.labels.names import encode_labels, label_array, labels_of_array
+from hybridnet_cli.images.labels.tables import read_label_table
+from hybridnet_cli.images.request import Request
+from hybridnet_cli.images.sources import (
+    cifar,
+    folders,
+    hdf5,
+    idx,
+    manifests,
+    matlab,
+    numpy_files,
+    stdin,
+)
+from hybridnet_cli.images.sources.base import Source
+from hybridnet_cli.images.sources.pixel_tables import open_pixel_table
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.sampling import stratified_sample
+from hybridnet_cli.settings.keywords import Paths
 
 STDIN = Path("-")
 
@@ -76,7 +84,7 @@ def _summary(names: list[str]) -> str:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _reporting_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except (HybridNetError, MemoryError):
@@ -90,20 +98,20 @@ def _blaming(path: Path) -> Iterator[None]:
 def read_labels(file: str, ids: list[str], column: str | None) -> Array:
     """The label that a --labels file gives each image."""
     [path] = path_list(file)
-    with _blaming(path):
+    with _reporting_damage(path):
         if path.suffix.lower() == ".npy":
             labels = labels_of_array(path, numpy_files.read_npy(path))
         elif idx.NAME.search(path.name):
             labels = labels_of_array(path, idx.read_idx(path))
         else:
-            labels = manifests.read_label_table(path, ids, column)
+            labels = read_label_table(path, ids, column)
     if len(labels) != len(ids):
         raise HybridNetError(f"{path}: it has {len(labels):,} labels for {len(ids):,} images")
     return labels
 
 
 def _open(path: Path, request: Request) -> Source:
-    with _blaming(path):
+    with _reporting_damage(path):
         source = _opener(path)(path, request)
     if not len(source.labels):
         raise HybridNetError(f"{path}: there are no images in it")

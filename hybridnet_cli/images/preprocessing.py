@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array
-from hybridnet_cli.contrast import CONTRASTS
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.progress import log
+from hybridnet_cli.images.contrast import CONTRASTS
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.general import ImageSettings
 
@@ -19,16 +19,16 @@ SCALE_GAP = 20  # Brightest pixels this many times apart are on different scales
 UNIT_RANGE = 4  # Images scaled to 0–1, or standardised, stay below this.
 
 
-class Look(NamedTuple):
-    """What one image says about how to treat its set."""
+class ImageSummary(NamedTuple):
+    """The facts about one image that the preprocessing is chosen from."""
 
     size: Size
     channels: int
     peak: float
 
     @classmethod
-    def at(cls, image: Array) -> Self:
-        """float32 H×W×C. Gray that was saved in colour counts as gray."""
+    def of(cls, image: Array) -> Self:
+        """Of a float32 image H×W×C. Gray that was saved in colour counts as gray."""
         gray = (image == image[..., :1]).all()
         return cls(image.shape[:2], 1 if gray else image.shape[2], float(np.abs(image).max()))
 
@@ -42,22 +42,22 @@ class Preprocessing:
     peak: float = 1  # about the largest pixel value of the training images
 
     @classmethod
-    def suit(cls, looks: Sequence[Look], settings: ImageSettings) -> Self:
+    def for_images(cls, summaries: Sequence[ImageSummary], settings: ImageSettings) -> Self:
         """Complete the settings from a sample of the images."""
-        sizes = Counter(look.size for look in looks)
+        sizes = Counter(summary.size for summary in summaries)
         height, width = max(sizes, key=lambda size: (sizes[size], size))
         shrink = min(1, (LARGEST_DEFAULT_AREA / (height * width)) ** 0.5)
         size = settings.size or (max(1, round(height * shrink)), max(1, round(width * shrink)))
-        channels = max(look.channels for look in looks)
+        channels = max(summary.channels for summary in summaries)
         if settings.gray is not None:
             channels = 1 if settings.gray else max(3, channels)
         settings.require_features(channels * size[0] * size[1], "--size")
-        peak = float(f"{max(look.peak for look in looks):.2g}")
+        peak = float(f"{max(summary.peak for summary in summaries):.2g}")
         return cls(size, channels, settings.fit, settings.contrast or "none", peak)
 
-    def compare_scale(self, name: str, looks: Sequence[Look], confirmed: bool) -> None:
+    def compare_scale(self, name: str, summaries: Sequence[ImageSummary], confirmed: bool) -> None:
         """Refuse 0–255 against 0–1. Other large gaps may be mere darkness, and get a warning."""
-        peak = max(look.peak for look in looks)
+        peak = max(summary.peak for summary in summaries)
         low, high = sorted((peak, self.peak))
         if not low or high < SCALE_GAP * low:
             return

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, code_type
 from hybridnet_cli.kernels.jit import helper, kernel
 from hybridnet_cli.kernels.vectors import (
     CODE_FILTERS,
@@ -29,6 +28,7 @@ from hybridnet_cli.kernels.vectors import (
     store_tile,
     transpose,
 )
+from hybridnet_cli.runtime.arrays import Array, code_type
 
 EDGE = PIXELS - 1  # A tile may reach this far beyond either end of a line.
 SPARE = max(MAP_FILTERS, CODE_FILTERS)  # Zero filters that fill the last tile.

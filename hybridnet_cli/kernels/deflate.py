@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from hybridnet_cli.arrays import Array
 from hybridnet_cli.kernels.jit import helper, kernel
 from hybridnet_cli.kernels.vectors import MASK, nonzero_bits, store_word
+from hybridnet_cli.runtime.arrays import Array
 
 U = np.uint64
 END, SYMBOLS = 256, 286

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array
 from hybridnet_cli.kernels.jit import helper, kernel
+from hybridnet_cli.runtime.arrays import Array
 
 U = np.uint64  # Unsigned indexes spare numba's test for negative ones.
 

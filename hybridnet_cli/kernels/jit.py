@@ -8,7 +8,7 @@ import numba
 from numba.core import event
 
 from hybridnet_cli.kernels.cache import KernelCache
-from hybridnet_cli.progress import log
+from hybridnet_cli.runtime.progress import log
 
 Kernel = Callable[..., Any]
 

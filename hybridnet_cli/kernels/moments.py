@@ -7,9 +7,9 @@ pixel, not k⁴/2.
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array
 from hybridnet_cli.kernels.jit import kernel
 from hybridnet_cli.kernels.vectors import DOUBLES, add_products
+from hybridnet_cli.runtime.arrays import Array
 
 
 def patch_moments(images: Array, patch: tuple[int, int]) -> tuple[int, Array, Array]:

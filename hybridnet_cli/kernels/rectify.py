@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array
 from hybridnet_cli.kernels.convolve import EDGE, SPARE, Taps, correlate
 from hybridnet_cli.kernels.jit import kernel
 from hybridnet_cli.kernels.vectors import (
@@ -14,6 +13,7 @@ from hybridnet_cli.kernels.vectors import (
     start_code_tile,
     transpose,
 )
+from hybridnet_cli.runtime.arrays import Array
 
 
 def rectified_sums(

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hybridnet_cli.arrays import Array, code_type
+from hybridnet_cli.runtime.arrays import Array, code_type
 
 
 def patch_moments(images: Array, patch: tuple[int, int]) -> tuple[int, Array, Array]:

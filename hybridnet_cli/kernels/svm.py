@@ -12,7 +12,6 @@ from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import overload
 
-from hybridnet_cli.arrays import Array, Layout
 from hybridnet_cli.kernels.jit import helper, kernel
 from hybridnet_cli.kernels.vectors import (
     GROUP,
@@ -24,6 +23,7 @@ from hybridnet_cli.kernels.vectors import (
     store_group,
     zero_group,
 )
+from hybridnet_cli.runtime.arrays import Array
 
 U = np.uint64  # Unsigned indexes spare numba's test for negative ones.
 LONGEST_STEP = 255
@@ -32,35 +32,23 @@ ROOTS = np.sqrt(np.arange(256, dtype=np.float32))
 
 
 class Packed(NamedTuple):
-    """Rows of features. Counts stand for their normalised values, real values for themselves."""
+    """Sparse rows. A whole number stands for its square root, and a real value for itself."""
 
     steps: Array  # uint8; a longer gap is bridged by stored zeros
     values: Array  # of the features' type, beside `steps`
     bounds: Array  # int64 N×(slabs + 1): slab s of row n lies at bounds[n, s] : bounds[n, s + 1]
-    scales: Array  # float32 N×slabs: the factor that gives the slab's view of counts unit length
+    scales: Array  # float32 N×slabs: a factor for all of the slab's values
     squares: Array  # float32 N: each row's squared length
     starts: Array  # int64: each slab's first column, and then the row's length
 
 
-def slab_starts(layout: Layout, width: int) -> Array:
-    """No slab is wider than `width`, or spans two views."""
-    return np.r_[*(np.arange(span.start, span.stop, width) for span in layout.spans), layout.size]
-
-
-def pack(features: Array, layout: Layout, width: int) -> Packed:
-    """Pack features N×D in slabs of at most `width`."""
-    count, starts = len(features), slab_starts(layout, width)
-    room = np.count_nonzero(features) + features.size // LONGEST_STEP
-    steps, values = np.empty(room, np.uint8), np.empty(room, features.dtype)
-    bounds, by_slab = np.empty((count, len(starts)), np.int64), np.empty((count, len(starts) - 1))
-    used = _pack(features, starts, steps, values, bounds, by_slab)
-    firsts = starts.searchsorted([*(span.start for span in layout.spans), layout.size])
-    squares = np.add.reduceat(by_slab, firsts[:-1], axis=1)
-    counts = features.dtype.kind == "u"
-    scales = np.maximum(squares, 1) ** -0.5 if counts else np.ones_like(squares)
-    lengths = (squares * scales**2).sum(axis=1).astype(np.float32)
-    scales = scales.astype(np.float32).repeat(np.diff(firsts), axis=1)
-    return Packed(steps[:used], values[:used], bounds, scales, lengths, starts)
+def pack_values(features: Array, starts: Array) -> tuple[Array, Array, Array, Array]:
+    """The steps, values and bounds of rows N×D, and each slab's squared length, N×slabs."""
+    count, most = len(features), np.count_nonzero(features) + features.size // LONGEST_STEP
+    steps, values = np.empty(most, np.uint8), np.empty(most, features.dtype)
+    bounds, squares = np.empty((count, len(starts)), np.int64), np.empty((count, len(starts) - 1))
+    used = _pack(features, starts, steps, values, bounds, squares)
+    return steps[:used], values[:used], bounds, squares
 
 
 def zero_weights(columns: int) -> Array:

@@ -16,8 +16,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
-from hybridnet_cli.arrays import Array
 from hybridnet_cli.kernels.jit import helper
+from hybridnet_cli.runtime.arrays import Array
 
 
 def _registers() -> tuple[int, int]:

@@ -10,8 +10,8 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hybridnet_cli.arrays import Array
 from hybridnet_cli.plots.text import literal
+from hybridnet_cli.runtime.arrays import Array
 
 MOST_WRITTEN = 20  # With more classes, counts and legends would not be legible.
 MOST_TICKS = 100

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hybridnet_cli.arrays import Array
 from hybridnet_cli.plots.text import shortened
+from hybridnet_cli.runtime.arrays import Array
 
 COLUMNS = 6
 MOSAIC_COLUMNS = 16

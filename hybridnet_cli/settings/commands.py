@@ -1,6 +1,7 @@
 """Which settings each command takes, and the order in which their sources count."""
 
 import difflib
+import logging
 import tomllib
 from collections.abc import Mapping
 from dataclasses import Field, fields
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.progress import log
 from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources, NetChoice
 from hybridnet_cli.settings.fields import Settings, flag, parse
 from hybridnet_cli.settings.general import (
@@ -27,16 +27,13 @@ from hybridnet_cli.settings.general import (
     ShardSettings,
 )
 from hybridnet_cli.settings.heads import HEADS, HeadChoice
-from hybridnet_cli.settings.network import (
-    BlendSettings,
-    NetworkSettings,
-    branch_settings,
-    setting_name,
-)
+from hybridnet_cli.settings.network import BlendSettings, NetworkSettings, branch_pairs
 from hybridnet_cli.settings.presets import PRESETS
 from hybridnet_cli.settings.search import SearchSettings, TuneSettings
 from hybridnet_cli.settings.sources import ScaleSettings, SourceSettings
 from hybridnet_cli.settings.training import DeviceSettings
+
+log = logging.getLogger("hybridnet")
 
 _FILTERS = (PresetSettings, NetworkSettings, BlendSettings, ImageSettings, SourceSettings)
 _ENCODER = (EncoderSettings, EncoderSources)
@@ -106,18 +103,18 @@ def gather(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     if path := given.pop("config", None):
         config = _read_config(path)
         try:
-            given = checked(_yielding(config, given, known)) | given
+            given = checked(_without_overridden(config, given, known)) | given
         except SettingsError as error:
             raise SettingsError(f"{path}: {error}") from None
     preset = dict(PRESETS.get(given.pop("preset", ""), {}))
-    given = checked(_yielding(preset, given, known)) | given
+    given = checked(_without_overridden(preset, given, known)) | given
     _warn_of_overridden(NetworkSettings.own(checked(arguments)), given)
     return given
 
 
 def _warn_of_overridden(flags: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     """Warn of each network flag that no branch would use."""
-    branches = [branch_settings(text) for text in given.get("branch") or [""]]
+    branches = [branch_pairs(text) for text in given.get("branch") or [""]]
     for name in flags if "branch" in given or given.get("net") == "patches" else ():
         users = [branch for branch in branches if name not in branch]
         if not users:
@@ -159,10 +156,10 @@ def parse_config(path: str, text: str) -> dict[str, Any]:
     return values
 
 
-def _yielding(
+def _without_overridden(
     config: dict[str, Any], given: Mapping[str, Any], known: Mapping[str, Field[Any]]
 ) -> dict[str, Any]:
-    """Without a `net` meant for other commands, or the branches' entries that flags override."""
+    """Drop from a file or preset what `given` overrides in branches, and another command's net."""
     others = set(declared("run")["net"].metadata["parser"].words)
     if "net" in known and str(config.get("net")) in others - set(
         known["net"].metadata["parser"].words
@@ -170,8 +167,10 @@ def _yielding(
         del config["net"]
     if "branch" in config and "branch" in known and (names := NetworkSettings.own(given)):
         texts = parse("branch", known["branch"].metadata["parser"], config["branch"])
-        kept = ([p for p in t.split(":") if setting_name(p) not in names] for t in texts)
-        config["branch"] = list(map(":".join, kept))
+        config["branch"] = [
+            ":".join(f"{k}={v}" for k, v in branch_pairs(text).items() if k not in names)
+            for text in texts
+        ]
     return config
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hybridnet_cli.settings.families import ENCODERS, FAMILIES
 from hybridnet_cli.settings.fields import (
     FRACTION,
     PATHS,
@@ -13,10 +14,7 @@ from hybridnet_cli.settings.fields import (
     setting,
     whole,
 )
-from hybridnet_cli.settings.network import VIEWS
 from hybridnet_cli.settings.training import TrainingSettings
-
-ENCODERS = ("discriminative", "autoencoder", "pca", "pixels")
 
 
 @dataclass(frozen=True)
@@ -43,4 +41,4 @@ class EncoderSources(Settings):
 
 @dataclass(frozen=True)
 class NetChoice(Settings):
-    net: str = setting(choice(*VIEWS, *ENCODERS), "The kind of extractor.", "hybrid")
+    net: str = setting(choice(*FAMILIES), "The kind of extractor.", "hybrid")

@@ -1,6 +1,5 @@
 """How a setting is declared and checked. A parser takes a flag's text or a Python value."""
 
-import math
 import operator
 import os
 from collections.abc import Callable, Mapping
@@ -37,6 +36,12 @@ def parse(name: str, parser: Parser, value: Any) -> Any:
 def setting(parser: Parser, text: str, default: Any = None, short: str | None = None) -> Any:
     """A field of a settings class, with its help text."""
     return field(default=default, metadata={"parser": parser, "help": text, "short": short})
+
+
+def same_setting(group: type["Settings"], name: str) -> Any:
+    """A field that another settings class has already declared."""
+    declared = group.__dataclass_fields__[name]
+    return field(default=declared.default, metadata=declared.metadata)
 
 
 @dataclass(frozen=True)
@@ -130,5 +135,7 @@ SWITCH = Parser("", "true or false", lambda v: _require(v in (True, False), bool
 TEXT = Parser("TEXT", "text", lambda v: _require(isinstance(v, str), v))
 PATH = Parser("PATH", "a path", os.fspath)
 PATHS = repeated("PATH", os.fspath)
-POSITIVE = Parser("X", "a number above 0", lambda v: _require(0 < float(v) < math.inf, float(v)))
+POSITIVE = Parser(
+    "X", "a number from 1e-20 to 1e20", lambda v: _require(1e-20 <= float(v) <= 1e20, float(v))
+)
 FRACTION = Parser("X", "at least 0 and below 1", lambda v: _require(0 <= float(v) < 1, float(v)))

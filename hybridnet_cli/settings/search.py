@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hybridnet_cli.settings.families import FILTER_NETS
 from hybridnet_cli.settings.fields import Settings, setting, whole
-from hybridnet_cli.settings.network import VIEWS, NetworkSettings
+from hybridnet_cli.settings.network import NetworkSettings
 
 USUAL_EFFORT = 20
 
@@ -26,4 +27,4 @@ class SearchSettings(Settings):
 
 def wants_search(given: Mapping[str, Any]) -> bool:
     shaped = "branch" in given or NetworkSettings.own(given).keys() - {"net"}
-    return given.get("net", "hybrid") in VIEWS and bool(given.get("effort", not shaped))
+    return given.get("net", "hybrid") in FILTER_NETS and bool(given.get("effort", not shaped))

@@ -5,18 +5,19 @@ import sys
 from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.evaluation.text import DELIMITERS, as_cell, prediction_tables, table_line
-from hybridnet_cli.features import batch_rows, map_rows
-from hybridnet_cli.images.opening import PathLike, Paths, limited
-from hybridnet_cli.network.reduction import normalize
-from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.features.rows import batch_rows
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.images.opening import limited
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.threads import map_rows
 from hybridnet_cli.settings.general import DumpSettings
+from hybridnet_cli.settings.keywords import DumpKeywords, PathLike, Paths
 from hybridnet_cli.stages.job import Job, finished_paths, started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files
@@ -27,7 +28,9 @@ from hybridnet_cli.store.stores import Store
 SUFFIXES = {".tsv": "tsv", ".csv": "csv", ".npy": "npy", ".libsvm": "libsvm", ".svm": "libsvm"}
 
 
-def dump(inputs: Paths, out: PathLike | None = None, **settings: Any) -> Path | None:
+def dump(
+    inputs: Paths, out: PathLike | None = None, **settings: Unpack[DumpKeywords]
+) -> Path | None:
     """Write stores as a table, libsvm or .npy, or predictions as a table.
 
     Without `out`, they go to standard output.
@@ -68,12 +71,12 @@ class _Table:
         self.store, self.only = store, settings.only
         self.rows = limited(labels, settings.limit, job.seed)
         self.texts = {"ids": np.array(store.ids(), object)[self.rows], "labels": labels[self.rows]}
-        self.normalized = settings.normalize and store.layout.counts
+        self.normalized = settings.normalize
 
     def _features(self) -> Iterator[Array]:
         layout = self.store.layout
         for _, some in map_rows(self.store.read, self.rows, batch_rows(layout), "dumping"):
-            yield from normalize(some, layout) if self.normalized else some
+            yield from layout.normalize(some) if self.normalized else some
 
     def delimited(self, delimiter: str) -> Iterator[bytes]:
         texts = {name: each for name, each in self.texts.items() if self.only in (None, name)}

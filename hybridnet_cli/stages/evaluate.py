@@ -1,12 +1,14 @@
 """evaluate: predictions to scores."""
 
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.evaluation.metrics import scored
 from hybridnet_cli.evaluation.predictions import Predictions
-from hybridnet_cli.images.opening import STDIN, PathLike, Paths, path_list
+from hybridnet_cli.evaluation.results import Scores
+from hybridnet_cli.images.opening import STDIN, path_list
+from hybridnet_cli.settings.keywords import EvaluateKeywords, PathLike, Paths
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.stages.tables import read_prediction_tables
@@ -14,29 +16,31 @@ from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import read_all_predictions
 
 
-def evaluate(inputs: Paths, model: PathLike | None = None, **settings: Any) -> dict[str, Any]:
+def evaluate(
+    inputs: Paths, model: PathLike | None = None, **settings: Unpack[EvaluateKeywords]
+) -> Scores:
     """Score predictions files, or a model on labelled images or stores. Figures are fractions."""
     with started("evaluate", settings) as job:
-        paths, carrier = path_list(inputs), None if model is None else Path(model)
+        paths, extractor_file = path_list(inputs), None if model is None else Path(model)
         if reporting := "report" in job.given:
-            from hybridnet_cli.stages.figures import Material
+            from hybridnet_cli.stages.figures import FigureData
             from hybridnet_cli.stages.report import Report
 
-            output_path(job.given["report"], [*paths, carrier or paths[0]])
+            output_path(job.given["report"], [*paths, extractor_file or paths[0]])
             report = Report(job, "evaluate", [*paths, *(["--model", model] if model else [])])
-            again = paths if carrier and paths != [STDIN] else []
-            material = Material(job.without("limit"), carrier or paths[0], again)
+            again = paths if extractor_file and paths != [STDIN] else []
+            data = FigureData(job.without("limit"), extractor_file or paths[0], again)
         if job.given.get("verification"):
             from hybridnet_cli.stages.pairs import pair_scores
 
-            scores = pair_scores(job, paths, carrier)
+            scores = pair_scores(job, paths, extractor_file)
         else:
-            predictions, top = _predictions(job, paths, carrier)
+            predictions, top = _predictions(job, paths, extractor_file)
             scores = scored(str(paths[0]), predictions, top)
             if reporting:
-                material.predictions = predictions
+                data.predictions = predictions
         if reporting:
-            report.write(scores, material)
+            report.write(scores, data)
         return scores
 
 
@@ -47,7 +51,11 @@ def _predictions(job: Job, paths: list[Path], model: Path | None) -> tuple[Predi
         from hybridnet_cli.stages.classify import predict
 
         return Predictions.join(list(predict(job, paths, model))), top
-    table = paths[0] == STDIN or paths[0].suffix.lower() in (".csv", ".tsv", ".txt")
+    table = (
+        paths[0] == STDIN
+        or paths[0].is_fifo()
+        or paths[0].suffix.lower() in (".csv", ".tsv", ".txt")
+    )
     if kind == "features" or not (kind or table):
         raise SettingsError(f"{paths[0]}: these are no predictions; add --model to classify them")
     if "limit" in job.given or (kind and "labels" in job.given):

@@ -9,27 +9,30 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, Parameters, batches, rows_within
+from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.opening import PathLike, Paths
 from hybridnet_cli.images.preprocessing import Preprocessing
-from hybridnet_cli.parallel import thread_count
-from hybridnet_cli.progress import log, progress
+from hybridnet_cli.runtime.arrays import Array, Parameters, batches, rows_within
+from hybridnet_cli.runtime.progress import log, progress
+from hybridnet_cli.runtime.threads import thread_count
+from hybridnet_cli.settings.keywords import ExtractKeywords, PathLike, Paths
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files
 from hybridnet_cli.store.shards import Shard
-from hybridnet_cli.store.stores import Catalogue, write_store
+from hybridnet_cli.store.stores import RowDetails, write_store
 from hybridnet_cli.store.unfinished import Parts, parts_of
 
 PART_BYTES, MOST_PART_ROWS = 2**27, 960  # A part's features before compression, and its rows.
 
 
-def extract(images: Paths, filters: PathLike, out: PathLike, **settings: Any) -> Path:
+def extract(
+    images: Paths, filters: PathLike, out: PathLike, **settings: Unpack[ExtractKeywords]
+) -> Path:
     """Write the features of images to a store. `filters` is any file that carries an extractor."""
     with started("extract", settings) as job:
         found, shard = job.open_shard(images)
@@ -39,23 +42,26 @@ def extract(images: Paths, filters: PathLike, out: PathLike, **settings: Any) ->
 def write_features(
     job: Job, images: ImageSet, filters: Path, out: Path, shard: Shard | None = None
 ) -> Path:
-    with files.open_carrier(filters) as carrier:
-        stored = files.read_parameters(carrier, "extractor")
+    with files.open_with_extractor(filters) as extractor_file:
+        stored = files.read_parameters(extractor_file, "extractor")
         settings = stored.settings
-        layout, extractor = Layout.restore(settings["layout"]), files.extractor_fingerprint(carrier)
+        layout, extractor = (
+            Layout.restore(settings["layout"]),
+            files.extractor_fingerprint(extractor_file),
+        )
         images.require_scale(Preprocessing.restore(settings))
-        catalogue = Catalogue(images.ids(), images.labels, images.digests(), images.skipped)
-        header = catalogue.header(extractor, layout, shard)
+        details = RowDetails(images.ids(), images.labels, images.digests(), images.skipped)
+        header = details.header(extractor, layout, shard)
 
-        if job.outputs.must_write_store(out, header, catalogue):
+        if job.outputs.must_write_store(out, header, details):
             size = job.given.get("part_size")
             size = size or rows_within(PART_BYTES, layout.row_bytes, MOST_PART_ROWS)
             stores = [] if job.given.get("force") else [out]
             with (
                 parts_of(out, stores, extractor, layout, size) as parts,
-                closing(_rows(job, images, catalogue.digests, stored, parts)) as rows,
+                closing(_rows(job, images, details.digests, stored, parts)) as rows,
             ):
-                write_store(out, header, catalogue, rows, None if shard and shard.index else stored)
+                write_store(out, header, details, rows, None if shard and shard.index else stored)
             log.info(f"wrote {out}: {len(images):,} images, {layout.size:,} features each")
     return out
 

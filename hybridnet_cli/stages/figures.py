@@ -8,28 +8,29 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hybridnet_cli.arrays import Array
-from hybridnet_cli.encoder.encoder import Encoder
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.metrics import require_labels, score
 from hybridnet_cli.evaluation.predictions import Predictions
-from hybridnet_cli.extractor import Extractor
-from hybridnet_cli.features import collect
+from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.features.families.base import Family
+from hybridnet_cli.features.gram import gram_of_rows
+from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.heads.model import Model
 from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.images.opening import limited
-from hybridnet_cli.network.blend import Blend
-from hybridnet_cli.network.reduction import products
-from hybridnet_cli.parallel import thread_count
+from hybridnet_cli.images.resampling import resampled
 from hybridnet_cli.plots import charts
 from hybridnet_cli.plots import images as pictures
 from hybridnet_cli.plots.charts import Figure
 from hybridnet_cli.plots.text import shortened
-from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.threads import collect, thread_count
+from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.stages.classify import predict
+from hybridnet_cli.stages.inputs import open_input, read_extractor, read_model
 from hybridnet_cli.stages.job import Job
 from hybridnet_cli.stages.pairs import pair_scores
-from hybridnet_cli.stages.subjects import open_subjects, read_extractor, read_model
 from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import read_predictions
 
@@ -43,7 +44,7 @@ class NothingToDraw(HybridNetError):
 
 
 @dataclass
-class Material:
+class FigureData:
     """What figures are drawn from. A part that is not set is read or computed when first used."""
 
     job: Job
@@ -64,7 +65,7 @@ class Material:
     def extractor(self) -> Extractor:
         if self.kind == "predictions":
             raise self.lacks("an extractor, a store or a model, not predictions")
-        with files.open_carrier(self.file) as file:
+        with files.open_with_extractor(self.file) as file:
             return read_extractor(file)
 
     @cached_property
@@ -92,37 +93,44 @@ class Material:
         return found
 
     @property
-    def subjects(self) -> list[Path]:
+    def scored_inputs(self) -> list[Path]:
         if not self.inputs and self.kind != "features":
             raise self.lacks("a store, or this file and then images or stores")
         return self.inputs or [self.file]
 
     def some_images(self, usual: int) -> tuple[ImageSet, list[str]]:
-        """A sample, and a title for each."""
+        """A sample of the images, and a title for each."""
         count = min(MOST_IMAGES, self.job.given.get("limit", usual))
         some = self.images[limited(self.images.labels, count, self.job.seed)]
         some.require_scale(self.extractor.preprocessing)
         return some, [label or name for label, name in zip(some.labels, some.ids(), strict=True)]
 
 
-def filters(material: Material) -> Figure:
-    network, banks = material.extractor.network, dict[str, Array]()
-    if isinstance(network, Blend):
-        for view, layers in network.banks.items():
-            banks |= {f"{view}, layer {n}": bank.weights for n, bank in enumerate(layers, 1)}
-    elif network.encoder:
-        banks["layer 1"] = network.encoder[0].weights.T.reshape(-1, *network.shape)
-    else:
-        raise material.lacks("an extractor that has learned something")
+def filters(data: FigureData) -> Figure:
+    banks = {
+        f"{names[view]}, layer {number}": bank
+        for family, names, _ in data.extractor.blend.members
+        for view, layers in family.filter_banks().items()
+        for number, bank in enumerate(layers, 1)
+    }
+    if not banks:
+        raise data.lacks("an extractor that has learned something")
     return pictures.mosaics(_first(banks, MOST_FILTERS), "Filters")
 
 
-def responses(material: Material) -> Figure:
-    extractor = material.extractor
-    if not isinstance(extractor.network, Blend):
-        raise material.lacks("filters, not an encoder")
-    image = material.images[:1].load(extractor.preprocessing)
-    maps = {"image": image} | extractor.network.first_maps(image)
+def responses(data: FigureData) -> Figure:
+    extractor = data.extractor
+    pixels = Pixels(data.images[:1].load, extractor.preprocessing)
+    maps = {
+        names[view]: own
+        for family, names, _ in extractor.blend.members
+        for view, own in family.first_maps(
+            family.branch.prepare(pixels.source(family.branch))
+        ).items()
+    }
+    if not maps:
+        raise data.lacks("filters, not an encoder")
+    maps = {"image": data.images[:1].load(extractor.preprocessing)} | maps
     return pictures.mosaics(_first(maps, MOST_RESPONSES), "Responses of layer 1")
 
 
@@ -133,17 +141,17 @@ def _first(sets: dict[str, Array], most: int) -> dict[str, Array]:
     }
 
 
-def confusion(material: Material) -> Figure:
-    scores = score(material.predictions)
+def confusion(data: FigureData) -> Figure:
+    scores = score(data.predictions)
     return charts.confusion(np.array(scores["confusion"]), scores["classes"])
 
 
-def mistakes(material: Material) -> Figure:
-    images, found = material.images, material.predictions
+def mistakes(data: FigureData) -> Figure:
+    images, found = data.images, data.predictions
     wrong, guesses = found.mistakes(), found.labels
     places = {name: place for place, name in enumerate(images.ids())}
     if missing := [found.ids[row] for row in wrong if found.ids[row] not in places]:
-        raise HybridNetError(f"{images.name}: it lacks {missing[0]}, which {material.file} names")
+        raise HybridNetError(f"{images.name}: it lacks {missing[0]}, which {data.file} names")
     worst, shown = wrong[:MOST_MISTAKES], np.empty((0, 1, 1, 1))
     if len(worst):
         rows = np.array([places[found.ids[row]] for row in worst])
@@ -157,41 +165,50 @@ def mistakes(material: Material) -> Figure:
     return pictures.gallery(shown, titles, heading)
 
 
-def attention(material: Material) -> Figure:
-    model = material.model
+def attention(data: FigureData) -> Figure:
+    model = data.model
     if not model or not hasattr(model.head, "attention"):
-        raise material.lacks("a model from train-attn")
-    extractor, (images, titles) = material.extractor, material.some_images(USUAL_OVERLAYS)
+        raise data.lacks("a model from train-attn")
+    extractor, (images, titles) = data.extractor, data.some_images(USUAL_OVERLAYS)
     weights = model.head.attention(model.first_copy(extractor.transform(images)))
     pixels = images.load(replace(extractor.preprocessing, contrast="none"))
-    size, network = pixels.shape[2:], extractor.network
     cover = {
-        view: network.coverage(view, size)
-        if isinstance(network, Blend) and own.shape[1] > 1
-        else np.ones((1, *size))
-        for view, own in weights.items()
+        view: _coverage(family if weights[view].shape[1] > 1 else None, pixels.shape[2:])
+        for family, names, _ in extractor.blend.members
+        for view in names.values()
     }
     return pictures.overlays(pixels, titles, weights, cover)
 
 
-def tsne(material: Material) -> Figure:
+def _coverage(family: Family | None, size: Size) -> Array:
+    """cells × H × W: where a family's cells lie at this size, or else one cell for everything."""
+    if (shares := family.coverage() if family else None) is None:
+        return np.ones((1, *size))
+    shares = resampled(shares[:, None], size)[:, 0]
+    return shares / shares.sum(axis=(1, 2), keepdims=True).clip(1e-20)
+
+
+def tsne(data: FigureData) -> Figure:
     from sklearn.decomposition import KernelPCA
     from sklearn.manifold import TSNE
 
-    job, layout, model = material.job, material.extractor.layout, material.model
+    job, layout, model = data.job, data.extractor.layout, data.model
     with (
-        files.open_carrier(material.file) as file,
-        open_subjects(job, material.subjects, file) as s,
+        files.open_with_extractor(data.file) as file,
+        open_input(job, data.scored_inputs, file) as found,
     ):
-        rows = limited(s.labels, job.given.get("limit", USUAL_POINTS), job.seed)
-        features, labels = collect(s.features, rows, s.batch, "reading features"), s.labels[rows]
+        rows = limited(found.labels, job.given.get("limit", USUAL_POINTS), job.seed)
+        features, labels = (
+            collect(found.features, rows, found.batch, "reading features"),
+            found.labels[rows],
+        )
     if model and hasattr(model.head, "fused"):
         fused = model.head.fused(model.first_copy(features)).astype(float)
         gram, what = fused @ fused.T, "the head's last hidden layer"
     else:
-        gram, what = products(features, layout), "the features"
+        gram, what = gram_of_rows(features, layout), "the features"
     if len(rows) < 4 or np.ptp(gram) < 1e-5 * gram.max():
-        raise material.lacks("at least four images that differ")
+        raise data.lacks("at least four images that differ")
     axes = KernelPCA(min(EMBEDDED_AXES, len(rows)), kernel="precomputed", eigen_solver="dense")
     embed = TSNE(perplexity=min(30, (len(rows) - 1) / 3), random_state=job.seed)
     with threadpool_limits({"blas": 1, "openmp": thread_count()}):
@@ -199,31 +216,31 @@ def tsne(material: Material) -> Figure:
     return charts.embedding(points, *encode_labels(labels), f"t-SNE of {what}")
 
 
-def curves(material: Material) -> Figure:
-    notes = getattr(material.model and material.model.head, "notes", {})
-    encoder = getattr(material.extractor.network, "losses", [])
+def curves(data: FigureData) -> Figure:
+    notes = getattr(data.model and data.model.head, "notes", {})
+    encoder = data.extractor.blend.families[0].notes.get("losses")
     losses = {
         name: own for name, own in [("encoder", encoder), ("head", notes.get("losses"))] if own
     }
     if not losses:
-        raise material.lacks("something trained in epochs: an encoder, or an attention or MLP head")
+        raise data.lacks("something trained in epochs: an encoder, or an attention or MLP head")
     return charts.curves(losses)
 
 
-def mapping(material: Material) -> Figure:
-    extractor = material.extractor
-    if not isinstance(extractor.network, Encoder):
-        raise material.lacks("an encoder from train-encoder, not filters")
-    images, titles = material.some_images(USUAL_PAIRS)
-    outputs = extractor.network.decode(extractor.transform(images))
+def mapping(data: FigureData) -> Figure:
+    extractor = data.extractor
+    images, titles = data.some_images(USUAL_PAIRS)
+    outputs = extractor.blend.families[0].reconstruct(extractor.transform(images))
+    if outputs is None:
+        raise data.lacks("an encoder from train-encoder, not filters")
     return pictures.pairs(images.load(extractor.preprocessing), outputs, titles, "Input and output")
 
 
-def roc(material: Material) -> Figure:
-    return charts.roc(pair_scores(material.job, material.subjects, material.file))
+def roc(data: FigureData) -> Figure:
+    return charts.roc(pair_scores(data.job, data.scored_inputs, data.file))
 
 
-FIGURES: dict[str, Callable[[Material], Figure]] = {
+FIGURES: dict[str, Callable[[FigureData], Figure]] = {
     each.__name__: each
     for each in (confusion, mistakes, attention, tsne, curves, filters, responses, mapping, roc)
 }

@@ -1,22 +1,39 @@
 """info: what one of our files holds."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from hybridnet_cli.images.opening import PathLike
+from hybridnet_cli.settings.keywords import PathLike
 from hybridnet_cli.store import files, verification
 
 
-def info(file: PathLike, verify: bool = False) -> dict[str, Any]:
+class FileInfo(TypedDict, total=False):
+    """What `info` returns. The keys from `extractor` on are there where they apply."""
+
+    kind: str
+    format_version: int
+    fingerprint: str
+    parents: dict[str, str]
+    settings: dict[str, Any]
+    extractor: dict[str, Any]
+    head: dict[str, Any]
+    count: int
+    features: int
+    skipped: int
+    classes: list[str]
+    verified: bool
+
+
+def info(file: PathLike, verify: bool = False) -> FileInfo:
     """Describe a file: its kind, format version, fingerprints, settings and contents.
 
     With `verify`, all of it is read first, and any damage is an error.
     """
     if verify:
         verification.verify(Path(file))
-    with files.open_file(Path(file)) as opened, files.blaming(Path(file)):
+    with files.open_file(Path(file)) as opened, files.reporting_damage(Path(file)):
         header = files.read_header(opened)
-        facts = {
+        facts: FileInfo = {
             "kind": header.kind,
             "format_version": files.version_of(opened),
             "fingerprint": header.fingerprint,
@@ -33,4 +50,4 @@ def info(file: PathLike, verify: bool = False) -> dict[str, Any]:
             facts["skipped"] = len(opened.get("skipped/ids", ()))
         if "classes" in opened:
             facts["classes"] = files.read_strings(opened, "classes")
-        return facts | ({"verified": True} if verify else {})
+        return facts | {"verified": True} if verify else facts

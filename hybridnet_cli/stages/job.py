@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hybridnet_cli.context import Context
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.folders import is_image
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.opening import Paths, arriving_images, open_images, path_list
-from hybridnet_cli.images.source import Request
-from hybridnet_cli.parallel import limit_threads
+from hybridnet_cli.images.naming import is_image
+from hybridnet_cli.images.opening import arriving_images, open_images, path_list
+from hybridnet_cli.images.request import Request
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.progress import warned
+from hybridnet_cli.runtime.threads import limit_threads
 from hybridnet_cli.settings.commands import gather
 from hybridnet_cli.settings.general import JobSettings
+from hybridnet_cli.settings.keywords import Paths
 from hybridnet_cli.settings.sources import SourceSettings
 from hybridnet_cli.settings.training import DeviceSettings
 from hybridnet_cli.stages.outputs import Outputs
@@ -93,17 +95,19 @@ class Job:
     def without(self, *names: str) -> "Job":
         return replace(self, given={k: v for k, v in self.given.items() if k not in names})
 
-    def beside(self) -> "Job":
+    def for_other_images(self) -> "Job":
         """This job without the settings that describe only its main images."""
         return self.without("labels", "limit", "split")
 
 
 @contextmanager
 def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
+    """The job of a command, with its settings checked and its thread count in force."""
     given = gather(command, settings)
+    warned.clear()
     with limit_threads(given.get("threads")):
         if given.get("device", "cpu") != "cpu" and "scheduler" not in given:
-            from hybridnet_cli.neural.devices import open_device
+            from hybridnet_cli.runtime.devices import open_device
 
             open_device(given["device"])
         yield Job(given)

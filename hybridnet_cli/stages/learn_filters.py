@@ -4,29 +4,30 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from hybridnet_cli.context import Context
-from hybridnet_cli.extractor import Extractor, Plan
+from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.opening import PathLike, Paths
-from hybridnet_cli.progress import log
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.settings.keywords import FilterKeywords, PathLike, Paths
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.writing import write_file
 
-Recipe = tuple[files.Header, Callable[[Context], Extractor]]  # what is to be made, and how
+ExtractorRecipe = tuple[files.Header, Callable[[Context], Extractor]]  # what is to be made, and how
 
 
-def learn_filters(images: Paths, out: PathLike, **settings: Any) -> Path:
+def learn_filters(images: Paths, out: PathLike, **settings: Unpack[FilterKeywords]) -> Path:
     """Learn PCANet, TFNet or HybridNet filters from images, with no labels, and write them."""
     with started("learn-filters", settings) as job:
         recipe = filters_recipe(job, job.open(images, "train"))
         return write_extractor(job, output_path(out, images), *recipe)
 
 
-def filters_recipe(job: Job, images: ImageSet) -> Recipe:
+def filters_recipe(job: Job, images: ImageSet) -> ExtractorRecipe:
     plan = Plan.for_images(images, job.given)
     parents = {"images": fingerprints.of_images(images.digests())}
     header = files.Header("filters", plan.settings() | {"seed": job.seed}, parents)

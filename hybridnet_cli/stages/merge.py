@@ -1,11 +1,11 @@
 """merge: shards, or whole stores, to one file."""
 
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from hybridnet_cli.features import map_rows
-from hybridnet_cli.images.opening import PathLike, Paths
-from hybridnet_cli.progress import log
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.threads import map_rows
+from hybridnet_cli.settings.keywords import JobKeywords, PathLike, Paths
 from hybridnet_cli.stages.job import Job, finished_paths, started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files
@@ -15,12 +15,12 @@ from hybridnet_cli.store.predictions import (
     read_predictions,
     write_predictions,
 )
-from hybridnet_cli.store.stores import Catalogue, Store, write_store
+from hybridnet_cli.store.stores import RowDetails, Store, write_store
 
 BATCH = 256
 
 
-def merge(shards: Paths, out: PathLike, **settings: Any) -> Path:
+def merge(shards: Paths, out: PathLike, **settings: Unpack[JobKeywords]) -> Path:
     """Join feature stores, or predictions files. The shards of a set must all be there."""
     with started("merge", settings) as job:
         paths = finished_paths(shards)
@@ -31,13 +31,13 @@ def merge(shards: Paths, out: PathLike, **settings: Any) -> Path:
 
 def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
     with Store(paths) as store:
-        catalogue = Catalogue(store.ids(), store.labels(), store.digests(), store.skipped())
-        header = catalogue.header(store.extractor, store.layout)
-        if job.outputs.must_write_store(out, header, catalogue):
+        details = RowDetails(store.ids(), store.labels(), store.digests(), store.skipped())
+        header = details.header(store.extractor, store.layout)
+        if job.outputs.must_write_store(out, header, details):
             read = map_rows(lambda rows: list(store.encoded(rows)), len(store), BATCH, "merging")
             rows = (chunk for _, some in read for chunk in some)
             write_store(
-                out, header, catalogue, rows, files.read_parameters(store.carrier, "extractor")
+                out, header, details, rows, files.read_parameters(store.first_file, "extractor")
             )
             log.info(f"wrote {out}: {len(store):,} images from {len(paths):,} files")
 

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.images.opening import STDIN, Paths, path_list
-from hybridnet_cli.progress import log
+from hybridnet_cli.images.opening import STDIN, path_list
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.settings.keywords import Paths
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.atomic import remove_abandoned, write_bytes
 from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.shards import Shard
-from hybridnet_cli.store.stores import Catalogue, Store
+from hybridnet_cli.store.stores import RowDetails, Store
+from hybridnet_cli.store.verification import verify
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,15 @@ class Outputs:
         advice = "choose another name, or replace it with --force"
         try:
             with files.open_file(out) as file:
-                old = files.read_header(file)
+                old, version = files.read_header(file), files.version_of(file)
         except HybridNetError:
             raise HybridNetError(
                 f"{out}: it exists and is no sound hybridnet file; {advice}"
             ) from None
-        if old.same_recipe(header) and header.fingerprint in ("", old.fingerprint) and current():
+        same = old.same_recipe(header) and header.fingerprint in ("", old.fingerprint)
+        if same and _needs_remaking(out, old, version):
+            return True
+        if same and current():
             log.info(f"{out} is up to date")
             files.expect(out, old.fingerprint)
             touch(out)
@@ -62,12 +67,12 @@ class Outputs:
             raise HybridNetError(f"{out}: it exists and is {files.KINDS[old.kind]}; {advice}")
         raise HybridNetError(f"{out}: it was made with other settings or inputs; {advice}")
 
-    def must_write_store(self, out: Path, header: Header, catalogue: Catalogue) -> bool:
+    def must_write_store(self, out: Path, header: Header, details: RowDetails) -> bool:
         """A store may be brought up to date with its images, but not replaced by other images'."""
 
         def current() -> bool:
             with Store([out], whole=False) as old:
-                same = old.ids() == catalogue.ids and old.skipped() == catalogue.skipped
+                same = old.ids() == details.ids and old.skipped() == details.skipped
                 return same and not old.needs_mending()
 
         def same_collection(old_header: Header) -> bool:
@@ -75,8 +80,8 @@ class Outputs:
             if old_header.parents != header.parents or mine != its:
                 return False
             with Store([out], whole=False) as old:
-                shared = not len(old) or fingerprints.among(old.digests(), catalogue.digests).any()
-                return bool(shared) or not set(old.ids()).isdisjoint(catalogue.ids)
+                shared = not len(old) or fingerprints.among(old.digests(), details.digests).any()
+                return bool(shared) or not set(old.ids()).isdisjoint(details.ids)
 
         return self.must_write(out, header, current, same_collection)
 
@@ -97,6 +102,22 @@ class Outputs:
         else:
             write_bytes(self.new_file(path), [content])
             log.info(f"wrote {path}")
+
+
+def _needs_remaking(path: Path, header: Header, version: int) -> bool:
+    """Whether a file is damaged, or is of a kind that hybridnet 0.1 could get wrong.
+
+    A store is too large to check each time; its rows are checked when they are read.
+    """
+    if version == 1 and (header.kind == "model" or header.settings.get("reduce")):
+        return True
+    try:
+        if header.kind != "features":
+            verify(path)
+    except HybridNetError as error:
+        log.warning(f"{str(error).rpartition(';')[0]}; making it again")
+        return True
+    return False
 
 
 def touch(path: Path) -> None:

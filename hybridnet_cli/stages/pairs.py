@@ -1,31 +1,32 @@
 """Verification: stores or images to the scores of their pairs."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.arrays import Layout
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.evaluation.pairs import score_pairs
-from hybridnet_cli.features import collect
-from hybridnet_cli.network.reduction import products
-from hybridnet_cli.progress import log, some_of
-from hybridnet_cli.sampling import encode_labels, telling_sample
+from hybridnet_cli.evaluation.results import Scores
+from hybridnet_cli.features.gram import gram_of_rows
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.runtime.progress import log, some_of
+from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.selection.folds import Folds
+from hybridnet_cli.stages.inputs import open_input
 from hybridnet_cli.stages.job import Job
-from hybridnet_cli.stages.subjects import open_subjects
 from hybridnet_cli.store import files
 
 USUAL_IMAGES = 3000
 
 
-def pair_scores(job: Job, paths: list[Path], carrier: Path | None) -> dict[str, Any]:
-    """Classes that the model or its encoder was trained on are left out."""
-    if not carrier and not files.kind_of(paths[0]):
+def pair_scores(job: Job, paths: list[Path], extractor_file: Path | None) -> Scores:
+    """Score all pairs, leaving out the classes that the model or its encoder was trained on."""
+    if not extractor_file and not files.kind_of(paths[0]):
         raise SettingsError(f"{paths[0]}: add --model, with filters, an encoder or a model")
     with (
-        files.open_carrier(carrier or paths[0]) as file,
-        open_subjects(job.without("limit"), paths, file) as found,
+        files.open_with_extractor(extractor_file or paths[0]) as file,
+        open_input(job.without("limit"), paths, file) as found,
     ):
         settings = files.read_parameters(file, "extractor").settings
         trained = {"", *settings.get("classes", ())}
@@ -36,7 +37,9 @@ def pair_scores(job: Job, paths: list[Path], carrier: Path | None) -> dict[str, 
             )
         rows = np.flatnonzero([label not in trained for label in found.labels])
         labels = encode_labels(found.labels[rows])[0]
-        chosen = telling_sample(labels, job.given.get("limit", USUAL_IMAGES), job.seed)
+        chosen = Folds(labels, seed=job.seed).validation_sample(
+            job.given.get("limit", USUAL_IMAGES)
+        )
         if not 2 <= len(set(labels[chosen])) < len(chosen):
             raise HybridNetError(
                 f"{paths[0]}: verification needs two labelled images of one class and one of "
@@ -45,4 +48,4 @@ def pair_scores(job: Job, paths: list[Path], carrier: Path | None) -> dict[str, 
         if len(chosen) < len(rows):
             log.info(f"{paths[0]}: pairing a sample of {len(chosen):,} images; --limit changes it")
         features = collect(found.features, rows[chosen], found.batch, "reading features")
-    return score_pairs(products(features, Layout.restore(settings["layout"])), labels[chosen])
+    return score_pairs(gram_of_rows(features, Layout.restore(settings["layout"])), labels[chosen])

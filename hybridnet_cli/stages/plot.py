@@ -2,12 +2,13 @@
 
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.images.opening import PathLike, Paths, path_list
-from hybridnet_cli.progress import log
-from hybridnet_cli.stages.figures import FIGURES, Material
+from hybridnet_cli.images.opening import path_list
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.settings.keywords import PathLike, Paths, PlotKeywords
+from hybridnet_cli.stages.figures import FIGURES, FigureData
 from hybridnet_cli.stages.job import started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store.atomic import write_bytes
@@ -16,7 +17,11 @@ FORMATS = (".png", ".svg", ".pdf")
 
 
 def plot(
-    kind: str, file: PathLike, out: PathLike, images: Paths | None = None, **settings: Any
+    kind: str,
+    file: PathLike,
+    out: PathLike,
+    images: Paths | None = None,
+    **settings: Unpack[PlotKeywords],
 ) -> Path:
     """Draw a figure of one of our files. Some kinds also take images, or stores in their place."""
     if kind not in FIGURES:
@@ -26,7 +31,7 @@ def plot(
         path = job.outputs.new_file(output_path(out, [file, *inputs]))
         if path.suffix.lower() not in FORMATS:
             raise SettingsError(f"{path}: a figure's name must end in one of {', '.join(FORMATS)}")
-        figure = FIGURES[kind](Material(job, Path(file), inputs))
+        figure = FIGURES[kind](FigureData(job, Path(file), inputs))
         figure.savefig(content := BytesIO(), format=path.suffix[1:].lower())
         write_bytes(path, [content.getvalue()])
         log.info(f"wrote {path}")

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from hybridnet_cli import __version__
+from hybridnet_cli.evaluation.results import Scores
 from hybridnet_cli.evaluation.summaries import CLASS_COLUMNS, class_rows, headline, percent
 from hybridnet_cli.plots import charts
 from hybridnet_cli.plots.page import Page, command_of
-from hybridnet_cli.progress import log
+from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.commands import as_flags
-from hybridnet_cli.stages.figures import FIGURES, Material, NothingToDraw
+from hybridnet_cli.stages.figures import FIGURES, FigureData, NothingToDraw
 from hybridnet_cli.stages.info import info
 from hybridnet_cli.stages.job import Job
 from hybridnet_cli.store import files
@@ -33,9 +34,7 @@ class Report:
         if _essence(earlier) != _essence(self.command):
             job.outputs.new_file(self.path)
 
-    def write(
-        self, scores: dict[str, Any], material: Material, reasons: Sequence[str] = ()
-    ) -> None:
+    def write(self, scores: Scores, data: FigureData, reasons: Sequence[str] = ()) -> None:
         page, trials = Page(self.title), scores.get("trials", [scores])
         page.table(headline(scores).items())
         if len(trials) > 1 and scores["count"]:
@@ -49,11 +48,11 @@ class Report:
             page.text("h2", "Figures")
             for name in (name for name in FIGURES if name != "roc"):
                 with suppress(NothingToDraw):
-                    page.figure(name, FIGURES[name](material))
+                    page.figure(name, FIGURES[name](data))
         page.text("h2", "Settings")
         if reasons:
             page.table(([reason] for reason in reasons), ["chosen on the training images"])
-        facts = info(material.file) if files.kind_of(material.file) else {}
+        facts = info(data.file) if files.kind_of(data.file) else {}
         page.table(_flat({k: v for k, v in facts.items() if k not in ("classes", "parents")}))
         page.text("h2", "To repeat this")
         page.text("p", f"With hybridnet {__version__}, from the same folder:")

@@ -1,23 +1,28 @@
 """run: the stages in a chain, over one or more splits."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.metrics import no_scores, over_trials, require_labels, scored
+from hybridnet_cli.evaluation.results import Scores
 from hybridnet_cli.evaluation.summaries import percent
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.opening import Paths, path_list
-from hybridnet_cli.progress import log
-from hybridnet_cli.sampling import encode_labels, hold_out, ranks_in_class
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.images.opening import path_list
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.settings.commands import declared, gather
-from hybridnet_cli.settings.encoder import ENCODERS, NetChoice
+from hybridnet_cli.settings.encoder import NetChoice
+from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.fields import flag
 from hybridnet_cli.settings.general import ProtocolSettings
 from hybridnet_cli.settings.heads import HeadChoice
+from hybridnet_cli.settings.keywords import Paths, RunKeywords
 from hybridnet_cli.settings.search import wants_search
 from hybridnet_cli.stages.classify import write_classified
 from hybridnet_cli.stages.extract import write_features
@@ -38,7 +43,7 @@ if TYPE_CHECKING:
 WORK_FILES = "tuned.toml", "filters.h5", "encoder.h5", "train.h5", "test.h5", "model.h5", "preds.h5"
 
 
-def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, Any]:
+def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]) -> Scores:
     """Learn an extractor and a head on `train`, and score them on `test` or a held-out part."""
     with started("run", settings) as job:
         protocol, report = ProtocolSettings.pick(job.given), None
@@ -55,7 +60,9 @@ def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, A
         for out in filter(Path.exists, outputs + ([report.path] if report else [])):
             output_path(out, train, test or train)
         images = job.without("scale").open(train, "train")
-        test_images = job.beside().open(test, "test") if test else _own_test(job, train, images)
+        test_images = (
+            job.for_other_images().open(test, "test") if test else _own_test(job, train, images)
+        )
         if test_images is not None:
             require_labels(test_images.name, test_images.labels)
         if "holdout" in job.given and (test_images is not None or protocol.train_per_class):
@@ -64,7 +71,7 @@ def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, A
             trials = []
             for number, folder in enumerate(folders):
                 seed = (job.seed + number) % 2**32
-                given = job.beside().without("scale").given | {"seed": seed}
+                given = job.for_other_images().without("scale").given | {"seed": seed}
                 step, reasons = Job(given, in_workdir=True), list[str]()
                 seen, unseen = _split(images, test_images, protocol, step.seed)
                 if wants_search(given):
@@ -85,21 +92,21 @@ def run(train: Paths, test: Paths | None = None, **settings: Any) -> dict[str, A
 
 def _report(
     report: "Report",
-    scores: dict[str, Any],
+    scores: Scores,
     job: Job,
     folder: Path,
     test: ImageSet,
     reasons: list[str],
 ) -> None:
-    from hybridnet_cli.stages.figures import Material
+    from hybridnet_cli.stages.figures import FigureData
 
-    material = Material(job, folder / "model.h5", [folder / "test.h5"])
+    data = FigureData(job, folder / "model.h5", [folder / "test.h5"])
     if len(test):
-        material.images, material.predictions = test, read_predictions(folder / "preds.h5")
-    report.write(scores, material, reasons)
+        data.images, data.predictions = test, read_predictions(folder / "preds.h5")
+    report.write(scores, data, reasons)
 
 
-def _warn_of_idle_settings(job: Job, arguments: dict[str, Any]) -> None:
+def _warn_of_idle_settings(job: Job, arguments: Mapping[str, Any]) -> None:
     net, head = NetChoice.pick(job.given).net, HeadChoice.pick(job.given).head
     stages = "train-encoder" if net in ENCODERS else "learn-filters", f"train-{head}"
     used = {
@@ -120,7 +127,7 @@ def _own_test(job: Job, train: Paths, images: ImageSet) -> ImageSet | None:
     """The test split of the training sources, or else their validation split, if it has labels."""
     for split in ("test", "val"):
         if job.given.get("split") != split and all(split in s.splits for s in images.sources):
-            found = Job(job.beside().given | {"split": split}).open(train)
+            found = Job(job.for_other_images().given | {"split": split}).open(train)
             if any(found.labels):
                 log.info(f"{found.name}: testing on the {split} split")
                 return found
@@ -133,20 +140,20 @@ def _split(
 ) -> tuple[ImageSet, ImageSet]:
     """One trial's training and test images."""
     labels, classes = training_labels(images.name, images.labels)
+    folds, sizes = Folds(labels, seed=seed), np.bincount(labels)
     if wanted := protocol.train_per_class:
-        ranks, sizes = ranks_in_class(labels, seed)
         if sizes.min() < wanted:
             raise HybridNetError(
-                f"{images.name}: class {classes[labels[sizes.argmin()]]!r} has only {sizes.min()} "
+                f"{images.name}: class {classes[sizes.argmin()]!r} has only {sizes.min()} "
                 f"images; lower --train-per-class from {wanted}"
             )
-        chosen, rest = np.flatnonzero(ranks < wanted), np.flatnonzero(ranks >= wanted)
+        chosen, rest = folds.per_class(wanted)
     elif test is not None:
         return images, test
     elif not protocol.holdout:
         return images, images[:0]
     else:
-        chosen, rest = hold_out(labels, protocol.holdout, seed)
+        chosen, rest = folds.hold_out(protocol.holdout)
     if test is None and not len(rest):
         raise HybridNetError(
             f"{images.name}: no image is left to test on; add images or give --test"
@@ -154,14 +161,14 @@ def _split(
     return images[chosen], images[rest] if test is None else test
 
 
-def _trial(job: Job, train: ImageSet, test: ImageSet, folder: Path) -> dict[str, Any]:
+def _trial(job: Job, train: ImageSet, test: ImageSet, folder: Path) -> Scores:
     if NetChoice.pick(job.given).net in ENCODERS:
         extractor = write_extractor(job, folder / "encoder.h5", *encoder_recipe(job, train, test))
     else:
         extractor = write_extractor(job, folder / "filters.h5", *filters_recipe(job, train))
     train_store = write_features(job, train, extractor, folder / "train.h5")
     head = HeadChoice.pick(job.given).head
-    trained = {"train_count": len(train), "model": str(folder / "model.h5")}
+    trained: Scores = {"train_count": len(train), "model": str(folder / "model.h5")}
     if not len(test):
         write_model(job, head, [train_store], folder / "model.h5")
         for stale in filter(files.kind_of, (folder / "test.h5", folder / "preds.h5")):

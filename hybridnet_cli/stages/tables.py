@@ -9,6 +9,7 @@ import io
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,20 +19,25 @@ import numpy as np
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.evaluation.text import from_cell
-from hybridnet_cli.images.folders import class_folders
-from hybridnet_cli.images.labels import label_array
+from hybridnet_cli.images.labels.names import encode_labels, label_array
 from hybridnet_cli.images.opening import STDIN, read_labels
-from hybridnet_cli.progress import log
-from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.images.sources.folders import class_folders
+from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.stages.job import Job
 
 ARRAY_ROW = re.compile(r"(?P<source>.+):[0-9]+", re.DOTALL)
+ASSUMED = (
+    "a table has no true labels, so they are taken from the images' {}; if classify had others, "
+    "from a manifest, --labels or --dataset, give evaluate the same as --labels or --dataset"
+)
 
 
 def read_prediction_tables(job: Job, paths: Sequence[Path]) -> tuple[Predictions, int]:
     """The predictions, with ranks in place of scores, and how many classes each image lists."""
     rows = [row for path in paths for row in _rows(path)]
     ids, ranked = [row[0] for row in rows], [row[1:] for row in rows]
+    if twice := [name for name, count in Counter(ids).items() if count > 1]:
+        raise HybridNetError(f"{_name(paths[0])}: {twice[0]} is listed twice; list each image once")
     depth = min(map(len, ranked))
     truth = _true_labels(job, _name(paths[0]), ids, {name for row in ranked for name in row})
     classes = encode_labels([*truth, *(name for row in ranked for name in row)])[1]
@@ -76,12 +82,16 @@ def _true_labels(job: Job, name: str, ids: list[str], predicted: set[str]) -> li
     parents = [os.path.basename(os.path.dirname(os.path.abspath(each))) for each in ids]
     readings = [label_array(names).tolist() for names in (class_folders(ids), parents)]
     truth = max(readings, key=lambda labels: sum(label in predicted for label in labels))
+    for row, each in enumerate(ids):  # Images from several folders may lie at several depths.
+        named = predicted.intersection(label_array(Path(each).parts[:-1]))
+        if truth[row] not in predicted and len(named) == 1:
+            [truth[row]] = named
     if predicted.isdisjoint(truth):
         raise HybridNetError(
             f"{name}: the table has no true labels, and no folder in its ids is named as a class "
             "that it predicts; give --labels, or evaluate the images with --model"
         )
-    log.info(f"{name}: taking the true labels from the images' folders; --labels overrides that")
+    log.warning(f"{name}: {ASSUMED.format('folders')}")
     return truth
 
 
@@ -95,4 +105,5 @@ def _labels_in_arrays(job: Job, name: str, ids: list[str]) -> list[str]:
         labels.update(zip(images.ids(), images.labels, strict=True))
     if missing := [each for each in ids if each not in labels]:
         raise HybridNetError(f"{name}: it names {missing[0]}, and there is no such image")
+    log.warning(f"{name}: {ASSUMED.format('own files')}")
     return [labels[each] for each in ids]

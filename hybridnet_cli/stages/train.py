@@ -1,19 +1,28 @@
 """The training commands: feature stores to a model."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Parameters
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.heads.model import Model
-from hybridnet_cli.images.opening import PathLike, Paths
-from hybridnet_cli.progress import log, some_of
-from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.runtime.arrays import Array, Parameters
+from hybridnet_cli.runtime.progress import log, some_of
+from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.settings.fields import Settings
 from hybridnet_cli.settings.heads import HEADS
+from hybridnet_cli.settings.keywords import (
+    AttentionKeywords,
+    KnnKeywords,
+    MlpKeywords,
+    PathLike,
+    Paths,
+    SvmKeywords,
+)
 from hybridnet_cli.stages.job import Job, finished_paths, started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files, fingerprints
@@ -21,27 +30,27 @@ from hybridnet_cli.store.stores import Store
 from hybridnet_cli.store.writing import write_file
 
 
-def train_svm(features: Paths, out: PathLike, **settings: Any) -> Path:
+def train_svm(features: Paths, out: PathLike, **settings: Unpack[SvmKeywords]) -> Path:
     """Train a linear SVM on one or more stores, and write the model."""
     return _train("svm", features, out, settings)
 
 
-def train_attn(features: Paths, out: PathLike, **settings: Any) -> Path:
+def train_attn(features: Paths, out: PathLike, **settings: Unpack[AttentionKeywords]) -> Path:
     """Train the attention head on one or more stores, and write the model."""
     return _train("attn", features, out, settings)
 
 
-def train_knn(features: Paths, out: PathLike, **settings: Any) -> Path:
+def train_knn(features: Paths, out: PathLike, **settings: Unpack[KnnKeywords]) -> Path:
     """Make a nearest-neighbour model of one or more stores."""
     return _train("knn", features, out, settings)
 
 
-def train_mlp(features: Paths, out: PathLike, **settings: Any) -> Path:
+def train_mlp(features: Paths, out: PathLike, **settings: Unpack[MlpKeywords]) -> Path:
     """Train a multilayer perceptron on one or more stores, and write the model."""
     return _train("mlp", features, out, settings)
 
 
-def _train(head: str, features: Paths, out: PathLike, settings: dict[str, Any]) -> Path:
+def _train(head: str, features: Paths, out: PathLike, settings: Mapping[str, Any]) -> Path:
     with started(f"train-{head}", settings) as job:
         return write_model(job, head, finished_paths(features), output_path(out, features))
 
@@ -57,9 +66,11 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
             {"extractor": store.extractor, "features": store.fingerprint()},
         )
         if job.outputs.must_write(out, header):
-            extractor = files.read_parameters(store.carrier, "extractor")
+            extractor = files.read_parameters(store.first_file, "extractor")
             with job.training(out, header) as context:
-                model = Model.train(name, store, labels, classes, settings, context)
+                model = Model.train(
+                    name, store, Folds(labels, seed=job.seed), classes, settings, context
+                )
                 save_model(out, header, extractor, model)
     return out
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.arrays import Parameters, batches
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.extractor import Extractor
+from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.parallel import in_threads, limit_threads
-from hybridnet_cli.progress import log
+from hybridnet_cli.runtime.arrays import Parameters, batches
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.threads import in_threads, limit_threads
 from hybridnet_cli.store import chunks
 
 Results = Generator[list[bytes]]

@@ -6,7 +6,8 @@ import h5py
 import numpy as np
 from isal import isal_zlib
 
-from hybridnet_cli.arrays import Array, Layout
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.runtime.arrays import Array
 
 SAMPLE_ROWS = 2
 

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Parameters, batches
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.store import fingerprints
 
 File: TypeAlias = h5py.File
@@ -75,7 +75,7 @@ def expect(path: Path, fingerprint: str) -> None:
 
 
 @contextmanager
-def blaming(path: Path | str, key: str = "", advice: str = REMAKE) -> Iterator[None]:
+def reporting_damage(path: Path | str, key: str = "", advice: str = REMAKE) -> Iterator[None]:
     """Turn a failure to read one of our files into a message."""
     try:
         yield
@@ -87,7 +87,7 @@ def blaming(path: Path | str, key: str = "", advice: str = REMAKE) -> Iterator[N
 
 
 def require_fingerprint(path: Path | str, key: str, found: str, stored: object) -> None:
-    with blaming(path, key):
+    with reporting_damage(path, key):
         if found != stored:
             raise ValueError("it does not match its fingerprint")
 
@@ -107,7 +107,7 @@ def open_file(path: Path, *kinds: str) -> h5py.File:
         raise HybridNetError(f"{path}: there is no such file")
     if not h5py.is_hdf5(path):
         raise HybridNetError(f"{path}: this is not an HDF5 file; expected {wanted}")
-    with blaming(path):
+    with reporting_damage(path):
         file = _read_only(path)
         if not _is_ours(file):
             raise HybridNetError(f"{path}: hybridnet did not write this file; expected {wanted}")
@@ -126,7 +126,7 @@ def open_file(path: Path, *kinds: str) -> h5py.File:
     return file
 
 
-def open_carrier(path: Path) -> h5py.File:
+def open_with_extractor(path: Path) -> h5py.File:
     """Open a file that holds an extractor."""
     file = open_file(path, "filters", "encoder", "features", "model")
     if "extractor" not in file and "shard" in read_header(file).settings:
@@ -142,12 +142,12 @@ def kind_of(path: Path) -> str | None:
     """The kind of one of our files, or None for any other path."""
     if not path.is_file() or not h5py.is_hdf5(path):
         return None
-    with blaming(path), _read_only(path) as file:
+    with reporting_damage(path), _read_only(path) as file:
         return read_header(file).kind if _is_ours(file) else None
 
 
 def read_header(file: h5py.File) -> Header:
-    with blaming(file.filename, "its header"):
+    with reporting_damage(file.filename, "its header"):
         kind, settings, parents, fingerprint = texts = [file.attrs[name] for name in HEADER_TEXTS]
         if kind not in KINDS or (version_of(file) > 1 and file.attrs["crc32"] != checksum(texts)):
             raise ValueError("it fails its checksum")
@@ -159,24 +159,24 @@ def version_of(file: h5py.File) -> int:
 
 
 def read_array(file: h5py.File, name: str) -> Array:
-    with blaming(file.filename, name):
+    with reporting_damage(file.filename, name):
         return np.asarray(file[name][()])
 
 
 def read_settings(file: h5py.File, name: str) -> dict[str, Any]:
-    with blaming(file.filename, name):
+    with reporting_damage(file.filename, name):
         return json.loads(file[name].attrs["settings"])
 
 
 def read_parameters(file: h5py.File, name: str) -> Parameters:
     """A group's settings and arrays, checked against its fingerprint."""
     keys: list[str] = []
-    with blaming(file.filename, name):
+    with reporting_damage(file.filename, name):
         file[name].visit(keys.append)
         keys = [key for key in keys if isinstance(file[name][key], h5py.Dataset)]
     arrays = {key: read_array(file, f"{name}/{key}") for key in keys}
     parameters = Parameters(read_settings(file, name), arrays)
-    with blaming(file.filename, name):
+    with reporting_damage(file.filename, name):
         stored = file[name].attrs["fingerprint"]
     require_fingerprint(file.filename, name, fingerprints.of_parameters(parameters), stored)
     if name == "extractor":
@@ -202,7 +202,7 @@ def extractor_fingerprint(file: h5py.File) -> str:
 
 
 def read_strings(file: h5py.File, name: str) -> list[str]:
-    with blaming(file.filename, name):
+    with reporting_damage(file.filename, name):
         dataset = file[name]
         strings = list(map(bytes.decode, dataset[()].tolist()))
         if dataset.attrs["crc32"] != checksum(strings):
@@ -222,5 +222,5 @@ def read_labels(file: h5py.File, count: int, table: str = "classes") -> Array:
     """Labels as str objects; the empty string where there is none."""
     if "labels" not in file:
         return np.full(count, "", object)
-    with blaming(file.filename, "labels"):
+    with reporting_damage(file.filename, "labels"):
         return np.array([*read_strings(file, table), ""], object)[read_array(file, "labels")]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Parameters
-from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.runtime.arrays import Array, Parameters
 
 
 def canonical(value: Any) -> str:

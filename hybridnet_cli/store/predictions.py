@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.predictions import Predictions
+from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.shards import Shard, in_order, shard_setting
 from hybridnet_cli.store.writing import label_contents, write_file
@@ -43,7 +43,7 @@ def write_predictions(
 
 def read_predictions(path: Path) -> Predictions:
     """A predictions file, checked against its fingerprints."""
-    with files.open_file(path, "predictions") as file, files.blaming(path):
+    with files.open_file(path, "predictions") as file, files.reporting_damage(path):
         header, ids = files.read_header(file), files.read_strings(file, "ids")
         found = Predictions(
             ids,

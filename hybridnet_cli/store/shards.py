@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.progress import some_of
+from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.store.files import Header
 
 

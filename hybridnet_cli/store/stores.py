@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, Parameters
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features import batch_rows, map_rows
+from hybridnet_cli.features.rows import batch_rows
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.runtime.arrays import Array, Parameters
+from hybridnet_cli.runtime.threads import map_rows
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.shards import Shard, in_order, shard_setting
 from hybridnet_cli.store.writing import Content, EncodedRows, label_contents, write_file
@@ -26,7 +28,7 @@ MEND = (
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class RowDetails:
     """What a store says about its rows, apart from their features."""
 
     ids: Sequence[str]
@@ -35,26 +37,26 @@ class Catalogue:
     skipped: dict[str, str]  # by id, why an image has no row
 
     def header(self, extractor: str, layout: Layout, shard: Shard | None = None) -> files.Header:
-        mark = fingerprints.of_images(self.digests, self.labels, extractor)
-        settings = {"layout": asdict(layout)} | shard_setting(shard)
-        return files.Header("features", settings, {"extractor": extractor}, mark)
+        fingerprint = fingerprints.of_images(self.digests, self.labels, extractor)
+        settings = {"layout": layout.describe()} | shard_setting(shard)
+        return files.Header("features", settings, {"extractor": extractor}, fingerprint)
 
 
 def write_store(
     path: Path,
     header: files.Header,
-    catalogue: Catalogue,
+    details: RowDetails,
     rows: Iterable[bytes],
     extractor: Parameters | None,
 ) -> None:
     """Write encoded rows, with the extractor that made them."""
     contents: dict[str, Content] = {"extractor": extractor} if extractor else {}
-    contents |= {"ids": catalogue.ids, "digests": catalogue.digests}
-    contents |= label_contents(catalogue.labels)
-    if catalogue.skipped:
-        contents["skipped/ids"] = list(catalogue.skipped)
-        contents["skipped/reasons"] = list(catalogue.skipped.values())
-    write_file(path, header, contents, EncodedRows(len(catalogue.digests), _layout(header), rows))
+    contents |= {"ids": details.ids, "digests": details.digests}
+    contents |= label_contents(details.labels)
+    if details.skipped:
+        contents["skipped/ids"] = list(details.skipped)
+        contents["skipped/reasons"] = list(details.skipped.values())
+    write_file(path, header, contents, EncodedRows(len(details.digests), _layout(header), rows))
 
 
 def _check_contents(file: h5py.File, header: files.Header) -> None:
@@ -84,15 +86,20 @@ class Store(AbstractContextManager["Store"]):
         self.name = str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
         headers, counts = [], []
         for path in paths:
-            with files.open_file(path, "features") as file, files.blaming(path, "features"):
+            with (
+                files.open_file(path, "features") as file,
+                files.reporting_damage(path, "features"),
+            ):
                 headers.append(files.read_header(file))
                 self.layout = _layout(headers[-1])
                 counts.append(len(file["features"]))
                 _check_contents(file, headers[-1])
-        marks = [header.parents["extractor"] for header in headers]
-        self.extractor = max(dict.fromkeys(marks), key=marks.count)
-        for path, mark in zip(paths, marks, strict=True):
-            require_extractor(path, mark, paths[marks.index(self.extractor)], self.extractor)
+        extractors = [header.parents["extractor"] for header in headers]
+        self.extractor = max(dict.fromkeys(extractors), key=extractors.count)
+        for path, fingerprint in zip(paths, extractors, strict=True):
+            require_extractor(
+                path, fingerprint, paths[extractors.index(self.extractor)], self.extractor
+            )
         order = in_order(paths, headers, whole)
         self.paths, self.headers = [paths[n] for n in order], [headers[n] for n in order]
         self._starts = np.cumsum([0, *(counts[n] for n in order)])
@@ -105,7 +112,7 @@ class Store(AbstractContextManager["Store"]):
         file = files.open_file(self.paths[number], "features")
         if files.read_header(file) != self.headers[number]:
             raise HybridNetError(f"{file.filename}: it was replaced while it was being read")
-        with files.blaming(file.filename, "features"):
+        with files.reporting_damage(file.filename, "features"):
             return file, chunks.RowReader(file, self.layout)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -119,7 +126,7 @@ class Store(AbstractContextManager["Store"]):
         return int(self._starts[-1])
 
     @property
-    def carrier(self) -> h5py.File:
+    def first_file(self) -> h5py.File:
         """The first file, which in a whole store has the extractor."""
         return self._opened(0)[0]
 
@@ -159,11 +166,11 @@ class Store(AbstractContextManager["Store"]):
             yield reader
         except (OSError, ValueError, RuntimeError):
             advice = MEND if self._may_have_overflowed(file) else files.REMAKE
-            with files.blaming(self.paths[owner], f"row {row} of /features", advice):
+            with files.reporting_damage(self.paths[owner], f"row {row} of /features", advice):
                 raise
 
     def _may_have_overflowed(self, file: h5py.File) -> bool:
-        return self.layout.counts and files.version_of(file) == 1
+        return self.layout.has_counts and files.version_of(file) == 1
 
     def needs_mending(self) -> bool:
         """Whether hybridnet 0.1 wrote unreadable rows here. To tell, its stores are read whole."""
@@ -189,7 +196,7 @@ class Store(AbstractContextManager["Store"]):
         for target, (owner, row) in zip(out, self._places(rows), strict=True):
             with self._reading(owner, row) as reader:
                 reader.read(row, target)
-            if not self.layout.counts and not np.isfinite(target).all():
+            if target.dtype.kind == "f" and not np.isfinite(target).all():
                 raise HybridNetError(
                     f"{self.paths[owner]}: row {row} of /features has values that are "
                     "NaN or infinite; extract it again with --force"

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, Parameters
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.atomic import parts_folder, remove_abandoned
 from hybridnet_cli.store.writing import EncodedRows, write_file
@@ -62,7 +63,11 @@ class Parts:
         for owner in np.unique(owners):
             path, header = self._sources[owner]
             # What has gone, changed or been damaged is computed anew.
-            with suppress(HybridNetError), files.open_file(path) as file, files.blaming(path):
+            with (
+                suppress(HybridNetError),
+                files.open_file(path) as file,
+                files.reporting_damage(path),
+            ):
                 reader, own = chunks.RowReader(file, self.layout), owners == owner
                 if files.read_header(file) == header:
                     for place, row in zip(
@@ -78,10 +83,12 @@ class Parts:
         self._rows += rows
         if len(self._rows) >= self.size:
             digests = np.concatenate(self._digests)
-            mark = fingerprints.of_images(digests, (), self.header.parents["extractor"])
-            header = replace(self.header, fingerprint=mark)
+            fingerprint = fingerprints.of_images(digests, (), self.header.parents["extractor"])
+            header = replace(self.header, fingerprint=fingerprint)
             encoded = EncodedRows(len(digests), self.layout, self._rows)
-            write_file(self.folder / f"part-{mark}.h5", header, {"digests": digests}, encoded)
+            write_file(
+                self.folder / f"part-{fingerprint}.h5", header, {"digests": digests}, encoded
+            )
             self._digests, self._rows = [], []
 
 
@@ -99,8 +106,10 @@ class CheckpointFiles:
     header: files.Header  # of the output
 
     def _path(self, task: str) -> Path:
-        mark = fingerprints.fingerprint([self.header.settings, self.header.parents, task], {})
-        return self.folder / f"checkpoint-{mark}.h5"
+        fingerprint = fingerprints.fingerprint(
+            [self.header.settings, self.header.parents, task], {}
+        )
+        return self.folder / f"checkpoint-{fingerprint}.h5"
 
     def load(self, task: str) -> Parameters | None:
         with suppress(HybridNetError), files.open_file(self._path(task), "checkpoint") as file:

@@ -13,7 +13,7 @@ def verify(path: Path) -> None:
     """Raises an error that names the first damaged place."""
     with files.open_file(path) as file:
         kind, names = files.read_header(file).kind, list[str]()
-        with files.blaming(path):
+        with files.reporting_damage(path):
             file.visit(names.append)
             datasets = {n: file[n].dtype for n in names if isinstance(file[n], h5py.Dataset)}
         for name, dtype in datasets.items():

@@ -17,8 +17,9 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
-from hybridnet_cli.arrays import Array, Layout, Parameters, batches
-from hybridnet_cli.sampling import encode_labels
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.atomic import atomically
 

@@ -1,7 +1,9 @@
 """What the README, the docs and the help show must work as shown."""
 
+import glob
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,16 +13,9 @@ from pathlib import Path
 import pytest
 
 from hybridnet_cli.cli.main import hybridnet as group
-from tests.support import ROOT, SAMPLE
+from tests.support import ROOT, SAMPLE, hybridnet
 
 BIN = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
-IN_TURN = """
-import glob, shlex, sys
-from hybridnet_cli.cli.main import hybridnet
-for line in sys.argv[1:]:  # One process, for most of a short command's time goes on imports.
-    words = [each for word in shlex.split(line)[1:] for each in glob.glob(word) or [word]]
-    assert not hybridnet(words, standalone_mode=False), line
-"""
 
 
 def shell(script, **variables):
@@ -47,6 +42,7 @@ def test_the_readme_installs_and_runs():
     assert float(re.search(r"^accuracy +([0-9.]+)%", said, re.MULTILINE)[1]) > 70
     assert "sample_data/test/bag/0018.png\tbag\t" in said
     assert next(Path(".venv").glob("lib/*/site-packages/hybridnet_cli/kernels/svm.py"))
+    assert next(Path(".venv").glob("lib/*/site-packages/hybridnet_cli/py.typed"))
 
 
 def test_the_example_in_every_help_works():
@@ -58,7 +54,9 @@ def test_the_example_in_every_help_works():
     lines = [line for own in examples.values() for line in own]
     lines.sort(key=lambda line: "--out" not in line or "--model" in line)
     quick = {"HYBRIDNET_FORCE": "1", "HYBRIDNET_EFFORT": "1", "HYBRIDNET_EPOCHS": "2"}
-    subprocess.run([sys.executable, "-c", IN_TURN, *lines], env=os.environ | quick, check=True)
+    for line in lines:
+        words = [each for word in shlex.split(line)[1:] for each in glob.glob(word) or [word]]
+        hybridnet(*words, env=quick)
     assert Path("mistakes.pdf").exists()
 
 
@@ -88,3 +86,8 @@ def test_shell_completion(words, wanted):
     COMP_WORDS=(hybridnet {words}); COMP_CWORD={len(words.split())}
     _hybridnet_completion hybridnet; echo "${{COMPREPLY[@]}}" """
     assert shell(script).split() == [wanted]
+
+
+def test_the_architecture_page_shows_the_family_that_is_tested():
+    [shown] = blocks("docs/architecture.md", "python")
+    assert shown in (ROOT / "tests/features/families/brightness.py").read_text()

@@ -5,13 +5,14 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from hybridnet_cli import HybridNet
-from hybridnet_cli.arrays import Layout
-from hybridnet_cli.context import Context
-from hybridnet_cli.features import ArrayFeatures, Copies
-from hybridnet_cli.heads import svm
-from hybridnet_cli.heads.rows import Rows
-from hybridnet_cli.heads.solver import gram_matrix
-from hybridnet_cli.parallel import limit_threads
+from hybridnet_cli.features.gram import gram_of_packed
+from hybridnet_cli.features.packed import PackedRows
+from hybridnet_cli.features.rows import ArrayFeatures, Copies
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.heads import hinge, svm
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.threads import limit_threads
+from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.settings.heads import SvmSettings
 from tests.support import sample_images
 
@@ -20,14 +21,18 @@ def real(rows):
     return ArrayFeatures(rows.astype("f4"), Layout.plain("code", rows.shape[1]))
 
 
+def trained(features, labels, settings):
+    return svm.Svm.train(Copies(features), Folds(labels), settings, Context())[0]
+
+
 def assert_matches_liblinear(features, rows, labels, c):
-    ours = svm.Svm.train(Copies(features), labels, SvmSettings(c=c), Context())
+    ours = trained(features, labels, SvmSettings(c=c))
     theirs = LinearSVC(C=c, tol=1e-6, max_iter=100_000).fit(rows, labels)
     signs = np.where(labels[:, None] == theirs.classes_, 1, -1)
 
     def objective(weights, bias):
-        hinge = np.maximum(0, 1 - signs * (rows @ weights.T + bias))
-        return (np.sum(weights**2) + np.sum(bias**2)) / 2 + c * np.sum(hinge**2)
+        margins = np.maximum(0, 1 - signs * (rows @ weights.T + bias))
+        return (np.sum(weights**2) + np.sum(bias**2)) / 2 + c * np.sum(margins**2)
 
     assert objective(ours.weights, ours.bias) < 1.01 * objective(theirs.coef_, theirs.intercept_)
     np.testing.assert_allclose(
@@ -38,7 +43,8 @@ def assert_matches_liblinear(features, rows, labels, c):
 @pytest.mark.parametrize("few_rows", [0, 2500], ids=["direct", "gram"])
 def test_counts_match_linear_svc(few_rows, monkeypatch):
     monkeypatch.setattr(svm, "FEW_ROWS", few_rows)
-    monkeypatch.setattr(svm, "TOLERANCE", 0.01)
+    monkeypatch.setattr(hinge, "FEW_ROWS", few_rows)
+    monkeypatch.setattr(hinge, "TOLERANCE", 0.01)
     images, names = sample_images("train")
     model = HybridNet(num_filters="4,5", normalize=False).fit(images)
     features = ArrayFeatures(model.transform(images), model._extractor.layout)
@@ -46,12 +52,12 @@ def test_counts_match_linear_svc(few_rows, monkeypatch):
     assert_matches_liblinear(features, rows, np.unique(names, return_inverse=True)[1], 3)
 
 
-def test_the_gram_matrix_is_the_same_from_disk_and_on_any_threads():
+def test_the_gram_of_packed_is_the_same_from_disk_and_on_any_threads():
     rows = np.random.default_rng(0).normal(size=(450, 9000)).clip(0)
     with limit_threads(1):
-        near = gram_matrix(Rows(real(rows)))
+        near = gram_of_packed(PackedRows(real(rows)))
     with limit_threads(3):
-        far = gram_matrix(Rows(real(rows), room=0))
+        far = gram_of_packed(PackedRows(real(rows), memory=0))
     np.testing.assert_allclose(near, rows @ rows.T, rtol=1e-5)
     np.testing.assert_array_equal(far, near)
 
@@ -67,7 +73,7 @@ def test_least_squares_match_ridge_regression(balance):
         150, 200, n_informative=12, n_classes=11, weights=[0.3] + [0.07] * 10, random_state=0
     )
     settings = SvmSettings(c=0.02, loss="squares", balance=balance)
-    ours = svm.Svm.train(Copies(real(rows)), labels, settings, Context())
+    ours = trained(real(rows), labels, settings)
     sizes, biased = np.bincount(labels), np.c_[rows, np.ones(len(rows))]
     theirs = Ridge(0.5 / settings.c, fit_intercept=False).fit(
         biased, 2 * np.eye(11)[labels] - 1, (sizes.mean() / sizes)[labels] if balance else None
@@ -80,15 +86,12 @@ def test_c_is_low_for_noisy_labels_and_high_for_clean_ones(loss, high, low):
     random = np.random.default_rng(0)
     rows = random.normal(size=(200, 40)) / 40**0.5
     clean, noisy = (rows[:, 0] > 0).astype(int), random.integers(0, 2, 200)
-    chosen = [
-        svm.Svm.train(Copies(real(rows)), y, SvmSettings(loss=loss), Context()).notes["c"]
-        for y in (clean, noisy)
-    ]
+    chosen = [trained(real(rows), y, SvmSettings(loss=loss)).notes["c"] for y in (clean, noisy)]
     assert chosen[0] >= high
     assert chosen[1] <= low
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squares"])
 def test_one_image_a_class_is_enough(loss):
-    model = svm.Svm.train(Copies(real(np.eye(3))), np.arange(3), SvmSettings(loss=loss), Context())
+    model = trained(real(np.eye(3)), np.arange(3), SvmSettings(loss=loss))
     assert model.scores(np.eye(3, dtype="f4")).argmax(axis=1).tolist() == [0, 1, 2]

@@ -1,7 +1,7 @@
 import numpy as np
 
 from hybridnet_cli.images.opening import open_images
-from hybridnet_cli.images.source import Request
+from hybridnet_cli.images.request import Request
 from hybridnet_cli.settings.sources import SourceSettings
 
 

@@ -45,7 +45,7 @@ def test_jobs_start_together_where_neither_install_nor_home_can_be_written(tmp_p
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_threads_follow_the_affinity():
-    code = "from hybridnet_cli.parallel import thread_count; print(thread_count())"
+    code = "from hybridnet_cli.runtime.threads import thread_count; print(thread_count())"
     one = {min(os.sched_getaffinity(0))}
     said = subprocess.check_output(
         [sys.executable, "-c", code], preexec_fn=lambda: os.sched_setaffinity(0, one)

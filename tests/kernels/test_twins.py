@@ -6,11 +6,13 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from hybridnet_cli.arrays import Layout, View
+from hybridnet_cli.features.families.pooling import Pooling
+from hybridnet_cli.features.packed import pack
+from hybridnet_cli.features.views import Layout
 from hybridnet_cli.kernels import convolve, deflate, histogram, moments, rectify, reference, svm
-from hybridnet_cli.network.pooling import Pooling
 from hybridnet_cli.settings.network import NetworkSettings
 
+VIEWS = [dict(name="a", cells=1, width=700), dict(name="b", cells=7, width=100)]
 seeds = pytest.mark.parametrize("seed", range(25))
 
 
@@ -152,7 +154,7 @@ def test_svm_kernels(dtype, density, slab):
         dense = np.sqrt(dense / np.maximum(dense.sum(axis=2, keepdims=True), 1))
     dense = dense.reshape(12, -1)
     rows, order = (
-        svm.pack(features, Layout((View("a", 1, 700), View("b", 7, 100)), dtype), slab),
+        pack(features, Layout.restore({"views": VIEWS, "dtype": dtype, "copies": 1}), slab),
         np.concatenate([random.permutation(12) for _ in range(3)]),
     )
 

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import numpy as np
 
 import hybridnet_cli as api
-from hybridnet_cli.neural import training
+from hybridnet_cli.runtime.training import loop as training
 from hybridnet_cli.store.files import FORMAT_VERSION
 from tests.support import stripes, write_folder, write_npz
 

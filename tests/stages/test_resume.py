@@ -14,9 +14,17 @@ import pytest
 from PIL import Image
 
 import hybridnet_cli as api
-from hybridnet_cli.neural import training
+from hybridnet_cli.runtime.training import loop as training
 from hybridnet_cli.store.unfinished import CheckpointFiles
-from tests.support import SMALL, assert_same_store, hybridnet, start, stripes, wait_until
+from tests.support import (
+    SMALL,
+    assert_same_store,
+    hybridnet,
+    hybridnet_process,
+    start,
+    stripes,
+    wait_until,
+)
 
 
 def parts():
@@ -81,7 +89,7 @@ def test_a_write_that_fails_keeps_the_parts(large):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, [large.store.stat().st_size // 2] * 2)
 
-    said = hybridnet(*large.command, status=1, preexec_fn=small_files).stderr
+    said = hybridnet_process(*large.command, status=1, preexec_fn=small_files).stderr
     assert said == "hybridnet: error: out.h5: it cannot be written: File too large\n"
     count, ruined = parts(), min(Path(".out.h5.parts").iterdir())
     ruined.write_bytes(ruined.read_bytes()[:2000])

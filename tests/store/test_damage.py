@@ -118,3 +118,11 @@ def test_flipped_text_never_changes_a_prediction(made):
         flip(shutil.copy(made.model, "bad.h5"), at)
         with pytest.raises(HybridNetError, match=r"bad.h5: the file is damaged"):
             api.classify(made.test, "bad.h5")
+
+
+def test_a_damaged_or_faulty_output_is_not_up_to_date(made):
+    ruin_chunk(made.model, "head/weights", 0)
+    assert api.info(api.train_svm(made.store, "bad.h5"), verify=True)["verified"]
+    old = ROOT / "tests/released/v1"
+    api.train_knn(old / "discriminative-features.h5", shutil.copy(old / "knn.h5", "knn.h5"))
+    assert api.info("knn.h5")["format_version"] > 1

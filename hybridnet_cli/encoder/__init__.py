@@ -1,1 +1,0 @@
-"""The Discriminative Encoder, and its baselines: the autoencoder, PCA and the pixels."""

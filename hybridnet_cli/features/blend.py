@@ -1,0 +1,109 @@
+"""Learned families side by side. Those that differ only in their pooling share the rest."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from hybridnet_cli.features.branches import describe_branches, joined_views
+from hybridnet_cli.features.families.base import Branch, Examples, Family, family_of
+from hybridnet_cli.features.pixels import Pixels
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.images.preprocessing import Preprocessing
+from hybridnet_cli.runtime.arrays import Array, Parameters, batches
+from hybridnet_cli.runtime.context import Context
+
+
+class Member(NamedTuple):
+    family: Family
+    names: dict[str, str]  # for each of its views, the name in the blend's layout
+    spans: list[slice]  # where they lie in a row
+
+
+@dataclass(frozen=True)
+class Blend:
+    families: Sequence[Family]
+
+    @classmethod
+    def learn(cls, branches: Sequence[Branch], pixels: Pixels, context: Context) -> Self:
+        """Learn without labels."""
+        learned: dict[Branch, Family] = {}
+        families = []
+        for branch in branches:
+            if (shared := branch.family.before_pooling(branch)) not in learned:
+                examples = Examples(branch.prepare(pixels.source(branch)))
+                learned[shared] = branch.family.learn(branch, examples, context)
+            families.append(replace(learned[shared], branch=branch))
+        return cls(families)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return joined_views([(family.branch, family.views) for family in self.families])
+
+    @cached_property
+    def members(self) -> list[Member]:
+        members, placed = [], iter(self.layout.placed_views)
+        for family in self.families:
+            own = {view.name: next(placed) for view in family.views}
+            names = {name: view.name for name, (view, _) in own.items()}
+            members.append(Member(family, names, [span for _, span in own.values()]))
+        return members
+
+    @cached_property
+    def sharing(self) -> list[list[Member]]:
+        """The members, in sets that share their responses."""
+        sets = defaultdict(list)
+        for member in self.members:
+            sets[member.family.before_pooling(member.family.branch)].append(member)
+        return list(sets.values())
+
+    def transform(self, pixels: Pixels, out: Array) -> None:
+        """Write the features of N images to `out`, N×D."""
+        for members in self.sharing:
+            first = members[0].family
+            images = first.branch.prepare(pixels.source(first.branch))
+            for batch in batches(len(images), first.batch_size):
+                responses = first.respond(images[batch])
+                for family, _, spans in members:
+                    family.pool(responses, out[batch], spans)
+
+    def parameters(self) -> Parameters:
+        settings = describe_branches([family.branch for family in self.families])
+        arrays: dict[str, Array] = {}
+        entries = settings.get("branches", [settings])
+        for (family, names, _), entry in zip(self.members, entries, strict=True):
+            entry |= family.notes
+            for key, array in family.arrays.items():
+                view, slash, rest = key.partition("/")
+                arrays[names.get(view, view) + slash + rest] = array
+        return Parameters(settings, arrays)
+
+    @classmethod
+    def restore(cls, stored: Parameters, working: Preprocessing) -> Self:
+        families = []
+        for entry in stored.settings.get("branches") or [stored.settings | {"contrast": "none"}]:
+            family, shape = (
+                family_of(entry["net"]),
+                (working.channels, entry["size"][0], entry["size"][1]),
+            )
+            settings = family.settings_class.pick(entry)
+            branch = Branch(
+                entry["net"], settings, shape, entry["contrast"], entry.get("weight", 1)
+            )
+            families.append(family(branch, stored.arrays, {k: entry[k] for k in family.note_names}))
+        return cls([_with_own_arrays(member) for member in cls(families).members])
+
+
+def _with_own_arrays(member: Member) -> Family:
+    """From a family that was given all of a file's arrays, under the layout's names."""
+    family = member.family
+    if family.stands_alone:
+        return family
+    arrays = {
+        own + key.removeprefix(stored): array
+        for own, stored in member.names.items()
+        for key, array in family.arrays.items()
+        if key.startswith(f"{stored}/")
+    }
+    return replace(family, arrays=arrays)

@@ -1,0 +1,1 @@
+"""Each way to turn an image into numbers. `base` has the interface."""

@@ -1,0 +1,175 @@
+"""The interface of a family: one way to turn an image into numbers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from hybridnet_cli.features.views import View
+from hybridnet_cli.images.contrast import CONTRASTS
+from hybridnet_cli.images.resampling import resampled
+from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.settings.families import FAMILIES
+from hybridnet_cli.settings.fields import Settings, Size
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+Shape: TypeAlias = tuple[int, int, int]  # C×H×W
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A family with all its settings decided: one of the members of an extractor."""
+
+    net: str
+    settings: Any  # of the family's `settings_class`
+    shape: Shape  # of the images that it takes
+    contrast: str = "none"
+    weight: float = 1
+
+    @property
+    def family(self) -> type["Family"]:
+        return family_of(self.net)
+
+    @property
+    def size(self) -> Size:
+        return self.shape[1:]
+
+    def prepare(self, images: Array) -> Array:
+        """Bring float32 images N×C×H×W to this branch's size and contrast."""
+        return CONTRASTS[self.contrast](resampled(images, self.size))
+
+    def describe(self) -> dict[str, Any]:
+        """As a file keeps it."""
+        common = {"size": self.size, "contrast": self.contrast, "net": self.net}
+        weight = {"weight": self.weight} if self.weight != 1 else {}
+        return common | self.family.stored_settings(self.settings) | weight
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a family learns from: prepared images N×C×H×W, of which the first may have labels."""
+
+    images: Array
+    labels: Array = field(default_factory=lambda: np.empty(0, int))  # indexes into `classes`
+    classes: Sequence[str] = ()
+    ideals: Array | None = None  # classes × pixels: the image that stands for each class
+
+
+class Candidate(NamedTuple):
+    """Settings for the search to try, as --branch takes them. Lower ranks are tried first."""
+
+    rank: float
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """An instance is a learned branch. `arrays` and `notes` are all that is saved of it.
+
+    An array's name starts with the view that it belongs to, as in `pca/layer1/weights`.
+    """
+
+    branch: Branch
+    arrays: dict[str, Array]
+    notes: dict[str, Any] = field(default_factory=dict)  # by the names in `note_names`
+
+    settings_class: ClassVar[type[Settings]]
+    note_names: ClassVar[tuple[str, ...]] = ()
+    reads_originals: ClassVar[bool] = False  # Else its input is resampled from the working image.
+    stands_alone: ClassVar[bool] = False  # It is never one of several branches.
+    batch_size: ClassVar[int] = STEADY_ROWS  # the most images that `transform` gets at once
+
+    # What every family defines.
+
+    @classmethod
+    @abstractmethod
+    def views_of(cls, branch: Branch) -> list[View]:
+        """The views that the branch will give."""
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self: ...
+
+    @abstractmethod
+    def transform(self, images: Array, out: Array, spans: Sequence[slice]) -> None:
+        """Write each view of prepared images N×C×H×W to its span of the columns of `out`.
+
+        An image's values must not depend on the images that come with it.
+        """
+
+    @abstractmethod
+    def torch_views(self, images: "Tensor", constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
+        """The same views in torch, each N×size. `constants` are `torch_constants` on the device."""
+
+    # What a family may override: its settings, and the search.
+
+    @classmethod
+    def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
+        """Give the branch its settings: the given ones, completed and checked for its shape."""
+        return [replace(branch, settings=cls.settings_class.pick(given))]
+
+    @classmethod
+    def stored_settings(cls, settings: Any) -> dict[str, Any]:
+        return asdict(settings)
+
+    @classmethod
+    def candidates(cls, shape: Shape, many_images: bool) -> Iterator[Candidate]:
+        """The settings worth trying on working images of this shape."""
+        return iter(())
+
+    # Sharing work between branches that differ only in their last step, the pooling.
+
+    @classmethod
+    def before_pooling(cls, branch: Branch) -> Branch:
+        """Branches for which this is equal share their arrays and the result of `respond`."""
+        return replace(branch, weight=1)
+
+    def respond(self, images: Array) -> Any:
+        """The work of `transform` that comes before the pooling."""
+        return images
+
+    def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
+        """The rest of `transform`."""
+        self.transform(responses, out, spans)
+
+    # For plots. Each gives nothing where it does not apply.
+
+    def coverage(self) -> Array | None:
+        """cells × H × W: each pixel's share in each cell of this branch's views."""
+        return None
+
+    def filter_banks(self) -> dict[str, list[Array]]:
+        """By view, each layer's filters L×C×h×w."""
+        return {}
+
+    def first_maps(self, image: Array) -> dict[str, Array]:
+        """By view, the first layer's responses L×1×H×W to a prepared image 1×C×H×W."""
+        return {}
+
+    def reconstruct(self, rows: Array) -> Array | None:
+        """The images N×C×H×W that features are mapped back to."""
+        return None
+
+    @property
+    def views(self) -> list[View]:
+        return self.views_of(self.branch)
+
+    def torch_constants(self) -> dict[str, Array]:
+        return self.arrays
+
+    def module(self) -> "nn.Module":
+        """A torch module from prepared images to the list of views."""
+        from hybridnet_cli.features.families.torch_ops import FamilyModule
+
+        return FamilyModule(self.torch_views, self.torch_constants())
+
+
+def family_of(net: str) -> type[Family]:
+    module, name = FAMILIES[net].split(":")
+    return getattr(import_module(module, __package__), name)

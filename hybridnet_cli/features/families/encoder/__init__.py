@@ -1,0 +1,1 @@
+"""The Discriminative Encoder and its baselines: the autoencoder, PCA and the pixels."""

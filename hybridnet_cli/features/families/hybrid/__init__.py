@@ -1,0 +1,1 @@
+"""PCANet, TFNet and HybridNet. See docs/method.md."""

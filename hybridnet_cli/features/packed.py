@@ -1,0 +1,129 @@
+"""Normalised rows in the sparse form that the SVM's kernels take."""
+
+from collections.abc import Iterator
+from queue import SimpleQueue
+
+import numpy as np
+
+from hybridnet_cli.features.rows import Features, batch_rows
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.kernels.svm import (
+    LONGEST_STEP,
+    SLAB,
+    Packed,
+    accumulate,
+    pack_values,
+    unpack,
+    zero_weights,
+)
+from hybridnet_cli.kernels.vectors import GROUP
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.memory import Spool
+from hybridnet_cli.runtime.threads import map_rows, thread_count
+
+STAGE_VALUES = 2**19  # Each thread reads about this many values from disk at a time.
+
+
+def slab_starts(layout: Layout, width: int) -> Array:
+    """Cut a row into slabs, of which none is wider than `width` or spans two views."""
+    return np.r_[*(np.arange(span.start, span.stop, width) for span in layout.spans), layout.size]
+
+
+def pack(features: Array, layout: Layout, width: int) -> Packed:
+    """Pack features N×D in slabs of at most `width`."""
+    starts, views = slab_starts(layout, width), layout.views * layout.copies
+    if features.dtype.kind == "f" and layout.has_counts:  # The kernels only take integers' roots.
+        features = np.hstack([v.unscaled(features[:, span]) for v, span in layout.placed_views])
+    steps, values, bounds, by_slab = pack_values(features, starts)
+    firsts = starts.searchsorted([*(span.start for span in layout.spans), layout.size])
+    squares = np.add.reduceat(by_slab, firsts[:-1], axis=1)
+    scales = np.stack([view.scale(own) for view, own in zip(views, squares.T, strict=True)], 1)
+    lengths = (squares * scales**2).sum(axis=1).astype(np.float32)
+    scales = scales.astype(np.float32).repeat(np.diff(firsts), axis=1)
+    return Packed(steps, values, bounds, scales, lengths, starts)
+
+
+class PackedRows:
+    """All of some features, packed: in memory as far as it goes, and then on disk."""
+
+    def __init__(self, features: Features, memory: int | None = None, slab: int = SLAB) -> None:
+        """`memory` is the bytes that the rows may take, and `slab` the widest slab."""
+        layout, count = features.layout, len(features)
+        self.columns, starts = layout.size, slab_starts(layout, slab)
+        longest = layout.size + layout.size // LONGEST_STEP + 1
+        # Room for dense rows costs nothing: memory that is never written is never claimed.
+        capacity, self._stage = count * longest, max(STAGE_VALUES, longest)
+        staging = self._stage * thread_count()
+        if memory is not None:
+            affordable = memory // (1 + np.dtype(layout.dtype).itemsize)
+            capacity = min(capacity, max(0, affordable - staging))
+        self._stages: SimpleQueue[int] = SimpleQueue()  # where rows from disk are put, by thread
+        for start in range(capacity, capacity + staging, self._stage):
+            self._stages.put(start)
+        steps, values = self._spools = [
+            Spool(capacity, (), t, staging) for t in ("u1", layout.dtype)
+        ]
+        self.packed = Packed(
+            steps.in_memory,
+            values.in_memory,
+            np.empty((count, len(starts)), np.int64),
+            np.empty((count, len(starts) - 1), np.float32),
+            np.empty(count, np.float32),
+            starts,
+        )
+        for place, part in map_rows(
+            lambda rows: pack(features.read(rows), layout, slab),
+            count,
+            batch_rows(layout),
+            "loading",
+        ):
+            self.packed.bounds[place] = part.bounds + steps.length
+            self.packed.scales[place], self.packed.squares[place] = part.scales, part.squares
+            steps.append(part.steps)
+            values.append(part.values)
+        self.value_count = steps.length
+
+    def __len__(self) -> int:
+        return len(self.packed.squares)
+
+    def visit(self, order: Array, begin: int = 0, end: int = -1) -> Iterator[tuple[Packed, Array]]:
+        """Yield the rows of `order` in stretches, each with its slabs `begin` to `end` in memory.
+
+        The order is kept wherever the rows lie, so the memory has no effect on the solution.
+        """
+        if not self._spools[0].spilled:
+            yield self.packed, order
+            return
+        homes = self.packed.bounds
+        packed, stage = self.packed._replace(bounds=homes.copy()), self._stages.get()
+        try:
+            first, at = 0, stage
+            for place in np.flatnonzero(homes[order, end] > self._spools[0].capacity).tolist():
+                row = order[place]
+                start, length = int(homes[row, begin]), int(homes[row, end] - homes[row, begin])
+                if at + length > stage + self._stage:
+                    yield packed, order[first:place]
+                    first, at = place, stage
+                for spool in self._spools:
+                    spool.read(start, spool.in_memory[at : at + length])
+                packed.bounds[row] = homes[row] + (at - start)
+                at += length
+            yield packed, order[first:]
+        finally:
+            self._stages.put(stage)
+
+    def dense_slab(self, slab: int) -> Array:
+        """float32 N × width: one slab of all the rows."""
+        dense = np.empty((len(self), np.diff(self.packed.starts)[slab]), np.float32)
+        for packed, order in self.visit(np.arange(len(self)), slab, slab + 1):
+            unpack(packed, order, slab, dense)
+        return dense
+
+    def weighted_sums(self, factors: Array) -> Array:
+        """factorsᵀ × rows, for factors N × K where K is GROUP at most."""
+        padded = np.zeros((len(self), GROUP), np.float32)
+        padded[:, : factors.shape[1]] = factors
+        sums = zero_weights(self.columns)
+        for packed, order in self.visit(np.flatnonzero(factors.any(axis=1))):
+            accumulate(packed, order, padded, sums)
+        return sums[:, : factors.shape[1]].T

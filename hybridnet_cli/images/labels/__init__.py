@@ -1,0 +1,1 @@
+"""Labels, and the tables that hold them."""

@@ -1,0 +1,147 @@
+"""Text tables as rows of cells."""
+
+import csv
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from statistics import multimode
+from typing import NamedTuple
+
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.images.labels.names import label_array
+from hybridnet_cli.images.naming import is_image, split_named
+from hybridnet_cli.images.request import Request
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import log
+
+FIRST_LINES = 50  # Lines that settle the delimiter and the table's width.
+LABEL_NAMES = ("label", "labels", "class", "category", "target", "y")
+INDEX_NAMES = ("", "unnamed: 0", "index", "id")
+SPLIT_NAMES = ("split", "usage")
+MISSING = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL"}
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_rows(path: Path, delimiters: str = "\t,;|") -> Iterator[Row]:
+    """Rows of one width, trimmed, without blank rows, empty last columns or a title above them."""
+    try:
+        with open(path, newline="", encoding="utf-8-sig") as file:
+            top = list(islice(file, FIRST_LINES))
+            tried = {d: list(_split(iter(top), d, False)) for d in delimiters}
+            delimiter = max(tried, key=lambda d: _usual_widths(tried[d]))
+            leading = (word for row in tried[delimiter] for word in row.cells[0].split()[:-1])
+            if _usual_widths(tried[delimiter])[0] == 1 and any(map(is_image, leading)):
+                delimiter = " "  # `cat.png 3`, as Caffe's lists have it
+            rows = _split(chain(top, file), delimiter, True)
+            head = list(islice(rows, FIRST_LINES))
+            width = _width(head)
+            while width > 1 and _is_title(head[0].cells):
+                del head[0]
+            width = max([width, *(_filled(row.cells) for row in head[:1])])
+            for line, cells in chain(head, rows):
+                if (filled := _filled(cells)) > width:
+                    raise HybridNetError(
+                        f"{path}: line {line} has {filled:,} cells, and others have {width:,}"
+                    )
+                yield Row(line, cells[:filled] + [""] * (width - filled))
+    except UnicodeError:
+        raise HybridNetError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
+    except csv.Error as error:
+        raise HybridNetError(f"{path}: this is no sound table ({error})") from None
+
+
+def _split(lines: Iterator[str], delimiter: str, strict: bool) -> Iterator[Row]:
+    if delimiter == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    for record in reader:
+        cells = [cell.strip(" \t\xa0") for cell in record]
+        if any(cells):
+            yield Row(reader.line_num, cells)
+
+
+def _filled(cells: list[str]) -> int:
+    """The number of cells, less the blank ones at the end."""
+    return len(cells) - next(place for place, cell in enumerate(reversed(cells)) if cell)
+
+
+def _usual_widths(rows: list[Row]) -> tuple[int, int]:
+    """The commonest width of a row: without its blank last cells, and as written."""
+    filled, written = (multimode(count(row.cells) for row in rows) for count in (_filled, len))
+    return max(filled, default=0), max(written, default=0)
+
+
+def _width(rows: list[Row]) -> int:
+    """The usual width, with any last column that most rows leave blank, as few labels do.
+
+    Its cells must differ in kind from those that end the other rows. Else they could belong to
+    rows that were pushed to the right.
+    """
+    usual, written = _usual_widths(rows)
+    ends = set()
+    for _, cells in rows:
+        if len(cells) <= written:
+            last = cells[(filled := _filled(cells)) - 1]
+            ends.add((filled, (is_image(last), is_number(last))))
+    return max([usual, *(filled for filled, kind in ends if (usual, kind) not in ends)])
+
+
+def _is_title(cells: list[str]) -> bool:
+    return _filled(cells) == 1 and not is_image(cells[0]) and not is_number(cells[0])
+
+
+def is_number(cell: str) -> bool:
+    try:
+        float(cell.replace(",", "."))
+    except ValueError:
+        return False
+    return True
+
+
+def label_column(
+    path: Path, header: list[str], columns: list[int], wanted: str | None
+) -> int | None:
+    """Among `columns`, the one that --label-column means or else one with a customary name."""
+    names = {header[column].lower(): column for column in columns} if header else {}
+    if wanted is None:
+        return next((names[name] for name in LABEL_NAMES if name in names), None)
+    if wanted == "none":
+        return None
+    places = {"first": columns[0], "last": columns[-1]} if columns else {}
+    if (column := (places | names).get(wanted.lower())) is None:
+        raise HybridNetError(f"{path}: it has no column {wanted!r}; check --label-column")
+    return column
+
+
+def split_rows(
+    path: Path, header: list[str], rows: Iterable[Row], request: Request
+) -> tuple[set[str], Callable[[Row], bool]]:
+    """The splits that a column names, if one does, and a test for the rows that are wanted."""
+    column = next((c for c, name in enumerate(header) if name.lower() in SPLIT_NAMES), None)
+    if column is None:
+        return set(), lambda row: True
+    splits = {split for row in rows if (split := split_named(row.cells[column]))}
+    wanted = request.split_of(path, splits)
+    return splits, lambda row: split_named(row.cells[column]) == wanted
+
+
+def labels_of_cells(path: Path, cells: list[str]) -> Array:
+    """Among numbers, `NA` is no label. Among words it could be one, so it stays, with a warning."""
+    missing = MISSING.intersection(cells)
+    if missing and not all(map(is_number, set(cells) - missing - {""})):
+        log.warning(f"{path}: {min(missing)!r} is taken for a class; leave a missing label empty")
+        missing = set()
+    return label_array("" if cell in missing else _label_value(cell) for cell in cells)
+
+
+def _label_value(cell: str) -> str | float:
+    """A label that a program wrote as `3.0` or `3.00e+00` is the number; `007` stays text."""
+    return (
+        float(cell)
+        if "." in cell and "," not in cell and is_number(cell) and float(cell).is_integer()
+        else cell
+    )

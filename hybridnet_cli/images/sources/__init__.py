@@ -1,0 +1,1 @@
+"""Where images lie: one module for each kind of folder or container."""

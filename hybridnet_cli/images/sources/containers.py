@@ -1,0 +1,64 @@
+"""Finding the images and the labels among the named arrays of a .npz, .mat or HDF5 file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.images.naming import split_named, words
+from hybridnet_cli.images.request import Request
+from hybridnet_cli.images.sources.base import Source
+
+IMAGE_WORDS = {"images", "image", "imgs", "x", "fea", "data"}
+LABEL_WORDS = {"labels", "label", "y", "gnd", "targets", "target"}
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str  # The file's, and the array's too if the file has others that could be meant.
+    images: str
+    labels: str | None
+    splits: set[str]
+
+    def with_splits(self, source: Source) -> Source:
+        source.splits = self.splits
+        return source
+
+
+def choose(path: Path, dimensions: Mapping[str, int], request: Request) -> Choice:
+    """By --dataset, else by customary names, else the only array of three or more dimensions."""
+    listing = ", ".join(dimensions) or "none"
+    splits: set[str] = set()
+    if named := [name.strip("/") for name in request.settings.dataset]:
+        if missing := [name for name in named if name not in dimensions]:
+            raise HybridNetError(
+                f"{path}: it has no array {missing[0]!r}; its arrays are {listing}"
+            )
+        images = named[:1]
+    else:
+        images = [n for n, d in dimensions.items() if d > 1 and _role(n) == "images"]
+        images = images or [name for name, count in dimensions.items() if count > 2]
+        splits = {split for name in images if (split := split_named(name))}
+        split = request.split_of(path, splits)
+        images = [name for name in images if split_named(name) == split]
+    if len(images) != 1:
+        raise HybridNetError(f"{path}: name the images with --dataset; its arrays are {listing}")
+    labels = named[1:] or [
+        name
+        for name in dimensions
+        if _role(name) == "labels" and split_named(name) == split_named(images[0])
+    ]
+    if len(labels) > 1:
+        raise HybridNetError(
+            f"{path}: the labels could be {' or '.join(labels)}; give --dataset {images[0]},LABELS"
+        )
+    name = f"{path}:{images[0]}" if splits or named else str(path)
+    return Choice(name, images[0], labels[0] if labels else None, splits)
+
+
+def _role(name: str) -> str | None:
+    """`x_train` and `train/images` are images, and so is the `arr_0` of a plain np.savez."""
+    last = [word for word in words(name) if not split_named(word)][-1:]
+    if name == "arr_0" or IMAGE_WORDS.intersection(last):
+        return "images"
+    return "labels" if name == "arr_1" or LABEL_WORDS.intersection(last) else None

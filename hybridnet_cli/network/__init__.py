@@ -1,1 +1,0 @@
-"""PCANet, TFNet and HybridNet: filters, layers, pooling and reduction. See docs/method.md."""

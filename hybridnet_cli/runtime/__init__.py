@@ -1,0 +1,1 @@
+"""What any stage needs to run: arrays, threads, memory, progress and devices."""

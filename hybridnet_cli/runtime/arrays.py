@@ -1,0 +1,50 @@
+"""Array types and batching that the whole package shares."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+STEADY_ROWS = 96  # Rows that `steady_product` multiplies at once.
+BATCH_BYTES = 2**23
+
+
+def code_type(filters: int) -> np.dtype[Any]:
+    """The smallest type that holds one bit a filter."""
+    return np.min_scalar_type(2**filters - 1)
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Something learned, as plain data: JSON-ready settings and named arrays."""
+
+    settings: dict[str, Any]
+    arrays: dict[str, Array] = field(default_factory=dict)
+
+
+def batches(count: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` that cover `count` rows."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def steady_product(rows: Array, matrix: Array) -> Array:
+    """float32 rows @ matrix, where a row's result does not depend on the rows that came with it.
+
+    BLAS rounds by the shape of a product, so rows are always multiplied STEADY_ROWS at once.
+    """
+    out = np.empty((len(rows), matrix.shape[1]), np.float32)
+    for batch in batches(len(rows), STEADY_ROWS):
+        count = batch.stop - batch.start
+        block = rows[batch]
+        if count < STEADY_ROWS:
+            block = np.pad(block, [(0, STEADY_ROWS - count), (0, 0)])
+        out[batch] = (block @ matrix)[:count]
+    return out
+
+
+def rows_within(budget: int, row_bytes: int, most: int = 256) -> int:
+    """How many rows make a batch of about `budget` bytes."""
+    return max(1, min(most, budget // row_bytes))

@@ -1,0 +1,1 @@
+"""Gradient descent in torch, shared by the neural heads and the encoders."""

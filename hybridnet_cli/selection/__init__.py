@@ -1,0 +1,1 @@
+"""Folds, held-out scores, and the search for settings. See docs/method.md."""

@@ -1,0 +1,47 @@
+"""Held-out scores: what a classifier said of images that it was not trained on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from hybridnet_cli.runtime.arrays import Array
+
+SHARPNESS = 2
+
+
+@dataclass(frozen=True)
+class HeldOutScores:
+    rows: Array  # the images that were scored
+    scores: Array  # rows × classes
+    labels: Array  # their true classes
+
+    @classmethod
+    def of_copies(cls, rows: Array, scores: Array, labels: Array) -> Self:
+        """From the scores of each image's consecutive copies, which are averaged."""
+        return cls(rows, scores.reshape(len(rows), -1, scores.shape[1]).mean(axis=1), labels)
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.scores.argmax(axis=1) == self.labels))
+
+    @cached_property
+    def losses(self) -> Array:
+        """For each image, 1 less its true class's softmax share of the standardised scores.
+
+        This moves with every image, unlike the mistakes, and does not favour smooth scores, unlike
+        the squared error.
+        """
+        scores = self.scores - self.scores.mean(axis=1, keepdims=True)
+        odds = np.exp(
+            SHARPNESS * (scores - scores.max(axis=1, keepdims=True)) / (scores.std() or 1)
+        )
+        return 1 - odds[range(len(odds)), self.labels] / odds.sum(axis=1)
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+    def __str__(self) -> str:
+        return f"loss {self.loss:.3f}, error {1 - self.accuracy:.1%}"

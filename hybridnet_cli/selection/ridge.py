@@ -1,0 +1,69 @@
+"""Ridge classifiers on a Gram matrix, where one inverse also gives every leave-one-out score.
+
+The objective is the SVM's with the squared error in place of the squared hinge.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.selection.folds import Folds, class_weights
+from hybridnet_cli.selection.heldout import HeldOutScores
+
+FEW_ROWS = 2500  # Up to this many rows, working on their Gram matrix pays.
+RIDGES = 0.01, 0.1, 1, 10, 100  # to choose from, in units of `ridge_unit`
+SEARCH_RIDGE = 0.03
+
+
+def ridge_unit(gram: Array, copies: int) -> float:
+    """The rows' variance, counted once for each copy of an image."""
+    return copies * max(float(gram.diagonal().mean() - gram.mean()), 1e-4)
+
+
+def solve(
+    gram: Array, ridge: Array | float, targets: Array, folds: Folds
+) -> tuple[Array, HeldOutScores]:
+    """Each row's dual coefficients, and the images' scores when each group is left out in turn.
+
+    `gram` and `targets` have a row for each of the consecutive copies of each image.
+    """
+    copies, system = len(gram) // len(folds), gram + 1
+    system.flat[:: len(gram) + 1] += ridge
+    inverse = np.linalg.inv(system)
+    coefficients, scores = inverse @ targets, np.empty_like(targets)
+    for images in folds.leave_one_group_out():
+        rows = np.add.outer(images * copies, np.arange(copies)).reshape(len(images), -1)
+        own = inverse[rows[:, :, None], rows[:, None]]
+        scores[rows] = targets[rows] - np.linalg.solve(own, coefficients[rows])
+    tested = np.flatnonzero(folds.testable)
+    scores = scores.reshape(len(folds), copies, -1).mean(axis=1)
+    return coefficients, HeldOutScores(tested, scores[tested], folds.labels[tested])
+
+
+def leave_one_out(gram: Array, folds: Folds) -> HeldOutScores:
+    """Score a Gram matrix by leave-one-group-out ridge regression, as the search does."""
+    copies = len(gram) // len(folds)
+    folds = replace(folds, labels=np.unique(folds.labels, return_inverse=True)[1])
+    targets = np.eye(folds.labels.max() + 1)[folds.labels.repeat(copies)]
+    return solve(gram, SEARCH_RIDGE * ridge_unit(gram, copies), targets, folds)[1]
+
+
+def fit_ridge(
+    gram: Array, folds: Folds, balance: bool, c: float | None
+) -> tuple[Array, float, HeldOutScores]:
+    """The dual coefficients, C and the held-out scores of the SVM with a squared loss.
+
+    Unless C is given, it is lowered for as long as the held-out squared error falls.
+    """
+    copies, weights = len(gram) // len(folds), class_weights(folds.labels, balance).astype(float)
+    labels, signs = folds.labels.repeat(copies), 2 * np.eye(len(weights)) - 1
+    tried = [c] if c else [float(f"{0.5 / (r * ridge_unit(gram, copies)):.2g}") for r in RIDGES]
+    least = np.inf
+    for each in tried:
+        coefficients, found = solve(gram, 0.5 / (each * weights[labels]), signs[labels], folds)
+        loss = np.square(found.scores - signs[found.labels]).sum(axis=1) @ weights[found.labels]
+        if loss >= least:
+            break
+        least, best = loss, (coefficients, each, found)
+    return best

@@ -1,0 +1,11 @@
+"""The register of families. They are named here and not imported, so that `--help` stays quick."""
+
+# Each value of --net: the family's module, where a dot stands for features/families/, and class.
+FAMILIES = {
+    **dict.fromkeys(("hybrid", "pcanet", "tfnet"), ".hybrid.network:HybridNetwork"),
+    "patches": ".patches:PatchNetwork",
+    **dict.fromkeys(("discriminative", "autoencoder", "pca", "pixels"), ".encoder.family:Encoder"),
+}
+
+ENCODERS = tuple(net for net, home in FAMILIES.items() if home.startswith(".encoder."))
+FILTER_NETS = tuple(net for net in FAMILIES if net not in ENCODERS)  # what learn-filters makes

@@ -1,0 +1,84 @@
+"""What is to be classified, whether it comes as images or as features."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.features.rows import batch_rows
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.heads.model import Model, head_class
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.opening import limited
+from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
+from hybridnet_cli.stages.job import Job
+from hybridnet_cli.store import files
+from hybridnet_cli.store.shards import Shard
+from hybridnet_cli.store.stores import Store, require_extractor
+
+
+@dataclass(frozen=True)
+class ClassifyInput:
+    ids: list[str]
+    labels: Array
+    digests: Callable[[], Array]
+    features: Callable[[Array], Array]
+    batch: int
+    shard: Shard | None = None
+
+
+def read_extractor(extractor_file: files.File, device: str = "cpu") -> Extractor:
+    return Extractor.restore(files.read_parameters(extractor_file, "extractor"), device)
+
+
+def read_model(file: files.File) -> Model:
+    extractor, head, classes = files.read_model_parts(file)
+    layout = Layout.restore(extractor.settings["layout"])
+    with files.reporting_damage(file.filename, "its header"):
+        kind = files.read_header(file).settings["head"]
+        return Model(kind, head_class(kind).restore(head, layout.single), layout, classes)
+
+
+def image_input(
+    images: ImageSet, extractor: Extractor, shard: Shard | None = None
+) -> ClassifyInput:
+    images.require_scale(extractor.preprocessing)
+    return ClassifyInput(
+        images.ids(),
+        images.labels,
+        images.digests,
+        lambda rows: extractor.transform(images[rows]),
+        extractor.batch,
+        shard,
+    )
+
+
+@contextmanager
+def open_input(job: Job, paths: list[Path], model: files.File) -> Iterator[ClassifyInput]:
+    if not files.kind_of(paths[0]):
+        images, shard = job.open_shard(paths, "test")
+        yield image_input(images, read_extractor(model, job.context.device), shard)
+        return
+    with Store(paths, whole=len(paths) > 1) as store:
+        wanted = files.extractor_fingerprint(model)
+        require_extractor(store.name, store.extractor, model.filename, wanted)
+        if "labels" in job.given:
+            raise HybridNetError(
+                f"{store.name}: a store has its own labels; give --labels to extract"
+            )
+        ids, labels = store.ids(), store.labels()
+        chosen = limited(labels, job.given.get("limit"), job.seed)
+        if shard := job.shard((ids[row] for row in chosen), labels[chosen]):
+            chosen = chosen[shard.rows(len(chosen))]
+        elif len(paths) == 1:
+            shard = Shard.of(store.headers[0])
+        yield ClassifyInput(
+            [ids[row] for row in chosen],
+            labels[chosen],
+            lambda: store.digests()[chosen],
+            lambda rows: store.read(chosen[rows]),
+            max(STEADY_ROWS, batch_rows(store.layout)),
+            shard,
+        )

@@ -1,1 +1,0 @@
-"""Choosing settings from the training images alone. See docs/method.md."""

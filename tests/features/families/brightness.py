@@ -1,0 +1,32 @@
+"""A family as a newcomer would add it. docs/architecture.md shows this file."""
+
+from dataclasses import dataclass
+
+from hybridnet_cli.features.families.base import Family
+from hybridnet_cli.features.views import View
+from hybridnet_cli.settings.fields import Settings, setting, whole
+
+
+@dataclass(frozen=True)
+class BrightnessSettings(Settings):
+    bands: int = setting(whole(1), "Horizontal bands to average over.", 4)
+
+
+class Brightness(Family):
+    settings_class = BrightnessSettings
+    reads_originals = True  # at the branch's own size
+
+    @classmethod
+    def views_of(cls, branch):
+        return [View("bands", branch.settings.bands, branch.shape[0])]
+
+    @classmethod
+    def learn(cls, branch, examples, context):
+        return cls(branch, {"bands/mean": examples.images.mean(axis=(0, 2, 3))})
+
+    def transform(self, images, out, spans):
+        out[:, spans[0]] = self.torch_views(images, self.arrays)[0]
+
+    def torch_views(self, images, constants):  # Here the same code serves NumPy too.
+        means = images.reshape(*images.shape[:2], self.branch.settings.bands, -1).mean(3)
+        return [(means.swapaxes(1, 2) - constants["bands/mean"]).reshape(len(images), -1)]

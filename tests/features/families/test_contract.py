@@ -1,0 +1,78 @@
+"""What every registered family must do, and what a new one gets for it."""
+
+import numpy as np
+import pytest
+import torch
+
+import hybridnet_cli as api
+from hybridnet_cli.settings.families import ENCODERS, FAMILIES
+from tests.support import dataset, in_memory, stripes, write_npz
+
+GRAY, LABELS = stripes(7, (16, 20))
+COLOUR = np.stack([GRAY, GRAY[:, ::-1], 255 - GRAY // 2], axis=-1)
+
+
+@pytest.fixture(autouse=True)
+def one_more_family(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "brightness", "tests.features.families.brightness:Brightness")
+
+
+@pytest.mark.parametrize("images", [GRAY, COLOUR], ids=["gray", "colour"])
+@pytest.mark.parametrize("net", [*FAMILIES, "brightness"])
+def test_every_family_keeps_the_contract(net, images):
+    if net in ENCODERS:
+        estimator = api.DiscriminativeEncoder("9,4", net=net, epochs=2)
+    else:
+        estimator = api.HybridNet(branch=f"net={net}", normalize=False)
+    rows = estimator.set_params(threads=1).fit(images, LABELS).transform(images)
+    assert rows.shape == (len(images), len(set(estimator.get_feature_names_out())))
+    assert rows.std(axis=0).any()
+
+    saved = api.info(estimator.save("saved.h5"), verify=True)
+    restored = api.load("saved.h5").set_params(
+        **{"normalize": False} if net not in ENCODERS else {}
+    )
+    np.testing.assert_array_equal(restored.transform(images), rows, strict=True)
+    assert api.info(restored.save("again.h5"), verify=True) == saved
+
+    parts = [estimator.transform(part) for part in np.split(images, [1, 4, 19])]
+    np.testing.assert_array_equal(np.concatenate(parts), rows)
+    many = np.concatenate([images] * 10)
+    threaded = estimator.set_params(threads=3).fit(images, LABELS).transform(many)
+    np.testing.assert_array_equal(threaded[-len(images) :], rows)
+
+    extractor = restored._extractor
+    [family] = extractor.blend.families
+    assert family.views == family.views_of(family.branch) or net in ENCODERS
+    pixels = extractor.preprocessing.apply(images.reshape(*GRAY.shape, -1) / np.float32(255))
+    module = family.module()
+    assert isinstance(module, torch.nn.Module)
+    views = module(torch.from_numpy(family.branch.prepare(in_memory(pixels).source(family.branch))))
+    assert [view.shape[1] for view in views] == [view.size for view in family.views]
+    assert abs(torch.cat(views, dim=1).numpy() - rows).sum() <= 0.001 * abs(rows).sum()
+
+
+def test_a_family_reads_the_images_at_its_own_size():
+    fine = np.tile(np.uint8([[0], [255]]), (2, 8, 16))  # Shrinking would make these stripes gray.
+    both = ["net=brightness:bands=16:size=16", "num-filters=2,2"]
+    rows = api.HybridNet(size=4, branch=both).fit_transform(fine)
+    np.testing.assert_allclose(rows[0, :16], [-0.5, 0.5] * 8, atol=1e-6)
+
+
+@pytest.mark.parametrize("reduce", [0, 3])
+@pytest.mark.parametrize("head", ["svm", "attn", "knn", "mlp"])
+def test_real_and_counted_views_share_a_row_and_every_head(head, reduce):
+    source = write_npz("x.npz", GRAY, LABELS)
+    both = ["num-filters=3,4:block=8:weight=2", "net=brightness:weight=0.5"]
+    scores = api.run(source, source, branch=both, head=head, reduce=reduce, augment="shift")
+    assert scores["accuracy"] == 1
+    on_torch = api.extract(source, scores["model"], "torch.h5", device="cpu:0")
+    stored = dataset("hybridnet-run/train.h5", "features")
+    assert abs(dataset(on_torch, "features") - stored).sum() <= 0.002 * abs(stored).sum()
+    if head == "svm" and not reduce:
+        rows = api.FeatureStore("hybridnet-run/train.h5")[:].reshape(21, 5, -1)
+        np.testing.assert_allclose(np.square(rows[..., :-4]).sum(axis=2), 2 * 2**2, rtol=1e-5)
+        np.testing.assert_allclose(rows[..., -4:], stored.reshape(21, 5, -1)[..., -4:] / 2)
+        weights, bias = (dataset(scores["model"], f"head/{name}") for name in ("weights", "bias"))
+        wanted = (rows @ weights.T + bias).mean(axis=1)
+        np.testing.assert_allclose(api.classify(source, scores["model"]).scores, wanted, atol=1e-4)

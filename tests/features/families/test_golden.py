@@ -1,0 +1,76 @@
+"""Against the filters and counts of the HybridNet authors' own program."""
+
+import numpy as np
+import pytest
+import torch
+
+from hybridnet_cli.features.accelerated import DeviceExtractor
+from hybridnet_cli.features.blend import Blend
+from hybridnet_cli.features.families.base import Branch
+from hybridnet_cli.features.families.hybrid.filters import pca_filters, tensor_filters
+from hybridnet_cli.features.families.hybrid.network import HybridNetwork, next_layer_moments
+from hybridnet_cli.features.families.layers import Layer, layer_arrays
+from hybridnet_cli.settings.network import NetworkSettings
+from tests.support import in_memory, shared
+
+KEYS = {"pca": "pca", "tensor": "tf"}
+
+
+@pytest.fixture(params=["gray", "rgb"])
+def golden(request):
+    return dict(np.load(shared(f"golden/{request.param}.npz")))
+
+
+def planes(images):
+    stack = images if images.ndim == 4 else images[..., None]
+    return np.ascontiguousarray(stack.transpose(0, 3, 1, 2) / np.float32(255))
+
+
+def bank(golden, view, layer):
+    weights, bias = (golden[f"{KEYS[view]}_{part}_{layer}"] for part in ("filters", "bias"))
+    return Layer(weights.astype("f4"), (bias / 255).astype("f4"))
+
+
+def network_of(golden):
+    banks = {view: [bank(golden, view, layer) for layer in (1, 2)] for view in KEYS}
+    settings = NetworkSettings(
+        num_filters=[len(each.bias) for each in banks["pca"]],
+        patch=[each.weights.shape[2:] for each in banks["pca"]],
+        block=golden["block"].ravel().tolist(),
+        overlap=1 - golden["stride"].flat[0] / golden["block"].flat[0],
+        pyramid=golden["pyramid"].astype(int).tolist(),
+    )
+    branch = Branch("hybrid", settings, planes(golden["test_images"]).shape[1:])
+    return Blend([HybridNetwork(branch, layer_arrays(banks))])
+
+
+@pytest.mark.parametrize("device", [None, "cpu:0", "cuda"])
+def test_counts(golden, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    network, images = network_of(golden), planes(golden["test_images"])
+    counts = np.empty((len(images), network.layout.size), network.layout.dtype)
+    (DeviceExtractor(network, None, device) if device else network).transform(
+        in_memory(images), counts
+    )
+    wanted = np.stack([golden["pca_counts"], golden["tf_counts"]], 1).reshape(counts.shape)
+    assert np.abs(counts.astype(int) - wanted).sum() <= 0.001 * wanted.sum()
+
+
+@pytest.mark.parametrize("layer", [1, 2])
+def test_filters(golden, layer):
+    earlier = [[bank(golden, view, 1)][: layer - 1] for view in KEYS]
+    pca, tensor = (bank(golden, view, layer) for view in KEYS)
+    moments = next_layer_moments(planes(golden["train_images"]), earlier, pca.weights.shape[2:])
+
+    def cosines(ours, theirs):
+        return np.einsum("achw,bchw->ab", theirs.weights, ours.weights)
+
+    assert abs(cosines(pca_filters(moments, len(pca.bias)), pca).diagonal()).min() > 0.9999
+    candidates = tensor_filters(moments, max(9, len(tensor.bias)))
+    matches = cosines(candidates, tensor)
+    best = abs(matches).argmax(axis=1)
+    assert len(set(best)) == len(best)
+    assert abs(matches).max(axis=1).min() > 0.9999
+    signs = np.sign(matches[np.arange(len(best)), best])
+    np.testing.assert_allclose(candidates.bias[best] * signs, tensor.bias, atol=1e-4)

@@ -1,0 +1,51 @@
+"""The exported names, as a type checker sees them."""
+
+import ast
+import typing
+from pathlib import Path
+
+import pytest
+from mypy import api as mypy
+
+import hybridnet_cli as api
+from hybridnet_cli.settings.commands import GROUPS, declared
+from tests.support import ROOT, SMALL
+
+SCRIPT = """
+import hybridnet_cli as hybridnet
+
+scores = hybridnet.run("train", test="test", num_filters=(8, 8), patch=[(7, 5), 3], holdout=0.3)
+error: float = scores["error"]
+labels: list[str] = hybridnet.classify("test", scores["model"], top=2).labels
+hybridnet.train_svm("train.h5", "model.h5", balanse=True)
+hybridnet.info("model.h5")["fingerprnt"]
+hybridnet.evaluat("preds.h5")
+"""
+
+
+@pytest.mark.parametrize("command", GROUPS)
+def test_a_functions_keywords_are_its_commands_flags(command):
+    hints = typing.get_type_hints(getattr(api, command.replace("-", "_")))
+    [keywords] = typing.get_args(hints["settings"])
+    assert keywords.__optional_keys__ == declared(command).keys()
+
+
+def test_type_checkers_see_every_exported_name():
+    tree = ast.parse(Path(api.__file__).read_text())
+    assert {n.asname for n in ast.walk(tree) if isinstance(n, ast.alias)} - {None} == {*api.__all__}
+
+
+def test_results_have_only_their_declared_keys(made):
+    for result in api.run(made.folder, **SMALL), api.evaluate(made.store, verification=True):
+        assert result.keys() <= api.Scores.__optional_keys__
+    for file in made.store, made.model:
+        assert api.info(file, verify=True).keys() <= api.FileInfo.__optional_keys__
+
+
+def test_mypy_catches_a_misspelt_keyword_key_or_function(tmp_path, monkeypatch):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    monkeypatch.chdir(ROOT)  # for the cache of the project's own check
+    lines = mypy.run([str(tmp_path / "script.py")])[0].splitlines()
+    errors = [line for line in lines if ": error:" in line]
+    assert len(errors) == 3
+    assert all(map(str.__contains__, errors, ("balanse", "fingerprnt", "evaluat")))
