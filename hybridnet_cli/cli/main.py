@@ -15,7 +15,7 @@ import click
 from hybridnet_cli import __version__
 from hybridnet_cli.cli import building, using
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.progress import details, log
 
 WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF
 
@@ -73,18 +73,23 @@ def _fail(message: str, status: int) -> NoReturn:
 )
 @click.version_option(__version__)
 @click.option("--quiet", "-q", is_flag=True, envvar="HYBRIDNET_QUIET", help="Only warn and fail.")
-def hybridnet(quiet: bool) -> None:
+@click.option(
+    "--verbose", "-v", is_flag=True, envvar="HYBRIDNET_VERBOSE", help="Show every step of run."
+)
+def hybridnet(quiet: bool, verbose: bool) -> None:
     """Turn a set of images into a classifier in seconds, on a CPU, from few labels.
 
     A setting comes from its flag, else its HYBRIDNET_* variable, else --config, else --preset.
     """
-    click.get_current_context().with_resource(_messages(logging.WARNING if quiet else logging.INFO))
+    level = logging.WARNING if quiet else logging.INFO
+    click.get_current_context().with_resource(_messages(level, verbose))
 
 
 @contextmanager
-def _messages(level: int) -> Iterator[None]:
+def _messages(level: int, verbose: bool) -> Iterator[None]:
     """Send the log to standard error for as long as a command runs."""
     handler, before = logging.StreamHandler(), log.level
+    handler.addFilter(lambda record: verbose or record.name != details.name)
     log.addHandler(handler)
     log.setLevel(level)
     try:

@@ -1,6 +1,8 @@
 """Results as text: JSON for programs, aligned tables for people."""
 
 import json
+import shlex
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,9 +28,32 @@ def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:
 
 def print_scores(scores: Scores) -> None:
     """The confusion matrix and the classes first, so that the headline is the last thing seen."""
-    if "classes" not in scores:
-        print_headline(scores)
-        return
+    if scores.get("confusion"):
+        _print_classes(scores)
+    print_headline(scores)
+
+
+def print_run(scores: Scores) -> None:
+    """What was done, the classes, the headline, and what to do next."""
+    for name, text in scores["about"].items():
+        print(f"{name:<19}{_printable(text)}")
+    print()
+    first = scores["trials"][0]
+    if first["count"]:
+        from hybridnet_cli.evaluation.advice import commonest_confusion
+
+        print("In the first trial:\n" * (len(scores["trials"]) > 1), end="")
+        _print_classes(first)
+        if confusion := commonest_confusion(first):
+            print(f"The commonest confusion: {confusion}.\n")
+    print_headline(scores)
+    for paragraph in scores["advice"]:
+        print(f"\n{textwrap.fill(paragraph, 100, break_on_hyphens=False)}")
+    model = shlex.quote(first["model"])
+    print(f"\nTo classify new images:\n  hybridnet classify IMAGES --model {model}")
+
+
+def _print_classes(scores: Scores) -> None:
     names = [_printable(name) for name in scores["classes"]]
     rows = [[name, *row[1:]] for name, row in zip(names, class_rows(scores), strict=True)]
     for k, (row, counts) in enumerate(zip(rows, scores["confusion"], strict=True)):
@@ -43,7 +68,6 @@ def print_scores(scores: Scores) -> None:
         [CLASS_COLUMNS + (matrix if len(names) <= WIDEST_MATRIX else ["taken for"]), *rows]
     )
     print()
-    print_headline(scores)
 
 
 def print_headline(scores: Scores) -> None:

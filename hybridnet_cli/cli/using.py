@@ -29,11 +29,12 @@ def model(required: bool) -> Decorator:
 def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Train a classifier on images and score it.
 
-    With no preset, settings are chosen by validation on the training images. Every stage's file is
-    kept in the work folder, and reused while it is valid. Without --test, a stratified part is held
-    out. --labels and --limit apply to the training images.
+    With no preset, settings are chosen by validation on the training images. Without --test, every
+    image is scored by cross-validation, and the model then learns from all of them. Every stage's
+    file is kept in the work folder, and reused while it is valid. --labels and --limit apply to the
+    training images.
     """
-    (tables.print_json if as_json else tables.print_headline)(api.run(inputs, test, **settings))
+    (tables.print_json if as_json else tables.print_run)(api.run(inputs, test, **settings))
 
 
 @command(
@@ -54,8 +55,8 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
     if out:
         api.classify(inputs, model, out, **settings)
     else:
-        top = gather("classify", settings).get("top", 1)
-        for lines in prediction_tables(classify_stream(inputs, model, **settings), top):
+        given = gather("classify", settings)
+        for lines in prediction_tables(classify_stream(inputs, model, **settings), given):
             print(lines, end="", flush=True)
 
 
@@ -101,6 +102,7 @@ PLOTS = {
     "filters": "filters FILE             the filter banks, or an encoder's first layer",
     "responses": "responses FILE IMAGE     the first layer's responses in each view",
     "confusion": "confusion PREDS          the confusion matrix; or MODEL IMAGES",
+    "reliability": "reliability PREDS        accuracy against probability; or MODEL IMAGES",
     "mistakes": "mistakes MODEL IMAGES    the surest mistakes; or PREDS IMAGES",
     "attention": "attention MODEL IMAGES   attention weights over some images",
     "tsne": "tsne FEATS               a map of the features; or MODEL IMAGES, of the fused ones",

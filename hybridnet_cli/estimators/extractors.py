@@ -33,9 +33,9 @@ class Transformer(TransformerMixin, Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         with started(self._command, self._settings("normalize")) as job:
             header, learn = self._recipe(job, X, y)
-            return self._become(header, learn(job.context))
+            return self._set_fitted(header, learn(job.context))
 
-    def _become(self, header: Header, extractor: Extractor) -> Self:
+    def _set_fitted(self, header: Header, extractor: Extractor) -> Self:
         self._header, self._extractor = header, extractor
         self.n_features_out_ = extractor.layout.size
         return self
@@ -183,4 +183,4 @@ def transformer_in(file: files.File) -> Transformer:
     elif layers := layers_in(extractor.blend.families[0].arrays, "encoder"):
         settings.setdefault("layers", [len(layer.bias) for layer in layers])
     estimator._adopt(settings)
-    return estimator._become(header, extractor)
+    return estimator._set_fitted(header, extractor)

@@ -1,7 +1,7 @@
 """The heads as classifiers: of images if they have an `extractor`, else of stores or plain rows."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from math import prod
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -23,11 +23,13 @@ from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.features.extractor import ImageFeatures
 from hybridnet_cli.features.rows import ArrayFeatures, Features
 from hybridnet_cli.features.views import Layout, View
-from hybridnet_cli.heads.model import Model
-from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.heads.model import NO_PROBABILITIES, Model
+from hybridnet_cli.images.groups import group_numbers
+from hybridnet_cli.images.labels.names import encode_labels, labels_of_array
 from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
 from hybridnet_cli.runtime.threads import collect, limit_threads
 from hybridnet_cli.selection.folds import Folds
+from hybridnet_cli.settings.fields import Settings
 from hybridnet_cli.settings.heads import HEADS
 from hybridnet_cli.settings.keywords import PathLike
 from hybridnet_cli.stages.job import started
@@ -44,14 +46,15 @@ class Classifier(ClassifierMixin, Estimator):
     extractor_: Transformer | None  # the fitted one; None after `fit` on plain rows
     threads: int | None
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """`y` may be left out for a store, which has its own labels."""
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """`groups` keeps rows together in validation. A store has its own labels and groups."""
         if isinstance(X, FeatureStore):
-            y = X.labels if y is None else y
+            y, groups = X.labels if y is None else y, X.groups if groups is None else groups
         elif not self.extractor:
             X, y = validate_data(self, X, y, dtype=np.float32, order="C")
         check_classification_targets(y := column_or_1d(y, warn=True))
-        check_consistent_length(X, y)
+        check_consistent_length(X, y, groups)
+        groups = None if groups is None else labels_of_array("groups", groups)
         self.classes_, places = np.unique(y, return_inverse=True)
         names = np.array(self._names())[places]
         labels, classes = encode_labels(names.tolist())
@@ -60,13 +63,18 @@ class Classifier(ClassifierMixin, Estimator):
         given = self._settings("extractor", "cells")
         with started(f"train-{self._head}", given) as job, _closing(X):
             settings = HEADS[self._head].pick(job.given)
-            check_lone_images("y", labels, classes, settings)
-            features, digests = self._training_features(X, names)
-            self._model = Model.train(
-                self._head, features, Folds(labels, seed=job.seed), classes, settings, job.context
+            check_lone_images(
+                "y", labels, classes, settings if given.get("validation") else Settings()
             )
+            folds = Folds(labels, group_numbers(groups), job.seed)
+            features, digests = self._training_features(X, names)
+            self._model = Model.train(self._head, features, folds, classes, settings, job.context)
+            if self.extractor_:
+                self._model = self._model.able_to_reject(features, folds)
+                if self.extractor_._extractor.blend.families[0].notes.get("classes"):
+                    self._model = replace(self._model, calibration=None)  # It saw the labels.
         fingerprint = self.extractor_._extractor_fingerprint() if self.extractor_ else ""
-        source = fingerprints.of_images(digests, names.tolist(), fingerprint)
+        source = fingerprints.of_images(digests, names.tolist(), fingerprint, groups)
         recipe = {"head": self._head, "seed": job.seed} | asdict(settings)
         self._header = Header("model", recipe, {"extractor": fingerprint, "features": source})
         return self
@@ -125,6 +133,15 @@ class Classifier(ClassifierMixin, Estimator):
         best = self._scores(X).argmax(axis=1)
         return self.classes_[best]
 
+    def predict_proba(self, X: Any) -> Array:
+        """Calibrated probabilities. Lacking them, any head but the SVM gives its own scores."""
+        scores = self._scores(X)
+        if self._model.calibration:
+            return self._model.calibration.probabilities(scores)
+        if self._head == "svm":
+            raise HybridNetError(NO_PROBABILITIES)
+        return scores
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. A file's classes are names, so then the labels are taken as names too."""
         check_is_fitted(self)
@@ -154,11 +171,6 @@ def _closing(X: Any) -> AbstractContextManager[object]:
     return X._store if isinstance(X, FeatureStore) else nullcontext()
 
 
-class ProbabilityClassifier(Classifier):
-    def predict_proba(self, X: Any) -> Array:
-        return self._scores(X)
-
-
 class SvmClassifier(Classifier):
     """The linear SVM. The other arguments are the flags of `train-svm`."""
 
@@ -182,7 +194,7 @@ class SvmClassifier(Classifier):
         return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores
 
 
-class KnnClassifier(ProbabilityClassifier):
+class KnnClassifier(Classifier):
     """Nearest neighbours. The other arguments are the flags of `train-knn`."""
 
     _head = "knn"
@@ -201,7 +213,7 @@ class KnnClassifier(ProbabilityClassifier):
         self._keep(locals())
 
 
-class MlpClassifier(ProbabilityClassifier):
+class MlpClassifier(Classifier):
     """A multilayer perceptron. The other arguments are the flags of `train-mlp`."""
 
     _head = "mlp"
@@ -212,7 +224,7 @@ class MlpClassifier(ProbabilityClassifier):
         *,
         hidden: Any = None,
         components: int | None = None,
-        validation: float = 0,
+        validation: float | None = None,
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
@@ -225,7 +237,7 @@ class MlpClassifier(ProbabilityClassifier):
         self._keep(locals())
 
 
-class AttentionClassifier(ProbabilityClassifier):
+class AttentionClassifier(Classifier):
     """Attention fusion. A plain row is cut into `cells`; the rest are the flags of `train-attn`."""
 
     _head = "attn"
@@ -239,7 +251,7 @@ class AttentionClassifier(ProbabilityClassifier):
         fusion: str | None = None,
         dim: int | None = None,
         components: int | None = None,
-        validation: float = 0,
+        validation: float | None = None,
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,

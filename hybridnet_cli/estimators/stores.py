@@ -21,6 +21,7 @@ class FeatureStore:
 
     Rows are float32, ready for a classifier, or with `normalize=False` as they are stored.
     `labels` are names, empty where unknown; `targets` are indexes into `classes`, or −1.
+    `groups` are names too, or None if the store has none.
     """
 
     def __init__(self, paths: Paths, normalize: bool = True) -> None:
@@ -31,6 +32,7 @@ class FeatureStore:
         self.dtype = np.dtype("float32" if self._normalizing else self._store.layout.dtype)
         with self._store:  # No file stays open, for forked workers would share its offset.
             self.ids, self.labels = self._store.ids(), self._store.labels()
+            self.groups = self._store.groups()
         self.targets, self.classes = encode_labels(self.labels)
 
     @cached_property

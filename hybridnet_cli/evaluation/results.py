@@ -10,6 +10,7 @@ class ClassScores(TypedDict):
     count: int
     precision: float | None
     recall: float | None
+    specificity: float | None
 
 
 class Scores(TypedDict, total=False):
@@ -24,16 +25,23 @@ class Scores(TypedDict, total=False):
     unknown_classes: list[str]
     per_class: list[ClassScores]
     confusion: list[list[int]]
+    baseline: Share  # the accuracy of always naming the commonest class
+    auc: Share  # each class against the rest, averaged; None for a table, which lacks the scores
+    calibration_error: Share  # None without probabilities
+    group_count: int  # where the images have groups
+    answered: float  # where images could be rejected; the other figures are of those answered
     # From `run`. With several trials, only the count and the means stand beside `trials`.
     train_count: int
     model: str
+    near_duplicates: int | None  # None if they were not looked for
+    about: dict[str, str]  # what was read, how it was prepared and how it was measured
+    advice: list[str]
     deviation: float | None
     trials: list["Scores"]
-    # From `evaluate --verification`, with `count`.
+    # From `evaluate --verification`, with `count` and `auc`.
     class_count: int
     pairs: int
     matching_pairs: int
-    auc: Share
     equal_error_rate: float
     threshold: float
     roc: dict[str, list[float]]

@@ -2,9 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from io import StringIO
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hybridnet_cli.evaluation.predictions import Predictions
@@ -34,17 +34,22 @@ def table_line(cells: Sequence[str], delimiter: str = "\t") -> str:
 
 
 def prediction_tables(
-    batches: Iterable["Predictions"], top: int, delimiter: str = "\t"
+    batches: Iterable["Predictions"], given: Mapping[str, Any], delimiter: str = "\t"
 ) -> Iterator[str]:
-    """The lines of each batch, after a header."""
+    """The lines of each batch, after a header. `given` may have --top and --probabilities."""
     for number, batch in enumerate(batches):
         columns = {"id": [as_cell(name) for name in batch.ids]}
-        for rank, best in enumerate(batch.ranking(top).T, 1):
+        figures = {"score": batch.scores}
+        if given.get("probabilities") and batch.probabilities is not None:
+            figures["probability"] = batch.probabilities
+        for rank, best in enumerate(batch.ranking(given.get("top", 1)).T, 1):
             suffix = f"_{rank}" if rank > 1 else ""
-            columns[f"label{suffix}"] = [as_cell(batch.classes[k]) for k in best]
-            columns[f"score{suffix}"] = [
-                f"{row[k]:.4f}" for row, k in zip(batch.scores, best, strict=True)
-            ]
+            labels = [batch.classes[k] for k in best] if "top" in given else batch.labels
+            columns[f"label{suffix}"] = list(map(as_cell, labels))
+            for name, table in figures.items():
+                columns[name + suffix] = [f"{x:.4f}" for x in table[range(len(best)), best]]
+        if batch.reasons is not None:
+            columns["reason"] = batch.reasons
         for view, weights in batch.attention.items():
             for cell, column in enumerate(weights.T):
                 columns[f"attention_{view}_{cell}"] = [f"{x:.5f}" for x in column]

@@ -1,6 +1,7 @@
 """The copies of float32 images N×C×H×W that --augment adds."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -26,10 +27,6 @@ def _turned(images: Array, quarters: int) -> Array:
     return resampled(np.rot90(images, quarters, (2, 3)), images.shape[2:])
 
 
-def _mirrored(images: Array, first: Move = np.asarray) -> Array:
-    return first(images)[..., ::-1]
-
-
 MOVES: dict[str, list[Move]] = {
     "shift": [partial(_shifted, down=y, across=x) for y, x in ((1, 0), (-1, 0), (0, 1), (0, -1))],
     "zoom": [partial(resampled, zoom=zoom) for zoom in ZOOMS],
@@ -37,21 +34,31 @@ MOVES: dict[str, list[Move]] = {
 }
 
 
-def moves(augment: Sequence[str]) -> list[Move]:
-    """A function that makes each copy; the first leaves the image as it is.
+@dataclass(frozen=True, order=True)
+class Copy:
+    """Makes one copy of images. With no `kind` and not mirrored, it leaves them as they are."""
+
+    kind: str = ""
+    number: int = 0
+    mirrored: bool = False
+
+    def __call__(self, images: Array) -> Array:
+        moved = MOVES[self.kind][self.number](images) if self.kind else images
+        return moved[..., ::-1] if self.mirrored else moved
+
+
+def copy_functions(augment: Sequence[str]) -> list[Copy]:
+    """The copies of these kinds, after the image itself.
 
     Kinds add up and do not multiply: `mirror` is one more copy, and mirrors every second other.
     """
-    found = [move for kind, some in MOVES.items() if kind in augment for move in some]
-    if "mirror" in augment:
-        found = [
-            _mirrored,
-            *(partial(_mirrored, first=m) if n % 2 else m for n, m in enumerate(found)),
-        ]
-    return [np.asarray, *found]
+    found = [(kind, n) for kind, some in MOVES.items() if kind in augment for n in range(len(some))]
+    mirror = "mirror" in augment
+    moved = [Copy(*each, mirror and place % 2 == 1) for place, each in enumerate(found)]
+    return [Copy(), *[Copy(mirrored=True)] * mirror, *moved]
 
 
 def with_copies(images: Array, augment: Sequence[str]) -> Array:
     """Each image, followed by its copies."""
-    copies = np.stack([move(images) for move in moves(augment)], axis=1)
+    copies = np.stack([move(images) for move in copy_functions(augment)], axis=1)
     return copies.reshape(-1, *images.shape[1:])

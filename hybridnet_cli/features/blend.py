@@ -76,6 +76,7 @@ class Blend:
             entry |= family.notes
             for key, array in family.arrays.items():
                 view, slash, rest = key.partition("/")
+                assert view in names or family.stands_alone, f"{key} must start with a view's name"
                 arrays[names.get(view, view) + slash + rest] = array
         return Parameters(settings, arrays)
 
@@ -96,7 +97,7 @@ class Blend:
 
 
 def _with_own_arrays(member: Member) -> Family:
-    """From a family that was given all of a file's arrays, under the layout's names."""
+    """Keep only this family's arrays of a file's, under its own view names."""
     family = member.family
     if family.stands_alone:
         return family

@@ -56,7 +56,7 @@ def branches_for(shape: Shape, given: Mapping[str, Any]) -> list[Branch]:
 
 
 def _parsers(family: type[Family]) -> dict[str, Parser]:
-    groups = NetworkSettings, family.settings_class, CommonSettings
+    groups = *family.ignored_settings, family.settings_class, CommonSettings
     return {each.name: each.metadata["parser"] for group in groups for each in fields(group)}
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import moves
+from hybridnet_cli.features.augmentation import copy_functions
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Reduction
@@ -27,7 +27,9 @@ class Extractor:
 
     @cached_property
     def layout(self) -> Layout:
-        return replace((self.reduction or self.blend).layout, copies=len(moves(self.augment)))
+        return replace(
+            (self.reduction or self.blend).layout, copies=len(copy_functions(self.augment))
+        )
 
     @property
     def batch(self) -> int:
@@ -43,7 +45,7 @@ class Extractor:
             self._compute(pixels, out)
             return out
         one = np.empty((len(images), layout.single.size), layout.dtype)
-        for copy, move in enumerate(moves(self.augment)):
+        for copy, move in enumerate(copy_functions(self.augment)):
             self._compute(pixels.map(move), one)
             out.reshape(len(out), layout.copies, -1)[:, copy] = one
         return out

@@ -21,7 +21,7 @@ PRODUCTS_BYTES = 2**29  # Threads beyond four hold at most this much in unsummed
 
 
 def gram_of_rows(rows: Array, layout: Layout) -> Array:
-    """Of dense rows N×D."""
+    """The Gram matrix of dense rows N×D."""
     gram = np.zeros((len(rows), len(rows)))
     for view, span in layout.placed_views:
         values, slabs = rows[:, span], batches(view.size, SLAB)
@@ -59,10 +59,12 @@ def _sum_of_products(
 def branch_grams(blend: Blend, pixels: Pixels) -> Iterator[tuple[Branch, Array]]:
     """Each branch and its Gram matrix. Only one branch's features are in memory at a time."""
     for members in blend.sharing:
-        yield from _sharing_responses([member.family for member in members], pixels)
+        yield from _grams_from_shared_responses([member.family for member in members], pixels)
 
 
-def _sharing_responses(families: list[Family], pixels: Pixels) -> Iterator[tuple[Branch, Array]]:
+def _grams_from_shared_responses(
+    families: list[Family], pixels: Pixels
+) -> Iterator[tuple[Branch, Array]]:
     first, images = families[0], pixels.source(families[0].branch)
     parts = batches(len(images), first.batch_size)
     responses = list(in_threads(lambda p: first.respond(first.branch.prepare(images[p])), parts))

@@ -44,7 +44,7 @@ def pack(features: Array, layout: Layout, width: int) -> Packed:
 
 
 class PackedRows:
-    """All of some features, packed: in memory as far as it goes, and then on disk."""
+    """Every row of some features, packed: in memory as far as it goes, and then on disk."""
 
     def __init__(self, features: Features, memory: int | None = None, slab: int = SLAB) -> None:
         """`memory` is the bytes that the rows may take, and `slab` the widest slab."""

@@ -16,7 +16,7 @@ class Pixels:
 
     def source(self, branch: Branch) -> Array:
         """The images that the branch's `prepare` takes."""
-        size = branch.size if branch.family.reads_originals else self.working.size
+        size = branch.size if branch.family.loads_at_own_size else self.working.size
         return self._load(replace(self.working, size=size))
 
     def map(self, change: Callable[[Array], Array]) -> "Pixels":

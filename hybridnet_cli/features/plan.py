@@ -50,7 +50,8 @@ class Plan:
 
     def learn(self, images: ImageSet, context: Context) -> Extractor:
         """Learn the filters, and the reduction if there is one, from seeded samples."""
-        size = max(LEAST_SAMPLE, SAMPLE_PIXELS // prod(self.preprocessing.size))
+        sizes = [each.size for each in self.branches if each.family.loads_at_own_size]
+        size = max(LEAST_SAMPLE, SAMPLE_PIXELS // max(map(prod, [self.preprocessing.size, *sizes])))
         some = images[sample(len(images), size, context.seed)]
         blend = Blend.learn(self.branches, Pixels(some.load_all, self.preprocessing), context)
         plain = Extractor(self.preprocessing, blend, device=context.device)

@@ -18,7 +18,7 @@ from hybridnet_cli.runtime.threads import for_each, map_rows, thread_count
 
 SAMPLE_BYTES = 3 * 2**30  # The counts that a reduction is learned from stay within this size,
 SAMPLE_IMAGES = 10_000  # and within this number of images.
-WORKING_BYTES = 6  # A count of the cell in hand takes about this much.
+WORKING_BYTES = 6  # Bytes a value while a cell is reduced.
 OVERSAMPLING = 28
 POWER_ROUNDS = 2
 

@@ -67,3 +67,21 @@ def batch_rows(layout: Layout) -> int:
     """How many rows to handle at once: a multiple of BUNDLE, unless they are huge."""
     rows = rows_within(BATCH_BYTES, layout.row_bytes, 2 * STEADY_ROWS)
     return rows - rows % BUNDLE or rows_within(16 * BATCH_BYTES, layout.row_bytes, BUNDLE)
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Some of the rows of other features."""
+
+    whole: Features
+    rows: Array
+
+    @property
+    def layout(self) -> Layout:
+        return self.whole.layout
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def read(self, rows: Array) -> Array:
+        return self.whole.read(self.rows[rows])

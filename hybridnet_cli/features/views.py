@@ -66,9 +66,10 @@ class Layout:
 
     @cached_property
     def dtype(self) -> str:
-        """The type of a row, which holds every view's values."""
-        types = {np.dtype(view.dtype) for view in self.views}
-        return max(types, key=lambda each: (each.kind == "f", each.itemsize)).name
+        """The type of a row: unsigned if all its views are counts, and else float32."""
+        if any(view.normalization != HELLINGER or view.dtype[0] != "u" for view in self.views):
+            return "float32"
+        return np.result_type(*{view.dtype for view in self.views}).name
 
     def describe(self) -> dict[str, Any]:
         """As a file keeps it. A view's normalisation and weight are left out where usual."""

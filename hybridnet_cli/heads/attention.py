@@ -93,8 +93,24 @@ class CellFusion(nn.Module):
 
 
 def _product(rows: Tensor, matrix: Tensor) -> Tensor:
-    """rows @ matrix as a convolution: on AMD's CPUs, oneDNN is twice as fast as torch's MKL."""
-    return torch.conv2d(matrix[None, :, :, None], rows[:, :, None, None])[0, :, :, 0]
+    return (
+        _NumpyProduct.apply(rows, matrix)
+        if rows.is_cpu and torch.is_grad_enabled()
+        else rows @ matrix
+    )
+
+
+class _NumpyProduct(torch.autograd.Function):
+    """rows @ matrix, with a gradient for the matrix. On AMD's CPUs, torch's MKL is half as fast."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, matrix: Tensor) -> Tensor:
+        ctx.rows = rows.numpy()
+        return torch.from_numpy(ctx.rows @ matrix.detach().numpy())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        return None, torch.from_numpy(ctx.rows.T @ gradient.numpy())
 
 
 def _cells(rows: Tensor, layout: Layout) -> Tensor:

@@ -49,4 +49,4 @@ def choose_head(
         f"head {head}: on {len(test):,} held-out images, error {errors['attn']:.1%} with attention "
         f"and {errors['svm']:.1%} with the SVM"
     )
-    return Choice({"head": head, "validation": 0}, [reason])  # It has just been validated.
+    return Choice({"head": head}, [reason])

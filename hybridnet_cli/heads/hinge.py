@@ -18,7 +18,7 @@ from hybridnet_cli.settings.heads import SvmSettings
 FOLDS = 5  # All are used up to FEW_ROWS rows, and above that only the first.
 TOLERANCE = 0.1  # Of the projected gradient, as in liblinear. Few rows can afford a tenth of it.
 MOST_PASSES = 1000
-TRIAL_PASSES, TRIAL_WORK = 12, 1e9  # A candidate C gets this many passes, or values, if more.
+TRIAL_PASSES, TRIAL_WORK = 12, 1e9  # A trial of C gets this many passes or values visited.
 C_POWERS = 3  # C stays within this many powers of ten of 1 / (a row's squared length).
 LEAST_GAIN = 0.02  # The search ends once a step lowers the validation loss by less than this.
 
@@ -26,7 +26,7 @@ LEAST_GAIN = 0.02  # The search ends once a step lowers the validation loss by l
 def fit_hinge(
     features: Copies, rows: PackedRows, folds: Folds, bundles: list[slice], settings: SvmSettings
 ) -> tuple[Array, Array, float, HeldOutScores | None]:
-    """The weights, the biases, C, and the held-out scores if C had to be chosen."""
+    """The weights, the biases, C, and the held-out scores if any class can spare an image."""
     labels, few = folds.labels.repeat(features.per_image), len(rows) <= FEW_ROWS
     weights = class_weights(labels, settings.balance)[labels].astype(float)
     gram, tolerance = few and rows.value_count > len(rows) ** 2, TOLERANCE / (10 if few else 1)
@@ -37,10 +37,13 @@ def fit_hinge(
 
     power = -round(np.log10(rows.packed.squares.mean() or 1))
     c, solvers, held_out = settings.c or 10.0 ** (power + 1), start(), None
-    if not settings.c and (splits := folds.k_fold(FOLDS)[: FOLDS if few else 1]):
+    if splits := folds.k_fold(FOLDS)[: FOLDS if few else 1]:
         validation = _Validation(features, splits, labels, weights, 2 * tolerance)
-        best = validation.choose_c([start() for _ in splits], power)
-        c, solvers, held_out = 10.0**best.power, best.solvers[0], best.held_out
+        begun = [start() for _ in splits]
+        best = validation.attempt(c, begun) if settings.c else validation.choose_c(begun, power)
+        c, held_out = best.c, best.held_out
+        # Starting from a fold's solution saves most of the work, where there is much.
+        solvers = solvers if settings.c and few else best.solvers[0]
 
     def finish(solver: Solver) -> Array:
         if not solver.solve(np.arange(len(rows)), c * weights, tolerance, MOST_PASSES):
@@ -53,7 +56,7 @@ def fit_hinge(
 
 @dataclass(frozen=True)
 class _Trial:
-    power: int  # C is ten to this power
+    c: float
     solvers: list[list[Solver]]  # by split, then by bundle of classes
     loss: float
     held_out: HeldOutScores
@@ -63,7 +66,7 @@ class _Trial:
 class _Validation:
     features: Copies
     splits: list[Split]
-    labels: Array  # and the weights: one for each row
+    labels: Array  # one for each row, as are the weights
     weights: Array
     tolerance: float
 
@@ -73,20 +76,20 @@ class _Validation:
         The loss moves with every row, so it is a steadier guide than the count of mistakes.
         """
         with progress("choosing C", None, "values") as advance:
-            best = self._try(start, solvers)
+            best, power = self.attempt(10.0**start, solvers), start
             for step in (1, -1):
-                while abs(best.power - start) < C_POWERS:
+                while abs(power - start) < C_POWERS:
                     advance()
-                    found = self._try(best.power + step, best.solvers)
+                    found = self.attempt(10.0 ** (power + step), best.solvers)
                     if found.loss >= best.loss * (1 - LEAST_GAIN):
                         break
-                    best = found
-                if best.power != start:
+                    best, power = found, power + step
+                if power != start:
                     break
         return best
 
-    def _try(self, power: int, warm_start: list[list[Solver]]) -> _Trial:
-        """The number of passes is bounded: a C that needs more is fitting noise."""
+    def attempt(self, c: float, warm_start: list[list[Solver]]) -> _Trial:
+        """Validate one C, in a bounded number of passes: one that needs more is fitting noise."""
         solvers = [[each.copy() for each in own] for own in warm_start]
         affordable = TRIAL_WORK / max(1, solvers[0][0].rows.value_count)
         passes = min(MOST_PASSES, max(TRIAL_PASSES, affordable))
@@ -95,7 +98,7 @@ class _Validation:
             train, test = map(self.features.rows_of, self.splits[number])
 
             def of_bundle(solver: Solver) -> Array:
-                solver.solve(train, 10.0**power * self.weights, self.tolerance, passes)
+                solver.solve(train, c * self.weights, self.tolerance, passes)
                 return solver.scores(test)
 
             return np.hstack(list(in_threads(of_bundle, solvers[number])))
@@ -107,4 +110,4 @@ class _Validation:
         signs = np.where(truth[:, None] == np.arange(scores.shape[1]), 1, -1)
         loss = np.square(np.maximum(0, 1 - signs * scores)).mean(axis=1) @ self.weights[tested]
         held_out = HeldOutScores.of_copies(images, scores, truth[:: self.features.per_image])
-        return _Trial(power, solvers, loss, held_out)
+        return _Trial(c, solvers, loss, held_out)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -10,19 +10,24 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features.rows import Copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.heads.inputs import Inputs
-from hybridnet_cli.runtime.arrays import Array, Parameters, steady_product
+from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array, Parameters, steady_product
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import free_memory
 from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.selection.folds import Folds, class_weights
+from hybridnet_cli.selection.heldout import HeldOutScores
 from hybridnet_cli.settings.heads import KnnSettings
 
+MOST_TESTED = 500  # images, for the calibration
 TIE_BREAK = 1e-4  # The nearer a neighbour, the more of this its vote gains.
 
 
 @dataclass(frozen=True)
 class Knn:
+    gives_probabilities: ClassVar[bool] = False
+
     inputs: Inputs
     rows: Array
     labels: Array
@@ -32,7 +37,7 @@ class Knn:
     @classmethod
     def train(
         cls, features: Copies, folds: Folds, settings: KnnSettings, context: Context
-    ) -> tuple[Self, None]:
+    ) -> tuple[Self, HeldOutScores | None]:
         labels = folds.labels.repeat(features.per_image)
         if settings.k > len(labels):
             raise SettingsError(f"--k is {settings.k}, but there are only {len(labels)} images")
@@ -46,7 +51,22 @@ class Knn:
                 "the memory; raise --memory, lower --components or use another head"
             )
         rows = collect(lambda r: inputs.of(features.read(r)), len(labels), inputs.batch, "loading")
-        return cls(inputs, rows, labels, settings.k, settings.balance), None
+        head = cls(inputs, rows, labels, settings.k, settings.balance)
+        return head, head._leave_groups_out(features, folds)
+
+    def _leave_groups_out(self, features: Copies, folds: Folds) -> HeldOutScores | None:
+        """Score some training images by their neighbours in other groups."""
+        groups = folds.group_numbers.repeat(features.per_image)
+        enough = len(groups) - np.bincount(groups)[folds.group_numbers] >= self.k
+        tested = np.flatnonzero(folds.testable & enough)
+        if not len(tested := tested[sample(len(tested), MOST_TESTED, folds.seed)]):
+            return None
+
+        def vote(rows: Array) -> Array:
+            return self._vote(self.rows[rows], groups[rows, None] == groups)
+
+        scores = collect(vote, features.rows_of(tested), STEADY_ROWS, "validating")
+        return HeldOutScores.of_copies(tested, scores, folds.labels[tested])
 
     @cached_property
     def _squares(self) -> Array:
@@ -54,7 +74,12 @@ class Knn:
 
     def scores(self, features: Array) -> Array:
         """Each class's share of the votes. Of classes that tie, the nearer gets slightly more."""
-        distances = self._squares - 2 * steady_product(self.inputs.of(features), self.rows.T)
+        return self._vote(self.inputs.of(features))
+
+    def _vote(self, features: Array, barred: Array | None = None) -> Array:
+        distances = self._squares - 2 * steady_product(features, self.rows.T)
+        if barred is not None:
+            distances[barred] = np.inf
         votes = np.zeros((len(features), self.labels.max() + 1))
         images = np.arange(len(features))
         for rank in range(self.k):

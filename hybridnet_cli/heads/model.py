@@ -1,8 +1,8 @@
 """The interface of a head, and the model that holds a trained one."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib import import_module
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -11,14 +11,18 @@ from hybridnet_cli.features.rows import Copies, Features
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.selection.calibration import Calibration
 from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.selection.heldout import HeldOutScores
+from hybridnet_cli.selection.novelty import NoveltyDetector
 
 # Imported on demand, so that an SVM never waits for torch.
 CLASSES = {"svm": "svm.Svm", "attn": "attention.Attention", "knn": "knn.Knn", "mlp": "mlp.Mlp"}
 
 
 class Head(Protocol):
+    gives_probabilities: ClassVar[bool]  # whether its scores are the output of a softmax
+
     @classmethod
     def train(
         cls, features: Copies, folds: Folds, settings: Any, context: Context
@@ -47,7 +51,8 @@ class Model:
     head: Head
     layout: Layout
     classes: list[str]
-    held_out: HeldOutScores | None = None  # from training
+    calibration: Calibration | None = None
+    novelty: NoveltyDetector | None = None
 
     @classmethod
     def train(
@@ -60,7 +65,35 @@ class Model:
         context: Context,
     ) -> Self:
         head, held_out = head_class(kind).train(Copies(features), folds, settings, context)
-        return cls(kind, head, features.layout, classes, held_out)
+        if not held_out or not len(held_out.rows):
+            return cls(kind, head, features.layout, classes)
+        calibration = Calibration.fit(held_out, head.gives_probabilities)
+        return cls(kind, head, features.layout, classes, calibration)
+
+    def able_to_reject(self, features: Features, folds: Folds) -> Self:
+        """This model with a novelty detector of its training features."""
+        return replace(self, novelty=NoveltyDetector.fit(features, folds))
+
+    def parameters(self) -> Parameters:
+        head = self.head.parameters()
+        settings, arrays = dict(head.settings), dict(head.arrays)
+        if self.calibration:
+            settings["calibration"] = asdict(self.calibration)
+        if self.novelty:
+            settings["novelty_threshold"] = self.novelty.threshold
+            arrays["novelty/examples"] = self.novelty.examples
+        return Parameters(settings, arrays)
+
+    @classmethod
+    def restore(cls, kind: str, stored: Parameters, layout: Layout, classes: list[str]) -> Self:
+        settings, calibration, novelty = dict(stored.settings), None, None
+        if "calibration" in settings:
+            calibration = Calibration(**settings.pop("calibration"))
+        if "novelty_threshold" in settings:
+            examples = stored.arrays["novelty/examples"]
+            novelty = NoveltyDetector(layout, examples, settings.pop("novelty_threshold"))
+        head = head_class(kind).restore(Parameters(settings, stored.arrays), layout.single)
+        return cls(kind, head, layout, classes, calibration, novelty)
 
     def scores(self, features: Array) -> Array:
         """N × classes: the mean of the head's scores over each image's copies."""
@@ -72,6 +105,18 @@ class Model:
             )
         return scores.reshape(len(features), self.layout.copies, -1).mean(axis=1)
 
+    def probabilities(self, scores: Array) -> Array | None:
+        """float32 N × classes, if the model is calibrated."""
+        return (
+            self.calibration.probabilities(scores).astype(np.float32) if self.calibration else None
+        )
+
     def first_copy(self, features: Array) -> Array:
         """The features of the images themselves, without their augmented copies."""
         return np.ascontiguousarray(features[:, : self.layout.single.size])
+
+
+NO_PROBABILITIES = (
+    "the model has no calibrated probabilities. To get them, train it again with this release: not "
+    "with --validation 0 or on a discriminative encoder, and with a class of two groups or images"
+)

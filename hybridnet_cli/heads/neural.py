@@ -29,7 +29,9 @@ from hybridnet_cli.settings.heads import NeuralSettings
 
 LABEL_SMOOTHING = 0.1
 MOST_TESTED = 1000  # Enough for a score.
-PLENTY = 30_000  # With fewer images, the head is trained again on all of them after validation.
+REFIT_BELOW = (
+    30_000  # With fewer images, the head is trained again on all of them after validation.
+)
 SCALE_SAMPLE = 1000
 TORCH_BYTES = 2**28  # What training takes for code and batches.
 
@@ -65,6 +67,7 @@ class Classifier(nn.Module):
 @dataclass(frozen=True)
 class NeuralHead(ABC):
     recipe: ClassVar[Recipe]
+    gives_probabilities: ClassVar[bool] = True
 
     inputs: Inputs
     module: Classifier
@@ -88,7 +91,7 @@ class NeuralHead(ABC):
         train, test = folds.hold_out(min(settings.validation, MOST_TESTED / len(folds)))
         if not settings.validation or not len(test):
             return fit_on("training", everything), None
-        again = len(folds) < PLENTY
+        again = len(folds) < REFIT_BELOW
         head, rows = fit_on("validating" if again else "training", train), features.rows_of(test)
         scores = [head.scores(features.read(rows[b])) for b in batches(len(rows), STEADY_ROWS)]
         held_out = HeldOutScores.of_copies(test, np.vstack(scores), folds.labels[test])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from hybridnet_cli.settings.heads import SvmSettings
 
 @dataclass(frozen=True)
 class Svm:
+    gives_probabilities: ClassVar[bool] = False
+
     layout: Layout
     weights: Array  # float32 classes × D, over normalised features
     bias: Array

@@ -1,7 +1,8 @@
 """A selection of images from one or more sources."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import prod
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.images.codecs.checks import UnreadableImage
+from hybridnet_cli.images.groups import Columns
 from hybridnet_cli.images.preprocessing import ImageSummary, Preprocessing, as_floats
 from hybridnet_cli.images.sources.base import DIGEST_BYTES, Source, digest
 from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, rows_within
@@ -29,6 +31,8 @@ class ImageSet:
     owners: Array  # each image's source
     rows: Array  # and its row there
     labels: Array  # str objects; the empty string where there is no label
+    groups: Array | None = None  # str objects, if the images have groups
+    columns: Columns = field(default_factory=dict)  # whatever else the sources say of each
     scale: float | None = None  # a factor for every pixel
     skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
 
@@ -42,6 +46,11 @@ class ImageSet:
             np.repeat(np.arange(len(sources), dtype=np.int32), counts),
             np.concatenate([np.arange(count) for count in counts]),
             np.concatenate([source.labels for source in sources]),
+            columns={
+                name: partial(_joined_column, sources, name)
+                for name in sources[0].columns
+                if all(name in source.columns for source in sources)
+            },
         )
 
     def __len__(self) -> int:
@@ -49,7 +58,12 @@ class ImageSet:
 
     def __getitem__(self, which: Array | slice) -> Self:
         return replace(
-            self, owners=self.owners[which], rows=self.rows[which], labels=self.labels[which]
+            self,
+            owners=self.owners[which],
+            rows=self.rows[which],
+            labels=self.labels[which],
+            groups=None if self.groups is None else self.groups[which],
+            columns={name: partial(_selected, read, which) for name, read in self.columns.items()},
         )
 
     def ids(self) -> list[str]:
@@ -61,7 +75,9 @@ class ImageSet:
     def detached(self) -> "ImageSet":
         """Just these images, in a form that can be sent to another machine."""
         sources = [source.detached(rows) for source, rows in self._runs()]
-        found = ImageSet.of(sources) if sources else replace(self, sources=[], skipped={})
+        found = (
+            ImageSet.of(sources) if sources else replace(self, sources=[], skipped={}, columns={})
+        )
         return replace(found, scale=self.scale)
 
     def digests(self) -> Array:
@@ -139,3 +155,11 @@ class ImageSet:
         starts = np.flatnonzero(np.diff(self.owners, prepend=-1))
         for start, rows in zip(starts, np.split(self.rows, starts[1:]), strict=False):
             yield self.sources[self.owners[start]], rows
+
+
+def _joined_column(sources: list[Source], name: str) -> Array:
+    return np.concatenate([source.columns[name]() for source in sources])
+
+
+def _selected(read: Callable[[], Array], which: Array | slice) -> Array:
+    return read()[which]

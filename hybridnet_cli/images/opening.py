@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.images.groups import Columns, named_groups
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.labels.delimited import read_rows
 from hybridnet_cli.images.labels.names import encode_labels, label_array, labels_of_array
@@ -30,6 +31,7 @@ from hybridnet_cli.images.sources.pixel_tables import open_pixel_table
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import stratified_sample
 from hybridnet_cli.settings.keywords import Paths
+from hybridnet_cli.settings.sources import SourceSettings
 
 STDIN = Path("-")
 
@@ -60,9 +62,12 @@ def open_images(paths: Paths, request: Request, seed: int) -> ImageSet:
             source.labels[:] = label_array([os.path.basename(os.path.abspath(source.name))])
     images, settings = ImageSet.of(sources), request.settings
     if settings.labels:
-        images = replace(
-            images, labels=read_labels(settings.labels, images.ids(), settings.label_column)
-        )
+        labels, columns = read_labels(settings.labels, images.ids(), settings)
+        images = replace(images, labels=labels, columns={**images.columns, **columns})
+    groups = named_groups(
+        settings.labels or images.name, images.columns, images.each_id(), settings
+    )
+    images = replace(images, groups=groups)
     return images[limited(images.labels, settings.limit, seed)]
 
 
@@ -95,8 +100,9 @@ def _reporting_damage(path: Path) -> Iterator[None]:
         raise HybridNetError(f"{where}: it is damaged or cannot be read ({reason})") from None
 
 
-def read_labels(file: str, ids: list[str], column: str | None) -> Array:
-    """The label that a --labels file gives each image."""
+def read_labels(file: str, ids: list[str], settings: SourceSettings) -> tuple[Array, Columns]:
+    """The label that a --labels file gives each image, and its other columns."""
+    columns: Columns = {}
     [path] = path_list(file)
     with _reporting_damage(path):
         if path.suffix.lower() == ".npy":
@@ -104,10 +110,10 @@ def read_labels(file: str, ids: list[str], column: str | None) -> Array:
         elif idx.NAME.search(path.name):
             labels = labels_of_array(path, idx.read_idx(path))
         else:
-            labels = read_label_table(path, ids, column)
+            labels, columns = read_label_table(path, ids, settings)
     if len(labels) != len(ids):
         raise HybridNetError(f"{path}: it has {len(labels):,} labels for {len(ids):,} images")
-    return labels
+    return labels, columns
 
 
 def _open(path: Path, request: Request) -> Source:

@@ -72,6 +72,20 @@ def curves(losses: Mapping[str, Sequence[float]]) -> Figure:
     return figure
 
 
+def reliability(sureness: Array, accuracy: Array, counts: Array) -> Figure:
+    """Bins of images: their labels' mean probability against their accuracy, with its error."""
+    error = np.average(abs(sureness - accuracy), weights=counts)
+    figure, axes = _chart(5, 4.8, xlabel="probability of the label", ylabel="share that are right")
+    axes.plot([0, 1], [0, 1], color="gray", linestyle="--", label="perfect calibration")
+    spread = np.sqrt(sureness * (1 - sureness) / counts)
+    label = f"about {counts.mean():.0f} images each, ± chance"
+    axes.errorbar(sureness, accuracy, spread, marker="o", capsize=2, label=label)
+    axes.set(xlim=(0, 1.02), ylim=(0, 1.02), title=f"Reliability: calibration error {error:.1%}")
+    axes.legend(loc="upper left", fontsize=8)
+    axes.grid(alpha=0.3)
+    return figure
+
+
 def roc(scores: Mapping[str, Any]) -> Figure:
     title = f"AUC {scores['auc']:.4f}, equal error rate {scores['equal_error_rate']:.2%}"
     figure, axes = _chart(5.5, 4.5, title=title, xlabel="false accepts", ylabel="true accepts")

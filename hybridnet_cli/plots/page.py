@@ -2,7 +2,8 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from html import escape, unescape
 from io import BytesIO
 
@@ -48,6 +49,13 @@ class Page:
         figure.savefig(png := BytesIO(), format="png")
         source = f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
         self.parts.append(f'<img alt="{escape(name)}" src="{source}">')
+
+    @contextmanager
+    def folded(self, summary: str) -> Iterator[None]:
+        """What is added within the block is hidden until the summary is clicked."""
+        self.parts += ["<details>", _element("summary", summary)]
+        yield
+        self.parts.append("</details>")
 
     def html(self) -> str:
         return "\n".join([*self.parts, "</html>\n"])

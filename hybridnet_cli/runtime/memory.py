@@ -17,7 +17,7 @@ from hybridnet_cli.runtime.limits import usable_memory
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.runtime.threads import thread_count
 
-MARGIN, MARGIN_A_THREAD = 2**26, 2**26  # For batches in flight, and code not yet loaded.
+MARGIN, MARGIN_PER_THREAD = 2**26, 2**26  # For batches in flight, and code not yet loaded.
 LEAST_FREE = 2**24
 
 
@@ -30,7 +30,7 @@ def _in_use() -> int:
 def free_memory(limit: int | None, reserved: int = 0) -> int:
     """The bytes under `limit` that are left for rows, after setting `reserved` aside."""
     limit = limit or usable_memory()
-    needed = _in_use() + reserved + MARGIN + MARGIN_A_THREAD * thread_count()
+    needed = _in_use() + reserved + MARGIN + MARGIN_PER_THREAD * thread_count()
     if limit < needed + LEAST_FREE:
         raise HybridNetError(
             f"this needs at least {(needed + LEAST_FREE) / 2**20:.0f}M of memory and has "

@@ -5,8 +5,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 log = logging.getLogger("hybridnet")
+details = log.getChild("details")  # The command line shows these only with --verbose.
+_as_details = ContextVar("as_details", default=False)
 
 SECONDS_BETWEEN_LINES = 10
 
@@ -18,6 +21,20 @@ def warn_once(message: str, example: str) -> None:
     if message not in warned:
         warned.add(message)
         log.warning(f"{example}: {message}")
+
+
+def report_step(message: str) -> None:
+    """Say what a stage did. Where it is one step of a longer command, that is a detail."""
+    (details if _as_details.get() else log).info(message)
+
+
+@contextmanager
+def steps_as_details() -> Iterator[None]:
+    token = _as_details.set(True)
+    try:
+        yield
+    finally:
+        _as_details.reset(token)
 
 
 def some_of(names: Sequence[object], most: int = 4) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import ranks_in_class, sample, stratified_sample
 
-LEAST_A_CLASS = 4
+LEAST_PER_CLASS = 4
 
 
 class Split(NamedTuple):
@@ -51,17 +51,17 @@ class Folds:
     @cached_property
     def grouped(self) -> bool:
         """Whether any two images share a group."""
-        return self.groups is not None and self.group_numbers.max(initial=-1) + 1 < len(self)
+        return bool(self.group_numbers.max(initial=-1) + 1 < len(self))
 
     @cached_property
-    def groups_a_class(self) -> Array:
+    def groups_per_class(self) -> Array:
         classes = self.labels.max() + 1
         return np.bincount(np.unique(self.group_numbers * classes + self.labels) % classes)
 
     @property
     def testable(self) -> Array:
         """For each image, whether its class has another group to learn from."""
-        return self.groups_a_class[self.labels] > 1
+        return self.groups_per_class[self.labels] > 1
 
     def k_fold(self, count: int) -> list[Split]:
         """Up to `count` splits whose test parts do not overlap."""
@@ -106,7 +106,7 @@ class Folds:
         sizes = np.bincount(self.labels)
         least = 2 if np.count_nonzero(sizes > 1) > 1 else 1  # Skip lone images where we can.
         classes = np.flatnonzero(sizes >= least)
-        classes = classes[sample(len(classes), max(2, size // LEAST_A_CLASS), self.seed)]
+        classes = classes[sample(len(classes), max(2, size // LEAST_PER_CLASS), self.seed)]
         rows = np.flatnonzero(np.isin(self.labels, classes))
         return rows[stratified_sample(self.labels[rows], size, self.seed)]
 

@@ -14,6 +14,7 @@ from hybridnet_cli.selection.heldout import HeldOutScores
 FEW_ROWS = 2500  # Up to this many rows, working on their Gram matrix pays.
 RIDGES = 0.01, 0.1, 1, 10, 100  # to choose from, in units of `ridge_unit`
 SEARCH_RIDGE = 0.03
+LEAST_RIDGE = 1e-5  # of a row's squared length, to outweigh the rounding of the Gram matrix
 
 
 def ridge_unit(gram: Array, copies: int) -> float:
@@ -29,16 +30,32 @@ def solve(
     `gram` and `targets` have a row for each of the consecutive copies of each image.
     """
     copies, system = len(gram) // len(folds), gram + 1
-    system.flat[:: len(gram) + 1] += ridge
-    inverse = np.linalg.inv(system)
-    coefficients, scores = inverse @ targets, np.empty_like(targets)
+    system.flat[:: len(gram) + 1] += np.maximum(ridge, LEAST_RIDGE * gram.diagonal().mean())
+    root = _inverse_root(system)
+    coefficients, scores = root @ (root.T @ targets), np.empty_like(targets)
     for images in folds.leave_one_group_out():
         rows = np.add.outer(images * copies, np.arange(copies)).reshape(len(images), -1)
-        own = inverse[rows[:, :, None], rows[:, None]]
+        own = (part := root[rows]) @ part.transpose(0, 2, 1)  # blocks of the inverse
         scores[rows] = targets[rows] - np.linalg.solve(own, coefficients[rows])
     tested = np.flatnonzero(folds.testable)
     scores = scores.reshape(len(folds), copies, -1).mean(axis=1)
     return coefficients, HeldOutScores(tested, scores[tested], folds.labels[tested])
+
+
+def _inverse_root(matrix: Array) -> Array:
+    """Overwrite a positive definite matrix with the upper triangular R for which RRᵀ inverts it.
+
+    By halves, so that nearly all the work is matrix products: under half that of an inverse.
+    """
+    if len(matrix) <= 48:
+        matrix[:] = np.linalg.inv(np.linalg.cholesky(matrix, upper=True))
+        return matrix
+    half = len(matrix) // 2
+    first, second = _inverse_root(matrix[:half, :half]), matrix[half:, half:]
+    link = first.T @ matrix[:half, half:]
+    second -= link.T @ link
+    matrix[:half, half:], matrix[half:, :half] = -(first @ link) @ _inverse_root(second), 0
+    return matrix
 
 
 def leave_one_out(gram: Array, folds: Folds) -> HeldOutScores:

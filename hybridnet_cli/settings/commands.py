@@ -13,6 +13,7 @@ from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources, NetC
 from hybridnet_cli.settings.fields import Settings, flag, parse
 from hybridnet_cli.settings.general import (
     ClassifySettings,
+    ColumnSettings,
     DumpSettings,
     ExtractSettings,
     ImageSettings,
@@ -22,6 +23,7 @@ from hybridnet_cli.settings.general import (
     PairSettings,
     PresetSettings,
     ProtocolSettings,
+    RejectSettings,
     ReportSettings,
     ScoreSettings,
     ShardSettings,
@@ -30,10 +32,10 @@ from hybridnet_cli.settings.heads import HEADS, HeadChoice
 from hybridnet_cli.settings.network import BlendSettings, NetworkSettings, branch_pairs
 from hybridnet_cli.settings.presets import PRESETS
 from hybridnet_cli.settings.search import SearchSettings, TuneSettings
-from hybridnet_cli.settings.sources import ScaleSettings, SourceSettings
+from hybridnet_cli.settings.sources import GroupSettings, ScaleSettings, SourceSettings
 from hybridnet_cli.settings.training import DeviceSettings
 
-log = logging.getLogger("hybridnet")
+_log = logging.getLogger("hybridnet")
 
 _FILTERS = (PresetSettings, NetworkSettings, BlendSettings, ImageSettings, SourceSettings)
 _ENCODER = (EncoderSettings, EncoderSources)
@@ -53,14 +55,28 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
     ),
     "extract": (ShardSettings, ExtractSettings, *_APPLYING, *_WRITING),
     "merge": _WRITING,
-    "dump": (DumpSettings, ScoreSettings, *_WRITING),
-    "train-svm": (HEADS["svm"], *_LEARNING),
-    "train-attn": (HEADS["attn"], PresetSettings, DeviceSettings, *_LEARNING),
-    "train-knn": (HEADS["knn"], *_LEARNING),
-    "train-mlp": (HEADS["mlp"], DeviceSettings, *_LEARNING),
+    "dump": (DumpSettings, ColumnSettings, *_WRITING),
+    "train-svm": (HEADS["svm"], GroupSettings, *_LEARNING),
+    "train-attn": (HEADS["attn"], GroupSettings, PresetSettings, DeviceSettings, *_LEARNING),
+    "train-knn": (HEADS["knn"], GroupSettings, *_LEARNING),
+    "train-mlp": (HEADS["mlp"], GroupSettings, DeviceSettings, *_LEARNING),
     "plot": (*_APPLYING, *_WRITING),
-    "classify": (ScoreSettings, ClassifySettings, ShardSettings, *_APPLYING, *_WRITING),
-    "evaluate": (ScoreSettings, PairSettings, ReportSettings, *_APPLYING, *_WRITING),
+    "classify": (
+        ColumnSettings,
+        RejectSettings,
+        ClassifySettings,
+        ShardSettings,
+        *_APPLYING,
+        *_WRITING,
+    ),
+    "evaluate": (
+        ScoreSettings,
+        RejectSettings,
+        PairSettings,
+        ReportSettings,
+        *_APPLYING,
+        *_WRITING,
+    ),
     "tune": (TuneSettings, *_FILTERS, DeviceSettings, *_LEARNING),
     "run": (
         ProtocolSettings,
@@ -118,11 +134,11 @@ def _warn_of_overridden(flags: Mapping[str, Any], given: Mapping[str, Any]) -> N
     for name in flags if "branch" in given or given.get("net") == "patches" else ():
         users = [branch for branch in branches if name not in branch]
         if not users:
-            log.warning(f"{flag(name)} has no effect: every --branch sets its own")
+            _log.warning(f"{flag(name)} has no effect: every --branch sets its own")
         elif name in ("num_filters", "smooth") and all(
             branch.get("net", given.get("net")) == "patches" for branch in users
         ):
-            log.warning(f"{flag(name)} has no effect on the patch view")
+            _log.warning(f"{flag(name)} has no effect on the patch view")
 
 
 def as_flags(command: str, given: Mapping[str, Any]) -> list[str]:

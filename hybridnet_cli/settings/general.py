@@ -67,9 +67,12 @@ class ImageSettings(Settings):
 @dataclass(frozen=True)
 class ProtocolSettings(Settings):
     workdir: str = setting(PATH, "The folder for the stages' files.", "hybridnet-run")
-    holdout: float = setting(
-        FRACTION, "The share held out when there is no --test; 0 trains on all.", 0.2
+    folds: int | None = setting(
+        whole(2, 1000),
+        "Score by cross-validation with this many folds. [default: 5, but from 4,000 images on, "
+        "and for neural heads and encoders, a fifth is held out]",
     )
+    holdout: float | None = setting(FRACTION, "Score on this share instead; 0 scores nothing.")
     train_per_class: int | None = setting(
         whole(1), "Train on this many images a class; without --test, test on the rest."
     )
@@ -81,6 +84,17 @@ class ProtocolSettings(Settings):
 @dataclass(frozen=True)
 class ScoreSettings(Settings):
     top: int | None = setting(whole(1), "Report the K best classes.")
+
+
+@dataclass(frozen=True)
+class ColumnSettings(ScoreSettings):
+    probabilities: bool = setting(SWITCH, "Add each label's calibrated probability.", False)
+
+
+@dataclass(frozen=True)
+class RejectSettings(Settings):
+    reject: bool = setting(SWITCH, "Give no label to an image unlike the training images.", False)
+    min_probability: float | None = setting(FRACTION, "Give no label that is less probable.")
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,12 @@ class _Preset(JobKeywords, total=False):
     preset: Text
 
 
-class _Source(_Device, total=False):
+class _Groups(JobKeywords, total=False):
+    groups: Text
+    group_pattern: Text
+
+
+class _Source(_Device, _Groups, total=False):
     limit: Whole
     max_pixels: Whole
     labels: File
@@ -67,7 +72,7 @@ class _Descent(_Device, total=False):
     learning_rate: Number
 
 
-class _Head(_Memory, total=False):
+class _Head(_Memory, _Groups, total=False):
     balance: Switch
 
 
@@ -132,14 +137,19 @@ class AttentionKeywords(_Neural, _Preset, total=False):
     dim: Whole
 
 
-class ClassifyKeywords(PlotKeywords, total=False):
+class _Answers(PlotKeywords, total=False):
     top: Whole
+    reject: Switch
+    min_probability: Number
+
+
+class ClassifyKeywords(_Answers, total=False):
+    probabilities: Switch
     shard: Several
     attention: Switch
 
 
-class EvaluateKeywords(PlotKeywords, total=False):
-    top: Whole
+class EvaluateKeywords(_Answers, total=False):
     verification: Switch
     report: File
 
@@ -149,6 +159,7 @@ class DumpKeywords(JobKeywords, total=False):
     top: Whole
     format: Text
     only: Text
+    probabilities: Switch
     normalize: Switch
 
 
@@ -167,4 +178,5 @@ class RunKeywords(
     holdout: Number
     train_per_class: Whole
     trials: Whole
+    folds: Whole
     head: Text

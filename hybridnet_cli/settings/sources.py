@@ -1,9 +1,11 @@
 """Settings of reading images."""
 
+import re
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.settings.fields import (
     PATH,
     POSITIVE,
@@ -34,8 +36,37 @@ class LimitSettings(Settings):
     limit: int | None = setting(whole(1), "Use a seeded sample of this size, stratified by label.")
 
 
+def _pattern(value: Any) -> str:
+    try:
+        if re.compile(value).groups:
+            return value
+    except re.error:
+        pass
+    raise ValueError
+
+
+PATTERN = Parser("REGEX", r"a regular expression with a capture, such as '(part\d+)_'", _pattern)
+
+
 @dataclass(frozen=True)
-class SourceSettings(LimitSettings):
+class GroupSettings(Settings):
+    groups: str | None = setting(
+        TEXT._replace(metavar="NAME|none"),
+        "The column or array that says which images are of one patient, part or slide. No split "
+        "divides a group. `none` also stops run from grouping look-alikes.",
+    )
+    group_pattern: str | None = setting(
+        PATTERN, "Take each image's group from the first capture in its id."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.groups and self.group_pattern:
+            raise SettingsError("give either --groups or --group-pattern, not both")
+
+
+@dataclass(frozen=True)
+class SourceSettings(GroupSettings, LimitSettings):
     labels: str | None = setting(PATH, "A file of labels: a table, a list, .npy or IDX.")
     split: str | None = setting(choice("train", "val", "test"), "Which split of a source to read.")
     dataset: tuple[str, ...] = setting(

@@ -9,11 +9,13 @@ import numpy as np
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.evaluation.text import DELIMITERS, prediction_tables
+from hybridnet_cli.heads.model import NO_PROBABILITIES
 from hybridnet_cli.images.opening import STDIN, path_list
+from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.runtime.threads import map_rows
-from hybridnet_cli.settings.general import ClassifySettings
+from hybridnet_cli.settings.general import ClassifySettings, RejectSettings
 from hybridnet_cli.settings.keywords import ClassifyKeywords, PathLike, Paths
 from hybridnet_cli.stages.inputs import (
     ClassifyInput,
@@ -26,6 +28,9 @@ from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import header_of, read_predictions, write_predictions
+from hybridnet_cli.store.shards import shard_setting
+
+UNFAMILIAR, UNSURE = "unfamiliar", "unsure"  # the reasons for a rejection
 
 
 def classify(
@@ -45,7 +50,7 @@ def classify(
         if not (delimiter := DELIMITERS.get(path.suffix.lower()[1:])):
             return write_classified(job, inputs, Path(model), path)
         found = Predictions.join(list(predict(job, inputs, Path(model))))
-        [table] = prediction_tables([found], job.given.get("top", 1), delimiter)
+        [table] = prediction_tables([found], job.given, delimiter)
         job.outputs.write_table(path, table.encode())
         return found
 
@@ -63,7 +68,13 @@ def predict(job: Job, inputs: Paths, model: Path) -> Iterator[Predictions]:
     with files.open_file(model, "model") as file:
         predictor = Predictor(job, file)
         # These settings cannot be applied before the last path is known.
-        if paths != [STDIN] or job.given.keys() & {"labels", "limit", "shard"}:
+        if paths != [STDIN] or job.given.keys() & {
+            "labels",
+            "limit",
+            "shard",
+            "groups",
+            "group_pattern",
+        }:
             with open_input(job, paths, file) as given:
                 yield from predictor.batches(given)
             return
@@ -78,17 +89,21 @@ def write_classified(job: Job, inputs: Paths, model: Path, out: Path) -> Predict
         open_input(job, path_list(inputs), file) as given,
     ):
         fingerprint, digests = files.read_header(file).fingerprint, given.digests()
-        attention = ClassifySettings.pick(job.given).attention
-        header = header_of(fingerprint, digests, given.labels, attention, given.shard)
+        settings = {"attention": ClassifySettings.pick(job.given).attention}
+        settings |= {name: value for name, value in RejectSettings.own(job.given).items() if value}
+        settings |= shard_setting(given.shard)
+        header = header_of(fingerprint, digests, given.labels, given.groups, settings)
+        predictor = Predictor(job, file)
+        preprocessing = Preprocessing.restore(files.read_settings(file, "extractor"))
 
         def same_ids() -> bool:
             return read_predictions(out).ids == given.ids
 
         if not job.outputs.must_write(out, header, same_ids, header.same_recipe):
             return read_predictions(out)
-        predictions = Predictions.join(list(Predictor(job, file).batches(given)))
-    write_predictions(out, header, predictions, digests)
-    log.info(f"wrote {out}: {len(predictions.ids):,} predictions")
+        predictions = Predictions.join(list(predictor.batches(given)))
+    write_predictions(out, header, predictions, digests, preprocessing)
+    report_step(f"wrote {out}: {len(predictions.ids):,} predictions")
     return predictions
 
 
@@ -97,7 +112,14 @@ class Predictor:
 
     def __init__(self, job: Job, model: files.File) -> None:
         self.model = read_model(model)
-        self.classes = self.model.classes
+        self.classes, self.rejecting = self.model.classes, RejectSettings.pick(job.given)
+        wanted = job.given.get("probabilities") or self.rejecting.min_probability
+        if wanted and not self.model.calibration:
+            raise HybridNetError(f"{model.filename}: {NO_PROBABILITIES}")
+        if self.rejecting.reject and not self.model.novelty:
+            raise HybridNetError(
+                f"{model.filename}: --reject needs a model of this release; train it again"
+            )
         self.attend: Callable[[Array], dict[str, Array]] = lambda _: {}
         if job.given.get("attention"):
             if not (attention := getattr(self.model.head, "attention", None)):
@@ -108,9 +130,25 @@ class Predictor:
         def predict_rows(rows: Array) -> Predictions:
             features, ids = given.features(rows), [given.ids[row] for row in rows]
             scores, truth = self.model.scores(features), given.labels[rows].tolist()
-            return Predictions(ids, self.classes, scores, truth, self.attend(features))
+            probabilities = self.model.probabilities(scores)
+            reasons = self._reasons(features, probabilities)
+            groups = None if given.groups is None else given.groups[rows].tolist()
+            attention = self.attend(features)
+            return Predictions(
+                ids, self.classes, scores, truth, attention, probabilities, reasons, groups
+            )
 
         for _, batch in map_rows(predict_rows, len(given.ids), given.batch, "classifying"):
             yield batch
         if not given.ids:
             yield Predictions([], self.classes, np.empty((0, len(self.classes)), np.float32), [])
+
+    def _reasons(self, features: Array, probabilities: Array | None) -> list[str] | None:
+        if not self.rejecting.reject and self.rejecting.min_probability is None:
+            return None
+        reasons = np.full(len(features), "", object)
+        if probabilities is not None:
+            reasons[probabilities.max(axis=1) < (self.rejecting.min_probability or 0)] = UNSURE
+        if self.rejecting.reject and self.model.novelty:
+            reasons[self.model.novelty.unfamiliar(features)] = UNFAMILIAR
+        return reasons.tolist()

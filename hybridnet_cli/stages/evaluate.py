@@ -1,5 +1,6 @@
 """evaluate: predictions to scores."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -8,6 +9,7 @@ from hybridnet_cli.evaluation.metrics import scored
 from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.evaluation.results import Scores
 from hybridnet_cli.images.opening import STDIN, path_list
+from hybridnet_cli.settings.general import RejectSettings
 from hybridnet_cli.settings.keywords import EvaluateKeywords, PathLike, Paths
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.outputs import output_path
@@ -37,6 +39,8 @@ def evaluate(
         else:
             predictions, top = _predictions(job, paths, extractor_file)
             scores = scored(str(paths[0]), predictions, top)
+            if not extractor_file and not files.kind_of(paths[0]):  # A table has only ranks.
+                scores["auc"] = None
             if reporting:
                 data.predictions = predictions
         if reporting:
@@ -45,7 +49,7 @@ def evaluate(
 
 
 def _predictions(job: Job, paths: list[Path], model: Path | None) -> tuple[Predictions, int | None]:
-    """And the k of the top-k accuracy."""
+    """The predictions, and the k of the top-k accuracy."""
     top, kind = job.given.get("top"), None if model else files.kind_of(paths[0])
     if model:
         from hybridnet_cli.stages.classify import predict
@@ -62,9 +66,15 @@ def _predictions(job: Job, paths: list[Path], model: Path | None) -> tuple[Predi
         raise SettingsError(
             f"{paths[0]}: give --labels and --limit to classify, not with predictions"
         )
+    if RejectSettings.own(job.given):
+        raise SettingsError(f"{paths[0]}: give --reject and --min-probability to classify")
     if kind:
-        return read_all_predictions(paths, whole=len(paths) > 1)[0], top
-    predictions, listed = read_prediction_tables(job, paths)
-    if top and top > listed:
-        raise SettingsError(f"{paths[0]}: it lists {listed} classes an image; classify with --top")
-    return predictions, top or listed
+        predictions = read_all_predictions(paths, whole=len(paths) > 1)[0]
+    else:
+        predictions, listed = read_prediction_tables(job, paths)
+        if (top := top or listed) > listed:
+            raise SettingsError(
+                f"{paths[0]}: it lists {listed} classes an image; classify with --top"
+            )
+    groups = job.groups_of(str(paths[0]), predictions.ids, predictions.groups)
+    return replace(predictions, groups=None if groups is None else groups.tolist()), top

@@ -17,7 +17,7 @@ from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches, rows_within
-from hybridnet_cli.runtime.progress import log, progress
+from hybridnet_cli.runtime.progress import progress, report_step
 from hybridnet_cli.runtime.threads import thread_count
 from hybridnet_cli.settings.keywords import ExtractKeywords, PathLike, Paths
 from hybridnet_cli.stages.job import Job, started
@@ -50,7 +50,9 @@ def write_features(
             files.extractor_fingerprint(extractor_file),
         )
         images.require_scale(Preprocessing.restore(settings))
-        details = RowDetails(images.ids(), images.labels, images.digests(), images.skipped)
+        details = RowDetails(
+            images.ids(), images.labels, images.digests(), images.skipped, images.groups
+        )
         header = details.header(extractor, layout, shard)
 
         if job.outputs.must_write_store(out, header, details):
@@ -62,7 +64,7 @@ def write_features(
                 closing(_rows(job, images, details.digests, stored, parts)) as rows,
             ):
                 write_store(out, header, details, rows, None if shard and shard.index else stored)
-            log.info(f"wrote {out}: {len(images):,} images, {layout.size:,} features each")
+            report_step(f"wrote {out}: {len(images):,} images, {layout.size:,} features each")
     return out
 
 
@@ -94,4 +96,6 @@ def _rows(
             yield from (rows[place] for place in range(len(rows)))
             advance(len(rows))
     if reused:
-        log.info(f"reused the features of {reused:,} images, and computed {len(images) - reused:,}")
+        report_step(
+            f"reused the features of {reused:,} images, and computed {len(images) - reused:,}"
+        )

@@ -9,16 +9,17 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.evaluation.metrics import require_labels, score
+from hybridnet_cli.evaluation.metrics import reliability_bins, require_labels, score
 from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.features.gram import gram_of_rows
 from hybridnet_cli.features.pixels import Pixels
-from hybridnet_cli.heads.model import Model
+from hybridnet_cli.heads.model import NO_PROBABILITIES, Model
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.images.opening import limited
+from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.images.resampling import resampled
 from hybridnet_cli.plots import charts
 from hybridnet_cli.plots import images as pictures
@@ -32,7 +33,7 @@ from hybridnet_cli.stages.inputs import open_input, read_extractor, read_model
 from hybridnet_cli.stages.job import Job
 from hybridnet_cli.stages.pairs import pair_scores
 from hybridnet_cli.store import files
-from hybridnet_cli.store.predictions import read_predictions
+from hybridnet_cli.store.predictions import read_predictions, read_preprocessing
 
 MOST_FILTERS, MOST_RESPONSES, MOST_MISTAKES = 64, 27, 24
 USUAL_POINTS, USUAL_PAIRS, USUAL_OVERLAYS, MOST_IMAGES = 1000, 24, 6, 60
@@ -67,6 +68,12 @@ class FigureData:
             raise self.lacks("an extractor, a store or a model, not predictions")
         with files.open_with_extractor(self.file) as file:
             return read_extractor(file)
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing | None:
+        if self.kind != "predictions":
+            return self.extractor.preprocessing
+        return read_preprocessing(self.file) if files.kind_of(self.file) else None
 
     @cached_property
     def model(self) -> Model | None:
@@ -109,7 +116,7 @@ class FigureData:
 def filters(data: FigureData) -> Figure:
     banks = {
         f"{names[view]}, layer {number}": bank
-        for family, names, _ in data.extractor.blend.members
+        for (family, names, _), *_ in data.extractor.blend.sharing
         for view, layers in family.filter_banks().items()
         for number, bank in enumerate(layers, 1)
     }
@@ -123,7 +130,7 @@ def responses(data: FigureData) -> Figure:
     pixels = Pixels(data.images[:1].load, extractor.preprocessing)
     maps = {
         names[view]: own
-        for family, names, _ in extractor.blend.members
+        for (family, names, _), *_ in extractor.blend.sharing
         for view, own in family.first_maps(
             family.branch.prepare(pixels.source(family.branch))
         ).items()
@@ -155,14 +162,21 @@ def mistakes(data: FigureData) -> Figure:
     worst, shown = wrong[:MOST_MISTAKES], np.empty((0, 1, 1, 1))
     if len(worst):
         rows = np.array([places[found.ids[row]] for row in worst])
-        shown = images[rows].load(images.preprocessing({"fit": "pad"}))
+        shown = images[rows].load(data.preprocessing or images.preprocessing({"fit": "pad"}))
     titles = [
         f"{shortened(Path(found.ids[row]).name)}\n{shortened(found.truth[row])}\n"
         f"→ {shortened(guesses[row])}"
         for row in worst
     ]
-    heading = f"The {len(worst)} surest of {len(wrong):,} mistakes" if titles else "No mistakes"
-    return pictures.gallery(shown, titles, heading)
+    heading = f"The {len(worst)} surest of {len(wrong):,} mistakes"
+    heading += ", as the model saw them" if data.preprocessing else ""
+    return pictures.gallery(shown, titles, heading if titles else "No mistakes")
+
+
+def reliability(data: FigureData) -> Figure:
+    if data.predictions.probabilities is None or not data.predictions.answered.any():
+        raise data.lacks(f"probabilities, and {NO_PROBABILITIES}")
+    return charts.reliability(*reliability_bins(data.predictions))
 
 
 def attention(data: FigureData) -> Figure:
@@ -242,5 +256,16 @@ def roc(data: FigureData) -> Figure:
 
 FIGURES: dict[str, Callable[[FigureData], Figure]] = {
     each.__name__: each
-    for each in (confusion, mistakes, attention, tsne, curves, filters, responses, mapping, roc)
+    for each in (
+        confusion,
+        mistakes,
+        reliability,
+        attention,
+        tsne,
+        curves,
+        filters,
+        responses,
+        mapping,
+        roc,
+    )
 }

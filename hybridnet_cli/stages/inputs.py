@@ -9,7 +9,7 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.rows import batch_rows
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.heads.model import Model, head_class
+from hybridnet_cli.heads.model import Model
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import limited
 from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
@@ -23,6 +23,7 @@ from hybridnet_cli.store.stores import Store, require_extractor
 class ClassifyInput:
     ids: list[str]
     labels: Array
+    groups: Array | None
     digests: Callable[[], Array]
     features: Callable[[Array], Array]
     batch: int
@@ -38,7 +39,7 @@ def read_model(file: files.File) -> Model:
     layout = Layout.restore(extractor.settings["layout"])
     with files.reporting_damage(file.filename, "its header"):
         kind = files.read_header(file).settings["head"]
-        return Model(kind, head_class(kind).restore(head, layout.single), layout, classes)
+        return Model.restore(kind, head, layout, classes)
 
 
 def image_input(
@@ -48,6 +49,7 @@ def image_input(
     return ClassifyInput(
         images.ids(),
         images.labels,
+        images.groups,
         images.digests,
         lambda rows: extractor.transform(images[rows]),
         extractor.batch,
@@ -69,6 +71,7 @@ def open_input(job: Job, paths: list[Path], model: files.File) -> Iterator[Class
                 f"{store.name}: a store has its own labels; give --labels to extract"
             )
         ids, labels = store.ids(), store.labels()
+        groups = job.groups_of(store.name, ids, store.groups())
         chosen = limited(labels, job.given.get("limit"), job.seed)
         if shard := job.shard((ids[row] for row in chosen), labels[chosen]):
             chosen = chosen[shard.rows(len(chosen))]
@@ -77,6 +80,7 @@ def open_input(job: Job, paths: list[Path], model: files.File) -> Iterator[Class
         yield ClassifyInput(
             [ids[row] for row in chosen],
             labels[chosen],
+            None if groups is None else groups[chosen],
             lambda: store.digests()[chosen],
             lambda rows: store.read(chosen[rows]),
             max(STEADY_ROWS, batch_rows(store.layout)),

@@ -7,18 +7,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.images.groups import groups_by_pattern
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.naming import is_image
 from hybridnet_cli.images.opening import arriving_images, open_images, path_list
 from hybridnet_cli.images.request import Request
+from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.progress import warned
 from hybridnet_cli.runtime.threads import limit_threads
 from hybridnet_cli.settings.commands import gather
 from hybridnet_cli.settings.general import JobSettings
 from hybridnet_cli.settings.keywords import Paths
-from hybridnet_cli.settings.sources import SourceSettings
+from hybridnet_cli.settings.sources import GroupSettings, SourceSettings
 from hybridnet_cli.settings.training import DeviceSettings
 from hybridnet_cli.stages.outputs import Outputs
 from hybridnet_cli.store import files
@@ -92,12 +96,30 @@ class Job:
         images = replace(images, scale=self.given.get("scale"))
         return images.readable() if self.given.get("on_error") == "skip" else images
 
+    def under(self, tuned: Mapping[str, Any]) -> "Job":
+        """This job of `run`, with tuned settings wherever it has none of its own."""
+        return replace(self, given=gather("run", tuned) | self.given)
+
     def without(self, *names: str) -> "Job":
         return replace(self, given={k: v for k, v in self.given.items() if k not in names})
 
     def for_other_images(self) -> "Job":
         """This job without the settings that describe only its main images."""
         return self.without("labels", "limit", "split")
+
+    def without_groups(self) -> "Job":
+        return self.without("groups", "group_pattern")
+
+    def groups_of(self, name: str, ids: Iterable[str], stored: Any) -> Array | None:
+        """The groups of a file's rows: by --group-pattern, or else those that it keeps."""
+        settings = GroupSettings.pick(self.given)
+        if settings.group_pattern:
+            return groups_by_pattern(ids, settings.group_pattern)
+        if stored is None and settings.groups not in (None, "none"):
+            raise HybridNetError(
+                f"{name}: it keeps no groups; give --groups to the command that read the images"
+            )
+        return None if stored is None or settings.groups == "none" else np.array(stored, object)
 
 
 @contextmanager
@@ -114,7 +136,7 @@ def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
 
 
 def finished_paths(paths: Paths) -> list[Path]:
-    """As `path_list`, but a file that is still being made is told from one that never was."""
+    """As `path_list`, but a file that is still being made gets its own error."""
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if not path.exists() and parts_folder(path).exists():
             raise HybridNetError(f"{path}: it is unfinished; run its command again to finish it")

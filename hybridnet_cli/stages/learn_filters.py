@@ -10,7 +10,7 @@ from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.keywords import FilterKeywords, PathLike, Paths
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.outputs import output_path
@@ -44,5 +44,5 @@ def write_extractor(
             fingerprint = fingerprints.of_parameters(learned)
             write_file(out, replace(header, fingerprint=fingerprint), {"extractor": learned})
         net, size = header.settings["net"], extractor.layout.size
-        log.info(f"wrote {out}: {net} {header.kind}, {size:,} features an image")
+        report_step(f"wrote {out}: {net} {header.kind}, {size:,} features an image")
     return out

@@ -13,6 +13,7 @@ from hybridnet_cli.store.predictions import (
     header_of,
     read_all_predictions,
     read_predictions,
+    read_preprocessing,
     write_predictions,
 )
 from hybridnet_cli.store.stores import RowDetails, Store, write_store
@@ -31,7 +32,9 @@ def merge(shards: Paths, out: PathLike, **settings: Unpack[JobKeywords]) -> Path
 
 def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
     with Store(paths) as store:
-        details = RowDetails(store.ids(), store.labels(), store.digests(), store.skipped())
+        details = RowDetails(
+            store.ids(), store.labels(), store.digests(), store.skipped(), store.groups()
+        )
         header = details.header(store.extractor, store.layout)
         if job.outputs.must_write_store(out, header, details):
             read = map_rows(lambda rows: list(store.encoded(rows)), len(store), BATCH, "merging")
@@ -43,10 +46,14 @@ def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
 
 
 def _merge_predictions(job: Job, paths: list[Path], out: Path) -> None:
-    predictions, digests, model = read_all_predictions(paths)
-    header = header_of(model, digests, predictions.truth, bool(predictions.attention))
+    predictions, digests, first = read_all_predictions(paths)
+    settings = {k: v for k, v in first.settings.items() if k != "shard"}
+    settings["attention"] = bool(predictions.attention)
+    header = header_of(
+        first.parents["model"], digests, predictions.truth, predictions.groups, settings
+    )
     if job.outputs.must_write(
         out, header, lambda: read_predictions(out).ids == predictions.ids, header.same_recipe
     ):
-        write_predictions(out, header, predictions, digests)
+        write_predictions(out, header, predictions, digests, read_preprocessing(paths[0]))
         log.info(f"wrote {out}: {len(predictions.ids):,} predictions from {len(paths):,} files")

@@ -9,7 +9,7 @@ from typing import Any
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.images.opening import STDIN, path_list
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.progress import log, report_step
 from hybridnet_cli.settings.keywords import Paths
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.atomic import remove_abandoned, write_bytes
@@ -57,7 +57,7 @@ class Outputs:
         if same and _needs_remaking(out, old, version):
             return True
         if same and current():
-            log.info(f"{out} is up to date")
+            report_step(f"{out} is up to date")
             files.expect(out, old.fingerprint)
             touch(out)
             return False
@@ -97,11 +97,11 @@ class Outputs:
     def write_table(self, path: Path, content: bytes) -> None:
         """A file that already has this content is up to date."""
         if not self.force and path.is_file() and path.read_bytes() == content:
-            log.info(f"{path} is up to date")
+            report_step(f"{path} is up to date")
             touch(path)
         else:
             write_bytes(self.new_file(path), [content])
-            log.info(f"wrote {path}")
+            report_step(f"wrote {path}")
 
 
 def _needs_remaking(path: Path, header: Header, version: int) -> bool:

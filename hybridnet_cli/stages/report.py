@@ -36,7 +36,9 @@ class Report:
 
     def write(self, scores: Scores, data: FigureData, reasons: Sequence[str] = ()) -> None:
         page, trials = Page(self.title), scores.get("trials", [scores])
-        page.table(headline(scores).items())
+        page.table((scores.get("about", {}) | headline(scores)).items())
+        for paragraph in scores.get("advice", ()):
+            page.text("p", paragraph)
         if len(trials) > 1 and scores["count"]:
             errors = ", ".join(percent(trial["error"]) for trial in trials)
             page.text("p", f"The trials' errors are {errors}. All that follows is of the first.")
@@ -51,9 +53,11 @@ class Report:
                     page.figure(name, FIGURES[name](data))
         page.text("h2", "Settings")
         if reasons:
-            page.table(([reason] for reason in reasons), ["chosen on the training images"])
+            with page.folded("Why these settings were chosen"):
+                page.table([reason] for reason in reasons)
         facts = info(data.file) if files.kind_of(data.file) else {}
-        page.table(_flat({k: v for k, v in facts.items() if k not in ("classes", "parents")}))
+        with page.folded("All settings"):
+            page.table(_flat({k: v for k, v in facts.items() if k not in ("classes", "parents")}))
         page.text("h2", "To repeat this")
         page.text("p", f"With hybridnet {__version__}, from the same folder:")
         page.text("pre", self.command)

@@ -1,22 +1,21 @@
 """run: the stages in a chain, over one or more splits."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
-import numpy as np
-
-from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.evaluation.advice import advice_on
 from hybridnet_cli.evaluation.metrics import no_scores, over_trials, require_labels, scored
 from hybridnet_cli.evaluation.results import Scores
 from hybridnet_cli.evaluation.summaries import percent
+from hybridnet_cli.images.groups import NoSuchGroups
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.images.opening import path_list
-from hybridnet_cli.runtime.progress import log
-from hybridnet_cli.selection.folds import Folds
-from hybridnet_cli.settings.commands import declared, gather
+from hybridnet_cli.images.preprocessing import Preprocessing
+from hybridnet_cli.runtime.progress import log, steps_as_details
+from hybridnet_cli.selection.search import Choice
+from hybridnet_cli.settings.commands import declared
 from hybridnet_cli.settings.encoder import NetChoice
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.fields import flag
@@ -25,17 +24,19 @@ from hybridnet_cli.settings.heads import HeadChoice
 from hybridnet_cli.settings.keywords import Paths, RunKeywords
 from hybridnet_cli.settings.search import wants_search
 from hybridnet_cli.stages.classify import write_classified
+from hybridnet_cli.stages.cross_validation import CrossValidation
+from hybridnet_cli.stages.descriptions import describe_images, describe_preparation
 from hybridnet_cli.stages.extract import write_features
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.learn_filters import filters_recipe, write_extractor
 from hybridnet_cli.stages.outputs import output_path
-from hybridnet_cli.stages.train import training_labels, write_model
+from hybridnet_cli.stages.protocol import ScoringProtocol, Trial
+from hybridnet_cli.stages.train import write_model
 from hybridnet_cli.stages.train_encoder import encoder_recipe
-from hybridnet_cli.stages.tune import write_settings
-from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.stages.tune import Tuning, suggest_groups
+from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import exclusive_use
 from hybridnet_cli.store.predictions import read_predictions
-from hybridnet_cli.store.stores import Store
 
 if TYPE_CHECKING:
     from hybridnet_cli.stages.report import Report
@@ -43,67 +44,114 @@ if TYPE_CHECKING:
 WORK_FILES = "tuned.toml", "filters.h5", "encoder.h5", "train.h5", "test.h5", "model.h5", "preds.h5"
 
 
+class _Outcome(NamedTuple):
+    scores: Scores
+    job: Job  # with the tuned settings
+    reasons: list[str]
+
+
 def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]) -> Scores:
-    """Learn an extractor and a head on `train`, and score them on `test` or a held-out part."""
+    """Learn an extractor and a head on `train`, and score them on `test` or by cross-validation."""
     with started("run", settings) as job:
-        protocol, report = ProtocolSettings.pick(job.given), None
+        own, report = ProtocolSettings.pick(job.given), None
         if "report" in job.given:
             from hybridnet_cli.stages.report import Report
 
             tests = [f"--test={path}" for path in path_list(test)] if test else []
             report = Report(job, "run", [*path_list(train), *tests])
         folders = [
-            Path(protocol.workdir, f"trial-{number + 1}" if protocol.trials > 1 else "")
-            for number in range(protocol.trials)
+            Path(own.workdir, f"trial-{number + 1}" if own.trials > 1 else "")
+            for number in range(own.trials)
         ]
         outputs = [folder / name for folder in folders for name in WORK_FILES]
         for out in filter(Path.exists, outputs + ([report.path] if report else [])):
             output_path(out, train, test or train)
         images = job.without("scale").open(train, "train")
-        test_images = (
-            job.for_other_images().open(test, "test") if test else _own_test(job, train, images)
-        )
-        if test_images is not None:
-            require_labels(test_images.name, test_images.labels)
-        if "holdout" in job.given and (test_images is not None or protocol.train_per_class):
-            log.warning("--holdout has no effect with test images or --train-per-class")
-        with exclusive_use(Path(protocol.workdir)), files.guarding():
-            trials = []
+        protocol = ScoringProtocol(job, images, _test_images(job, train, test, images))
+        suggest_groups(job, images)
+        stage_settings = job.for_other_images().without_groups().without("scale").given
+        with exclusive_use(Path(own.workdir)), files.guarding(), steps_as_details():
+            trials, outcomes = [], list[_Outcome]()
             for number, folder in enumerate(folders):
-                seed = (job.seed + number) % 2**32
-                given = job.for_other_images().without("scale").given | {"seed": seed}
-                step, reasons = Job(given, in_workdir=True), list[str]()
-                seen, unseen = _split(images, test_images, protocol, step.seed)
-                if wants_search(given):
-                    tuned, reasons = write_settings(step, seen, folder / "tuned.toml")
-                    step = replace(step, given=gather("run", tuned) | given)
-                if not number:
-                    _warn_of_idle_settings(step, settings)
-                    first = step, folder, unseen, reasons
-                trials.append(_trial(step, seen, unseen, folder))
-                if protocol.trials > 1:
-                    error = percent(trials[-1]["error"])
-                    log.info(f"trial {number + 1} of {protocol.trials}: error {error}")
-            scores = over_trials(trials)
+                step = Job(stage_settings | {"seed": (job.seed + number) % 2**32}, in_workdir=True)
+                trials.append(protocol.trial(step.seed))
+                outcomes.append(_run_trial(step, trials[-1], folder, {} if number else settings))
+                if own.trials > 1:
+                    error = percent(outcomes[-1].scores["error"])
+                    log.info(f"trial {number + 1} of {own.trials}: error {error}")
+            scores = over_trials([outcome.scores for outcome in outcomes])
+            scores |= _in_words(protocol, trials[0], outcomes[0])
             if report:
-                _report(report, scores, *first)
+                _report(report, scores, trials[0], outcomes[0], folders[0])
             return scores
 
 
+def _run_trial(job: Job, trial: Trial, folder: Path, arguments: Mapping[str, Any]) -> _Outcome:
+    """Write one trial's files. `arguments` are checked for any that have no effect."""
+    tuning, tuned = None, Choice()
+    if wants_search(job.given):
+        tuning = Tuning(job, trial.train, trial.splits)
+        tuned = tuning.write(folder / "tuned.toml")
+    validation, job = (
+        CrossValidation(job, trial.train, trial.splits, tuning),
+        job.under(tuned.settings),
+    )
+    _warn_of_idle_settings(job, arguments)
+    if NetChoice.pick(job.given).net in ENCODERS:
+        recipe, name = encoder_recipe(job, trial.train, trial.test), "encoder.h5"
+    else:
+        recipe, name = filters_recipe(job, trial.train), "filters.h5"
+    extractor = write_extractor(job, folder / name, *recipe)
+    store = write_features(job, trial.train, extractor, folder / "train.h5")
+    test_store, predictions = folder / "test.h5", folder / "preds.h5"
+    if trial.test is not None:
+        write_features(job, trial.test, extractor, test_store)
+    model = write_model(job, HeadChoice.pick(job.given).head, [store], folder / "model.h5")
+    if trial.test is not None:
+        stale = []
+        scores = scored(
+            trial.test.name, write_classified(job, test_store, model, predictions), None
+        )
+    elif trial.splits:
+        stale = [test_store]
+        scores = scored(trial.train.name, validation.write(store, model, predictions), None)
+    else:
+        stale, scores = [test_store, predictions], no_scores(encode_labels(trial.train.labels)[1])
+    for path in filter(files.kind_of, stale):  # An earlier run's would pass for this one's.
+        path.unlink()
+    return _Outcome(
+        scores | {"train_count": len(trial.train), "model": str(model)}, job, tuned.reasons
+    )
+
+
+def _in_words(protocol: ScoringProtocol, trial: Trial, outcome: _Outcome) -> Scores:
+    with files.open_file(Path(outcome.scores["model"])) as file:
+        preprocessing = Preprocessing.restore(files.read_settings(file, "extractor"))
+    prepared, matches = describe_preparation(protocol.images, preprocessing), protocol.matches
+    about = describe_images(protocol.images, matches)
+    about |= {"prepared": prepared.text, "measured": trial.method}
+    if trial.splits and (unscored := len(trial.train) - outcome.scores["count"]):
+        about["not scored"] = (
+            f"{unscored:,} images, which their classes cannot do without in training"
+        )
+    balanced = bool(outcome.job.given.get("balance"))
+    return {
+        "near_duplicates": None if matches is None else matches.image_count,
+        "about": about,
+        "advice": advice_on(outcome.scores, balanced, prepared.shrunk, prepared.cropped),
+    }
+
+
 def _report(
-    report: "Report",
-    scores: Scores,
-    job: Job,
-    folder: Path,
-    test: ImageSet,
-    reasons: list[str],
+    report: "Report", scores: Scores, trial: Trial, outcome: _Outcome, folder: Path
 ) -> None:
     from hybridnet_cli.stages.figures import FigureData
 
-    data = FigureData(job, folder / "model.h5", [folder / "test.h5"])
-    if len(test):
-        data.images, data.predictions = test, read_predictions(folder / "preds.h5")
-    report.write(scores, data, reasons)
+    store, images = ("train.h5", trial.train) if trial.test is None else ("test.h5", trial.test)
+    data = FigureData(outcome.job, folder / "model.h5", [folder / store])
+    if scores["count"]:
+        data.images, data.predictions = images, read_predictions(folder / "preds.h5")
+    report.write(scores, data, outcome.reasons)
 
 
 def _warn_of_idle_settings(job: Job, arguments: Mapping[str, Any]) -> None:
@@ -123,11 +171,16 @@ def _warn_of_idle_settings(job: Job, arguments: Mapping[str, Any]) -> None:
             log.warning(f"{flag(name)} has no effect with --net {net} and --head {head}")
 
 
-def _own_test(job: Job, train: Paths, images: ImageSet) -> ImageSet | None:
-    """The test split of the training sources, or else their validation split, if it has labels."""
-    for split in ("test", "val"):
+def _test_images(job: Job, train: Paths, test: Paths | None, images: ImageSet) -> ImageSet | None:
+    """Those of --test, or else the training sources' own test or validation split."""
+    other = job.for_other_images()
+    if test:
+        found = _with_any_groups(other, test)
+        require_labels(found.name, found.labels)
+        return found
+    for split in () if "folds" in job.given else ("test", "val"):
         if job.given.get("split") != split and all(split in s.splits for s in images.sources):
-            found = Job(job.for_other_images().given | {"split": split}).open(train)
+            found = _with_any_groups(Job(other.given | {"split": split}), train)
             if any(found.labels):
                 log.info(f"{found.name}: testing on the {split} split")
                 return found
@@ -135,52 +188,9 @@ def _own_test(job: Job, train: Paths, images: ImageSet) -> ImageSet | None:
     return None
 
 
-def _split(
-    images: ImageSet, test: ImageSet | None, protocol: ProtocolSettings, seed: int
-) -> tuple[ImageSet, ImageSet]:
-    """One trial's training and test images."""
-    labels, classes = training_labels(images.name, images.labels)
-    folds, sizes = Folds(labels, seed=seed), np.bincount(labels)
-    if wanted := protocol.train_per_class:
-        if sizes.min() < wanted:
-            raise HybridNetError(
-                f"{images.name}: class {classes[sizes.argmin()]!r} has only {sizes.min()} "
-                f"images; lower --train-per-class from {wanted}"
-            )
-        chosen, rest = folds.per_class(wanted)
-    elif test is not None:
-        return images, test
-    elif not protocol.holdout:
-        return images, images[:0]
-    else:
-        chosen, rest = folds.hold_out(protocol.holdout)
-    if test is None and not len(rest):
-        raise HybridNetError(
-            f"{images.name}: no image is left to test on; add images or give --test"
-        )
-    return images[chosen], images[rest] if test is None else test
-
-
-def _trial(job: Job, train: ImageSet, test: ImageSet, folder: Path) -> Scores:
-    if NetChoice.pick(job.given).net in ENCODERS:
-        extractor = write_extractor(job, folder / "encoder.h5", *encoder_recipe(job, train, test))
-    else:
-        extractor = write_extractor(job, folder / "filters.h5", *filters_recipe(job, train))
-    train_store = write_features(job, train, extractor, folder / "train.h5")
-    head = HeadChoice.pick(job.given).head
-    trained: Scores = {"train_count": len(train), "model": str(folder / "model.h5")}
-    if not len(test):
-        write_model(job, head, [train_store], folder / "model.h5")
-        for stale in filter(files.kind_of, (folder / "test.h5", folder / "preds.h5")):
-            stale.unlink()
-        return no_scores(encode_labels(train.labels)[1]) | trained
-    test_store = write_features(job, test, extractor, folder / "test.h5")
-    with Store([train_store]) as seen, Store([test_store]) as unseen:
-        if twins := fingerprints.among(unseen.digests(), seen.digests()).sum():
-            log.warning(
-                f"{test.name}: {twins:,} of the {len(test):,} test images are also training "
-                "images, which flatters the score"
-            )
-    model = write_model(job, head, [train_store], folder / "model.h5")
-    predictions = write_classified(job, test_store, model, folder / "preds.h5")
-    return scored(test.name, predictions, None) | trained
+def _with_any_groups(job: Job, paths: Paths) -> ImageSet:
+    try:
+        return job.open(paths, "test")
+    except NoSuchGroups as error:
+        log.warning(f"{error}. So the test images are not checked for groups that were trained on")
+        return job.without_groups().open(paths, "test")

@@ -23,6 +23,7 @@ from hybridnet_cli.images.labels.names import encode_labels, label_array
 from hybridnet_cli.images.opening import STDIN, read_labels
 from hybridnet_cli.images.sources.folders import class_folders
 from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.settings.sources import SourceSettings
 from hybridnet_cli.stages.job import Job
 
 ARRAY_ROW = re.compile(r"(?P<source>.+):[0-9]+", re.DOTALL)
@@ -35,17 +36,18 @@ ASSUMED = (
 def read_prediction_tables(job: Job, paths: Sequence[Path]) -> tuple[Predictions, int]:
     """The predictions, with ranks in place of scores, and how many classes each image lists."""
     rows = [row for path in paths for row in _rows(path)]
-    ids, ranked = [row[0] for row in rows], [row[1:] for row in rows]
+    ids, ranked = [row[0] for row in rows], [row[2:] for row in rows]
+    reasons = [row[1] for row in rows] if any(row[1] for row in rows) else None
     if twice := [name for name, count in Counter(ids).items() if count > 1]:
         raise HybridNetError(f"{_name(paths[0])}: {twice[0]} is listed twice; list each image once")
     depth = min(map(len, ranked))
-    truth = _true_labels(job, _name(paths[0]), ids, {name for row in ranked for name in row})
+    truth = _true_labels(job, _name(paths[0]), ids, {name for row in ranked for name in row} - {""})
     classes = encode_labels([*truth, *(name for row in ranked for name in row)])[1]
     scores = np.zeros((len(ids), len(classes)), np.float32)
     for rank in range(depth):
         listed = encode_labels((row[rank] for row in ranked), classes)[0]
         scores[range(len(ids)), listed] = depth - rank
-    return Predictions(ids, classes, scores, truth), depth
+    return Predictions(ids, classes, scores, truth, reasons=reasons), depth
 
 
 def _name(path: Path) -> str:
@@ -53,7 +55,7 @@ def _name(path: Path) -> str:
 
 
 def _rows(path: Path) -> list[list[str]]:
-    """For each image, its id and then its best classes."""
+    """For each image, its id, any reason for its rejection, and its best classes."""
     content = sys.stdin.buffer.read() if path == STDIN else path.read_bytes()
     text = content.decode("utf-8-sig", "replace")
     if not (start := re.match(r"id([\t,;])label\1score\b", text)):
@@ -68,15 +70,21 @@ def _rows(path: Path) -> list[list[str]]:
     rows = [row for row in rows if row != header]  # Tables that were joined repeat it.
     if not rows:
         raise HybridNetError(f"{_name(path)}: the table has no predictions")
+
+    def reason(row: list[str]) -> str:
+        return row[header.index("reason")] if "reason" in header else ""
+
     for number, row in enumerate(rows, 1):
-        if len(row) != len(header) or not all(row[n] for n in columns):
+        if len(row) != len(header) or not (reason(row) or all(row[n] for n in columns)):
             raise HybridNetError(f"{_name(path)}: row {number} is cut short or has other columns")
-    return [[from_cell(row[n]) for n in columns] for row in rows]
+    return [
+        [from_cell(row[0]), reason(row), *(from_cell(row[n]) for n in columns[1:])] for row in rows
+    ]
 
 
 def _true_labels(job: Job, name: str, ids: list[str], predicted: set[str]) -> list[str]:
     if "labels" in job.given:
-        return read_labels(job.given["labels"], ids, job.given.get("label_column")).tolist()
+        return read_labels(job.given["labels"], ids, SourceSettings.pick(job.given))[0].tolist()
     if all(map(ARRAY_ROW.fullmatch, ids)):
         return _labels_in_arrays(job, name, ids)
     parents = [os.path.basename(os.path.dirname(os.path.abspath(each))) for each in ids]

@@ -9,9 +9,10 @@ import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.heads.model import Model
+from hybridnet_cli.images.groups import group_numbers
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array, Parameters
-from hybridnet_cli.runtime.progress import log, some_of
+from hybridnet_cli.runtime.progress import log, report_step, some_of
 from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.settings.fields import Settings
 from hybridnet_cli.settings.heads import HEADS
@@ -60,29 +61,32 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
     with Store(features) as store:
         labels, classes = training_labels(store.name, store.labels())
         check_lone_images(store.name, labels, classes, settings)
+        groups = job.groups_of(store.name, store.ids(), store.groups())
+        folds = Folds(labels, group_numbers(groups), job.seed)
+        check_groups(store.name, folds, classes)
+        source = fingerprints.of_images(store.digests(), store.labels(), store.extractor, groups)
         header = files.Header(
             "model",
             {"head": name, "seed": job.seed} | asdict(settings),
-            {"extractor": store.extractor, "features": store.fingerprint()},
+            {"extractor": store.extractor, "features": source},
         )
         if job.outputs.must_write(out, header):
             extractor = files.read_parameters(store.first_file, "extractor")
             with job.training(out, header) as context:
-                model = Model.train(
-                    name, store, Folds(labels, seed=job.seed), classes, settings, context
-                )
-                save_model(out, header, extractor, model)
+                model = Model.train(name, store, folds, classes, settings, context)
+                save_model(out, header, extractor, model.able_to_reject(store, folds))
     return out
 
 
 def save_model(out: Path, header: files.Header, extractor: Parameters, model: Model) -> None:
-    learned, classes = model.head.parameters(), model.classes
+    learned, classes = model.parameters(), model.classes
     if extractor.settings.get("classes"):  # The encoder has seen the held-out labels.
         learned.settings.pop("validation_accuracy", None)
+        learned.settings.pop("calibration", None)
     parts = fingerprints.of_parameters(extractor), fingerprints.of_parameters(learned)
     header = replace(header, fingerprint=fingerprints.of_model(*parts, classes))
     write_file(out, header, {"classes": classes, "extractor": extractor, "head": learned})
-    log.info(
+    report_step(
         f"wrote {out}: {model.kind} head, {len(classes)} classes ({some_of(classes)})"
         + _remarks(learned.settings)
     )
@@ -110,6 +114,15 @@ def check_lone_images(name: str, labels: Array, classes: list[str], settings: Se
         if getattr(settings, "validation", 0):
             raise HybridNetError(f"{message}; add images, use the SVM, or give --validation 0")
         log.warning(message)
+
+
+def check_groups(name: str, folds: Folds, classes: list[str]) -> None:
+    lone = (folds.groups_per_class == 1) & (np.bincount(folds.labels) > 1)
+    if names := [repr(classes[k]) for k in np.flatnonzero(lone)]:
+        log.warning(
+            f"{name}: all images of class {some_of(names)} are of one group, so it is trained on "
+            "but cannot be scored; add images of another group"
+        )
 
 
 def _remarks(notes: dict[str, Any]) -> str:

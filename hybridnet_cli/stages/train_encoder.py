@@ -44,7 +44,7 @@ def encoder_recipe(job: Job, images: ImageSet, test: ImageSet | None = None) -> 
     digests, sets = images.digests(), [images]
     parents = {"images": fingerprints.of_images(digests, images.labels if supervised else ())}
     if sources.unlabelled:
-        extra = job.for_other_images().open(sources.unlabelled, "train")
+        extra = job.for_other_images().without_groups().open(sources.unlabelled, "train")
         taken = digests if test is None else np.concatenate([digests, test.digests()])
         extra = extra[~fingerprints.among(extra.digests(), taken)]
         if len(extra):
@@ -94,7 +94,7 @@ def _ideals(
         image = (
             images[np.array([ids.index(where)])]
             if where in ids
-            else job.for_other_images().open(where)
+            else job.for_other_images().without_groups().open(where)
         )
         if len(image) > 1:
             raise HybridNetError(f"{where}: it holds {len(image):,} images, and --ideal takes one")

@@ -1,20 +1,27 @@
 """tune: labelled images to a file of settings."""
 
+import shlex
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
+
+import numpy as np
 
 from hybridnet_cli.heads.comparison import choose_head
+from hybridnet_cli.images.groups import group_numbers, likely_group_column
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.runtime.progress import log
-from hybridnet_cli.selection import search
-from hybridnet_cli.selection.folds import Folds
-from hybridnet_cli.selection.search import Choice
+from hybridnet_cli.runtime.progress import log, report_step
+from hybridnet_cli.selection import search as searching
+from hybridnet_cli.selection.folds import Folds, Split
+from hybridnet_cli.selection.search import Choice, Search
 from hybridnet_cli.settings.commands import parse_config
 from hybridnet_cli.settings.general import ImageSettings
 from hybridnet_cli.settings.heads import HEADS
 from hybridnet_cli.settings.keywords import PathLike, Paths, TuneKeywords
 from hybridnet_cli.settings.network import BlendSettings, NetworkSettings
 from hybridnet_cli.settings.search import USUAL_EFFORT
+from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.outputs import output_path, touch
 from hybridnet_cli.stages.train import training_labels
@@ -25,46 +32,84 @@ from hybridnet_cli.store.tuned import read_remarks, write_tuned
 def tune(images: Paths, out: PathLike, **settings: Unpack[TuneKeywords]) -> Path:
     """Choose settings by validation on labelled images, and write them as TOML for `config`."""
     with started("tune", settings) as job:
-        write_settings(job, job.open(images, "train"), path := output_path(out, images))
+        found = job.open(images, "train")
+        suggest_groups(job, found)
+        Tuning(job, found).write(path := output_path(out, images))
         return path
 
 
-def write_settings(job: Job, images: ImageSet, out: Path) -> tuple[dict[str, Any], list[str]]:
-    """Returns the chosen settings, as TOML gives them, and the reasons for the choice."""
-    labels = training_labels(images.name, images.labels)[0]
-    effort = job.given.get("effort", USUAL_EFFORT)
-    groups = ImageSettings, NetworkSettings, BlendSettings
-    fixed_settings = {
-        name: value for group in groups for name, value in group.own(job.given).items()
-    }
-    head_given = "head" in job.given or any(
-        group.own(job.given).keys() - {"balance"} for group in HEADS.values()
-    )
-    heads = len(images) >= search.MANY_IMAGES and not head_given
-    source = fingerprints.of_images(images.digests(), images.labels)
-    fingerprint = fingerprints.fingerprint([source, fixed_settings, effort, heads, job.seed], {})
-    text = out.read_text("utf-8", "replace") if out.is_file() else ""
-    old, reasons = read_remarks(text)
-    if old == fingerprint and not job.given.get("force"):
-        said = f"{out} is up to date"
-        if not job.in_workdir:
-            touch(out)
-    else:
-        if not (old and job.in_workdir):
-            job.outputs.new_file(out)
-        folds = Folds(labels, seed=job.seed)
-        choice = search.search(images, folds, fixed_settings, effort, job.context)
-        head = Choice()
-        if heads:
-            head = choose_head(images, folds, fixed_settings | choice.settings, job.context)
-        elif len(images) < search.MANY_IMAGES:
-            head.reasons.append(
-                f"head: not searched; attention is tried from {search.MANY_IMAGES:,} images on"
-            )
-        reasons = choice.reasons + head.reasons
-        text = write_tuned(
-            out, fingerprint, choice.settings | head.settings | fixed_settings, reasons
+def suggest_groups(job: Job, images: ImageSet) -> None:
+    """Say so if a column looks like groups and none were named."""
+    if not GroupSettings.own(job.given) and (
+        name := likely_group_column(images.columns, images.labels)
+    ):
+        log.warning(
+            f"{images.name}: several images share each value of {name!r}. If they are of one "
+            f"patient, part or slide, give --groups {shlex.quote(name)}, or the figure will be too "
+            "good; --groups none silences this"
         )
-        said = f"wrote {out}"
-    log.info("\n  ".join([f"{said}:", *reasons]))
-    return parse_config(str(out), text), reasons
+
+
+class Tuning:
+    """The search for one job: on all of the images and, with splits, on their training parts."""
+
+    def __init__(self, job: Job, images: ImageSet, splits: Sequence[Split] = ()) -> None:
+        self.job, self.images = job, images
+        labels = training_labels(images.name, images.labels)[0]
+        self.folds = Folds(labels, group_numbers(images.groups), job.seed)
+        self.training_sets = [np.arange(len(images)), *(split.train for split in splits)]
+        self.light = bool(splits)
+        self.effort = job.given.get("effort", USUAL_EFFORT)
+        groups = ImageSettings, NetworkSettings, BlendSettings
+        self.fixed = {k: v for group in groups for k, v in group.own(job.given).items()}
+        head_given = "head" in job.given or any(
+            group.own(job.given).keys() - {"balance"} for group in HEADS.values()
+        )
+        self.tries_heads = len(images) >= searching.MANY_IMAGES and not head_given
+
+    @cached_property
+    def search(self) -> Search:
+        return Search(
+            self.images, self.folds, self.fixed, self.effort, self.job.context, self.light
+        )
+
+    @cached_property
+    def choices(self) -> list[Choice]:
+        """For all of the images, and then for each split."""
+        choices = self.search.choose(self.training_sets)
+        for rows, choice in zip(self.training_sets, choices, strict=True):
+            if self.tries_heads:
+                settings = self.fixed | choice.settings
+                head = choose_head(self.images[rows], self.folds[rows], settings, self.job.context)
+                choice.settings |= head.settings
+                choice.reasons += head.reasons
+            elif len(self.images) < searching.MANY_IMAGES:
+                least = f"{searching.MANY_IMAGES:,}"
+                choice.reasons.append(
+                    f"head: not searched; attention is tried from {least} images on"
+                )
+            choice.settings |= self.fixed
+        return choices
+
+    def write(self, out: Path) -> Choice:
+        """Write the choice for all of the images, unless the file has it already."""
+        job, images = self.job, self.images
+        source = fingerprints.of_images(images.digests(), images.labels, groups=images.groups)
+        inputs = [source, self.fixed, self.effort, self.tries_heads, job.seed]
+        fingerprint = fingerprints.fingerprint(inputs + ["light"] * self.light, {})
+        text = out.read_text("utf-8", "replace") if out.is_file() else ""
+        old, reasons = read_remarks(text)
+        if old == fingerprint and not job.given.get("force"):
+            said = f"{out} is up to date"
+            if not job.in_workdir:
+                touch(out)
+        else:
+            if not (old and job.in_workdir):
+                job.outputs.new_file(out)
+            reasons = self.choices[0].reasons
+            text, said = (
+                write_tuned(out, fingerprint, self.choices[0].settings, reasons),
+                f"wrote {out}",
+            )
+        report_step("\n  ".join([f"{said}:", *reasons]))
+        return Choice(parse_config(str(out), text), reasons)

@@ -196,7 +196,7 @@ def read_model_parts(file: h5py.File) -> tuple[Parameters, Parameters, list[str]
 
 
 def extractor_fingerprint(file: h5py.File) -> str:
-    """Of the extractor that a file is, carries or was made with."""
+    """The fingerprint of the extractor that a file is, contains or was made with."""
     header = read_header(file)
     return header.parents.get("extractor", header.fingerprint)
 
@@ -224,3 +224,7 @@ def read_labels(file: h5py.File, count: int, table: str = "classes") -> Array:
         return np.full(count, "", object)
     with reporting_damage(file.filename, "labels"):
         return np.array([*read_strings(file, table), ""], object)[read_array(file, "labels")]
+
+
+def read_optional_strings(file: h5py.File, name: str) -> list[str] | None:
+    return read_strings(file, name) if name in file else None

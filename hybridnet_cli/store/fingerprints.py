@@ -28,10 +28,14 @@ def of_parameters(parameters: Parameters) -> str:
     return fingerprint(parameters.settings, parameters.arrays)
 
 
-def of_images(digests: Array, labels: Iterable[str] = (), extractor: str = "") -> str:
-    """Of images in order, with their labels; with an extractor's fingerprint, of their store."""
+def of_images(
+    digests: Array, labels: Iterable[str] = (), extractor: str = "", groups: Any = None
+) -> str:
+    """Of images in order, with labels and groups; with an extractor's too, of their store."""
     codes, classes = encode_labels(labels)
-    settings = {"extractor": extractor, "classes": classes}
+    settings: dict[str, Any] = {"extractor": extractor, "classes": classes}
+    if groups is not None:
+        settings["groups"] = list(groups)
     return fingerprint(settings, {"digests": digests, "labels": codes})
 
 

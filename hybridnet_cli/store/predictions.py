@@ -1,35 +1,46 @@
 """Predictions files."""
 
+import json
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.evaluation.predictions import Predictions
+from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.store import files, fingerprints
-from hybridnet_cli.store.shards import Shard, in_order, shard_setting
+from hybridnet_cli.store.shards import in_order
 from hybridnet_cli.store.writing import label_contents, write_file
+
+REJECTING = "reject", "min_probability"
 
 
 def header_of(
-    model: str, digests: Array, labels: Iterable[str], attention: bool, shard: Shard | None = None
+    model: str, digests: Array, labels: Iterable[str], groups: Any, settings: dict[str, Any]
 ) -> files.Header:
-    parents = {"model": model, "images": fingerprints.of_images(digests, labels)}
-    return files.Header("predictions", {"attention": attention} | shard_setting(shard), parents)
+    parents = {"model": model, "images": fingerprints.of_images(digests, labels, groups=groups)}
+    return files.Header("predictions", {"attention": False} | settings, parents)
 
 
 def fingerprint_of(header: files.Header, predictions: Predictions) -> str:
-    named = [header.parents, predictions.classes]
-    return fingerprints.fingerprint(named, {"scores": predictions.scores})
+    named = [header.parents, predictions.classes, *filter(None, [predictions.reasons])]
+    arrays = {"scores": predictions.scores, "probabilities": predictions.probabilities}
+    return fingerprints.fingerprint(named, {k: v for k, v in arrays.items() if v is not None})
 
 
 def write_predictions(
-    path: Path, header: files.Header, predictions: Predictions, digests: Array
+    path: Path,
+    header: files.Header,
+    predictions: Predictions,
+    digests: Array,
+    preprocessing: Preprocessing | None,
 ) -> None:
-    contents = {
+    """`preprocessing` is the model's, so that a plot can show what the model saw."""
+    contents: dict[str, Any] = {
         "ids": predictions.ids,
         "digests": digests,
         "classes": predictions.classes,
@@ -37,7 +48,12 @@ def write_predictions(
         "predicted": predictions.ranking(1)[:, 0].astype("i4"),
         **label_contents(predictions.truth, "label_classes"),
         **{f"attention/{view}": weights for view, weights in predictions.attention.items()},
+        "probabilities": predictions.probabilities,
+        "reasons": predictions.reasons,
+        "groups": predictions.groups,
+        "preprocessing": preprocessing and [fingerprints.canonical(asdict(preprocessing))],
     }
+    contents = {name: content for name, content in contents.items() if content is not None}
     write_file(path, replace(header, fingerprint=fingerprint_of(header, predictions)), contents)
 
 
@@ -54,17 +70,28 @@ def read_predictions(path: Path) -> Predictions:
                 view: files.read_array(file, f"attention/{view}")
                 for view in file.get("attention", ())
             },
+            files.read_array(file, "probabilities") if "probabilities" in file else None,
+            files.read_optional_strings(file, "reasons"),
+            files.read_optional_strings(file, "groups"),
         )
-        images = fingerprints.of_images(files.read_array(file, "digests"), found.truth)
+        digests = files.read_array(file, "digests")
+        images = fingerprints.of_images(digests, found.truth, groups=found.groups)
         files.require_fingerprint(path, "labels", images, header.parents["images"])
         files.require_fingerprint(path, "scores", fingerprint_of(header, found), header.fingerprint)
     return found
 
 
+def read_preprocessing(path: Path) -> Preprocessing | None:
+    """How the model of a predictions file prepared the images. Version 1 does not say."""
+    with files.open_file(path, "predictions") as file:
+        stored = files.read_optional_strings(file, "preprocessing")
+    return Preprocessing.restore(json.loads(stored[0])) if stored else None
+
+
 def read_all_predictions(
     paths: Sequence[Path], whole: bool = True
-) -> tuple[Predictions, Array, str]:
-    """The files of one model as one: its predictions, their images' digests and its fingerprint."""
+) -> tuple[Predictions, Array, files.Header]:
+    """The files of one model as one: its predictions, their digests and the first's header."""
     headers, digests = [], []
     for path in paths:
         with files.open_file(path, "predictions") as file:
@@ -72,6 +99,10 @@ def read_all_predictions(
             digests.append(files.read_array(file, "digests"))
         if headers[-1].parents["model"] != headers[0].parents["model"]:
             raise HybridNetError(f"{path}: it is from another model than {paths[0]}")
+        if any(headers[-1].settings.get(k) != headers[0].settings.get(k) for k in REJECTING):
+            raise HybridNetError(
+                f"{path}: it has another --reject or --min-probability than {paths[0]}"
+            )
     order = in_order(paths, headers, whole)
     joined = Predictions.join([read_predictions(paths[n]) for n in order])
-    return joined, np.concatenate([digests[n] for n in order]), headers[0].parents["model"]
+    return joined, np.concatenate([digests[n] for n in order]), headers[0]

@@ -14,6 +14,7 @@ import numpy as np
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.rows import batch_rows
 from hybridnet_cli.features.views import Layout
+from hybridnet_cli.images.groups import join_names
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.threads import map_rows
 from hybridnet_cli.store import chunks, files, fingerprints
@@ -35,9 +36,10 @@ class RowDetails:
     labels: Array
     digests: Array
     skipped: dict[str, str]  # by id, why an image has no row
+    groups: Array | None = None
 
     def header(self, extractor: str, layout: Layout, shard: Shard | None = None) -> files.Header:
-        fingerprint = fingerprints.of_images(self.digests, self.labels, extractor)
+        fingerprint = fingerprints.of_images(self.digests, self.labels, extractor, self.groups)
         settings = {"layout": layout.describe()} | shard_setting(shard)
         return files.Header("features", settings, {"extractor": extractor}, fingerprint)
 
@@ -53,6 +55,8 @@ def write_store(
     contents: dict[str, Content] = {"extractor": extractor} if extractor else {}
     contents |= {"ids": details.ids, "digests": details.digests}
     contents |= label_contents(details.labels)
+    if details.groups is not None:
+        contents["groups"] = details.groups.tolist()
     if details.skipped:
         contents["skipped/ids"] = list(details.skipped)
         contents["skipped/reasons"] = list(details.skipped.values())
@@ -63,7 +67,9 @@ def _check_contents(file: h5py.File, header: files.Header) -> None:
     """Refuse a store whose labels, images or layout are not those that it was written with."""
     count, extractor = len(file["features"]), header.parents["extractor"]
     digests, labels = files.read_array(file, "digests"), files.read_labels(file, count)
-    found = fingerprints.of_images(digests, labels, extractor)
+    found = fingerprints.of_images(
+        digests, labels, extractor, files.read_optional_strings(file, "groups")
+    )
     files.require_fingerprint(file.filename, "labels or digests", found, header.fingerprint)
     if not count == len(digests) == len(file["ids"]):
         raise ValueError("it has not one row for each image")
@@ -82,7 +88,7 @@ class Store(AbstractContextManager["Store"]):
     """One or more stores from the same extractor, read as one. Shards fall into their order."""
 
     def __init__(self, paths: Sequence[Path], whole: bool = True) -> None:
-        """Unless the sets of shards must be `whole`, any of them will do."""
+        """With `whole`, an incomplete set of shards is refused."""
         self.name = str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
         headers, counts = [], []
         for path in paths:
@@ -139,6 +145,10 @@ class Store(AbstractContextManager["Store"]):
     def labels(self) -> Array:
         return np.concatenate([files.read_labels(f, len(f["features"])) for f in self._files()])
 
+    def groups(self) -> Array | None:
+        parts = [files.read_optional_strings(file, "groups") for file in self._files()]
+        return join_names(parts, np.diff(self._starts))
+
     def digests(self) -> Array:
         return np.concatenate([files.read_array(file, "digests") for file in self._files()])
 
@@ -151,9 +161,6 @@ class Store(AbstractContextManager["Store"]):
                 )
                 found.update(zip(ids, reasons, strict=True))
         return found
-
-    def fingerprint(self) -> str:
-        return fingerprints.of_images(self.digests(), self.labels(), self.extractor)
 
     def _places(self, rows: Array) -> Iterable[tuple[int, int]]:
         owners = np.searchsorted(self._starts, rows, "right") - 1

@@ -77,8 +77,9 @@ def test_a_classifier_of_images_saves_and_loads_a_model_file(head):
     assert type(loaded) is type(fitted)
     assert theirs.labels == loaded.predict(test[0]).tolist() == [*map(str, test[1])]
     for each in fitted, loaded:
-        scores = (each.decision_function if head == "svm" else each.predict_proba)(test[0])
-        np.testing.assert_allclose(scores, theirs.scores, atol=1e-5)
+        np.testing.assert_allclose(each.predict_proba(test[0]), theirs.probabilities, atol=1e-5)
+        if head == "svm":
+            np.testing.assert_allclose(each.decision_function(test[0]), theirs.scores, atol=1e-5)
     assert clone(loaded).fit(images, labels).score(*test) == 1
 
 

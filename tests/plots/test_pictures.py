@@ -41,6 +41,7 @@ def files(tmp_path_factory):
         ("confusion", "preds", None),
         ("confusion", "model", "test_store"),
         ("mistakes", "preds", "test"),
+        ("reliability", "preds", None),
         ("attention", "model", "test"),
         ("tsne", "test_store", None),
         ("tsne", "model", "test"),
@@ -101,7 +102,16 @@ def test_a_report_is_whole_keeps_names_as_text_and_repeats_the_run(files):
     scores = json.loads(hybridnet(*command, "--report", "r.html").stdout)
     tags, texts = parsed("r.html")
     pictures = {a["alt"]: a["src"][:10] for tag, a in tags if tag == "img"}
-    kinds = ["confusion", "mistakes", "attention", "tsne", "curves", "filters", "responses"]
+    kinds = [
+        "confusion",
+        "mistakes",
+        "reliability",
+        "attention",
+        "tsne",
+        "curves",
+        "filters",
+        "responses",
+    ]
     assert pictures == dict.fromkeys(kinds, "data:image")
     assert not {"script", "link"} & {tag for tag, _ in tags}
     assert {*NAMES, f"{scores['error']:.2%}"} <= set(texts)
@@ -113,7 +123,10 @@ def test_a_report_is_whole_keeps_names_as_text_and_repeats_the_run(files):
 def test_a_report_replaces_only_itself(files):
     for _ in range(2):
         api.evaluate(files.preds, report="r.html")
-    assert [a["alt"] for tag, a in parsed("r.html")[0] if tag == "img"] == ["confusion"]
+    assert [a["alt"] for tag, a in parsed("r.html")[0] if tag == "img"] == [
+        "confusion",
+        "reliability",
+    ]
     with pytest.raises(api.HybridNetError, match=r"r\.html: it exists"):
         api.evaluate(files.test_store, verification=True, report="r.html")
     api.evaluate(files.test_store, verification=True, report="r.html", force=True)

@@ -44,6 +44,13 @@ def test_grouped_splits_are_stratified():
         assert np.bincount(labels[test]).tolist() == [48, 12]
 
 
+def test_the_ridge_solution_of_many_rows_is_exact():
+    rows, labels = np.random.default_rng(0).normal(size=(203, 150)), np.arange(203) % 3
+    gram, targets = rows @ rows.T, np.eye(3)[labels]
+    wanted = np.linalg.solve(gram + 1 + 0.5 * np.eye(203), targets)
+    np.testing.assert_allclose(solve(gram, 0.5, targets, Folds(labels))[0], wanted, atol=1e-9)
+
+
 def test_a_seed_gives_the_splits_that_release_0_1_gave():
     folds = Folds(np.arange(24) % 3, seed=7)
     assert folds.hold_out(0.25).test.tolist() == [4, 10, 14, 15, 17, 18]

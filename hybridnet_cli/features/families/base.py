@@ -62,7 +62,10 @@ class Examples:
 
 
 class Candidate(NamedTuple):
-    """Settings for the search to try, as --branch takes them. Lower ranks are tried first."""
+    """Settings for the search to try, as --branch takes them and with their `net`.
+
+    Lower ranks are tried first.
+    """
 
     rank: float
     settings: dict[str, Any]
@@ -80,8 +83,9 @@ class Family(ABC):
     notes: dict[str, Any] = field(default_factory=dict)  # by the names in `note_names`
 
     settings_class: ClassVar[type[Settings]]
+    ignored_settings: ClassVar[tuple[type[Settings], ...]] = ()  # --branch also accepts these.
     note_names: ClassVar[tuple[str, ...]] = ()
-    reads_originals: ClassVar[bool] = False  # Else its input is resampled from the working image.
+    loads_at_own_size: ClassVar[bool] = False  # Else its input is resampled from the working image.
     stands_alone: ClassVar[bool] = False  # It is never one of several branches.
     batch_size: ClassVar[int] = STEADY_ROWS  # the most images that `transform` gets at once
 

@@ -18,13 +18,14 @@ from hybridnet_cli.features.families.pooling import cell_count
 from hybridnet_cli.features.views import View, counts_view
 from hybridnet_cli.kernels.convolve import Taps, bundled, taps_of
 from hybridnet_cli.kernels.rectify import rectified_sums
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, batches
 from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.settings.fields import Settings, Size, same_setting
 from hybridnet_cli.settings.network import NetworkSettings
 
-PATCHES_AN_ATOM, LEAST_PATCHES = 100, 20_000
-ROUNDS = 8
+PATCHES_PER_ATOM, LEAST_PATCHES = 100, 20_000
+ROUNDS, ASSIGNED_AT_ONCE = 8, 1536  # of k-means
 FLOOR = 0.2  # Contrast below this share of the whole image's is not raised further.
 WHITENING_FLOOR = 0.1  # Nor are directions with less than this share of the mean variance.
 THRESHOLD = 1.0  # in deviations of an atom's response
@@ -48,6 +49,7 @@ class PatchNetwork(PooledFamily):
     """It has one layer, whose weights are the atoms with the whitening folded in."""
 
     settings_class = PatchSettings
+    ignored_settings = (NetworkSettings,)
     search_plan: ClassVar = [
         (1, {"net": "patches"}, (4, 1, 8, 2)),
         (10, {"net": "patches", "patch": 7}, (4, 2, 1)),
@@ -78,7 +80,7 @@ class PatchNetwork(PooledFamily):
         images, settings = examples.images, branch.settings
         random, patch = np.random.default_rng(context.seed), settings.patch[0]
         windows = sliding_window_view(images, patch, axis=(2, 3))
-        count = max(LEAST_PATCHES, PATCHES_AN_ATOM * settings.atoms)
+        count = max(LEAST_PATCHES, PATCHES_PER_ATOM * settings.atoms)
         n, y, x = (random.integers(0, windows.shape[axis], count) for axis in (0, 2, 3))
         patches = windows[n, :, y, x].reshape(count, -1)
         patches -= patches.mean(axis=1, keepdims=True)
@@ -166,10 +168,17 @@ def _box_means(planes: Array, box: Size) -> Array:
 def _spherical_kmeans(points: Array, count: int, random: np.random.Generator) -> Array:
     """Unit vectors by spherical k-means in which a point and its negative are alike."""
     lines = random.standard_normal((count, points.shape[1]), np.float32)
+    columns = np.ascontiguousarray(points.T)
+
+    def assign(batch: slice) -> tuple[Array, Array]:
+        """Each point's nearest line, and its product with that."""
+        products = points[batch] @ lines.T
+        nearest = np.abs(products).argmax(axis=1)
+        return nearest, products[np.arange(len(nearest)), nearest]
+
     for _ in range(ROUNDS):
         lines /= np.linalg.norm(lines, axis=1, keepdims=True)
-        products = points @ lines.T
-        nearest = np.abs(products).argmax(axis=1)
-        pulls = points * products[np.arange(len(points)), nearest, None]
-        lines += np.stack([np.bincount(nearest, each, count) for each in pulls.T], axis=1)
+        parts = in_threads(assign, batches(len(points), ASSIGNED_AT_ONCE))
+        nearest, products = map(np.concatenate, zip(*parts, strict=True))
+        lines += np.stack([np.bincount(nearest, each * products, count) for each in columns], 1)
     return lines / np.linalg.norm(lines, axis=1, keepdims=True)

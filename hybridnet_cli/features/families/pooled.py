@@ -1,5 +1,6 @@
 """What the hybrid networks and the patch view share: filter banks, blocks and their candidates."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
@@ -65,6 +66,9 @@ class PooledFamily(Family):
     def before_pooling(cls, branch: Branch) -> Branch:
         unpooled = replace(branch.settings, block=(1, 1), overlap=0, pyramid=())
         return replace(branch, settings=unpooled, weight=1)
+
+    @abstractmethod
+    def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None: ...
 
     def transform(self, images: Array, out: Array, spans: Sequence[slice]) -> None:
         self.pool(self.respond(images), out, spans)

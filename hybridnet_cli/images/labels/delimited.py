@@ -138,6 +138,10 @@ def labels_of_cells(path: Path, cells: list[str]) -> Array:
     return label_array("" if cell in missing else _label_value(cell) for cell in cells)
 
 
+def group_names(cells: list[str]) -> Array:
+    return label_array("" if cell in MISSING else _label_value(cell) for cell in cells)
+
+
 def _label_value(cell: str) -> str | float:
     """A label that a program wrote as `3.0` or `3.00e+00` is the number; `007` stays text."""
     return (

@@ -4,14 +4,19 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.images.groups import Columns
 from hybridnet_cli.images.labels.delimited import (
     INDEX_NAMES,
     LABEL_NAMES,
     SPLIT_NAMES,
     Row,
+    group_names,
     label_column,
     labels_of_cells,
     read_rows,
@@ -19,14 +24,15 @@ from hybridnet_cli.images.labels.delimited import (
 from hybridnet_cli.images.labels.names import label_array
 from hybridnet_cli.images.naming import is_image
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.settings.sources import SourceSettings
 
 
-def read_label_table(path: Path, ids: list[str], wanted: str | None) -> Array:
-    """Labels for these images: by name if the table has several columns, and else in order."""
+def read_label_table(path: Path, ids: list[str], settings: SourceSettings) -> tuple[Array, Columns]:
+    """Labels and other columns for these images: by name, or in order if there is one column."""
     rows = list(read_rows(path))
     if not rows or len(rows[0].cells) == 1:
         headed = len(rows) > len(ids) and rows[0].cells[0].lower() in LABEL_NAMES
-        return labels_of_cells(path, [row.cells[0] for row in rows[headed:]])
+        return labels_of_cells(path, [row.cells[0] for row in rows[headed:]]), {}
 
     places = defaultdict(list)  # An image goes by any tail of its path, with or without its suffix.
     for place, name in enumerate(ids):
@@ -37,10 +43,9 @@ def read_label_table(path: Path, ids: list[str], wanted: str | None) -> Array:
     header, rows, named = find_image_column(
         path, rows, lambda cell: is_image(cell) or _plain(cell) in places
     )
-    found = [""] * len(ids)
-    for (line, cells), label in zip(
-        rows, labels_in_rows(path, header, rows, named, wanted), strict=True
-    ):
+    labels, columns = labels_in_rows(path, header, rows, named, settings)
+    found, row_of = [""] * len(ids), np.full(len(ids), -1)
+    for number, ((line, cells), label) in enumerate(zip(rows, labels, strict=True)):
         matches = places.get(_plain(cells[named]), [])
         if len(matches) > 1:
             raise HybridNetError(
@@ -50,10 +55,16 @@ def read_label_table(path: Path, ids: list[str], wanted: str | None) -> Array:
         for place in matches:
             if found[place] not in ("", label):
                 raise HybridNetError(f"{path}: line {line} gives {cells[named]} a second label")
-            found[place] = label
+            found[place], row_of[place] = label, number
     if not any(found):
         raise HybridNetError(f"{path}: it labels none of the images, such as {ids[0]}")
-    return label_array(found)
+    return label_array(found), {
+        name: partial(_by_row, read, row_of) for name, read in columns.items()
+    }
+
+
+def _by_row(read: Callable[[], Array], rows: Array) -> Array:
+    return np.append(read(), "")[rows]
 
 
 def find_image_column(
@@ -79,20 +90,28 @@ def find_image_column(
 
 
 def labels_in_rows(
-    path: Path, header: list[str], rows: list[Row], named: int, wanted: str | None
-) -> Array:
-    others = [column for column in range(len(rows[0].cells)) if column != named]
-    column = label_column(path, header, others, wanted)
+    path: Path, header: list[str], rows: list[Row], named: int, settings: SourceSettings
+) -> tuple[Array, Columns]:
+    """Each row's label, and the table's other named columns."""
+    others, wanted = [c for c in range(len(rows[0].cells)) if c != named], settings.label_column
+    column, labels = label_column(path, header, others, wanted), None
     if column is None and wanted is None:
-        others = [
-            c for c in others if not header or header[c].lower() not in INDEX_NAMES + SPLIT_NAMES
-        ]
-        if len(others) > 1 and header and (names := _one_hot(header, rows, others)):
-            return label_array(names)
-        if len(others) > 1:
+        no_labels = (*INDEX_NAMES, *SPLIT_NAMES, (settings.groups or "").lower())
+        possible = [c for c in others if not header or header[c].lower() not in no_labels]
+        if len(possible) > 1 and header and (names := _one_hot(header, rows, possible)):
+            labels, others = label_array(names), [c for c in others if c not in possible]
+        elif len(possible) > 1:
             raise HybridNetError(f"{path}: several columns could be labels; give --label-column")
-        column = others[0] if others else None
-    return labels_of_cells(path, ["" if column is None else row.cells[column] for row in rows])
+        column = possible[0] if possible else None
+    if labels is None:
+        labels = labels_of_cells(
+            path, ["" if column is None else row.cells[column] for row in rows]
+        )
+    return labels, {
+        header[c]: partial(group_names, [row.cells[c] for row in rows])
+        for c in others
+        if header and c != column
+    }
 
 
 def _one_hot(header: list[str], rows: list[Row], columns: list[int]) -> list[str]:

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from hashlib import sha256
+from types import MappingProxyType
 
+from hybridnet_cli.images.groups import Columns
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
 
@@ -16,6 +18,7 @@ class Source(ABC):
     name: str
     labels: Array  # one str object an image; the empty string where there is no label
     splits: Collection[str] = ()  # the splits of the file or folder that this is one of
+    columns: Columns = MappingProxyType({})  # what else it says of each image, which may be groups
 
     @abstractmethod
     def id(self, row: int) -> str:

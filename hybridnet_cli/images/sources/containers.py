@@ -1,32 +1,56 @@
 """Finding the images and the labels among the named arrays of a .npz, .mat or HDF5 file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from math import prod
 from pathlib import Path
+from typing import TypeAlias
 
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.images.labels.names import labels_of_array
 from hybridnet_cli.images.naming import split_named, words
 from hybridnet_cli.images.request import Request
 from hybridnet_cli.images.sources.base import Source
+from hybridnet_cli.runtime.arrays import Array
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]  # of the arrays in a file, by name
 
 IMAGE_WORDS = {"images", "image", "imgs", "x", "fea", "data"}
 LABEL_WORDS = {"labels", "label", "y", "gnd", "targets", "target"}
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenArrays:
     name: str  # The file's, and the array's too if the file has others that could be meant.
     images: str
     labels: str | None
     splits: set[str]
 
-    def with_splits(self, source: Source) -> Source:
-        source.splits = self.splits
+    def complete(self, source: Source, shapes: Shapes, read: Callable[[str], Array]) -> Source:
+        """Give the source its splits, and the file's other vectors of one value an image."""
+
+        def column(name: str) -> Array:
+            return labels_of_array(self.name, read(name))
+
+        count, columns = len(source.labels), {}
+        for name, shape in shapes.items():
+            vector = prod(shape) == count and count in shape
+            if (
+                vector
+                and name != self.labels
+                and split_named(name) in (None, split_named(self.images))
+            ):
+                plain = "_".join(word for word in words(name) if not split_named(word))
+                for key in [name, plain] if split_named(name) else [name]:
+                    columns[key] = partial(column, name)
+        source.splits, source.columns = self.splits, columns
         return source
 
 
-def choose(path: Path, dimensions: Mapping[str, int], request: Request) -> Choice:
-    """By --dataset, else by customary names, else the only array of three or more dimensions."""
+def choose(path: Path, shapes: Shapes, request: Request) -> ChosenArrays:
+    """Find the images by --dataset, else by customary names, else as the only stack."""
+    dimensions = {name: len(shape) for name, shape in shapes.items()}
     listing = ", ".join(dimensions) or "none"
     splits: set[str] = set()
     if named := [name.strip("/") for name in request.settings.dataset]:
@@ -53,7 +77,7 @@ def choose(path: Path, dimensions: Mapping[str, int], request: Request) -> Choic
             f"{path}: the labels could be {' or '.join(labels)}; give --dataset {images[0]},LABELS"
         )
     name = f"{path}:{images[0]}" if splits or named else str(path)
-    return Choice(name, images[0], labels[0] if labels else None, splits)
+    return ChosenArrays(name, images[0], labels[0] if labels else None, splits)
 
 
 def _role(name: str) -> str | None:

@@ -45,6 +45,7 @@ class FileSource(Source):
     def detached(self, rows: Array) -> "FileSource":
         twin = copy(self)
         twin.paths, twin.labels = [self.paths[row] for row in rows], self.labels[rows]
+        twin.columns = {}
         twin.home = os.getcwd()
         return twin
 

@@ -29,10 +29,12 @@ def is_hdf5(path: Path) -> bool:
 
 def open_hdf5(path: Path, request: Request) -> Source:
     datasets = _datasets(path)
-    chosen = choose(path, {name: each.ndim for name, each in datasets.items()}, request)
+    shapes = {name: each.shape or () for name, each in datasets.items()}
+    chosen = choose(path, shapes, request)
     labels = _written(path, datasets[chosen.labels])[()] if chosen.labels else None
     stack = DatasetStack(_written(path, datasets[chosen.images]))
-    return chosen.with_splits(StackSource(chosen.name, stack, labels, request.settings))
+    source = StackSource(chosen.name, stack, labels, request.settings)
+    return chosen.complete(source, shapes, lambda name: _written(path, datasets[name])[()])
 
 
 def matlab_variables(path: Path) -> dict[str, Any]:

@@ -22,10 +22,10 @@ def open_manifest(path: Path, request: Request) -> FileSource:
     for line, cells in rows:
         if not cells[named]:
             raise HybridNetError(f"{path}: line {line} names no image")
-    labels = labels_in_rows(path, header, rows, named, request.settings.label_column)
+    labels, columns = labels_in_rows(path, header, rows, named, request.settings)
     paths = [_located(path.parent, row.cells[named]) for row in rows]
     source = FileSource(str(path), paths, labels, request)
-    source.splits = splits
+    source.splits, source.columns = splits, columns
     return source
 
 

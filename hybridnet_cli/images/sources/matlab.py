@@ -11,7 +11,7 @@ from hybridnet_cli.images.request import Request
 from hybridnet_cli.images.sources import hdf5
 from hybridnet_cli.images.sources.arrangement import Arrange, required_shape
 from hybridnet_cli.images.sources.base import Source
-from hybridnet_cli.images.sources.containers import choose
+from hybridnet_cli.images.sources.containers import Shapes, choose
 from hybridnet_cli.images.sources.stacks import StackSource, is_bytes
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.memory import require_memory
@@ -19,28 +19,28 @@ from hybridnet_cli.settings.sources import SourceSettings
 
 
 def open_mat(path: Path, request: Request) -> Source:
-    dimensions, read = _variables(path)
-    chosen, settings = choose(path, dimensions, request), request.settings
+    shapes, read = _variables(path)
+    chosen, settings = choose(path, shapes, request), request.settings
     images, labels = read(chosen.images), read(chosen.labels) if chosen.labels else None
     if _counted_last(chosen.name, images.shape, labels, settings):
         images = np.moveaxis(images, -1, 0)
     if images.dtype.kind in "if" and is_bytes(images):  # MATLAB keeps even bytes as doubles.
         images = images.astype(np.uint8)
     arrange = _column_major(chosen.name, images.shape[1], settings) if images.ndim == 2 else None
-    return chosen.with_splits(StackSource(chosen.name, images, labels, settings, arrange))
+    source = StackSource(chosen.name, images, labels, settings, arrange)
+    return chosen.complete(source, shapes, read)
 
 
-def _variables(path: Path) -> tuple[dict[str, int], Callable[[str], Array]]:
-    """Each variable's number of dimensions, and a way to read one."""
+def _variables(path: Path) -> tuple[Shapes, Callable[[str], Array]]:
+    """Each variable's shape, and a way to read one."""
     if hdf5.is_hdf5(path):
         found = hdf5.matlab_variables(path)
-        dimensions = {name: each.ndim for name, each in found.items()}
 
         def read_dataset(name: str) -> Array:
             _require_room(path, name, found[name].shape)
             return hdf5.read_matlab_variable(path, found[name])
 
-        return dimensions, read_dataset
+        return {name: each.shape for name, each in found.items()}, read_dataset
 
     from scipy import io, sparse
 
@@ -55,7 +55,7 @@ def _variables(path: Path) -> tuple[dict[str, int], Callable[[str], Array]]:
             return np.strings.rstrip(values)
         return values.toarray() if sparse.issparse(values) else values
 
-    return {name: len(shape) for name, shape in shapes.items()}, read
+    return shapes, read
 
 
 def _require_room(path: Path, name: str, shape: tuple[int, ...]) -> None:

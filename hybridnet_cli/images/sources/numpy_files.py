@@ -34,22 +34,21 @@ def read_npy(path: Path) -> Array:
 
 
 def open_npz(path: Path, request: Request) -> Source:
+    def stack(name: str) -> Stack:
+        with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as stream:
+            shape, _, dtype = header = _header(stream)
+            require_image_size(path, shape, request.settings)
+            _refuse_pickles(path, dtype)
+            with unpacked(path, stream, prod(shape) * dtype.itemsize) as file:
+                return _stack(path, file, *header)
+
     with zipfile.ZipFile(path) as archive:
-
-        def stack(name: str) -> Stack:
-            with archive.open(f"{name}.npy") as stream:
-                shape, _, dtype = header = _header(stream)
-                require_image_size(path, shape, request.settings)
-                _refuse_pickles(path, dtype)
-                with unpacked(path, stream, prod(shape) * dtype.itemsize) as file:
-                    return _stack(path, file, *header)
-
         names = [name for name in archive.namelist() if name.endswith(".npy")]
-        chosen = choose(path, {n[:-4]: len(_header(archive.open(n))[0]) for n in names}, request)
-        labels = whole_stack(stack(chosen.labels)) if chosen.labels else None
-        return chosen.with_splits(
-            StackSource(chosen.name, stack(chosen.images), labels, request.settings)
-        )
+        shapes = {name[:-4]: _header(archive.open(name))[0] for name in names}
+    chosen = choose(path, shapes, request)
+    labels = whole_stack(stack(chosen.labels)) if chosen.labels else None
+    source = StackSource(chosen.name, stack(chosen.images), labels, request.settings)
+    return chosen.complete(source, shapes, lambda name: whole_stack(stack(name)))
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

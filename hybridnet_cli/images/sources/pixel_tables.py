@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from hybridnet_cli.images.labels.delimited import (
     INDEX_NAMES,
     SPLIT_NAMES,
     Row,
+    group_names,
     is_number,
     label_column,
     labels_of_cells,
@@ -49,6 +51,7 @@ def open_pixel_table(path: Path, request: Request) -> Source:
     splits, wanted = split_rows(path, header, read_rows(path), request)
 
     labels, only_bytes = [], True
+    others = {c: list[str]() for c in sorted(set(range(len(header))) - {*pixels, labelled})}
     with scratch_file() as file:
         for row in filter(wanted, chain(head, rows)):
             if row.cells != header:  # Tables that were joined repeat it.
@@ -60,6 +63,8 @@ def open_pixel_table(path: Path, request: Request) -> Source:
                 only_bytes = only_bytes and is_bytes(values)
                 file.write(values.data)
                 labels.append("" if labelled is None else row.cells[labelled])
+                for column, cells in others.items():
+                    cells.append(row.cells[column])
         file.flush()
         stack = FileStack(str(path), file, 0, (len(labels), count), np.float32)
     kind = np.uint8 if only_bytes else np.float32
@@ -71,6 +76,7 @@ def open_pixel_table(path: Path, request: Request) -> Source:
         lambda some: arrange(some).astype(kind),
     )
     source.splits = splits
+    source.columns = {header[c]: partial(group_names, cells) for c, cells in others.items()}
     return source
 
 
@@ -80,7 +86,8 @@ def _columns(
     """The columns of the pixels, in order, and that of the labels."""
     columns = list(range(len(head[0].cells)))
     if header:
-        columns = [c for c in columns if header[c].lower() not in INDEX_NAMES + SPLIT_NAMES]
+        neither = (*INDEX_NAMES, *SPLIT_NAMES, (settings.groups or "").lower())
+        columns = [c for c in columns if header[c].lower() not in neither]
     if not any(is_number(word) for c in columns for word in head[0].cells[c].split()):
         raise HybridNetError(
             f"{path}: line {head[0].line} has neither pixel values nor the name of an image file"

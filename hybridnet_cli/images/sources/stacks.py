@@ -165,6 +165,7 @@ class StackSource(Source):
 
     def detached(self, rows: Array) -> "StackSource":
         twin = copy(self)
+        twin.columns = {}
         twin.stack = np.concatenate([images for _, images in self._stacks(rows)])
         twin.arrange, twin.labels, twin.numbers = np.asarray, self.labels[rows], rows.tolist()
         return twin

@@ -21,7 +21,7 @@ from hybridnet_cli.settings.training import TrainingSettings
 WEIGHT_COPIES = 6  # in training: the weights, their gradients, the moments and temporaries
 WARM_UP = 0.25  # The share of the steps over which the rate rises.
 LARGEST_BATCH, SMALLEST_BATCH = 256, 32
-STEPS_AN_EPOCH = 20  # The batch shrinks until an epoch has this many steps.
+STEPS_PER_EPOCH = 20  # The batch shrinks until an epoch has this many steps.
 LEAST_SECONDS, SAVING_SHARE = 0.5, 0.05  # Epochs too short to be worth a checkpoint go without.
 
 
@@ -50,13 +50,13 @@ def fit(
     context: Context,
 ) -> list[float]:
     """Minimise `loss_of(rows)` over batches of `count` rows. Returns each epoch's mean loss."""
-    batch = settings.batch_size or min(LARGEST_BATCH, max(SMALLEST_BATCH, count // STEPS_AN_EPOCH))
+    batch = settings.batch_size or min(LARGEST_BATCH, max(SMALLEST_BATCH, count // STEPS_PER_EPOCH))
     steps = max(1, count // batch)
     epochs = settings.epochs or max(recipe.epochs, ceil(recipe.steps / steps))
     peak = settings.learning_rate or recipe.rate
     optimizer = AdamW(module.parameters(), recipe.decay)
-    keeper = _Keeper(task, module, optimizer, context.checkpoints)
-    losses, untrained = keeper.restore()
+    checkpointer = _Checkpointer(task, module, optimizer, context.checkpoints)
+    losses, untrained = checkpointer.restore()
     device = next(module.train().parameters()).device
     with progress(task, epochs, "epochs") as advance, piece_threads() as in_threads:
         advance(len(losses))
@@ -73,13 +73,13 @@ def fit(
                         untrained = total
             losses.append(total / steps)
             _require_descent(task, losses, untrained, last=epoch + 1 == epochs)
-            keeper.save(losses, untrained)
+            checkpointer.save(losses, untrained)
             advance()
     module.eval()
     return losses
 
 
-class _Keeper:
+class _Checkpointer:
     """Saves and restores the state of training, between epochs."""
 
     def __init__(

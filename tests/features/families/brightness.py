@@ -14,11 +14,11 @@ class BrightnessSettings(Settings):
 
 class Brightness(Family):
     settings_class = BrightnessSettings
-    reads_originals = True  # at the branch's own size
+    loads_at_own_size = True  # at the branch's own size
 
     @classmethod
     def views_of(cls, branch):
-        return [View("bands", branch.settings.bands, branch.shape[0])]
+        return [View("bands", cells=branch.settings.bands, width=branch.shape[0])]
 
     @classmethod
     def learn(cls, branch, examples, context):
@@ -28,5 +28,7 @@ class Brightness(Family):
         out[:, spans[0]] = self.torch_views(images, self.arrays)[0]
 
     def torch_views(self, images, constants):  # Here the same code serves NumPy too.
-        means = images.reshape(*images.shape[:2], self.branch.settings.bands, -1).mean(3)
+        bands, height = self.branch.settings.bands, images.shape[2]
+        whole_bands = images[:, :, : height - height % bands]
+        means = whole_bands.reshape(*images.shape[:2], bands, -1).mean(3)
         return [(means.swapaxes(1, 2) - constants["bands/mean"]).reshape(len(images), -1)]

@@ -14,7 +14,8 @@ COLOUR = np.stack([GRAY, GRAY[:, ::-1], 255 - GRAY // 2], axis=-1)
 
 @pytest.fixture(autouse=True)
 def one_more_family(monkeypatch):
-    monkeypatch.setitem(FAMILIES, "brightness", "tests.features.families.brightness:Brightness")
+    home = FAMILIES.get("brightness", "tests.features.families.brightness:Brightness")
+    monkeypatch.setitem(FAMILIES, "brightness", home)
 
 
 @pytest.mark.parametrize("images", [GRAY, COLOUR], ids=["gray", "colour"])

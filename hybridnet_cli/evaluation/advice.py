@@ -1,0 +1,51 @@
+"""What a person should know about a result, and what to try next."""
+
+import numpy as np
+
+from hybridnet_cli.evaluation.results import Scores
+from hybridnet_cli.runtime.progress import some_of
+
+LEAST_IMAGES = 3  # of a class, for its recall to be worth a remark
+WIDE_INTERVAL = 0.2
+
+
+def commonest_confusion(scores: Scores) -> str | None:
+    mistakes = np.array(scores["confusion"])
+    np.fill_diagonal(mistakes, 0)
+    if not mistakes.any():
+        return None
+    actual, claimed = np.unravel_index(mistakes.argmax(), mistakes.shape)
+    names, total = scores["classes"], scores["per_class"][actual]["count"]
+    return (
+        f"{mistakes.max()} of {total} images of {names[actual]!r} were taken for {names[claimed]!r}"
+    )
+
+
+def advice_on(scores: Scores, balanced: bool, shrunk: bool, cropped: bool) -> list[str]:
+    """`balanced` is whether --balance was given; the other two say how the images were prepared."""
+    if not scores["count"]:
+        return []
+    advice, (low, high) = [], scores["accuracy_interval"]
+    present = [each for each in scores["per_class"] if each["count"]]
+    missed = [c for c in present if c["count"] >= LEAST_IMAGES and (c["recall"] or 0) < 0.5]
+    remedies = ["more labelled images"]
+    remedies += ["a larger --size, if small details decide the class"] * shrunk
+    remedies += ["--fit stretch, if the edges matter"] * cropped
+    # With --balance, accuracy is given up on purpose, so it is not held against the baseline.
+    useless = low <= scores["baseline"] and len(present) > 1
+    if balanced:
+        useless = scores["balanced_accuracy"] - (high - low) / 2 <= 1 / len(present)
+    if useless:
+        advice.append(
+            "The model is no better than guessing, as far as these images can show. Check the "
+            f"labels, and try {'; '.join(remedies)}."
+        )
+    if missed:
+        rare = any(2 * each["count"] <= max(c["count"] for c in present) for each in missed)
+        remedies[:0] = ["--balance, which weighs rare classes more"] * (rare and not balanced)
+        names = some_of([f"{each['label']!r} ({each['recall']:.0%} found)" for each in missed])
+        advice.append(f"The model misses most of {names}. Try {'; '.join(remedies)}.")
+    if high - low > WIDE_INTERVAL and not useless:
+        unit = "groups" if "group_count" in scores else "images"
+        advice.append(f"The figure is rough: more {unit} would narrow its interval.")
+    return advice

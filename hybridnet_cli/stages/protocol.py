@@ -1,0 +1,166 @@
+"""How `run` measures: which images are trained on and which are scored, and what could flatter."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.images.groups import group_numbers
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.lookalikes import Matches, find_lookalikes
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import log, some_of
+from hybridnet_cli.selection.folds import Folds, Split
+from hybridnet_cli.selection.search import MANY_IMAGES
+from hybridnet_cli.settings.families import ENCODERS
+from hybridnet_cli.settings.general import ProtocolSettings
+from hybridnet_cli.settings.sources import GroupSettings
+from hybridnet_cli.stages.job import Job
+from hybridnet_cli.stages.train import training_labels
+from hybridnet_cli.store import fingerprints
+
+USUAL_FOLDS, USUAL_HOLDOUT = 5, 0.2
+NEURAL_HEADS = "attn", "mlp"
+NEARLY_IDENTICAL = 0.97  # a correlation
+LARGEST_SHARE = (
+    0.8  # Of a class, for one set of look-alikes: the rest must be enough to learn from.
+)
+
+
+class Trial(NamedTuple):
+    train: ImageSet
+    test: ImageSet | None  # None in cross-validation, and where nothing is scored
+    splits: list[Split]  # of `train`, in cross-validation
+    method: str  # in words
+
+
+class ScoringProtocol:
+    def __init__(self, job: Job, images: ImageSet, test: ImageSet | None) -> None:
+        self.settings, self.images, self.test = ProtocolSettings.pick(job.given), images, test
+        self.labels, self.classes = training_labels(images.name, images.labels)
+        own, self.matches = self.settings, None
+        self.own_split = test is not None or own.holdout is not None or bool(own.train_per_class)
+        self.scores_nothing = own.holdout == 0 and test is None and not own.train_per_class
+        if own.folds and self.own_split:
+            raise SettingsError("--folds goes with none of --test, --holdout and --train-per-class")
+        if own.holdout is not None and (test is not None or own.train_per_class):
+            log.warning("--holdout has no effect with test images or --train-per-class")
+        self.too_slow = ""  # why cross-validation is not the default here
+        if len(images) >= MANY_IMAGES:
+            self.too_slow = f"from {MANY_IMAGES:,} images on"
+        elif job.given.get("head") in NEURAL_HEADS or job.given.get("net") in ENCODERS:
+            self.too_slow = "for a neural head or an encoder"
+        if not GroupSettings.own(job.given) and not self.scores_nothing:
+            self.matches = find_lookalikes(images, *([] if test is None else [test]))
+            if not self.own_split:
+                self._group_lookalikes(self.matches)
+
+    def trial(self, seed: int) -> Trial:
+        images, own = self.images, self.settings
+        folds = Folds(self.labels, group_numbers(images.groups), seed)
+        whole = ", keeping groups whole" if folds.grouped else ""
+        if self.scores_nothing:
+            return Trial(images, None, [], "not at all, as --holdout 0 asks")
+        if own.train_per_class:
+            train, test = self._per_class(folds, own.train_per_class)
+            method = f"on the images left after taking {own.train_per_class} a class{whole}"
+        elif self.test is not None:
+            train, test = np.arange(len(images)), np.arange(0)
+        elif own.folds or not (self.own_split or self.too_slow):
+            splits = folds.k_fold(own.folds or USUAL_FOLDS)
+            self._require_tested(folds, sum(len(split.test) for split in splits))
+            method = f"by {len(splits)}-fold cross-validation{whole}; then trained on all"
+            return Trial(images, None, splits, method)
+        else:
+            train, test = folds.hold_out(share := own.holdout or USUAL_HOLDOUT)
+            method = f"on a held-out {share:.0%} of the images{whole}"
+            if not self.own_split:
+                method += f", as is usual {self.too_slow}; --folds 5 would score them all"
+        if self.test is None:
+            self._require_tested(folds, len(test))
+            tested = images[test]
+        else:
+            tested, test = self.test, len(images) + np.arange(len(self.test))
+            method = f"on the {len(tested):,} test images of {tested.name}"
+        self._warn_of_leaks(train, test, tested)
+        return Trial(images[train], tested, [], method)
+
+    def _per_class(self, folds: Folds, count: int) -> Split:
+        if (sizes := np.bincount(self.labels)).min() < count:
+            raise HybridNetError(
+                f"{self.images.name}: class {self.classes[sizes.argmin()]!r} has only "
+                f"{sizes.min()} images; lower --train-per-class from {count}"
+            )
+        return folds.per_class(count)
+
+    def _require_tested(self, folds: Folds, count: int) -> None:
+        name = self.images.name
+        if folds.grouped and (not count or np.count_nonzero(folds.groups_per_class > 1) < 2):
+            fewest = int(folds.groups_per_class.argmin())
+            raise HybridNetError(
+                f"{name}: there are too few groups to score on: class {self.classes[fewest]!r} has "
+                f"{folds.groups_per_class[fewest]}. Add images of other groups, or give "
+                "--holdout 0 to train without a score"
+            )
+        if not count:
+            raise HybridNetError(f"{name}: no image is left to test on; add images or give --test")
+
+    def _warn_of_leaks(self, train: Array, test: Array, tested: ImageSet) -> None:
+        """`train` and `test` are row numbers, through the images and then any test set."""
+        seen = self.images[train]
+        if twins := fingerprints.among(tested.digests(), seen.digests()).sum():
+            log.warning(
+                f"{tested.name}: {twins:,} of the {len(tested):,} test images are also training "
+                "images, which flatters the score"
+            )
+        if seen.groups is not None and tested.groups is not None:
+            if shared := sorted(set(seen.groups) & set(tested.groups) - {""}):
+                log.warning(
+                    f"{tested.name}: {len(shared):,} of its groups are also in the training set "
+                    f"({some_of(shared)}), which flatters the score"
+                )
+        elif self.matches and self.own_split:
+            first, second = np.concatenate([self.matches.pairs, self.matches.pairs[:, ::-1]]).T
+            across = np.flatnonzero(np.isin(first, train) & np.isin(second, test))
+            if (count := len(np.unique(second[across]))) > twins:
+                ids = self.images.ids() + ([] if self.test is None else self.test.ids())
+                best = across[np.tile(self.matches.correlations, 2)[across].argmax()]
+                log.warning(
+                    f"{tested.name}: {count:,} of the {len(tested):,} test images have a "
+                    f"look-alike in training, such as {ids[second[best]]} and {ids[first[best]]}. "
+                    "If they are retakes of one thing, that flatters the score"
+                )
+
+    def _group_lookalikes(self, matches: Matches) -> None:
+        """Chains of matches become groups, except where they would swallow a class."""
+        if not len(matches.pairs):
+            return
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        count, sizes = len(self.images), np.bincount(self.labels)
+        kept, swallowed = np.ones(len(matches.pairs), bool), np.zeros(len(sizes), bool)
+        for least in NEARLY_IDENTICAL, np.inf, np.inf:
+            links = coo_array((np.ones(kept.sum()), tuple(matches.pairs[kept].T)), (count, count))
+            groups = connected_components(links, directed=False)[1]
+            codes, shares = np.unique(
+                groups * np.int64(len(sizes)) + self.labels, return_counts=True
+            )
+            classes = codes % len(sizes)
+            too_large = shares > np.maximum(1, LARGEST_SHARE * sizes[classes])
+            swallowed[classes[too_large]] = True
+            within = np.isin(groups[matches.pairs[:, 0]], codes[too_large] // len(sizes))
+            kept &= ~within | (matches.correlations >= least)
+        if swallowed.any():
+            names = some_of([repr(self.classes[k]) for k in np.flatnonzero(swallowed)])
+            log.warning(
+                f"{self.images.name}: most images of class {names} look alike, so they cannot be "
+                "kept in one fold. If they are retakes, the score is too good: name the real "
+                "groups with --groups or --group-pattern"
+            )
+        if kept.any():
+            several = np.bincount(groups) > 1
+            numbers = np.cumsum(several)
+            named = [f"look-alikes {numbers[group]}" if several[group] else "" for group in groups]
+            self.images = replace(self.images, groups=np.array(named, object))
