@@ -8,6 +8,7 @@ from hybridnet_cli.evaluation.advice import advice_on
 from hybridnet_cli.evaluation.metrics import no_scores, over_trials, require_labels, scored
 from hybridnet_cli.evaluation.results import Scores
 from hybridnet_cli.evaluation.summaries import percent
+from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.images.groups import NoSuchGroups
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.labels.names import encode_labels
@@ -67,6 +68,8 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
         for out in filter(Path.exists, outputs + ([report.path] if report else [])):
             output_path(out, train, test or train)
         images = job.without("scale").open(train, "train")
+        if NetChoice.pick(job.given).net not in ENCODERS:
+            Plan.for_images(images, job.given)  # Wrong settings are refused before any long work.
         protocol = ScoringProtocol(job, images, _test_images(job, train, test, images))
         suggest_groups(job, images)
         stage_settings = job.for_other_images().without_groups().without("scale").given

@@ -194,7 +194,7 @@ def test_too_few_groups(caplog):
         api.run("x.npz", **SMALL, groups="own")
     assert api.run("x.npz", **SMALL, groups="some")["count"] == 16
     assert "class '0' are of one group" in caplog.text
-    with pytest.raises(HybridNetError, match="no column or array 'patient'.*own, some"):
+    with pytest.raises(HybridNetError, match=r"no column or array 'patient'.*own, some"):
         api.run("x.npz", groups="patient")
     with pytest.raises(HybridNetError, match="captures nothing"):
         api.run("x.npz", group_pattern="(part)")
@@ -223,7 +223,8 @@ def test_what_run_tells_a_person(caplog):
         "specificity",
         "The commonest confusion",
         "baseline           33.33%",
-        "misses most of '3'",
+        "The model misses most of",
+        "'3' (0% found)",
         "--balance",
         "hybridnet classify IMAGES --model hybridnet-run/model.h5",
     ):
