@@ -101,7 +101,10 @@ def _messages(level: int, verbose: bool) -> Iterator[None]:
 
 def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Spares torch most of its page faults.
-    warnings.filterwarnings("ignore", module="PIL")  # Its faults come as errors that name the file.
+    # The decoders' faults come as errors that name the file.
+    warnings.filterwarnings("ignore", module="PIL|pydicom|openpyxl")
+    for library in "tifffile", "pydicom":
+        logging.getLogger(library).disabled = True
     warnings.filterwarnings("ignore", "Glyph .* missing from font")  # The figure shows a box.
     # A stream that was closed gets a stand-in, or the next file to be opened would take its place.
     # Input then has nothing to read, results cannot be written, and messages go nowhere.

@@ -14,7 +14,7 @@ from hybridnet_cli.images.groups import Columns
 from hybridnet_cli.images.preprocessing import ImageSummary, Preprocessing, as_floats
 from hybridnet_cli.images.sources.base import DIGEST_BYTES, Source, digest
 from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, rows_within
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.progress import log, warn_once
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect, in_threads, map_rows
 from hybridnet_cli.settings.general import ImageSettings
@@ -34,6 +34,7 @@ class ImageSet:
     groups: Array | None = None  # str objects, if the images have groups
     columns: Columns = field(default_factory=dict)  # whatever else the sources say of each
     scale: float | None = None  # a factor for every pixel
+    most_bands: int | None = None  # Any further bands of an image are left out.
     skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
 
     @classmethod
@@ -78,7 +79,7 @@ class ImageSet:
         found = (
             ImageSet.of(sources) if sources else replace(self, sources=[], skipped={}, columns={})
         )
-        return replace(found, scale=self.scale)
+        return replace(found, scale=self.scale, most_bands=self.most_bands)
 
     def digests(self) -> Array:
         """A hash of each image: uint8 N×16."""
@@ -110,6 +111,17 @@ class ImageSet:
             log.warning(f"{self.name}: skipped {len(bad):,} of {len(self):,} images")
         kept = self[np.delete(np.arange(len(self)), list(bad))]
         return replace(kept, skipped={fault.name: fault.reason for fault in bad.values()})
+
+    def for_version_1(self, file: object, preprocessing: Preprocessing) -> Self:
+        """These images for an extractor from hybridnet 0.1, with a warning if it misread any."""
+        changed = [s.id(row) for s, rows in self._runs() for row in s.read_differently(rows)]
+        if not changed:
+            return self
+        warn_once(
+            f"hybridnet 0.1 misread such files, so {file}, which it made, may need training again",
+            changed[0] + (f" and {len(changed) - 1:,} more" if changed[1:] else ""),
+        )
+        return replace(self, most_bands=3) if preprocessing.channels in (1, 3) else self
 
     def summarize(self) -> list[ImageSummary]:
         """Summaries of a fixed sample of the images."""
@@ -147,7 +159,7 @@ class ImageSet:
         return collect(lambda rows: self[rows].load(preprocessing), len(self), batch, "reading")
 
     def _floats(self, stack: Array) -> Array:
-        floats = as_floats(stack)
+        floats = as_floats(stack[..., : self.most_bands])
         return floats / np.float32(1 / self.scale) if self.scale and self.scale != 1 else floats
 
     def _runs(self) -> Iterator[tuple[Source, Array]]:

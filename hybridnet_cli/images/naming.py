@@ -4,10 +4,31 @@ import re
 
 SPLITS = {"train": "train|training", "val": "val|valid|validation", "test": "test|testing"}
 SPLIT_WORDS = {word: split for split, forms in SPLITS.items() for word in forms.split("|")}
-SUFFIXES = tuple(
-    f".{suffix}"
-    for suffix in "png jpg jpeg jpe jfif tif tiff bmp pgm ppm pbm pnm gif webp".split()  # noqa: SIM905
+DICOM_SUFFIXES = ".dcm", ".dicom"
+SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".avif"),
+    *(".tif", ".tiff", ".btf", ".tf8", ".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif", ".hif"),
+    *DICOM_SUFFIXES,
 )
+UNREAD_SUFFIXES = (  # images that have to be converted first
+    *(".czi", ".nd2", ".lif", ".oib", ".oir", ".vsi", ".ims", ".mrxs", ".dm3", ".dm4", ".mrc"),
+    *(".nii", ".nii.gz", ".nrrd", ".mha", ".fits", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".dng"),
+    *(
+        ".raf",
+        ".rw2",
+        ".orf",
+        ".jp2",
+        ".j2k",
+        ".jxl",
+        ".psd",
+        ".tga",
+        ".pcx",
+        ".exr",
+        ".svg",
+        ".npy",
+    ),
+)
+TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".xlsx", ".jsonl", ".json"
 
 
 def is_image(name: str) -> bool:

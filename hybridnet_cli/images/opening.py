@@ -12,9 +12,11 @@ import numpy as np
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.images.groups import Columns, named_groups
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.labels.delimited import read_rows
+from hybridnet_cli.images.labels.delimited import Table, read_rows
 from hybridnet_cli.images.labels.names import encode_labels, label_array, labels_of_array
 from hybridnet_cli.images.labels.tables import read_label_table
+from hybridnet_cli.images.listing import sniffed
+from hybridnet_cli.images.naming import TABLE_SUFFIXES, is_image
 from hybridnet_cli.images.request import Request
 from hybridnet_cli.images.sources import (
     cifar,
@@ -27,6 +29,7 @@ from hybridnet_cli.images.sources import (
     stdin,
 )
 from hybridnet_cli.images.sources.base import Source
+from hybridnet_cli.images.sources.files import open_files
 from hybridnet_cli.images.sources.pixel_tables import open_pixel_table
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import stratified_sample
@@ -50,11 +53,12 @@ def open_images(paths: Paths, request: Request, seed: int) -> ImageSet:
     """List the images and their labels. None is decoded yet."""
     sources: list[Source] = []
     for loose, group in groupby(
-        path_list(paths), lambda p: folders.is_image(p.name) and not p.is_dir()
+        path_list(paths),
+        lambda p: (is_image(p.name) or sniffed(str(p)) == "dicom") and not p.is_dir(),
     ):
         if loose:
             names = list(map(str, group))
-            sources.append(folders.open_files(_summary(names), names, request))
+            sources.append(open_files(_summary(names), names, request))
         else:
             sources += [_open(path, request) for path in group]
     if len(sources) > 1 and all(os.path.isdir(s.name) and not any(s.labels) for s in sources):
@@ -74,7 +78,7 @@ def open_images(paths: Paths, request: Request, seed: int) -> ImageSet:
 def arriving_images(request: Request) -> Iterator[ImageSet]:
     """The images named on standard input, in batches as their paths arrive."""
     for paths in stdin.arriving_paths(request.settings.null):
-        yield ImageSet.of([folders.open_files(stdin.NAME, paths, request)])
+        yield ImageSet.of([open_files(stdin.NAME, paths, request)])
 
 
 def limited(labels: Array, limit: int | None, seed: int) -> Array:
@@ -110,7 +114,7 @@ def read_labels(file: str, ids: list[str], settings: SourceSettings) -> tuple[Ar
         elif idx.NAME.search(path.name):
             labels = labels_of_array(path, idx.read_idx(path))
         else:
-            labels, columns = read_label_table(path, ids, settings)
+            labels, columns = read_label_table(Table(str(path)), ids, settings)
     if len(labels) != len(ids):
         raise HybridNetError(f"{path}: it has {len(labels):,} labels for {len(ids):,} images")
     return labels, columns
@@ -128,11 +132,12 @@ def _open(path: Path, request: Request) -> Source:
 
 def _open_stdin(_: Path, request: Request) -> Source:
     paths = [path for some in stdin.arriving_paths(request.settings.null) for path in some]
-    return folders.open_files(stdin.NAME, paths, request)
+    return open_files(stdin.NAME, paths, request)
 
 
 def _open_table(path: Path, request: Request) -> Source:
-    named = any(folders.is_image(cell) for row in islice(read_rows(path), 5) for cell in row.cells)
+    rows = islice(read_rows(Table(str(path))), 5)
+    named = any(manifests.names_file(path.parent, cell) for row in rows for cell in row.cells[:100])
     return (manifests.open_manifest if named else open_pixel_table)(path, request)
 
 
@@ -145,7 +150,7 @@ BY_SUFFIX: dict[str, Opener] = {
     ".mat": matlab.open_mat,
     ".bin": cifar.open_cifar,
     ".amat": open_pixel_table,
-    **dict.fromkeys((".csv", ".tsv", ".txt"), _open_table),
+    **dict.fromkeys(TABLE_SUFFIXES, _open_table),
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), hdf5.open_hdf5),
 }
 

@@ -1,7 +1,7 @@
 """What a command asks of a source of images."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.images.naming import SPLITS
@@ -15,6 +15,8 @@ class Request:
 
     settings: SourceSettings
     usual_split: str | None = None  # The command's choice where --split makes none.
+    # By a DICOM header value, the name of its group. One job's sources share these.
+    pseudonyms: dict[str, str] = field(default_factory=dict)
 
     def split_of(self, name: object, present: Collection[str]) -> str | None:
         """Which of a source's splits to read. None if it has none."""

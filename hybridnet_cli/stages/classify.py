@@ -80,7 +80,7 @@ def predict(job: Job, inputs: Paths, model: Path) -> Iterator[Predictions]:
             return
         extractor = read_extractor(file, job.context.device)
         for images in job.arriving():
-            yield from predictor.batches(image_input(images, extractor))
+            yield from predictor.batches(image_input(file, extractor, images))
 
 
 def write_classified(job: Job, inputs: Paths, model: Path, out: Path) -> Predictions:

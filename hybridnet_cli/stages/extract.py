@@ -20,6 +20,7 @@ from hybridnet_cli.runtime.arrays import Array, Parameters, batches, rows_within
 from hybridnet_cli.runtime.progress import progress, report_step
 from hybridnet_cli.runtime.threads import thread_count
 from hybridnet_cli.settings.keywords import ExtractKeywords, PathLike, Paths
+from hybridnet_cli.stages.inputs import checked_against
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store import files
@@ -49,7 +50,7 @@ def write_features(
             Layout.restore(settings["layout"]),
             files.extractor_fingerprint(extractor_file),
         )
-        images.require_scale(Preprocessing.restore(settings))
+        images = checked_against(extractor_file, Preprocessing.restore(settings), images)
         details = RowDetails(
             images.ids(), images.labels, images.digests(), images.skipped, images.groups
         )

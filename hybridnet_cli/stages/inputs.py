@@ -12,6 +12,7 @@ from hybridnet_cli.features.views import Layout
 from hybridnet_cli.heads.model import Model
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import limited
+from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
 from hybridnet_cli.stages.job import Job
 from hybridnet_cli.store import files
@@ -42,10 +43,18 @@ def read_model(file: files.File) -> Model:
         return Model.restore(kind, head, layout, classes)
 
 
+def checked_against(file: files.File, preprocessing: Preprocessing, images: ImageSet) -> ImageSet:
+    """Images for a file's extractor, once they are known to be like those that it learned from."""
+    if files.version_of(file) == 1:
+        images = images.for_version_1(file.filename, preprocessing)
+    images.require_scale(preprocessing)
+    return images
+
+
 def image_input(
-    images: ImageSet, extractor: Extractor, shard: Shard | None = None
+    file: files.File, extractor: Extractor, images: ImageSet, shard: Shard | None = None
 ) -> ClassifyInput:
-    images.require_scale(extractor.preprocessing)
+    images = checked_against(file, extractor.preprocessing, images)
     return ClassifyInput(
         images.ids(),
         images.labels,
@@ -61,7 +70,7 @@ def image_input(
 def open_input(job: Job, paths: list[Path], model: files.File) -> Iterator[ClassifyInput]:
     if not files.kind_of(paths[0]):
         images, shard = job.open_shard(paths, "test")
-        yield image_input(images, read_extractor(model, job.context.device), shard)
+        yield image_input(model, read_extractor(model, job.context.device), images, shard)
         return
     with Store(paths, whole=len(paths) > 1) as store:
         wanted = files.extractor_fingerprint(model)

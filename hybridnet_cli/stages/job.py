@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ from hybridnet_cli.store.unfinished import checkpoints_of
 class Job:
     given: dict[str, Any]
     in_workdir: bool = False  # `run` may replace any of our files in its own folder.
+    pseudonyms: dict[str, str] = field(default_factory=dict)  # see `Request`
 
     @property
     def seed(self) -> int:
@@ -90,7 +91,7 @@ class Job:
             raise HybridNetError("standard input: none of its images can be read")
 
     def _request(self, usual_split: str | None) -> Request:
-        return Request(SourceSettings.pick(self.given), usual_split)
+        return Request(SourceSettings.pick(self.given), usual_split, self.pseudonyms)
 
     def _checked(self, images: ImageSet) -> ImageSet:
         images = replace(images, scale=self.given.get("scale"))

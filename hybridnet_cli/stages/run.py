@@ -1,6 +1,7 @@
 """run: the stages in a chain, over one or more splits."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
@@ -183,7 +184,7 @@ def _test_images(job: Job, train: Paths, test: Paths | None, images: ImageSet) -
         return found
     for split in () if "folds" in job.given else ("test", "val"):
         if job.given.get("split") != split and all(split in s.splits for s in images.sources):
-            found = _with_any_groups(Job(other.given | {"split": split}), train)
+            found = _with_any_groups(replace(other, given=other.given | {"split": split}), train)
             if any(found.labels):
                 log.info(f"{found.name}: testing on the {split} split")
                 return found

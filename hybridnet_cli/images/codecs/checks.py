@@ -19,10 +19,15 @@ class UnreadableImage(HybridNetError):
         return f"{self.name}: {self.reason}; mend or remove it, or give --on-error skip"
 
 
-def require_pixels(name: str, size: Iterable[int], most: int) -> None:
+def require_pixels(name: str, size: Iterable[int], most: int, values: int = 0) -> None:
+    """`values` is all that would be decoded, of which four count as a pixel."""
     height, width = size
     if height * width > most:
         raise UnreadableImage(name, f"its {height}x{width} pixels exceed --max-pixels {most:,}")
+    if values > 4 * most:
+        raise UnreadableImage(
+            name, f"its {values:,} values, 4 a pixel, exceed --max-pixels {most:,}"
+        )
 
 
 def require_finite(images: Array, names: Iterable[str]) -> Array:

@@ -1,4 +1,4 @@
-"""An image file's bytes to pixels, upright and opaque."""
+"""The formats that Pillow decodes."""
 
 import struct
 import zlib
@@ -9,13 +9,14 @@ from io import BytesIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from hybridnet_cli.images.codecs.alpha import on_white
 from hybridnet_cli.images.codecs.checks import UnreadableImage, require_pixels
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import warn_once
 from hybridnet_cli.runtime.threads import process_wide
 from hybridnet_cli.settings.fields import Size
 
-FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "TIFF", "WEBP")
+FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "AVIF")
 DRAFT_MARGIN = 4  # A JPEG is decoded smaller only as long as it stays this many times too large.
 PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 
@@ -32,7 +33,7 @@ def _own_pixel_limit() -> Iterator[None]:
 
 
 def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
-    """H×W×1 or H×W×3. Transparent parts are laid on white."""
+    """H×W×1 or H×W×3."""
     try:
         with _own_pixel_limit(), Image.open(BytesIO(content), formats=FORMATS) as image:
             require_pixels(name, image.size[::-1], most_pixels)
@@ -40,12 +41,8 @@ def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
                 warn_once("some files have several frames, and only the first is read", name)
             image.draft(None, (DRAFT_MARGIN * max(size),) * 2)
             return _png(image, content) if image.format == "PNG" else _on_white(_samples(image))
-    except UnreadableImage:
-        raise
     except UnidentifiedImageError:
         raise UnreadableImage(name, "it is damaged, or no image in a supported format") from None
-    except Exception as error:  # Pillow's decoders raise many kinds.
-        raise UnreadableImage(name, f"it is damaged or truncated ({error})") from None
 
 
 def _samples(image: Image.Image) -> Array:
@@ -61,12 +58,7 @@ def _samples(image: Image.Image) -> Array:
 
 
 def _on_white(samples: Array) -> Array:
-    if samples.shape[2] in (1, 3):
-        return samples
-    colour, alpha, white = samples[..., :-1], samples[..., -1:], np.iinfo(samples.dtype).max
-    if (alpha == white).all():
-        return colour
-    return (white - np.rint((white - colour) * (alpha / np.float32(white)))).astype(samples.dtype)
+    return samples if samples.shape[2] in (1, 3) else on_white(samples[..., :-1], samples[..., -1:])
 
 
 def _png(image: Image.Image, content: bytes) -> Array:

@@ -1,23 +1,32 @@
-"""Text tables as rows of cells."""
+"""Tables as rows of cells."""
 
 import csv
+import io
+import json
+import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
-from pathlib import Path
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise
 from statistics import multimode
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.images.labels.formats import excel_rows, json_rows
 from hybridnet_cli.images.labels.names import label_array
-from hybridnet_cli.images.naming import is_image, split_named
+from hybridnet_cli.images.listing import FileOpener, open_binary
+from hybridnet_cli.images.naming import SUFFIXES, is_image, split_named
 from hybridnet_cli.images.request import Request
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import log
 
 FIRST_LINES = 50  # Lines that settle the delimiter and the table's width.
-LABEL_NAMES = ("label", "labels", "class", "category", "target", "y")
+LABEL_NAMES = ("label", "labels", "class", "category", "target", "y", "choice")
 INDEX_NAMES = ("", "unnamed: 0", "index", "id")
 SPLIT_NAMES = ("split", "usage")
+TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
+LISTED_PATH = re.compile(
+    rf'^ ?"?([^"]{{1,4096}}?({"|".join(map(re.escape, SUFFIXES))}))"?[ \t]+(?=\S)', re.IGNORECASE
+)
 MISSING = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL"}
 
 
@@ -26,17 +35,22 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def read_rows(path: Path, delimiters: str = "\t,;|") -> Iterator[Row]:
-    """Rows of one width, trimmed, without blank rows, empty last columns or a title above them."""
+@dataclass(frozen=True)
+class Table:
+    """A table's file, on a disk or in a zip."""
+
+    path: str
+    opener: FileOpener = open_binary
+
+    def __str__(self) -> str:
+        return self.path
+
+
+def read_rows(table: Table, delimiters: str = "\t,;|") -> Iterator[Row]:
+    """Rows of one width, trimmed, without blank rows, empty last columns, a title or a total."""
     try:
-        with open(path, newline="", encoding="utf-8-sig") as file:
-            top = list(islice(file, FIRST_LINES))
-            tried = {d: list(_split(iter(top), d, False)) for d in delimiters}
-            delimiter = max(tried, key=lambda d: _usual_widths(tried[d]))
-            leading = (word for row in tried[delimiter] for word in row.cells[0].split()[:-1])
-            if _usual_widths(tried[delimiter])[0] == 1 and any(map(is_image, leading)):
-                delimiter = " "  # `cat.png 3`, as Caffe's lists have it
-            rows = _split(chain(top, file), delimiter, True)
+        with table.opener(table.path) as file:
+            rows = _without_total(table, _raw_rows(table, file, delimiters))
             head = list(islice(rows, FIRST_LINES))
             width = _width(head)
             while width > 1 and _is_title(head[0].cells):
@@ -45,23 +59,54 @@ def read_rows(path: Path, delimiters: str = "\t,;|") -> Iterator[Row]:
             for line, cells in chain(head, rows):
                 if (filled := _filled(cells)) > width:
                     raise HybridNetError(
-                        f"{path}: line {line} has {filled:,} cells, and others have {width:,}"
+                        f"{table}: line {line} has {filled:,} cells, and others have {width:,}"
                     )
                 yield Row(line, cells[:filled] + [""] * (width - filled))
     except UnicodeError:
-        raise HybridNetError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
-    except csv.Error as error:
-        raise HybridNetError(f"{path}: this is no sound table ({error})") from None
+        raise HybridNetError(f"{table}: this is not UTF-8 text; save it as UTF-8") from None
+    except (csv.Error, json.JSONDecodeError) as error:
+        raise HybridNetError(f"{table}: this is no sound table ({error})") from None
+
+
+def _raw_rows(table: Table, file: IO[bytes], delimiters: str) -> Iterator[Row]:
+    if table.path.lower().endswith(".xlsx"):
+        sheet = excel_rows(table.path, file, lambda c: is_image(c) or c.lower() in LABEL_NAMES)
+        return _trimmed(enumerate(sheet, 1))
+    text = io.TextIOWrapper(file, "utf-8-sig", newline="")
+    if table.path.lower().endswith((".json", ".jsonl")):
+        return _trimmed(enumerate(json_rows(table.path, text.read())))
+    top = list(islice(text, FIRST_LINES))
+    tried = {d: list(_split(iter(top), d, False)) for d in delimiters}
+    delimiter = max(tried, key=lambda d: _usual_widths(tried[d]))
+    listed = any(LISTED_PATH.match(row.cells[0]) for row in tried[delimiter])
+    if listed and _usual_widths(tried[delimiter])[0] == 1:
+        delimiter = " "  # `my cat.png 3`, as Caffe's lists have it
+    return _split(chain(top, text), delimiter, True)
 
 
 def _split(lines: Iterator[str], delimiter: str, strict: bool) -> Iterator[Row]:
     if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
+        lines = (LISTED_PATH.sub(r'"\1" ', line).replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    for record in reader:
-        cells = [cell.strip(" \t\xa0") for cell in record]
-        if any(cells):
-            yield Row(reader.line_num, cells)
+    return _trimmed((reader.line_num, record) for record in reader)
+
+
+def _trimmed(records: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
+    rows = (Row(line, [cell.strip(" \t\xa0") for cell in cells]) for line, cells in records)
+    return (row for row in rows if any(row.cells))
+
+
+def _without_total(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
+    """A last row that names no image is dropped if it is the only one that says `Total`."""
+    totals = 0
+    for row, following in pairwise(chain(rows, [None])):
+        assert row
+        ends = {*row.cells[:3], *row.cells[-1:]}
+        totals += (is_total := any(map(TOTAL.fullmatch, ends)) and not any(map(is_image, ends)))
+        if is_total and totals == 1 and not following and len(row.cells) > 1:
+            log.info(f"{table}: line {row.line} is a total, and is left out")
+        else:
+            yield row
 
 
 def _filled(cells: list[str]) -> int:
@@ -103,7 +148,7 @@ def is_number(cell: str) -> bool:
 
 
 def label_column(
-    path: Path, header: list[str], columns: list[int], wanted: str | None
+    path: object, header: list[str], columns: list[int], wanted: str | None
 ) -> int | None:
     """Among `columns`, the one that --label-column means or else one with a customary name."""
     names = {header[column].lower(): column for column in columns} if header else {}
@@ -118,18 +163,26 @@ def label_column(
 
 
 def split_rows(
-    path: Path, header: list[str], rows: Iterable[Row], request: Request
+    path: object, header: list[str], rows: Iterable[Row], request: Request
 ) -> tuple[set[str], Callable[[Row], bool]]:
     """The splits that a column names, if one does, and a test for the rows that are wanted."""
     column = next((c for c, name in enumerate(header) if name.lower() in SPLIT_NAMES), None)
     if column is None:
         return set(), lambda row: True
-    splits = {split for row in rows if (split := split_named(row.cells[column]))}
+    cells = [row.cells[column] for row in rows]
+    splits = {split for cell in cells if (split := split_named(cell))}
     wanted = request.split_of(path, splits)
+    if splits and (
+        outside := [cell for cell in cells if not split_named(cell) and cell != header[column]]
+    ):
+        log.warning(
+            f"{path}: passed over {len(outside):,} rows whose {header[column]} is none of train, "
+            f"val and test, such as {outside[0]!r}; give them one"
+        )
     return splits, lambda row: split_named(row.cells[column]) == wanted
 
 
-def labels_of_cells(path: Path, cells: list[str]) -> Array:
+def labels_of_cells(path: object, cells: list[str]) -> Array:
     """Among numbers, `NA` is no label. Among words it could be one, so it stays, with a warning."""
     missing = MISSING.intersection(cells)
     if missing and not all(map(is_number, set(cells) - missing - {""})):

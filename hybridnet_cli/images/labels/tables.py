@@ -1,11 +1,7 @@
 """Tables that give labels to images by their names: manifests, and what --labels takes."""
 
-import os
-import unicodedata
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -16,51 +12,63 @@ from hybridnet_cli.images.labels.delimited import (
     LABEL_NAMES,
     SPLIT_NAMES,
     Row,
+    Table,
     group_names,
     label_column,
     labels_of_cells,
     read_rows,
 )
+from hybridnet_cli.images.labels.matching import ImageNames
 from hybridnet_cli.images.labels.names import label_array
 from hybridnet_cli.images.naming import is_image
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.sources import SourceSettings
 
 
-def read_label_table(path: Path, ids: list[str], settings: SourceSettings) -> tuple[Array, Columns]:
-    """Labels and other columns for these images: by name, or in order if there is one column."""
-    rows = list(read_rows(path))
+def read_label_table(
+    table: Table, ids: list[str], settings: SourceSettings, named_only: bool = False
+) -> tuple[Array, Columns]:
+    """Labels and other columns for these images: by name, or in order if there is one column.
+
+    With `named_only`, a column is taken for the labels only if its name says so.
+    """
+    rows = list(read_rows(table))
     if not rows or len(rows[0].cells) == 1:
         headed = len(rows) > len(ids) and rows[0].cells[0].lower() in LABEL_NAMES
-        return labels_of_cells(path, [row.cells[0] for row in rows[headed:]]), {}
+        labels = labels_of_cells(table, [row.cells[0] for row in rows[headed:]])
+        return label_array([""] * len(ids)) if named_only else labels, {}
 
-    places = defaultdict(list)  # An image goes by any tail of its path, with or without its suffix.
-    for place, name in enumerate(ids):
-        parts = _plain(name).split("/")
-        for tail in ("/".join(parts[start:]) for start in range(len(parts))):
-            for form in {tail, os.path.splitext(tail)[0] if is_image(tail) else tail}:
-                places[form].append(place)
+    names = ImageNames(ids)
     header, rows, named = find_image_column(
-        path, rows, lambda cell: is_image(cell) or _plain(cell) in places
+        table, rows, lambda c: is_image(c) or bool(names.find(c))
     )
-    labels, columns = labels_in_rows(path, header, rows, named, settings)
-    found, row_of = [""] * len(ids), np.full(len(ids), -1)
-    for number, ((line, cells), label) in enumerate(zip(rows, labels, strict=True)):
-        matches = places.get(_plain(cells[named]), [])
+    labels, columns = labels_in_rows(table, header, rows, named, settings, named_only)
+    exact = {place for row in rows for place in names.exactly(row.cells[named])}
+    row_of, unmatched = np.full(len(ids), -1), []
+    for number, (line, cells) in enumerate(rows):
+        name = cells[named]
+        matches = names.exactly(name) or [p for p in names.find(name) if p not in exact]
         if len(matches) > 1:
             raise HybridNetError(
-                f"{path}: line {line}: {cells[named]} could be {ids[matches[0]]} or "
+                f"{table}: line {line}: {name} could be {ids[matches[0]]} or "
                 f"{ids[matches[1]]}; give more of its path"
             )
-        for place in matches:
-            if found[place] not in ("", label):
-                raise HybridNetError(f"{path}: line {line} gives {cells[named]} a second label")
-            found[place], row_of[place] = label, number
-    if not any(found):
-        raise HybridNetError(f"{path}: it labels none of the images, such as {ids[0]}")
-    return label_array(found), {
-        name: partial(_by_row, read, row_of) for name, read in columns.items()
-    }
+        if not matches:
+            unmatched.append(name)
+        elif row_of[matches[0]] >= 0 and labels[row_of[matches[0]]] not in ("", labels[number]):
+            raise HybridNetError(f"{table}: line {line} gives {name} a second label")
+        else:
+            row_of[matches[0]] = number
+    found = np.append(labels, "")[row_of]
+    if not any(found) and not (named_only and row_of.max() >= 0):
+        raise HybridNetError(f"{table}: it labels none of the images, such as {ids[0]}")
+    if unmatched:
+        log.warning(
+            f"{table}: {len(unmatched):,} of its {len(rows):,} rows name none of the images, such "
+            f"as {unmatched[0]!r}; if they should, check their names and the folder"
+        )
+    return found, {name: partial(_by_row, read, row_of) for name, read in columns.items()}
 
 
 def _by_row(read: Callable[[], Array], rows: Array) -> Array:
@@ -68,7 +76,7 @@ def _by_row(read: Callable[[], Array], rows: Array) -> Array:
 
 
 def find_image_column(
-    path: Path, rows: list[Row], names_image: Callable[[str], bool]
+    path: Table, rows: list[Row], names_image: Callable[[str], bool]
 ) -> tuple[list[str], list[Row], int]:
     """The header if there is one, the other rows, and the column that names the images."""
     columns = range(len(rows[0].cells))
@@ -90,12 +98,19 @@ def find_image_column(
 
 
 def labels_in_rows(
-    path: Path, header: list[str], rows: list[Row], named: int, settings: SourceSettings
+    path: Table,
+    header: list[str],
+    rows: list[Row],
+    named: int,
+    settings: SourceSettings,
+    named_only: bool = False,
 ) -> tuple[Array, Columns]:
     """Each row's label, and the table's other named columns."""
     others, wanted = [c for c in range(len(rows[0].cells)) if c != named], settings.label_column
     column, labels = label_column(path, header, others, wanted), None
-    if column is None and wanted is None:
+    if wanted is None and not header and others and path.path.endswith("val_annotations.txt"):
+        column = others[0]  # In Tiny ImageNet, a box follows.
+    elif column is None and wanted is None and not named_only:
         no_labels = (*INDEX_NAMES, *SPLIT_NAMES, (settings.groups or "").lower())
         possible = [c for c in others if not header or header[c].lower() not in no_labels]
         if len(possible) > 1 and header and (names := _one_hot(header, rows, possible)):
@@ -119,7 +134,3 @@ def _one_hot(header: list[str], rows: list[Row], columns: list[int]) -> list[str
     marks = [[c for c in columns if row.cells[c] not in ("0", "0.0")] for row in rows]
     ones = ([row.cells[c] for c in marked] for row, marked in zip(rows, marks, strict=True))
     return [header[c] for [c] in marks] if all(one in (["1"], ["1.0"]) for one in ones) else []
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")

@@ -60,7 +60,7 @@ def choose(path: Path, shapes: Shapes, request: Request) -> ChosenArrays:
             )
         images = named[:1]
     else:
-        images = [n for n, d in dimensions.items() if d > 1 and _role(n) == "images"]
+        images = [n for n, d in dimensions.items() if d > 1 and role_of(n) == "images"]
         images = images or [name for name, count in dimensions.items() if count > 2]
         splits = {split for name in images if (split := split_named(name))}
         split = request.split_of(path, splits)
@@ -70,7 +70,7 @@ def choose(path: Path, shapes: Shapes, request: Request) -> ChosenArrays:
     labels = named[1:] or [
         name
         for name in dimensions
-        if _role(name) == "labels" and split_named(name) == split_named(images[0])
+        if role_of(name) == "labels" and split_named(name) == split_named(images[0])
     ]
     if len(labels) > 1:
         raise HybridNetError(
@@ -80,7 +80,7 @@ def choose(path: Path, shapes: Shapes, request: Request) -> ChosenArrays:
     return ChosenArrays(name, images[0], labels[0] if labels else None, splits)
 
 
-def _role(name: str) -> str | None:
+def role_of(name: str) -> str | None:
     """`x_train` and `train/images` are images, and so is the `arr_0` of a plain np.savez."""
     last = [word for word in words(name) if not split_named(word)][-1:]
     if name == "arr_0" or IMAGE_WORDS.intersection(last):

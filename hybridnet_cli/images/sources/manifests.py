@@ -1,34 +1,62 @@
 """Manifests: tables that list image files, with their labels."""
 
 import os
+import re
+import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.labels.delimited import (
-    read_rows,
-    split_rows,
-)
+from hybridnet_cli.images.labels.delimited import Table, is_number, read_rows, split_rows
 from hybridnet_cli.images.labels.tables import find_image_column, labels_in_rows
+from hybridnet_cli.images.listing import sniffed
 from hybridnet_cli.images.naming import is_image
 from hybridnet_cli.images.request import Request
-from hybridnet_cli.images.sources.folders import FileSource
+from hybridnet_cli.images.sources.files import FileSource
 
 
 def open_manifest(path: Path, request: Request) -> FileSource:
     """Paths are relative to the manifest. A column `split` divides it."""
-    header, rows, named = find_image_column(path, list(read_rows(path)), is_image)
+    table, folder = Table(str(path)), path.parent
+    header, rows, named = find_image_column(
+        table, list(read_rows(table)), partial(names_file, folder)
+    )
     splits, wanted = split_rows(path, header, rows, request)
     rows = list(filter(wanted, rows))
     for line, cells in rows:
         if not cells[named]:
             raise HybridNetError(f"{path}: line {line} names no image")
-    labels, columns = labels_in_rows(path, header, rows, named, request.settings)
-    paths = [_located(path.parent, row.cells[named]) for row in rows]
+    if not rows:
+        raise HybridNetError(f"{path}: there are no images in it")
+    labels, columns = labels_in_rows(table, header, rows, named, request.settings)
+    listing = cache(_names_by_form)
+    paths = [_located(folder, row.cells[named], listing) for row in rows]
     source = FileSource(str(path), paths, labels, request)
-    source.splits, source.columns = splits, columns
+    source.splits, source.columns = splits, {**source.columns, **columns}
     return source
 
 
-def _located(folder: Path, name: str) -> str:
+def names_file(folder: Path, cell: str) -> bool:
+    """Whether a cell is an image's name, or that of a DICOM file without a suffix."""
+    return is_image(cell) or (
+        not is_number(cell) and sniffed(os.path.join(folder, cell)) == "dicom"
+    )
+
+
+def _located(folder: Path, name: str, listing: Callable[[str], dict[str, str]]) -> str:
+    """Where the name is not found as it is, allow for backslashes and for other Unicode forms."""
     path = os.path.join(folder if folder != Path() else "", name)
-    return path if "\\" not in name or os.path.exists(path) else path.replace("\\", "/")
+    if (name.isascii() and "\\" not in name) or os.path.exists(path):
+        return path
+    found = "/" * path.startswith("/")
+    for part in re.split(r"[/\\]", path):
+        found = os.path.join(found, listing(found).get(unicodedata.normalize("NFC", part), part))
+    return found
+
+
+def _names_by_form(folder: str) -> dict[str, str]:
+    with suppress(OSError, ValueError):
+        return {unicodedata.normalize("NFC", name): name for name in os.listdir(folder or ".")}
+    return {}

@@ -28,6 +28,9 @@ def open_mat(path: Path, request: Request) -> Source:
         images = images.astype(np.uint8)
     arrange = _column_major(chosen.name, images.shape[1], settings) if images.ndim == 2 else None
     source = StackSource(chosen.name, images, labels, settings, arrange)
+    # hybridnet 0.1 went by the type in which MATLAB had stored the numbers, to save room.
+    compact = images.dtype.kind in "if" and images.min(initial=0) >= 0 and not (images % 1).any()
+    source.was_misread = bool(compact) or images.dtype == bool
     return chosen.complete(source, shapes, read)
 
 
@@ -48,7 +51,7 @@ def _variables(path: Path) -> tuple[Shapes, Callable[[str], Array]]:
 
     def read(name: str) -> Array:
         _require_room(path, name, shapes[name])
-        values = io.loadmat(path, variable_names=[name])[name]
+        values = io.loadmat(path, variable_names=[name], mat_dtype=True)[name]
         if values.dtype == object:  # a cell array
             return np.array([cell.item() if cell.size == 1 else cell for cell in values.flat])
         if values.dtype.kind == "U":  # Rows of characters are padded with blanks.

@@ -13,6 +13,7 @@ from hybridnet_cli.images.labels.delimited import (
     INDEX_NAMES,
     SPLIT_NAMES,
     Row,
+    Table,
     group_names,
     is_number,
     label_column,
@@ -37,7 +38,8 @@ LEAST_PACKED = 15  # A cell with this many spaces holds a whole image, as in FER
 def open_pixel_table(path: Path, request: Request) -> Source:
     """The pixels go to a temporary file, so that a table of any length fits in memory."""
     settings, amat = request.settings, path.suffix.lower() == ".amat"
-    rows = read_rows(path, " ") if amat else read_rows(path)
+    table = Table(str(path))
+    rows = read_rows(table, " ") if amat else read_rows(table)
     head = list(islice(rows, FIRST_LINES))
     header = head.pop(0).cells if head and _is_header(head[0].cells) else []
     if not head:
@@ -48,7 +50,7 @@ def open_pixel_table(path: Path, request: Request) -> Source:
     packed = len(pixels) == 1
     count = len(head[0].cells[pixels[0]].split()) if packed else len(pixels)
     arrange = flat_arrangement(str(path), count, settings)
-    splits, wanted = split_rows(path, header, read_rows(path), request)
+    splits, wanted = split_rows(path, header, read_rows(table), request)
 
     labels, only_bytes = [], True
     others = {c: list[str]() for c in sorted(set(range(len(header))) - {*pixels, labelled})}

@@ -7,7 +7,7 @@ from io import BufferedIOBase
 from typing import cast
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.sources.folders import images_among
+from hybridnet_cli.images.listing import images_among
 
 NAME = "standard input"
 
