@@ -76,6 +76,7 @@ class Classifier(ClassifierMixin, Estimator):
         fingerprint = self.extractor_._extractor_fingerprint() if self.extractor_ else ""
         source = fingerprints.of_images(digests, names.tolist(), fingerprint, groups)
         recipe = {"head": self._head, "seed": job.seed} | asdict(settings)
+        self._digests = digests
         self._header = Header("model", recipe, {"extractor": fingerprint, "features": source})
         return self
 
@@ -157,7 +158,7 @@ class Classifier(ClassifierMixin, Estimator):
             )
         if Outputs(force).must_write(Path(path), self._header):
             extractor = self.extractor_._extractor.parameters()
-            save_model(Path(path), self._header, extractor, self._model)
+            save_model(Path(path), self._header, extractor, self._model, self._digests)
         return Path(path)
 
     def __sklearn_tags__(self) -> Any:

@@ -9,7 +9,7 @@ from hybridnet_cli.estimators import heads
 from hybridnet_cli.estimators.extractors import transformer_in
 from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.settings.keywords import PathLike
-from hybridnet_cli.stages.inputs import read_model
+from hybridnet_cli.stages.inputs import read_model, training_digests
 from hybridnet_cli.store import files
 
 CLASSIFIERS = (
@@ -29,9 +29,9 @@ def load(path: PathLike) -> Any:
         extractor = transformer_in(file)
         if header.kind != "model":
             return extractor
-        model = read_model(file)
+        model, digests = read_model(file), training_digests(file)
     classifier = next(kind for kind in CLASSIFIERS if kind._head == model.kind)(extractor)
     classifier._adopt(header.settings)
-    classifier._header, classifier._model = header, model
+    classifier._header, classifier._model, classifier._digests = header, model, digests
     classifier.extractor_, classifier.classes_ = extractor, np.sort(model.classes)
     return classifier

@@ -32,10 +32,14 @@ def advice_on(scores: Scores, balanced: bool, shrunk: bool, cropped: bool) -> li
     remedies += ["a larger --size, if small details decide the class"] * shrunk
     remedies += ["--fit stretch, if the edges matter"] * cropped
     # With --balance, accuracy is given up on purpose, so it is not held against the baseline.
-    useless = low <= scores["baseline"] and len(present) > 1
+    useless = low <= scores["baseline"]
     if balanced:
         useless = scores["balanced_accuracy"] - (high - low) / 2 <= 1 / len(present)
-    if useless:
+    if len(present) == 1:
+        advice.append(
+            "Only one class could be scored, so the figure says little. Add images to the others."
+        )
+    elif useless:
         advice.append(
             "The model is no better than guessing, as far as these images can show. Check the "
             f"labels, and try {'; '.join(remedies)}."
@@ -47,5 +51,5 @@ def advice_on(scores: Scores, balanced: bool, shrunk: bool, cropped: bool) -> li
         advice.append(f"The model misses most of {names}. Try {'; '.join(remedies)}.")
     if high - low > WIDE_INTERVAL and not useless:
         unit = "groups" if "group_count" in scores else "images"
-        advice.append(f"The figure is rough: more {unit} would narrow its interval.")
+        advice.append(f"The figure is rough: more {unit} would make it steadier.")
     return advice

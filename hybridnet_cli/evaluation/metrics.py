@@ -132,7 +132,7 @@ def scored(name: str, predictions: Predictions, top: int | None) -> Scores:
     ]
     if never := [label for label in never if label not in unknown]:
         log.warning(
-            f"{name}: no image was taken for {some_of(never)}; if rare, train with --balance"
+            f"{name}: no image was taken for {some_of(never)}; for a rare class, try --balance"
         )
     return scores
 

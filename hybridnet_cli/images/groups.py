@@ -18,6 +18,7 @@ from hybridnet_cli.settings.sources import GroupSettings
 
 Columns: TypeAlias = Mapping[str, Callable[[], Array]]  # by name, a way to read one text an image
 
+LOOKALIKES = "look-alikes"  # starts the name of a group that was found, not given
 GROUP_WORDS = {
     *("patient", "subject", "person", "participant", "donor", "animal", "mouse", "case", "study"),
     *("slide", "specimen", "sample", "lesion", "well", "plate", "batch", "lot", "scene", "video"),

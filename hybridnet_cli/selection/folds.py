@@ -128,7 +128,7 @@ class Folds:
         from sklearn.model_selection import StratifiedGroupKFold
 
         groups, fold = self.group_numbers, np.full(len(self), -1)
-        count = min(count, groups.max() + 1, np.bincount(self.labels).max())
+        count = min(count, self.groups_per_class.max())  # More folds could not be stratified.
         if count > 1:
             splitter = StratifiedGroupKFold(count, shuffle=True, random_state=self.seed)
             with warnings.catch_warnings(action="ignore"):  # of classes smaller than `count`

@@ -23,6 +23,8 @@ from hybridnet_cli.stages.inputs import (
     open_input,
     read_extractor,
     read_model,
+    training_digests,
+    warn_of_training_images,
 )
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.outputs import output_path
@@ -63,19 +65,27 @@ def classify_stream(
         yield from predict(job, inputs, Path(model))
 
 
-def predict(job: Job, inputs: Paths, model: Path) -> Iterator[Predictions]:
+def predict(job: Job, inputs: Paths, model: Path, scoring: bool = False) -> Iterator[Predictions]:
+    """With `scoring`, images that the model was trained on get a warning."""
     paths = path_list(inputs)
     with files.open_file(model, "model") as file:
         predictor = Predictor(job, file)
         # These settings cannot be applied before the last path is known.
-        if paths != [STDIN] or job.given.keys() & {
-            "labels",
-            "limit",
-            "shard",
-            "groups",
-            "group_pattern",
-        }:
+        if (
+            scoring
+            or paths != [STDIN]
+            or job.given.keys()
+            & {
+                "labels",
+                "limit",
+                "shard",
+                "groups",
+                "group_pattern",
+            }
+        ):
             with open_input(job, paths, file) as given:
+                if scoring:
+                    warn_of_training_images(paths[0], given.digests(), training_digests(file))
                 yield from predictor.batches(given)
             return
         extractor = read_extractor(file, job.context.device)

@@ -54,7 +54,7 @@ def _predictions(job: Job, paths: list[Path], model: Path | None) -> tuple[Predi
     if model:
         from hybridnet_cli.stages.classify import predict
 
-        return Predictions.join(list(predict(job, paths, model))), top
+        return Predictions.join(list(predict(job, paths, model, scoring=True))), top
     table = (
         paths[0] == STDIN
         or paths[0].is_fifo()

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.rows import batch_rows
@@ -13,9 +15,11 @@ from hybridnet_cli.heads.model import Model
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.opening import limited
 from hybridnet_cli.images.preprocessing import Preprocessing
+from hybridnet_cli.images.sources.base import DIGEST_BYTES
 from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
+from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.stages.job import Job
-from hybridnet_cli.store import files
+from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import Store, require_extractor
 
@@ -41,6 +45,25 @@ def read_model(file: files.File) -> Model:
     with files.reporting_damage(file.filename, "its header"):
         kind = files.read_header(file).settings["head"]
         return Model.restore(kind, head, layout, classes)
+
+
+def training_digests(model: files.File) -> Array:
+    """Of the images that a model was trained on. Version 1 does not say."""
+    return (
+        files.read_array(model, "digests")
+        if "digests" in model
+        else np.empty((0, DIGEST_BYTES), np.uint8)
+    )
+
+
+def warn_of_training_images(name: object, digests: Array, trained_on: Array) -> int:
+    """Returns how many of the images that are to be scored were trained on."""
+    if twins := fingerprints.among(digests, trained_on).sum():
+        log.warning(
+            f"{name}: {twins:,} of the {len(digests):,} test images are also training images, "
+            "which flatters the score"
+        )
+    return int(twins)
 
 
 def checked_against(file: files.File, preprocessing: Preprocessing, images: ImageSet) -> ImageSet:

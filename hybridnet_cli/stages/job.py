@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.images.groups import groups_by_pattern
+from hybridnet_cli.images.groups import LOOKALIKES, groups_by_pattern
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.naming import is_image
 from hybridnet_cli.images.opening import arriving_images, open_images, path_list
 from hybridnet_cli.images.request import Request
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.runtime.progress import warned
+from hybridnet_cli.runtime.progress import log, warned
 from hybridnet_cli.runtime.threads import limit_threads
 from hybridnet_cli.settings.commands import gather
 from hybridnet_cli.settings.general import JobSettings
@@ -116,10 +116,13 @@ class Job:
         settings = GroupSettings.pick(self.given)
         if settings.group_pattern:
             return groups_by_pattern(ids, settings.group_pattern)
-        if stored is None and settings.groups not in (None, "none"):
+        named = stored is not None and not any(each.startswith(LOOKALIKES) for each in stored)
+        if settings.groups not in (None, "none") and not named:
             raise HybridNetError(
-                f"{name}: it keeps no groups; give --groups to the command that read the images"
+                f"{name}: it keeps no groups by name; give --groups to what read the images"
             )
+        if settings.groups not in (None, "none"):
+            log.info(f"{name}: using the groups that it was made with")
         return None if stored is None or settings.groups == "none" else np.array(stored, object)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.images.groups import group_numbers
+from hybridnet_cli.images.groups import LOOKALIKES, group_numbers
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.lookalikes import Matches, find_lookalikes
 from hybridnet_cli.runtime.arrays import Array
@@ -16,10 +16,11 @@ from hybridnet_cli.selection.search import MANY_IMAGES
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.general import ProtocolSettings
 from hybridnet_cli.settings.sources import GroupSettings
+from hybridnet_cli.stages.inputs import warn_of_training_images
 from hybridnet_cli.stages.job import Job
 from hybridnet_cli.stages.train import training_labels
-from hybridnet_cli.store import fingerprints
 
+MOSTLY = 0.5
 USUAL_FOLDS, USUAL_HOLDOUT = 5, 0.2
 NEURAL_HEADS = "attn", "mlp"
 NEARLY_IDENTICAL = 0.97  # a correlation
@@ -51,9 +52,9 @@ class ScoringProtocol:
             self.too_slow = f"from {MANY_IMAGES:,} images on"
         elif job.given.get("head") in NEURAL_HEADS or job.given.get("net") in ENCODERS:
             self.too_slow = "for a neural head or an encoder"
-        if not GroupSettings.own(job.given) and not self.scores_nothing:
+        if not GroupSettings.own(job.given):
             self.matches = find_lookalikes(images, *([] if test is None else [test]))
-            if not self.own_split:
+            if self.scores_nothing or not self.own_split:
                 self._group_lookalikes(self.matches)
 
     def trial(self, seed: int) -> Trial:
@@ -109,11 +110,15 @@ class ScoringProtocol:
     def _warn_of_leaks(self, train: Array, test: Array, tested: ImageSet) -> None:
         """`train` and `test` are row numbers, through the images and then any test set."""
         seen = self.images[train]
-        if twins := fingerprints.among(tested.digests(), seen.digests()).sum():
-            log.warning(
-                f"{tested.name}: {twins:,} of the {len(tested):,} test images are also training "
-                "images, which flatters the score"
-            )
+        twins = warn_of_training_images(tested.name, tested.digests(), seen.digests())
+        if self.matches and self.own_split:
+            within = self.matches.pairs[np.isin(self.matches.pairs, train).all(axis=1)]
+            if (count := len(np.unique(within))) > MOSTLY * len(train):
+                log.warning(
+                    f"{seen.name}: {count:,} of the {len(train):,} training images look like "
+                    "another. If they are retakes, give --groups or --group-pattern, or the model "
+                    "will be too sure of itself and reject too much"
+                )
         if seen.groups is not None and tested.groups is not None:
             if shared := sorted(set(seen.groups) & set(tested.groups) - {""}):
                 log.warning(
@@ -162,5 +167,5 @@ class ScoringProtocol:
         if kept.any():
             several = np.bincount(groups) > 1
             numbers = np.cumsum(several)
-            named = [f"look-alikes {numbers[group]}" if several[group] else "" for group in groups]
+            named = [f"{LOOKALIKES} {numbers[group]}" if several[group] else "" for group in groups]
             self.images = replace(self.images, groups=np.array(named, object))

@@ -136,7 +136,7 @@ def _in_words(protocol: ScoringProtocol, trial: Trial, outcome: _Outcome) -> Sco
     about |= {"prepared": prepared.text, "measured": trial.method}
     if trial.splits and (unscored := len(trial.train) - outcome.scores["count"]):
         about["not scored"] = (
-            f"{unscored:,} images, which their classes cannot do without in training"
+            f"{unscored:,} of the images, which a class could not spare from training"
         )
     balanced = bool(outcome.job.given.get("balance"))
     return {

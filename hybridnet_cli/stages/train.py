@@ -74,18 +74,27 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
             extractor = files.read_parameters(store.first_file, "extractor")
             with job.training(out, header) as context:
                 model = Model.train(name, store, folds, classes, settings, context)
-                save_model(out, header, extractor, model.able_to_reject(store, folds))
+                save_model(
+                    out, header, extractor, model.able_to_reject(store, folds), store.digests()
+                )
     return out
 
 
-def save_model(out: Path, header: files.Header, extractor: Parameters, model: Model) -> None:
+def save_model(
+    out: Path, header: files.Header, extractor: Parameters, model: Model, digests: Array
+) -> None:
+    """`digests` are those of the training images."""
     learned, classes = model.parameters(), model.classes
     if extractor.settings.get("classes"):  # The encoder has seen the held-out labels.
         learned.settings.pop("validation_accuracy", None)
         learned.settings.pop("calibration", None)
     parts = fingerprints.of_parameters(extractor), fingerprints.of_parameters(learned)
     header = replace(header, fingerprint=fingerprints.of_model(*parts, classes))
-    write_file(out, header, {"classes": classes, "extractor": extractor, "head": learned})
+    write_file(
+        out,
+        header,
+        {"classes": classes, "extractor": extractor, "head": learned, "digests": digests},
+    )
     report_step(
         f"wrote {out}: {model.kind} head, {len(classes)} classes ({some_of(classes)})"
         + _remarks(learned.settings)
@@ -120,8 +129,8 @@ def check_groups(name: str, folds: Folds, classes: list[str]) -> None:
     lone = (folds.groups_per_class == 1) & (np.bincount(folds.labels) > 1)
     if names := [repr(classes[k]) for k in np.flatnonzero(lone)]:
         log.warning(
-            f"{name}: all images of class {some_of(names)} are of one group, so it is trained on "
-            "but cannot be scored; add images of another group"
+            f"{name}: all training images of class {some_of(names)} are of one group, so it cannot "
+            "be validated; add images of another group"
         )
 
 

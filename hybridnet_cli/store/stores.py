@@ -147,6 +147,11 @@ class Store(AbstractContextManager["Store"]):
 
     def groups(self) -> Array | None:
         parts = [files.read_optional_strings(file, "groups") for file in self._files()]
+        if any(parts) and None in parts:
+            raise HybridNetError(
+                f"{self.paths[parts.index(None)]}: it has no groups, unlike the other stores; "
+                "extract all with the same --groups or --group-pattern"
+            )
         return join_names(parts, np.diff(self._starts))
 
     def digests(self) -> Array:

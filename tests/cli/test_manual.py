@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -91,3 +92,12 @@ def test_shell_completion(words, wanted):
 def test_the_architecture_page_shows_the_family_that_is_tested():
     [shown] = blocks("docs/architecture.md", "python")
     assert shown in (ROOT / "tests/features/families/brightness.py").read_text()
+
+
+def test_groups_change_the_answer_as_the_page_on_trust_says():
+    runpy.run_path(ROOT / "docs/draw_parts.py")
+    lines = "".join(blocks("docs/trust.md", "sh")).splitlines()[1:]
+    by_image, by_plate, table = (hybridnet(*shlex.split(line)[1:]).stdout for line in lines)
+    found = [float(re.search(r"^accuracy +([0-9.]+)%", s, re.M)[1]) for s in (by_image, by_plate)]
+    assert found == pytest.approx([100, 84], abs=8)
+    assert table.startswith("id\tlabel\tscore\tprobability\treason\n")

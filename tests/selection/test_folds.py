@@ -44,6 +44,12 @@ def test_grouped_splits_are_stratified():
         assert np.bincount(labels[test]).tolist() == [48, 12]
 
 
+def test_every_fold_tests_every_class_however_many_folds_are_asked_for():
+    groups = np.arange(10).repeat(4)
+    splits = Folds(groups % 2, groups).k_fold(100)
+    assert [set(groups[split.test] % 2) for split in splits] == [{0, 1}] * 5
+
+
 def test_the_ridge_solution_of_many_rows_is_exact():
     rows, labels = np.random.default_rng(0).normal(size=(203, 150)), np.arange(203) % 3
     gram, targets = rows @ rows.T, np.eye(3)[labels]

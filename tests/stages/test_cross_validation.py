@@ -232,3 +232,23 @@ def test_what_run_tells_a_person(caplog):
     assert "the best alone" not in done.stderr
     assert "the best alone" in hybridnet("--verbose", *command).stderr
     assert json.loads(hybridnet(*command, "--json").stdout)["baseline"] == 1 / 3
+
+
+def test_a_model_that_is_not_scored_still_keeps_retakes_together(caplog):
+    write_parts()
+    model = api.run("images", **SMALL, holdout=0)["model"]
+    fresh = write_npz("fresh.npz", *parts(seed=1)[:2])
+    assert api.classify(fresh, model, reject=True).answered.mean() > 0.7
+    api.evaluate(fresh, model)
+    assert not caplog.text
+    api.evaluate("images", model)
+    assert "96 of the 96 test images are also training images" in caplog.text
+    with pytest.raises(HybridNetError, match="keeps no groups by name"):
+        api.train_svm("hybridnet-run/train.h5", "m.h5", groups="patient")
+
+
+def test_shards_with_and_without_groups_do_not_mix(made):
+    api.extract(made.folder, made.filters, "0.h5", shard="0/2", group_pattern=r"(\d\d)\d.png")
+    api.extract(made.folder, made.filters, "1.h5", shard="1/2")
+    with pytest.raises(HybridNetError, match=r"1.h5: it has no groups, unlike"):
+        api.merge(["0.h5", "1.h5"], "all.h5")

@@ -42,9 +42,12 @@ def json_rows(name: str, text: str) -> Cells:
     records = json.loads(text) if listed else [json.loads(x) for x in text.split("\n") if x.strip()]
     if not all(isinstance(record, dict) for record in records):
         raise HybridNetError(f"{name}: it must hold one JSON object for each image")
-    records = [
-        _task(name, each) if {"data", "annotations"} <= each.keys() else each for each in records
-    ]
+    try:
+        records = [_task(name, r) if {"data", "annotations"} <= r.keys() else r for r in records]
+    except (KeyError, TypeError, AttributeError):
+        raise HybridNetError(
+            f"{name}: its annotations are not as Label Studio writes them"
+        ) from None
     header = list(dict.fromkeys(key for record in records for key in record))
     yield header
     yield from ([_text(record.get(key)) for key in header] for record in records)
@@ -54,7 +57,7 @@ def _task(name: str, task: dict[str, Any]) -> dict[str, Any]:
     """A task of Label Studio: its data, and a column for each question that has choices."""
     answers = defaultdict(set)
     for annotation in (each for each in task["annotations"] if not each.get("was_cancelled")):
-        for result in (each for each in annotation["result"] if "choices" in each["value"]):
+        for result in (each for each in annotation["result"] if "choices" in each.get("value", ())):
             answers[result.get("from_name", "choice")].update(result["value"]["choices"])
     if several := [sorted(own) for own in answers.values() if len(own) > 1]:
         raise HybridNetError(

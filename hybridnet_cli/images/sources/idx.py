@@ -48,8 +48,8 @@ def _stack(path: Path, settings: SourceSettings) -> FileStack:
         if len(sides) < 4 * magic[3]:
             raise HybridNetError(f"{path}: the file is truncated within its IDX header")
         shape, dtype = struct.unpack(f">{magic[3]}I", sides), np.dtype(TYPES[magic[2]])
+        require_image_size(path, shape, settings)
         if packed:
-            require_image_size(path, shape, settings)
             with unpacked(path, file, prod(shape) * dtype.itemsize) as plain:
                 return FileStack(str(path), plain, 0, shape, dtype)
         stack = FileStack(str(path), file, 4 + len(sides), shape, dtype)

@@ -162,7 +162,8 @@ def _unpacked(path: Path, row: Row, column: int, count: int) -> Array:
 def _numbers(path: Path, row: Row, columns: list[int]) -> Array:
     cells = [row.cells[column] for column in columns]
     try:
-        return np.fromiter(map(float, cells), np.float32, len(cells))
+        with np.errstate(over="ignore"):  # The image is refused by name when it is read.
+            return np.fromiter(map(float, cells), np.float32, len(cells))
     except ValueError:
         bad = next(c for c in columns if "," in row.cells[c] or not is_number(row.cells[c]))
         cell = row.cells[bad]

@@ -46,3 +46,18 @@ def test_an_image_in_a_zip():
         archive.writestr("a/1.png", bytes(2**25))
     with pytest.raises(HybridNetError, match=r"a/1.png: .*would unpack to 33,554,432 bytes"):
         pixels(opened("x.zip", max_pixels=1000))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("x-idx3", struct.pack(">4B3I", 0, 0, 8, 3, 0, 2**31, 2**32 - 1), "exceed --max-pixels"),
+        ("x.json", b'[{"data": {}, "annotations": [{}]}]', "not as Label Studio writes"),
+        ("x.amat", b"1 2 3 " + b"8" * 90 + b" 1", "x.amat:0: .*NaN or infinite"),
+    ],
+)
+def test_what_fuzzing_found(name, content, message):
+    Path(name).write_bytes(content)
+    with pytest.raises(HybridNetError, match=message):
+        pixels(opened(name))
