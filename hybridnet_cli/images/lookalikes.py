@@ -19,9 +19,9 @@ from hybridnet_cli.runtime.threads import collect
 SIDES = 16, 28, 48  # of the thumbnails, from coarse to fine
 STEPS = 6, 3, 2  # of alignment at each side
 # A pair matches if it differs by at most this share of what the set's unrelated neighbours do.
-MOST_DIFFERENCE, THRESHOLD_RANGE = 0.25, (0.72, 0.92)
-COARSE_SLACK = 0.15  # A pair that is this far below the threshold is not aligned any further.
-BACKGROUND_IMAGES, BACKGROUND_PAIRS = 400, 256
+MOST_DIFFERENCE, THRESHOLD_RANGE = 0.25, (0.72, 0.96)
+COARSE_SLACK = 0.05  # A pair that is this far below the threshold is not aligned any further.
+BACKGROUND_PAIRS = 256
 MOST_WARP = 0.35  # The alignment stretches, and shifts by half a side, at most this share.
 PAIR_BUDGET, LEAST_NEIGHBOURS, MOST_NEIGHBOURS = 40_000, 2, 12
 KEY_SIDE, KEY_AXES = 10, 48  # of the descriptor that proposes neighbours
@@ -29,7 +29,7 @@ KEY_SIDE, KEY_AXES = 10, 48  # of the descriptor that proposes neighbours
 CROPS = [(0.0, 0.0, 1.0), *((y, x, 0.85) for y in (0, 0.075, 0.15) for x in (0, 0.075, 0.15))]
 MOST_CROPPED = 10_000
 MEAN_SAMPLE = 2000
-BATCH = 256
+BATCH = 96
 
 
 class Matches(NamedTuple):
@@ -42,7 +42,10 @@ class Matches(NamedTuple):
 
 
 def find_lookalikes(*sets: ImageSet) -> Matches:
-    """The pairs of look-alikes among these images, numbered through the sets in turn."""
+    """The pairs of look-alikes among these images, numbered through the sets in turn.
+
+    Of several large sets, only the images of the last are looked up.
+    """
     thumbnails = np.concatenate([_thumbnails(images) for images in sets])
     some = thumbnails[sample(len(thumbnails), MEAN_SAMPLE, 0)]
     # The mean of few images is mostly those images, so it is shrunk.
@@ -76,12 +79,13 @@ def find_lookalikes(*sets: ImageSet) -> Matches:
 
         return collect(of_batch, len(pairs), BATCH, "aligning") if len(pairs) else np.empty(0)
 
-    rows = sample(len(keys), BACKGROUND_IMAGES, 0)
-    near = rows[_neighbours(keys[rows])]
+    keys, count = _unit_axes(keys), len(keys)
+    near = _neighbours(keys, sample(count, BACKGROUND_PAIRS, 0), MOST_NEIGHBOURS)
     usual = correlate(near[sample(len(near), BACKGROUND_PAIRS, 0)], -1)
     background = np.quantile(usual, 0.3) if len(usual) else 0
     threshold = float(np.clip(1 - MOST_DIFFERENCE * (1 - background), *THRESHOLD_RANGE))
-    pairs = _neighbours(keys)
+    queries = np.arange(count - len(sets[-1]) if count > MOST_CROPPED else 0, count)
+    pairs = _neighbours(keys, queries, max(LEAST_NEIGHBOURS, PAIR_BUDGET // count))
     found = correlate(pairs, threshold - COARSE_SLACK)
     return Matches(pairs[found > threshold], found[found > threshold])
 
@@ -118,15 +122,17 @@ def _detail(thumbnails: Array, side: int, crop: tuple[float, float, float] = CRO
     return detail / (spread + 0.3 * spread.mean(axis=(1, 2), keepdims=True) + 0.05)
 
 
-def _neighbours(keys: Array) -> Array:
+def _unit_axes(keys: Array) -> Array:
+    keys = keys @ np.linalg.eigh(keys[:, 0].T @ keys[:, 0])[1][:, -KEY_AXES:]
+    return keys / np.linalg.norm(keys, axis=2, keepdims=True).clip(1e-20)
+
+
+def _neighbours(keys: Array, queries: Array, shares: int) -> Array:
     """M×2 distinct pairs, from keys N × crops × D of which the first crop is the whole image.
 
-    The images are dealt into a few shares, and each is paired with its nearest in every share.
+    The images are dealt into a few shares. Each query is paired with its nearest in every share.
     """
-    count = len(keys)
-    shares = min(count, MOST_NEIGHBOURS, max(LEAST_NEIGHBOURS, PAIR_BUDGET // count))
-    keys = keys @ np.linalg.eigh(keys[:, 0].T @ keys[:, 0])[1][:, -KEY_AXES:]
-    keys /= np.linalg.norm(keys, axis=2, keepdims=True).clip(1e-20)
+    count, shares = len(keys), min(len(keys), shares, MOST_NEIGHBOURS)
     parts = [np.ascontiguousarray(keys[first::shares, 0].T) for first in range(shares)]
 
     def nearest(rows: Array) -> Array:
@@ -138,8 +144,8 @@ def _neighbours(keys: Array) -> Array:
             found[:, first] = products.argmax(axis=1) * shares + first
         return found
 
-    others = collect(nearest, count, 64, "comparing images").ravel()
-    pairs = np.sort([np.arange(count).repeat(shares), others], axis=0)
+    others = collect(nearest, queries, 64, "comparing images").ravel()
+    pairs = np.sort([queries.repeat(shares), others], axis=0)
     codes = np.unique((pairs[0] * count + pairs[1])[pairs[0] < pairs[1]])
     return np.stack(np.divmod(codes, count), axis=1)
 

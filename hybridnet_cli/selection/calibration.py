@@ -46,9 +46,7 @@ class Calibration:
 
     def _logits(self, scores: Array) -> Array:
         values = scores.astype(float)
-        values = np.log(values.clip(# Label smoothing makes neural heads too modest. This suited their held-out images over seven sets.
-USUAL_SHARPNESS, USUAL_SPREAD = 1.8, 0.5  # The spread is that of its logarithm.
-SMALLEST_PROBABILITY)) if self.logarithmic else values
+        values = np.log(values.clip(SMALLEST_PROBABILITY)) if self.logarithmic else values
         return self.sharpness * (values - values.max(axis=1, keepdims=True))
 
 

@@ -185,10 +185,10 @@ def _test_images(job: Job, train: Paths, test: Paths | None, images: ImageSet) -
     for split in () if "folds" in job.given else ("test", "val"):
         if job.given.get("split") != split and all(split in s.splits for s in images.sources):
             found = _with_any_groups(replace(other, given=other.given | {"split": split}), train)
-            if any(found.labels):
+            if not set(images.labels).isdisjoint(filter(None, found.labels)):
                 log.info(f"{found.name}: testing on the {split} split")
                 return found
-            log.info(f"{found.name}: the {split} split has no labels to score against")
+            log.info(f"{found.name}: the {split} split has none of the classes to score against")
     return None
 
 

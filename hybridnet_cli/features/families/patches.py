@@ -6,7 +6,7 @@ After Coates, Lee and Ng (2011), and Thiry, Arbel, Belilovsky and Oyallon (2021)
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -31,6 +31,7 @@ WHITENING_FLOOR = 0.1  # Nor are directions with less than this share of the mea
 THRESHOLD = 1.0  # in deviations of an atom's response
 LEVELS = 255  # A view is normalised later, so its largest sum is stored as this count.
 USUAL_ATOMS = 256
+TILES = 8  # a side
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -43,6 +44,14 @@ class PatchSettings(Settings):
     overlap: float = same_setting(NetworkSettings, "overlap")
     pyramid: tuple[int, ...] = same_setting(NetworkSettings, "pyramid")
     atoms: int = same_setting(NetworkSettings, "atoms")
+
+
+class _Responses(NamedTuple):
+    """Responses are too large to keep, so each pooling computes their sums, or finds them here."""
+
+    bundle: Array
+    gains: Array
+    sums: dict[bytes, Array]  # by their regions
 
 
 class PatchNetwork(PooledFamily):
@@ -105,10 +114,15 @@ class PatchNetwork(PooledFamily):
         """Regions are sets of pixels that lie in the same cells.
 
         Gives each pixel's region, H×W, and each region's weight in each cell, cells × regions.
+        They are a fixed grid of tiles where that will do, so that other poolings can share them.
         """
-        shares = self.pooling.shares(self.branch.size)
+        size, shares = self.branch.size, self.pooling.shares(self.branch.size)
+        down, across = (np.arange(side) * TILES // side for side in size)
+        _, first, tiles = np.unique(TILES * down[:, None] + across, True, True)
+        if np.array_equal(shares, shares[:, first[tiles.ravel()]]):
+            return tiles.reshape(size), shares[:, first]
         weights, regions = np.unique(shares, return_inverse=True, axis=1)
-        return regions.reshape(self.branch.size), weights
+        return regions.reshape(size), weights
 
     def _gains(self, images: Array) -> Array:
         """N×H×W: the factor that gives the patch at each pixel unit contrast; 0 at the border."""
@@ -123,12 +137,15 @@ class PatchNetwork(PooledFamily):
         inner[:] = _gain(variance, squares.mean(axis=(1, 2), keepdims=True))
         return gains
 
-    def respond(self, images: Array) -> tuple[Array, Array]:
-        return bundled(images), bundled(self._gains(images)[:, None])
+    def respond(self, images: Array) -> _Responses:
+        return _Responses(bundled(images), bundled(self._gains(images)[:, None]), {})
 
-    def pool(self, responses: tuple[Array, Array], out: Array, spans: Sequence[slice]) -> None:
-        regions, weights = self._regions
-        sums = rectified_sums(*responses, self._taps, THRESHOLD, regions, len(out))
+    def pool(self, responses: _Responses, out: Array, spans: Sequence[slice]) -> None:
+        (regions, weights), (bundle, gains, known) = self._regions, responses
+        if (sums := known.get(key := regions.tobytes())) is None:
+            sums = rectified_sums(bundle, gains, self._taps, THRESHOLD, regions, len(out))
+            if weights.shape[1] <= TILES**2:
+                known[key] = sums
         sums = (weights @ sums).reshape(len(out), -1)
         out[:, spans[0]] = np.rint(sums * (LEVELS / sums.max(axis=1, keepdims=True).clip(1e-20)))
 

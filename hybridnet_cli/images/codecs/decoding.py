@@ -11,12 +11,14 @@ from hybridnet_cli.settings.fields import Size
 HEADER_BYTES = 132  # enough for `format_of`
 TIFF_STARTS = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 PILLOW_STARTS = b"\x89PNG", b"\xff\xd8\xff", b"GIF8"  # those that are beyond doubt
+# Old DICOM files have no preamble, and start with one of the first tags of group 8.
+BARE_DICOM_STARTS = tuple(bytes([8, 0, element, 0]) for element in (0, 1, 5, 8, 0x12, 0x16))
 HEIF_BRANDS = b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"
 
 
 def format_of(start: bytes) -> str | None:
     """The module that decodes a file, if its first bytes tell."""
-    if start[128:132] == b"DICM":
+    if start[128:132] == b"DICM" or start.startswith(BARE_DICOM_STARTS):
         return "dicom"
     if start.startswith(TIFF_STARTS):
         return "tiff"

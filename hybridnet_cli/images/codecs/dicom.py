@@ -16,7 +16,8 @@ from hybridnet_cli.runtime.progress import warn_once
 from hybridnet_cli.settings.fields import Size
 
 # pydicom has no decoder of its own for these, and they are common in hospitals.
-LOSSLESS = {
+DECODERS = {
+    uid.JPEGExtended12Bit: "jpeg8_decode",
     uid.JPEGLossless: "jpeg8_decode",
     uid.JPEGLosslessSV1: "jpeg8_decode",
     uid.JPEGLSLossless: "jpegls_decode",
@@ -45,17 +46,23 @@ def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
         return stored
     if meaning == "MONOCHROME1":  # The least value is white.
         stored = 2**scan.BitsStored - 1 - stored if stored.dtype.kind == "u" else -1 - stored
-    values = apply_modality_lut(stored, _rescale_of(scan))
+    rescale = _rescale_of(scan)
+    values = stored * float(rescale.get("RescaleSlope") or 1) + float(
+        rescale.get("RescaleIntercept") or 0
+    )
+    if rescale.get("ModalityLUTSequence"):
+        values = apply_modality_lut(stored, rescale)
     if scan.BitsAllocated == 8 and stored.dtype == np.uint8 and np.array_equal(values, stored):
         return stored[..., None]
     return values.astype(np.float32)[..., None]
 
 
 def _stored_values(scan: pydicom.Dataset, frames: int) -> Array:
-    decoder = LOSSLESS.get(scan.file_meta.TransferSyntaxUID)
-    if not decoder or scan.SamplesPerPixel != 1:
+    decoder = DECODERS.get(scan.file_meta.TransferSyntaxUID)
+    if not decoder or scan.PhotometricInterpretation.startswith("YBR"):
         return pixel_array(scan, index=0)
-    out = np.empty((scan.Rows, scan.Columns), "u1" if scan.BitsStored <= 8 else "u2")
+    shape = scan.Rows, scan.Columns, scan.SamplesPerPixel
+    out = np.empty(shape if shape[2] > 1 else shape[:2], "u1" if scan.BitsStored <= 8 else "u2")
     getattr(imagecodecs, decoder)(get_frame(scan.PixelData, 0, number_of_frames=frames), out=out)
     spare = 8 * out.itemsize - scan.BitsStored
     return (out << spare).view(f"{'ui'[scan.PixelRepresentation]}{out.itemsize}") >> spare

@@ -21,12 +21,16 @@ ORIENTATION, NO_DATA = 274, 42113  # tags
 COLOURS = {PHOTOMETRIC.RGB: 3, PHOTOMETRIC.YCBCR: 3, PHOTOMETRIC.SEPARATED: 4}  # else one sample
 FAX = COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4
 MOST_TRAILING_BANDS = 16
+NEVER_OPAQUE = (
+    "some files mark a band as transparency though it is nowhere opaque, and are laid on white; "
+    "if that band is data, save it as an unspecified extra sample"
+)
 
 
 def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
     """One plane of the first image, H×W×C, with all of its channels."""
     with _opened(content) as file:
-        series = file.series[0]
+        series = _main_series(file)
         page = series.keyframe
         if _is_for_libtiff(page):
             return pillow.decode(name, content, size, most_pixels)
@@ -42,10 +46,17 @@ def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
 
 
 def _opened(content: bytes) -> TiffFile:
-    """An OME image that is spread over several files is read as the plain pages of this one."""
+    """An OME image that is not all in this file is read as its plain pages."""
     file = TiffFile(BytesIO(content), _multifile=False)
     spread = file.is_ome and len(set(re.findall('FileName="([^"]*)"', file.ome_metadata or ""))) > 1
-    return TiffFile(BytesIO(content), is_ome=False) if spread else file
+    if spread or (file.is_ome and any(page is None for page in file.series[0].pages)):
+        return TiffFile(BytesIO(content), is_ome=False)
+    return file
+
+
+def _main_series(file: TiffFile) -> Any:
+    """The first image that is no thumbnail."""
+    return next((each for each in file.series if not each.keyframe.is_reduced), file.series[0])
 
 
 def _is_for_libtiff(page: Any) -> bool:
@@ -57,15 +68,16 @@ def _is_for_libtiff(page: Any) -> bool:
 
 def _axes(series: Any) -> str:
     """An array H×W×C that was saved with no names for its axes has become H pages of W×C."""
-    unnamed = series.axes == "QYX" and series.shape[2] <= MOST_TRAILING_BANDS < min(
-        series.shape[:2]
-    )
+    *sides, last = series.shape
+    unnamed = series.axes == "QYX" and last <= MOST_TRAILING_BANDS and 2 * last < min(sides)
     return "YXC" if unnamed else series.axes
 
 
 def _first_plane(name: str, series: Any, file_bytes: int, most_pixels: int) -> Array:
     """H×W×C. Of every other axis, such as depth or time, the first step is taken."""
     axes, shape, page = _axes(series), series.shape, series.keyframe
+    if axes != series.axes:
+        warn_once("some files do not name their axes, and are taken for rows, columns, bands", name)
     kept = [axis in "YX" + CHANNEL_AXES for axis in axes]
     dropped = [(a, n) for a, n, keep in zip(axes, shape, kept, strict=True) if not keep and n > 1]
     if dropped:
@@ -107,13 +119,17 @@ def _page_values(page: Any, file_bytes: int) -> Array:
 
 def _filled(name: str, samples: Array, page: Any) -> Array:
     """No-data values, NaN and infinity become the mean of the rest of their band."""
-    marker = page.tags.valueof(NO_DATA)
-    if samples.dtype.kind != "f" and marker is None:
+    marker, real = None, samples.dtype.kind == "f"
+    with suppress(ValueError):  # such as `None`, or `-1.#INF`
+        marker = float(str(page.tags.valueof(NO_DATA)).replace(",", "."))
+    if not real and marker is None:
         return samples
     with np.errstate(over="ignore"):
         missing = ~np.isfinite(samples.astype(np.float32))
         if marker is not None and page.photometric != PHOTOMETRIC.PALETTE:
-            missing |= samples == float(marker.replace(",", "."))
+            # The tag may be rounded. A whole number, such as 0, is also a band's value in a colour.
+            marked = np.isclose(samples, marker, 1e-5, 0) if real else samples == marker
+            missing |= marked if real else marked.all(axis=2, keepdims=True)
     if not missing.any():
         return samples
     warn_once("some files have no-data, NaN or infinite pixels, which get their band's mean", name)
@@ -148,7 +164,10 @@ def _as_seen(name: str, samples: Array, page: Any) -> Array:
     if count == 3 and bands.shape[2] == 1 and (not extras or (bits == 8 and bands.min() == 255)):
         extras = [EXTRASAMPLE.UNASSALPHA]  # RGBA that lacks the tag, or RGB with a byte of padding
     for place, kind in enumerate(extras[: bands.shape[2]]):
-        if kind != EXTRASAMPLE.UNSPECIFIED:
+        most = bands[..., place].max()
+        if kind != EXTRASAMPLE.UNSPECIFIED and (bands.dtype.kind != "f" or most <= 1):
+            if most < (1 if bands.dtype.kind == "f" else np.iinfo(bands.dtype).max):
+                warn_once(NEVER_OPAQUE, name)
             colour = on_white(colour, bands[..., [place]], kind == EXTRASAMPLE.ASSOCALPHA)
             bands = np.delete(bands, place, axis=2)
             break
@@ -164,9 +183,14 @@ def _inverted(samples: Array, bits: int) -> Array:
 def was_misread(content: bytes) -> bool:
     """Whether hybridnet 0.1, which gave TIFF to Pillow, may have got other pixels from it."""
     with suppress(Exception), _opened(content) as file:  # Decoding will name any damage.
-        page, axes = file.series[0].keyframe, _axes(file.series[0])
+        page, axes = _main_series(file).keyframe, _axes(_main_series(file))
         assert page.dtype is not None
-        if NO_DATA in page.tags or "C" in axes or EXTRASAMPLE.UNSPECIFIED in page.extrasamples:
+        if (
+            file.pages.first.is_reduced
+            or NO_DATA in page.tags
+            or "C" in axes
+            or EXTRASAMPLE.UNSPECIFIED in page.extrasamples
+        ):
             return True
         if page.dtype.itemsize == 1:
             return page.dtype.kind == "i"

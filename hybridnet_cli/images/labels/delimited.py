@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from statistics import multimode
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.images.labels.formats import excel_rows, json_rows
@@ -49,8 +49,8 @@ class Table:
 def read_rows(table: Table, delimiters: str = "\t,;|") -> Iterator[Row]:
     """Rows of one width, trimmed, without blank rows, empty last columns, a title or a total."""
     try:
-        with table.opener(table.path) as file:
-            rows = _without_total(table, _raw_rows(table, file, delimiters))
+        with io.TextIOWrapper(table.opener(table.path), "utf-8-sig", newline="") as text:
+            rows = _without_total(table, _raw_rows(table, text, delimiters))
             head = list(islice(rows, FIRST_LINES))
             width = _width(head)
             while width > 1 and _is_title(head[0].cells):
@@ -68,11 +68,14 @@ def read_rows(table: Table, delimiters: str = "\t,;|") -> Iterator[Row]:
         raise HybridNetError(f"{table}: this is no sound table ({error})") from None
 
 
-def _raw_rows(table: Table, file: IO[bytes], delimiters: str) -> Iterator[Row]:
+def _raw_rows(table: Table, text: io.TextIOWrapper, delimiters: str) -> Iterator[Row]:
     if table.path.lower().endswith(".xlsx"):
-        sheet = excel_rows(table.path, file, lambda c: is_image(c) or c.lower() in LABEL_NAMES)
+        sheet = excel_rows(
+            table.path,
+            cast(IO[bytes], text.buffer),
+            lambda c: is_image(c) or c.lower() in LABEL_NAMES,
+        )
         return _trimmed(enumerate(sheet, 1))
-    text = io.TextIOWrapper(file, "utf-8-sig", newline="")
     if table.path.lower().endswith((".json", ".jsonl")):
         return _trimmed(enumerate(json_rows(table.path, text.read())))
     top = list(islice(text, FIRST_LINES))
@@ -101,8 +104,10 @@ def _without_total(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
     totals = 0
     for row, following in pairwise(chain(rows, [None])):
         assert row
-        ends = {*row.cells[:3], *row.cells[-1:]}
-        totals += (is_total := any(map(TOTAL.fullmatch, ends)) and not any(map(is_image, ends)))
+        # A table of pixels may have its labels last, and so the word too.
+        ends = [next(filter(None, row.cells)), *row.cells[4:][-1:]]
+        is_total = any(map(TOTAL.fullmatch, ends)) and not any(map(is_image, row.cells[:4]))
+        totals += is_total
         if is_total and totals == 1 and not following and len(row.cells) > 1:
             log.info(f"{table}: line {row.line} is a total, and is left out")
         else:
@@ -184,6 +189,8 @@ def split_rows(
 
 def labels_of_cells(path: object, cells: list[str]) -> Array:
     """Among numbers, `NA` is no label. Among words it could be one, so it stays, with a warning."""
+    if several := next((cell for cell in cells if cell.startswith(('["', '{"choices"'))), None):
+        raise HybridNetError(f"{path}: an image has the labels {several}; keep one for each image")
     missing = MISSING.intersection(cells)
     if missing and not all(map(is_number, set(cells) - missing - {""})):
         log.warning(f"{path}: {min(missing)!r} is taken for a class; leave a missing label empty")

@@ -32,8 +32,11 @@ def excel_rows(name: str, file: IO[bytes], is_wanted: Callable[[str], bool]) -> 
         if len(sheets := [sheet for sheet in sheets if any(map(is_wanted, tops[sheet]))]) != 1:
             raise HybridNetError(f"{name}: the table could be sheet {titles}; save that one alone")
         log.info(f"{name}: reading the sheet {sheets[0].title!r}")
-    for sheet in sheets:
-        yield from rows_of(sheet)
+    rows = [row for sheet in sheets for row in rows_of(sheet)]
+    margin = min(
+        (next(n for n, cell in enumerate(row) if cell) for row in rows if any(row)), default=0
+    )
+    return (row[margin:] for row in rows)
 
 
 def json_rows(name: str, text: str) -> Cells:
@@ -63,12 +66,15 @@ def _task(name: str, task: dict[str, Any]) -> dict[str, Any]:
         raise HybridNetError(
             f"{name}: task {task.get('id')} has the labels {some_of(several[0])}; keep one of them"
         )
-    return task["data"] | {question: min(own) for question, own in answers.items() if own}
+    chosen = {question: min(own) for question, own in answers.items() if own}
+    return task["data"] | chosen | ({"label": min(chosen.values())} if len(chosen) == 1 else {})
 
 
 def _text(value: object) -> str:
     if isinstance(value, list) and len(value) == 1:
         return _text(value[0])
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False) if value else ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if value is None else str(value)

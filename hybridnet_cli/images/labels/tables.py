@@ -20,7 +20,7 @@ from hybridnet_cli.images.labels.delimited import (
 )
 from hybridnet_cli.images.labels.matching import ImageNames
 from hybridnet_cli.images.labels.names import label_array
-from hybridnet_cli.images.naming import is_image
+from hybridnet_cli.images.naming import is_image, words
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.sources import SourceSettings
@@ -41,7 +41,7 @@ def read_label_table(
 
     names = ImageNames(ids)
     header, rows, named = find_image_column(
-        table, rows, lambda c: is_image(c) or bool(names.find(c))
+        table, rows, lambda c: is_image(c) or bool(names.find(c)), names.exactly
     )
     labels, columns = labels_in_rows(table, header, rows, named, settings, named_only)
     exact = {place for row in rows for place in names.exactly(row.cells[named])}
@@ -76,7 +76,10 @@ def _by_row(read: Callable[[], Array], rows: Array) -> Array:
 
 
 def find_image_column(
-    path: Table, rows: list[Row], names_image: Callable[[str], bool]
+    path: Table,
+    rows: list[Row],
+    names_image: Callable[[str], bool],
+    is_exact: Callable[[str], object] = bool,
 ) -> tuple[list[str], list[Row], int]:
     """The header if there is one, the other rows, and the column that names the images."""
     columns = range(len(rows[0].cells))
@@ -84,12 +87,21 @@ def find_image_column(
     if not max(hits):
         raise HybridNetError(f"{path}: none of its columns names the images")
 
-    def merit(column: int) -> tuple[bool, bool, int]:
+    def merit(column: int) -> tuple[int, ...]:
         """Row numbers and labels can match files named by numbers, so they come last."""
         cells = [row.cells[column] for row in rows]
         counter = cells[0].lower() in INDEX_NAMES and cells[0].lower() != "id"
         distinct = hits[column] > 0 and len(set(cells)) == len(cells)
-        return any(map(is_image, cells)), distinct and not counter, hits[column]
+        exact = sum(bool(is_exact(cell)) and names_image(cell) for cell in set(cells))
+        fit = distinct and not counter
+        return (
+            any(map(is_image, cells)),
+            fit and exact > 0,
+            exact,
+            fit,
+            hits[column],
+            _is_titled_image(cells[0]),
+        )
 
     named = max(columns, key=merit)
     if names_image(rows[0].cells[named]) or rows[0].cells[named].isdigit():
@@ -108,6 +120,8 @@ def labels_in_rows(
     """Each row's label, and the table's other named columns."""
     others, wanted = [c for c in range(len(rows[0].cells)) if c != named], settings.label_column
     column, labels = label_column(path, header, others, wanted), None
+    if named_only and wanted is None and column is not None and header[column].lower() == "y":
+        column = None  # It may as well be a coordinate.
     if wanted is None and not header and others and path.path.endswith("val_annotations.txt"):
         column = others[0]  # In Tiny ImageNet, a box follows.
     elif column is None and wanted is None and not named_only:
@@ -127,6 +141,10 @@ def labels_in_rows(
         for c in others
         if header and c != column
     }
+
+
+def _is_titled_image(title: str) -> bool:
+    return not {"file", "filename", "image", "img", "name", "path", "id"}.isdisjoint(words(title))
 
 
 def _one_hot(header: list[str], rows: list[Row], columns: list[int]) -> list[str]:

@@ -82,8 +82,8 @@ def _datasets(path: Path, asked: Sequence[str] = ()) -> dict[str, h5py.Dataset]:
                 continue
             if isinstance(member, h5py.Dataset):
                 found[prefix + name] = member
-            elif isinstance(member, h5py.Group) and member not in seen:
-                seen.add(member)
+            elif isinstance(member, h5py.Group) and (member, split_named(name)) not in seen:
+                seen.add((member, split_named(name)))
                 waiting.append((f"{prefix}{name}/", member))
     best: dict[tuple[h5py.Dataset, str | None], str] = {}
     for name in sorted(found, key=lambda name: not role_of(name)):

@@ -47,14 +47,14 @@ def use_tables_among(source: FileSource, paths: list[str], settings: SourceSetti
         **source.columns,
         **{name: partial(_gathered, len(labels), own) for name, own in parts.items()},
     }
-    pairs = set(zip(labels, source.labels, strict=True))
-    same_classes = 1 < len(pairs) == len(set(labels)) == len(set(source.labels)) and all(
-        source.labels
-    )
-    if any(labels) and not same_classes:
-        log.info(f"{source.name}: the labels are those of its table, not its folders' names")
+    pairs = {pair for pair in zip(labels, source.labels, strict=True) if pair[0]}
+    one_to_one = all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
+    in_folders = all(source.labels) and (len(set(source.labels)) > 1 or bool(source.splits))
+    if pairs and not (one_to_one and in_folders):
+        say = log.warning if len(set(source.labels)) > 1 else log.info
+        say(f"{source.name}: the labels are its table's; --label-column none takes its folders'")
         source.labels = labels
-    elif len(set(source.labels)) == 1:
+    elif not pairs and len(set(source.labels)) == 1:
         _warn_of_unused(source, tables)
 
 

@@ -219,3 +219,26 @@ def test_zips_from_windows_and_macos(made):
     Path("x.zip").write_bytes(Path("x.zip").read_bytes().replace(b"/eee/", "/e\u0301/".encode()))
     images = opened("x.zip")
     assert (images.labels.tolist(), len(images.digests())) == (["a", "é"], 2)
+
+
+def test_forms_that_could_be_mistaken(caplog):
+    red = np.full((4, 4, 3), [200, 0, 0], np.uint8)
+    for marker in "0", "None", "-1.#INF":
+        np.testing.assert_array_equal(
+            tiff(red, photometric="rgb", extratags=[(42113, "s", 0, marker, True)]), red
+        )
+    hole = np.float32([[np.finfo("f4").min, 2]])
+    assert tiff(hole, extratags=[(42113, "s", 0, "-3.40282e+38", True)]).ravel().tolist() == [2, 2]
+    four = RANDOM.uniform(0, 3000, (6, 8, 4))
+    np.testing.assert_array_equal(tiff(four, photometric="rgb"), four)
+    tiff(four.astype("u2"), photometric="rgb")
+    assert "nowhere opaque" in caplog.text
+    with tifffile.TiffWriter("x.tif") as writer:
+        writer.write(COLOUR[::4, ::4], subfiletype=1, metadata=None)
+        writer.write(COLOUR, metadata=None)
+    np.testing.assert_array_equal(read("x.tif"), COLOUR)
+    scan = pydicom.dcmread(dicom("a", gray := COLOUR[..., 0].astype("u2"), RescaleSlope=None))
+    scan.preamble, scan.file_meta = None, pydicom.dataset.FileMetaDataset()
+    scan.save_as("bare", implicit_vr=False, little_endian=True)
+    np.testing.assert_array_equal(read("bare")[..., 0], gray)
+    assert len(opened("bare")) == 1

@@ -12,6 +12,7 @@ from PIL import Image
 from hybridnet_cli import HybridNetError
 from tests.images.labels.test_tables import IMAGES, LABELS, NAMES, ROWS, write
 from tests.images.support import assert_reads, opened
+from tests.support import write_folder
 
 WORDS = [["ant", "bee", "cat"][k] for k in LABELS]
 
@@ -117,3 +118,24 @@ def test_an_unused_table_and_unused_rows_get_a_warning(caplog):
     assert "12 images have no classes" in caplog.text and "--labels kinds.csv" in caplog.text
     opened("images", labels="kinds.csv")
     assert "1 of its 13 rows name none of the images, such as '13.png'" in caplog.text
+
+
+def test_columns_and_rows_that_could_be_mistaken():
+    files("{:03}.png")
+    grades = [*WORDS[:-1], "average"]
+    rows = [
+        (number, f"{n + 1:03}", grades[n]) for number, n in enumerate([*range(10, -1, -1), 11], 1)
+    ]
+    assert_reads("images", IMAGES, grades, labels=write("l.csv", [("no", "x", "label"), *rows]))
+    write("l.jsonl", [[json.dumps({"file_name": "001.png", "label": ["ant", "bee"]})]])
+    with pytest.raises(HybridNetError, match="keep one for each image"):
+        opened("images", labels="l.jsonl")
+
+
+@pytest.mark.parametrize(("column", "count"), [("y", 12), ("label", 12), ("label", 2)])
+def test_metadata_that_agrees_or_has_no_labels_leaves_the_class_folders(column, count):
+    write_folder(Path("images"), IMAGES, WORDS)
+    values = range(12) if column == "y" else LABELS
+    rows = [(f"{WORDS[n]}/{n:03}.png", values[n]) for n in range(count)]
+    write("images/metadata.csv", [("file_name", column), *rows])
+    assert_reads("images", IMAGES, WORDS)
