@@ -33,6 +33,7 @@ from hybridnet_cli.store.predictions import header_of, read_predictions, write_p
 from hybridnet_cli.store.shards import shard_setting
 
 UNFAMILIAR, UNSURE = "unfamiliar", "unsure"  # the reasons for a rejection
+NEED_ALL_PATHS = {"labels", "limit", "shard", "groups", "group_pattern"}  # so they cannot stream
 
 
 def classify(
@@ -70,23 +71,11 @@ def predict(job: Job, inputs: Paths, model: Path, scoring: bool = False) -> Iter
     paths = path_list(inputs)
     with files.open_file(model, "model") as file:
         predictor = Predictor(job, file)
-        # These settings cannot be applied before the last path is known.
-        if (
-            scoring
-            or paths != [STDIN]
-            or job.given.keys()
-            & {
-                "labels",
-                "limit",
-                "shard",
-                "groups",
-                "group_pattern",
-            }
-        ):
-            with open_input(job, paths, file) as given:
+        if scoring or paths != [STDIN] or job.given.keys() & NEED_ALL_PATHS:
+            with open_input(job, paths, file) as source:
                 if scoring:
-                    warn_of_training_images(paths[0], given.digests(), training_digests(file))
-                yield from predictor.batches(given)
+                    warn_of_training_images(paths[0], source.digests(), training_digests(file))
+                yield from predictor.batches(source)
             return
         extractor = read_extractor(file, job.context.device)
         for images in job.arriving():
@@ -96,22 +85,22 @@ def predict(job: Job, inputs: Paths, model: Path, scoring: bool = False) -> Iter
 def write_classified(job: Job, inputs: Paths, model: Path, out: Path) -> Predictions:
     with (
         files.open_file(model, "model") as file,
-        open_input(job, path_list(inputs), file) as given,
+        open_input(job, path_list(inputs), file) as source,
     ):
-        fingerprint, digests = files.read_header(file).fingerprint, given.digests()
+        fingerprint, digests = files.read_header(file).fingerprint, source.digests()
         settings = {"attention": ClassifySettings.pick(job.given).attention}
         settings |= {name: value for name, value in RejectSettings.own(job.given).items() if value}
-        settings |= shard_setting(given.shard)
-        header = header_of(fingerprint, digests, given.labels, given.groups, settings)
+        settings |= shard_setting(source.shard)
+        header = header_of(fingerprint, digests, source.labels, source.groups, settings)
         predictor = Predictor(job, file)
         preprocessing = Preprocessing.restore(files.read_settings(file, "extractor"))
 
         def same_ids() -> bool:
-            return read_predictions(out).ids == given.ids
+            return read_predictions(out).ids == source.ids
 
         if not job.outputs.must_write(out, header, same_ids, header.same_recipe):
             return read_predictions(out)
-        predictions = Predictions.join(list(predictor.batches(given)))
+        predictions = Predictions.join(list(predictor.batches(source)))
     write_predictions(out, header, predictions, digests, preprocessing)
     report_step(f"wrote {out}: {len(predictions.ids):,} predictions")
     return predictions
@@ -136,21 +125,21 @@ class Predictor:
                 raise HybridNetError(f"{model.filename}: --attention needs a model from train-attn")
             self.attend = lambda features: attention(self.model.first_copy(features))
 
-    def batches(self, given: ClassifyInput) -> Iterator[Predictions]:
+    def batches(self, source: ClassifyInput) -> Iterator[Predictions]:
         def predict_rows(rows: Array) -> Predictions:
-            features, ids = given.features(rows), [given.ids[row] for row in rows]
-            scores, truth = self.model.scores(features), given.labels[rows].tolist()
+            features, ids = source.features(rows), [source.ids[row] for row in rows]
+            scores, truth = self.model.scores(features), source.labels[rows].tolist()
             probabilities = self.model.probabilities(scores)
             reasons = self._reasons(features, probabilities)
-            groups = None if given.groups is None else given.groups[rows].tolist()
+            groups = None if source.groups is None else source.groups[rows].tolist()
             attention = self.attend(features)
             return Predictions(
                 ids, self.classes, scores, truth, attention, probabilities, reasons, groups
             )
 
-        for _, batch in map_rows(predict_rows, len(given.ids), given.batch, "classifying"):
+        for _, batch in map_rows(predict_rows, len(source.ids), source.batch, "classifying"):
             yield batch
-        if not given.ids:
+        if not source.ids:
             yield Predictions([], self.classes, np.empty((0, len(self.classes)), np.float32), [])
 
     def _reasons(self, features: Array, probabilities: Array | None) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""What is to be classified, whether it comes as images or as features."""
+"""What applying an extractor or a model reads: the file itself, and images or stores for it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -48,12 +48,10 @@ def read_model(file: files.File) -> Model:
 
 
 def training_digests(model: files.File) -> Array:
-    """Of the images that a model was trained on. Version 1 does not say."""
-    return (
-        files.read_array(model, "digests")
-        if "digests" in model
-        else np.empty((0, DIGEST_BYTES), np.uint8)
-    )
+    """The digests of the images that a model was trained on. Version 1 does not keep them."""
+    if "digests" not in model:
+        return np.empty((0, DIGEST_BYTES), np.uint8)
+    return files.read_array(model, "digests")
 
 
 def warn_of_training_images(name: object, digests: Array, trained_on: Array) -> int:

@@ -117,11 +117,11 @@ class Job:
         if settings.group_pattern:
             return groups_by_pattern(ids, settings.group_pattern)
         named = stored is not None and not any(each.startswith(LOOKALIKES) for each in stored)
-        if settings.groups not in (None, "none") and not named:
-            raise HybridNetError(
-                f"{name}: it keeps no groups by name; give --groups to what read the images"
-            )
         if settings.groups not in (None, "none"):
+            if not named:
+                raise HybridNetError(
+                    f"{name}: it keeps no groups by name; give --groups to extract or classify"
+                )
             log.info(f"{name}: using the groups that it was made with")
         return None if stored is None or settings.groups == "none" else np.array(stored, object)
 

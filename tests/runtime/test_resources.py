@@ -1,6 +1,5 @@
 """The library leaves its caller's process as it found it, and keeps to the resources given."""
 
-import copy
 import multiprocessing
 import os
 
@@ -131,30 +130,26 @@ def test_an_encoder_does_not_depend_on_the_threads(large):
     assert one == three
 
 
-def test_steps_in_pieces_are_those_of_torchs_adamw():
-    rows, ours = (
-        torch.randn(300, 1100, generator=torch.Generator().manual_seed(0)),
-        torch.nn.Linear(1100, 500),
-    )
-    theirs = copy.deepcopy(ours)
-    optimizer, plain = (
-        AdamW(ours.parameters(), 0.1),
-        torch.optim.AdamW(theirs.parameters(), 1e-3, weight_decay=0.1),
-    )
+def test_steps_in_pieces_are_those_of_plain_adamw():
+    rows = torch.randn(300, 1100, generator=torch.Generator().manual_seed(0))
+    ours = torch.nn.Linear(1100, 500, bias=False)
+    plain, mean, square = ours.weight.detach().clone().requires_grad_(), 0, 0
+    optimizer = AdamW(ours.parameters(), 0.1)
+
+    def loss_of(some):
+        return ours(rows[some]).square().sum(1).mean()
+
     with using_torch(), limit_threads(2), pieces.piece_threads() as in_threads:
-        for _ in range(3):
-            loss, gradients = pieces.gradients_of(
-                lambda some: ours(rows[some]).square().sum(1).mean(),
-                np.arange(300),
-                optimizer.parameters,
-                in_threads,
-            )
-            optimizer.step(1e-3, gradients, in_threads)
-            plain.zero_grad()
-            (wanted := theirs(rows).square().sum(1).mean()).backward()
-            plain.step()
-            assert (len(gradients), loss) == (2, pytest.approx(wanted.item(), 1e-5))
-    assert (ours.weight - theirs.weight).abs().mean() < 1e-7
+        for step in 1, 2, 3:
+            loss, shares = pieces.gradients_of(loss_of, np.arange(300), [ours.weight], in_threads)
+            optimizer.step(1e-3, shares, in_threads)
+            wanted = (rows @ plain.T).square().sum(1).mean()
+            assert (len(shares), loss) == (2, pytest.approx(wanted.item(), 1e-5))
+            [slope] = torch.autograd.grad(wanted, plain)
+            mean, square = 0.9 * mean + 0.1 * slope, 0.999 * square + 0.001 * slope**2
+            move = mean / (1 - 0.9**step) / ((square / (1 - 0.999**step)).sqrt() + 1e-8)
+            plain = plain * (1 - 1e-3 * 0.1) - 1e-3 * move
+    assert (ours.weight - plain).abs().mean() < 1e-7
 
 
 @pytest.mark.parametrize(

@@ -204,8 +204,6 @@ def group_names(cells: list[str]) -> Array:
 
 def _label_value(cell: str) -> str | float:
     """A label that a program wrote as `3.0` or `3.00e+00` is the number; `007` stays text."""
-    return (
-        float(cell)
-        if "." in cell and "," not in cell and is_number(cell) and float(cell).is_integer()
-        else cell
-    )
+    if "." in cell and "," not in cell and is_number(cell) and float(cell).is_integer():
+        return float(cell)
+    return cell.replace("\xa0", " ")  # A no-break space looks like any other.

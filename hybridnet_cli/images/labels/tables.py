@@ -61,8 +61,13 @@ def read_label_table(
         else:
             row_of[matches[0]] = number
     found = np.append(labels, "")[row_of]
-    if not any(found) and not (named_only and row_of.max() >= 0):
+    if row_of.max() < 0:
         raise HybridNetError(f"{table}: it labels none of the images, such as {ids[0]}")
+    if not any(found) and not named_only:
+        raise HybridNetError(
+            f"{table}: it names the images, but their labels are empty or have no column; "
+            "fill them in, or check --label-column"
+        )
     if unmatched:
         log.warning(
             f"{table}: {len(unmatched):,} of its {len(rows):,} rows name none of the images, such "
@@ -139,7 +144,7 @@ def labels_in_rows(
     return labels, {
         header[c]: partial(group_names, [row.cells[c] for row in rows])
         for c in others
-        if header and c != column
+        if header and header[c] and c != column
     }
 
 

@@ -213,3 +213,14 @@ def test_a_whole_image_in_one_cell():
 def test_a_table_of_neither_kind_says_so():
     with pytest.raises(HybridNetError, match="neither pixel values nor the name of an image"):
         opened(write("x.csv", [("name", "kind"), ("a", "cat"), ("b", "dog")]))
+
+
+def test_a_no_break_space_makes_no_second_class(paths):
+    rows = [(paths[0], "bent pin"), (paths[1], "bent\xa0pin")]
+    assert_reads(write("data/m.csv", rows), IMAGES[:2], ["bent pin"] * 2)
+
+
+def test_a_table_with_empty_labels_says_so(paths):
+    table = write("data/m.csv", [("image", "label"), *((path, "") for path in paths)])
+    with pytest.raises(HybridNetError, match=r"m\.csv: it names the images, but their labels are"):
+        opened("data/img", labels=table)

@@ -149,7 +149,7 @@ def test_every_form_gives_the_same_predictions(data):
     found = []
     for number, source in enumerate(six_forms(images, labels)):
         shape = dict(shape=images.shape[1:]) if source == "faces.mat" else {}
-        api.run(source, train_per_class=2, workdir=str(number), **SMALL, **shape)
+        api.run(source, train_per_class=2, workdir=str(number), groups="none", **SMALL, **shape)
         found.append(api.classify(f"{number}/test.h5", f"{number}/model.h5"))
         assert found[-1].truth == found[0].truth
         np.testing.assert_array_equal(found[-1].scores, found[0].scores)
