@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any, Self
 
@@ -123,7 +123,8 @@ class ImageSet:
         )
         return replace(self, most_bands=3) if preprocessing.channels in (1, 3) else self
 
-    def summarize(self) -> list[ImageSummary]:
+    @cached_property
+    def summaries(self) -> list[ImageSummary]:
         """Summaries of a fixed sample of the images."""
 
         def summary(place: int) -> ImageSummary:
@@ -134,11 +135,11 @@ class ImageSet:
 
     def preprocessing(self, given: Mapping[str, Any]) -> Preprocessing:
         """The given preprocessing, completed from a sample of the images."""
-        return Preprocessing.for_images(self.summarize(), ImageSettings.pick(given))
+        return Preprocessing.for_images(self.summaries, ImageSettings.pick(given))
 
     def require_scale(self, preprocessing: Preprocessing) -> None:
         if len(self) and preprocessing.contrast == "none":  # Any other makes the scale immaterial.
-            preprocessing.compare_scale(self.name, self.summarize(), confirmed=bool(self.scale))
+            preprocessing.compare_scale(self.name, self.summaries, confirmed=bool(self.scale))
 
     def load(self, preprocessing: Preprocessing) -> Array:
         """A batch of images as float32 N×C×H×W, read on this thread."""

@@ -37,7 +37,7 @@ def describe_images(images: ImageSet, matches: Matches | None) -> dict[str, str]
 
 def describe_preparation(images: ImageSet, preprocessing: Preprocessing) -> Preparation:
     """From a sample of the images. A large JPEG counts at the size at which it was decoded."""
-    sizes = np.array([summary.size for summary in images.summarize()])
+    sizes = np.array([summary.size for summary in images.summaries])
     factors = np.array(preprocessing.size) / sizes
     steps, shrunk = [], bool((factors.max(axis=1) < 0.9).any())
     if (factors != 1).any():
