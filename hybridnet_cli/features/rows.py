@@ -52,7 +52,7 @@ class Copies:
 
     def rows_of(self, images: Array) -> Array:
         """The rows of these images. A split divides images, so their copies stay together."""
-        return np.add.outer(images * self.per_image, np.arange(self.per_image)).ravel()
+        return rows_of_copies(images, self.per_image)
 
     def read(self, rows: Array) -> Array:
         if self.per_image == 1:
@@ -61,6 +61,16 @@ class Copies:
         return self.whole.read(images).reshape(len(images), self.per_image, -1)[
             places, rows % self.per_image
         ]
+
+
+def rows_of_copies(images: Array, copies: int) -> Array:
+    """The rows of these images, where each image has `copies` consecutive rows."""
+    return np.add.outer(images * copies, np.arange(copies)).ravel()
+
+
+def mean_over_copies(scores: Array, images: int) -> Array:
+    """images × classes, from the scores of each image's consecutive copies."""
+    return scores.reshape(images, -1, scores.shape[1]).mean(axis=1)
 
 
 def batch_rows(layout: Layout) -> int:

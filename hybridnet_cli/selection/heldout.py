@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from hybridnet_cli.features.rows import mean_over_copies
 from hybridnet_cli.runtime.arrays import Array
 
 SHARPNESS = 2
@@ -20,7 +21,7 @@ class HeldOutScores:
     @classmethod
     def of_copies(cls, rows: Array, scores: Array, labels: Array) -> Self:
         """From the scores of each image's consecutive copies, which are averaged."""
-        return cls(rows, scores.reshape(len(rows), -1, scores.shape[1]).mean(axis=1), labels)
+        return cls(rows, mean_over_copies(scores, len(rows)), labels)
 
     @property
     def accuracy(self) -> float:

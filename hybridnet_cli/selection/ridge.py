@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hybridnet_cli.features.rows import mean_over_copies, rows_of_copies
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.selection.folds import Folds, class_weights
 from hybridnet_cli.selection.heldout import HeldOutScores
@@ -34,11 +35,11 @@ def solve(
     root = _inverse_root(system)
     coefficients, scores = root @ (root.T @ targets), np.empty_like(targets)
     for images in folds.leave_one_group_out():
-        rows = np.add.outer(images * copies, np.arange(copies)).reshape(len(images), -1)
+        rows = rows_of_copies(images, copies).reshape(len(images), -1)
         own = (part := root[rows]) @ part.transpose(0, 2, 1)  # blocks of the inverse
         scores[rows] = targets[rows] - np.linalg.solve(own, coefficients[rows])
     tested = np.flatnonzero(folds.testable)
-    scores = scores.reshape(len(folds), copies, -1).mean(axis=1)
+    scores = mean_over_copies(scores, len(folds))
     return coefficients, HeldOutScores(tested, scores[tested], folds.labels[tested])
 
 

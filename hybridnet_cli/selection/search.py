@@ -16,6 +16,7 @@ from hybridnet_cli.features.families.base import Branch, Family
 from hybridnet_cli.features.gram import branch_grams
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.plan import Plan
+from hybridnet_cli.features.rows import rows_of_copies
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
@@ -139,7 +140,7 @@ class Search:
         """One training set's part of the matrices from `_grams`, and its folds."""
         own = np.flatnonzero(np.isin(self.rows[places], rows))
         copies = len(next(iter(grams.values()))) // len(places)
-        kept = np.add.outer(own * copies, np.arange(copies)).ravel()
+        kept = rows_of_copies(own, copies)
         parts = {branch: gram[np.ix_(kept, kept)] for branch, gram in grams.items()}
         return parts, self.folds[self.rows[places][own]]
 

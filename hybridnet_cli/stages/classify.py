@@ -11,7 +11,6 @@ from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.evaluation.text import DELIMITERS, prediction_tables
 from hybridnet_cli.heads.model import NO_PROBABILITIES
 from hybridnet_cli.images.opening import STDIN, path_list
-from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.runtime.threads import map_rows
@@ -21,6 +20,7 @@ from hybridnet_cli.stages.inputs import (
     ClassifyInput,
     image_input,
     open_input,
+    preprocessing_of,
     read_extractor,
     read_model,
     training_digests,
@@ -93,7 +93,7 @@ def write_classified(job: Job, inputs: Paths, model: Path, out: Path) -> Predict
         settings |= shard_setting(source.shard)
         header = header_of(fingerprint, digests, source.labels, source.groups, settings)
         predictor = Predictor(job, file)
-        preprocessing = Preprocessing.restore(files.read_settings(file, "extractor"))
+        preprocessing = preprocessing_of(file)
 
         def same_ids() -> bool:
             return read_predictions(out).ids == source.ids

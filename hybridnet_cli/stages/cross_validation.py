@@ -16,12 +16,17 @@ from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.features.augmentation import copy_functions
 from hybridnet_cli.features.extractor import ImageFeatures
 from hybridnet_cli.features.pixels import Pixels
-from hybridnet_cli.features.rows import ArrayFeatures, Features, Subset
+from hybridnet_cli.features.rows import (
+    ArrayFeatures,
+    Features,
+    Subset,
+    mean_over_copies,
+    rows_of_copies,
+)
 from hybridnet_cli.heads.model import Model
 from hybridnet_cli.images.groups import group_numbers
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.labels.names import encode_labels
-from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
 from hybridnet_cli.runtime.memory import free_memory
 from hybridnet_cli.runtime.progress import progress, report_step
@@ -33,6 +38,7 @@ from hybridnet_cli.selection.ridge import fit_ridge
 from hybridnet_cli.settings.encoder import NetChoice
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.heads import HEADS, HeadChoice, SvmSettings
+from hybridnet_cli.stages.inputs import preprocessing_of
 from hybridnet_cli.stages.job import Job
 from hybridnet_cli.stages.learn_filters import filters_recipe
 from hybridnet_cli.stages.train_encoder import encoder_recipe
@@ -63,7 +69,7 @@ class CrossValidation:
         order, tested = np.argsort(rows), self.images[np.sort(rows)]
         with files.open_file(model, "model") as file:
             fingerprint = files.read_header(file).fingerprint
-            preprocessing = Preprocessing.restore(files.read_settings(file, "extractor"))
+            preprocessing = preprocessing_of(file)
         procedure = fingerprints.fingerprint(self.job.without(*RESOURCES).given, {})
         settings, digests = {"folds": len(self.splits), "procedure": procedure}, tested.digests()
         header = header_of(fingerprint, digests, tested.labels, tested.groups, settings)
@@ -132,15 +138,14 @@ class CrossValidation:
         def of_fold(number: int) -> FoldScores:
             gram, split = grams.pop(number), self.splits[number]
             settings, copies = SvmSettings.pick(jobs[number].given), len(gram) // len(self.images)
-            train, test = (np.add.outer(rows * copies, np.arange(copies)).ravel() for rows in split)
+            train, test = (rows_of_copies(rows, copies) for rows in split)
             dual, _, held_out = fit_ridge(
                 gram[np.ix_(train, train)].astype(float),
                 self._folds[split.train],
                 settings.balance,
                 settings.c,
             )
-            scores = (gram[np.ix_(test, train)] + 1.0) @ dual
-            scores = scores.reshape(len(split.test), copies, -1).mean(axis=1)
+            scores = mean_over_copies((gram[np.ix_(test, train)] + 1.0) @ dual, len(split.test))
             calibrated = len(held_out.rows) > 0
             return FoldScores(
                 scores, Calibration.fit(held_out).probabilities(scores) if calibrated else None

@@ -39,6 +39,10 @@ def read_extractor(extractor_file: files.File, device: str = "cpu") -> Extractor
     return Extractor.restore(files.read_parameters(extractor_file, "extractor"), device)
 
 
+def preprocessing_of(extractor_file: files.File) -> Preprocessing:
+    return Preprocessing.restore(files.read_settings(extractor_file, "extractor"))
+
+
 def read_model(file: files.File) -> Model:
     extractor, head, classes = files.read_model_parts(file)
     layout = Layout.restore(extractor.settings["layout"])

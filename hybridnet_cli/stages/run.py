@@ -14,7 +14,6 @@ from hybridnet_cli.images.groups import NoSuchGroups
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.images.opening import path_list
-from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.progress import log, steps_as_details
 from hybridnet_cli.selection.search import Choice
 from hybridnet_cli.settings.commands import declared
@@ -29,6 +28,7 @@ from hybridnet_cli.stages.classify import write_classified
 from hybridnet_cli.stages.cross_validation import CrossValidation
 from hybridnet_cli.stages.descriptions import describe_images, describe_preparation
 from hybridnet_cli.stages.extract import write_features
+from hybridnet_cli.stages.inputs import preprocessing_of
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.learn_filters import filters_recipe, write_extractor
 from hybridnet_cli.stages.outputs import output_path
@@ -130,7 +130,7 @@ def _run_trial(job: Job, trial: Trial, folder: Path, arguments: Mapping[str, Any
 
 def _in_words(protocol: ScoringProtocol, trial: Trial, outcome: _Outcome) -> Scores:
     with files.open_file(Path(outcome.scores["model"])) as file:
-        preprocessing = Preprocessing.restore(files.read_settings(file, "extractor"))
+        preprocessing = preprocessing_of(file)
     prepared, matches = describe_preparation(protocol.images, preprocessing), protocol.matches
     about = describe_images(protocol.images, matches)
     about |= {"prepared": prepared.text, "measured": trial.method}

@@ -21,6 +21,7 @@ from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.evaluation.text import from_cell
 from hybridnet_cli.images.labels.names import encode_labels, label_array
 from hybridnet_cli.images.opening import STDIN, read_labels
+from hybridnet_cli.images.sources.files import folder_name
 from hybridnet_cli.images.sources.folders import class_folders
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.sources import SourceSettings
@@ -87,7 +88,7 @@ def _true_labels(job: Job, name: str, ids: list[str], predicted: set[str]) -> li
         return read_labels(job.given["labels"], ids, SourceSettings.pick(job.given))[0].tolist()
     if all(map(ARRAY_ROW.fullmatch, ids)):
         return _labels_in_arrays(job, name, ids)
-    parents = [os.path.basename(os.path.dirname(os.path.abspath(each))) for each in ids]
+    parents = list(map(folder_name, ids))
     readings = [label_array(names).tolist() for names in (class_folders(ids), parents)]
     truth = max(readings, key=lambda labels: sum(label in predicted for label in labels))
     for row, each in enumerate(ids):  # Images from several folders may lie at several depths.

@@ -114,5 +114,9 @@ def _open_kept(contents: dict[str, bytes], path: str) -> IO[bytes]:
 
 def open_files(name: str, paths: list[str], request: Request) -> FileSource:
     """Loose files. Each takes the name of its folder as its label."""
-    labels = (os.path.basename(os.path.dirname(os.path.abspath(path))) for path in paths)
-    return FileSource(name, paths, labels, request)
+    return FileSource(name, paths, map(folder_name, paths), request)
+
+
+def folder_name(path: str) -> str:
+    """The name of the folder that a file lies in."""
+    return os.path.basename(os.path.dirname(os.path.abspath(path)))
