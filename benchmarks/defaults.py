@@ -12,10 +12,10 @@ import numpy as np
 
 from benchmarks import figures, rivals
 from benchmarks.harness import Bench, Result, keep_freed_memory, main, table
-from hybridnet_cli.features.augmentation import with_copies
+from hybridnet_cli.features.augmentation import copy_functions
 from hybridnet_cli.features.blend import Blend
+from hybridnet_cli.features.blend_grams import WantedGram, blend_grams
 from hybridnet_cli.features.branches import branches_for
-from hybridnet_cli.features.gram import branch_grams
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.images.preprocessing import Preprocessing
@@ -193,9 +193,9 @@ def validated(images: np.ndarray, labels: np.ndarray, branch: list[str], augment
     pixels = Pixels(lambda _: images, Preprocessing(images.shape[2:], images.shape[1]))
     with limit_threads(None):
         blend = Blend.learn(branches_for(images.shape[1:], {"branch": branch}), pixels, Context())
-        grams = branch_grams(blend, pixels.map(lambda some: with_copies(some, augment)))
-        verdict = leave_one_out(sum(gram for _, gram in grams), Folds(labels))
-    return f"{verdict.loss:.3f}; {100 * 1 - verdict.accuracy:.1f}"
+        wanted = WantedGram({each.branch: 1 for each in blend.families}, copy_functions(augment))
+        scores = leave_one_out(blend_grams(blend, [wanted], pixels)[0].astype(float), Folds(labels))
+    return f"{scores.loss:.3f}; {100 * (1 - scores.accuracy):.1f}"
 
 
 def race(bench: Bench) -> str:

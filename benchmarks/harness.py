@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 DOCS = Path(__file__).parent.parent / "docs"
+RELEASED = "46ecd90"
+RELEASED_TREE = DOCS.parent / "benchmarks" / "work" / RELEASED
 Result = dict[str, Any]
 
 # Linux lets a child inherit its parent's peak memory, so a small process of its own starts it.
@@ -31,6 +33,15 @@ sys.exit(bool(status))
 
 def hybridnet(*words: Any) -> list[Any]:
     return [sys.executable, "-m", "hybridnet_cli", "-q", *words]
+
+
+def released(*words: Any) -> list[Any]:
+    """As `hybridnet`, with the code of release 0.1.0, which is taken from the git history."""
+    if not RELEASED_TREE.exists():
+        archive = subprocess.check_output(["git", "archive", RELEASED], cwd=DOCS.parent)
+        RELEASED_TREE.mkdir(parents=True)
+        subprocess.run(["tar", "-x", "-C", RELEASED_TREE], input=archive, check=True)
+    return ["env", f"PYTHONPATH={RELEASED_TREE}", "PYTHONSAFEPATH=1", *hybridnet(*words)]
 
 
 def measure(command: Sequence[Any]) -> Result:

@@ -18,6 +18,28 @@ def made(tmp_path_factory):
     return SimpleNamespace(folder=folder, test=test, filters=filters, store=store, model=model)
 
 
+@pytest.fixture(scope="session")
+def tiny_models(tmp_path_factory):
+    """A folder with random weights for each architecture, as transformers saves a classifier."""
+    import torch
+    import transformers
+
+    home, layers = tmp_path_factory.mktemp("models"), dict(num_hidden_layers=2, patch_size=32)
+    layers |= dict(hidden_size=16, num_attention_heads=2, image_size=64, initializer_range=0.2)
+    stages = dict(embedding_size=8, hidden_sizes=[8, 12, 16, 24], depths=[1] * 4)
+    configs = {
+        "resnet": transformers.ResNetConfig(layer_type="basic", **stages),
+        "vit": transformers.ViTConfig(intermediate_size=32, **layers),
+        "dinov2": transformers.Dinov2Config(**layers),
+    }
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        for name, config in configs.items():
+            model = transformers.AutoModelForImageClassification.from_config(config)
+            model.save_pretrained(home / name, max_shard_size="100KB" if name == "vit" else "1GB")
+    return {name: home / name for name in configs}
+
+
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

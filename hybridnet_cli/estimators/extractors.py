@@ -112,6 +112,7 @@ class HybridNet(Transformer):
         smooth: int | None = None,
         atoms: int | None = None,
         branch: Any = None,
+        pretrained: Any = None,
         augment: Any = None,
         reduce: int | None = None,
         size: Any = None,

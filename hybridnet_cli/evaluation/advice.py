@@ -1,12 +1,17 @@
 """What a person should know about a result, and what to try next."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from hybridnet_cli.evaluation.results import Scores
 from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.settings.families import ENCODERS
 
 LEAST_IMAGES = 3  # of a class, for its recall to be worth a remark
 WIDE_INTERVAL = 0.2
+POOR_ACCURACY = 0.9
 
 
 def commonest_confusion(scores: Scores) -> str | None:
@@ -21,11 +26,12 @@ def commonest_confusion(scores: Scores) -> str | None:
     )
 
 
-def advice_on(scores: Scores, balanced: bool, shrunk: bool, cropped: bool) -> list[str]:
-    """`balanced` is whether --balance was given; the other two say how the images were prepared."""
+def advice_on(scores: Scores, given: Mapping[str, Any], shrunk: bool, cropped: bool) -> list[str]:
+    """`given` are the user's settings; the other two say how the images were prepared."""
     if not scores["count"]:
         return []
     advice, (low, high) = [], scores["accuracy_interval"]
+    balanced = bool(given.get("balance"))
     present = [each for each in scores["per_class"] if each["count"]]
     missed = [c for c in present if c["count"] >= LEAST_IMAGES and (c["recall"] or 0) < 0.5]
     remedies = ["more labelled images"]
@@ -49,6 +55,12 @@ def advice_on(scores: Scores, balanced: bool, shrunk: bool, cropped: bool) -> li
         remedies[:0] = ["--balance, which weighs rare classes more"] * (rare and not balanced)
         names = some_of([f"{each['label']!r} ({each['recall']:.0%} found)" for each in missed])
         advice.append(f"The model misses most of {names}. Try {'; '.join(remedies)}.")
+    poor = min(scores["accuracy"], scores["balanced_accuracy"]) < POOR_ACCURACY
+    if poor and not given.get("pretrained") and given.get("net") not in ENCODERS:
+        advice.append(
+            "A pretrained network often errs less: try --pretrained resnet18, or the slower "
+            "--pretrained resnet18,dinov2-small. The first use downloads it."
+        )
     if high - low > WIDE_INTERVAL and not useless:
         unit = "groups" if "group_count" in scores else "images"
         advice.append(f"The figure is rough: more {unit} would make it steadier.")

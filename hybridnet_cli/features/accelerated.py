@@ -1,11 +1,15 @@
 """Extraction on a GPU, through the families' torch modules."""
 
+from collections.abc import Callable, Sequence
+from functools import cache
 from threading import Lock
 
 import torch
 from torch import Tensor, nn
 
+from hybridnet_cli.features.augmentation import Copy
 from hybridnet_cli.features.blend import Blend
+from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Axes, Reduction
 from hybridnet_cli.features.views import HELLINGER, View
@@ -14,20 +18,41 @@ from hybridnet_cli.runtime.devices import open_device, using_torch
 
 
 class BlendModule(nn.Module):
-    """From each branch's prepared images to rows of features."""
+    """An extractor's blend and reduction."""
 
     def __init__(self, blend: Blend, reduction: Reduction | None) -> None:
         super().__init__()
-        self.layout = blend.layout
-        self.families = nn.ModuleList(family.module() for family in blend.families)
+        self.blend = blend
+        self.families = nn.ModuleList(
+            first.family.module(*(each.family for each in others))
+            for first, *others in blend.sharing
+        )
         for name, array in (reduction.arrays() if reduction else {}).items():
             self.register_buffer(name, torch.tensor(array))
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        views = [v for module, x in zip(self.families, inputs, strict=True) for v in module(x)]
-        if next(self.buffers(recurse=False), None) is not None:
-            views = list(map(self._reduced, self.layout.views, views))
-        return torch.cat(views, dim=1)
+    def forward(self, prepared: Callable[[Branch, Copy], Tensor], copies: Sequence[Copy]) -> Tensor:
+        """N × (copies · D). `prepared` gives a copy of the images, as a branch takes it."""
+
+        @cache
+        def views_of_set(number: int, copy: Copy) -> dict[str, Tensor]:
+            members = self.blend.sharing[number]
+            names = [name for member in members for name in member.names.values()]
+            views = self.families[number](prepared(members[0].family.branch, copy))
+            return dict(zip(names, views, strict=True))
+
+        reduces, columns = next(self.buffers(recurse=False), None) is not None, []
+        for copy in copies:
+            found = {
+                name: views_of_set(number, member.family.input_for(copy))[name]
+                for number, members in enumerate(self.blend.sharing)
+                for member in members
+                for name in member.names.values()
+            }
+            for view in self.blend.layout.views:
+                columns.append(
+                    self._reduced(view, found[view.name]) if reduces else found[view.name]
+                )
+        return torch.cat(columns, dim=1)
 
     def _reduced(self, view: View, values: Tensor) -> Tensor:
         bases, offsets = (self.get_buffer(f"reduction/{view.name}/{n}") for n in Axes._fields)
@@ -39,15 +64,20 @@ class BlendModule(nn.Module):
 
 class DeviceExtractor:
     def __init__(self, blend: Blend, reduction: Reduction | None, device: str) -> None:
-        self.branches, self.device = [each.branch for each in blend.families], open_device(device)
+        self.blend, self.device = blend, open_device(device)
         with using_torch():
             self.module = BlendModule(blend, reduction).to(self.device)
         self._turn = Lock()  # One thread uses the device while the others read and compress.
 
-    def transform(self, pixels: Pixels, out: Array) -> None:
-        """Write the features of N images to `out`, N×D."""
-        inputs = [branch.prepare(pixels.source(branch)).copy() for branch in self.branches]
+    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy]) -> None:
+        """Write the features of N images' copies to `out`, N × (copies · D)."""
+        inputs = {
+            (branch, copy): branch.prepare(copy(pixels.source(branch))).copy()
+            for members in self.blend.sharing
+            for branch in [members[0].family.branch]
+            for copy in {member.family.input_for(each) for member in members for each in copies}
+        }
         kind = {"uint8": torch.uint8, "float32": torch.float32}.get(out.dtype.name, torch.int32)
         with self._turn, using_torch(), torch.inference_mode():
-            rows = self.module(*(torch.from_numpy(each).to(self.device) for each in inputs))
+            rows = self.module(lambda *key: torch.from_numpy(inputs[key]).to(self.device), copies)
             out[:] = rows.to(kind).cpu().numpy()

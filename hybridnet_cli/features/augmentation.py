@@ -56,9 +56,3 @@ def copy_functions(augment: Sequence[str]) -> list[Copy]:
     mirror = "mirror" in augment
     moved = [Copy(*each, mirror and place % 2 == 1) for place, each in enumerate(found)]
     return [Copy(), *[Copy(mirrored=True)] * mirror, *moved]
-
-
-def with_copies(images: Array, augment: Sequence[str]) -> Array:
-    """Each image, followed by its copies."""
-    copies = np.stack([move(images) for move in copy_functions(augment)], axis=1)
-    return copies.reshape(-1, *images.shape[1:])

@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from hybridnet_cli.features.augmentation import Copy
 from hybridnet_cli.features.branches import describe_branches, joined_views
 from hybridnet_cli.features.families.base import Branch, Examples, Family, family_of
 from hybridnet_cli.features.pixels import Pixels
@@ -19,6 +22,15 @@ class Member(NamedTuple):
     family: Family
     names: dict[str, str]  # for each of its views, the name in the blend's layout
     spans: list[slice]  # where they lie in a row
+
+
+class Target(NamedTuple):
+    """Where a branch's views of some copies of a batch of images are to be written."""
+
+    family: Family
+    copies: Sequence[Copy]
+    table: Array  # images × copies × columns
+    spans: list[slice]  # of the columns, one after another
 
 
 @dataclass(frozen=True)
@@ -58,22 +70,25 @@ class Blend:
             sets[member.family.before_pooling(member.family.branch)].append(member)
         return list(sets.values())
 
-    def transform(self, pixels: Pixels, out: Array) -> None:
-        """Write the features of N images to `out`, N×D."""
+    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy] = (Copy(),)) -> None:
+        """Write the features of N images' copies to `out`, N × (copies · D)."""
+        table = out.reshape(len(out), len(copies), -1)
         for members in self.sharing:
             first = members[0].family
-            images = first.branch.prepare(pixels.source(first.branch))
+            images = pixels.source(first.branch)
             for batch in batches(len(images), first.batch_size):
-                responses = first.respond(images[batch])
-                for family, _, spans in members:
-                    family.pool(responses, out[batch], spans)
+                targets = [Target(m.family, copies, table[batch], m.spans) for m in members]
+                write_views(targets, images[batch])
 
     def parameters(self) -> Parameters:
         settings = describe_branches([family.branch for family in self.families])
         arrays: dict[str, Array] = {}
         entries = settings.get("branches", [settings])
+        firsts = {id(members[0].family) for members in self.sharing}
         for (family, names, _), entry in zip(self.members, entries, strict=True):
             entry |= family.notes
+            if family.pretrained and id(family) not in firsts:
+                continue  # Only the first of those that share a backbone runs it.
             for key, array in family.arrays.items():
                 view, slash, rest = key.partition("/")
                 assert view in names or family.stands_alone, f"{key} must start with a view's name"
@@ -94,6 +109,25 @@ class Blend:
             )
             families.append(family(branch, stored.arrays, {k: entry[k] for k in family.note_names}))
         return cls([_with_own_arrays(member) for member in cls(families).members])
+
+
+def write_views(targets: Sequence[Target], images: Array) -> None:
+    """For branches that share their responses, and a batch of images not yet prepared."""
+    first = targets[0].family
+    inputs = [[target.family.input_for(copy) for copy in target.copies] for target in targets]
+    for copy in sorted({copy for own in inputs for copy in own}):
+        responses = first.respond(first.branch.prepare(copy(images)))
+        for (family, copies, table, spans), own in zip(targets, inputs, strict=True):
+            if len(copies) == 1 and copy in own:
+                family.pool(responses, table[:, 0], spans)
+            elif copy in own:
+                start, stop = spans[0].start, spans[-1].stop
+                rows = np.empty((len(images), stop - start), table.dtype)
+                family.pool(
+                    responses, rows, [slice(s.start - start, s.stop - start) for s in spans]
+                )
+                for place in (place for place, each in enumerate(own) if each == copy):
+                    table[:, place, start:stop] = rows
 
 
 def _with_own_arrays(member: Member) -> Family:

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import islice
 from typing import Any
 
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.features.families.base import Branch, Family, Shape, family_of
+from hybridnet_cli.features.families.base import Branch, Family, SearchScope, Shape, family_of
 from hybridnet_cli.features.views import Layout, View
 from hybridnet_cli.settings.families import ENCODERS, FAMILIES
 from hybridnet_cli.settings.fields import (
@@ -23,6 +24,8 @@ from hybridnet_cli.settings.fields import (
 from hybridnet_cli.settings.general import ImageSettings
 from hybridnet_cli.settings.network import NetworkSettings, branch_pairs
 
+BACKBONE_VIEWS = 2  # what each model of --pretrained adds where there is no search
+
 
 @dataclass(frozen=True)
 class CommonSettings(Settings):
@@ -37,7 +40,11 @@ class CommonSettings(Settings):
 def branches_for(shape: Shape, given: Mapping[str, Any]) -> list[Branch]:
     """The branches that the settings ask for, over working images of shape C×H×W."""
     flags, branches = NetworkSettings.own(given), []
-    for text in given.get("branch") or [""]:
+    texts = [*(given.get("branch") or [""])]
+    for name in given.get("pretrained", ()):
+        offered = family_of("backbone").candidates(SearchScope(shape, pretrained=(name,)))
+        texts += [joined_pairs(each.settings) for each in islice(offered, BACKBONE_VIEWS)]
+    for text in texts:
         pairs = branch_pairs(text)
         common = CommonSettings.pick(flags | pairs)
         parse("net", choice(*(net for net in FAMILIES if net not in ENCODERS)), common.net)
@@ -60,10 +67,14 @@ def _parsers(family: type[Family]) -> dict[str, Parser]:
     return {each.name: each.metadata["parser"] for group in groups for each in fields(group)}
 
 
+def joined_pairs(settings: Mapping[str, Any]) -> str:
+    return ":".join(f"{name}={value}" for name, value in settings.items())
+
+
 def branch_text(branch: Branch) -> str:
     """As --branch takes it."""
     parsers = _parsers(branch.family)
-    return ":".join(f"{k}={parsers[k].show(v)}" for k, v in branch.describe().items())
+    return joined_pairs({k: parsers[k].show(v) for k, v in branch.describe().items()})
 
 
 def describe_branches(branches: Sequence[Branch]) -> dict[str, Any]:

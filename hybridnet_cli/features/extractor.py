@@ -10,11 +10,11 @@ from hybridnet_cli.features.augmentation import copy_functions
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Reduction
-from hybridnet_cli.features.rows import batch_rows
+from hybridnet_cli.features.rows import BUNDLE, batch_rows
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.preprocessing import Preprocessing
-from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array, Parameters
+from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array, Parameters, batches
 
 
 @dataclass(frozen=True)
@@ -34,31 +34,29 @@ class Extractor:
     @property
     def batch(self) -> int:
         """How many images to transform at once."""
-        return STEADY_ROWS if self.reduction else batch_rows(self.layout)
+        if self.reduction:
+            return max(1, STEADY_ROWS // self.layout.copies // BUNDLE) * BUNDLE
+        return batch_rows(self.layout)
 
     def transform(self, images: ImageSet, out: Array | None = None) -> Array:
         """The features, N×D, of a batch of images."""
-        layout, pixels = self.layout, Pixels(images.load, self.preprocessing)
+        pixels, copies = Pixels(images.load, self.preprocessing), copy_functions(self.augment)
         if out is None:
-            out = np.empty((len(images), layout.size), layout.dtype)
-        if layout.copies == 1:
-            self._compute(pixels, out)
-            return out
-        one = np.empty((len(images), layout.single.size), layout.dtype)
-        for copy, move in enumerate(copy_functions(self.augment)):
-            self._compute(pixels.map(move), one)
-            out.reshape(len(out), layout.copies, -1)[:, copy] = one
-        return out
-
-    def _compute(self, pixels: Pixels, out: Array) -> None:
+            out = np.empty((len(images), self.layout.size), self.layout.dtype)
         if self.device != "cpu":
-            self._on_device.transform(pixels, out)
+            self._on_device.transform(pixels, out, copies)
         elif self.reduction:
-            unreduced = np.empty((len(out), self.blend.layout.size), self.blend.layout.dtype)
-            self.blend.transform(pixels, unreduced)
-            self.reduction.transform(unreduced, out)
+            source = self.blend.layout
+            for batch in batches(len(out), self.batch):
+                reduced = out[batch].reshape(-1, self.reduction.layout.size)
+                counts = np.empty(
+                    (len(reduced) // len(copies), len(copies) * source.size), source.dtype
+                )
+                self.blend.transform(pixels.selected(batch), counts, copies)
+                self.reduction.transform(counts.reshape(len(reduced), -1), reduced)
         else:
-            self.blend.transform(pixels, out)
+            self.blend.transform(pixels, out, copies)
+        return out
 
     @cached_property
     def _on_device(self) -> Any:

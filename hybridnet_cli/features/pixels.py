@@ -19,6 +19,9 @@ class Pixels:
         size = branch.size if branch.family.loads_at_own_size else self.working.size
         return self._load(replace(self.working, size=size))
 
-    def map(self, change: Callable[[Array], Array]) -> "Pixels":
-        """Other images that are made from these, such as a selection or their copies."""
-        return Pixels(lambda preprocessing: change(self._load(preprocessing)), self.working)
+    def selected(self, which: Array | slice) -> "Pixels":
+        return Pixels(lambda preprocessing: self._load(preprocessing)[which], self.working)
+
+    def fitted(self, fit: str) -> "Pixels":
+        """The same images, brought to their size in another way."""
+        return Pixels(self._load, replace(self.working, fit=fit))

@@ -14,7 +14,7 @@ from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.general import ImageSettings
 
-LARGEST_DEFAULT_AREA = 64 * 64
+USUAL_AREA = 64 * 64  # Larger images are shrunk to this, unless a size is given or searched for.
 SCALE_GAP = 20  # Brightest pixels this many times apart are on different scales.
 UNIT_RANGE = 4  # Images scaled to 0–1, or standardised, stay below this.
 
@@ -45,9 +45,8 @@ class Preprocessing:
     def for_images(cls, summaries: Sequence[ImageSummary], settings: ImageSettings) -> Self:
         """Complete the settings from a sample of the images."""
         sizes = Counter(summary.size for summary in summaries)
-        height, width = max(sizes, key=lambda size: (sizes[size], size))
-        shrink = min(1, (LARGEST_DEFAULT_AREA / (height * width)) ** 0.5)
-        size = settings.size or (max(1, round(height * shrink)), max(1, round(width * shrink)))
+        commonest = max(sizes, key=lambda size: (sizes[size], size))
+        size = settings.size or within_area(commonest, USUAL_AREA)
         channels = max(summary.channels for summary in summaries)
         if settings.gray is not None:
             channels = 1 if settings.gray else max(3, channels)
@@ -102,6 +101,26 @@ class Preprocessing:
             self.fit
         ]
         return np.asarray(resize(image, size, Image.Resampling.BILINEAR))  # type: ignore[operator]
+
+
+def typical_size(summaries: Sequence[ImageSummary]) -> Size:
+    """The size of most images, or else their median height and width."""
+    [(commonest, count)] = Counter(summary.size for summary in summaries).most_common(1)
+    height, width = np.median([summary.size for summary in summaries], axis=0)
+    return commonest if 2 * count > len(summaries) else (round(height), round(width))
+
+
+def cropped_share(summaries: Sequence[ImageSummary], size: Size) -> float:
+    """The most of a side that cropping to this shape cuts off, or 0 if that is next to nothing."""
+    factors = np.array(size) / [summary.size for summary in summaries]
+    lost = float((1 - factors.min(axis=1) / factors.max(axis=1)).max())
+    return lost if lost > 0.03 else 0
+
+
+def within_area(size: Size, area: int) -> Size:
+    """This size, shrunk in proportion if it has more pixels than `area`."""
+    shrink = min(1, (area / (size[0] * size[1])) ** 0.5)
+    return max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
 
 
 def as_floats(images: Array) -> Array:

@@ -9,11 +9,15 @@ from hybridnet_cli.settings.fields import Size
 
 
 @cache
-def _weights(old: int, new: int, zoom: float) -> Array:
-    """new × old: bilinear, anti-aliased, about the centre, with the image mirrored beyond it."""
+def resampling_matrix(old: int, new: int, zoom: float = 1, cubic: bool = False) -> Array:
+    """new × old: linear or cubic, anti-aliased, about the centre, and mirrored at the edges."""
     step = old / new / zoom
     centres = (np.arange(new) - (new - 1) / 2) * step + (old - 1) / 2
-    weights = np.maximum(0, 1 - abs(np.arange(-old, 2 * old) - centres[:, None]) / max(1, step))
+    distances = abs(np.arange(-old, 2 * old) - centres[:, None]) / max(1, step)
+    weights = np.maximum(0, 1 - distances)
+    if cubic:  # Catmull-Rom
+        near, far = np.polyval([1.5, -2.5, 0, 1], distances), distances.clip(1, 2)
+        weights = np.where(distances < 1, near, np.polyval([-0.5, 2.5, -4, 2], far))
     before, within, after = np.split(weights / weights.sum(axis=1, keepdims=True), 3, axis=1)
     return (before[:, ::-1] + within + after[:, ::-1]).astype(np.float32)
 
@@ -23,4 +27,5 @@ def resampled(images: Array, size: Size | None = None, zoom: float = 1) -> Array
     size = size or (height, width)
     if (size, zoom) == ((height, width), 1):
         return images
-    return _weights(height, size[0], zoom) @ images @ _weights(width, size[1], zoom).T
+    down, across = resampling_matrix(height, size[0], zoom), resampling_matrix(width, size[1], zoom)
+    return down @ images @ across.T

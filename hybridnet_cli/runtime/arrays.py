@@ -1,6 +1,8 @@
 """Array types and batching that the whole package shares."""
 
+import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +12,7 @@ Array: TypeAlias = NDArray[Any]
 
 STEADY_ROWS = 96  # Rows that `steady_product` multiplies at once.
 BATCH_BYTES = 2**23
+PRETRAINED = "/pretrained/"  # in the name of an array that belongs to a pretrained network
 
 
 def code_type(filters: int) -> np.dtype[Any]:
@@ -23,6 +26,22 @@ class Parameters:
 
     settings: dict[str, Any]
     arrays: dict[str, Array] = field(default_factory=dict)
+    source: Path | None = None  # the file that the arrays were read from
+
+    @property
+    def pretrained(self) -> bool:
+        return any(PRETRAINED in key for key in self.arrays)
+
+
+def namespace(values: Any) -> Any:
+    """NumPy for an array and torch for a tensor, for code that serves both."""
+    return np if isinstance(values, np.ndarray) else sys.modules["torch"]
+
+
+def like(values: Any, constant: Array) -> Any:
+    """A constant as float32 of the same kind as `values`: an array, or a tensor on its device."""
+    floats = np.asarray(constant, np.float32)
+    return floats if isinstance(values, np.ndarray) else values.new_tensor(floats)
 
 
 def batches(count: int, size: int) -> list[slice]:

@@ -4,8 +4,12 @@
 FAMILIES = {
     **dict.fromkeys(("hybrid", "pcanet", "tfnet"), ".hybrid.network:HybridNetwork"),
     "patches": ".patches:PatchNetwork",
+    "covariance": ".covariance:Covariance",
+    "colour": ".colour:Colour",
+    "backbone": ".backbone.family:Backbone",
     **dict.fromkeys(("discriminative", "autoencoder", "pca", "pixels"), ".encoder.family:Encoder"),
 }
 
 ENCODERS = tuple(net for net, home in FAMILIES.items() if home.startswith(".encoder."))
-FILTER_NETS = tuple(net for net in FAMILIES if net not in ENCODERS)  # what learn-filters makes
+# What learn-filters makes by --net. A backbone comes by --pretrained.
+FILTER_NETS = tuple(net for net in FAMILIES if net not in (*ENCODERS, "backbone"))

@@ -90,6 +90,7 @@ class FilterKeywords(_Extractor, _Memory, total=False):
     block: Several
     pyramid: Several
     branch: Several
+    pretrained: Several | PathLike
     augment: Several
     overlap: Number
     smooth: Whole

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hybridnet_cli.settings.families import FILTER_NETS
 from hybridnet_cli.settings.fields import (
     FRACTION,
+    PATH,
     SIZE,
     Settings,
     Size,
@@ -46,6 +47,12 @@ class BlendSettings(Settings):
         repeated("NAME=VALUE:..."),
         "One of several networks side by side, by what sets it apart, such as size=32:block=16. "
         "May be repeated.",
+        (),
+    )
+    pretrained: tuple[str, ...] = setting(
+        listed(PATH, empty=True)._replace(metavar="NAME,..."),
+        "Also use these pretrained networks: resnet18, dinov2-small, another ResNet, ViT or DINOv2 "
+        "of the Hugging Face hub, or a folder that holds one.",
         (),
     )
     augment: tuple[str, ...] = setting(

@@ -14,6 +14,7 @@ import numpy as np
 
 from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.features.augmentation import copy_functions
+from hybridnet_cli.features.blend_grams import WantedGram
 from hybridnet_cli.features.extractor import ImageFeatures
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.rows import (
@@ -31,7 +32,6 @@ from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
 from hybridnet_cli.runtime.memory import free_memory
 from hybridnet_cli.runtime.progress import progress, report_step
 from hybridnet_cli.runtime.threads import collect, in_threads
-from hybridnet_cli.selection.augmented_grams import augmented_grams
 from hybridnet_cli.selection.calibration import Calibration
 from hybridnet_cli.selection.folds import Folds, Split
 from hybridnet_cli.selection.ridge import fit_ridge
@@ -124,16 +124,16 @@ class CrossValidation:
         if not self.tuning or not numbers:
             return iter(())
         search = self.tuning.search
-        wanted = [
-            (search.branches(jobs[n].given["branch"]), copy_functions(jobs[n].given["augment"]))
-            for n in numbers
-        ]
         whole = len(search.rows) == len(self.images)
         pixels = search.pixels if whole else Pixels(self.images.load_all, search.plan.preprocessing)
-        blend = search.learned(branch for branches, _ in wanted for branch in branches)
-        grams = dict(
-            zip(numbers, augmented_grams(blend, wanted, pixels, len(self.images)), strict=True)
-        )
+        grams: dict[int, Array] = {}
+        for fit in sorted({jobs[n].given["fit"] for n in numbers}):
+            own = {n: jobs[n].given for n in numbers if jobs[n].given["fit"] == fit}
+            wanted = [
+                WantedGram(search.weights(given), copy_functions(given["augment"]))
+                for given in own.values()
+            ]
+            grams.update(zip(own, search.grams(wanted, pixels.fitted(fit)), strict=True))
 
         def of_fold(number: int) -> FoldScores:
             gram, split = grams.pop(number), self.splits[number]

@@ -7,7 +7,7 @@ import numpy as np
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.images.lookalikes import Matches
-from hybridnet_cli.images.preprocessing import Preprocessing
+from hybridnet_cli.images.preprocessing import Preprocessing, cropped_share
 from hybridnet_cli.settings.fields import show_size
 
 
@@ -42,8 +42,7 @@ def describe_preparation(images: ImageSet, preprocessing: Preprocessing) -> Prep
     steps, shrunk = [], bool((factors.max(axis=1) < 0.9).any())
     if (factors != 1).any():
         steps.append("shrunk" if (factors < 1).any() else "enlarged")
-    lost = float((1 - factors.min(axis=1) / factors.max(axis=1)).max())
-    if reshaped := lost > 0.03:
+    if lost := cropped_share(images.summaries, preprocessing.size):
         crop = f"cropped by up to {lost:.0%} of a side"
         steps.append({"crop": crop, "pad": "padded", "stretch": "stretched"}[preprocessing.fit])
     colour = {1: "gray", 3: "colour"}.get(
@@ -51,4 +50,4 @@ def describe_preparation(images: ImageSet, preprocessing: Preprocessing) -> Prep
     )
     done = f"({' and '.join(steps)})" if steps else "(neither shrunk nor cropped)"
     text = f"as {show_size(preprocessing.size)} pixels in {colour} {done}"
-    return Preparation(text, shrunk, reshaped and preprocessing.fit == "crop")
+    return Preparation(text, shrunk, lost > 0 and preprocessing.fit == "crop")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.features.families.backbone.memo import remembering
 from hybridnet_cli.images.groups import LOOKALIKES, groups_by_pattern
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.naming import is_image
@@ -98,8 +99,12 @@ class Job:
         return images.readable() if self.given.get("on_error") == "skip" else images
 
     def under(self, tuned: Mapping[str, Any]) -> "Job":
-        """This job of `run`, with tuned settings wherever it has none of its own."""
-        return replace(self, given=gather("run", tuned) | self.given)
+        """This job of `run`, with tuned settings wherever it has none of its own.
+
+        A search turns --pretrained into the branches that are worth having.
+        """
+        own = self.without("pretrained") if tuned else self
+        return replace(self, given=gather("run", tuned) | own.given)
 
     def without(self, *names: str) -> "Job":
         return replace(self, given={k: v for k, v in self.given.items() if k not in names})
@@ -131,7 +136,7 @@ def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
     """The job of a command, with its settings checked and its thread count in force."""
     given = gather(command, settings)
     warned.clear()
-    with limit_threads(given.get("threads")):
+    with limit_threads(given.get("threads")), remembering():
         if given.get("device", "cpu") != "cpu" and "scheduler" not in given:
             from hybridnet_cli.runtime.devices import open_device
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from urllib.parse import unquote
 
 from hybridnet_cli.evaluation.advice import advice_on
 from hybridnet_cli.evaluation.metrics import no_scores, over_trials, require_labels, scored
@@ -84,7 +85,7 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
                     error = percent(outcomes[-1].scores["error"])
                     log.info(f"trial {number + 1} of {own.trials}: error {error}")
             scores = over_trials([outcome.scores for outcome in outcomes])
-            scores |= _in_words(protocol, trials[0], outcomes[0])
+            scores |= _in_words(job, protocol, trials[0], outcomes[0])
             if report:
                 _report(report, scores, trials[0], outcomes[0], folders[0])
             return scores
@@ -128,21 +129,27 @@ def _run_trial(job: Job, trial: Trial, folder: Path, arguments: Mapping[str, Any
     )
 
 
-def _in_words(protocol: ScoringProtocol, trial: Trial, outcome: _Outcome) -> Scores:
+def _in_words(job: Job, protocol: ScoringProtocol, trial: Trial, outcome: _Outcome) -> Scores:
     with files.open_file(Path(outcome.scores["model"])) as file:
-        preprocessing = preprocessing_of(file)
+        preprocessing, extractor = preprocessing_of(file), files.read_settings(file, "extractor")
+    branches = extractor.get("branches", [])
+    largest = max((tuple(each["size"]) for each in branches), default=preprocessing.size)
+    preprocessing = replace(preprocessing, size=min(largest, preprocessing.size))
     prepared, matches = describe_preparation(protocol.images, preprocessing), protocol.matches
     about = describe_images(protocol.images, matches)
     about |= {"prepared": prepared.text, "measured": trial.method}
+    if models := dict.fromkeys(each["model"] for each in branches if "model" in each):
+        about["pretrained"] = ", ".join(map(unquote, models))
+    elif job.given.get("pretrained"):
+        about["pretrained"] = "none kept: our own features validated better"
     if trial.splits and (unscored := len(trial.train) - outcome.scores["count"]):
         about["not scored"] = (
             f"{unscored:,} of the images, which a class could not spare from training"
         )
-    balanced = bool(outcome.job.given.get("balance"))
     return {
         "near_duplicates": None if matches is None else matches.image_count,
         "about": about,
-        "advice": advice_on(outcome.scores, balanced, prepared.shrunk, prepared.cropped),
+        "advice": advice_on(outcome.scores, job.given, prepared.shrunk, prepared.cropped),
     }
 
 

@@ -79,8 +79,8 @@ class Tuning:
         choices = self.search.choose(self.training_sets)
         for rows, choice in zip(self.training_sets, choices, strict=True):
             if self.tries_heads:
-                settings = self.fixed | choice.settings
-                head = choose_head(self.images[rows], self.folds[rows], settings, self.job.context)
+                own = self.images[rows], self.folds[rows]
+                head = choose_head(*own, choice.settings, self.job.context)
                 choice.settings |= head.settings
                 choice.reasons += head.reasons
             elif len(self.images) < searching.MANY_IMAGES:
@@ -88,7 +88,6 @@ class Tuning:
                 choice.reasons.append(
                     f"head: not searched; attention is tried from {least} images on"
                 )
-            choice.settings |= self.fixed
         return choices
 
     def write(self, out: Path) -> Choice:

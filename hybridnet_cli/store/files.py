@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,7 @@ KINDS = {
 }
 STRINGS_AT_ONCE = 2**14
 HEADER_TEXTS = "kind", "settings", "parents", "fingerprint"
+KEPT_IN = "kept_in"  # an attribute of an extractor whose arrays are in the file that it names
 REMAKE = "make it again, with --force"
 
 
@@ -174,14 +175,29 @@ def read_parameters(file: h5py.File, name: str) -> Parameters:
     with reporting_damage(file.filename, name):
         file[name].visit(keys.append)
         keys = [key for key in keys if isinstance(file[name][key], h5py.Dataset)]
+        stored, kept_in = file[name].attrs["fingerprint"], file[name].attrs.get(KEPT_IN)
+    if kept_in:
+        return _from_neighbour(Path(file.filename), kept_in, stored)
     arrays = {key: read_array(file, f"{name}/{key}") for key in keys}
-    parameters = Parameters(read_settings(file, name), arrays)
-    with reporting_damage(file.filename, name):
-        stored = file[name].attrs["fingerprint"]
+    parameters = Parameters(read_settings(file, name), arrays, Path(file.filename))
     require_fingerprint(file.filename, name, fingerprints.of_parameters(parameters), stored)
     if name == "extractor":
         require_fingerprint(file.filename, "its header", stored, extractor_fingerprint(file))
     return parameters
+
+
+def _from_neighbour(store: Path, name: str, fingerprint: str) -> Parameters:
+    """A store's extractor, from the file that it names or from any other in its folder."""
+    folder = store.resolve().parent
+    for path in folder / Path(name).name, *sorted(folder.glob("*.h5")):
+        with suppress(HybridNetError), open_with_extractor(path) as file:
+            attributes = file["extractor"].attrs if "extractor" in file else {}
+            if attributes.get("fingerprint") == fingerprint and KEPT_IN not in attributes:
+                return read_parameters(file, "extractor")
+    raise HybridNetError(
+        f"{store}: its pretrained weights were in {name}, in the same folder, which is now "
+        "missing, changed or damaged; put that file or a model made with it there, or extract again"
+    )
 
 
 def read_model_parts(file: h5py.File) -> tuple[Parameters, Parameters, list[str]]:

@@ -19,7 +19,7 @@ from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.threads import map_rows
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.shards import Shard, in_order, shard_setting
-from hybridnet_cli.store.writing import Content, EncodedRows, label_contents, write_file
+from hybridnet_cli.store.writing import Content, EncodedRows, KeptIn, label_contents, write_file
 
 MOST_OPEN = 128  # Files; there may be more shards than a process may have open.
 MEND = (
@@ -51,8 +51,12 @@ def write_store(
     rows: Iterable[bytes],
     extractor: Parameters | None,
 ) -> None:
-    """Write encoded rows, with the extractor that made them."""
+    """Write encoded rows, with the extractor that made them, unless it is large and close by."""
     contents: dict[str, Content] = {"extractor": extractor} if extractor else {}
+    if extractor and extractor.pretrained and extractor.source:
+        source, target = extractor.source.resolve(), path.resolve()
+        if source.parent == target.parent and source != target:
+            contents["extractor"] = KeptIn(extractor, source.name)
     contents |= {"ids": details.ids, "digests": details.digests}
     contents |= label_contents(details.labels)
     if details.groups is not None:

@@ -35,7 +35,15 @@ class EncodedRows:
     chunks: Iterable[bytes]
 
 
-Content: TypeAlias = Array | Sequence[str] | Parameters
+@dataclass(frozen=True)
+class KeptIn:
+    """Parameters of which only the settings are written: a file in the same folder has the rest."""
+
+    parameters: Parameters
+    name: str
+
+
+Content: TypeAlias = Array | Sequence[str] | Parameters | KeptIn
 
 
 def write_file(
@@ -83,11 +91,10 @@ class _Writer:
         self.file.attrs.update(header.attributes())
 
     def add(self, name: str, content: Content) -> None:
-        if isinstance(content, Parameters):
-            self.file.create_group(name).attrs.update(
-                settings=fingerprints.canonical(content.settings),
-                fingerprint=fingerprints.of_parameters(content),
-            )
+        if isinstance(content, KeptIn):
+            self._add_group(name, content.parameters).attrs[files.KEPT_IN] = content.name
+        elif isinstance(content, Parameters):
+            self._add_group(name, content)
             for key, array in content.arrays.items():
                 self.add(f"{name}/{key}", array)
         elif isinstance(content, np.ndarray):
@@ -100,6 +107,14 @@ class _Writer:
             for batch in batches(len(content), files.STRINGS_AT_ONCE):
                 dataset[batch] = np.array(content[batch], object)
             dataset.attrs["crc32"] = files.checksum(content)
+
+    def _add_group(self, name: str, parameters: Parameters) -> Any:
+        group = self.file.create_group(name)
+        group.attrs.update(
+            settings=fingerprints.canonical(parameters.settings),
+            fingerprint=fingerprints.of_parameters(parameters),
+        )
+        return group
 
     def start_features(self, rows: EncodedRows) -> None:
         self.features = chunks.create_features(self.file, rows.count, rows.layout).id

@@ -10,14 +10,16 @@ from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli.features.blend import Blend
-from hybridnet_cli.features.gram import branch_grams
+from hybridnet_cli.features.blend_grams import branch_grams
+from hybridnet_cli.features.families.base import SearchScope
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.selection import search
 from hybridnet_cli.selection.candidates import candidates
 from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.selection.heldout import SHARPNESS
 from hybridnet_cli.selection.ridge import SEARCH_RIDGE, leave_one_out
-from tests.support import SMALL, hybridnet, in_memory, stripes, write_npz
+from hybridnet_cli.selection.weighing import ranked, weights_of
+from tests.support import SMALL, hybridnet, in_memory, stripes, write_folder, write_npz
 
 
 def tuned(source, **settings):
@@ -110,7 +112,7 @@ def test_a_large_set_is_reduced_and_both_heads_are_tried(made, monkeypatch):
 
 def test_grams_are_those_of_the_normalised_counts():
     pixels = in_memory((stripes(7, (28, 28))[0][:, None] / 255).astype("f4"))
-    pool = [branch for own in candidates((1, 28, 28), {}, True).values() for branch in own][:7]
+    pool = [b for own in candidates(SearchScope((1, 28, 28), True), {}, 14).values() for b in own]
     for branch, gram in branch_grams(Blend.learn(pool, pixels, Context()), pixels):
         alone = Blend.learn([branch], pixels, Context())
         alone.transform(pixels, counts := np.empty((21, alone.layout.size), alone.layout.dtype))
@@ -155,3 +157,45 @@ def test_run_never_replaces_its_input(where):
     with pytest.raises(api.HybridNetError, match="also an input"):
         api.run("train.h5", force=True, **where)
     assert Path("train.h5").read_bytes() == before
+
+
+def test_detail_that_only_the_full_size_shows_is_found():
+    labels, random = np.repeat(range(2), 10), np.random.default_rng(0)
+    lines = np.array([np.indices((128, 128))[k] % 2 for k in labels])  # Halving makes them gray.
+    images = gaussian_filter(random.normal(size=lines.shape), (0, 1, 1)) + 0.1 * lines
+    found = tuned(write_npz("fine.npz", images.astype("f4"), labels), augment="none")
+    assert found["size"] == [128, 128]
+    assert "128x128" in found["branch"][0]
+
+
+@pytest.mark.parametrize(("marked", "fit"), [("edge", "stretch"), ("middle", "crop")])
+def test_images_are_cropped_only_where_that_validates_better(marked, fit):
+    labels, random = np.repeat(range(4), 8), np.random.default_rng(0)
+    patterns = noise([0] * 4, [1], 1)
+    for number, label in enumerate(labels):
+        width = 24 if number % 8 < 5 else random.integers(48, 96)
+        image = random.normal(size=(24, width)) / 2
+        if marked == "edge":
+            image[:, :8] += 2 * patterns[label][:, :8]
+        else:
+            image[:, width // 2 - 12 : width // 2 + 12] += patterns[label]
+        write_folder(
+            Path("images"),
+            [np.clip(128 + 30 * image, 0, 255).astype("u1")],
+            [label],
+            f"{number}.png",
+        )
+    assert tuned("images", effort=2, augment="none")["fit"] == fit
+
+
+def test_a_blend_prefers_good_candidates_that_differ():
+    labels, random = np.repeat(range(3), 10), np.random.default_rng(0)
+    good, other, poor = (
+        strength * np.eye(3, 20)[labels] + random.normal(size=(30, 20)) for strength in (4, 3.5, 0)
+    )
+    rows = {"poor": poor, "good": good, "twin": 10 * good + 0.1 * poor, "other": 3 * other}
+    order = ranked({name: own @ own.T for name, own in rows.items()}, Folds(labels))
+    assert {order[0].name, order[1].name} in ({"good", "other"}, {"twin", "other"})
+    weights = weights_of(order)
+    shares = np.array([(weights[each.name] * rows[each.name]).var(axis=0).sum() for each in order])
+    np.testing.assert_allclose(shares / shares[0], [each.merit for each in order], rtol=0.1)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,11 @@ from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError, SettingsError
-from hybridnet_cli.features.augmentation import copy_functions, with_copies
+from hybridnet_cli.features.augmentation import copy_functions
 from hybridnet_cli.features.blend import Blend
+from hybridnet_cli.features.blend_grams import WantedGram, blend_grams
 from hybridnet_cli.features.branches import branches_for
-from hybridnet_cli.features.gram import branch_grams
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.selection.augmented_grams import augmented_grams
 from hybridnet_cli.selection.folds import Split
 from hybridnet_cli.stages import cross_validation
 from hybridnet_cli.stages.protocol import ScoringProtocol, Trial
@@ -109,13 +109,18 @@ def test_shared_gram_matrices_give_what_training_each_fold_gives(monkeypatch):
 
 def test_blends_with_different_copies_share_their_work():
     pixels = in_memory((stripes(2, (16, 16))[0][:, None] / 255).astype("f4"))
-    a, b, c = branches_for((1, 16, 16), {"branch": ["block=8", "block=16", "net=patches:atoms=8"]})
-    kinds = [([a, b], ["turn"]), ([a, c], ["mirror", "turn"]), ([c], []), ([a], ["shift"])]
-    blend = Blend.learn([a, b, c], pixels, Context())
-    found = augmented_grams(blend, [(own, copy_functions(k)) for own, k in kinds], pixels, 6)
-    for gram, (own, kind) in zip(found, kinds, strict=True):
-        alone = dict(branch_grams(blend, pixels.map(lambda x, kind=kind: with_copies(x, kind))))
-        np.testing.assert_allclose(gram, sum(alone[branch] for branch in own), rtol=1e-4)
+    texts = ["block=8", "block=16", "net=patches:atoms=8", "net=covariance:turns=4"]
+    a, b, c, d = branches = branches_for((1, 16, 16), {"branch": texts})
+    kinds = [({a: 1, b: 2, d: 1}, ["turn"]), ({a: 0.5, c: 1, d: 3}, ["mirror", "turn"])]
+    kinds += [({c: 1}, []), ({a: 1}, ["shift"])]
+    wanted = [WantedGram(weights, copy_functions(kind)) for weights, kind in kinds]
+    found = blend_grams(Blend.learn(branches, pixels, Context()), wanted, pixels)
+    for gram, (weights, copies) in zip(found, wanted, strict=True):
+        alone = Blend.learn([replace(k, weight=w) for k, w in weights.items()], pixels, Context())
+        counts = np.empty((6, len(copies) * alone.layout.size), alone.layout.dtype)
+        alone.transform(pixels, counts, copies)
+        rows = alone.layout.normalize(counts.reshape(len(gram), -1))
+        np.testing.assert_allclose(gram, rows @ rows.T, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,13 @@ def test_folders_and_archives(made, cluster):
         assert_same_store("far.h5", api.extract(source, made.filters, "near.h5", force=True))
 
 
+def test_a_backbone_travels_to_the_workers(made, cluster, tiny_models):
+    own = dict(branch=["net=covariance", "net=colour"], pretrained=tiny_models["resnet"])
+    filters = api.learn_filters(made.folder, "f.h5", **own)
+    api.extract(made.folder, filters, "far.h5", scheduler=cluster.address)
+    assert_same_store("far.h5", api.extract(made.folder, filters, "near.h5"))
+
+
 def test_a_workers_error_names_the_image(made, cluster):
     folder = shutil.copytree(made.folder, Path("images"))
     (folder / "1/009.png").write_text("ruined")

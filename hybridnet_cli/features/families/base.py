@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from hybridnet_cli.features.augmentation import Copy
 from hybridnet_cli.features.views import View
 from hybridnet_cli.images.contrast import CONTRASTS
 from hybridnet_cli.images.resampling import resampled
@@ -61,6 +62,19 @@ class Examples:
     ideals: Array | None = None  # classes × pixels: the image that stands for each class
 
 
+@dataclass(frozen=True)
+class SearchScope:
+    """What a family's candidates may depend on."""
+
+    shape: Shape  # of the working images
+    many_images: bool = False
+    pretrained: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> Size:
+        return self.shape[1:]
+
+
 class Candidate(NamedTuple):
     """Settings for the search to try, as --branch takes them and with their `net`.
 
@@ -86,6 +100,7 @@ class Family(ABC):
     ignored_settings: ClassVar[tuple[type[Settings], ...]] = ()  # --branch also accepts these.
     note_names: ClassVar[tuple[str, ...]] = ()
     loads_at_own_size: ClassVar[bool] = False  # Else its input is resampled from the working image.
+    pretrained: ClassVar[bool] = False  # It is slow, and its arrays are too large to copy freely.
     stands_alone: ClassVar[bool] = False  # It is never one of several branches.
     batch_size: ClassVar[int] = STEADY_ROWS  # the most images that `transform` gets at once
 
@@ -109,7 +124,10 @@ class Family(ABC):
 
     @abstractmethod
     def torch_views(self, images: "Tensor", constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
-        """The same views in torch, each N×size. `constants` are `torch_constants` on the device."""
+        """The same views in torch, each N×size. `constants` are `torch_constants` on the device.
+
+        `images` have been through `torch_respond`.
+        """
 
     # What a family may override: its settings, and the search.
 
@@ -123,8 +141,8 @@ class Family(ABC):
         return asdict(settings)
 
     @classmethod
-    def candidates(cls, shape: Shape, many_images: bool) -> Iterator[Candidate]:
-        """The settings worth trying on working images of this shape."""
+    def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
+        """The settings worth trying on a set of images."""
         return iter(())
 
     # Sharing work between branches that differ only in their last step, the pooling.
@@ -141,6 +159,14 @@ class Family(ABC):
     def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
         """The rest of `transform`."""
         self.transform(responses, out, spans)
+
+    def torch_respond(self, images: "Tensor", constants: Mapping[str, Any]) -> Any:
+        """The part of `torch_views` that such branches share."""
+        return images
+
+    def input_for(self, copy: Copy) -> Copy:
+        """The copy of an image whose views stand for `copy`'s: a plainer one, if that will do."""
+        return copy
 
     # For plots. Each gives nothing where it does not apply.
 
@@ -164,14 +190,18 @@ class Family(ABC):
     def views(self) -> list[View]:
         return self.views_of(self.branch)
 
-    def torch_constants(self) -> dict[str, Array]:
+    def torch_constants(self) -> dict[str, Any]:
+        """Arrays, or torch modules."""
         return self.arrays
 
-    def module(self) -> "nn.Module":
-        """A torch module from prepared images to the list of views."""
+    def module(self, *others: "Family") -> "nn.Module":
+        """A torch module from prepared images to the list of views.
+
+        The views of `others`, which share this branch's responses, follow its own.
+        """
         from hybridnet_cli.features.families.torch_ops import FamilyModule
 
-        return FamilyModule(self.torch_views, self.torch_constants())
+        return FamilyModule([self, *others])
 
 
 def family_of(net: str) -> type[Family]:

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.features.families.base import Branch, Candidate, Family, Shape
+from hybridnet_cli.features.families.base import Branch, Candidate, Family, SearchScope
 from hybridnet_cli.features.families.layers import Layer, layers_in
 from hybridnet_cli.features.families.pooling import Pooling
+from hybridnet_cli.images.preprocessing import USUAL_AREA, within_area
 from hybridnet_cli.kernels.convolve import Taps, bundled, convolve, taps_of, unbundled
 from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.runtime.arrays import Array
@@ -43,13 +44,14 @@ class PooledFamily(Family):
         return {"patch": patches, "block": block}
 
     @classmethod
-    def candidates(cls, shape: Shape, many_images: bool) -> Iterator[Candidate]:
+    def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
         for rank, filters, grids in cls.search_plan:
-            size = shape[1:]
+            size = within_area(scope.size, USUAL_AREA)
             if filters.get("size") == "half":
                 size = size[0] // 2, size[1] // 2
                 if min(size) < LEAST_HALF:
                     continue
+            if size != scope.size:
                 filters = filters | {"size": show_size(size)}
             for grid in grids:
                 block = tuple(min(side, max(LEAST_BLOCK, side // grid)) for side in size)
@@ -58,7 +60,7 @@ class PooledFamily(Family):
                     if max(size) < grid * LEAST_BLOCK:
                         continue
                     pooling["overlap"] = 0
-                elif grid == 4 and many_images:  # A pyramid has fewer cells to store.
+                elif grid == 4 and scope.many_images:  # A pyramid has fewer cells to store.
                     pooling["pyramid"] = "4,2,1"
                 yield Candidate(rank, filters | pooling)
 

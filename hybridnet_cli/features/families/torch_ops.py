@@ -1,31 +1,50 @@
 """The pieces of torch that families share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, unfold
 
-from hybridnet_cli.runtime.arrays import Array, rows_within
+from hybridnet_cli.features.families.base import Family
+from hybridnet_cli.runtime.arrays import rows_within
 
 UNFOLDED_BYTES = 2**28
 
 
-class FamilyModule(nn.Module):
-    """A family's `torch_views`, with its constants as buffers."""
+class Constants(nn.Module):
+    """A family's `torch_constants`, which move with it to a device."""
 
-    def __init__(
-        self,
-        views: Callable[[Tensor, Mapping[str, Tensor]], list[Tensor]],
-        constants: Mapping[str, Array],
-    ) -> None:
+    def __init__(self, constants: Mapping[str, Any]) -> None:
         super().__init__()
-        self.views = views
-        for name, array in constants.items():
-            self.register_buffer(name, torch.tensor(array))
+        for name, value in constants.items():
+            if isinstance(value, nn.Module):
+                self.add_module(name, value)
+            else:
+                self.register_buffer(name, torch.tensor(value))
+
+    def by_name(self) -> dict[str, Any]:
+        return dict(self.named_buffers(recurse=False)) | dict(self.named_children())
+
+
+class FamilyModule(nn.Module):
+    """The views of branches that share their responses."""
+
+    def __init__(self, families: Sequence[Family]) -> None:
+        super().__init__()
+        self.families = families
+        # Only the first needs a pretrained network, which makes the responses of all.
+        self.constants: Any = nn.ModuleList(
+            Constants({} if number and family.pretrained else family.torch_constants())
+            for number, family in enumerate(families)
+        )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return self.views(images, dict(self.named_buffers()))
+        constants = [each.by_name() for each in self.constants]
+        responses = self.families[0].torch_respond(images, constants[0])
+        pairs = zip(self.families, constants, strict=True)
+        return [view for family, own in pairs for view in family.torch_views(responses, own)]
 
 
 def correlate(maps: Tensor, weights: Tensor, bias: Tensor) -> Tensor:

@@ -9,6 +9,13 @@ from hybridnet_cli.settings.families import ENCODERS, FAMILIES
 from tests.support import dataset, in_memory, stripes, write_npz
 
 GRAY, LABELS = stripes(7, (16, 20))
+MORE = [
+    "covariance:cells=rings:turns=4",
+    "covariance:cells=quarters",
+    "backbone:model={resnet}:pool=covariance:layer=2:turns=4",
+    "backbone:model={vit}:pool=token",
+    "backbone:model={dinov2}:cells=grid:layer=1",
+]
 COLOUR = np.stack([GRAY, GRAY[:, ::-1], 255 - GRAY // 2], axis=-1)
 
 
@@ -19,12 +26,14 @@ def one_more_family(monkeypatch):
 
 
 @pytest.mark.parametrize("images", [GRAY, COLOUR], ids=["gray", "colour"])
-@pytest.mark.parametrize("net", [*FAMILIES, "brightness"])
-def test_every_family_keeps_the_contract(net, images):
+@pytest.mark.parametrize(
+    "net", [*(net for net in FAMILIES if net != "backbone"), "brightness", *MORE]
+)
+def test_every_family_keeps_the_contract(net, images, tiny_models):
     if net in ENCODERS:
         estimator = api.DiscriminativeEncoder("9,4", net=net, epochs=2)
     else:
-        estimator = api.HybridNet(branch=f"net={net}", normalize=False)
+        estimator = api.HybridNet(branch=f"net={net}".format(**tiny_models), normalize=False)
     rows = estimator.set_params(threads=1).fit(images, LABELS).transform(images)
     assert rows.shape == (len(images), len(set(estimator.get_feature_names_out())))
     assert rows.std(axis=0).any()

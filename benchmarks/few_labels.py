@@ -1,0 +1,205 @@
+"""Ten training images a class: `run` beside release 0.1.0 and the rivals, on the same splits."""
+
+import json
+import shutil
+import sys
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Bench, Result, hybridnet, main, measure, released, table
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.runtime.sampling import ranks_in_class
+from hybridnet_cli.stages.job import Job
+
+REAL = "brain_mri busi_ultrasound elpv_solar omniglot_alphabets seedlings sign_digits wbc_blood"
+SPLITS, MOST_PER_CLASS = 5, 60
+
+
+@dataclass(frozen=True)
+class Split:
+    """A seeded choice of training images. The others, up to MOST_PER_CLASS in all, are tested."""
+
+    name: str
+    source: Path
+    per_class: int
+    seed: int
+
+    def paths(self, bench: Bench) -> tuple[Path, Path]:
+        """The training and the test images, as every method gets them."""
+        folder = bench.work / "splits" / f"{self.name}-{self.per_class}-{self.seed}"
+        suffix = "" if self.source.suffix == ".zip" else ".npz"
+        if not folder.exists():
+            draft = folder.with_suffix(".tmp")
+            draft.mkdir(parents=True, exist_ok=True)
+            (self._write_arrays if suffix else self._write_files)(draft)
+            draft.rename(folder)
+        return folder / f"train{suffix}", folder / f"test{suffix}"
+
+    def _parts(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        ranks = ranks_in_class(labels, self.seed)[0]
+        trained = ranks < self.per_class
+        return {"train": trained, "test": ~trained & (ranks < MOST_PER_CLASS)}
+
+    def _write_files(self, folder: Path) -> None:
+        with zipfile.ZipFile(self.source) as archive:
+            names = np.array(sorted(n for n in archive.namelist() if n.endswith((".png", ".jpg"))))
+            labels = encode_labels(Path(name).parent.name for name in names)[0]
+            for part, chosen in self._parts(labels).items():
+                for name in names[chosen]:
+                    path = folder.joinpath(part, *Path(name).parts[-2:])
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(archive.read(name))
+
+    def _write_arrays(self, folder: Path) -> None:
+        images = Job({}).open(self.source)
+        labels = encode_labels(images.labels)[0]
+        for part, chosen in self._parts(labels).items():
+            pixels = images[np.flatnonzero(chosen)].load_all(images.preprocessing({}))
+            pixels = np.rint(255 * pixels / max(1, pixels.max())).astype("u1").transpose(0, 2, 3, 1)
+            np.savez(folder / part, images=pixels, labels=labels[chosen])
+
+    def run(self, bench: Bench, command: Callable[..., list[Any]], *flags: str) -> Result:
+        def compute() -> Result:
+            train, test = self.paths(bench)
+            shutil.rmtree(work := bench.work / "run", ignore_errors=True)
+            cost = measure(
+                command("run", train, "--test", test, "--workdir", work, "--json", *flags)
+            )
+            return {"error": json.loads(cost.pop("output"))["error"]} | cost
+
+        key = [command.__name__, self.name, self.per_class, self.seed, *flags]
+        return bench.remembered(key, compute)
+
+    def load(self, bench: Bench, side: int | None) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The training and the test images, whole, with their labels. None keeps a usual size."""
+        train, test = (Job({}).open(path) for path in self.paths(bench))
+        preprocessing = train.preprocessing({"fit": "stretch"} | ({"size": side} if side else {}))
+        return [(s.load_all(preprocessing), encode_labels(s.labels)[0]) for s in (train, test)]
+
+    def rival(self, bench: Bench, name: str) -> Result:
+        """The first split gets a process of its own, like `run`, so that its time compares."""
+
+        def compute() -> Result:
+            if self.seed:
+                return {"error": RIVALS[name](self, bench)}
+            words = name, self.name, self.source, self.per_class, bench.work
+            cost = measure([sys.executable, "-m", "benchmarks.few_labels", "--rival", *words])
+            return {"error": float(cost.pop("output"))} | cost
+
+        return bench.remembered([name, self.name, self.per_class, self.seed], compute)
+
+
+def small_cnn(split: Split, bench: Bench) -> float:
+    from benchmarks import rivals
+
+    (train, labels), (test, truth) = split.load(bench, None)
+    return float(np.mean(rivals.cnn(train, labels, test, True, 2, 8) != truth))
+
+
+_embedded: dict[bytes, np.ndarray] = {}
+
+
+def dinov2(split: Split, bench: Bench) -> float:
+    """Later splits reuse the embeddings, which see no labels."""
+    from benchmarks import rivals
+
+    def embedded(images: np.ndarray) -> np.ndarray:
+        keys = [sha256(image.tobytes()).digest() for image in images]
+        if new := [number for number, key in enumerate(keys) if key not in _embedded]:
+            _embedded.update(zip([keys[n] for n in new], rivals.embed(images[new]), strict=True))
+        return np.stack([_embedded[key] for key in keys])
+
+    own_side = max(Job({}).open(split.paths(bench)[0]).summaries[0].size)
+    (train, labels), (test, truth) = split.load(bench, min(224, own_side))
+    return float(np.mean(rivals.linear_svm(embedded(train), labels, embedded(test)) != truth))
+
+
+RIVALS = {"small CNN": small_cnn, "DINOv2-small": dinov2}
+METHODS: dict[str, Callable[[Split, Bench], Result]] = {
+    "0.1.0": lambda split, bench: split.run(bench, released),
+    "no flags": lambda split, bench: split.run(bench, hybridnet),
+    "`resnet18`": lambda split, bench: split.run(bench, hybridnet, "--pretrained=resnet18"),
+    "both": lambda split, bench: split.run(bench, hybridnet, "--pretrained=resnet18,dinov2-small"),
+    "DINOv2-small": lambda split, bench: split.rival(bench, "DINOv2-small"),
+    "small CNN": lambda split, bench: split.rival(bench, "small CNN"),
+}
+
+
+def real_sets(bench: Bench) -> dict[str, list[Split]]:
+    return {
+        name: [Split(name, bench.data / "real" / f"{name}.zip", 10, seed) for seed in range(SPLITS)]
+        for name in REAL.split()
+    }
+
+
+def other_sets(bench: Bench) -> dict[str, list[Split]]:
+    sources = {
+        "ORL": (bench.orl, 2),
+        "Yale B": (bench.yale, 5),
+        "KTH-TIPS": (bench.kth, 10),
+        "MNIST": (bench.mnist[-1], 10),
+        "CIFAR-10": (bench.cifar[-1], 10),
+    }
+    return {
+        name: [Split(name, *source, seed) for seed in range(SPLITS)]
+        for name, source in sources.items()
+    }
+
+
+def _figures(
+    bench: Bench, sets: dict[str, list[Split]], methods: list[str], figure: Callable[..., float]
+) -> list[list[float]]:
+    """sets × methods. `figure` takes a function from a split to a result, and the splits."""
+    return [
+        [figure(lambda split, name=name: METHODS[name](split, bench), splits) for name in methods]
+        for splits in sets.values()
+    ]
+
+
+def _error(result: Callable[[Split], Result], splits: list[Split]) -> float:
+    return 100 * fmean(result(split)["error"] for split in splits)
+
+
+def _rows(names: list[str], figures: Any) -> list[list[str]]:
+    return [[n, *(f"{each:.1f}" for each in row)] for n, row in zip(names, figures, strict=True)]
+
+
+def real_times(bench: Bench) -> str:
+    """The methods take turns on each set's first split."""
+    sets = real_sets(bench)
+    seconds = _figures(bench, sets, list(METHODS), lambda result, own: result(own[0])["seconds"])
+    rows = _rows([*sets, "all seven"], [*seconds, np.sum(seconds, axis=0)])
+    return table(["seconds", *METHODS], rows)
+
+
+def real_errors(bench: Bench) -> str:
+    errors = _figures(bench, sets := real_sets(bench), list(METHODS), _error)
+    return table(["error", *METHODS], _rows([*sets, "mean"], [*errors, np.mean(errors, axis=0)]))
+
+
+def other_errors(bench: Bench) -> str:
+    sets, methods = other_sets(bench), ["0.1.0", "no flags"]
+    rows = _rows(list(sets), _figures(bench, sets, methods, _error))
+    for row in rows:
+        own = {row[0]: sets[row[0]]}
+        wanted = row[0] in ("ORL", "CIFAR-10")
+        found = _figures(bench, own, ["both", "DINOv2-small"], _error)[0] if wanted else []
+        row += [f"{each:.1f}" for each in found] or ["", ""]
+        row[0] += f", {own[row[0]][0].per_class}"
+    return table(["set, images a class", *methods, "both", "DINOv2-small"], rows)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--rival"]:
+        rival, name, source, per_class, work = sys.argv[2:]
+        bench = Bench(Path(), Path(work), Path(work))
+        print(RIVALS[rival](Split(name, Path(source), int(per_class), 0), bench))
+    else:
+        main("results.md", [real_times, real_errors, other_errors])

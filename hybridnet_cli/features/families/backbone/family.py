@@ -1,0 +1,217 @@
+"""The backbone view: one layer of a pretrained ResNet, ViT or DINOv2, pooled."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from hashlib import blake2b
+from itertools import islice
+from typing import Any, NamedTuple, Self
+from urllib.parse import quote, unquote
+
+import numpy as np
+
+from hybridnet_cli.errors import SettingsError
+from hybridnet_cli.features.augmentation import Copy
+from hybridnet_cli.features.families.backbone.hub import checkpoint
+from hybridnet_cli.features.families.backbone.memo import Memo, current_memo
+from hybridnet_cli.features.families.base import Branch, Candidate, Examples, SearchScope
+from hybridnet_cli.features.families.maps import MapFamily, MapSettings
+from hybridnet_cli.images.resampling import resampling_matrix
+from hybridnet_cli.runtime.arrays import PRETRAINED, Array, like
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.settings.fields import SIZE, TEXT, Size, choice, setting, whole
+
+RESNET_SIDE, TRANSFORMER_SIDE = 128, 224
+RESNET_BATCH = 8  # Its weights are read once a batch. A transformer is as quick on single images.
+OUTLIERS = 0.001  # Of pixels that do not run from 0 to 1, this share at each end is clipped.
+STORED = f"backbone{PRETRAINED}"
+
+
+@dataclass(frozen=True)
+class BackboneSettings(MapSettings):
+    pool: str = setting(choice("covariance", "mean", "token"), "What is kept of a cell.", "mean")
+    model: str = setting(TEXT, "As --pretrained takes it, with %3A for a colon.")
+    layer: int = setting(whole(1), "A ResNet's stage or a transformer's layer. [default: the last]")
+    input: Size = setting(SIZE, "The size that the network sees.")
+    # These are read from the model.
+    architecture: str = setting(TEXT, "resnet, vit or dinov2.")
+    width: int = setting(whole(1), "The layer's channels.")
+    checksum: str = setting(TEXT, "Of the weights.")
+
+
+class _Layers:
+    """A network's layers for one batch, each computed when it is first asked for."""
+
+    def __init__(self, remaining: Iterator[Any]) -> None:
+        self._remaining, self._known = remaining, list[Any]()
+
+    def __getitem__(self, layer: int) -> Any:
+        self._known += islice(self._remaining, max(0, layer - len(self._known)))
+        return self._known[layer - 1]
+
+
+class _Responses(NamedTuple):
+    keys: list[bytes]  # a hash of each image
+    layers: Callable[[int], _Layers]  # by quarter turns
+
+
+class Backbone(MapFamily):
+    settings_class = BackboneSettings
+    view_name = "backbone"
+    pretrained = True
+
+    @property
+    def batch_size(self) -> int:  # type: ignore[override]
+        return RESNET_BATCH if self.branch.settings.architecture == "resnet" else 1
+
+    @classmethod
+    def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
+        for name in scope.pretrained:
+            yield from (Candidate(-1, settings) for settings in views_to_try(name))
+
+    @classmethod
+    def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
+        if "model" not in given:
+            raise SettingsError("a branch with net=backbone needs a model, as in model=resnet18")
+        model = checkpoint(unquote(given["model"]))
+        config, widths = model.config, layer_widths(model.config)
+        layer, kind = given.get("layer", len(widths)), config["model_type"]
+        if layer > len(widths):
+            raise SettingsError(f"{model.name} has {len(widths)} layers, so no layer {layer}")
+        if kind == "resnet" and given.get("pool") == "token":
+            raise SettingsError(f"{model.name} has no class token; give pool=mean")
+        patch = config.get("patch_size", 16)
+        size = _resnet_size(branch.size) if kind == "resnet" else (TRANSFORMER_SIDE,) * 2
+        if min(size := given.get("input", size)) < patch:
+            raise SettingsError(f"{model.name} needs an input of at least {patch}x{patch}")
+        found = {"architecture": kind, "width": widths[layer - 1], "checksum": model.checksum}
+        return super().configure(branch, {**given, **found, "layer": layer, "input": size})
+
+    @classmethod
+    def channels(cls, settings: BackboneSettings) -> int:
+        return settings.width * (2 if settings.pool == "token" else 1)
+
+    @classmethod
+    def before_pooling(cls, branch: Branch) -> Branch:
+        shared = super().before_pooling(branch)
+        return replace(shared, settings=replace(shared.settings, layer=1, width=1))
+
+    @classmethod
+    def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self:
+        """Only the range of the pixels is learned."""
+        stored = checkpoint(unquote(branch.settings.model)).arrays()
+        arrays = {STORED + key: array for key, array in stored.items()}
+        return cls(branch, arrays | {"backbone/range": pixel_range(examples.images)})
+
+    def input_for(self, copy: Copy) -> Copy:
+        """A backbone has learned what copies would teach, and each would cost another pass."""
+        return Copy()
+
+    def torch_constants(self) -> dict[str, Any]:
+        return {"backbone/range": self.arrays["backbone/range"], "network": self._build()}
+
+    def _build(self) -> Any:
+        from hybridnet_cli.features.families.backbone.network import Network
+
+        own = {k.removeprefix(STORED): v for k, v in self.arrays.items() if k.startswith(STORED)}
+        return Network(unquote(self.branch.settings.model), own)
+
+    @cached_property
+    def _memo(self) -> Memo:
+        return current_memo()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_memo"}
+
+    def respond(self, images: Array) -> Any:
+        import torch
+
+        # A batch is always of one size, because torch rounds by the shape of a product.
+        padded = np.pad(images, [(0, self.batch_size - len(images)), (0, 0), (0, 0), (0, 0)])
+        pixels = self.arrays["backbone/range"]
+        network = self._memo.network(self.branch.settings.checksum, self._build)
+        constants = {"backbone/range": torch.tensor(pixels), "network": network}
+        keys = [blake2b(pixels.tobytes() + image.tobytes()).digest() for image in images]
+        return _Responses(keys, self.torch_respond(torch.from_numpy(padded), constants))
+
+    def pool(self, responses: _Responses, out: Array, spans: Sequence[slice]) -> None:
+        import torch
+
+        from hybridnet_cli.runtime.devices import using_torch
+
+        def counts() -> Array:
+            with using_torch(), torch.inference_mode():
+                rows = self._counts(responses.layers)[: len(out)].numpy()
+            return rows.astype(self.views[0].dtype)
+
+        keys = [(self.branch.settings, key) for key in responses.keys]
+        out[:, spans[0]] = self._memo.rows(keys, counts)
+
+    def maps_of(self, images: Any, constants: Mapping[str, Any]) -> _Layers:
+        size = self.branch.settings.input
+        size = size if tuple(images.shape[2:]) == self.branch.size else size[::-1]  # It was turned.
+        down, across = (
+            like(images, resampling_matrix(old, new, cubic=True))
+            for old, new in zip(images.shape[2:], size, strict=True)
+        )
+        pixels = as_rgb(down @ images @ across.T, constants["backbone/range"])
+        return _Layers(constants["network"].layers(pixels))
+
+    def own_maps(self, shared: _Layers) -> Any:
+        import torch
+
+        maps, token = shared[self.branch.settings.layer]
+        if self.branch.settings.pool != "token":
+            return maps
+        return torch.cat([token, maps.mean(dim=(1, 2))], dim=1)[:, None, None]
+
+
+def layer_widths(config: Mapping[str, Any]) -> list[int]:
+    """The channels of each stage or layer. The defaults are those of transformers."""
+    if config["model_type"] == "resnet":
+        return config.get("hidden_sizes", [256, 512, 1024, 2048])
+    return [config.get("hidden_size", 768)] * config.get("num_hidden_layers", 12)
+
+
+def views_to_try(name: str) -> list[dict[str, Any]]:
+    """The settings of a model's most useful views. Without a search, the first two are taken."""
+    config = checkpoint(name).config
+    last = len(layer_widths(config))
+    views: list[dict[str, Any]]
+    if config["model_type"] == "resnet":
+        middle = [{"layer": max(1, last - back), "pool": "covariance"} for back in (1, 2)]
+        views = [*middle, *(each | {"turns": 4} for each in middle)]
+        views += [{"layer": max(1, last - 1), "cells": "grid"}, {"layer": last}]
+    else:
+        views = [
+            {"layer": layer} | pooling
+            for layer in (last, max(1, 3 * last // 4))
+            for pooling in ({"pool": "token"}, {"cells": "grid"})
+        ]
+    return [{"net": "backbone", "model": quote(name, "/~ ")} | view for view in views]
+
+
+def pixel_range(images: Array) -> Array:
+    """The pixel values that a backbone is to see as black and as white."""
+    if images.min() >= 0 and 0.25 < images.max() <= 1.001:
+        return np.array([0, 1], np.float32)
+    low, high = np.quantile(images, [OUTLIERS, 1 - OUTLIERS])
+    return np.array([low, high if high > low else low + 1], np.float32)
+
+
+def as_rgb(images: Any, limits: Any) -> Any:
+    """Tensors N×C×H×W as three channels from 0 to 1. More bands are averaged in three groups."""
+    channels = images.shape[1]
+    if channels not in (1, 3):
+        groups = np.arange(max(3, channels)) * 3 // max(3, channels) == np.arange(3)[:, None]
+        mixing = groups if channels > 3 else np.array([[1, 0], [0, 1], [1, 1]])
+        shares = like(images, mixing / mixing.sum(axis=1, keepdims=True))
+        images = (shares @ images.flatten(2)).unflatten(2, images.shape[2:])
+    return ((images - limits[0]) / (limits[1] - limits[0])).clamp(0, 1).expand(-1, 3, -1, -1)
+
+
+def _resnet_size(size: Size) -> Size:
+    """The same shape at the area that suits a ResNet, in whole cells of its third stage."""
+    factor = RESNET_SIDE / (size[0] * size[1]) ** 0.5
+    height, width = (16 * max(2, round(side * factor / 16)) for side in size)
+    return height, width

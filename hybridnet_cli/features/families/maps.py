@@ -1,0 +1,190 @@
+"""What the covariance, colour and backbone families share: pooling feature maps into one view.
+
+The pooling is written once, for NumPy arrays and torch tensors alike.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from math import ceil, prod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from hybridnet_cli.errors import SettingsError
+from hybridnet_cli.features.augmentation import Copy
+from hybridnet_cli.features.families.base import Branch, Family
+from hybridnet_cli.features.views import View, counts_view
+from hybridnet_cli.runtime.arrays import Array, like, namespace
+from hybridnet_cli.settings.fields import Settings, Size, choice, setting, whole
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+LEVELS = 255  # A view is normalised later, so its largest value is stored as this count.
+MOST_CHANNELS = 256  # For a covariance, more are averaged in groups.
+ROOT_STEPS = 1.67, 1.578, 1.385, 1.139  # These scales make four steps do the work of seven.
+FLAT = 1e-4  # Maps whose variance is below this share of their energy count as constant.
+MOST_ZOOMED_PIXELS = 20_000  # over all turns. A view that reads more is too slow to be copied.
+CELLS_A_SIDE = {"whole": 1, "quarters": 2, "grid": 4}
+
+
+@dataclass(frozen=True)
+class MapSettings(Settings):
+    pool: str = setting(choice("covariance", "mean"), "What is kept of a cell.", "covariance")
+    cells: str = setting(choice(*CELLS_A_SIDE, "rings"), "How the image is divided.", "whole")
+    turns: int = setting(whole(1, 4), "With 4, the view is averaged over quarter turns.", 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.turns not in (1, 4):
+            raise SettingsError(f"a branch's turns must be 1 or 4, not {self.turns}")
+
+
+class MapFamily(Family):
+    """A family that makes maps N×h×w×C of images, and keeps each cell's mean or covariance.
+
+    The view holds each value's positive and negative part, as counts.
+    """
+
+    view_name: ClassVar[str]
+
+    @classmethod
+    @abstractmethod
+    def channels(cls, settings: Any) -> int:
+        """How many maps there are."""
+
+    @abstractmethod
+    def maps_of(self, images: Any, constants: Mapping[str, Any]) -> Any:
+        """The maps of images N×C×H×W, which may have been turned."""
+
+    def own_maps(self, shared: Any) -> Any:
+        """This branch's maps, from what `maps_of` gave to the branches that share it."""
+        return shared
+
+    @classmethod
+    def views_of(cls, branch: Branch) -> list[View]:
+        settings = branch.settings
+        width = cls.channels(settings)
+        if settings.pool == "covariance":
+            width //= ceil(width / MOST_CHANNELS)
+            width = width * (width + 1) // 2
+        cells = len(cell_masks(settings.cells, branch.size))
+        return [counts_view(cls.view_name, cells, 2 * width, LEVELS)]
+
+    @classmethod
+    def before_pooling(cls, branch: Branch) -> Branch:
+        unpooled = replace(branch.settings, pool="mean", cells="whole", turns=1)
+        return replace(branch, settings=unpooled, weight=1)
+
+    def input_for(self, copy: Copy) -> Copy:
+        settings = self.branch.settings
+        ignored = {
+            "turn": settings.turns == 4,
+            "shift": settings.turns == 4 or settings.cells == "whole",
+            "zoom": settings.turns * prod(self.branch.size) > MOST_ZOOMED_PIXELS,
+        }
+        return Copy(mirrored=copy.mirrored) if ignored.get(copy.kind) else copy
+
+    def respond(self, images: Array) -> Callable[[int], Any]:
+        """A function from a number of quarter turns to the maps, which it makes on demand."""
+        return self.torch_respond(images, self.arrays)
+
+    def torch_respond(self, images: Any, constants: Mapping[str, Any]) -> Callable[[int], Any]:
+        turned = namespace(images).rot90
+        return cache(lambda turns: self.maps_of(turned(images, turns, (2, 3)), constants))
+
+    def transform(self, images: Array, out: Array, spans: Sequence[slice]) -> None:
+        self.pool(self.respond(images), out, spans)
+
+    def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
+        out[:, spans[0]] = self._counts(responses)
+
+    def torch_views(self, images: Any, constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
+        return [self._counts(images)]
+
+    def _counts(self, responses: Callable[[int], Any]) -> Any:
+        settings = self.branch.settings
+        pool = _covariances if settings.pool == "covariance" else _means
+        values: Any = sum(
+            pool(self.own_maps(responses(turns)), settings.cells) for turns in range(settings.turns)
+        )
+        xp = namespace(values)
+        parts = xp.concatenate([values, -values], axis=2).clip(0).reshape(values.shape[0], -1)
+        parts = parts / xp.amax(parts, axis=1, keepdims=True).clip(FLAT**0.5)
+        return (parts * LEVELS).round()
+
+    def coverage(self) -> Array:
+        masks = cell_masks(self.branch.settings.cells, self.branch.size)
+        return (masks / masks.sum(axis=(1, 2), keepdims=True)).astype(np.float32)
+
+
+@cache
+def cell_masks(cells: str, size: Size) -> Array:
+    """cells × h × w, boolean. Cells overlap where they must, so that none is empty."""
+    if cells == "rings":
+        down, across = ((2 * np.arange(side) + 1 - side) / side for side in size)
+        radius = np.hypot(down[:, None], across).round(6)
+        return np.stack([radius <= np.median(radius), radius >= np.median(radius)])
+    count, bands = CELLS_A_SIDE[cells], []
+    for side in size:
+        places, band = np.arange(side), np.arange(count)[:, None]
+        bands.append(((places + 1) * count > band * side) & (places * count < (band + 1) * side))
+    return (bands[0][:, None, :, None] & bands[1][:, None]).reshape(-1, *size)
+
+
+def _means(maps: Any, cells: str) -> Any:
+    """N × cells × C."""
+    count, height, width, channels = maps.shape
+    masks = cell_masks(cells, (height, width)).reshape(-1, height * width)
+    shares = like(maps, masks / masks.sum(axis=1, keepdims=True))
+    return shares @ maps.reshape(count, height * width, channels)
+
+
+def _covariances(maps: Any, cells: str) -> Any:
+    """N × cells × C(C+1)/2: the upper triangle of the square root of each cell's covariance."""
+    count, height, width, channels = maps.shape
+    maps = maps.reshape(count, height * width, channels)
+    if (group := ceil(channels / MOST_CHANNELS)) > 1:
+        channels //= group
+        maps = maps[..., : channels * group].reshape(count, -1, channels, group).sum(axis=3)
+    places, factors = _upper_triangle(channels)
+    roots = [
+        _root_of_covariance(maps if mask.all() else maps[:, np.flatnonzero(mask)])
+        for mask in cell_masks(cells, (height, width))
+    ]
+    flat = namespace(maps).stack([root.reshape(count, -1)[:, places] for root in roots], axis=1)
+    return flat * like(maps, factors)
+
+
+@cache
+def _upper_triangle(side: int) -> tuple[Array, Array]:
+    """Its places in a flat matrix, and the factors that keep a symmetric matrix's length."""
+    rows, columns = np.triu_indices(side)
+    return rows * side + columns, np.where(rows == columns, 1, 2**0.5).astype(np.float32)
+
+
+def _root_of_covariance(samples: Any) -> Any:
+    """N×C×C from samples N×P×C. The covariance is first scaled to unit trace."""
+    count, channels = samples.shape[1:]
+    mean = like(samples, np.full((1, count), 1 / count)) @ samples
+    centred, few = samples - mean, count < channels
+    flipped = centred.swapaxes(1, 2)
+    products = centred @ flipped if few else flipped @ centred
+    identity = like(samples, np.eye(min(count, channels)))
+    trace = (products * identity).sum(axis=(1, 2), keepdims=True)
+    trace = trace + FLAT * count * (mean * mean).sum(axis=2, keepdims=True) + 1e-20
+    inverse = _inverse_root(products / trace, identity) / trace
+    return flipped @ (inverse @ centred) if few else products @ inverse
+
+
+def _inverse_root(matrices: Any, identity: Any) -> Any:
+    """By Newton-Schulz steps, for eigenvalues up to 1. Those under 0.005 stay damped."""
+    root = None
+    for number, scale in enumerate(ROOT_STEPS, 1):
+        step = 1.5 * scale * identity - 0.5 * scale**3 * matrices
+        root = step if root is None else root @ step
+        if number < len(ROOT_STEPS):
+            matrices = step @ matrices @ step
+    return root

@@ -1,0 +1,182 @@
+import json
+import os
+import shutil
+import socket
+import tomllib
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+import hybridnet_cli as api
+from hybridnet_cli import HybridNetError
+from hybridnet_cli.features.families.backbone.network import Network
+from tests.support import (
+    SAMPLE,
+    SMALL,
+    assert_same_store,
+    dataset,
+    hybridnet,
+    hybridnet_process,
+    sample_images,
+    stripes,
+    write_npz,
+)
+
+
+@pytest.fixture
+def resnet(tiny_models):
+    return shutil.copytree(tiny_models["resnet"], Path("my: net"))
+
+
+def pretrained_arrays(path):
+    names = []
+    with h5py.File(path) as file:
+        file.visit(names.append)
+    return [name for name in names if name.endswith("pretrained/config")]
+
+
+@pytest.mark.parametrize("kind", ["resnet", "vit", "dinov2"])
+def test_the_view_is_what_transformers_computes(tiny_models, kind):
+    side = 128 if kind == "resnet" else 224
+    images = np.random.default_rng(0).random((2, side, side, 3), "f4")
+    pixels = (images - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
+    model = transformers.AutoModel.from_pretrained(tiny_models[kind])
+    options = {"interpolate_pos_encoding": True} if kind == "vit" else {}
+    last = model(torch.tensor(pixels).permute(0, 3, 1, 2), **options).last_hidden_state.detach()
+    wanted = (
+        last.mean((2, 3)) if kind == "resnet" else torch.cat([last[:, 0], last[:, 1:].mean(1)], 1)
+    )
+    branch = f"net=backbone:model={tiny_models[kind]}" + ":pool=token" * (kind != "resnet")
+    counts = api.HybridNet(branch=branch, size=side, normalize=False).fit_transform(images)
+    found = np.subtract(*np.split(counts / counts.max(axis=1, keepdims=True), 2, axis=1))
+    np.testing.assert_allclose(found, wanted / wanted.abs().amax(1, keepdim=True), atol=0.005)
+
+
+def test_a_model_needs_no_other_file_and_stores_do_not_copy_the_weights(made, resnet):
+    scores = api.run(made.folder, made.test, pretrained=resnet, augment="mirror", **SMALL)
+    assert scores["about"]["pretrained"] == "my: net"
+    kept = {name: len(pretrained_arrays(f"hybridnet-run/{name}.h5")) for name in ("train", "test")}
+    assert kept == {"train": 0, "test": 0}
+    assert len(pretrained_arrays(scores["model"])) == 1  # though two branches use it
+    wanted = dataset("hybridnet-run/preds.h5", "scores")
+    shutil.rmtree(resnet)
+    folder = Path("hybridnet-run").rename("moved")
+    (folder / "filters.h5").unlink()
+    assert api.info(api.train_knn(folder / "train.h5", "knn.h5"), verify=True)  # from model.h5
+    model = (folder / "model.h5").rename("alone.h5")
+    np.testing.assert_allclose(api.classify(made.test, model).scores, wanted, atol=1e-6)
+    with pytest.raises(HybridNetError, match=r"train\.h5: its pretrained weights were in filters"):
+        api.train_svm(folder / "train.h5", "svm.h5")
+
+
+def test_shards_merge_and_a_store_elsewhere_stands_alone(made, resnet):
+    filters = api.learn_filters(made.folder, "f.h5", pretrained=resnet, **SMALL)
+    shards = [api.extract(made.folder, filters, f"{n}.h5", shard=f"{n}/2") for n in range(2)]
+    Path("elsewhere").mkdir()
+    merged = api.merge(shards, "elsewhere/all.h5")
+    assert_same_store(merged, api.extract(made.folder, filters, "all.h5", threads=1))
+    on_torch = api.extract(made.folder, filters, "torch.h5", device="cpu:0")
+    ours, theirs = (dataset(each, "features").astype(int) for each in (merged, on_torch))
+    assert abs(ours - theirs).sum() <= 0.001 * ours.sum()
+    filters.unlink()
+    assert api.info(api.train_svm(merged, "m.h5"), verify=True)
+
+
+def test_a_run_passes_each_image_through_the_backbone_once(made, tiny_models, monkeypatch):
+    seen, layers = [], Network.layers
+    monkeypatch.setattr(Network, "layers", lambda self, x: seen.append(len(x)) or layers(self, x))
+    monkeypatch.setattr("hybridnet_cli.selection.search.LEAST_MERIT", 0)
+    scores = api.run(made.folder, pretrained=tiny_models["dinov2"], effort=1, augment="shift")
+    assert scores["about"]["pretrained"] == str(tiny_models["dinov2"])
+    assert sum(seen) == 24
+
+
+def test_changed_weights_make_the_filters_anew(made, resnet):
+    first = api.info(api.run(made.folder, made.test, pretrained=resnet, **SMALL)["model"])
+    weights = {k: 2 * v for k, v in load_file(resnet / "model.safetensors").items()}
+    save_file(weights, resnet / "model.safetensors")
+    second = api.info(api.run(made.folder, made.test, pretrained=resnet, **SMALL)["model"])
+    assert first["fingerprint"] != second["fingerprint"]
+
+
+@pytest.mark.parametrize(
+    "change", [lambda x: x * 255.0, lambda x: x * 4000.0 - 1000, lambda x: x / 16]
+)
+def test_pixels_on_any_scale_reach_the_backbone_alike(tiny_models, change):
+    images = (stripes()[0] > 128).astype("f4")
+    net = api.HybridNet(branch=f"net=backbone:model={tiny_models['resnet']}:cells=grid")
+    cosines = (net.fit_transform(images) * net.fit_transform(change(images))).sum(axis=1)
+    assert cosines.min() > 0.999
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def drop_a_weight(folder):
+    save_file(dict(list(load_file(path := folder / "model.safetensors").items())[:8]), path)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda f: edit_config(f, model_type="convnext"), "its architecture is convnext"),
+        (lambda f: (f / "config.json").unlink(), "no config.json"),
+        (lambda f: (f / "config.json").write_text("{"), "config.json cannot be read"),
+        (
+            lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"),
+            "no model.safetensors",
+        ),
+        (lambda f: (f / "model.safetensors").write_text("cut"), "safetensors cannot be read"),
+        (lambda f: edit_config(f, embedding_size=5), "do not fit its config"),
+        (drop_a_weight, "its weights lack"),
+    ],
+)
+def test_a_model_that_will_not_do_is_refused_by_name(made, resnet, spoil, message):
+    spoil(resnet)
+    with pytest.raises(HybridNetError, match=f"my: net.*{message}"):
+        api.run(made.folder, pretrained=resnet, effort=1)
+
+
+def test_a_models_own_code_is_never_run(made, resnet):
+    (resnet / "own.py").write_text("open('ran', 'w')")
+    edit_config(resnet, auto_map={"AutoModel": "own.Model", "AutoConfig": "own.Config"})
+    api.run(made.folder, made.test, pretrained=resnet, **SMALL)
+    assert not Path("ran").exists()
+
+
+def test_with_no_network_the_message_says_what_to_do(made):
+    with socket.socket() as closed:  # Bound, but it accepts nothing.
+        closed.bind(("127.0.0.1", 0))
+        hub = {"HF_HOME": "hub", "HF_ENDPOINT": "http://{}:{}".format(*closed.getsockname())}
+        env = {k: v for k, v in os.environ.items() if not k.startswith("HF_")} | hub
+        done = hybridnet_process("run", made.folder, "--pretrained=resnet18", status=1, env=env)
+    assert "hf download microsoft/resnet-18" in done.stderr
+
+
+def test_a_poor_result_suggests_the_flag(tiny_models):
+    images, labels = stripes()
+    source = write_npz("x.npz", images, np.random.default_rng(0).permutation(labels))
+    assert "--pretrained resnet18" in hybridnet("run", source, "--effort=1").stdout
+    given = hybridnet("run", source, "--effort=1", "--pretrained", tiny_models["resnet"]).stdout
+    assert "--pretrained" not in given
+
+
+def test_the_real_resnet_18_knows_clothes():
+    try:
+        api.tune(SAMPLE / "train", "t.toml", pretrained="resnet18", effort=1, limit=30)
+    except HybridNetError as error:
+        if "cannot be fetched" not in str(error):
+            raise
+        pytest.skip("needs microsoft/resnet-18 from the Hugging Face hub")
+    assert any("model=resnet18" in b for b in tomllib.loads(Path("t.toml").read_text())["branch"])
+    (train, labels), (test, truth) = sample_images("train"), sample_images("test")
+    net = api.HybridNet(branch="net=backbone:model=resnet18:layer=3:cells=grid").fit(train)
+    nearest = (net.transform(test[::2]) @ net.transform(train[::2]).T).argmax(axis=1)
+    assert np.mean(labels[::2][nearest] == truth[::2]) > 0.6
