@@ -1,41 +1,32 @@
-"""The search: first a blend of branches, then whether to crop, and then the augmentation."""
+"""The search: which copies to add, which branches to blend, and whether to crop."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import Copy, copy_functions
-from hybridnet_cli.features.blend import Blend
-from hybridnet_cli.features.blend_grams import WantedGram, blend_grams, branch_grams
+from hybridnet_cli.features.augmentation import copy_functions
 from hybridnet_cli.features.branches import branches_for, layout_of
-from hybridnet_cli.features.families.base import Branch, Family, SearchScope
-from hybridnet_cli.features.pixels import Pixels
+from hybridnet_cli.features.families.base import Branch, SearchScope
 from hybridnet_cli.features.plan import Plan
-from hybridnet_cli.features.rows import rows_of_copies
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.preprocessing import USUAL_AREA, cropped_share, typical_size, within_area
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.runtime.progress import progress
-from hybridnet_cli.runtime.sampling import sample
-from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.selection.candidates import Pool, candidates
+from hybridnet_cli.selection.changes import cropping_gains, helpful_copies
+from hybridnet_cli.selection.contest import Contest
 from hybridnet_cli.selection.folds import Folds
-from hybridnet_cli.selection.ridge import FEW_ROWS, leave_one_out
-from hybridnet_cli.selection.weighing import Ranked, ranked, weights_of
-from hybridnet_cli.settings.network import AUGMENTS
+from hybridnet_cli.selection.ridge import FEW_ROWS
+from hybridnet_cli.selection.sample import ValidationSample
+from hybridnet_cli.selection.weighing import Ranked, weights_of
 
 LEAST_ROWS, MOST_ROWS = 540, 1500  # of the Gram matrices, which grow with a large set
-PILOT_ROWS, SHORTLIST = 130, 10  # With many more images, only the best on a pilot sample go on.
+LIGHT_ROWS, LIGHT_SHARE = 250, 0.7
 LARGEST_AREA, LARGEST_PRETRAINED_AREA = 128 * 128, 224 * 224  # of the working images
-FILTER_PIXELS = 400_000
-MOST_BLENDED, LEAST_MERIT = int(os.environ.get("MOST", 5)), float(os.environ.get("MERIT", 0.15))
-LIGHT_BRANCHES, LIGHT_ROWS, LIGHT_SHARE = 2, 250, 0.7
-LEAST_GAIN = 0.015  # A change must lower the loss by this share, and by half a standard error.
+MOST_BLENDED, LEAST_MERIT = 8, 0.15
+CROP_BRANCHES = 2  # Cropping is tried on so many of a blend's branches.
 MOST_VALUES = 6 * 10**8  # Copies other than the mirror image stay within this many values.
 MANY_IMAGES = 4000  # From here on, counts are reduced and the attention head is tried.
 MOST_CELLS = 160  # With MANY_IMAGES images, the time and the store's size go by the cells.
@@ -51,9 +42,8 @@ class Choice:
 class Search:
     """Chooses the settings that are not fixed, for several training sets among the same images.
 
-    Filters and Gram matrices see no labels, so the sets share them. Each set's choice rests on its
-    own labels alone. A `light` search leaves time for cross-validation: it takes a smaller sample,
-    and tries changes on the blend's first branches only.
+    Each set's choice rests on its own labels alone. A `light` search takes a smaller sample, to
+    leave time for cross-validation.
     """
 
     def __init__(
@@ -65,32 +55,26 @@ class Search:
         context: Context,
         light: bool = False,
     ) -> None:
-        self.images, self.folds, self.context = images, folds, context
-        self.fixed, self.effort, self.light = fixed_settings, effort, light
+        self.images, self.fixed, self.effort = images, fixed_settings, effort
         self.many = len(images) >= MANY_IMAGES
-        self.plan = Plan.for_images(images, self._working(self._largest_area) | {**self.fixed})
-        self.size = min(MOST_ROWS, max(LEAST_ROWS, len(images) // 4))
-        most = max(LIGHT_ROWS, round(LIGHT_SHARE * len(images))) if light else self.size
-        self.rows = folds.validation_sample(min(self.size, most))
-        self.pixels = Pixels(images[self.rows].load_all, self.plan.preprocessing)
-        self._learned: dict[Branch, Family] = {}
+        self.plan = Plan.for_images(images, self._settings(self._largest_area))
+        size = min(MOST_ROWS, max(LEAST_ROWS, len(images) // 4))
+        if light:
+            size = min(size, max(LIGHT_ROWS, round(LIGHT_SHARE * len(images))))
+        self.sample = ValidationSample(images, folds, size, self.plan.preprocessing, context)
 
     def choose(self, training_sets: Sequence[Array]) -> list[Choice]:
         """A choice for each set of rows. It includes the fixed settings."""
         reason = "kept the defaults: validation needs two classes with two images"
-        choices = [
-            Choice(self._working(USUAL_AREA) | {**self.fixed}, [reason]) for _ in training_sets
-        ]
-        usable = [n for n, rows in enumerate(training_sets) if self._can_validate(rows)]
+        choices = [Choice(self._settings(USUAL_AREA), [reason]) for _ in training_sets]
+        places = np.arange(len(self.sample))
+        usable = [n for n, own in enumerate(training_sets) if self.sample.can_validate(places, own)]
         if not (sets := [training_sets[n] for n in usable]):
             return choices
         found = self._blends(sets)
-        if "fit" not in self.fixed and cropped_share(
-            self.images.summaries, self.pixels.working.size
-        ):
+        shape_differs = cropped_share(self.images.summaries, self.plan.preprocessing.size)
+        if shape_differs and "fit" not in self.fixed:
             self._try_cropping(found, sets)
-        if "augment" not in self.fixed:
-            self._try_copies(found, sets)
         for number, rows, choice in zip(usable, sets, found, strict=True):
             choices[number] = choice
             if self.many:
@@ -105,96 +89,44 @@ class Search:
         branches = branches_for(self.plan.preprocessing.shape, settings)
         return {replace(branch, weight=1): branch.weight for branch in branches}
 
-    def grams(self, wanted: Sequence[WantedGram], pixels: Pixels) -> list[Array]:
-        """As `blend_grams`, with the search's own filters."""
-        return blend_grams(self._learn(b for each in wanted for b in each.weights), wanted, pixels)
-
     @property
     def _largest_area(self) -> int:
         if self.fixed.get("branch"):
             return USUAL_AREA
         return LARGEST_PRETRAINED_AREA if self.fixed.get("pretrained") else LARGEST_AREA
 
-    def _working(self, area: int) -> dict[str, Any]:
-        """Settings that keep the images whole, and at their own size up to this area."""
+    def _settings(self, area: int) -> dict[str, Any]:
+        """The fixed ones, and else the images whole and at their own size up to this area."""
         summaries = self.images.summaries
         channels = max(summary.channels for summary in summaries)
         colour = {"gray": channels == 1} if channels in (1, 3) else {}
-        return {"size": within_area(typical_size(summaries), area), "fit": "stretch"} | colour
-
-    def _learn(self, branches: Iterable[Branch]) -> Blend:
-        """These branches, with filters from a small sample."""
-        branches = list(dict.fromkeys(branches))
-        count = min(USUAL_AREA, prod(self.plan.preprocessing.size))
-        some = sample(len(self.rows), FILTER_PIXELS // count + 1, self.context.seed)
-        new = [branch for branch in branches if branch not in self._learned]
-        blend = Blend.learn(new, self.pixels.selected(some), self.context)
-        self._learned |= zip(new, blend.families, strict=True)
-        return Blend([self._learned[branch] for branch in branches])
-
-    def _can_validate(self, rows: Array, places: Array | slice = slice(None)) -> bool:
-        own = self.folds[np.intersect1d(rows, self.rows[places])]
-        return len(own) > 0 and bool(np.count_nonzero(own.groups_per_class > 1) > 1)
-
-    def _own_part(self, places: Array, rows: Array) -> tuple[Array, Folds]:
-        """Of some places in the sample, those that one training set has, and their folds."""
-        own = np.flatnonzero(np.isin(self.rows[places], rows))
-        return own, self.folds[self.rows[places][own]]
+        size = within_area(typical_size(summaries), area)
+        return {"size": size, "fit": "stretch", **colour, **self.fixed}
 
     def _blends(self, sets: list[Array]) -> list[Choice]:
-        settings = self._working(self._largest_area) | {**self.fixed}
-        if self.fixed.get("branch"):
-            return [Choice(dict(settings)) for _ in sets]
-        scope = SearchScope(self.pixels.working.shape, self.many, settings.pop("pretrained", ()))
-        pool = candidates(scope, self.fixed, self.effort)
+        """Each set's branches and copies."""
+        settings = self._settings(self._largest_area)
+        scope = SearchScope(
+            self.plan.preprocessing.shape, self.many, settings.get("pretrained", ())
+        )
+        pool = {} if self.fixed.get("branch") else candidates(scope, self.fixed, self.effort)
         if not pool:
-            return [Choice(settings | {"branch": [], **self.fixed}) for _ in sets]
-        shortlists = [list(pool) for _ in sets]
-        if len(self.rows) > 1.5 * PILOT_ROWS and len(pool) > SHORTLIST:
-            pilot = self.folds[self.rows].validation_sample(PILOT_ROWS)
-            if all(self._can_validate(rows, pilot) for rows in sets):
-                rankings = self._rankings(pool, shortlists, sets, pilot)
-                shortlists = [[each.name for each in own[:SHORTLIST]] for own in rankings]
-        choices = []
-        for own in self._rankings(pool, shortlists, sets, np.arange(len(self.rows))):
-            members = self._members(own, pool)
-            texts = [
+            choices = [Choice({"branch": []} | settings) for _ in sets]
+            self._try_copies(choices, [self.weights(settings)] * len(sets), sets)
+            return choices
+        settings.pop("pretrained", None)  # The branches name the views that were chosen.
+        choices, contest = [Choice(dict(settings)) for _ in sets], Contest(self.sample, pool, sets)
+        self._try_copies(choices, contest.probes(), sets)
+        rankings = contest.rankings([choice.settings["augment"] for choice in choices])
+        for choice, ranking in zip(choices, rankings, strict=True):
+            members = self._members(ranking, pool)
+            choice.settings["branch"] = [
                 ":".join(filter(None, [name, f"weight={weight:g}" * (weight != 1)]))
                 for name, weight in weights_of(members).items()
             ]
-            reasons = [
-                f"tried {len(pool)} networks on {len(own[0].scores.rows):,} images, leaving out "
-                f"one {'group ' * self.folds.grouped}at a time"
-            ]
-            total = sum(member.merit for member in members)
-            reasons += [
-                f"branch {m.name or 'as given'}: {m.merit / total:.0%} of the blend; "
-                f"alone, {m.scores}"
-                for m in members
-            ]
-            choices.append(Choice(settings | {"branch": texts}, reasons))
+            choice.reasons[:0] = self._reasons_for(members, len(pool))
+            self._drop_idle_copies(choice, [b for member in members for b in pool[member.name]])
         return choices
-
-    def _rankings(
-        self, pool: Pool, shortlists: list[list[str]], sets: list[Array], places: Array
-    ) -> list[list[Ranked]]:
-        """Each set's own candidates in order, by its own images at these places in the sample."""
-        blend = self._learn(branch for names in shortlists for n in names for branch in pool[n])
-        grams = {}
-        with progress("searching", len(blend.families), "networks") as advance:
-            for branch, gram in branch_grams(blend, self.pixels.selected(places)):
-                grams[branch] = gram
-                advance()
-
-        def of_set(number: int) -> list[Ranked]:
-            own, folds = self._own_part(places, sets[number])
-            parts = {
-                name: np.sum([grams[branch][np.ix_(own, own)] for branch in pool[name]], axis=0)
-                for name in shortlists[number]
-            }
-            return ranked(parts, folds)
-
-        return list(in_threads(of_set, range(len(sets))))
 
     def _members(self, ranking: list[Ranked], pool: Pool) -> list[Ranked]:
         members, cells = list[Ranked](), 0
@@ -206,77 +138,48 @@ class Search:
                 cells += own
         return members
 
-    def _tried_weights(self, choice: Choice) -> dict[Branch, float]:
-        weights = list(self.weights(choice.settings).items())
-        return dict(weights[:LIGHT_BRANCHES] if self.light else weights)
+    def _reasons_for(self, members: list[Ranked], tried: int) -> list[str]:
+        total = sum(member.merit for member in members)
+        return [
+            f"tried {tried} networks on {len(members[0].scores.rows):,} images, leaving out "
+            f"one {'group ' * self.sample.folds.grouped}at a time",
+            *(
+                f"branch {m.name or 'as given'}: {m.merit / total:.0%} of the blend; "
+                f"alone, {m.scores}"
+                for m in members
+            ),
+        ]
+
+    def _try_copies(
+        self, choices: list[Choice], blends: Sequence[Mapping[Branch, float]], sets: list[Array]
+    ) -> None:
+        if "augment" in self.fixed:
+            return
+        most = [
+            max(2, min(FEW_ROWS, MOST_VALUES // layout_of(list(blend)).size) // len(rows))
+            for blend, rows in zip(blends, sets, strict=True)
+        ]
+        found = helpful_copies(self.sample, blends, sets, most)
+        for choice, gains in zip(choices, found, strict=True):
+            choice.settings["augment"] = list(gains)
+            reasons = [f"augment {k}: lowers the loss by {gain:.0%}" for k, gain in gains.items()]
+            choice.reasons += reasons or ["augment none: no copies that were tried clearly help"]
+
+    def _drop_idle_copies(self, choice: Choice, branches: list[Branch]) -> None:
+        """Leave out the kinds of copy that every branch ignores."""
+        for kind in () if "augment" in self.fixed else [*choice.settings["augment"]]:
+            if not any(self.sample.family(each).sees(copy_functions([kind])) for each in branches):
+                choice.settings["augment"].remove(kind)
+                choice.reasons.append(f"augment {kind}: left out, as these branches ignore it")
 
     def _try_cropping(self, choices: list[Choice], sets: list[Array]) -> None:
         """Crop in place of stretching, where that is clearly better. Backbones are not asked."""
         blends = [
-            {
-                branch: w
-                for branch, w in self._tried_weights(c).items()
-                if not branch.family.pretrained
-            }
-            for c in choices
+            dict([each for each in weights if not each[0].family.pretrained][:CROP_BRANCHES])
+            for weights in (self.weights(choice.settings).items() for choice in choices)
         ]
-        if not any(blends):
-            return
-        wanted = [WantedGram(weights, [Copy()]) for weights in blends]
-        places = self.folds[self.rows].validation_sample(LIGHT_ROWS)
-        stretched, cropped = (
-            self.grams(wanted, self.pixels.fitted(fit).selected(places))
-            for fit in ("stretch", "crop")
-        )
-        for choice, rows, *grams in zip(choices, sets, stretched, cropped, strict=True):
-            own, folds = self._own_part(places, rows)
-            before, after = (gram[np.ix_(own, own)] for gram in grams)
-            if gain := _clear_gain(before, after, folds, errors=2):
+        gains = cropping_gains(self.sample, blends, sets) if any(blends) else []
+        for choice, gain in zip(choices, gains, strict=False):
+            if gain:
                 choice.settings["fit"] = "crop"
                 choice.reasons.append(f"fit crop: lowers the loss by {gain:.0%} from stretching")
-
-    def _try_copies(self, choices: list[Choice], sets: list[Array]) -> None:
-        """Give each choice the kinds of copy that help its blend."""
-        tried = [self._tried_weights(choice) for choice in choices]
-        sizes = [layout_of(list(self.weights(choice.settings))).size for choice in choices]
-        most = [
-            max(2, min(FEW_ROWS, MOST_VALUES // size) // len(rows))
-            for size, rows in zip(sizes, sets, strict=True)
-        ]
-        gains: list[dict[str, float]] = [{} for _ in sets]
-        for kind in AUGMENTS:
-            copies = copy_functions([kind])
-            if not (able := [n for n in range(len(sets)) if len(copies) <= most[n]]):
-                continue
-            places = self.folds[self.rows].validation_sample(self.size // len(copies))
-            wanted = [WantedGram(tried[n], copies) for n in able]
-            for n, gram in zip(able, self.grams(wanted, self.pixels.selected(places)), strict=True):
-                own, folds = self._own_part(places, sets[n])
-                plain, copied = own * len(copies), rows_of_copies(own, len(copies))
-                parts = gram[np.ix_(plain, plain)], gram[np.ix_(copied, copied)]
-                if gain := _clear_gain(*parts, folds):
-                    gains[n][kind] = gain
-        for choice, own_gains, most_copies in zip(choices, gains, most, strict=True):
-            choice.settings["augment"] = kinds = _best_kinds(own_gains, most_copies)
-            reasons = [f"augment {k}: lowers the loss by {own_gains[k]:.0%}" for k in kinds]
-            choice.reasons += reasons or ["augment none: no copies that were tried clearly help"]
-
-
-def _clear_gain(before: Array, after: Array, folds: Folds, errors: float = 0.5) -> float:
-    """The share by which a Gram matrix lowers the loss, or 0 if not by so many standard errors."""
-    if not len(folds) or not folds.testable.any():
-        return 0
-    plain, changed = (leave_one_out(gram.astype(float), folds) for gram in (before, after))
-    gain = plain.losses - changed.losses
-    clear = gain.mean() > max(LEAST_GAIN * plain.loss, errors * gain.std() / len(gain) ** 0.5)
-    return gain.mean() / plain.loss if clear else 0
-
-
-def _best_kinds(gains: dict[str, float], most_copies: int) -> list[str]:
-    """The kinds that help at least half as much as the best."""
-    chosen: list[str] = []
-    for kind in sorted(gains, key=lambda kind: -gains[kind]):
-        fits = len(copy_functions([*chosen, kind])) <= most_copies
-        if gains[kind] > max(gains.values()) / 2 and fits:
-            chosen.append(kind)
-    return chosen

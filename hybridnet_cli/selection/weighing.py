@@ -4,43 +4,60 @@ With few images, the blend that validates best is mostly the luckiest. So each c
 alone, and the blend is of good candidates that are unlike each other.
 """
 
-import os
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.selection.heldout import HeldOutScores
 from hybridnet_cli.selection.ridge import leave_one_out, ridge_unit
 
-STEEPNESS = float(
-    os.environ.get("STEEP", 5)
-)  # A candidate's merit is (the least loss / its loss) to this power.
+# A candidate's merit is (the least loss / its loss) to the power of STEEPNESS · √images, because
+# more images make a difference surer.
+STEEPNESS = 0.7
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A candidate on its own."""
+
+    name: str
+    scores: HeldOutScores
+    pattern: Array
+    variance: float  # of its features
+    factor: float = 1  # by which copies of the images change its loss
+
+    @classmethod
+    def of(cls, name: str, gram: Array, folds: Folds) -> Self:
+        return cls(name, leave_one_out(gram, folds), _pattern(gram), ridge_unit(gram, 1))
+
+    @property
+    def loss(self) -> float:
+        return max(1e-6, self.scores.loss * self.factor)
 
 
 class Ranked(NamedTuple):
     name: str
-    scores: HeldOutScores  # of the candidate alone
+    scores: HeldOutScores
     merit: float  # 1 for the best
-    variance: float  # of its features
+    variance: float
 
 
-def ranked(grams: Mapping[str, Array], folds: Folds) -> list[Ranked]:
+def ranked(candidates: Sequence[Judged]) -> list[Ranked]:
     """The best first. Each next has the most merit, discounted by its likeness to any before."""
-    names, matrices = list(grams), list(grams.values())
-    scores = list(in_threads(lambda gram: leave_one_out(gram, folds), matrices))
-    losses = np.array([each.loss for each in scores]).clip(1e-6)
-    merits = (losses.min() / losses) ** STEEPNESS
-    patterns = np.stack([_pattern(gram) for gram in matrices])
-    unlike, worth, order = 1 - np.square(patterns @ patterns.T).clip(0, 1), merits, list[int]()
-    for _ in names:
-        order.append(best := int(worth.argmax()))
+    losses = np.array([each.loss for each in candidates])
+    merits = (losses.min() / losses) ** (STEEPNESS * len(candidates[0].scores.rows) ** 0.5)
+    patterns = np.stack([each.pattern for each in candidates])
+    unlike, worth, order = 1 - np.square(patterns @ patterns.T).clip(0, 1), merits, list[Ranked]()
+    for _ in candidates:
+        each = candidates[best := int(worth.argmax())]
+        order.append(Ranked(each.name, each.scores, merits[best], each.variance))
         worth = np.minimum(worth, merits * unlike[best])
         worth[best] = -1
-    return [Ranked(names[n], scores[n], merits[n], ridge_unit(matrices[n], 1)) for n in order]
+    return order
 
 
 def weights_of(members: list[Ranked]) -> dict[str, float]:

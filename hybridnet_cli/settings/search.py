@@ -8,7 +8,7 @@ from hybridnet_cli.settings.families import FILTER_NETS
 from hybridnet_cli.settings.fields import Settings, setting, whole
 from hybridnet_cli.settings.network import NetworkSettings
 
-USUAL_EFFORT = 33
+USUAL_EFFORT = 26
 
 
 @dataclass(frozen=True)

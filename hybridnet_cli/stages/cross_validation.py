@@ -124,8 +124,8 @@ class CrossValidation:
         if not self.tuning or not numbers:
             return iter(())
         search = self.tuning.search
-        whole = len(search.rows) == len(self.images)
-        pixels = search.pixels if whole else Pixels(self.images.load_all, search.plan.preprocessing)
+        sample, pixels = search.sample, Pixels(self.images.load_all, search.plan.preprocessing)
+        pixels = sample.pixels if len(sample) == len(self.images) else pixels
         grams: dict[int, Array] = {}
         for fit in sorted({jobs[n].given["fit"] for n in numbers}):
             own = {n: jobs[n].given for n in numbers if jobs[n].given["fit"] == fit}
@@ -133,7 +133,7 @@ class CrossValidation:
                 WantedGram(search.weights(given), copy_functions(given["augment"]))
                 for given in own.values()
             ]
-            grams.update(zip(own, search.grams(wanted, pixels.fitted(fit)), strict=True))
+            grams.update(zip(own, sample.grams(wanted, pixels.fitted(fit)), strict=True))
 
         def of_fold(number: int) -> FoldScores:
             gram, split = grams.pop(number), self.splits[number]

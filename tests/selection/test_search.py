@@ -18,7 +18,7 @@ from hybridnet_cli.selection.candidates import candidates
 from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.selection.heldout import SHARPNESS
 from hybridnet_cli.selection.ridge import SEARCH_RIDGE, leave_one_out
-from hybridnet_cli.selection.weighing import ranked, weights_of
+from hybridnet_cli.selection.weighing import Judged, ranked, weights_of
 from tests.support import SMALL, hybridnet, in_memory, stripes, write_folder, write_npz
 
 
@@ -194,7 +194,7 @@ def test_a_blend_prefers_good_candidates_that_differ():
         strength * np.eye(3, 20)[labels] + random.normal(size=(30, 20)) for strength in (4, 3.5, 0)
     )
     rows = {"poor": poor, "good": good, "twin": 10 * good + 0.1 * poor, "other": 3 * other}
-    order = ranked({name: own @ own.T for name, own in rows.items()}, Folds(labels))
+    order = ranked([Judged.of(name, own @ own.T, Folds(labels)) for name, own in rows.items()])
     assert {order[0].name, order[1].name} in ({"good", "other"}, {"twin", "other"})
     weights = weights_of(order)
     shares = np.array([(weights[each.name] * rows[each.name]).var(axis=0).sum() for each in order])

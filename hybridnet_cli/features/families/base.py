@@ -168,6 +168,10 @@ class Family(ABC):
         """The copy of an image whose views stand for `copy`'s: a plainer one, if that will do."""
         return copy
 
+    def sees(self, copies: Sequence[Copy]) -> bool:
+        """Whether any of these copies has other views than the image itself."""
+        return any(self.input_for(copy) != Copy() for copy in copies)
+
     # For plots. Each gives nothing where it does not apply.
 
     def coverage(self) -> Array | None:

@@ -1,6 +1,5 @@
 """The covariance view: which local patterns and colours occur together, wherever they lie."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,9 +20,7 @@ from hybridnet_cli.settings.fields import setting, show_size, whole
 
 PATCH = 5
 THRESHOLD = 0.5  # in deviations of an atom's response
-COLOUR_GAIN = float(
-    os.environ.get("GAIN", 2)
-)  # makes the few colour maps count beside the many of the atoms
+COLOUR_GAIN = 2  # makes the few colour maps count beside the many of the atoms
 MAP_SIDE = 43  # Responses are averaged over tiles, to leave maps of about this side at most.
 LEAST_SIDE = 14  # The search does not shrink images to a shorter side than this.
 POOLINGS: list[dict[str, Any]] = [

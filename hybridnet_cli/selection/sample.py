@@ -1,0 +1,75 @@
+"""The images on which the search validates, and the filters that it learns from them."""
+
+from collections.abc import Iterable, Sequence
+from math import prod
+
+import numpy as np
+
+from hybridnet_cli.features.blend import Blend
+from hybridnet_cli.features.blend_grams import WantedGram, blend_grams, branch_grams
+from hybridnet_cli.features.families.base import Branch, Family
+from hybridnet_cli.features.pixels import Pixels
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.preprocessing import USUAL_AREA, Preprocessing
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.progress import progress
+from hybridnet_cli.runtime.sampling import sample
+from hybridnet_cli.selection.folds import Folds
+
+FILTER_PIXELS = 400_000
+
+
+class ValidationSample:
+    """Filters and Gram matrices see no labels, so several training sets can share a sample.
+
+    *Rows* number all the images, and *places* those of the sample.
+    """
+
+    def __init__(
+        self, images: ImageSet, folds: Folds, size: int, working: Preprocessing, context: Context
+    ) -> None:
+        self.rows, self.context = folds.validation_sample(size), context
+        self.folds, self.pixels = folds[self.rows], Pixels(images[self.rows].load_all, working)
+        self._learned: dict[Branch, Family] = {}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def places(self, count: int) -> Array:
+        """A smaller sample within this one."""
+        return self.folds.validation_sample(count)
+
+    def own_part(self, places: Array, rows: Array) -> tuple[Array, Folds]:
+        """Which of these places a training set has, and their folds."""
+        own = np.flatnonzero(np.isin(self.rows[places], rows))
+        return own, self.folds[places[own]]
+
+    def can_validate(self, places: Array, rows: Array) -> bool:
+        folds = self.own_part(places, rows)[1]
+        return len(folds) > 0 and bool(np.count_nonzero(folds.groups_per_class > 1) > 1)
+
+    def grams(self, wanted: Sequence[WantedGram], pixels: Pixels) -> list[Array]:
+        """As `blend_grams`, with the sample's own filters."""
+        return blend_grams(self._learn(b for each in wanted for b in each.weights), wanted, pixels)
+
+    def branch_grams(self, branches: Iterable[Branch], places: Array) -> dict[Branch, Array]:
+        blend, grams = self._learn(branches), {}
+        with progress("searching", len(blend.families), "networks") as advance:
+            for branch, gram in branch_grams(blend, self.pixels.selected(places)):
+                grams[branch] = gram
+                advance()
+        return grams
+
+    def _learn(self, branches: Iterable[Branch]) -> Blend:
+        """These branches, with filters from a few of the images."""
+        branches = list(dict.fromkeys(branches))
+        area = min(USUAL_AREA, prod(self.pixels.working.size))
+        some = sample(len(self), FILTER_PIXELS // area + 1, self.context.seed)
+        new = [branch for branch in branches if branch not in self._learned]
+        blend = Blend.learn(new, self.pixels.selected(some), self.context)
+        self._learned |= zip(new, blend.families, strict=True)
+        return Blend([self._learned[branch] for branch in branches])
+
+    def family(self, branch: Branch) -> Family:
+        return self._learn([branch]).families[0]
