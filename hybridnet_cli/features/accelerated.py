@@ -69,7 +69,7 @@ class DeviceExtractor:
             self.module = BlendModule(blend, reduction).to(self.device)
         self._turn = Lock()  # One thread uses the device while the others read and compress.
 
-    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy]) -> None:
+    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy] = (Copy(),)) -> None:
         """Write the features of N images' copies to `out`, N × (copies · D)."""
         inputs = {
             (branch, copy): branch.prepare(copy(pixels.source(branch))).copy()

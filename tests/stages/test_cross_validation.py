@@ -220,7 +220,8 @@ def test_what_run_tells_a_person(caplog):
     images, labels = stripes(12, (80, 100))
     source = write_npz("x.npz", images, np.r_[labels[:-4], [3] * 4])
     command = "run", source, "--effort=1", "--size=16", "--augment=none", "--groups=none"
-    done = hybridnet(*command)
+    assert "shrunk and stretched" in hybridnet(*command).stdout
+    done = hybridnet(*(command := (*command, "--fit=crop")))
     for words in (
         "36 images in 4 classes of 4 to 12",
         "shrunk and cropped by up to 20%",

@@ -39,15 +39,16 @@ def test_a_view_over_four_turns_ignores_them(turns, ignored):
 def test_the_search_finds_classes_that_differ_in_colour_alone():
     labels = np.repeat(range(3), 12)
     fields = gaussian_filter(np.random.default_rng(1).random((36, 20, 20, 1)), (0, 1, 1, 0))
-    images = fields + 0.2 * np.eye(3)[labels, None, None]
+    noise = np.random.default_rng(2).normal(0, 0.3, (36, 20, 20, 3))
+    images = fields + noise + 0.1 * np.eye(3)[labels, None, None]
     source = write_npz("tints.npz", images.astype("f4"), labels)
     assert api.run(source, train_per_class=3)["accuracy"] == 1
-    assert api.run(source, train_per_class=3, effort=0)["accuracy"] < 1
+    assert api.run(source, train_per_class=3, effort=0)["accuracy"] < 0.9
 
 
 @pytest.mark.parametrize("net", ["covariance", "colour"])
-@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 40, 3), (9, 9, 5)])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 40, 3), (9, 9, 5)])
 def test_flat_tiny_and_many_banded_images(net, shape):
     images = np.random.default_rng(0).random((4, *shape), "f4")
-    images[:2] = np.array([0, 0.5], "f4")[:, None, None, None]
+    images[0], images[1] = 0, 0.5
     assert np.isfinite(api.HybridNet(net=net).fit_transform(images)).all()
