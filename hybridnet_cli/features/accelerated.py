@@ -7,7 +7,7 @@ from threading import Lock
 import torch
 from torch import Tensor, nn
 
-from hybridnet_cli.features.augmentation import Copy
+from hybridnet_cli.features.augmentation import ITSELF, Copy
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.pixels import Pixels
@@ -69,10 +69,10 @@ class DeviceExtractor:
             self.module = BlendModule(blend, reduction).to(self.device)
         self._turn = Lock()  # One thread uses the device while the others read and compress.
 
-    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy] = (Copy(),)) -> None:
+    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy] = (ITSELF,)) -> None:
         """Write the features of N images' copies to `out`, N × (copies · D)."""
         inputs = {
-            (branch, copy): branch.prepare(copy(pixels.source(branch))).copy()
+            (branch, copy): branch.prepare(pixels.source(branch), copy).copy()
             for members in self.blend.sharing
             for branch in [members[0].family.branch]
             for copy in {member.family.input_for(each) for member in members for each in copies}

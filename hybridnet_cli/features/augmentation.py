@@ -8,23 +8,26 @@ import numpy as np
 
 from hybridnet_cli.images.resampling import resampled
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.settings.fields import Size
 
-Move = Callable[[Array], Array]
+Move = Callable[[Array, Size], Array]  # It also brings the images to that size.
 
 SHIFT = 1 / 24  # of each side, and at least a pixel
 ZOOMS = (0.5, 0.7, 1.4, 2)
 
 
-def _shifted(images: Array, down: int, across: int) -> Array:
+def _shifted(images: Array, size: Size, down: int, across: int) -> Array:
     for axis, way in (2, down), (3, across):
         side = images.shape[axis]
         places = np.arange(side) - way * max(1, round(SHIFT * side))
         images = images.take(places, axis, mode="clip")
-    return images
+    return resampled(images, size)
 
 
-def _turned(images: Array, quarters: int) -> Array:
-    return resampled(np.rot90(images, quarters, (2, 3)), images.shape[2:])
+def _turned(images: Array, size: Size, quarters: int) -> Array:
+    """A turned image is stretched to the shape that it had."""
+    way = -1 if quarters % 2 else 1
+    return np.rot90(resampled(images, images.shape[2:][::way], size[::way]), quarters, (2, 3))
 
 
 MOVES: dict[str, list[Move]] = {
@@ -42,9 +45,13 @@ class Copy:
     number: int = 0
     mirrored: bool = False
 
-    def __call__(self, images: Array) -> Array:
-        moved = MOVES[self.kind][self.number](images) if self.kind else images
+    def __call__(self, images: Array, size: Size | None = None) -> Array:
+        move = MOVES[self.kind][self.number] if self.kind else resampled
+        moved = move(images, size or images.shape[2:])
         return moved[..., ::-1] if self.mirrored else moved
+
+
+ITSELF = Copy()
 
 
 def copy_functions(augment: Sequence[str]) -> list[Copy]:
@@ -55,4 +62,4 @@ def copy_functions(augment: Sequence[str]) -> list[Copy]:
     found = [(kind, n) for kind, some in MOVES.items() if kind in augment for n in range(len(some))]
     mirror = "mirror" in augment
     moved = [Copy(*each, mirror and place % 2 == 1) for place, each in enumerate(found)]
-    return [Copy(), *[Copy(mirrored=True)] * mirror, *moved]
+    return [ITSELF, *[Copy(mirrored=True)] * mirror, *moved]

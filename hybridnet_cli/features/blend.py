@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import Copy
+from hybridnet_cli.features.augmentation import ITSELF, Copy
 from hybridnet_cli.features.branches import describe_branches, joined_views
 from hybridnet_cli.features.families.base import Branch, Examples, Family, family_of
 from hybridnet_cli.features.pixels import Pixels
@@ -70,7 +70,7 @@ class Blend:
             sets[member.family.before_pooling(member.family.branch)].append(member)
         return list(sets.values())
 
-    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy] = (Copy(),)) -> None:
+    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy] = (ITSELF,)) -> None:
         """Write the features of N images' copies to `out`, N × (copies · D)."""
         table = out.reshape(len(out), len(copies), -1)
         for members in self.sharing:
@@ -116,7 +116,7 @@ def write_views(targets: Sequence[Target], images: Array) -> None:
     first = targets[0].family
     inputs = [[target.family.input_for(copy) for copy in target.copies] for target in targets]
     for copy in sorted({copy for own in inputs for copy in own}):
-        responses = first.respond(first.branch.prepare(copy(images)))
+        responses = first.respond(first.branch.prepare(images, copy))
         for (family, copies, table, spans), own in zip(targets, inputs, strict=True):
             if len(copies) == 1 and copy in own:
                 family.pool(responses, table[:, 0], spans)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import Copy
+from hybridnet_cli.features.augmentation import ITSELF, Copy
 from hybridnet_cli.features.blend import Blend, Target, write_views
 from hybridnet_cli.features.families.base import Branch, Family
 from hybridnet_cli.features.gram import gram_of_rows
@@ -43,7 +43,7 @@ class _Task(NamedTuple):
 def branch_grams(blend: Blend, pixels: Pixels) -> Iterator[tuple[Branch, Array]]:
     """Each branch, and its Gram matrix of the images themselves."""
     for members in blend.sharing:
-        tasks = [_Task(member.family, (Copy(),)) for member in members]
+        tasks = [_Task(member.family, (ITSELF,)) for member in members]
         yield from ((task.family.branch, gram) for task, gram in _computed(tasks, pixels))
 
 

@@ -1,6 +1,7 @@
 """Resizing and zooming float32 images N×C×H×W."""
 
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,10 +23,17 @@ def resampling_matrix(old: int, new: int, zoom: float = 1, cubic: bool = False) 
     return (before[:, ::-1] + within + after[:, ::-1]).astype(np.float32)
 
 
-def resampled(images: Array, size: Size | None = None, zoom: float = 1) -> Array:
-    height, width = images.shape[2:]
-    size = size or (height, width)
-    if (size, zoom) == ((height, width), 1):
+def resampled(images: Array, *sizes: Size, zoom: float = 1) -> Array:
+    """Zoom, then resize to each size in turn, all in one step."""
+    if zoom == 1 and all(size == images.shape[2:] for size in sizes):
         return images
-    down, across = resampling_matrix(height, size[0], zoom), resampling_matrix(width, size[1], zoom)
+    down, across = (_chained(sides, zoom) for sides in zip(images.shape[2:], *sizes, strict=True))
     return down @ images @ across.T
+
+
+@cache
+def _chained(sides: tuple[int, ...], zoom: float) -> Array:
+    matrix = resampling_matrix(sides[0], sides[0], zoom)
+    for old, new in pairwise(sides):
+        matrix = resampling_matrix(old, new) @ matrix
+    return matrix

@@ -53,8 +53,9 @@ class Taps(NamedTuple):
 def taps_of(weights: Array, bias: Array, separate: bool = True) -> Taps:
     """From weights L×C×h×w and bias L."""
     count, channels, rows, columns = weights.shape
-    down, across, sources = _factors(weights.reshape(count, -1, columns).astype(np.float64))
-    if not separate or 2 * (down.size + across.size) > weights.size:  # It would not pay.
+    matrices = weights.reshape(count, -1, columns).astype(np.float64)
+    down, across, sources = _factors(matrices if separate else matrices[:0])
+    if not down.size or 2 * (down.size + across.size) > weights.size:  # It would not pay.
         down, across, sources = down[:0], across[:0], sources[:0]
     first = down.reshape(-1, channels, rows, 1) if len(down) else weights
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import Copy, copy_functions
+from hybridnet_cli.features.augmentation import ITSELF, copy_functions
 from hybridnet_cli.features.blend_grams import WantedGram
 from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.rows import rows_of_copies
@@ -27,7 +27,7 @@ def cropping_gains(
     sample: ValidationSample, blends: Sequence[Weights], sets: Sequence[Array]
 ) -> list[float]:
     """By what share cropping lowers the loss from stretching, or 0 unless it does so clearly."""
-    wanted, places = [WantedGram(own, [Copy()]) for own in blends], sample.places(CROP_IMAGES)
+    wanted, places = [WantedGram(own, [ITSELF]) for own in blends], sample.places(CROP_IMAGES)
     stretched, cropped = (
         sample.grams(wanted, sample.pixels.fitted(fit).selected(places))
         for fit in ("stretch", "crop")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import copy_functions
+from hybridnet_cli.features.augmentation import Copy, copy_functions
 from hybridnet_cli.features.branches import branches_for, layout_of
 from hybridnet_cli.features.families.base import Branch, SearchScope
 from hybridnet_cli.features.plan import Plan
@@ -26,6 +26,7 @@ LEAST_ROWS, MOST_ROWS = 540, 1500  # of the Gram matrices, which grow with a lar
 LIGHT_ROWS, LIGHT_SHARE = 250, 0.7
 LARGEST_AREA, LARGEST_PRETRAINED_AREA = 128 * 128, 224 * 224  # of the working images
 MOST_BLENDED, LEAST_MERIT = 8, 0.15
+MULTIPLICATIONS_A_BLEND = 2 * 10**9  # for an image; a member may take its own share of them
 CROP_BRANCHES = 2  # Cropping is tried on so many of a blend's branches.
 MOST_VALUES = 6 * 10**8  # Copies other than the mirror image stay within this many values.
 MANY_IMAGES = 4000  # From here on, counts are reduced and the attention head is tried.
@@ -119,7 +120,8 @@ class Search:
         self._try_copies(choices, contest.probes(), sets)
         rankings = contest.rankings([choice.settings["augment"] for choice in choices])
         for choice, ranking in zip(choices, rankings, strict=True):
-            members = self._members(ranking, pool)
+            copies = copy_functions(choice.settings["augment"])
+            members = self._worth_their_time(self._members(ranking, pool), pool, copies)
             choice.settings["branch"] = [
                 ":".join(filter(None, [name, f"weight={weight:g}" * (weight != 1)]))
                 for name, weight in weights_of(members).items()
@@ -137,6 +139,21 @@ class Search:
                 members.append(candidate)
                 cells += own
         return members
+
+    def _worth_their_time(
+        self, members: list[Ranked], pool: Pool, copies: Sequence[Copy]
+    ) -> list[Ranked]:
+        """Leave out slow members that add little. Those that share responses count together."""
+        families = [self.sample.family(pool[member.name][0]) for member in members]
+        shared = [family.before_pooling(family.branch) for family in families]
+        merits = np.array([member.merit for member in members])
+        return [
+            member
+            for member, family, own in zip(members, families, shared, strict=True)
+            for share in [merits[[each == own for each in shared]].sum() / merits.sum()]
+            if own == shared[0]
+            or family.multiplications() * len(copies) <= share * MULTIPLICATIONS_A_BLEND
+        ]
 
     def _reasons_for(self, members: list[Ranked], tried: int) -> list[str]:
         total = sum(member.merit for member in members)

@@ -3,7 +3,7 @@
 After Coates, Lee and Ng (2011), and Thiry, Arbel, Belilovsky and Oyallon (2021).
 """
 
-from functools import cache
+from functools import cache, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,8 +25,11 @@ FLOOR = 0.2  # Contrast below this share of the whole image's is not raised furt
 WHITENING_FLOOR = 0.1  # Nor are directions with less than this share of the mean variance.
 
 
-def learn_atoms(images: Array, patch: Size, atom_count: int, seed: int) -> Layer:
-    """Filters with the whitening folded in, whose responses have unit variance."""
+def learn_atoms(images: Array, patch: Size, atom_count: int, seed: int, turns: int = 1) -> Layer:
+    """Filters with the whitening folded in, whose responses have unit variance.
+
+    With 4 turns, each quarter of the atoms is the quarter before it, turned by 90 degrees.
+    """
     random = np.random.default_rng(seed)
     windows = sliding_window_view(images, patch, axis=(2, 3))
     count = max(LEAST_PATCHES, PATCHES_PER_ATOM * atom_count)
@@ -34,10 +37,13 @@ def learn_atoms(images: Array, patch: Size, atom_count: int, seed: int) -> Layer
     patches = windows[n, :, y, x].reshape(count, -1)
     patches -= patches.mean(axis=1, keepdims=True)
     patches *= _gain(patches.var(axis=1), images.var(axis=(1, 2, 3))[n])[:, None]
-    energy, axes = np.linalg.eigh(patches.T.astype(np.float64) @ patches / count)
+    places = np.arange(patches.shape[1]).reshape(-1, *patch)
+    orders = [np.rot90(places, turn, (1, 2)).ravel() for turn in range(turns)]
+    moments = patches.T.astype(np.float64) @ patches / count
+    energy, axes = np.linalg.eigh(np.mean([moments[np.ix_(each, each)] for each in orders], axis=0))
     whitening = axes / np.sqrt(abs(energy) + (WHITENING_FLOOR * energy.mean() or 1)) @ axes.T
     whitened = patches @ whitening.astype(np.float32)
-    atoms = _spherical_kmeans(whitened, atom_count, random) @ whitening
+    atoms = _spherical_kmeans(whitened, atom_count, orders, random) @ whitening
     atoms -= atoms.mean(axis=1, keepdims=True)
     atoms /= np.sqrt(np.mean(np.square(patches[:LEAST_PATCHES] @ atoms.T))) or 1
     return Layer(atoms.reshape(len(atoms), -1, *patch), np.zeros(len(atoms)))
@@ -107,12 +113,17 @@ def _gain(variance: Array, overall: Array) -> Array:
 
 def _box_means(planes: Array, box: Size) -> Array:
     down, across = planes.shape[1] - box[0] + 1, planes.shape[2] - box[1] + 1
-    lines = np.sum([planes[:, y : y + down] for y in range(box[0])], axis=0)
-    return np.sum([lines[:, :, x : x + across] for x in range(box[1])], axis=0) / (box[0] * box[1])
+    lines = reduce(np.add, (planes[:, y : y + down] for y in range(box[0])))
+    return reduce(np.add, (lines[:, :, x : x + across] for x in range(box[1]))) / (box[0] * box[1])
 
 
-def _spherical_kmeans(points: Array, count: int, random: np.random.Generator) -> Array:
-    """Unit vectors by spherical k-means in which a point and its negative are alike."""
+def _spherical_kmeans(
+    points: Array, count: int, orders: list[Array], random: np.random.Generator
+) -> Array:
+    """Unit vectors by spherical k-means in which a point and its negative are alike.
+
+    They come in equal parts, which are the first part with its columns in each of the `orders`.
+    """
     lines = random.standard_normal((count, points.shape[1]), np.float32)
     columns = np.ascontiguousarray(points.T)
 
@@ -122,9 +133,15 @@ def _spherical_kmeans(points: Array, count: int, random: np.random.Generator) ->
         nearest = np.abs(products).argmax(axis=1)
         return nearest, products[np.arange(len(nearest)), nearest]
 
+    def tied(loose: Array) -> Array:
+        parts = zip(np.split(loose, len(orders)), orders, strict=True)
+        first = reduce(np.add, (part[:, order.argsort()] for part, order in parts))
+        first /= np.linalg.norm(first, axis=1, keepdims=True)
+        return np.concatenate([first[:, order] for order in orders])
+
     for _ in range(ROUNDS):
-        lines /= np.linalg.norm(lines, axis=1, keepdims=True)
+        lines = tied(lines)
         parts = in_threads(assign, batches(len(points), ASSIGNED_AT_ONCE))
         nearest, products = map(np.concatenate, zip(*parts, strict=True))
         lines += np.stack([np.bincount(nearest, each * products, count) for each in columns], 1)
-    return lines / np.linalg.norm(lines, axis=1, keepdims=True)
+    return tied(lines)

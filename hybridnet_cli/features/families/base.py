@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import Copy
+from hybridnet_cli.features.augmentation import ITSELF, Copy
 from hybridnet_cli.features.views import View
 from hybridnet_cli.images.contrast import CONTRASTS
-from hybridnet_cli.images.resampling import resampled
 from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.families import FAMILIES
@@ -41,9 +40,9 @@ class Branch:
     def size(self) -> Size:
         return self.shape[1:]
 
-    def prepare(self, images: Array) -> Array:
-        """Bring float32 images N×C×H×W to this branch's size and contrast."""
-        return CONTRASTS[self.contrast](resampled(images, self.size))
+    def prepare(self, images: Array, copy: Copy = ITSELF) -> Array:
+        """Bring a copy of float32 images N×C×H×W to this branch's size and contrast."""
+        return CONTRASTS[self.contrast](copy(images, self.size))
 
     def describe(self) -> dict[str, Any]:
         """As a file keeps it."""
@@ -145,6 +144,10 @@ class Family(ABC):
         """The settings worth trying on a set of images."""
         return iter(())
 
+    def multiplications(self) -> int:
+        """About how many one image takes, where they are enough for the search to mind."""
+        return 0
+
     # Sharing work between branches that differ only in their last step, the pooling.
 
     @classmethod
@@ -170,7 +173,7 @@ class Family(ABC):
 
     def sees(self, copies: Sequence[Copy]) -> bool:
         """Whether any of these copies has other views than the image itself."""
-        return any(self.input_for(copy) != Copy() for copy in copies)
+        return any(self.input_for(copy) != ITSELF for copy in copies)
 
     # For plots. Each gives nothing where it does not apply.
 

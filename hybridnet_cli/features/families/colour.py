@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import Copy
+from hybridnet_cli.features.augmentation import ITSELF, Copy
 from hybridnet_cli.features.families.base import Branch, Candidate, Examples, SearchScope
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
-from hybridnet_cli.features.families.maps import MapFamily, MapSettings
+from hybridnet_cli.features.families.maps import SYMMETRIC_CELLS, MapFamily, MapSettings
 from hybridnet_cli.images.preprocessing import within_area
 from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.runtime.context import Context
@@ -45,8 +45,8 @@ class Colour(MapFamily):
         return cls(branch, layer_arrays({"colour": [palette]}))
 
     def input_for(self, copy: Copy) -> Copy:
-        symmetric = self.branch.settings.cells in ("whole", "rings")
-        return Copy() if symmetric and copy.kind != "zoom" else copy
+        symmetric = self.branch.settings.cells in SYMMETRIC_CELLS
+        return ITSELF if symmetric and copy.kind != "zoom" else copy
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> Any:
         return colour_shares(images, layers_in(constants, "colour")[0])

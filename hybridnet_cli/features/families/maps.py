@@ -26,7 +26,8 @@ LEVELS = 255  # A view is normalised later, so its largest value is stored as th
 MOST_CHANNELS = 256  # For a covariance, more are averaged in groups.
 ROOT_STEPS = 1.67, 1.578, 1.385, 1.139  # These scales make four steps do the work of seven.
 FLAT = 1e-4  # Maps whose variance is below this share of their energy count as constant.
-MOST_ZOOMED_PIXELS = 20_000  # over all turns. A view that reads more is too slow to be copied.
+MOST_COPIED_PIXELS = 5000  # A larger view sees no copies but the mirror image, to save time.
+SYMMETRIC_CELLS = "whole", "rings"  # A turn or a mirror leaves these where they are.
 CELLS_A_SIDE = {"whole": 1, "quarters": 2, "grid": 4}
 
 
@@ -40,6 +41,8 @@ class MapSettings(Settings):
         super().__post_init__()
         if self.turns not in (1, 4):
             raise SettingsError(f"a branch's turns must be 1 or 4, not {self.turns}")
+        if self.turns == 4 and self.cells not in SYMMETRIC_CELLS:
+            raise SettingsError(f"turns=4 needs cells=whole or cells=rings, not {self.cells}")
 
 
 class MapFamily(Family):
@@ -80,12 +83,9 @@ class MapFamily(Family):
 
     def input_for(self, copy: Copy) -> Copy:
         settings = self.branch.settings
-        ignored = {
-            "turn": settings.turns == 4,
-            "shift": settings.turns == 4 or settings.cells == "whole",
-            "zoom": settings.turns * prod(self.branch.size) > MOST_ZOOMED_PIXELS,
-        }
-        return Copy(mirrored=copy.mirrored) if ignored.get(copy.kind) else copy
+        ignored = {"turn": settings.turns == 4, "shift": settings.cells in SYMMETRIC_CELLS}
+        too_slow = prod(self.branch.size) > MOST_COPIED_PIXELS
+        return Copy(mirrored=copy.mirrored) if too_slow or ignored.get(copy.kind) else copy
 
     def respond(self, images: Array) -> Callable[[int], Any]:
         """A function from a number of quarter turns to the maps, which it makes on demand."""
@@ -104,12 +104,14 @@ class MapFamily(Family):
     def torch_views(self, images: Any, constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
         return [self._counts(images)]
 
-    def _counts(self, responses: Callable[[int], Any]) -> Any:
+    def pooled(self, responses: Callable[[int], Any], turns: int) -> Any:
+        """N × cells × values, summed over the first so many quarter turns."""
         settings = self.branch.settings
         pool = _covariances if settings.pool == "covariance" else _means
-        values: Any = sum(
-            pool(self.own_maps(responses(turns)), settings.cells) for turns in range(settings.turns)
-        )
+        return sum(pool(self.own_maps(responses(turn)), settings.cells) for turn in range(turns))
+
+    def _counts(self, responses: Callable[[int], Any]) -> Any:
+        values = self.pooled(responses, self.branch.settings.turns)
         xp = namespace(values)
         parts = xp.concatenate([values, -values], axis=2).clip(0).reshape(values.shape[0], -1)
         parts = parts / xp.amax(parts, axis=1, keepdims=True).clip(FLAT**0.5)
@@ -163,6 +165,15 @@ def _upper_triangle(side: int) -> tuple[Array, Array]:
     """Its places in a flat matrix, and the factors that keep a symmetric matrix's length."""
     rows, columns = np.triu_indices(side)
     return rows * side + columns, np.where(rows == columns, 1, 2**0.5).astype(np.float32)
+
+
+def columns_after(order: Array, pool: str) -> Array:
+    """The order of a cell's values when the maps are put in this order."""
+    if pool == "mean":
+        return order
+    numbers, (rows, columns) = np.zeros((len(order),) * 2, int), np.triu_indices(len(order))
+    numbers[rows, columns] = numbers[columns, rows] = np.arange(len(rows))
+    return numbers[order[rows], order[columns]]
 
 
 def _root_of_covariance(samples: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -81,6 +82,9 @@ class PatchNetwork(PooledFamily):
         settings = branch.settings
         layer = learn_atoms(examples.images, settings.patch[0], settings.atoms, context.seed)
         return cls(branch, layer_arrays({"patches": [layer]}))
+
+    def multiplications(self) -> int:
+        return self.banks["patches"][0].weights.size * prod(self.branch.size)
 
     @cached_property
     def _taps(self) -> Taps:

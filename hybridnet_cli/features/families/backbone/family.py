@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.features.augmentation import Copy
+from hybridnet_cli.features.augmentation import ITSELF, Copy
 from hybridnet_cli.features.families.backbone.hub import checkpoint
 from hybridnet_cli.features.families.backbone.memo import Memo, current_memo
 from hybridnet_cli.features.families.base import Branch, Candidate, Examples, SearchScope
@@ -105,7 +105,7 @@ class Backbone(MapFamily):
 
     def input_for(self, copy: Copy) -> Copy:
         """A backbone has learned what copies would teach, and each would cost another pass."""
-        return Copy()
+        return ITSELF
 
     def torch_constants(self) -> dict[str, Any]:
         return {"backbone/range": self.arrays["backbone/range"], "network": self._build()}
