@@ -1,19 +1,22 @@
 """Ten training images a class: `run` beside release 0.1.0 and the rivals, on the same splits."""
 
 import json
-import shutil
 import sys
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
+import hybridnet_cli as api
 from benchmarks.harness import Bench, Result, hybridnet, main, measure, released, table
+from hybridnet_cli.features.families.backbone.memo import remembering
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.runtime.sampling import ranks_in_class
 from hybridnet_cli.stages.job import Job
@@ -65,70 +68,68 @@ class Split:
             pixels = np.rint(255 * pixels / max(1, pixels.max())).astype("u1").transpose(0, 2, 3, 1)
             np.savez(folder / part, images=pixels, labels=labels[chosen])
 
-    def run(self, bench: Bench, command: Callable[..., list[Any]], *flags: str) -> Result:
+    def run(self, bench: Bench, command: Callable[..., list[Any]], **flags: str) -> Result:
+        """The first split gets a process of its own, and is timed.
+
+        This release runs the others here, where they share what a backbone makes of each image.
+        """
+
         def compute() -> Result:
             train, test = self.paths(bench)
-            shutil.rmtree(work := bench.work / "run", ignore_errors=True)
-            cost = measure(
-                command("run", train, "--test", test, "--workdir", work, "--json", *flags)
-            )
+            with TemporaryDirectory(dir=bench.work) as work:
+                if self.seed and command is hybridnet:
+                    return {"error": api.run(train, test=test, workdir=work, **flags)["error"]}
+                cost = measure(
+                    command("run", train, "--test", test, "--workdir", work, "--json", *words)
+                )
             return {"error": json.loads(cost.pop("output"))["error"]} | cost
 
-        key = [command.__name__, self.name, self.per_class, self.seed, *flags]
+        words = [f"--{name}={value}" for name, value in flags.items()]
+        key = [command.__name__, self.name, self.per_class, self.seed, *words]
         return bench.remembered(key, compute)
-
-    def load(self, bench: Bench, side: int | None) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The training and the test images, whole, with their labels. None keeps a usual size."""
-        train, test = (Job({}).open(path) for path in self.paths(bench))
-        preprocessing = train.preprocessing({"fit": "stretch"} | ({"size": side} if side else {}))
-        return [(s.load_all(preprocessing), encode_labels(s.labels)[0]) for s in (train, test)]
 
     def rival(self, bench: Bench, name: str) -> Result:
         """The first split gets a process of its own, like `run`, so that its time compares."""
 
         def compute() -> Result:
             if self.seed:
-                return {"error": RIVALS[name](self, bench)}
-            words = name, self.name, self.source, self.per_class, bench.work
-            cost = measure([sys.executable, "-m", "benchmarks.few_labels", "--rival", *words])
+                return {"error": frozen_network(name, *self.paths(bench))}
+            words = "--rival", name, *self.paths(bench)
+            cost = measure([sys.executable, "-m", "benchmarks.few_labels", *words])
             return {"error": float(cost.pop("output"))} | cost
 
         return bench.remembered([name, self.name, self.per_class, self.seed], compute)
 
 
-def small_cnn(split: Split, bench: Bench) -> float:
-    from benchmarks import rivals
-
-    (train, labels), (test, truth) = split.load(bench, None)
-    return float(np.mean(rivals.cnn(train, labels, test, True, 2, 8) != truth))
+_embedded: dict[tuple[str, bytes], np.ndarray] = {}
 
 
-_embedded: dict[bytes, np.ndarray] = {}
-
-
-def dinov2(split: Split, bench: Bench) -> float:
-    """Later splits reuse the embeddings, which see no labels."""
+def frozen_network(name: str, *train_and_test: Path) -> float:
+    """A linear SVM's error on a network's embeddings of whole images. Later splits reuse them."""
     from benchmarks import rivals
 
     def embedded(images: np.ndarray) -> np.ndarray:
-        keys = [sha256(image.tobytes()).digest() for image in images]
+        keys = [(name, sha256(image.tobytes()).digest()) for image in images]
         if new := [number for number, key in enumerate(keys) if key not in _embedded]:
-            _embedded.update(zip([keys[n] for n in new], rivals.embed(images[new]), strict=True))
+            rows = rivals.embed(images[new], name)
+            _embedded.update(zip([keys[number] for number in new], rows, strict=True))
         return np.stack([_embedded[key] for key in keys])
 
-    own_side = max(Job({}).open(split.paths(bench)[0]).summaries[0].size)
-    (train, labels), (test, truth) = split.load(bench, min(224, own_side))
-    return float(np.mean(rivals.linear_svm(embedded(train), labels, embedded(test)) != truth))
+    sets = [Job({}).open(path) for path in train_and_test]
+    side = min(224, max(max(summary.size) for summary in sets[0].summaries))
+    preprocessing = sets[0].preprocessing({"fit": "stretch", "size": side})
+    train, test = (embedded(each.load_all(preprocessing)) for each in sets)
+    labels, truth = (encode_labels(each.labels)[0] for each in sets)
+    return float(np.mean(rivals.linear_svm(train, labels, test) != truth))
 
 
-RIVALS = {"small CNN": small_cnn, "DINOv2-small": dinov2}
 METHODS: dict[str, Callable[[Split, Bench], Result]] = {
     "0.1.0": lambda split, bench: split.run(bench, released),
     "no flags": lambda split, bench: split.run(bench, hybridnet),
-    "`resnet18`": lambda split, bench: split.run(bench, hybridnet, "--pretrained=resnet18"),
-    "both": lambda split, bench: split.run(bench, hybridnet, "--pretrained=resnet18,dinov2-small"),
-    "DINOv2-small": lambda split, bench: split.rival(bench, "DINOv2-small"),
-    "small CNN": lambda split, bench: split.rival(bench, "small CNN"),
+    "`resnet18`": lambda split, bench: split.run(bench, hybridnet, pretrained="resnet18"),
+    "both": lambda split, bench: split.run(bench, hybridnet, pretrained="resnet18,dinov2-small"),
+    "ResNet-18 alone": lambda split, bench: split.rival(bench, "microsoft/resnet-18"),
+    "DINOv2-small alone": lambda split, bench: split.rival(bench, "facebook/dinov2-small"),
 }
 
 
@@ -157,10 +158,11 @@ def _figures(
     bench: Bench, sets: dict[str, list[Split]], methods: list[str], figure: Callable[..., float]
 ) -> list[list[float]]:
     """sets × methods. `figure` takes a function from a split to a result, and the splits."""
-    return [
-        [figure(lambda split, name=name: METHODS[name](split, bench), splits) for name in methods]
-        for splits in sets.values()
-    ]
+    rows = []
+    for splits in sets.values():
+        with remembering():
+            rows.append([figure(partial(METHODS[name], bench=bench), splits) for name in methods])
+    return rows
 
 
 def _error(result: Callable[[Split], Result], splits: list[Split]) -> float:
@@ -190,16 +192,14 @@ def other_errors(bench: Bench) -> str:
     for row in rows:
         own = {row[0]: sets[row[0]]}
         wanted = row[0] in ("ORL", "CIFAR-10")
-        found = _figures(bench, own, ["both", "DINOv2-small"], _error)[0] if wanted else []
+        found = _figures(bench, own, ["both", "DINOv2-small alone"], _error)[0] if wanted else []
         row += [f"{each:.1f}" for each in found] or ["", ""]
         row[0] += f", {own[row[0]][0].per_class}"
-    return table(["set, images a class", *methods, "both", "DINOv2-small"], rows)
+    return table(["set, images a class", *methods, "both", "DINOv2-small alone"], rows)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--rival"]:
-        rival, name, source, per_class, work = sys.argv[2:]
-        bench = Bench(Path(), Path(work), Path(work))
-        print(RIVALS[rival](Split(name, Path(source), int(per_class), 0), bench))
+        print(frozen_network(sys.argv[2], *map(Path, sys.argv[3:])))
     else:
         main("results.md", [real_times, real_errors, other_errors])

@@ -16,6 +16,7 @@ from sklearn.svm import LinearSVC
 from torch import nn
 from torch.nn.functional import cross_entropy, interpolate, pad
 
+DINOV2, RESNET = "facebook/dinov2-small", "microsoft/resnet-18"
 LEAST_STEPS = 400
 
 
@@ -76,22 +77,23 @@ def cnn(
 
 
 @cache
-def dinov2() -> nn.Module:
+def pretrained(name: str) -> nn.Module:
     from transformers import AutoModel
 
-    return AutoModel.from_pretrained("facebook/dinov2-small").eval()
+    return AutoModel.from_pretrained(name).eval()
 
 
 @torch.inference_mode()
-def embed(images: np.ndarray) -> np.ndarray:
-    """The class token beside the mean patch token, at 224×224."""
+def embed(images: np.ndarray, name: str = DINOV2) -> np.ndarray:
+    """At 224×224: a ResNet's last pooled layer, or the class token beside the mean patch token."""
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     rows = []
     for batch in torch.from_numpy(images).split(4):
         pixels = (interpolate(batch, 224, mode="bicubic").clamp(0, 1) - mean) / deviation
         with torch.autocast("cpu", enabled=bfloat16_is_quicker()):
-            tokens = dinov2()(pixels).last_hidden_state.float()
-        rows.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1))
+            last = pretrained(name)(pixels).last_hidden_state.float()
+        parts = [last.mean(dim=(2, 3))] if name == RESNET else [last[:, 0], last[:, 1:].mean(dim=1)]
+        rows.append(torch.cat(parts, dim=1))
     return normalize(torch.cat(rows).numpy())
 
 
