@@ -16,7 +16,7 @@ import numpy as np
 
 import hybridnet_cli as api
 from benchmarks.harness import Bench, Result, hybridnet, main, measure, released, table
-from hybridnet_cli.features.families.backbone.memo import remembering
+from hybridnet_cli.features.families.memo import remembering
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.runtime.sampling import ranks_in_class
 from hybridnet_cli.stages.job import Job

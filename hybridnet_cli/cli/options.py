@@ -40,7 +40,8 @@ def _option(setting: Field[Any]) -> click.Option:
     """Values stay text and default to None here: the stages parse them, as they do Python's."""
     parser, text = setting.metadata["parser"], setting.metadata["help"]
     names = [flag(setting.name), *filter(None, [setting.metadata["short"]]), setting.name]
-    common: dict[str, Any] = {"default": None, "envvar": f"HYBRIDNET_{setting.name.upper()}"}
+    variable = f"HYBRIDNET_{setting.name.removesuffix('_').upper()}"
+    common: dict[str, Any] = {"default": None, "envvar": variable}
     if parser is SWITCH:
         names[0] += f"/--no-{names[0][2:]}"
         return click.Option(names, help=text, **common)

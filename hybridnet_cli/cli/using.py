@@ -105,6 +105,7 @@ PLOTS = {
     "reliability": "reliability PREDS        accuracy against probability; or MODEL IMAGES",
     "mistakes": "mistakes MODEL IMAGES    the surest mistakes; or PREDS IMAGES",
     "attention": "attention MODEL IMAGES   attention weights over some images",
+    "heatmap": "heatmap MODEL IMAGES     where in some images the evidence for a class lies",
     "tsne": "tsne FEATS               a map of the features; or MODEL IMAGES, of the fused ones",
     "curves": "curves FILE              the training loss of an encoder or a neural head",
     "mapping": "mapping FILE IMAGES      an encoder's inputs beside its outputs",

@@ -1,7 +1,7 @@
 """The heads as classifiers: of images if they have an `extractor`, else of stores or plain rows."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -28,6 +28,7 @@ from hybridnet_cli.images.groups import group_numbers
 from hybridnet_cli.images.labels.names import encode_labels, labels_of_array
 from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
 from hybridnet_cli.runtime.threads import collect, limit_threads
+from hybridnet_cli.selection.decision import Decision
 from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.settings.fields import Settings
 from hybridnet_cli.settings.heads import HEADS
@@ -72,10 +73,10 @@ class Classifier(ClassifierMixin, Estimator):
             if self.extractor_:
                 self._model = self._model.able_to_reject(features, folds)
                 if self.extractor_._extractor.blend.families[0].notes.get("classes"):
-                    self._model = replace(self._model, calibration=None)  # It saw the labels.
+                    self._model = replace(self._model, decision=Decision())  # It saw the labels.
         fingerprint = self.extractor_._extractor_fingerprint() if self.extractor_ else ""
         source = fingerprints.of_images(digests, names.tolist(), fingerprint, groups)
-        recipe = {"head": self._head, "seed": job.seed} | asdict(settings)
+        recipe = {"head": self._head, "seed": job.seed} | settings.recipe()
         self._digests = digests
         self._header = Header("model", recipe, {"extractor": fingerprint, "features": source})
         return self
@@ -98,7 +99,7 @@ class Classifier(ClassifierMixin, Estimator):
         layout = Layout((View("rows", cells, X.shape[1] // cells),))
         return ArrayFeatures(X, layout), np.empty(0)
 
-    def _scores(self, X: Any) -> Array:
+    def _model_scores(self, X: Any) -> Array:
         check_is_fitted(self)
         features: Features
         if not self.extractor_:
@@ -121,14 +122,19 @@ class Classifier(ClassifierMixin, Estimator):
             features = ImageFeatures(images := image_set(X), self.extractor_._extractor)
             images.require_scale(features.extractor.preprocessing)
         with limit_threads(self.threads), _closing(X):
-            scores = collect(
+            return collect(
                 lambda rows: self._model.scores(features.read(rows)),
                 len(features),
                 STEADY_ROWS,
                 "classifying",
             )
-        # A model sorts 2 before 10, and scikit-learn sorts strings letter by letter.
+
+    def _in_order(self, scores: Array) -> Array:
+        """A model sorts 2 before 10, and scikit-learn sorts strings letter by letter."""
         return scores[:, encode_labels(self._names(), self._model.classes)[0]]
+
+    def _scores(self, X: Any) -> Array:
+        return self._in_order(self._model_scores(X))
 
     def predict(self, X: Any) -> Array:
         best = self._scores(X).argmax(axis=1)
@@ -136,12 +142,11 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities. Lacking them, any head but the SVM gives its own scores."""
-        scores = self._scores(X)
-        if self._model.calibration:
-            return self._model.calibration.probabilities(scores)
-        if self._head == "svm":
+        scores = self._model_scores(X)
+        probabilities = self._model.decision.probabilities(scores)
+        if probabilities is None and self._head == "svm":
             raise HybridNetError(NO_PROBABILITIES)
-        return scores
+        return self._in_order(scores if probabilities is None else probabilities)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. A file's classes are names, so then the labels are taken as names too."""

@@ -1,11 +1,13 @@
 """What a person should know about a result, and what to try next."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.evaluation.results import Scores
+from hybridnet_cli.evaluation.metrics import Z95
+from hybridnet_cli.evaluation.results import ClassScores, Scores
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.families import ENCODERS
 
@@ -26,6 +28,26 @@ def commonest_confusion(scores: Scores) -> str | None:
     )
 
 
+def _operating_point(scores: Scores, name: str, recall: float) -> list[str]:
+    """What --min-recall did on images that had no part in setting the threshold."""
+    index, confusion = scores["classes"].index(name), np.array(scores["confusion"])
+    found, own = confusion[index, index], confusion[index].sum()
+    alarms, others = confusion[:, index].sum() - found, confusion.sum() - own
+    if not own or not others:
+        return []
+    return [
+        f"Asked to find {100 * recall:g}% of {name!r}, the model found {found:,} of {own:,} "
+        f"({found / own:.0%}). That costs {alarms:,} false alarms among the {others:,} other "
+        f"images ({alarms / others:.0%})."
+    ]
+
+
+def _recall_spread(classes: list[ClassScores]) -> float:
+    """The width of the 95% interval of a guesser's balanced accuracy."""
+    share = 1 / len(classes)
+    return 2 * Z95 * share * (share * (1 - share) * sum(1 / c["count"] for c in classes)) ** 0.5
+
+
 def advice_on(scores: Scores, given: Mapping[str, Any], shrunk: bool, cropped: bool) -> list[str]:
     """`given` are the user's settings; the other two say how the images were prepared."""
     if not scores["count"]:
@@ -37,10 +59,11 @@ def advice_on(scores: Scores, given: Mapping[str, Any], shrunk: bool, cropped: b
     remedies = ["more labelled images"]
     remedies += ["a larger --size, if small details decide the class"] * shrunk
     remedies += ["--fit stretch, if the edges matter"] * cropped
-    # With --balance, accuracy is given up on purpose, so it is not held against the baseline.
-    useless = low <= scores["baseline"]
-    if balanced:
-        useless = scores["balanced_accuracy"] - (high - low) / 2 <= 1 / len(present)
+    # Where a class is rare, a useful model may be no more accurate than the baseline.
+    chance = 1 / len(present) + max(high - low, _recall_spread(present)) / 2
+    useless = low <= scores["baseline"] and scores["balanced_accuracy"] <= chance
+    if "min_recall" in given:
+        advice += _operating_point(scores, *given["min_recall"])
     if len(present) == 1:
         advice.append(
             "Only one class could be scored, so the figure says little. Add images to the others."
@@ -51,8 +74,10 @@ def advice_on(scores: Scores, given: Mapping[str, Any], shrunk: bool, cropped: b
             f"labels, and try {'; '.join(remedies)}."
         )
     if missed:
-        rare = any(2 * each["count"] <= max(c["count"] for c in present) for each in missed)
-        remedies[:0] = ["--balance, which weighs rare classes more"] * (rare and not balanced)
+        if "min_recall" not in given:
+            asked = shlex.quote(f"{min(missed, key=lambda each: each['recall'] or 0)['label']}=0.9")
+            remedies[:0] = [f"--min-recall {asked}, which finds more at the cost of false alarms"]
+        remedies[:0] = ["--balance, which weighs every class the same"] * (not balanced)
         names = some_of([f"{each['label']!r} ({each['recall']:.0%} found)" for each in missed])
         advice.append(f"The model misses most of {names}. Try {'; '.join(remedies)}.")
     poor = min(scores["accuracy"], scores["balanced_accuracy"]) < POOR_ACCURACY

@@ -94,10 +94,9 @@ def _mean_auc(scores: Array, truth: Array) -> float | None:
 
 def reliability_bins(predictions: Predictions) -> tuple[Array, Array, Array]:
     """Over bins of equal count: the labels' mean probability, their accuracy, and their number."""
-    assert predictions.probabilities is not None
     rows = np.flatnonzero(np.array([*map(bool, predictions.truth)]) & predictions.answered)
     right = np.array(predictions.labels, object) == np.array(predictions.truth, object)
-    sureness = predictions.probabilities.max(axis=1)
+    sureness = predictions.sureness
     # Ties are mixed, since the rows often come class by class.
     rows = np.random.default_rng(0).permutation(rows)
     bins = np.array_split(rows[np.argsort(sureness[rows], kind="stable")], min(BINS, len(rows)))

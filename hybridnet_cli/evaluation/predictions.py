@@ -40,6 +40,12 @@ class Predictions:
         """For each image, whether it was not rejected."""
         return np.array([not reason for reason in self.reasons or [""] * len(self.ids)], bool)
 
+    @property
+    def sureness(self) -> Array:
+        """The probability of each image's best class. With a threshold, another's may be higher."""
+        assert self.probabilities is not None
+        return self.probabilities[range(len(self.ids)), self.scores.argmax(axis=1)]
+
     def ranking(self, top: int) -> Array:
         """The indexes of each image's `top` best classes."""
         return np.argsort(-self.scores, axis=1, kind="stable")[:, :top]

@@ -1,6 +1,6 @@
 """Extraction on a GPU, through the families' torch modules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from threading import Lock
 
@@ -13,6 +13,7 @@ from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Axes, Reduction
 from hybridnet_cli.features.views import HELLINGER, View
+from hybridnet_cli.images.originals import Originals
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.devices import open_device, using_torch
 
@@ -30,15 +31,17 @@ class BlendModule(nn.Module):
         for name, array in (reduction.arrays() if reduction else {}).items():
             self.register_buffer(name, torch.tensor(array))
 
-    def forward(self, prepared: Callable[[Branch, Copy], Tensor], copies: Sequence[Copy]) -> Tensor:
-        """N × (copies · D). `prepared` gives a copy of the images, as a branch takes it."""
+    def forward(
+        self, prepared: Callable[[Branch, Copy], Iterable[Tensor]], copies: Sequence[Copy]
+    ) -> Tensor:
+        """N × (copies · D). `prepared` gives stacks of a copy of the images, for a branch."""
 
         @cache
         def views_of_set(number: int, copy: Copy) -> dict[str, Tensor]:
             members = self.blend.sharing[number]
             names = [name for member in members for name in member.names.values()]
-            views = self.families[number](prepared(members[0].family.branch, copy))
-            return dict(zip(names, views, strict=True))
+            views = map(self.families[number], prepared(members[0].family.branch, copy))
+            return {name: torch.cat(parts) for name, *parts in zip(names, *views, strict=True)}
 
         reduces, columns = next(self.buffers(recurse=False), None) is not None, []
         for copy in copies:
@@ -72,12 +75,19 @@ class DeviceExtractor:
     def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy] = (ITSELF,)) -> None:
         """Write the features of N images' copies to `out`, N × (copies · D)."""
         inputs = {
-            (branch, copy): branch.prepare(pixels.source(branch), copy).copy()
+            (branch, copy): _stacks(branch.prepare(pixels.source(branch), copy))
             for members in self.blend.sharing
             for branch in [members[0].family.branch]
             for copy in {member.family.input_for(each) for member in members for each in copies}
         }
         kind = {"uint8": torch.uint8, "float32": torch.float32}.get(out.dtype.name, torch.int32)
         with self._turn, using_torch(), torch.inference_mode():
-            rows = self.module(lambda *key: torch.from_numpy(inputs[key]).to(self.device), copies)
+            rows = self.module(lambda *key: (each.to(self.device) for each in inputs[key]), copies)
             out[:] = rows.to(kind).cpu().numpy()
+
+
+def _stacks(images: Array | Originals) -> Iterable[Tensor]:
+    """Tensors N×C×H×W. Originals differ in size, so each is a stack of its own."""
+    if isinstance(images, Originals):
+        return (torch.from_numpy(image[None]) for image in images)
+    return [torch.from_numpy(images.copy())]

@@ -36,11 +36,15 @@ class Extractor:
         """How many images to transform at once."""
         if self.reduction:
             return max(1, STEADY_ROWS // self.layout.copies // BUNDLE) * BUNDLE
-        return batch_rows(self.layout)
+        slow = any(family.reads_originals for family in self.blend.families)
+        return min(BUNDLE, batch_rows(self.layout)) if slow else batch_rows(self.layout)
 
     def transform(self, images: ImageSet, out: Array | None = None) -> Array:
         """The features, N×D, of a batch of images."""
-        pixels, copies = Pixels(images.load, self.preprocessing), copy_functions(self.augment)
+        pixels, copies = (
+            Pixels(images.load, self.preprocessing, images),
+            copy_functions(self.augment),
+        )
         if out is None:
             out = np.empty((len(images), self.layout.size), self.layout.dtype)
         if self.device != "cpu":

@@ -53,7 +53,9 @@ class Plan:
         sizes = [each.size for each in self.branches if each.family.loads_at_own_size]
         size = max(LEAST_SAMPLE, SAMPLE_PIXELS // max(map(prod, [self.preprocessing.size, *sizes])))
         some = images[sample(len(images), size, context.seed)]
-        blend = Blend.learn(self.branches, Pixels(some.load_all, self.preprocessing), context)
+        blend = Blend.learn(
+            self.branches, Pixels(some.load_all, self.preprocessing, images), context
+        )
         plain = Extractor(self.preprocessing, blend, device=context.device)
         extractor = replace(plain, augment=self.augment)
         if not self.reduce:

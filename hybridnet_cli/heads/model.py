@@ -1,17 +1,17 @@
 """The interface of a head, and the model that holds a trained one."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features.rows import Copies, Features
+from hybridnet_cli.features.rows import Copies, Features, mean_over_copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.selection.calibration import Calibration
+from hybridnet_cli.selection.decision import Decision
 from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.selection.heldout import HeldOutScores
 from hybridnet_cli.selection.novelty import NoveltyDetector
@@ -51,7 +51,7 @@ class Model:
     head: Head
     layout: Layout
     classes: list[str]
-    calibration: Calibration | None = None
+    decision: Decision
     novelty: NoveltyDetector | None = None
 
     @classmethod
@@ -65,10 +65,8 @@ class Model:
         context: Context,
     ) -> Self:
         head, held_out = head_class(kind).train(Copies(features), folds, settings, context)
-        if not held_out or not len(held_out.rows):
-            return cls(kind, head, features.layout, classes)
-        calibration = Calibration.fit(held_out, head.gives_probabilities)
-        return cls(kind, head, features.layout, classes, calibration)
+        decision = Decision.fit(held_out, classes, settings.min_recall, head.gives_probabilities)
+        return cls(kind, head, features.layout, classes, decision)
 
     def able_to_reject(self, features: Features, folds: Folds) -> Self:
         """This model with a novelty detector of its training features."""
@@ -76,9 +74,7 @@ class Model:
 
     def parameters(self) -> Parameters:
         head = self.head.parameters()
-        settings, arrays = dict(head.settings), dict(head.arrays)
-        if self.calibration:
-            settings["calibration"] = asdict(self.calibration)
+        settings, arrays = head.settings | self.decision.describe(), dict(head.arrays)
         if self.novelty:
             settings["novelty_threshold"] = self.novelty.threshold
             arrays["novelty/examples"] = self.novelty.examples
@@ -86,30 +82,23 @@ class Model:
 
     @classmethod
     def restore(cls, kind: str, stored: Parameters, layout: Layout, classes: list[str]) -> Self:
-        settings, calibration, novelty = dict(stored.settings), None, None
-        if "calibration" in settings:
-            calibration = Calibration(**settings.pop("calibration"))
+        decision, novelty = Decision.restore(stored.settings), None
+        settings = {k: v for k, v in stored.settings.items() if k not in decision.describe()}
         if "novelty_threshold" in settings:
             examples = stored.arrays["novelty/examples"]
             novelty = NoveltyDetector(layout, examples, settings.pop("novelty_threshold"))
         head = head_class(kind).restore(Parameters(settings, stored.arrays), layout.single)
-        return cls(kind, head, layout, classes, calibration, novelty)
+        return cls(kind, head, layout, classes, decision, novelty)
 
     def scores(self, features: Array) -> Array:
-        """N × classes: the mean of the head's scores over each image's copies."""
+        """N × classes: the mean of the head's scores over each image's copies, with any offset."""
         scores = self.head.scores(features.reshape(-1, self.layout.single.size))
         if not np.isfinite(scores).all():
             raise HybridNetError(
                 "the model gives scores that are no numbers; check the pixels' --scale, or train "
                 "it again with a lower --learning-rate or another --c"
             )
-        return scores.reshape(len(features), self.layout.copies, -1).mean(axis=1)
-
-    def probabilities(self, scores: Array) -> Array | None:
-        """float32 N × classes, if the model is calibrated."""
-        return (
-            self.calibration.probabilities(scores).astype(np.float32) if self.calibration else None
-        )
+        return self.decision.scores(mean_over_copies(scores, len(features)))
 
     def first_copy(self, features: Array) -> Array:
         """The features of the images themselves, without their augmented copies."""

@@ -17,6 +17,7 @@ from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, rows_within
 from hybridnet_cli.runtime.progress import log, warn_once
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect, in_threads, map_rows
+from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.general import ImageSettings
 
 SAMPLE = 64  # Images that settle the working size, the colour and the scale.
@@ -99,7 +100,7 @@ class ImageSet:
             found = []
             for place in which:
                 try:
-                    list(self.sources[self.owners[place]].read(self.rows[[place]], (1, 1)))
+                    self.decode(place, (1, 1))
                 except UnreadableImage as fault:
                     found.append((place, fault))
             return found
@@ -128,8 +129,7 @@ class ImageSet:
         """Summaries of a fixed sample of the images."""
 
         def summary(place: int) -> ImageSummary:
-            [stack] = self.sources[self.owners[place]].read(self.rows[[place]], SAMPLE_SIZE)
-            return ImageSummary.of(self._floats(stack)[0])
+            return ImageSummary.of(self.floats(self.decode(place, SAMPLE_SIZE))[0])
 
         return list(in_threads(summary, sample(len(self), SAMPLE, 0)))
 
@@ -148,7 +148,7 @@ class ImageSet:
             done = 0
             for stack in source.read(rows, preprocessing.size):
                 try:
-                    parts.append(preprocessing.apply(self._floats(stack)))
+                    parts.append(preprocessing.apply(self.floats(stack)))
                 except ValueError as error:
                     raise HybridNetError(f"{source.id(rows[done])}: {error}") from None
                 done += len(stack)
@@ -159,7 +159,13 @@ class ImageSet:
         batch = rows_within(BATCH_BYTES, 4 * prod(preprocessing.shape), 64)
         return collect(lambda rows: self[rows].load(preprocessing), len(self), batch, "reading")
 
-    def _floats(self, stack: Array) -> Array:
+    def decode(self, place: int, size: Size) -> Array:
+        """One image, 1×H×W×C of its own type. It may be decoded smaller, but not below `size`."""
+        [stack] = self.sources[self.owners[place]].read(self.rows[[place]], size)
+        return stack
+
+    def floats(self, stack: Array) -> Array:
+        """Decoded images as float32, on the scale that was asked for."""
         floats = as_floats(stack[..., : self.most_bands])
         return floats / np.float32(1 / self.scale) if self.scale and self.scale != 1 else floats
 

@@ -31,6 +31,14 @@ def resampled(images: Array, *sizes: Size, zoom: float = 1) -> Array:
     return down @ images @ across.T
 
 
+def cut_out(plane: Array, box: Array, size: Size) -> Array:
+    """The part of a plane within top, left, bottom and right, at this size. Beyond it lie zeros."""
+    from PIL import Image
+
+    extent = Image.Transform.EXTENT, tuple(box[[1, 0, 3, 2]]), Image.Resampling.BILINEAR
+    return np.asarray(Image.fromarray(plane.astype(np.float32)).transform(size[::-1], *extent))
+
+
 @cache
 def _chained(sides: tuple[int, ...], zoom: float) -> Array:
     matrix = resampling_matrix(sides[0], sides[0], zoom)

@@ -33,6 +33,7 @@ from hybridnet_cli.runtime.arrays import Array, code_type
 EDGE = PIXELS - 1  # A tile may reach this far beyond either end of a line.
 SPARE = max(MAP_FILTERS, CODE_FILTERS)  # Zero filters that fill the last tile.
 SEPARABLE = 1e-6  # A filter this close to an outer product is one.
+NO_FACTORS = np.empty((0, 0)), np.empty((0, 0)), np.empty(0)
 
 
 class Taps(NamedTuple):
@@ -54,9 +55,9 @@ def taps_of(weights: Array, bias: Array, separate: bool = True) -> Taps:
     """From weights L×C×h×w and bias L."""
     count, channels, rows, columns = weights.shape
     matrices = weights.reshape(count, -1, columns).astype(np.float64)
-    down, across, sources = _factors(matrices if separate else matrices[:0])
-    if not down.size or 2 * (down.size + across.size) > weights.size:  # It would not pay.
-        down, across, sources = down[:0], across[:0], sources[:0]
+    down, across, sources = _factors(matrices) if separate else NO_FACTORS
+    if 2 * (down.size + across.size) > weights.size:  # It would not pay.
+        down, across, sources = NO_FACTORS
     first = down.reshape(-1, channels, rows, 1) if len(down) else weights
 
     def table(array: Array, dtype: Any = np.float32) -> Array:
@@ -80,7 +81,7 @@ def _factors(filters: Array) -> tuple[Array, Array, Array]:
                 sources.append(source)
                 break
         else:
-            return np.empty((0, 0)), np.empty((0, 0)), np.empty(0)
+            return NO_FACTORS
     return np.array(down), np.array(across), np.array(sources)
 
 

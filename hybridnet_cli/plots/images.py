@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -68,6 +69,37 @@ def overlays(
             _show(axes, _stretched(image.mean(axis=0)), f"{view}: {weights[view][n].sum():.0%}")
             colours = axes.imshow(maps[n], cmap="inferno", alpha=0.7, vmin=0, vmax=most)
     figure.colorbar(colours, ax=grid[1:], label="weight; 1 is an even share")
+    return figure
+
+
+class HeatPanel(NamedTuple):
+    image: Array  # C×H×W
+    title: str
+    heat: Array  # H×W
+    caption: str
+
+
+def heat_maps(panels: Sequence[HeatPanel], heading: str) -> Figure:
+    """Each image above its heat map. All have one scale, and a ring marks the hottest point."""
+    columns = min(COLUMNS, len(panels))
+    rows, shape = ceil(len(panels) / columns), np.median([p.heat.shape for p in panels], axis=0)
+    width = np.clip(3 * shape[1] / shape[0], 1.7, 9 / columns if columns < 5 else 2)
+    height = min(3, width * shape[0] / shape[1]) + 0.45
+    figure = Figure((max(7, width * columns + 1), 2 * height * rows + 0.4), layout="constrained")
+    figure.suptitle(heading, fontsize=11)
+    grid, most = figure.add_gridspec(2 * rows, columns), max(abs(p.heat).max() for p in panels) or 1
+    for number, (image, title, heat, caption) in enumerate(panels):
+        row, column = divmod(number, columns)
+        _show(figure.add_subplot(grid[2 * row, column]), _visible(image), title)
+        axes = figure.add_subplot(grid[2 * row + 1, column])
+        _show(axes, _stretched(image.mean(axis=0)), caption)
+        opacity = 0.85 * np.sqrt(abs(heat) / most)
+        colours = axes.imshow(heat, cmap="bwr", vmin=-most, vmax=most, alpha=opacity)
+        y, x = np.unravel_index(heat.argmax(), heat.shape)
+        axes.plot(
+            x, y, "o", color="yellow", fillstyle="none", markersize=14, scalex=False, scaley=False
+        )
+    figure.colorbar(colours, ax=figure.axes, shrink=0.6, label="evidence against and for the class")
     return figure
 
 

@@ -32,13 +32,17 @@ class HeldOutScores:
         """For each image, 1 less its true class's softmax share of the standardised scores.
 
         This moves with every image, unlike the mistakes, and does not favour smooth scores, unlike
-        the squared error.
+        the squared error. Every class weighs the same, and its share of the images is taken off its
+        scores, which are of targets 0 and 1. Else missing all of a rare class would cost little.
         """
-        scores = self.scores - self.scores.mean(axis=1, keepdims=True)
+        sizes = np.bincount(self.labels, minlength=self.scores.shape[1])
+        scores = self.scores - sizes / sizes.sum()
+        scores -= scores.mean(axis=1, keepdims=True)
         odds = np.exp(
             SHARPNESS * (scores - scores.max(axis=1, keepdims=True)) / (scores.std() or 1)
         )
-        return 1 - odds[range(len(odds)), self.labels] / odds.sum(axis=1)
+        weights = sizes[sizes > 0].mean() / sizes[self.labels]
+        return weights * (1 - odds[range(len(odds)), self.labels] / odds.sum(axis=1))
 
     @property
     def loss(self) -> float:

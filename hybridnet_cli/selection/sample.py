@@ -30,7 +30,8 @@ class ValidationSample:
         self, images: ImageSet, folds: Folds, size: int, working: Preprocessing, context: Context
     ) -> None:
         self.rows, self.context = folds.validation_sample(size), context
-        self.folds, self.pixels = folds[self.rows], Pixels(images[self.rows].load_all, working)
+        self.folds, self._images, own = folds[self.rows], images, images[self.rows]
+        self.pixels = Pixels(own.load_all, working, own)
         self._learned: dict[Branch, Family] = {}
 
     def __len__(self) -> int:
@@ -67,7 +68,7 @@ class ValidationSample:
         area = min(USUAL_AREA, prod(self.pixels.working.size))
         some = sample(len(self), FILTER_PIXELS // area + 1, self.context.seed)
         new = [branch for branch in branches if branch not in self._learned]
-        blend = Blend.learn(new, self.pixels.selected(some), self.context)
+        blend = Blend.learn(new, self.pixels.selected(some, self._images), self.context)
         self._learned |= zip(new, blend.families, strict=True)
         return Blend([self._learned[branch] for branch in branches])
 

@@ -11,6 +11,7 @@ from hybridnet_cli.features.branches import branches_for, layout_of
 from hybridnet_cli.features.families.base import Branch, SearchScope
 from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.originals import typical_area
 from hybridnet_cli.images.preprocessing import USUAL_AREA, cropped_share, typical_size, within_area
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
@@ -107,9 +108,8 @@ class Search:
     def _blends(self, sets: list[Array]) -> list[Choice]:
         """Each set's branches and copies."""
         settings = self._settings(self._largest_area)
-        scope = SearchScope(
-            self.plan.preprocessing.shape, self.many, settings.get("pretrained", ())
-        )
+        shape, models = self.plan.preprocessing.shape, settings.get("pretrained", ())
+        scope = SearchScope(shape, self.many, models, typical_area(self.images))
         pool = {} if self.fixed.get("branch") else candidates(scope, self.fixed, self.effort)
         if not pool:
             choices = [Choice({"branch": []} | settings) for _ in sets]
@@ -190,9 +190,13 @@ class Search:
                 choice.reasons.append(f"augment {kind}: left out, as these branches ignore it")
 
     def _try_cropping(self, choices: list[Choice], sets: list[Array]) -> None:
-        """Crop in place of stretching, where that is clearly better. Backbones are not asked."""
+        """Crop instead of stretching, where that is clearly better. Slow families are not asked."""
+
+        def asked(branch: Branch) -> bool:
+            return not (branch.family.pretrained or branch.family.reads_originals)
+
         blends = [
-            dict([each for each in weights if not each[0].family.pretrained][:CROP_BRANCHES])
+            dict([each for each in weights if asked(each[0])][:CROP_BRANCHES])
             for weights in (self.weights(choice.settings).items() for choice in choices)
         ]
         gains = cropping_gains(self.sample, blends, sets) if any(blends) else []

@@ -21,6 +21,7 @@ from hybridnet_cli.settings.general import (
     MemorySettings,
     OutputSettings,
     PairSettings,
+    PlotSettings,
     PresetSettings,
     ProtocolSettings,
     RejectSettings,
@@ -60,7 +61,7 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "train-attn": (HEADS["attn"], GroupSettings, PresetSettings, DeviceSettings, *_LEARNING),
     "train-knn": (HEADS["knn"], GroupSettings, *_LEARNING),
     "train-mlp": (HEADS["mlp"], GroupSettings, DeviceSettings, *_LEARNING),
-    "plot": (*_APPLYING, *_WRITING),
+    "plot": (PlotSettings, *_APPLYING, *_WRITING),
     "classify": (
         ColumnSettings,
         RejectSettings,

@@ -6,10 +6,12 @@ FAMILIES = {
     "patches": ".patches:PatchNetwork",
     "covariance": ".covariance:Covariance",
     "colour": ".colour:Colour",
+    "windows": ".windows.own:AtomWindows",
     "backbone": ".backbone.family:Backbone",
+    "backbone-windows": ".windows.pretrained:BackboneWindows",
     **dict.fromkeys(("discriminative", "autoencoder", "pca", "pixels"), ".encoder.family:Encoder"),
 }
 
 ENCODERS = tuple(net for net, home in FAMILIES.items() if home.startswith(".encoder."))
 # What learn-filters makes by --net. A backbone comes by --pretrained.
-FILTER_NETS = tuple(net for net in FAMILIES if net not in (*ENCODERS, "backbone"))
+FILTER_NETS = tuple(net for net in FAMILIES if net not in ENCODERS and "backbone" not in net)

@@ -23,7 +23,7 @@ class Parser(NamedTuple):
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + name.removesuffix("_").replace("_", "-")
 
 
 def parse(name: str, parser: Parser, value: Any) -> Any:

@@ -103,6 +103,13 @@ class ReportSettings(Settings):
 
 
 @dataclass(frozen=True)
+class PlotSettings(Settings):
+    class_: str | None = setting(
+        TEXT._replace(metavar="NAME"), "The class of a heat map. [default: each image's best]"
+    )
+
+
+@dataclass(frozen=True)
 class PairSettings(Settings):
     verification: bool = setting(
         SWITCH, "Score pairs by their features' cosine, in classes not trained on.", False

@@ -1,11 +1,13 @@
 """Settings of the heads."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from hybridnet_cli.settings.fields import (
     FRACTION,
     POSITIVE,
     SWITCH,
+    Parser,
     Settings,
     choice,
     listed,
@@ -15,11 +17,33 @@ from hybridnet_cli.settings.fields import (
 from hybridnet_cli.settings.training import TrainingSettings
 
 
+def _class_and_share(value: Any) -> tuple[str, float]:
+    name, share = value.rsplit("=", 1) if isinstance(value, str) else value
+    if not str(name).strip() or not 0 < float(share) <= 1:
+        raise ValueError
+    return str(name).strip(), float(share)
+
+
+RECALL = Parser(
+    "CLASS=R",
+    "a class and a share above 0 and up to 1, such as crack=0.95",
+    _class_and_share,
+    show=lambda pair: "{}={}".format(*pair),
+)
+
+
 @dataclass(frozen=True)
 class HeadSettings(Settings):
     balance: bool = setting(
         SWITCH, "Let every class weigh the same, however few its images.", False
     )
+    min_recall: tuple[str, float] | None = setting(
+        RECALL, "Lower this class's threshold until it finds this share of its images."
+    )
+
+    def recipe(self) -> dict[str, Any]:
+        """As a model's header keeps them."""
+        return {k: v for k, v in asdict(self).items() if k != "min_recall" or v}
 
 
 @dataclass(frozen=True)
@@ -62,7 +86,7 @@ class KnnSettings(ReducingSettings):
     k: int = setting(whole(1), "Neighbours that vote.", 3, short="-k")
 
 
-HEADS: dict[str, type[Settings]] = {
+HEADS: dict[str, type[HeadSettings]] = {
     "svm": SvmSettings,
     "attn": AttentionSettings,
     "knn": KnnSettings,

@@ -74,6 +74,7 @@ class _Descent(_Device, total=False):
 
 class _Head(_Memory, _Groups, total=False):
     balance: Switch
+    min_recall: Text | tuple[str, float]
 
 
 class _Reducing(_Head, total=False):
@@ -110,11 +111,15 @@ class EncoderKeywords(_Extractor, _Descent, total=False):
     unlabelled: Files
 
 
-class PlotKeywords(_Source, total=False):
+class _Applying(_Source, total=False):
     scale: Number
 
 
-class ExtractKeywords(PlotKeywords, total=False):
+class PlotKeywords(_Applying, total=False):
+    class_: Text
+
+
+class ExtractKeywords(_Applying, total=False):
     shard: Several
     scheduler: Text
     part_size: Whole
@@ -138,7 +143,7 @@ class AttentionKeywords(_Neural, _Preset, total=False):
     dim: Whole
 
 
-class _Answers(PlotKeywords, total=False):
+class _Answers(_Applying, total=False):
     top: Whole
     reject: Switch
     min_probability: Number
@@ -167,7 +172,7 @@ class DumpKeywords(JobKeywords, total=False):
 class RunKeywords(
     TuneKeywords,
     EncoderKeywords,
-    PlotKeywords,
+    _Applying,
     SvmKeywords,
     KnnKeywords,
     MlpKeywords,

@@ -1,6 +1,7 @@
 """classify: stores or images, and a model, to predictions."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -113,7 +114,7 @@ class Predictor:
         self.model = read_model(model)
         self.classes, self.rejecting = self.model.classes, RejectSettings.pick(job.given)
         wanted = job.given.get("probabilities") or self.rejecting.min_probability
-        if wanted and not self.model.calibration:
+        if wanted and not self.model.decision.calibration:
             raise HybridNetError(f"{model.filename}: {NO_PROBABILITIES}")
         if self.rejecting.reject and not self.model.novelty:
             raise HybridNetError(
@@ -129,25 +130,26 @@ class Predictor:
         def predict_rows(rows: Array) -> Predictions:
             features, ids = source.features(rows), [source.ids[row] for row in rows]
             scores, truth = self.model.scores(features), source.labels[rows].tolist()
-            probabilities = self.model.probabilities(scores)
-            reasons = self._reasons(features, probabilities)
+            if (probabilities := self.model.decision.probabilities(scores)) is not None:
+                probabilities = probabilities.astype(np.float32)
             groups = None if source.groups is None else source.groups[rows].tolist()
             attention = self.attend(features)
-            return Predictions(
-                ids, self.classes, scores, truth, attention, probabilities, reasons, groups
+            found = Predictions(
+                ids, self.classes, scores, truth, attention, probabilities, groups=groups
             )
+            return replace(found, reasons=self._reasons(features, found))
 
         for _, batch in map_rows(predict_rows, len(source.ids), source.batch, "classifying"):
             yield batch
         if not source.ids:
             yield Predictions([], self.classes, np.empty((0, len(self.classes)), np.float32), [])
 
-    def _reasons(self, features: Array, probabilities: Array | None) -> list[str] | None:
+    def _reasons(self, features: Array, found: Predictions) -> list[str] | None:
         if not self.rejecting.reject and self.rejecting.min_probability is None:
             return None
         reasons = np.full(len(features), "", object)
-        if probabilities is not None:
-            reasons[probabilities.max(axis=1) < (self.rejecting.min_probability or 0)] = UNSURE
+        if self.rejecting.min_probability:
+            reasons[found.sureness < self.rejecting.min_probability] = UNSURE
         if self.rejecting.reject and self.model.novelty:
             reasons[self.model.novelty.unfamiliar(features)] = UNFAMILIAR
         return reasons.tolist()

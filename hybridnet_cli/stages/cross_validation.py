@@ -1,7 +1,8 @@
 """Scoring every image by a model that was made without its fold's labels.
 
-Whatever labels decide is decided again in each fold: the search, an encoder, C, the head and its
-calibration. The folds share only filters, reductions and Gram matrices, which see no labels.
+Whatever labels decide is decided again in each fold: the search, an encoder, C, the head, its
+calibration and its threshold. The folds share only filters, reductions and Gram matrices, which see
+no labels.
 """
 
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
 from hybridnet_cli.runtime.memory import free_memory
 from hybridnet_cli.runtime.progress import progress, report_step
 from hybridnet_cli.runtime.threads import collect, in_threads
-from hybridnet_cli.selection.calibration import Calibration
+from hybridnet_cli.selection.decision import Decision
 from hybridnet_cli.selection.folds import Folds, Split
 from hybridnet_cli.selection.ridge import fit_ridge
 from hybridnet_cli.settings.encoder import NetChoice
@@ -124,7 +125,8 @@ class CrossValidation:
         if not self.tuning or not numbers:
             return iter(())
         search = self.tuning.search
-        sample, pixels = search.sample, Pixels(self.images.load_all, search.plan.preprocessing)
+        sample = search.sample
+        pixels = Pixels(self.images.load_all, search.plan.preprocessing, self.images)
         pixels = sample.pixels if len(sample) == len(self.images) else pixels
         grams: dict[int, Array] = {}
         for fit in sorted({jobs[n].given["fit"] for n in numbers}):
@@ -145,11 +147,9 @@ class CrossValidation:
                 settings.balance,
                 settings.c,
             )
-            scores = mean_over_copies((gram[np.ix_(test, train)] + 1.0) @ dual, len(split.test))
-            calibrated = len(held_out.rows) > 0
-            return FoldScores(
-                scores, Calibration.fit(held_out).probabilities(scores) if calibrated else None
-            )
+            decision = Decision.fit(held_out, self._classes, settings.min_recall)
+            plain = mean_over_copies((gram[np.ix_(test, train)] + 1.0) @ dual, len(split.test))
+            return FoldScores(scores := decision.scores(plain), decision.probabilities(scores))
 
         return in_threads(of_fold, numbers)
 
@@ -176,7 +176,7 @@ class CrossValidation:
             lambda rows: model.scores(features.read(rows)), split.test, STEADY_ROWS, "scoring"
         )
         saw_labels = job.given.get("net") == "discriminative"
-        return FoldScores(scores, None if saw_labels else model.probabilities(scores))
+        return FoldScores(scores, None if saw_labels else model.decision.probabilities(scores))
 
 
 def _is_ridge(job: Job) -> bool:

@@ -35,6 +35,14 @@ def describe_images(images: ImageSet, matches: Matches | None) -> dict[str, str]
     return lines
 
 
+def with_windows(others: Preparation | None, shrink: int) -> Preparation:
+    """`others` is how the images were prepared for any branches that read no windows."""
+    text = "whole, window by window, at " + (
+        f"1/{shrink} of each side" if shrink > 1 else "full size"
+    )
+    return Preparation(f"{text}; also {others.text}" if others else text, False, False)
+
+
 def describe_preparation(images: ImageSet, preprocessing: Preprocessing) -> Preparation:
     """From a sample of the images. A large JPEG counts at the size at which it was decoded."""
     sizes = np.array([summary.size for summary in images.summaries])

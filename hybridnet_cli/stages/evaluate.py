@@ -25,7 +25,7 @@ def evaluate(
     with started("evaluate", settings) as job:
         paths, extractor_file = path_list(inputs), None if model is None else Path(model)
         if reporting := "report" in job.given:
-            from hybridnet_cli.stages.figures import FigureData
+            from hybridnet_cli.stages.figure_data import FigureData
             from hybridnet_cli.stages.report import Report
 
             output_path(job.given["report"], [*paths, extractor_file or paths[0]])

@@ -1,25 +1,19 @@
 """Each kind of figure, drawn from one of our files and perhaps from images or stores."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.evaluation.metrics import reliability_bins, require_labels, score
-from hybridnet_cli.evaluation.predictions import Predictions
-from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.evaluation.metrics import reliability_bins, score
 from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.features.gram import gram_of_rows
 from hybridnet_cli.features.pixels import Pixels
-from hybridnet_cli.heads.model import NO_PROBABILITIES, Model
-from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.heads.model import NO_PROBABILITIES
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.images.opening import limited
-from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.images.resampling import resampled
 from hybridnet_cli.plots import charts
 from hybridnet_cli.plots import images as pictures
@@ -28,89 +22,15 @@ from hybridnet_cli.plots.text import shortened
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.threads import collect, thread_count
 from hybridnet_cli.settings.fields import Size
-from hybridnet_cli.stages.classify import predict
-from hybridnet_cli.stages.inputs import open_input, read_extractor, read_model
-from hybridnet_cli.stages.job import Job
+from hybridnet_cli.stages.figure_data import FigureData
+from hybridnet_cli.stages.heatmaps import heatmap
+from hybridnet_cli.stages.inputs import open_input
 from hybridnet_cli.stages.pairs import pair_scores
 from hybridnet_cli.store import files
-from hybridnet_cli.store.predictions import read_predictions, read_preprocessing
 
 MOST_FILTERS, MOST_RESPONSES, MOST_MISTAKES = 64, 27, 24
-USUAL_POINTS, USUAL_PAIRS, USUAL_OVERLAYS, MOST_IMAGES = 1000, 24, 6, 60
+USUAL_POINTS, USUAL_PAIRS, USUAL_OVERLAYS = 1000, 24, 6
 EMBEDDED_AXES = 50
-
-
-class NothingToDraw(HybridNetError):
-    """The inputs are sound, but this figure needs others."""
-
-
-@dataclass
-class FigureData:
-    """What figures are drawn from. A part that is not set is read or computed when first used."""
-
-    job: Job
-    file: Path
-    inputs: list[Path]  # images or stores
-
-    def lacks(self, what: str) -> NothingToDraw:
-        return NothingToDraw(f"{self.file}: this figure needs {what}")
-
-    @cached_property
-    def kind(self) -> str:
-        if "predictions" in vars(self) and not files.kind_of(self.file):  # a table
-            return "predictions"
-        with files.open_file(self.file) as file:
-            return files.read_header(file).kind
-
-    @cached_property
-    def extractor(self) -> Extractor:
-        if self.kind == "predictions":
-            raise self.lacks("an extractor, a store or a model, not predictions")
-        with files.open_with_extractor(self.file) as file:
-            return read_extractor(file)
-
-    @cached_property
-    def preprocessing(self) -> Preprocessing | None:
-        if self.kind != "predictions":
-            return self.extractor.preprocessing
-        return read_preprocessing(self.file) if files.kind_of(self.file) else None
-
-    @cached_property
-    def model(self) -> Model | None:
-        if self.kind != "model":
-            return None
-        with files.open_file(self.file) as file:
-            return read_model(file)
-
-    @cached_property
-    def images(self) -> ImageSet:
-        if not self.inputs or files.kind_of(self.inputs[0]):
-            raise self.lacks("images too; name them after the file")
-        return self.job.open(self.inputs, "test")
-
-    @cached_property
-    def predictions(self) -> Predictions:
-        if self.kind == "predictions":
-            found = read_predictions(self.file)
-        elif self.kind == "model" and self.inputs:
-            found = Predictions.join(list(predict(self.job, self.inputs, self.file)))
-        else:
-            raise self.lacks("predictions, or a model and then images")
-        require_labels(str([*self.inputs, self.file][0]), found.truth)
-        return found
-
-    @property
-    def scored_inputs(self) -> list[Path]:
-        if not self.inputs and self.kind != "features":
-            raise self.lacks("a store, or this file and then images or stores")
-        return self.inputs or [self.file]
-
-    def some_images(self, usual: int) -> tuple[ImageSet, list[str]]:
-        """A sample of the images, and a title for each."""
-        count = min(MOST_IMAGES, self.job.given.get("limit", usual))
-        some = self.images[limited(self.images.labels, count, self.job.seed)]
-        some.require_scale(self.extractor.preprocessing)
-        return some, [label or name for label, name in zip(some.labels, some.ids(), strict=True)]
 
 
 def filters(data: FigureData) -> Figure:
@@ -127,7 +47,7 @@ def filters(data: FigureData) -> Figure:
 
 def responses(data: FigureData) -> Figure:
     extractor = data.extractor
-    pixels = Pixels(data.images[:1].load, extractor.preprocessing)
+    pixels = Pixels(data.images[:1].load, extractor.preprocessing, data.images[:1])
     maps = {
         names[view]: own
         for (family, names, _), *_ in extractor.blend.sharing
@@ -156,13 +76,10 @@ def confusion(data: FigureData) -> Figure:
 def mistakes(data: FigureData) -> Figure:
     images, found = data.images, data.predictions
     wrong, guesses = found.mistakes(), found.labels
-    places = {name: place for place, name in enumerate(images.ids())}
-    if missing := [found.ids[row] for row in wrong if found.ids[row] not in places]:
-        raise HybridNetError(f"{images.name}: it lacks {missing[0]}, which {data.file} names")
     worst, shown = wrong[:MOST_MISTAKES], np.empty((0, 1, 1, 1))
     if len(worst):
-        rows = np.array([places[found.ids[row]] for row in worst])
-        shown = images[rows].load(data.preprocessing or images.preprocessing({"fit": "pad"}))
+        preprocessing = data.preprocessing or images.preprocessing({"fit": "pad"})
+        shown = data.predicted_images(wrong)[:MOST_MISTAKES].load(preprocessing)
     titles = [
         f"{shortened(Path(found.ids[row]).name)}\n{shortened(found.truth[row])}\n"
         f"→ {shortened(guesses[row])}"
@@ -261,6 +178,7 @@ FIGURES: dict[str, Callable[[FigureData], Figure]] = {
         mistakes,
         reliability,
         attention,
+        heatmap,
         tsne,
         curves,
         filters,

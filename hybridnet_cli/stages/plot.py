@@ -8,7 +8,8 @@ from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.images.opening import path_list
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.keywords import PathLike, Paths, PlotKeywords
-from hybridnet_cli.stages.figures import FIGURES, FigureData
+from hybridnet_cli.stages.figure_data import FigureData
+from hybridnet_cli.stages.figures import FIGURES
 from hybridnet_cli.stages.job import started
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store.atomic import write_bytes
@@ -27,6 +28,8 @@ def plot(
     if kind not in FIGURES:
         raise SettingsError(f"the kind of plot must be one of {', '.join(FIGURES)}, not {kind!r}")
     with started("plot", settings) as job:
+        if "class_" in job.given and kind != "heatmap":
+            log.warning(f"--class has no effect on plot {kind}")
         inputs = path_list(images) if images else []
         path = job.outputs.new_file(output_path(out, [file, *inputs]))
         if path.suffix.lower() not in FORMATS:

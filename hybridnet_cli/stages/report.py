@@ -14,13 +14,18 @@ from hybridnet_cli.plots import charts
 from hybridnet_cli.plots.page import Page, command_of
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.commands import as_flags
-from hybridnet_cli.stages.figures import FIGURES, FigureData, NothingToDraw
+from hybridnet_cli.stages.figure_data import FigureData, NothingToDraw
+from hybridnet_cli.stages.figures import FIGURES
+from hybridnet_cli.stages.heatmaps import hits, misses
 from hybridnet_cli.stages.info import info
 from hybridnet_cli.stages.job import Job
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import write_bytes
 
 RESOURCE_FLAGS = "--threads=", "--memory="
+REPORTED = {name: FIGURES[name] for name in ("confusion", "mistakes")}
+REPORTED |= {"heat maps of hits": hits, "heat maps of misses": misses}
+REPORTED |= {name: draw for name, draw in FIGURES.items() if name not in ("heatmap", "roc")}
 
 
 class Report:
@@ -48,9 +53,9 @@ class Report:
             page.text("h2", "Classes")
             page.table(class_rows(trials[0]), CLASS_COLUMNS)
             page.text("h2", "Figures")
-            for name in (name for name in FIGURES if name != "roc"):
+            for name, draw in REPORTED.items():
                 with suppress(NothingToDraw):
-                    page.figure(name, FIGURES[name](data))
+                    page.figure(name, draw(data))
         page.text("h2", "Settings")
         if reasons:
             with page.folded("Why these settings were chosen"):

@@ -22,19 +22,19 @@ from hybridnet_cli.settings.encoder import NetChoice
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.fields import flag
 from hybridnet_cli.settings.general import ProtocolSettings
-from hybridnet_cli.settings.heads import HeadChoice
+from hybridnet_cli.settings.heads import HeadChoice, HeadSettings
 from hybridnet_cli.settings.keywords import Paths, RunKeywords
 from hybridnet_cli.settings.search import wants_search
 from hybridnet_cli.stages.classify import write_classified
 from hybridnet_cli.stages.cross_validation import CrossValidation
-from hybridnet_cli.stages.descriptions import describe_images, describe_preparation
+from hybridnet_cli.stages.descriptions import describe_images, describe_preparation, with_windows
 from hybridnet_cli.stages.extract import write_features
 from hybridnet_cli.stages.inputs import preprocessing_of
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.learn_filters import filters_recipe, write_extractor
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.stages.protocol import ScoringProtocol, Trial
-from hybridnet_cli.stages.train import write_model
+from hybridnet_cli.stages.train import check_min_recall, training_labels, write_model
 from hybridnet_cli.stages.train_encoder import encoder_recipe
 from hybridnet_cli.stages.tune import Tuning, suggest_groups
 from hybridnet_cli.store import files
@@ -70,8 +70,7 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
         for out in filter(Path.exists, outputs + ([report.path] if report else [])):
             output_path(out, train, test or train)
         images = job.without("scale").open(train, "train")
-        if NetChoice.pick(job.given).net not in ENCODERS:
-            Plan.for_images(images, job.given)  # Wrong settings are refused before any long work.
+        _refuse_wrong_settings(job, images)
         protocol = ScoringProtocol(job, images, _test_images(job, train, test, images))
         suggest_groups(job, images)
         stage_settings = job.for_other_images().without_groups().without("scale").given
@@ -89,6 +88,14 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
             if report:
                 _report(report, scores, trials[0], outcomes[0], folders[0])
             return scores
+
+
+def _refuse_wrong_settings(job: Job, images: ImageSet) -> None:
+    """Before any long work."""
+    net, classes = NetChoice.pick(job.given).net, training_labels(images.name, images.labels)[1]
+    check_min_recall(images.name, classes, HeadSettings.pick(job.given), net == "discriminative")
+    if net not in ENCODERS:
+        Plan.for_images(images, job.given)
 
 
 def _run_trial(job: Job, trial: Trial, folder: Path, arguments: Mapping[str, Any]) -> _Outcome:
@@ -133,9 +140,13 @@ def _in_words(job: Job, protocol: ScoringProtocol, trial: Trial, outcome: _Outco
     with files.open_file(Path(outcome.scores["model"])) as file:
         preprocessing, extractor = preprocessing_of(file), files.read_settings(file, "extractor")
     branches = extractor.get("branches", [])
-    largest = max((tuple(each["size"]) for each in branches), default=preprocessing.size)
+    shrinks = [each["shrink"] for each in branches if "shrink" in each]
+    sizes = [tuple(each["size"]) for each in branches if "shrink" not in each]
+    largest = max(sizes, default=preprocessing.size)
     preprocessing = replace(preprocessing, size=min(largest, preprocessing.size))
     prepared, matches = describe_preparation(protocol.images, preprocessing), protocol.matches
+    if shrinks:
+        prepared = with_windows(prepared if len(shrinks) < len(branches) else None, min(shrinks))
     about = describe_images(protocol.images, matches)
     about |= {"prepared": prepared.text, "measured": trial.method}
     if models := dict.fromkeys(each["model"] for each in branches if "model" in each):
@@ -156,10 +167,10 @@ def _in_words(job: Job, protocol: ScoringProtocol, trial: Trial, outcome: _Outco
 def _report(
     report: "Report", scores: Scores, trial: Trial, outcome: _Outcome, folder: Path
 ) -> None:
-    from hybridnet_cli.stages.figures import FigureData
+    from hybridnet_cli.stages.figure_data import FigureData
 
     store, images = ("train.h5", trial.train) if trial.test is None else ("test.h5", trial.test)
-    data = FigureData(outcome.job, folder / "model.h5", [folder / store])
+    data = FigureData(outcome.job, folder / "model.h5", [folder / store], bool(trial.splits))
     if scores["count"]:
         data.images, data.predictions = images, read_predictions(folder / "preds.h5")
     report.write(scores, data, outcome.reasons)

@@ -1,21 +1,22 @@
 """The training commands: feature stores to a model."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.heads.model import Model
 from hybridnet_cli.images.groups import group_numbers
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.progress import log, report_step, some_of
 from hybridnet_cli.selection.folds import Folds
+from hybridnet_cli.selection.threshold import Threshold
 from hybridnet_cli.settings.fields import Settings
-from hybridnet_cli.settings.heads import HEADS
+from hybridnet_cli.settings.heads import HEADS, HeadSettings
 from hybridnet_cli.settings.keywords import (
     AttentionKeywords,
     KnnKeywords,
@@ -61,13 +62,15 @@ def write_model(job: Job, name: str, features: list[Path], out: Path) -> Path:
     with Store(features) as store:
         labels, classes = training_labels(store.name, store.labels())
         check_lone_images(store.name, labels, classes, settings)
+        encoded = bool(files.read_settings(store.first_file, "extractor").get("classes"))
+        check_min_recall(store.name, classes, settings, encoded)
         groups = job.groups_of(store.name, store.ids(), store.groups())
         folds = Folds(labels, group_numbers(groups), job.seed)
         check_groups(store.name, folds, classes)
         source = fingerprints.of_images(store.digests(), store.labels(), store.extractor, groups)
         header = files.Header(
             "model",
-            {"head": name, "seed": job.seed} | asdict(settings),
+            {"head": name, "seed": job.seed} | settings.recipe(),
             {"extractor": store.extractor, "features": source},
         )
         if job.outputs.must_write(out, header):
@@ -99,6 +102,21 @@ def save_model(
         f"wrote {out}: {model.kind} head, {len(classes)} classes ({some_of(classes)})"
         + _remarks(learned.settings)
     )
+    if threshold := model.decision.threshold:
+        _report_threshold(threshold, classes[threshold.index])
+
+
+def _report_threshold(threshold: Threshold, name: str) -> None:
+    report_step(
+        f"threshold of {name!r}: {threshold.false_alarms:,} false alarms among "
+        f"{threshold.others:,} other held-out images, where there were "
+        f"{threshold.false_alarms_before:,} without --min-recall"
+    )
+    if threshold.assured_recall < threshold.recall:
+        log.warning(
+            f"--min-recall: {threshold.images:,} held-out images of {name!r} can vouch for a "
+            f"recall of only about {threshold.assured_recall:.1%}; label more of them"
+        )
 
 
 def training_labels(name: str, names: Array) -> tuple[Array, list[str]]:
@@ -111,9 +129,25 @@ def training_labels(name: str, names: Array) -> tuple[Array, list[str]]:
         )
     if len(classes) < 2:
         raise HybridNetError(
-            f"{name}: all its images are of one class, {classes[0]!r}; training needs two or more"
+            f"{name}: all its images are of one class, {classes[0]!r}; training needs two or more. "
+            "Learning from good images alone is not supported: add a folder with a few faulty ones"
         )
     return labels, classes
+
+
+def check_min_recall(
+    name: str, classes: list[str], settings: HeadSettings, saw_labels: bool
+) -> None:
+    """`saw_labels` says whether the extractor learns from labels."""
+    if settings.min_recall and settings.min_recall[0] not in classes:
+        raise SettingsError(
+            f"--min-recall: {name} has no class {settings.min_recall[0]!r}; its classes are "
+            + some_of(list(map(repr, classes)))
+        )
+    if settings.min_recall and saw_labels:
+        raise SettingsError(
+            "--min-recall needs held-out scores, and a discriminative encoder has seen every label"
+        )
 
 
 def check_lone_images(name: str, labels: Array, classes: list[str], settings: Settings) -> None:

@@ -17,7 +17,7 @@ from hybridnet_cli.selection.folds import Folds, Split
 from hybridnet_cli.selection.search import Choice, Search
 from hybridnet_cli.settings.commands import parse_config
 from hybridnet_cli.settings.general import ImageSettings
-from hybridnet_cli.settings.heads import HEADS
+from hybridnet_cli.settings.heads import HEADS, HeadSettings
 from hybridnet_cli.settings.keywords import PathLike, Paths, TuneKeywords
 from hybridnet_cli.settings.network import BlendSettings, NetworkSettings
 from hybridnet_cli.settings.search import USUAL_EFFORT
@@ -63,7 +63,8 @@ class Tuning:
         groups = ImageSettings, NetworkSettings, BlendSettings
         self.fixed = {k: v for group in groups for k, v in group.own(job.given).items()}
         head_given = "head" in job.given or any(
-            group.own(job.given).keys() - {"balance"} for group in HEADS.values()
+            group.own(job.given).keys() - HeadSettings.own(job.given).keys()
+            for group in HEADS.values()
         )
         self.tries_heads = len(images) >= searching.MANY_IMAGES and not head_given
 

@@ -25,7 +25,9 @@ FLOOR = 0.2  # Contrast below this share of the whole image's is not raised furt
 WHITENING_FLOOR = 0.1  # Nor are directions with less than this share of the mean variance.
 
 
-def learn_atoms(images: Array, patch: Size, atom_count: int, seed: int, turns: int = 1) -> Layer:
+def learn_atoms(
+    images: Array, patch: Size, atom_count: int, seed: int, turns: int = 1, floor: float = FLOOR
+) -> Layer:
     """Filters with the whitening folded in, whose responses have unit variance.
 
     With 4 turns, each quarter of the atoms is the quarter before it, turned by 90 degrees.
@@ -36,7 +38,7 @@ def learn_atoms(images: Array, patch: Size, atom_count: int, seed: int, turns: i
     n, y, x = (random.integers(0, windows.shape[axis], count) for axis in (0, 2, 3))
     patches = windows[n, :, y, x].reshape(count, -1)
     patches -= patches.mean(axis=1, keepdims=True)
-    patches *= _gain(patches.var(axis=1), images.var(axis=(1, 2, 3))[n])[:, None]
+    patches *= _gain(patches.var(axis=1), floor**2 * images.var(axis=(1, 2, 3))[n])[:, None]
     places = np.arange(patches.shape[1]).reshape(-1, *patch)
     orders = [np.rot90(places, turn, (1, 2)).ravel() for turn in range(turns)]
     moments = patches.T.astype(np.float64) @ patches / count
@@ -49,14 +51,14 @@ def learn_atoms(images: Array, patch: Size, atom_count: int, seed: int, turns: i
     return Layer(atoms.reshape(len(atoms), -1, *patch), np.zeros(len(atoms)))
 
 
-def contrast_gains(images: Array, patch: Size) -> Array:
+def contrast_gains(images: Array, patch: Size, floor: float = FLOOR) -> Array:
     """N×1×H×W: the factor that gives the patch at each pixel unit contrast; 0 at the border."""
     gains = np.zeros((len(images), *images.shape[2:]), np.float32)
     centred = images - images.mean(axis=(1, 2, 3), keepdims=True)
     squares = np.square(centred).mean(axis=1)
     variance = _box_means(squares, patch) - np.square(_box_means(centred.mean(axis=1), patch))
     inner = gains[:, patch[0] // 2 :, patch[1] // 2 :][:, : variance.shape[1], : variance.shape[2]]
-    inner[:] = _gain(variance, squares.mean(axis=(1, 2), keepdims=True))
+    inner[:] = _gain(variance, floor**2 * squares.mean(axis=(1, 2), keepdims=True))
     return gains[:, None]
 
 
@@ -70,7 +72,7 @@ def tiling(side: int, patch: int, tile: int) -> Array:
     return members / members.sum(axis=1, keepdims=True)
 
 
-def tile_means(images: Any, atoms: Layer, threshold: float, tile: int) -> Any:
+def tile_means(images: Any, atoms: Layer, threshold: float, tile: int, floor: float = FLOOR) -> Any:
     """N×h×w×(atoms · 2): rectified responses, averaged over tiles of about tile×tile pixels.
 
     `images` is a tensor, or an array of up to LANES images.
@@ -78,17 +80,19 @@ def tile_means(images: Any, atoms: Layer, threshold: float, tile: int) -> Any:
     count, size, patch = images.shape[0], images.shape[2:], atoms.weights.shape[2:]
     down, across = (tiling(*sides, tile) for sides in zip(size, patch, strict=True))
     if not isinstance(images, np.ndarray):
-        rectified = torch_rectified(images, atoms, threshold).reshape(count, -1, *size)
+        rectified = torch_rectified(images, atoms, threshold, floor).reshape(count, -1, *size)
         return (like(images, down) @ rectified @ like(images, across).T).permute(0, 2, 3, 1)
     regions = np.add.outer(down.argmax(axis=0) * len(across), across.argmax(axis=0))
-    gains = bundled(contrast_gains(np.ascontiguousarray(images), patch))
+    gains = bundled(contrast_gains(np.ascontiguousarray(images), patch, floor))
     taps = taps_of(*atoms, separate=False)
     sums = rectified_sums(bundled(images), gains, taps, threshold, regions, count)
     shares = np.outer(down.max(axis=1), across.max(axis=1))[..., None]
     return sums.reshape(count, len(down), len(across), -1) * shares
 
 
-def torch_rectified(images: "Tensor", atoms: Layer, threshold: float) -> "Tensor":
+def torch_rectified(
+    images: "Tensor", atoms: Layer, threshold: float, floor: float = FLOOR
+) -> "Tensor":
     """N × (atoms · 2) × pixels: what `rectified_sums` adds up."""
     import torch
     from torch.nn.functional import avg_pool2d, pad
@@ -99,15 +103,15 @@ def torch_rectified(images: "Tensor", atoms: Layer, threshold: float) -> "Tensor
     centred = images - images.mean(dim=(1, 2, 3), keepdim=True)
     means, squares = (each.mean(dim=1, keepdim=True) for each in (centred, centred.square()))
     variance = avg_pool2d(squares, patch, 1) - avg_pool2d(means, patch, 1).square()
-    spread = (variance.relu() + FLOOR**2 * squares.mean(dim=(2, 3), keepdim=True)).sqrt()
+    spread = (variance.relu() + floor**2 * squares.mean(dim=(2, 3), keepdim=True)).sqrt()
     gains = torch.where(spread > 0, 1 / spread, 0)
     gains = pad(gains, (columns // 2, (columns - 1) // 2, rows // 2, (rows - 1) // 2))
     scaled = correlate(images, *atoms) * gains.flatten(2)
     return torch.stack([scaled, -scaled], dim=2).flatten(1, 2).sub_(threshold).relu_()
 
 
-def _gain(variance: Array, overall: Array) -> Array:
-    spread = np.sqrt(np.maximum(variance, 0) + FLOOR**2 * overall)
+def _gain(variance: Array, least: Array) -> Array:
+    spread = np.sqrt(np.maximum(variance, 0) + least)
     return np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
 
 

@@ -40,8 +40,10 @@ class Branch:
     def size(self) -> Size:
         return self.shape[1:]
 
-    def prepare(self, images: Array, copy: Copy = ITSELF) -> Array:
+    def prepare(self, images: Any, copy: Copy = ITSELF) -> Any:
         """Bring a copy of float32 images N×C×H×W to this branch's size and contrast."""
+        if self.family.reads_originals:
+            return images
         return CONTRASTS[self.contrast](copy(images, self.size))
 
     def describe(self) -> dict[str, Any]:
@@ -55,7 +57,7 @@ class Branch:
 class Examples:
     """What a family learns from: prepared images N×C×H×W, of which the first may have labels."""
 
-    images: Array
+    images: Any  # an array, or `Originals` for a family that reads those
     labels: Array = field(default_factory=lambda: np.empty(0, int))  # indexes into `classes`
     classes: Sequence[str] = ()
     ideals: Array | None = None  # classes × pixels: the image that stands for each class
@@ -68,6 +70,7 @@ class SearchScope:
     shape: Shape  # of the working images
     many_images: bool = False
     pretrained: tuple[str, ...] = ()
+    own_area: int = 0  # of a typical image, before it is shrunk
 
     @property
     def size(self) -> Size:
@@ -99,6 +102,7 @@ class Family(ABC):
     ignored_settings: ClassVar[tuple[type[Settings], ...]] = ()  # --branch also accepts these.
     note_names: ClassVar[tuple[str, ...]] = ()
     loads_at_own_size: ClassVar[bool] = False  # Else its input is resampled from the working image.
+    reads_originals: ClassVar[bool] = False  # It gets `Originals`, by its setting `shrink`.
     pretrained: ClassVar[bool] = False  # It is slow, and its arrays are too large to copy freely.
     stands_alone: ClassVar[bool] = False  # It is never one of several branches.
     batch_size: ClassVar[int] = STEADY_ROWS  # the most images that `transform` gets at once

@@ -14,6 +14,7 @@ MORE = [
     "covariance:cells=quarters",
     "backbone:model={resnet}:pool=covariance:layer=2:turns=4",
     "backbone:model={vit}:pool=token",
+    "backbone-windows:model={vit}:detectors=9",
     "backbone:model={dinov2}:cells=grid:layer=1",
 ]
 COLOUR = np.stack([GRAY, GRAY[:, ::-1], 255 - GRAY // 2], axis=-1)
@@ -27,7 +28,7 @@ def one_more_family(monkeypatch):
 
 @pytest.mark.parametrize("images", [GRAY, COLOUR], ids=["gray", "colour"])
 @pytest.mark.parametrize(
-    "net", [*(net for net in FAMILIES if net != "backbone"), "brightness", *MORE]
+    "net", [*(net for net in FAMILIES if "backbone" not in net), "brightness", *MORE]
 )
 def test_every_family_keeps_the_contract(net, images, tiny_models):
     if net in ENCODERS:
@@ -57,7 +58,8 @@ def test_every_family_keeps_the_contract(net, images, tiny_models):
     pixels = extractor.preprocessing.apply(images.reshape(*GRAY.shape, -1) / np.float32(255))
     module = family.module()
     assert isinstance(module, torch.nn.Module)
-    views = module(torch.from_numpy(family.branch.prepare(in_memory(pixels).source(family.branch))))
+    source = pixels if family.reads_originals else in_memory(pixels).source(family.branch)
+    views = module(torch.from_numpy(family.branch.prepare(source)))
     assert [view.shape[1] for view in views] == [view.size for view in family.views]
     assert abs(torch.cat(views, dim=1).numpy() - rows).sum() <= 0.001 * abs(rows).sum()
 

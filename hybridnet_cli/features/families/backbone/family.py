@@ -2,29 +2,33 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from hashlib import blake2b
 from itertools import islice
 from typing import Any, NamedTuple, Self
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import numpy as np
 
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.augmentation import ITSELF, Copy
 from hybridnet_cli.features.families.backbone.hub import checkpoint
-from hybridnet_cli.features.families.backbone.memo import Memo, current_memo
+from hybridnet_cli.features.families.backbone.weights import (
+    as_rgb,
+    built,
+    named_checkpoint,
+    quoted,
+    stored_arrays,
+)
 from hybridnet_cli.features.families.base import Branch, Candidate, Examples, SearchScope
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings
+from hybridnet_cli.features.families.memo import Remembers
 from hybridnet_cli.images.resampling import resampling_matrix
-from hybridnet_cli.runtime.arrays import PRETRAINED, Array, like
+from hybridnet_cli.runtime.arrays import Array, like
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import SIZE, TEXT, Size, choice, setting, whole
 
 RESNET_SIDE, TRANSFORMER_SIDE = 128, 224
 RESNET_BATCH = 8  # Its weights are read once a batch. A transformer is as quick on single images.
-OUTLIERS = 0.001  # Of pixels that do not run from 0 to 1, this share at each end is clipped.
-STORED = f"backbone{PRETRAINED}"
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class _Responses(NamedTuple):
     layers: Callable[[int], _Layers]  # by quarter turns
 
 
-class Backbone(MapFamily):
+class Backbone(Remembers, MapFamily):
     settings_class = BackboneSettings
     view_name = "backbone"
     pretrained = True
@@ -71,9 +75,7 @@ class Backbone(MapFamily):
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        if "model" not in given:
-            raise SettingsError("a branch with net=backbone needs a model, as in model=resnet18")
-        model = checkpoint(unquote(given["model"]))
+        model = named_checkpoint(branch.net, given)
         config, widths = model.config, layer_widths(model.config)
         layer, kind = given.get("layer", len(widths)), config["model_type"]
         if layer > len(widths):
@@ -99,9 +101,9 @@ class Backbone(MapFamily):
     @classmethod
     def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self:
         """Only the range of the pixels is learned."""
-        stored = checkpoint(unquote(branch.settings.model)).arrays()
-        arrays = {STORED + key: array for key, array in stored.items()}
-        return cls(branch, arrays | {"backbone/range": pixel_range(examples.images)})
+        return cls(
+            branch, stored_arrays("backbone", unquote(branch.settings.model), examples.images)
+        )
 
     def input_for(self, copy: Copy) -> Copy:
         """A backbone has learned what copies would teach, and each would cost another pass."""
@@ -111,17 +113,7 @@ class Backbone(MapFamily):
         return {"backbone/range": self.arrays["backbone/range"], "network": self._build()}
 
     def _build(self) -> Any:
-        from hybridnet_cli.features.families.backbone.network import Network
-
-        own = {k.removeprefix(STORED): v for k, v in self.arrays.items() if k.startswith(STORED)}
-        return Network(unquote(self.branch.settings.model), own)
-
-    @cached_property
-    def _memo(self) -> Memo:
-        return current_memo()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_memo"}
+        return built("backbone", unquote(self.branch.settings.model), self.arrays)
 
     def respond(self, images: Array) -> Any:
         import torch
@@ -129,7 +121,7 @@ class Backbone(MapFamily):
         # A batch is always of one size, because torch rounds by the shape of a product.
         padded = np.pad(images, [(0, self.batch_size - len(images)), (0, 0), (0, 0), (0, 0)])
         pixels = self.arrays["backbone/range"]
-        network = self._memo.network(self.branch.settings.checksum, self._build)
+        network = self.memo.once(self.branch.settings.checksum, self._build)
         constants = {"backbone/range": torch.tensor(pixels), "network": network}
         keys = [blake2b(pixels.tobytes() + image.tobytes()).digest() for image in images]
         return _Responses(keys, self.torch_respond(torch.from_numpy(padded), constants))
@@ -145,7 +137,7 @@ class Backbone(MapFamily):
             return rows.astype(self.views[0].dtype)
 
         keys = [(self.branch.settings, key) for key in responses.keys]
-        out[:, spans[0]] = self._memo.rows(keys, counts)
+        out[:, spans[0]] = self.memo.rows(keys, counts)
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> _Layers:
         size = self.branch.settings.input
@@ -188,26 +180,7 @@ def views_to_try(name: str) -> list[dict[str, Any]]:
             for layer in (last, max(1, 3 * last // 4))
             for pooling in ({"pool": "token"}, {"cells": "grid"})
         ]
-    return [{"net": "backbone", "model": quote(name, "/~ ")} | view for view in views]
-
-
-def pixel_range(images: Array) -> Array:
-    """The pixel values that a backbone is to see as black and as white."""
-    if images.min() >= 0 and 0.25 < images.max() <= 1.001:
-        return np.array([0, 1], np.float32)
-    low, high = np.quantile(images, [OUTLIERS, 1 - OUTLIERS])
-    return np.array([low, high if high > low else low + 1], np.float32)
-
-
-def as_rgb(images: Any, limits: Any) -> Any:
-    """Tensors N×C×H×W as three channels from 0 to 1. More bands are averaged in three groups."""
-    channels = images.shape[1]
-    if channels not in (1, 3):
-        groups = np.arange(max(3, channels)) * 3 // max(3, channels) == np.arange(3)[:, None]
-        mixing = groups if channels > 3 else np.array([[1, 0], [0, 1], [1, 1]])
-        shares = like(images, mixing / mixing.sum(axis=1, keepdims=True))
-        images = (shares @ images.flatten(2)).unflatten(2, images.shape[2:])
-    return ((images - limits[0]) / (limits[1] - limits[0])).clamp(0, 1).expand(-1, 3, -1, -1)
+    return [{"net": "backbone", "model": quoted(name)} | view for view in views]
 
 
 def _resnet_size(size: Size) -> Size:

@@ -27,6 +27,9 @@ class Network(nn.Module):
         super().__init__()
         self.model = _built(name, arrays).eval().requires_grad_(False)
         self.convolutional = self.model.config.model_type == "resnet"
+        config = self.model.config
+        depth = len(config.depths) if self.convolutional else config.num_hidden_layers
+        self.middle_layers = sorted({max(1, depth // 2), max(1, 3 * depth // 4)})  # from 1
         if self.convolutional:
             self.model.to(memory_format=torch.channels_last)
         for key in "mean", "deviation":

@@ -1,7 +1,9 @@
-"""What is kept for the length of a command, so that a backbone is built and run only once."""
+"""What is kept for the length of a command, so that slow families do nothing twice."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from threading import Lock
 from typing import Any
 
@@ -16,14 +18,18 @@ MOST_BYTES = 2**28  # of rows; later ones are not kept
 class Memo:
     def __init__(self, room: int = 0) -> None:
         self._room, self._lock = room, Lock()
+        self._making: defaultdict[Hashable, Lock] = defaultdict(Lock)
         self._rows: dict[Hashable, Array] = {}
-        self._networks: dict[Hashable, Any] = {}
+        self._made: dict[Hashable, Any] = {}
 
-    def network(self, key: Hashable, build: Callable[[], Any]) -> Any:
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """What `make` gave when it was first asked for under this key."""
         with self._lock:
-            if key not in self._networks:
-                self._networks[key] = build()
-            return self._networks[key]
+            making = self._making[key]
+        with making:
+            if key not in self._made:
+                self._made[key] = make()
+            return self._made[key]
 
     def rows(self, keys: Sequence[Hashable], compute: Callable[[], Array]) -> Array:
         """A row for each key. Unless all are known, all are computed."""
@@ -43,7 +49,7 @@ _shared: list[Memo] = []
 @process_wide
 @contextmanager
 def remembering() -> Iterator[None]:
-    """Within the block, the search and the stages share their backbones' work."""
+    """Within the block, the search and the stages share their slow work."""
     _shared.append(Memo(MOST_BYTES))
     try:
         yield
@@ -51,6 +57,12 @@ def remembering() -> Iterator[None]:
         _shared.pop()
 
 
-def current_memo() -> Memo:
-    """The shared memo, or else one that keeps networks and no rows."""
-    return _shared[0] if _shared else Memo()
+class Remembers:
+    """Gives a family the shared memo, or else one of its own that keeps no rows."""
+
+    @cached_property
+    def memo(self) -> Memo:
+        return _shared[0] if _shared else Memo()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "memo"}

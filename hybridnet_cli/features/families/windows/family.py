@@ -1,0 +1,205 @@
+"""The window view: for each of some unusual patterns, how strongly any one window shows it.
+
+A *window* is a square of 24 pixels, described by the mean of some feature maps over it. A small
+fault hardly moves an image's mean, but it is the whole of its own window. No label is used here:
+the head decides which patterns matter.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from hashlib import blake2b
+from itertools import product
+from math import ceil
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from hybridnet_cli.errors import SettingsError
+from hybridnet_cli.features.augmentation import ITSELF, Copy
+from hybridnet_cli.features.families.base import Branch, Examples, Family, SearchScope
+from hybridnet_cli.features.families.layers import layer_arrays, layers_in
+from hybridnet_cli.features.families.memo import Remembers
+from hybridnet_cli.features.families.windows.detectors import Whitening, learn_detectors
+from hybridnet_cli.features.views import View, counts_view
+from hybridnet_cli.images.originals import Originals
+from hybridnet_cli.runtime.arrays import Array, namespace
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.sampling import sample
+from hybridnet_cli.runtime.threads import in_threads, map_rows
+from hybridnet_cli.settings.fields import Settings, setting, whole
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+STRIDE = 8  # pixels. Maps have a value for each square of this side, and a window is 3×3 of those.
+BORDER = 32  # pixels of its neighbours that a block of a large image is read with
+LEVELS = 255
+LARGE_AREA = 2 * 128 * 128  # The search tries windows on images with more pixels than this,
+MOST_AREA = 2**22  # and shrinks those that have more than this.
+USUAL_IMAGES, USUAL_WINDOWS = 24, 1500  # settle what is usual
+SCANNED_IMAGES, ODD_WINDOWS = 400, 8  # So many images each offer so many of their oddest windows.
+FOCUS = (
+    8  # In a heat map, a window's part in a detector's evidence goes by this power of its response.
+)
+
+
+@dataclass(frozen=True)
+class WindowSettings(Settings):
+    shrink: int = setting(whole(1, 64), "Divide each side of an image by this first.", 1)
+    detectors: int = setting(whole(1, 4096), "Unusual patterns to look for.", 512)
+
+
+class Windows(Remembers, Family):
+    """The view has each detector's strongest response r as 255·r / (1 + r), and then 255 less each.
+
+    So every row has the same sum, and normalising it leaves a strong response strong.
+    """
+
+    reads_originals = True
+    batch_size = 1
+
+    @property
+    def block(self) -> int:
+        """The side of the blocks in which a large image is read."""
+        return 768
+
+    @classmethod
+    @abstractmethod
+    def learn_maps(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:
+        """The arrays that `maps_of` needs."""
+
+    @abstractmethod
+    def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
+        """h×w×D, with a place for each STRIDE pixels or part of them, of an image C×H×W."""
+
+    @staticmethod
+    def settings_to_try(scope: SearchScope) -> Iterator[dict[str, Any]]:
+        if scope.own_area > LARGE_AREA:
+            shrink = ceil((scope.own_area / MOST_AREA) ** 0.5)
+            yield {"shrink": shrink} if shrink > 1 else {}
+
+    @classmethod
+    def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
+        if "size" in given or branch.contrast != "none":
+            raise SettingsError(
+                f"net={branch.net} reads images as they are, so it has no size or contrast; "
+                "shrink=2 halves each side"
+            )
+        return super().configure(branch, given)
+
+    @classmethod
+    def views_of(cls, branch: Branch) -> list[View]:
+        return [counts_view("windows", 1, 2 * branch.settings.detectors, LEVELS)]
+
+    @classmethod
+    def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self:
+        images = examples.images[sample(len(examples.images), SCANNED_IMAGES, context.seed)]
+        key = replace(branch, weight=1), context.seed, images.images.digests().tobytes()
+        learn = partial(cls._learn_arrays, branch, images, context.seed)
+        return cls(branch, cls(branch, {}).memo.once(key, learn))
+
+    @classmethod
+    def _learn_arrays(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:
+        few = images[sample(len(images), USUAL_IMAGES, seed)]
+        reader = cls(branch, cls.learn_maps(branch, few, seed))
+
+        def usual(place: int) -> Array:
+            parts = [
+                each[sample(len(each), USUAL_WINDOWS, seed + place)] for each in windows(few, place)
+            ]
+            return (found := np.concatenate(parts))[sample(len(found), USUAL_WINDOWS, seed)]
+
+        def oddest(places: Array) -> Array:
+            parts = [whitening.oddest(each, ODD_WINDOWS) for each in windows(images, places[0])]
+            return whitening.oddest(np.concatenate(parts), ODD_WINDOWS)
+
+        def windows(some: Originals, place: int) -> Iterator[Array]:
+            for _, block in reader._windows(some.read(place), reader.constants):
+                yield block.reshape(-1, block.shape[2])
+
+        seen = list(in_threads(usual, range(len(few))))
+        whitening, count = Whitening.of(np.concatenate(seen)), branch.settings.detectors
+        odd = [each for _, each in map_rows(oddest, len(images), 1, "looking for odd windows")]
+        layer = learn_detectors(np.concatenate(odd), seen, whitening, count, seed)
+        return reader.arrays | layer_arrays({"windows/detectors": [layer]})
+
+    @property
+    def constants(self) -> Mapping[str, Any]:
+        """What `maps_of` takes with an array."""
+        return self.arrays
+
+    def input_for(self, copy: Copy) -> Copy:
+        """Windows lie everywhere already, and each copy would cost another pass."""
+        return ITSELF
+
+    @cached_property
+    def _identity(self) -> bytes:
+        return blake2b(layers_in(self.arrays, "windows/detectors")[0].weights.tobytes()).digest()
+
+    def transform(self, images: Any, out: Array, spans: Sequence[slice]) -> None:
+        def counts() -> Array:
+            return np.stack([self._counts(each, self.constants) for each in images]).astype("u1")
+
+        known = self._identity, self.branch.settings
+        keys = [(*known, each.tobytes()) for each in images.images.digests()]
+        out[:, spans[0]] = self.memo.rows(keys, counts)
+
+    def torch_views(self, images: "Tensor", constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
+        return [namespace(images).stack([self._counts(image, constants) for image in images])]
+
+    def _windows(self, image: Any, constants: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
+        """Block by block: where its windows lie in the grid of all, and the windows, h×w×D."""
+        for corner in product(*(range(0, side, self.block) for side in image.shape[1:])):
+            read = [slice(max(0, at - BORDER), at + self.block + BORDER) for at in corner]
+            own = [slice(at // STRIDE, (at + self.block) // STRIDE) for at in corner]
+            within = [
+                slice(o.start - r.start // STRIDE, o.stop - r.start // STRIDE)
+                for o, r in zip(own, read, strict=True)
+            ]
+            maps = self.maps_of(image[:, read[0], read[1]], constants)
+            yield tuple(own), self.described(_window_means(maps)[within[0], within[1]])
+
+    def described(self, means: Any) -> Any:
+        """Windows as the detectors take them, from their maps' means."""
+        return namespace(means).sqrt(means)
+
+    def _responses(self, image: Any, constants: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
+        [(weights, bias)] = layers_in(constants, "windows/detectors")
+        for where, windows in self._windows(image, constants):
+            flat = windows.reshape(-1, windows.shape[2]) @ weights
+            flat += bias
+            yield where, flat.reshape(*windows.shape[:2], -1)
+
+    def _counts(self, image: Any, constants: Mapping[str, Any]) -> Any:
+        xp = namespace(image)
+        peaks = (xp.amax(each, axis=(0, 1)) for _, each in self._responses(image, constants))
+        levels = (LEVELS - LEVELS / (1 + reduce(xp.maximum, peaks).clip(0))).round()
+        return xp.concatenate([levels, LEVELS - levels])
+
+    def silence(self) -> Array:
+        """The view of an image to which no detector responds."""
+        return np.repeat([0, LEVELS], self.branch.settings.detectors)
+
+    def evidence(self, image: Array, parts: Array) -> Array:
+        """h×w: each window's part in a score. `parts` is what each value adds beyond `silence`."""
+        gains = parts.reshape(2, -1).sum(axis=0)
+
+        def focused() -> Iterator[tuple[Any, Array]]:
+            for where, responses in self._responses(image, self.constants):
+                yield where, responses.clip(0).astype(float) ** FOCUS
+
+        totals = sum(each.sum(axis=(0, 1)) for _, each in focused())
+        heat = np.zeros([ceil(side / STRIDE) for side in image.shape[1:]])
+        for where, each in focused():
+            heat[where] = each @ (gains / np.maximum(totals, 1e-300))
+        return heat
+
+
+def _window_means(maps: Any) -> Any:
+    """Means over 3×3 places. At an edge, the last line counts twice."""
+    for _ in range(2):
+        padded = namespace(maps).concatenate([maps[:1], maps, maps[-1:]])
+        maps = (padded[:-2] + padded[1:-1] + padded[2:]).swapaxes(0, 1)
+    return maps / 9

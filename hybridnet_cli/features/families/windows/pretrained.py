@@ -1,0 +1,109 @@
+"""Windows over two middle layers of a pretrained network."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from math import ceil
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from hybridnet_cli.features.families.backbone.family import BackboneSettings
+from hybridnet_cli.features.families.backbone.hub import checkpoint
+from hybridnet_cli.features.families.backbone.weights import (
+    as_rgb,
+    built,
+    named_checkpoint,
+    quoted,
+    stored_arrays,
+)
+from hybridnet_cli.features.families.base import Branch, Candidate, SearchScope
+from hybridnet_cli.features.families.windows.family import BORDER, STRIDE, Windows, WindowSettings
+from hybridnet_cli.images.originals import Originals
+from hybridnet_cli.images.resampling import resampling_matrix
+from hybridnet_cli.runtime.arrays import Array, like
+from hybridnet_cli.runtime.sampling import sample
+from hybridnet_cli.settings.fields import same_setting
+
+RANGE_PIXELS = 10_000  # of each image, to settle what is black and white
+TRANSFORMER_SIDE = 224
+
+
+@dataclass(frozen=True)
+class BackboneWindowSettings(WindowSettings):
+    model: str = same_setting(BackboneSettings, "model")
+    architecture: str = same_setting(BackboneSettings, "architecture")
+    checksum: str = same_setting(BackboneSettings, "checksum")
+
+
+class BackboneWindows(Windows):
+    settings_class = BackboneWindowSettings
+    pretrained = True
+
+    @property
+    def block(self) -> int:
+        """A transformer's time grows with the square of the pixels that it sees at once."""
+        resnet = self.branch.settings.architecture == "resnet"
+        return super().block if resnet else TRANSFORMER_SIDE - 2 * BORDER
+
+    @classmethod
+    def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
+        """Of one model, and a ResNet if there is one: at full size, the others are far slower."""
+        for own in cls.settings_to_try(scope) if scope.pretrained else ():
+            name = min(
+                scope.pretrained, key=lambda n: checkpoint(n).config["model_type"] != "resnet"
+            )
+            yield Candidate(-1, {"net": "backbone-windows", "model": quoted(name)} | own)
+
+    @classmethod
+    def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
+        model = named_checkpoint(branch.net, given)
+        found = {"architecture": model.config["model_type"], "checksum": model.checksum}
+        return super().configure(branch, {**given, **found})
+
+    @classmethod
+    def learn_maps(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:
+        pixels = [each.ravel()[sample(each.size, RANGE_PIXELS, seed)] for each in images]
+        return stored_arrays("windows", unquote(branch.settings.model), np.concatenate(pixels))
+
+    def _build(self) -> Any:
+        return built("windows", unquote(self.branch.settings.model), self.arrays)
+
+    def torch_constants(self) -> dict[str, Any]:
+        own = {k: v for k, v in self.arrays.items() if "/detectors/" in k or k == "windows/range"}
+        return own | {"network": self._build()}
+
+    @property
+    def constants(self) -> Mapping[str, Any]:
+        return self.arrays | {"network": self.memo.once(self.branch.settings.checksum, self._build)}
+
+    def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
+        import torch
+
+        from hybridnet_cli.runtime.devices import using_torch
+
+        if isinstance(image, np.ndarray):
+            own = {"windows/range": torch.tensor(constants["windows/range"])}
+            with using_torch(), torch.inference_mode():
+                return self.maps_of(torch.tensor(image), {**constants, **own}).numpy()
+        network, size = constants["network"], image.shape[1:]
+        if not network.convolutional:  # It would drop what does not fill a patch.
+            patch = network.model.config.patch_size
+            image = _resized(image, [patch * max(1, round(side / patch)) for side in size])
+        layers = network.layers(as_rgb(image[None], constants["windows/range"]))
+        chosen = list(islice(layers, network.middle_layers[-1]))
+        grid = [ceil(side / STRIDE) for side in size]
+        maps = [_resized(chosen[n - 1][0][0].permute(2, 0, 1), grid) for n in network.middle_layers]
+        return torch.cat(maps).permute(1, 2, 0).contiguous()
+
+    def described(self, means: Any) -> Any:
+        return means
+
+
+def _resized(planes: Any, size: list[int]) -> Any:
+    for side in size:
+        if planes.shape[1] != side:
+            planes = like(planes, resampling_matrix(planes.shape[1], side)) @ planes
+        planes = planes.transpose(1, 2)
+    return planes

@@ -1,0 +1,114 @@
+"""The window view, and the heat maps of it and of cells."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+
+import hybridnet_cli as api
+from hybridnet_cli import HybridNetError
+from hybridnet_cli.features.families.windows.family import Windows
+from hybridnet_cli.images.originals import Originals
+from hybridnet_cli.stages.job import Job
+from tests.support import dataset, hybridnet, write_npz
+
+
+def spotted(folder, count, sizes, seed=0, radius=4):
+    """Every second image has a dark spot, and then its name ends in the spot's x and y."""
+    random = np.random.default_rng(seed)
+    for number in range(count):
+        size = sizes[number // 2 % len(sizes)]
+        image, name = 0.6 + gaussian_filter(random.normal(0, 0.1, size), 1), f"good/{number}"
+        if number % 2:
+            y, x = (random.integers(radius + 2, side - radius - 2) for side in size)
+            down, across = np.indices(size)
+            image[np.hypot(down - y, across - x) < radius] = 0.1
+            name = f"spot/{number}_{x}_{y}"
+        (path := Path(folder, f"{name}.png")).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(255 * image)).save(path)
+    return folder
+
+
+def distances_from_the_spots(model, folder):
+    words = "plot", "heatmap", model, f"{folder}/spot", "--class=spot", "--out=heat.png", "--force"
+    said = hybridnet(*words).stderr
+    found = np.array(re.findall(r"_(\d+)_(\d+)\.png: .* x (\d+), y (\d+)", said), int)
+    assert len(found) == 6
+    return np.hypot(*(found[:, :2] - found[:, 2:]).T)
+
+
+SHAPES = [(60, 200), (150, 70), (90, 90)]
+
+
+@pytest.mark.parametrize(
+    ("branch", "flags"),
+    [
+        ("net=windows:detectors=32", {}),
+        ("net=windows:detectors=32:shrink=2", {"reduce": 8}),
+        ("net=backbone-windows:model={resnet}:detectors=32", {}),
+    ],
+)
+def test_windows_find_and_show_a_spot_in_any_shape(branch, flags, tiny_models):
+    train, test = spotted("train", 24, SHAPES), spotted("test", 12, [(130, 101), (47, 230)], 1)
+    scores = api.run(train, test, branch=branch.format(**tiny_models), groups="none", **flags)
+    assert scores["auc"] == 1
+    assert scores["about"]["prepared"].startswith("whole, window by window")
+    assert distances_from_the_spots(scores["model"], test).max() < 20
+
+
+@pytest.mark.parametrize("fit", ["stretch", "pad"])
+def test_cells_show_a_spot_over_the_original(fit):
+    train, test = (spotted(name, n, [(48, 96)], n, 7) for name, n in (("train", 80), ("test", 12)))
+    given = {"net": "patches", "atoms": 8, "size": 32, "block": 4, "fit": fit, "augment": "shift"}
+    scores = api.run(train, test, groups="none", **given)
+    assert np.median(distances_from_the_spots(scores["model"], test)) < 10
+
+
+def test_what_has_no_heat_map_says_why():
+    images = spotted("images", 8, [(24, 24)])
+    for flags, words in (
+        ({"block": 24}, "all of the whole image"),
+        ({"block": 8, "head": "knn"}, "the SVM head"),
+        ({"block": 8}, "has no class 'dent'; its classes are 'good', 'spot'"),
+    ):
+        model = api.run(images, holdout=0, num_filters="2,2", **flags)["model"]
+        with pytest.raises(HybridNetError, match=words):
+            api.plot("heatmap", model, "heat.png", images, class_="dent")
+
+
+def test_blocks_shards_and_torch_change_nothing(monkeypatch):
+    images = spotted("images", 6, [(300, 150), (9, 270), (1, 1)], radius=-2)
+    filters = api.learn_filters(images, "filters.h5", branch="net=windows:detectors=16")
+    whole = dataset(api.extract(images, filters, "whole.h5"), "features").astype(int)
+    shards = [api.extract(images, filters, f"{n}.h5", shard=(n, 2)) for n in range(2)]
+    np.testing.assert_array_equal(dataset(api.merge(shards, "both.h5"), "features"), whole)
+    on_torch = dataset(api.extract(images, filters, "torch.h5", device="cpu:0"), "features")
+    assert abs(on_torch - whole).max() <= 1
+    monkeypatch.setattr(Windows, "block", 128)
+    in_blocks = dataset(api.extract(images, filters, "blocks.h5"), "features")
+    assert abs(in_blocks - whole).mean() < 0.03 * whole[:, :16].mean()
+
+
+@pytest.mark.parametrize("shrink", [1, 3])
+def test_originals_are_read_whole_though_in_strips(shrink):
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 900, 12, 3), "u1")
+    [image] = Originals(Job({}).open(write_npz("x.npz", pixels, [0])), 3, shrink)
+    wanted = (pixels[0] / 255).reshape(900 // shrink, shrink, -1, shrink, 3).mean(axis=(1, 3))
+    np.testing.assert_allclose(image, wanted.transpose(2, 0, 1), atol=1e-6)
+
+
+def test_a_large_jpeg_is_measured_and_read_at_full_size():
+    for name in "a/0", "a/1", "b/0", "b/1":
+        Path("images", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (2400, 2000), 50 + 100 * (name[0] == "a")).save(f"images/{name}.jpg")
+    assert Originals(Job({}).open("images"), 1).read(0).shape == (1, 2000, 2400)
+    tuned = api.tune("images", "tuned.toml", net="windows", augment="none").read_text()
+    assert "shrink=2" in tuned
+
+
+def test_windows_take_no_size():
+    with pytest.raises(HybridNetError, match="shrink=2 halves each side"):
+        api.learn_filters(spotted("images", 2, [(20, 20)]), "f.h5", branch="net=windows:size=8")
