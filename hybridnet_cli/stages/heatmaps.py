@@ -92,7 +92,7 @@ def _drawn(
         found = evidence.heat_map(image, classes.index(shown[n]))
         [pixels] = image.load(Preprocessing(found.heat.shape, channels, "stretch"))
         hottest = "x {}, y {}".format(*found.hottest)
-        report_step(f"{name}: the evidence for {shown[n]!r} is strongest at {hottest}")
+        findings[n] = f"{name}: the evidence for {shown[n]!r} is strongest at {hottest}"
         title = (
             f"{shortened(Path(name).name)}\n{shortened(images.labels[n])} → {shortened(guesses[n])}"
         )
@@ -100,4 +100,7 @@ def _drawn(
             pixels, title, found.heat, f"for {shortened(shown[n])}\n{hottest}"
         )
 
-    return pictures.heat_maps(list(in_threads(panel, range(len(images)))), heading)
+    findings = [""] * len(images)
+    panels = list(in_threads(panel, range(len(images))))
+    report_step("\n".join(findings))
+    return pictures.heat_maps(panels, heading)

@@ -11,6 +11,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from hybridnet_cli.cli.main import hybridnet as group
@@ -92,6 +93,18 @@ def test_shell_completion(words, wanted):
 def test_the_architecture_page_shows_the_family_that_is_tested():
     [shown] = blocks("docs/architecture.md", "python")
     assert shown in (ROOT / "tests/features/families/brightness.py").read_text()
+
+
+def test_the_page_on_inspection_finds_and_shows_the_scratches():
+    runpy.run_path(ROOT / "docs/draw_sheets.py")
+    lines = "".join(blocks("docs/inspection.md", "sh")).splitlines()[1:]
+    run, plot, threshold = (hybridnet(*shlex.split(line)[1:]) for line in lines)
+    assert "window by window" in run.stdout
+    assert float(re.search(r"^AUC +([0-9.]+)", run.stdout, re.M)[1]) > 0.9
+    places = np.array(re.findall(r"_(\d+)_(\d+)\.png: .* x (\d+), y (\d+)", plot.stderr), int)
+    assert len(places) == 4
+    assert abs(places[:, :2] - places[:, 2:]).max() <= 16
+    assert "false alarms among 45 other held-out images" in threshold.stderr
 
 
 def test_groups_change_the_answer_as_the_page_on_trust_says():

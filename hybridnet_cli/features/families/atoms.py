@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 PATCHES_PER_ATOM, LEAST_PATCHES = 100, 20_000
 ROUNDS, ASSIGNED_AT_ONCE = 8, 1536  # of k-means
 FLOOR = 0.2  # Contrast below this share of the whole image's is not raised further.
+ROUNDING = 1e-5  # Nor is that below this share of its brightness, or flat ground would respond.
 WHITENING_FLOOR = 0.1  # Nor are directions with less than this share of the mean variance.
 
 
@@ -54,11 +55,12 @@ def learn_atoms(
 def contrast_gains(images: Array, patch: Size, floor: float = FLOOR) -> Array:
     """N×1×H×W: the factor that gives the patch at each pixel unit contrast; 0 at the border."""
     gains = np.zeros((len(images), *images.shape[2:]), np.float32)
-    centred = images - images.mean(axis=(1, 2, 3), keepdims=True)
+    centred = images - (level := images.mean(axis=(1, 2, 3), keepdims=True))
     squares = np.square(centred).mean(axis=1)
     variance = _box_means(squares, patch) - np.square(_box_means(centred.mean(axis=1), patch))
     inner = gains[:, patch[0] // 2 :, patch[1] // 2 :][:, : variance.shape[1], : variance.shape[2]]
-    inner[:] = _gain(variance, floor**2 * squares.mean(axis=(1, 2), keepdims=True))
+    overall = squares.mean(axis=(1, 2), keepdims=True)
+    inner[:] = _gain(variance, floor**2 * overall + (ROUNDING * level[:, 0]) ** 2)
     return gains[:, None]
 
 
@@ -100,10 +102,11 @@ def torch_rectified(
     from hybridnet_cli.features.families.torch_ops import correlate
 
     rows, columns = patch = tuple(atoms.weights.shape[2:])
-    centred = images - images.mean(dim=(1, 2, 3), keepdim=True)
+    centred = images - (level := images.mean(dim=(1, 2, 3), keepdim=True))
     means, squares = (each.mean(dim=1, keepdim=True) for each in (centred, centred.square()))
     variance = avg_pool2d(squares, patch, 1) - avg_pool2d(means, patch, 1).square()
-    spread = (variance.relu() + floor**2 * squares.mean(dim=(2, 3), keepdim=True)).sqrt()
+    least = floor**2 * squares.mean(dim=(2, 3), keepdim=True) + (ROUNDING * level) ** 2
+    spread = (variance.relu() + least).sqrt()
     gains = torch.where(spread > 0, 1 / spread, 0)
     gains = pad(gains, (columns // 2, (columns - 1) // 2, rows // 2, (rows - 1) // 2))
     scaled = correlate(images, *atoms) * gains.flatten(2)

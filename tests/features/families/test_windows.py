@@ -16,14 +16,14 @@ from hybridnet_cli.stages.job import Job
 from tests.support import dataset, hybridnet, write_npz
 
 
-def spotted(folder, count, sizes, seed=0, radius=4):
+def spotted(folder, count, sizes, seed=0, radius=5, place=None):
     """Every second image has a dark spot, and then its name ends in the spot's x and y."""
     random = np.random.default_rng(seed)
     for number in range(count):
         size = sizes[number // 2 % len(sizes)]
         image, name = 0.6 + gaussian_filter(random.normal(0, 0.1, size), 1), f"good/{number}"
         if number % 2:
-            y, x = (random.integers(radius + 2, side - radius - 2) for side in size)
+            y, x = place or (random.integers(radius + 2, side - radius - 2) for side in size)
             down, across = np.indices(size)
             image[np.hypot(down - y, across - x) < radius] = 0.1
             name = f"spot/{number}_{x}_{y}"
@@ -56,15 +56,16 @@ def test_windows_find_and_show_a_spot_in_any_shape(branch, flags, tiny_models):
     scores = api.run(train, test, branch=branch.format(**tiny_models), groups="none", **flags)
     assert scores["auc"] == 1
     assert scores["about"]["prepared"].startswith("whole, window by window")
-    assert distances_from_the_spots(scores["model"], test).max() < 20
+    reach = 40 if "shrink=2" in branch else 20  # Shrinking doubles a window's side.
+    assert distances_from_the_spots(scores["model"], test).max() < reach
 
 
-@pytest.mark.parametrize("fit", ["stretch", "pad"])
+@pytest.mark.parametrize("fit", ["stretch", "pad", "crop"])
 def test_cells_show_a_spot_over_the_original(fit):
-    train, test = (spotted(name, n, [(48, 96)], n, 7) for name, n in (("train", 80), ("test", 12)))
-    given = {"net": "patches", "atoms": 8, "size": 32, "block": 4, "fit": fit, "augment": "shift"}
-    scores = api.run(train, test, groups="none", **given)
-    assert np.median(distances_from_the_spots(scores["model"], test)) < 10
+    """A cell's weights know one place, so the spot stays there."""
+    train, test = (spotted(f"set{n}", n, [(48, 96)], n, place=(10, 62)) for n in (24, 12))
+    scores = api.run(train, test, groups="none", net="patches", atoms=8, size=32, block=4, fit=fit)
+    assert distances_from_the_spots(scores["model"], test).max() < 8
 
 
 def test_what_has_no_heat_map_says_why():

@@ -183,7 +183,7 @@ class Windows(Remembers, Family):
         return np.repeat([0, LEVELS], self.branch.settings.detectors)
 
     def evidence(self, image: Array, parts: Array) -> Array:
-        """h×w: each window's part in a score. `parts` is what each value adds beyond `silence`."""
+        """h×w: each place's part in a score. `parts` is what each value adds beyond `silence`."""
         gains = parts.reshape(2, -1).sum(axis=0)
 
         def focused() -> Iterator[tuple[Any, Array]]:
@@ -194,7 +194,7 @@ class Windows(Remembers, Family):
         heat = np.zeros([ceil(side / STRIDE) for side in image.shape[1:]])
         for where, each in focused():
             heat[where] = each @ (gains / np.maximum(totals, 1e-300))
-        return heat
+        return _window_means(heat)  # Each window's part is spread over its nine places.
 
 
 def _window_means(maps: Any) -> Any:

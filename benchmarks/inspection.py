@@ -1,0 +1,112 @@
+"""Small things in large images: KolektorSDD, and how time and memory grow."""
+
+import csv
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.harness import Bench, cost, hybridnet, main, measure, released, table
+from hybridnet_cli.heads.evidence import Evidence
+from hybridnet_cli.runtime.threads import in_threads, limit_threads
+from hybridnet_cli.stages.figure_data import FigureData
+from hybridnet_cli.stages.job import Job
+
+NEAR = 16  # pixels
+
+
+def _manifest(bench: Bench) -> Path:
+    zipfile.ZipFile(bench.data / "real/ksdd.zip").extractall(bench.work / "ksdd")
+    return bench.work / "ksdd/ksdd.csv"
+
+
+def _located(model: Path, manifest: Path) -> float:
+    """The share of the cracked images whose hottest point is near one of their boxes."""
+    data, rows = FigureData(Job({}), model, [manifest]), list(csv.DictReader(manifest.open()))
+    evidence, label = (
+        Evidence(data.extractor, data.model.head),
+        data.model.classes.index("defective"),
+    )
+
+    def near(n: int) -> bool:
+        point = np.array(evidence.heat_map(data.images[n : n + 1], label).hottest)
+        boxes = np.array(rows[n]["boxes"].replace(";", " ").split(), int).reshape(-1, 2, 2)
+        return np.hypot(*(point.clip(boxes[:, 0], boxes[:, 1]) - point).T).min() <= NEAR
+
+    with limit_threads(None):
+        return np.mean(list(in_threads(near, [n for n, row in enumerate(rows) if row["boxes"]])))
+
+
+def cracks(bench: Bench) -> str:
+    """0.1.0 knows no groups, so it is only timed."""
+    manifest, work = _manifest(bench), bench.work / "run"
+
+    def old() -> dict:
+        shutil.rmtree(work, ignore_errors=True)
+        return measure(released("run", manifest, "--workdir", work))
+
+    def new(*flags: str) -> dict:
+        shutil.rmtree(work, ignore_errors=True)
+        found = measure(
+            hybridnet("run", manifest, "--groups=item", "--workdir", work, "--json", *flags)
+        )
+        return (
+            json.loads(found.pop("output"))
+            | found
+            | {"near": _located(work / "model.h5", manifest)}
+        )
+
+    rows = [["0.1.0", "", "", "", "", *cost(bench.remembered("ksdd, 0.1.0", old))]]
+    for flags in [], ["--pretrained=resnet18"]:
+        found = bench.remembered(["ksdd", *flags], lambda flags=flags: new(*flags))
+        (hits, missed), (alarms, good) = found["confusion"]
+        counts = f"{hits} of {hits + missed}", f"{alarms} of {alarms + good}"
+        name = f"`{flags[0].replace('=', ' ')}`" if flags else "no flags"
+        rows.append([name, f"{found['auc']:.3f}", *counts, f"{found['near']:.0%}", *cost(found)])
+    header = (
+        "",
+        "AUC",
+        "cracks found",
+        "false alarms",
+        "hottest point on the crack",
+        "time",
+        "memory",
+    )
+    return table(header, rows)
+
+
+def _photographs(folder: Path, count: int, size: tuple[int, int]) -> Path:
+    """Smooth random colours with grain, as JPEG. Every second image has a dark spot."""
+    random = np.random.default_rng(0)
+    grain = random.integers(0, 30, (*size, 1), "u1")
+    for number in range(count):
+        coarse = Image.fromarray(random.integers(80, 160, (8, 8, 3), "u1"))
+        pixels = np.asarray(coarse.resize(size[::-1])) + np.roll(grain, 7 * number, 0)
+        y, x = (random.integers(side - 30) for side in size)
+        pixels[y : y + 30, x : x + 30] //= 1 + number % 2
+        (folder / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{number % 2}/{number}.jpg")
+    return folder
+
+
+def growth(bench: Bench) -> str:
+    """`extract` with the window view alone, at full size; and all of `run` on large photographs."""
+    work, rows = bench.work / "growth", []
+    shutil.rmtree(work, ignore_errors=True)
+    sets = [(200, (400, 500)), (2000, (400, 500)), (20, (3648, 5472))]
+    folders = [_photographs(work / str(count), count, size) for count, size in sets]
+    measure(hybridnet("learn-filters", folders[0], "--net=windows", "--out", work / "filters.h5"))
+    for (count, size), folder in zip(sets, folders, strict=True):
+        words = "extract", folder, "--filters", work / "filters.h5", "--out", f"{folder}.h5"
+        megapixels = size[0] * size[1] / 1e6
+        rows.append(["`extract`", f"{count:,}", f"{megapixels:.2g}", *cost(bench.stage(*words))])
+    found = bench.stage("run", folders[-1], "--workdir", work / "run")
+    rows.append(["`run`", *rows[-1][1:3], *cost(found)])
+    return table(["", "images", "megapixels each", "time", "memory"], rows)
+
+
+if __name__ == "__main__":
+    main("inspection.md", [cracks, growth])
