@@ -12,6 +12,7 @@ from functools import cached_property, partial, reduce
 from hashlib import blake2b
 from itertools import product
 from math import ceil
+from operator import add
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -33,7 +34,8 @@ from hybridnet_cli.settings.fields import Settings, setting, whole
 if TYPE_CHECKING:
     from torch import Tensor
 
-STRIDE = 8  # pixels. Maps have a value for each square of this side, and a window is 3×3 of those.
+STRIDE = 8  # pixels. Maps have a *place* for each square of this side.
+SPAN = 3  # places a side, in a window
 BORDER = 32  # pixels of its neighbours that a block of a large image is read with
 LEVELS = 255
 LARGE_AREA = 2 * 128 * 128  # The search tries windows on images with more pixels than this,
@@ -150,8 +152,9 @@ class Windows(Remembers, Family):
         return [namespace(images).stack([self._counts(image, constants) for image in images])]
 
     def _windows(self, image: Any, constants: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
-        """Block by block: where its windows lie in the grid of all, and the windows, h×w×D."""
-        for corner in product(*(range(0, side, self.block) for side in image.shape[1:])):
+        """Block by block: the place of its first window, and its windows, h×w×D."""
+        ends = (max(1, side - (SPAN - 1) * STRIDE) for side in image.shape[1:])
+        for corner in product(*(range(0, end, self.block) for end in ends)):
             read = [slice(max(0, at - BORDER), at + self.block + BORDER) for at in corner]
             own = [slice(at // STRIDE, (at + self.block) // STRIDE) for at in corner]
             within = [
@@ -159,7 +162,10 @@ class Windows(Remembers, Family):
                 for o, r in zip(own, read, strict=True)
             ]
             maps = self.maps_of(image[:, read[0], read[1]], constants)
-            yield tuple(own), self.described(_window_means(maps)[within[0], within[1]])
+            yield (
+                (own[0].start, own[1].start),
+                self.described(_window_means(maps)[within[0], within[1]]),
+            )
 
     def described(self, means: Any) -> Any:
         """Windows as the detectors take them, from their maps' means."""
@@ -192,14 +198,19 @@ class Windows(Remembers, Family):
 
         totals = sum(each.sum(axis=(0, 1)) for _, each in focused())
         heat = np.zeros([ceil(side / STRIDE) for side in image.shape[1:]])
-        for where, each in focused():
-            heat[where] = each @ (gains / np.maximum(totals, 1e-300))
-        return _window_means(heat)  # Each window's part is spread over its nine places.
+        for (top, left), each in focused():
+            own = each @ (gains / np.maximum(totals, 1e-300))
+            heat[top : top + own.shape[0], left : left + own.shape[1]] = own
+        return _window_means(np.pad(heat, (SPAN - 1, 0)))  # A window's part is spread over it.
 
 
 def _window_means(maps: Any) -> Any:
-    """Means over 3×3 places. At an edge, the last line counts twice."""
+    """Means over SPAN×SPAN places, or all that there are.
+
+    None overhangs an edge: it would average fewer places, and so often be the oddest by chance.
+    """
     for _ in range(2):
-        padded = namespace(maps).concatenate([maps[:1], maps, maps[-1:]])
-        maps = (padded[:-2] + padded[1:-1] + padded[2:]).swapaxes(0, 1)
-    return maps / 9
+        span = min(SPAN, len(maps))
+        lines: Any = reduce(add, (maps[n : len(maps) - span + 1 + n] for n in range(span)))
+        maps = lines.swapaxes(0, 1) / span
+    return maps
