@@ -26,8 +26,8 @@ def _shifted(images: Array, size: Size, down: int, across: int) -> Array:
 
 def _turned(images: Array, size: Size, quarters: int) -> Array:
     """A turned image is stretched to the shape that it had."""
-    way = -1 if quarters % 2 else 1
-    return np.rot90(resampled(images, images.shape[2:][::way], size[::way]), quarters, (2, 3))
+    sizes = [(w, h) for h, w in (images.shape[2:], size)] if quarters % 2 else [size]
+    return np.rot90(resampled(images, *sizes), quarters, (2, 3))
 
 
 MOVES: dict[str, list[Move]] = {

@@ -49,7 +49,7 @@ class Originals:
             try:
                 [planes] = Preprocessing(strip.shape[1:3], self.channels).apply(strip)
             except ValueError as error:
-                raise HybridNetError(f"{self.images[[place]].ids()[0]}: {error}") from None
+                raise HybridNetError(f"{self.images[place:].ids()[0]}: {error}") from None
             out[:, lines] = shrunk(planes, self.shrink)
         return out
 
@@ -58,7 +58,7 @@ def shrunk(planes: Array, factor: int) -> Array:
     """float32 C×H×W, averaged over squares of factor × factor pixels."""
     from PIL import Image
 
-    return planes if factor == 1 else np.stack([Image.fromarray(p).reduce(factor) for p in planes])
+    return planes if factor == 1 else np.array([Image.fromarray(p).reduce(factor) for p in planes])
 
 
 def own_size(images: ImageSet, place: int) -> Size:
