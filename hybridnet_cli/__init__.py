@@ -14,6 +14,7 @@ _HOMES = {
     "DiscriminativeEncoder": "estimators.extractors",
     "FeatureStore": "estimators.stores",
     "FileInfo": "stages.info",
+    "Finding": "stages.audit",
     "HybridNet": "estimators.extractors",
     "HybridNetError": "errors",
     "KnnClassifier": "estimators.heads",
@@ -21,7 +22,9 @@ _HOMES = {
     "Predictions": "evaluation.predictions",
     "Scores": "evaluation.results",
     "SettingsError": "errors",
+    "Suggestion": "stages.suggest",
     "SvmClassifier": "estimators.heads",
+    "audit": "stages.audit",
     "classify": "stages.classify",
     "dump": "stages.dump",
     "evaluate": "stages.evaluate",
@@ -32,6 +35,7 @@ _HOMES = {
     "merge": "stages.merge",
     "plot": "stages.plot",
     "run": "stages.run",
+    "suggest": "stages.suggest",
     "train_attn": "stages.train",
     "train_encoder": "stages.train_encoder",
     "train_knn": "stages.train",
@@ -53,6 +57,8 @@ if TYPE_CHECKING:
     from hybridnet_cli.estimators.stores import FeatureStore as FeatureStore
     from hybridnet_cli.evaluation.predictions import Predictions as Predictions
     from hybridnet_cli.evaluation.results import Scores as Scores
+    from hybridnet_cli.stages.audit import Finding as Finding
+    from hybridnet_cli.stages.audit import audit as audit
     from hybridnet_cli.stages.classify import classify as classify
     from hybridnet_cli.stages.dump import dump as dump
     from hybridnet_cli.stages.evaluate import evaluate as evaluate
@@ -63,6 +69,8 @@ if TYPE_CHECKING:
     from hybridnet_cli.stages.merge import merge as merge
     from hybridnet_cli.stages.plot import plot as plot
     from hybridnet_cli.stages.run import run as run
+    from hybridnet_cli.stages.suggest import Suggestion as Suggestion
+    from hybridnet_cli.stages.suggest import suggest as suggest
     from hybridnet_cli.stages.train import train_attn as train_attn
     from hybridnet_cli.stages.train import train_knn as train_knn
     from hybridnet_cli.stages.train import train_mlp as train_mlp

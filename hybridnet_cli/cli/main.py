@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from hybridnet_cli import __version__
-from hybridnet_cli.cli import building, using
+from hybridnet_cli.cli import building, labelling, using
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.progress import details, log
 
@@ -67,7 +67,7 @@ def _fail(message: str, status: int) -> NoReturn:
 @click.group(
     "hybridnet",
     cls=Commands,
-    commands=[using.COMMANDS[0], *building.COMMANDS, *using.COMMANDS[1:]],
+    commands=[using.COMMANDS[0], *labelling.COMMANDS, *building.COMMANDS, *using.COMMANDS[1:]],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  hybridnet run sample_data/train --test sample_data/test",
 )

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.evaluation.metrics import Z95
+from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.evaluation.results import ClassScores, Scores
+from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.families import ENCODERS
 
 LEAST_IMAGES = 3  # of a class, for its recall to be worth a remark
 WIDE_INTERVAL = 0.2
 POOR_ACCURACY = 0.9
+LEAST_ACCURACY, CLEAR_SHARE = 0.6, 0.2  # Wrong labels show if this share of the mistakes is clear.
 
 
 def commonest_confusion(scores: Scores) -> str | None:
@@ -39,6 +42,25 @@ def _operating_point(scores: Scores, name: str, recall: float) -> list[str]:
         f"Asked to find {100 * recall:g}% of {name!r}, the model found {found:,} of {own:,} "
         f"({found / own:.0%}). That costs {alarms:,} false alarms among the {others:,} other "
         f"images ({alarms / others:.0%})."
+    ]
+
+
+def advice_on_labels(found: Predictions) -> list[str]:
+    """Honest mistakes are mostly close calls. A wrong label is a mistake as clear as any hit."""
+    truth = encode_labels(found.truth, found.classes)[0]
+    scores = (found.scores if found.probabilities is None else found.probabilities)[truth >= 0]
+    right, leads = (
+        scores.argmax(axis=1) == truth[truth >= 0],
+        np.diff(np.sort(scores)[:, -2:])[:, 0],
+    )
+    if right.mean() < LEAST_ACCURACY:
+        return []
+    clear = np.count_nonzero(leads[~right] > np.median(leads[right]))
+    if clear < max(2, CLEAR_SHARE * np.count_nonzero(~right)):
+        return []
+    return [
+        f"The model is sure of another class for {clear:,} images, so their labels may be wrong. "
+        "hybridnet audit IMAGES --report audit.html shows the likeliest."
     ]
 
 

@@ -1,27 +1,16 @@
 """TSV and CSV in which users' text stays text."""
 
 import csv
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from io import StringIO
 from typing import TYPE_CHECKING, Any
+
+from hybridnet_cli.images.labels.cells import as_cell
 
 if TYPE_CHECKING:
     from hybridnet_cli.evaluation.predictions import Predictions
 
 DELIMITERS = {"tsv": "\t", "csv": ","}
-FORMULA = re.compile(r"'*\s*[=+\-@]")
-NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?|[+-]")
-
-
-def as_cell(text: str) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
-
-
-def from_cell(cell: str) -> str:
-    """The text that `as_cell` was given."""
-    return cell[1:] if as_cell(cell[1:]) == cell else cell
 
 
 def table_line(cells: Sequence[str], delimiter: str = "\t") -> str:

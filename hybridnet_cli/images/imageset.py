@@ -68,6 +68,19 @@ class ImageSet:
             columns={name: partial(_selected, read, which) for name, read in self.columns.items()},
         )
 
+    def followed_by(self, other: Self) -> Self:
+        """Both sets as one. The other's images are in no group."""
+        blank = np.full(len(other), "", object)
+        return replace(
+            self,
+            sources=self.sources + other.sources,
+            owners=np.r_[self.owners, other.owners + len(self.sources)],
+            rows=np.r_[self.rows, other.rows],
+            labels=np.r_[self.labels, other.labels],
+            groups=None if self.groups is None else np.r_[self.groups, blank],
+            columns={},
+        )
+
     def ids(self) -> list[str]:
         return list(self.each_id())
 

@@ -24,7 +24,7 @@ def gallery(images: Array, titles: Sequence[str], heading: str) -> Figure:
     figure = Figure(figsize=(max(5, 1.7 * columns), height * rows + 0.5), layout="constrained")
     figure.suptitle(heading)
     for number, (title, image) in enumerate(zip(titles, images, strict=True), 1):
-        _show(figure.add_subplot(rows, columns, number), _visible(image), title)
+        _show(figure.add_subplot(rows, columns, number), visible(image), title)
     return figure
 
 
@@ -64,7 +64,7 @@ def overlays(
     grid = figure.subplots(1 + len(heat), len(images), squeeze=False)
     most = max(maps.max() for maps in heat.values())
     for n, (title, image) in enumerate(zip(titles, images, strict=True)):
-        _show(grid[0, n], _visible(image), shortened(title, 20))
+        _show(grid[0, n], visible(image), shortened(title, 20))
         for axes, (view, maps) in zip(grid[1:, n], heat.items(), strict=True):
             _show(axes, _stretched(image.mean(axis=0)), f"{view}: {weights[view][n].sum():.0%}")
             colours = axes.imshow(maps[n], cmap="inferno", alpha=0.7, vmin=0, vmax=most)
@@ -90,7 +90,7 @@ def heat_maps(panels: Sequence[HeatPanel], heading: str) -> Figure:
     grid, most = figure.add_gridspec(2 * rows, columns), max(abs(p.heat).max() for p in panels) or 1
     for number, (image, title, heat, caption) in enumerate(panels):
         row, column = divmod(number, columns)
-        _show(figure.add_subplot(grid[2 * row, column]), _visible(image), title)
+        _show(figure.add_subplot(grid[2 * row, column]), visible(image), title)
         axes = figure.add_subplot(grid[2 * row + 1, column])
         _show(axes, _stretched(image.mean(axis=0)), caption)
         opacity = 0.85 * np.sqrt(abs(heat) / most)
@@ -111,7 +111,7 @@ def _show(axes: Axes, picture: Array, title: str) -> None:
 
 def _tiled(images: Array, columns: int) -> Array:
     gap, rows = 1 + min(images.shape[2:]) // 24, ceil(len(images) / columns)
-    tiles = np.array([np.atleast_3d(_visible(image)) for image in images])
+    tiles = np.array([np.atleast_3d(visible(image)) for image in images])
     padding = [(0, rows * columns - len(tiles)), (0, gap), (0, gap), (0, 0)]
     tiles = np.pad(tiles, padding, constant_values=1)
     whole = np.vstack([np.hstack(list(row)) for row in np.split(tiles, rows)])
@@ -122,5 +122,5 @@ def _stretched(image: Array) -> Array:
     return (image - image.min()) / (np.ptp(image) or 1)
 
 
-def _visible(image: Array) -> Array:
+def visible(image: Array) -> Array:
     return _stretched(image.transpose(1, 2, 0) if len(image) == 3 else image.mean(axis=0))

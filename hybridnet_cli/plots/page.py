@@ -21,6 +21,11 @@ img { display: block; max-width: 100%; margin: 1.5rem 0 }
 GENERATOR = '<meta name="generator" content="hybridnet'
 
 
+def is_page(html: str, title: str) -> bool:
+    """Whether a text is one of our pages with this title."""
+    return GENERATOR in html and f"<title>{escape(title)}</title>" in html
+
+
 def command_of(html: str) -> str:
     """The command at the end of one of our pages; of any other text, the empty string."""
     blocks = re.findall("<pre>(.*?)</pre>", html, re.DOTALL) if GENERATOR in html else []

@@ -59,6 +59,11 @@ class Folds:
         return np.bincount(np.unique(self.group_numbers * classes + self.labels) % classes)
 
     @property
+    def can_validate(self) -> bool:
+        """Whether two classes have two groups each."""
+        return len(self) > 0 and bool(np.count_nonzero(self.groups_per_class > 1) > 1)
+
+    @property
     def testable(self) -> Array:
         """For each image, whether its class has another group to learn from."""
         return self.groups_per_class[self.labels] > 1

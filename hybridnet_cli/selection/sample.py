@@ -47,8 +47,7 @@ class ValidationSample:
         return own, self.folds[places[own]]
 
     def can_validate(self, places: Array, rows: Array) -> bool:
-        folds = self.own_part(places, rows)[1]
-        return len(folds) > 0 and bool(np.count_nonzero(folds.groups_per_class > 1) > 1)
+        return self.own_part(places, rows)[1].can_validate
 
     def grams(self, wanted: Sequence[WantedGram], pixels: Pixels) -> list[Array]:
         """As `blend_grams`, with the sample's own filters."""

@@ -30,6 +30,7 @@ from hybridnet_cli.settings.general import (
     ShardSettings,
 )
 from hybridnet_cli.settings.heads import HEADS, HeadChoice
+from hybridnet_cli.settings.labelling import LabellingSettings, SuggestSettings
 from hybridnet_cli.settings.network import BlendSettings, NetworkSettings, branch_pairs
 from hybridnet_cli.settings.presets import PRESETS
 from hybridnet_cli.settings.search import SearchSettings, TuneSettings
@@ -78,6 +79,8 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
         *_APPLYING,
         *_WRITING,
     ),
+    "audit": (LabellingSettings, SourceSettings, DeviceSettings, *_WRITING),
+    "suggest": (SuggestSettings, LabellingSettings, SourceSettings, DeviceSettings, *_WRITING),
     "tune": (TuneSettings, *_FILTERS, DeviceSettings, *_LEARNING),
     "run": (
         ProtocolSettings,

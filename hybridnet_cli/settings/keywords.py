@@ -160,6 +160,17 @@ class EvaluateKeywords(_Answers, total=False):
     report: File
 
 
+class AuditKeywords(_Source, total=False):
+    report: File
+    pretrained: Several | PathLike
+    workdir: File
+
+
+class SuggestKeywords(AuditKeywords, total=False):
+    count: Whole
+    unlabelled: Files
+
+
 class DumpKeywords(JobKeywords, total=False):
     limit: Whole
     top: Whole

@@ -10,8 +10,9 @@ from typing import Unpack
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.evaluation.text import DELIMITERS, as_cell, prediction_tables, table_line
+from hybridnet_cli.evaluation.text import DELIMITERS, prediction_tables, table_line
 from hybridnet_cli.features.rows import batch_rows
+from hybridnet_cli.images.labels.cells import as_cell
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.images.opening import limited
 from hybridnet_cli.runtime.arrays import Array

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from urllib.parse import unquote
 
-from hybridnet_cli.evaluation.advice import advice_on
+from hybridnet_cli.evaluation.advice import advice_on, advice_on_labels
 from hybridnet_cli.evaluation.metrics import no_scores, over_trials, require_labels, scored
 from hybridnet_cli.evaluation.results import Scores
 from hybridnet_cli.evaluation.summaries import percent
@@ -14,6 +14,7 @@ from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.images.groups import NoSuchGroups
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.images.naming import TABLE_SUFFIXES
 from hybridnet_cli.images.opening import path_list
 from hybridnet_cli.runtime.progress import log, steps_as_details
 from hybridnet_cli.selection.search import Choice
@@ -69,7 +70,7 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
         outputs = [folder / name for folder in folders for name in WORK_FILES]
         for out in filter(Path.exists, outputs + ([report.path] if report else [])):
             output_path(out, train, test or train)
-        images = job.without("scale").open(train, "train")
+        images = _labelled(job, train, job.without("scale").open(train, "train"))
         _refuse_wrong_settings(job, images)
         protocol = ScoringProtocol(job, images, _test_images(job, train, test, images))
         suggest_groups(job, images)
@@ -88,6 +89,21 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
             if report:
                 _report(report, scores, trials[0], outcomes[0], folders[0])
             return scores
+
+
+def _labelled(job: Job, paths: Paths, images: ImageSet) -> ImageSet:
+    """Without the images that a table has yet to label. In a folder, such an image is an error."""
+    blank, tables = (
+        images.labels == "",
+        [p.suffix.lower() in TABLE_SUFFIXES for p in path_list(paths)],
+    )
+    if blank.all() or not blank.any() or not ("labels" in job.given or all(tables)):
+        return images
+    log.warning(
+        f"{images.name}: left out {blank.sum():,} of its {len(images):,} images, which have no "
+        f"label, such as {images[blank][:1].ids()[0]}"
+    )
+    return images[~blank]
 
 
 def _refuse_wrong_settings(job: Job, images: ImageSet) -> None:
@@ -157,10 +173,15 @@ def _in_words(job: Job, protocol: ScoringProtocol, trial: Trial, outcome: _Outco
         about["not scored"] = (
             f"{unscored:,} of the images, which a class could not spare from training"
         )
+    advice = advice_on(outcome.scores, job.given, prepared.shrunk, prepared.cropped)
+    if outcome.scores["count"]:
+        advice += advice_on_labels(
+            read_predictions(Path(outcome.scores["model"]).with_name("preds.h5"))
+        )
     return {
         "near_duplicates": None if matches is None else matches.image_count,
         "about": about,
-        "advice": advice_on(outcome.scores, job.given, prepared.shrunk, prepared.cropped),
+        "advice": advice,
     }
 
 

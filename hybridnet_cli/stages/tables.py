@@ -18,7 +18,7 @@ import numpy as np
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.evaluation.predictions import Predictions
-from hybridnet_cli.evaluation.text import from_cell
+from hybridnet_cli.images.labels.cells import from_cell
 from hybridnet_cli.images.labels.names import encode_labels, label_array
 from hybridnet_cli.images.opening import STDIN, read_labels
 from hybridnet_cli.images.sources.files import folder_name

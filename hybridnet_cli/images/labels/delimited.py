@@ -11,6 +11,7 @@ from statistics import multimode
 from typing import IO, NamedTuple, cast
 
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.images.labels.cells import from_cell
 from hybridnet_cli.images.labels.formats import excel_rows, json_rows
 from hybridnet_cli.images.labels.names import label_array
 from hybridnet_cli.images.listing import FileOpener, open_binary
@@ -206,4 +207,4 @@ def _label_value(cell: str) -> str | float:
     """A label that a program wrote as `3.0` or `3.00e+00` is the number; `007` stays text."""
     if "." in cell and "," not in cell and is_number(cell) and float(cell).is_integer():
         return float(cell)
-    return cell.replace("\xa0", " ")  # A no-break space looks like any other.
+    return from_cell(cell).replace("\xa0", " ")  # A no-break space looks like any other.

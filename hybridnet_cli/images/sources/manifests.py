@@ -7,14 +7,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from typing import IO
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.images.labels.delimited import Table, is_number, read_rows, split_rows
 from hybridnet_cli.images.labels.tables import find_image_column, labels_in_rows
-from hybridnet_cli.images.listing import sniffed
+from hybridnet_cli.images.listing import FileOpener, open_binary, sniffed
 from hybridnet_cli.images.naming import is_image
 from hybridnet_cli.images.request import Request
 from hybridnet_cli.images.sources.files import FileSource
+from hybridnet_cli.images.sources.zips import Archive
+
+ZIP = re.compile(r".+?\.zip(?=/)", re.IGNORECASE)
 
 
 def open_manifest(path: Path, request: Request) -> FileSource:
@@ -33,9 +37,21 @@ def open_manifest(path: Path, request: Request) -> FileSource:
     labels, columns = labels_in_rows(table, header, rows, named, request.settings)
     listing = cache(_names_by_form)
     paths = [_located(folder, row.cells[named], listing) for row in rows]
-    source = FileSource(str(path), paths, labels, request)
+    source = FileSource(str(path), paths, labels, request, _opener(paths, request))
     source.splits, source.columns = splits, {**source.columns, **columns}
     return source
+
+
+def _opener(paths: list[str], request: Request) -> FileOpener:
+    """A path may lead into a zip, as the ids of its images do."""
+    zips = {found[0] for path in paths if (found := ZIP.match(path))}
+    archives = {n: Archive(Path(n), request.settings.max_pixels) for n in zips if os.path.isfile(n)}
+
+    def open_file(path: str) -> IO[bytes]:
+        archive = archives.get(found[0]) if (found := ZIP.match(path)) else None
+        return archive.open(path) if archive and path in archive.members else open_binary(path)
+
+    return open_file if archives else open_binary
 
 
 def names_file(folder: Path, cell: str) -> bool:

@@ -1,0 +1,94 @@
+"""audit on labels that were changed at random, and suggest against a random choice."""
+
+import csv
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import hybridnet_cli as api
+from benchmarks.few_labels import REAL
+from benchmarks.harness import Bench, cost, main, table
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.runtime.sampling import ranks_in_class
+from hybridnet_cli.selection.folds import Folds
+from hybridnet_cli.selection.ridge import fit_ridge
+from hybridnet_cli.stages.job import Job
+from hybridnet_cli.stages.survey import survey
+
+SEEDS, CHANGED = 5, 0.1
+FIRST, LAST = 2, 5  # labels a class
+
+
+class LabelledSet:
+    def __init__(self, bench: Bench, name: str) -> None:
+        self.images, self.work = (
+            Job({}).open(bench.data.absolute() / f"real/{name}.zip"),
+            bench.work / name,
+        )
+        self.ids = np.array(self.images.ids())
+        self.labels, self.classes = encode_labels(self.images.labels)
+
+    def manifest(self, labels: np.ndarray) -> Path:
+        """With these labels, where −1 is none."""
+        self.work.mkdir(parents=True, exist_ok=True)
+        with (path := self.work / "labels.csv").open("w", newline="") as file:
+            names = np.array([*self.classes, ""])[labels]
+            csv.writer(file).writerows([("path", "label"), *zip(self.ids, names, strict=True)])
+        return path
+
+    def caught(self, seed: int) -> float:
+        """The share of the changed labels among as many top suspects."""
+        random, labels, count = np.random.default_rng(seed), self.labels.copy(), len(self.classes)
+        changed = random.choice(len(labels), round(CHANGED * len(labels)), replace=False)
+        labels[changed] = (labels[changed] + random.integers(1, count, len(changed))) % count
+        found = api.audit(self.manifest(labels), workdir=self.work)
+        suspects = [each.id for each in found if each.issue == "label"][: len(changed)]
+        return np.isin(self.ids[changed], suspects).mean()
+
+    def errors(self, seed: int) -> list[float]:
+        """After a random and a suggested choice, on the images that neither has labelled."""
+        known = ranks_in_class(self.labels, seed)[0] < FIRST
+        count = (LAST - FIRST) * len(self.classes)
+        manifest = self.manifest(np.where(known, self.labels, -1))
+        suggested = [each.id for each in api.suggest(manifest, count=count, workdir=self.work)]
+        drawn = np.random.default_rng(seed).choice(self.ids[~known], count, replace=False)
+        choices = [known | np.isin(self.ids, each) for each in (drawn, suggested)]
+        return [self._error(each, ~np.any(choices, axis=0)) for each in choices]
+
+    def _error(self, train: np.ndarray, test: np.ndarray) -> float:
+        """Of the SVM with a squared loss, on the features that the two commands use."""
+        images = replace(self.images, labels=np.where(train, self.images.labels, ""))
+        points = survey(Job({"workdir": self.work}), images, images.digests()).points.astype(float)
+        gram = points @ points[train].T
+        dual = fit_ridge(gram[train], Folds(self.labels[train]), False, None)[0]
+        return np.mean(((gram[test] + 1) @ dual).argmax(axis=1) != self.labels[test])
+
+
+def real_sets(bench: Bench) -> str:
+    def measured(name: str) -> dict:
+        own = LabelledSet(bench, name)
+        figures = [[own.caught(seed), *own.errors(seed)] for seed in range(SEEDS)]
+        return {"figures": (100 * np.mean(figures, axis=0)).tolist()}
+
+    found = {n: bench.remembered(["labelling", n], lambda n=n: measured(n)) for n in REAL.split()}
+    figures = {name: each["figures"] for name, each in found.items()}
+    figures["mean"] = np.mean(list(figures.values()), axis=0)
+    header = "set", "changed labels caught", "error after a random choice", "after `suggest`"
+    return table(header, [[name, *(f"{x:.1f}%" for x in own)] for name, own in figures.items()])
+
+
+def large_pool(bench: Bench) -> str:
+    """100,000 images: MNIST's training set, and then Fashion-MNIST's, without their labels."""
+    sets = [Job({}).open(source[0]) for source in (bench.mnist, bench.fashion)]
+    pixels = np.concatenate([each.load_all(each.preprocessing({})) for each in sets])[:100_000, 0]
+    np.save(pool := bench.work / "pool.npy", np.rint(255 * pixels).astype("u1"))
+    words = "suggest", pool, "--workdir", bench.work / "pool", "--count"
+    rounds = {"first round": bench.stage(*words, 50), "second round": bench.stage(*words, 51)}
+    return table(
+        ["100,000 images of 28×28", "time", "memory"], [[n, *cost(r)] for n, r in rounds.items()]
+    )
+
+
+if __name__ == "__main__":
+    main("labelling.md", [real_sets, large_pool])

@@ -1,0 +1,121 @@
+"""audit: the labels and images that are worth a second look."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, Unpack
+
+import numpy as np
+
+from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.lookalikes import find_lookalikes
+from hybridnet_cli.images.opening import path_list
+from hybridnet_cli.images.preprocessing import Preprocessing
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import log, some_of
+from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.selection.embedding import unit_rows
+from hybridnet_cli.selection.suspects import held_out_scores, isolation
+from hybridnet_cli.settings.keywords import AuditKeywords, Paths
+from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.survey import Survey, survey
+
+ISSUES = "label", "duplicate", "outlier"
+ISOLATED = 4  # robust deviations
+UNREADABLE, BLANK = 1000.0, 100.0  # Their scores, which put them before the isolated images.
+FLAT = 0.005  # A blank image varies by less than this share of a typical image's brightest pixel.
+RETAKE = 0.9  # Look-alikes with one label are listed from this correlation on.
+
+
+class Finding(NamedTuple):
+    """What `audit` holds against an image. Within an issue, a higher score is worse."""
+
+    id: str
+    issue: Literal["label", "duplicate", "outlier"]
+    score: float
+    detail: str
+
+
+class _Found(NamedTuple):
+    row: int
+    issue: Literal["label", "duplicate", "outlier"]
+    score: float
+    detail: str
+    likelier: str = ""
+    twin: int | None = None
+
+
+def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
+    """List likely wrong labels, look-alikes and outliers: by issue, and the worst first."""
+    with started("audit", settings) as job:
+        if "report" in job.given:
+            from hybridnet_cli.stages.labelling_page import LabellingPage, Shown
+
+            page = LabellingPage(job, "audit", path_list(images))
+        readable = Job({"on_error": "skip"} | job.given).open(images, "train")
+        surveyed, ids = survey(job, readable, readable.digests()), readable.ids()
+        found = [
+            *_labels(readable, surveyed),
+            *_duplicates(readable),
+            *_outliers(readable, surveyed),
+        ]
+        found.sort(key=lambda each: (ISSUES.index(each.issue), -each.score))
+        if "report" in job.given:
+            page.write(readable, [Shown(each.row, *each[3:]) for each in found])
+        findings = [Finding(ids[each.row], *each[1:4]) for each in found]
+        findings += [
+            Finding(name, "outlier", UNREADABLE, why) for name, why in readable.skipped.items()
+        ]
+        counts = (f"{issue} {sum(each.issue == issue for each in findings):,}" for issue in ISSUES)
+        log.info(f"{readable.name}: findings among {len(ids):,} images: {', '.join(counts)}")
+        return sorted(findings, key=lambda each: (ISSUES.index(each.issue), -each.score))
+
+
+def _labels(images: ImageSet, surveyed: Survey) -> Iterator[_Found]:
+    """Images that a model which has not seen their group takes for another class."""
+    folds, classes = surveyed.folds, surveyed.classes
+    if not folds.can_validate:
+        log.warning(
+            f"{images.name}: labels are checked only if two classes have two images or groups"
+        )
+        return
+    if lone := [repr(classes[k]) for k in np.flatnonzero(folds.groups_per_class < 2)]:
+        log.warning(
+            f"{images.name}: class {some_of(lone)} has one image or group, so it is not checked"
+        )
+    held_out = held_out_scores(unit_rows(surveyed.points[surveyed.labelled]), folds)
+    leads = (
+        held_out.scores.max(axis=1) - held_out.scores[range(len(held_out.rows)), held_out.labels]
+    )
+    for place in np.flatnonzero(leads > 0):
+        given, likelier = classes[held_out.labels[place]], classes[held_out.scores[place].argmax()]
+        row, detail = (
+            surveyed.labelled[held_out.rows[place]],
+            f"labelled {given}; looks like {likelier}",
+        )
+        yield _Found(int(row), "label", float(leads[place]), detail, likelier)
+
+
+def _duplicates(images: ImageSet) -> Iterator[_Found]:
+    """The later image of each pair, with its worst twin. Retakes within a group are no fault."""
+    ids, labels, worst = images.ids(), images.labels, dict[int, _Found]()
+    pairs, correlations = find_lookalikes(images)
+    for (twin, row), likeness in zip(pairs.tolist(), correlations.tolist(), strict=True):
+        differ = "" != labels[row] != labels[twin] != ""
+        grouped = images.groups is not None and images.groups[row] == images.groups[twin] != ""
+        if differ or (likeness >= RETAKE and not grouped):
+            detail = f"looks like {ids[twin]}" + f", which is labelled {labels[twin]}" * differ
+            found = _Found(row, "duplicate", likeness + differ, detail, twin=twin)
+            worst[row] = max(worst.get(row, found), found, key=lambda each: each.score)
+    return iter(worst.values())
+
+
+def _outliers(images: ImageSet, surveyed: Survey) -> Iterator[_Found]:
+    def spread(rows: Array) -> Array:
+        return np.ptp(images[rows].load(Preprocessing((32, 32), 1, "stretch")), axis=(1, 2, 3))
+
+    brightest = np.median([summary.peak for summary in images.summaries])
+    blank = collect(spread, len(images), 64, "looking for blanks") <= FLAT * brightest
+    for row, score in enumerate(isolation(surveyed.points, surveyed.folds.seed).tolist()):
+        if blank[row]:
+            yield _Found(row, "outlier", BLANK, "it is blank")
+        elif score > ISOLATED:
+            yield _Found(row, "outlier", score, "it is unlike the other images")
