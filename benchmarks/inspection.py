@@ -32,7 +32,7 @@ def _located(model: Path, manifest: Path) -> float:
     )
 
     def near(n: int) -> bool:
-        point = np.array(evidence.heat_map(data.images[n : n + 1], label).hottest)
+        point = np.array(evidence.heat_map(data.images[n : n + 1], label).hottest or (-99, -99))
         boxes = np.array(rows[n]["boxes"].replace(";", " ").split(), int).reshape(-1, 2, 2)
         return np.hypot(*(point.clip(boxes[:, 0], boxes[:, 1]) - point).T).min() <= NEAR
 

@@ -29,10 +29,13 @@ class HeatMap(NamedTuple):
     size: Size  # of the image itself
 
     @property
-    def hottest(self) -> tuple[int, int]:
-        """x and y, in the image's own pixels."""
-        place = np.add(np.unravel_index(self.heat.argmax(), self.heat.shape), 0.5)
-        y, x = place * self.size / self.heat.shape
+    def hottest(self) -> tuple[int, int] | None:
+        """x and y in the image's own pixels, unless nothing speaks for the class."""
+        if (most := self.heat.max()) <= 0:
+            return None
+        plateau = np.argwhere(self.heat >= (1 - 1e-3) * most)  # One window's heat is even.
+        place = plateau[np.square(plateau - np.median(plateau, axis=0)).sum(axis=1).argmin()]
+        y, x = (place + 0.5) * self.size / self.heat.shape
         return int(x), int(y)
 
 

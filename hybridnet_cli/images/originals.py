@@ -16,10 +16,9 @@ from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.settings.fields import Size
 
 UNSHRUNK = 2**30, 2**30  # A source never decodes an image below the size that it is asked for.
-STRIP = (
-    128  # Lines are converted so many at a time, so that no whole image is held in floats twice.
-)
-MEASURED = 9  # images, for the typical area
+# Lines are converted so many at a time, so that no whole image is held in floats twice.
+STRIP = 128
+MEASURED = 13  # images, for the typical area
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,7 @@ def own_size(images: ImageSet, place: int) -> Size:
 
 
 def typical_area(images: ImageSet) -> int:
-    """The median number of pixels in a few of the images. A summary may have a JPEG's too small."""
+    """The upper quartile of a few images' pixel counts. A summary may have a JPEG's too small."""
     places = sample(len(images), MEASURED, 0)
-    return int(np.median(list(in_threads(lambda place: prod(own_size(images, place)), places))))
+    areas = list(in_threads(lambda place: prod(own_size(images, place)), places))
+    return int(np.quantile(areas, 0.75))

@@ -77,6 +77,7 @@ class HeatPanel(NamedTuple):
     title: str
     heat: Array  # H×W
     caption: str
+    ring: tuple[float, float] | None  # x and y in the heat map
 
 
 def heat_maps(panels: Sequence[HeatPanel], heading: str) -> Figure:
@@ -88,17 +89,16 @@ def heat_maps(panels: Sequence[HeatPanel], heading: str) -> Figure:
     figure = Figure((max(7, width * columns + 1), 2 * height * rows + 0.4), layout="constrained")
     figure.suptitle(heading, fontsize=11)
     grid, most = figure.add_gridspec(2 * rows, columns), max(abs(p.heat).max() for p in panels) or 1
-    for number, (image, title, heat, caption) in enumerate(panels):
+    for number, (image, title, heat, caption, ring) in enumerate(panels):
         row, column = divmod(number, columns)
         _show(figure.add_subplot(grid[2 * row, column]), _visible(image), title)
         axes = figure.add_subplot(grid[2 * row + 1, column])
         _show(axes, _stretched(image.mean(axis=0)), caption)
         opacity = 0.85 * np.sqrt(abs(heat) / most)
         colours = axes.imshow(heat, cmap="bwr", vmin=-most, vmax=most, alpha=opacity)
-        y, x = np.unravel_index(heat.argmax(), heat.shape)
-        axes.plot(
-            x, y, "o", color="yellow", fillstyle="none", markersize=14, scalex=False, scaley=False
-        )
+        if ring:
+            axes.autoscale(False)
+            axes.plot(*ring, "o", color="yellow", fillstyle="none", markersize=14, clip_on=False)
     figure.colorbar(colours, ax=figure.axes, shrink=0.6, label="evidence against and for the class")
     return figure
 

@@ -26,9 +26,8 @@ from hybridnet_cli.selection.weighing import Judged, Ranked, ranked
 PILOT_IMAGES, SHORTLIST = 130, 10
 NEAR = 1.7  # Candidates with more than this times the least loss are dropped after round 1.
 PROBE_FEATURES = 50_000
-MOST_COPIED_FEATURES = (
-    600_000  # A candidate that would give an image more is too slow to be worth it.
-)
+# A candidate that would give an image more is too slow to be worth it.
+MOST_COPIED_FEATURES = 600_000
 
 
 class Contest:
@@ -45,7 +44,8 @@ class Contest:
 
     def probes(self) -> list[dict[Branch, float]]:
         """What copies are to be tried on: the best small candidate of the likeliest family."""
-        family = next(iter(self.pool.values()))[0].family
+        families = [branches[0].family for branches in self.pool.values()]
+        family = min(families, key=lambda each: each.reads_originals)  # Those see no copies.
 
         def order(each: Judged) -> tuple[bool, bool, float]:
             large = self._size(each.name) > PROBE_FEATURES

@@ -158,7 +158,7 @@ class Search:
     def _reasons_for(self, members: list[Ranked], tried: int) -> list[str]:
         total = sum(member.merit for member in members)
         return [
-            f"tried {tried} networks on {len(members[0].scores.rows):,} images, leaving out "
+            f"tried {tried} networks on up to {len(members[0].scores.rows):,} images, leaving out "
             f"one {'group ' * self.sample.folds.grouped}at a time",
             *(
                 f"branch {m.name or 'as given'}: {m.merit / total:.0%} of the blend; "

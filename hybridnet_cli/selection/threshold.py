@@ -36,7 +36,8 @@ class Threshold:
         if held_out is None or not (own := held_out.labels == index).any():
             raise HybridNetError(
                 f"--min-recall: no image of {name!r} could be held out to set its threshold; the "
-                "class needs two images or groups, and a neural head a --validation above 0"
+                "class needs two images or groups, or three for cross-validation, and a neural "
+                "head needs a --validation above 0"
             )
         scores = held_out.scores.astype(float)
         leads = scores[:, index] - np.delete(scores, index, axis=1).max(axis=1)

@@ -1,8 +1,8 @@
 """Scoring every image by a model that was made without its fold's labels.
 
 Whatever labels decide is decided again in each fold: the search, an encoder, C, the head, its
-calibration and its threshold. The folds share only filters, reductions and Gram matrices, which see
-no labels.
+calibration and its threshold. The folds share only filters, detectors, reductions and Gram
+matrices, which see no labels.
 """
 
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ from hybridnet_cli.runtime.progress import progress, report_step
 from hybridnet_cli.runtime.threads import collect, in_threads
 from hybridnet_cli.selection.decision import Decision
 from hybridnet_cli.selection.folds import Folds, Split
-from hybridnet_cli.selection.ridge import fit_ridge
+from hybridnet_cli.selection.ridge import FEW_ROWS, fit_ridge
 from hybridnet_cli.settings.encoder import NetChoice
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.heads import HEADS, HeadChoice, SvmSettings
@@ -109,7 +109,10 @@ class CrossValidation:
         if self.tuning:
             jobs = [self.job.under(choice.settings) for choice in self.tuning.choices]
         final, *jobs = jobs
-        by_gram = [n for n, job in enumerate(jobs) if self.tuning and _is_ridge(job)]
+        sizes = [len(split.train) for split in self.splits]
+        by_gram = [
+            n for n, job in enumerate(jobs) if self.tuning and _is_small_ridge(job, sizes[n])
+        ]
         found = dict(zip(by_gram, self._from_grams(jobs, by_gram), strict=True))
         with progress("cross-validating", len(jobs) - len(found), "folds") as advance:
             for number, (job, split) in enumerate(zip(jobs, self.splits, strict=True)):
@@ -179,6 +182,9 @@ class CrossValidation:
         return FoldScores(scores, None if saw_labels else model.decision.probabilities(scores))
 
 
-def _is_ridge(job: Job) -> bool:
+def _is_small_ridge(job: Job, images: int) -> bool:
+    """Whether a fold needs only a Gram matrix, and one that fits beside the other folds'."""
+    if images * len(copy_functions(job.given.get("augment", ()))) > FEW_ROWS:
+        return False
     svm = HeadChoice.pick(job.given).head == "svm" and job.given.get("loss") == "squares"
     return svm and "augment" in job.given and "branch" in job.given and not job.given.get("reduce")

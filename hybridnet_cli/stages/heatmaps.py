@@ -91,13 +91,18 @@ def _drawn(
         image, [name] = images[n : n + 1], images[n : n + 1].ids()
         found = evidence.heat_map(image, classes.index(shown[n]))
         [pixels] = image.load(Preprocessing(found.heat.shape, channels, "stretch"))
-        hottest = "x {}, y {}".format(*found.hottest)
-        findings[n] = f"{name}: the evidence for {shown[n]!r} is strongest at {hottest}"
+        where, ring = "nowhere", None
+        if point := found.hottest:
+            where = "at x {}, y {}".format(*point)
+            ring = tuple(np.multiply(point, found.heat.shape[::-1]) / found.size[::-1])
+        findings[n] = (
+            f"{name}: the evidence for {shown[n]!r} is {'strongest ' * bool(point)}{where}"
+        )
         title = (
             f"{shortened(Path(name).name)}\n{shortened(images.labels[n])} → {shortened(guesses[n])}"
         )
         return pictures.HeatPanel(
-            pixels, title, found.heat, f"for {shortened(shown[n])}\n{hottest}"
+            pixels, title, found.heat, f"for {shortened(shown[n])}\n{where}", ring
         )
 
     findings = [""] * len(images)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -136,7 +136,8 @@ def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
     """The job of a command, with its settings checked and its thread count in force."""
     given = gather(command, settings)
     warned.clear()
-    with limit_threads(given.get("threads")), remembering():
+    one_pass = command in ("extract", "classify")  # They would keep rows and never ask for them.
+    with limit_threads(given.get("threads")), nullcontext() if one_pass else remembering():
         if given.get("device", "cpu") != "cpu" and "scheduler" not in given:
             from hybridnet_cli.runtime.devices import open_device
 

@@ -24,9 +24,8 @@ MOSTLY = 0.5
 USUAL_FOLDS, USUAL_HOLDOUT = 5, 0.2
 NEURAL_HEADS = "attn", "mlp"
 NEARLY_IDENTICAL = 0.97  # a correlation
-LARGEST_SHARE = (
-    0.8  # Of a class, for one set of look-alikes: the rest must be enough to learn from.
-)
+# Of a class, for one set of look-alikes: the rest must be enough to learn from.
+LARGEST_SHARE = 0.8
 
 
 class Trial(NamedTuple):

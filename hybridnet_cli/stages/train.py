@@ -108,7 +108,7 @@ def save_model(
 
 def _report_threshold(threshold: Threshold, name: str) -> None:
     report_step(
-        f"threshold of {name!r}: {threshold.false_alarms:,} false alarms among "
+        f"threshold to find {threshold.recall:.0%} of {name!r}: {threshold.false_alarms:,} false alarms among "
         f"{threshold.others:,} other held-out images, where there were "
         f"{threshold.false_alarms_before:,} without --min-recall"
     )
@@ -125,7 +125,7 @@ def training_labels(name: str, names: Array) -> tuple[Array, list[str]]:
     if missing := np.count_nonzero(labels < 0):
         raise HybridNetError(
             f"{name}: {missing:,} of its {len(labels):,} images have no label; put each image in "
-            "its class's folder, or give --labels with the images"
+            "its class's folder, or give --labels with the images. Training needs two classes or more"
         )
     if len(classes) < 2:
         raise HybridNetError(
@@ -172,4 +172,5 @@ def _remarks(notes: dict[str, Any]) -> str:
     remarks = f", C = {notes['c']:g}" if "c" in notes else ""
     if "validation_accuracy" in notes:
         remarks += f", validation accuracy {notes['validation_accuracy']:.2%}"
+        remarks += " before the threshold" * ("threshold" in notes)
     return remarks

@@ -8,6 +8,7 @@ from typing import Unpack
 
 import numpy as np
 
+from hybridnet_cli import __version__
 from hybridnet_cli.heads.comparison import choose_head
 from hybridnet_cli.images.groups import group_numbers, likely_group_column
 from hybridnet_cli.images.imageset import ImageSet
@@ -95,7 +96,7 @@ class Tuning:
         """Write the choice for all of the images, unless the file has it already."""
         job, images = self.job, self.images
         source = fingerprints.of_images(images.digests(), images.labels, groups=images.groups)
-        inputs = [source, self.fixed, self.effort, self.tries_heads, job.seed]
+        inputs = [source, self.fixed, self.effort, self.tries_heads, job.seed, __version__]
         fingerprint = fingerprints.fingerprint(inputs + ["light"] * self.light, {})
         text = out.read_text("utf-8", "replace") if out.is_file() else ""
         old, reasons = read_remarks(text)

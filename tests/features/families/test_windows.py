@@ -113,3 +113,11 @@ def test_a_large_jpeg_is_measured_and_read_at_full_size():
 def test_windows_take_no_size():
     with pytest.raises(HybridNetError, match="shrink=2 halves each side"):
         api.learn_filters(spotted("images", 2, [(20, 20)]), "f.h5", branch="net=windows:size=8")
+
+
+def test_a_thumbnail_gets_a_warning(caplog):
+    filters = api.learn_filters(spotted("large", 4, [(90, 90)]), "f.h5", net="windows")
+    api.extract("large", filters, "large.h5")
+    assert not caplog.text
+    api.extract(spotted("small", 2, [(30, 30)]), filters, "small.h5")
+    assert "far smaller than the training images" in caplog.text

@@ -1,6 +1,7 @@
 """Detectors: the directions in which a set's oddest windows differ from its usual ones."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from hybridnet_cli.features.families.layers import Layer
 from hybridnet_cli.runtime.arrays import Array
 
 FLOOR = 1  # Directions with less than this share of the mean variance are not raised further.
-ROUNDS = 8  # of k-means
+IMAGES_A_DETECTOR = 5
 
 
 @dataclass(frozen=True)
@@ -34,17 +35,21 @@ class Whitening:
 
 
 def learn_detectors(
-    odd: Array, usual: list[Array], whitening: Whitening, count: int, seed: int
+    odd: list[Array], usual: list[Array], whitening: Whitening, count: int, seed: int
 ) -> Layer:
-    """A dense layer, by spherical k-means on the whitened odd windows.
+    """A dense layer. `odd` and `usual` have some windows of each of some images.
 
-    `usual` has some windows of each of a few images. A typical image's strongest response is 1.
+    A detector is the mean of an odd window and its likes in other images. One that was a single
+    image's would suit that image better than any new one, and flatter its held-out score.
+    A typical image's strongest response is 1.
     """
-    points, random = whitening(odd), np.random.default_rng(seed)
-    directions = points[random.choice(len(points), count, replace=len(points) < count)]
-    for _ in range(ROUNDS):
-        np.add.at(directions := _unit(directions), (points @ directions.T).argmax(axis=1), points)
-    directions = _unit(directions)
+    images, random = [_unit(whitening(each)) for each in odd], np.random.default_rng(seed)
+    points = np.concatenate(images)
+    seeds = points[random.choice(len(points), count, replace=len(points) < count)]
+    likeness, ends = points @ seeds.T, np.cumsum([len(own) for own in images])
+    bests = np.stack([a + likeness[a:b].argmax(axis=0) for a, b in pairwise([0, *ends])])
+    order = np.argsort(-np.take_along_axis(likeness, bests, 0), axis=0)[:IMAGES_A_DETECTOR]
+    directions = _unit(points[np.take_along_axis(bests, order, 0)].sum(axis=0))
     typical = np.median([(whitening(each) @ directions.T).max(axis=0) for each in usual])
     weights = whitening.matrix @ directions.T / max(1, typical)
     return Layer(weights, -whitening.mean @ weights)

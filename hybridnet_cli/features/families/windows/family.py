@@ -24,9 +24,10 @@ from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.memo import Remembers
 from hybridnet_cli.features.families.windows.detectors import Whitening, learn_detectors
 from hybridnet_cli.features.views import View, counts_view
-from hybridnet_cli.images.originals import Originals
+from hybridnet_cli.images.originals import Originals, own_size
 from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.progress import warn_once
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import in_threads, map_rows
 from hybridnet_cli.settings.fields import Settings, setting, whole
@@ -38,13 +39,13 @@ STRIDE = 8  # pixels. Maps have a *place* for each square of this side.
 SPAN = 3  # places a side, in a window
 BORDER = 32  # pixels of its neighbours that a block of a large image is read with
 LEVELS = 255
+SMALLER = 2.5  # An image this many times smaller than any that settled the usual gets a warning.
 LARGE_AREA = 2 * 128 * 128  # The search tries windows on images with more pixels than this,
 MOST_AREA = 2**22  # and shrinks those that have more than this.
 USUAL_IMAGES, USUAL_WINDOWS = 24, 1500  # settle what is usual
 SCANNED_IMAGES, ODD_WINDOWS = 400, 8  # So many images each offer so many of their oddest windows.
-FOCUS = (
-    8  # In a heat map, a window's part in a detector's evidence goes by this power of its response.
-)
+# In a heat map, a window's part in a detector's evidence goes by this power of its response.
+FOCUS = 8
 
 
 @dataclass(frozen=True)
@@ -124,8 +125,10 @@ class Windows(Remembers, Family):
         seen = list(in_threads(usual, range(len(few))))
         whitening, count = Whitening.of(np.concatenate(seen)), branch.settings.detectors
         odd = [each for _, each in map_rows(oddest, len(images), 1, "looking for odd windows")]
-        layer = learn_detectors(np.concatenate(odd), seen, whitening, count, seed)
-        return reader.arrays | layer_arrays({"windows/detectors": [layer]})
+        layer = learn_detectors(odd, seen, whitening, count, seed)
+        least = min(max(own_size(few.images, place)) for place in range(len(few)))
+        sizes = {"windows/least_side": np.array([least / branch.settings.shrink], np.float32)}
+        return reader.arrays | sizes | layer_arrays({"windows/detectors": [layer]})
 
     @property
     def constants(self) -> Mapping[str, Any]:
@@ -142,7 +145,16 @@ class Windows(Remembers, Family):
 
     def transform(self, images: Any, out: Array, spans: Sequence[slice]) -> None:
         def counts() -> Array:
-            return np.stack([self._counts(each, self.constants) for each in images]).astype("u1")
+            return np.stack(list(map(of_image, images.images.ids(), images))).astype("u1")
+
+        def of_image(name: str, image: Array) -> Array:
+            if SMALLER * max(image.shape[1:]) < self.arrays["windows/least_side"]:
+                warn_once(
+                    "some images are far smaller than the training images. Windows need the same "
+                    "magnification, so a shrunken image may pass as faultless",
+                    name,
+                )
+            return self._counts(image, self.constants)
 
         known = self._identity, self.branch.settings
         keys = [(*known, each.tobytes()) for each in images.images.digests()]

@@ -28,7 +28,7 @@ class AtomWindows(Windows):
 
     @classmethod
     def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
-        return (Candidate(0.4, {"net": "windows"} | own) for own in cls.settings_to_try(scope))
+        return (Candidate(-1, {"net": "windows"} | own) for own in cls.settings_to_try(scope))
 
     @classmethod
     def learn_maps(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:

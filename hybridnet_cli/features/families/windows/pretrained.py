@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from hybridnet_cli.features.families.backbone.family import BackboneSettings
+from hybridnet_cli.features.families.backbone.family import TRANSFORMER_SIDE, BackboneSettings
 from hybridnet_cli.features.families.backbone.hub import checkpoint
 from hybridnet_cli.features.families.backbone.weights import (
     as_rgb,
@@ -27,7 +27,6 @@ from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import same_setting
 
 RANGE_PIXELS = 10_000  # of each image, to settle what is black and white
-TRANSFORMER_SIDE = 224
 
 
 @dataclass(frozen=True)
