@@ -108,8 +108,8 @@ def save_model(
 
 def _report_threshold(threshold: Threshold, name: str) -> None:
     report_step(
-        f"threshold to find {threshold.recall:.0%} of {name!r}: {threshold.false_alarms:,} false alarms among "
-        f"{threshold.others:,} other held-out images, where there were "
+        f"threshold to find {threshold.recall:.0%} of {name!r}: {threshold.false_alarms:,} false "
+        f"alarms among {threshold.others:,} other held-out images, where there were "
         f"{threshold.false_alarms_before:,} without --min-recall"
     )
     if threshold.assured_recall < threshold.recall:
@@ -125,7 +125,7 @@ def training_labels(name: str, names: Array) -> tuple[Array, list[str]]:
     if missing := np.count_nonzero(labels < 0):
         raise HybridNetError(
             f"{name}: {missing:,} of its {len(labels):,} images have no label; put each image in "
-            "its class's folder, or give --labels with the images. Training needs two classes or more"
+            "its class's folder, or give --labels with the images; two classes are needed"
         )
     if len(classes) < 2:
         raise HybridNetError(

@@ -105,10 +105,10 @@ class Checkpoint:
             return Path(hf_hub_download(model, name))
         except errors.LocalEntryNotFoundError:
             raise self._error(
-                f"there is no such folder, and {model} cannot be fetched from huggingface.co. Check "
-                f"the name ({', '.join(SHORT_NAMES)} or OWNER/NAME) and the network; or run `hf "
-                f"download {model} --local-dir FOLDER` on a machine that has a network, copy the "
-                "folder here, and give --pretrained FOLDER"
+                f"there is no such folder, and {model} cannot be fetched from huggingface.co. "
+                f"Check the name ({', '.join(SHORT_NAMES)} or OWNER/NAME) and the network; or run "
+                f"`hf download {model} --local-dir FOLDER` on a machine that has a network, copy "
+                "the folder here, and give --pretrained FOLDER"
             ) from None
         except errors.EntryNotFoundError:
             return None
