@@ -35,7 +35,7 @@ from hybridnet_cli.settings.heads import HEADS
 from hybridnet_cli.settings.keywords import PathLike
 from hybridnet_cli.stages.job import started
 from hybridnet_cli.stages.outputs import Outputs
-from hybridnet_cli.stages.train import check_lone_images, save_model
+from hybridnet_cli.stages.train import check_lone_images, check_min_recall, save_model
 from hybridnet_cli.store import fingerprints
 from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.stores import require_extractor
@@ -67,6 +67,8 @@ class Classifier(ClassifierMixin, Estimator):
             check_lone_images(
                 "y", labels, classes, settings if given.get("validation") else Settings()
             )
+            encoder = getattr(self.extractor, "net", None) == "discriminative"
+            check_min_recall("y", classes, settings, encoder)
             folds = Folds(labels, group_numbers(groups), job.seed)
             features, digests = self._training_features(X, names)
             self._model = Model.train(self._head, features, folds, classes, settings, job.context)
@@ -189,6 +191,7 @@ class SvmClassifier(Classifier):
         c: float | None = None,
         loss: str | None = None,
         balance: bool = False,
+        min_recall: Any = None,
         memory: Any = None,
         seed: int = 0,
         threads: int | None = None,
@@ -212,6 +215,7 @@ class KnnClassifier(Classifier):
         k: int | None = None,
         components: int | None = None,
         balance: bool = False,
+        min_recall: Any = None,
         memory: Any = None,
         seed: int = 0,
         threads: int | None = None,
@@ -236,6 +240,7 @@ class MlpClassifier(Classifier):
         learning_rate: float | None = None,
         device: str | None = None,
         balance: bool = False,
+        min_recall: Any = None,
         memory: Any = None,
         seed: int = 0,
         threads: int | None = None,
@@ -263,6 +268,7 @@ class AttentionClassifier(Classifier):
         learning_rate: float | None = None,
         device: str | None = None,
         balance: bool = False,
+        min_recall: Any = None,
         memory: Any = None,
         seed: int = 0,
         threads: int | None = None,

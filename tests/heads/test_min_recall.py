@@ -49,6 +49,7 @@ def test_the_model_keeps_the_threshold_and_its_probabilities(head):
     assert sure.labels.count("9") == before.labels.count("9")
     loaded, images = api.load(moved["model"]), np.load(test)["images"]
     assert loaded.predict(images).tolist() == after.labels
+    assert tuple(loaded.min_recall) == ("9", 0.9)
     np.testing.assert_allclose(
         loaded.predict_proba(images), after.probabilities[:, ::-1], atol=1e-5
     )

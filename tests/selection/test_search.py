@@ -55,7 +55,7 @@ def test_mirroring_is_chosen_only_where_it_keeps_the_class():
 
 def test_the_file_serves_every_command_and_gives_what_run_gives(made):
     said = hybridnet("tune", made.folder, "--out", "t.toml", "--effort", 3, "--threads", 1).stderr
-    assert "tried 3 networks on 24 images" in said
+    assert "tried 3 networks on up to 24 images" in said
     hybridnet("learn-filters", made.folder, "--config", "t.toml", "--out", "f.h5")
     hybridnet("extract", made.folder, "--config", "t.toml", "--filters", "f.h5", "--out", "x.h5")
     api.run(made.folder, made.test, effort=3, threads=2)
@@ -130,9 +130,11 @@ def test_the_shortcut_equals_really_leaving_each_image_out(copies):
         out = np.arange(len(rows)) // copies == image
         system = gram[~out][:, ~out] + 1 + ridge * np.eye((~out).sum())
         scores.append(((gram[out][:, ~out] + 1) @ np.linalg.solve(system, targets[~out])).mean(0))
-    scores = np.array(scores) - np.mean(scores, axis=1, keepdims=True)
+    sizes = np.array([3, 2, 3, 0])  # of the classes, among the images that can be left out
+    scores = np.array(scores) - sizes / 8
+    scores -= scores.mean(axis=1, keepdims=True)
     odds = np.exp(SHARPNESS * scores / scores.std())
-    wanted = 1 - odds[range(8), labels[:8]] / odds.sum(axis=1)
+    wanted = (1 - odds[range(8), labels[:8]] / odds.sum(axis=1)) * 8 / 3 / sizes[labels[:8]]
     np.testing.assert_allclose(leave_one_out(gram, Folds(labels)).losses, wanted)
 
 

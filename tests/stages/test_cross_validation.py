@@ -103,7 +103,7 @@ def test_shared_gram_matrices_give_what_training_each_fold_gives(monkeypatch):
     for _ in range(2):
         api.run(source, effort=4, augment="mirror,turn", groups="none", force=True)
         found.append([dataset("hybridnet-run/preds.h5", n) for n in ("scores", "probabilities")])
-        monkeypatch.setattr(cross_validation, "_is_ridge", lambda _: False)
+        monkeypatch.setattr(cross_validation, "_is_small_ridge", lambda *_: False)
     np.testing.assert_allclose(*found, atol=0.01)
 
 
@@ -235,8 +235,8 @@ def test_what_run_tells_a_person(caplog):
         "hybridnet classify IMAGES --model hybridnet-run/model.h5",
     ):
         assert words in done.stdout
-    assert "the best alone" not in done.stderr
-    assert "the best alone" in hybridnet("--verbose", *command).stderr
+    assert "of the blend; alone" not in done.stderr
+    assert "of the blend; alone" in hybridnet("--verbose", *command).stderr
     assert json.loads(hybridnet(*command, "--json").stdout)["baseline"] == 1 / 3
 
 

@@ -65,7 +65,7 @@ def test_cells_show_a_spot_over_the_original(fit):
     """A cell's weights know one place, so the spot stays there."""
     train, test = (spotted(f"set{n}", n, [(48, 96)], n, place=(10, 62)) for n in (24, 12))
     scores = api.run(train, test, groups="none", net="patches", atoms=8, size=32, block=4, fit=fit)
-    assert distances_from_the_spots(scores["model"], test).max() < 8
+    assert distances_from_the_spots(scores["model"], test).max() < 10  # Its edge is 5 away.
 
 
 def test_what_has_no_heat_map_says_why():
