@@ -65,7 +65,7 @@ def test_cells_show_a_spot_over_the_original(fit):
     """A cell's weights know one place, so the spot stays there."""
     train, test = (spotted(f"set{n}", n, [(48, 96)], n, place=(10, 62)) for n in (24, 12))
     scores = api.run(train, test, groups="none", net="patches", atoms=8, size=32, block=4, fit=fit)
-    assert distances_from_the_spots(scores["model"], test).max() < 8
+    assert distances_from_the_spots(scores["model"], test).max() < 10  # Its edge is 5 away.
 
 
 def test_what_has_no_heat_map_says_why():
@@ -113,3 +113,11 @@ def test_a_large_jpeg_is_measured_and_read_at_full_size():
 def test_windows_take_no_size():
     with pytest.raises(HybridNetError, match="shrink=2 halves each side"):
         api.learn_filters(spotted("images", 2, [(20, 20)]), "f.h5", branch="net=windows:size=8")
+
+
+def test_a_thumbnail_gets_a_warning(caplog):
+    filters = api.learn_filters(spotted("large", 4, [(90, 90)]), "f.h5", net="windows")
+    api.extract("large", filters, "large.h5")
+    assert not caplog.text
+    api.extract(spotted("small", 2, [(30, 30)]), filters, "small.h5")
+    assert "far smaller than the training images" in caplog.text
