@@ -67,15 +67,15 @@ class Classifier(ClassifierMixin, Estimator):
             check_lone_images(
                 "y", labels, classes, settings if given.get("validation") else Settings()
             )
-            encoder = getattr(self.extractor, "net", None) == "discriminative"
-            check_min_recall("y", classes, settings, encoder)
             folds = Folds(labels, group_numbers(groups), job.seed)
             features, digests = self._training_features(X, names)
+            notes = self.extractor_._extractor.blend.families[0].notes if self.extractor_ else {}
+            check_min_recall("y", classes, settings, saw_labels := bool(notes.get("classes")))
             self._model = Model.train(self._head, features, folds, classes, settings, job.context)
             if self.extractor_:
                 self._model = self._model.able_to_reject(features, folds)
-                if self.extractor_._extractor.blend.families[0].notes.get("classes"):
-                    self._model = replace(self._model, decision=Decision())  # It saw the labels.
+            if saw_labels:
+                self._model = replace(self._model, decision=Decision())
         fingerprint = self.extractor_._extractor_fingerprint() if self.extractor_ else ""
         source = fingerprints.of_images(digests, names.tolist(), fingerprint, groups)
         recipe = {"head": self._head, "seed": job.seed} | settings.recipe()
