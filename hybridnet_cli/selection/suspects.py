@@ -55,4 +55,4 @@ def isolation(points: Array, seed: int) -> Array:
 
     found = np.sqrt(collect(distances, len(points), 256, "comparing images").clip(0))
     middle, high = np.quantile(found, [0.5, 0.84])
-    return (found - middle) / max(high - middle, 0.1 * middle, 1e-6)
+    return (found - middle) / max(high - middle, 0.025 * middle, 1e-6)

@@ -17,11 +17,11 @@ from tests.support import hybridnet, write_npz
 
 
 def textures(count, seed=0):
-    """Noise that is smeared down, smeared across or left as it is, in turn."""
+    """Noise that is smeared down, across or aslant, in turn."""
     noise, labels = np.random.default_rng(seed).random((count, 16, 16)), np.arange(count) % 3
-    for axis in 0, 1:
-        own = noise[labels == axis]
-        noise[labels == axis] = sum(np.roll(own, n, axis + 1) for n in range(5)) / 5
+    for label, axes in enumerate([1, 2, (1, 2)]):
+        own = noise[labels == label]
+        noise[labels == label] = sum(np.roll(own, n, axes) for n in range(5)) / 5
     return np.uint8(255 * noise), labels
 
 
