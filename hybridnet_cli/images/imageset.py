@@ -10,7 +10,7 @@ import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.images.codecs.checks import UnreadableImage
-from hybridnet_cli.images.groups import Columns
+from hybridnet_cli.images.groups import Columns, join_names
 from hybridnet_cli.images.preprocessing import ImageSummary, Preprocessing, as_floats
 from hybridnet_cli.images.sources.base import DIGEST_BYTES, Source, digest
 from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, rows_within
@@ -69,15 +69,15 @@ class ImageSet:
         )
 
     def followed_by(self, other: Self) -> Self:
-        """Both sets as one. The other's images are in no group."""
-        blank = np.full(len(other), "", object)
+        """Both sets as one, without their columns."""
         return replace(
             self,
             sources=self.sources + other.sources,
             owners=np.r_[self.owners, other.owners + len(self.sources)],
             rows=np.r_[self.rows, other.rows],
             labels=np.r_[self.labels, other.labels],
-            groups=None if self.groups is None else np.r_[self.groups, blank],
+            groups=join_names([self.groups, other.groups], [len(self), len(other)]),
+            skipped=self.skipped | other.skipped,
             columns={},
         )
 

@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 
 from matplotlib.image import imsave
 
+from hybridnet_cli.images.labels.delimited import MISSING
 from hybridnet_cli.plots.images import visible
 from hybridnet_cli.plots.page import Page
 from hybridnet_cli.runtime.arrays import Array
+
+MOST_LOSSLESS = 64 * 64  # pixels. Larger pictures would make a page of hundreds of megabytes.
 
 
 class Card(NamedTuple):
@@ -23,8 +26,9 @@ class Card(NamedTuple):
 
 def picture(image: Array) -> str:
     """An image C×H×W as an address that a page can hold."""
-    imsave(png := BytesIO(), visible(image), cmap="gray", vmin=0, vmax=1, format="png")
-    return f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
+    kind = "png" if image[0].size <= MOST_LOSSLESS else "jpeg"
+    imsave(file := BytesIO(), visible(image), cmap="gray", vmin=0, vmax=1, format=kind)
+    return f"data:image/{kind};base64,{b64encode(file.getvalue()).decode()}"
 
 
 def add_labeller(
@@ -36,6 +40,7 @@ def add_labeller(
         "classes": classes,
         "cards": [c._asdict() for c in cards],
     }
+    data["missing"] = sorted(MISSING)
     # With every < escaped, no name can end the element.
     content = json.dumps(data).replace("<", "\\u003c")
     page.parts.append(f'<script id="data" type="application/json">{content}</script>')

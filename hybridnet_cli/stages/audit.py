@@ -16,9 +16,11 @@ from hybridnet_cli.selection.embedding import unit_rows
 from hybridnet_cli.selection.suspects import held_out_scores, isolation
 from hybridnet_cli.settings.keywords import AuditKeywords, Paths
 from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.labelling_inputs import open_labelled
 from hybridnet_cli.stages.survey import Survey, survey
 
 ISSUES = "label", "duplicate", "outlier"
+MOST_SHOWN = 600  # of each issue, on the page
 ISOLATED = 4  # robust deviations
 UNREADABLE, BLANK = 1000.0, 100.0  # Their scores, which put them before the isolated images.
 FLAT = 0.005  # A blank image varies by less than this share of a typical image's brightest pixel.
@@ -50,7 +52,7 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
             from hybridnet_cli.stages.labelling_page import LabellingPage, Shown
 
             page = LabellingPage(job, "audit", path_list(images))
-        readable = Job({"on_error": "skip"} | job.given).open(images, "train")
+        readable = open_labelled(Job({"on_error": "skip"} | job.given), path_list(images))
         surveyed, ids = survey(job, readable, readable.digests()), readable.ids()
         found = [
             *_labels(readable, surveyed),
@@ -59,7 +61,9 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
         ]
         found.sort(key=lambda each: (ISSUES.index(each.issue), -each.score))
         if "report" in job.given:
-            page.write(readable, [Shown(each.row, *each[3:]) for each in found])
+            by_issue = ([each for each in found if each.issue == issue] for issue in ISSUES)
+            shown = [Shown(each.row, *each[3:]) for own in by_issue for each in own[:MOST_SHOWN]]
+            page.write(readable, shown, len(found))
         findings = [Finding(ids[each.row], *each[1:4]) for each in found]
         findings += [
             Finding(name, "outlier", UNREADABLE, why) for name, why in readable.skipped.items()
@@ -95,13 +99,17 @@ def _labels(images: ImageSet, surveyed: Survey) -> Iterator[_Found]:
 
 
 def _duplicates(images: ImageSet) -> Iterator[_Found]:
-    """The later image of each pair, with its worst twin. Retakes within a group are no fault."""
+    """The later image of each pair with its worst twin, and both if either label may be wrong.
+
+    Retakes within a group are no fault.
+    """
     ids, labels, worst = images.ids(), images.labels, dict[int, _Found]()
     pairs, correlations = find_lookalikes(images)
-    for (twin, row), likeness in zip(pairs.tolist(), correlations.tolist(), strict=True):
+    both_ways = np.r_[pairs, pairs[:, ::-1]].tolist(), np.tile(correlations, 2).tolist()
+    for (twin, row), likeness in zip(*both_ways, strict=True):
         differ = "" != labels[row] != labels[twin] != ""
         grouped = images.groups is not None and images.groups[row] == images.groups[twin] != ""
-        if differ or (likeness >= RETAKE and not grouped):
+        if differ or (likeness >= RETAKE and twin < row and not grouped):
             detail = f"looks like {ids[twin]}" + f", which is labelled {labels[twin]}" * differ
             found = _Found(row, "duplicate", likeness + differ, detail, twin=twin)
             worst[row] = max(worst.get(row, found), found, key=lambda each: each.score)

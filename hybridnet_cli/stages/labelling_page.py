@@ -1,6 +1,7 @@
 """--report of audit and suggest."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,13 +13,14 @@ from hybridnet_cli.images.preprocessing import ImageSummary, Preprocessing, with
 from hybridnet_cli.images.sources.files import FileSource
 from hybridnet_cli.plots.labelling import Card, add_labeller, picture
 from hybridnet_cli.plots.page import Page, is_page
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.progress import log, some_of
 from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.stages.job import Job
+from hybridnet_cli.stages.labelling_inputs import GROUP_COLUMN
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.store.atomic import write_bytes
 
-PICTURE_SIDE, MOST_FINDINGS = 200, 2000
+PICTURE_SIDE = 200
 
 
 class Shown(NamedTuple):
@@ -41,25 +43,29 @@ class LabellingPage:
         ):
             job.outputs.new_file(self.path)
 
-    def write(self, images: ImageSet, findings: Sequence[Shown]) -> None:
+    def write(self, images: ImageSet, findings: Sequence[Shown], total: int = 0) -> None:
+        """`total` counts the findings, if some are not shown."""
         page, names = Page(self.title), images.ids()
         if files := all(isinstance(source, FileSource) for source in images.sources):
             names = list(map(os.path.abspath, names))  # The table may be saved in any folder.
         columns = {"path": names, "label": images.labels.tolist()}
-        how = "labels.csv" if files else "IMAGES --labels labels.csv"
+        how = "labels.csv" if files else f"{shlex.quote(images.name)} --labels labels.csv"
         if images.groups is not None:
-            columns["group"], how = images.groups.tolist(), f"{how} --groups group"
-        page.text("p", f"The saved table has all {len(images):,} images. To train on it:")
-        page.text("pre", f"hybridnet run {how}")
-        if not findings or len(findings) > MOST_FINDINGS:
-            page.text("p", f"{min(MOST_FINDINGS, len(findings)):,} of {len(findings):,} findings.")
+            columns[GROUP_COLUMN], how = images.groups.tolist(), f"{how} --groups {GROUP_COLUMN}"
+        page.text("p", f"Save writes a table of all {len(images):,} images. Then go on, or train:")
+        page.text("pre", f"hybridnet suggest {how} --report next.html\nhybridnet run {how}")
+        if images.skipped:
+            unread = some_of(list(images.skipped))
+            page.text("p", f"It lacks {len(images.skipped):,} files that cannot be read: {unread}")
+        if total > len(findings) or not findings:
+            page.text("p", f"Shown here: {len(findings):,} of {total:,} findings.")
 
         def card(found: Shown) -> Card:
             shown = [found.row] if found.twin is None else [found.row, found.twin]
             return Card(*found[:3], [each for row in shown for each in _pictures(images, row)])
 
         table = [list(columns), *map(list, zip(*columns.values(), strict=True))]
-        cards = list(in_threads(card, findings[:MOST_FINDINGS]))
+        cards = list(in_threads(card, findings))
         add_labeller(page, table, encode_labels(images.labels)[1], cards)
         write_bytes(self.path, [page.html().encode(errors="backslashreplace")])
         log.info(f"wrote {self.path}")

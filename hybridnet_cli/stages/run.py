@@ -14,7 +14,6 @@ from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.images.groups import NoSuchGroups
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.labels.names import encode_labels
-from hybridnet_cli.images.naming import TABLE_SUFFIXES
 from hybridnet_cli.images.opening import path_list
 from hybridnet_cli.runtime.progress import log, steps_as_details
 from hybridnet_cli.selection.search import Choice
@@ -32,6 +31,7 @@ from hybridnet_cli.stages.descriptions import describe_images, describe_preparat
 from hybridnet_cli.stages.extract import write_features
 from hybridnet_cli.stages.inputs import preprocessing_of
 from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.labelling_inputs import labelled_by_table
 from hybridnet_cli.stages.learn_filters import filters_recipe, write_extractor
 from hybridnet_cli.stages.outputs import output_path
 from hybridnet_cli.stages.protocol import ScoringProtocol, Trial
@@ -93,11 +93,8 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
 
 def _labelled(job: Job, paths: Paths, images: ImageSet) -> ImageSet:
     """Without the images that a table has yet to label. In a folder, such an image is an error."""
-    blank, tables = (
-        images.labels == "",
-        [p.suffix.lower() in TABLE_SUFFIXES for p in path_list(paths)],
-    )
-    if blank.all() or not blank.any() or not ("labels" in job.given or all(tables)):
+    blank = images.labels == ""
+    if blank.all() or not blank.any() or not labelled_by_table(job, path_list(paths)):
         return images
     log.warning(
         f"{images.name}: left out {blank.sum():,} of its {len(images):,} images, which have no "

@@ -1,6 +1,5 @@
 """suggest: the images whose labels would help the most."""
 
-from dataclasses import replace
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -15,7 +14,8 @@ from hybridnet_cli.selection.embedding import unit_rows
 from hybridnet_cli.selection.next_labels import next_to_label
 from hybridnet_cli.settings.keywords import Paths, SuggestKeywords
 from hybridnet_cli.settings.labelling import SuggestSettings
-from hybridnet_cli.stages.job import Job, started
+from hybridnet_cli.stages.job import started
+from hybridnet_cli.stages.labelling_inputs import open_with_pool
 from hybridnet_cli.stages.survey import survey
 from hybridnet_cli.store import fingerprints
 
@@ -32,34 +32,22 @@ class Suggestion(NamedTuple):
 def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggestion]:
     """Choose among the images that have no label, and those of `unlabelled`: the best first."""
     with started("suggest", settings) as job:
-        own = SuggestSettings.pick(job.given)
+        own, paths = SuggestSettings.pick(job.given), path_list(images)
+        others = path_list(own.unlabelled) if own.unlabelled else []
         if "report" in job.given:
             from hybridnet_cli.stages.labelling_page import LabellingPage, Shown
 
-            page = LabellingPage(job, "suggest", path_list([*path_list(images), *own.unlabelled]))
-        found, digests = _with_pool(job, job.open(images, "train"), own.unlabelled)
+            page = LabellingPage(job, "suggest", paths + others)
+        found, digests = open_with_pool(job, paths, others)
         rows = _candidates(found, digests, own.count, job.seed)
         points, labelled, folds, classes = survey(job, found, digests)
         known, pool = unit_rows(points[labelled]), unit_rows(points[rows])
         chosen, best = next_to_label(known, folds.labels, pool, own.count)
         picks = [(int(row), [*classes, ""][k]) for row, k in zip(rows[chosen], best, strict=True)]
         if "report" in job.given:
-            page.write(
-                found, [Shown(row, f"guess: {name}" * bool(name), name) for row, name in picks]
-            )
+            page.write(found, [Shown(row, "", name) for row, name in picks])
         ids = found.ids()
         return [Suggestion(ids[row], guess) for row, guess in picks]
-
-
-def _with_pool(job: Job, images: ImageSet, paths: tuple[str, ...]) -> tuple[ImageSet, Array]:
-    """The images, then those of the pool that are not among them, and the digests of all."""
-    digests = images.digests()
-    if not paths:
-        return images, digests
-    pool = job.for_other_images().without_groups().open(paths)
-    new = ~fingerprints.among(own := pool.digests(), digests)
-    pool = replace(pool, labels=np.full(len(pool), "", object))  # Its folders are no classes.
-    return images.followed_by(pool[new]), np.concatenate([digests, own[new]])
 
 
 def _candidates(images: ImageSet, digests: Array, count: int, seed: int) -> Array:
@@ -70,8 +58,9 @@ def _candidates(images: ImageSet, digests: Array, count: int, seed: int) -> Arra
     if not len(rows):
         raise HybridNetError(
             f"{images.name}: every image has a label, such as {images.labels[0]!r}; give images to "
-            "choose from with --unlabelled, or leave their labels blank in a table"
+            "choose from with --unlabelled, or leave their labels blank in a table. If these "
+            "folders are no classes, give the same path as --unlabelled too"
         )
     if len(rows) < count:
-        log.warning(f"{images.name}: only {len(rows):,} images are left to label")
+        log.warning(f"only {len(rows):,} distinct images are left to label")
     return rows[sample(len(rows), MOST_CANDIDATES, seed + int(labelled.sum()))]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.branches import joined_pairs
 from hybridnet_cli.features.families.base import SearchScope, family_of
 from hybridnet_cli.images.groups import group_numbers
@@ -24,11 +25,13 @@ from hybridnet_cli.settings.labelling import LabellingSettings
 from hybridnet_cli.stages.extract import write_features
 from hybridnet_cli.stages.job import Job
 from hybridnet_cli.stages.learn_filters import filters_recipe, write_extractor
+from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.atomic import exclusive_use
 from hybridnet_cli.store.stores import Store
 
 COMPONENTS = 100
 LEARNED_IMAGES = 1500
+SAME_SET = 0.9  # While this share of the images stays, only the new ones are computed.
 
 
 class Survey(NamedTuple):
@@ -48,10 +51,23 @@ def survey(job: Job, images: ImageSet, digests: Array) -> Survey:
     folder, step = Path(LabellingSettings.pick(job.given).workdir), _extraction(job, distinct)
     with exclusive_use(folder), steps_as_details():
         recipe = filters_recipe(step, distinct[sample(len(distinct), LEARNED_IMAGES, job.seed)])
-        filters = write_extractor(step, folder / "survey-filters.h5", *recipe)
-        with Store([write_features(step, distinct, filters, folder / "survey.h5")]) as store:
+        filters, rows = folder / "survey-filters.h5", folder / "survey.h5"
+        if job.given.get("force") or not _still_serve(filters, recipe[0], rows, digests[firsts]):
+            write_extractor(step, filters, *recipe)
+        with Store([write_features(step, distinct, filters, rows)]) as store:
             points = embed(store, places.ravel()[labelled], folds)
     return Survey(points[places.ravel()], labelled, folds, classes)
+
+
+def _still_serve(filters: Path, wanted: files.Header, store: Path, digests: Array) -> bool:
+    """Whether old filters have these settings, and are of nearly the same images."""
+    try:
+        with files.open_file(filters, "filters") as file, Store([store]) as old:
+            settings = files.read_header(file).settings | {"peak": wanted.settings["peak"]}
+            shared = fingerprints.among(digests, old.digests()).sum() / max(len(digests), len(old))
+    except HybridNetError:
+        return False
+    return shared >= SAME_SET and wanted.same_recipe(replace(wanted, settings=settings))
 
 
 def _extraction(job: Job, images: ImageSet) -> Job:

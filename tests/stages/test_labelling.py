@@ -1,6 +1,8 @@
 """audit and suggest, and the page that closes their loop."""
 
 import csv
+import json
+import re
 import shutil
 from pathlib import Path
 
@@ -118,6 +120,33 @@ def test_rounds_of_suggestions_share_their_features_and_lead_to_a_model(caplog):
         api.suggest(table(known.items()))
 
 
+def test_no_label_or_group_is_lost_on_the_way_to_the_page():
+    def saved(*images, **flags):
+        api.suggest(images, count=1, report="page.html", **flags)
+        data = re.search('application/json">(.*?)</script>', Path("page.html").read_text())[1]
+        return {Path(path).stem: rest for path, *rest in json.loads(data)["table"][1:]}
+
+    paths = pool(12)
+    shutil.make_archive("wrapped", "zip", ".", "pool")
+    assert saved("wrapped.zip")["7"] == [""]
+    rows = [(paths[0], "'1.0", "p"), (paths[1], "'NA", "q"), *((p, "", "r") for p in paths[2:])]
+    assert saved(table(rows, ("path", "label", "group")))["1"] == ["NA", "q"]
+    found = saved(paths[5], unlabelled="labels.csv", group_pattern=r"(\d).png")
+    assert (found["0"], found["11"]) == (["1.0", "0"], ["", "1"])
+    with pytest.raises(HybridNetError, match="would lose labels"):
+        saved("labels.csv", limit=5)
+
+
+def test_dropping_an_image_keeps_the_features():
+    source = write_npz("x.npz", *textures(120))
+    api.audit(source)
+    before = api.info("hybridnet-run/survey-filters.h5")
+    api.audit(source, limit=115)
+    assert api.info("hybridnet-run/survey-filters.h5") == before
+    api.audit(source, limit=105)
+    assert len(api.FeatureStore("hybridnet-run/survey.h5")) == 105
+
+
 def test_run_mentions_audit_only_if_labels_look_wrong():
     images, labels = textures(90)
     for changed in 0, 8:
@@ -135,7 +164,7 @@ def test_the_page_saves_a_table_that_closes_the_loop():
     pool(12)
     Path("pool/0.png").rename('pool/<script>"é, &.png')
     shutil.make_archive("pool", "zip", "pool")
-    classes = ["=1+1", '</script><b>"x", y', "007"]
+    classes = ['</script><b>"x", y', "=1+1", "1.0"]  # in the page's order
 
     with (
         playwright.sync_playwright() as driver,
@@ -153,11 +182,11 @@ def test_the_page_saves_a_table_that_closes_the_loop():
 
         first = api.suggest("pool.zip", count=6, report="next.html")
         page = opened("next.html")
-        for name in classes:
+        for name in reversed(classes):
             page.fill("#name", name)
             page.press("#name", "Enter")
         assert page.locator("article img").first.evaluate("image => image.naturalWidth") == 16
-        page.locator("article").first.get_by_text("=1+1").click()
+        page.locator("article").first.get_by_role("button", name="1 </script>").click()
         for key in "ArrowDown", "2", "3", "1", "2", "3":
             page.keyboard.press(key)
         save(page)

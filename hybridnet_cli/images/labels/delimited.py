@@ -205,6 +205,8 @@ def group_names(cells: list[str]) -> Array:
 
 def _label_value(cell: str) -> str | float:
     """A label that a program wrote as `3.0` or `3.00e+00` is the number; `007` stays text."""
+    if cell[:1] == "'" and (cell[1:] in MISSING or ("." in cell and is_number(cell[1:]))):
+        return cell[1:]  # As in a spreadsheet, the apostrophe says that it is text.
     if "." in cell and "," not in cell and is_number(cell) and float(cell).is_integer():
         return float(cell)
     return from_cell(cell).replace("\xa0", " ")  # A no-break space looks like any other.

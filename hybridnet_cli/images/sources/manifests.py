@@ -45,13 +45,15 @@ def open_manifest(path: Path, request: Request) -> FileSource:
 def _opener(paths: list[str], request: Request) -> FileOpener:
     """A path may lead into a zip, as the ids of its images do."""
     zips = {found[0] for path in paths if (found := ZIP.match(path))}
-    archives = {n: Archive(Path(n), request.settings.max_pixels) for n in zips if os.path.isfile(n)}
+    zips = set(filter(os.path.isfile, zips))
+    archive = cache(lambda name: Archive(Path(name), request.settings.max_pixels))
 
     def open_file(path: str) -> IO[bytes]:
-        archive = archives.get(found[0]) if (found := ZIP.match(path)) else None
-        return archive.open(path) if archive and path in archive.members else open_binary(path)
+        if (found := ZIP.match(path)) and found[0] in zips and path in archive(found[0]).members:
+            return archive(found[0]).open(path)
+        return open_binary(path)
 
-    return open_file if archives else open_binary
+    return open_file if zips else open_binary
 
 
 def names_file(folder: Path, cell: str) -> bool:
