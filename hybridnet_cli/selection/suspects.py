@@ -31,7 +31,7 @@ def held_out_scores(points: Array, folds: Folds) -> HeldOutScores:
     parts = [split.test for split in folds.k_fold(FOLDS)]
     tested = np.concatenate(parts)
     own = [sums(rows) for rows in (*parts, np.delete(np.arange(len(points)), tested))]
-    products, matches = map(sum, zip(*own, strict=True))
+    products, matches = (np.sum(each, axis=0) for each in zip(*own, strict=True))
     products += RIDGE * np.eye(points.shape[1] + 1)
     scores = [
         with_bias(rows) @ np.linalg.solve(products - part[0], matches - part[1]).astype(np.float32)
