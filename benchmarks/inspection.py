@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 
 from benchmarks.harness import Bench, cost, hybridnet, main, measure, released, table
 from hybridnet_cli.heads.evidence import Evidence
 from hybridnet_cli.runtime.threads import in_threads, limit_threads
 from hybridnet_cli.stages.figure_data import FigureData
 from hybridnet_cli.stages.job import Job
+from hybridnet_cli.store.predictions import read_predictions
 
 NEAR = 16  # pixels
 
@@ -40,6 +42,13 @@ def _located(model: Path, manifest: Path) -> float:
         return np.mean(list(in_threads(near, [n for n, row in enumerate(rows) if row["boxes"]])))
 
 
+def _auc_without_copies(predictions: Path, manifest: Path) -> float:
+    images, found = Job({}).open(manifest), read_predictions(predictions)
+    _, rows, counts = np.unique(images.digests(), True, return_counts=True, axis=0)
+    rows = rows[counts == 1]
+    return roc_auc_score(images.labels[rows] == found.classes[0], found.probabilities[rows, 0])
+
+
 def cracks(bench: Bench) -> str:
     """0.1.0 knows no groups, so it is only timed."""
     manifest, work = _manifest(bench), bench.work / "run"
@@ -57,6 +66,7 @@ def cracks(bench: Bench) -> str:
             json.loads(found.pop("output"))
             | found
             | {"near": _located(work / "model.h5", manifest)}
+            | {"single": _auc_without_copies(work / "preds.h5", manifest)}
         )
 
     rows = [["0.1.0", "", "", "", "", *cost(bench.remembered("ksdd, 0.1.0", old))]]
@@ -65,7 +75,15 @@ def cracks(bench: Bench) -> str:
         (hits, missed), (alarms, good) = found["confusion"]
         counts = f"{hits} of {hits + missed}", f"{alarms} of {alarms + good}"
         name = f"`{flags[0].replace('=', ' ')}`" if flags else "no flags"
-        rows.append([name, f"{found['auc']:.3f}", *counts, f"{found['near']:.0%}", *cost(found)])
+        rows.append(
+            [
+                name,
+                f"{found['auc']:.3f} ({found['single']:.3f})",
+                *counts,
+                f"{found['near']:.0%}",
+                *cost(found),
+            ]
+        )
     header = (
         "",
         "AUC",

@@ -55,6 +55,8 @@ class ScoringProtocol:
             self.matches = find_lookalikes(images, *([] if test is None else [test]))
             if self.scores_nothing or not self.own_split:
                 self._group_lookalikes(self.matches)
+        elif images.groups is not None and not self.own_split:
+            self._warn_of_copies()
 
     def trial(self, seed: int) -> Trial:
         images, own = self.images, self.settings
@@ -135,6 +137,21 @@ class ScoringProtocol:
                     f"look-alike in training, such as {ids[second[best]]} and {ids[first[best]]}. "
                     "If they are retakes of one thing, that flatters the score"
                 )
+
+    def _warn_of_copies(self) -> None:
+        """Named groups replace the search for look-alikes, but one image may lie in two of them."""
+        _, firsts, places = np.unique(self.images.digests(), True, True, axis=0)
+        twins, groups = (
+            firsts[places.ravel()],
+            Folds(self.labels, group_numbers(self.images.groups)),
+        )
+        if len(rows := np.flatnonzero(groups.group_numbers != groups.group_numbers[twins])):
+            ids = self.images.ids()
+            log.warning(
+                f"{self.images.name}: {len(rows):,} images are copies of an image in another "
+                f"group, such as {ids[rows[0]]} of {ids[twins[rows[0]]]}. That flatters the score; "
+                "remove them, or join their groups"
+            )
 
     def _group_lookalikes(self, matches: Matches) -> None:
         """Chains of matches become groups, except where they would swallow a class."""

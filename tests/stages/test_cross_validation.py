@@ -258,3 +258,12 @@ def test_shards_with_and_without_groups_do_not_mix(made):
     api.extract(made.folder, made.filters, "1.h5", shard="1/2")
     with pytest.raises(HybridNetError, match=r"1.h5: it has no groups, unlike"):
         api.merge(["0.h5", "1.h5"], "all.h5")
+
+
+def test_a_copy_in_another_group_gets_a_warning(caplog):
+    images, labels = stripes()
+    for copied in False, True:
+        images[0] = images[1 if copied else 0]
+        np.savez("x.npz", images=images, labels=labels, part=np.arange(len(labels)))
+        api.run("x.npz", groups="part", **SMALL)
+        assert ("such as x.npz:1 of x.npz:0" in caplog.text) == copied
