@@ -24,7 +24,7 @@ MOST_SHOWN = 600  # of each issue, on the page
 ISOLATED = 4  # robust deviations
 UNREADABLE, BLANK = 1000.0, 100.0  # Their scores, which put them before the isolated images.
 FLAT = 0.005  # A blank image varies by less than this share of a typical image's brightest pixel.
-RETAKE = 0.9  # Look-alikes with one label are listed from this correlation on.
+RETAKE = 0.97  # With one label, a lower correlation is often just a similar face or digit.
 
 
 class Finding(NamedTuple):
