@@ -15,6 +15,7 @@ import click
 from hybridnet_cli import __version__
 from hybridnet_cli.cli import building, labelling, using
 from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.runtime.limits import keep_freed_memory
 from hybridnet_cli.runtime.progress import details, log
 
 WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF
@@ -101,6 +102,7 @@ def _messages(level: int, verbose: bool) -> Iterator[None]:
 
 def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Spares torch most of its page faults.
+    keep_freed_memory()
     # The decoders' faults come as errors that name the file.
     warnings.filterwarnings("ignore", module="PIL|pydicom|openpyxl")
     for library in "tifffile", "pydicom":

@@ -1,4 +1,5 @@
 """The compiled inner loops. `reference` holds a plain NumPy twin of each.
 
-A kernel runs on one thread and releases the GIL; callers spread batches over a thread pool.
+The modules here lay out arrays and call the loops of the same name in `loops/`. A loop runs on one
+thread and releases the GIL; callers spread batches over a thread pool.
 """

@@ -1,33 +1,22 @@
-"""The disk cache of compiled kernels.
+"""The disk cache of the loops' machine code.
 
-numba's own numbers its files through an index, which jobs that start together can cross, and it
-fails where neither the install folder nor the home can be written. Here each kernel is one file,
-named by a hash of all that went into it and renamed into place.
+Each is one file, named by a hash of all that went into it and renamed into place, so jobs that
+start together cannot cross.
 """
 
 import os
-import pickle
-import secrets
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
-
-import numba
-from numba.core import serialize
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
 
 HERE = Path(__file__).parent
 
 
 def _folders() -> Iterator[Path]:
-    """Where kernels are looked for. They are saved in the first that takes them."""
+    """Where code is looked for. It is saved in the first that takes it."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         yield Path(chosen)
     else:
@@ -43,35 +32,26 @@ def _folders() -> Iterator[Path]:
 
 @cache
 def _sources() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(HERE.glob("*.py")))
+    return sha256(b"".join(path.read_bytes() for path in sorted(HERE.rglob("*.py")))).digest()
 
 
-class KernelCache(NullCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
-
-    def _file_name(self, signature: Any, codegen: Any) -> str:
-        made_of = signature, codegen.magic_tuple(), numba.__version__, sys.version_info[:2]
-        return f"{self.name}-{sha256(_sources() + repr(made_of).encode()).hexdigest()[:24]}.nbc"
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        name = self._file_name(signature, context.codegen())
-        for folder in _folders():
-            with suppress(OSError, EOFError, pickle.UnpicklingError):
-                saved = pickle.loads((folder / name).read_bytes())
-                rtsys.initialize(context)
-                return CompileResult._rebuild(context, *saved)
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        name = self._file_name(signature, compiled.codegen)
-        for folder in _folders():
-            draft = folder / f"{name}.{secrets.token_hex(6)}"
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(serialize.dumps(compiled._reduce()))
-                draft.replace(folder / name)
-                return
-            except OSError:
-                with suppress(OSError):
-                    draft.unlink()
+def cached(name: str, made_for: object, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives. A file starts with a checksum, as damaged code would crash."""
+    name = f"{name}-{sha256(_sources() + repr(made_for).encode()).hexdigest()[:24]}.bin"
+    for folder in _folders():
+        with suppress(OSError):
+            saved = (folder / name).read_bytes()
+            if sha256(saved[32:]).digest() == saved[:32]:
+                return saved[32:]
+    code = make()
+    for folder in _folders():
+        draft = folder / f"{name}.{os.urandom(6).hex()}"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(sha256(code).digest() + code)
+            draft.replace(folder / name)
+            break
+        except OSError:
+            with suppress(OSError):
+                draft.unlink()
+    return code

@@ -7,9 +7,10 @@ pixel, not k⁴/2.
 
 import numpy as np
 
-from hybridnet_cli.kernels.jit import kernel
-from hybridnet_cli.kernels.vectors import DOUBLES, add_products
+from hybridnet_cli.kernels.calling import Loop
 from hybridnet_cli.runtime.arrays import Array
+
+_window_sums = Loop("moments.window_sums")
 
 
 def patch_moments(images: Array, patch: tuple[int, int]) -> tuple[int, Array, Array]:
@@ -26,33 +27,9 @@ def patch_moments(images: Array, patch: tuple[int, int]) -> tuple[int, Array, Ar
     by_lag = np.argsort(offsets[j] - offsets[i], kind="stable")
     i, j = i[by_lag], j[by_lag]
     sums = np.empty(len(i))
-    flat = images.reshape(count, -1)
-    _window_sums(flat, offsets[i], offsets[j] - offsets[i], width, down, across, sums)
+    flat = np.ascontiguousarray(images).reshape(count, -1)
+    running = np.empty(flat.shape[1] + 1)
+    _window_sums(flat, offsets[i], offsets[j] - offsets[i], (width, down, across), running, sums)
     second = np.empty((len(offsets), len(offsets)))
     second[i, j] = second[j, i] = sums
     return count * down * across, windows.sum(axis=(3, 4)).ravel(), second
-
-
-@kernel
-def _window_sums(
-    images: Array, corners: Array, lags: Array, width: int, down: int, across: int, sums: Array
-) -> None:
-    count, size = images.shape
-    running = np.empty(size + 1)  # running[p] is the sum of the products before pixel p.
-    for pair in range(len(lags)):
-        lag = lags[pair]
-        if pair == 0 or lag != lags[pair - 1]:
-            running.fill(0)
-            length = size - lag
-            whole = length - length % DOUBLES
-            for n in range(count):
-                for p in range(0, whole, DOUBLES):
-                    add_products(running, p + 1, images, n * size + p, n * size + p + lag)
-                for p in range(whole, length):
-                    running[p + 1] += np.float64(images[n, p]) * images[n, p + lag]
-            for p in range(length):
-                running[p + 1] += running[p]
-        sums[pair] = 0
-        for y in range(down):
-            start = corners[pair] + y * width
-            sums[pair] += running[start + across] - running[start]

@@ -2,18 +2,12 @@
 
 import numpy as np
 
-from hybridnet_cli.kernels.convolve import EDGE, SPARE, Taps, correlate
-from hybridnet_cli.kernels.jit import kernel
-from hybridnet_cli.kernels.vectors import (
-    CODE_FILTERS,
-    LANES,
-    PIXELS,
-    add_rectified,
-    aligned,
-    start_code_tile,
-    transpose,
-)
+from hybridnet_cli.kernels.calling import Loop
+from hybridnet_cli.kernels.convolve import EDGE, SPARE, Taps
+from hybridnet_cli.kernels.vectors import LANES, aligned
 from hybridnet_cli.runtime.arrays import Array
+
+_rectified_sums = Loop("rectify.rectified_sums")
 
 
 def rectified_sums(
@@ -26,34 +20,11 @@ def rectified_sums(
     """
     width = 2 * (taps.filters + SPARE)
     sums = aligned((regions.max() + 1, width + -width % LANES, LANES), np.float32)
-    sums.fill(0)
-    out = np.empty((LANES, *sums.shape[:2]), np.float32)
-    places = np.pad(regions, [(0, 0), (0, EDGE)]).astype(np.int64) * sums.shape[1]
-    live = np.asarray(gains[0, 0, :, EDGE:-EDGE].any(axis=2))  # Pixels without gain add nothing.
+    out = np.empty((len(bundle) * LANES, *sums.shape[:2]), np.float32)
+    places = np.zeros((len(regions), regions.shape[1] + EDGE), np.int64)
+    places[:, :-EDGE] = regions * sums.shape[1]
+    live = np.asarray(gains[:, 0, :, EDGE:-EDGE].any(axis=(0, 3)))  # Those without add nothing.
     down, across = np.flatnonzero(live.any(axis=1)), np.flatnonzero(live.any(axis=0))
     box = (down[0], down[-1] + 1, across[0], across[-1] + 1) if len(down) else (0, 0, 0, 0)
-    _rectified_sums(bundle, gains, box, taps, np.float32(threshold), places, sums, out)
+    _rectified_sums(bundle, gains, box, taps, float(threshold), places, sums.ravel(), out)
     return out[:count, :, : 2 * taps.filters]
-
-
-@kernel
-def _rectified_sums(
-    bundle: Array,
-    gains: Array,
-    box: tuple[int, int, int, int],
-    taps: Taps,
-    threshold: float,
-    places: Array,
-    sums: Array,
-    out: Array,
-) -> None:
-    (top, bottom, left, right), pitch = box, bundle.shape[3]
-    for first in range(0, taps.filters, CODE_FILTERS):
-        for y in range(top, bottom):
-            for x in range(left, right, PIXELS):
-                tile = start_code_tile(taps.bias, first)
-                tile = correlate(tile, bundle, 0, y, x, taps.weights, first)
-                at, place = y * pitch + EDGE + x, y * places.shape[1] + x
-                add_rectified(tile, gains, at, threshold, sums, places, place, 2 * first)
-    for at in range(0, sums.size // LANES, LANES):
-        transpose(out, at, sums.size // LANES, sums, at * LANES)

@@ -9,10 +9,11 @@ import pytest
 from tests.support import ROOT
 
 USE_A_KERNEL = """
-import logging, numpy
+import logging, numpy, sys
 from hybridnet_cli.kernels.moments import patch_moments
 logging.basicConfig(level="INFO")
 assert patch_moments(numpy.ones((1, 1, 3, 3), "f4"), (2, 2))[2][0, 0] == 4
+print("numba" * ("numba" in sys.modules), end="", file=sys.stderr)
 """
 
 
@@ -40,6 +41,9 @@ def test_jobs_start_together_where_neither_install_nor_home_can_be_written(tmp_p
     assert jobs(1) == b""
     with open(package / "kernels/vectors.py", "a") as file:
         file.write("# Any change to a kernel's source makes the cache stale.\n")
+    assert b"compiling" in jobs(1)
+    for path in tmp_path.glob("hybridnet-kernels-*/*"):
+        path.write_bytes(path.read_bytes()[:-100])
     assert b"compiling" in jobs(1)
 
 

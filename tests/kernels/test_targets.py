@@ -14,7 +14,10 @@ CHECK = """
 import re, pytest
 from hybridnet_cli.kernels import convolve, vectors
 assert not pytest.main(["-q", "tests/kernels/test_twins.py", "-k", "convolve or rectif"])
-code = "".join(convolve._convolve_and_hash.inspect_asm().values())
+from hybridnet_cli.kernels.loops.compiler import optimised
+loop = convolve._convolve_and_hash
+module, machine = optimised(loop.name, next(iter(loop._loaded)))
+code = machine.emit_assembly(module)
 print(vectors.LANES, *set(re.findall(r"(?:vfmadd...ps|mulps)\\s.*%([xyz]mm)", code)))
 """
 

@@ -13,6 +13,7 @@ from hybridnet_cli.kernels import convolve, deflate, histogram, moments, rectify
 from hybridnet_cli.settings.network import NetworkSettings
 
 VIEWS = [dict(name="a", cells=1, width=700), dict(name="b", cells=7, width=100)]
+IMAGES = 19  # More than one bundle, and a last one that is not full.
 seeds = pytest.mark.parametrize("seed", range(25))
 
 
@@ -22,7 +23,7 @@ def random_layer(seed, most_filters):
     channels, (height, width) = random.choice([1, 1, 3]), random.integers(1, 45, 2)
     patch = random.integers(1, min(height, 8) + 1), random.integers(1, min(width, 8) + 1)
     count = random.integers(1, most_filters + 1)
-    shapes = (3, channels, height, width), (count, channels, *patch), (count,)
+    shapes = (IMAGES, channels, height, width), (count, channels, *patch), (count,)
     images, weights, bias = (random.standard_normal(shape, np.float32) for shape in shapes)
     if seed % 2:
         factors = weights[random.integers(0, -(-count // 4), count), :, :, :1]
@@ -40,16 +41,16 @@ def test_convolve(seed):
     images, *bank = random_layer(seed, 28)
     taps, first = convolve.taps_of(*bank), reference.convolve(images, *bank)
     bundle = convolve.convolve(convolve.bundled(images), taps)
-    np.testing.assert_allclose(convolve.unbundled(bundle, 3)[:, :, 0], first, atol=1e-4)
+    np.testing.assert_allclose(convolve.unbundled(bundle, IMAGES)[:, :, 0], first, atol=1e-4)
     bank = bank[0][:4, :1], bank[1][:4]
     second = reference.convolve(first.reshape(-1, 1, *images.shape[2:]), *bank)
-    ours = convolve.unbundled(convolve.convolve(bundle, convolve.taps_of(*bank)), 3)
+    ours = convolve.unbundled(convolve.convolve(bundle, convolve.taps_of(*bank)), IMAGES)
     np.testing.assert_allclose(ours.reshape(second.shape), second, atol=1e-3)
 
 
 @seeds
 def test_convolve_and_hash(seed):
-    (images, *bank), zero = random_layer(seed, 16), np.float32([0, 0.5, 2])
+    (images, *bank), zero = random_layer(seed, 16), np.resize(np.float32([0, 0.5, 2]), IMAGES)
     codes = convolve.convolve_and_hash(convolve.bundled(images), convolve.taps_of(*bank), zero)
     wanted = reference.convolve_and_hash(images, *bank, zero)
     clear = (abs(reference.convolve(images, *bank) - zero[:, None, None, None]) > 1e-4).all(axis=1)
@@ -105,7 +106,7 @@ def test_block_histograms(seed):
         random.integers(1, 8),
         random.choice([1, 8, 9]),
     )
-    block = tuple(random.integers(3, side + 1) for side in size)
+    block = tuple(random.integers(3, side + 1) for side in size) if seed < 15 else (4, 2)
     pooling = Pooling.over(
         size,
         NetworkSettings(
@@ -118,7 +119,9 @@ def test_block_histograms(seed):
         (pooling.corners, pooling.pixels, pooling.cells),
     )
     ours = np.full((2, np.prod(shape) + 8), 7, np.min_scalar_type(np.prod(block)))
-    histogram.block_histograms(codes, *blocks, ours, 5, shape)
+    # With bins that cost nothing, blocks are cut in quarters wherever they share any.
+    plan = pooling.corners, pooling.pixels.reshape(block), pooling.cells, 2**bits * (seed % 3 == 0)
+    histogram.block_histograms(codes, histogram.counting_of(*plan), ours, 5, shape)
     wanted = reference.block_histograms(codes, *blocks, shape).reshape(2, -1)
     np.testing.assert_array_equal(ours, np.pad(wanted, [(0, 0), (5, 3)], constant_values=7))
 
@@ -134,7 +137,9 @@ def test_rectified_sums(seed):
         random.integers(0, 5, images.shape[2:]),
         convolve.taps_of(weights, 0 * bias, False),
     )
-    ours = rectify.rectified_sums(*map(convolve.bundled, (images, gains)), taps, 0.5, regions, 3)
+    ours = rectify.rectified_sums(
+        *map(convolve.bundled, (images, gains)), taps, 0.5, regions, IMAGES
+    )
     wanted = reference.rectified_sums(images, gains, weights, 0.5, regions)
     np.testing.assert_allclose(ours, wanted, 1e-4, 1e-4)
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from importlib import import_module
+from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from hybridnet_cli.features.augmentation import ITSELF, Copy
 from hybridnet_cli.features.views import View
 from hybridnet_cli.images.contrast import CONTRASTS
+from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.families import FAMILIES
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 Shape: TypeAlias = tuple[int, int, int]  # C×H×W
+BATCH_PIXELS = 40_000  # Threads seldom wait for Python between batches of this size.
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,6 @@ class Family(ABC):
     reads_originals: ClassVar[bool] = False  # It gets `Originals`, by its setting `shrink`.
     pretrained: ClassVar[bool] = False  # It is slow, and its arrays are too large to copy freely.
     stands_alone: ClassVar[bool] = False  # It is never one of several branches.
-    batch_size: ClassVar[int] = STEADY_ROWS  # the most images that `transform` gets at once
 
     # What every family defines.
 
@@ -147,6 +149,11 @@ class Family(ABC):
     def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
         """The settings worth trying on a set of images."""
         return iter(())
+
+    @property
+    def batch_size(self) -> int:
+        """The most images that `transform` gets at once: whole vectors of them."""
+        return LANES * max(1, min(STEADY_ROWS, BATCH_PIXELS // prod(self.branch.size)) // LANES)
 
     def multiplications(self) -> int:
         """About how many one image takes, where they are enough for the search to mind."""

@@ -14,7 +14,6 @@ from hybridnet_cli.features.families.colour import colour_shares, learn_palette
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings, columns_after
 from hybridnet_cli.images.preprocessing import USUAL_AREA, within_area
-from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.runtime.arrays import Array, like, namespace
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import setting, show_size, whole
@@ -46,7 +45,6 @@ class CovarianceSettings(MapSettings):
 class Covariance(MapFamily):
     settings_class = CovarianceSettings
     view_name = "covariance"
-    batch_size = LANES
 
     @classmethod
     def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:

@@ -6,15 +6,12 @@ from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any, ClassVar
 
-import numpy as np
-
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.families.base import Branch, Candidate, Family, SearchScope
 from hybridnet_cli.features.families.layers import Layer, layers_in
 from hybridnet_cli.features.families.pooling import Pooling
 from hybridnet_cli.images.preprocessing import USUAL_AREA, within_area
 from hybridnet_cli.kernels.convolve import Taps, bundled, convolve, taps_of, unbundled
-from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size, show_size
 
@@ -25,7 +22,6 @@ LEAST_HALF = 14  # The search does not halve images to a shorter side than this.
 class PooledFamily(Family):
     """A family of convolution filters whose responses are pooled over blocks."""
 
-    batch_size = LANES
     # Each rank in the search, its filter settings, and the blocks a side to try with them.
     search_plan: ClassVar[list[tuple[int, dict[str, Any], tuple[int, ...]]]]
 
@@ -98,6 +94,6 @@ class PooledFamily(Family):
 
 
 def maps_after(images: Array, layers: list[Taps]) -> Array:
-    """Up to LANES images after some layers, each map as an image of its own."""
+    """Images after some layers, each map as an image of its own."""
     maps = unbundled(reduce(convolve, layers, bundled(images)), len(images))
-    return np.ascontiguousarray(maps).reshape(-1, *maps.shape[2:])
+    return maps.reshape(-1, *maps.shape[2:])

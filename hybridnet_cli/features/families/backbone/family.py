@@ -65,7 +65,7 @@ class Backbone(Remembers, MapFamily):
     pretrained = True
 
     @property
-    def batch_size(self) -> int:  # type: ignore[override]
+    def batch_size(self) -> int:
         return RESNET_BATCH if self.branch.settings.architecture == "resnet" else 1
 
     @classmethod

@@ -22,9 +22,8 @@ from hybridnet_cli.kernels.convolve import (
     convolve_and_hash,
     taps_of,
 )
-from hybridnet_cli.kernels.histogram import block_histograms
+from hybridnet_cli.kernels.histogram import Counting, block_histograms, counting_of
 from hybridnet_cli.kernels.moments import patch_moments
-from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.runtime.arrays import Array, batches
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.threads import in_threads
@@ -98,17 +97,23 @@ class HybridNetwork(PooledFamily):
         """Each view's codes, N×maps×H×W."""
         bundle, zero = bundled(images), ROUNDING * np.abs(images).max(axis=(1, 2, 3))
         return [
-            np.ascontiguousarray(convolve_and_hash(reduce(convolve, inner, bundle), last, zero))
+            convolve_and_hash(reduce(convolve, inner, bundle), last, zero)
             for *inner, last in self._taps
         ]
 
+    @property
+    def _bins(self) -> int:
+        return 2 ** self.branch.settings.num_filters[-1]
+
+    @cached_property
+    def _counting(self) -> Counting:
+        pixels = self.pooling.pixels.reshape(self.branch.settings.block)
+        return counting_of(self.pooling.corners, pixels, self.pooling.cells, self._bins)
+
     def pool(self, responses: list[Array], out: Array, spans: Sequence[slice]) -> None:
-        blocks, bins = self.pooling, 2 ** self.branch.settings.num_filters[-1]
         for codes, span in zip(responses, spans, strict=True):
-            shape = blocks.cell_count, codes.shape[1], bins
-            block_histograms(
-                codes, blocks.corners, blocks.pixels, blocks.cells, out, span.start, shape
-            )
+            shape = self.pooling.cell_count, codes.shape[1], self._bins
+            block_histograms(codes, self._counting, out, span.start, shape)
 
     def torch_constants(self) -> dict[str, Array]:
         blocks = np.add.outer(self.pooling.corners, self.pooling.pixels)
@@ -177,10 +182,8 @@ def next_layer_moments(images: Array, views: list[list[Layer]], patch: Size) -> 
     taps = [[taps_of(*bank) for bank in layers] for layers in views if layers]
 
     def sums(batch: slice) -> tuple[int, Array, Array]:
-        own = images[batch]
-        some = batches(len(own), LANES)
-        maps = [maps_after(own[bundle], layers) for layers in taps for bundle in some]
-        return patch_moments(np.concatenate(maps) if maps else own, patch)
+        maps = [maps_after(images[batch], layers) for layers in taps]
+        return patch_moments(np.concatenate(maps) if maps else images[batch], patch)
 
     count, first, second = 0, np.zeros(1), np.zeros(1)
     for patches, total, products in in_threads(sums, batches(len(images), 16 if taps else 256)):
