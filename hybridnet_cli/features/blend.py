@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from hashlib import sha256
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from hybridnet_cli.features.augmentation import ITSELF, Copy
 from hybridnet_cli.features.branches import describe_branches, joined_views
 from hybridnet_cli.features.families.base import Branch, Examples, Family, family_of
+from hybridnet_cli.features.memo import shared_memo
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.preprocessing import Preprocessing
@@ -45,7 +47,7 @@ class Blend:
         for branch in branches:
             if (shared := branch.family.before_pooling(branch)) not in learned:
                 examples = Examples(branch.prepare(pixels.source(branch)))
-                learned[shared] = branch.family.learn(branch, examples, context)
+                learned[shared] = _learned(branch, examples, context)
             families.append(replace(learned[shared], branch=branch))
         return cls(families)
 
@@ -111,12 +113,22 @@ class Blend:
         return cls([_with_own_arrays(member) for member in cls(families).members])
 
 
+def _learned(branch: Branch, examples: Examples, context: Context) -> Family:
+    """A small set's final filters are those that the search has learned already."""
+    learn = partial(branch.family.learn, branch, examples, context)
+    if branch.family.reads_originals or branch.family.pretrained:
+        return learn()
+    images = sha256(np.ascontiguousarray(examples.images).data).digest()
+    return shared_memo().once((branch.family.before_pooling(branch), images, context.seed), learn)
+
+
 def write_views(targets: Sequence[Target], images: Array) -> None:
     """For branches that share their responses, and a batch of images not yet prepared."""
     first = targets[0].family
     inputs = [[target.family.input_for(copy) for copy in target.copies] for target in targets]
-    for copy in sorted({copy for own in inputs for copy in own}):
-        responses = first.respond(first.branch.prepare(images, copy))
+    wanted = sorted({copy for own in inputs for copy in own})
+    for copy, prepared in zip(wanted, first.branch.prepare_each(images, wanted), strict=True):
+        responses = first.respond(prepared)
         for (family, copies, table, spans), own in zip(targets, inputs, strict=True):
             if len(copies) == 1 and copy in own:
                 family.pool(responses, table[:, 0], spans)

@@ -9,7 +9,7 @@ import numpy as np
 
 from hybridnet_cli.features.gram import gram_of_packed
 from hybridnet_cli.features.packed import PackedRows, pack
-from hybridnet_cli.features.rows import Copies, Features
+from hybridnet_cli.features.rows import Copies, Features, batch_rows
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.heads.hinge import fit_hinge
 from hybridnet_cli.kernels.svm import SLAB, multiply, zero_weights
@@ -65,10 +65,11 @@ class Svm:
 
     def scores(self, features: Array) -> Array:
         """Decision values, N × classes."""
-        rows = pack(features, self.layout, SLAB)
         out = np.empty((len(self._grouped), len(features), GROUP), np.float32)
-        for weights, products in zip(self._grouped, out, strict=True):
-            multiply(rows, np.arange(len(features)), weights, products)
+        for batch in batches(len(features), batch_rows(self.layout)):
+            rows = pack(features[batch], self.layout, SLAB)
+            for weights, products in zip(self._grouped, out, strict=True):
+                multiply(rows, np.arange(len(rows.squares)), weights, products[batch])
         return np.hstack(list(out))[:, : len(self.bias)] + self.bias
 
     def parameters(self) -> Parameters:

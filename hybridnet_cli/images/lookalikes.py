@@ -5,7 +5,7 @@ and a stretch of each axis, from coarse to fine, and its fine detail is correlat
 makes that blind to exposure. What all images of a set share is taken out first. No label is used.
 """
 
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +17,11 @@ from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect
 
 SIDES = 16, 28, 48  # of the thumbnails, from coarse to fine
-STEPS = 6, 3, 2  # of alignment at each side
+# Each round of alignment: its side, its steps, and how far a pair may be below the threshold after.
+ROUNDS = (16, 1, 0.3), (16, 5, 0.05), (28, 3, 0.05), (48, 2, 0.05)
 # A pair matches if it differs by at most this share of what the set's unrelated neighbours do.
 MOST_DIFFERENCE, THRESHOLD_RANGE = 0.25, (0.72, 0.96)
-COARSE_SLACK = 0.05  # A pair that is this far below the threshold is not aligned any further.
+
 BACKGROUND_PAIRS = 256
 MOST_WARP = 0.35  # The alignment stretches, and shifts by half a side, at most this share.
 PAIR_BUDGET, LEAST_NEIGHBOURS, MOST_NEIGHBOURS = 40_000, 2, 12
@@ -29,7 +30,7 @@ KEY_SIDE, KEY_AXES = 10, 48  # of the descriptor that proposes neighbours
 CROPS = [(0.0, 0.0, 1.0), *((y, x, 0.85) for y in (0, 0.075, 0.15) for x in (0, 0.075, 0.15))]
 MOST_CROPPED = 10_000
 MEAN_SAMPLE = 2000
-BATCH = 96
+BATCH, BATCH_PIXELS = 96, 2**16  # of images, and of pairs
 
 
 class Matches(NamedTuple):
@@ -61,23 +62,24 @@ def find_lookalikes(*sets: ImageSet) -> Matches:
 
     keys = collect(keys_of, len(thumbnails), BATCH, "comparing images")
 
-    def correlate(pairs: Array, least: float) -> Array:
-        """Each pair's correlation once aligned, or 0 if at some side it is below `least`."""
+    def correlate(pairs: Array, threshold: float) -> Array:
+        """Each pair's correlation once aligned, or 0 if it was given up as too far below this."""
+        found, warps = np.zeros(len(pairs)), np.zeros((len(pairs), 4), np.float32)
 
-        def of_batch(which: Array) -> Array:
-            found, alive = np.zeros(len(which)), np.arange(len(which))
-            warps = np.zeros((len(which), 4), np.float32)
-            for side, steps in zip(SIDES, STEPS, strict=True):
-                first, second = (detail(rows, side) for rows in pairs[which[alive]].T)
-                warps, correlations = _align(first, second, warps, steps)
-                kept = correlations > least
-                if not len(alive := alive[kept]):
-                    return found
-                warps, correlations = warps[kept], correlations[kept]
-            found[alive] = correlations
-            return found
+        def align(side: int, steps: int, which: Array) -> Array:
+            images, places = np.unique(pairs[which].ravel(), return_inverse=True)
+            first, second = detail(images, side)[places.reshape(-1, 2).T]
+            warps[which], correlations = _align(first, second, warps[which], steps)
+            return correlations
 
-        return collect(of_batch, len(pairs), BATCH, "aligning") if len(pairs) else np.empty(0)
+        alive = np.arange(len(pairs))
+        for side, steps, slack in ROUNDS:
+            if len(alive):
+                work, batch = partial(align, side, steps), BATCH_PIXELS // side**2
+                correlations = collect(work, alive, batch, "aligning")
+                found[alive] = correlations * (kept := correlations > threshold - slack)
+                alive = alive[kept]
+        return found
 
     keys, count = _unit_axes(keys), len(keys)
     near = _neighbours(keys, sample(count, BACKGROUND_PAIRS, 0), MOST_NEIGHBOURS)
@@ -86,7 +88,7 @@ def find_lookalikes(*sets: ImageSet) -> Matches:
     threshold = float(np.clip(1 - MOST_DIFFERENCE * (1 - background), *THRESHOLD_RANGE))
     queries = np.arange(count - len(sets[-1]) if count > MOST_CROPPED else 0, count)
     pairs = _neighbours(keys, queries, max(LEAST_NEIGHBOURS, PAIR_BUDGET // count))
-    found = correlate(pairs, threshold - COARSE_SLACK)
+    found = correlate(pairs, threshold)
     return Matches(pairs[found > threshold], found[found > threshold])
 
 
@@ -182,9 +184,18 @@ def _warped(images: Array, warps: Array) -> tuple[Array, Array]:
     """Images resampled bilinearly, and which of their pixels came from within them."""
     half, grid = (images.shape[1] - 1) / 2, np.arange(images.shape[1], dtype=np.float32)
     y, x = (grid + warps[:, [k]] * (grid - half) + warps[:, [k + 1]] * half for k in (0, 2))
-    down, across = (np.maximum(0, 1 - abs(at[:, :, None] - grid)) for at in (y, x))
+    down, across = (_linear_weights(at) for at in (y, x))
     inside = (abs(y - half) <= half)[:, :, None] & (abs(x - half) <= half)[:, None]
     return down @ images @ across.transpose(0, 2, 1), inside
+
+
+def _linear_weights(places: Array) -> Array:
+    """N × side × side: each pixel's weight at each of the places N × side."""
+    weights = np.zeros((places.size, places.shape[1] + 4), np.float32)
+    padded = places.clip(-2, places.shape[1]).ravel() + 2
+    at = np.arange(0, weights.size, weights.shape[1]) + (before := padded.astype(int))
+    weights.ravel()[at], weights.ravel()[at + 1] = 1 - (padded - before), padded - before
+    return weights.reshape(*places.shape, -1)[:, :, 2:-2]
 
 
 def _unit(images: Array) -> Array:

@@ -1,9 +1,11 @@
 """Plain NumPy twins of the kernels, in float64: the definitions that tests hold them to."""
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hybridnet_cli.runtime.arrays import Array, code_type
+from hybridnet_cli.runtime.arrays import Array, code_type, like
 
 
 def patch_moments(images: Array, patch: tuple[int, int]) -> tuple[int, Array, Array]:
@@ -43,6 +45,17 @@ def rectified_sums(
     both = np.maximum(0, np.stack([scaled, -scaled], axis=2) - threshold)
     members = regions == np.arange(regions.max() + 1)[:, None, None]
     return np.einsum("nlsyx,ryx->nrls", both, members).reshape(len(images), len(members), -1)
+
+
+def inverse_roots(matrices: Any, steps: Array) -> Any:
+    """In the type of `matrices`, which may also be a tensor."""
+    identity, root = like(matrices, np.eye(matrices.shape[1])), None
+    for number, (a, b) in enumerate(steps.tolist(), 1):
+        step = a * identity - b * matrices
+        root = step if root is None else root @ step
+        if number < len(steps):
+            matrices = step @ matrices @ step
+    return root
 
 
 def descend(rows: Array, order: Array, signs: Array, c: float) -> tuple[Array, Array, Array]:

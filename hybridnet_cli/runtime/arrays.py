@@ -44,6 +44,13 @@ def like(values: Any, constant: Array) -> Any:
     return floats if isinstance(values, np.ndarray) else values.new_tensor(floats)
 
 
+def taken(values: Any, places: Array, axis: int) -> Any:
+    """These places along an axis of an array or a tensor."""
+    if isinstance(values, np.ndarray):
+        return values.take(places, axis)
+    return values.index_select(axis, namespace(values).tensor(places, device=values.device))
+
+
 def batches(count: int, size: int) -> list[slice]:
     """Consecutive slices of at most `size` that cover `count` rows."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

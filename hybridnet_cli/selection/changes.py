@@ -19,6 +19,7 @@ from hybridnet_cli.settings.network import AUGMENTS
 
 CROP_IMAGES, COPY_ROWS = 250, 540
 LEAST_GAIN = 0.015  # A change must lower the loss by this share.
+GAIN_A_ROW, MOST_ASKED = 4e-5, 0.06  # Many copies take long to train on, so they must gain more.
 
 Weights = Mapping[Branch, float]
 
@@ -58,7 +59,8 @@ def helpful_copies(
             own, folds = sample.own_part(places, sets[n])
             plain, copied = own * len(copies), rows_of_copies(own, len(copies))
             parts = gram[np.ix_(plain, plain)], gram[np.ix_(copied, copied)]
-            if gain := _clear_gain(*parts, folds, errors=0.5):
+            asked = min(MOST_ASKED, GAIN_A_ROW * len(sets[n]) * (len(copies) - 1))
+            if (gain := _clear_gain(*parts, folds, errors=0.5)) > asked:
                 gains[n][kind] = gain
     return list(map(_best_kinds, gains, most_copies))
 

@@ -65,7 +65,10 @@ class ValidationSample:
         """These branches, with filters from a few of the images."""
         branches = list(dict.fromkeys(branches))
         area = min(USUAL_AREA, prod(self.pixels.working.size))
-        some = sample(len(self), FILTER_PIXELS // area + 1, self.context.seed)
+        count = FILTER_PIXELS // area + 1
+        # All the images of a small set give its final filters, which are then not learned again.
+        count = len(self) if len(self) == len(self._images) <= 2 * count else count
+        some = sample(len(self), count, self.context.seed)
         new = [branch for branch in branches if branch not in self._learned]
         blend = Blend.learn(new, self.pixels.selected(some, self._images), self.context)
         self._learned |= zip(new, blend.families, strict=True)

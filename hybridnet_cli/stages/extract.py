@@ -13,6 +13,7 @@ from typing import Unpack
 
 import numpy as np
 
+from hybridnet_cli.features.rows import BUNDLE
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.preprocessing import Preprocessing
@@ -74,7 +75,9 @@ def _rows(
 ) -> Generator[bytes]:
     from hybridnet_cli.stages import workers
 
-    stretches = batches(len(images), min(parts.size, ceil(len(images) / thread_count()) or 1))
+    # A few stretches a thread, so that none idles long at the end.
+    even = BUNDLE * ceil(len(images) / (4 * thread_count() * BUNDLE))
+    stretches = batches(len(images), min(parts.size, even or 1))
     waiting: deque[tuple[dict[int, bytes], Array]] = deque()
 
     def tasks() -> Iterator[ImageSet]:

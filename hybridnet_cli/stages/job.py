@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features.families.memo import remembering
+from hybridnet_cli.features.memo import remembering
 from hybridnet_cli.images.groups import LOOKALIKES, groups_by_pattern
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.naming import is_image

@@ -72,8 +72,7 @@ class Compressor:
         self._code: Any = None
 
     def __call__(self, rows: Array) -> list[bytes]:
-        planes = rows.view(np.uint8).reshape(*rows.shape, -1).transpose(0, 2, 1)
-        shuffled = np.ascontiguousarray(planes).reshape(len(rows), -1)
+        shuffled = _shuffled(rows)
         if rows.dtype.kind != "u":
             return [isal_zlib.compress(row.data, 1) for row in shuffled]
         from hybridnet_cli.kernels.deflate import deflate, fit_code
@@ -82,11 +81,23 @@ class Compressor:
         return deflate(shuffled, self._code)
 
 
+def _shuffled(rows: Array) -> Array:
+    """In each row, the lowest byte of every value, then the next, as HDF5's filter has them."""
+    if rows.itemsize == 1:
+        return np.ascontiguousarray(rows)
+    planes = np.empty((len(rows), rows.itemsize, rows.shape[1]), np.uint8)
+    for byte in range(rows.itemsize):
+        np.right_shift(rows.view(f"u{rows.itemsize}"), 8 * byte, planes[:, byte], casting="unsafe")
+    return planes.reshape(len(rows), -1)
+
+
 def _decode(chunk: bytes, out: Array) -> None:
     try:
         planes = np.frombuffer(isal_zlib.decompress(chunk, bufsize=out.nbytes + 1), np.uint8)
     except isal_zlib.error:  # type: ignore[misc]
         raise ValueError("it fails its checksum") from None
-    target = out.view(np.uint8).reshape(len(out), -1)
-    for byte, plane in enumerate(planes.reshape(out.itemsize, len(out))):
-        target[:, byte] = plane
+    target, (*lower, highest) = out.view(f"u{out.itemsize}"), planes.reshape(out.itemsize, len(out))
+    target[:] = highest
+    for plane in reversed(lower):
+        target <<= 8
+        target |= plane

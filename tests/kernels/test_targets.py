@@ -13,7 +13,7 @@ from tests.support import ROOT
 CHECK = """
 import re, pytest
 from hybridnet_cli.kernels import convolve, vectors
-assert not pytest.main(["-q", "tests/kernels/test_twins.py", "-k", "convolve or rectif"])
+assert not pytest.main(["-q", "tests/kernels/test_twins.py", "-k", "convolve or rectif or roots"])
 from hybridnet_cli.kernels.loops.compiler import optimised
 loop = convolve._convolve_and_hash
 module, machine = optimised(loop.name, next(iter(loop._loaded)))

@@ -6,10 +6,20 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from hybridnet_cli.features.families.maps import ROOT_STEPS
 from hybridnet_cli.features.families.pooling import Pooling
 from hybridnet_cli.features.packed import pack
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.kernels import convolve, deflate, histogram, moments, rectify, reference, svm
+from hybridnet_cli.kernels import (
+    convolve,
+    deflate,
+    histogram,
+    moments,
+    rectify,
+    reference,
+    roots,
+    svm,
+)
 from hybridnet_cli.settings.network import NetworkSettings
 
 VIEWS = [dict(name="a", cells=1, width=700), dict(name="b", cells=7, width=100)]
@@ -142,6 +152,14 @@ def test_rectified_sums(seed):
     )
     wanted = reference.rectified_sums(images, gains, weights, 0.5, regions)
     np.testing.assert_allclose(ours, wanted, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("side", [1, 5, 23, 24, 25, 72, 100])
+def test_inverse_roots(side):
+    samples = np.random.default_rng(side).standard_normal((3, side, 2 * side), np.float32)
+    matrices = samples @ samples.transpose(0, 2, 1) / np.square(samples).sum((1, 2), keepdims=True)
+    wanted = reference.inverse_roots(matrices.astype(float), ROOT_STEPS)
+    np.testing.assert_allclose(roots.inverse_roots(matrices, ROOT_STEPS), wanted, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from importlib import import_module
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 Shape: TypeAlias = tuple[int, int, int]  # C×H×W
-BATCH_PIXELS = 40_000  # Threads seldom wait for Python between batches of this size.
+BATCH_PIXELS = 2**15  # Threads seldom wait for Python between batches of this size.
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,18 @@ class Branch:
 
     def prepare(self, images: Any, copy: Copy = ITSELF) -> Any:
         """Bring a copy of float32 images N×C×H×W to this branch's size and contrast."""
+        return next(self.prepare_each(images, [copy]))
+
+    def prepare_each(self, images: Any, copies: Sequence[Copy]) -> Iterator[Any]:
+        """As `prepare`. The copies that only move whole pixels share their resizing."""
         if self.family.reads_originals:
-            return images
-        return CONTRASTS[self.contrast](copy(images, self.size))
+            yield from [images] * len(copies)
+            return
+        resized = cache(lambda: ITSELF(images, self.size))
+        square = images.shape[2] == images.shape[3] and self.size[0] == self.size[1]
+        for copy in copies:
+            shares = not copy.kind or (copy.kind == "turn" and square)
+            yield CONTRASTS[self.contrast](copy(resized() if shares else images, self.size))
 
     def describe(self) -> dict[str, Any]:
         """As a file keeps it."""

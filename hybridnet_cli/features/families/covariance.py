@@ -1,8 +1,9 @@
 """The covariance view: which local patterns and colours occur together, wherever they lie."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +14,9 @@ from hybridnet_cli.features.families.base import Branch, Candidate, Examples, Se
 from hybridnet_cli.features.families.colour import colour_shares, learn_palette
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings, columns_after
+from hybridnet_cli.features.memo import Remembers
 from hybridnet_cli.images.preprocessing import USUAL_AREA, within_area
-from hybridnet_cli.runtime.arrays import Array, like, namespace
+from hybridnet_cli.runtime.arrays import Array, like, namespace, taken
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import setting, show_size, whole
 
@@ -42,7 +44,7 @@ class CovarianceSettings(MapSettings):
             raise SettingsError(f"a covariance's atoms come in fours, so not {self.atoms}")
 
 
-class Covariance(MapFamily):
+class Covariance(Remembers, MapFamily):
     settings_class = CovarianceSettings
     view_name = "covariance"
 
@@ -82,7 +84,22 @@ class Covariance(MapFamily):
     def pooled(self, responses: Callable[[int], Any], turns: int) -> Any:
         """Turning an image only changes which atom gives which map, so one pass serves for all."""
         values = super().pooled(responses, 1)
-        return sum((values[:, :, each] for each in self._turned_columns[: turns - 1]), values)
+        return sum((taken(values, each, 2) for each in self._turned_columns[: turns - 1]), values)
+
+    @cached_property
+    def _identity(self) -> bytes:
+        return sha256(b"".join(self.arrays[key].tobytes() for key in sorted(self.arrays))).digest()
+
+    def respond(self, images: Array) -> Any:
+        """Beside the maps, the keys under which the search and the stages share their rows."""
+        images = np.ascontiguousarray(images)
+        keys = [sha256(image.data).digest() for image in images if self.memo.keeps_rows]
+        return keys, super().respond(images)
+
+    def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
+        keys, maps = responses
+        keys = [(self._identity, self.branch.settings, self.branch.size, key) for key in keys]
+        out[:, spans[0]] = self.memo.rows(keys, lambda: self._counts(maps).astype(np.uint8))
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> Any:
         [atoms], [palette] = (layers_in(constants, f"covariance/{n}") for n in ("atoms", "palette"))

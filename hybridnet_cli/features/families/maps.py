@@ -16,7 +16,8 @@ from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.augmentation import Copy
 from hybridnet_cli.features.families.base import Branch, Family
 from hybridnet_cli.features.views import View, counts_view
-from hybridnet_cli.runtime.arrays import Array, like, namespace
+from hybridnet_cli.kernels import reference, roots
+from hybridnet_cli.runtime.arrays import Array, like, namespace, taken
 from hybridnet_cli.settings.fields import Settings, Size, choice, setting, whole
 
 if TYPE_CHECKING:
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
 
 LEVELS = 255  # A view is normalised later, so its largest value is stored as this count.
 MOST_CHANNELS = 256  # For a covariance, more are averaged in groups.
-ROOT_STEPS = 1.67, 1.578, 1.385, 1.139  # These scales make four steps do the work of seven.
+# Newton-Schulz steps for eigenvalues up to 1. Their scales make four do the work of seven, and
+# eigenvalues under 0.005 stay damped.
+ROOT_STEPS = np.array([(1.5 * s, 0.5 * s**3) for s in (1.67, 1.578, 1.385, 1.139)], np.float32)
 FLAT = 1e-4  # Maps whose variance is below this share of their energy count as constant.
 MOST_COPIED_PIXELS = 5000  # A larger view sees no copies but the mirror image, to save time.
 SYMMETRIC_CELLS = "whole", "rings"  # A turn or a mirror leaves these where they are.
@@ -113,9 +116,10 @@ class MapFamily(Family):
     def _counts(self, responses: Callable[[int], Any]) -> Any:
         values = self.pooled(responses, self.branch.settings.turns)
         xp = namespace(values)
-        parts = xp.concatenate([values, -values], axis=2).clip(0).reshape(values.shape[0], -1)
-        parts = parts / xp.amax(parts, axis=1, keepdims=True).clip(FLAT**0.5)
-        return (parts * LEVELS).round()
+        largest = xp.amax(abs(values), axis=(1, 2), keepdims=True).clip(FLAT**0.5)
+        counts = (values * (LEVELS / largest)).round()
+        positive = (counts + abs(counts)) / 2
+        return xp.concatenate([positive, positive - counts], axis=2).reshape(values.shape[0], -1)
 
     def coverage(self) -> Array:
         masks = cell_masks(self.branch.settings.cells, self.branch.size)
@@ -152,12 +156,12 @@ def _covariances(maps: Any, cells: str) -> Any:
         channels //= group
         maps = maps[..., : channels * group].reshape(count, -1, channels, group).sum(axis=3)
     places, factors = _upper_triangle(channels)
-    roots = [
-        _root_of_covariance(maps if mask.all() else maps[:, np.flatnonzero(mask)])
+    found = [
+        _root_of_covariance(maps if mask.all() else taken(maps, np.flatnonzero(mask), 1))
         for mask in cell_masks(cells, (height, width))
     ]
-    flat = namespace(maps).stack([root.reshape(count, -1)[:, places] for root in roots], axis=1)
-    return flat * like(maps, factors)
+    flat = [taken(root.reshape(count, -1), places, 1) for root in found]
+    return namespace(maps).stack(flat, axis=1) * like(maps, factors)
 
 
 @cache
@@ -183,19 +187,8 @@ def _root_of_covariance(samples: Any) -> Any:
     centred, few = samples - mean, count < channels
     flipped = centred.swapaxes(1, 2)
     products = centred @ flipped if few else flipped @ centred
-    identity = like(samples, np.eye(min(count, channels)))
-    trace = (products * identity).sum(axis=(1, 2), keepdims=True)
+    trace = products.diagonal(0, 1, 2).sum(axis=1)[:, None, None]
     trace = trace + FLAT * count * (mean * mean).sum(axis=2, keepdims=True) + 1e-20
-    inverse = _inverse_root(products / trace, identity) / trace
+    tuned = isinstance(samples, np.ndarray)
+    inverse = (roots if tuned else reference).inverse_roots(products / trace, ROOT_STEPS) / trace
     return flipped @ (inverse @ centred) if few else products @ inverse
-
-
-def _inverse_root(matrices: Any, identity: Any) -> Any:
-    """By Newton-Schulz steps, for eigenvalues up to 1. Those under 0.005 stay damped."""
-    root = None
-    for number, scale in enumerate(ROOT_STEPS, 1):
-        step = 1.5 * scale * identity - 0.5 * scale**3 * matrices
-        root = step if root is None else root @ step
-        if number < len(ROOT_STEPS):
-            matrices = step @ matrices @ step
-    return root

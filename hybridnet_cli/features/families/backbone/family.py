@@ -21,7 +21,7 @@ from hybridnet_cli.features.families.backbone.weights import (
 )
 from hybridnet_cli.features.families.base import Branch, Candidate, Examples, SearchScope
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings
-from hybridnet_cli.features.families.memo import Remembers
+from hybridnet_cli.features.memo import Remembers
 from hybridnet_cli.images.resampling import resampling_matrix
 from hybridnet_cli.runtime.arrays import Array, like
 from hybridnet_cli.runtime.context import Context

@@ -21,8 +21,8 @@ from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.augmentation import ITSELF, Copy
 from hybridnet_cli.features.families.base import Branch, Examples, Family, SearchScope
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
-from hybridnet_cli.features.families.memo import Remembers
 from hybridnet_cli.features.families.windows.detectors import Whitening, learn_detectors
+from hybridnet_cli.features.memo import Remembers
 from hybridnet_cli.features.views import View, counts_view
 from hybridnet_cli.images.originals import Originals, own_size
 from hybridnet_cli.runtime.arrays import Array, namespace

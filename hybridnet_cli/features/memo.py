@@ -31,13 +31,17 @@ class Memo:
                 self._made[key] = make()
             return self._made[key]
 
+    @property
+    def keeps_rows(self) -> bool:
+        return bool(self._room or self._rows)
+
     def rows(self, keys: Sequence[Hashable], compute: Callable[[], Array]) -> Array:
         """A row for each key. Unless all are known, all are computed."""
-        if all(key in self._rows for key in keys):
+        if keys and all(key in self._rows for key in keys):
             return np.stack([self._rows[key] for key in keys])
         rows = compute()
         with self._lock:
-            if rows.nbytes <= self._room:
+            if keys and rows.nbytes <= self._room:
                 self._room -= rows.nbytes
                 self._rows.update(zip(keys, rows, strict=True))
         return rows
@@ -57,12 +61,17 @@ def remembering() -> Iterator[None]:
         _shared.pop()
 
 
+def shared_memo() -> Memo:
+    """The command's, or else a new one that keeps no rows."""
+    return _shared[0] if _shared else Memo()
+
+
 class Remembers:
-    """Gives a family the shared memo, or else one of its own that keeps no rows."""
+    """Gives a family a memo."""
 
     @cached_property
     def memo(self) -> Memo:
-        return _shared[0] if _shared else Memo()
+        return shared_memo()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "memo"}
