@@ -1,6 +1,8 @@
 """The `hybridnet` command: its messages, signals and exit status."""
 
+import atexit
 import errno
+import gc
 import logging
 import os
 import signal
@@ -103,6 +105,9 @@ def _messages(level: int, verbose: bool) -> Iterator[None]:
 def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Spares torch most of its page faults.
     keep_freed_memory()
+    # Imports make many objects and no garbage. Looking through them is a tenth of a small job.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # The decoders' faults come as errors that name the file.
     warnings.filterwarnings("ignore", module="PIL|pydicom|openpyxl")
     for library in "tifffile", "pydicom":

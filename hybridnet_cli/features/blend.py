@@ -18,6 +18,7 @@ from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.threads import in_threads, thread_count
 
 
 class Member(NamedTuple):
@@ -42,14 +43,19 @@ class Blend:
     @classmethod
     def learn(cls, branches: Sequence[Branch], pixels: Pixels, context: Context) -> Self:
         """Learn without labels."""
-        learned: dict[Branch, Family] = {}
-        families = []
-        for branch in branches:
-            if (shared := branch.family.before_pooling(branch)) not in learned:
-                examples = Examples(branch.prepare(pixels.source(branch)))
-                learned[shared] = _learned(branch, examples, context)
-            families.append(replace(learned[shared], branch=branch))
-        return cls(families)
+        firsts = {each.family.before_pooling(each): each for each in reversed(branches)}
+        sources = {branch: pixels.source(branch) for branch in firsts.values()}
+
+        def learn(branch: Branch) -> tuple[Branch, Family]:
+            return branch, _learned(branch, Examples(branch.prepare(sources[branch])), context)
+
+        # Each quick family gets a thread, where they are enough. The others use all the threads.
+        quick = [branch for branch in sources if not branch.family.is_slow()]
+        learned = dict(in_threads(learn, quick if len(quick) > thread_count() / 2 else []))
+        learned.update(map(learn, [branch for branch in sources if branch not in learned]))
+        return cls(
+            [replace(learned[firsts[b.family.before_pooling(b)]], branch=b) for b in branches]
+        )
 
     @cached_property
     def layout(self) -> Layout:
@@ -116,7 +122,7 @@ class Blend:
 def _learned(branch: Branch, examples: Examples, context: Context) -> Family:
     """A small set's final filters are those that the search has learned already."""
     learn = partial(branch.family.learn, branch, examples, context)
-    if branch.family.reads_originals or branch.family.pretrained:
+    if branch.family.is_slow():  # They remember for themselves.
         return learn()
     images = sha256(np.ascontiguousarray(examples.images).data).digest()
     return shared_memo().once((branch.family.before_pooling(branch), images, context.seed), learn)

@@ -15,8 +15,9 @@ from hybridnet_cli.features.families.base import Branch, Family
 from hybridnet_cli.features.gram import gram_of_rows
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.runtime.arrays import Array, batches
-from hybridnet_cli.runtime.threads import for_each
+from hybridnet_cli.kernels.vectors import LANES
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.threads import even_batches, for_each
 
 ROWS_BYTES = 2**28  # The features that are in memory at once, unless one branch alone takes more.
 
@@ -104,5 +105,5 @@ def _features(tasks: list[_Task], images: Array) -> list[Array]:
     def fill(batch: slice) -> None:
         write_views([each._replace(table=each.table[batch]) for each in targets], images[batch])
 
-    for_each(fill, batches(len(images), tasks[0].family.batch_size))
+    for_each(fill, even_batches(len(images), tasks[0].family.batch_size, LANES))
     return [target.table for target in targets]

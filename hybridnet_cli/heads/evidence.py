@@ -80,7 +80,8 @@ class Evidence:
 
     def _weights(self, label: int) -> Array:
         """Over the normalised views, as they are before any reduction."""
-        lead = self.svm.weights[label] - np.delete(self.svm.weights, label, axis=0).mean(axis=0)
+        weights = self.svm.weights()
+        lead = weights[label] - np.delete(weights, label, axis=0).mean(axis=0)
         if not (reduction := self.extractor.reduction):
             return lead
         return np.concatenate(

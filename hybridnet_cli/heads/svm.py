@@ -1,5 +1,6 @@
 """The linear SVM head."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
@@ -23,13 +24,16 @@ from hybridnet_cli.selection.heldout import HeldOutScores
 from hybridnet_cli.selection.ridge import FEW_ROWS, fit_ridge
 from hybridnet_cli.settings.heads import SvmSettings
 
+MOST_EXACT_WEIGHTS = 2**25  # They take 128 MiB.
+
 
 @dataclass(frozen=True)
 class Svm:
     gives_probabilities: ClassVar[bool] = False
 
     layout: Layout
-    weights: Array  # float32 classes × D, over normalised features
+    stored: Array  # classes × D: float32 weights, or int8 ones that `scales` multiply
+    scales: Array | None  # classes × 1
     bias: Array
     notes: dict[str, Any]
 
@@ -46,21 +50,28 @@ class Svm:
         rows, held_out = PackedRows(features, free, slab), None
         if squares:
             dual, c, held_out = fit_ridge(gram_of_packed(rows), folds, settings.balance, settings.c)
-            sums = in_threads(lambda classes: rows.weighted_sums(dual[:, classes]), bundles)
-            weights, bias = np.concatenate(list(sums)), dual.sum(axis=0).astype(np.float32)
+            parts = in_threads(lambda classes: rows.weighted_sums(dual[:, classes]), bundles)
+            bias = dual.sum(axis=0).astype(np.float32)
         else:
-            weights, bias, c, held_out = fit_hinge(features, rows, folds, bundles, settings)
+            solution, bias, c, held_out = fit_hinge(features, rows, folds, bundles, settings)
+            parts = (solution[classes] for classes in bundles)
+        stored, scales = _joined(parts, bundles, features.layout.size)
         notes = {"c": c}
         if held_out and len(held_out.rows) and not settings.c:
             notes["validation_accuracy"] = held_out.accuracy
-        return cls(features.layout, weights, bias, notes), held_out
+        return cls(features.layout, stored, scales, bias, notes), held_out
+
+    def weights(self, classes: slice = slice(None)) -> Array:
+        """float32 classes × D, over normalised features."""
+        own = self.stored[classes]
+        return own if self.scales is None else own * self.scales[classes]
 
     @cached_property
     def _grouped(self) -> list[Array]:
         grouped = []
         for classes in batches(len(self.bias), GROUP):
             grouped.append(zero_weights(self.layout.size))
-            grouped[-1][:, : classes.stop - classes.start] = self.weights[classes].T
+            grouped[-1][:, : classes.stop - classes.start] = self.weights(classes).T
         return grouped
 
     def scores(self, features: Array) -> Array:
@@ -73,11 +84,27 @@ class Svm:
         return np.hstack(list(out))[:, : len(self.bias)] + self.bias
 
     def parameters(self) -> Parameters:
-        return Parameters(self.notes, {"weights": self.weights, "bias": self.bias})
+        scales = {} if self.scales is None else {"scales": self.scales}
+        return Parameters(self.notes, {"weights": self.stored, "bias": self.bias} | scales)
 
     @classmethod
     def restore(cls, stored: Parameters, layout: Layout) -> Self:
-        return cls(layout, stored.arrays["weights"], stored.arrays["bias"], stored.settings)
+        arrays = stored.arrays
+        return cls(layout, arrays["weights"], arrays.get("scales"), arrays["bias"], stored.settings)
+
+
+def _joined(parts: Iterable[Array], bundles: list[slice], size: int) -> tuple[Array, Array | None]:
+    """The bundles' weights in one array. Very many are rounded to a byte each, with a scale.
+
+    A score sums thousands of weights, so their rounding errors all but cancel.
+    """
+    if bundles[-1].stop * size <= MOST_EXACT_WEIGHTS:
+        return np.concatenate(list(parts)), None
+    stored, scales = np.empty((bundles[-1].stop, size), np.int8), []
+    for classes, part in zip(bundles, map(np.ascontiguousarray, parts), strict=True):
+        scales.append(abs(part).max(axis=1, keepdims=True).clip(1e-30) / 127)
+        stored[classes] = np.rint(part / scales[-1])
+    return stored, np.concatenate(scales)
 
 
 def _working_bytes(features: Features, bundles: int, squares: bool) -> int:

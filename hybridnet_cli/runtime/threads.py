@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from itertools import chain, islice
+from math import ceil
 from threading import Event, Lock
 from typing import TypeVar
 
@@ -99,6 +100,11 @@ def in_threads(
         if stop:
             stop.set()
         pool.shutdown(cancel_futures=True)
+
+
+def even_batches(count: int, most: int, step: int) -> list[slice]:
+    """A few batches a thread, so that none idles long. Below `most`, they grow by `step` rows."""
+    return batches(count, min(most, step * ceil(count / (3 * thread_count() * step)) or 1))
 
 
 def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:

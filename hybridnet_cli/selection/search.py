@@ -68,17 +68,18 @@ class Search:
     def choose(self, training_sets: Sequence[Array]) -> list[Choice]:
         """A choice for each set of rows. It includes the fixed settings."""
         reason = "kept the defaults: validation needs two classes with two images"
-        choices = [Choice(self._settings(USUAL_AREA), [reason]) for _ in training_sets]
+        usual: dict[str, Any] = {"branch": [], "augment": []}
+        choices = [Choice(usual | self._settings(USUAL_AREA), [reason]) for _ in training_sets]
         places = np.arange(len(self.sample))
         usable = [n for n, own in enumerate(training_sets) if self.sample.can_validate(places, own)]
-        if not (sets := [training_sets[n] for n in usable]):
-            return choices
-        found = self._blends(sets)
-        shape_differs = cropped_share(self.images.summaries, self.plan.preprocessing.size)
-        if shape_differs and "fit" not in self.fixed:
-            self._try_cropping(found, sets)
-        for number, rows, choice in zip(usable, sets, found, strict=True):
-            choices[number] = choice
+        if sets := [training_sets[n] for n in usable]:
+            found = self._blends(sets)
+            shape_differs = cropped_share(self.images.summaries, self.plan.preprocessing.size)
+            if shape_differs and "fit" not in self.fixed:
+                self._try_cropping(found, sets)
+            for number, choice in zip(usable, found, strict=True):
+                choices[number] = choice
+        for rows, choice in zip(training_sets, choices, strict=True):
             if self.many:
                 choice.settings.setdefault("reduce", COMPONENTS)
             elif len(rows) * len(copy_functions(choice.settings["augment"])) <= FEW_ROWS:
@@ -192,11 +193,8 @@ class Search:
     def _try_cropping(self, choices: list[Choice], sets: list[Array]) -> None:
         """Crop instead of stretching, where that is clearly better. Slow families are not asked."""
 
-        def asked(branch: Branch) -> bool:
-            return not (branch.family.pretrained or branch.family.reads_originals)
-
         blends = [
-            dict([each for each in weights if asked(each[0])][:CROP_BRANCHES])
+            dict([each for each in weights if not each[0].family.is_slow()][:CROP_BRANCHES])
             for weights in (self.weights(choice.settings).items() for choice in choices)
         ]
         gains = cropping_gains(self.sample, blends, sets) if any(blends) else []

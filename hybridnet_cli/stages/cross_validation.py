@@ -111,7 +111,11 @@ class CrossValidation:
         final, *jobs = jobs
         sizes = [len(split.train) for split in self.splits]
         by_gram = [
-            n for n, job in enumerate(jobs) if self.tuning and _is_small_ridge(job, sizes[n])
+            n
+            for n, job in enumerate(jobs)
+            if self.tuning
+            and _is_small_ridge(job, sizes[n])
+            and job.given["size"] == self.tuning.search.plan.preprocessing.size
         ]
         found = dict(zip(by_gram, self._from_grams(jobs, by_gram), strict=True))
         with progress("cross-validating", len(jobs) - len(found), "folds") as advance:

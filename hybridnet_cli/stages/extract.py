@@ -7,7 +7,6 @@ the rest are computed, in threads or on a Dask cluster, and kept in parts until 
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from math import ceil
 from pathlib import Path
 from typing import Unpack
 
@@ -17,9 +16,9 @@ from hybridnet_cli.features.rows import BUNDLE
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.preprocessing import Preprocessing
-from hybridnet_cli.runtime.arrays import Array, Parameters, batches, rows_within
+from hybridnet_cli.runtime.arrays import Array, Parameters, rows_within
 from hybridnet_cli.runtime.progress import progress, report_step
-from hybridnet_cli.runtime.threads import thread_count
+from hybridnet_cli.runtime.threads import even_batches
 from hybridnet_cli.settings.keywords import ExtractKeywords, PathLike, Paths
 from hybridnet_cli.stages.inputs import checked_against
 from hybridnet_cli.stages.job import Job, started
@@ -75,9 +74,7 @@ def _rows(
 ) -> Generator[bytes]:
     from hybridnet_cli.stages import workers
 
-    # A few stretches a thread, so that none idles long at the end.
-    even = BUNDLE * ceil(len(images) / (4 * thread_count() * BUNDLE))
-    stretches = batches(len(images), min(parts.size, even or 1))
+    stretches = even_batches(len(images), parts.size, BUNDLE)
     waiting: deque[tuple[dict[int, bytes], Array]] = deque()
 
     def tasks() -> Iterator[ImageSet]:

@@ -20,17 +20,22 @@ ABANDONED_SECONDS = 24 * 3600
 
 
 @contextmanager
-def atomically(target: Path) -> Iterator[Path]:
-    """Yield a path of this writer's own beside the target; sync it and rename it on success."""
+def atomically(target: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a path of this writer's own beside the target, and rename it on success.
+
+    A `durable` file is synced to the disk first, so that it outlasts a power cut.
+    """
     target = Path(os.path.realpath(target)) if target.is_symlink() else target
     draft = target.with_name(f".{target.name[:48]}.{HOST}-{os.getpid()}-{secrets.token_hex(4)}.tmp")
     try:
         with created_folder(target.parent):
             try:
                 yield draft
-                _sync(draft)
+                if durable:
+                    _sync(draft)
                 os.replace(draft, target)
-                _sync(target.parent)
+                if durable:
+                    _sync(target.parent)
             finally:
                 draft.unlink(missing_ok=True)
     except OSError as error:

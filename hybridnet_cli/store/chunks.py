@@ -92,12 +92,19 @@ def _shuffled(rows: Array) -> Array:
 
 
 def _decode(chunk: bytes, out: Array) -> None:
+    """By libdeflate, which fills runs of zeros twice as fast as isal."""
+    from imagecodecs import DeflateError, deflate_decode
+
+    planes = out.view(np.uint8) if out.itemsize == 1 else np.empty(out.nbytes, np.uint8)
     try:
-        planes = np.frombuffer(isal_zlib.decompress(chunk, bufsize=out.nbytes + 1), np.uint8)
-    except isal_zlib.error:  # type: ignore[misc]
+        size = len(deflate_decode(chunk, out=planes.data))
+    except DeflateError:
         raise ValueError("it fails its checksum") from None
-    target, (*lower, highest) = out.view(f"u{out.itemsize}"), planes.reshape(out.itemsize, len(out))
-    target[:] = highest
-    for plane in reversed(lower):
-        target <<= 8
-        target |= plane
+    if size != out.nbytes:
+        raise ValueError("it is too short")
+    if out.itemsize > 1:
+        target, (*lower, highest) = out.view(f"u{out.itemsize}"), planes.reshape(out.itemsize, -1)
+        target[:] = highest
+        for plane in reversed(lower):
+            target <<= 8
+            target |= plane

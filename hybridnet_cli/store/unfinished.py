@@ -86,9 +86,8 @@ class Parts:
             fingerprint = fingerprints.of_images(digests, (), self.header.parents["extractor"])
             header = replace(self.header, fingerprint=fingerprint)
             encoded = EncodedRows(len(digests), self.layout, self._rows)
-            write_file(
-                self.folder / f"part-{fingerprint}.h5", header, {"digests": digests}, encoded
-            )
+            path = self.folder / f"part-{fingerprint}.h5"
+            write_file(path, header, {"digests": digests}, encoded)
             self._digests, self._rows = [], []
 
 

@@ -23,7 +23,8 @@ from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.atomic import atomically
 
-ROWS_AT_ONCE = 64
+ROWS_AT_ONCE = 256
+WAITING_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,17 @@ def write_file(
     rows: EncodedRows | None = None,
 ) -> None:
     """Write data sets and groups by name. The file appears at `path` only once it is whole."""
-    with atomically(path) as draft, _Sink(draft) as sink, ThreadPoolExecutor(1) as hdf5_thread:
+    durable = header.kind != "part"  # A part is soon deleted, and a damaged one is computed anew.
+    with (
+        atomically(path, durable) as draft,
+        _Sink(draft, durable) as sink,
+        ThreadPoolExecutor(1) as hdf5_thread,
+    ):
         writer = _Writer(sink)
 
         def call(method: Callable[..., None], *arguments: Any) -> None:
             hdf5_thread.submit(method, *arguments).result()
+            sink.drain()
             if sink.error:
                 raise sink.error
 
@@ -129,26 +136,48 @@ class _Writer:
 
 
 class _Sink(io.FileIO):
-    """A new file that keeps its first failure in `error`, and from then on writes to memory."""
+    """A new file that gathers small writes, and keeps its first failure in `error`.
 
-    def __init__(self, path: Path) -> None:
+    What has not been written stays in memory, where HDF5 can still read it.
+    """
+
+    def __init__(self, path: Path, durable: bool) -> None:
         super().__init__(path, "x+")
         self.error: OSError | None = None
-        self._unwritten: list[tuple[int, bytes]] = []
+        self._unwritten: list[tuple[int, bytearray]] = []
+        self._at, self._end, self._waiting, self._durable = 0, 0, 0, durable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._end)[whence]
+        return self._at
+
+    def tell(self) -> int:
+        return self._at
 
     def write(self, data: Any) -> int:
-        at, rest = self.tell(), memoryview(data)
-        size = len(rest)
-        while rest and not self.error:
-            try:
-                done = os.pwrite(self.fileno(), rest, at)
-                at, rest = at + done, rest[done:]
-            except OSError as error:
-                self.error = error
-        if rest:
-            self._unwritten.append((at, bytes(rest)))
-        self.seek(size, os.SEEK_CUR)
-        return size
+        start, run = self._unwritten[-1] if self._unwritten else (-1, bytearray())
+        if start + len(run) != self._at:
+            self._unwritten.append((self._at, run := bytearray()))
+        run += data
+        self._at, self._waiting = self._at + len(data), self._waiting + len(data)
+        self._end = max(self._end, self._at)
+        if self._waiting > WAITING_BYTES:
+            self.drain()
+        return len(data)
+
+    def drain(self) -> None:
+        try:
+            for start, run in [] if self.error else self._unwritten:
+                done = 0
+                while done < len(run):
+                    done += os.pwrite(self.fileno(), memoryview(run)[done:], start + done)
+                # This sets the disk to work now, which leaves little for the sync to wait for.
+                if self._durable and hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(self.fileno(), start, done, os.POSIX_FADV_DONTNEED)
+        except OSError as error:
+            self.error = error
+        if not self.error:
+            self._unwritten, self._waiting = [], 0
 
     def readinto(self, buffer: Any) -> int:
         at, out = self.tell(), memoryview(buffer)
@@ -157,11 +186,14 @@ class _Sink(io.FileIO):
             first, last = max(at, start), min(at + len(out), start + len(data))
             if first < last:
                 out[first - at : last - at] = data[first - start : last - start]
+        self._at += len(out)
         return len(out)
 
     def truncate(self, size: int | None = None) -> int:
+        self.drain()
         try:
-            return super().truncate(size)
+            self._end = super().truncate(size)
+            return self._end
         except OSError as error:
             self.error = self.error or error
             return size or 0

@@ -1,9 +1,11 @@
+import h5py
 import numpy as np
 import pytest
 from sklearn.datasets import make_classification
 from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
+import hybridnet_cli as api
 from hybridnet_cli import HybridNet
 from hybridnet_cli.features.gram import gram_of_packed
 from hybridnet_cli.features.packed import PackedRows
@@ -34,7 +36,7 @@ def assert_matches_liblinear(features, rows, labels, c):
         margins = np.maximum(0, 1 - signs * (rows @ weights.T + bias))
         return (np.sum(weights**2) + np.sum(bias**2)) / 2 + c * np.sum(margins**2)
 
-    assert objective(ours.weights, ours.bias) < 1.01 * objective(theirs.coef_, theirs.intercept_)
+    assert objective(ours.weights(), ours.bias) < 1.01 * objective(theirs.coef_, theirs.intercept_)
     np.testing.assert_allclose(
         ours.scores(features.array), theirs.decision_function(rows), atol=0.06
     )
@@ -78,7 +80,7 @@ def test_least_squares_match_ridge_regression(balance):
     theirs = Ridge(0.5 / settings.c, fit_intercept=False).fit(
         biased, 2 * np.eye(11)[labels] - 1, (sizes.mean() / sizes)[labels] if balance else None
     )
-    np.testing.assert_allclose(np.c_[ours.weights, ours.bias], theirs.coef_, atol=1e-4)
+    np.testing.assert_allclose(np.c_[ours.weights(), ours.bias], theirs.coef_, atol=1e-4)
 
 
 @pytest.mark.parametrize(("loss", "high", "low"), [("hinge", 10, 0.1), ("squares", 0.26, 0.0099)])
@@ -95,3 +97,17 @@ def test_c_is_low_for_noisy_labels_and_high_for_clean_ones(loss, high, low):
 def test_one_image_a_class_is_enough(loss):
     model = trained(real(np.eye(3)), np.arange(3), SvmSettings(loss=loss))
     assert model.scores(np.eye(3, dtype="f4")).argmax(axis=1).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squares"])
+def test_very_many_weights_take_a_byte_each_and_score_alike(loss, made, monkeypatch):
+    def scores_and_size(name):
+        model = api.train_svm(made.store, name, loss=loss, c=1)
+        with h5py.File(model) as file:
+            return api.classify(made.store, model).scores, file["head/weights"].nbytes
+
+    exact, size = scores_and_size("exact.h5")
+    monkeypatch.setattr(svm, "MOST_EXACT_WEIGHTS", 100)
+    rounded, smaller = scores_and_size("rounded.h5")
+    assert size == 4 * smaller
+    np.testing.assert_allclose(rounded, exact, atol=0.01)

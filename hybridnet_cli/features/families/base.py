@@ -160,6 +160,10 @@ class Family(ABC):
         """The settings worth trying on a set of images."""
         return iter(())
 
+    @classmethod
+    def is_slow(cls) -> bool:
+        return cls.pretrained or cls.reads_originals
+
     @property
     def batch_size(self) -> int:
         """The most images that `transform` gets at once: whole vectors of them."""

@@ -98,7 +98,8 @@ def optimised(name: str, kind: Any) -> tuple[Any, Any]:
     )
     options = binding.create_pipeline_tuning_options(2)
     # A tile fills the registers, so unrolling a loop over taps would spill its sums to memory.
-    options.loop_unrolling, options.loop_vectorization = False, True
+    options.loop_unrolling = False
+    options.loop_vectorization = options.loop_interleaving = True
     passes = binding.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     called = [each.name for each in module.functions if each.is_declaration]
