@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -135,13 +135,15 @@ def few_results(bench: Bench, task: Task) -> dict[str, Result]:
     }
 
 
-def whole_results(bench: Bench, name: str, sources: list[Any]) -> dict[str, Result]:
-    def cnn() -> Result:
-        start = time.perf_counter()
-        (train, labels), (test, truth) = (load(*part) for part in parts(sources))
-        error = np.mean(cnn_for(name)(train, labels, test) != truth)
-        return {"error": error, "seconds": time.perf_counter() - start}
+def whole_set_cnn(name: str, sources: list[Any]) -> Result:
+    start = time.perf_counter()
+    (train, labels), (test, truth) = (load(*part) for part in parts(sources))
+    error = np.mean(cnn_for(name)(train, labels, test) != truth)
+    return {"error": error, "seconds": time.perf_counter() - start}
 
+
+def whole_results(bench: Bench, name: str, sources: list[Any]) -> dict[str, Result]:
+    cnn = partial(whole_set_cnn, name, sources)
     flags = {"preset": "objects"}
     if name != "CIFAR-10":
         flags = {"config": f"benchmarks/{name.lower()}.toml"}

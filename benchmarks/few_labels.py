@@ -15,8 +15,17 @@ from typing import Any
 import numpy as np
 
 import hybridnet_cli as api
-from benchmarks.harness import Bench, Result, hybridnet, main, measure, released, table
-from hybridnet_cli.features.families.memo import remembering
+from benchmarks.harness import (
+    Bench,
+    Result,
+    hybridnet,
+    keep_freed_memory,
+    main,
+    measure,
+    released,
+    table,
+)
+from hybridnet_cli.features.memo import remembering
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.runtime.sampling import ranks_in_class
 from hybridnet_cli.stages.job import Job
@@ -93,7 +102,7 @@ class Split:
 
         def compute() -> Result:
             if self.seed:
-                return {"error": frozen_network(name, *self.paths(bench))}
+                return {"error": rival_error(name, *self.paths(bench))}
             words = "--rival", name, *self.paths(bench)
             cost = measure([sys.executable, "-m", "benchmarks.few_labels", *words])
             return {"error": float(cost.pop("output"))} | cost
@@ -102,6 +111,23 @@ class Split:
 
 
 _embedded: dict[tuple[str, bytes], np.ndarray] = {}
+
+
+def rival_error(name: str, *train_and_test: Path) -> float:
+    return small_cnn(*train_and_test) if name == "cnn" else frozen_network(name, *train_and_test)
+
+
+def small_cnn(*train_and_test: Path) -> float:
+    """Trained from nothing at 64×64, with mirror images unless the set has a handedness."""
+    from benchmarks import rivals
+
+    keep_freed_memory()
+    sets = [Job({}).open(path) for path in train_and_test]
+    preprocessing = sets[0].preprocessing({"fit": "stretch", "size": 64})
+    train, test = (each.load_all(preprocessing) for each in sets)
+    labels, truth = (encode_labels(each.labels)[0] for each in sets)
+    mirror = not train_and_test[0].parent.name.startswith(("omniglot", "sign_digits"))
+    return float(np.mean(rivals.cnn(train, labels, test, mirror, pooled=2, epochs=8) != truth))
 
 
 def frozen_network(name: str, *train_and_test: Path) -> float:
@@ -128,6 +154,7 @@ METHODS: dict[str, Callable[[Split, Bench], Result]] = {
     "no flags": lambda split, bench: split.run(bench, hybridnet),
     "`resnet18`": lambda split, bench: split.run(bench, hybridnet, pretrained="resnet18"),
     "both": lambda split, bench: split.run(bench, hybridnet, pretrained="resnet18,dinov2-small"),
+    "small CNN": lambda split, bench: split.rival(bench, "cnn"),
     "ResNet-18 alone": lambda split, bench: split.rival(bench, "microsoft/resnet-18"),
     "DINOv2-small alone": lambda split, bench: split.rival(bench, "facebook/dinov2-small"),
 }
@@ -200,6 +227,6 @@ def other_errors(bench: Bench) -> str:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--rival"]:
-        print(frozen_network(sys.argv[2], *map(Path, sys.argv[3:])))
+        print(rival_error(sys.argv[2], *map(Path, sys.argv[3:])))
     else:
         main("results.md", [real_times, real_errors, other_errors])

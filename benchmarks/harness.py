@@ -1,6 +1,7 @@
 """Runs the real command, measures it, remembers the result and writes tables into the docs."""
 
 import argparse
+import compileall
 import ctypes
 import hashlib
 import json
@@ -41,6 +42,7 @@ def released(*words: Any) -> list[Any]:
         archive = subprocess.check_output(["git", "archive", RELEASED], cwd=DOCS.parent)
         RELEASED_TREE.mkdir(parents=True)
         subprocess.run(["tar", "-x", "-C", RELEASED_TREE], input=archive, check=True)
+        compileall.compile_dir(RELEASED_TREE / "hybridnet_cli", quiet=1)
     return ["env", f"PYTHONPATH={RELEASED_TREE}", "PYTHONSAFEPATH=1", *hybridnet(*words)]
 
 
@@ -158,6 +160,7 @@ def main(page: str, experiments: Sequence[Callable[[Bench], str]]) -> None:
     parser.add_argument("--work", type=Path, default=Path("benchmarks/work"), help="for results")
     parser.add_argument("--write", action="store_true", help=f"update docs/{page} and its figures")
     options = parser.parse_args()
+    compileall.compile_dir(DOCS.parent / "hybridnet_cli", quiet=1)  # As pip does on installing.
     for name in named if "all" in options.names else options.names:
         figures = DOCS / "figures" if options.write else options.work
         text = named[name](Bench(options.data, options.work, figures))

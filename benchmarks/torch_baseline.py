@@ -1,5 +1,7 @@
 """The same counts by the plain torch route: batched conv2d, then scatter_add."""
 
+from math import prod
+
 import numpy as np
 import torch
 from torch.nn.functional import conv2d
@@ -7,15 +9,23 @@ from torch.nn.functional import conv2d
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.families.hybrid.network import ROUNDING, HybridNetwork
 
+BATCH_PIXELS = 2**18  # of the first layer's maps
+
 
 class TorchBaseline:
-    def __init__(self, blend: Blend, batch: int = 32) -> None:
-        [network], self.layout, self.batch = blend.families, blend.layout, batch
+    """Its batches suit the cache, and its last layer has the channels last, which is quickest."""
+
+    def __init__(self, blend: Blend) -> None:
+        [network], self.layout = blend.families, blend.layout
         assert isinstance(network, HybridNetwork)
+        branch = network.branch
+        self.batch = max(8, BATCH_PIXELS // (branch.settings.num_filters[0] * prod(branch.size)))
         self.banks = [
             [tuple(map(torch.from_numpy, bank)) for bank in layers]
             for layers in network.banks.values()
         ]
+        for layers in self.banks:
+            layers[-1] = layers[-1][0].to(memory_format=torch.channels_last), layers[-1][1]
         pooling = network.pooling
         self.pixels = torch.from_numpy(np.add.outer(pooling.corners, pooling.pixels))
         self.members = [
@@ -38,14 +48,14 @@ class TorchBaseline:
 
     def _view(self, images: torch.Tensor, layers: list[tuple[torch.Tensor, ...]]) -> torch.Tensor:
         maps = images
-        for weights, bias in layers:
-            responses = conv2d(maps, weights, bias, padding="same")
-            maps = responses.reshape(-1, 1, *images.shape[2:])
-        bits = len(bias)
-        responses = responses.reshape(len(images), -1, bits, images[0, 0].numel())
+        for bank in layers[:-1]:
+            maps = conv2d(maps, *bank, padding="same").reshape(-1, 1, *images.shape[2:])
+        responses, bits = conv2d(maps, *layers[-1], padding="same"), len(layers[-1][1])
+        responses = responses.permute(0, 2, 3, 1).reshape(len(images), -1, bits)
         zero = ROUNDING * images.abs().amax(dim=(1, 2, 3))
         places = 2.0 ** torch.arange(bits - 1, -1, -1)
-        codes = (places @ responses.gt_(zero[:, None, None, None])).long()
+        codes = (responses.gt_(zero[:, None, None]) @ places).long()
+        codes = codes.view(len(images), -1, images[0, 0].numel())
         blocks = codes.index_select(2, self.pixels.ravel()).unflatten(2, self.pixels.shape)
         counts = torch.zeros((*blocks.shape[:3], 2**bits), dtype=torch.uint8)
         counts.scatter_add_(3, blocks, torch.ones((), dtype=torch.uint8).expand_as(blocks))

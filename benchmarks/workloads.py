@@ -85,30 +85,12 @@ def gemm(threads: str) -> Call:
 
 def convolution(source: str, count: str, preset: str) -> Call:
     """The PCA view's layers and hashing, on one thread."""
-    from hybridnet_cli.kernels.vectors import LANES
 
     images = _images(source, count)
     [network] = _fitted(images, preset, net="pcanet")._extractor.blend.families
-    return lambda: [len(network.respond(images[b])) for b in batches(len(images), LANES)]
-
-
-def torch_extract(source: str, filters: str, out: str) -> Call:
-    """The torch baseline, written through h5py's quickest gzip."""
-    import h5py
-
-    from benchmarks.torch_baseline import TorchBaseline
-
-    baseline = TorchBaseline(api.load(filters)._extractor.blend)
-
-    def call() -> None:
-        images, size = _images(source, str(sys.maxsize)), baseline.layout.size
-        with h5py.File(out, "w") as file:
-            shape, options = (len(images), size), {"chunks": (1, size), "compression": 1}
-            features = file.create_dataset("features", shape, "u1", **options)
-            for batch in batches(len(images), 256):
-                features[batch] = baseline.transform(images[batch])
-
-    return call
+    return lambda: [
+        len(network.respond(images[b])) for b in batches(len(images), network.batch_size)
+    ]
 
 
 def liblinear(train: str, test: str, c: str) -> Call:
@@ -127,10 +109,19 @@ def liblinear(train: str, test: str, c: str) -> Call:
     return lambda: svm.fit(rows, seen.targets)
 
 
+def cifar_cnn(*sources: str) -> Call:
+    """From the files to the test images' labels."""
+    from benchmarks.defaults import whole_set_cnn
+
+    keep_freed_memory()
+    errors: list[float] = []
+    AFTERWARDS["error"] = errors.pop
+    return lambda: errors.append(whole_set_cnn("CIFAR-10", list(sources))["error"])
+
+
 AFTERWARDS: dict[str, Call] = {}
 
 if __name__ == "__main__":
-    keep_freed_memory()
     name, repeats, *arguments = sys.argv[1:]
     call, seconds = globals()[name](*arguments), []
     for _ in range(int(repeats) + 1):

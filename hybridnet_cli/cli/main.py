@@ -104,6 +104,7 @@ def _messages(level: int, verbose: bool) -> Iterator[None]:
 
 def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Spares torch most of its page faults.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # We use our own, so it need start none.
     keep_freed_memory()
     # Imports make many objects and no garbage. Looking through them is a tenth of a small job.
     gc.set_threshold(100_000)

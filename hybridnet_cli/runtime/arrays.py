@@ -60,6 +60,7 @@ def steady_product(rows: Array, matrix: Array) -> Array:
     """float32 rows @ matrix, where a row's result does not depend on the rows that came with it.
 
     BLAS rounds by the shape of a product, so rows are always multiplied STEADY_ROWS at once.
+    With AVX2, a row's place among those can still move its last bit.
     """
     out = np.empty((len(rows), matrix.shape[1]), np.float32)
     for batch in batches(len(rows), STEADY_ROWS):

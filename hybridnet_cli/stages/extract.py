@@ -16,7 +16,7 @@ from hybridnet_cli.features.rows import BUNDLE
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.preprocessing import Preprocessing
-from hybridnet_cli.runtime.arrays import Array, Parameters, rows_within
+from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array, Parameters, rows_within
 from hybridnet_cli.runtime.progress import progress, report_step
 from hybridnet_cli.runtime.threads import even_batches
 from hybridnet_cli.settings.keywords import ExtractKeywords, PathLike, Paths
@@ -74,7 +74,9 @@ def _rows(
 ) -> Generator[bytes]:
     from hybridnet_cli.stages import workers
 
-    stretches = even_batches(len(images), parts.size, BUNDLE)
+    # Real values are rounded by their place in a product, which must not depend on the threads.
+    step = STEADY_ROWS if parts.layout.dtype == "float32" else BUNDLE
+    stretches = even_batches(len(images), parts.size - parts.size % step or parts.size, step)
     waiting: deque[tuple[dict[int, bytes], Array]] = deque()
 
     def tasks() -> Iterator[ImageSet]:

@@ -126,3 +126,10 @@ def test_holdout_0_trains_on_everything_and_scores_nothing(made):
     assert (scores["accuracy"], scores["count"], scores["train_count"]) == (None, 0, 24)
     assert len(dataset("hybridnet-run/train.h5", "ids")) == 24
     assert sorted(os.listdir("hybridnet-run")) == ["filters.h5", "model.h5", "train.h5"]
+
+
+def test_real_valued_features_do_not_depend_on_the_threads():
+    source = write_npz("x.npz", *stripes(110))
+    filters = api.learn_filters(source, "f.h5", reduce=20, num_filters="4,6")
+    one, five = (api.extract(source, filters, f"{n}.h5", threads=n) for n in (1, 5))
+    np.testing.assert_array_equal(dataset(one, "features"), dataset(five, "features"))
