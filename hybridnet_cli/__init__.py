@@ -28,6 +28,7 @@ _HOMES = {
     "classify": "stages.classify",
     "dump": "stages.dump",
     "evaluate": "stages.evaluate",
+    "export": "stages.export",
     "extract": "stages.extract",
     "info": "stages.info",
     "learn_filters": "stages.learn_filters",
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from hybridnet_cli.stages.classify import classify as classify
     from hybridnet_cli.stages.dump import dump as dump
     from hybridnet_cli.stages.evaluate import evaluate as evaluate
+    from hybridnet_cli.stages.export import export as export
     from hybridnet_cli.stages.extract import extract as extract
     from hybridnet_cli.stages.info import FileInfo as FileInfo
     from hybridnet_cli.stages.info import info as info

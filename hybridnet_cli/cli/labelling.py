@@ -36,6 +36,3 @@ def suggest(inputs: tuple[str, ...], **settings: Any) -> None:
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in header, *rows:
         print(table_line([as_cell(cell) for cell in row]))
-
-
-COMMANDS = [audit, suggest]

@@ -16,6 +16,7 @@ import click
 
 from hybridnet_cli import __version__
 from hybridnet_cli.cli import building, labelling, using
+from hybridnet_cli.cli.help import SectionedGroup
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.limits import keep_freed_memory
 from hybridnet_cli.runtime.progress import details, log
@@ -23,10 +24,7 @@ from hybridnet_cli.runtime.progress import details, log
 WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF
 
 
-class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
+class Commands(SectionedGroup):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _exit_status():  # --help and --version print from here.
             return super().parse_args(ctx, args)
@@ -68,11 +66,17 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 @click.group(
-    "hybridnet",
+    name="hybridnet",
     cls=Commands,
-    commands=[using.COMMANDS[0], *labelling.COMMANDS, *building.COMMANDS, *using.COMMANDS[1:]],
+    sections={
+        "Make and use a classifier": [using.run, using.classify, using.evaluate, using.export],
+        "Get better labels": [labelling.suggest, labelling.audit],
+        "Look inside": [using.plot, using.info, using.dump],
+        "The steps of run, for pipelines and clusters": building.COMMANDS,
+    },
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="\b\nExample:\n  hybridnet run sample_data/train --test sample_data/test",
+    epilog="Each command has its own --help. A setting comes from its flag, else its HYBRIDNET_* "
+    "variable, else --config, else --preset.",
 )
 @click.version_option(__version__)
 @click.option("--quiet", "-q", is_flag=True, envvar="HYBRIDNET_QUIET", help="Only warn and fail.")
@@ -80,9 +84,14 @@ def _fail(message: str, status: int) -> NoReturn:
     "--verbose", "-v", is_flag=True, envvar="HYBRIDNET_VERBOSE", help="Show every step of run."
 )
 def hybridnet(quiet: bool, verbose: bool) -> None:
-    """Turn a set of images into a classifier in seconds, on a CPU, from few labels.
+    """Turn a folder of images into a classifier in seconds, on a CPU, from few labels.
 
-    A setting comes from its flag, else its HYBRIDNET_* variable, else --config, else --preset.
+    To start, put each class in a folder of its own, such as photos/good and photos/cracked. Then
+    train a model, which also tells you how accurate it is, and use it:
+
+    \b
+      hybridnet run photos
+      hybridnet classify new-photos --model hybridnet-run/model.h5
     """
     level = logging.WARNING if quiet else logging.INFO
     click.get_current_context().with_resource(_messages(level, verbose))

@@ -6,11 +6,13 @@ from typing import Any
 
 import click
 
+from hybridnet_cli.cli.help import SectionedCommand
 from hybridnet_cli.settings.commands import GROUPS, declared
 from hybridnet_cli.settings.fields import PATH, PATHS, SWITCH, flag
 
 Decorator = Callable[[Callable[..., Any]], Any]
 
+MOST_CHOICES = 5  # More are listed in an option's text, and not beside its flag.
 FILE = click.Path(readable=False)  # The stages check files, and say more than click would.
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -28,7 +30,7 @@ def command(name: str, *examples: str) -> Decorator:
 
     def build(function: Callable[..., Any]) -> click.Command:
         epilog = "\b\nExample:\n" + "\n".join(f"  hybridnet {name} {each}" for each in examples)
-        built = click.command(name, epilog=epilog)(function)
+        built = click.command(name, SectionedCommand, epilog=epilog)(function)
         if name in GROUPS:
             built.params += [_option(each) for each in declared(name).values()]
         return built
@@ -54,5 +56,8 @@ def _option(setting: Field[Any]) -> click.Option:
         common["shell_complete"] = lambda _, __, start: [
             word for word in parser.words if word.startswith(start)
         ]
+    metavar = parser.metavar
+    if len(parser.words) > MOST_CHOICES:
+        metavar, text = "NAME", f"{text} It is {parser.expected}."
     kind = FILE if parser in (PATH, PATHS) else click.STRING
-    return click.Option(names, type=kind, metavar=parser.metavar, help=text, **common)
+    return click.Option(names, type=kind, metavar=metavar, help=text, **common)

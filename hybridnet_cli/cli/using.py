@@ -11,8 +11,7 @@ from hybridnet_cli.evaluation.text import prediction_tables
 from hybridnet_cli.settings.commands import gather
 
 
-def model(required: bool) -> Decorator:
-    text = "The model to classify with."
+def model(required: bool, text: str = "The model to classify with.") -> Decorator:
     return click.option(
         "--model", "-m", required=required, type=FILE, envvar="HYBRIDNET_MODEL", help=text
     )
@@ -24,15 +23,19 @@ def model(required: bool) -> Decorator:
     "sample_data/train --preset digits --train-per-class 5 --trials 3 --report report.html",
 )
 @inputs("TRAIN")
-@click.option("--test", multiple=True, type=FILE, help="Images to score on; may be repeated.")
+@click.option(
+    "--test", multiple=True, type=FILE, help="Labelled images to score on; may be repeated."
+)
 @as_json
 def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **settings: Any) -> None:
-    """Train a classifier on images and score it.
+    """Train a classifier on labelled images, and say how accurate it is.
 
-    With no preset, settings are chosen by validation on the training images. Without --test, every
-    image is scored by cross-validation, and the model then learns from all of them. Every stage's
-    file is kept in the work folder, and reused while it is valid. --labels and --limit apply to the
-    training images.
+    TRAIN is a folder with a subfolder for each class, a zip of one, a table of paths and labels, or
+    a file of arrays. The model is model.h5 in the work folder.
+
+    Most people need only the first few options: run chooses the features and the classifier by
+    itself. Without --test, every image is scored by cross-validation, and the model then learns
+    from all of them. --labels and --limit apply to the training images.
     """
     (tables.print_json if as_json else tables.print_run)(api.run(inputs, test, **settings))
 
@@ -42,13 +45,13 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
     "sample_data/test/bag/0018.png --model model.h5 --top 3",
     "train.h5 --model model.h5 --out preds.h5",
 )
-@inputs("FEATS|IMAGES")
+@inputs("IMAGES")
 @model(required=True)
 @out("table (.csv, .tsv) or predictions file (.h5)", required=False)
 def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: Any) -> None:
-    """Classify images or feature stores.
+    """Label new images with a model.
 
-    Prints a TSV of id, label and score, unless --out is given.
+    Prints a TSV of id, label and score, unless --out is given. Feature stores may stand for images.
     """
     from hybridnet_cli.stages.classify import classify_stream
 
@@ -70,12 +73,26 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
 @model(required=False)
 @as_json
 def evaluate(inputs: tuple[str, ...], model: str | None, as_json: bool, **settings: Any) -> None:
-    """Score predictions, or a model on labelled images or stores.
+    """Say how accurate a model is on labelled images.
 
+    It also scores a model on feature stores (FEATS), or predictions that were made earlier.
     PREDS is a predictions file, a table from classify, or - for one on standard input.
     With --verification, --model may also be filters or an encoder, and a store needs none.
     """
     (tables.print_json if as_json else tables.print_scores)(api.evaluate(inputs, model, **settings))
+
+
+@command("export", "--model model.h5 --out model.onnx")
+@click.argument("images", nargs=-1, type=FILE)
+@model(required=True, text="The model to export.")
+@out("ONNX file")
+def export(images: tuple[str, ...], model: str, out: str, **settings: Any) -> None:
+    """Write a model as ONNX, to use without hybridnet.
+
+    Before it is written, the file is run in onnxruntime and must answer as the model does: on
+    IMAGES if you give some, and else on drawn ones. It needs the `onnx` extra.
+    """
+    api.export(model, out, images, **settings)
 
 
 @command("info", "model.h5", "train.h5 --verify")
@@ -126,6 +143,4 @@ def plot(kind: str, file: str, images: tuple[str, ...], out: str, **settings: An
     api.plot(kind, file, out, images, **settings)
 
 
-plot.help = "Draw a figure of one of these kinds.\n\n\b\n" + "\n".join(PLOTS.values())
-
-COMMANDS = [run, classify, evaluate, plot, info, dump]
+plot.help = "Draw mistakes, heat maps and other figures.\n\n\b\n" + "\n".join(PLOTS.values())

@@ -1,25 +1,47 @@
-"""Extraction on a GPU, through the families' torch modules."""
+"""An extractor in torch, from the families' modules: for GPUs, and for export."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from threading import Lock
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hybridnet_cli.features.augmentation import ITSELF, Copy
-from hybridnet_cli.features.blend import Blend
-from hybridnet_cli.features.families.base import Branch
+from hybridnet_cli.features.blend import Blend, Member
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Axes, Reduction
-from hybridnet_cli.features.views import HELLINGER, View
+from hybridnet_cli.features.views import HELLINGER, Layout, View
 from hybridnet_cli.images.originals import Originals
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, taken
 from hybridnet_cli.runtime.devices import open_device, using_torch
 
 
+class RowsModule(nn.Module):
+    """Normalises rows N×D, and reduces them if there is a reduction."""
+
+    def __init__(self, layout: Layout, reduction: Reduction | None = None) -> None:
+        super().__init__()
+        self.layout, self.reduces = layout, reduction is not None
+        for name, array in (reduction.arrays() if reduction else {}).items():
+            self.register_buffer(name, torch.tensor(array))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        views = [self._of(view, rows[:, span]) for view, span in self.layout.placed_views]
+        return torch.cat(views, dim=1)
+
+    def _of(self, view: View, values: Tensor) -> Tensor:
+        unscaled = values.sqrt() if view.normalization == HELLINGER else values
+        normalized = unscaled * view.scale(values.sum(dim=1, keepdim=True))
+        if not self.reduces:
+            return normalized
+        bases, offsets = (self.get_buffer(f"reduction/{view.name}/{n}") for n in Axes._fields)
+        cells = normalized.reshape(len(values), view.cells, -1).transpose(0, 1)
+        return ((cells @ bases).transpose(0, 1) - offsets).flatten(1)
+
+
 class BlendModule(nn.Module):
-    """An extractor's blend and reduction."""
+    """An extractor's blend and reduction. `families` has a module for each of `Blend.sharing`."""
 
     def __init__(self, blend: Blend, reduction: Reduction | None) -> None:
         super().__init__()
@@ -28,41 +50,29 @@ class BlendModule(nn.Module):
             first.family.module(*(each.family for each in others))
             for first, *others in blend.sharing
         )
-        for name, array in (reduction.arrays() if reduction else {}).items():
-            self.register_buffer(name, torch.tensor(array))
+        self.reduction = RowsModule(blend.layout, reduction) if reduction else nn.Identity()
 
     def forward(
-        self, prepared: Callable[[Branch, Copy], Iterable[Tensor]], copies: Sequence[Copy]
+        self, views_of: Callable[[int, list[Copy]], list[Tensor]], copies: Sequence[Copy]
     ) -> Tensor:
-        """N × (copies · D). `prepared` gives stacks of a copy of the images, for a branch."""
+        """N × copies × D.
 
-        @cache
-        def views_of_set(number: int, copy: Copy) -> dict[str, Tensor]:
-            members = self.blend.sharing[number]
-            names = [name for member in members for name in member.names.values()]
-            views = map(self.families[number], prepared(members[0].family.branch, copy))
-            return {name: torch.cat(parts) for name, *parts in zip(names, *views, strict=True)}
+        `views_of` runs a numbered module on all the images of one copy, then of the next.
+        """
+        found = {}
+        for number, members in enumerate(self.blend.sharing):
+            inputs = _inputs(members, copies)
+            views = iter(views_of(number, inputs))
+            for family, names, _ in members:
+                places = np.array([inputs.index(family.input_for(copy)) for copy in copies])
+                for name in names.values():
+                    found[name] = taken(next(views).unflatten(0, (len(inputs), -1)), places, 0)
+        rows = torch.cat([found[view.name] for view in self.blend.layout.views], dim=2)
+        return self.reduction(rows.flatten(0, 1)).unflatten(0, rows.shape[:2]).transpose(0, 1)
 
-        reduces, columns = next(self.buffers(recurse=False), None) is not None, []
-        for copy in copies:
-            found = {
-                name: views_of_set(number, member.family.input_for(copy))[name]
-                for number, members in enumerate(self.blend.sharing)
-                for member in members
-                for name in member.names.values()
-            }
-            for view in self.blend.layout.views:
-                columns.append(
-                    self._reduced(view, found[view.name]) if reduces else found[view.name]
-                )
-        return torch.cat(columns, dim=1)
 
-    def _reduced(self, view: View, values: Tensor) -> Tensor:
-        bases, offsets = (self.get_buffer(f"reduction/{view.name}/{n}") for n in Axes._fields)
-        unscaled = values.sqrt() if view.normalization == HELLINGER else values
-        normalized = unscaled * view.scale(values.sum(dim=1, keepdim=True))
-        cells = normalized.reshape(len(values), view.cells, -1).transpose(0, 1)
-        return ((cells @ bases).transpose(0, 1) - offsets).flatten(1)
+def _inputs(members: list[Member], copies: Sequence[Copy]) -> list[Copy]:
+    return sorted({member.family.input_for(copy) for member in members for copy in copies})
 
 
 class DeviceExtractor:
@@ -74,16 +84,20 @@ class DeviceExtractor:
 
     def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy] = (ITSELF,)) -> None:
         """Write the features of N images' copies to `out`, N × (copies · D)."""
-        inputs = {
-            (branch, copy): _stacks(branch.prepare(pixels.source(branch), copy))
+        prepared = [
+            list(branch.prepare_each(pixels.source(branch), _inputs(members, copies)))
             for members in self.blend.sharing
             for branch in [members[0].family.branch]
-            for copy in {member.family.input_for(each) for member in members for each in copies}
-        }
+        ]
+
+        def views_of(number: int, _: list[Copy]) -> list[Tensor]:
+            stacks = (each.to(self.device) for copy in prepared[number] for each in _stacks(copy))
+            views = zip(*map(self.module.families[number], stacks), strict=True)
+            return list(map(torch.cat, views))
+
         kind = {"uint8": torch.uint8, "float32": torch.float32}.get(out.dtype.name, torch.int32)
         with self._turn, using_torch(), torch.inference_mode():
-            rows = self.module(lambda *key: (each.to(self.device) for each in inputs[key]), copies)
-            out[:] = rows.to(kind).cpu().numpy()
+            out[:] = self.module(views_of, copies).to(kind).flatten(1).cpu().numpy()
 
 
 def _stacks(images: Array | Originals) -> Iterable[Tensor]:

@@ -1,13 +1,14 @@
-"""The copies of float32 images N×C×H×W that --augment adds."""
+"""The copies of float32 images N×C×H×W that --augment adds, of arrays or of tensors."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from hybridnet_cli.images.resampling import resampled
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, namespace, taken
 from hybridnet_cli.settings.fields import Size
 
 Move = Callable[[Array, Size], Array]  # It also brings the images to that size.
@@ -20,14 +21,14 @@ def _shifted(images: Array, size: Size, down: int, across: int) -> Array:
     for axis, way in (2, down), (3, across):
         side = images.shape[axis]
         places = np.arange(side) - way * max(1, round(SHIFT * side))
-        images = images.take(places, axis, mode="clip")
+        images = taken(images, places.clip(0, side - 1), axis)
     return resampled(images, size)
 
 
 def _turned(images: Array, size: Size, quarters: int) -> Array:
     """A turned image is stretched to the shape that it had."""
     sizes = [(w, h) for h, w in (images.shape[2:], size)] if quarters % 2 else [size]
-    return np.rot90(resampled(images, *sizes), quarters, (2, 3))
+    return namespace(images).rot90(resampled(images, *sizes), quarters, (2, 3))
 
 
 MOVES: dict[str, list[Move]] = {
@@ -45,10 +46,10 @@ class Copy:
     number: int = 0
     mirrored: bool = False
 
-    def __call__(self, images: Array, size: Size | None = None) -> Array:
+    def __call__(self, images: Any, size: Size | None = None) -> Any:
         move = MOVES[self.kind][self.number] if self.kind else resampled
         moved = move(images, size or images.shape[2:])
-        return moved[..., ::-1] if self.mirrored else moved
+        return namespace(moved).flip(moved, (3,)) if self.mirrored else moved
 
 
 ITSELF = Copy()

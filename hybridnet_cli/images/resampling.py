@@ -2,10 +2,11 @@
 
 from functools import cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, like
 from hybridnet_cli.settings.fields import Size
 
 
@@ -23,12 +24,30 @@ def resampling_matrix(old: int, new: int, zoom: float = 1, cubic: bool = False) 
     return (before[:, ::-1] + within + after[:, ::-1]).astype(np.float32)
 
 
-def resampled(images: Array, *sizes: Size, zoom: float = 1) -> Array:
-    """Zoom, then resize to each size in turn, all in one step."""
+def as_tensor(side: Any) -> Any:
+    """A side as a float64 tensor. While a model is exported, it may stand for any number."""
+    import torch
+
+    return torch.scalar_tensor(side, dtype=torch.float64)
+
+
+def resampling_tensor(old: Any, new: Any) -> Any:
+    """The linear `resampling_matrix` in torch, for sides that may stand for any number."""
+    import torch
+
+    step, places = as_tensor(old) / as_tensor(new), torch.arange(old).double() + 0.5
+    centres = (torch.arange(new).double()[:, None] + 0.5) * step
+    mirrored = torch.stack([-places, places, 2 * as_tensor(old) - places])[:, None]
+    weights = (1 - (mirrored - centres).abs() / step.clamp(1)).clamp(0).sum(dim=0)
+    return (weights / weights.sum(dim=1, keepdim=True)).float()
+
+
+def resampled(images: Any, *sizes: Size, zoom: float = 1) -> Any:
+    """Zoom an array or a tensor, then resize it to each size in turn, all in one step."""
     if zoom == 1 and all(size == images.shape[2:] for size in sizes):
         return images
     down, across = (_chained(sides, zoom) for sides in zip(images.shape[2:], *sizes, strict=True))
-    return down @ images @ across.T
+    return like(images, down) @ images @ like(images, across).T
 
 
 def cut_out(plane: Array, box: Array, size: Size) -> Array:

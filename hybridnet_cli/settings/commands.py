@@ -34,7 +34,12 @@ from hybridnet_cli.settings.labelling import LabellingSettings, SuggestSettings
 from hybridnet_cli.settings.network import BlendSettings, NetworkSettings, branch_pairs
 from hybridnet_cli.settings.presets import PRESETS
 from hybridnet_cli.settings.search import SearchSettings, TuneSettings
-from hybridnet_cli.settings.sources import GroupSettings, ScaleSettings, SourceSettings
+from hybridnet_cli.settings.sources import (
+    GroupSettings,
+    LimitSettings,
+    ScaleSettings,
+    SourceSettings,
+)
 from hybridnet_cli.settings.training import DeviceSettings
 
 _log = logging.getLogger("hybridnet")
@@ -57,6 +62,7 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
     ),
     "extract": (ShardSettings, ExtractSettings, *_APPLYING, *_WRITING),
     "merge": _WRITING,
+    "export": (LimitSettings, *_WRITING),
     "dump": (DumpSettings, ColumnSettings, *_WRITING),
     "train-svm": (HEADS["svm"], GroupSettings, *_LEARNING),
     "train-attn": (HEADS["attn"], GroupSettings, PresetSettings, DeviceSettings, *_LEARNING),

@@ -41,4 +41,6 @@ class EncoderSources(Settings):
 
 @dataclass(frozen=True)
 class NetChoice(Settings):
-    net: str = setting(choice(*FAMILIES), "The kind of extractor.", "hybrid")
+    net: str = setting(
+        choice(*FAMILIES), "The kind of features; hybrid is pcanet and tfnet together.", "hybrid"
+    )

@@ -37,13 +37,16 @@ class OutputSettings(Settings):
 
 @dataclass(frozen=True)
 class PresetSettings(Settings):
-    preset: str | None = setting(choice(*PRESETS), "A bundle of settings; flags override it.")
+    preset: str | None = setting(
+        choice(*PRESETS), "A ready-made set of settings; flags override it."
+    )
 
 
 @dataclass(frozen=True)
 class ImageSettings(Settings):
     size: Size | None = setting(
-        SIZE, "Working size. [default: the images' own, up to 64x64's area]"
+        SIZE,
+        "Resize images to this. [default: their own, up to 64x64's area or, in a search, more]",
     )
     gray: bool | None = setting(SWITCH, "Work in gray, or in colour. [default: as the images are]")
     fit: str = setting(
@@ -66,13 +69,15 @@ class ImageSettings(Settings):
 
 @dataclass(frozen=True)
 class ProtocolSettings(Settings):
-    workdir: str = setting(PATH, "The folder for the stages' files.", "hybridnet-run")
+    workdir: str = setting(PATH, "The folder for the model and the other files.", "hybridnet-run")
     folds: int | None = setting(
         whole(2, 1000),
         "Score by cross-validation with this many folds. [default: 5, but from 4,000 images on, "
         "and for neural heads and encoders, a fifth is held out]",
     )
-    holdout: float | None = setting(FRACTION, "Score on this share instead; 0 scores nothing.")
+    holdout: float | None = setting(
+        FRACTION, "Score on this share of the images instead; 0 scores nothing."
+    )
     train_per_class: int | None = setting(
         whole(1), "Train on this many images a class; without --test, test on the rest."
     )
@@ -136,7 +141,9 @@ class ExtractSettings(Settings):
 
 @dataclass(frozen=True)
 class MemorySettings(Settings):
-    memory: int | None = setting(BYTES, "Stay within this. [default: the machine's or cgroup's]")
+    memory: int | None = setting(
+        BYTES, "Memory to stay within, such as 4G. [default: all there is]"
+    )
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ class HeadSettings(Settings):
         SWITCH, "Let every class weigh the same, however few its images.", False
     )
     min_recall: tuple[str, float] | None = setting(
-        RECALL, "Lower this class's threshold until it finds this share of its images."
+        RECALL,
+        "Find at least this share of one class, as in crack=0.95, at the cost of false alarms.",
     )
 
     def recipe(self) -> dict[str, Any]:
@@ -58,7 +59,11 @@ class SvmSettings(HeadSettings):
 
 @dataclass(frozen=True)
 class ReducingSettings(HeadSettings):
-    components: int = setting(whole(1), "Components a cell that the head keeps of counts.", 100)
+    components: int = setting(
+        whole(1),
+        "Principal components that k-NN and the neural classifiers keep of each cell.",
+        100,
+    )
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,10 @@ class _Applying(_Source, total=False):
     scale: Number
 
 
+class ExportKeywords(JobKeywords, total=False):
+    limit: Whole
+
+
 class PlotKeywords(_Applying, total=False):
     class_: Text
 

@@ -22,7 +22,7 @@ AUGMENTS = ("mirror", "shift", "zoom", "turn")
 @dataclass(frozen=True)
 class NetworkSettings(Settings):
     net: str = setting(
-        choice(*FILTER_NETS), "The PCA and tensor views, or one view alone.", "hybrid"
+        choice(*FILTER_NETS), "The kind of features; hybrid is pcanet and tfnet together.", "hybrid"
     )
     num_filters: tuple[int, ...] = setting(listed(whole(1)), "Filters in each layer.")
     patch: tuple[Size, ...] = setting(listed(SIZE), "Filter size in each layer, or one for all.")
@@ -51,8 +51,8 @@ class BlendSettings(Settings):
     )
     pretrained: tuple[str, ...] = setting(
         listed(PATH, empty=True)._replace(metavar="NAME,..."),
-        "Also use these pretrained networks: resnet18, dinov2-small, another ResNet, ViT or DINOv2 "
-        "of the Hugging Face hub, or a folder that holds one.",
+        "Slower, but often more accurate. Also use these pretrained networks: resnet18, "
+        "dinov2-small, another ResNet, ViT or DINOv2 of the Hugging Face hub, or a folder of one.",
         (),
     )
     augment: tuple[str, ...] = setting(

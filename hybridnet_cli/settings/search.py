@@ -13,15 +13,15 @@ USUAL_EFFORT = 26
 
 @dataclass(frozen=True)
 class TuneSettings(Settings):
-    effort: int = setting(whole(1), "Networks to try.", USUAL_EFFORT)
+    effort: int = setting(whole(1), "How many kinds of features the search tries.", USUAL_EFFORT)
 
 
 @dataclass(frozen=True)
 class SearchSettings(Settings):
     effort: int | None = setting(
         whole(0),
-        f"Networks to try; 0 skips the search. [default: {USUAL_EFFORT}, or 0 if a preset or flag "
-        "shapes the network]",
+        f"How many kinds of features the search tries; 0 skips the search. "
+        f"[default: {USUAL_EFFORT}, or 0 if a preset or flag shapes the network]",
     )
 
 

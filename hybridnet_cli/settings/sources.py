@@ -52,11 +52,11 @@ PATTERN = Parser("REGEX", r"a regular expression with a capture, such as '(part\
 class GroupSettings(Settings):
     groups: str | None = setting(
         TEXT._replace(metavar="NAME|none"),
-        "The column or array that says which images are of one patient, part or slide. No split "
-        "divides a group. `none` also stops run from grouping look-alikes.",
+        "The column or array that says which images are of one patient, part or slide. They are "
+        "never split between training and scoring. `none` also turns off grouping look-alikes.",
     )
     group_pattern: str | None = setting(
-        PATTERN, "Take each image's group from the first capture in its id."
+        PATTERN, r"Take each image's group from its path: the part in brackets, as in '(part\d+)_'."
     )
 
     def __post_init__(self) -> None:
@@ -67,7 +67,7 @@ class GroupSettings(Settings):
 
 @dataclass(frozen=True)
 class SourceSettings(GroupSettings, LimitSettings):
-    labels: str | None = setting(PATH, "A file of labels: a table, a list, .npy or IDX.")
+    labels: str | None = setting(PATH, "Take the labels from this table, list, .npy or IDX file.")
     split: str | None = setting(choice("train", "val", "test"), "Which split of a source to read.")
     dataset: tuple[str, ...] = setting(
         listed(TEXT, empty=True)._replace(metavar="IMAGES[,LABELS]"),
@@ -79,7 +79,11 @@ class SourceSettings(GroupSettings, LimitSettings):
     label_column: str | None = setting(
         TEXT._replace(metavar="first|last|none|NAME"), "Where a table has its labels."
     )
-    on_error: str = setting(choice("stop", "skip"), "What an unreadable image does.", "stop")
+    on_error: str = setting(
+        choice("stop", "skip"),
+        "Stop at an unreadable image, or leave it out; audit lists it.",
+        "stop",
+    )
     null: bool = setting(SWITCH, "Paths on stdin end in NUL, not in a newline.", False, short="-0")
     max_pixels: int = setting(whole(1), "Refuse an image with more pixels.", 250_000_000)
 

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+from hybridnet_cli.settings.commands import declared
 from tests.support import COMMAND, SAMPLE, SMALL, flags, hybridnet, stripes, write_npz
 
 
@@ -107,3 +109,16 @@ def test_help_imports_nothing_heavy():
 def test_training_images_in_the_test_set_get_a_warning(made):
     said = hybridnet("run", made.folder, "--test", made.folder, *flags(SMALL)).stderr
     assert "24 of the 24 test images are also training images" in said
+
+
+def test_help_starts_with_what_most_people_need():
+    first, *rest = hybridnet("run", "--help").stdout.split("Options:\n")[1].split("\n\n")
+    assert re.findall("^  (--[a-z-]+)", first, re.MULTILINE)[:3] == [
+        "--test",
+        "--labels",
+        "--groups",
+    ]
+    counts = [len(re.findall("^  -", each, re.MULTILINE)) for each in (first, *rest)]
+    assert max(counts) <= 14
+    assert sum(counts) == len(declared("run")) + len(["--test", "--json", "--help"])
+    assert "hybridnet run photos" in hybridnet("--help").stdout.split("Options:")[0]

@@ -77,12 +77,12 @@ def tiling(side: int, patch: int, tile: int) -> Array:
 def tile_means(images: Any, atoms: Layer, threshold: float, tile: int, floor: float = FLOOR) -> Any:
     """N×h×w×(atoms · 2): rectified responses, averaged over tiles of about tile×tile pixels.
 
-    `images` is a tensor, or an array of up to LANES images.
+    `images` is a tensor or an array.
     """
     count, size, patch = images.shape[0], images.shape[2:], atoms.weights.shape[2:]
     down, across = (tiling(*sides, tile) for sides in zip(size, patch, strict=True))
     if not isinstance(images, np.ndarray):
-        rectified = torch_rectified(images, atoms, threshold, floor).reshape(count, -1, *size)
+        rectified = torch_rectified(images, atoms, threshold, floor).unflatten(2, size)
         return (like(images, down) @ rectified @ like(images, across).T).permute(0, 2, 3, 1)
     regions = np.add.outer(down.argmax(axis=0) * len(across), across.argmax(axis=0))
     gains = bundled(contrast_gains(np.ascontiguousarray(images), patch, floor))

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, unfold
+from torch.nn.functional import conv2d, pad, unfold
 
 from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.runtime.arrays import rows_within
@@ -55,6 +55,8 @@ def correlate(maps: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     """
     rows, columns = weights.shape[2:]
     padded = pad(maps, (columns // 2, (columns - 1) // 2, rows // 2, (rows - 1) // 2))
+    if torch.compiler.is_exporting():  # onnxruntime's own convolution has no such rounding.
+        return conv2d(padded, weights, bias).flatten(2)
     at_once = rows_within(UNFOLDED_BYTES, maps[0].nbytes * rows * columns, len(maps))
     patches = (unfold(some, (rows, columns)) for some in padded.split(at_once))
     return torch.cat([weights.flatten(1) @ some + bias[:, None] for some in patches])

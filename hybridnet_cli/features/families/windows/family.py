@@ -193,8 +193,7 @@ class Windows(Remembers, Family):
     def _counts(self, image: Any, constants: Mapping[str, Any]) -> Any:
         xp = namespace(image)
         peaks = (xp.amax(each, axis=(0, 1)) for _, each in self._responses(image, constants))
-        levels = (LEVELS - LEVELS / (1 + reduce(xp.maximum, peaks).clip(0))).round()
-        return xp.concatenate([levels, LEVELS - levels])
+        return counts_of(reduce(xp.maximum, peaks))
 
     def silence(self) -> Array:
         """The view of an image to which no detector responds."""
@@ -209,11 +208,22 @@ class Windows(Remembers, Family):
                 yield where, responses.clip(0).astype(float) ** FOCUS
 
         totals = sum(each.sum(axis=(0, 1)) for _, each in focused())
-        heat = np.zeros([ceil(side / STRIDE) for side in image.shape[1:]])
+        heat = np.zeros(list(map(places_along, image.shape[1:])))
         for (top, left), each in focused():
             own = each @ (gains / np.maximum(totals, 1e-300))
             heat[top : top + own.shape[0], left : left + own.shape[1]] = own
         return _window_means(np.pad(heat, (SPAN - 1, 0)))  # A window's part is spread over it.
+
+
+def counts_of(peaks: Any) -> Any:
+    """The view, from each detector's strongest response."""
+    levels = (LEVELS - LEVELS / (1 + peaks.clip(0))).round()
+    return namespace(peaks).concatenate([levels, LEVELS - levels])
+
+
+def places_along(side: Any) -> Any:
+    """How many places a map has along this side of an image."""
+    return (side + STRIDE - 1) // STRIDE
 
 
 def _window_means(maps: Any) -> Any:

@@ -1,7 +1,6 @@
 """Windows over our own filters: rectified responses to atoms, at full size and at half."""
 
 from collections.abc import Iterator, Mapping
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,12 @@ import numpy as np
 from hybridnet_cli.features.families.atoms import learn_atoms, tile_means
 from hybridnet_cli.features.families.base import Branch, Candidate, SearchScope
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
-from hybridnet_cli.features.families.windows.family import STRIDE, Windows, WindowSettings
+from hybridnet_cli.features.families.windows.family import (
+    STRIDE,
+    Windows,
+    WindowSettings,
+    places_along,
+)
 from hybridnet_cli.images.originals import Originals
 from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.runtime.arrays import Array, batches, namespace
@@ -46,10 +50,16 @@ class AtomWindows(Windows):
         return layer_arrays({"windows/atoms": atoms})
 
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
-        height, width = (ceil(side / STRIDE) for side in image.shape[1:])
+        height, width = map(places_along, image.shape[1:])
         banks = zip(_scales(image), layers_in(constants, "windows/atoms"), strict=True)
-        maps = [_means(*bank, STRIDE >> level)[:height, :width] for level, bank in enumerate(banks)]
-        return namespace(image).concatenate(maps, axis=2)
+        maps = [_means(*bank, STRIDE >> level) for level, bank in enumerate(banks)]
+        rows, columns = _count(image, height), _count(image, width)
+        return namespace(image).concatenate([each[rows][:, columns] for each in maps], axis=2)
+
+
+def _count(image: Any, stop: Any) -> Any:
+    """0 to `stop` as an index into this array or tensor. It also serves sides of any length."""
+    return namespace(image).arange(stop, device=image.device)
 
 
 def _scales(image: Any) -> Iterator[Any]:
@@ -57,34 +67,37 @@ def _scales(image: Any) -> Iterator[Any]:
     yield image
     for _ in range(SCALES - 1):
         for _ in range(2):
-            lines = _mirrored(np.arange(image.shape[1] + image.shape[1] % 2), image.shape[1])
-            image = (image[:, lines[::2]] + image[:, lines[1::2]]).swapaxes(1, 2) / 2
+            even = 2 * _count(image, (image.shape[1] + 1) // 2)
+            odd = _mirrored(even + 1, image.shape[1])
+            image = (image[:, even] + image[:, odd]).swapaxes(1, 2) / 2
         yield image
 
 
 def _tile_shape(image: Any) -> tuple[int, int, int]:
-    return len(image), TILE + PATCH - 1, TILE + PATCH - 1
+    return image.shape[0], TILE + PATCH - 1, TILE + PATCH - 1
 
 
 def _tiles(image: Any) -> Any:
     """down × across × C × h × w. Each has the border that its patches reach into."""
-    within = np.arange(TILE + PATCH - 1) - PATCH // 2
-    rows, columns = (_mirrored(np.arange(0, n, TILE)[:, None] + within, n) for n in image.shape[1:])
+    within = _count(image, TILE + PATCH - 1) - PATCH // 2
+    rows, columns = (
+        _mirrored(TILE * _count(image, (side + TILE - 1) // TILE)[:, None] + within, side)
+        for side in image.shape[1:]
+    )
     return namespace(image).moveaxis(image[:, rows][..., columns], (0, 2), (2, 3))
 
 
 def _mirrored(places: Array, side: int) -> Array:
     """Places beyond either end of a line, reflected into it."""
-    return np.minimum(places % (2 * side), (-1 - places) % (2 * side))
+    period = (xp := namespace(places)).zeros_like(places) + 2 * side
+    return xp.minimum(places % period, (-1 - places) % period)
 
 
 def _means(image: Any, atoms: Layer, square: int) -> Any:
     """h × w × (atoms · 2): the rectified responses, averaged over squares of this side."""
     down, across = (tiles := _tiles(image)).shape[:2]
     tiles, side = tiles.reshape(-1, *_tile_shape(image)), TILE // square
-    parts = [
-        tile_means(tiles[some], atoms, THRESHOLD, square, FLOOR)
-        for some in batches(len(tiles), LANES)
-    ]
-    means = namespace(image).concatenate(parts).reshape(down, across, side, side, -1)
-    return means.swapaxes(1, 2).reshape(down * side, across * side, -1)
+    some = batches(len(tiles), LANES) if isinstance(tiles, np.ndarray) else [slice(None)]
+    parts = [tile_means(tiles[each], atoms, THRESHOLD, square, FLOOR) for each in some]
+    means = namespace(image).concatenate(parts).reshape(down, across, side, side, 2 * ATOMS)
+    return means.swapaxes(1, 2).reshape(down * side, across * side, 2 * ATOMS)

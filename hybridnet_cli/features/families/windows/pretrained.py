@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from math import ceil
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,9 +18,14 @@ from hybridnet_cli.features.families.backbone.weights import (
     stored_arrays,
 )
 from hybridnet_cli.features.families.base import Branch, Candidate, SearchScope
-from hybridnet_cli.features.families.windows.family import BORDER, STRIDE, Windows, WindowSettings
+from hybridnet_cli.features.families.windows.family import (
+    BORDER,
+    Windows,
+    WindowSettings,
+    places_along,
+)
 from hybridnet_cli.images.originals import Originals
-from hybridnet_cli.images.resampling import resampling_matrix
+from hybridnet_cli.images.resampling import resampling_matrix, resampling_tensor
 from hybridnet_cli.runtime.arrays import Array, like
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import same_setting
@@ -89,10 +93,10 @@ class BackboneWindows(Windows):
         network, size = constants["network"], image.shape[1:]
         if not network.convolutional:  # It would drop what does not fill a patch.
             patch = network.model.config.patch_size
-            image = _resized(image, [patch * max(1, round(side / patch)) for side in size])
+            image = _resized(image, [patch * _patches(side, patch) for side in size])
         layers = network.layers(as_rgb(image[None], constants["windows/range"]))
         chosen = list(islice(layers, network.middle_layers[-1]))
-        grid = [ceil(side / STRIDE) for side in size]
+        grid = list(map(places_along, size))
         maps = [_resized(chosen[n - 1][0][0].permute(2, 0, 1), grid) for n in network.middle_layers]
         return torch.cat(maps).permute(1, 2, 0).contiguous()
 
@@ -100,9 +104,21 @@ class BackboneWindows(Windows):
         return means
 
 
+def _patches(side: Any, patch: int) -> Any:
+    """round(side / patch), and at least 1, in whole numbers so that it can be exported."""
+    import torch
+
+    # A half is rounded to the even number.
+    return torch.sym_max(1, (2 * side + patch - 1 + side // patch % 2) // (2 * patch))
+
+
 def _resized(planes: Any, size: list[int]) -> Any:
+    import torch
+
     for side in size:
-        if planes.shape[1] != side:
+        if torch.compiler.is_exporting():
+            planes = resampling_tensor(planes.shape[1], side) @ planes
+        elif planes.shape[1] != side:
             planes = like(planes, resampling_matrix(planes.shape[1], side)) @ planes
         planes = planes.transpose(1, 2)
     return planes
