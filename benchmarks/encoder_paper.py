@@ -94,4 +94,4 @@ def options(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
-    main("results.md", [encoder_yale, encoder_mnist, baselines, convergence, options])
+    main("papers.md", [encoder_yale, encoder_mnist, baselines, convergence, options])

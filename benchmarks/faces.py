@@ -79,4 +79,4 @@ def occlusion(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
-    main("results.md", [verification, occlusion])
+    main("papers.md", [verification, occlusion])

@@ -118,16 +118,19 @@ def rival_error(name: str, *train_and_test: Path) -> float:
 
 
 def small_cnn(*train_and_test: Path) -> float:
-    """Trained from nothing at 64×64, with mirror images unless the set has a handedness."""
+    """Trained from nothing at up to 64×64, with mirror images unless the set has a handedness."""
     from benchmarks import rivals
 
     keep_freed_memory()
     sets = [Job({}).open(path) for path in train_and_test]
-    preprocessing = sets[0].preprocessing({"fit": "stretch", "size": 64})
+    side = min(64, max(max(summary.size) for summary in sets[0].summaries))
+    preprocessing = sets[0].preprocessing({"fit": "stretch", "size": side})
     train, test = (each.load_all(preprocessing) for each in sets)
     labels, truth = (encode_labels(each.labels)[0] for each in sets)
-    mirror = not train_and_test[0].parent.name.startswith(("omniglot", "sign_digits"))
-    return float(np.mean(rivals.cnn(train, labels, test, mirror, pooled=2, epochs=8) != truth))
+    name = train_and_test[0].parent.name
+    pooled = 4 if name.startswith(("ORL", "Yale")) else 1 if name.startswith("KTH") else 2
+    mirror = not name.startswith(("omniglot", "sign_digits", "MNIST"))
+    return float(np.mean(rivals.cnn(train, labels, test, mirror, pooled, epochs=8) != truth))
 
 
 def frozen_network(name: str, *train_and_test: Path) -> float:
@@ -214,7 +217,7 @@ def real_errors(bench: Bench) -> str:
 
 
 def other_errors(bench: Bench) -> str:
-    sets, methods = other_sets(bench), ["0.1.0", "no flags"]
+    sets, methods = other_sets(bench), ["0.1.0", "no flags", "small CNN"]
     rows = _rows(list(sets), _figures(bench, sets, methods, _error))
     for row in rows:
         own = {row[0]: sets[row[0]]}

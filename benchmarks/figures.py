@@ -29,21 +29,6 @@ def _finish(figure: Figure, across: str, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def error_against_time(
-    results: Mapping[str, Mapping[str, Any]], methods: Sequence[str], path: Path
-) -> None:
-    """A panel a task, and a point a method."""
-    figure, panels = _panels(len(results), min(4, len(results)), (2.4, 1.9))
-    longest = max(each["seconds"] for own in results.values() for each in own.values())
-    for axes, (task, own) in zip(panels, results.items(), strict=True):
-        for method, result in own.items():
-            n, point = methods.index(method), (result["seconds"], 100 * result["error"])
-            axes.plot(*point, MARKERS[n], color=f"C{n}", label=method, clip_on=False)
-        axes.set(xscale="log", xlim=(1, 2 * longest), ylim=(0, 1.15 * axes.get_ylim()[1]))
-        axes.set_title(task, fontsize=10)
-    _finish(figure, "wall time of training and testing, s", path)
-
-
 def lines(
     panels: Mapping[str, tuple[Sequence[float], Mapping[str, Sequence[float]]]],
     across: str,

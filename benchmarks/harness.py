@@ -16,6 +16,11 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.stages.job import Job
+
 DOCS = Path(__file__).parent.parent / "docs"
 RELEASED = "46ecd90"
 RELEASED_TREE = DOCS.parent / "benchmarks" / "work" / RELEASED
@@ -133,6 +138,12 @@ class Bench:
     @property
     def kth(self) -> Path:
         return self.data / "kth_tips_64x64.npz"
+
+
+def load(*paths: Path) -> tuple[np.ndarray, np.ndarray]:
+    """float32 images N×C×H×W, and their labels."""
+    images = Job({}).open(paths)
+    return images.load_all(images.preprocessing({})), encode_labels(images.labels)[0]
 
 
 def percent(result: Result, paper: float | None = None, figure: str = "error") -> str:

@@ -135,4 +135,4 @@ def curves(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
-    main("results.md", [cifar, mnist, orl, yale, mnist_variations, textures, filters, dim, curves])
+    main("papers.md", [cifar, mnist, orl, yale, mnist_variations, textures, filters, dim, curves])

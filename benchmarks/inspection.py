@@ -127,4 +127,4 @@ def growth(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
-    main("inspection.md", [cracks, growth])
+    main("results.md", [cracks, growth])

@@ -91,4 +91,4 @@ def large_pool(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
-    main("labelling.md", [real_sets, large_pool])
+    main("results.md", [real_sets, large_pool])

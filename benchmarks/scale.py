@@ -1,10 +1,10 @@
-"""How time and memory go with the number of images. It needs about 25 GB of disk."""
+"""How time and memory go with the number of images. It needs about 12 GB of disk."""
 
 import numpy as np
 from PIL import Image
 
 import hybridnet_cli as api
-from benchmarks.harness import Bench, cost, main, table
+from benchmarks.harness import Bench, cost, table
 
 
 def scale(bench: Bench) -> str:
@@ -22,24 +22,17 @@ def scale(bench: Bench) -> str:
         out.unlink(missing_ok=True)
         rows.append([f"`extract`, {name}", *cost(result)])
 
-    for count in 60_000, 600_000:
+    for count in 60_000, 300_000:
         np.save(folder / f"{count}.npy", [varied(number) for number in range(count)])
         extract(f"{count:,} digits in .npy", f"{count}.npy")
-    for count in 10_000, 100_000:
+    for count in 10_000, 50_000:
         for number in range(count):
             if not (path := folder / f"{count}/{number % 10}/{number}.png").exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 Image.fromarray(varied(number)).save(path)
         extract(f"{count:,} PNG files", str(count))
     train = api.extract(bench.mnist[0], filters, folder / "train.h5")
-    for number, flags in enumerate([[], ["--memory=2G"]]):
-        result = bench.stage("train-svm", train, *flags, "-o", model := folder / f"{number}.h5")
-        error = api.evaluate(bench.mnist[-1], model)["error"]
-        rows.append(
-            [f"`{' '.join(['train-svm', *flags])}`, MNIST; error {error:.2%}", *cost(result)]
-        )
+    result = bench.stage("train-svm", train, "--memory=2G", "-o", model := folder / "model.h5")
+    error = api.evaluate(bench.mnist[-1], model)["error"]
+    rows.append([f"`train-svm --memory 2G`, 60,000 digits; error {error:.2%}", *cost(result)])
     return table(["command", "time", "peak memory"], rows)
-
-
-if __name__ == "__main__":
-    main("clusters.md", [scale])

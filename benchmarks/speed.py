@@ -8,6 +8,7 @@ import numpy as np
 
 import hybridnet_cli as api
 from benchmarks.harness import Bench, Result, cost, hybridnet, main, released, table
+from benchmarks.scale import scale
 from benchmarks.workloads import GEMM_SIDE
 from hybridnet_cli.runtime.limits import usable_cpus
 from hybridnet_cli.settings.presets import PRESETS
@@ -205,4 +206,4 @@ def objects(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
-    main("speed.md", [commands, transform, cores, kernel, training, classes, objects])
+    main("speed.md", [commands, transform, cores, kernel, training, classes, scale, objects])

@@ -15,7 +15,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import threadpool_limits
 
 import hybridnet_cli as api
-from benchmarks.harness import keep_freed_memory
 from hybridnet_cli.runtime.arrays import batches
 from hybridnet_cli.stages.job import Job
 
@@ -111,12 +110,11 @@ def liblinear(train: str, test: str, c: str) -> Call:
 
 def cifar_cnn(*sources: str) -> Call:
     """From the files to the test images' labels."""
-    from benchmarks.defaults import whole_set_cnn
+    from benchmarks.whole_sets import small_cnn
 
-    keep_freed_memory()
     errors: list[float] = []
     AFTERWARDS["error"] = errors.pop
-    return lambda: errors.append(whole_set_cnn("CIFAR-10", list(sources))["error"])
+    return lambda: errors.append(small_cnn(list(sources), mirror=True)["error"])
 
 
 AFTERWARDS: dict[str, Call] = {}

@@ -10,10 +10,12 @@ from hybridnet_cli.evaluation.metrics import Z95
 from hybridnet_cli.evaluation.predictions import Predictions
 from hybridnet_cli.evaluation.results import ClassScores, Scores
 from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.families import ENCODERS
 
 LEAST_IMAGES = 3  # of a class, for its recall to be worth a remark
+EVEN_SHARE = 0.8  # With every class this large beside the largest, --balance changes little.
 WIDE_INTERVAL = 0.2
 POOR_ACCURACY = 0.9
 LEAST_ACCURACY, CLEAR_SHARE = 0.6, 0.2  # Wrong labels show if this share of the mistakes is clear.
@@ -70,12 +72,14 @@ def _recall_spread(classes: list[ClassScores]) -> float:
     return 2 * Z95 * share * (share * (1 - share) * sum(1 / c["count"] for c in classes)) ** 0.5
 
 
-def advice_on(scores: Scores, given: Mapping[str, Any], shrunk: bool, cropped: bool) -> list[str]:
-    """`given` are the user's settings; the other two say how the images were prepared."""
+def advice_on(
+    scores: Scores, given: Mapping[str, Any], class_sizes: Array, shrunk: bool, cropped: bool
+) -> list[str]:
+    """`given` are the user's settings; the others describe the training images."""
     if not scores["count"]:
         return []
     advice, (low, high) = [], scores["accuracy_interval"]
-    balanced = bool(given.get("balance"))
+    balanced = given.get("balance") or class_sizes.min() >= EVEN_SHARE * class_sizes.max()
     present = [each for each in scores["per_class"] if each["count"]]
     missed = [c for c in present if c["count"] >= LEAST_IMAGES and (c["recall"] or 0) < 0.5]
     remedies = ["more labelled images"]

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from urllib.parse import unquote
 
+import numpy as np
+
 from hybridnet_cli.evaluation.advice import advice_on, advice_on_labels
 from hybridnet_cli.evaluation.metrics import no_scores, over_trials, require_labels, scored
 from hybridnet_cli.evaluation.results import Scores
@@ -170,7 +172,8 @@ def _in_words(job: Job, protocol: ScoringProtocol, trial: Trial, outcome: _Outco
         about["not scored"] = (
             f"{unscored:,} of the images, which a class could not spare from training"
         )
-    advice = advice_on(outcome.scores, job.given, prepared.shrunk, prepared.cropped)
+    class_sizes = np.unique(trial.train.labels, return_counts=True)[1]
+    advice = advice_on(outcome.scores, job.given, class_sizes, prepared.shrunk, prepared.cropped)
     if outcome.scores["count"]:
         advice += advice_on_labels(
             read_predictions(Path(outcome.scores["model"]).with_name("preds.h5"))

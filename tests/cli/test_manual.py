@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -14,8 +13,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import hybridnet_cli as api
 from hybridnet_cli.cli.main import hybridnet as group
-from tests.support import ROOT, SAMPLE, hybridnet
+from tests.support import ROOT, SAMPLE, SMALL, hybridnet
 
 BIN = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
 
@@ -24,7 +24,9 @@ def shell(script, **variables):
     done = subprocess.run(
         ["bash", "-ec", script], env=os.environ | BIN | variables, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stderr
+    if "cannot be fetched" in done.stdout:
+        pytest.skip("needs microsoft/resnet-18 from the Hugging Face hub")
+    assert done.returncode == 0, done.stderr + done.stdout
     return done.stdout
 
 
@@ -38,7 +40,7 @@ def test_the_readme_installs_and_runs():
         shutil.copytree(ROOT / name, name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in "pyproject.toml", "README.md":
         shutil.copy(ROOT / name, name)
-    script = "".join(each for each in blocks("README.md", "sh") if ".ci/run" not in each)
+    script = "".join(blocks("README.md", "sh"))
     kernels = str(ROOT / "hybridnet_cli/kernels/__pycache__")
     said = shell(script, PYTHONPATH=sysconfig.get_path("purelib"), NUMBA_CACHE_DIR=kernels)
     assert float(re.search(r"^accuracy +([0-9.]+)%", said, re.MULTILINE)[1]) > 70
@@ -75,8 +77,14 @@ def test_the_reference_is_not_stale():
 
 def test_links_lead_somewhere():
     for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text("utf-8"))
+        for name, anchor in links:
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page}: {name}"
+            if anchor:
+                headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+                assert anchor in anchors, f"{page}: {name}#{anchor}"
 
 
 @pytest.mark.parametrize(
@@ -95,22 +103,59 @@ def test_the_architecture_page_shows_the_family_that_is_tested():
     assert shown in (ROOT / "tests/features/families/brightness.py").read_text()
 
 
+def replay(*pages):
+    """Run the pages' console blocks in order, and return what each command printed.
+
+    Figures vary a little by CPU, and with them some lines. So numbers are not compared, and at
+    least half of the lines shown must be there.
+    """
+    for name in "sample_data", "docs":
+        Path(name).symlink_to(ROOT / name)
+    printed = []
+    for block in (block for page in pages for block in blocks(f"docs/{page}.md", "console")):
+        for command, *shown in map(str.splitlines, block.split("$ ")[1:]):
+            printed.append(shell(f"set -o pipefail; exec 2>&1; {command}"))
+            lines = set(map(without_numbers, printed[-1].splitlines()))
+            found = [without_numbers(line) in lines for line in shown if line != "..."]
+            assert 2 * sum(found) >= len(found), f"{command}\n{printed[-1]}"
+    return printed
+
+
+def without_numbers(line):
+    return re.sub(r"[-\d\s.]+", " ", line)
+
+
+def figure(name, printed):
+    return float(re.search(f"^{name} +([0-9.]+)", printed, re.MULTILINE)[1])
+
+
+def test_the_pages_from_a_first_classifier_to_shipping():
+    Path("predict.py").write_text(*blocks("docs/shipping.md", "python"))
+    printed = replay("start", "trust", "shipping")
+    accuracies = [figure("accuracy", each) for each in printed if "\naccuracy" in each]
+    assert accuracies == pytest.approx([82, 100, 71, 83], abs=8)
+    assert printed[-1].split()[1] == "bag"
+
+
+def test_the_page_on_making_it_better():
+    api.run(SAMPLE / "train", **SMALL, holdout=0, groups="none")
+    assert figure("accuracy", replay("improving")[1]) > 80
+
+
 def test_the_page_on_inspection_finds_and_shows_the_scratches():
-    runpy.run_path(ROOT / "docs/draw_sheets.py")
-    lines = "".join(blocks("docs/inspection.md", "sh")).splitlines()[1:]
-    run, plot, threshold = (hybridnet(*shlex.split(line)[1:]) for line in lines)
-    assert "window by window" in run.stdout
-    assert float(re.search(r"^AUC +([0-9.]+)", run.stdout, re.M)[1]) > 0.85
-    places = np.array(re.findall(r"_(\d+)_(\d+)\.png: .* x (\d+), y (\d+)", plot.stderr), int)
+    _, run, plot, threshold = replay("inspection")
+    assert "window by window" in run
+    assert figure("AUC", run) > 0.85
+    places = np.array(re.findall(r"_(\d+)_(\d+)\.png: .* x (\d+), y (\d+)", plot), int)
     assert len(places) == 4
     assert abs(places[:, :2] - places[:, 2:]).max() <= 16
-    assert "false alarms among 45 other held-out images" in threshold.stderr
+    assert "false alarms among 45 other held-out images" in threshold
 
 
-def test_groups_change_the_answer_as_the_page_on_trust_says():
-    runpy.run_path(ROOT / "docs/draw_parts.py")
-    lines = "".join(blocks("docs/trust.md", "sh")).splitlines()[1:]
-    by_image, by_plate, table = (hybridnet(*shlex.split(line)[1:]).stdout for line in lines)
-    found = [float(re.search(r"^accuracy +([0-9.]+)%", s, re.M)[1]) for s in (by_image, by_plate)]
-    assert found == pytest.approx([100, 71], abs=8)
-    assert table.startswith("id\tlabel\tscore\tprobability\treason\n")
+def test_the_pages_on_labelling_clusters_and_the_papers():
+    replay("labelling", "clusters", "papers")
+    with open("labels.csv", "w") as table:  # as the page saves it
+        print("path,label", file=table)
+        for number, path in enumerate(sorted(SAMPLE.glob("train/s[an]*/*.png"))):
+            print(f"{path},{path.parent.name * (number % 3 == 0)}", file=table)
+    assert figure("images", shell("".join(blocks("docs/labelling.md", "sh")))) == 20

@@ -240,6 +240,14 @@ def test_what_run_tells_a_person(caplog):
     assert json.loads(hybridnet(*command, "--json").stdout)["baseline"] == 1 / 3
 
 
+def test_balance_is_not_advised_for_classes_of_one_size():
+    pixels, labels = stripes(8)
+    source, test = write_npz("x.npz", pixels, labels), write_npz("t.npz", pixels, 2 - labels)
+    advice = " ".join(api.run(source, test, **SMALL, groups="none")["advice"])
+    assert "The model misses most of" in advice
+    assert "--balance" not in advice
+
+
 def test_a_model_that_is_not_scored_still_keeps_retakes_together(caplog):
     write_parts()
     model = api.run("images", **SMALL, holdout=0)["model"]
