@@ -19,8 +19,8 @@ def model(required: bool, text: str = "The model to classify with.") -> Decorato
 
 @command(
     "run",
-    "sample_data/train --test sample_data/test",
-    "sample_data/train --preset digits --train-per-class 5 --trials 3 --report report.html",
+    "sample_data/train",
+    "sample_data/train --test sample_data/test --report report.html",
 )
 @inputs("TRAIN")
 @click.option(
@@ -34,8 +34,9 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
     a file of arrays. The model is model.h5 in the work folder.
 
     Most people need only the first few options: run chooses the features and the classifier by
-    itself. Without --test, every image is scored by cross-validation, and the model then learns
-    from all of them. --labels and --limit apply to the training images.
+    itself, so their defaults below hold only with --preset or --effort 0. Without --test, every
+    image is scored by cross-validation, and the model then learns from all of them. --labels and
+    --limit apply to the training images.
     """
     (tables.print_json if as_json else tables.print_run)(api.run(inputs, test, **settings))
 

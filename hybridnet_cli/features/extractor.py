@@ -36,8 +36,12 @@ class Extractor:
         """How many images to transform at once."""
         if self.reduction:
             return max(1, STEADY_ROWS // self.layout.copies // BUNDLE) * BUNDLE
-        slow = any(family.reads_originals for family in self.blend.families)
-        return min(BUNDLE, batch_rows(self.layout)) if slow else batch_rows(self.layout)
+        rows = batch_rows(self.layout)
+        return min(BUNDLE, rows) if self.reads_originals else rows
+
+    @property
+    def reads_originals(self) -> bool:
+        return any(family.reads_originals for family in self.blend.families)
 
     def transform(self, images: ImageSet, out: Array | None = None) -> Array:
         """The features, N×D, of a batch of images."""

@@ -31,14 +31,19 @@ class Memo:
                 self._made[key] = make()
             return self._made[key]
 
+    def drop_rows(self) -> None:
+        """Keep none from now on."""
+        self._room, self._rows = 0, {}
+
     @property
     def keeps_rows(self) -> bool:
         return bool(self._room or self._rows)
 
     def rows(self, keys: Sequence[Hashable], compute: Callable[[], Array]) -> Array:
         """A row for each key. Unless all are known, all are computed."""
-        if keys and all(key in self._rows for key in keys):
-            return np.stack([self._rows[key] for key in keys])
+        known = self._rows
+        if keys and all(key in known for key in keys):
+            return np.stack([known[key] for key in keys])
         rows = compute()
         with self._lock:
             if keys and rows.nbytes <= self._room:
@@ -58,7 +63,7 @@ def remembering() -> Iterator[None]:
     try:
         yield
     finally:
-        _shared.pop()
+        _shared.pop().drop_rows()  # A fitted estimator's families still hold the memo.
 
 
 def shared_memo() -> Memo:

@@ -1,1 +1,1 @@
-"""A model as an ONNX graph: `modules` and `windows` in torch, and `assembly` around them."""
+"""A model as an ONNX graph: its torch modules, the loops around them, and a check."""

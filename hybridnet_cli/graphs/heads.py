@@ -52,15 +52,13 @@ def head_module(head: Head) -> nn.Module:
 def probabilities_of(scores: Tensor, model: Model) -> dict[str, Tensor]:
     """By output name, from a head's scores. The highest of `probabilities` is the label.
 
-    So they include any threshold, and then a second output has them without it. With no
-    calibration, they are the scores if those sum to 1, and else their softmax.
+    So they include any threshold, and then a second output has them without it.
     """
-    calibration, threshold = model.decision.calibration, model.decision.threshold
+    calibration, threshold = model.any_calibration, model.decision.threshold
 
     def converted(scores: Tensor) -> Tensor:
-        logarithmic = calibration.logarithmic if calibration else not isinstance(model.head, Svm)
-        logits = scores.clamp(SMALLEST_PROBABILITY).log() if logarithmic else scores
-        return (logits * (calibration.sharpness if calibration else 1)).softmax(dim=-1)
+        logits = scores.clamp(SMALLEST_PROBABILITY).log() if calibration.logarithmic else scores
+        return (logits * calibration.sharpness).softmax(dim=-1)
 
     if not threshold:
         return {"probabilities": converted(scores)}

@@ -7,13 +7,16 @@ import torch
 from torch import Tensor
 
 from hybridnet_cli.images.contrast import FLOOR, IMAGE, NEIGHBOURHOOD
-from hybridnet_cli.images.resampling import as_tensor
+from hybridnet_cli.images.resampling import side_as_tensor
 from hybridnet_cli.settings.fields import Size
 
 
 def fitted(images: Tensor, size: Size, fit: str) -> Tensor:
     """Bring images of any size to this one, with Pillow's bilinear filter."""
-    own, wanted = torch.stack([as_tensor(side) for side in images.shape[2:]]), torch.tensor(size)
+    own, wanted = (
+        torch.stack([side_as_tensor(side) for side in images.shape[2:]]),
+        torch.tensor(size),
+    )
     factors = wanted / own
     # Of each side: the pixels that are read, and the pixels that they fill.
     read = wanted / factors.max() if fit == "crop" else own
@@ -45,6 +48,7 @@ def with_contrast(images: Tensor, contrast: str) -> Tensor:
     if contrast == "standard":
         centred = images - images.double().mean(IMAGE, keepdim=True).float()
         return with_contrast(centred, "unit") * images[0].numel() ** 0.5
+    assert contrast == "unit"
     return _divided(images, images.double().square().sum(IMAGE, keepdim=True).sqrt().float())
 
 

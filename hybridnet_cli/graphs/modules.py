@@ -15,7 +15,7 @@ from hybridnet_cli.features.families.windows.family import SPAN, STRIDE, Windows
 from hybridnet_cli.graphs.heads import head_module, probabilities_of
 from hybridnet_cli.graphs.images import fitted, with_contrast
 from hybridnet_cli.heads.model import Model
-from hybridnet_cli.images.resampling import as_tensor
+from hybridnet_cli.images.resampling import side_as_tensor
 
 
 def window_families(extractor: Extractor) -> list[Windows]:
@@ -70,9 +70,9 @@ class BlockModule(nn.Module):
         means, within = self.family.maps_of(block, constants), []
         for first in borders // STRIDE:
             count = means.shape[0]
-            places, span = torch.arange(count), as_tensor(count).clamp(max=SPAN)
+            places, span = torch.arange(count), side_as_tensor(count).clamp(max=SPAN)
             own = (places >= first) & (places < first + self.family.block // STRIDE)
-            within.append(own & (places + span <= as_tensor(count)))
+            within.append(own & (places + span <= side_as_tensor(count)))
             padded = pad(means, (0, 0, 0, 0, 0, SPAN - 1))
             means = (sum(padded[places + n] for n in range(SPAN)) / span.float()).transpose(0, 1)
         [(weights, bias)] = layers_in(constants, "windows/detectors")

@@ -11,6 +11,7 @@ from hybridnet_cli.features.rows import Copies, Features, mean_over_copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.selection.calibration import Calibration
 from hybridnet_cli.selection.decision import Decision
 from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.selection.heldout import HeldOutScores
@@ -99,6 +100,11 @@ class Model:
                 "it again with a lower --learning-rate or another --c"
             )
         return self.decision.scores(mean_over_copies(scores, len(features)))
+
+    @property
+    def any_calibration(self) -> Calibration:
+        """Its own, or else one that only ranks: the softmax of an SVM's scores, or the scores."""
+        return self.decision.calibration or Calibration(1, logarithmic=self.kind != "svm")
 
     def first_copy(self, features: Array) -> Array:
         """The features of the images themselves, without their augmented copies."""

@@ -17,6 +17,7 @@ class Request:
     usual_split: str | None = None  # The command's choice where --split makes none.
     # By a DICOM header value, the name of its group. One job's sources share these.
     pseudonyms: dict[str, str] = field(default_factory=dict)
+    wants_labels: bool = True
 
     def split_of(self, name: object, present: Collection[str]) -> str | None:
         """Which of a source's splits to read. None if it has none."""

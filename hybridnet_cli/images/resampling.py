@@ -24,7 +24,7 @@ def resampling_matrix(old: int, new: int, zoom: float = 1, cubic: bool = False) 
     return (before[:, ::-1] + within + after[:, ::-1]).astype(np.float32)
 
 
-def as_tensor(side: Any) -> Any:
+def side_as_tensor(side: Any) -> Any:
     """A side as a float64 tensor. While a model is exported, it may stand for any number."""
     import torch
 
@@ -35,9 +35,9 @@ def resampling_tensor(old: Any, new: Any) -> Any:
     """The linear `resampling_matrix` in torch, for sides that may stand for any number."""
     import torch
 
-    step, places = as_tensor(old) / as_tensor(new), torch.arange(old).double() + 0.5
+    step, places = side_as_tensor(old) / side_as_tensor(new), torch.arange(old).double() + 0.5
     centres = (torch.arange(new).double()[:, None] + 0.5) * step
-    mirrored = torch.stack([-places, places, 2 * as_tensor(old) - places])[:, None]
+    mirrored = torch.stack([-places, places, 2 * side_as_tensor(old) - places])[:, None]
     weights = (1 - (mirrored - centres).abs() / step.clamp(1)).clamp(0).sum(dim=0)
     return (weights / weights.sum(dim=1, keepdim=True)).float()
 

@@ -1,6 +1,7 @@
 """Calling a compiled loop. With its machine code in the cache, that needs no numba."""
 
 import ctypes
+import os
 import struct
 from collections.abc import Callable
 from threading import Lock
@@ -14,6 +15,9 @@ from hybridnet_cli.kernels.vectors import CPU, FEATURES, TRIPLE
 
 ENTRY = "entry"  # The one function in a loop's machine code. It takes the address of its words.
 _loading = Lock()
+os.register_at_fork(
+    before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+)
 
 
 class Loop:
@@ -21,16 +25,17 @@ class Loop:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._loaded: dict[Any, tuple[Callable[[bytes], None], struct.Struct, Any]] = {}
+        self._loaded: dict[Any, tuple[Callable[[bytes], int], struct.Struct, Any]] = {}
 
     def __call__(self, *arguments: Any) -> None:
         words: list[int | float] = []
         kind = _flatten(arguments, words)
         entry, layout, _ = self._loaded.get(kind) or self._load(kind, words)
-        entry(layout.pack(*words))
+        if entry(layout.pack(*words)):
+            raise RuntimeError(f"the loop {self.name} raised an exception")
 
     def _load(self, kind: Any, words: list[int | float]) -> Any:
-        made_for = kind, TRIPLE, CPU, FEATURES, object.__basicsize__
+        made_for = kind, TRIPLE, CPU, FEATURES, binding.llvm_version_info, object.__basicsize__
 
         def compiled() -> bytes:
             from hybridnet_cli.kernels.loops.compiler import machine_code
@@ -40,7 +45,9 @@ class Loop:
         with _loading:
             if kind not in self._loaded:
                 engine = _engine(cache.cached(self.name, made_for, compiled))
-                entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(engine.get_function_address(ENTRY))
+                entry = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)(
+                    engine.get_function_address(ENTRY)
+                )
                 layout = "".join("d" if isinstance(word, float) else "q" for word in words)
                 self._loaded[kind] = entry, struct.Struct(layout), engine  # It owns the code.
         return self._loaded[kind]

@@ -1,4 +1,4 @@
-"""Plain NumPy twins of the kernels, in float64: the definitions that tests hold them to."""
+"""Plain twins of the kernels: the definitions that tests hold them to. One also serves torch."""
 
 from typing import Any
 

@@ -1,8 +1,6 @@
 """What the machine, and any cgroup around this process, allow it to use."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -45,11 +43,3 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
         if not controllers or controller in controllers.split(","):
             mount, own = root / "sys/fs/cgroup" / (controllers and controller), Path(path[1:])
             yield from (mount / group for group in (own, *own.parents))
-
-
-def keep_freed_memory() -> None:
-    """Have glibc keep the arrays of one batch for the next, which spares their page faults."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt, trim_threshold, top_pad, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -2, -3
-        for setting, size in (trim_threshold, 2**26), (top_pad, 2**24), (mmap_threshold, 2**25):
-            mallopt(setting, size)

@@ -46,7 +46,7 @@ class PresetSettings(Settings):
 class ImageSettings(Settings):
     size: Size | None = setting(
         SIZE,
-        "Resize images to this. [default: their own, up to 64x64's area or, in a search, more]",
+        "Resize images to this. [default: chosen by the search; else their own, up to 64x64's area]",
     )
     gray: bool | None = setting(SWITCH, "Work in gray, or in colour. [default: as the images are]")
     fit: str = setting(
@@ -57,7 +57,7 @@ class ImageSettings(Settings):
         "Bring each image to unit length, to zero mean and unit variance, or to even local "
         "contrast. [default: none for filters, standard for encoders]",
     )
-    max_features: int = setting(whole(1), "Refuse more features an image than this.", 2**25)
+    max_features: int = setting(whole(1), "The most features that an image may have.", 2**25)
 
     def require_features(self, count: int, advice: str) -> None:
         if count > self.max_features:

@@ -61,7 +61,7 @@ class SvmSettings(HeadSettings):
 class ReducingSettings(HeadSettings):
     components: int = setting(
         whole(1),
-        "Principal components that k-NN and the neural classifiers keep of each cell.",
+        "Principal components that k-NN and the neural classifiers keep of each image region.",
         100,
     )
 
@@ -75,7 +75,7 @@ class NeuralSettings(TrainingSettings, ReducingSettings):
 class AttentionSettings(NeuralSettings):
     fusion: str = setting(
         choice("cells", "paper", "mean"),
-        "Attend over embedded cells, over views as in Algorithm 3, or weigh cells alike.",
+        "Attend over image regions, over whole views as the paper does, or weigh regions alike.",
         "cells",
     )
     dim: int = setting(whole(1), "The length d of the attention's context vector.", 50)

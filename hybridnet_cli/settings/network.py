@@ -32,7 +32,9 @@ class NetworkSettings(Settings):
         listed(whole(1), empty=True), "Pool blocks over these grids, such as 4,2,1, or none.", ()
     )
     smooth: int = setting(whole(1), "Average the maps between layers over N×N pixels.", 1)
-    atoms: int = setting(whole(0, 2**14), "Add the patch view, with this many atoms.", 0)
+    atoms: int = setting(
+        whole(0, 2**14), "Also measure how strongly this many typical patches occur.", 0
+    )
 
 
 def branch_pairs(text: str) -> dict[str, str]:
@@ -60,4 +62,8 @@ class BlendSettings(Settings):
         "Also train on, and average over, such copies of each image; or none.",
         (),
     )
-    reduce: int = setting(whole(0), "Principal components a cell; 0 keeps the counts.", 0)
+    reduce: int = setting(
+        whole(0),
+        "Keep this many principal components of each image region; 0 keeps all features.",
+        0,
+    )

@@ -81,7 +81,7 @@ class SourceSettings(GroupSettings, LimitSettings):
     )
     on_error: str = setting(
         choice("stop", "skip"),
-        "Stop at an unreadable image, or leave it out; audit lists it.",
+        "Stop at an unreadable image, or leave it out. (audit always goes on.)",
         "stop",
     )
     null: bool = setting(SWITCH, "Paths on stdin end in NUL, not in a newline.", False, short="-0")

@@ -13,7 +13,7 @@ from hybridnet_cli.evaluation.text import DELIMITERS, prediction_tables
 from hybridnet_cli.heads.model import NO_PROBABILITIES
 from hybridnet_cli.images.opening import STDIN, path_list
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import report_step
+from hybridnet_cli.runtime.progress import log, report_step
 from hybridnet_cli.runtime.threads import map_rows
 from hybridnet_cli.settings.general import ClassifySettings, RejectSettings
 from hybridnet_cli.settings.keywords import ClassifyKeywords, PathLike, Paths
@@ -74,8 +74,9 @@ def predict(job: Job, inputs: Paths, model: Path, scoring: bool = False) -> Iter
         predictor = Predictor(job, file)
         if scoring or paths != [STDIN] or job.given.keys() & NEED_ALL_PATHS:
             with open_input(job, paths, file) as source:
-                if scoring:
-                    warn_of_training_images(paths[0], source.digests(), training_digests(file))
+                seen = training_digests(file)
+                if scoring and warn_of_training_images(paths[0], source.digests(), seen):
+                    log.warning("run's preds.h5 has fair predictions; give it in the model's place")
                 yield from predictor.batches(source)
             return
         extractor = read_extractor(file, job.context.device)

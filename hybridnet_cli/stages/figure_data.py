@@ -78,7 +78,7 @@ class FigureData:
         if self.kind == "predictions":
             found = read_predictions(self.file)
         elif self.kind == "model" and self.inputs:
-            found = Predictions.join(list(predict(self.job, self.inputs, self.file)))
+            found = Predictions.join(list(predict(self.job, self.inputs, self.file, scoring=True)))
         else:
             raise self.lacks("predictions, or a model and then images")
         require_labels(str([*self.inputs, self.file][0]), found.truth)

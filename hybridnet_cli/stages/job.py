@@ -38,6 +38,7 @@ class Job:
     given: dict[str, Any]
     in_workdir: bool = False  # `run` may replace any of our files in its own folder.
     pseudonyms: dict[str, str] = field(default_factory=dict)  # see `Request`
+    wants_labels: bool = True  # Else images without any are nothing to remark on.
 
     @property
     def seed(self) -> int:
@@ -92,7 +93,9 @@ class Job:
             raise HybridNetError("standard input: none of its images can be read")
 
     def _request(self, usual_split: str | None) -> Request:
-        return Request(SourceSettings.pick(self.given), usual_split, self.pseudonyms)
+        return Request(
+            SourceSettings.pick(self.given), usual_split, self.pseudonyms, self.wants_labels
+        )
 
     def _checked(self, images: ImageSet) -> ImageSet:
         images = replace(images, scale=self.given.get("scale"))
@@ -142,7 +145,7 @@ def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
             from hybridnet_cli.runtime.devices import open_device
 
             open_device(given["device"])
-        yield Job(given)
+        yield Job(given, wants_labels=command not in ("classify", "export", "suggest"))
 
 
 def finished_paths(paths: Paths) -> list[Path]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.errors import HybridNetError, require_extra
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.runtime.arrays import Parameters, batches
@@ -53,13 +53,10 @@ def _on_cluster(
     tasks: Iterable[ImageSet], stored: Parameters, address: str, device: str
 ) -> Results:
     """Workers keep no state and write nothing, so Dask can redo whatever a lost one held."""
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError:
-        raise HybridNetError(
-            "--scheduler needs Dask; install hybridnet with its `dask` extra"
-        ) from None
+    require_extra("dask", "--scheduler")
     from concurrent.futures import CancelledError
+
+    from distributed import Client, KilledWorker
 
     try:
         with closing(Client(address, set_as_default=False)) as client:

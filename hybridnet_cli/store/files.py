@@ -24,7 +24,7 @@ KINDS = {
     "filters": "a filters file (from learn-filters)",
     "encoder": "an encoder (from train-encoder)",
     "features": "a feature store (from extract)",
-    "model": "a model (from a train command)",
+    "model": "a model (from run or a train command)",
     "predictions": "a predictions file (from classify)",
     "part": "a part of an unfinished feature store",
     "checkpoint": "a checkpoint of unfinished training",

@@ -149,7 +149,7 @@ def test_the_page_on_inspection_finds_and_shows_the_scratches():
     places = np.array(re.findall(r"_(\d+)_(\d+)\.png: .* x (\d+), y (\d+)", plot), int)
     assert len(places) == 4
     assert abs(places[:, :2] - places[:, 2:]).max() <= 16
-    assert "false alarms among 45 other held-out images" in threshold
+    assert int(re.search(r"the model found (\d+) of 15", threshold)[1]) >= 12
 
 
 def test_the_pages_on_labelling_clusters_and_the_papers():

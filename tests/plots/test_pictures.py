@@ -141,3 +141,8 @@ def test_settings_come_back_from_their_flags():
     again["branch"] = [value for name, _, value in pairs if name == "branch"]
     assert ("no_gray", "", "") in pairs
     assert gather("run", again | {"gray": False}) == given
+
+
+def test_a_figure_of_training_images_gets_a_warning(made):
+    said = hybridnet("plot", "mistakes", made.model, made.folder, "--out", "m.png").stderr
+    assert "24 of the 24 test images are also training images" in said

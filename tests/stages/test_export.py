@@ -84,6 +84,8 @@ def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
     branch = [each.format(**tiny_models) for each in branch]
     model = trained(write_npz("x.npz", *stripes(4, (70, 90))), branch=branch, size=20)
     session = session_of(model)
+    about = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
+    assert (about["size"], about["least_side"]) == (None, 36)
     for size in (70, 90), (9, 17), (33, 1700), (401, 48):
         pixels = stripes(1, size, seed=1)[0]
         wanted = api.classify(write_npz("t.npz", pixels), model).probabilities
@@ -111,7 +113,7 @@ def test_a_graph_that_answers_otherwise_is_not_written(monkeypatch):
     assert not Path("m.onnx").exists()
     Path("m.onnx").write_text("someone's")
     assert "replace it with --force" in hybridnet(*words, status=1).stderr
-    assert "24 labels are the same" in hybridnet(*words, folder, "--force").stderr
+    assert "24 of 24 images get the model's label" in hybridnet(*words, folder, "--force").stderr
     assert "m.onnx is up to date" in hybridnet(*words).stderr
 
 

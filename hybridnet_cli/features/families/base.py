@@ -162,12 +162,18 @@ class Family(ABC):
 
     @classmethod
     def is_slow(cls) -> bool:
+        """Whether an image takes so long that no work is spent on a mere chance of a gain."""
         return cls.pretrained or cls.reads_originals
 
     @property
     def batch_size(self) -> int:
         """The most images that `transform` gets at once: whole vectors of them."""
         return LANES * max(1, min(STEADY_ROWS, BATCH_PIXELS // prod(self.branch.size)) // LANES)
+
+    @property
+    def least_side(self) -> float:
+        """An image whose longer side is shorter than this was probably shrunk too far for it."""
+        return 0
 
     def multiplications(self) -> int:
         """About how many one image takes, where they are enough for the search to mind."""

@@ -4,7 +4,7 @@ from io import BytesIO
 
 import numpy as np
 
-from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.errors import require_extra
 from hybridnet_cli.images.codecs.alpha import on_white
 from hybridnet_cli.images.codecs.checks import require_pixels
 from hybridnet_cli.runtime.arrays import Array
@@ -14,12 +14,9 @@ from hybridnet_cli.settings.fields import Size
 
 def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
     """The primary image, H×W×C, at its full depth. libheif turns it upright."""
-    try:
-        from pillow_heif import open_heif
-    except ImportError:
-        raise HybridNetError(
-            f"{name}: HEIC needs a library; run `pip install pillow-heif`"
-        ) from None
+    require_extra("heic", f"{name}: HEIC")
+    from pillow_heif import open_heif
+
     file = open_heif(BytesIO(content), convert_hdr_to_8bit=False)
     require_pixels(name, file.size[::-1], most_pixels)
     if len(file) > 1:

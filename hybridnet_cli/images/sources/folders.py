@@ -55,7 +55,7 @@ def _classified(root: Path, paths: list[str], opener: FileOpener, request: Reque
     source = FileSource(str(root), found, (_top(name, skip) for name in found), request, opener)
     source.splits = splits
     if not request.settings.labels:
-        use_tables_among(source, paths, request.settings)
+        use_tables_among(source, paths, request)
     return source
 
 

@@ -15,16 +15,16 @@ from hybridnet_cli.images.labels.matching import ImageNames
 from hybridnet_cli.images.labels.tables import read_label_table
 from hybridnet_cli.images.listing import is_stray
 from hybridnet_cli.images.naming import TABLE_SUFFIXES, as_text
+from hybridnet_cli.images.request import Request
 from hybridnet_cli.images.sources.files import FileSource
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import log
-from hybridnet_cli.settings.sources import SourceSettings
 
 CUSTOMARY = "metadata.jsonl", "metadata.csv", "val_annotations.txt"  # Hugging Face, Tiny ImageNet
 MOST_LOOKED_AT, FIRST_ROWS = 10, 200
 
 
-def use_tables_among(source: FileSource, paths: list[str], settings: SourceSettings) -> None:
+def use_tables_among(source: FileSource, paths: list[str], request: Request) -> None:
     """Take labels and columns from the customary tables among a folder's files."""
     tables = [
         p for p in paths if p.lower().endswith(TABLE_SUFFIXES) and not is_stray(os.path.basename(p))
@@ -36,7 +36,7 @@ def use_tables_among(source: FileSource, paths: list[str], settings: SourceSetti
             ids = [source.id(row)[len(as_text(folder)) :] for row in rows]
             try:
                 labels[rows], columns = read_label_table(
-                    Table(table, source.opener), ids, settings, named_only=True
+                    Table(table, source.opener), ids, request.settings, named_only=True
                 )
             except HybridNetError as error:  # Such a name may be a coincidence.
                 log.warning(f"{error}. So this table is not used; mend it, or give --labels")
@@ -54,7 +54,7 @@ def use_tables_among(source: FileSource, paths: list[str], settings: SourceSetti
         say = log.warning if len(set(source.labels)) > 1 else log.info
         say(f"{source.name}: the labels are its table's; --label-column none takes its folders'")
         source.labels = labels
-    elif not pairs and len(set(source.labels)) == 1:
+    elif request.wants_labels and not pairs and len(set(source.labels)) == 1:
         _warn_of_unused(source, tables)
 
 

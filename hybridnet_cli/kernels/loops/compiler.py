@@ -109,7 +109,7 @@ def optimised(name: str, kind: Any) -> tuple[Any, Any]:
 
 @cache
 def _announce() -> None:
-    log.info("compiling the kernels for this CPU; later runs load them from a cache")
+    log.info("compiling for this CPU; each piece is compiled once, when it is first needed")
 
 
 def _type_of(kind: Any) -> Any:
@@ -122,10 +122,13 @@ def _type_of(kind: Any) -> Any:
 
 
 def _entry(loop: Any) -> Any:
-    """A module whose one function reads a loop's arguments from 64-bit words, and calls it."""
+    """A module whose one function reads a loop's arguments from 64-bit words, and calls it.
+
+    It returns 1 if the loop raised an exception.
+    """
     module, word, target = ir.Module(), ir.IntType(64), cpu_target.target_context
     signature = target.call_conv.get_function_type(loop.restype, loop.argtypes)
-    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [word.as_pointer()]), ENTRY)
+    entry = ir.Function(module, ir.FunctionType(ir.IntType(32), [word.as_pointer()]), ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
     places = count()
 
@@ -148,6 +151,8 @@ def _entry(loop: Any) -> Any:
         return target.populate_array(array, data=data, **parts)._getvalue()
 
     called, arguments = ir.Function(module, signature, loop.mangled_name), map(value, loop.argtypes)
-    target.call_conv.call_function(builder, called, loop.restype, loop.argtypes, list(arguments))
-    builder.ret_void()
+    status, _ = target.call_conv.call_function(
+        builder, called, loop.restype, loop.argtypes, list(arguments)
+    )
+    builder.ret(builder.zext(status.is_error, ir.IntType(32)))
     return module

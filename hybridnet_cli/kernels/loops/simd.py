@@ -26,8 +26,13 @@ from hybridnet_cli.kernels.vectors import (
     MASK,
     PIXELS,
     REGISTERS,
+    TRIPLE,
 )
 from hybridnet_cli.runtime.arrays import Array, batches
+
+# With few registers, an empty instruction after each sum keeps the order as it is written. LLVM
+# would otherwise load all the weights first, and spill sums to memory.
+PINS_SUMS = REGISTERS == 16 and TRIPLE.startswith("x86")
 
 
 class _Vector(types.Type):
@@ -91,7 +96,7 @@ class _Emitter:
             weight = self.broadcast(weights, ir.IntType(64)(0), f)
             for p, pixel in enumerate(pixels(f)):
                 row[p] = self.multiply_add(weight, pixel, row[p])
-                if REGISTERS == 16:  # Else LLVM loads all the weights first, and spills sums.
+                if PINS_SUMS:
                     pin = ir.FunctionType(pixel.type, [pixel.type])
                     row[p] = self.builder.asm(pin, "", "=x,0,~{memory}", [row[p]], True)
         return self.pack(rows)

@@ -9,13 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from hashlib import file_digest, sha256
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.errors import HybridNetError, require_extra
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import log
 
@@ -23,14 +22,6 @@ SHORT_NAMES = {"resnet18": "microsoft/resnet-18", "dinov2-small": "facebook/dino
 ARCHITECTURES = "resnet", "vit", "dinov2"
 WEIGHTS = "model.safetensors"
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
-
-
-def require_extra() -> None:
-    if not all(map(find_spec, ("transformers", "huggingface_hub", "safetensors"))):
-        raise HybridNetError(
-            "pretrained models need the `pretrained` extra; install it with: "
-            "pip install transformers huggingface_hub safetensors"
-        )
 
 
 @dataclass(frozen=True)
@@ -136,7 +127,7 @@ class Checkpoint:
 
 
 def checkpoint(name: str) -> Checkpoint:
-    require_extra()
+    require_extra("pretrained", "a pretrained network")
     return Checkpoint(name)
 
 

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features.families.backbone.hub import require_extra
+from hybridnet_cli.errors import HybridNetError, require_extra
 from hybridnet_cli.runtime.arrays import Array
 
 CLASSES = {"resnet": "ResNetModel", "vit": "ViTModel", "dinov2": "Dinov2Model"}
@@ -55,7 +54,7 @@ class Network(nn.Module):
 
 
 def _built(name: str, arrays: Mapping[str, Array]) -> Any:
-    require_extra()
+    require_extra("pretrained", "a pretrained network")
     import transformers
 
     config = json.loads(arrays["config"].tobytes())

@@ -135,6 +135,10 @@ class Windows(Remembers, Family):
         """What `maps_of` takes with an array."""
         return self.arrays
 
+    @property
+    def least_side(self) -> float:
+        return float(self.arrays["windows/least_side"][0]) * self.branch.settings.shrink / SMALLER
+
     def input_for(self, copy: Copy) -> Copy:
         """Windows lie everywhere already, and each copy would cost another pass."""
         return ITSELF
@@ -148,7 +152,7 @@ class Windows(Remembers, Family):
             return np.stack(list(map(of_image, images.images.ids(), images))).astype("u1")
 
         def of_image(name: str, image: Array) -> Array:
-            if SMALLER * max(image.shape[1:]) < self.arrays["windows/least_side"]:
+            if max(image.shape[1:]) * self.branch.settings.shrink < self.least_side:
                 warn_once(
                     "some images are far smaller than the training images. Windows need the same "
                     "magnification, so a shrunken image may pass as faultless",
