@@ -9,6 +9,7 @@ import openpyxl
 import pytest
 from PIL import Image
 
+import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from tests.images.labels.test_tables import IMAGES, LABELS, NAMES, ROWS, write
 from tests.images.support import assert_reads, opened
@@ -114,6 +115,8 @@ def test_an_unused_table_and_unused_rows_get_a_warning(caplog):
     opened("images")
     assert not caplog.text
     write("kinds.csv", rows)
+    api.suggest("images", count=1)  # It expects images without labels.
+    assert "kinds.csv" not in caplog.text
     opened("images")
     assert "12 images have no classes" in caplog.text and "--labels kinds.csv" in caplog.text
     opened("images", labels="kinds.csv")
