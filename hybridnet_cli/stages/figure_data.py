@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from os.path import realpath
 from pathlib import Path
 
 import numpy as np
@@ -98,11 +99,11 @@ class FigureData:
         return some, [label or name for label, name in zip(some.labels, some.ids(), strict=True)]
 
     def predicted_images(self, rows: Iterable[int]) -> ImageSet:
-        """The images of these rows of the predictions."""
-        places = {name: place for place, name in enumerate(self.images.ids())}
+        """The images of these rows of the predictions, however their paths are written."""
+        places = {realpath(name): place for place, name in enumerate(self.images.ids())}
         names = [self.predictions.ids[row] for row in rows]
-        if missing := [name for name in names if name not in places]:
+        if missing := [name for name in names if realpath(name) not in places]:
             raise HybridNetError(
                 f"{self.images.name}: it lacks {missing[0]}, which {self.file} names"
             )
-        return self.images[np.array([places[name] for name in names], int)]
+        return self.images[np.array([places[realpath(name)] for name in names], int)]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import hybridnet_cli as api
 from hybridnet_cli.cli.main import hybridnet as group
@@ -24,8 +25,6 @@ def shell(script, **variables):
     done = subprocess.run(
         ["bash", "-ec", script], env=os.environ | BIN | variables, capture_output=True, text=True
     )
-    if "cannot be fetched" in done.stdout:
-        pytest.skip("needs microsoft/resnet-18 from the Hugging Face hub")
     assert done.returncode == 0, done.stderr + done.stdout
     return done.stdout
 
@@ -56,7 +55,8 @@ def test_the_example_in_every_help_works():
     examples = {name: re.findall("hybridnet .*", c.epilog) for name, c in group.commands.items()}
     assert all(examples.values())
     lines = [line for own in examples.values() for line in own]
-    lines.sort(key=lambda line: "--out" not in line or "--model" in line)
+    making = [name for name in group.commands if name.startswith(("learn", "train-", "extract"))]
+    lines.sort(key=lambda line: line.split()[1] not in making)
     quick = {"HYBRIDNET_FORCE": "1", "HYBRIDNET_EFFORT": "1", "HYBRIDNET_EPOCHS": "2"}
     for line in lines:
         words = [each for word in shlex.split(line)[1:] for each in glob.glob(word) or [word]]
@@ -103,22 +103,32 @@ def test_the_architecture_page_shows_the_family_that_is_tested():
     assert shown in (ROOT / "tests/features/families/brightness.py").read_text()
 
 
-def replay(*pages):
+def replay(*pages, effort=None):
     """Run the pages' console blocks in order, and return what each command printed.
 
-    Figures vary a little by CPU, and with them some lines. So numbers are not compared, and at
-    least half of the lines shown must be there.
+    Figures vary a little by CPU and with a quicker search's `effort`, and with them some lines.
+    So numbers are not compared, and at least half of the lines shown must be there.
     """
-    for name in "sample_data", "docs":
+    for name in {"sample_data", "docs"} - set(os.listdir()):
         Path(name).symlink_to(ROOT / name)
     printed = []
     for block in (block for page in pages for block in blocks(f"docs/{page}.md", "console")):
         for command, *shown in map(str.splitlines, block.split("$ ")[1:]):
-            printed.append(shell(f"set -o pipefail; exec 2>&1; {command}"))
+            printed.append(output_of(command, effort))
             lines = set(map(without_numbers, printed[-1].splitlines()))
             found = [without_numbers(line) in lines for line in shown if line != "..."]
             assert 2 * sum(found) >= len(found), f"{command}\n{printed[-1]}"
     return printed
+
+
+def output_of(command, effort):
+    if not command.startswith("hybridnet") or "|" in command:
+        return shell(f"set -o pipefail; exec 2>&1; {command}")
+    done = CliRunner().invoke(group, shlex.split(command)[1:], env={"HYBRIDNET_EFFORT": effort})
+    if "cannot be fetched" in done.output:
+        pytest.skip("needs microsoft/resnet-18 from the Hugging Face hub")
+    assert done.exit_code == 0, done.output
+    return done.output
 
 
 def without_numbers(line):
@@ -131,19 +141,19 @@ def figure(name, printed):
 
 def test_the_pages_from_a_first_classifier_to_shipping():
     Path("predict.py").write_text(*blocks("docs/shipping.md", "python"))
-    printed = replay("start", "trust", "shipping")
+    printed = replay("start", effort="2") + replay("trust") + replay("shipping")
     accuracies = [figure("accuracy", each) for each in printed if "\naccuracy" in each]
     assert accuracies == pytest.approx([82, 100, 71, 83], abs=8)
     assert printed[-1].split()[1] == "bag"
 
 
 def test_the_page_on_making_it_better():
-    api.run(SAMPLE / "train", **SMALL, holdout=0, groups="none")
-    assert figure("accuracy", replay("improving")[1]) > 80
+    api.run(SAMPLE / "train", **SMALL, folds=2, groups="none")
+    assert figure("accuracy", replay("improving", effort="1")[1]) > 80
 
 
 def test_the_page_on_inspection_finds_and_shows_the_scratches():
-    _, run, plot, threshold = replay("inspection")
+    _, run, plot, threshold = replay("inspection", effort="2")
     assert "window by window" in run
     assert figure("AUC", run) > 0.85
     places = np.array(re.findall(r"_(\d+)_(\d+)\.png: .* x (\d+), y (\d+)", plot), int)
@@ -158,4 +168,5 @@ def test_the_pages_on_labelling_clusters_and_the_papers():
         print("path,label", file=table)
         for number, path in enumerate(sorted(SAMPLE.glob("train/s[an]*/*.png"))):
             print(f"{path},{path.parent.name * (number % 3 == 0)}", file=table)
-    assert figure("images", shell("".join(blocks("docs/labelling.md", "sh")))) == 20
+    rounds = [output_of(command, "1") for command in blocks("docs/labelling.md", "sh")]
+    assert figure("images", rounds[-1]) == 20
