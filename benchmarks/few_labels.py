@@ -127,10 +127,8 @@ def small_cnn(*train_and_test: Path) -> float:
     preprocessing = sets[0].preprocessing({"fit": "stretch", "size": side})
     train, test = (each.load_all(preprocessing) for each in sets)
     labels, truth = (encode_labels(each.labels)[0] for each in sets)
-    name = train_and_test[0].parent.name
-    pooled = 4 if name.startswith(("ORL", "Yale")) else 1 if name.startswith("KTH") else 2
-    mirror = not name.startswith(("omniglot", "sign_digits", "MNIST"))
-    return float(np.mean(rivals.cnn(train, labels, test, mirror, pooled, epochs=8) != truth))
+    mirror = not train_and_test[0].parent.name.startswith(("omniglot", "sign_digits"))
+    return float(np.mean(rivals.cnn(train, labels, test, mirror, pooled=2, epochs=8) != truth))
 
 
 def frozen_network(name: str, *train_and_test: Path) -> float:
@@ -217,7 +215,7 @@ def real_errors(bench: Bench) -> str:
 
 
 def other_errors(bench: Bench) -> str:
-    sets, methods = other_sets(bench), ["0.1.0", "no flags", "small CNN"]
+    sets, methods = other_sets(bench), ["0.1.0", "no flags"]
     rows = _rows(list(sets), _figures(bench, sets, methods, _error))
     for row in rows:
         own = {row[0]: sets[row[0]]}

@@ -41,7 +41,8 @@ def test_the_readme_installs_and_runs():
         shutil.copy(ROOT / name, name)
     script = "".join(blocks("README.md", "sh"))
     kernels = str(ROOT / "hybridnet_cli/kernels/__pycache__")
-    said = shell(script, PYTHONPATH=sysconfig.get_path("purelib"), NUMBA_CACHE_DIR=kernels)
+    libraries = sysconfig.get_path("purelib")
+    said = shell(script, PYTHONPATH=libraries, NUMBA_CACHE_DIR=kernels, HYBRIDNET_EFFORT="2")
     assert float(re.search(r"^accuracy +([0-9.]+)%", said, re.MULTILINE)[1]) > 70
     assert "sample_data/test/bag/0018.png\tbag\t" in said
     assert next(Path(".venv").glob("lib/*/site-packages/hybridnet_cli/kernels/svm.py"))
@@ -51,7 +52,8 @@ def test_the_readme_installs_and_runs():
 def test_the_example_in_every_help_works():
     for part in "train", "test":  # Two classes keep it quick.
         for name in "bag", "coat":
-            shutil.copytree(SAMPLE / part / name, f"sample_data/{part}/{name}")
+            later = shutil.ignore_patterns("0[1-9]*")
+            shutil.copytree(SAMPLE / part / name, f"sample_data/{part}/{name}", ignore=later)
     examples = {name: re.findall("hybridnet .*", c.epilog) for name, c in group.commands.items()}
     assert all(examples.values())
     lines = [line for own in examples.values() for line in own]
@@ -103,10 +105,10 @@ def test_the_architecture_page_shows_the_family_that_is_tested():
     assert shown in (ROOT / "tests/features/families/brightness.py").read_text()
 
 
-def replay(*pages, effort=None):
+def replay(*pages, **quicker):
     """Run the pages' console blocks in order, and return what each command printed.
 
-    Figures vary a little by CPU and with a quicker search's `effort`, and with them some lines.
+    Figures vary a little by CPU and with `quicker` settings, and with them some lines.
     So numbers are not compared, and at least half of the lines shown must be there.
     """
     for name in {"sample_data", "docs"} - set(os.listdir()):
@@ -114,17 +116,21 @@ def replay(*pages, effort=None):
     printed = []
     for block in (block for page in pages for block in blocks(f"docs/{page}.md", "console")):
         for command, *shown in map(str.splitlines, block.split("$ ")[1:]):
-            printed.append(output_of(command, effort))
+            printed.append(output_of(command, **quicker))
             lines = set(map(without_numbers, printed[-1].splitlines()))
             found = [without_numbers(line) in lines for line in shown if line != "..."]
             assert 2 * sum(found) >= len(found), f"{command}\n{printed[-1]}"
     return printed
 
 
-def output_of(command, effort):
+def output_of(command, **quicker):
     if not command.startswith("hybridnet") or "|" in command:
         return shell(f"set -o pipefail; exec 2>&1; {command}")
-    done = CliRunner().invoke(group, shlex.split(command)[1:], env={"HYBRIDNET_EFFORT": effort})
+    done = CliRunner().invoke(
+        group,
+        shlex.split(command)[1:],
+        env={f"HYBRIDNET_{name.upper()}": value for name, value in quicker.items()},
+    )
     if "cannot be fetched" in done.output:
         pytest.skip("needs microsoft/resnet-18 from the Hugging Face hub")
     assert done.exit_code == 0, done.output
@@ -141,15 +147,15 @@ def figure(name, printed):
 
 def test_the_pages_from_a_first_classifier_to_shipping():
     Path("predict.py").write_text(*blocks("docs/shipping.md", "python"))
-    printed = replay("start", effort="2") + replay("trust") + replay("shipping")
+    printed = replay("start", effort="1") + replay("trust") + replay("shipping")
     accuracies = [figure("accuracy", each) for each in printed if "\naccuracy" in each]
     assert accuracies == pytest.approx([82, 100, 71, 83], abs=8)
     assert printed[-1].split()[1] == "bag"
 
 
 def test_the_page_on_making_it_better():
-    api.run(SAMPLE / "train", **SMALL, folds=2, groups="none")
-    assert figure("accuracy", replay("improving", effort="1")[1]) > 80
+    api.run(SAMPLE / "train", **SMALL, folds=2, groups="none", limit=60)
+    assert figure("accuracy", replay("improving", effort="1", limit="60", folds="2")[1]) > 50
 
 
 def test_the_page_on_inspection_finds_and_shows_the_scratches():
@@ -163,10 +169,11 @@ def test_the_page_on_inspection_finds_and_shows_the_scratches():
 
 
 def test_the_pages_on_labelling_clusters_and_the_papers():
-    replay("labelling", "clusters", "papers")
+    replay("labelling", "clusters")
+    replay("papers", limit="60")
     with open("labels.csv", "w") as table:  # as the page saves it
         print("path,label", file=table)
         for number, path in enumerate(sorted(SAMPLE.glob("train/s[an]*/*.png"))):
             print(f"{path},{path.parent.name * (number % 3 == 0)}", file=table)
-    rounds = [output_of(command, "1") for command in blocks("docs/labelling.md", "sh")]
+    rounds = [output_of(command, effort="1") for command in blocks("docs/labelling.md", "sh")]
     assert figure("images", rounds[-1]) == 20

@@ -22,6 +22,7 @@ print(vectors.LANES, *set(re.findall(r"(?:vfmadd...ps|mulps)\\s.*%([xyz]mm)", co
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 targets")
 @pytest.mark.parametrize(
     ("cpu", "features", "widths"),

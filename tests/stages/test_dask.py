@@ -48,6 +48,7 @@ def test_folders_and_archives(made, cluster):
         assert_same_store("far.h5", api.extract(source, made.filters, "near.h5", force=True))
 
 
+@pytest.mark.slow
 def test_a_backbone_travels_to_the_workers(made, cluster, tiny_models):
     own = dict(branch=["net=covariance", "net=colour"], pretrained=tiny_models["resnet"])
     filters = api.learn_filters(made.folder, "f.h5", **own)

@@ -75,8 +75,8 @@ def test_the_graph_answers_as_the_model_does(name, tiny_models):
     "branch",
     [
         ["net=windows:detectors=16:shrink=2", "num-filters=2,3"],
-        ["net=backbone-windows:model={resnet}:detectors=16"],
-        ["net=backbone-windows:model={dinov2}:detectors=16"],
+        pytest.param(["net=backbone-windows:model={resnet}:detectors=16"], marks=pytest.mark.slow),
+        pytest.param(["net=backbone-windows:model={dinov2}:detectors=16"], marks=pytest.mark.slow),
     ],
     ids=["own", "resnet", "dinov2"],
 )

@@ -63,6 +63,7 @@ def test_another_head_does_not_extract_again(made, caplog):
     assert written == ["model.h5:", "preds.h5:"]
 
 
+@pytest.mark.slow
 def test_killed_at_twenty_random_moments(large):
     random = np.random.default_rng(0)
     for _ in range(20):

@@ -151,6 +151,7 @@ def test_a_models_own_code_is_never_run(made, resnet):
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_with_no_network_the_message_says_what_to_do(made):
     with socket.socket() as closed:  # Bound, but it accepts nothing.
         closed.bind(("127.0.0.1", 0))
@@ -168,6 +169,7 @@ def test_a_poor_result_suggests_the_flag(tiny_models):
     assert "--pretrained" not in given
 
 
+@pytest.mark.slow
 def test_the_real_resnet_18_knows_clothes():
     try:
         api.tune(SAMPLE / "train", "t.toml", pretrained="resnet18", effort=1, limit=30)
