@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -111,6 +112,14 @@ def _messages(level: int, verbose: bool) -> Iterator[None]:
         log.setLevel(before)
 
 
+def _repeat_lost_signal(lost: Any) -> None:
+    """Python drops an exception that a signal's handler raises within a finaliser."""
+    if lost.exc_type is SystemExit:
+        threading.Timer(0.01, os.kill, [os.getpid(), lost.exc_value.code - 128]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Spares torch most of its page faults.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # We use our own, so it need start none.
@@ -135,4 +144,5 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         # Leaving by an exception lets unfinished files be removed.
         signal.signal(number, lambda number, _: sys.exit(128 + number))
+    sys.unraisablehook = _repeat_lost_signal
     hybridnet(prog_name="hybridnet")

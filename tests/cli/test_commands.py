@@ -13,6 +13,7 @@ from hybridnet_cli.settings.commands import declared
 from tests.support import COMMAND, SAMPLE, SMALL, flags, hybridnet, stripes, write_npz
 
 
+@pytest.mark.slow
 def test_the_first_run_gives_a_model_that_classifies_a_png():
     command = "run", SAMPLE / "train", "--test", SAMPLE / "test", "--effort=2", "--json"
     scores = json.loads(hybridnet(*command).stdout)
@@ -122,3 +123,25 @@ def test_help_starts_with_what_most_people_need():
     assert max(counts) <= 14
     assert sum(counts) == len(declared("run")) + len(["--test", "--json", "--help"])
     assert "hybridnet run photos" in hybridnet("--help").stdout.split("Options:")[0]
+
+
+SIGNAL_IN_A_FINALISER = """
+import signal, time
+from hybridnet_cli.cli import main
+
+class Dropped:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+def command(prog_name):
+    Dropped()
+    time.sleep(5)
+
+main.hybridnet = command
+main.main()
+"""
+
+
+def test_a_signal_that_arrives_in_a_finaliser_still_ends_the_command():
+    done = subprocess.run([sys.executable, "-c", SIGNAL_IN_A_FINALISER], capture_output=True)
+    assert (done.returncode, done.stderr) == (143, b"")

@@ -51,7 +51,9 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "backbones")) for n in MODELS]
+)
 def test_the_graph_answers_as_the_model_does(name, tiny_models):
     settings = dict(MODELS[name])
     if "branch" in settings:

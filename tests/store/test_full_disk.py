@@ -47,6 +47,7 @@ for name, write in writers.items():
 """
 
 
+@pytest.mark.slow
 def test_every_writer_at_many_sizes(made):
     command = [
         sys.executable,
