@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from hashlib import sha256
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from hybridnet_cli.features.augmentation import ITSELF, Copy
 from hybridnet_cli.features.branches import describe_branches, joined_views
 from hybridnet_cli.features.families.base import Branch, Examples, Family, family_of
-from hybridnet_cli.features.memo import shared_memo
+from hybridnet_cli.features.memo import digests, shared_memo
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.preprocessing import Preprocessing
@@ -43,18 +42,21 @@ class Blend:
     @classmethod
     def learn(cls, branches: Sequence[Branch], pixels: Pixels, context: Context) -> Self:
         """Learn without labels."""
-        firsts = {each.family.before_pooling(each): each for each in reversed(branches)}
-        sources = {branch: pixels.source(branch) for branch in firsts.values()}
+        shared = [branch.family.before_pooling(branch) for branch in branches]
+        sources = {key: pixels.source(key) for key in reversed(shared)}
 
-        def learn(branch: Branch) -> tuple[Branch, Family]:
-            return branch, _learned(branch, Examples(branch.prepare(sources[branch])), context)
+        def learn(key: Branch) -> tuple[Branch, Family]:
+            """A small set's final filters are those that the search has learned already."""
+            branch, images = branches[shared.index(key)], key.prepare(sources[key])
+            anew = partial(branch.family.learn, branch, Examples(images), context)
+            return key, shared_memo().once((key, digests(images), context.seed), anew)
 
         # Each quick family gets a thread, where they are enough. The others use all the threads.
-        quick = [branch for branch in sources if not branch.family.is_slow()]
+        quick = [key for key in sources if not key.family.is_slow()]
         learned = dict(in_threads(learn, quick if len(quick) > thread_count() / 2 else []))
-        learned.update(map(learn, [branch for branch in sources if branch not in learned]))
+        learned.update(map(learn, [key for key in sources if key not in learned]))
         return cls(
-            [replace(learned[firsts[b.family.before_pooling(b)]], branch=b) for b in branches]
+            [replace(learned[key], branch=b) for key, b in zip(shared, branches, strict=True)]
         )
 
     @cached_property
@@ -117,15 +119,6 @@ class Blend:
             )
             families.append(family(branch, stored.arrays, {k: entry[k] for k in family.note_names}))
         return cls([_with_own_arrays(member) for member in cls(families).members])
-
-
-def _learned(branch: Branch, examples: Examples, context: Context) -> Family:
-    """A small set's final filters are those that the search has learned already."""
-    learn = partial(branch.family.learn, branch, examples, context)
-    if branch.family.is_slow():  # They remember for themselves.
-        return learn()
-    images = sha256(np.ascontiguousarray(examples.images).data).digest()
-    return shared_memo().once((branch.family.before_pooling(branch), images, context.seed), learn)
 
 
 def write_views(targets: Sequence[Target], images: Array) -> None:

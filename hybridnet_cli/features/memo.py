@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from hashlib import sha256
 from threading import Lock
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from hybridnet_cli.features.families.base import Family
+from hybridnet_cli.images.originals import Originals
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.threads import process_wide
 
@@ -71,12 +74,35 @@ def shared_memo() -> Memo:
     return _shared[0] if _shared else Memo()
 
 
-class Remembers:
-    """Gives a family a memo."""
+def digests(images: Array | Originals) -> tuple[bytes, ...]:
+    """A hash of each image."""
+    if isinstance(images, Originals):
+        return tuple(each.tobytes() for each in images.images.digests())
+    return tuple(sha256(image.data).digest() for image in np.ascontiguousarray(images))
+
+
+class Remembers(Family):
+    """A family whose rows the search and the stages compute only once between them."""
+
+    learned_prefix: ClassVar[str]  # of the names of the arrays that it learns from the images
 
     @cached_property
     def memo(self) -> Memo:
         return shared_memo()
+
+    @cached_property
+    def _identity(self) -> bytes:
+        names = sorted(name for name in self.arrays if name.startswith(self.learned_prefix))
+        return sha256(b"".join(self.arrays[name].tobytes() for name in names)).digest()
+
+    def keys_for(self, images: Array | Originals) -> list[Hashable]:
+        """They also serve the other branches that share this one's responses."""
+        return [(self._identity, each) for each in digests(images)] if self.memo.keeps_rows else []
+
+    def remembered(self, keys: Sequence[Hashable], compute: Callable[[], Array]) -> Array:
+        """This branch's rows for the images that have these keys."""
+        own = self.branch.settings, self.branch.size
+        return self.memo.rows([(own, key) for key in keys], compute)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "memo"}

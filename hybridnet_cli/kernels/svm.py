@@ -5,7 +5,7 @@ a count. Weights are columns × GROUP, so one vector load serves every class of 
 Rows are cut into slabs of columns, so that all rows can meet one slab's weights before the next.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,9 +41,17 @@ def pack_values(features: Array, starts: Array) -> tuple[Array, Array, Array, Ar
     return steps[:used], values[:used], bounds, squares
 
 
-def descend(*arguments: Any) -> None:
-    """A pass of the solver; `loops/svm.py` has its arguments."""
-    _descend(*arguments, np.empty((2, GROUP), np.float32))
+def descend(
+    rows: Packed,
+    order: Array,
+    gram: bool,
+    signs: Array,
+    c: Array,
+    tolerance: float,
+    *state: Array,
+) -> None:
+    """A pass of the solver. It updates `state`: alpha, weights, bias and violations."""
+    _descend(rows, order, gram, signs, c, tolerance, *state, np.empty((2, GROUP), np.float32))
 
 
 def zero_weights(columns: int) -> Array:

@@ -44,12 +44,12 @@ class Branch:
     def size(self) -> Size:
         return self.shape[1:]
 
-    def prepare(self, images: Any, copy: Copy = ITSELF) -> Any:
-        """Bring a copy of float32 images N×C×H×W to this branch's size and contrast."""
-        return next(self.prepare_each(images, [copy]))
+    def prepare(self, images: Any) -> Any:
+        """Bring float32 images N×C×H×W to this branch's size and contrast."""
+        return next(self.prepare_each(images, [ITSELF]))
 
     def prepare_each(self, images: Any, copies: Sequence[Copy]) -> Iterator[Any]:
-        """As `prepare`. The copies that only move whole pixels share their resizing."""
+        """Prepare each copy of the images. Those that only move whole pixels share a resizing."""
         if self.family.reads_originals:
             yield from [images] * len(copies)
             return

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import sha256
 from typing import Any, Self
 
 import numpy as np
@@ -47,6 +46,7 @@ class CovarianceSettings(MapSettings):
 class Covariance(Remembers, MapFamily):
     settings_class = CovarianceSettings
     view_name = "covariance"
+    learned_prefix = "covariance/"
 
     @classmethod
     def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
@@ -86,20 +86,13 @@ class Covariance(Remembers, MapFamily):
         values = super().pooled(responses, 1)
         return sum((taken(values, each, 2) for each in self._turned_columns[: turns - 1]), values)
 
-    @cached_property
-    def _identity(self) -> bytes:
-        return sha256(b"".join(self.arrays[key].tobytes() for key in sorted(self.arrays))).digest()
-
     def respond(self, images: Array) -> Any:
-        """Beside the maps, the keys under which the search and the stages share their rows."""
         images = np.ascontiguousarray(images)
-        keys = [sha256(image.data).digest() for image in images if self.memo.keeps_rows]
-        return keys, super().respond(images)
+        return self.keys_for(images), super().respond(images)
 
     def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
         keys, maps = responses
-        keys = [(self._identity, self.branch.settings, self.branch.size, key) for key in keys]
-        out[:, spans[0]] = self.memo.rows(keys, lambda: self._counts(maps).astype(np.uint8))
+        out[:, spans[0]] = self.remembered(keys, lambda: self._counts(maps).astype(np.uint8))
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> Any:
         [atoms], [palette] = (layers_in(constants, f"covariance/{n}") for n in ("atoms", "palette"))

@@ -1,10 +1,9 @@
 """The backbone view: one layer of a pretrained ResNet, ViT or DINOv2, pooled."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from hashlib import blake2b
 from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 from urllib.parse import unquote
 
 import numpy as np
@@ -54,14 +53,10 @@ class _Layers:
         return self._known[layer - 1]
 
 
-class _Responses(NamedTuple):
-    keys: list[bytes]  # a hash of each image
-    layers: Callable[[int], _Layers]  # by quarter turns
-
-
 class Backbone(Remembers, MapFamily):
     settings_class = BackboneSettings
     view_name = "backbone"
+    learned_prefix = "backbone/range"
     pretrained = True
 
     @property
@@ -120,24 +115,24 @@ class Backbone(Remembers, MapFamily):
 
         # A batch is always of one size, because torch rounds by the shape of a product.
         padded = np.pad(images, [(0, self.batch_size - len(images)), (0, 0), (0, 0), (0, 0)])
-        pixels = self.arrays["backbone/range"]
-        network = self.memo.once(self.branch.settings.checksum, self._build)
-        constants = {"backbone/range": torch.tensor(pixels), "network": network}
-        keys = [blake2b(pixels.tobytes() + image.tobytes()).digest() for image in images]
-        return _Responses(keys, self.torch_respond(torch.from_numpy(padded), constants))
+        constants = {
+            "backbone/range": torch.tensor(self.arrays["backbone/range"]),
+            "network": self.memo.once(self.branch.settings.checksum, self._build),
+        }
+        return self.keys_for(images), self.torch_respond(torch.from_numpy(padded), constants)
 
-    def pool(self, responses: _Responses, out: Array, spans: Sequence[slice]) -> None:
+    def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
         import torch
 
         from hybridnet_cli.runtime.devices import using_torch
 
         def counts() -> Array:
             with using_torch(), torch.inference_mode():
-                rows = self._counts(responses.layers)[: len(out)].numpy()
+                rows = self._counts(layers)[: len(out)].numpy()
             return rows.astype(self.views[0].dtype)
 
-        keys = [(self.branch.settings, key) for key in responses.keys]
-        out[:, spans[0]] = self.memo.rows(keys, counts)
+        keys, layers = responses
+        out[:, spans[0]] = self.remembered(keys, counts)
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> _Layers:
         size = self.branch.settings.input

@@ -7,9 +7,8 @@ the head decides which patterns matter.
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
-from hashlib import blake2b
+from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from math import ceil
 from operator import add
@@ -19,7 +18,7 @@ import numpy as np
 
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.augmentation import ITSELF, Copy
-from hybridnet_cli.features.families.base import Branch, Examples, Family, SearchScope
+from hybridnet_cli.features.families.base import Branch, Examples, SearchScope
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.windows.detectors import Whitening, learn_detectors
 from hybridnet_cli.features.memo import Remembers
@@ -54,12 +53,13 @@ class WindowSettings(Settings):
     detectors: int = setting(whole(1, 4096), "Unusual patterns to look for.", 512)
 
 
-class Windows(Remembers, Family):
+class Windows(Remembers):
     """The view has each detector's strongest response r as 255·r / (1 + r), and then 255 less each.
 
     So every row has the same sum, and normalising it leaves a strong response strong.
     """
 
+    learned_prefix = "windows/detectors"
     reads_originals = True
     batch_size = 1
 
@@ -98,13 +98,8 @@ class Windows(Remembers, Family):
 
     @classmethod
     def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self:
-        images = examples.images[sample(len(examples.images), SCANNED_IMAGES, context.seed)]
-        key = replace(branch, weight=1), context.seed, images.images.digests().tobytes()
-        learn = partial(cls._learn_arrays, branch, images, context.seed)
-        return cls(branch, cls(branch, {}).memo.once(key, learn))
-
-    @classmethod
-    def _learn_arrays(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:
+        seed = context.seed
+        images = examples.images[sample(len(examples.images), SCANNED_IMAGES, seed)]
         few = images[sample(len(images), USUAL_IMAGES, seed)]
         reader = cls(branch, cls.learn_maps(branch, few, seed))
 
@@ -128,7 +123,7 @@ class Windows(Remembers, Family):
         layer = learn_detectors(odd, seen, whitening, count, seed)
         least = min(max(own_size(few.images, place)) for place in range(len(few)))
         sizes = {"windows/least_side": np.array([least / branch.settings.shrink], np.float32)}
-        return reader.arrays | sizes | layer_arrays({"windows/detectors": [layer]})
+        return cls(branch, reader.arrays | sizes | layer_arrays({"windows/detectors": [layer]}))
 
     @property
     def constants(self) -> Mapping[str, Any]:
@@ -143,10 +138,6 @@ class Windows(Remembers, Family):
         """Windows lie everywhere already, and each copy would cost another pass."""
         return ITSELF
 
-    @cached_property
-    def _identity(self) -> bytes:
-        return blake2b(layers_in(self.arrays, "windows/detectors")[0].weights.tobytes()).digest()
-
     def transform(self, images: Any, out: Array, spans: Sequence[slice]) -> None:
         def counts() -> Array:
             return np.stack(list(map(of_image, images.images.ids(), images))).astype("u1")
@@ -160,9 +151,7 @@ class Windows(Remembers, Family):
                 )
             return self._counts(image, self.constants)
 
-        known = self._identity, self.branch.settings
-        keys = [(*known, each.tobytes()) for each in images.images.digests()]
-        out[:, spans[0]] = self.memo.rows(keys, counts)
+        out[:, spans[0]] = self.remembered(self.keys_for(images), counts)
 
     def torch_views(self, images: "Tensor", constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
         return [namespace(images).stack([self._counts(image, constants) for image in images])]
