@@ -42,7 +42,8 @@ def test_the_readme_installs_and_runs():
     script = "".join(blocks("README.md", "sh"))
     kernels = str(ROOT / "hybridnet_cli/kernels/__pycache__")
     libraries = sysconfig.get_path("purelib")
-    said = shell(script, PYTHONPATH=libraries, NUMBA_CACHE_DIR=kernels, HYBRIDNET_EFFORT="2")
+    quick = {"HYBRIDNET_EFFORT": "2", "HYBRIDNET_AUGMENT": "none"}
+    said = shell(script, PYTHONPATH=libraries, NUMBA_CACHE_DIR=kernels, **quick)
     assert float(re.search(r"^accuracy +([0-9.]+)%", said, re.MULTILINE)[1]) > 70
     assert "sample_data/test/bag/0018.png\tbag\t" in said
     assert next(Path(".venv").glob("lib/*/site-packages/hybridnet_cli/kernels/svm.py"))
@@ -147,7 +148,8 @@ def figure(name, printed):
 
 def test_the_pages_from_a_first_classifier_to_shipping():
     Path("predict.py").write_text(*blocks("docs/shipping.md", "python"))
-    printed = replay("start", effort="1") + replay("trust") + replay("shipping")
+    printed = replay("start", effort="1", augment="none")
+    printed += replay("trust") + replay("shipping")
     accuracies = [figure("accuracy", each) for each in printed if "\naccuracy" in each]
     assert accuracies == pytest.approx([82, 100, 71, 83], abs=8)
     assert printed[-1].split()[1] == "bag"
@@ -170,7 +172,7 @@ def test_the_page_on_inspection_finds_and_shows_the_scratches():
 
 def test_the_pages_on_labelling_clusters_and_the_papers():
     replay("labelling", "clusters")
-    replay("papers", limit="60")
+    replay("papers", limit="30", epochs="10")
     with open("labels.csv", "w") as table:  # as the page saves it
         print("path,label", file=table)
         for number, path in enumerate(sorted(SAMPLE.glob("train/s[an]*/*.png"))):

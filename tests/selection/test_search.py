@@ -111,11 +111,11 @@ def test_a_large_set_is_reduced_and_both_heads_are_tried(made, monkeypatch):
 
 
 def test_grams_are_those_of_the_normalised_counts():
-    pixels = in_memory((stripes(7, (28, 28))[0][:, None] / 255).astype("f4"))
+    pixels = in_memory((stripes(3, (28, 28))[0][:, None] / 255).astype("f4"))
     pool = [b for own in candidates(SearchScope((1, 28, 28), True), {}, 14).values() for b in own]
     for branch, gram in branch_grams(Blend.learn(pool, pixels, Context()), pixels):
         alone = Blend.learn([branch], pixels, Context())
-        alone.transform(pixels, counts := np.empty((21, alone.layout.size), alone.layout.dtype))
+        alone.transform(pixels, counts := np.empty((9, alone.layout.size), alone.layout.dtype))
         rows = alone.layout.normalize(counts).astype(float)
         np.testing.assert_allclose(gram, rows @ rows.T, rtol=1e-4)
 

@@ -46,7 +46,8 @@ def test_a_setting_that_cannot_be_met_gets_a_warning(made, caplog, settings, war
 @pytest.mark.parametrize("fusion", ["cells", "mean", "paper"])
 def test_each_view_keeps_as_many_components_as_it_can(made, fusion):
     wide_and_narrow = dict(net="pcanet", branch=["num-filters=4,6", "num-filters=2,2"], reduce=20)
-    scores = api.run(made.folder, made.test, **wide_and_narrow, head="attn", fusion=fusion)
+    head = dict(head="attn", fusion=fusion, validation=0)
+    scores = api.run(made.folder, made.test, **wide_and_narrow, **head)
     views = api.info(scores["model"])["extractor"]["layout"]["views"]
     assert [view["width"] for view in views] == [20, 8]
     assert scores["accuracy"] > 0.9

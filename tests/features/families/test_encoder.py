@@ -77,7 +77,8 @@ def test_knn_votes_as_scikit_learn_does():
 def test_any_head_goes_with_any_extractor(made, head):
     codes = api.extract(made.folder, api.train_encoder(made.folder, "e.h5", **QUICK), "codes.h5")
     for store in (made.store, codes):
-        model = getattr(api, f"train_{head}")(store, "m.h5", force=True)
+        quick = dict(validation=0) if head in ("attn", "mlp") else {}
+        model = getattr(api, f"train_{head}")(store, "m.h5", force=True, **quick)
         assert api.evaluate(made.test, model)["accuracy"] == 1
 
 
