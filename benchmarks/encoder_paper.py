@@ -1,10 +1,13 @@
 """The experiments of the Discriminative Encoder paper. The figures in this file are the paper's."""
 
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from benchmarks.harness import Bench, Result, main, percent, table
+from hybridnet_cli.runtime.limits import usable_cpus
 from hybridnet_cli.runtime.sampling import ranks_in_class
 
 FACES = {"size": "30x30", "layers": "400,200,64"}
@@ -80,17 +83,17 @@ def options(bench: Bench) -> str:
         "`--contrast local`": ["--contrast=local"],
     }
     flags: dict[str, Any] = FACES | {"net": "discriminative", "head": "knn", "trials": 3}
-    rows = [
-        [
-            name,
-            *(
-                accuracy(bench.run(pool, "--test", test, *words, train_per_class=n, **flags))
-                for n in (5, 48)
-            ),
+
+    def column(count: int) -> list[str]:
+        own = replace(bench, work=bench.work / f"{count}-a-person")
+        return [
+            accuracy(own.run(pool, "--test", test, *words, train_per_class=count, **flags))
+            for words in variants.values()
         ]
-        for name, words in variants.items()
-    ]
-    return table(["option", "5 a person", "48 a person"], rows)
+
+    with ThreadPoolExecutor(usable_cpus()) as threads:  # Such small batches train on one core.
+        columns = threads.map(column, (5, 48))
+    return table(["option", "5 a person", "48 a person"], zip(variants, *columns, strict=True))
 
 
 if __name__ == "__main__":
