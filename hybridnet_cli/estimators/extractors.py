@@ -60,7 +60,7 @@ class Transformer(TransformerMixin, Estimator):
             else:
                 extractor.transform(images[batch], out[batch])
 
-        for_each(fill, batches(len(images), extractor.batch))
+        for_each(fill, batches(len(images), extractor.task_size(len(images))))
         return out
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:

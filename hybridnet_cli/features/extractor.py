@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from math import ceil
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,8 @@ from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array, Parameters, batches
+
+LEAST_TASKS = 16  # It is fixed, as the rounding of a batch must not depend on the threads.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,14 @@ class Extractor:
             return max(1, STEADY_ROWS // self.layout.copies // BUNDLE) * BUNDLE
         rows = batch_rows(self.layout)
         return min(BUNDLE, rows) if self.reads_originals else rows
+
+    def task_size(self, count: int, most: int | None = None) -> int:
+        """How many of `count` images a thread takes at a time; by default a batch at most.
+
+        Images that are read whole take long, so even a few of those are shared out.
+        """
+        most = most or self.batch
+        return min(most, ceil(count / LEAST_TASKS) or 1) if self.reads_originals else most
 
     @property
     def reads_originals(self) -> bool:

@@ -170,7 +170,8 @@ class CrossValidation:
         size = len(features) * features.layout.row_bytes
         if size > min(MOST_CACHED, free_memory(job.context.memory) / 4):
             return features
-        rows = collect(features.read, len(features), features.extractor.batch, "extracting")
+        batch = features.extractor.task_size(len(features))
+        rows = collect(features.read, len(features), batch, "extracting")
         return ArrayFeatures(rows, features.layout)
 
     def _from_features(self, job: Job, features: Features, split: Split) -> FoldScores:

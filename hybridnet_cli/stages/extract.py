@@ -12,6 +12,7 @@ from typing import Unpack
 
 import numpy as np
 
+from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.rows import BUNDLE
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.imageset import ImageSet
@@ -57,8 +58,7 @@ def write_features(
         header = details.header(extractor, layout, shard)
 
         if job.outputs.must_write_store(out, header, details):
-            size = job.given.get("part_size")
-            size = size or rows_within(PART_BYTES, layout.row_bytes, MOST_PART_ROWS)
+            size = job.given.get("part_size") or _part_size(stored, len(images))
             stores = [] if job.given.get("force") else [out]
             with (
                 parts_of(out, stores, extractor, layout, size) as parts,
@@ -67,6 +67,12 @@ def write_features(
                 write_store(out, header, details, rows, None if shard and shard.index else stored)
             report_step(f"wrote {out}: {len(images):,} images, {layout.size:,} features each")
     return out
+
+
+def _part_size(stored: Parameters, count: int) -> int:
+    extractor = Extractor.restore(stored)
+    most = rows_within(PART_BYTES, extractor.layout.row_bytes, MOST_PART_ROWS)
+    return extractor.task_size(count, most)
 
 
 def _rows(

@@ -86,7 +86,7 @@ def image_input(
         images.groups,
         images.digests,
         lambda rows: extractor.transform(images[rows]),
-        extractor.batch,
+        extractor.task_size(len(images)),
         shard,
     )
 

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from threading import Barrier
 
 import numpy as np
 import pytest
@@ -41,6 +42,21 @@ def distances_from_the_spots(model, folder):
 
 
 SHAPES = [(60, 200), (150, 70), (90, 90)]
+
+
+def test_a_few_whole_images_are_shared_among_the_threads(monkeypatch):
+    images = spotted("train", 6, SHAPES)
+    model = api.run(images, branch="net=windows:detectors=8", holdout=0, groups="none")["model"]
+    read, meeting, met = Originals.read, Barrier(2), []
+
+    def read_beside_another_thread(*arguments):
+        met.append(meeting.wait(60))
+        return read(*arguments)
+
+    monkeypatch.setattr(Originals, "read", read_beside_another_thread)
+    api.extract(images, model, "again.h5", threads=2)
+    api.classify(images, model, threads=2)
+    assert len(met) == 12
 
 
 @pytest.mark.parametrize(
