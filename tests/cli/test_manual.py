@@ -156,8 +156,8 @@ def test_the_pages_from_a_first_classifier_to_shipping():
 
 
 def test_the_page_on_making_it_better():
-    api.run(SAMPLE / "train", **SMALL, folds=2, groups="none", limit=60)
-    assert figure("accuracy", replay("improving", effort="1", limit="60", folds="2")[1]) > 50
+    api.run(SAMPLE / "train", **SMALL, folds=2, groups="none")
+    assert figure("accuracy", replay("improving", effort="1")[1]) > 80
 
 
 def test_the_page_on_inspection_finds_and_shows_the_scratches():
