@@ -51,7 +51,7 @@ def agreement(
     def scores_of(rows: Array) -> Array:
         return model.scores(extractor.transform(tested[rows]))
 
-    scores = collect(scores_of, len(tested), extractor.batch, "classifying")
+    scores = collect(scores_of, len(tested), extractor.task_size(len(tested)), "classifying")
     outputs = [scores]
     if threshold := model.decision.threshold:
         outputs.append(threshold.moved(scores, -1))
