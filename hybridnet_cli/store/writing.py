@@ -1,14 +1,13 @@
 """Writing our HDF5 files, so that a full disk or a signal is an ordinary error.
 
 HDF5 does not recover from a write that fails: it may crash the process when the file is closed.
-So it writes through `_Sink`, which never reports a failure to it. And it runs on a thread of its
-own, because signal handlers raise their exceptions in the main thread.
+So it writes through `_Sink`, which never reports a failure to it. And signals are held back while
+a file is open, because their handlers would raise exceptions inside the sink or skip the closing.
 """
 
 import io
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -20,6 +19,7 @@ import numpy as np
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
+from hybridnet_cli.runtime.signals import HeldSignals, holding_signals
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.atomic import atomically
 
@@ -56,29 +56,19 @@ def write_file(
     """Write data sets and groups by name. The file appears at `path` only once it is whole."""
     durable = header.kind != "part"  # A part is soon deleted, and a damaged one is computed anew.
     with (
+        holding_signals() as signals,
         atomically(path, durable) as draft,
         _Sink(draft, durable) as sink,
-        ThreadPoolExecutor(1) as hdf5_thread,
     ):
-        writer = _Writer(sink)
-
-        def call(method: Callable[..., None], *arguments: Any) -> None:
-            hdf5_thread.submit(method, *arguments).result()
-            sink.drain()
-            if sink.error:
-                raise sink.error
-
-        try:
-            call(writer.start, header)
+        with h5py.File(sink, "w") as file:
+            file.attrs.update(header.attributes())
             for name, content in contents.items():
-                call(writer.add, name, content)
+                _add(file, name, content)
+                sink.drain_or_raise()
+                signals.handle_waiting()
             if rows:
-                call(writer.start_features, rows)
-                numbered = zip(range(rows.count), rows.chunks, strict=True)
-                while some := list(islice(numbered, ROWS_AT_ONCE)):
-                    call(writer.add_rows, some)
-        finally:
-            call(writer.close)
+                _add_rows(file, rows, sink, signals)
+        sink.drain_or_raise()
     files.expect(path, header.fingerprint)
 
 
@@ -88,51 +78,45 @@ def label_contents(names: Iterable[str], table: str = "classes") -> dict[str, Co
     return {"labels": codes, table: classes} if classes else {}
 
 
-class _Writer:
-    def __init__(self, sink: "_Sink") -> None:
-        self.sink = sink
-        self.file: Any = None
+def _add(file: Any, name: str, content: Content) -> None:
+    if isinstance(content, KeptIn):
+        _add_group(file, name, content.parameters).attrs[files.KEPT_IN] = content.name
+    elif isinstance(content, Parameters):
+        _add_group(file, name, content)
+        for key, array in content.arrays.items():
+            _add(file, f"{name}/{key}", array)
+    elif isinstance(content, np.ndarray):
+        checked = content.ndim > 0 and content.size > 0
+        rows = max(1, min(len(content), 2**20 // content[0].nbytes)) if checked else 0
+        shape = (rows, *content.shape[1:]) if checked else None
+        file.create_dataset(name, data=content, chunks=shape, fletcher32=checked)
+    else:
+        dataset = file.create_dataset(name, (len(content),), h5py.string_dtype())
+        for batch in batches(len(content), files.STRINGS_AT_ONCE):
+            dataset[batch] = np.array(content[batch], object)
+        dataset.attrs["crc32"] = files.checksum(content)
 
-    def start(self, header: files.Header) -> None:
-        self.file = h5py.File(self.sink, "w")
-        self.file.attrs.update(header.attributes())
 
-    def add(self, name: str, content: Content) -> None:
-        if isinstance(content, KeptIn):
-            self._add_group(name, content.parameters).attrs[files.KEPT_IN] = content.name
-        elif isinstance(content, Parameters):
-            self._add_group(name, content)
-            for key, array in content.arrays.items():
-                self.add(f"{name}/{key}", array)
-        elif isinstance(content, np.ndarray):
-            checked = content.ndim > 0 and content.size > 0
-            rows = max(1, min(len(content), 2**20 // content[0].nbytes)) if checked else 0
-            shape = (rows, *content.shape[1:]) if checked else None
-            self.file.create_dataset(name, data=content, chunks=shape, fletcher32=checked)
-        else:
-            dataset = self.file.create_dataset(name, (len(content),), h5py.string_dtype())
-            for batch in batches(len(content), files.STRINGS_AT_ONCE):
-                dataset[batch] = np.array(content[batch], object)
-            dataset.attrs["crc32"] = files.checksum(content)
+def _add_group(file: Any, name: str, parameters: Parameters) -> Any:
+    group = file.create_group(name)
+    group.attrs.update(
+        settings=fingerprints.canonical(parameters.settings),
+        fingerprint=fingerprints.of_parameters(parameters),
+    )
+    return group
 
-    def _add_group(self, name: str, parameters: Parameters) -> Any:
-        group = self.file.create_group(name)
-        group.attrs.update(
-            settings=fingerprints.canonical(parameters.settings),
-            fingerprint=fingerprints.of_parameters(parameters),
-        )
-        return group
 
-    def start_features(self, rows: EncodedRows) -> None:
-        self.features = chunks.create_features(self.file, rows.count, rows.layout).id
-
-    def add_rows(self, rows: list[tuple[int, bytes]]) -> None:
-        for row, chunk in rows:
-            self.features.write_direct_chunk((row, 0), chunk)
-
-    def close(self) -> None:
-        if self.file:
-            self.file.close()
+def _add_rows(file: Any, rows: EncodedRows, sink: "_Sink", signals: HeldSignals) -> None:
+    features = chunks.create_features(file, rows.count, rows.layout).id
+    numbered = zip(range(rows.count), rows.chunks, strict=True)
+    while True:
+        sink.drain_or_raise()
+        with signals.released():  # Rows are computed as they are asked for, which takes long.
+            some = list(islice(numbered, ROWS_AT_ONCE))
+        if not some:
+            return
+        for row, chunk in some:
+            features.write_direct_chunk((row, 0), chunk)
 
 
 class _Sink(io.FileIO):
@@ -178,6 +162,11 @@ class _Sink(io.FileIO):
             self.error = error
         if not self.error:
             self._unwritten, self._waiting = [], 0
+
+    def drain_or_raise(self) -> None:
+        self.drain()
+        if self.error:
+            raise self.error
 
     def readinto(self, buffer: Any) -> int:
         at, out = self.tell(), memoryview(buffer)

@@ -1,0 +1,110 @@
+"""A signal during a write leaves the whole file or none, no draft, and nothing open in HDF5."""
+
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import hybridnet_cli
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.store import chunks, files
+from hybridnet_cli.store.writing import EncodedRows, write_file
+
+SOURCE = os.path.dirname(hybridnet_cli.__file__)
+HEADER = files.Header("part", {}, {}, fingerprint="0" * 32)
+
+
+class Signalled(BaseException):
+    pass
+
+
+def handler(number, frame):
+    raise Signalled
+
+
+@pytest.fixture(autouse=True)
+def handled_signal():
+    before = signal.signal(signal.SIGUSR1, handler)
+    yield
+    signal.signal(signal.SIGUSR1, before)
+
+
+@pytest.fixture
+def write(made):
+    with files.open_with_extractor(made.filters) as file:
+        layout = Layout.restore(files.read_parameters(file, "extractor").settings["layout"])
+    encoded = chunks.Compressor()(np.ones((2, layout.size), layout.dtype))
+
+    def write(through=iter):
+        rows = EncodedRows(len(encoded), layout, through(encoded))
+        write_file(Path("out.h5"), HEADER, {"numbers": np.arange(3), "names": ["a", "b"]}, rows)
+
+    return write
+
+
+@contextmanager
+def signal_at_line(moment):
+    """Signal before the line of our source that runs at this place; yield whether one did."""
+    places, sent, before = count(), [], sys.gettrace()
+
+    def trace(frame, event, _):
+        if event == "line" and next(places) == moment:
+            sent.append(True)
+            signal.raise_signal(signal.SIGUSR1)
+        return trace if frame.f_code.co_filename.startswith(SOURCE) else None
+
+    sys.settrace(trace)
+    try:
+        yield sent
+    finally:
+        sys.settrace(before)
+
+
+def open_files():
+    return h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE)
+
+
+def test_a_signal_at_any_line(write):
+    write()
+    whole, already_open, outcomes = Path("out.h5").read_bytes(), open_files(), set()
+    for moment in count():
+        Path("out.h5").unlink(missing_ok=True)
+        try:
+            with signal_at_line(moment) as sent:
+                write()
+        except Signalled:
+            assert open_files() == already_open
+        else:
+            assert not sent
+            break
+        assert signal.getsignal(signal.SIGUSR1) is handler
+        outcomes.add(tuple(path.read_bytes() == whole for path in Path().iterdir()))
+    assert outcomes == {(), (True,)}
+
+
+def test_a_signal_does_not_wait_for_rows_to_be_computed(write):
+    computed = []
+
+    def slowly(rows):
+        for row in rows:
+            signal.raise_signal(signal.SIGUSR1)
+            computed.append(row)
+            yield row
+
+    with pytest.raises(Signalled):
+        write(slowly)
+    assert (computed, os.listdir()) == ([], [])
+
+
+def test_a_thread_that_gets_no_signals_writes_too(write):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(write).result()
+    with h5py.File("out.h5") as file:
+        assert file["numbers"][:].tolist() == [0, 1, 2]
