@@ -47,7 +47,8 @@ class Blend:
 
         def learn(key: Branch) -> tuple[Branch, Family]:
             """A small set's final filters are those that the search has learned already."""
-            branch, images = branches[shared.index(key)], key.prepare(sources[key])
+            branch = branches[shared.index(key)]
+            images = key.prepare(key.family.images_to_learn_from(sources[key], context.seed))
             anew = partial(branch.family.learn, branch, Examples(images), context)
             return key, shared_memo().once((key, digests(images), context.seed), anew)
 

@@ -161,6 +161,11 @@ class Family(ABC):
         return iter(())
 
     @classmethod
+    def images_to_learn_from(cls, images: Any, seed: int) -> Any:
+        """Those of the images that `learn` gets. The others are not read for it."""
+        return images
+
+    @classmethod
     def is_slow(cls) -> bool:
         """Whether an image takes so long that no work is spent on a mere chance of a gain."""
         return cls.pretrained or cls.reads_originals

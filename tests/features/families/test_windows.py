@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
+from hybridnet_cli.features import blend
 from hybridnet_cli.features.families.windows.family import Windows
 from hybridnet_cli.images.originals import Originals
 from hybridnet_cli.stages.job import Job
@@ -57,6 +58,14 @@ def test_a_few_whole_images_are_shared_among_the_threads(monkeypatch):
     api.extract(images, model, "again.h5", threads=2)
     api.classify(images, model, threads=2)
     assert len(met) == 12
+
+
+def test_of_many_images_only_those_that_are_scanned_are_hashed_for_learning(monkeypatch):
+    hashed = []
+    monkeypatch.setattr("hybridnet_cli.features.families.windows.family.SCANNED_IMAGES", 4)
+    monkeypatch.setattr(blend, "digests", lambda images: hashed.append(len(images)))
+    api.learn_filters(spotted("train", 6, SHAPES), "filters.h5", branch="net=windows:detectors=8")
+    assert hashed == [4]
 
 
 @pytest.mark.parametrize(

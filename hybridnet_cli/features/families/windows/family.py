@@ -97,9 +97,12 @@ class Windows(Remembers):
         return [counts_view("windows", 1, 2 * branch.settings.detectors, LEVELS)]
 
     @classmethod
+    def images_to_learn_from(cls, images: Originals, seed: int) -> Originals:
+        return images[sample(len(images), SCANNED_IMAGES, seed)]
+
+    @classmethod
     def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self:
-        seed = context.seed
-        images = examples.images[sample(len(examples.images), SCANNED_IMAGES, seed)]
+        images, seed = examples.images, context.seed
         few = images[sample(len(images), USUAL_IMAGES, seed)]
         reader = cls(branch, cls.learn_maps(branch, few, seed))
 
