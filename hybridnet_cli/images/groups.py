@@ -19,6 +19,9 @@ from hybridnet_cli.settings.sources import GroupSettings
 Columns: TypeAlias = Mapping[str, Callable[[], Array]]  # by name, a way to read one text an image
 
 LOOKALIKES = "look-alikes"  # starts the name of a group that was found, not given
+NEARLY_IDENTICAL = 0.97  # a correlation
+# Of a class, for one set of look-alikes: the rest must be enough to learn from.
+LARGEST_SHARE = 0.8
 GROUP_WORDS = {
     *("patient", "subject", "person", "participant", "donor", "animal", "mouse", "case", "study"),
     *("slide", "specimen", "sample", "lesion", "well", "plate", "batch", "lot", "scene", "video"),
@@ -57,6 +60,35 @@ def groups_by_pattern(ids: Iterable[str], pattern: str) -> Array:
             raise NoSuchGroups(f"{each}: --group-pattern {pattern} captures nothing in this id")
         groups.append(found[1])
     return label_array(groups)
+
+
+def lookalike_groups(
+    pairs: Array, correlations: Array, labels: Array
+) -> tuple[Array | None, Array]:
+    """Chains of look-alikes become groups, except where they would swallow a class.
+
+    Gives the groups, or None if there are none, and the indexes of those classes.
+    """
+    count, sizes = len(labels), np.bincount(labels)
+    if not len(pairs):
+        return None, np.empty(0, int)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    kept, swallowed = np.ones(len(pairs), bool), np.zeros(len(sizes), bool)
+    for least in NEARLY_IDENTICAL, np.inf, np.inf:
+        links = coo_array((np.ones(kept.sum()), tuple(pairs[kept].T)), (count, count))
+        groups = connected_components(links, directed=False)[1]
+        codes, shares = np.unique(groups * np.int64(len(sizes)) + labels, return_counts=True)
+        classes = codes % len(sizes)
+        too_large = shares > np.maximum(1, LARGEST_SHARE * sizes[classes])
+        swallowed[classes[too_large]] = True
+        within = np.isin(groups[pairs[:, 0]], codes[too_large] // len(sizes))
+        kept &= ~within | (correlations >= least)
+    several = np.bincount(groups) > 1
+    numbers = np.cumsum(several)
+    named = [f"{LOOKALIKES} {numbers[group]}" if several[group] else "" for group in groups]
+    return np.array(named, object) if kept.any() else None, np.flatnonzero(swallowed)
 
 
 def group_numbers(groups: Sequence[str] | Array | None) -> Array | None:

@@ -1,12 +1,14 @@
 """audit: the labels and images that are worth a second look."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal, NamedTuple, Unpack
 
 import numpy as np
 
+from hybridnet_cli.images.groups import NEARLY_IDENTICAL, lookalike_groups
 from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.lookalikes import find_lookalikes
+from hybridnet_cli.images.lookalikes import Matches, find_lookalikes
 from hybridnet_cli.images.opening import path_list
 from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array
@@ -15,6 +17,7 @@ from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.selection.embedding import unit_rows
 from hybridnet_cli.selection.suspects import held_out_scores, isolation
 from hybridnet_cli.settings.keywords import AuditKeywords, Paths
+from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.stages.job import Job, started
 from hybridnet_cli.stages.labelling_inputs import open_labelled
 from hybridnet_cli.stages.survey import Survey, survey
@@ -24,7 +27,6 @@ MOST_SHOWN = 600  # of each issue, on the page
 ISOLATED = 4  # robust deviations
 UNREADABLE, BLANK = 1000.0, 100.0  # Their scores, which put them before the isolated images.
 FLAT = 0.005  # A blank image varies by less than this share of a typical image's brightest pixel.
-RETAKE = 0.97  # With one label, a lower correlation is often just a similar face or digit.
 
 
 class Finding(NamedTuple):
@@ -53,10 +55,11 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
 
             page = LabellingPage(job, "audit", path_list(images))
         readable = open_labelled(Job({"on_error": "skip"} | job.given), path_list(images))
-        surveyed, ids = survey(job, readable, readable.digests()), readable.ids()
+        matches, ids = find_lookalikes(readable), readable.ids()
+        surveyed = survey(job, _with_retakes_grouped(job, readable, matches), readable.digests())
         found = [
             *_labels(readable, surveyed),
-            *_duplicates(readable),
+            *_duplicates(readable, matches),
             *_outliers(readable, surveyed),
         ]
         found.sort(key=lambda each: (ISSUES.index(each.issue), -each.score))
@@ -71,6 +74,19 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
         counts = (f"{issue} {sum(each.issue == issue for each in findings):,}" for issue in ISSUES)
         log.info(f"{readable.name}: findings among {len(ids):,} images: {', '.join(counts)}")
         return sorted(findings, key=lambda each: (ISSUES.index(each.issue), -each.score))
+
+
+def _with_retakes_grouped(job: Job, images: ImageSet, matches: Matches) -> ImageSet:
+    """Else the retakes of one thing would vouch for its wrong label. Given groups come first.
+
+    A look-alike with another label stays apart, as it is the best witness against a label.
+    """
+    if images.groups is not None or GroupSettings.own(job.given):
+        return images
+    labels = np.unique(images.labels, return_inverse=True)[1]
+    agree = np.equal(*labels[matches.pairs.T])
+    groups = lookalike_groups(matches.pairs[agree], matches.correlations[agree], labels)[0]
+    return replace(images, groups=groups)
 
 
 def _labels(images: ImageSet, surveyed: Survey) -> Iterator[_Found]:
@@ -98,18 +114,19 @@ def _labels(images: ImageSet, surveyed: Survey) -> Iterator[_Found]:
         yield _Found(int(row), "label", float(leads[place]), detail, likelier)
 
 
-def _duplicates(images: ImageSet) -> Iterator[_Found]:
+def _duplicates(images: ImageSet, matches: Matches) -> Iterator[_Found]:
     """The later image of each pair with its worst twin, and both if either label may be wrong.
 
     Retakes within a group are no fault.
     """
     ids, labels, worst = images.ids(), images.labels, dict[int, _Found]()
-    pairs, correlations = find_lookalikes(images)
+    pairs, correlations = matches
     both_ways = np.r_[pairs, pairs[:, ::-1]].tolist(), np.tile(correlations, 2).tolist()
     for (twin, row), likeness in zip(*both_ways, strict=True):
         differ = "" != labels[row] != labels[twin] != ""
         grouped = images.groups is not None and images.groups[row] == images.groups[twin] != ""
-        if differ or (likeness >= RETAKE and twin < row and not grouped):
+        # With one label, a lower correlation is often just a similar face or digit.
+        if differ or (likeness >= NEARLY_IDENTICAL and twin < row and not grouped):
             detail = f"looks like {ids[twin]}" + f", which is labelled {labels[twin]}" * differ
             found = _Found(row, "duplicate", likeness + differ, detail, twin=twin)
             worst[row] = max(worst.get(row, found), found, key=lambda each: each.score)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.images.groups import LOOKALIKES, group_numbers
+from hybridnet_cli.images.groups import group_numbers, lookalike_groups
 from hybridnet_cli.images.imageset import ImageSet
 from hybridnet_cli.images.lookalikes import Matches, find_lookalikes
 from hybridnet_cli.runtime.arrays import Array
@@ -23,9 +23,6 @@ from hybridnet_cli.stages.train import training_labels
 MOSTLY = 0.5
 USUAL_FOLDS, USUAL_HOLDOUT = 5, 0.2
 NEURAL_HEADS = "attn", "mlp"
-NEARLY_IDENTICAL = 0.97  # a correlation
-# Of a class, for one set of look-alikes: the rest must be enough to learn from.
-LARGEST_SHARE = 0.8
 
 
 class Trial(NamedTuple):
@@ -154,34 +151,13 @@ class ScoringProtocol:
             )
 
     def _group_lookalikes(self, matches: Matches) -> None:
-        """Chains of matches become groups, except where they would swallow a class."""
-        if not len(matches.pairs):
-            return
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
-        count, sizes = len(self.images), np.bincount(self.labels)
-        kept, swallowed = np.ones(len(matches.pairs), bool), np.zeros(len(sizes), bool)
-        for least in NEARLY_IDENTICAL, np.inf, np.inf:
-            links = coo_array((np.ones(kept.sum()), tuple(matches.pairs[kept].T)), (count, count))
-            groups = connected_components(links, directed=False)[1]
-            codes, shares = np.unique(
-                groups * np.int64(len(sizes)) + self.labels, return_counts=True
-            )
-            classes = codes % len(sizes)
-            too_large = shares > np.maximum(1, LARGEST_SHARE * sizes[classes])
-            swallowed[classes[too_large]] = True
-            within = np.isin(groups[matches.pairs[:, 0]], codes[too_large] // len(sizes))
-            kept &= ~within | (matches.correlations >= least)
-        if swallowed.any():
-            names = some_of([repr(self.classes[k]) for k in np.flatnonzero(swallowed)])
+        groups, swallowed = lookalike_groups(*matches, self.labels)
+        if len(swallowed):
+            names = some_of([repr(self.classes[k]) for k in swallowed])
             log.warning(
                 f"{self.images.name}: most images of class {names} look alike, so they cannot be "
                 "kept in one fold. If they are retakes, the score is too good: name the real "
                 "groups with --groups or --group-pattern"
             )
-        if kept.any():
-            several = np.bincount(groups) > 1
-            numbers = np.cumsum(several)
-            named = [f"{LOOKALIKES} {numbers[group]}" if several[group] else "" for group in groups]
-            self.images = replace(self.images, groups=np.array(named, object))
+        if groups is not None:
+            self.images = replace(self.images, groups=groups)

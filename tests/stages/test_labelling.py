@@ -70,6 +70,8 @@ def test_a_group_does_not_vouch_for_its_own_label():
     found = api.audit("x.npz", groups="part")
     assert {(each.issue, each.detail) for each in found} == {("label", "labelled 1; looks like 0")}
     assert len(found) == 8
+    unasked = [each for each in api.audit("x.npz") if each.issue == "label"]
+    assert sorted(each.id for each in unasked) == sorted(each.id for each in found)
 
 
 def test_many_images_are_scored_by_folds_to_the_same_effect(monkeypatch):
