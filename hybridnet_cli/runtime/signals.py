@@ -22,8 +22,11 @@ class HeldSignals:
             self.handle_waiting()
 
     def handle_waiting(self) -> None:
-        while self._waiting:
-            self._waiting.popleft()()
+        if self._waiting:
+            try:
+                self._waiting.popleft()()
+            finally:
+                self.handle_waiting()
 
     def release(self) -> None:
         self.holding = False
@@ -41,15 +44,24 @@ class HeldSignals:
 
 @contextmanager
 def holding_signals() -> Iterator[HeldSignals]:
-    """Signals that come within the block are handled at its end, unless it asks for them sooner."""
+    """Signals that come within the block are handled at its end, unless it asks for them sooner.
+
+    Python's handlers are set anew, which undoes `faulthandler.register` for their signals.
+    """
     held = HeldSignals()
     try:
         with ExitStack() as undo:
             if threading.current_thread() is threading.main_thread():  # Handlers run in no other.
                 for number in signal.valid_signals():
                     if callable(handler := signal.getsignal(number)):
-                        undo.callback(signal.signal, number, handler)
-                        signal.signal(number, partial(held.receive, handler))
+                        stand_in = partial(held.receive, handler)
+                        undo.callback(_restore, number, handler, stand_in)
+                        signal.signal(number, stand_in)
             yield held
     finally:
         held.release()
+
+
+def _restore(number: int, handler: Callable[..., object], stand_in: object) -> None:
+    if signal.getsignal(number) is stand_in:  # Else a handler has put another in its place.
+        signal.signal(number, handler)

@@ -14,6 +14,7 @@ import pytest
 
 import hybridnet_cli
 from hybridnet_cli.features.views import Layout
+from hybridnet_cli.runtime.signals import holding_signals
 from hybridnet_cli.store import chunks, files
 from hybridnet_cli.store.writing import EncodedRows, write_file
 
@@ -31,9 +32,10 @@ def handler(number, frame):
 
 @pytest.fixture(autouse=True)
 def handled_signal():
-    before = signal.signal(signal.SIGUSR1, handler)
+    before = {number: signal.signal(number, handler) for number in (signal.SIGUSR1, signal.SIGUSR2)}
     yield
-    signal.signal(signal.SIGUSR1, before)
+    for number, each in before.items():
+        signal.signal(number, each)
 
 
 @pytest.fixture
@@ -101,6 +103,21 @@ def test_a_signal_does_not_wait_for_rows_to_be_computed(write):
     with pytest.raises(Signalled):
         write(slowly)
     assert (computed, os.listdir()) == ([], [])
+
+
+def test_every_signal_that_waited_is_handled():
+    signal.signal(signal.SIGUSR2, signal.default_int_handler)
+    with pytest.raises(Signalled) as caught, holding_signals():
+        signal.raise_signal(signal.SIGUSR2)
+        signal.raise_signal(signal.SIGUSR1)
+    assert isinstance(caught.value.__context__, KeyboardInterrupt)
+
+
+def test_a_handler_may_put_another_in_its_place():
+    signal.signal(signal.SIGUSR1, lambda number, _: signal.signal(number, signal.SIG_IGN))
+    with holding_signals() as signals, signals.released():
+        signal.raise_signal(signal.SIGUSR1)
+    assert signal.getsignal(signal.SIGUSR1) is signal.SIG_IGN
 
 
 def test_a_thread_that_gets_no_signals_writes_too(write):
