@@ -12,6 +12,7 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import ranks_in_class, sample, stratified_sample
 
 LEAST_PER_CLASS = 4
+MANY_GROUPS = 2000  # More than these balance by chance, and placing each with care takes seconds.
 
 
 class Split(NamedTuple):
@@ -130,11 +131,13 @@ class Folds:
 
     def _grouped_folds(self, count: int) -> Array:
         """Each row's fold, or −1 if it must always be trained on."""
-        from sklearn.model_selection import StratifiedGroupKFold
-
         groups, fold = self.group_numbers, np.full(len(self), -1)
         count = min(count, self.groups_per_class.max())  # More folds could not be stratified.
-        if count > 1:
+        if count > 1 and groups.max() >= MANY_GROUPS:
+            fold = self._cut_into_folds(count)
+        elif count > 1:
+            from sklearn.model_selection import StratifiedGroupKFold
+
             splitter = StratifiedGroupKFold(count, shuffle=True, random_state=self.seed)
             with warnings.catch_warnings(action="ignore"):  # of classes smaller than `count`
                 for number, (_, test) in enumerate(splitter.split(groups, self.labels, groups)):
@@ -144,6 +147,20 @@ class Folds:
             if len(set(fold[own])) == 1:
                 fold[groups == groups[own[0]]] = -1
         return fold
+
+    def _cut_into_folds(self, count: int) -> Array:
+        """Each row's fold: a class's groups are shuffled, and cut into runs of equal image counts.
+
+        A group goes with the class of its first image.
+        """
+        _, firsts, sizes = np.unique(self.group_numbers, return_index=True, return_counts=True)
+        classes, fold = self.labels[firsts], np.empty(len(firsts), int)
+        shuffled = np.random.default_rng(self.seed).permutation(len(firsts))
+        for label in np.unique(classes):
+            own = shuffled[classes[shuffled] == label]
+            middles = np.cumsum(sizes[own]) - sizes[own] / 2
+            fold[own] = count * middles // sizes[own].sum()
+        return fold[self.group_numbers]
 
 
 def _split(tested: Array) -> Split:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hybridnet_cli.runtime.sampling import stratified_sample
-from hybridnet_cli.selection.folds import Folds
+from hybridnet_cli.selection.folds import MANY_GROUPS, Folds
 from hybridnet_cli.selection.ridge import solve
 
 
@@ -23,7 +23,9 @@ def test_a_sample_keeps_proportions_and_rare_classes():
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_no_split_divides_a_group_or_leaves_a_class_untrained(seed):
+@pytest.mark.parametrize("many", [MANY_GROUPS, 0])
+def test_no_split_divides_a_group_or_leaves_a_class_untrained(seed, many, monkeypatch):
+    monkeypatch.setattr("hybridnet_cli.selection.folds.MANY_GROUPS", many)
     random = np.random.default_rng(seed)
     groups = random.integers(0, random.integers(2, 30), 90)
     labels = groups % 4 if seed % 2 else random.choice(4, 90, p=[0.7, 0.2, 0.07, 0.03])
@@ -42,6 +44,16 @@ def test_grouped_splits_are_stratified():
     folds = Folds(labels := (groups < 20).astype(int), groups)
     for _, test in [folds.hold_out(0.2), *folds.k_fold(5)]:
         assert np.bincount(labels[test]).tolist() == [48, 12]
+
+
+def test_thousands_of_groups_give_even_folds():
+    groups = np.repeat(np.arange(3000), np.random.default_rng(0).integers(1, 4, 3000))
+    labels = np.digitize(groups, [30, 600])
+    splits = Folds(labels, groups).k_fold(5)
+    counts = np.array([np.bincount(labels[split.test]) for split in splits])
+    assert counts.sum() == len(labels)
+    assert abs(counts - np.bincount(labels) / 5).max() <= 3
+    assert set(splits[0].test) != set(Folds(labels, groups, seed=1).k_fold(5)[0].test)
 
 
 def test_every_fold_tests_every_class_however_many_folds_are_asked_for():
