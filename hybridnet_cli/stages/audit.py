@@ -79,14 +79,17 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
 def _with_retakes_grouped(job: Job, images: ImageSet, matches: Matches) -> ImageSet:
     """Else the retakes of one thing would vouch for its wrong label. Given groups come first.
 
-    A look-alike with another label stays apart, as it is the best witness against a label.
+    Look-alikes whose labels disagree stay apart, so that the many can outvote the one.
     """
     if images.groups is not None or GroupSettings.own(job.given):
         return images
     labels = np.unique(images.labels, return_inverse=True)[1]
-    agree = np.equal(*labels[matches.pairs.T])
-    groups = lookalike_groups(matches.pairs[agree], matches.correlations[agree], labels)[0]
-    return replace(images, groups=groups)
+    labelled = (images.labels[matches.pairs] != "").all(axis=1)
+    pairs, correlations = (each[labelled] for each in matches)
+    if (groups := lookalike_groups(pairs, correlations, labels)[0]) is None:
+        return images
+    disputed = set(groups[pairs[np.not_equal(*labels[pairs.T]), 0]])
+    return replace(images, groups=np.where([each in disputed for each in groups], "", groups))
 
 
 def _labels(images: ImageSet, surveyed: Survey) -> Iterator[_Found]:
