@@ -13,10 +13,11 @@ from hybridnet_cli.selection.weighing import Judged, ranked
 JUDGED_IMAGES, AXIS_IMAGES, AXES = 540, 2000, 400
 
 
-def embed(features: Features, labelled: Array, folds: Folds) -> Array:
-    """float32 N × AXES at most, with a mean squared length of about 1. The features are centred.
+def embed(features: Features, wanted: Array, labelled: Array, folds: Folds) -> Array:
+    """The rows `wanted` as float32 N × AXES at most, with a mean squared length of about 1.
 
-    `folds` are of the rows `labelled`, by which the views are weighed as the search would.
+    The features are centred. `folds` are of the rows `labelled`, by which the views are weighed as
+    the search would.
     """
     some = features.read(sample(len(features), AXIS_IMAGES, folds.seed))
     spans, merits = features.layout.spans, _merits(features, labelled, folds)
@@ -27,7 +28,7 @@ def embed(features: Features, labelled: Array, folds: Folds) -> Array:
         some * factors, AXES, np.random.default_rng(folds.seed)
     )
     batch = batch_rows(features.layout)
-    return collect(lambda rows: features.read(rows) @ axes, len(features), batch, "embedding")
+    return collect(lambda rows: features.read(rows) @ axes, wanted, batch, "embedding")
 
 
 def _merits(features: Features, labelled: Array, folds: Folds) -> Array:

@@ -40,8 +40,9 @@ def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggesti
             page = LabellingPage(job, "suggest", paths + others)
         found, digests = open_with_pool(job, paths, others)
         rows = _candidates(found, digests, own.count, job.seed)
-        points, labelled, folds, classes = survey(job, found, digests)
-        known, pool = unit_rows(points[labelled]), unit_rows(points[rows])
+        wanted = np.r_[np.flatnonzero(found.labels != ""), rows]
+        points, labelled, folds, classes = survey(job, found, digests, wanted)
+        known, pool = np.split(unit_rows(points), [len(labelled)])
         chosen, best = next_to_label(known, folds.labels, pool, own.count)
         picks = [(int(row), [*classes, ""][k]) for row, k in zip(rows[chosen], best, strict=True)]
         if "report" in job.given:

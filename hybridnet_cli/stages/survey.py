@@ -35,13 +35,15 @@ SAME_SET = 0.9  # While this share of the images stays, only the new ones are co
 
 
 class Survey(NamedTuple):
-    points: Array  # each image's embedding
+    points: Array  # the embedding of each image that was wanted
     labelled: Array  # rows
     folds: Folds  # of those
     classes: list[str]
 
 
-def survey(job: Job, images: ImageSet, digests: Array) -> Survey:
+def survey(
+    job: Job, images: ImageSet, digests: Array, wanted: Array | slice = slice(None)
+) -> Survey:
     """The cache is of the distinct images in a fixed order, so it outlives changes of label."""
     _, firsts, places = np.unique(digests, True, True, axis=0)
     distinct = replace(images[firsts], labels=np.full(len(firsts), "", object), groups=None)
@@ -55,8 +57,8 @@ def survey(job: Job, images: ImageSet, digests: Array) -> Survey:
         if job.given.get("force") or not _still_serve(filters, recipe[0], rows, digests[firsts]):
             write_extractor(step, filters, *recipe)
         with Store([write_features(step, distinct, filters, rows)]) as store:
-            points = embed(store, places.ravel()[labelled], folds)
-    return Survey(points[places.ravel()], labelled, folds, classes)
+            points = embed(store, places.ravel()[wanted], places.ravel()[labelled], folds)
+    return Survey(points, labelled, folds, classes)
 
 
 def _still_serve(filters: Path, wanted: files.Header, store: Path, digests: Array) -> bool:
