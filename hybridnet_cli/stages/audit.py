@@ -8,6 +8,7 @@ import numpy as np
 
 from hybridnet_cli.images.groups import NEARLY_IDENTICAL, lookalike_groups
 from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.images.labels.names import encode_labels
 from hybridnet_cli.images.lookalikes import Matches, find_lookalikes
 from hybridnet_cli.images.opening import path_list
 from hybridnet_cli.images.preprocessing import Preprocessing
@@ -83,8 +84,8 @@ def _with_retakes_grouped(job: Job, images: ImageSet, matches: Matches) -> Image
     """
     if images.groups is not None or GroupSettings.own(job.given):
         return images
-    labels = np.unique(images.labels, return_inverse=True)[1]
-    labelled = (images.labels[matches.pairs] != "").all(axis=1)
+    labels = encode_labels(images.labels)[0] + 1  # 0 is no label.
+    labelled = labels[matches.pairs].all(axis=1)
     pairs, correlations = (each[labelled] for each in matches)
     if (groups := lookalike_groups(pairs, correlations, labels)[0]) is None:
         return images
