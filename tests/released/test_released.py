@@ -10,6 +10,7 @@ import pytest
 
 import hybridnet_cli as api
 from hybridnet_cli.store.files import FORMAT_VERSION, KINDS
+from tests.released.make_families import BRANCHES
 from tests.support import dataset
 
 
@@ -56,3 +57,16 @@ def test_shards_merge_settings_load_and_unfinished_work_goes_on(caplog):
         )
     assert "reused the features of 5 images" in caplog.text
     assert "resuming after epoch" in caplog.text
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1), indirect=True)
+@pytest.mark.parametrize("name", BRANCHES)
+def test_every_family_verifies_and_predicts_what_it_did(name):
+    for file, wanted in json.loads(Path("families.json").read_text()).items():
+        if file.startswith(name):
+            facts = api.info(file, verify=True)
+            assert [facts["kind"], facts["fingerprint"]] == wanted
+    for source in "tinted.npz", f"{name}-features.h5":
+        now = api.classify(source, f"{name}.h5", reject=True)
+        np.testing.assert_allclose(now.scores, dataset(f"{name}-preds.h5", "scores"), atol=0.02)
+    assert now.reasons == dataset(f"{name}-preds.h5", "reasons")
