@@ -7,9 +7,9 @@ import numpy as np
 
 import hybridnet_cli as api
 from benchmarks.harness import Bench, Result, main, table
-from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.sampling import ranks_in_class
-from hybridnet_cli.stages.job import Job
 
 EXTRACTORS: dict[str, dict[str, Any]] = {
     "HybridNet, `faces`": {"preset": "faces"},

@@ -25,10 +25,10 @@ from benchmarks.harness import (
     released,
     table,
 )
+from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.features.memo import remembering
-from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.sampling import ranks_in_class
-from hybridnet_cli.stages.job import Job
 
 REAL = "brain_mri busi_ultrasound elpv_solar omniglot_alphabets seedlings sign_digits wbc_blood"
 SPLITS, MOST_PER_CLASS = 5, 60

@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.images.labels.names import encode_labels
-from hybridnet_cli.stages.job import Job
+from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.pipeline.job import Job
 
 DOCS = Path(__file__).parent.parent / "docs"
 RELEASED = "46ecd90"

@@ -11,10 +11,10 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.harness import Bench, cost, hybridnet, main, measure, released, table
-from hybridnet_cli.heads.evidence import Evidence
+from hybridnet_cli.learn.heads.evidence import Evidence
+from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.report.figure_data import FigureData
 from hybridnet_cli.runtime.threads import in_threads, limit_threads
-from hybridnet_cli.stages.figure_data import FigureData
-from hybridnet_cli.stages.job import Job
 from hybridnet_cli.store.predictions import read_predictions
 
 NEAR = 16  # pixels

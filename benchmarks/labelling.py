@@ -9,12 +9,12 @@ import numpy as np
 import hybridnet_cli as api
 from benchmarks.few_labels import REAL
 from benchmarks.harness import Bench, cost, main, table
-from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.commands.survey import survey
+from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.learn.ridge import fit_ridge
+from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.sampling import ranks_in_class
-from hybridnet_cli.selection.folds import Folds
-from hybridnet_cli.selection.ridge import fit_ridge
-from hybridnet_cli.stages.job import Job
-from hybridnet_cli.stages.survey import survey
+from hybridnet_cli.validation.splits import Folds
 
 SEEDS, CHANGED = 5, 0.1
 FIRST, LAST = 2, 5  # labels a class

@@ -3,18 +3,18 @@
 import numpy as np
 
 from benchmarks.harness import Bench, load, main, table
-from hybridnet_cli.features.augmentation import copy_functions
+from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.features.augmentation import augmentations_for
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.blend_grams import WantedGram, blend_grams
 from hybridnet_cli.features.branches import branches_for
 from hybridnet_cli.features.pixels import Pixels
-from hybridnet_cli.images.preprocessing import Preprocessing
+from hybridnet_cli.learn.ridge import leave_one_out
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.sampling import ranks_in_class
 from hybridnet_cli.runtime.threads import limit_threads
-from hybridnet_cli.selection.folds import Folds
-from hybridnet_cli.selection.ridge import leave_one_out
 from hybridnet_cli.settings.network import AUGMENTS
+from hybridnet_cli.validation.splits import Folds
 
 
 def extensions(bench: Bench) -> str:
@@ -46,7 +46,7 @@ def validated(images: np.ndarray, labels: np.ndarray, branch: list[str], augment
     pixels = Pixels(lambda _: images, Preprocessing(images.shape[2:], images.shape[1]))
     with limit_threads(None):
         blend = Blend.learn(branches_for(images.shape[1:], {"branch": branch}), pixels, Context())
-        wanted = WantedGram({each.branch: 1 for each in blend.families}, copy_functions(augment))
+        wanted = WantedGram({each.branch: 1 for each in blend.families}, augmentations_for(augment))
         scores = leave_one_out(blend_grams(blend, [wanted], pixels)[0].astype(float), Folds(labels))
     return f"{scores.loss:.3f}; {100 * (1 - scores.accuracy):.1f}"
 

@@ -10,11 +10,11 @@ from PIL import Image
 import hybridnet_cli as api
 from benchmarks.few_labels import REAL
 from benchmarks.harness import Bench, main, table
-from hybridnet_cli.evaluation.metrics import calibration_error
-from hybridnet_cli.images.lookalikes import find_lookalikes
+from hybridnet_cli.data.lookalikes import find_lookalikes
+from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.threads import limit_threads
-from hybridnet_cli.stages.job import Job
-from tests.images.test_lookalikes import retake
+from hybridnet_cli.validation.metrics import calibration_error
+from tests.data.test_lookalikes import retake
 
 
 def sets(bench: Bench) -> list[Path]:

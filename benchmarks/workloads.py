@@ -15,8 +15,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import threadpool_limits
 
 import hybridnet_cli as api
+from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.arrays import batches
-from hybridnet_cli.stages.job import Job
 
 Call = Callable[[], Any]
 GEMM_SIDE = 2048

@@ -13,39 +13,60 @@ _HOMES = {
     "AttentionClassifier": "estimators.heads",
     "DiscriminativeEncoder": "estimators.extractors",
     "FeatureStore": "estimators.stores",
-    "FileInfo": "stages.info",
-    "Finding": "stages.audit",
+    "FileInfo": "commands.info",
+    "Finding": "commands.audit",
     "HybridNet": "estimators.extractors",
     "HybridNetError": "errors",
     "KnnClassifier": "estimators.heads",
     "MlpClassifier": "estimators.heads",
-    "Predictions": "evaluation.predictions",
-    "Scores": "evaluation.results",
+    "Predictions": "validation.predictions",
+    "Scores": "validation.results",
     "SettingsError": "errors",
-    "Suggestion": "stages.suggest",
+    "Suggestion": "commands.suggest",
     "SvmClassifier": "estimators.heads",
-    "audit": "stages.audit",
-    "classify": "stages.classify",
-    "dump": "stages.dump",
-    "evaluate": "stages.evaluate",
-    "export": "stages.export",
-    "extract": "stages.extract",
-    "info": "stages.info",
-    "learn_filters": "stages.learn_filters",
+    "audit": "commands.audit",
+    "classify": "commands.classify",
+    "dump": "commands.dump",
+    "evaluate": "commands.evaluate",
+    "export": "commands.export",
+    "extract": "commands.extract",
+    "info": "commands.info",
+    "learn_filters": "commands.learn_filters",
     "load": "estimators.loading",
-    "merge": "stages.merge",
-    "plot": "stages.plot",
-    "run": "stages.run",
-    "suggest": "stages.suggest",
-    "train_attn": "stages.train",
-    "train_encoder": "stages.train_encoder",
-    "train_knn": "stages.train",
-    "train_mlp": "stages.train",
-    "train_svm": "stages.train",
-    "tune": "stages.tune",
+    "merge": "commands.merge",
+    "plot": "commands.plot",
+    "run": "commands.run",
+    "suggest": "commands.suggest",
+    "train_attn": "commands.train",
+    "train_encoder": "commands.train_encoder",
+    "train_knn": "commands.train",
+    "train_mlp": "commands.train",
+    "train_svm": "commands.train",
+    "tune": "commands.tune",
 }
 
 if TYPE_CHECKING:
+    from hybridnet_cli.commands.audit import Finding as Finding
+    from hybridnet_cli.commands.audit import audit as audit
+    from hybridnet_cli.commands.classify import classify as classify
+    from hybridnet_cli.commands.dump import dump as dump
+    from hybridnet_cli.commands.evaluate import evaluate as evaluate
+    from hybridnet_cli.commands.export import export as export
+    from hybridnet_cli.commands.extract import extract as extract
+    from hybridnet_cli.commands.info import FileInfo as FileInfo
+    from hybridnet_cli.commands.info import info as info
+    from hybridnet_cli.commands.learn_filters import learn_filters as learn_filters
+    from hybridnet_cli.commands.merge import merge as merge
+    from hybridnet_cli.commands.plot import plot as plot
+    from hybridnet_cli.commands.run import run as run
+    from hybridnet_cli.commands.suggest import Suggestion as Suggestion
+    from hybridnet_cli.commands.suggest import suggest as suggest
+    from hybridnet_cli.commands.train import train_attn as train_attn
+    from hybridnet_cli.commands.train import train_knn as train_knn
+    from hybridnet_cli.commands.train import train_mlp as train_mlp
+    from hybridnet_cli.commands.train import train_svm as train_svm
+    from hybridnet_cli.commands.train_encoder import train_encoder as train_encoder
+    from hybridnet_cli.commands.tune import tune as tune
     from hybridnet_cli.errors import HybridNetError as HybridNetError
     from hybridnet_cli.errors import SettingsError as SettingsError
     from hybridnet_cli.estimators.extractors import DiscriminativeEncoder as DiscriminativeEncoder
@@ -56,29 +77,8 @@ if TYPE_CHECKING:
     from hybridnet_cli.estimators.heads import SvmClassifier as SvmClassifier
     from hybridnet_cli.estimators.loading import load as load
     from hybridnet_cli.estimators.stores import FeatureStore as FeatureStore
-    from hybridnet_cli.evaluation.predictions import Predictions as Predictions
-    from hybridnet_cli.evaluation.results import Scores as Scores
-    from hybridnet_cli.stages.audit import Finding as Finding
-    from hybridnet_cli.stages.audit import audit as audit
-    from hybridnet_cli.stages.classify import classify as classify
-    from hybridnet_cli.stages.dump import dump as dump
-    from hybridnet_cli.stages.evaluate import evaluate as evaluate
-    from hybridnet_cli.stages.export import export as export
-    from hybridnet_cli.stages.extract import extract as extract
-    from hybridnet_cli.stages.info import FileInfo as FileInfo
-    from hybridnet_cli.stages.info import info as info
-    from hybridnet_cli.stages.learn_filters import learn_filters as learn_filters
-    from hybridnet_cli.stages.merge import merge as merge
-    from hybridnet_cli.stages.plot import plot as plot
-    from hybridnet_cli.stages.run import run as run
-    from hybridnet_cli.stages.suggest import Suggestion as Suggestion
-    from hybridnet_cli.stages.suggest import suggest as suggest
-    from hybridnet_cli.stages.train import train_attn as train_attn
-    from hybridnet_cli.stages.train import train_knn as train_knn
-    from hybridnet_cli.stages.train import train_mlp as train_mlp
-    from hybridnet_cli.stages.train import train_svm as train_svm
-    from hybridnet_cli.stages.train_encoder import train_encoder as train_encoder
-    from hybridnet_cli.stages.tune import tune as tune
+    from hybridnet_cli.validation.predictions import Predictions as Predictions
+    from hybridnet_cli.validation.results import Scores as Scores
 else:
     __all__ = list(_HOMES)
 

@@ -15,8 +15,8 @@ from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli.cli.main import hybridnet as group
+from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.features.pixels import Pixels
-from hybridnet_cli.images.preprocessing import Preprocessing
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "sample_data"

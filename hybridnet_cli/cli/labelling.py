@@ -5,8 +5,8 @@ from typing import Any
 
 import hybridnet_cli as api
 from hybridnet_cli.cli.options import command, inputs
-from hybridnet_cli.evaluation.text import table_line
-from hybridnet_cli.images.labels.cells import as_cell
+from hybridnet_cli.data.tables.cells import as_cell
+from hybridnet_cli.validation.text import table_line
 
 
 @command("audit", "sample_data/train --report audit.html")

@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from hybridnet_cli.evaluation.results import Scores
-from hybridnet_cli.evaluation.summaries import CLASS_COLUMNS, class_rows, headline
+from hybridnet_cli.report.summaries import CLASS_COLUMNS, class_rows, headline
+from hybridnet_cli.validation.results import Scores
 
 WIDEST_MATRIX = 20
 
@@ -40,7 +40,7 @@ def print_run(scores: Scores) -> None:
     print()
     first = scores["trials"][0]
     if first["count"]:
-        from hybridnet_cli.evaluation.advice import commonest_confusion
+        from hybridnet_cli.report.advice import commonest_confusion
 
         print("In the first trial:\n" * (len(scores["trials"]) > 1), end="")
         _print_classes(first)

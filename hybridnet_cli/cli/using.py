@@ -7,8 +7,8 @@ import click
 import hybridnet_cli as api
 from hybridnet_cli.cli import tables
 from hybridnet_cli.cli.options import FILE, Decorator, as_json, command, inputs, out
-from hybridnet_cli.evaluation.text import prediction_tables
 from hybridnet_cli.settings.commands import gather
+from hybridnet_cli.validation.text import prediction_tables
 
 
 def model(required: bool, text: str = "The model to classify with.") -> Decorator:
@@ -54,7 +54,7 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
 
     Prints a TSV of id, label and score, unless --out is given. Feature stores may stand for images.
     """
-    from hybridnet_cli.stages.classify import classify_stream
+    from hybridnet_cli.commands.classify import classify_stream
 
     if out:
         api.classify(inputs, model, out, **settings)

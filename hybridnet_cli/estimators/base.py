@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.sources.stacks import StackSource
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.sources.stacks import StackSource
 from hybridnet_cli.settings.sources import SourceSettings
 
 
@@ -29,9 +29,9 @@ class Estimator(BaseEstimator):
         self.set_params(**{names[key]: settings[key] for key in names.keys() & settings})
 
 
-def image_set(images: Any, labels: Any = None) -> ImageSet:
+def image_set(images: Any, labels: Any = None) -> Dataset:
     labels = None if labels is None else np.asarray(labels)
     if not len(images):
         raise SettingsError("X: there are no images")
     source = StackSource("X", np.asarray(images), labels, SourceSettings())
-    return replace(ImageSet.of([source]), scale=1)  # Another scale gets a warning, not an error.
+    return replace(Dataset.of([source]), scale=1)  # Another scale gets a warning, not an error.

@@ -7,18 +7,18 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from hybridnet_cli.commands.learn_filters import ExtractorRecipe, filters_recipe, write_extractor
+from hybridnet_cli.commands.train_encoder import encoder_recipe
+from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.estimators.base import Estimator, image_set
 from hybridnet_cli.features.branches import branch_text
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.layers import layers_in
-from hybridnet_cli.images.imageset import ImageSet
+from hybridnet_cli.pipeline.inputs import read_extractor
+from hybridnet_cli.pipeline.job import Job, started
 from hybridnet_cli.runtime.arrays import Array, batches
 from hybridnet_cli.runtime.threads import for_each, limit_threads
 from hybridnet_cli.settings.keywords import PathLike
-from hybridnet_cli.stages.inputs import read_extractor
-from hybridnet_cli.stages.job import Job, started
-from hybridnet_cli.stages.learn_filters import ExtractorRecipe, filters_recipe, write_extractor
-from hybridnet_cli.stages.train_encoder import encoder_recipe
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.files import Header
 
@@ -48,7 +48,7 @@ class Transformer(TransformerMixin, Estimator):
         with limit_threads(self.threads):
             return self._features(image_set(X), getattr(self, "normalize", False))
 
-    def _features(self, images: ImageSet, normalizing: bool = False) -> Array:
+    def _features(self, images: Dataset, normalizing: bool = False) -> Array:
         extractor = self._extractor
         images.require_scale(extractor.preprocessing)
         layout = extractor.layout

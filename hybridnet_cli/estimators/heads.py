@@ -16,6 +16,9 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from hybridnet_cli.commands.train import check_lone_images, check_min_recall, save_model
+from hybridnet_cli.data.groups import group_numbers
+from hybridnet_cli.data.tables.names import encode_labels, labels_of_array
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.estimators.base import Estimator, image_set
 from hybridnet_cli.estimators.extractors import Transformer
@@ -23,22 +26,19 @@ from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.features.extractor import ImageFeatures
 from hybridnet_cli.features.rows import ArrayFeatures, Features
 from hybridnet_cli.features.views import Layout, View
-from hybridnet_cli.heads.model import NO_PROBABILITIES, Model
-from hybridnet_cli.images.groups import group_numbers
-from hybridnet_cli.images.labels.names import encode_labels, labels_of_array
-from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
+from hybridnet_cli.learn.decision import Decision
+from hybridnet_cli.learn.heads.model import NO_PROBABILITIES, Model
+from hybridnet_cli.pipeline.job import started
+from hybridnet_cli.pipeline.outputs import Outputs
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.threads import collect, limit_threads
-from hybridnet_cli.selection.decision import Decision
-from hybridnet_cli.selection.folds import Folds
 from hybridnet_cli.settings.fields import Settings
 from hybridnet_cli.settings.heads import HEADS
 from hybridnet_cli.settings.keywords import PathLike
-from hybridnet_cli.stages.job import started
-from hybridnet_cli.stages.outputs import Outputs
-from hybridnet_cli.stages.train import check_lone_images, check_min_recall, save_model
 from hybridnet_cli.store import fingerprints
 from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.stores import require_extractor
+from hybridnet_cli.validation.splits import Folds
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -127,7 +127,7 @@ class Classifier(ClassifierMixin, Estimator):
             return collect(
                 lambda rows: self._model.scores(features.read(rows)),
                 len(features),
-                STEADY_ROWS,
+                MATMUL_ROWS,
                 "classifying",
             )
 

@@ -8,8 +8,8 @@ import numpy as np
 from hybridnet_cli.estimators import heads
 from hybridnet_cli.estimators.extractors import transformer_in
 from hybridnet_cli.estimators.stores import FeatureStore
+from hybridnet_cli.pipeline.inputs import read_model, training_digests
 from hybridnet_cli.settings.keywords import PathLike
-from hybridnet_cli.stages.inputs import read_model, training_digests
 from hybridnet_cli.store import files
 
 CLASSIFIERS = (

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.estimators.extractors import Transformer, transformer_in
 from hybridnet_cli.features.rows import batch_rows
-from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.pipeline.job import finished_paths
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.settings.keywords import Paths
-from hybridnet_cli.stages.job import finished_paths
 from hybridnet_cli.store import files
 from hybridnet_cli.store.stores import Store
 

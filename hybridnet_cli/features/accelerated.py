@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hybridnet_cli.features.augmentation import ITSELF, Copy
+from hybridnet_cli.data.originals import Originals
+from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.blend import Blend, Member
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Axes, Reduction
 from hybridnet_cli.features.views import HELLINGER, Layout, View
-from hybridnet_cli.images.originals import Originals
 from hybridnet_cli.runtime.arrays import Array, taken
 from hybridnet_cli.runtime.devices import open_device, using_torch
 
@@ -53,7 +53,9 @@ class BlendModule(nn.Module):
         self.reduction = RowsModule(blend.layout, reduction) if reduction else nn.Identity()
 
     def forward(
-        self, views_of: Callable[[int, list[Copy]], list[Tensor]], copies: Sequence[Copy]
+        self,
+        views_of: Callable[[int, list[Augmentation]], list[Tensor]],
+        copies: Sequence[Augmentation],
     ) -> Tensor:
         """N × copies × D.
 
@@ -71,7 +73,7 @@ class BlendModule(nn.Module):
         return self.reduction(rows.flatten(0, 1)).unflatten(0, rows.shape[:2]).transpose(0, 1)
 
 
-def _inputs(members: list[Member], copies: Sequence[Copy]) -> list[Copy]:
+def _inputs(members: list[Member], copies: Sequence[Augmentation]) -> list[Augmentation]:
     return sorted({member.family.input_for(copy) for member in members for copy in copies})
 
 
@@ -82,7 +84,9 @@ class DeviceExtractor:
             self.module = BlendModule(blend, reduction).to(self.device)
         self._turn = Lock()  # One thread uses the device while the others read and compress.
 
-    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy] = (ITSELF,)) -> None:
+    def transform(
+        self, pixels: Pixels, out: Array, copies: Sequence[Augmentation] = (IDENTITY,)
+    ) -> None:
         """Write the features of N images' copies to `out`, N × (copies · D)."""
         prepared = [
             list(branch.prepare_each(pixels.source(branch), _inputs(members, copies)))
@@ -90,7 +94,7 @@ class DeviceExtractor:
             for branch in [members[0].family.branch]
         ]
 
-        def views_of(number: int, _: list[Copy]) -> list[Tensor]:
+        def views_of(number: int, _: list[Augmentation]) -> list[Tensor]:
             stacks = (each.to(self.device) for copy in prepared[number] for each in _stacks(copy))
             views = zip(*map(self.module.families[number], stacks), strict=True)
             return list(map(torch.cat, views))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.images.resampling import resampled
+from hybridnet_cli.data.resampling import resampled
 from hybridnet_cli.runtime.arrays import Array, namespace, taken
 from hybridnet_cli.settings.fields import Size
 
@@ -39,7 +39,7 @@ MOVES: dict[str, list[Move]] = {
 
 
 @dataclass(frozen=True, order=True)
-class Copy:
+class Augmentation:
     """Makes one copy of images. With no `kind` and not mirrored, it leaves them as they are."""
 
     kind: str = ""
@@ -52,15 +52,15 @@ class Copy:
         return namespace(moved).flip(moved, (3,)) if self.mirrored else moved
 
 
-ITSELF = Copy()
+IDENTITY = Augmentation()
 
 
-def copy_functions(augment: Sequence[str]) -> list[Copy]:
+def augmentations_for(augment: Sequence[str]) -> list[Augmentation]:
     """The copies of these kinds, after the image itself.
 
     Kinds add up and do not multiply: `mirror` is one more copy, and mirrors every second other.
     """
     found = [(kind, n) for kind, some in MOVES.items() if kind in augment for n in range(len(some))]
     mirror = "mirror" in augment
-    moved = [Copy(*each, mirror and place % 2 == 1) for place, each in enumerate(found)]
-    return [ITSELF, *[Copy(mirrored=True)] * mirror, *moved]
+    moved = [Augmentation(*each, mirror and place % 2 == 1) for place, each in enumerate(found)]
+    return [IDENTITY, *[Augmentation(mirrored=True)] * mirror, *moved]

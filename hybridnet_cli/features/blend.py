@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import ITSELF, Copy
+from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.branches import describe_branches, joined_views
 from hybridnet_cli.features.families.base import Branch, Examples, Family, family_of
 from hybridnet_cli.features.memo import digests, shared_memo
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.threads import in_threads, thread_count
@@ -30,7 +30,7 @@ class Target(NamedTuple):
     """Where a branch's views of some copies of a batch of images are to be written."""
 
     family: Family
-    copies: Sequence[Copy]
+    copies: Sequence[Augmentation]
     table: Array  # images × copies × columns
     spans: list[slice]  # of the columns, one after another
 
@@ -81,7 +81,9 @@ class Blend:
             sets[member.family.before_pooling(member.family.branch)].append(member)
         return list(sets.values())
 
-    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Copy] = (ITSELF,)) -> None:
+    def transform(
+        self, pixels: Pixels, out: Array, copies: Sequence[Augmentation] = (IDENTITY,)
+    ) -> None:
         """Write the features of N images' copies to `out`, N × (copies · D)."""
         table = out.reshape(len(out), len(copies), -1)
         for members in self.sharing:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import ITSELF, Copy
+from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.blend import Blend, Target, write_views
 from hybridnet_cli.features.families.base import Branch, Family
 from hybridnet_cli.features.gram import gram_of_rows
@@ -24,14 +24,14 @@ ROWS_BYTES = 2**28  # The features that are in memory at once, unless one branch
 
 class WantedGram(NamedTuple):
     weights: Mapping[Branch, float]
-    copies: Sequence[Copy]
+    copies: Sequence[Augmentation]
 
 
 class _Task(NamedTuple):
     """A branch's Gram matrix over these copies of each image."""
 
     family: Family
-    copies: tuple[Copy, ...]
+    copies: tuple[Augmentation, ...]
 
     @property
     def layout(self) -> Layout:
@@ -44,7 +44,7 @@ class _Task(NamedTuple):
 def branch_grams(blend: Blend, pixels: Pixels) -> Iterator[tuple[Branch, Array]]:
     """Each branch, and its Gram matrix of the images themselves."""
     for members in blend.sharing:
-        tasks = [_Task(member.family, (ITSELF,)) for member in members]
+        tasks = [_Task(member.family, (IDENTITY,)) for member in members]
         yield from ((task.family.branch, gram) for task, gram in _computed(tasks, pixels))
 
 
@@ -71,7 +71,7 @@ def blend_grams(blend: Blend, wanted: Sequence[WantedGram], pixels: Pixels) -> l
     return grams
 
 
-def _tasks(family: Family, wanted: list[list[Copy]], count: int) -> list[_Task]:
+def _tasks(family: Family, wanted: list[list[Augmentation]], count: int) -> list[_Task]:
     """One matrix over all the copies that are wanted, unless one for each set is less work."""
     sets = {frozenset(copies) for copies in wanted}
     largest = sorted(tuple(sorted(own)) for own in sets if not any(own < other for other in sets))

@@ -7,15 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import copy_functions
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.features.augmentation import augmentations_for
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Reduction
 from hybridnet_cli.features.rows import BUNDLE, batch_rows
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.preprocessing import Preprocessing
-from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array, Parameters, batches
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, Parameters, batches
 
 LEAST_TASKS = 16  # It is fixed, as the rounding of a batch must not depend on the threads.
 
@@ -31,14 +31,14 @@ class Extractor:
     @cached_property
     def layout(self) -> Layout:
         return replace(
-            (self.reduction or self.blend).layout, copies=len(copy_functions(self.augment))
+            (self.reduction or self.blend).layout, copies=len(augmentations_for(self.augment))
         )
 
     @property
     def batch(self) -> int:
         """How many images to transform at once."""
         if self.reduction:
-            return max(1, STEADY_ROWS // self.layout.copies // BUNDLE) * BUNDLE
+            return max(1, MATMUL_ROWS // self.layout.copies // BUNDLE) * BUNDLE
         rows = batch_rows(self.layout)
         return min(BUNDLE, rows) if self.reads_originals else rows
 
@@ -54,11 +54,11 @@ class Extractor:
     def reads_originals(self) -> bool:
         return any(family.reads_originals for family in self.blend.families)
 
-    def transform(self, images: ImageSet, out: Array | None = None) -> Array:
+    def transform(self, images: Dataset, out: Array | None = None) -> Array:
         """The features, N×D, of a batch of images."""
         pixels, copies = (
             Pixels(images.load, self.preprocessing, images),
-            copy_functions(self.augment),
+            augmentations_for(self.augment),
         )
         if out is None:
             out = np.empty((len(images), self.layout.size), self.layout.dtype)
@@ -104,7 +104,7 @@ class Extractor:
 class ImageFeatures:
     """The features of images, computed as they are read."""
 
-    images: ImageSet
+    images: Dataset
     extractor: Extractor
 
     @property

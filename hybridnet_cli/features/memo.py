@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.features.families.base import Family
-from hybridnet_cli.images.originals import Originals
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.threads import process_wide
 

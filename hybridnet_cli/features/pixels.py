@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.originals import Originals
+from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.features.families.base import Branch
-from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.originals import Originals
-from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array
 
 
@@ -17,7 +17,7 @@ class Pixels:
         self,
         load: Callable[[Preprocessing], Array],
         working: Preprocessing,
-        originals: ImageSet | None = None,
+        originals: Dataset | None = None,
     ) -> None:
         """`load` gives float32 images N×C×H×W, and is called once for each size.
 
@@ -33,7 +33,7 @@ class Pixels:
         size = branch.size if branch.family.loads_at_own_size else self.working.size
         return self._load(replace(self.working, size=size))
 
-    def selected(self, which: Array | slice, originals: ImageSet | None = None) -> "Pixels":
+    def selected(self, which: Array | slice, originals: Dataset | None = None) -> "Pixels":
         """Some of the images. For learning, `originals` may be more than those."""
         if originals is None and self._originals is not None:
             originals = self._originals[which]

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.branches import branches_for, describe_branches, layout_of
 from hybridnet_cli.features.extractor import Extractor, ImageFeatures
@@ -14,8 +16,6 @@ from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Reduction
 from hybridnet_cli.features.rows import Copies
-from hybridnet_cli.images.imageset import ImageSet
-from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.runtime.sampling import sample
@@ -34,7 +34,7 @@ class Plan:
     reduce: int
 
     @classmethod
-    def for_images(cls, images: ImageSet, given: Mapping[str, Any]) -> Self:
+    def for_images(cls, images: Dataset, given: Mapping[str, Any]) -> Self:
         """Complete the given settings from a sample of the images."""
         preprocessing, blend = images.preprocessing(given), BlendSettings.pick(given)
         branches = branches_for(preprocessing.shape, given)
@@ -48,7 +48,7 @@ class Plan:
         own = {"augment": self.augment, "reduce": self.reduce}
         return asdict(self.preprocessing) | describe_branches(self.branches) | own
 
-    def learn(self, images: ImageSet, context: Context) -> Extractor:
+    def learn(self, images: Dataset, context: Context) -> Extractor:
         """Learn the filters, and the reduction if there is one, from seeded samples."""
         sizes = [each.size for each in self.branches if each.family.loads_at_own_size]
         size = max(LEAST_SAMPLE, SAMPLE_PIXELS // max(map(prod, [self.preprocessing.size, *sizes])))

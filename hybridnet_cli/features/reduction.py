@@ -9,7 +9,7 @@ import numpy as np
 
 from hybridnet_cli.features.rows import Features, batch_rows
 from hybridnet_cli.features.views import Layout, View
-from hybridnet_cli.runtime.arrays import Array, steady_product
+from hybridnet_cli.runtime.arrays import Array, batch_invariant_matmul
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import free_memory
 from hybridnet_cli.runtime.progress import progress
@@ -100,7 +100,7 @@ class Reduction:
             cells = rows[:, source].reshape(len(rows), view.cells, -1)
             unscaled = np.empty(cells[:, 0].shape, np.float32)
             products = [
-                steady_product(view.unscaled(cells[:, cell], unscaled), basis)
+                batch_invariant_matmul(view.unscaled(cells[:, cell], unscaled), basis)
                 for cell, basis in enumerate(axes.bases)
             ]
             scales = view.scales(rows[:, source])

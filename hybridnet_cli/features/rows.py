@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.runtime.arrays import BATCH_BYTES, STEADY_ROWS, Array, rows_within
+from hybridnet_cli.runtime.arrays import BATCH_BYTES, MATMUL_ROWS, Array, rows_within
 
 BUNDLE = 16  # The kernels take up to this many images for the price of one.
 
@@ -75,7 +75,7 @@ def mean_over_copies(scores: Array, images: int) -> Array:
 
 def batch_rows(layout: Layout) -> int:
     """How many rows to handle at once: a multiple of BUNDLE, unless they are huge."""
-    rows = rows_within(BATCH_BYTES, layout.row_bytes, 2 * STEADY_ROWS)
+    rows = rows_within(BATCH_BYTES, layout.row_bytes, 2 * MATMUL_ROWS)
     return rows - rows % BUNDLE or rows_within(16 * BATCH_BYTES, layout.row_bytes, BUNDLE)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
-STEADY_ROWS = 96  # Rows that `steady_product` multiplies at once.
+MATMUL_ROWS = 96  # Rows that `batch_invariant_matmul` multiplies at once.
 BATCH_BYTES = 2**23
 PRETRAINED = "/pretrained/"  # in the name of an array that belongs to a pretrained network
 
@@ -56,18 +56,18 @@ def batches(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def steady_product(rows: Array, matrix: Array) -> Array:
+def batch_invariant_matmul(rows: Array, matrix: Array) -> Array:
     """float32 rows @ matrix, where a row's result does not depend on the rows that came with it.
 
-    BLAS rounds by the shape of a product, so rows are always multiplied STEADY_ROWS at once.
+    BLAS rounds by the shape of a product, so rows are always multiplied MATMUL_ROWS at once.
     With AVX2, a row's place among those can still move its last bit.
     """
     out = np.empty((len(rows), matrix.shape[1]), np.float32)
-    for batch in batches(len(rows), STEADY_ROWS):
+    for batch in batches(len(rows), MATMUL_ROWS):
         count = batch.stop - batch.start
         block = rows[batch]
-        if count < STEADY_ROWS:
-            block = np.pad(block, [(0, STEADY_ROWS - count), (0, 0)])
+        if count < MATMUL_ROWS:
+            block = np.pad(block, [(0, MATMUL_ROWS - count), (0, 0)])
         out[batch] = (block @ matrix)[:count]
     return out
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.images.labels.names import encode_labels
+from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array, Parameters
 
 

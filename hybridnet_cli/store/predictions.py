@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.evaluation.predictions import Predictions
-from hybridnet_cli.images.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.shards import in_order
 from hybridnet_cli.store.writing import label_contents, write_file
+from hybridnet_cli.validation.predictions import Predictions
 
 REJECTING = "reject", "min_probability"
 

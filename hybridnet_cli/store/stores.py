@@ -11,10 +11,10 @@ from typing import Any
 import h5py
 import numpy as np
 
+from hybridnet_cli.data.groups import join_names
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.rows import batch_rows
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.images.groups import join_names
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.threads import map_rows
 from hybridnet_cli.store import chunks, files, fingerprints

@@ -7,9 +7,9 @@ from scipy.ndimage import uniform_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNet, HybridNetError, SettingsError
-from hybridnet_cli.features.augmentation import copy_functions
+from hybridnet_cli.data.resampling import resampled
+from hybridnet_cli.features.augmentation import augmentations_for
 from hybridnet_cli.features.families.hybrid.network import smoothed
-from hybridnet_cli.images.resampling import resampled
 from hybridnet_cli.kernels import reference
 from tests.support import SMALL, dataset, hybridnet, sample_images, stripes, write_npz
 
@@ -69,7 +69,7 @@ def test_resampling_agrees_with_pillow(size):
 def test_copies_differ_and_the_first_is_the_image():
     image = IMAGES[:1, None].astype("f4")
     copies = np.array(
-        [move(image).ravel() for move in copy_functions(["mirror", "shift", "zoom", "turn"])]
+        [move(image).ravel() for move in augmentations_for(["mirror", "shift", "zoom", "turn"])]
     )
     assert len(np.unique(copies, axis=0)) == 13
     np.testing.assert_array_equal(copies[:2], [image.ravel(), image[..., ::-1].ravel()])

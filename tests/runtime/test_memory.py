@@ -6,7 +6,7 @@ import pytest
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from hybridnet_cli.features import packed, reduction
-from hybridnet_cli.heads import inputs, svm
+from hybridnet_cli.learn.heads import inputs, svm
 from hybridnet_cli.runtime import limits, memory
 from tests.support import hybridnet
 

@@ -12,7 +12,7 @@ from PIL import Image
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from hybridnet_cli.features import reduction
-from hybridnet_cli.heads import inputs, knn, svm
+from hybridnet_cli.learn.heads import inputs, knn, svm
 from hybridnet_cli.runtime import limits, memory
 from hybridnet_cli.runtime.devices import using_torch
 from hybridnet_cli.runtime.threads import limit_threads, thread_count

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import ITSELF, Copy
+from hybridnet_cli.data.contrast import CONTRASTS
+from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.views import View
-from hybridnet_cli.images.contrast import CONTRASTS
 from hybridnet_cli.kernels.vectors import LANES
-from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.families import FAMILIES
 from hybridnet_cli.settings.fields import Settings, Size
@@ -46,14 +46,14 @@ class Branch:
 
     def prepare(self, images: Any) -> Any:
         """Bring float32 images N×C×H×W to this branch's size and contrast."""
-        return next(self.prepare_each(images, [ITSELF]))
+        return next(self.prepare_each(images, [IDENTITY]))
 
-    def prepare_each(self, images: Any, copies: Sequence[Copy]) -> Iterator[Any]:
+    def prepare_each(self, images: Any, copies: Sequence[Augmentation]) -> Iterator[Any]:
         """Prepare each copy of the images. Those that only move whole pixels share a resizing."""
         if self.family.reads_originals:
             yield from [images] * len(copies)
             return
-        resized = cache(lambda: ITSELF(images, self.size))
+        resized = cache(lambda: IDENTITY(images, self.size))
         square = images.shape[2] == images.shape[3] and self.size[0] == self.size[1]
         for copy in copies:
             shares = not copy.kind or (copy.kind == "turn" and square)
@@ -173,7 +173,7 @@ class Family(ABC):
     @property
     def batch_size(self) -> int:
         """The most images that `transform` gets at once: whole vectors of them."""
-        return LANES * max(1, min(STEADY_ROWS, BATCH_PIXELS // prod(self.branch.size)) // LANES)
+        return LANES * max(1, min(MATMUL_ROWS, BATCH_PIXELS // prod(self.branch.size)) // LANES)
 
     @property
     def least_side(self) -> float:
@@ -203,13 +203,13 @@ class Family(ABC):
         """The part of `torch_views` that such branches share."""
         return images
 
-    def input_for(self, copy: Copy) -> Copy:
+    def input_for(self, copy: Augmentation) -> Augmentation:
         """The copy of an image whose views stand for `copy`'s: a plainer one, if that will do."""
         return copy
 
-    def sees(self, copies: Sequence[Copy]) -> bool:
+    def sees(self, copies: Sequence[Augmentation]) -> bool:
         """Whether any of these copies has other views than the image itself."""
-        return any(self.input_for(copy) != ITSELF for copy in copies)
+        return any(self.input_for(copy) != IDENTITY for copy in copies)
 
     # For plots. Each gives nothing where it does not apply.
 

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from hybridnet_cli.features.augmentation import ITSELF, Copy
+from hybridnet_cli.data.preprocessing import within_area
+from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.families.base import Branch, Candidate, Examples, SearchScope
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
 from hybridnet_cli.features.families.maps import SYMMETRIC_CELLS, MapFamily, MapSettings
-from hybridnet_cli.images.preprocessing import within_area
 from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import choice, setting, show_size, whole
@@ -44,9 +44,9 @@ class Colour(MapFamily):
         palette = learn_palette(examples.images, branch.settings.colours, context.seed)
         return cls(branch, layer_arrays({"colour": [palette]}))
 
-    def input_for(self, copy: Copy) -> Copy:
+    def input_for(self, copy: Augmentation) -> Augmentation:
         symmetric = self.branch.settings.cells in SYMMETRIC_CELLS
-        return ITSELF if symmetric and copy.kind != "zoom" else copy
+        return IDENTITY if symmetric and copy.kind != "zoom" else copy
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> Any:
         return colour_shares(images, layers_in(constants, "colour")[0])

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from hybridnet_cli.data.preprocessing import USUAL_AREA, within_area
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.families.atoms import learn_atoms, tile_means, tiling
 from hybridnet_cli.features.families.base import Branch, Candidate, Examples, SearchScope
@@ -14,7 +15,6 @@ from hybridnet_cli.features.families.colour import colour_shares, learn_palette
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings, columns_after
 from hybridnet_cli.features.memo import Remembers
-from hybridnet_cli.images.preprocessing import USUAL_AREA, within_area
 from hybridnet_cli.runtime.arrays import Array, like, namespace, taken
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import setting, show_size, whole

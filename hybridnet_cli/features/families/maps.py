@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.features.augmentation import Copy
+from hybridnet_cli.features.augmentation import Augmentation
 from hybridnet_cli.features.families.base import Branch, Family
 from hybridnet_cli.features.views import View, counts_view
 from hybridnet_cli.kernels import reference, roots
@@ -84,11 +84,11 @@ class MapFamily(Family):
         unpooled = replace(branch.settings, pool="mean", cells="whole", turns=1)
         return replace(branch, settings=unpooled, weight=1)
 
-    def input_for(self, copy: Copy) -> Copy:
+    def input_for(self, copy: Augmentation) -> Augmentation:
         settings = self.branch.settings
         ignored = {"turn": settings.turns == 4, "shift": settings.cells in SYMMETRIC_CELLS}
         too_slow = prod(self.branch.size) > MOST_COPIED_PIXELS
-        return Copy(mirrored=copy.mirrored) if too_slow or ignored.get(copy.kind) else copy
+        return Augmentation(mirrored=copy.mirrored) if too_slow or ignored.get(copy.kind) else copy
 
     def respond(self, images: Array) -> Callable[[int], Any]:
         """A function from a number of quarter turns to the maps, which it makes on demand."""

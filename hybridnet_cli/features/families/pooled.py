@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any, ClassVar
 
+from hybridnet_cli.data.preprocessing import USUAL_AREA, within_area
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.families.base import Branch, Candidate, Family, SearchScope
 from hybridnet_cli.features.families.layers import Layer, layers_in
 from hybridnet_cli.features.families.pooling import Pooling
-from hybridnet_cli.images.preprocessing import USUAL_AREA, within_area
 from hybridnet_cli.kernels.convolve import Taps, bundled, convolve, taps_of, unbundled
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size, show_size

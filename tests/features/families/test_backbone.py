@@ -90,7 +90,7 @@ def test_shards_merge_and_a_store_elsewhere_stands_alone(made, resnet):
 def test_a_run_passes_each_image_through_the_backbone_once(made, tiny_models, monkeypatch):
     seen, layers = [], Network.layers
     monkeypatch.setattr(Network, "layers", lambda self, x: seen.append(len(x)) or layers(self, x))
-    monkeypatch.setattr("hybridnet_cli.selection.search.LEAST_MERIT", 0)
+    monkeypatch.setattr("hybridnet_cli.learn.search.LEAST_MERIT", 0)
     scores = api.run(made.folder, pretrained=tiny_models["dinov2"], effort=1, augment="shift")
     assert scores["about"]["pretrained"] == str(tiny_models["dinov2"])
     assert sum(seen) == 24

@@ -11,10 +11,10 @@ from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
+from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.features import blend
 from hybridnet_cli.features.families.windows.family import Windows
-from hybridnet_cli.images.originals import Originals
-from hybridnet_cli.stages.job import Job
+from hybridnet_cli.pipeline.job import Job
 from tests.support import dataset, hybridnet, write_npz
 
 

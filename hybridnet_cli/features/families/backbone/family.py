@@ -8,8 +8,9 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from hybridnet_cli.data.resampling import resampling_matrix
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.features.augmentation import ITSELF, Copy
+from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.families.backbone.hub import checkpoint
 from hybridnet_cli.features.families.backbone.weights import (
     as_rgb,
@@ -21,7 +22,6 @@ from hybridnet_cli.features.families.backbone.weights import (
 from hybridnet_cli.features.families.base import Branch, Candidate, Examples, SearchScope
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings
 from hybridnet_cli.features.memo import Remembers
-from hybridnet_cli.images.resampling import resampling_matrix
 from hybridnet_cli.runtime.arrays import Array, like
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import SIZE, TEXT, Size, choice, setting, whole
@@ -100,9 +100,9 @@ class Backbone(Remembers, MapFamily):
             branch, stored_arrays("backbone", unquote(branch.settings.model), examples.images)
         )
 
-    def input_for(self, copy: Copy) -> Copy:
+    def input_for(self, copy: Augmentation) -> Augmentation:
         """A backbone has learned what copies would teach, and each would cost another pass."""
-        return ITSELF
+        return IDENTITY
 
     def torch_constants(self) -> dict[str, Any]:
         return {"backbone/range": self.arrays["backbone/range"], "network": self._build()}

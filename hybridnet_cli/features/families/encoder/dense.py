@@ -3,12 +3,12 @@
 import numpy as np
 
 from hybridnet_cli.features.families.layers import Layer
-from hybridnet_cli.runtime.arrays import Array, steady_product
+from hybridnet_cli.runtime.arrays import Array, batch_invariant_matmul
 
 
 def apply_dense(layers: list[Layer], rows: Array) -> Array:
     for number, layer in enumerate(layers):
-        rows = steady_product(_gelu(rows) if number else rows, layer.weights) + layer.bias
+        rows = batch_invariant_matmul(_gelu(rows) if number else rows, layer.weights) + layer.bias
     return rows
 
 

@@ -10,7 +10,7 @@ from hybridnet_cli.features.families.encoder.dense import apply_dense
 from hybridnet_cli.features.families.encoder.learning import learn_layers
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
 from hybridnet_cli.features.views import View
-from hybridnet_cli.runtime.arrays import STEADY_ROWS, Array
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.encoder import EncoderSettings
 
@@ -24,7 +24,7 @@ class Encoder(Family):
     settings_class = EncoderSettings
     note_names = "losses", "classes"
     stands_alone = True
-    batch_size = STEADY_ROWS
+    batch_size = MATMUL_ROWS
 
     @classmethod
     def stored_settings(cls, settings: EncoderSettings) -> dict[str, Any]:

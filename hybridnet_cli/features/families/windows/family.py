@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from hybridnet_cli.data.originals import Originals, own_size
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.features.augmentation import ITSELF, Copy
+from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.families.base import Branch, Examples, SearchScope
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.windows.detectors import Whitening, learn_detectors
 from hybridnet_cli.features.memo import Remembers
 from hybridnet_cli.features.views import View, counts_view
-from hybridnet_cli.images.originals import Originals, own_size
 from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.progress import warn_once
@@ -137,9 +137,9 @@ class Windows(Remembers):
     def least_side(self) -> float:
         return float(self.arrays["windows/least_side"][0]) * self.branch.settings.shrink / SMALLER
 
-    def input_for(self, copy: Copy) -> Copy:
+    def input_for(self, copy: Augmentation) -> Augmentation:
         """Windows lie everywhere already, and each copy would cost another pass."""
-        return ITSELF
+        return IDENTITY
 
     def transform(self, images: Any, out: Array, spans: Sequence[slice]) -> None:
         def counts() -> Array:

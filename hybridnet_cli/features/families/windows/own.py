@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.features.families.atoms import learn_atoms, tile_means
 from hybridnet_cli.features.families.base import Branch, Candidate, SearchScope
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
@@ -14,7 +15,6 @@ from hybridnet_cli.features.families.windows.family import (
     WindowSettings,
     places_along,
 )
-from hybridnet_cli.images.originals import Originals
 from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.runtime.arrays import Array, batches, namespace
 from hybridnet_cli.runtime.sampling import sample

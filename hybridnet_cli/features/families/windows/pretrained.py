@@ -8,6 +8,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from hybridnet_cli.data.originals import Originals
+from hybridnet_cli.data.resampling import resampling_matrix, resampling_tensor
 from hybridnet_cli.features.families.backbone.family import TRANSFORMER_SIDE, BackboneSettings
 from hybridnet_cli.features.families.backbone.hub import checkpoint
 from hybridnet_cli.features.families.backbone.weights import (
@@ -24,8 +26,6 @@ from hybridnet_cli.features.families.windows.family import (
     WindowSettings,
     places_along,
 )
-from hybridnet_cli.images.originals import Originals
-from hybridnet_cli.images.resampling import resampling_matrix, resampling_tensor
 from hybridnet_cli.runtime.arrays import Array, like
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import same_setting

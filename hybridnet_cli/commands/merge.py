@@ -1,0 +1,59 @@
+"""merge: shards, or whole stores, to one file."""
+
+from pathlib import Path
+from typing import Unpack
+
+from hybridnet_cli.pipeline.job import Job, finished_paths, started
+from hybridnet_cli.pipeline.outputs import output_path
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.threads import map_rows
+from hybridnet_cli.settings.keywords import JobKeywords, PathLike, Paths
+from hybridnet_cli.store import files
+from hybridnet_cli.store.predictions import (
+    header_of,
+    read_all_predictions,
+    read_predictions,
+    read_preprocessing,
+    write_predictions,
+)
+from hybridnet_cli.store.stores import RowDetails, Store, write_store
+
+BATCH = 256
+
+
+def merge(shards: Paths, out: PathLike, **settings: Unpack[JobKeywords]) -> Path:
+    """Join feature stores, or predictions files. The shards of a set must all be there."""
+    with started("merge", settings) as job:
+        paths = finished_paths(shards)
+        join = _merge_predictions if files.kind_of(paths[0]) == "predictions" else _merge_stores
+        join(job, paths, path := output_path(out, paths))
+        return path
+
+
+def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
+    with Store(paths) as store:
+        details = RowDetails(
+            store.ids(), store.labels(), store.digests(), store.skipped(), store.groups()
+        )
+        header = details.header(store.extractor, store.layout)
+        if job.outputs.must_write_store(out, header, details):
+            read = map_rows(lambda rows: list(store.encoded(rows)), len(store), BATCH, "merging")
+            rows = (chunk for _, some in read for chunk in some)
+            write_store(
+                out, header, details, rows, files.read_parameters(store.first_file, "extractor")
+            )
+            log.info(f"wrote {out}: {len(store):,} images from {len(paths):,} files")
+
+
+def _merge_predictions(job: Job, paths: list[Path], out: Path) -> None:
+    predictions, digests, first = read_all_predictions(paths)
+    settings = {k: v for k, v in first.settings.items() if k != "shard"}
+    settings["attention"] = bool(predictions.attention)
+    header = header_of(
+        first.parents["model"], digests, predictions.truth, predictions.groups, settings
+    )
+    if job.outputs.must_write(
+        out, header, lambda: read_predictions(out).ids == predictions.ids, header.same_recipe
+    ):
+        write_predictions(out, header, predictions, digests, read_preprocessing(paths[0]))
+        log.info(f"wrote {out}: {len(predictions.ids):,} predictions from {len(paths):,} files")

@@ -1,0 +1,197 @@
+"""A selection of images from one or more sources."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from hybridnet_cli.data.codecs.checks import UnreadableImage
+from hybridnet_cli.data.groups import Columns, join_names
+from hybridnet_cli.data.preprocessing import ImageSummary, Preprocessing, as_floats
+from hybridnet_cli.data.sources.base import DIGEST_BYTES, Source, digest
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, rows_within
+from hybridnet_cli.runtime.progress import log, warn_once
+from hybridnet_cli.runtime.sampling import sample
+from hybridnet_cli.runtime.threads import collect, in_threads, map_rows
+from hybridnet_cli.settings.fields import Size
+from hybridnet_cli.settings.general import ImageSettings
+
+SAMPLE = 64  # Images that settle the working size, the colour and the scale.
+SAMPLE_SIZE = (64, 64)
+MOST_NAMED = 10  # Skipped images beyond these are only counted in the log.
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str  # for messages
+    sources: list[Source]
+    owners: Array  # each image's source
+    rows: Array  # and its row there
+    labels: Array  # str objects; the empty string where there is no label
+    groups: Array | None = None  # str objects, if the images have groups
+    columns: Columns = field(default_factory=dict)  # whatever else the sources say of each
+    scale: float | None = None  # a factor for every pixel
+    most_bands: int | None = None  # Any further bands of an image are left out.
+    skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
+
+    @classmethod
+    def of(cls, sources: list[Source]) -> Self:
+        counts = [len(source.labels) for source in sources]
+        more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
+        return cls(
+            sources[0].name + more,
+            sources,
+            np.repeat(np.arange(len(sources), dtype=np.int32), counts),
+            np.concatenate([np.arange(count) for count in counts]),
+            np.concatenate([source.labels for source in sources]),
+            columns={
+                name: partial(_joined_column, sources, name)
+                for name in sources[0].columns
+                if all(name in source.columns for source in sources)
+            },
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Array | slice) -> Self:
+        return replace(
+            self,
+            owners=self.owners[which],
+            rows=self.rows[which],
+            labels=self.labels[which],
+            groups=None if self.groups is None else self.groups[which],
+            columns={name: partial(_selected, read, which) for name, read in self.columns.items()},
+        )
+
+    def followed_by(self, other: Self) -> Self:
+        """Both sets as one, without their columns."""
+        return replace(
+            self,
+            sources=self.sources + other.sources,
+            owners=np.r_[self.owners, other.owners + len(self.sources)],
+            rows=np.r_[self.rows, other.rows],
+            labels=np.r_[self.labels, other.labels],
+            groups=join_names([self.groups, other.groups], [len(self), len(other)]),
+            skipped=self.skipped | other.skipped,
+            columns={},
+        )
+
+    def ids(self) -> list[str]:
+        return list(self.each_id())
+
+    def each_id(self) -> Iterator[str]:
+        return (name for source, rows in self._runs() for name in map(source.id, rows.tolist()))
+
+    def detached(self) -> "Dataset":
+        """Just these images, in a form that can be sent to another machine."""
+        sources = [source.detached(rows) for source, rows in self._runs()]
+        found = (
+            Dataset.of(sources) if sources else replace(self, sources=[], skipped={}, columns={})
+        )
+        return replace(found, scale=self.scale, most_bands=self.most_bands)
+
+    def digests(self) -> Array:
+        """A hash of each image: uint8 N×16."""
+
+        def of_batch(which: Array) -> Array:
+            found = [d for source, rows in self[which]._runs() for d in source.digests(rows)]
+            if self.scale:
+                found = [digest(each, repr(self.scale).encode()) for each in found]
+            return np.frombuffer(b"".join(found), np.uint8).reshape(-1, DIGEST_BYTES)
+
+        return collect(of_batch, len(self), 256, "hashing") if len(self) else of_batch(self.rows)
+
+    def readable(self) -> Self:
+        """Without the images that cannot be read, which are logged and kept in `skipped`."""
+
+        def faults(which: Array) -> list[tuple[int, UnreadableImage]]:
+            found = []
+            for place in which:
+                try:
+                    self.decode(place, (1, 1))
+                except UnreadableImage as fault:
+                    found.append((place, fault))
+            return found
+
+        bad = dict(f for _, some in map_rows(faults, len(self), 64, "checking") for f in some)
+        for fault in list(bad.values())[:MOST_NAMED]:
+            log.warning(f"skipped {fault.name}: {fault.reason}")
+        if bad:
+            log.warning(f"{self.name}: skipped {len(bad):,} of {len(self):,} images")
+        kept = self[np.delete(np.arange(len(self)), list(bad))]
+        return replace(kept, skipped={fault.name: fault.reason for fault in bad.values()})
+
+    def for_version_1(self, file: object, preprocessing: Preprocessing) -> Self:
+        """These images for an extractor from hybridnet 0.1, with a warning if it misread any."""
+        changed = [s.id(row) for s, rows in self._runs() for row in s.read_differently(rows)]
+        if not changed:
+            return self
+        warn_once(
+            f"hybridnet 0.1 misread such files, so {file}, which it made, may need training again",
+            changed[0] + (f" and {len(changed) - 1:,} more" if changed[1:] else ""),
+        )
+        return replace(self, most_bands=3) if preprocessing.channels in (1, 3) else self
+
+    @cached_property
+    def summaries(self) -> list[ImageSummary]:
+        """Summaries of a fixed sample of the images."""
+
+        def summary(place: int) -> ImageSummary:
+            return ImageSummary.of(self.floats(self.decode(place, SAMPLE_SIZE))[0])
+
+        return list(in_threads(summary, sample(len(self), SAMPLE, 0)))
+
+    def preprocessing(self, given: Mapping[str, Any]) -> Preprocessing:
+        """The given preprocessing, completed from a sample of the images."""
+        return Preprocessing.for_images(self.summaries, ImageSettings.pick(given))
+
+    def require_scale(self, preprocessing: Preprocessing) -> None:
+        if len(self) and preprocessing.contrast == "none":  # Any other makes the scale immaterial.
+            preprocessing.compare_scale(self.name, self.summaries, confirmed=bool(self.scale))
+
+    def load(self, preprocessing: Preprocessing) -> Array:
+        """A batch of images as float32 N×C×H×W, read on this thread."""
+        parts = []
+        for source, rows in self._runs():
+            done = 0
+            for stack in source.read(rows, preprocessing.size):
+                try:
+                    parts.append(preprocessing.apply(self.floats(stack)))
+                except ValueError as error:
+                    raise HybridNetError(f"{source.id(rows[done])}: {error}") from None
+                done += len(stack)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def load_all(self, preprocessing: Preprocessing) -> Array:
+        """Any number of images as float32 N×C×H×W, read in threads."""
+        batch = rows_within(BATCH_BYTES, 4 * prod(preprocessing.shape), 64)
+        return collect(lambda rows: self[rows].load(preprocessing), len(self), batch, "reading")
+
+    def decode(self, place: int, size: Size) -> Array:
+        """One image, 1×H×W×C of its own type. It may be decoded smaller, but not below `size`."""
+        [stack] = self.sources[self.owners[place]].read(self.rows[[place]], size)
+        return stack
+
+    def floats(self, stack: Array) -> Array:
+        """Decoded images as float32, on the scale that was asked for."""
+        floats = as_floats(stack[..., : self.most_bands])
+        return floats / np.float32(1 / self.scale) if self.scale and self.scale != 1 else floats
+
+    def _runs(self) -> Iterator[tuple[Source, Array]]:
+        """Each stretch of images that come from one source."""
+        starts = np.flatnonzero(np.diff(self.owners, prepend=-1))
+        for start, rows in zip(starts, np.split(self.rows, starts[1:]), strict=False):
+            yield self.sources[self.owners[start]], rows
+
+
+def _joined_column(sources: list[Source], name: str) -> Array:
+    return np.concatenate([source.columns[name]() for source in sources])
+
+
+def _selected(read: Callable[[], Array], which: Array | slice) -> Array:
+    return read()[which]

@@ -1,0 +1,141 @@
+"""From an image as it was read to the float32 planes that an extractor takes."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hybridnet_cli.data.contrast import CONTRASTS
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.settings.fields import Size
+from hybridnet_cli.settings.general import ImageSettings
+
+USUAL_AREA = 64 * 64  # Larger images are shrunk to this, unless a size is given or searched for.
+SCALE_GAP = 20  # Brightest pixels this many times apart are on different scales.
+UNIT_RANGE = 4  # Images scaled to 0–1, or standardised, stay below this.
+
+
+class ImageSummary(NamedTuple):
+    """The facts about one image that the preprocessing is chosen from."""
+
+    size: Size
+    channels: int
+    peak: float
+
+    @classmethod
+    def of(cls, image: Array) -> Self:
+        """Of a float32 image H×W×C. Gray that was saved in colour counts as gray."""
+        gray = (image == image[..., :1]).all()
+        return cls(image.shape[:2], 1 if gray else image.shape[2], float(np.abs(image).max()))
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    size: Size
+    channels: int
+    fit: str = "crop"
+    contrast: str = "none"
+    peak: float = 1  # about the largest pixel value of the training images
+
+    @classmethod
+    def for_images(cls, summaries: Sequence[ImageSummary], settings: ImageSettings) -> Self:
+        """Complete the settings from a sample of the images."""
+        sizes = Counter(summary.size for summary in summaries)
+        commonest = max(sizes, key=lambda size: (sizes[size], size))
+        size = settings.size or within_area(commonest, USUAL_AREA)
+        channels = max(summary.channels for summary in summaries)
+        if settings.gray is not None:
+            channels = 1 if settings.gray else max(3, channels)
+        settings.require_features(channels * size[0] * size[1], "--size")
+        peak = float(f"{max(summary.peak for summary in summaries):.2g}")
+        return cls(size, channels, settings.fit, settings.contrast or "none", peak)
+
+    def compare_scale(self, name: str, summaries: Sequence[ImageSummary], confirmed: bool) -> None:
+        """Refuse 0–255 against 0–1. Other large gaps may be mere darkness, and get a warning."""
+        peak = max(summary.peak for summary in summaries)
+        low, high = sorted((peak, self.peak))
+        if not low or high < SCALE_GAP * low:
+            return
+        factor = 255 if high < 1000 * low else 65535
+        message = (
+            f"{name}: its pixels reach {peak:.3g}, but those of the training images reached "
+            f"{self.peak:g}; --scale {'1/' * (peak > self.peak)}{factor} may suit them, and "
+            "--scale 1 takes them as they are"
+        )
+        if low <= UNIT_RANGE < SCALE_GAP <= high and not confirmed:
+            raise HybridNetError(message)
+        log.warning(message)
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> Self:
+        values = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        values["size"] = tuple(values["size"])
+        return cls(**values)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, *self.size
+
+    def apply(self, images: Array) -> Array:
+        """float32 images N×H×W×C as N×C×H×W of the working shape."""
+        planes = images.transpose(0, 3, 1, 2)
+        if self.channels == 1:
+            planes = _gray(planes)
+        if planes.shape[1] not in (1, self.channels):
+            raise ValueError(f"it has {planes.shape[1]} channels, and {self.channels} are expected")
+        if planes.shape[2:] != self.size:
+            planes = np.array([[self._resize(plane) for plane in image] for image in planes])
+        out = np.empty((len(planes), *self.shape), np.float32)
+        out[:] = planes
+        return CONTRASTS[self.contrast](out)
+
+    def _resize(self, plane: Array) -> Array:
+        from PIL import Image, ImageOps
+
+        image, size = Image.fromarray(np.ascontiguousarray(plane)), self.size[::-1]
+        resize = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}[
+            self.fit
+        ]
+        return np.asarray(resize(image, size, Image.Resampling.BILINEAR))  # type: ignore[operator]
+
+
+def typical_size(summaries: Sequence[ImageSummary]) -> Size:
+    """The size of most images, or else their median height and width."""
+    [(commonest, count)] = Counter(summary.size for summary in summaries).most_common(1)
+    height, width = np.median([summary.size for summary in summaries], axis=0)
+    return commonest if 2 * count > len(summaries) else (round(height), round(width))
+
+
+def cropped_share(summaries: Sequence[ImageSummary], size: Size) -> float:
+    """The most of a side that cropping to this shape cuts off, or 0 if that is next to nothing."""
+    factors = np.array(size) / [summary.size for summary in summaries]
+    lost = float((1 - factors.min(axis=1) / factors.max(axis=1)).max())
+    return lost if lost > 0.03 else 0
+
+
+def within_area(size: Size, area: int) -> Size:
+    """This size, shrunk in proportion if it has more pixels than `area`."""
+    shrink = min(1, (area / (size[0] * size[1])) ** 0.5)
+    return max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
+
+
+def as_floats(images: Array) -> Array:
+    """Unsigned integers are divided by their type's maximum; other numbers stay as they are."""
+    floats = images.astype(np.float32)
+    if images.dtype.kind == "u":
+        floats /= np.float32(np.iinfo(images.dtype).max)
+    return floats
+
+
+def _gray(planes: Array) -> Array:
+    if planes.shape[1] == 1:
+        return planes
+    if planes.shape[1] != 3:
+        return planes.mean(axis=1, keepdims=True)
+    # Rec. 601 luma, arranged so that gray saved as RGB comes back exactly.
+    red, green, blue = planes[:, :1], planes[:, 1:2], planes[:, 2:]
+    return green + 0.299 * (red - green) + 0.114 * (blue - green)

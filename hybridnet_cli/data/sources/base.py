@@ -1,0 +1,51 @@
+"""What every source of images offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from hashlib import sha256
+from types import MappingProxyType
+
+from hybridnet_cli.data.groups import Columns
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.settings.fields import Size
+
+DIGEST_BYTES = 16
+
+
+class Source(ABC):
+    """Numbered images, read on demand and from several threads."""
+
+    name: str
+    labels: Array  # one str object an image; the empty string where there is no label
+    splits: Collection[str] = ()  # the splits of the file or folder that this is one of
+    was_misread = False  # by hybridnet 0.1, as a whole
+    columns: Columns = MappingProxyType({})  # what else it says of each image, which may be groups
+
+    @abstractmethod
+    def id(self, row: int) -> str:
+        """The name that an image has in stores, tables and messages."""
+
+    @abstractmethod
+    def read(self, rows: Array, size: Size) -> Iterator[Array]:
+        """The images, in small stacks N×H×W×C of their own type, with finite pixels.
+
+        They may be decoded smaller, but never below `size`.
+        """
+
+    @abstractmethod
+    def digests(self, rows: Array) -> list[bytes]:
+        """For each image, a hash that changes whenever its pixels do."""
+
+    def read_differently(self, rows: Array) -> list[int]:
+        """Those of the rows that hybridnet 0.1 may have read as other pixels."""
+        return list(rows) if self.was_misread else []
+
+    @abstractmethod
+    def detached(self, rows: Array) -> "Source":
+        """A source of these images alone, with their ids, that holds no open file."""
+
+
+def digest(content: bytes | memoryview, prefix: bytes = b"") -> bytes:
+    hashed = sha256(prefix)
+    hashed.update(content)
+    return hashed.digest()[:DIGEST_BYTES]

@@ -1,0 +1,122 @@
+"""Image files as a source, on a disk or in a zip."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from copy import copy
+from functools import partial
+from io import BytesIO
+from typing import IO
+
+import numpy as np
+
+from hybridnet_cli.data.codecs.checks import UnreadableImage, require_finite
+from hybridnet_cli.data.codecs.decoding import (
+    decode,
+    is_read_differently,
+)
+from hybridnet_cli.data.groups import Columns
+from hybridnet_cli.data.listing import READ_ERRORS, FileOpener, open_binary
+from hybridnet_cli.data.naming import (
+    DICOM_SUFFIXES,
+    as_text,
+    is_image,
+)
+from hybridnet_cli.data.request import Request
+from hybridnet_cli.data.sources.base import Source, digest
+from hybridnet_cli.data.tables.names import label_array
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.settings.fields import Size
+
+
+class FileSource(Source):
+    def __init__(
+        self,
+        name: str,
+        paths: list[str],
+        labels: Iterable[str],
+        request: Request,
+        opener: FileOpener = open_binary,
+    ) -> None:
+        self.name, self.paths, self.labels = name, paths, label_array(labels)
+        self.most_pixels, self.opener = request.settings.max_pixels, opener
+        self.columns = self._dicom_columns(request)
+
+    def id(self, row: int) -> str:
+        return as_text(self.paths[row])
+
+    def read(self, rows: Array, size: Size) -> Iterator[Array]:
+        for row in rows:
+            image = decode(self.id(row), self._content(row), size, self.most_pixels)
+            yield require_finite(image[None], [self.id(row)])
+
+    def digests(self, rows: Array) -> list[bytes]:
+        # Rows that hybridnet 0.1 made from other pixels must not pass for up to date.
+        contents = map(self._content, rows)
+        return [digest(each, b"version 2" * is_read_differently(each)) for each in contents]
+
+    def read_differently(self, rows: Array) -> list[int]:
+        tiffs = (row for row in rows if self.paths[row].lower().endswith((".tif", ".tiff")))
+        return [row for row in tiffs if is_read_differently(self._content(row))]
+
+    def detached(self, rows: Array) -> "FileSource":
+        twin = copy(self)
+        twin.paths, twin.labels = [self.paths[row] for row in rows], self.labels[rows]
+        twin.columns, twin.opener = {}, partial(_open_within, os.getcwd())
+        if self.opener is not open_binary:
+            twin.opener = partial(_open_kept, {self.paths[row]: self._content(row) for row in rows})
+        return twin
+
+    def _content(self, row: int) -> bytes:
+        try:
+            with self.opener(self.paths[row]) as file:
+                return file.read()
+        except READ_ERRORS as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UnreadableImage(self.id(row), f"it cannot be read ({reason})") from None
+
+    def _dicom_columns(self, request: Request) -> Columns:
+        if not any(map(_may_be_dicom, self.paths)):
+            return {}
+        from hybridnet_cli.data.codecs.dicom import field_keyword
+
+        keywords = "PatientID", field_keyword(request.settings.groups or "PatientID")
+        return {
+            key: partial(self._header_groups, key, request.pseudonyms) for key in keywords if key
+        }
+
+    def _header_groups(self, keyword: str, pseudonyms: dict[str, str]) -> Array:
+        """No header value is given out. A group is named after the digest of its first file."""
+        from hybridnet_cli.data.codecs.dicom import header_field
+
+        groups = np.full(len(self.paths), "", object)
+        for row, path in enumerate(self.paths):
+            # A damaged file gets no group here, and an error when it is decoded.
+            with suppress(Exception), self.opener(path) as file:
+                if _may_be_dicom(path) and (value := header_field(file, keyword)):
+                    if value not in pseudonyms:
+                        pseudonyms[value] = f"with file {digest(self._content(row)).hex()[:12]}"
+                    groups[row] = pseudonyms[value]
+        return groups
+
+
+def _may_be_dicom(path: str) -> bool:
+    return path.lower().endswith(DICOM_SUFFIXES) or not is_image(path)
+
+
+def _open_within(folder: str, path: str) -> IO[bytes]:
+    return open_binary(os.path.join(folder, path))
+
+
+def _open_kept(contents: dict[str, bytes], path: str) -> IO[bytes]:
+    return BytesIO(contents[path])
+
+
+def open_files(name: str, paths: list[str], request: Request) -> FileSource:
+    """Loose files. Each takes the name of its folder as its label."""
+    return FileSource(name, paths, map(folder_name, paths), request)
+
+
+def folder_name(path: str) -> str:
+    """The name of the folder that a file lies in."""
+    return os.path.basename(os.path.dirname(os.path.abspath(path)))

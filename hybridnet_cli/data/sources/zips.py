@@ -1,0 +1,56 @@
+"""The files in a zip, under the names that they had, whichever system made it."""
+
+import os
+import struct
+import zipfile
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+from typing import IO
+
+from hybridnet_cli.data.listing import is_stray
+from hybridnet_cli.runtime.progress import log
+
+MOST_PIXEL_BYTES = 8  # RGBA in 16 bits, not compressed
+UTF8_FLAG, UNICODE_PATH = 0x800, 0x7075
+
+
+class Archive:
+    def __init__(self, path: Path, most_pixels: int) -> None:
+        self.zip, self.most_bytes = zipfile.ZipFile(path), MOST_PIXEL_BYTES * most_pixels + 2**24
+        entries = [
+            (_name_of(entry).replace("\\", "/").lstrip("/"), entry) for entry in self.zip.infolist()
+        ]
+        kept = [
+            (name, entry)
+            for name, entry in entries
+            if name[-1:] not in "/" and not any(map(is_stray, name.split("/")))
+        ]
+        self.members = {os.path.join(path, name): entry for name, entry in kept}
+        if hidden := len(kept) - len(self.members):
+            log.warning(f"{path}: passed over {hidden:,} files whose names recur; zip it anew")
+
+    def open(self, path: str) -> IO[bytes]:
+        entry = self.members[path]
+        if entry.file_size > self.most_bytes:
+            raise ValueError(
+                f"it would unpack to {entry.file_size:,} bytes, more than --max-pixels allows"
+            )
+        with self.zip.open(entry) as file:
+            # Without a size, a false header would not bound the memory.
+            return BytesIO(file.read(entry.file_size))
+
+
+def _name_of(entry: zipfile.ZipInfo) -> str:
+    """macOS writes UTF-8 without saying so. Windows tools may add it beside their own code page."""
+    if entry.flag_bits & UTF8_FLAG or entry.filename.isascii():
+        return entry.filename
+    extra = entry.extra
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        if kind == UNICODE_PATH:
+            return extra[9 : 4 + size].decode(errors="replace")
+        extra = extra[4 + size :]
+    with suppress(UnicodeError):
+        return entry.orig_filename.encode("cp437").decode()
+    return entry.filename

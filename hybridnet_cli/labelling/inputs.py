@@ -1,0 +1,58 @@
+"""The images of audit and suggest, with whatever labels and groups they have so far."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.groups import NoSuchGroups
+from hybridnet_cli.data.naming import TABLE_SUFFIXES
+from hybridnet_cli.errors import SettingsError
+from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.settings.sources import GroupSettings
+from hybridnet_cli.store import fingerprints
+
+GROUP_COLUMN = "group"  # of the table that the page saves
+
+
+def labelled_by_table(job: Job, paths: list[Path]) -> bool:
+    return "labels" in job.given or all(path.suffix.lower() in TABLE_SUFFIXES for path in paths)
+
+
+def open_labelled(job: Job, paths: list[Path]) -> Dataset:
+    """A table that the page saved brings its groups along, so that no round loses them."""
+    if "limit" in job.given and "report" in job.given:
+        raise SettingsError("with --limit, the table that --report saves would lose labels")
+    images = job.open(paths, "train")
+    if "report" in job.given and any(len(source.splits) > 1 for source in images.sources):
+        log.warning(f"{images.name}: the page and its table have only one of its splits")
+    if GROUP_COLUMN in images.columns and not GroupSettings.own(job.given):
+        return replace(images, groups=images.columns[GROUP_COLUMN]())
+    return images
+
+
+def open_with_pool(job: Job, paths: list[Path], pool: list[Path]) -> tuple[Dataset, Array]:
+    """The images, then those of the pool that are not among them, and the digests of all."""
+    images = open_labelled(job, paths)
+    one_folder = not pool and len(set(images.labels)) == 1  # It only wraps the images.
+    if not labelled_by_table(job, paths) and (one_folder or paths == pool):
+        images = _unlabelled(images)
+    digests = images.digests()
+    if not pool:
+        return images, digests
+    try:
+        others = open_labelled(other := job.for_other_images(), pool)
+    except NoSuchGroups as error:
+        log.warning(f"{error}. So add the groups of its images to the saved table yourself")
+        others = open_labelled(other.without_groups(), pool)
+    if not labelled_by_table(other, pool):
+        others = _unlabelled(others)
+    new = ~fingerprints.among(own := others.digests(), digests)
+    return images.followed_by(others[new]), np.concatenate([digests, own[new]])
+
+
+def _unlabelled(images: Dataset) -> Dataset:
+    return replace(images, labels=np.full(len(images), "", object))

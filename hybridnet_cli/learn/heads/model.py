@@ -1,0 +1,117 @@
+"""The interface of a head, and the model that holds a trained one."""
+
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.features.rows import Copies, Features, mean_over_copies
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.learn.calibration import Calibration
+from hybridnet_cli.learn.decision import Decision
+from hybridnet_cli.learn.heldout import HeldOutScores
+from hybridnet_cli.learn.novelty import NoveltyDetector
+from hybridnet_cli.runtime.arrays import Array, Parameters
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.validation.splits import Folds
+
+# Imported on demand, so that an SVM never waits for torch.
+CLASSES = {"svm": "svm.Svm", "attn": "attention.Attention", "knn": "knn.Knn", "mlp": "mlp.Mlp"}
+
+
+class Head(Protocol):
+    gives_probabilities: ClassVar[bool]  # whether its scores are the output of a softmax
+
+    @classmethod
+    def train(
+        cls, features: Copies, folds: Folds, settings: Any, context: Context
+    ) -> tuple[Self, HeldOutScores | None]:
+        """The head, and its scores on any images that it held out. Every class has an image."""
+
+    @classmethod
+    def restore(cls, stored: Parameters, layout: Layout) -> Self: ...
+
+    def parameters(self) -> Parameters: ...
+
+    def scores(self, features: Array) -> Array:
+        """float32 N × classes for features N×D; the highest wins."""
+
+
+def head_class(name: str) -> type[Head]:
+    module, attribute = CLASSES[name].split(".")
+    return getattr(import_module(f"{__package__}.{module}"), attribute)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A head over rows that may hold several copies of an image."""
+
+    kind: str
+    head: Head
+    layout: Layout
+    classes: list[str]
+    decision: Decision
+    novelty: NoveltyDetector | None = None
+
+    @classmethod
+    def train(
+        cls,
+        kind: str,
+        features: Features,
+        folds: Folds,
+        classes: list[str],
+        settings: Any,
+        context: Context,
+    ) -> Self:
+        head, held_out = head_class(kind).train(Copies(features), folds, settings, context)
+        decision = Decision.fit(held_out, classes, settings.min_recall, head.gives_probabilities)
+        return cls(kind, head, features.layout, classes, decision)
+
+    def able_to_reject(self, features: Features, folds: Folds) -> Self:
+        """This model with a novelty detector of its training features."""
+        return replace(self, novelty=NoveltyDetector.fit(features, folds))
+
+    def parameters(self) -> Parameters:
+        head = self.head.parameters()
+        settings, arrays = head.settings | self.decision.describe(), dict(head.arrays)
+        if self.novelty:
+            settings["novelty_threshold"] = self.novelty.threshold
+            arrays["novelty/examples"] = self.novelty.examples
+        return Parameters(settings, arrays)
+
+    @classmethod
+    def restore(cls, kind: str, stored: Parameters, layout: Layout, classes: list[str]) -> Self:
+        decision, novelty = Decision.restore(stored.settings), None
+        settings = {k: v for k, v in stored.settings.items() if k not in decision.describe()}
+        if "novelty_threshold" in settings:
+            examples = stored.arrays["novelty/examples"]
+            novelty = NoveltyDetector(layout, examples, settings.pop("novelty_threshold"))
+        head = head_class(kind).restore(Parameters(settings, stored.arrays), layout.single)
+        return cls(kind, head, layout, classes, decision, novelty)
+
+    def scores(self, features: Array) -> Array:
+        """N × classes: the mean of the head's scores over each image's copies, with any offset."""
+        scores = self.head.scores(features.reshape(-1, self.layout.single.size))
+        if not np.isfinite(scores).all():
+            raise HybridNetError(
+                "the model gives scores that are no numbers; check the pixels' --scale, or train "
+                "it again with a lower --learning-rate or another --c"
+            )
+        return self.decision.scores(mean_over_copies(scores, len(features)))
+
+    @property
+    def any_calibration(self) -> Calibration:
+        """Its own, or else one that only ranks: the softmax of an SVM's scores, or the scores."""
+        return self.decision.calibration or Calibration(1, logarithmic=self.kind != "svm")
+
+    def first_copy(self, features: Array) -> Array:
+        """The features of the images themselves, without their augmented copies."""
+        return np.ascontiguousarray(features[:, : self.layout.single.size])
+
+
+NO_PROBABILITIES = (
+    "the model has no calibrated probabilities. To get them, train it again with this release: not "
+    "with --validation 0 or on a discriminative encoder, and with a class of two groups or images"
+)

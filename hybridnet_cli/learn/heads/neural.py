@@ -1,0 +1,168 @@
+"""A head that is a torch module: its validation, training and storage."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from hybridnet_cli.features.rows import Copies, Features
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.learn.heads.inputs import Inputs
+from hybridnet_cli.learn.heldout import HeldOutScores
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, Parameters, batches
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.devices import open_device, seeded, using_torch
+from hybridnet_cli.runtime.sampling import sample
+from hybridnet_cli.runtime.training.loop import (
+    WEIGHT_COPIES,
+    Recipe,
+    fit,
+    load_arrays,
+    state_arrays,
+)
+from hybridnet_cli.settings.heads import NeuralSettings
+from hybridnet_cli.validation.splits import Folds, class_weights
+
+LABEL_SMOOTHING = 0.1
+MOST_TESTED = 1000  # Enough for a score.
+REFIT_BELOW = (
+    30_000  # With fewer images, the head is trained again on all of them after validation.
+)
+SCALE_SAMPLE = 1000
+TORCH_BYTES = 2**28  # What training takes for code and batches.
+
+
+class Standardise(nn.Module):
+    """Centres the features, and brings them to unit variance with one factor for all."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(1))
+
+    def learn(self, rows: Tensor) -> None:
+        self.mean.copy_(rows.mean(dim=0))
+        self.scale.fill_(1 / ((rows - self.mean).square().mean().sqrt().item() or 1))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean) * self.scale
+
+
+class Classifier(nn.Module):
+    def __init__(self, size: int, body: nn.Module) -> None:
+        super().__init__()
+        self.standardise, self.body = Standardise(size), body
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.body(self.standardise(rows))
+
+
+@dataclass(frozen=True)
+class NeuralHead(ABC):
+    recipe: ClassVar[Recipe]
+    gives_probabilities: ClassVar[bool] = True
+
+    inputs: Inputs
+    module: Classifier
+    notes: dict[str, Any]  # the settings, the number of classes and how training went
+
+    @staticmethod
+    @abstractmethod
+    def body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
+        """An untrained network from standardised rows to the logits of notes["classes"] classes."""
+
+    @classmethod
+    def train(
+        cls, features: Copies, folds: Folds, settings: NeuralSettings, context: Context
+    ) -> tuple[Self, HeldOutScores | None]:
+        labels = folds.labels.repeat(features.per_image)
+
+        def fit_on(task: str, images: Array) -> Any:
+            return cls._fit(task, features, labels, features.rows_of(images), settings, context)
+
+        everything = np.arange(len(folds))
+        train, test = folds.hold_out(min(settings.validation, MOST_TESTED / len(folds)))
+        if not settings.validation or not len(test):
+            return fit_on("training", everything), None
+        again = len(folds) < REFIT_BELOW
+        head, rows = fit_on("validating" if again else "training", train), features.rows_of(test)
+        scores = [head.scores(features.read(rows[b])) for b in batches(len(rows), MATMUL_ROWS)]
+        held_out = HeldOutScores.of_copies(test, np.vstack(scores), folds.labels[test])
+        head = fit_on("training", everything) if again else head
+        head.notes["validation_accuracy"] = held_out.accuracy
+        return head, held_out
+
+    @classmethod
+    @using_torch()
+    def _fit(
+        cls,
+        task: str,
+        features: Features,
+        labels: Array,
+        rows: Array,
+        settings: NeuralSettings,
+        context: Context,
+    ) -> Self:
+        device = open_device(context.device)
+        inputs = Inputs.learn(features, rows, settings.components, context)
+        notes = settings.recipe() | {"classes": int(labels.max()) + 1}
+        with seeded(context.seed):
+            module = Classifier(inputs.layout.size, cls.body(inputs.layout, notes))
+        weights = sum(each.nbytes for each in module.parameters())
+        reserved = (
+            TORCH_BYTES + WEIGHT_COPIES * weights + 3 * SCALE_SAMPLE * inputs.layout.row_bytes
+        )
+        table, targets = (
+            inputs.load(features, context.memory, reserved),
+            torch.from_numpy(labels).long(),
+        )
+        some = rows[sample(len(rows), SCALE_SAMPLE, context.seed)]
+        module.standardise.learn(torch.from_numpy(table[some]))
+        module.to(device)
+        shares = torch.from_numpy(class_weights(labels, settings.balance)).to(device)
+
+        def loss_of(batch: Array) -> Tensor:
+            logits = module(torch.from_numpy(table[rows[batch]]).to(device))
+            wanted = targets[rows[batch]].to(device)
+            losses = cross_entropy(
+                logits, wanted, reduction="none", label_smoothing=LABEL_SMOOTHING
+            )
+            return (losses * shares[wanted]).mean()
+
+        notes["losses"] = fit(task, module, loss_of, len(rows), cls.recipe, settings, context)
+        return cls(inputs, module.cpu(), notes)
+
+    @using_torch()
+    @torch.inference_mode()
+    def scores(self, features: Array) -> Array:
+        """Probabilities, N × classes."""
+        return self.module(torch.from_numpy(self.inputs.of(features))).softmax(dim=1).numpy()
+
+    def fused(self, features: Array) -> Array:
+        """The input of the last linear layer, N × width."""
+        last, taken = (
+            [each for each in self.module.modules() if isinstance(each, nn.Linear)][-1],
+            [],
+        )
+        with last.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])):
+            self.scores(features)
+        return taken[0].numpy()
+
+    def parameters(self) -> Parameters:
+        return Parameters(self.notes, self.inputs.arrays() | state_arrays(self.module))
+
+    @classmethod
+    @using_torch()
+    def restore(cls, stored: Parameters, layout: Layout) -> Self:
+        inputs = Inputs.restore(stored.arrays, layout)
+        with seeded(0):
+            module = Classifier(inputs.layout.size, cls.body(inputs.layout, stored.settings))
+        load_arrays(module, stored.arrays)
+        return cls(inputs, module.eval(), stored.settings)

@@ -1,0 +1,84 @@
+"""Telling images that are unlike the training images. No label is used.
+
+An image's *sketch* says which patterns it has, wherever they lie. Its novelty is the variance that
+a Gaussian process over the training sketches leaves at its own: how much of it they cannot explain.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import shake_128
+from typing import Self
+
+import numpy as np
+
+from hybridnet_cli.features.rows import Features, batch_rows
+from hybridnet_cli.features.views import HELLINGER, Layout
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.sampling import stratified_sample
+from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.validation.splits import Folds
+
+SKETCH_SIZE, MOST_EXAMPLES = 1024, 400
+NOISE = 0.1  # of the sketches' variance
+FAMILIAR_SHARE = 0.93  # of held-out training images
+
+
+@dataclass(frozen=True)
+class NoveltyDetector:
+    layout: Layout
+    examples: Array  # float32 sketches of some training images
+    threshold: float
+
+    @classmethod
+    def fit(cls, features: Features, folds: Folds) -> Self:
+        """The threshold comes from each example's novelty when its group is left out."""
+        layout, rows = features.layout, stratified_sample(folds.labels, MOST_EXAMPLES, folds.seed)
+        examples = collect(
+            lambda some: sketch(features.read(some), layout), rows, batch_rows(layout), "sketching"
+        )
+        _, _, noise, inverse = cls(layout, examples, 0)._process
+        held_out = [
+            np.linalg.inv(inverse[group[:, :, None], group[:, None]]).diagonal(0, 1, 2).ravel()
+            for group in folds[rows].leave_one_group_out()
+        ]
+        share = min(1, FAMILIAR_SHARE * (1 + 1 / len(rows)))
+        return cls(
+            layout, examples, float(f"{np.quantile(np.hstack(held_out), share) - noise:.4g}")
+        )
+
+    @cached_property
+    def _process(self) -> tuple[Array, Array, float, Array]:
+        """The examples' mean, the centred examples, the noise, and the inverse of the kernel."""
+        mean = self.examples.mean(axis=0, dtype=float)
+        centred = self.examples - mean
+        variance = max(np.square(centred).sum(axis=1).mean(), 1e-12)
+        # The constant stands for the mean, which an example that is left out has helped to make.
+        kernel = centred @ centred.T + variance * (1 + NOISE * np.eye(len(centred)))
+        return mean, centred, NOISE * variance, np.linalg.inv(kernel)
+
+    def novelty(self, features: Array) -> Array:
+        mean, centred, noise, inverse = self._process
+        own = sketch(features, self.layout) - mean
+        products = own @ centred.T + noise / NOISE
+        explained = np.einsum("nm,nm->n", products @ inverse, products)
+        return np.square(own).sum(axis=1) + noise / NOISE - explained
+
+    def unfamiliar(self, features: Array) -> Array:
+        return self.novelty(features) > self.threshold
+
+
+def sketch(features: Array, layout: Layout) -> Array:
+    """float32 N × SKETCH_SIZE at most. Counts are summed over their cells, and then normalised."""
+    parts = []
+    for view, span in layout.single.placed_views:
+        values = features[:, span]
+        if view.normalization == HELLINGER:
+            values = values.reshape(len(values), view.cells, -1).sum(axis=1, dtype=np.float32)
+        parts.append(view.unscaled(values) * view.scales(values))
+    whole = np.hstack(parts)
+    if whole.shape[1] <= SKETCH_SIZE:
+        return whole
+    # Columns are added in SKETCH_SIZE sums with fixed pseudo-random signs, which keeps distances.
+    whole = np.pad(whole, [(0, 0), (0, -whole.shape[1] % SKETCH_SIZE)])
+    bits = np.unpackbits(np.frombuffer(shake_128().digest(whole.shape[1] // 8), np.uint8))
+    return (whole * (2 * bits.astype(np.float32) - 1)).reshape(len(whole), -1, SKETCH_SIZE).sum(1)

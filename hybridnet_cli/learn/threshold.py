@@ -1,0 +1,58 @@
+"""--min-recall: moving one class's threshold until it finds enough of its held-out images."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.learn.heldout import HeldOutScores
+from hybridnet_cli.runtime.arrays import Array
+
+MARGIN = 1e-4  # keeps the image that sets the threshold on the right side of it
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """`offset` is added to one class's score. The counts are of the held-out images."""
+
+    index: int  # of the class
+    recall: float  # that was asked for
+    offset: float
+    images: int  # of the class
+    others: int
+    false_alarms: int
+    false_alarms_before: int  # with no offset
+
+    @classmethod
+    def fit(
+        cls, held_out: HeldOutScores | None, classes: list[str], name: str, recall: float
+    ) -> Self:
+        """The least offset with which a *new* image of the class is found with this probability.
+
+        A new image is as likely to fall in any of the n + 1 gaps between n held-out ones.
+        """
+        index = classes.index(name)
+        if held_out is None or not (own := held_out.labels == index).any():
+            raise HybridNetError(
+                f"--min-recall: no image of {name!r} could be held out to set its threshold; the "
+                "class needs two images or groups, or three for cross-validation, and a neural "
+                "head needs a --validation above 0"
+            )
+        scores = held_out.scores.astype(float)
+        leads = scores[:, index] - np.delete(scores, index, axis=1).max(axis=1)
+        may_miss = max(0, int((1 - recall) * (own.sum() + 1) + 1e-9) - 1)
+        offset = max(0, round(MARGIN - np.sort(leads[own])[may_miss], 6))
+        alarms = (int(np.count_nonzero(leads[~own] + each > 0)) for each in (offset, 0))
+        return cls(index, recall, float(offset), int(own.sum()), int((~own).sum()), *alarms)
+
+    @property
+    def assured_recall(self) -> float:
+        """The most that so few held-out images can vouch for."""
+        return min(self.recall, self.images / (self.images + 1))
+
+    def moved(self, scores: Array, way: int = 1) -> Array:
+        """Scores N × classes with the offset, or with `way` −1 without it again."""
+        moved = scores.copy()
+        moved[:, self.index] += way * self.offset
+        return moved

@@ -1,0 +1,97 @@
+"""Holding a graph, as onnxruntime runs it, to the model's own answers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.originals import Originals
+from hybridnet_cli.data.resampling import resampled
+from hybridnet_cli.data.sources.stacks import StackSource
+from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.learn.heads.model import Model
+from hybridnet_cli.runtime.arrays import Array, batches
+from hybridnet_cli.runtime.progress import progress
+from hybridnet_cli.runtime.threads import collect, thread_count
+from hybridnet_cli.settings.sources import SourceSettings
+
+DRAWN_IMAGES, DRAWN_WHOLE_IMAGES, BATCH = 20, 4, 4
+LEAST_SAME_LABELS = 0.99
+# Probabilities are compared by their ratio, so that unlikely classes count too. Rounding may swap
+# a nearest neighbour, so a few images may differ more.
+CLOSE_SHARE, MOST_GAP, LEAST_PROBABILITY = 0.9, 0.1, 1e-6
+
+
+@dataclass(frozen=True)
+class Agreement:
+    images: int
+    gap: float  # in the logarithms of the probabilities; CLOSE_SHARE of the images are within it
+    same_labels: int | None  # None for drawn images, which are of no class
+
+    @property
+    def is_enough(self) -> bool:
+        allowed = max(1, (1 - LEAST_SAME_LABELS) * self.images)
+        labels_agree = self.same_labels is None or self.images - self.same_labels <= allowed
+        return labels_agree and self.gap <= MOST_GAP
+
+    def __str__(self) -> str:
+        close = f"nine in ten have every probability within {np.expm1(self.gap):.3%} of the model's"
+        if self.same_labels is None:
+            return f"of {self.images} drawn images, {close}"
+        return f"{self.same_labels:,} of {self.images:,} images get the model's label, and {close}"
+
+
+def agreement(
+    graph: bytes, extractor: Extractor, model: Model, images: Dataset | None, seed: int
+) -> Agreement:
+    """On these images, or else on drawn ones."""
+    tested = _drawn_images(extractor, seed) if images is None else images
+
+    def scores_of(rows: Array) -> Array:
+        return model.scores(extractor.transform(tested[rows]))
+
+    scores = collect(scores_of, len(tested), extractor.task_size(len(tested)), "classifying")
+    outputs = [scores]
+    if threshold := model.decision.threshold:
+        outputs.append(threshold.moved(scores, -1))
+    wanted = np.stack(list(map(model.any_calibration.probabilities, outputs)))
+    found = np.concatenate(list(_answers(graph, extractor, tested)), axis=1)
+    gaps = abs(np.log(found.clip(LEAST_PROBABILITY) / wanted.clip(LEAST_PROBABILITY)))
+    same = int(np.count_nonzero(found[0].argmax(axis=1) == scores.argmax(axis=1)))
+    gap = float(np.quantile(gaps.max(axis=(0, 2)), CLOSE_SHARE, method="lower"))
+    return Agreement(len(tested), gap, None if images is None else same)
+
+
+def _drawn_images(extractor: Extractor, seed: int) -> Dataset:
+    """Blots of several sizes. For windows they span two blocks at least."""
+    working, random = extractor.preprocessing, np.random.default_rng(seed)
+    size, count = working.size, DRAWN_IMAGES
+    for family in (each for each in extractor.blend.families if each.reads_originals):
+        shrink = family.branch.settings.shrink
+        width = max(size[1], 811 * shrink, int(family.least_side) + 1)
+        size, count = (101 * shrink, width), DRAWN_WHOLE_IMAGES
+    pixels = sum(
+        resampled(random.random((count, working.channels, side, side), np.float32) ** 2, size)
+        * random.random((count, 1, 1, 1), np.float32)
+        for side in (2, 5, 13, 32, 80)
+    )
+    stack = np.moveaxis(working.peak * pixels / np.max(pixels, (1, 2, 3), keepdims=True), 1, 3)
+    return Dataset.of([StackSource("drawn images", stack, None, SourceSettings(channels="last"))])
+
+
+def _answers(graph: bytes, extractor: Extractor, images: Dataset) -> Iterator[Array]:
+    """For each batch, outputs × images × classes."""
+    import onnxruntime
+
+    options, working = onnxruntime.SessionOptions(), extractor.preprocessing
+    options.intra_op_num_threads = thread_count()
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    with progress("checking", len(images)) as advance:
+        for batch in batches(len(images), 1 if extractor.reads_originals else BATCH):
+            if extractor.reads_originals:
+                pixels = Originals(images, working.channels).read(batch.start)[None]
+            else:
+                pixels = images[batch].load(replace(working, contrast="none"))
+            yield np.stack(session.run(None, {"images": pixels}))
+            advance(len(pixels))

@@ -1,0 +1,80 @@
+"""A whole model as torch modules. Each takes one image, so that nearly all shapes are fixed."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, pad
+
+from hybridnet_cli.data.resampling import side_as_tensor
+from hybridnet_cli.features.accelerated import BlendModule
+from hybridnet_cli.features.augmentation import Augmentation, augmentations_for
+from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.features.families.layers import layers_in
+from hybridnet_cli.features.families.torch_ops import Constants
+from hybridnet_cli.features.families.windows.family import SPAN, STRIDE, Windows, counts_of
+from hybridnet_cli.learn.heads.model import Model
+from hybridnet_cli.onnx.heads import head_module, probabilities_of
+from hybridnet_cli.onnx.images import fitted, with_contrast
+
+
+def window_families(extractor: Extractor) -> list[Windows]:
+    """Branches that differ only in their weight count once."""
+    firsts = [members[0].family for members in extractor.blend.sharing]
+    return [family for family in firsts if isinstance(family, Windows)]
+
+
+class ModelModule(nn.Module):
+    def __init__(self, extractor: Extractor, model: Model) -> None:
+        super().__init__()
+        self.extractor, self.model = extractor, model
+        self.blend = BlendModule(extractor.blend, extractor.reduction)
+        self.head, self.windows = head_module(model.head), window_families(extractor)
+
+    def forward(self, image: Tensor, *peaks: Tensor) -> tuple[Tensor, ...]:
+        """From an image C×H×W, and from what `BlockModule` found for each window family."""
+        working, copies = self.extractor.preprocessing, augmentations_for(self.extractor.augment)
+        images = fitted(image[None], working.size, working.fit) if self.windows else image[None]
+        images, waiting = with_contrast(images, working.contrast), list(peaks)
+
+        def views_of(number: int, inputs: Sequence[Augmentation]) -> list[Tensor]:
+            members = self.extractor.blend.sharing[number]
+            if isinstance(family := members[0].family, Windows):
+                return [counts_of(waiting.pop(0))[None]] * len(members)
+            stack = torch.cat([copy(images, family.branch.size) for copy in inputs])
+            return self.blend.families[number](with_contrast(stack, family.branch.contrast))
+
+        scores = self.head(self.blend(views_of, copies)[0]).mean(dim=0)
+        return tuple(probabilities_of(scores, self.model).values())
+
+
+class ShrinkModule(nn.Module):
+    def __init__(self, factor: int) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, image: Tensor) -> Tensor:
+        return avg_pool2d(image[None], self.factor, ceil_mode=True, count_include_pad=False)[0]
+
+
+class BlockModule(nn.Module):
+    """Each detector's strongest response in one block of an image, as `Windows` reads it."""
+
+    def __init__(self, family: Windows) -> None:
+        super().__init__()
+        self.family, self.constants = family, Constants(family.torch_constants())
+
+    def forward(self, block: Tensor, borders: Tensor) -> Tensor:
+        """`block` is C×H×W, with so many pixels of its neighbours above it and to its left."""
+        constants = self.constants.by_name()
+        means, within = self.family.maps_of(block, constants), []
+        for first in borders // STRIDE:
+            count = means.shape[0]
+            places, span = torch.arange(count), side_as_tensor(count).clamp(max=SPAN)
+            own = (places >= first) & (places < first + self.family.block // STRIDE)
+            within.append(own & (places + span <= side_as_tensor(count)))
+            padded = pad(means, (0, 0, 0, 0, 0, SPAN - 1))
+            means = (sum(padded[places + n] for n in range(SPAN)) / span.float()).transpose(0, 1)
+        [(weights, bias)] = layers_in(constants, "windows/detectors")
+        responses = self.family.described(means) @ weights + bias
+        return (responses * (within[0][:, None] & within[1])[..., None]).amax(dim=(0, 1))

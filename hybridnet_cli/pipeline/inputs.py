@@ -1,0 +1,122 @@
+"""What applying an extractor or a model reads: the file itself, and images or stores for it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.opening import limited
+from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.data.sources.base import DIGEST_BYTES
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.features.rows import batch_rows
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.learn.heads.model import Model
+from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
+from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.store.shards import Shard
+from hybridnet_cli.store.stores import Store, require_extractor
+
+
+@dataclass(frozen=True)
+class ClassifyInput:
+    ids: list[str]
+    labels: Array
+    groups: Array | None
+    digests: Callable[[], Array]
+    features: Callable[[Array], Array]
+    batch: int
+    shard: Shard | None = None
+
+
+def read_extractor(extractor_file: files.File, device: str = "cpu") -> Extractor:
+    return Extractor.restore(files.read_parameters(extractor_file, "extractor"), device)
+
+
+def preprocessing_of(extractor_file: files.File) -> Preprocessing:
+    return Preprocessing.restore(files.read_settings(extractor_file, "extractor"))
+
+
+def read_model(file: files.File) -> Model:
+    extractor, head, classes = files.read_model_parts(file)
+    layout = Layout.restore(extractor.settings["layout"])
+    with files.reporting_damage(file.filename, "its header"):
+        kind = files.read_header(file).settings["head"]
+        return Model.restore(kind, head, layout, classes)
+
+
+def training_digests(model: files.File) -> Array:
+    """The digests of the images that a model was trained on. Version 1 does not keep them."""
+    if "digests" not in model:
+        return np.empty((0, DIGEST_BYTES), np.uint8)
+    return files.read_array(model, "digests")
+
+
+def warn_of_training_images(name: object, digests: Array, trained_on: Array) -> int:
+    """Returns how many of the images that are to be scored were trained on."""
+    if twins := fingerprints.among(digests, trained_on).sum():
+        log.warning(
+            f"{name}: {twins:,} of the {len(digests):,} test images are also training images, "
+            "which flatters the score"
+        )
+    return int(twins)
+
+
+def checked_against(file: files.File, preprocessing: Preprocessing, images: Dataset) -> Dataset:
+    """Images for a file's extractor, once they are known to be like those that it learned from."""
+    if files.version_of(file) == 1:
+        images = images.for_version_1(file.filename, preprocessing)
+    images.require_scale(preprocessing)
+    return images
+
+
+def image_input(
+    file: files.File, extractor: Extractor, images: Dataset, shard: Shard | None = None
+) -> ClassifyInput:
+    images = checked_against(file, extractor.preprocessing, images)
+    return ClassifyInput(
+        images.ids(),
+        images.labels,
+        images.groups,
+        images.digests,
+        lambda rows: extractor.transform(images[rows]),
+        extractor.task_size(len(images)),
+        shard,
+    )
+
+
+@contextmanager
+def open_input(job: Job, paths: list[Path], model: files.File) -> Iterator[ClassifyInput]:
+    if not files.kind_of(paths[0]):
+        images, shard = job.open_shard(paths, "test")
+        yield image_input(model, read_extractor(model, job.context.device), images, shard)
+        return
+    with Store(paths, whole=len(paths) > 1) as store:
+        wanted = files.extractor_fingerprint(model)
+        require_extractor(store.name, store.extractor, model.filename, wanted)
+        if "labels" in job.given:
+            raise HybridNetError(
+                f"{store.name}: a store has its own labels; give --labels to extract"
+            )
+        ids, labels = store.ids(), store.labels()
+        groups = job.groups_of(store.name, ids, store.groups())
+        chosen = limited(labels, job.given.get("limit"), job.seed)
+        if shard := job.shard((ids[row] for row in chosen), labels[chosen]):
+            chosen = chosen[shard.rows(len(chosen))]
+        elif len(paths) == 1:
+            shard = Shard.of(store.headers[0])
+        yield ClassifyInput(
+            [ids[row] for row in chosen],
+            labels[chosen],
+            None if groups is None else groups[chosen],
+            lambda: store.digests()[chosen],
+            lambda rows: store.read(chosen[rows]),
+            max(MATMUL_ROWS, batch_rows(store.layout)),
+            shard,
+        )

@@ -1,0 +1,156 @@
+"""What every stage does around its work: gather settings, bind threads, open the images."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.groups import LOOKALIKES, groups_by_pattern
+from hybridnet_cli.data.naming import is_image
+from hybridnet_cli.data.opening import arriving_images, open_images, path_list
+from hybridnet_cli.data.request import Request
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.features.memo import remembering
+from hybridnet_cli.pipeline.outputs import Outputs
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.progress import log, warned
+from hybridnet_cli.runtime.threads import limit_threads
+from hybridnet_cli.settings.commands import gather
+from hybridnet_cli.settings.general import JobSettings
+from hybridnet_cli.settings.keywords import Paths
+from hybridnet_cli.settings.sources import GroupSettings, SourceSettings
+from hybridnet_cli.settings.training import DeviceSettings
+from hybridnet_cli.store import files
+from hybridnet_cli.store.atomic import parts_folder
+from hybridnet_cli.store.files import Header
+from hybridnet_cli.store.shards import Shard
+from hybridnet_cli.store.unfinished import checkpoints_of
+
+
+@dataclass(frozen=True)
+class Job:
+    given: dict[str, Any]
+    in_workdir: bool = False  # `run` may replace any of our files in its own folder.
+    pseudonyms: dict[str, str] = field(default_factory=dict)  # see `Request`
+    wants_labels: bool = True  # Else images without any are nothing to remark on.
+
+    @property
+    def seed(self) -> int:
+        return JobSettings.pick(self.given).seed
+
+    @property
+    def context(self) -> Context:
+        return Context(self.seed, DeviceSettings.pick(self.given).device, self.given.get("memory"))
+
+    @property
+    def outputs(self) -> Outputs:
+        return Outputs(bool(self.given.get("force")), self.in_workdir)
+
+    @contextmanager
+    def training(self, out: Path, header: Header) -> Iterator[Context]:
+        """A context that keeps checkpoints until the block has written `out`."""
+        with checkpoints_of(out, header) as checkpoints:
+            yield replace(self.context, checkpoints=checkpoints)
+
+    def open(self, images: Paths, usual_split: str | None = None) -> Dataset:
+        """The images to work on. `usual_split` is read where a source has several."""
+        return self.open_shard(images, usual_split)[0]
+
+    def open_shard(
+        self, images: Paths, usual_split: str | None = None
+    ) -> tuple[Dataset, Shard | None]:
+        """As `open`, with the shard that the images are, if they are one. A shard may be empty."""
+        for path in path_list(images):
+            if not is_image(path.name) and (kind := files.kind_of(path)):
+                raise HybridNetError(f"{path}: this is {files.KINDS[kind]}; expected images")
+        found = open_images(images, self._request(usual_split), self.seed)
+        if shard := self.shard(found.each_id(), found.labels):
+            found = found[shard.rows(len(found))]
+        found = self._checked(found)
+        if not len(found) and not shard:
+            raise HybridNetError(f"{found.name}: none of its images can be read")
+        return found, shard
+
+    def shard(self, ids: Iterable[str], labels: Iterable[str]) -> Shard | None:
+        if "shard" not in self.given:
+            return None
+        index, count = self.given["shard"]
+        return Shard.cut(index, count, ids, labels)
+
+    def arriving(self) -> Iterator[Dataset]:
+        """The images named on standard input, as they arrive."""
+        any_read = False
+        for images in filter(len, map(self._checked, arriving_images(self._request(None)))):
+            any_read = True
+            yield images
+        if not any_read:
+            raise HybridNetError("standard input: none of its images can be read")
+
+    def _request(self, usual_split: str | None) -> Request:
+        return Request(
+            SourceSettings.pick(self.given), usual_split, self.pseudonyms, self.wants_labels
+        )
+
+    def _checked(self, images: Dataset) -> Dataset:
+        images = replace(images, scale=self.given.get("scale"))
+        return images.readable() if self.given.get("on_error") == "skip" else images
+
+    def under(self, tuned: Mapping[str, Any]) -> "Job":
+        """This job of `run`, with tuned settings wherever it has none of its own.
+
+        A search turns --pretrained into the branches that are worth having.
+        """
+        own = self.without("pretrained") if tuned else self
+        return replace(self, given=gather("run", tuned) | own.given)
+
+    def without(self, *names: str) -> "Job":
+        return replace(self, given={k: v for k, v in self.given.items() if k not in names})
+
+    def for_other_images(self) -> "Job":
+        """This job without the settings that describe only its main images."""
+        return self.without("labels", "limit", "split")
+
+    def without_groups(self) -> "Job":
+        return self.without("groups", "group_pattern")
+
+    def groups_of(self, name: str, ids: Iterable[str], stored: Any) -> Array | None:
+        """The groups of a file's rows: by --group-pattern, or else those that it keeps."""
+        settings = GroupSettings.pick(self.given)
+        if settings.group_pattern:
+            return groups_by_pattern(ids, settings.group_pattern)
+        named = stored is not None and not any(each.startswith(LOOKALIKES) for each in stored)
+        if settings.groups not in (None, "none"):
+            if not named:
+                raise HybridNetError(
+                    f"{name}: it keeps no groups by name; give --groups to extract or classify"
+                )
+            log.info(f"{name}: using the groups that it was made with")
+        return None if stored is None or settings.groups == "none" else np.array(stored, object)
+
+
+@contextmanager
+def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
+    """The job of a command, with its settings checked and its thread count in force."""
+    given = gather(command, settings)
+    warned.clear()
+    one_pass = command in ("extract", "classify")  # They would keep rows and never ask for them.
+    with limit_threads(given.get("threads")), nullcontext() if one_pass else remembering():
+        if given.get("device", "cpu") != "cpu" and "scheduler" not in given:
+            from hybridnet_cli.runtime.devices import open_device
+
+            open_device(given["device"])
+        yield Job(given, wants_labels=command not in ("classify", "export", "suggest"))
+
+
+def finished_paths(paths: Paths) -> list[Path]:
+    """As `path_list`, but a file that is still being made gets its own error."""
+    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+        if not path.exists() and parts_folder(path).exists():
+            raise HybridNetError(f"{path}: it is unfinished; run its command again to finish it")
+    return path_list(paths)

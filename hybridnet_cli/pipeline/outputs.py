@@ -1,0 +1,140 @@
+"""Which outputs have yet to be written, and which files may be replaced."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hybridnet_cli.data.opening import STDIN, path_list
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.runtime.progress import log, report_step
+from hybridnet_cli.settings.keywords import Paths
+from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.store.atomic import remove_abandoned, write_bytes
+from hybridnet_cli.store.files import Header
+from hybridnet_cli.store.shards import Shard
+from hybridnet_cli.store.stores import RowDetails, Store
+from hybridnet_cli.store.verification import verify
+
+
+@dataclass(frozen=True)
+class Outputs:
+    force: bool
+    in_workdir: bool = False
+
+    def must_write(
+        self,
+        out: Path,
+        header: Header,
+        current: Callable[[], bool] = lambda: True,
+        replaceable: Callable[[Header], bool] = lambda old: False,
+    ) -> bool:
+        """Whether `out` has yet to be made as `header` says; an error if that would lose a file.
+
+        A file of the same recipe must also be `current`. One of our files of the same kind may be
+        replaced without --force if it is `replaceable`.
+        """
+        if out.suffix.lower() in (".csv", ".tsv", ".txt", ".json"):
+            raise SettingsError(
+                f"{out}: --out writes HDF5 here, so name it .h5; for a table, use classify or "
+                "dump with a name that ends in .csv or .tsv"
+            )
+        _require_regular(out)
+        remove_abandoned(out.parent, out.name)
+        if not out.exists() or self.force:
+            return True
+        advice = "choose another name, or replace it with --force"
+        try:
+            with files.open_file(out) as file:
+                old, version = files.read_header(file), files.version_of(file)
+        except HybridNetError:
+            raise HybridNetError(
+                f"{out}: it exists and is no sound hybridnet file; {advice}"
+            ) from None
+        same = old.same_recipe(header) and header.fingerprint in ("", old.fingerprint)
+        if same and _needs_remaking(out, old, version):
+            return True
+        if same and current():
+            report_step(f"{out} is up to date")
+            files.expect(out, old.fingerprint)
+            touch(out)
+            return False
+        if self.in_workdir or (old.kind == header.kind and replaceable(old)):
+            return True
+        if old.kind != header.kind:
+            raise HybridNetError(f"{out}: it exists and is {files.KINDS[old.kind]}; {advice}")
+        raise HybridNetError(f"{out}: it was made with other settings or inputs; {advice}")
+
+    def must_write_store(self, out: Path, header: Header, details: RowDetails) -> bool:
+        """A store may be brought up to date with its images, but not replaced by other images'."""
+
+        def current() -> bool:
+            with Store([out], whole=False) as old:
+                same = old.ids() == details.ids and old.skipped() == details.skipped
+                return same and not old.needs_mending()
+
+        def same_collection(old_header: Header) -> bool:
+            mine, its = (s and (s.index, s.count) for s in map(Shard.of, (header, old_header)))
+            if old_header.parents != header.parents or mine != its:
+                return False
+            with Store([out], whole=False) as old:
+                shared = not len(old) or fingerprints.among(old.digests(), details.digests).any()
+                return bool(shared) or not set(old.ids()).isdisjoint(details.ids)
+
+        return self.must_write(out, header, current, same_collection)
+
+    def new_file(self, path: Path) -> Path:
+        """For an output that is not HDF5, and so cannot say how it was made."""
+        _require_regular(path)
+        if path.exists() and not self.force:
+            raise HybridNetError(
+                f"{path}: it exists; choose another name, or replace it with --force"
+            )
+        return path
+
+    def write_table(self, path: Path, content: bytes) -> None:
+        """A file that already has this content is up to date."""
+        if not self.force and path.is_file() and path.read_bytes() == content:
+            report_step(f"{path} is up to date")
+            touch(path)
+        else:
+            write_bytes(self.new_file(path), [content])
+            report_step(f"wrote {path}")
+
+
+def _needs_remaking(path: Path, header: Header, version: int) -> bool:
+    """Whether a file is damaged, or is of a kind that hybridnet 0.1 could get wrong.
+
+    A store is too large to check each time; its rows are checked when they are read.
+    """
+    if version == 1 and (header.kind == "model" or header.settings.get("reduce")):
+        return True
+    try:
+        if header.kind != "features":
+            verify(path)
+    except HybridNetError as error:
+        log.warning(f"{str(error).rpartition(';')[0]}; making it again")
+        return True
+    return False
+
+
+def touch(path: Path) -> None:
+    """Give an up-to-date output the present time, or Make would run its rule for ever."""
+    with suppress(OSError):  # It may be someone else's, or on a read-only disk.
+        os.utime(path)
+
+
+def _require_regular(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise HybridNetError(f"{path}: this is not a regular file; give a file name to write")
+
+
+def output_path(out: Any, *inputs: Paths) -> Path:
+    """`out` as a path, unless it is one of the inputs, which not even --force may replace."""
+    path = Path(out)
+    named = (each for paths in inputs for each in path_list(paths) if each != STDIN)
+    if path.exists() and any(map(path.samefile, named)):
+        raise HybridNetError(f"{path}: the output is also an input; choose another name")
+    return path

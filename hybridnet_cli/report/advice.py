@@ -1,0 +1,118 @@
+"""What a person should know about a result, and what to try next."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.settings.families import ENCODERS
+from hybridnet_cli.validation.metrics import Z95
+from hybridnet_cli.validation.predictions import Predictions
+from hybridnet_cli.validation.results import ClassScores, Scores
+
+LEAST_IMAGES = 3  # of a class, for its recall to be worth a remark
+EVEN_SHARE = 0.8  # With every class this large beside the largest, --balance changes little.
+WIDE_INTERVAL = 0.2
+POOR_ACCURACY = 0.9
+LEAST_ACCURACY, CLEAR_SHARE = 0.6, 0.2  # Wrong labels show if this share of the mistakes is clear.
+
+
+def commonest_confusion(scores: Scores) -> str | None:
+    mistakes = np.array(scores["confusion"])
+    np.fill_diagonal(mistakes, 0)
+    if not mistakes.any():
+        return None
+    actual, claimed = np.unravel_index(mistakes.argmax(), mistakes.shape)
+    names, total = scores["classes"], scores["per_class"][actual]["count"]
+    return (
+        f"{mistakes.max()} of {total} images of {names[actual]!r} were taken for {names[claimed]!r}"
+    )
+
+
+def _operating_point(scores: Scores, name: str, recall: float) -> list[str]:
+    """What --min-recall did on images that had no part in setting the threshold."""
+    index, confusion = scores["classes"].index(name), np.array(scores["confusion"])
+    found, own = confusion[index, index], confusion[index].sum()
+    alarms, others = confusion[:, index].sum() - found, confusion.sum() - own
+    if not own or not others:
+        return []
+    return [
+        f"Asked to find {100 * recall:g}% of {name!r}, the model found {found:,} of {own:,} "
+        f"({found / own:.0%}). That costs {alarms:,} false alarms among the {others:,} other "
+        f"images ({alarms / others:.0%})."
+    ]
+
+
+def advice_on_labels(found: Predictions) -> list[str]:
+    """Honest mistakes are mostly close calls. A wrong label is a mistake as clear as any hit."""
+    truth = encode_labels(found.truth, found.classes)[0]
+    scores = (found.scores if found.probabilities is None else found.probabilities)[truth >= 0]
+    right, leads = (
+        scores.argmax(axis=1) == truth[truth >= 0],
+        np.diff(np.sort(scores)[:, -2:])[:, 0],
+    )
+    if right.mean() < LEAST_ACCURACY:
+        return []
+    clear = np.count_nonzero(leads[~right] > np.median(leads[right]))
+    if clear < max(2, CLEAR_SHARE * np.count_nonzero(~right)):
+        return []
+    return [
+        f"The model is sure of another class for {clear:,} images, so their labels may be wrong. "
+        "hybridnet audit IMAGES --report audit.html shows the likeliest."
+    ]
+
+
+def _recall_spread(classes: list[ClassScores]) -> float:
+    """The width of the 95% interval of a guesser's balanced accuracy."""
+    share = 1 / len(classes)
+    return 2 * Z95 * share * (share * (1 - share) * sum(1 / c["count"] for c in classes)) ** 0.5
+
+
+def advice_on(
+    scores: Scores, given: Mapping[str, Any], class_sizes: Array, shrunk: bool, cropped: bool
+) -> list[str]:
+    """`given` are the user's settings; the others describe the training images."""
+    if not scores["count"]:
+        return []
+    advice, (low, high) = [], scores["accuracy_interval"]
+    balanced = given.get("balance") or class_sizes.min() >= EVEN_SHARE * class_sizes.max()
+    present = [each for each in scores["per_class"] if each["count"]]
+    missed = [c for c in present if c["count"] >= LEAST_IMAGES and (c["recall"] or 0) < 0.5]
+    remedies = ["more labelled images"]
+    remedies += ["a larger --size, if small details decide the class"] * shrunk
+    remedies += ["--fit stretch, if the edges matter"] * cropped
+    # Where a class is rare, a useful model may be no more accurate than the baseline.
+    chance = 1 / len(present) + max(high - low, _recall_spread(present)) / 2
+    useless = low <= scores["baseline"] and scores["balanced_accuracy"] <= chance
+    if "min_recall" in given:
+        advice += _operating_point(scores, *given["min_recall"])
+    if len(present) == 1:
+        advice.append(
+            "Only one class could be scored, so the figure says little. Add images to the others."
+        )
+    elif useless:
+        advice.append(
+            "The model is no better than guessing, as far as these images can show. Check the "
+            f"labels, and try {'; '.join(remedies)}."
+        )
+    if missed:
+        if "min_recall" not in given:
+            asked = shlex.quote(f"{min(missed, key=lambda each: each['recall'] or 0)['label']}=0.9")
+            remedies[:0] = [f"--min-recall {asked}, which finds more at the cost of false alarms"]
+        remedies[:0] = ["--balance, which weighs every class the same"] * (not balanced)
+        names = some_of([f"{each['label']!r} ({each['recall']:.0%} found)" for each in missed])
+        advice.append(f"The model misses most of {names}. Try {'; '.join(remedies)}.")
+    poor = min(scores["accuracy"], scores["balanced_accuracy"]) < POOR_ACCURACY
+    if poor and not given.get("pretrained") and given.get("net") not in ENCODERS:
+        advice.append(
+            "A pretrained network often errs less: try --pretrained resnet18, or the slower "
+            "--pretrained resnet18,dinov2-small. The first use downloads it."
+        )
+    if high - low > WIDE_INTERVAL and not useless:
+        unit = "groups" if "group_count" in scores else "images"
+        advice.append(f"The figure is rough: more {unit} would make it steadier.")
+    return advice

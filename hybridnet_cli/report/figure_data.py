@@ -1,0 +1,109 @@
+"""What figures are drawn from: one of our files, and perhaps images or stores."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from os.path import realpath
+from pathlib import Path
+
+import numpy as np
+
+from hybridnet_cli.commands.classify import predict
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.opening import limited
+from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.learn.heads.model import Model
+from hybridnet_cli.pipeline.inputs import read_extractor, read_model
+from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.store import files
+from hybridnet_cli.store.predictions import read_predictions, read_preprocessing
+from hybridnet_cli.validation.metrics import require_labels
+from hybridnet_cli.validation.predictions import Predictions
+
+MOST_IMAGES = 60
+
+
+class NothingToDraw(HybridNetError):
+    """The inputs are sound, but this figure needs others."""
+
+
+@dataclass
+class FigureData:
+    """What figures are drawn from. A part that is not set is read or computed when first used."""
+
+    job: Job
+    file: Path
+    inputs: list[Path]  # images or stores
+    cross_validated: bool = False  # Then the predictions are not those of the model in `file`.
+
+    def lacks(self, what: str) -> NothingToDraw:
+        return NothingToDraw(f"{self.file}: this figure needs {what}")
+
+    @cached_property
+    def kind(self) -> str:
+        if "predictions" in vars(self) and not files.kind_of(self.file):  # a table
+            return "predictions"
+        with files.open_file(self.file) as file:
+            return files.read_header(file).kind
+
+    @cached_property
+    def extractor(self) -> Extractor:
+        if self.kind == "predictions":
+            raise self.lacks("an extractor, a store or a model, not predictions")
+        with files.open_with_extractor(self.file) as file:
+            return read_extractor(file)
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing | None:
+        if self.kind != "predictions":
+            return self.extractor.preprocessing
+        return read_preprocessing(self.file) if files.kind_of(self.file) else None
+
+    @cached_property
+    def model(self) -> Model | None:
+        if self.kind != "model":
+            return None
+        with files.open_file(self.file) as file:
+            return read_model(file)
+
+    @cached_property
+    def images(self) -> Dataset:
+        if not self.inputs or files.kind_of(self.inputs[0]):
+            raise self.lacks("images too; name them after the file")
+        return self.job.open(self.inputs, "test")
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        if self.kind == "predictions":
+            found = read_predictions(self.file)
+        elif self.kind == "model" and self.inputs:
+            found = Predictions.join(list(predict(self.job, self.inputs, self.file, scoring=True)))
+        else:
+            raise self.lacks("predictions, or a model and then images")
+        require_labels(str([*self.inputs, self.file][0]), found.truth)
+        return found
+
+    @property
+    def scored_inputs(self) -> list[Path]:
+        if not self.inputs and self.kind != "features":
+            raise self.lacks("a store, or this file and then images or stores")
+        return self.inputs or [self.file]
+
+    def some_images(self, usual: int) -> tuple[Dataset, list[str]]:
+        """A sample of the images, and a title for each."""
+        count = min(MOST_IMAGES, self.job.given.get("limit", usual))
+        some = self.images[limited(self.images.labels, count, self.job.seed)]
+        some.require_scale(self.extractor.preprocessing)
+        return some, [label or name for label, name in zip(some.labels, some.ids(), strict=True)]
+
+    def predicted_images(self, rows: Iterable[int]) -> Dataset:
+        """The images of these rows of the predictions, however their paths are written."""
+        places = {realpath(name): place for place, name in enumerate(self.images.ids())}
+        names = [self.predictions.ids[row] for row in rows]
+        if missing := [name for name in names if realpath(name) not in places]:
+            raise HybridNetError(
+                f"{self.images.name}: it lacks {missing[0]}, which {self.file} names"
+            )
+        return self.images[np.array([places[realpath(name)] for name in names], int)]

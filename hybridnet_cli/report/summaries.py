@@ -1,0 +1,60 @@
+"""Scores as rows of text, for the terminal and the report alike."""
+
+from hybridnet_cli.validation.results import Scores
+
+CLASS_COLUMNS = ["class", "images", "precision", "recall", "specificity"]
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.2%}"
+
+
+def headline(scores: Scores) -> dict[str, str]:
+    if "pairs" in scores:
+        return {
+            "images": f"{scores['count']:,} of {scores['class_count']:,} classes",
+            "pairs": f"{scores['pairs']:,}, of which {scores['matching_pairs']:,} match",
+            "AUC": f"{scores['auc']:.4f}",
+            "equal error rate": f"{scores['equal_error_rate']:.2%}, at a cosine of "
+            f"{scores['threshold']:.4f}",
+        }
+    if not scores["count"] and "answered" in scores:
+        return {"answered": "0.00%: every image was rejected"}
+    if not scores["count"]:
+        return {"accuracy": "not measured: every image was trained on", "model": scores["model"]}
+    accuracy = percent(scores["accuracy"])
+    if scores.get("deviation") is not None:
+        trials = len(scores["trials"])
+        accuracy += f" ± {percent(scores['deviation'])} (mean and deviation of {trials} trials)"
+    else:
+        accuracy += " (95% interval {} to {})".format(*map(percent, scores["accuracy_interval"]))
+    lines = {"images": f"{scores['count']:,}"}
+    if "group_count" in scores:
+        lines["groups"] = f"{scores['group_count']:,}; the interval counts these, not the images"
+    if "answered" in scores:
+        lines["answered"] = f"{percent(scores['answered'])}; the figures are of those images"
+    lines["accuracy"] = accuracy
+    lines["error"] = percent(scores["error"])
+    lines["balanced accuracy"] = percent(scores["balanced_accuracy"])
+    for k, share in scores.get("top_k", {}).items():
+        if 1 < int(k) < len(scores["classes"]) - len(scores["unknown_classes"]):
+            lines[f"top-{k} accuracy"] = percent(share)
+    lines["baseline"] = f"{percent(scores['baseline'])}, by always naming the commonest class"
+    if scores["auc"] is not None:
+        lines["AUC"] = f"{scores['auc']:.4f}"
+    if scores["calibration_error"] is not None:
+        lines["calibration error"] = percent(scores["calibration_error"])
+    return lines | ({"model": scores["model"]} if "model" in scores else {})
+
+
+def class_rows(scores: Scores) -> list[list[str]]:
+    return [
+        [
+            each["label"],
+            str(each["count"]),
+            percent(each["precision"]),
+            percent(each["recall"]),
+            percent(each["specificity"]),
+        ]
+        for each in scores["per_class"]
+    ]

@@ -1,0 +1,171 @@
+"""Scores of predictions. Labels are matched by name."""
+
+from statistics import fmean, stdev
+from typing import Any, cast
+
+import numpy as np
+
+from hybridnet_cli.data.groups import group_numbers
+from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import log, some_of
+from hybridnet_cli.validation.predictions import Predictions
+from hybridnet_cli.validation.results import Scores
+
+Z95 = 1.959964
+USUAL_TOP = 5
+BINS = 10
+
+
+def score(predictions: Predictions, top: int | None = None) -> Scores:
+    """Score the labelled images that were answered. A class that the model lacks is a mistake.
+
+    The interval takes the images of a group as one piece of evidence (Kish's effective count).
+    """
+    unknown = [
+        name for name in encode_labels(predictions.truth)[1] if name not in predictions.classes
+    ]
+    truth, classes = encode_labels(predictions.truth, predictions.classes + unknown)
+    top = min(top or USUAL_TOP, len(predictions.classes))
+    labelled, rows = truth >= 0, np.flatnonzero((truth >= 0) & predictions.answered)
+    extra: Scores = {"unlabelled": int(np.count_nonzero(~labelled))}
+    if predictions.reasons is not None:
+        extra["answered"] = len(rows) / np.count_nonzero(labelled)
+    if not len(rows):
+        return no_scores(classes) | extra
+    ranking, truth, probabilities = (
+        predictions.ranking(top)[rows],
+        truth[rows],
+        predictions.probabilities,
+    )
+    independent = float(len(rows))
+    if (groups := group_numbers(predictions.groups)) is not None:
+        sizes = np.unique(groups[rows], return_counts=True)[1]
+        extra["group_count"], independent = (
+            len(sizes),
+            float(sizes.sum() ** 2 / np.square(sizes).sum()),
+        )
+    confusion = np.zeros((len(classes), len(classes)), np.int64)
+    np.add.at(confusion, (truth, ranking[:, 0]), 1)
+    right, actual, claimed = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    count, correct = len(truth), int(right.sum())
+    others = count - actual
+    return extra | {
+        "count": count,
+        "accuracy": correct / count,
+        "error": (count - correct) / count,
+        "accuracy_interval": wilson_interval(correct / count * independent, independent),
+        "balanced_accuracy": float(np.mean(right[actual > 0] / actual[actual > 0])),
+        "top_k": {
+            str(k): float((ranking[:, :k] == truth[:, None]).any(1).mean()) for k in {1: 0, top: 0}
+        },
+        "classes": classes,
+        "unknown_classes": unknown,
+        "per_class": [
+            {
+                "label": name,
+                "count": int(actual[k]),
+                "precision": float(right[k] / claimed[k]) if claimed[k] else None,
+                "recall": float(right[k] / actual[k]) if actual[k] else None,
+                "specificity": float(1 - (claimed - right)[k] / others[k]) if others[k] else None,
+            }
+            for k, name in enumerate(classes)
+        ],
+        "confusion": confusion.tolist(),
+        "baseline": float(actual.max() / count),
+        "auc": _mean_auc(
+            (predictions.scores if probabilities is None else probabilities)[rows], truth
+        ),
+        "calibration_error": None if probabilities is None else calibration_error(predictions),
+    }
+
+
+def _mean_auc(scores: Array, truth: Array) -> float | None:
+    """The mean, over the classes present, of the chance that a member outscores another image."""
+    areas = []
+    for label in np.unique(truth[truth < scores.shape[1]]):
+        own, others = scores[truth == label, label], np.sort(scores[truth != label, label])
+        if len(others):
+            beaten = others.searchsorted(own, "left") + others.searchsorted(own, "right")
+            areas.append(beaten.mean() / 2 / len(others))
+    return float(np.mean(areas)) if areas else None
+
+
+def reliability_bins(predictions: Predictions) -> tuple[Array, Array, Array]:
+    """Over bins of equal count: the labels' mean probability, their accuracy, and their number."""
+    rows = np.flatnonzero(np.array([*map(bool, predictions.truth)]) & predictions.answered)
+    right = np.array(predictions.labels, object) == np.array(predictions.truth, object)
+    sureness = predictions.sureness
+    # Ties are mixed, since the rows often come class by class.
+    rows = np.random.default_rng(0).permutation(rows)
+    bins = np.array_split(rows[np.argsort(sureness[rows], kind="stable")], min(BINS, len(rows)))
+    return tuple(np.array([(sureness[b].mean(), right[b].mean(), len(b)) for b in bins]).T)
+
+
+def calibration_error(predictions: Predictions) -> float:
+    sureness, accuracy, counts = reliability_bins(predictions)
+    return float(np.average(abs(sureness - accuracy), weights=counts))
+
+
+def no_scores(classes: list[str]) -> Scores:
+    """The keys of `score`, where no image was scored."""
+    figures = "accuracy error accuracy_interval balanced_accuracy top_k per_class confusion"
+    figures += " baseline auc calibration_error"
+    counts = {"count": 0, "unlabelled": 0, "classes": classes, "unknown_classes": []}
+    return cast(Scores, counts | dict.fromkeys(figures.split()))
+
+
+def scored(name: str, predictions: Predictions, top: int | None) -> Scores:
+    """As `score`, with a warning about what could not be scored fairly."""
+    require_labels(name, predictions.truth)
+    scores = score(predictions, top)
+    if scores["unlabelled"]:
+        log.warning(f"{name}: {scores['unlabelled']:,} images have no label and are not scored")
+    if unknown := scores["unknown_classes"]:
+        log.warning(
+            f"{name}: the model lacks the classes {unknown}; their images count as mistakes"
+        )
+    never = [
+        c["label"] for c in scores["per_class"] or () if c["count"] > 2 and c["precision"] is None
+    ]
+    if never := [label for label in never if label not in unknown]:
+        log.warning(
+            f"{name}: no image was taken for {some_of(never)}; for a rare class, try --balance"
+        )
+    return scores
+
+
+def require_labels(name: str, labels: Any) -> None:
+    if not any(labels):
+        raise HybridNetError(
+            f"{name}: the images have no labels to score against; use class folders or --labels"
+        )
+
+
+def wilson_interval(correct: float, count: float) -> list[float]:
+    """The 95% Wilson score interval of a proportion."""
+    centre = correct + Z95**2 / 2
+    spread = Z95 * (correct * (count - correct) / count + Z95**2 / 4) ** 0.5
+    return [min(1, max(0, (centre + side * spread) / (count + Z95**2))) for side in (-1, 1)]
+
+
+def over_trials(trials: list[Scores]) -> Scores:
+    """Means over trials, with the sample standard deviation. One trial keeps all its figures."""
+    if not trials[0]["count"]:
+        return trials[0] | {"deviation": None, "trials": trials}
+    summary = trials[0] if len(trials) == 1 else Scores(count=trials[0]["count"])
+    return summary | {
+        "accuracy": fmean(trial["accuracy"] for trial in trials),
+        "error": fmean(trial["error"] for trial in trials),
+        "balanced_accuracy": fmean(trial["balanced_accuracy"] for trial in trials),
+        "baseline": fmean(trial["baseline"] for trial in trials),
+        "auc": _mean([trial["auc"] for trial in trials]),
+        "calibration_error": _mean([trial["calibration_error"] for trial in trials]),
+        "deviation": stdev(trial["error"] for trial in trials) if len(trials) > 1 else None,
+        "trials": trials,
+    }
+
+
+def _mean(values: list[Any]) -> float | None:
+    return None if None in values else fmean(values)

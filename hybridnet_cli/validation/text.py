@@ -1,0 +1,46 @@
+"""TSV and CSV in which users' text stays text."""
+
+import csv
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from io import StringIO
+from typing import TYPE_CHECKING, Any
+
+from hybridnet_cli.data.tables.cells import as_cell
+
+if TYPE_CHECKING:
+    from hybridnet_cli.validation.predictions import Predictions
+
+DELIMITERS = {"tsv": "\t", "csv": ","}
+
+
+def table_line(cells: Sequence[str], delimiter: str = "\t") -> str:
+    """Without a line end. A cell with the delimiter, a line break or a quote is quoted."""
+    line = StringIO()
+    csv.writer(line, delimiter=delimiter).writerow(
+        cells
+    )  # Only with CRLF does it quote both breaks.
+    return line.getvalue()[:-2]
+
+
+def prediction_tables(
+    batches: Iterable["Predictions"], given: Mapping[str, Any], delimiter: str = "\t"
+) -> Iterator[str]:
+    """The lines of each batch, after a header. `given` may have --top and --probabilities."""
+    for number, batch in enumerate(batches):
+        columns = {"id": [as_cell(name) for name in batch.ids]}
+        figures = {"score": batch.scores}
+        if given.get("probabilities") and batch.probabilities is not None:
+            figures["probability"] = batch.probabilities
+        for rank, best in enumerate(batch.ranking(given.get("top", 1)).T, 1):
+            suffix = f"_{rank}" if rank > 1 else ""
+            labels = [batch.classes[k] for k in best] if "top" in given else batch.labels
+            columns[f"label{suffix}"] = list(map(as_cell, labels))
+            for name, table in figures.items():
+                columns[name + suffix] = [f"{x:.4f}" for x in table[range(len(best)), best]]
+        if batch.reasons is not None:
+            columns["reason"] = batch.reasons
+        for view, weights in batch.attention.items():
+            for cell, column in enumerate(weights.T):
+                columns[f"attention_{view}_{cell}"] = [f"{x:.5f}" for x in column]
+        rows = [*([list(columns)] if number == 0 else []), *zip(*columns.values(), strict=True)]
+        yield "".join(table_line(row, delimiter) + "\n" for row in rows)

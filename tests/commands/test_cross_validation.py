@@ -1,0 +1,277 @@
+"""The figure that `run` reports: folds, groups and look-alikes."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+
+import hybridnet_cli as api
+from hybridnet_cli import HybridNetError, SettingsError
+from hybridnet_cli.commands import cross_validation
+from hybridnet_cli.features.augmentation import augmentations_for
+from hybridnet_cli.features.blend import Blend
+from hybridnet_cli.features.blend_grams import WantedGram, blend_grams
+from hybridnet_cli.features.branches import branches_for
+from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.validation.splits import Split
+from tests.support import SMALL, dataset, hybridnet, in_memory, stripes, write_npz
+
+
+def parts(count=24, shots=4, side=24, seed=0):
+    """Several exposures of each part, whose label cannot be told from its looks."""
+    random = np.random.default_rng(seed)
+    fields = gaussian_filter(random.normal(size=(count, side, side)), (0, 1, 1)).repeat(shots, 0)
+    gains = random.uniform(100, 200, (len(fields), 1, 1))
+    images = (128 + gains * fields + random.normal(0, 2, fields.shape)).clip(0, 255).astype("u1")
+    groups = np.arange(count).repeat(shots)
+    return images, groups % 2, groups
+
+
+def write_parts():
+    images, labels, groups = parts()
+    lines = ["file,patient,verdict"]
+    for number, (image, label, group) in enumerate(zip(images, labels, groups, strict=True)):
+        Path(f"images/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(name := f"images/{label}/part{group}_{number}.png")
+        lines.append(f"{name},P{group},{label}")
+    Path("table.csv").write_text("\n".join(lines))
+    np.savez("parts.npz", images=images, labels=labels, patient=groups)
+
+
+def test_every_image_is_scored_and_the_model_learns_from_all(made):
+    scores = api.run(made.folder, effort=2)
+    assert (scores["count"], scores["train_count"], scores["accuracy"]) == (24, 24, 1)
+    assert sorted(os.listdir("hybridnet-run")) == [
+        "filters.h5",
+        "model.h5",
+        "preds.h5",
+        "train.h5",
+        "tuned.toml",
+    ]
+    assert dataset("hybridnet-run/preds.h5", "ids") == dataset("hybridnet-run/train.h5", "ids")
+    again = api.evaluate("hybridnet-run/preds.h5")
+    assert again == {key: scores[key] for key in again}
+    inodes = {path: path.stat().st_ino for path in Path("hybridnet-run").iterdir()}
+    assert api.run(made.folder, effort=2, threads=1) == scores
+    assert inodes == {path: path.stat().st_ino for path in inodes}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        dict(effort=8),
+        dict(SMALL, head="knn"),
+        dict(net="discriminative", layers=8, epochs=60, folds=3),
+    ],
+    ids=["search", "knn", "encoder"],
+)
+def test_shuffled_labels_give_chance(settings):
+    random, accuracies = np.random.default_rng(0), []
+    for _ in range(3):
+        images = random.integers(0, 256, (60, 12, 12), np.uint8)
+        scores = api.run(write_npz("x.npz", images, random.permutation(60) % 2), **settings)
+        accuracies.append(scores["accuracy"])
+    assert abs(np.mean(accuracies) - 0.5) < 0.1  # Over 180 images, that is 2.7 deviations.
+    assert "no better than guessing" in scores["advice"][0]
+
+
+@pytest.mark.parametrize("head", ["svm", "knn"])
+def test_a_folds_own_labels_do_not_move_its_scores(monkeypatch, head):
+    images, labels = stripes(10, classes=2)
+    images = (images // 16 + np.random.default_rng(0).integers(0, 200, images.shape)).astype("u1")
+    tested = np.array([0, 1, 2, 10, 11, 12])
+    split = Split(np.delete(np.arange(20), tested), tested)
+    monkeypatch.setattr(
+        ScoringProtocol, "trial", lambda own, _: Trial(own.images, None, [split], "")
+    )
+    found = []
+    for flipped in False, True:
+        labels[tested] ^= flipped
+        api.run(write_npz("x.npz", images, labels), effort=6, head=head, groups="none")
+        found.append([dataset("hybridnet-run/preds.h5", n) for n in ("scores", "probabilities")])
+    np.testing.assert_array_equal(*found)
+
+
+def test_shared_gram_matrices_give_what_training_each_fold_gives(monkeypatch):
+    source, found = write_npz("x.npz", *stripes(6, (16, 16))), []
+    for _ in range(2):
+        api.run(source, effort=4, augment="mirror,turn", groups="none", force=True)
+        found.append([dataset("hybridnet-run/preds.h5", n) for n in ("scores", "probabilities")])
+        monkeypatch.setattr(cross_validation, "_is_small_ridge", lambda *_: False)
+    np.testing.assert_allclose(*found, atol=0.01)
+
+
+def test_blends_with_different_copies_share_their_work():
+    pixels = in_memory((stripes(2, (16, 16))[0][:, None] / 255).astype("f4"))
+    texts = ["block=8", "block=16", "net=patches:atoms=8", "net=covariance:turns=4"]
+    a, b, c, d = branches = branches_for((1, 16, 16), {"branch": texts})
+    kinds = [({a: 1, b: 2, d: 1}, ["turn"]), ({a: 0.5, c: 1, d: 3}, ["mirror", "turn"])]
+    kinds += [({c: 1}, []), ({a: 1}, ["shift"])]
+    wanted = [WantedGram(weights, augmentations_for(kind)) for weights, kind in kinds]
+    found = blend_grams(Blend.learn(branches, pixels, Context()), wanted, pixels)
+    for gram, (weights, copies) in zip(found, wanted, strict=True):
+        alone = Blend.learn([replace(k, weight=w) for k, w in weights.items()], pixels, Context())
+        counts = np.empty((6, len(copies) * alone.layout.size), alone.layout.dtype)
+        alone.transform(pixels, counts, copies)
+        rows = alone.layout.normalize(counts.reshape(len(gram), -1))
+        np.testing.assert_allclose(gram, rows @ rows.T, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("source", "settings"),
+    [
+        ("table.csv", dict(groups="patient")),
+        ("images", dict(labels="table.csv", groups="Patient")),
+        ("images", dict(group_pattern=r"part(\d+)_")),
+        ("parts.npz", dict(groups="patient")),
+        ("images", {}),
+    ],
+)
+def test_groups_change_the_answer(source, settings):
+    write_parts()
+    assert api.run("images", **SMALL, groups="none")["accuracy"] > 0.95
+    scores = api.run(source, **SMALL, **settings)
+    assert (scores["count"], scores["group_count"]) == (96, 24)
+    assert scores["accuracy"] < 0.75
+    assert np.ptp(scores["accuracy_interval"]) > 0.3
+    assert scores["near_duplicates"] == (None if settings else 96)
+    assert api.info("hybridnet-run/model.h5")["head"]["validation_accuracy"] < 0.75
+
+
+@pytest.mark.parametrize(
+    "settings", [dict(holdout=0.25), dict(train_per_class=8), dict(head="mlp", epochs=2)]
+)
+def test_one_split_keeps_groups_whole(settings):
+    write_parts()
+    api.run("parts.npz", **SMALL, **settings, groups="patient")
+    seen, unseen = (
+        set(dataset(f"hybridnet-run/{part}.h5", "groups")) for part in ("train", "test")
+    )
+    assert seen and unseen and seen.isdisjoint(unseen)
+
+
+def test_stages_and_estimators_keep_groups():
+    write_parts()
+    filters = api.learn_filters("parts.npz", "f.h5", **SMALL)
+    shards = [
+        api.extract("parts.npz", filters, f"{n}.h5", groups="patient", shard=(n, 2)) for n in (0, 1)
+    ]
+    store = api.FeatureStore(api.merge(shards, "s.h5"))
+    for settings, flattered in ({}, False), (dict(groups="none"), True):
+        model = api.train_svm("s.h5", "m.h5", force=True, **settings)
+        assert (api.info(model)["head"]["validation_accuracy"] > 0.9) is flattered
+    assert api.evaluate("s.h5", model)["group_count"] == 24
+    fitted = api.SvmClassifier().fit(store[:], store.labels, groups=store.groups)
+    assert fitted.predict_proba(store[:]).max() < 0.9
+    plain = api.extract("parts.npz", filters, "plain.h5")
+    with pytest.raises(HybridNetError, match="keeps no groups"):
+        api.train_svm(plain, "x.h5", groups="patient")
+    assert (
+        "leaving out one group"
+        in api.tune("parts.npz", "t.toml", groups="patient", effort=1).read_text()
+    )
+
+
+def test_what_could_flatter_gets_a_warning(caplog):
+    write_parts()
+    images, labels, groups = parts()
+    for name, rows in ("a.npz", np.s_[::2]), ("b.npz", np.s_[1::2]):
+        np.savez(name, images=images[rows], labels=labels[rows], patient=groups[rows])
+    api.run("a.npz", "b.npz", **SMALL)
+    assert "give --groups patient" in caplog.text
+    assert "48 of the 48 test images have a look-alike" in caplog.text
+    api.run("a.npz", "b.npz", **SMALL, groups="patient")
+    assert "24 of its groups are also in the training set" in caplog.text
+    api.run(write_npz("one.npz", images[:12], [0] * 4 + [1] * 8), **SMALL)
+    assert "most images of class '0' look alike" in caplog.text
+
+
+def test_too_few_groups(caplog):
+    images, labels = stripes()
+    np.savez("x.npz", images=images, labels=labels, own=labels, some=np.r_[[0] * 8, 1:17])
+    with pytest.raises(HybridNetError, match=r"x.npz: .*too few groups.*class '0' has 1"):
+        api.run("x.npz", **SMALL, groups="own")
+    assert api.run("x.npz", **SMALL, groups="some")["count"] == 16
+    assert "class '0' are of one group" in caplog.text
+    with pytest.raises(HybridNetError, match=r"no column or array 'patient'.*own, some"):
+        api.run("x.npz", groups="patient")
+    with pytest.raises(HybridNetError, match="captures nothing"):
+        api.run("x.npz", group_pattern="(part)")
+    for wrong in dict(group_pattern="part"), dict(folds=3, holdout=0.2):
+        with pytest.raises(SettingsError):
+            api.run("x.npz", **wrong)
+
+
+def test_slow_methods_hold_out_one_part_unless_folds_insist(made):
+    settings = dict(SMALL, head="mlp", epochs=2, groups="none")
+    scores = api.run(made.folder, **settings)
+    assert (scores["count"], "--folds" in scores["about"]["measured"]) == (6, True)
+    assert api.run(made.folder, **settings, folds=2)["count"] == 24
+    assert not Path("hybridnet-run/test.h5").exists()
+
+
+def test_what_run_tells_a_person(caplog):
+    images, labels = stripes(12, (80, 100))
+    source = write_npz("x.npz", images, np.r_[labels[:-4], [3] * 4])
+    command = "run", source, "--effort=1", "--size=16", "--augment=none", "--groups=none"
+    assert "shrunk and stretched" in hybridnet(*command).stdout
+    done = hybridnet(*(command := (*command, "--fit=crop")))
+    for words in (
+        "36 images in 4 classes of 4 to 12",
+        "shrunk and cropped by up to 20%",
+        "5-fold cross-validation",
+        "specificity",
+        "The commonest confusion",
+        "baseline           33.33%",
+        "The model misses most of",
+        "'3' (0% found)",
+        "--balance",
+        "hybridnet classify IMAGES --model hybridnet-run/model.h5",
+    ):
+        assert words in done.stdout
+    assert "of the blend; alone" not in done.stderr
+    assert "of the blend; alone" in hybridnet("--verbose", *command).stderr
+    assert json.loads(hybridnet(*command, "--json").stdout)["baseline"] == 1 / 3
+
+
+def test_balance_is_not_advised_for_classes_of_one_size():
+    pixels, labels = stripes(8)
+    source, test = write_npz("x.npz", pixels, labels), write_npz("t.npz", pixels, 2 - labels)
+    advice = " ".join(api.run(source, test, **SMALL, groups="none")["advice"])
+    assert "The model misses most of" in advice
+    assert "--balance" not in advice
+
+
+def test_a_model_that_is_not_scored_still_keeps_retakes_together(caplog):
+    write_parts()
+    model = api.run("images", **SMALL, holdout=0)["model"]
+    fresh = write_npz("fresh.npz", *parts(seed=1)[:2])
+    assert api.classify(fresh, model, reject=True).answered.mean() > 0.7
+    api.evaluate(fresh, model)
+    assert not caplog.text
+    api.evaluate("images", model)
+    assert "96 of the 96 test images are also training images" in caplog.text
+    with pytest.raises(HybridNetError, match="keeps no groups by name"):
+        api.train_svm("hybridnet-run/train.h5", "m.h5", groups="patient")
+
+
+def test_shards_with_and_without_groups_do_not_mix(made):
+    api.extract(made.folder, made.filters, "0.h5", shard="0/2", group_pattern=r"(\d\d)\d.png")
+    api.extract(made.folder, made.filters, "1.h5", shard="1/2")
+    with pytest.raises(HybridNetError, match=r"1.h5: it has no groups, unlike"):
+        api.merge(["0.h5", "1.h5"], "all.h5")
+
+
+def test_a_copy_in_another_group_gets_a_warning(caplog):
+    images, labels = stripes()
+    for copied in False, True:
+        images[0] = images[1 if copied else 0]
+        np.savez("x.npz", images=images, labels=labels, part=np.arange(len(labels)))
+        api.run("x.npz", groups="part", **SMALL)
+        assert ("such as x.npz:1 of x.npz:0" in caplog.text) == copied

@@ -1,0 +1,139 @@
+"""The exported graph, run by onnxruntime alone, against `classify`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import hybridnet_cli as api
+from hybridnet_cli.data.contrast import CONTRASTS
+from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.data.resampling import resampling_matrix, resampling_tensor
+from hybridnet_cli.onnx import heads, images
+from tests.support import ROOT, hybridnet, sample_images, stripes, write_folder, write_npz
+
+
+def session_of(model, *flags):
+    hybridnet("export", "--model", model, "--out", "m.onnx", *flags)
+    return onnxruntime.InferenceSession("m.onnx")
+
+
+def trained(source, **settings):
+    return api.run(source, holdout=0, groups="none", **settings)["model"]
+
+
+def planes(pixels):
+    return pixels.reshape(*pixels.shape[:3], -1).transpose(0, 3, 1, 2) / np.float32(255)
+
+
+OWN_FAMILIES = [
+    "num-filters=3,4:contrast=local:pyramid=2,1",
+    "net=patches:atoms=8:size=14x12:weight=0.5",
+    "net=covariance:atoms=4:colours=2:cells=rings:turns=4",
+    "net=covariance:atoms=4:colours=2:cells=quarters",
+    "net=colour:colours=4",
+]
+MODELS = {
+    "blend": dict(branch=OWN_FAMILIES, augment="mirror,shift,zoom,turn", loss="squares"),
+    "attention": dict(num_filters="2,4", block=14, reduce=5, head="attn", contrast="unit"),
+    "knn": dict(net="pcanet", num_filters="3,4", head="knn", balance=True, components=4),
+    "encoder": dict(net="autoencoder", layers="30,20", epochs=3, head="mlp"),
+    "backbones": dict(
+        branch=[
+            "net=backbone:model={resnet}:pool=covariance:layer=2",
+            "net=backbone:model={resnet}:cells=grid:layer=3",
+            "net=backbone:model={dinov2}:pool=token",
+        ]
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "backbones")) for n in MODELS]
+)
+def test_the_graph_answers_as_the_model_does(name, tiny_models):
+    settings = dict(MODELS[name])
+    if "branch" in settings:
+        settings["branch"] = [each.format(**tiny_models) for each in settings["branch"]]
+    (train, labels), test = (sample_images(part) for part in ("train", "test"))
+    train, test = (np.stack([x, x[:, ::-1], x // 2], -1)[:, :, 2:] for x in (train, test[0]))
+    model = trained(write_npz("x.npz", train[::3], labels[::3]), **settings)
+    session, wanted = session_of(model), api.classify(write_npz("t.npz", test), model)
+
+    [found] = session.run(None, {"images": planes(test)})
+    about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    assert session.get_inputs()[0].shape == ["count", 3, 28, 26]
+    assert about["preprocessing"]["size"] == [28, 26]
+    assert np.mean(np.array(about["classes"])[found.argmax(axis=1)] == wanted.labels) >= 0.99
+    assert abs(found - wanted.probabilities).max(axis=1).mean() < 0.003
+    assert len(set(wanted.labels)) > 5
+    assert str(ROOT).encode() not in Path("m.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        ["net=windows:detectors=16:shrink=2", "num-filters=2,3"],
+        pytest.param(["net=backbone-windows:model={resnet}:detectors=16"], marks=pytest.mark.slow),
+        pytest.param(["net=backbone-windows:model={dinov2}:detectors=16"], marks=pytest.mark.slow),
+    ],
+    ids=["own", "resnet", "dinov2"],
+)
+def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
+    branch = [each.format(**tiny_models) for each in branch]
+    model = trained(write_npz("x.npz", *stripes(4, (70, 90))), branch=branch, size=20)
+    session = session_of(model)
+    about = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
+    assert (about["size"], about["least_side"]) == (None, 36)
+    for size in (70, 90), (9, 17), (33, 1700), (401, 48):
+        pixels = stripes(1, size, seed=1)[0]
+        wanted = api.classify(write_npz("t.npz", pixels), model).probabilities
+        [found] = session.run(None, {"images": planes(pixels)})
+        np.testing.assert_allclose(found, wanted, atol=0.01)
+
+
+def test_the_highest_probability_follows_a_threshold():
+    pixels, labels = sample_images("train")
+    source = write_npz("x.npz", pixels, labels)
+    model = trained(source, net="pca", layers=8, min_recall="shirt=0.9")
+    wanted = api.classify(source, model)
+    found, plain = session_of(model, source).run(None, {"images": planes(pixels)})
+    assert np.array(wanted.classes)[found.argmax(axis=1)].tolist() == wanted.labels
+    np.testing.assert_allclose(plain, wanted.probabilities, atol=1e-4)
+    assert (plain.argmax(axis=1) != found.argmax(axis=1)).any()
+
+
+def test_a_graph_that_answers_otherwise_is_not_written(monkeypatch):
+    folder = write_folder(Path("train"), *stripes())
+    words = "export", "--model", trained(folder, net="pixels"), "--out", "m.onnx"
+    with monkeypatch.context() as patch:
+        patch.setattr(heads.SvmModule, "forward", lambda self, rows: -rows @ self.weights)
+        assert "the graph answers otherwise" in hybridnet(*words, status=1).stderr
+    assert not Path("m.onnx").exists()
+    Path("m.onnx").write_text("someone's")
+    assert "replace it with --force" in hybridnet(*words, status=1).stderr
+    assert "24 of 24 images get the model's label" in hybridnet(*words, folder, "--force").stderr
+    assert "m.onnx is up to date" in hybridnet(*words).stderr
+
+
+def test_what_cannot_be_exported_is_refused_by_name(made, monkeypatch):
+    said = hybridnet("export", "--model", made.filters, "--out", "m.onnx", status=1).stderr
+    assert "this is a filters file" in said
+    monkeypatch.setattr("hybridnet_cli.commands.export.MOST_BYTES", 100)
+    said = hybridnet("export", "--model", made.model, "--out", "m.onnx", status=1).stderr
+    assert "its svm head and filters take" in said
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_torch_twins_of_the_preprocessing(seed):
+    random = np.random.default_rng(seed)
+    own, size = (tuple(random.integers(5, 60, 2).tolist()) for _ in range(2))
+    fit, contrast = ["crop", "pad", "stretch"][seed % 3], list(CONTRASTS)[seed % 4]
+    pixels = random.random((2, *own, 3), np.float32)
+    fitted = images.fitted(torch.tensor(pixels).permute(0, 3, 1, 2), size, fit)
+    wanted = Preprocessing(size, 3, fit, contrast).apply(pixels)
+    np.testing.assert_allclose(images.with_contrast(fitted, contrast), wanted, atol=1e-3)
+    np.testing.assert_allclose(resampling_tensor(*own), resampling_matrix(*own), atol=1e-6)

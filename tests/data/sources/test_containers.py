@@ -1,0 +1,67 @@
+"""HDF5 that points elsewhere, and MATLAB's compact storage."""
+
+import os
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from scipy.io import savemat
+
+from hybridnet_cli import HybridNetError
+from tests.data.support import assert_reads, opened, pixels
+from tests.support import stripes
+
+IMAGES, LABELS = stripes(2)
+
+
+def test_links():
+    os.mkdir("data")
+    with h5py.File("data/frames.h5", "w") as file:
+        file["detector/frames"] = IMAGES
+    with h5py.File("data/set.h5", "w") as file:
+        file["entry/data"] = h5py.ExternalLink("frames.h5", "/detector/frames")
+        file["images"], file["entry/loop"] = h5py.SoftLink("/entry/data"), h5py.SoftLink("/")
+        file["entry/kinds"], file["labels"] = LABELS, h5py.SoftLink("/entry/kinds")
+    assert_reads("data/set.h5", IMAGES, LABELS)
+    assert_reads("data/set.h5", IMAGES, LABELS, dataset="entry/data,entry/kinds")
+    os.mkdir("moved")
+    with pytest.raises(HybridNetError, match=r"set.h5: images links to .*missing"):
+        opened(Path("data/set.h5").rename("moved/set.h5"))
+
+
+@pytest.mark.parametrize("fault", ["", "file", "name", "short", "gap"])
+def test_virtual_data(fault):
+    os.mkdir("data")
+    layout = h5py.VirtualLayout(IMAGES.shape, "u1")
+    for n, rows in enumerate([np.s_[:3], np.s_[3:]][: 1 if fault == "gap" else 2]):
+        with h5py.File(f"data/{'x' if n and fault == 'file' else n}.h5", "w") as file:
+            file["other" if n and fault == "name" else "frames"] = IMAGES[rows][
+                : 2 if fault == "short" else 3
+            ]
+        layout[rows] = h5py.VirtualSource(f"{n}.h5", "frames", (3, 12, 12))
+    with h5py.File("data/set.h5", "w") as file:
+        file.create_virtual_dataset("images", layout)
+    if not fault:
+        return assert_reads("data/set.h5", IMAGES, None)
+    with pytest.raises(HybridNetError, match=r"set.h5: /images claims shape .* source"):
+        opened("data/set.h5")
+
+
+def test_external_storage():
+    IMAGES.tofile("raw.bin")
+    with h5py.File("set.h5", "w") as file:
+        file.create_dataset("images", IMAGES.shape, "u1", external=[("raw.bin", 0, IMAGES.nbytes)])
+    assert_reads("set.h5", IMAGES, None)
+    os.truncate("raw.bin", 500)
+    with pytest.raises(HybridNetError, match=r"raw.bin.*missing or short"):
+        opened("set.h5")
+
+
+def test_matlab_doubles_that_are_stored_as_integers():
+    wide = IMAGES.astype("u2") * 9
+    savemat("x.mat", {"images": np.moveaxis(wide, 0, -1), "labels": LABELS})
+    content = bytearray(Path("x.mat").read_bytes())
+    content[144] = 6  # the class of the first array: double
+    Path("x.mat").write_bytes(content)
+    np.testing.assert_array_equal(pixels(opened("x.mat"))[..., 0], wide)

@@ -1,0 +1,226 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hybridnet_cli import HybridNetError
+from tests.data.support import assert_reads, opened, pixels
+from tests.support import shared, stripes, write_folder, write_idx, write_npz
+
+IMAGES, LABELS = stripes(4, (4, 4))
+ROWS = IMAGES.reshape(12, -1)
+NAMES = [f"pixel{n}" for n in range(16)]
+
+
+def write(name, rows, delimiter=",", end="\n", start=""):
+    text = start + "".join(delimiter.join(map(str, row)) + end for row in rows)
+    Path(name).write_text(text, "utf-8", newline="")
+    return name
+
+
+@pytest.mark.parametrize(
+    "style",
+    [{}, dict(delimiter="\t"), dict(delimiter=";", end="\r\n\r\n", start="\ufeffMy export;;\r\n")],
+)
+@pytest.mark.parametrize("header", [None, "label", "digit"])
+@pytest.mark.parametrize("first", [True, False])
+def test_pixel_tables(style, header, first):
+    rows = [(header, NAMES)] * bool(header) + list(zip(LABELS, ROWS, strict=True))
+    table = [[label, *row] if first else [*row, label] for label, row in rows]
+    assert_reads(write("x.csv", table, **style), IMAGES, LABELS)
+
+
+def test_tables_from_pandas_and_numpy():
+    assert_reads(write("x.csv", [["", *range(16)], *np.c_[range(12), ROWS]]), IMAGES, None)
+    np.savetxt("x.csv", np.c_[LABELS, ROWS], delimiter=",")
+    assert_reads("x.csv", IMAGES, LABELS)
+
+
+def test_amat():
+    np.savetxt("x.amat", np.c_[ROWS / 255, LABELS], "  %.8e")
+    np.testing.assert_allclose(pixels(opened("x.amat"))[..., 0], IMAGES / 255, 1e-6)
+    assert opened("x.amat").labels.tolist() == list(map(str, LABELS))
+
+
+def test_kaggles_own():
+    path = shared("formats/hmnist_8_8_L.csv")
+    table = np.loadtxt(path, np.uint8, delimiter=",", skiprows=1)
+    assert_reads(path, table[:, :-1].reshape(-1, 8, 8), table[:, -1])
+
+
+def test_an_uncertain_label_column_is_not_guessed():
+    write("x.csv", np.c_[LABELS, ROWS[:, :-1], LABELS[::-1]])
+    with pytest.raises(HybridNetError, match="--label-column"):
+        opened("x.csv")
+    assert opened("x.csv", label_column="last").labels.tolist() == list(map(str, LABELS[::-1]))
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["n/a"], "column 17: 'n/a'"),
+        ([], "column 17: a pixel is missing"),
+        ([1, 2], "has 18 cells"),
+    ],
+)
+def test_a_bad_row_is_named(cells, message):
+    rows = [["label", *NAMES], *np.c_[LABELS, ROWS], [1, *ROWS[0, :-1], *cells]]
+    with pytest.raises(HybridNetError, match=f"x.csv: line 14,? {message}"):
+        opened(write("x.csv", rows))
+
+
+@pytest.fixture
+def paths():
+    write_folder(Path("data/img"), IMAGES, ["all"] * 12)
+    return [f"img/all/{number:03}.png" for number in range(12)]
+
+
+def test_manifests(paths):
+    names = np.array(["007", '"a, b"', "é"])[LABELS]
+    wanted = [name.strip('"') for name in names]
+    assert_reads(write("data/m.csv", zip(paths, names, strict=True)), IMAGES, wanted)
+    rows = [(k, "x", path.replace("/", "\\")) for k, path in zip(LABELS, paths, strict=True)]
+    write("data/m.tsv", [("grade", "note", "file"), *rows], "\t")
+    with pytest.raises(HybridNetError, match="--label-column"):
+        opened("data/m.tsv")
+    assert_reads("data/m.tsv", IMAGES, LABELS, label_column="grade")
+    rows = zip(paths, LABELS, ["train", "test"] * 6, strict=True)
+    write("data/m.csv", [("path", "label", "split"), *rows])
+    assert_reads("data/m.csv", IMAGES[1::2], LABELS[1::2], split="test")
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("headed", [True, False])
+@pytest.mark.parametrize("known", [(), (0, 1), (5, 11)])
+def test_most_labels_may_be_blank(paths, delimiter, headed, known):
+    labels = ["cat" if n in known else "" for n in range(12)]
+    rows = [("path", "label")] * headed + list(zip(paths, labels, strict=True))
+    assert_reads(write("data/m.csv", rows, delimiter), IMAGES, labels)
+    if known:
+        assert_reads("data/img", IMAGES, labels, labels="data/m.csv")
+        rows = [(*NAMES, "label")] * headed + list(np.c_[ROWS, labels])
+        assert_reads(write("x.csv", rows, delimiter), IMAGES, labels)
+
+
+@pytest.mark.parametrize(("delimiter", "end"), [(",", ",,\n"), (",", "\t\n"), (" ", "\t\n")])
+def test_blanks_after_the_labels_are_no_column(paths, delimiter, end):
+    write("data/m.txt", zip(paths, LABELS, strict=True), delimiter, end)
+    assert_reads("data/m.txt", IMAGES, LABELS)
+
+
+@pytest.mark.parametrize("headed", [True, False])
+@pytest.mark.parametrize("form", ["label first", "label last", "manifest"])
+def test_a_row_pushed_into_a_blank_column_is_named(paths, form, headed):
+    words = np.array(["ant", "bee", "cat"])[LABELS]
+    header, cells = {
+        "label first": (["label", *NAMES], np.c_[LABELS, ROWS]),
+        "label last": ([*NAMES, "label"], np.c_[ROWS, words]),
+        "manifest": (["path", "label"], np.c_[paths, words]),
+    }[form]
+    rows = [[*row, ""] for row in [header] * headed + list(cells)]
+    rows[5] = [rows[5][0], 7, *rows[5][1:-1]]
+    with pytest.raises(HybridNetError, match=f"line 6 has {len(header) + 1} cells"):
+        opened(write("data/x.csv", rows))
+
+
+def test_label_files(paths):
+    by_stem = [("id", "breed"), *[(f"{n:03}", LABELS[n]) for n in range(12)][::-1]]
+    for rows in (by_stem, zip(paths, LABELS, strict=True), LABELS[:, None]):
+        assert_reads("data/img", IMAGES, LABELS, labels=write("l.csv", rows))
+    with pytest.raises(HybridNetError, match="11 labels for 12 images"):
+        opened("data/img", labels=write("l.csv", LABELS[1:, None]))
+    with pytest.raises(HybridNetError, match="second label"):
+        opened("data/img", labels=write("l.csv", [*by_stem, ("003", 2)]))
+
+
+def damaged(content, random):
+    content, at = bytearray(content), int(len(content) * random.random() ** 3)
+    how = random.integers(4)
+    if how == 0:
+        return content[:at]
+    noise = random.bytes(3) if random.random() < 0.5 else random.choice([b'"', b"\n", b",", b"\0"])
+    content[at : at + [0, len(noise), random.integers(40)][how - 1]] = noise
+    return content
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["x-idx3-ubyte", "x-idx3-ubyte.gz", "x.bin", "x.csv", "x.amat", "m.csv", "x.npy", "x.npz"],
+)
+def test_damaged_files_are_read_or_named(name, paths):
+    write_idx(Path("x-idx3-ubyte"), IMAGES), write_idx(Path("x-idx3-ubyte.gz"), IMAGES)
+    (
+        write("x.csv", [["label", *NAMES], *np.c_[LABELS, ROWS]]),
+        write("x.amat", np.c_[ROWS, LABELS], " "),
+    )
+    write("m.csv", [(f"data/{path}", 1) for path in paths])
+    np.zeros((2, 3073), "u1").tofile("x.bin"), np.save("x.npy", IMAGES), write_npz("x.npz", IMAGES)
+    sound, random, refused = Path(name).read_bytes(), np.random.default_rng(0), []
+    for _ in range(150):
+        Path(name).write_bytes(damaged(sound, random))
+        try:
+            assert np.isfinite(pixels(opened(name))).all()
+        except HybridNetError as error:
+            refused.append(error)
+    assert len(refused) > 50
+    for error in refused:
+        assert name in str(error) or name == "m.csv"  # A manifest's fault may be an image's.
+        assert not isinstance(error.__context__, IndexError | KeyError | AttributeError)
+
+
+def test_row_numbers_are_not_taken_for_file_names():
+    names = np.random.default_rng(0).permutation(12)
+    write_folder(Path("img"), IMAGES, ["all"] * 12)
+    for number in range(12):
+        Path(f"img/all/{number:03}.png").rename(f"img/all/{number}.png")
+    for form in ("{}", "{}.png"):
+        rows = [(row, form.format(name), LABELS[name]) for row, name in enumerate(names)]
+        assert_reads("img", IMAGES, LABELS, labels=write("l.csv", [("", "id", "label"), *rows]))
+    indexed = [("", "label"), *zip(names, LABELS[names], strict=True)]
+    assert_reads("img", IMAGES, LABELS, labels=write("l.csv", indexed))
+
+
+def test_lists_with_spaces_and_one_hot_tables(paths):
+    write("data/m.txt", zip(paths, LABELS, strict=True), " ")
+    assert_reads("data/m.txt", IMAGES, LABELS)
+    assert_reads("data/img", IMAGES, LABELS, labels="data/m.txt")
+    rows = [("image", "a", "b", "c"), *np.c_[paths, np.eye(3)[LABELS]]]
+    assert_reads(write("data/m.csv", rows), IMAGES, np.array(list("abc"))[LABELS])
+
+
+def test_na_is_no_label_among_numbers(paths, caplog):
+    assert_reads(write("data/m.csv", [(paths[0], "NA"), (paths[1], 1)]), IMAGES[:2], ["", 1])
+    assert_reads(
+        write("data/m.csv", [(paths[0], "NA"), (paths[1], "EU")]), IMAGES[:2], ["NA", "EU"]
+    )
+    assert caplog.text.count("'NA' is taken for a class") == 1
+
+
+def test_pixel_columns_go_by_their_numbers():
+    order = np.argsort(NAMES)
+    rows = np.c_[LABELS, ROWS[:, order], ["x"] * 12]
+    assert_reads(write("x.csv", [["label", *sorted(NAMES), "note"], *rows]), IMAGES, LABELS)
+
+
+def test_a_whole_image_in_one_cell():
+    rows = zip(
+        LABELS, (" ".join(map(str, r)) for r in ROWS), ["Training", "PublicTest"] * 6, strict=True
+    )
+    write("x.csv", [("emotion", "pixels", "Usage"), *rows])
+    assert_reads("x.csv", IMAGES[1::2], LABELS[1::2], split="test")
+
+
+def test_a_table_of_neither_kind_says_so():
+    with pytest.raises(HybridNetError, match="neither pixel values nor the name of an image"):
+        opened(write("x.csv", [("name", "kind"), ("a", "cat"), ("b", "dog")]))
+
+
+def test_a_no_break_space_makes_no_second_class(paths):
+    rows = [(paths[0], "bent pin"), (paths[1], "bent\xa0pin")]
+    assert_reads(write("data/m.csv", rows), IMAGES[:2], ["bent pin"] * 2)
+
+
+def test_a_table_with_empty_labels_says_so(paths):
+    table = write("data/m.csv", [("image", "label"), *((path, "") for path in paths)])
+    with pytest.raises(HybridNetError, match=r"m\.csv: it names the images, but their labels are"):
+        opened("data/img", labels=table)

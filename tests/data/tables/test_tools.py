@@ -1,0 +1,144 @@
+"""Labels as spreadsheets and labelling tools write them."""
+
+import json
+import shutil
+import unicodedata
+from pathlib import Path
+
+import openpyxl
+import pytest
+from PIL import Image
+
+import hybridnet_cli as api
+from hybridnet_cli import HybridNetError
+from tests.data.support import assert_reads, opened
+from tests.data.tables.test_tables import IMAGES, LABELS, NAMES, ROWS, write
+from tests.support import write_folder
+
+WORDS = [["ant", "bee", "cat"][k] for k in LABELS]
+
+
+def files(pattern):
+    names = [pattern.format(n + 1) for n in range(12)]
+    for name, image in zip(names, IMAGES, strict=True):
+        (path := Path("images", name)).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(path)
+    return names
+
+
+def test_excel_with_a_title_a_total_numeric_ids_and_groups(caplog):
+    files("{:03}.bmp")
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    rows = [(n + 1.0, word, n // 2) for n, word in enumerate(WORDS)]
+    sheet = book.create_sheet("data")
+    for row in [("Survey",), (), ("id", "label", "part"), *rows[::-1], ("Total", 12)]:
+        sheet.append(row)
+    book.save("l.xlsx")
+    assert_reads("images", IMAGES, WORDS, labels="l.xlsx")
+    assert opened("images", labels="l.xlsx", groups="part").groups.tolist() == list("001122334455")
+    assert not caplog.text
+    shutil.copy("images/001.bmp", "images/01.bmp")
+    with pytest.raises(HybridNetError, match=r"1 could be images/001.bmp or images/01.bmp"):
+        opened("images", labels="l.xlsx")
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize("name", ["metadata.jsonl", "metadata.csv"])
+def test_hugging_face_folders(name, zipped):
+    rows = [
+        ("file_name", "text", "label"),
+        *zip(files("train/a/{}.png"), "x" * 12, WORDS, strict=True),
+    ]
+    rows = [(row[0].removeprefix("train/"), *row[1:]) for row in rows]
+    lines = [[json.dumps(dict(zip(rows[0], row, strict=True)))] for row in rows[1:]]
+    write(f"images/train/{name}", rows if name.endswith("csv") else lines)
+    shutil.copytree("images/train/a", "images/test")
+    source = shutil.make_archive("x", "zip", "images") if zipped else "images"
+    assert_reads(source, IMAGES, WORDS, split="train")
+    assert set(opened(source, split="train", groups="text").groups) == {"x"}
+    assert_reads(f"images/train/{name}", IMAGES, WORDS)
+
+
+def test_tiny_imagenet():
+    names = [Path(name).name for name in files("images/val_{}.png")]
+    write(
+        "images/val_annotations.txt",
+        [(*row, 0, 1, 3, 4) for row in zip(names, WORDS, strict=True)],
+        "\t",
+    )
+    assert_reads("images", IMAGES, WORDS)
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["/data/upload/1/0a1b2c3d-my_{}.png", "/data/local-files/?d=x/my%20{}.png", "s3://b/my {}.png"],
+)
+def test_label_studio(address):
+    files("my {}.png")
+    pairs = [(address.format(n + 1), word) for n, word in enumerate(WORDS)]
+    write(
+        "e.csv",
+        [("annotator", "choice", "id", "image"), *((1, w, n, a) for n, (a, w) in enumerate(pairs))],
+    )
+    answers = [[{"result": [{"from_name": "kind", "value": {"choices": [w]}}]}] for w in WORDS]
+    tasks = [
+        {"id": 1, "data": {"image": a}, "annotations": own}
+        for (a, _), own in zip(pairs, answers, strict=True)
+    ]
+    Path("e.json").write_text(json.dumps(tasks))
+    for table in "e.csv", "e.json":
+        assert_reads("images", IMAGES, WORDS, labels=table)
+    tasks[0]["annotations"] += answers[-1]
+    Path("e.json").write_text(json.dumps(tasks))
+    with pytest.raises(HybridNetError, match="has the labels ant, cat"):
+        opened("images", labels="e.json")
+
+
+def test_paths_with_spaces_and_accents():
+    names = files(unicodedata.normalize("NFD", "pièces 1/côté {}.png"))
+    composed = [unicodedata.normalize("NFC", name) for name in names]
+    assert_reads(write("images/l.txt", zip(composed, WORDS, strict=True), " "), IMAGES, WORDS)
+    assert_reads("images/" + names[0].split("/")[0], IMAGES, WORDS, labels="images/l.txt")
+
+
+def test_a_total_is_no_image_unless_it_is_a_class():
+    rows = [["label", *NAMES], *([word, *row] for word, row in zip(WORDS, ROWS, strict=True))]
+    assert_reads(write("x.csv", [*rows, ["Total", *ROWS.sum(axis=0)]]), IMAGES, WORDS)
+    rows[1][0] = rows[-1][0] = "total"
+    assert len(opened(write("x.csv", rows))) == 12
+
+
+def test_an_unused_table_and_unused_rows_get_a_warning(caplog):
+    rows = [("file", "kind"), *zip(files("{}.png"), WORDS, strict=True), ("13.png", "ant")]
+    write("other.csv", [("a", "b"), ("c", "d")])
+    opened("images")
+    assert not caplog.text
+    write("kinds.csv", rows)
+    api.suggest("images", count=1)  # It expects images without labels.
+    assert "kinds.csv" not in caplog.text
+    opened("images")
+    assert "12 images have no classes" in caplog.text and "--labels kinds.csv" in caplog.text
+    opened("images", labels="kinds.csv")
+    assert "1 of its 13 rows name none of the images, such as '13.png'" in caplog.text
+
+
+def test_columns_and_rows_that_could_be_mistaken():
+    files("{:03}.png")
+    grades = [*WORDS[:-1], "average"]
+    rows = [
+        (number, f"{n + 1:03}", grades[n]) for number, n in enumerate([*range(10, -1, -1), 11], 1)
+    ]
+    assert_reads("images", IMAGES, grades, labels=write("l.csv", [("no", "x", "label"), *rows]))
+    write("l.jsonl", [[json.dumps({"file_name": "001.png", "label": ["ant", "bee"]})]])
+    with pytest.raises(HybridNetError, match="keep one for each image"):
+        opened("images", labels="l.jsonl")
+
+
+@pytest.mark.parametrize(("column", "count"), [("y", 12), ("label", 12), ("label", 2)])
+def test_metadata_that_agrees_or_has_no_labels_leaves_the_class_folders(column, count):
+    write_folder(Path("images"), IMAGES, WORDS)
+    values = range(12) if column == "y" else LABELS
+    rows = [(f"{WORDS[n]}/{n:03}.png", values[n]) for n in range(count)]
+    write("images/metadata.csv", [("file_name", column), *rows])
+    assert_reads("images", IMAGES, WORDS)

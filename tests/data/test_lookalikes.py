@@ -1,0 +1,59 @@
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.datasets import load_sample_images
+
+from hybridnet_cli.data import lookalikes
+from hybridnet_cli.data.lookalikes import find_lookalikes
+from tests.data.support import opened
+from tests.support import shared
+
+
+def retake(image, random):
+    """Another crop, of up to a tenth on each side, and another exposure and size."""
+    left, top, right, bottom = random.uniform(0, 0.1, 4) * np.tile(image.size, 2)
+    image = image.convert("RGB").crop((left, top, image.width - right, image.height - bottom))
+    exposed = (np.asarray(image) / 255) ** random.uniform(0.7, 1.4) * random.uniform(0.6, 1.3)
+    size = np.multiply(image.size, random.uniform(0.5, 1.2)).astype(int)
+    return Image.fromarray((255 * exposed.clip(0, 1)).astype("u1")).resize(tuple(size))
+
+
+def share_found(originals, pictures):
+    random = np.random.default_rng(0)
+    Path("retakes").mkdir()
+    for row, picture in pictures.items():
+        retake(picture, random).save(f"retakes/{row}.jpg", quality=int(random.integers(40, 90)))
+    pairs = set(map(tuple, find_lookalikes(originals, opened("retakes")).pairs.tolist()))
+    return np.mean([(row, len(originals) + n) in pairs for n, row in enumerate(pictures)])
+
+
+@pytest.mark.parametrize("as_if_many", [False, True])
+def test_retakes_of_pieces_of_photographs_are_found(monkeypatch, as_if_many):
+    if as_if_many:
+        monkeypatch.setattr(lookalikes, "MOST_CROPPED", 0)
+        monkeypatch.setattr(lookalikes, "PAIR_BUDGET", 0)
+    corners = [(y, x) for y in range(0, 330, 100) for x in range(0, 540, 100)]
+    pieces = [
+        photo[y : y + 100, x : x + 100] for photo in load_sample_images().images for y, x in corners
+    ]
+    np.save("pieces.npy", pieces := [piece for piece in pieces if piece.std(axis=(0, 1)).min() > 8])
+    assert len(pieces) > 25
+    assert not len(find_lookalikes(opened("pieces.npy")).pairs)
+    assert share_found(opened("pieces.npy"), dict(enumerate(map(Image.fromarray, pieces)))) >= 0.9
+
+
+def test_seedlings():
+    images = opened(shared("real/seedlings.zip"))
+    assert find_lookalikes(images).image_count <= 0.02 * len(images)
+    pictures = {
+        row: Image.open(BytesIO(images.sources[0]._content(row))) for row in range(0, 480, 8)
+    }
+    assert share_found(images, pictures) >= 0.9
+
+
+def test_blank_images_match_nothing():
+    np.save("blank.npy", np.zeros((3, 9, 9), "u1"))
+    assert find_lookalikes(opened("blank.npy")).image_count == 0

@@ -1,0 +1,148 @@
+"""Plots and reports."""
+
+import json
+import shlex
+from html.parser import HTMLParser
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import hybridnet_cli as api
+from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.report.figures import FIGURES, FigureData
+from hybridnet_cli.settings.commands import as_flags, gather
+from tests.support import SMALL, flags, hybridnet, stripes, write_npz
+
+NAMES = np.array(["<script>alert(1)</script>", r"$\frac$", "_a&b\tc"])
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """A model, and test images of which the first two have a wrong label."""
+    home, (images, labels) = tmp_path_factory.mktemp("pictures"), stripes()
+    train = write_npz(home / "train.npz", images, NAMES[labels])
+    images, labels = stripes(3, seed=1)
+    test = write_npz(home / "test.npz", images, NAMES[[1, 2, *labels[2:]]])
+    api.run(train, test, **SMALL, atoms=4, head="attn", epochs=9, workdir=home)
+    api.train_encoder(train, home / "encoder.h5", layers="8,3", epochs=3)
+    made = {name: home / f"{name}.h5" for name in ("filters", "encoder", "model", "preds")}
+    return SimpleNamespace(**made, train=train, test=test, test_store=home / "test.h5")
+
+
+@pytest.mark.parametrize(
+    ("kind", "file", "images"),
+    [
+        ("filters", "model", None),
+        ("filters", "encoder", None),
+        ("responses", "filters", "test"),
+        ("confusion", "preds", None),
+        ("confusion", "model", "test_store"),
+        ("mistakes", "preds", "test"),
+        ("reliability", "preds", None),
+        ("attention", "model", "test"),
+        ("tsne", "test_store", None),
+        ("tsne", "model", "test"),
+        ("curves", "encoder", None),
+        ("mapping", "encoder", "test"),
+        ("roc", "test_store", None),
+    ],
+)
+def test_every_kind_is_drawn(files, kind, file, images):
+    drawn = api.plot(kind, getattr(files, file), "x.png", images and getattr(files, images))
+    assert len(np.unique(Image.open(drawn))) > 20
+
+
+def test_the_command_writes_svg_and_pdf(files):
+    for name, start in ("x.svg", b"<?xml"), ("x.pdf", b"%PDF"):
+        hybridnet("plot", "confusion", files.preds, "--out", name)
+        assert Path(name).read_bytes().startswith(start)
+
+
+def test_figures_show_the_right_data(files):
+    data = FigureData(Job({}), files.model, [files.test])
+    titles = sorted(axes.get_title() for axes in FIGURES["mistakes"](data).axes)
+    assert [title.split("\n")[0] for title in titles] == ["test.npz:0", "test.npz:1"]
+    [line] = FIGURES["curves"](data).axes[0].lines
+    assert list(line.get_ydata()) == api.info(files.model)["head"]["losses"]
+    counts = [int(text.get_text()) for text in FIGURES["confusion"](data).axes[0].texts]
+    assert counts == [n for row in api.evaluate(files.preds)["confusion"] for n in row if n]
+    corner = data.extractor.blend.families[0].coverage()[2]
+    np.testing.assert_allclose(corner[:6, 6:], 1 / 36)
+
+
+@pytest.mark.parametrize(
+    ("kind", "file", "message"),
+    [
+        ("attention", "filters", "a model from train-attn"),
+        ("curves", "filters", "trained in epochs"),
+        ("mistakes", "preds", "images too"),
+        ("confusion", "model", "predictions, or a model and then images"),
+        ("filters", "preds", "not predictions"),
+    ],
+)
+def test_a_figure_says_what_it_needs(files, kind, file, message):
+    with pytest.raises(api.HybridNetError, match=f"{file}.h5: .*{message}"):
+        api.plot(kind, getattr(files, file), "x.png")
+    assert not Path("x.png").exists()
+
+
+def parsed(path):
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = lambda text: texts.append(text) if text.strip() else None
+    parser.feed(Path(path).read_text("utf-8"))
+    return tags, texts
+
+
+def test_a_report_is_whole_keeps_names_as_text_and_repeats_the_run(files):
+    command = "run", files.train, "--test", files.test, *flags(SMALL), "--head=attn", "--json"
+    scores = json.loads(hybridnet(*command, "--report", "r.html").stdout)
+    tags, texts = parsed("r.html")
+    pictures = {a["alt"]: a["src"][:10] for tag, a in tags if tag == "img"}
+    kinds = [
+        "confusion",
+        "mistakes",
+        "reliability",
+        "attention",
+        "tsne",
+        "curves",
+        "filters",
+        "responses",
+    ]
+    assert pictures == dict.fromkeys(kinds, "data:image")
+    assert not {"script", "link"} & {tag for tag, _ in tags}
+    assert {*NAMES, f"{scores['error']:.2%}"} <= set(texts)
+    again = hybridnet(*shlex.split(texts[-1])[1:], "--json")
+    assert json.loads(again.stdout) == scores
+    assert "wrote" not in again.stderr
+
+
+def test_a_report_replaces_only_itself(files):
+    for _ in range(2):
+        api.evaluate(files.preds, report="r.html")
+    assert [a["alt"] for tag, a in parsed("r.html")[0] if tag == "img"] == [
+        "confusion",
+        "reliability",
+    ]
+    with pytest.raises(api.HybridNetError, match=r"r\.html: it exists"):
+        api.evaluate(files.test_store, verification=True, report="r.html")
+    api.evaluate(files.test_store, verification=True, report="r.html", force=True)
+    assert "equal error rate" in parsed("r.html")[1]
+
+
+def test_settings_come_back_from_their_flags():
+    own = dict(preset="cifar10", patch="7x5,3", shape="2x3x4", scale="1/255", augment="none")
+    given = gather("run", own | dict(memory="2G", branch=["block=4", "patch=3"]))
+    pairs = [word[2:].replace("-", "_").partition("=") for word in as_flags("run", given)]
+    again = {name: value for name, _, value in pairs if value}
+    again["branch"] = [value for name, _, value in pairs if name == "branch"]
+    assert ("no_gray", "", "") in pairs
+    assert gather("run", again | {"gray": False}) == given
+
+
+def test_a_figure_of_training_images_gets_a_warning(made):
+    said = hybridnet("plot", "mistakes", made.model, made.folder, "--out", "m.png").stderr
+    assert "24 of the 24 test images are also training images" in said
