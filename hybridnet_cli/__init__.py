@@ -13,7 +13,7 @@ _HOMES = {
     "AttentionClassifier": "estimators.heads",
     "DiscriminativeEncoder": "estimators.extractors",
     "FeatureStore": "estimators.stores",
-    "FileInfo": "commands.info",
+    "FileInfo": "store.contents",
     "Finding": "commands.audit",
     "HybridNet": "estimators.extractors",
     "HybridNetError": "errors",
@@ -53,7 +53,6 @@ if TYPE_CHECKING:
     from hybridnet_cli.commands.evaluate import evaluate as evaluate
     from hybridnet_cli.commands.export import export as export
     from hybridnet_cli.commands.extract import extract as extract
-    from hybridnet_cli.commands.info import FileInfo as FileInfo
     from hybridnet_cli.commands.info import info as info
     from hybridnet_cli.commands.learn_filters import learn_filters as learn_filters
     from hybridnet_cli.commands.merge import merge as merge
@@ -77,6 +76,7 @@ if TYPE_CHECKING:
     from hybridnet_cli.estimators.heads import SvmClassifier as SvmClassifier
     from hybridnet_cli.estimators.loading import load as load
     from hybridnet_cli.estimators.stores import FeatureStore as FeatureStore
+    from hybridnet_cli.store.contents import FileInfo as FileInfo
     from hybridnet_cli.validation.predictions import Predictions as Predictions
     from hybridnet_cli.validation.results import Scores as Scores
 else:

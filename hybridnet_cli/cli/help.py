@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from hybridnet_cli.settings import encoder, general, heads, network, search, sources, training
+from hybridnet_cli.settings import effort, encoder, general, heads, network, sources, training
 from hybridnet_cli.settings.fields import Settings
 
 # A setting goes under the first heading that has its name.
@@ -16,7 +16,7 @@ HEADINGS: dict[str, tuple[type[Settings], ...]] = {
     "Reading images and labels": (sources.SourceSettings, sources.ScaleSettings),
     "Preparing images": (general.ImageSettings,),
     "Features": (
-        search.SearchSettings,
+        effort.EffortSettings,
         general.PresetSettings,
         network.BlendSettings,
         network.NetworkSettings,

@@ -1,33 +1,25 @@
 """audit: the labels and images that are worth a second look."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple, Unpack
 
-import numpy as np
-
-from hybridnet_cli.commands.survey import Survey, survey
-from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.groups import NEARLY_IDENTICAL, lookalike_groups
-from hybridnet_cli.data.lookalikes import Matches, find_lookalikes
+from hybridnet_cli.data.lookalikes import find_lookalikes
 from hybridnet_cli.data.opening import path_list
-from hybridnet_cli.data.preprocessing import Preprocessing
-from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.labelling.embedding import unit_rows
+from hybridnet_cli.labelling.findings import (
+    UNREADABLE,
+    doubtful_labels,
+    duplicates,
+    outliers,
+    with_retakes_grouped,
+)
 from hybridnet_cli.labelling.inputs import open_labelled
-from hybridnet_cli.labelling.suspects import held_out_scores, isolation
-from hybridnet_cli.pipeline.job import Job, started
-from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log, some_of
-from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.labelling.survey import survey
+from hybridnet_cli.pipeline.job import started
+from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.keywords import AuditKeywords, Paths
-from hybridnet_cli.settings.sources import GroupSettings
 
 ISSUES = "label", "duplicate", "outlier"
 MOST_SHOWN = 600  # of each issue, on the page
-ISOLATED = 4  # robust deviations
-UNREADABLE, BLANK = 1000.0, 100.0  # Their scores, which put them before the isolated images.
-FLAT = 0.005  # A blank image varies by less than this share of a typical image's brightest pixel.
 
 
 class Finding(NamedTuple):
@@ -39,15 +31,6 @@ class Finding(NamedTuple):
     detail: str
 
 
-class _Found(NamedTuple):
-    row: int
-    issue: Literal["label", "duplicate", "outlier"]
-    score: float
-    detail: str
-    likelier: str = ""
-    twin: int | None = None
-
-
 def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
     """List likely wrong labels, look-alikes and outliers: by issue, and the worst first."""
     with started("audit", settings) as job:
@@ -55,13 +38,16 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
             from hybridnet_cli.labelling.page import LabellingPage, Shown
 
             page = LabellingPage(job, "audit", path_list(images))
-        readable = open_labelled(Job({"on_error": "skip"} | job.given), path_list(images))
+        readable = open_labelled(
+            replace(job, given={"on_error": "skip"} | job.given), path_list(images)
+        )
         matches, ids = find_lookalikes(readable), readable.ids()
-        surveyed = survey(job, _with_retakes_grouped(job, readable, matches), readable.digests())
+        grouped = with_retakes_grouped(job, readable, matches)
+        points = survey(job, grouped, use_labels=True)
         found = [
-            *_labels(readable, surveyed),
-            *_duplicates(readable, matches),
-            *_outliers(readable, surveyed),
+            *doubtful_labels(grouped, points, job.seed),
+            *duplicates(readable, matches),
+            *outliers(readable, points, job.seed),
         ]
         found.sort(key=lambda each: (ISSUES.index(each.issue), -each.score))
         if "report" in job.given:
@@ -75,76 +61,3 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
         counts = (f"{issue} {sum(each.issue == issue for each in findings):,}" for issue in ISSUES)
         log.info(f"{readable.name}: findings among {len(ids):,} images: {', '.join(counts)}")
         return sorted(findings, key=lambda each: (ISSUES.index(each.issue), -each.score))
-
-
-def _with_retakes_grouped(job: Job, images: Dataset, matches: Matches) -> Dataset:
-    """Else the retakes of one thing would vouch for its wrong label. Given groups come first.
-
-    Look-alikes whose labels disagree stay apart, so that the many can outvote the one.
-    """
-    if images.groups is not None or GroupSettings.own(job.given):
-        return images
-    labels = encode_labels(images.labels)[0] + 1  # 0 is no label.
-    labelled = labels[matches.pairs].all(axis=1)
-    pairs, correlations = (each[labelled] for each in matches)
-    if (groups := lookalike_groups(pairs, correlations, labels)[0]) is None:
-        return images
-    disputed = set(groups[pairs[np.not_equal(*labels[pairs.T]), 0]])
-    return replace(images, groups=np.where([each in disputed for each in groups], "", groups))
-
-
-def _labels(images: Dataset, surveyed: Survey) -> Iterator[_Found]:
-    """Images that a model which has not seen their group takes for another class."""
-    folds, classes = surveyed.folds, surveyed.classes
-    if not folds.can_validate:
-        log.warning(
-            f"{images.name}: labels are checked only if two classes have two images or groups"
-        )
-        return
-    if lone := [repr(classes[k]) for k in np.flatnonzero(folds.groups_per_class < 2)]:
-        log.warning(
-            f"{images.name}: class {some_of(lone)} has one image or group, so it is not checked"
-        )
-    held_out = held_out_scores(unit_rows(surveyed.points[surveyed.labelled]), folds)
-    leads = (
-        held_out.scores.max(axis=1) - held_out.scores[range(len(held_out.rows)), held_out.labels]
-    )
-    for place in np.flatnonzero(leads > 0):
-        given, likelier = classes[held_out.labels[place]], classes[held_out.scores[place].argmax()]
-        row, detail = (
-            surveyed.labelled[held_out.rows[place]],
-            f"labelled {given}; looks like {likelier}",
-        )
-        yield _Found(int(row), "label", float(leads[place]), detail, likelier)
-
-
-def _duplicates(images: Dataset, matches: Matches) -> Iterator[_Found]:
-    """The later image of each pair with its worst twin, and both if either label may be wrong.
-
-    Retakes within a group are no fault.
-    """
-    ids, labels, worst = images.ids(), images.labels, dict[int, _Found]()
-    pairs, correlations = matches
-    both_ways = np.r_[pairs, pairs[:, ::-1]].tolist(), np.tile(correlations, 2).tolist()
-    for (twin, row), likeness in zip(*both_ways, strict=True):
-        differ = "" != labels[row] != labels[twin] != ""
-        grouped = images.groups is not None and images.groups[row] == images.groups[twin] != ""
-        # With one label, a lower correlation is often just a similar face or digit.
-        if differ or (likeness >= NEARLY_IDENTICAL and twin < row and not grouped):
-            detail = f"looks like {ids[twin]}" + f", which is labelled {labels[twin]}" * differ
-            found = _Found(row, "duplicate", likeness + differ, detail, twin=twin)
-            worst[row] = max(worst.get(row, found), found, key=lambda each: each.score)
-    return iter(worst.values())
-
-
-def _outliers(images: Dataset, surveyed: Survey) -> Iterator[_Found]:
-    def spread(rows: Array) -> Array:
-        return np.ptp(images[rows].load(Preprocessing((32, 32), 1, "stretch")), axis=(1, 2, 3))
-
-    brightest = np.median([summary.peak for summary in images.summaries])
-    blank = collect(spread, len(images), 64, "looking for blanks") <= FLAT * brightest
-    for row, score in enumerate(isolation(surveyed.points, surveyed.folds.seed).tolist()):
-        if blank[row]:
-            yield _Found(row, "outlier", BLANK, "it is blank")
-        elif score > ISOLATED:
-            yield _Found(row, "outlier", score, "it is unlike the other images")

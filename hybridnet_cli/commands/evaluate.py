@@ -9,6 +9,7 @@ from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.pipeline.job import Job, started
 from hybridnet_cli.pipeline.outputs import output_path
 from hybridnet_cli.pipeline.prediction_tables import read_prediction_tables
+from hybridnet_cli.runtime.notes import notes_so_far
 from hybridnet_cli.settings.general import RejectSettings
 from hybridnet_cli.settings.keywords import EvaluateKeywords, PathLike, Paths
 from hybridnet_cli.store import files
@@ -43,6 +44,7 @@ def evaluate(
                 scores["auc"] = None
             if reporting:
                 data.predictions = predictions
+        scores["notes"] = notes_so_far()
         if reporting:
             report.write(scores, data)
         return scores
@@ -52,7 +54,7 @@ def _predictions(job: Job, paths: list[Path], model: Path | None) -> tuple[Predi
     """The predictions, and the k of the top-k accuracy."""
     top, kind = job.given.get("top"), None if model else files.kind_of(paths[0])
     if model:
-        from hybridnet_cli.commands.classify import predict
+        from hybridnet_cli.pipeline.predicting import predict
 
         return Predictions.join(list(predict(job, paths, model, scoring=True))), top
     table = (

@@ -9,9 +9,10 @@ from hybridnet_cli.errors import HybridNetError, SettingsError, require_extra
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.onnx.checking import agreement
-from hybridnet_cli.pipeline.inputs import checked_against, read_extractor, read_model
+from hybridnet_cli.pipeline.inputs import read_extractor, read_model
 from hybridnet_cli.pipeline.job import started
-from hybridnet_cli.pipeline.outputs import output_path, touch
+from hybridnet_cli.pipeline.outputs import output_path
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log, report_step
 from hybridnet_cli.settings.keywords import ExportKeywords, PathLike, Paths
 from hybridnet_cli.store import files
@@ -32,16 +33,12 @@ def export(
         extractor, head = read_extractor(file), read_model(file)
         _require_exportable(model, extractor, head)
         metadata = _metadata(extractor, head) | {"model": files.read_header(file).fingerprint}
-        current = not job.given.get("force") and _metadata_in(path) == metadata
+        current = not job.outputs.must_replace(path, _metadata_in(path) == metadata)
         if current and not images:
-            report_step(f"{path} is up to date")
-            touch(path)
             return path
-        if not current:
-            job.outputs.new_file(path)
-        tested = None
-        if images:
-            tested = checked_against(file, extractor.preprocessing, job.open(images, "test"))
+        tested = job.open(images, "test") if images else None
+        if tested:
+            tested.require_scale(extractor.preprocessing)
         content = path.read_bytes() if current else _serialised(model, extractor, head, metadata)
         found = agreement(content, extractor, head, tested, job.seed)
         if not found.is_enough:
@@ -49,8 +46,7 @@ def export(
                 f"{model}: nothing was written, as the graph answers otherwise: {found}"
             )
         if current:
-            report_step(f"{path} is up to date; in onnxruntime, {found}")
-            touch(path)
+            report_step(f"{path}: in onnxruntime, {found}")
         else:
             write_bytes(path, [content])
             report_step(f"wrote {path}: {len(content) / 1e6:.3g} MB; in onnxruntime, {found}")
@@ -59,12 +55,6 @@ def export(
 
 
 def _require_exportable(name: PathLike, extractor: Extractor, model: Model) -> None:
-    for family in extractor.blend.families:
-        if family.loads_at_own_size and family.branch.size != extractor.preprocessing.size:
-            raise HybridNetError(
-                f"{name}: its {family.branch.net} branch cannot be exported, as it reads images at "
-                "another size than the model's"
-            )
     arrays = [*extractor.parameters().arrays.values(), *model.head.parameters().arrays.values()]
     if (size := sum(each.nbytes for each in arrays)) > MOST_BYTES:
         raise HybridNetError(
@@ -118,11 +108,9 @@ def _serialised(name: PathLike, extractor: Extractor, model: Model, metadata: An
 
 def _warn_of_meaning(path: Path, model: Model) -> None:
     if not model.decision.calibration:
-        log.warning(
-            f"{path}: the model is not calibrated, so its `probabilities` only rank the classes"
-        )
+        note(f"{path}: the model is not calibrated, so its `probabilities` only rank the classes")
     if threshold := model.decision.threshold:
-        log.warning(
+        note(
             f"{path}: `probabilities` favour {model.classes[threshold.index]!r}, as --min-recall "
             "asks; the output `before_threshold` has the calibrated ones"
         )

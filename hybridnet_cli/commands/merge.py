@@ -16,7 +16,7 @@ from hybridnet_cli.store.predictions import (
     read_preprocessing,
     write_predictions,
 )
-from hybridnet_cli.store.stores import RowDetails, Store, write_store
+from hybridnet_cli.store.stores import Store, write_store
 
 BATCH = 256
 
@@ -32,9 +32,7 @@ def merge(shards: Paths, out: PathLike, **settings: Unpack[JobKeywords]) -> Path
 
 def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
     with Store(paths) as store:
-        details = RowDetails(
-            store.ids(), store.labels(), store.digests(), store.skipped(), store.groups()
-        )
+        details = store.details()
         header = details.header(store.extractor, store.layout)
         if job.outputs.must_write_store(out, header, details):
             read = map_rows(lambda rows: list(store.encoded(rows)), len(store), BATCH, "merging")

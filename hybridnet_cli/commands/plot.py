@@ -10,6 +10,7 @@ from hybridnet_cli.pipeline.job import started
 from hybridnet_cli.pipeline.outputs import output_path
 from hybridnet_cli.report.figure_data import FigureData
 from hybridnet_cli.report.figures import FIGURES
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.keywords import PathLike, Paths, PlotKeywords
 from hybridnet_cli.store.atomic import write_bytes
@@ -29,7 +30,7 @@ def plot(
         raise SettingsError(f"the kind of plot must be one of {', '.join(FIGURES)}, not {kind!r}")
     with started("plot", settings) as job:
         if "class_" in job.given and kind != "heatmap":
-            log.warning(f"--class has no effect on plot {kind}")
+            note(f"--class has no effect on plot {kind}")
         inputs = path_list(images) if images else []
         path = job.outputs.new_file(output_path(out, [file, *inputs]))
         if path.suffix.lower() not in FORMATS:

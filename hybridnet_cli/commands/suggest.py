@@ -4,22 +4,23 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 
-from hybridnet_cli.commands.survey import survey
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.opening import path_list
+from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.labelling.embedding import unit_rows
 from hybridnet_cli.labelling.inputs import open_with_pool
 from hybridnet_cli.labelling.next_labels import next_to_label
+from hybridnet_cli.labelling.survey import survey
 from hybridnet_cli.pipeline.job import started
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.keywords import Paths, SuggestKeywords
 from hybridnet_cli.settings.labelling import SuggestSettings
 from hybridnet_cli.store import fingerprints
 
-MOST_CANDIDATES = 4000
+MOST_CANDIDATES = 2000
 
 
 class Suggestion(NamedTuple):
@@ -38,12 +39,13 @@ def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggesti
             from hybridnet_cli.labelling.page import LabellingPage, Shown
 
             page = LabellingPage(job, "suggest", paths + others)
-        found, digests = open_with_pool(job, paths, others)
-        rows = _candidates(found, digests, own.count, job.seed)
-        wanted = np.r_[np.flatnonzero(found.labels != ""), rows]
-        points, labelled, folds, classes = survey(job, found, digests, wanted)
-        known, pool = np.split(unit_rows(points), [len(labelled)])
-        chosen, best = next_to_label(known, folds.labels, pool, own.count)
+        found = open_with_pool(job, paths, others)
+        labelled, rows = np.flatnonzero(found.labels != ""), _candidates(found, own.count, job.seed)
+        # With few labels, views that weigh alike choose better than weighed ones.
+        points = unit_rows(survey(job, found[np.r_[labelled, rows]], use_labels=False))
+        labels, classes = encode_labels(found.labels[labelled])
+        known, pool = np.split(points, [len(labelled)])
+        chosen, best = next_to_label(known, labels, pool, own.count)
         picks = [(int(row), [*classes, ""][k]) for row, k in zip(rows[chosen], best, strict=True)]
         if "report" in job.given:
             page.write(found, [Shown(row, "", name) for row, name in picks])
@@ -51,9 +53,9 @@ def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggesti
         return [Suggestion(ids[row], guess) for row, guess in picks]
 
 
-def _candidates(images: Dataset, digests: Array, count: int, seed: int) -> Array:
+def _candidates(images: Dataset, count: int, seed: int) -> Array:
     """Rows of distinct images without a label; of a large pool, a sample that is new each round."""
-    labelled = images.labels != ""
+    labelled, digests = images.labels != "", images.digests()
     rows = np.unique(digests, True, axis=0)[1]
     rows = rows[~fingerprints.among(digests[rows], digests[labelled])]
     if not len(rows):
@@ -63,5 +65,5 @@ def _candidates(images: Dataset, digests: Array, count: int, seed: int) -> Array
             "folders are no classes, give the same path as --unlabelled too"
         )
     if len(rows) < count:
-        log.warning(f"only {len(rows):,} distinct images are left to label")
+        note(f"only {len(rows):,} distinct images are left to label")
     return rows[sample(len(rows), MOST_CANDIDATES, seed + int(labelled.sum()))]

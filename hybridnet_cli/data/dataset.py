@@ -1,4 +1,4 @@
-"""A selection of images from one or more sources."""
+"""A data set: images from one or more sources, with their ids, labels, groups and digests."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,16 +12,17 @@ from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.groups import Columns, join_names
 from hybridnet_cli.data.preprocessing import ImageSummary, Preprocessing, as_floats
 from hybridnet_cli.data.sources.base import DIGEST_BYTES, Source, digest
+from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, rows_within
-from hybridnet_cli.runtime.progress import log, warn_once
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect, in_threads, map_rows
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.general import ImageSettings
 
 SAMPLE = 64  # Images that settle the working size, the colour and the scale.
-SAMPLE_SIZE = (64, 64)
+LOOKED_AT = 128, 128  # The size for any quick look, so that one decoding of a JPEG serves all.
 MOST_NAMED = 10  # Skipped images beyond these are only counted in the log.
 
 
@@ -35,8 +36,8 @@ class Dataset:
     groups: Array | None = None  # str objects, if the images have groups
     columns: Columns = field(default_factory=dict)  # whatever else the sources say of each
     scale: float | None = None  # a factor for every pixel
-    most_bands: int | None = None  # Any further bands of an image are left out.
     skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
+    known_digests: Array | None = None
 
     @classmethod
     def of(cls, sources: list[Source]) -> Self:
@@ -65,6 +66,7 @@ class Dataset:
             rows=self.rows[which],
             labels=self.labels[which],
             groups=None if self.groups is None else self.groups[which],
+            known_digests=None if self.known_digests is None else self.known_digests[which],
             columns={name: partial(_selected, read, which) for name, read in self.columns.items()},
         )
 
@@ -79,6 +81,7 @@ class Dataset:
             groups=join_names([self.groups, other.groups], [len(self), len(other)]),
             skipped=self.skipped | other.skipped,
             columns={},
+            known_digests=np.concatenate([self.digests(), other.digests()]),
         )
 
     def ids(self) -> list[str]:
@@ -93,10 +96,20 @@ class Dataset:
         found = (
             Dataset.of(sources) if sources else replace(self, sources=[], skipped={}, columns={})
         )
-        return replace(found, scale=self.scale, most_bands=self.most_bands)
+        return replace(found, scale=self.scale)
+
+    @property
+    def classes(self) -> list[str]:
+        return encode_labels(self.labels)[1]
+
+    def hashed(self) -> Self:
+        """These images with their digests, which every selection of them then has too."""
+        return replace(self, known_digests=self.digests())
 
     def digests(self) -> Array:
         """A hash of each image: uint8 N×16."""
+        if self.known_digests is not None:
+            return self.known_digests
 
         def of_batch(which: Array) -> Array:
             found = [d for source, rows in self[which]._runs() for d in source.digests(rows)]
@@ -113,36 +126,25 @@ class Dataset:
             found = []
             for place in which:
                 try:
-                    self.decode(place, (1, 1))
+                    self.decode(place, LOOKED_AT)
                 except UnreadableImage as fault:
                     found.append((place, fault))
             return found
 
         bad = dict(f for _, some in map_rows(faults, len(self), 64, "checking") for f in some)
         for fault in list(bad.values())[:MOST_NAMED]:
-            log.warning(f"skipped {fault.name}: {fault.reason}")
+            note(f"skipped {fault.name}: {fault.reason}")
         if bad:
-            log.warning(f"{self.name}: skipped {len(bad):,} of {len(self):,} images")
+            note(f"{self.name}: skipped {len(bad):,} of {len(self):,} images")
         kept = self[np.delete(np.arange(len(self)), list(bad))]
         return replace(kept, skipped={fault.name: fault.reason for fault in bad.values()})
-
-    def for_version_1(self, file: object, preprocessing: Preprocessing) -> Self:
-        """These images for an extractor from hybridnet 0.1, with a warning if it misread any."""
-        changed = [s.id(row) for s, rows in self._runs() for row in s.read_differently(rows)]
-        if not changed:
-            return self
-        warn_once(
-            f"hybridnet 0.1 misread such files, so {file}, which it made, may need training again",
-            changed[0] + (f" and {len(changed) - 1:,} more" if changed[1:] else ""),
-        )
-        return replace(self, most_bands=3) if preprocessing.channels in (1, 3) else self
 
     @cached_property
     def summaries(self) -> list[ImageSummary]:
         """Summaries of a fixed sample of the images."""
 
         def summary(place: int) -> ImageSummary:
-            return ImageSummary.of(self.floats(self.decode(place, SAMPLE_SIZE))[0])
+            return ImageSummary.of(self.floats(self.decode(place, LOOKED_AT))[0])
 
         return list(in_threads(summary, sample(len(self), SAMPLE, 0)))
 
@@ -154,12 +156,15 @@ class Dataset:
         if len(self) and preprocessing.contrast == "none":  # Any other makes the scale immaterial.
             preprocessing.compare_scale(self.name, self.summaries, confirmed=bool(self.scale))
 
-    def load(self, preprocessing: Preprocessing) -> Array:
-        """A batch of images as float32 N×C×H×W, read on this thread."""
+    def load(self, preprocessing: Preprocessing, least: Size | None = None) -> Array:
+        """A batch of images as float32 N×C×H×W, read on this thread.
+
+        A JPEG is decoded at the `least` size or more; by default the working size.
+        """
         parts = []
         for source, rows in self._runs():
             done = 0
-            for stack in source.read(rows, preprocessing.size):
+            for stack in source.read(rows, least or preprocessing.size):
                 try:
                     parts.append(preprocessing.apply(self.floats(stack)))
                 except ValueError as error:
@@ -179,7 +184,7 @@ class Dataset:
 
     def floats(self, stack: Array) -> Array:
         """Decoded images as float32, on the scale that was asked for."""
-        floats = as_floats(stack[..., : self.most_bands])
+        floats = as_floats(stack)
         return floats / np.float32(1 / self.scale) if self.scale and self.scale != 1 else floats
 
     def _runs(self) -> Iterator[tuple[Source, Array]]:

@@ -13,7 +13,8 @@ from hybridnet_cli.data.naming import words
 from hybridnet_cli.data.tables.names import encode_labels, label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log, some_of
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.sources import GroupSettings
 
 Columns: TypeAlias = Mapping[str, Callable[[], Array]]  # by name, a way to read one text an image
@@ -45,7 +46,7 @@ def named_groups(
         )
     groups = columns[key]()
     if blank := np.count_nonzero(groups == ""):
-        log.warning(f"{name}: {blank:,} images have no {key}, so each is a group of its own")
+        note(f"{name}: {blank:,} images have no {key}, so each is a group of its own")
     return groups
 
 

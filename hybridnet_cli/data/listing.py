@@ -9,6 +9,7 @@ from typing import IO, TypeAlias
 
 from hybridnet_cli.data.codecs.decoding import HEADER_BYTES, format_of
 from hybridnet_cli.data.naming import TABLE_SUFFIXES, UNREAD_SUFFIXES, as_text, is_image
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log
 
 SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "dicomdir")
@@ -51,7 +52,7 @@ def images_among(name: object, paths: Iterable[str], opener: FileOpener = open_b
         else:
             (unread if form or path.lower().endswith(UNREAD_SUFFIXES) else others).append(path)
     if unread:
-        log.warning(
+        note(
             f"{name}: passed over {len(unread):,} images of another format or suffix, such as "
             f"{as_text(min(unread))}; convert them to TIFF or PNG, or mend the suffix"
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.dataset import LOOKED_AT, Dataset
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import sample
@@ -97,7 +97,7 @@ def _thumbnails(images: Dataset) -> Array:
     preprocessing = Preprocessing((SIDES[-1], SIDES[-1]), 1, "stretch")
 
     def read(rows: Array) -> Array:
-        gray = images[rows].load(preprocessing)[:, 0]
+        gray = images[rows].load(preprocessing, LOOKED_AT)[:, 0]
         gray -= gray.min(axis=(1, 2), keepdims=True)
         return np.rint(255 * gray / gray.max(axis=(1, 2), keepdims=True).clip(1e-30)).astype("u1")
 

@@ -10,11 +10,11 @@ import numpy as np
 from hybridnet_cli.data.contrast import CONTRASTS
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.general import ImageSettings
 
-USUAL_AREA = 64 * 64  # Larger images are shrunk to this, unless a size is given or searched for.
+USUAL_AREA = 64 * 64  # For a single network, larger images are shrunk to this.
 SCALE_GAP = 20  # Brightest pixels this many times apart are on different scales.
 UNIT_RANGE = 4  # Images scaled to 0–1, or standardised, stay below this.
 
@@ -68,7 +68,7 @@ class Preprocessing:
         )
         if low <= UNIT_RANGE < SCALE_GAP <= high and not confirmed:
             raise HybridNetError(message)
-        log.warning(message)
+        note(message)
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:

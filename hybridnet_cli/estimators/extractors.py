@@ -7,13 +7,17 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from hybridnet_cli.commands.learn_filters import ExtractorRecipe, filters_recipe, write_extractor
-from hybridnet_cli.commands.train_encoder import encoder_recipe
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.estimators.base import Estimator, image_set
 from hybridnet_cli.features.branches import branch_text
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.layers import layers_in
+from hybridnet_cli.pipeline.extractors import (
+    ExtractorOutput,
+    encoder_output,
+    filters_output,
+    write_extractor,
+)
 from hybridnet_cli.pipeline.inputs import read_extractor
 from hybridnet_cli.pipeline.job import Job, started
 from hybridnet_cli.runtime.arrays import Array, batches
@@ -27,12 +31,12 @@ class Transformer(TransformerMixin, Estimator):
     _command: ClassVar[str]
     threads: int | None
 
-    def _recipe(self, job: Job, X: Any, y: Any) -> ExtractorRecipe:
+    def _output(self, job: Job, X: Any, y: Any) -> ExtractorOutput:
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any = None) -> Self:
         with started(self._command, self._settings("normalize")) as job:
-            header, learn = self._recipe(job, X, y)
+            header, learn = self._output(job, X, y)
             return self._set_fitted(header, learn(job.context))
 
     def _set_fitted(self, header: Header, extractor: Extractor) -> Self:
@@ -81,7 +85,8 @@ class Transformer(TransformerMixin, Estimator):
         """Write the file that `extract --filters` takes."""
         check_is_fitted(self)
         job = Job({"force": force})
-        return write_extractor(job, Path(path), self._header, lambda _: self._extractor)
+        write_extractor(job, Path(path), self._header, lambda _: self._extractor)
+        return Path(path)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -129,8 +134,8 @@ class HybridNet(Transformer):
     ) -> None:
         self._keep(locals())
 
-    def _recipe(self, job: Job, X: Any, y: Any) -> ExtractorRecipe:
-        return filters_recipe(job, image_set(X))
+    def _output(self, job: Job, X: Any, y: Any) -> ExtractorOutput:
+        return filters_output(job, image_set(X))
 
 
 class DiscriminativeEncoder(Transformer):
@@ -162,8 +167,8 @@ class DiscriminativeEncoder(Transformer):
     ) -> None:
         self._keep(locals())
 
-    def _recipe(self, job: Job, X: Any, y: Any) -> ExtractorRecipe:
-        return encoder_recipe(job, image_set(X, y))
+    def _output(self, job: Job, X: Any, y: Any) -> ExtractorOutput:
+        return encoder_output(job, image_set(X, y))
 
 
 def transformer_in(file: files.File) -> Transformer:

@@ -1,7 +1,7 @@
 """The heads as classifiers: of images if they have an `extractor`, else of stores or plain rows."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import asdict
 from math import prod
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -16,7 +16,6 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from hybridnet_cli.commands.train import check_lone_images, check_min_recall, save_model
 from hybridnet_cli.data.groups import group_numbers
 from hybridnet_cli.data.tables.names import encode_labels, labels_of_array
 from hybridnet_cli.errors import HybridNetError, SettingsError
@@ -26,14 +25,13 @@ from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.features.extractor import ImageFeatures
 from hybridnet_cli.features.rows import ArrayFeatures, Features
 from hybridnet_cli.features.views import Layout, View
-from hybridnet_cli.learn.decision import Decision
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES, Model
 from hybridnet_cli.pipeline.job import started
+from hybridnet_cli.pipeline.models import check_training_set, save_model
 from hybridnet_cli.pipeline.outputs import Outputs
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.threads import collect, limit_threads
-from hybridnet_cli.settings.fields import Settings
-from hybridnet_cli.settings.heads import HEADS
+from hybridnet_cli.settings.heads import HEADS, HeadSettings
 from hybridnet_cli.settings.keywords import PathLike
 from hybridnet_cli.store import fingerprints
 from hybridnet_cli.store.files import Header
@@ -64,21 +62,21 @@ class Classifier(ClassifierMixin, Estimator):
         given = self._settings("extractor", "cells")
         with started(f"train-{self._head}", given) as job, _closing(X):
             settings = HEADS[self._head].pick(job.given)
-            check_lone_images(
-                "y", labels, classes, settings if given.get("validation") else Settings()
-            )
             folds = Folds(labels, group_numbers(groups), job.seed)
             features, digests = self._training_features(X, names)
             notes = self.extractor_._extractor.blend.families[0].notes if self.extractor_ else {}
-            check_min_recall("y", classes, settings, saw_labels := bool(notes.get("classes")))
-            self._model = Model.train(self._head, features, folds, classes, settings, job.context)
+            saw_labels = bool(notes.get("classes"))
+            # A lone image is refused only if validation was asked for.
+            asked = settings if given.get("validation") else HeadSettings.pick(job.given)
+            check_training_set("y", names, groups, asked, saw_labels)
+            self._model = Model.train(
+                self._head, features, folds, classes, settings, job.context, saw_labels
+            )
             if self.extractor_:
                 self._model = self._model.able_to_reject(features, folds)
-            if saw_labels:
-                self._model = replace(self._model, decision=Decision())
         fingerprint = self.extractor_._extractor_fingerprint() if self.extractor_ else ""
         source = fingerprints.of_images(digests, names.tolist(), fingerprint, groups)
-        recipe = {"head": self._head, "seed": job.seed} | settings.recipe()
+        recipe = {"head": self._head, "seed": job.seed} | asdict(settings)
         self._digests = digests
         self._header = Header("model", recipe, {"extractor": fingerprint, "features": source})
         return self

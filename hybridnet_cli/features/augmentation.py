@@ -47,12 +47,27 @@ class Augmentation:
     mirrored: bool = False
 
     def __call__(self, images: Any, size: Size | None = None) -> Any:
+        if self == IDENTITY and not size:
+            return images
         move = MOVES[self.kind][self.number] if self.kind else resampled
         moved = move(images, size or images.shape[2:])
         return namespace(moved).flip(moved, (3,)) if self.mirrored else moved
 
+    @property
+    def inverse(self) -> "Augmentation":
+        """Of a turn or a mirror image. A mirrored turn undoes itself."""
+        turned_back = self.kind == "turn" and not self.mirrored
+        return Augmentation("turn", 2 - self.number) if turned_back else self
+
 
 IDENTITY = Augmentation()
+MIRROR = Augmentation(mirrored=True)
+TURNS = [
+    Augmentation("turn", number, mirrored) for number in range(3) for mirrored in (False, True)
+]
+
+# For each value of a branch's `average`, the copies whose features are added up.
+SYMMETRIES = {"none": [IDENTITY], "mirror": [IDENTITY, MIRROR], "turns": [IDENTITY, MIRROR, *TURNS]}
 
 
 def augmentations_for(augment: Sequence[str]) -> list[Augmentation]:
@@ -60,7 +75,9 @@ def augmentations_for(augment: Sequence[str]) -> list[Augmentation]:
 
     Kinds add up and do not multiply: `mirror` is one more copy, and mirrors every second other.
     """
-    found = [(kind, n) for kind, some in MOVES.items() if kind in augment for n in range(len(some))]
     mirror = "mirror" in augment
-    moved = [Augmentation(*each, mirror and place % 2 == 1) for place, each in enumerate(found)]
-    return [IDENTITY, *[Augmentation(mirrored=True)] * mirror, *moved]
+    copies = [IDENTITY, MIRROR] if mirror else [IDENTITY]
+    for kind, moves in MOVES.items():
+        for number in range(len(moves) if kind in augment else 0):
+            copies.append(Augmentation(kind, number, mirrored=mirror and len(copies) % 2 == 1))
+    return copies

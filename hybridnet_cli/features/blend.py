@@ -3,21 +3,26 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import NamedTuple, Self
+from functools import cache, cached_property, reduce
+from math import prod
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.branches import describe_branches, joined_views
 from hybridnet_cli.features.families.base import Branch, Examples, Family, family_of
-from hybridnet_cli.features.memo import digests, shared_memo
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import in_threads, thread_count
+
+SAMPLE_PIXELS = 2_500_000  # Filters have a few hundred numbers; this many patches settle them.
+LEAST_SAMPLE = 100
 
 
 class Member(NamedTuple):
@@ -26,39 +31,36 @@ class Member(NamedTuple):
     spans: list[slice]  # where they lie in a row
 
 
-class Target(NamedTuple):
-    """Where a branch's views of some copies of a batch of images are to be written."""
-
-    family: Family
-    copies: Sequence[Augmentation]
-    table: Array  # images × copies × columns
-    spans: list[slice]  # of the columns, one after another
-
-
 @dataclass(frozen=True)
 class Blend:
     families: Sequence[Family]
 
     @classmethod
-    def learn(cls, branches: Sequence[Branch], pixels: Pixels, context: Context) -> Self:
-        """Learn without labels."""
-        shared = [branch.family.before_pooling(branch) for branch in branches]
-        sources = {key: pixels.source(key) for key in reversed(shared)}
+    def learn(
+        cls, branches: Sequence[Branch], images: Dataset, working: Preprocessing, context: Context
+    ) -> Self:
+        """Learn without labels, from a seeded sample of the images."""
+        keys = [branch.family.before_pooling(branch) for branch in branches]
+        size = max(LEAST_SAMPLE, SAMPLE_PIXELS // prod(working.size))
+        pixels = cache(lambda: images[sample(len(images), size, context.seed)].load_all(working))
 
-        def learn(key: Branch) -> tuple[Branch, Family]:
-            """A small set's final filters are those that the search has learned already."""
-            branch = branches[shared.index(key)]
-            images = key.prepare(key.family.images_to_learn_from(sources[key], context.seed))
-            anew = partial(branch.family.learn, branch, Examples(images), context)
-            return key, shared_memo().once((key, digests(images), context.seed), anew)
+        def learn(key: Branch) -> Family:
+            branch = branches[keys.index(key)]
+            if key.family.reads_originals:
+                examples = Examples(Pixels(images, working).source(branch))
+            else:
+                examples = Examples(branch.prepare(pixels()))
+            return branch.family.learn(branch, examples, context)
 
-        # Each quick family gets a thread, where they are enough. The others use all the threads.
-        quick = [key for key in sources if not key.family.is_slow()]
-        learned = dict(in_threads(learn, quick if len(quick) > thread_count() / 2 else []))
-        learned.update(map(learn, [key for key in sources if key not in learned]))
-        return cls(
-            [replace(learned[key], branch=b) for key, b in zip(shared, branches, strict=True)]
-        )
+        # Each gets a thread, where they are enough. Else each in turn uses all the threads.
+        quick = [key for key in dict.fromkeys(keys) if not key.family.reads_originals]
+        learned: dict[Branch, Family] = {}
+        if len(quick) > thread_count() / 2:
+            pixels()
+            learned.update(zip(quick, in_threads(learn, quick), strict=True))
+        for key in keys:
+            learned[key] = learned.get(key) or learn(key)
+        return cls([replace(learned[key], branch=b) for key, b in zip(keys, branches, strict=True)])
 
     @cached_property
     def layout(self) -> Layout:
@@ -90,8 +92,7 @@ class Blend:
             first = members[0].family
             images = pixels.source(first.branch)
             for batch in batches(len(images), first.batch_size):
-                targets = [Target(m.family, copies, table[batch], m.spans) for m in members]
-                write_views(targets, images[batch])
+                _write_views(members, images[batch], copies, table[batch])
 
     def parameters(self) -> Parameters:
         settings = describe_branches([family.branch for family in self.families])
@@ -112,36 +113,41 @@ class Blend:
     def restore(cls, stored: Parameters, working: Preprocessing) -> Self:
         families = []
         for entry in stored.settings.get("branches") or [stored.settings | {"contrast": "none"}]:
-            family, shape = (
-                family_of(entry["net"]),
-                (working.channels, entry["size"][0], entry["size"][1]),
-            )
+            family, shape = family_of(entry["net"]), (working.channels, *entry["size"])
+            optional = {key: entry[key] for key in ("weight", "zoom", "average") if key in entry}
             settings = family.settings_class.pick(entry)
-            branch = Branch(
-                entry["net"], settings, shape, entry["contrast"], entry.get("weight", 1)
-            )
+            branch = Branch(entry["net"], settings, shape, entry["contrast"], **optional)
             families.append(family(branch, stored.arrays, {k: entry[k] for k in family.note_names}))
         return cls([_with_own_arrays(member) for member in cls(families).members])
 
 
-def write_views(targets: Sequence[Target], images: Array) -> None:
-    """For branches that share their responses, and a batch of images not yet prepared."""
-    first = targets[0].family
-    inputs = [[target.family.input_for(copy) for copy in target.copies] for target in targets]
-    wanted = sorted({copy for own in inputs for copy in own})
-    for copy, prepared in zip(wanted, first.branch.prepare_each(images, wanted), strict=True):
-        responses = first.respond(prepared)
-        for (family, copies, table, spans), own in zip(targets, inputs, strict=True):
-            if len(copies) == 1 and copy in own:
-                family.pool(responses, table[:, 0], spans)
-            elif copy in own:
-                start, stop = spans[0].start, spans[-1].stop
-                rows = np.empty((len(images), stop - start), table.dtype)
-                family.pool(
-                    responses, rows, [slice(s.start - start, s.stop - start) for s in spans]
+def _write_views(
+    members: Sequence[Member], images: Any, copies: Sequence[Augmentation], table: Array
+) -> None:
+    """Fill images × copies × D for branches that share their responses."""
+    first = members[0].family
+    inputs = sorted({family.input_for(copy) for family, _, _ in members for copy in copies})
+    for source, prepared in zip(inputs, first.branch.prepare_each(images, inputs), strict=True):
+        respond = cache(lambda symmetry, prepared=prepared: first.respond(symmetry(prepared)))
+        for family, _, spans in members:
+            places = [n for n, copy in enumerate(copies) if family.input_for(copy) == source]
+            if places and len(copies) == len(family.branch.symmetries) == 1:
+                family.pool(respond(IDENTITY), table[:, 0], spans)
+            elif places:
+                poolings = (
+                    pooled(family, respond(s), len(table), table.dtype)
+                    for s in family.branch.symmetries
                 )
-                for place in (place for place, each in enumerate(own) if each == copy):
-                    table[:, place, start:stop] = rows
+                table[:, places, spans[0].start : spans[-1].stop] = reduce(np.add, poolings)[
+                    :, None
+                ]
+
+
+def pooled(family: Family, responses: Any, count: int, dtype: Any) -> Array:
+    """A family's views of `count` images, side by side."""
+    layout = Layout(tuple(family.views))
+    family.pool(responses, rows := np.empty((count, layout.size), dtype), layout.spans)
+    return rows
 
 
 def _with_own_arrays(member: Member) -> Family:

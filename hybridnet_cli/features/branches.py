@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from itertools import islice
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.features.families.base import Branch, Family, SearchScope, Shape, family_of
+from hybridnet_cli.features.augmentation import SYMMETRIES
+from hybridnet_cli.features.families.backbone.family import backbone_views
+from hybridnet_cli.features.families.base import Branch, Family, Shape, family_of
 from hybridnet_cli.features.views import Layout, View
 from hybridnet_cli.settings.families import ENCODERS, FAMILIES
 from hybridnet_cli.settings.fields import (
@@ -20,11 +23,12 @@ from hybridnet_cli.settings.fields import (
     parse,
     same_setting,
     setting,
+    whole,
 )
 from hybridnet_cli.settings.general import ImageSettings
 from hybridnet_cli.settings.network import NetworkSettings, branch_pairs
 
-BACKBONE_VIEWS = 2  # what each model of --pretrained adds where there is no search
+BACKBONE_VIEWS = 2  # what each model of --pretrained adds to a network that is given
 
 
 @dataclass(frozen=True)
@@ -35,31 +39,44 @@ class CommonSettings(Settings):
     size: Size | None = same_setting(ImageSettings, "size")
     contrast: str = same_setting(ImageSettings, "contrast")
     weight: float = setting(POSITIVE, "A factor for the branch's normalised views.", 1)
+    zoom: float = setting(whole(1, 16), "With 2, it sees the central half of each side.", 1)
+    average: str = setting(
+        choice(*SYMMETRIES), "Add up the views of the mirror image, or of all eight turns.", "none"
+    )
 
 
 def branches_for(shape: Shape, given: Mapping[str, Any]) -> list[Branch]:
     """The branches that the settings ask for, over working images of shape C×H×W."""
-    flags, branches = NetworkSettings.own(given), []
-    texts = [*(given.get("branch") or [""])]
+    flags = NetworkSettings.own(given)
+    views = [_parsed(text, flags) for text in given.get("branch") or [""]]
     for name in given.get("pretrained", ()):
-        offered = family_of("backbone").candidates(SearchScope(shape, pretrained=(name,)))
-        texts += [joined_pairs(each.settings) for each in islice(offered, BACKBONE_VIEWS)]
-    for text in texts:
-        pairs = branch_pairs(text)
-        common = CommonSettings.pick(flags | pairs)
-        parse("net", choice(*(net for net in FAMILIES if net not in ENCODERS)), common.net)
-        size, family = common.size or shape[1:], family_of(common.net)
-        branch = Branch(
-            common.net, None, (shape[0], *size), common.contrast or "none", common.weight
+        views += backbone_views(name)[:BACKBONE_VIEWS]
+    return list(
+        dict.fromkeys(branch for view in views for branch in configured(shape, flags | view))
+    )
+
+
+def configured(shape: Shape, settings: Mapping[str, Any]) -> list[Branch]:
+    """The branch that has these settings, and any that they add beside it."""
+    common = CommonSettings.pick(settings)
+    family, size = family_of(common.net), common.size or shape[1:]
+    parsers = _parsers(family)
+    checked = {k: parse(k, parsers[k], value) for k, value in settings.items() if k in parsers}
+    options = common.contrast or "none", common.weight, common.zoom, common.average
+    return family.configure(Branch(common.net, None, (shape[0], *size), *options), checked)
+
+
+def _parsed(text: str, flags: Mapping[str, Any]) -> dict[str, str]:
+    """The settings in the text of a --branch, which must be those of its family."""
+    pairs = branch_pairs(text)
+    net = CommonSettings.pick({**flags, **pairs}).net
+    parse("net", choice(*(name for name in FAMILIES if name not in ENCODERS)), net)
+    known = _parsers(family_of(net))
+    if unknown := [name for name in pairs if name not in known]:
+        raise SettingsError(
+            f"--branch {text}: a branch takes {', '.join(known)}, not {unknown[0]!r}"
         )
-        parsers = _parsers(family)
-        if unknown := [name for name in pairs if name not in parsers]:
-            raise SettingsError(
-                f"--branch {text}: a branch takes {', '.join(parsers)}, not {unknown[0]!r}"
-            )
-        own = {name: parse(name, parsers[name], value) for name, value in pairs.items()}
-        branches += family.configure(branch, flags | own)
-    return list(dict.fromkeys(branches))
+    return pairs
 
 
 def _parsers(family: type[Family]) -> dict[str, Parser]:
@@ -67,14 +84,15 @@ def _parsers(family: type[Family]) -> dict[str, Parser]:
     return {each.name: each.metadata["parser"] for group in groups for each in fields(group)}
 
 
-def joined_pairs(settings: Mapping[str, Any]) -> str:
-    return ":".join(f"{name}={value}" for name, value in settings.items())
-
-
 def branch_text(branch: Branch) -> str:
-    """As --branch takes it."""
-    parsers = _parsers(branch.family)
-    return joined_pairs({k: parsers[k].show(v) for k, v in branch.describe().items()})
+    """As --branch takes it, without the settings that are at their defaults."""
+    parsers, usual = _parsers(branch.family), asdict(branch.family.settings_class())
+    settings = {"net": branch.net} | branch.describe()
+    usual |= {"contrast": "none", "net": None}
+    if branch.family.reads_originals:
+        usual["size"] = branch.size
+    changed = {name: value for name, value in settings.items() if value != usual.get(name)}
+    return ":".join(f"{name}={parsers[name].show(value)}" for name, value in changed.items())
 
 
 def describe_branches(branches: Sequence[Branch]) -> dict[str, Any]:
@@ -97,5 +115,10 @@ def joined_views(members: Sequence[tuple[Branch, list[View]]]) -> Layout:
         for view in views:
             seen[view.name] += 1
             name = f"{view.name}{seen[view.name] if seen[view.name] > 1 else ''}"
-            joined.append(replace(view, name=name, weight=view.weight * branch.weight))
+            dtype = _type_of_sum(view.dtype, len(branch.symmetries))
+            joined.append(replace(view, name=name, dtype=dtype, weight=view.weight * branch.weight))
     return Layout(tuple(joined))
+
+
+def _type_of_sum(dtype: str, terms: int) -> str:
+    return np.min_scalar_type(terms * np.iinfo(dtype).max).name if dtype[0] == "u" else dtype

@@ -56,10 +56,7 @@ class Extractor:
 
     def transform(self, images: Dataset, out: Array | None = None) -> Array:
         """The features, N×D, of a batch of images."""
-        pixels, copies = (
-            Pixels(images.load, self.preprocessing, images),
-            augmentations_for(self.augment),
-        )
+        pixels, copies = Pixels(images, self.preprocessing), augmentations_for(self.augment)
         if out is None:
             out = np.empty((len(images), self.layout.size), self.layout.dtype)
         if self.device != "cpu":
@@ -71,7 +68,7 @@ class Extractor:
                 counts = np.empty(
                     (len(reduced) // len(copies), len(copies) * source.size), source.dtype
                 )
-                self.blend.transform(pixels.selected(batch), counts, copies)
+                self.blend.transform(Pixels(images[batch], self.preprocessing), counts, copies)
                 self.reduction.transform(counts.reshape(len(reduced), -1), reduced)
         else:
             self.blend.transform(pixels, out, copies)

@@ -1,4 +1,4 @@
-"""Gram matrices: the products of all pairs of normalised rows, as float64 N×N."""
+"""Gram matrices: the products of all pairs of normalised rows."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.features.packed import PackedRows
+from hybridnet_cli.features.rows import Features
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.kernels.svm import SLAB
 from hybridnet_cli.runtime.arrays import Array, batches
@@ -23,6 +24,13 @@ def gram_of_rows(rows: Array, layout: Layout) -> Array:
         scales = view.scale(own.diagonal())
         gram += own * scales * scales[:, None]
     return gram
+
+
+def gram_of(features: Features) -> Array:
+    """The float32 Gram matrix of rows that fit in the memory, without their augmented copies."""
+    layout = features.layout.single
+    rows = features.read(np.arange(len(features)))[:, : layout.size]
+    return gram_of_rows(rows, layout).astype(np.float32)
 
 
 def gram_of_packed(rows: PackedRows) -> Array:

@@ -1,4 +1,4 @@
-"""The settings of an extractor of filters, and learning it from them."""
+"""The settings of an extractor, and learning one of filters from them."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -8,54 +8,70 @@ from typing import Any, Self
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.data.originals import typical_area
+from hybridnet_cli.data.preprocessing import Preprocessing, typical_size, within_area
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.branches import branches_for, describe_branches, layout_of
+from hybridnet_cli.features.candidates import candidate_branches
 from hybridnet_cli.features.extractor import Extractor, ImageFeatures
 from hybridnet_cli.features.families.base import Branch
-from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Reduction
 from hybridnet_cli.features.rows import Copies
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.runtime.progress import log
-from hybridnet_cli.runtime.sampling import sample
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.settings.encoder import EncoderSettings
 from hybridnet_cli.settings.general import ImageSettings
 from hybridnet_cli.settings.network import BlendSettings
 
-SAMPLE_PIXELS = 2_500_000  # Filters have a few hundred numbers; this many patches settle them.
-LEAST_SAMPLE = 100
+WORKING_AREA, PRETRAINED_AREA = 128 * 128, 224 * 224  # at most, of the images that are weighed
 
 
 @dataclass(frozen=True)
 class Plan:
     preprocessing: Preprocessing
-    branches: list[Branch]
-    augment: tuple[str, ...]
-    reduce: int
+    branches: tuple[Branch, ...]
+    augment: tuple[str, ...] = ()
+    reduce: int = 0
 
     @classmethod
-    def for_images(cls, images: Dataset, given: Mapping[str, Any]) -> Self:
-        """Complete the given settings from a sample of the images."""
-        preprocessing, blend = images.preprocessing(given), BlendSettings.pick(given)
-        branches = branches_for(preprocessing.shape, given)
-        for count in (layout_of(branches).size, *(prod(each.size) for each in branches)):
-            ImageSettings.pick(given).require_features(
-                count, "--num-filters, --block, --pyramid or --size"
-            )
-        return cls(preprocessing, branches, tuple(sorted(set(blend.augment))), blend.reduce)
+    def of_filters(cls, images: Dataset, given: Mapping[str, Any]) -> Self:
+        """The network that the settings describe, completed from a sample of the images."""
+        preprocessing = images.preprocessing(given)
+        return cls._checked(preprocessing, branches_for(preprocessing.shape, given), given)
+
+    @classmethod
+    def of_candidates(cls, images: Dataset, given: Mapping[str, Any]) -> Self:
+        """Every view that is worth weighing, of the whole images."""
+        area = PRETRAINED_AREA if given.get("pretrained") else WORKING_AREA
+        size = within_area(typical_size(images.summaries), area)
+        preprocessing = images.preprocessing({"size": size, "fit": "stretch", **given})
+        branches = candidate_branches(preprocessing.shape, typical_area(images), given)
+        return cls._checked(preprocessing, branches, given)
+
+    @classmethod
+    def of_encoder(cls, images: Dataset, given: Mapping[str, Any]) -> Self:
+        preprocessing = images.preprocessing({"contrast": "standard", **given})
+        settings = EncoderSettings.pick(given)
+        return cls(preprocessing, (Branch(settings.net, settings, preprocessing.shape),))
+
+    @classmethod
+    def _checked(
+        cls, preprocessing: Preprocessing, branches: list[Branch], given: Mapping[str, Any]
+    ) -> Self:
+        largest = max(layout_of(branches).size, *(prod(branch.size) for branch in branches))
+        advice = "--num-filters, --block, --pyramid or --size"
+        ImageSettings.pick(given).require_features(largest, advice)
+        blend = BlendSettings.pick(given)
+        return cls(preprocessing, tuple(branches), tuple(sorted(set(blend.augment))), blend.reduce)
 
     def settings(self) -> dict[str, Any]:
+        """As a file's header keeps them."""
         own = {"augment": self.augment, "reduce": self.reduce}
         return asdict(self.preprocessing) | describe_branches(self.branches) | own
 
-    def learn(self, images: Dataset, context: Context) -> Extractor:
-        """Learn the filters, and the reduction if there is one, from seeded samples."""
-        sizes = [each.size for each in self.branches if each.family.loads_at_own_size]
-        size = max(LEAST_SAMPLE, SAMPLE_PIXELS // max(map(prod, [self.preprocessing.size, *sizes])))
-        some = images[sample(len(images), size, context.seed)]
-        blend = Blend.learn(
-            self.branches, Pixels(some.load_all, self.preprocessing, images), context
-        )
+    def learn(self, images: Dataset, context: Context, blend: Blend | None = None) -> Extractor:
+        """Learn the filters, unless `blend` has them already, and any reduction."""
+        blend = blend or Blend.learn(self.branches, images, self.preprocessing, context)
         plain = Extractor(self.preprocessing, blend, device=context.device)
         extractor = replace(plain, augment=self.augment)
         if not self.reduce:
@@ -65,5 +81,5 @@ class Plan:
         counts = Copies(ImageFeatures(images, plain if plenty else extractor))
         learned = Reduction.learn(counts, np.arange(len(counts)), self.reduce, context)
         if (kept := max(view.width for view in learned.layout.views)) < self.reduce:
-            log.warning(f"--reduce {self.reduce} keeps only {kept}: too few images or features")
+            note(f"--reduce {self.reduce} keeps only {kept}: too few images or features")
         return replace(extractor, reduction=learned)

@@ -2,7 +2,8 @@
 
 from collections import deque
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from hashlib import shake_128
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -140,3 +141,19 @@ def principal_axes(rows: Array, count: int, random: np.random.Generator) -> Arra
     for _ in range(POWER_ROUNDS):
         axes = orthonormal(rows.T @ orthonormal(rows @ axes))
     return axes[:, :count]
+
+
+def folded(rows: Array, width: int) -> Array:
+    """Rows with their columns added in `width` sums at most, with signs that keep distances."""
+    if rows.shape[1] <= width:
+        return rows
+    rows = np.pad(rows, [(0, 0), (0, -rows.shape[1] % width)])
+    rows *= _fixed_signs(rows.shape[1])
+    return rows.reshape(len(rows), -1, width).sum(axis=1)
+
+
+@lru_cache(2)
+def _fixed_signs(count: int) -> Array:
+    """Pseudo-random, and the same in every release, since models keep folded rows."""
+    bits = np.unpackbits(np.frombuffer(shake_128().digest(count // 8), np.uint8))
+    return 2 * bits.astype(np.float32) - 1

@@ -1,46 +1,34 @@
-"""Images as short vectors whose products stand for the Gram matrix of a weighted blend."""
+"""Images as short vectors whose products stand for the Gram matrix of a blend of views."""
 
 import numpy as np
 
-from hybridnet_cli.features.reduction import principal_axes
-from hybridnet_cli.features.rows import Features, batch_rows
-from hybridnet_cli.learn.weighing import Judged, ranked
+from hybridnet_cli.features.bank import FeatureBank
+from hybridnet_cli.features.plan import Plan
+from hybridnet_cli.features.reduction import folded, principal_axes
+from hybridnet_cli.features.rows import batch_rows
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect
-from hybridnet_cli.validation.splits import Folds
 
-JUDGED_IMAGES, AXIS_IMAGES, AXES = 540, 2000, 400
-
-
-def embed(features: Features, wanted: Array, labelled: Array, folds: Folds) -> Array:
-    """The rows `wanted` as float32 N × AXES at most, with a mean squared length of about 1.
-
-    The features are centred. `folds` are of the rows `labelled`, by which the views are weighed as
-    the search would.
-    """
-    some = features.read(sample(len(features), AXIS_IMAGES, folds.seed))
-    spans, merits = features.layout.spans, _merits(features, labelled, folds)
-    variances = np.array([np.square(some[:, span]).sum(axis=1).mean() for span in spans])
-    factors = np.sqrt(merits / merits.sum() / variances.clip(1e-12)).astype(np.float32)
-    factors = factors.repeat([view.size for view in features.layout.views])
-    axes = factors[:, None] * principal_axes(
-        some * factors, AXES, np.random.default_rng(folds.seed)
-    )
-    batch = batch_rows(features.layout)
-    return collect(lambda rows: features.read(rows) @ axes, wanted, batch, "embedding")
+FOLDED_WIDTH = 8192  # Folding moves a product by about 1% of the variance.
+MEAN_IMAGES, AXIS_IMAGES, AXES = 64, 2000, 400
 
 
-def _merits(features: Features, labelled: Array, folds: Folds) -> Array:
-    spans, rows = features.layout.spans, folds.validation_sample(JUDGED_IMAGES)
-    if not folds[rows].can_validate:
-        return np.ones(len(spans))
-    values = features.read(labelled[rows]).astype(float)
-    judged = [
-        Judged.of(str(number), values[:, span] @ values[:, span].T, folds[rows])
-        for number, span in enumerate(spans)
-    ]
-    return np.array([each.merit for each in sorted(ranked(judged), key=lambda r: int(r.name))])
+def embed(bank: FeatureBank, plan: Plan) -> Array:
+    """The bank's images, centred, as float32 N × AXES at most."""
+    features, seed = bank.features(plan), bank.context.seed
+    layout = features.layout
+    # Rounding in the folded sums goes by a row's length, so its mean is first taken off roughly.
+    some = sample(len(features), MEAN_IMAGES, seed)
+    mean = np.mean([layout.normalize(features.read(row))[0] for row in some[:, None]], axis=0)
+
+    def fold(rows: Array) -> Array:
+        return folded(layout.normalize(features.read(rows)) - mean, FOLDED_WIDTH)
+
+    points = collect(fold, len(features), batch_rows(layout), "embedding")
+    points -= points.mean(axis=0)
+    spanning = points[sample(len(points), AXIS_IMAGES, seed)]
+    return points @ principal_axes(spanning, AXES, np.random.default_rng(seed))
 
 
 def unit_rows(points: Array) -> Array:

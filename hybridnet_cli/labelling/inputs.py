@@ -7,51 +7,43 @@ import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import NoSuchGroups
-from hybridnet_cli.data.naming import TABLE_SUFFIXES
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.pipeline.job import Job
-from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.store import fingerprints
 
 GROUP_COLUMN = "group"  # of the table that the page saves
 
 
-def labelled_by_table(job: Job, paths: list[Path]) -> bool:
-    return "labels" in job.given or all(path.suffix.lower() in TABLE_SUFFIXES for path in paths)
-
-
 def open_labelled(job: Job, paths: list[Path]) -> Dataset:
     """A table that the page saved brings its groups along, so that no round loses them."""
     if "limit" in job.given and "report" in job.given:
         raise SettingsError("with --limit, the table that --report saves would lose labels")
-    images = job.open(paths, "train")
+    images = job.open(paths, "train").hashed()
     if "report" in job.given and any(len(source.splits) > 1 for source in images.sources):
-        log.warning(f"{images.name}: the page and its table have only one of its splits")
+        note(f"{images.name}: the page and its table have only one of its splits")
     if GROUP_COLUMN in images.columns and not GroupSettings.own(job.given):
         return replace(images, groups=images.columns[GROUP_COLUMN]())
     return images
 
 
-def open_with_pool(job: Job, paths: list[Path], pool: list[Path]) -> tuple[Dataset, Array]:
-    """The images, then those of the pool that are not among them, and the digests of all."""
+def open_with_pool(job: Job, paths: list[Path], pool: list[Path]) -> Dataset:
+    """The images, then those of the pool that are not among them."""
     images = open_labelled(job, paths)
     one_folder = not pool and len(set(images.labels)) == 1  # It only wraps the images.
-    if not labelled_by_table(job, paths) and (one_folder or paths == pool):
+    if not job.labelled_by_table(paths) and (one_folder or paths == pool):
         images = _unlabelled(images)
-    digests = images.digests()
     if not pool:
-        return images, digests
+        return images
     try:
         others = open_labelled(other := job.for_other_images(), pool)
     except NoSuchGroups as error:
-        log.warning(f"{error}. So add the groups of its images to the saved table yourself")
+        note(f"{error}. So add the groups of its images to the saved table yourself")
         others = open_labelled(other.without_groups(), pool)
-    if not labelled_by_table(other, pool):
+    if not other.labelled_by_table(pool):
         others = _unlabelled(others)
-    new = ~fingerprints.among(own := others.digests(), digests)
-    return images.followed_by(others[new]), np.concatenate([digests, own[new]])
+    return images.followed_by(others[~fingerprints.among(others.digests(), images.digests())])
 
 
 def _unlabelled(images: Dataset) -> Dataset:

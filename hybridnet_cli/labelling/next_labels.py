@@ -6,6 +6,7 @@ that most lowers the variance left at all unlabelled images, of which the doubtf
 
 import numpy as np
 
+from hybridnet_cli.learn.ridge import inverse
 from hybridnet_cli.runtime.arrays import Array
 
 NOISE = 0.5
@@ -21,7 +22,7 @@ def next_to_label(known: Array, labels: Array, pool: Array, count: int) -> tuple
     known, pool = (
         np.pad(p, [(0, 0), (0, 1)], constant_values=CONSTANT**0.5) for p in (known, pool)
     )
-    covariance = np.linalg.inv(np.eye(pool.shape[1]) + known.T @ known / NOISE)
+    covariance = NOISE * inverse(known.T @ known, NOISE)
     guesses, weights = np.full(len(pool), -1), np.ones(len(pool), np.float32)
     if labels.max(initial=0) > 0:
         targets = np.eye(labels.max() + 1)[labels]

@@ -1,5 +1,7 @@
 """Which labels and images look wrong, from the images' embedding."""
 
+from math import ceil
+
 import numpy as np
 
 from hybridnet_cli.learn.heldout import HeldOutScores
@@ -10,34 +12,26 @@ from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.validation.splits import Folds, class_weights
 
 RIDGE = 0.3  # It is high, so that a wrong label cannot pull its neighbours along.
-FOLDS = 10  # for more than FEW_ROWS images
 NEIGHBOUR, COMPARED_IMAGES = 5, 3000
 
 
 def held_out_scores(points: Array, folds: Folds) -> HeldOutScores:
-    """By ridge regression without each image's group. Every class weighs the same."""
-    weights = class_weights(folds.labels, balance=True)[folds.labels]
-    targets = np.eye(folds.labels.max() + 1, dtype=np.float32)[folds.labels]
+    """By ridge regression without each image's group. Every class weighs the same.
+
+    A large set is cut into parts, each of which is judged by itself.
+    """
+    parts = [split.test for split in folds.k_fold(ceil(len(points) / FEW_ROWS))]
     if len(points) <= FEW_ROWS:
-        return solve((points @ points.T).astype(float), RIDGE / weights, targets, folds)[1]
-
-    def sums(rows: Array) -> tuple[Array, Array]:
-        weighted = with_bias(rows).T * weights[rows]
-        return (weighted @ with_bias(rows)).astype(float), weighted @ targets[rows]
-
-    def with_bias(rows: Array) -> Array:
-        return np.pad(points[rows], [(0, 0), (0, 1)], constant_values=1)
-
-    parts = [split.test for split in folds.k_fold(FOLDS)]
-    tested = np.concatenate(parts)
-    own = [sums(rows) for rows in (*parts, np.delete(np.arange(len(points)), tested))]
-    products, matches = (np.sum(each, axis=0) for each in zip(*own, strict=True))
-    products += RIDGE * np.eye(points.shape[1] + 1)
-    scores = [
-        with_bias(rows) @ np.linalg.solve(products - part[0], matches - part[1]).astype(np.float32)
-        for rows, part in zip(parts, own, strict=False)
-    ]
-    return HeldOutScores(tested, np.concatenate(scores), folds.labels[tested])
+        parts = [np.arange(len(points))]
+    weights = class_weights(folds.labels, balance=True)[folds.labels]
+    targets, tested, scores = np.eye(folds.labels.max() + 1)[folds.labels], [], []
+    for rows in parts:
+        held_out = solve(
+            points[rows] @ points[rows].T, RIDGE / weights[rows], targets[rows], folds[rows]
+        )[1]
+        tested.append(rows[held_out.rows])
+        scores.append(held_out.scores)
+    return HeldOutScores(rows := np.concatenate(tested), np.concatenate(scores), folds.labels[rows])
 
 
 def isolation(points: Array, seed: int) -> Array:

@@ -6,13 +6,14 @@ a Gaussian process over the training sketches leaves at its own: how much of it 
 
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import shake_128
 from typing import Self
 
 import numpy as np
 
+from hybridnet_cli.features.reduction import folded
 from hybridnet_cli.features.rows import Features, batch_rows
 from hybridnet_cli.features.views import HELLINGER, Layout
+from hybridnet_cli.learn import ridge
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import stratified_sample
 from hybridnet_cli.runtime.threads import collect
@@ -53,8 +54,8 @@ class NoveltyDetector:
         centred = self.examples - mean
         variance = max(np.square(centred).sum(axis=1).mean(), 1e-12)
         # The constant stands for the mean, which an example that is left out has helped to make.
-        kernel = centred @ centred.T + variance * (1 + NOISE * np.eye(len(centred)))
-        return mean, centred, NOISE * variance, np.linalg.inv(kernel)
+        precision = ridge.inverse(centred @ centred.T + variance, NOISE * variance)
+        return mean, centred, NOISE * variance, precision
 
     def novelty(self, features: Array) -> Array:
         mean, centred, noise, inverse = self._process
@@ -75,10 +76,4 @@ def sketch(features: Array, layout: Layout) -> Array:
         if view.normalization == HELLINGER:
             values = values.reshape(len(values), view.cells, -1).sum(axis=1, dtype=np.float32)
         parts.append(view.unscaled(values) * view.scales(values))
-    whole = np.hstack(parts)
-    if whole.shape[1] <= SKETCH_SIZE:
-        return whole
-    # Columns are added in SKETCH_SIZE sums with fixed pseudo-random signs, which keeps distances.
-    whole = np.pad(whole, [(0, 0), (0, -whole.shape[1] % SKETCH_SIZE)])
-    bits = np.unpackbits(np.frombuffer(shake_128().digest(whole.shape[1] // 8), np.uint8))
-    return (whole * (2 * bits.astype(np.float32) - 1)).reshape(len(whole), -1, SKETCH_SIZE).sum(1)
+    return folded(np.hstack(parts), SKETCH_SIZE)

@@ -3,7 +3,7 @@
 The objective is the SVM's with the squared error in place of the squared hinge.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,14 +13,30 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.validation.splits import Folds, class_weights
 
 FEW_ROWS = 2500  # Up to this many rows, working on their Gram matrix pays.
-RIDGES = 0.01, 0.1, 1, 10, 100  # to choose from, in units of `ridge_unit`
-SEARCH_RIDGE = 0.03
+RIDGES = 0.01, 0.1, 1, 10, 100  # to choose from, in units of the rows' variance
+WEIGHING_RIDGE = 0.03
 LEAST_RIDGE = 1e-5  # of a row's squared length, to outweigh the rounding of the Gram matrix
 
 
-def ridge_unit(gram: Array, copies: int) -> float:
-    """The rows' variance, counted once for each copy of an image."""
-    return copies * max(float(gram.diagonal().mean() - gram.mean()), 1e-4)
+@dataclass(frozen=True)
+class Ridge:
+    coefficients: Array  # rows × classes. The bias is the weight of a constant feature of 1.
+    c: float
+    held_out: HeldOutScores
+
+    def scores(self, gram: Array) -> Array:
+        """From new images' products with the training rows."""
+        return (gram + 1) @ self.coefficients
+
+
+def variance_of(gram: Array) -> float:
+    """The rows' mean squared distance from their mean."""
+    return max(float(gram.diagonal().mean(dtype=float) - gram.mean(dtype=float)), 1e-4)
+
+
+def inverse(gram: Array, ridge: Array | float) -> Array:
+    """Of a Gram matrix with `ridge` added to its diagonal, in float64."""
+    return (root := _root_of_inverse(gram.astype(float), ridge)) @ root.T
 
 
 def solve(
@@ -30,17 +46,20 @@ def solve(
 
     `gram` and `targets` have a row for each of the consecutive copies of each image.
     """
-    copies, system = len(gram) // len(folds), gram + 1
-    system.flat[:: len(gram) + 1] += np.maximum(ridge, LEAST_RIDGE * gram.diagonal().mean())
-    root = _inverse_root(system)
+    copies, root = len(gram) // len(folds), _root_of_inverse(np.add(gram, 1, dtype=float), ridge)
     coefficients, scores = root @ (root.T @ targets), np.empty_like(targets)
     for images in folds.leave_one_group_out():
         rows = rows_of_copies(images, copies).reshape(len(images), -1)
-        own = (part := root[rows]) @ part.transpose(0, 2, 1)  # blocks of the inverse
-        scores[rows] = targets[rows] - np.linalg.solve(own, coefficients[rows])
+        blocks = (part := root[rows]) @ part.transpose(0, 2, 1)  # of the inverse
+        scores[rows] = targets[rows] - np.linalg.solve(blocks, coefficients[rows])
     tested = np.flatnonzero(folds.testable)
     scores = mean_over_copies(scores, len(folds))
     return coefficients, HeldOutScores(tested, scores[tested], folds.labels[tested])
+
+
+def _root_of_inverse(gram: Array, ridge: Array | float) -> Array:
+    gram.flat[:: len(gram) + 1] += np.maximum(ridge, LEAST_RIDGE * gram.diagonal().mean())
+    return _inverse_root(gram)
 
 
 def _inverse_root(matrix: Array) -> Array:
@@ -60,28 +79,21 @@ def _inverse_root(matrix: Array) -> Array:
 
 
 def leave_one_out(gram: Array, folds: Folds) -> HeldOutScores:
-    """Score a Gram matrix by leave-one-group-out ridge regression, as the search does."""
-    copies = len(gram) // len(folds)
+    """Score a Gram matrix by ridge regression, leaving out one group at a time."""
     folds = replace(folds, labels=np.unique(folds.labels, return_inverse=True)[1])
-    targets = np.eye(folds.labels.max() + 1)[folds.labels.repeat(copies)]
-    return solve(gram, SEARCH_RIDGE * ridge_unit(gram, copies), targets, folds)[1]
+    targets = np.eye(folds.labels.max() + 1)[folds.labels]
+    return solve(gram, WEIGHING_RIDGE * variance_of(gram), targets, folds)[1]
 
 
-def fit_ridge(
-    gram: Array, folds: Folds, balance: bool, c: float | None
-) -> tuple[Array, float, HeldOutScores]:
-    """The dual coefficients, C and the held-out scores of the SVM with a squared loss.
-
-    Unless C is given, it is lowered for as long as the held-out squared error falls.
-    """
+def fit_ridge(gram: Array, folds: Folds, balance: bool, c: float | None) -> Ridge:
+    """The SVM with a squared loss. Unless given, C is lowered while the held-out error falls."""
     copies, weights = len(gram) // len(folds), class_weights(folds.labels, balance).astype(float)
     labels, signs = folds.labels.repeat(copies), 2 * np.eye(len(weights)) - 1
-    tried = [c] if c else [float(f"{0.5 / (r * ridge_unit(gram, copies)):.2g}") for r in RIDGES]
-    least = np.inf
-    for each in tried:
-        coefficients, found = solve(gram, 0.5 / (each * weights[labels]), signs[labels], folds)
-        loss = np.square(found.scores - signs[found.labels]).sum(axis=1) @ weights[found.labels]
-        if loss >= least:
+    unit, least = copies * variance_of(gram), np.inf
+    for tried in [c] if c else [float(f"{0.5 / (ridge * unit):.2g}") for ridge in RIDGES]:
+        coefficients, held_out = solve(gram, 0.5 / (tried * weights[labels]), signs[labels], folds)
+        errors = np.square(held_out.scores - signs[held_out.labels]).sum(axis=1)
+        if (loss := errors @ weights[held_out.labels]) >= least:
             break
-        least, best = loss, (coefficients, each, found)
+        least, best = loss, Ridge(coefficients, tried, held_out)
     return best

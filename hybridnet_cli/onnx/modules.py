@@ -41,7 +41,9 @@ class ModelModule(nn.Module):
             members = self.extractor.blend.sharing[number]
             if isinstance(family := members[0].family, Windows):
                 return [counts_of(waiting.pop(0))[None]] * len(members)
-            stack = torch.cat([copy(images, family.branch.size) for copy in inputs])
+            stack = torch.cat(
+                [copy(family.branch.zoomed(images), family.branch.size) for copy in inputs]
+            )
             return self.blend.families[number](with_contrast(stack, family.branch.contrast))
 
         scores = self.head(self.blend(views_of, copies)[0]).mean(dim=0)

@@ -18,7 +18,7 @@ from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import Store, require_extractor
@@ -61,25 +61,15 @@ def training_digests(model: files.File) -> Array:
 def warn_of_training_images(name: object, digests: Array, trained_on: Array) -> int:
     """Returns how many of the images that are to be scored were trained on."""
     if twins := fingerprints.among(digests, trained_on).sum():
-        log.warning(
+        note(
             f"{name}: {twins:,} of the {len(digests):,} test images are also training images, "
             "which flatters the score"
         )
     return int(twins)
 
 
-def checked_against(file: files.File, preprocessing: Preprocessing, images: Dataset) -> Dataset:
-    """Images for a file's extractor, once they are known to be like those that it learned from."""
-    if files.version_of(file) == 1:
-        images = images.for_version_1(file.filename, preprocessing)
-    images.require_scale(preprocessing)
-    return images
-
-
-def image_input(
-    file: files.File, extractor: Extractor, images: Dataset, shard: Shard | None = None
-) -> ClassifyInput:
-    images = checked_against(file, extractor.preprocessing, images)
+def image_input(extractor: Extractor, images: Dataset, shard: Shard | None = None) -> ClassifyInput:
+    images.require_scale(extractor.preprocessing)
     return ClassifyInput(
         images.ids(),
         images.labels,
@@ -95,7 +85,7 @@ def image_input(
 def open_input(job: Job, paths: list[Path], model: files.File) -> Iterator[ClassifyInput]:
     if not files.kind_of(paths[0]):
         images, shard = job.open_shard(paths, "test")
-        yield image_input(model, read_extractor(model, job.context.device), images, shard)
+        yield image_input(read_extractor(model, job.context.device), images, shard)
         return
     with Store(paths, whole=len(paths) > 1) as store:
         wanted = files.extractor_fingerprint(model)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,16 @@ import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import LOOKALIKES, groups_by_pattern
-from hybridnet_cli.data.naming import is_image
+from hybridnet_cli.data.naming import TABLE_SUFFIXES, is_image
 from hybridnet_cli.data.opening import arriving_images, open_images, path_list
-from hybridnet_cli.data.request import Request
+from hybridnet_cli.data.request import DecodedImages, Request
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features.memo import remembering
 from hybridnet_cli.pipeline.outputs import Outputs
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.runtime.progress import log, warned
+from hybridnet_cli.runtime.limits import usable_memory
+from hybridnet_cli.runtime.notes import taking_notes
+from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.runtime.threads import limit_threads
 from hybridnet_cli.settings.commands import gather
 from hybridnet_cli.settings.general import JobSettings
@@ -32,6 +33,9 @@ from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.unfinished import checkpoints_of
 
+DECODED_BYTES = 2**29  # at most, and an eighth of the memory
+READ_ONCE = "extract", "classify", "evaluate"  # Other commands keep the images that they decode.
+
 
 @dataclass(frozen=True)
 class Job:
@@ -39,6 +43,7 @@ class Job:
     in_workdir: bool = False  # `run` may replace any of our files in its own folder.
     pseudonyms: dict[str, str] = field(default_factory=dict)  # see `Request`
     wants_labels: bool = True  # Else images without any are nothing to remark on.
+    decoded_images: DecodedImages | None = None
 
     @property
     def seed(self) -> int:
@@ -94,20 +99,19 @@ class Job:
 
     def _request(self, usual_split: str | None) -> Request:
         return Request(
-            SourceSettings.pick(self.given), usual_split, self.pseudonyms, self.wants_labels
+            SourceSettings.pick(self.given),
+            usual_split,
+            self.pseudonyms,
+            self.wants_labels,
+            self.decoded_images,
         )
 
     def _checked(self, images: Dataset) -> Dataset:
         images = replace(images, scale=self.given.get("scale"))
         return images.readable() if self.given.get("on_error") == "skip" else images
 
-    def under(self, tuned: Mapping[str, Any]) -> "Job":
-        """This job of `run`, with tuned settings wherever it has none of its own.
-
-        A search turns --pretrained into the branches that are worth having.
-        """
-        own = self.without("pretrained") if tuned else self
-        return replace(self, given=gather("run", tuned) | own.given)
+    def labelled_by_table(self, paths: list[Path]) -> bool:
+        return "labels" in self.given or all(p.suffix.lower() in TABLE_SUFFIXES for p in paths)
 
     def without(self, *names: str) -> "Job":
         return replace(self, given={k: v for k, v in self.given.items() if k not in names})
@@ -138,14 +142,18 @@ class Job:
 def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
     """The job of a command, with its settings checked and its thread count in force."""
     given = gather(command, settings)
-    warned.clear()
-    one_pass = command in ("extract", "classify")  # They would keep rows and never ask for them.
-    with limit_threads(given.get("threads")), nullcontext() if one_pass else remembering():
+    room = min(DECODED_BYTES, given.get("memory", usable_memory()) // 8)
+    decoded_images = None if command in READ_ONCE else DecodedImages(room)
+    with limit_threads(given.get("threads")), taking_notes():
         if given.get("device", "cpu") != "cpu" and "scheduler" not in given:
             from hybridnet_cli.runtime.devices import open_device
 
             open_device(given["device"])
-        yield Job(given, wants_labels=command not in ("classify", "export", "suggest"))
+        yield Job(
+            given,
+            wants_labels=command not in ("classify", "export", "suggest"),
+            decoded_images=decoded_images,
+        )
 
 
 def finished_paths(paths: Paths) -> list[Path]:

@@ -9,7 +9,8 @@ from typing import Any
 
 from hybridnet_cli.data.opening import STDIN, path_list
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.runtime.progress import log, report_step
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.keywords import Paths
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.atomic import remove_abandoned, write_bytes
@@ -48,19 +49,17 @@ class Outputs:
         advice = "choose another name, or replace it with --force"
         try:
             with files.open_file(out) as file:
-                old, version = files.read_header(file), files.version_of(file)
+                old, same_algorithms = files.read_header(file), files.has_current_algorithms(file)
         except HybridNetError:
             raise HybridNetError(
                 f"{out}: it exists and is no sound hybridnet file; {advice}"
             ) from None
         same = old.same_recipe(header) and header.fingerprint in ("", old.fingerprint)
-        if same and _needs_remaking(out, old, version):
+        if same and (not same_algorithms or _is_damaged(out, old)):
             return True
         if same and current():
-            report_step(f"{out} is up to date")
             files.expect(out, old.fingerprint)
-            touch(out)
-            return False
+            return self.must_replace(out, current=True)
         if self.in_workdir or (old.kind == header.kind and replaceable(old)):
             return True
         if old.kind != header.kind:
@@ -72,8 +71,7 @@ class Outputs:
 
         def current() -> bool:
             with Store([out], whole=False) as old:
-                same = old.ids() == details.ids and old.skipped() == details.skipped
-                return same and not old.needs_mending()
+                return old.ids() == details.ids and old.skipped() == details.skipped
 
         def same_collection(old_header: Header) -> bool:
             mine, its = (s and (s.index, s.count) for s in map(Shard.of, (header, old_header)))
@@ -85,45 +83,41 @@ class Outputs:
 
         return self.must_write(out, header, current, same_collection)
 
-    def new_file(self, path: Path) -> Path:
-        """For an output that is not HDF5, and so cannot say how it was made."""
+    def must_replace(self, path: Path, current: bool = False, replaceable: bool = False) -> bool:
+        """Whether a file of any format has yet to be written; an error if that would lose one."""
         _require_regular(path)
-        if path.exists() and not self.force:
+        if self.force or not path.exists():
+            return True
+        if current:
+            report_step(f"{path} is up to date")
+            with suppress(OSError):  # It may be someone else's, or on a read-only disk.
+                os.utime(path)  # Else Make would run its rule for ever.
+        elif not replaceable:
             raise HybridNetError(
                 f"{path}: it exists; choose another name, or replace it with --force"
             )
+        return not current
+
+    def new_file(self, path: Path) -> Path:
+        """For an output that cannot say how it was made."""
+        self.must_replace(path)
         return path
 
     def write_table(self, path: Path, content: bytes) -> None:
-        """A file that already has this content is up to date."""
-        if not self.force and path.is_file() and path.read_bytes() == content:
-            report_step(f"{path} is up to date")
-            touch(path)
-        else:
-            write_bytes(self.new_file(path), [content])
+        if self.must_replace(path, path.is_file() and path.read_bytes() == content):
+            write_bytes(path, [content])
             report_step(f"wrote {path}")
 
 
-def _needs_remaking(path: Path, header: Header, version: int) -> bool:
-    """Whether a file is damaged, or is of a kind that hybridnet 0.1 could get wrong.
-
-    A store is too large to check each time; its rows are checked when they are read.
-    """
-    if version == 1 and (header.kind == "model" or header.settings.get("reduce")):
-        return True
+def _is_damaged(path: Path, header: Header) -> bool:
+    """A store is too large to check each time; its rows are checked when they are read."""
     try:
         if header.kind != "features":
             verify(path)
     except HybridNetError as error:
-        log.warning(f"{str(error).rpartition(';')[0]}; making it again")
+        note(f"{str(error).rpartition(';')[0]}; making it again")
         return True
     return False
-
-
-def touch(path: Path) -> None:
-    """Give an up-to-date output the present time, or Make would run its rule for ever."""
-    with suppress(OSError):  # It may be someone else's, or on a read-only disk.
-        os.utime(path)
 
 
 def _require_regular(path: Path) -> None:

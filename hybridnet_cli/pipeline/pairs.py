@@ -10,6 +10,7 @@ from hybridnet_cli.features.gram import gram_of_rows
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.pipeline.inputs import open_input
 from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log, some_of
 from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.store import files
@@ -32,9 +33,7 @@ def pair_scores(job: Job, paths: list[Path], extractor_file: Path | None) -> Sco
         trained = {"", *settings.get("classes", ())}
         trained.update(files.read_strings(file, "classes") if "head" in file else ())
         if seen := sorted(trained.intersection(found.labels) - {""}):
-            log.warning(
-                f"{paths[0]}: left out {len(seen)} classes seen in training: {some_of(seen)}"
-            )
+            note(f"{paths[0]}: left out {len(seen)} classes seen in training: {some_of(seen)}")
         rows = np.flatnonzero([label not in trained for label in found.labels])
         labels = encode_labels(found.labels[rows])[0]
         chosen = Folds(labels, seed=job.seed).validation_sample(

@@ -23,7 +23,7 @@ from hybridnet_cli.data.tables.cells import from_cell
 from hybridnet_cli.data.tables.names import encode_labels, label_array
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.pipeline.job import Job
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.sources import SourceSettings
 from hybridnet_cli.validation.predictions import Predictions
 
@@ -100,7 +100,7 @@ def _true_labels(job: Job, name: str, ids: list[str], predicted: set[str]) -> li
             f"{name}: the table has no true labels, and no folder in its ids is named as a class "
             "that it predicts; give --labels, or evaluate the images with --model"
         )
-    log.warning(f"{name}: {ASSUMED.format('folders')}")
+    note(f"{name}: {ASSUMED.format('folders')}")
     return truth
 
 
@@ -114,5 +114,5 @@ def _labels_in_arrays(job: Job, name: str, ids: list[str]) -> list[str]:
         labels.update(zip(images.ids(), images.labels, strict=True))
     if missing := [each for each in ids if each not in labels]:
         raise HybridNetError(f"{name}: it names {missing[0]}, and there is no such image")
-    log.warning(f"{name}: {ASSUMED.format('own files')}")
+    note(f"{name}: {ASSUMED.format('own files')}")
     return [labels[each] for each in ids]

@@ -1,27 +1,35 @@
 """How `run` measures: which images are trained on and which are scored, and what could flatter."""
 
+import shlex
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.commands.train import training_labels
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.groups import group_numbers, lookalike_groups
+from hybridnet_cli.data.groups import (
+    NoSuchGroups,
+    group_numbers,
+    likely_group_column,
+    lookalike_groups,
+)
 from hybridnet_cli.data.lookalikes import Matches, find_lookalikes
+from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.learn.search import MANY_IMAGES
 from hybridnet_cli.pipeline.inputs import warn_of_training_images
 from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.pipeline.models import training_labels
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log, some_of
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.general import ProtocolSettings
+from hybridnet_cli.settings.keywords import Paths
 from hybridnet_cli.settings.sources import GroupSettings
-from hybridnet_cli.validation.splits import Folds, Split
+from hybridnet_cli.validation.metrics import require_labels
+from hybridnet_cli.validation.splits import MANY_IMAGES, USUAL_FOLDS, USUAL_HOLDOUT, Folds, Split
 
 MOSTLY = 0.5
-USUAL_FOLDS, USUAL_HOLDOUT = 5, 0.2
 NEURAL_HEADS = "attn", "mlp"
 
 
@@ -42,7 +50,7 @@ class ScoringProtocol:
         if own.folds and self.own_split:
             raise SettingsError("--folds goes with none of --test, --holdout and --train-per-class")
         if own.holdout is not None and (test is not None or own.train_per_class):
-            log.warning("--holdout has no effect with test images or --train-per-class")
+            note("--holdout has no effect with test images or --train-per-class")
         self.too_slow = ""  # why cross-validation is not the default here
         if len(images) >= MANY_IMAGES:
             self.too_slow = f"from {MANY_IMAGES:,} images on"
@@ -72,10 +80,12 @@ class ScoringProtocol:
             method = f"by {len(splits)}-fold cross-validation{whole}; then trained on all"
             return Trial(images, None, splits, method)
         else:
-            train, test = folds.hold_out(share := own.holdout or USUAL_HOLDOUT)
+            train, test = split = folds.hold_out(share := own.holdout or USUAL_HOLDOUT)
             method = f"on a held-out {share:.0%} of the images{whole}"
             if not self.own_split:
-                method += f", as is usual {self.too_slow}; --folds 5 would score them all"
+                self._require_tested(folds, len(test))
+                method += f", as is usual {self.too_slow}; then trained on all"
+                return Trial(images, None, [split], method)
         if self.test is None:
             self._require_tested(folds, len(test))
             tested = images[test]
@@ -112,14 +122,14 @@ class ScoringProtocol:
         if self.matches and self.own_split:
             within = self.matches.pairs[np.isin(self.matches.pairs, train).all(axis=1)]
             if (count := len(np.unique(within))) > MOSTLY * len(train):
-                log.warning(
+                note(
                     f"{seen.name}: {count:,} of the {len(train):,} training images look like "
                     "another. If they are retakes, give --groups or --group-pattern, or the model "
                     "will be too sure of itself and reject too much"
                 )
         if seen.groups is not None and tested.groups is not None:
             if shared := sorted(set(seen.groups) & set(tested.groups) - {""}):
-                log.warning(
+                note(
                     f"{tested.name}: {len(shared):,} of its groups are also in the training set "
                     f"({some_of(shared)}), which flatters the score"
                 )
@@ -129,7 +139,7 @@ class ScoringProtocol:
             if (count := len(np.unique(second[across]))) > twins:
                 ids = self.images.ids() + ([] if self.test is None else self.test.ids())
                 best = across[np.tile(self.matches.correlations, 2)[across].argmax()]
-                log.warning(
+                note(
                     f"{tested.name}: {count:,} of the {len(tested):,} test images have a "
                     f"look-alike in training, such as {ids[second[best]]} and {ids[first[best]]}. "
                     "If they are retakes of one thing, that flatters the score"
@@ -144,7 +154,7 @@ class ScoringProtocol:
         )
         if len(rows := np.flatnonzero(groups.group_numbers != groups.group_numbers[twins])):
             ids = self.images.ids()
-            log.warning(
+            note(
                 f"{self.images.name}: {len(rows):,} images are copies of an image in another "
                 f"group, such as {ids[rows[0]]} of {ids[twins[rows[0]]]}. That flatters the score; "
                 "remove them, or join their groups"
@@ -154,10 +164,55 @@ class ScoringProtocol:
         groups, oversized_classes = lookalike_groups(*matches, self.labels)
         if len(oversized_classes):
             names = some_of([repr(self.classes[k]) for k in oversized_classes])
-            log.warning(
+            note(
                 f"{self.images.name}: most images of class {names} look alike, so they cannot be "
                 "kept in one fold. If they are retakes, the score is too good: name the real "
                 "groups with --groups or --group-pattern"
             )
         if groups is not None:
             self.images = replace(self.images, groups=groups)
+
+
+def training_images(job: Job, paths: Paths) -> Dataset:
+    """The images that have labels. Only a table may leave some without."""
+    images = job.without("scale").open(paths, "train")
+    blank = images.labels == ""
+    if blank.any() and not blank.all() and job.labelled_by_table(path_list(paths)):
+        note(
+            f"{images.name}: left out {blank.sum():,} of its {len(images):,} images, which have no "
+            f"label, such as {images[blank][:1].ids()[0]}"
+        )
+        images = images[~blank]
+    column = not GroupSettings.own(job.given) and likely_group_column(images.columns, images.labels)
+    if column:
+        note(
+            f"{images.name}: several images share each value of {column!r}. If they are of one "
+            f"patient, part or slide, give --groups {shlex.quote(column)}, or the figure will be too "
+            "good; --groups none silences this"
+        )
+    return images.hashed()
+
+
+def test_images(job: Job, train: Paths, test: Paths | None, images: Dataset) -> Dataset | None:
+    """Those of --test, or else the training sources' own test or validation split."""
+    other = job.for_other_images()
+    if test:
+        found = _with_any_groups(other, test)
+        require_labels(found.name, found.labels)
+        return found
+    for split in () if "folds" in job.given else ("test", "val"):
+        if job.given.get("split") != split and all(split in s.splits for s in images.sources):
+            found = _with_any_groups(replace(other, given=other.given | {"split": split}), train)
+            if not set(images.labels).isdisjoint(filter(None, found.labels)):
+                log.info(f"{found.name}: testing on the {split} split")
+                return found
+            log.info(f"{found.name}: the {split} split has none of the classes to score against")
+    return None
+
+
+def _with_any_groups(job: Job, paths: Paths) -> Dataset:
+    try:
+        return job.open(paths, "test").hashed()
+    except NoSuchGroups as error:
+        note(f"{error}. So the test images are not checked for groups that were trained on")
+        return job.without_groups().open(paths, "test").hashed()

@@ -1,6 +1,9 @@
-"""What `run` read and how it prepared the images, in words."""
+"""What `run` read, how it prepared and measured, and what to try next, in words."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -8,13 +11,48 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.lookalikes import Matches
 from hybridnet_cli.data.preprocessing import Preprocessing, cropped_share
 from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.features.plan import Plan
+from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial
+from hybridnet_cli.pipeline.training import Outcome
+from hybridnet_cli.report.advice import advice_on, advice_on_labels
 from hybridnet_cli.settings.fields import show_size
+from hybridnet_cli.validation.results import Scores
 
 
 class Preparation(NamedTuple):
     text: str
     shrunk: bool
     cropped: bool
+
+
+def summary_text(
+    given: Mapping[str, Any],
+    protocol: ScoringProtocol,
+    trial: Trial,
+    outcome: Outcome,
+    scores: Scores,
+) -> Scores:
+    """`scores` are those of this trial."""
+    plan, matches = outcome.weighing.plan, protocol.matches
+    prepared = describe_plan(protocol.images, plan)
+    about = describe_images(protocol.images, matches) | {
+        "prepared": prepared.text,
+        "measured": trial.method,
+    }
+    if models := dict.fromkeys(b.settings.model for b in plan.branches if b.family.pretrained):
+        about["pretrained"] = ", ".join(map(unquote, models))
+    elif given.get("pretrained"):
+        about["pretrained"] = "none kept: our own features validated better"
+    if len(trial.splits) > 1 and (unscored := len(trial.train) - scores["count"]):
+        about["not scored"] = (
+            f"{unscored:,} of the images, which a class could not spare from training"
+        )
+    class_sizes = np.unique(trial.train.labels, return_counts=True)[1]
+    advice = advice_on(scores, given, class_sizes, prepared.shrunk, prepared.cropped)
+    if outcome.predictions and scores["count"]:
+        advice += advice_on_labels(outcome.predictions)
+    near_duplicates = None if matches is None else matches.image_count
+    return {"near_duplicates": near_duplicates, "about": about, "advice": advice}
 
 
 def describe_images(images: Dataset, matches: Matches | None) -> dict[str, str]:
@@ -35,12 +73,17 @@ def describe_images(images: Dataset, matches: Matches | None) -> dict[str, str]:
     return lines
 
 
-def with_windows(others: Preparation | None, shrink: int) -> Preparation:
-    """`others` is how the images were prepared for any branches that read no windows."""
-    text = "whole, window by window, at " + (
-        f"1/{shrink} of each side" if shrink > 1 else "full size"
-    )
-    return Preparation(f"{text}; also {others.text}" if others else text, False, False)
+def describe_plan(images: Dataset, plan: Plan) -> Preparation:
+    """By the largest size at which any branch sees the images."""
+    shrinks = [b.settings.shrink for b in plan.branches if b.family.reads_originals]
+    sizes = [b.size for b in plan.branches if not b.family.reads_originals]
+    size = min(max(sizes, default=plan.preprocessing.size), plan.preprocessing.size)
+    prepared = describe_preparation(images, replace(plan.preprocessing, size=size))
+    if not shrinks:
+        return prepared
+    scale = f"1/{min(shrinks)} of each side" if min(shrinks) > 1 else "full size"
+    text = f"whole, window by window, at {scale}"
+    return Preparation(f"{text}; also {prepared.text}" if sizes else text, False, False)
 
 
 def describe_preparation(images: Dataset, preprocessing: Preprocessing) -> Preparation:

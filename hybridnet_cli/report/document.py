@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from hybridnet_cli import __version__
-from hybridnet_cli.commands.info import info
 from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.pipeline.protocol import Trial
+from hybridnet_cli.pipeline.training import Outcome
 from hybridnet_cli.report import charts
 from hybridnet_cli.report.figure_data import FigureData, NothingToDraw
 from hybridnet_cli.report.figures import FIGURES
@@ -20,6 +21,7 @@ from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.commands import as_flags
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import write_bytes
+from hybridnet_cli.store.contents import contents_of
 from hybridnet_cli.validation.results import Scores
 
 RESOURCE_FLAGS = "--threads=", "--memory="
@@ -39,10 +41,19 @@ class Report:
         if _normalised_command(earlier) != _normalised_command(self.command):
             job.outputs.new_file(self.path)
 
+    def write_run(
+        self, scores: Scores, job: Job, trial: Trial, outcome: Outcome, folder: Path
+    ) -> None:
+        store, images = ("train.h5", trial.train) if trial.test is None else ("test.h5", trial.test)
+        data = FigureData(job, folder / "model.h5", [folder / store], bool(trial.splits))
+        if outcome.predictions:
+            data.images, data.predictions = images, outcome.predictions
+        self.write(scores, data, outcome.weighing.reasons)
+
     def write(self, scores: Scores, data: FigureData, reasons: Sequence[str] = ()) -> None:
         page, trials = Page(self.title), scores.get("trials", [scores])
         page.table((scores.get("about", {}) | headline(scores)).items())
-        for paragraph in scores.get("advice", ()):
+        for paragraph in *scores["notes"], *scores.get("advice", ()):
             page.text("p", paragraph)
         if len(trials) > 1 and scores["count"]:
             errors = ", ".join(percent(trial["error"]) for trial in trials)
@@ -60,7 +71,7 @@ class Report:
         if reasons:
             with page.folded("Why these settings were chosen"):
                 page.table([reason] for reason in reasons)
-        facts = info(data.file) if files.kind_of(data.file) else {}
+        facts = contents_of(data.file) if files.kind_of(data.file) else {}
         with page.folded("All settings"):
             page.table(_flat({k: v for k, v in facts.items() if k not in ("classes", "parents")}))
         page.text("h2", "To repeat this")

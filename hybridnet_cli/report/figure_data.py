@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from hybridnet_cli.commands.classify import predict
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.opening import limited
 from hybridnet_cli.data.preprocessing import Preprocessing
@@ -17,6 +16,7 @@ from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.pipeline.inputs import read_extractor, read_model
 from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.pipeline.predicting import predict
 from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import read_predictions, read_preprocessing
 from hybridnet_cli.validation.metrics import require_labels

@@ -47,7 +47,7 @@ def filters(data: FigureData) -> Figure:
 
 def responses(data: FigureData) -> Figure:
     extractor = data.extractor
-    pixels = Pixels(data.images[:1].load, extractor.preprocessing, data.images[:1])
+    pixels = Pixels(data.images[:1], extractor.preprocessing)
     maps = {
         names[view]: own
         for (family, names, _), *_ in extractor.blend.sharing

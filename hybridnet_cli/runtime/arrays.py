@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,11 +25,6 @@ class Parameters:
 
     settings: dict[str, Any]
     arrays: dict[str, Array] = field(default_factory=dict)
-    source: Path | None = None  # the file that the arrays were read from
-
-    @property
-    def pretrained(self) -> bool:
-        return any(PRETRAINED in key for key in self.arrays)
 
 
 def namespace(values: Any) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.limits import usable_memory
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.progress import details
 from hybridnet_cli.runtime.threads import thread_count
 
 MARGIN, MARGIN_PER_THREAD = 2**26, 2**26  # For batches in flight, and code not yet loaded.
@@ -61,7 +61,7 @@ class Spool:
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        log.info(f"the rows exceed the memory, so some go to a file in {tempfile.gettempdir()}")
+        details.info(f"the rows exceed the memory, so some go to a file in {tempfile.gettempdir()}")
         file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, file.raw.close)
         return file

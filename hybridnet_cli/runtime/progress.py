@@ -14,15 +14,6 @@ _as_details = ContextVar("as_details", default=False)
 SECONDS_BETWEEN_LINES = 10
 
 
-warned: set[str] = set()  # Each job starts by clearing it.
-
-
-def warn_once(message: str, example: str) -> None:
-    if message not in warned:
-        warned.add(message)
-        log.warning(f"{example}: {message}")
-
-
 def report_step(message: str) -> None:
     """Say what a stage did. Where it is one step of a longer command, that is a detail."""
     (details if _as_details.get() else log).info(message)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from itertools import chain, islice
 from math import ceil
 from threading import Event, Lock
@@ -88,10 +88,11 @@ def in_threads(
         yield from map(work, chain(first, items))
         return
     pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(threads, initializer=_threads.set, initargs=(1,))
+    pool, context = ThreadPoolExecutor(threads), copy_context()
+    context.run(_threads.set, 1)
     try:
         for item in chain(first, items):
-            pending.append(pool.submit(work, item))
+            pending.append(pool.submit(context.copy().run, work, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:

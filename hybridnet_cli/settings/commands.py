@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.settings.effort import EffortSettings, TuneSettings
 from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources, NetChoice
 from hybridnet_cli.settings.fields import Settings, flag, parse
 from hybridnet_cli.settings.general import (
@@ -33,7 +34,6 @@ from hybridnet_cli.settings.heads import HEADS, HeadChoice
 from hybridnet_cli.settings.labelling import LabellingSettings, SuggestSettings
 from hybridnet_cli.settings.network import BlendSettings, NetworkSettings, branch_pairs
 from hybridnet_cli.settings.presets import PRESETS
-from hybridnet_cli.settings.search import SearchSettings, TuneSettings
 from hybridnet_cli.settings.sources import (
     GroupSettings,
     LimitSettings,
@@ -90,7 +90,7 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "tune": (TuneSettings, *_FILTERS, DeviceSettings, *_LEARNING),
     "run": (
         ProtocolSettings,
-        SearchSettings,
+        EffortSettings,
         ReportSettings,
         NetChoice,
         *_FILTERS,

@@ -6,6 +6,7 @@ FAMILIES = {
     "patches": ".patches:PatchNetwork",
     "covariance": ".covariance:Covariance",
     "colour": ".colour:Colour",
+    "contrast": ".contrast:Contrast",
     "windows": ".windows.own:AtomWindows",
     "backbone": ".backbone.family:Backbone",
     "backbone-windows": ".windows.pretrained:BackboneWindows",

@@ -46,7 +46,8 @@ class PresetSettings(Settings):
 class ImageSettings(Settings):
     size: Size | None = setting(
         SIZE,
-        "Resize images to this. [default: by the search; else their own, up to 64x64's area]",
+        "Resize images to this. [default: their own, up to 128x128's area; for a single network, "
+        "64x64's]",
     )
     gray: bool | None = setting(SWITCH, "Work in gray, or in colour. [default: as the images are]")
     fit: str = setting(

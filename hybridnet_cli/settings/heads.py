@@ -1,6 +1,6 @@
 """Settings of the heads."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from hybridnet_cli.settings.fields import (
@@ -41,10 +41,6 @@ class HeadSettings(Settings):
         RECALL,
         "Find at least this share of one class, as in crack=0.95, at the cost of false alarms.",
     )
-
-    def recipe(self) -> dict[str, Any]:
-        """As a model's header keeps them."""
-        return {k: v for k, v in asdict(self).items() if k != "min_recall" or v}
 
 
 @dataclass(frozen=True)
@@ -101,4 +97,4 @@ HEADS: dict[str, type[HeadSettings]] = {
 
 @dataclass(frozen=True)
 class HeadChoice(Settings):
-    head: str = setting(choice(*HEADS), "The classifier, where no search chooses it.", "svm")
+    head: str = setting(choice(*HEADS), "The classifier.", "svm")

@@ -19,19 +19,20 @@ from hybridnet_cli.store import fingerprints
 File: TypeAlias = h5py.File
 
 FORMAT = "hybridnet"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 KINDS = {
     "filters": "a filters file (from learn-filters)",
     "encoder": "an encoder (from train-encoder)",
     "features": "a feature store (from extract)",
     "model": "a model (from run or a train command)",
     "predictions": "a predictions file (from classify)",
+    "survey": "a survey of images (from audit or suggest)",
     "part": "a part of an unfinished feature store",
     "checkpoint": "a checkpoint of unfinished training",
 }
 STRINGS_AT_ONCE = 2**14
 HEADER_TEXTS = "kind", "settings", "parents", "fingerprint"
-KEPT_IN = "kept_in"  # an attribute of an extractor whose arrays are in the file that it names
+KEPT_IN = "kept_in"  # In version 2, it may name the file that has an extractor's arrays.
 REMAKE = "make it again, with --force"
 
 
@@ -53,7 +54,8 @@ class Header:
             zip(HEADER_TEXTS, (self.kind, settings, parents, self.fingerprint), strict=True)
         )
         crc32 = checksum(list(texts.values()))
-        return {"format": FORMAT, "format_version": FORMAT_VERSION, "crc32": crc32} | texts
+        versions = {"format_version": FORMAT_VERSION, "algorithms": fingerprints.ALGORITHMS}
+        return {"format": FORMAT, "crc32": crc32} | versions | texts
 
 
 _expected: ContextVar[dict[Path, str] | None] = ContextVar("expected", default=None)
@@ -76,7 +78,7 @@ def expect(path: Path, fingerprint: str) -> None:
 
 
 @contextmanager
-def reporting_damage(path: Path | str, key: str = "", advice: str = REMAKE) -> Iterator[None]:
+def reporting_damage(path: Path | str, key: str = "") -> Iterator[None]:
     """Turn a failure to read one of our files into a message."""
     try:
         yield
@@ -84,7 +86,7 @@ def reporting_damage(path: Path | str, key: str = "", advice: str = REMAKE) -> I
         raise
     except Exception as error:  # h5py raises many kinds for damaged metadata.
         where = f" at {key}" if key else ""
-        raise HybridNetError(f"{path}: the file is damaged{where} ({error}); {advice}") from None
+        raise HybridNetError(f"{path}: the file is damaged{where} ({error}); {REMAKE}") from None
 
 
 def require_fingerprint(path: Path | str, key: str, found: str, stored: object) -> None:
@@ -159,6 +161,11 @@ def version_of(file: h5py.File) -> int:
     return int(file.attrs["format_version"])
 
 
+def has_current_algorithms(file: h5py.File) -> bool:
+    """Whether this release would compute the same from the same inputs."""
+    return bool(file.attrs.get("algorithms") == fingerprints.ALGORITHMS)
+
+
 def read_array(file: h5py.File, name: str) -> Array:
     with reporting_damage(file.filename, name):
         return np.asarray(file[name][()])
@@ -179,7 +186,7 @@ def read_parameters(file: h5py.File, name: str) -> Parameters:
     if kept_in:
         return _from_neighbour(Path(file.filename), kept_in, stored)
     arrays = {key: read_array(file, f"{name}/{key}") for key in keys}
-    parameters = Parameters(read_settings(file, name), arrays, Path(file.filename))
+    parameters = Parameters(read_settings(file, name), arrays)
     require_fingerprint(file.filename, name, fingerprints.of_parameters(parameters), stored)
     if name == "extractor":
         require_fingerprint(file.filename, "its header", stored, extractor_fingerprint(file))

@@ -10,6 +10,10 @@ import numpy as np
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array, Parameters
 
+# Rises when a release computes anything in another way, such as the pixels of a file. Outputs
+# of other algorithms still open, but are not up to date.
+ALGORITHMS = 1
+
 
 def canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"))

@@ -11,6 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import join_names
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.rows import batch_rows
@@ -19,24 +20,32 @@ from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.threads import map_rows
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.shards import Shard, in_order, shard_setting
-from hybridnet_cli.store.writing import Content, EncodedRows, KeptIn, label_contents, write_file
+from hybridnet_cli.store.writing import Content, EncodedRows, label_contents, write_file
 
 MOST_OPEN = 128  # Files; there may be more shards than a process may have open.
-MEND = (
-    "a fault in the compression of hybridnet 0.1 wrote such rows; run the command that extracted "
-    "it again, which computes only those"
-)
 
 
 @dataclass(frozen=True)
 class RowDetails:
     """What a store says about its rows, apart from their features."""
 
+    name: str  # for messages
     ids: Sequence[str]
     labels: Array
     digests: Array
     skipped: dict[str, str]  # by id, why an image has no row
     groups: Array | None = None
+
+    @classmethod
+    def of(cls, images: Dataset) -> "RowDetails":
+        return cls(
+            images.name,
+            images.ids(),
+            images.labels,
+            images.digests(),
+            images.skipped,
+            images.groups,
+        )
 
     def header(self, extractor: str, layout: Layout, shard: Shard | None = None) -> files.Header:
         fingerprint = fingerprints.of_images(self.digests, self.labels, extractor, self.groups)
@@ -51,12 +60,8 @@ def write_store(
     rows: Iterable[bytes],
     extractor: Parameters | None,
 ) -> None:
-    """Write encoded rows, with the extractor that made them, unless it is large and close by."""
+    """Write encoded rows, with the extractor that made them."""
     contents: dict[str, Content] = {"extractor": extractor} if extractor else {}
-    if extractor and extractor.pretrained and extractor.source:
-        source, target = extractor.source.resolve(), path.resolve()
-        if source.parent == target.parent and source != target:
-            contents["extractor"] = KeptIn(extractor, source.name)
     contents |= {"ids": details.ids, "digests": details.digests}
     contents |= label_contents(details.labels)
     if details.groups is not None:
@@ -171,31 +176,23 @@ class Store(AbstractContextManager["Store"]):
                 found.update(zip(ids, reasons, strict=True))
         return found
 
+    def details(self) -> RowDetails:
+        return RowDetails(
+            self.name, self.ids(), self.labels(), self.digests(), self.skipped(), self.groups()
+        )
+
     def _places(self, rows: Array) -> Iterable[tuple[int, int]]:
         owners = np.searchsorted(self._starts, rows, "right") - 1
         return zip(owners.tolist(), (rows - self._starts[owners]).tolist(), strict=True)
 
     @contextmanager
     def _reading(self, owner: int, row: int) -> Iterator[chunks.RowReader]:
-        file, reader = self._opened(owner)
+        reader = self._opened(owner)[1]
         try:
             yield reader
         except (OSError, ValueError, RuntimeError):
-            advice = MEND if self._may_have_overflowed(file) else files.REMAKE
-            with files.reporting_damage(self.paths[owner], f"row {row} of /features", advice):
+            with files.reporting_damage(self.paths[owner], f"row {row} of /features"):
                 raise
-
-    def _may_have_overflowed(self, file: h5py.File) -> bool:
-        return self.layout.has_counts and files.version_of(file) == 1
-
-    def needs_mending(self) -> bool:
-        """Whether hybridnet 0.1 wrote unreadable rows here. To tell, its stores are read whole."""
-        try:
-            if any(map(self._may_have_overflowed, self._files())):
-                self.check_rows()
-        except HybridNetError:
-            return True
-        return False
 
     def check_rows(self) -> None:
         deque(map_rows(self.read, len(self), batch_rows(self.layout), "verifying"), 0)

@@ -43,7 +43,8 @@ class Parts:
         tables = [np.empty(0, "V16")]
         for path in (*stores, *sorted(folder.glob("part-*.h5"))):
             with suppress(HybridNetError), files.open_file(path, "features", "part") as file:
-                if (header := files.read_header(file)).parents == self.header.parents:
+                header = files.read_header(file)
+                if header.parents == self.header.parents and files.has_current_algorithms(file):
                     tables.append(fingerprints.keys(files.read_array(file, "digests")))
                     self._sources.append((path, header))
         keys = np.concatenate(tables)

@@ -23,7 +23,7 @@ def verify(path: Path) -> None:
                 files.read_array(file, name)
         if kind == "model":
             files.read_model_parts(file)
-        elif kind == "checkpoint":
+        elif kind in ("checkpoint", "survey"):
             files.read_parameters(file, "state")
         elif kind in ("filters", "encoder") or "extractor" in names:
             files.read_parameters(file, "extractor")

@@ -36,15 +36,7 @@ class EncodedRows:
     chunks: Iterable[bytes]
 
 
-@dataclass(frozen=True)
-class KeptIn:
-    """Parameters of which only the settings are written: a file in the same folder has the rest."""
-
-    parameters: Parameters
-    name: str
-
-
-Content: TypeAlias = Array | Sequence[str] | Parameters | KeptIn
+Content: TypeAlias = Array | Sequence[str] | Parameters
 
 
 def write_file(
@@ -79,10 +71,11 @@ def label_contents(names: Iterable[str], table: str = "classes") -> dict[str, Co
 
 
 def _add(file: Any, name: str, content: Content) -> None:
-    if isinstance(content, KeptIn):
-        _add_group(file, name, content.parameters).attrs[files.KEPT_IN] = content.name
-    elif isinstance(content, Parameters):
-        _add_group(file, name, content)
+    if isinstance(content, Parameters):
+        file.create_group(name).attrs.update(
+            settings=fingerprints.canonical(content.settings),
+            fingerprint=fingerprints.of_parameters(content),
+        )
         for key, array in content.arrays.items():
             _add(file, f"{name}/{key}", array)
     elif isinstance(content, np.ndarray):
@@ -95,15 +88,6 @@ def _add(file: Any, name: str, content: Content) -> None:
         for batch in batches(len(content), files.STRINGS_AT_ONCE):
             dataset[batch] = np.array(content[batch], object)
         dataset.attrs["crc32"] = files.checksum(content)
-
-
-def _add_group(file: Any, name: str, parameters: Parameters) -> Any:
-    group = file.create_group(name)
-    group.attrs.update(
-        settings=fingerprints.canonical(parameters.settings),
-        fingerprint=fingerprints.of_parameters(parameters),
-    )
-    return group
 
 
 def _add_rows(file: Any, rows: EncodedRows, sink: "_Sink", signals: HeldSignals) -> None:

@@ -9,7 +9,8 @@ from hybridnet_cli.data.groups import group_numbers
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log, some_of
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.validation.predictions import Predictions
 from hybridnet_cli.validation.results import Scores
 
@@ -121,18 +122,14 @@ def scored(name: str, predictions: Predictions, top: int | None) -> Scores:
     require_labels(name, predictions.truth)
     scores = score(predictions, top)
     if scores["unlabelled"]:
-        log.warning(f"{name}: {scores['unlabelled']:,} images have no label and are not scored")
+        note(f"{name}: {scores['unlabelled']:,} images have no label and are not scored")
     if unknown := scores["unknown_classes"]:
-        log.warning(
-            f"{name}: the model lacks the classes {unknown}; their images count as mistakes"
-        )
+        note(f"{name}: the model lacks the classes {unknown}; their images count as mistakes")
     never = [
         c["label"] for c in scores["per_class"] or () if c["count"] > 2 and c["precision"] is None
     ]
     if never := [label for label in never if label not in unknown]:
-        log.warning(
-            f"{name}: no image was taken for {some_of(never)}; for a rare class, try --balance"
-        )
+        note(f"{name}: no image was taken for {some_of(never)}; for a rare class, try --balance")
     return scores
 
 

@@ -30,6 +30,7 @@ class Scores(TypedDict, total=False):
     calibration_error: Share  # None without probabilities
     group_count: int  # where the images have groups
     answered: float  # where images could be rejected; the other figures are of those answered
+    notes: list[str]  # the text of every warning
     # From `run`. With several trials, only the count and the means stand beside `trials`.
     train_count: int
     model: str

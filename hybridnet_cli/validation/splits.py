@@ -1,18 +1,21 @@
 """Folds: the only way in which labelled images are split. No split divides a group."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.groups import group_numbers
+from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.sampling import ranks_in_class, sample, stratified_sample
+from hybridnet_cli.runtime.sampling import ranks_in_order, sample, stratified_sample
 
-LEAST_PER_CLASS = 4
-MANY_GROUPS = 2000  # More than these balance by chance, and placing each with care takes seconds.
+LEAST_PER_CLASS = 4  # in a sample
+MANY_IMAGES = 4000  # From here on, one held-out part scores well enough, and folds take long.
+USUAL_FOLDS, USUAL_HOLDOUT = 5, 0.2
 
 
 class Split(NamedTuple):
@@ -33,6 +36,10 @@ class Folds:
     labels: Array
     groups: Array | None = None
     seed: int = 0
+
+    @classmethod
+    def of(cls, images: Dataset, seed: int) -> "Folds":
+        return cls(encode_labels(images.labels)[0], group_numbers(images.groups), seed)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -71,39 +78,39 @@ class Folds:
 
     def k_fold(self, count: int) -> list[Split]:
         """Up to `count` splits whose test parts do not overlap."""
-        if self.grouped:
-            fold = self._grouped_folds(count)
-        else:
-            ranks, totals = ranks_in_class(self.labels, self.seed)
-            fold = np.where(totals > 1, ranks % count, -1)
-        return [_split(fold == number) for number in np.unique(fold[fold >= 0])]
+        count = min(count, self.groups_per_class.max())  # More folds could not be stratified.
+        classes, starts, ends = self._places_in_class
+        # Each class starts at another fold, so that small classes do not all miss the same ones.
+        folds = (count * (starts + ends) / 2 + classes).astype(int) % count
+        folds = self._sparing_each_class(folds[self.group_numbers])
+        return [_split(folds == number) for number in np.unique(folds[folds >= 0])]
 
     def hold_out(self, share: float) -> Split:
-        """Test on about this share of each class, and on at least one image of it."""
-        sizes = np.bincount(self.labels)
-        wanted = np.minimum(np.maximum(np.rint(share * sizes), 1), sizes - 1)
-        if not self.grouped:
-            return _split(ranks_in_class(self.labels, self.seed)[0] < wanted[self.labels])
-        tested, taken = np.zeros(len(self), bool), np.zeros(len(sizes))
-        for rows, classes, counts in self._shuffled_groups():
-            before, after, goal = taken[classes], taken[classes] + counts, wanted[classes]
-            nearer = ((abs(after - goal) - abs(before - goal)) / sizes[classes]).sum() < 0
-            if (nearer or not before.all()) and (after < sizes[classes]).all():
-                tested[rows], taken[classes] = True, after
-        return _split(tested)
+        """Test on about this share of each class, and on at least one group of it."""
+        _, starts, ends = self._places_in_class
+        tested = ((starts == 0) | (starts + ends < 2 * share)) & (ends < 1)
+        return _split(self._sparing_each_class(np.where(tested, 0, -1)[self.group_numbers]) == 0)
 
     def per_class(self, count: int) -> Split:
         """Train on `count` images of each class, and test on the images of all other groups."""
-        if not self.grouped:
-            return _split(ranks_in_class(self.labels, self.seed)[0] >= count)
-        missing = np.full(self.labels.max() + 1, count)
-        trained, tested = np.zeros(len(self), bool), np.ones(len(self), bool)
-        for rows, classes, counts in self._shuffled_groups():
-            if (missing[classes] > 0).any():
-                ranks = ranks_in_class(self.labels[rows], self.seed)[0]
-                trained[rows], tested[rows] = ranks < missing[self.labels[rows]], False
-                missing[classes] -= counts
-        return Split(np.flatnonzero(trained), np.flatnonzero(tested))
+        rows = np.random.default_rng(self.seed).permutation(len(self))
+        by_group = rows[
+            np.argsort(self._shuffled_groups.argsort()[self.group_numbers[rows]], kind="stable")
+        ]
+        trained = ranks_in_order(self.labels, by_group)[0] < count
+        untouched = ~np.isin(self.group_numbers, self.group_numbers[trained])
+        return Split(np.flatnonzero(trained), np.flatnonzero(untouched))
+
+    def shared_sample(self, size: int) -> Array:
+        """Up to `size` labelled rows, on whose Gram matrices every split weighs the views.
+
+        In a large set they avoid the usual held-out part. So the model that is scored and the
+        model of all the images have the same views, and these are computed once.
+        """
+        rows = np.flatnonzero(self.labels >= 0)
+        if len(rows) >= MANY_IMAGES:
+            rows = rows[self[rows].hold_out(USUAL_HOLDOUT).train]
+        return rows[self[rows].validation_sample(size)]
 
     def validation_sample(self, size: int) -> Array:
         """Up to `size` rows. Of many classes only some are taken, so that each keeps a few."""
@@ -122,45 +129,38 @@ class Folds:
         sizes = np.bincount(self.group_numbers)[self.group_numbers[order]]
         return [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
 
-    def _shuffled_groups(self) -> Iterator[tuple[Array, Array, Array]]:
-        """Each group's rows, its classes, and how many images it has of each."""
-        places = np.random.default_rng(self.seed).permutation(self.group_numbers.max() + 1)
-        order = np.argsort(places[self.group_numbers], kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(self.group_numbers[order])) + 1):
-            yield rows, *np.unique(self.labels[rows], return_counts=True)
+    @cached_property
+    def _shuffled_groups(self) -> Array:
+        return np.random.default_rng(self.seed).permutation(self.group_numbers.max() + 1)
 
-    def _grouped_folds(self, count: int) -> Array:
-        """Each row's fold, or −1 if it must always be trained on."""
-        groups, fold = self.group_numbers, np.full(len(self), -1)
-        count = min(count, self.groups_per_class.max())  # More folds could not be stratified.
-        if count > 1 and groups.max() >= MANY_GROUPS:
-            fold = self._cut_into_folds(count)
-        elif count > 1:
-            from sklearn.model_selection import StratifiedGroupKFold
+    @cached_property
+    def _places_in_class(self) -> tuple[Array, Array, Array]:
+        """Each group's class, and where it starts and ends among that class's shuffled images.
 
-            splitter = StratifiedGroupKFold(count, shuffle=True, random_state=self.seed)
-            with warnings.catch_warnings(action="ignore"):  # of classes smaller than `count`
-                for number, (_, test) in enumerate(splitter.split(groups, self.labels, groups)):
-                    fold[test] = number
-        for label in np.unique(self.labels):
-            own = np.flatnonzero(self.labels == label)
-            if len(set(fold[own])) == 1:
-                fold[groups == groups[own[0]]] = -1
-        return fold
-
-    def _cut_into_folds(self, count: int) -> Array:
-        """Each row's fold: a class's groups are shuffled, and cut into runs of equal image counts.
-
-        A group goes with the class of its first image.
+        Places run from 0 to 1. A group of several classes goes with the rarest.
         """
-        _, firsts, sizes = np.unique(self.group_numbers, return_index=True, return_counts=True)
-        classes, fold = self.labels[firsts], np.empty(len(firsts), int)
-        shuffled = np.random.default_rng(self.seed).permutation(len(firsts))
-        for label in np.unique(classes):
-            own = shuffled[classes[shuffled] == label]
-            middles = np.cumsum(sizes[own]) - sizes[own] / 2
-            fold[own] = count * middles // sizes[own].sum()
-        return fold[self.group_numbers]
+        rarest_first = np.lexsort([self.labels, self.groups_per_class[self.labels]])
+        _, firsts, sizes = np.unique(
+            self.group_numbers[rarest_first], return_index=True, return_counts=True
+        )
+        classes = self.labels[rarest_first[firsts]]
+        order = self._shuffled_groups[np.argsort(classes[self._shuffled_groups], kind="stable")]
+        totals, ends = np.bincount(classes, sizes), np.empty(len(sizes))
+        ends[order] = np.cumsum(sizes[order])
+        ends -= (np.cumsum(totals) - totals)[classes]
+        return classes, (ends - sizes) / totals[classes], ends / totals[classes]
+
+    def _sparing_each_class(self, folds: Array) -> Array:
+        """Each row's fold, or −1 for a group without which a fold would lack a class to learn."""
+        labels, firsts = np.unique(self.labels, return_index=True)
+        elsewhere = folds != folds[firsts][labels.searchsorted(self.labels)]
+        in_one_fold = ~np.isin(labels, self.labels[elsewhere])
+        spared = np.isin(self.group_numbers, self.group_numbers[firsts[in_one_fold]])
+        return np.where(spared, -1, folds)
+
+
+def tested_rows(splits: Sequence[Split]) -> Array:
+    return np.sort(np.concatenate([split.test for split in splits]))
 
 
 def _split(tested: Array) -> Split:

@@ -10,7 +10,8 @@ from hybridnet_cli.settings.fields import Size
 
 HEADER_BYTES = 132  # enough for `format_of`
 TIFF_STARTS = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
-PILLOW_STARTS = b"\x89PNG", b"\xff\xd8\xff", b"GIF8"  # those that are beyond doubt
+JPEG_START = b"\xff\xd8\xff"
+PILLOW_STARTS = b"\x89PNG", JPEG_START, b"GIF8"  # those that are beyond doubt
 # Old DICOM files have no preamble, and start with one of the first tags of group 8.
 BARE_DICOM_STARTS = tuple(bytes([8, 0, element, 0]) for element in (0, 1, 5, 8, 0x12, 0x16))
 HEIF_BRANDS = b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"
@@ -42,10 +43,10 @@ def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
         raise UnreadableImage(name, f"it is damaged or truncated ({cause})") from None
 
 
-def is_read_differently(content: bytes) -> bool:
-    """Whether hybridnet 0.1 may have got other pixels from this file."""
-    if format_of(content) != "tiff":
-        return False
-    from hybridnet_cli.data.codecs.tiff import was_misread
+def draft_scale(content: bytes, size: Size) -> int:
+    """By how much `decode` divides each side of this file."""
+    if not content.startswith(JPEG_START):
+        return 1
+    from hybridnet_cli.data.codecs.pillow import jpeg_scale
 
-    return was_misread(content)
+    return jpeg_scale(content, size)

@@ -12,7 +12,7 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut, pixel_array
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage, require_pixels
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import warn_once
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.fields import Size
 
 # pydicom has no decoder of its own for these, and they are common in hospitals.
@@ -32,9 +32,7 @@ def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
         raise UnreadableImage(name, "it is damaged, or a DICOM file that holds no image")
     require_pixels(name, (scan.Rows, scan.Columns), most_pixels)
     if (frames := int(scan.get("NumberOfFrames") or 1)) > 1:
-        warn_once(
-            "some files have several frames, and only frame 1 is read", f"{name}, of {frames}"
-        )
+        note("some files have several frames, and only frame 1 is read", f"{name}, of {frames}")
     if "TransferSyntaxUID" not in scan.file_meta:  # Old files lack the file header.
         implicit = scan.original_encoding[0]
         syntax = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian

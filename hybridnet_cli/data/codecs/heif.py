@@ -8,7 +8,7 @@ from hybridnet_cli.data.codecs.alpha import on_white
 from hybridnet_cli.data.codecs.checks import require_pixels
 from hybridnet_cli.errors import require_extra
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import warn_once
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.fields import Size
 
 
@@ -20,7 +20,7 @@ def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
     file = open_heif(BytesIO(content), convert_hdr_to_8bit=False)
     require_pixels(name, file.size[::-1], most_pixels)
     if len(file) > 1:
-        warn_once("some files have several images, and only the primary one is read", name)
+        note("some files have several images, and only the primary one is read", name)
     samples = np.atleast_3d(np.array(file))[:, : file.size[0]]
     if file.has_alpha:
         return on_white(samples[..., :-1], samples[..., -1:], file.premultiplied_alpha)

@@ -3,7 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BytesIO
 
 import numpy as np
@@ -12,7 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from hybridnet_cli.data.codecs.alpha import on_white
 from hybridnet_cli.data.codecs.checks import UnreadableImage, require_pixels
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import warn_once
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.threads import process_wide
 from hybridnet_cli.settings.fields import Size
 
@@ -38,11 +38,20 @@ def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
         with _own_pixel_limit(), Image.open(BytesIO(content), formats=FORMATS) as image:
             require_pixels(name, image.size[::-1], most_pixels)
             if image.format != "MPO" and getattr(image, "is_animated", False):
-                warn_once("some files have several frames, and only the first is read", name)
+                note("some files have several frames, and only the first is read", name)
             image.draft(None, (DRAFT_MARGIN * max(size),) * 2)
             return _png(image, content) if image.format == "PNG" else _on_white(_samples(image))
     except UnidentifiedImageError:
         raise UnreadableImage(name, "it is damaged, or no image in a supported format") from None
+
+
+def jpeg_scale(content: bytes, size: Size) -> int:
+    """From the header alone. A damaged file gets its error when it is decoded."""
+    with suppress(Exception), _own_pixel_limit(), Image.open(BytesIO(content)) as image:
+        width = image.width
+        image.draft(None, (DRAFT_MARGIN * max(size),) * 2)
+        return round(width / image.width)
+    return 1
 
 
 def _samples(image: Image.Image) -> Array:

@@ -13,7 +13,7 @@ from hybridnet_cli.data.codecs import pillow
 from hybridnet_cli.data.codecs.alpha import on_white
 from hybridnet_cli.data.codecs.checks import UnreadableImage, require_pixels
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import warn_once
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.fields import Size
 
 CHANNEL_AXES, AXIS_NAMES = "CSE", {"Z": "depth", "T": "time"}
@@ -37,7 +37,7 @@ def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
         if page.dtype is None or page.dtype.kind == "c":
             raise UnreadableImage(name, "its samples are complex, or of an unknown type")
         if sum(not each.keyframe.is_reduced for each in file.series) > 1:
-            warn_once("some files have several images, and only the first is read", name)
+            note("some files have several images, and only the first is read", name)
         samples = _first_plane(name, series, len(content), most_pixels)
         samples = _as_seen(name, _filled(name, samples, page), page)
         turn = page.tags.valueof(ORIENTATION, 1)
@@ -77,16 +77,14 @@ def _first_plane(name: str, series: Any, file_bytes: int, most_pixels: int) -> A
     """H×W×C. Of every other axis, such as depth or time, the first step is taken."""
     axes, shape, page = _axes(series), series.shape, series.keyframe
     if axes != series.axes:
-        warn_once("some files do not name their axes, and are taken for rows, columns, bands", name)
+        note("some files do not name their axes, and are taken for rows, columns, bands", name)
     kept = [axis in "YX" + CHANNEL_AXES for axis in axes]
     dropped = [(a, n) for a, n, keep in zip(axes, shape, kept, strict=True) if not keep and n > 1]
     if dropped:
         steps = " and ".join(
             f"{count} in {AXIS_NAMES.get(axis, 'a stack')}" for axis, count in dropped
         )
-        warn_once(
-            "some files have several planes, and only plane 1 is read", f"{name}, with {steps}"
-        )
+        note("some files have several planes, and only plane 1 is read", f"{name}, with {steps}")
     outer = len(shape) - next(
         n for n in range(len(shape) + 1) if prod(shape[len(shape) - n :]) >= page.size
     )
@@ -132,7 +130,7 @@ def _filled(name: str, samples: Array, page: Any) -> Array:
             missing |= marked if real else marked.all(axis=2, keepdims=True)
     if not missing.any():
         return samples
-    warn_once("some files have no-data, NaN or infinite pixels, which get their band's mean", name)
+    note("some files have no-data, NaN or infinite pixels, which get their band's mean", name)
     sums = np.where(missing, 0, samples).sum(axis=(0, 1), dtype=float)
     means = sums / np.count_nonzero(~missing, axis=(0, 1)).clip(1)
     means = means if samples.dtype.kind == "f" else np.rint(means)
@@ -167,7 +165,7 @@ def _as_seen(name: str, samples: Array, page: Any) -> Array:
         most = bands[..., place].max()
         if kind != EXTRASAMPLE.UNSPECIFIED and (bands.dtype.kind != "f" or most <= 1):
             if most < (1 if bands.dtype.kind == "f" else np.iinfo(bands.dtype).max):
-                warn_once(NEVER_OPAQUE, name)
+                note(NEVER_OPAQUE, name)
             colour = on_white(colour, bands[..., [place]], kind == EXTRASAMPLE.ASSOCALPHA)
             bands = np.delete(bands, place, axis=2)
             break
@@ -178,23 +176,3 @@ def _inverted(samples: Array, bits: int) -> Array:
     if samples.dtype.kind == "f":
         return max(1, samples.max()) - samples
     return 2**bits - 1 - samples if samples.dtype.kind == "u" else ~samples
-
-
-def was_misread(content: bytes) -> bool:
-    """Whether hybridnet 0.1, which gave TIFF to Pillow, may have got other pixels from it."""
-    with suppress(Exception), _opened(content) as file:  # Decoding will name any damage.
-        page, axes = _main_series(file).keyframe, _axes(_main_series(file))
-        assert page.dtype is not None
-        if (
-            file.pages.first.is_reduced
-            or NO_DATA in page.tags
-            or "C" in axes
-            or EXTRASAMPLE.UNSPECIFIED in page.extrasamples
-        ):
-            return True
-        if page.dtype.itemsize == 1:
-            return page.dtype.kind == "i"
-        gray = page.samplesperpixel == 1 and page.photometric == PHOTOMETRIC.MINISBLACK
-        little = file.byteorder == "<" and page.dtype.name in ("int16", "int32", "float32")
-        return not (gray and (page.dtype.name == "uint16" or little))
-    return False

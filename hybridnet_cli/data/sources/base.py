@@ -18,7 +18,6 @@ class Source(ABC):
     name: str
     labels: Array  # one str object an image; the empty string where there is no label
     splits: Collection[str] = ()  # the splits of the file or folder that this is one of
-    was_misread = False  # by hybridnet 0.1, as a whole
     columns: Columns = MappingProxyType({})  # what else it says of each image, which may be groups
 
     @abstractmethod
@@ -35,10 +34,6 @@ class Source(ABC):
     @abstractmethod
     def digests(self, rows: Array) -> list[bytes]:
         """For each image, a hash that changes whenever its pixels do."""
-
-    def read_differently(self, rows: Array) -> list[int]:
-        """Those of the rows that hybridnet 0.1 may have read as other pixels."""
-        return list(rows) if self.was_misread else []
 
     @abstractmethod
     def detached(self, rows: Array) -> "Source":

@@ -13,7 +13,7 @@ import numpy as np
 from hybridnet_cli.data.codecs.checks import UnreadableImage, require_finite
 from hybridnet_cli.data.codecs.decoding import (
     decode,
-    is_read_differently,
+    draft_scale,
 )
 from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.listing import READ_ERRORS, FileOpener, open_binary
@@ -40,6 +40,7 @@ class FileSource(Source):
     ) -> None:
         self.name, self.paths, self.labels = name, paths, label_array(labels)
         self.most_pixels, self.opener = request.settings.max_pixels, opener
+        self.decoded_images = request.decoded_images
         self.columns = self._dicom_columns(request)
 
     def id(self, row: int) -> str:
@@ -47,22 +48,22 @@ class FileSource(Source):
 
     def read(self, rows: Array, size: Size) -> Iterator[Array]:
         for row in rows:
-            image = decode(self.id(row), self._content(row), size, self.most_pixels)
-            yield require_finite(image[None], [self.id(row)])
+            name, content = self.id(row), self._content(row)
+
+            def decoded(name: str = name, content: bytes = content) -> Array:
+                return require_finite(decode(name, content, size, self.most_pixels)[None], [name])
+
+            kept = self.decoded_images
+            yield kept.get((name, draft_scale(content, size)), decoded) if kept else decoded()
 
     def digests(self, rows: Array) -> list[bytes]:
-        # Rows that hybridnet 0.1 made from other pixels must not pass for up to date.
-        contents = map(self._content, rows)
-        return [digest(each, b"version 2" * is_read_differently(each)) for each in contents]
-
-    def read_differently(self, rows: Array) -> list[int]:
-        tiffs = (row for row in rows if self.paths[row].lower().endswith((".tif", ".tiff")))
-        return [row for row in tiffs if is_read_differently(self._content(row))]
+        return [digest(self._content(row)) for row in rows]
 
     def detached(self, rows: Array) -> "FileSource":
         twin = copy(self)
         twin.paths, twin.labels = [self.paths[row] for row in rows], self.labels[rows]
-        twin.columns, twin.opener = {}, partial(_open_within, os.getcwd())
+        twin.columns, twin.decoded_images = {}, None
+        twin.opener = partial(_open_within, os.getcwd())
         if self.opener is not open_binary:
             twin.opener = partial(_open_kept, {self.paths[row]: self._content(row) for row in rows})
         return twin

@@ -12,7 +12,7 @@ from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.sources.side_tables import use_tables_among
 from hybridnet_cli.data.sources.zips import Archive
 from hybridnet_cli.data.tables.names import natural_key
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.notes import note
 
 
 def open_folder(path: Path, request: Request) -> FileSource:
@@ -46,7 +46,7 @@ def _classified(root: Path, paths: list[str], opener: FileOpener, request: Reque
     splits = set(by_folder.values())
     if split := request.split_of(root, splits):
         if outside := [name for name in found if _top(name, skip) not in by_folder]:
-            log.warning(
+            note(
                 f"{root}: passed over {len(outside):,} images that are in no split, such as "
                 f"{as_text(outside[0])}; move them into one, or name their folder too"
             )

@@ -28,9 +28,6 @@ def open_mat(path: Path, request: Request) -> Source:
         images = images.astype(np.uint8)
     arrange = _column_major(chosen.name, images.shape[1], settings) if images.ndim == 2 else None
     source = StackSource(chosen.name, images, labels, settings, arrange)
-    # hybridnet 0.1 went by the type in which MATLAB had stored the numbers, to save room.
-    compact = images.dtype.kind in "if" and images.min(initial=0) >= 0 and not (images % 1).any()
-    source.was_misread = bool(compact) or images.dtype == bool
     return chosen.complete(source, shapes, read)
 
 

@@ -18,6 +18,7 @@ from hybridnet_cli.data.tables.matching import ImageNames
 from hybridnet_cli.data.tables.tables import read_label_table
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log
 
 CUSTOMARY = "metadata.jsonl", "metadata.csv", "val_annotations.txt"  # Hugging Face, Tiny ImageNet
@@ -39,7 +40,7 @@ def use_tables_among(source: FileSource, paths: list[str], request: Request) -> 
                     Table(table, source.opener), ids, request.settings, named_only=True
                 )
             except HybridNetError as error:  # Such a name may be a coincidence.
-                log.warning(f"{error}. So this table is not used; mend it, or give --labels")
+                note(f"{error}. So this table is not used; mend it, or give --labels")
                 continue
             for name, read in columns.items():
                 parts[name].append((rows, read))
@@ -51,7 +52,7 @@ def use_tables_among(source: FileSource, paths: list[str], request: Request) -> 
     one_to_one = all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
     in_folders = all(source.labels) and (len(set(source.labels)) > 1 or bool(source.splits))
     if pairs and not (one_to_one and in_folders):
-        say = log.warning if len(set(source.labels)) > 1 else log.info
+        say = note if len(set(source.labels)) > 1 else log.info
         say(f"{source.name}: the labels are its table's; --label-column none takes its folders'")
         source.labels = labels
     elif request.wants_labels and not pairs and len(set(source.labels)) == 1:
@@ -85,7 +86,7 @@ def _warn_of_unused(source: FileSource, inside: list[str]) -> None:
                 and 1 < len(rows[0].cells) < FIRST_ROWS
                 and any(names.find(c) for row in rows for c in row.cells)
             ):
-                log.warning(
+                note(
                     f"{source.name}: its {len(source.paths):,} images have no classes, and "
                     f"{table} is not used; if it has their labels, give --labels {table}"
                 )

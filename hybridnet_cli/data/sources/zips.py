@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from hybridnet_cli.data.listing import is_stray
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.notes import note
 
 MOST_PIXEL_BYTES = 8  # RGBA in 16 bits, not compressed
 UTF8_FLAG, UNICODE_PATH = 0x800, 0x7075
@@ -28,7 +28,7 @@ class Archive:
         ]
         self.members = {os.path.join(path, name): entry for name, entry in kept}
         if hidden := len(kept) - len(self.members):
-            log.warning(f"{path}: passed over {hidden:,} files whose names recur; zip it anew")
+            note(f"{path}: passed over {hidden:,} files whose names recur; zip it anew")
 
     def open(self, path: str) -> IO[bytes]:
         entry = self.members[path]

@@ -18,6 +18,7 @@ from hybridnet_cli.data.tables.formats import excel_rows, json_rows
 from hybridnet_cli.data.tables.names import label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log
 
 FIRST_LINES = 50  # Lines that settle the delimiter and the table's width.
@@ -181,7 +182,7 @@ def split_rows(
     if splits and (
         outside := [cell for cell in cells if not split_named(cell) and cell != header[column]]
     ):
-        log.warning(
+        note(
             f"{path}: passed over {len(outside):,} rows whose {header[column]} is none of train, "
             f"val and test, such as {outside[0]!r}; give them one"
         )
@@ -194,7 +195,7 @@ def labels_of_cells(path: object, cells: list[str]) -> Array:
         raise HybridNetError(f"{path}: an image has the labels {several}; keep one for each image")
     missing = MISSING.intersection(cells)
     if missing and not all(map(is_number, set(cells) - missing - {""})):
-        log.warning(f"{path}: {min(missing)!r} is taken for a class; leave a missing label empty")
+        note(f"{path}: {min(missing)!r} is taken for a class; leave a missing label empty")
         missing = set()
     return label_array("" if cell in missing else _label_value(cell) for cell in cells)
 

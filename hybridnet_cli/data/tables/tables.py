@@ -22,7 +22,7 @@ from hybridnet_cli.data.tables.matching import ImageNames
 from hybridnet_cli.data.tables.names import label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.sources import SourceSettings
 
 
@@ -69,7 +69,7 @@ def read_label_table(
             "fill them in, or check --label-column"
         )
     if unmatched:
-        log.warning(
+        note(
             f"{table}: {len(unmatched):,} of its {len(rows):,} rows name none of the images, such "
             f"as {unmatched[0]!r}; if they should, check their names and the folder"
         )

@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from importlib import import_module
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from hybridnet_cli.data.contrast import CONTRASTS
-from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
+from hybridnet_cli.features.augmentation import IDENTITY, SYMMETRIES, Augmentation
 from hybridnet_cli.features.views import View
 from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
@@ -35,6 +35,8 @@ class Branch:
     shape: Shape  # of the images that it takes
     contrast: str = "none"
     weight: float = 1
+    zoom: float = 1  # With 2, it sees the central half of each side.
+    average: str = "none"  # a key of SYMMETRIES
 
     @property
     def family(self) -> type["Family"]:
@@ -43,6 +45,22 @@ class Branch:
     @property
     def size(self) -> Size:
         return self.shape[1:]
+
+    @property
+    def symmetries(self) -> list[Augmentation]:
+        """The copies of a prepared image whose features this branch adds up."""
+        return SYMMETRIES[self.average]
+
+    @property
+    def has_places(self) -> bool:
+        """Whether its views tell one part of an image from another."""
+        return self.family.reads_originals or self.family.views_of(self)[0].cells > 1
+
+    def zoomed(self, images: Any) -> Any:
+        """The central part of images N×C×H×W that this branch sees."""
+        height, width = images.shape[2:]
+        top, left = (int(side * (1 - 1 / self.zoom) / 2) for side in (height, width))
+        return images[:, :, top : height - top, left : width - left]
 
     def prepare(self, images: Any) -> Any:
         """Bring float32 images N×C×H×W to this branch's size and contrast."""
@@ -53,6 +71,7 @@ class Branch:
         if self.family.reads_originals:
             yield from [images] * len(copies)
             return
+        images = self.zoomed(images)
         resized = cache(lambda: IDENTITY(images, self.size))
         square = images.shape[2] == images.shape[3] and self.size[0] == self.size[1]
         for copy in copies:
@@ -62,8 +81,9 @@ class Branch:
     def describe(self) -> dict[str, Any]:
         """As a file keeps it."""
         common = {"size": self.size, "contrast": self.contrast, "net": self.net}
-        weight = {"weight": self.weight} if self.weight != 1 else {}
-        return common | self.family.stored_settings(self.settings) | weight
+        optional = {"weight": self.weight, "zoom": self.zoom, "average": self.average}
+        changed = {key: value for key, value in optional.items() if value != getattr(Branch, key)}
+        return common | self.family.stored_settings(self.settings) | changed
 
 
 @dataclass(frozen=True)
@@ -74,30 +94,6 @@ class Examples:
     labels: Array = field(default_factory=lambda: np.empty(0, int))  # indexes into `classes`
     classes: Sequence[str] = ()
     ideals: Array | None = None  # classes × pixels: the image that stands for each class
-
-
-@dataclass(frozen=True)
-class SearchScope:
-    """What a family's candidates may depend on."""
-
-    shape: Shape  # of the working images
-    many_images: bool = False
-    pretrained: tuple[str, ...] = ()
-    own_area: int = 0  # of a typical image, before it is shrunk
-
-    @property
-    def size(self) -> Size:
-        return self.shape[1:]
-
-
-class Candidate(NamedTuple):
-    """Settings for the search to try, as --branch takes them and with their `net`.
-
-    Lower ranks are tried first.
-    """
-
-    rank: float
-    settings: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -114,7 +110,6 @@ class Family(ABC):
     settings_class: ClassVar[type[Settings]]
     ignored_settings: ClassVar[tuple[type[Settings], ...]] = ()  # --branch also accepts these.
     note_names: ClassVar[tuple[str, ...]] = ()
-    loads_at_own_size: ClassVar[bool] = False  # Else its input is resampled from the working image.
     reads_originals: ClassVar[bool] = False  # It gets `Originals`, by its setting `shrink`.
     pretrained: ClassVar[bool] = False  # It is slow, and its arrays are too large to copy freely.
     stands_alone: ClassVar[bool] = False  # It is never one of several branches.
@@ -131,8 +126,8 @@ class Family(ABC):
     def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self: ...
 
     @abstractmethod
-    def transform(self, images: Array, out: Array, spans: Sequence[slice]) -> None:
-        """Write each view of prepared images N×C×H×W to its span of the columns of `out`.
+    def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
+        """Write each view to its span of the columns of `out`, from what `respond` gave.
 
         An image's values must not depend on the images that come with it.
         """
@@ -144,7 +139,7 @@ class Family(ABC):
         `images` have been through `torch_respond`.
         """
 
-    # What a family may override: its settings, and the search.
+    # What a family may override.
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
@@ -155,24 +150,9 @@ class Family(ABC):
     def stored_settings(cls, settings: Any) -> dict[str, Any]:
         return asdict(settings)
 
-    @classmethod
-    def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
-        """The settings worth trying on a set of images."""
-        return iter(())
-
-    @classmethod
-    def images_to_learn_from(cls, images: Any, seed: int) -> Any:
-        """Those of the images that `learn` gets. The others are not read for it."""
-        return images
-
-    @classmethod
-    def is_slow(cls) -> bool:
-        """Whether an image takes so long that no work is spent on a mere chance of a gain."""
-        return cls.pretrained or cls.reads_originals
-
     @property
     def batch_size(self) -> int:
-        """The most images that `transform` gets at once: whole vectors of them."""
+        """The most images that `respond` gets at once: whole vectors of them."""
         return LANES * max(1, min(MATMUL_ROWS, BATCH_PIXELS // prod(self.branch.size)) // LANES)
 
     @property
@@ -180,24 +160,16 @@ class Family(ABC):
         """An image whose longer side is shorter than this was probably shrunk too far for it."""
         return 0
 
-    def multiplications(self) -> int:
-        """About how many one image takes, where they are enough for the search to mind."""
-        return 0
-
     # Sharing work between branches that differ only in their last step, the pooling.
 
     @classmethod
     def before_pooling(cls, branch: Branch) -> Branch:
         """Branches for which this is equal share their arrays and the result of `respond`."""
-        return replace(branch, weight=1)
+        return replace(branch, weight=1, average="none")
 
     def respond(self, images: Array) -> Any:
-        """The work of `transform` that comes before the pooling."""
+        """The work on prepared images N×C×H×W that comes before the pooling."""
         return images
-
-    def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
-        """The rest of `transform`."""
-        self.transform(responses, out, spans)
 
     def torch_respond(self, images: "Tensor", constants: Mapping[str, Any]) -> Any:
         """The part of `torch_views` that such branches share."""
@@ -206,10 +178,6 @@ class Family(ABC):
     def input_for(self, copy: Augmentation) -> Augmentation:
         """The copy of an image whose views stand for `copy`'s: a plainer one, if that will do."""
         return copy
-
-    def sees(self, copies: Sequence[Augmentation]) -> bool:
-        """Whether any of these copies has other views than the image itself."""
-        return any(self.input_for(copy) != IDENTITY for copy in copies)
 
     # For plots. Each gives nothing where it does not apply.
 

@@ -1,19 +1,18 @@
 """The colour view: how much of each cell has each colour of a learned palette."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from hybridnet_cli.data.preprocessing import within_area
 from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
-from hybridnet_cli.features.families.base import Branch, Candidate, Examples, SearchScope
+from hybridnet_cli.features.families.base import Branch, Examples
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
 from hybridnet_cli.features.families.maps import SYMMETRIC_CELLS, MapFamily, MapSettings
 from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.settings.fields import choice, setting, show_size, whole
+from hybridnet_cli.settings.fields import choice, setting, whole
 
 SAMPLED_PIXELS, ROUNDS = 4000, 8  # of k-means
 SOFTNESS = 2  # in mean squared distances from a pixel to its nearest colour
@@ -29,11 +28,6 @@ class ColourSettings(MapSettings):
 class Colour(MapFamily):
     settings_class = ColourSettings
     view_name = "colour"
-
-    @classmethod
-    def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
-        size = show_size(within_area(scope.size, 32 * 32))
-        yield Candidate(1.8, {"net": "colour", "size": size, "cells": "rings"})
 
     @classmethod
     def channels(cls, settings: ColourSettings) -> int:

@@ -1,35 +1,26 @@
 """The covariance view: which local patterns and colours occur together, wherever they lie."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from hybridnet_cli.data.preprocessing import USUAL_AREA, within_area
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.families.atoms import learn_atoms, tile_means, tiling
-from hybridnet_cli.features.families.base import Branch, Candidate, Examples, SearchScope
+from hybridnet_cli.features.families.base import Branch, Examples
 from hybridnet_cli.features.families.colour import colour_shares, learn_palette
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings, columns_after
-from hybridnet_cli.features.memo import Remembers
 from hybridnet_cli.runtime.arrays import Array, like, namespace, taken
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.settings.fields import setting, show_size, whole
+from hybridnet_cli.settings.fields import setting, whole
 
 PATCH = 5
 THRESHOLD = 0.5  # in deviations of an atom's response
 COLOUR_GAIN = 2  # makes the few colour maps count beside the many of the atoms
 MAP_SIDE = 43  # Responses are averaged over tiles, to leave maps of about this side at most.
-LEAST_SIDE = 14  # The search does not shrink images to a shorter side than this.
-POOLINGS: list[dict[str, Any]] = [
-    {},
-    {"cells": "rings", "turns": 4},
-    {"cells": "quarters"},
-    {"turns": 4},
-]
 
 
 @dataclass(frozen=True)
@@ -43,18 +34,9 @@ class CovarianceSettings(MapSettings):
             raise SettingsError(f"a covariance's atoms come in fours, so not {self.atoms}")
 
 
-class Covariance(Remembers, MapFamily):
+class Covariance(MapFamily):
     settings_class = CovarianceSettings
     view_name = "covariance"
-    learned_prefix = "covariance/"
-
-    @classmethod
-    def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
-        usual = within_area(scope.size, USUAL_AREA)
-        sizes = [usual, (usual[0] // 2, usual[1] // 2), within_area(scope.size, 4 * USUAL_AREA)]
-        for rank, size in zip((0.5, 1.2, 1.5), sizes, strict=True):
-            for pooling in POOLINGS if size == usual or min(size) >= LEAST_SIDE else []:
-                yield Candidate(rank, {"net": "covariance", "size": show_size(size)} | pooling)
 
     @classmethod
     def channels(cls, settings: CovarianceSettings) -> int:
@@ -85,14 +67,6 @@ class Covariance(Remembers, MapFamily):
         """Turning an image only changes which atom gives which map, so one pass serves for all."""
         values = super().pooled(responses, 1)
         return sum((taken(values, each, 2) for each in self._turned_columns[: turns - 1]), values)
-
-    def respond(self, images: Array) -> Any:
-        images = np.ascontiguousarray(images)
-        return self.keys_for(images), super().respond(images)
-
-    def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
-        keys, maps = responses
-        out[:, spans[0]] = self.remembered(keys, lambda: self._counts(maps).astype(np.uint8))
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> Any:
         [atoms], [palette] = (layers_in(constants, f"covariance/{n}") for n in ("atoms", "palette"))

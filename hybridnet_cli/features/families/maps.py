@@ -82,7 +82,7 @@ class MapFamily(Family):
     @classmethod
     def before_pooling(cls, branch: Branch) -> Branch:
         unpooled = replace(branch.settings, pool="mean", cells="whole", turns=1)
-        return replace(branch, settings=unpooled, weight=1)
+        return replace(super().before_pooling(branch), settings=unpooled)
 
     def input_for(self, copy: Augmentation) -> Augmentation:
         settings = self.branch.settings
@@ -92,14 +92,11 @@ class MapFamily(Family):
 
     def respond(self, images: Array) -> Callable[[int], Any]:
         """A function from a number of quarter turns to the maps, which it makes on demand."""
-        return self.torch_respond(images, self.arrays)
+        return self.torch_respond(np.ascontiguousarray(images), self.arrays)
 
     def torch_respond(self, images: Any, constants: Mapping[str, Any]) -> Callable[[int], Any]:
         turned = namespace(images).rot90
         return cache(lambda turns: self.maps_of(turned(images, turns, (2, 3)), constants))
-
-    def transform(self, images: Array, out: Array, spans: Sequence[slice]) -> None:
-        self.pool(self.respond(images), out, spans)
 
     def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
         out[:, spans[0]] = self._counts(responses)

@@ -1,10 +1,9 @@
 """The patch view: how strongly each of some typical patches, the *atoms*, occurs in each cell."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -52,13 +51,6 @@ class PatchNetwork(PooledFamily):
 
     settings_class = PatchSettings
     ignored_settings = (NetworkSettings,)
-    search_plan: ClassVar = [
-        (1, {"net": "patches"}, (4, 1, 8, 2)),
-        (10, {"net": "patches", "patch": 7}, (4, 2, 1)),
-        (11, {"net": "patches", "patch": 3}, (4, 2, 1)),
-        (13, {"net": "patches", "size": "half"}, (4, 2, 1)),
-        (14, {"net": "patches", "contrast": "local"}, (8, 4, 2, 1)),
-    ]
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
@@ -66,11 +58,6 @@ class PatchNetwork(PooledFamily):
         sizes = cls.patch_and_block(branch.size, first_layer)
         atoms = {"atoms": given.get("atoms") or USUAL_ATOMS}
         return super().configure(branch, {**given, **sizes, **atoms})
-
-    @classmethod
-    def stored_settings(cls, settings: PatchSettings) -> dict[str, Any]:
-        """The file format gives it the same keys as a hybrid network."""
-        return asdict(settings) | {"num_filters": (1,), "smooth": 1}
 
     @classmethod
     def views_of(cls, branch: Branch) -> list[View]:
@@ -82,9 +69,6 @@ class PatchNetwork(PooledFamily):
         settings = branch.settings
         layer = learn_atoms(examples.images, settings.patch[0], settings.atoms, context.seed)
         return cls(branch, layer_arrays({"patches": [layer]}))
-
-    def multiplications(self) -> int:
-        return self.banks["patches"][0].weights.size * prod(self.branch.size)
 
     @cached_property
     def _taps(self) -> Taps:

@@ -1,6 +1,7 @@
 """The pieces of torch that families share."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache, reduce
 from typing import Any
 
 import torch
@@ -42,9 +43,12 @@ class FamilyModule(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         constants = [each.by_name() for each in self.constants]
-        responses = self.families[0].torch_respond(images, constants[0])
-        pairs = zip(self.families, constants, strict=True)
-        return [view for family, own in pairs for view in family.torch_views(responses, own)]
+        first, views = self.families[0], list[Tensor]()
+        respond = cache(lambda symmetry: first.torch_respond(symmetry(images), constants[0]))
+        for family, own in zip(self.families, constants, strict=True):
+            copies = [family.torch_views(respond(s), own) for s in family.branch.symmetries]
+            views += [reduce(torch.add, view) for view in zip(*copies, strict=True)]
+        return views
 
 
 def correlate(maps: Tensor, weights: Tensor, bias: Tensor) -> Tensor:

@@ -14,7 +14,9 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.originals import own_size
 from hybridnet_cli.data.preprocessing import within_area
 from hybridnet_cli.data.resampling import cut_out
+from hybridnet_cli.features.blend import pooled
 from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.features.families.windows.family import STRIDE, Windows
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.learn.heads.svm import Svm
@@ -47,10 +49,7 @@ class Evidence:
     @property
     def has_places(self) -> bool:
         """Whether any view tells one part of an image from another."""
-        return any(
-            isinstance(family, Windows) or family.views[0].cells > 1
-            for family in self.extractor.blend.families
-        )
+        return any(family.branch.has_places for family in self.extractor.blend.families)
 
     def heat_map(self, image: Dataset, label: int) -> HeatMap:
         """Of a set of one image. Views that have no places are left out."""
@@ -65,18 +64,19 @@ class Evidence:
         plain = replace(self.extractor, augment=(), reduction=None)
         row, weights, working = plain.transform(image), self._weights(label), plain.preprocessing
         parts = plain.layout.normalize(row)[0] * weights
+        pixels = Pixels(image, working)
         for family, _, spans in plain.blend.members:
             if isinstance(family, Windows):
                 [span], blank = spans, row.copy()
                 blank[0, span] = family.silence()
                 gains = parts[span] - plain.layout.normalize(blank)[0, span] * weights[span]
-                [pixels] = Pixels(image.load, working, image).source(family.branch)
-                yield family.evidence(pixels, gains), np.array([0, 0, *pixels.shape[1:]]) / STRIDE
-            elif (cells := family.views[0].cells) > 1 and (shares := family.coverage()) is not None:
-                sums = sum(parts[span].reshape(cells, -1).sum(axis=1) for span in spans)
-                fitted = family.branch.size if family.loads_at_own_size else working.size
-                span = _span(size, fitted, working.fit) * np.tile(shares.shape[1:], 2)
-                yield np.tensordot(sums, shares, 1), span
+                [whole] = pixels.source(family.branch)
+                yield family.evidence(whole, gains), np.array([0, 0, *whole.shape[1:]]) / STRIDE
+            elif family.views[0].cells > 1 and family.coverage() is not None:
+                branch, own = family.branch, parts[spans[0].start : spans[-1].stop]
+                span = (_span(size, working.size, working.fit) - 0.5) * branch.zoom + 0.5
+                heat = _over_cells(family, branch.prepare(pixels.source(branch)), own)
+                yield heat, span * np.tile(branch.size, 2)
 
     def _weights(self, label: int) -> Array:
         """Over the normalised views, as they are before any reduction."""
@@ -90,6 +90,24 @@ class Evidence:
                 for axes, span in zip(reduction.axes, reduction.layout.spans, strict=True)
             ]
         )
+
+
+def _over_cells(family: Family, prepared: Array, parts: Array) -> Array:
+    """h×w: the features' parts of a score, spread over their cells.
+
+    A feature that adds up an image's turns or mirror images is shared among them by their counts.
+    """
+    symmetries, coverage = family.branch.symmetries, family.coverage()
+    assert coverage is not None
+    counts = np.concatenate(
+        [pooled(family, family.respond(s(prepared)), 1, "f4") for s in symmetries]
+    )
+    shares = (abs(counts) + 1e-9) / (abs(counts) + 1e-9).sum(axis=0)
+    heat = np.zeros(family.branch.size, np.float32)
+    for symmetry, own in zip(symmetries, shares * parts, strict=True):
+        by_cell = own.reshape(len(family.views), len(coverage), -1).sum(axis=(0, 2))
+        heat += symmetry.inverse(np.tensordot(by_cell, coverage, 1)[None, None].astype("f4"))[0, 0]
+    return heat
 
 
 def _span(size: Size, working: Size, fit: str) -> Array:

@@ -10,7 +10,8 @@ from hybridnet_cli.learn.heads.solver import Solver, gram_rows
 from hybridnet_cli.learn.heldout import HeldOutScores
 from hybridnet_cli.learn.ridge import FEW_ROWS
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log, progress
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import progress
 from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.settings.heads import SvmSettings
 from hybridnet_cli.validation.splits import Folds, Split, class_weights
@@ -47,7 +48,7 @@ def fit_hinge(
 
     def finish(solver: Solver) -> Array:
         if not solver.solve(np.arange(len(rows)), c * weights, tolerance, MOST_PASSES):
-            log.warning(f"the SVM has not fully converged at C = {c:g}; try a lower --c")
+            note(f"the SVM has not fully converged at C = {c:g}; try a lower --c")
         return solver.weights_over(rows)
 
     solution = np.concatenate(list(in_threads(finish, solvers)))

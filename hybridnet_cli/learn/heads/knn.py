@@ -14,7 +14,6 @@ from hybridnet_cli.learn.heldout import HeldOutScores
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, Parameters, batch_invariant_matmul
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import free_memory
-from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.settings.heads import KnnSettings
@@ -96,8 +95,6 @@ class Knn:
     @classmethod
     def restore(cls, stored: Parameters, layout: Layout) -> Self:
         arrays = stored.arrays
-        if len(arrays["rows"]) < len(arrays["labels"]):
-            log.warning("hybridnet 0.1 left some training rows out of this model; train it again")
         return cls(
             Inputs.restore(arrays, layout), arrays["rows"], arrays["labels"], **stored.settings
         )

@@ -64,8 +64,13 @@ class Model:
         classes: list[str],
         settings: Any,
         context: Context,
+        saw_labels: bool = False,
     ) -> Self:
+        """If the extractor `saw_labels`, held-out scores would flatter, and are not used."""
         head, held_out = head_class(kind).train(Copies(features), folds, settings, context)
+        if saw_labels:
+            held_out = None
+            getattr(head, "notes", {}).pop("validation_accuracy", None)
         decision = Decision.fit(held_out, classes, settings.min_recall, head.gives_probabilities)
         return cls(kind, head, features.layout, classes, decision)
 

@@ -1,7 +1,7 @@
 """A head that is a torch module: its validation, training and storage."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -112,7 +112,7 @@ class NeuralHead(ABC):
     ) -> Self:
         device = open_device(context.device)
         inputs = Inputs.learn(features, rows, settings.components, context)
-        notes = settings.recipe() | {"classes": int(labels.max()) + 1}
+        notes = asdict(settings) | {"classes": int(labels.max()) + 1}
         with seeded(context.seed):
             module = Classifier(inputs.layout.size, cls.body(inputs.layout, notes))
         weights = sum(each.nbytes for each in module.parameters())

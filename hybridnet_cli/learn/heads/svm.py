@@ -16,7 +16,7 @@ from hybridnet_cli.kernels.svm import SLAB, multiply, zero_weights
 from hybridnet_cli.kernels.vectors import GROUP
 from hybridnet_cli.learn.heads.hinge import fit_hinge
 from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.ridge import FEW_ROWS, fit_ridge
+from hybridnet_cli.learn.ridge import FEW_ROWS, Ridge, fit_ridge
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import free_memory
@@ -41,25 +41,32 @@ class Svm:
     def train(
         cls, features: Copies, folds: Folds, settings: SvmSettings, context: Context
     ) -> tuple[Self, HeldOutScores | None]:
-        count = int(folds.labels.max()) + 1
-        bundles = batches(count, ceil(count / ceil(count / GROUP)))  # classes solved together
-        squares = settings.loss == "squares"
-        free = free_memory(context.memory, _working_bytes(features, len(bundles), squares))
-        # The Gram matrix is made by slabs. Descent on the rows themselves is quicker without.
-        slab = SLAB if squares or len(features) <= FEW_ROWS else features.layout.size
-        rows, held_out = PackedRows(features, free, slab), None
-        if squares:
-            dual, c, held_out = fit_ridge(gram_of_packed(rows), folds, settings.balance, settings.c)
-            parts = in_threads(lambda classes: rows.weighted_sums(dual[:, classes]), bundles)
-            bias = dual.sum(axis=0).astype(np.float32)
-        else:
-            solution, bias, c, held_out = fit_hinge(features, rows, folds, bundles, settings)
-            parts = (solution[classes] for classes in bundles)
+        if settings.loss == "squares":
+            rows = _packed(features, folds.labels.max() + 1, context, pair_bytes=44)
+            ridge = fit_ridge(gram_of_packed(rows), folds, settings.balance, settings.c)
+            return cls.of_ridge(features, ridge, settings, context, rows), ridge.held_out
+        bundles, few = _bundles(count := int(folds.labels.max()) + 1), len(features) <= FEW_ROWS
+        rows = _packed(features, count, context, pair_bytes=28 * few)
+        solution, bias, c, held_out = fit_hinge(features, rows, folds, bundles, settings)
+        stored, scales = _joined((solution[b] for b in bundles), bundles, features.layout.size)
+        return cls(features.layout, stored, scales, bias, _notes(c, held_out, settings)), held_out
+
+    @classmethod
+    def of_ridge(
+        cls,
+        features: Features,
+        ridge: Ridge,
+        settings: SvmSettings,
+        context: Context,
+        rows: PackedRows | None = None,
+    ) -> Self:
+        """From the dual coefficients of these features. `rows` has them, if they are packed."""
+        dual, bundles = ridge.coefficients, _bundles(ridge.coefficients.shape[1])
+        packed = rows or _packed(features, dual.shape[1], context, pair_bytes=0)
+        parts = in_threads(lambda classes: packed.weighted_sums(dual[:, classes]), bundles)
         stored, scales = _joined(parts, bundles, features.layout.size)
-        notes = {"c": c}
-        if held_out and len(held_out.rows) and not settings.c:
-            notes["validation_accuracy"] = held_out.accuracy
-        return cls(features.layout, stored, scales, bias, notes), held_out
+        notes = _notes(ridge.c, ridge.held_out, settings)
+        return cls(features.layout, stored, scales, dual.sum(axis=0).astype(np.float32), notes)
 
     def weights(self, classes: slice = slice(None)) -> Array:
         """float32 classes × D, over normalised features."""
@@ -107,9 +114,22 @@ def _joined(parts: Iterable[Array], bundles: list[slice], size: int) -> tuple[Ar
     return stored, np.concatenate(scales)
 
 
-def _working_bytes(features: Features, bundles: int, squares: bool) -> int:
-    """The memory that training takes apart from the rows: the solvers, and any Gram matrix."""
+def _bundles(classes: int) -> list[slice]:
+    """The classes that are solved together."""
+    return batches(classes, ceil(classes / ceil(classes / GROUP)))
+
+
+def _packed(features: Features, classes: int, context: Context, pair_bytes: int) -> PackedRows:
+    """The rows, leaving memory for the solvers and for a Gram matrix of so many bytes an entry."""
     rows, columns = len(features), features.layout.size
-    pair = 44 if squares else 28 if rows <= FEW_ROWS else 0
-    gram = rows * (rows * pair + 8 * SLAB * thread_count()) if pair else 0
-    return 4 * bundles * 4 * GROUP * (columns + 2 * rows) + gram
+    solvers = 16 * len(_bundles(classes)) * GROUP * (columns + 2 * rows)
+    gram = rows * (rows * pair_bytes + 8 * SLAB * thread_count()) if pair_bytes else 0
+    # A Gram matrix is made by slabs. Work on the rows themselves is quicker without.
+    slab = SLAB if pair_bytes else columns
+    return PackedRows(features, free_memory(context.memory, solvers + gram), slab)
+
+
+def _notes(c: float, held_out: HeldOutScores | None, settings: SvmSettings) -> dict[str, Any]:
+    if held_out and len(held_out.rows) and not settings.c:
+        return {"c": c, "validation_accuracy": held_out.accuracy}
+    return {"c": c}

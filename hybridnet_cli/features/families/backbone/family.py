@@ -13,15 +13,14 @@ from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.families.backbone.hub import checkpoint
 from hybridnet_cli.features.families.backbone.weights import (
+    PretrainedFamily,
     as_rgb,
-    built,
     named_checkpoint,
     quoted,
     stored_arrays,
 )
-from hybridnet_cli.features.families.base import Branch, Candidate, Examples, SearchScope
+from hybridnet_cli.features.families.base import Branch, Examples
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings
-from hybridnet_cli.features.memo import Remembers
 from hybridnet_cli.runtime.arrays import Array, like
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import SIZE, TEXT, Size, choice, setting, whole
@@ -53,20 +52,13 @@ class _Layers:
         return self._known[layer - 1]
 
 
-class Backbone(Remembers, MapFamily):
+class Backbone(PretrainedFamily, MapFamily):
     settings_class = BackboneSettings
     view_name = "backbone"
-    learned_prefix = "backbone/range"
-    pretrained = True
 
     @property
     def batch_size(self) -> int:
         return RESNET_BATCH if self.branch.settings.architecture == "resnet" else 1
-
-    @classmethod
-    def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
-        for name in scope.pretrained:
-            yield from (Candidate(-1, settings) for settings in views_to_try(name))
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
@@ -105,10 +97,7 @@ class Backbone(Remembers, MapFamily):
         return IDENTITY
 
     def torch_constants(self) -> dict[str, Any]:
-        return {"backbone/range": self.arrays["backbone/range"], "network": self._build()}
-
-    def _build(self) -> Any:
-        return built("backbone", unquote(self.branch.settings.model), self.arrays)
+        return {"backbone/range": self.arrays["backbone/range"], "network": self.new_network()}
 
     def respond(self, images: Array) -> Any:
         import torch
@@ -117,22 +106,17 @@ class Backbone(Remembers, MapFamily):
         padded = np.pad(images, [(0, self.batch_size - len(images)), (0, 0), (0, 0), (0, 0)])
         constants = {
             "backbone/range": torch.tensor(self.arrays["backbone/range"]),
-            "network": self.memo.once(self.branch.settings.checksum, self._build),
+            "network": self.network,
         }
-        return self.keys_for(images), self.torch_respond(torch.from_numpy(padded), constants)
+        return self.torch_respond(torch.from_numpy(padded), constants)
 
     def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
         import torch
 
         from hybridnet_cli.runtime.devices import using_torch
 
-        def counts() -> Array:
-            with using_torch(), torch.inference_mode():
-                rows = self._counts(layers)[: len(out)].numpy()
-            return rows.astype(self.views[0].dtype)
-
-        keys, layers = responses
-        out[:, spans[0]] = self.remembered(keys, counts)
+        with using_torch(), torch.inference_mode():
+            out[:, spans[0]] = self._counts(responses)[: len(out)].numpy()
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> _Layers:
         size = self.branch.settings.input
@@ -160,8 +144,8 @@ def layer_widths(config: Mapping[str, Any]) -> list[int]:
     return [config.get("hidden_size", 768)] * config.get("num_hidden_layers", 12)
 
 
-def views_to_try(name: str) -> list[dict[str, Any]]:
-    """The settings of a model's most useful views. Without a search, the first two are taken."""
+def backbone_views(name: str) -> list[dict[str, Any]]:
+    """The settings of a model's most useful views. Beside a preset, the first two are taken."""
     config = checkpoint(name).config
     last = len(layer_widths(config))
     views: list[dict[str, Any]]
@@ -176,6 +160,11 @@ def views_to_try(name: str) -> list[dict[str, Any]]:
             for pooling in ({"pool": "token"}, {"cells": "grid"})
         ]
     return [{"net": "backbone", "model": quoted(name)} | view for view in views]
+
+
+def window_network(names: Sequence[str]) -> str:
+    """Which model reads windows: a ResNet if there is one, as the others are far slower."""
+    return quoted(min(names, key=lambda name: checkpoint(name).config["model_type"] != "resnet"))
 
 
 def _resnet_size(size: Size) -> Size:

@@ -57,9 +57,11 @@ class Checkpoint:
 
     @property
     def checksum(self) -> str:
-        """Of the weights, so that a folder whose files have changed counts as another model."""
+        """Of the weights and config, so that a folder that has changed is another model."""
         hashes = [_file_hash(path, path.stat().st_mtime_ns) for path in self.weight_files]
-        return sha256(b"".join(hashes)).hexdigest()[:16]
+        return sha256(
+            b"".join(hashes) + json.dumps(self.config, sort_keys=True).encode()
+        ).hexdigest()[:16]
 
     def arrays(self) -> dict[str, Array]:
         """All that the network is built from: `config`, `mean`, `deviation` and `weights/...`."""

@@ -1,16 +1,23 @@
 """What families that use a pretrained network share: keeping its weights, and feeding it."""
 
 from collections.abc import Mapping
-from typing import Any
+from functools import cached_property
+from threading import Lock
+from typing import Any, ClassVar
 from urllib.parse import quote, unquote
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.families.backbone.hub import Checkpoint, checkpoint
+from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.runtime.arrays import PRETRAINED, Array, like
 
 OUTLIERS = 0.001  # Of pixels that do not run from 0 to 1, this share at each end is clipped.
+
+_networks: WeakValueDictionary[tuple[str, bytes], Any] = WeakValueDictionary()
+_building = Lock()
 
 
 def quoted(name: str) -> str:
@@ -30,14 +37,29 @@ def stored_arrays(view: str, name: str, pixels: Array) -> dict[str, Array]:
     return arrays | {f"{view}/range": _pixel_range(pixels)}
 
 
-def built(view: str, name: str, arrays: Mapping[str, Array]) -> Any:
-    """The `Network` of what `stored_arrays` gave."""
-    from hybridnet_cli.features.families.backbone.network import Network
+class PretrainedFamily(Family):
+    """A family whose arrays include what `stored_arrays` gave."""
 
-    start = view + PRETRAINED
-    return Network(
-        name, {k.removeprefix(start): v for k, v in arrays.items() if k.startswith(start)}
-    )
+    view_name: ClassVar[str]
+    pretrained = True
+
+    def new_network(self) -> Any:
+        from hybridnet_cli.features.families.backbone.network import Network
+
+        start = self.view_name + PRETRAINED
+        own = {k.removeprefix(start): v for k, v in self.arrays.items() if k.startswith(start)}
+        return Network(unquote(self.branch.settings.model), own)
+
+    @cached_property
+    def network(self) -> Any:
+        """On the CPU. Branches and threads share it for as long as any of them is in use."""
+        config = self.arrays[f"{self.view_name}{PRETRAINED}config"].tobytes()
+        key = self.branch.settings.checksum, config
+        with _building:
+            return _networks.get(key) or _networks.setdefault(key, self.new_network())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "network"}
 
 
 def _pixel_range(images: Array) -> Array:

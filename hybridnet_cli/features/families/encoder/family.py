@@ -50,7 +50,7 @@ class Encoder(Family):
     def _encoder(self) -> list[Layer]:
         return layers_in(self.arrays, "encoder")
 
-    def transform(self, images: Array, out: Array, spans: Sequence[slice]) -> None:
+    def pool(self, images: Array, out: Array, spans: Sequence[slice]) -> None:
         out[:, spans[0]] = apply_dense(self._encoder, images.reshape(len(images), -1))
 
     def torch_views(self, images: "Tensor", constants: Mapping[str, "Tensor"]) -> list["Tensor"]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -42,18 +42,6 @@ class HybridNetwork(PooledFamily):
     """Layers of PCA or tensor filters, whose last signs make codes that are counted in blocks."""
 
     settings_class = NetworkSettings
-    search_plan: ClassVar = [
-        (0, {}, (4, 1, 8, 2)),
-        (2, {"contrast": "local"}, (8, 4)),
-        (3, {"size": "half"}, (4, 2, 1)),
-        (4, {"patch": 3}, (4, 2, 1)),
-        (5, {"patch": 7}, (4, 2, 1)),
-        (6, {"smooth": 3}, (4, 2)),
-        (7, {"contrast": "local"}, (2, 1)),
-        (8, {"patch": 7}, (8,)),
-        (9, {"patch": 3}, (8,)),
-        (12, {"patch": 9}, (4, 2, 1)),
-    ]
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
-from math import ceil
 from operator import add
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,14 +18,13 @@ import numpy as np
 from hybridnet_cli.data.originals import Originals, own_size
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
-from hybridnet_cli.features.families.base import Branch, Examples, SearchScope
+from hybridnet_cli.features.families.base import Branch, Examples, Family
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.windows.detectors import Whitening, learn_detectors
-from hybridnet_cli.features.memo import Remembers
 from hybridnet_cli.features.views import View, counts_view
 from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.runtime.progress import warn_once
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import in_threads, map_rows
 from hybridnet_cli.settings.fields import Settings, setting, whole
@@ -39,8 +37,6 @@ SPAN = 3  # places a side, in a window
 BORDER = 32  # pixels of its neighbours that a block of a large image is read with
 LEVELS = 255
 SMALLER = 2.5  # An image this many times smaller than any that settled the usual gets a warning.
-LARGE_AREA = 2 * 128 * 128  # The search tries windows on images with more pixels than this,
-MOST_AREA = 2**22  # and shrinks those that have more than this.
 USUAL_IMAGES, USUAL_WINDOWS = 24, 1500  # settle what is usual
 SCANNED_IMAGES, ODD_WINDOWS = 400, 8  # So many images each offer so many of their oddest windows.
 # In a heat map, a window's part in a detector's evidence goes by this power of its response.
@@ -53,13 +49,12 @@ class WindowSettings(Settings):
     detectors: int = setting(whole(1, 4096), "Unusual patterns to look for.", 512)
 
 
-class Windows(Remembers):
+class Windows(Family):
     """The view has each detector's strongest response r as 255·r / (1 + r), and then 255 less each.
 
     So every row has the same sum, and normalising it leaves a strong response strong.
     """
 
-    learned_prefix = "windows/detectors"
     reads_originals = True
     batch_size = 1
 
@@ -77,17 +72,14 @@ class Windows(Remembers):
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
         """h×w×D, with a place for each STRIDE pixels or part of them, of an image C×H×W."""
 
-    @staticmethod
-    def settings_to_try(scope: SearchScope) -> Iterator[dict[str, Any]]:
-        if scope.own_area > LARGE_AREA:
-            shrink = ceil((scope.own_area / MOST_AREA) ** 0.5)
-            yield {"shrink": shrink} if shrink > 1 else {}
-
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        if "size" in given or branch.contrast != "none":
+        if "size" in given or branch != Branch(
+            branch.net, None, branch.shape, weight=branch.weight
+        ):
             raise SettingsError(
-                f"net={branch.net} reads images as they are, so it has no size or contrast; "
+                f"net={branch.net} reads images as they are, so it has no size, contrast, zoom or "
+                "average; "
                 "shrink=2 halves each side"
             )
         return super().configure(branch, given)
@@ -97,12 +89,9 @@ class Windows(Remembers):
         return [counts_view("windows", 1, 2 * branch.settings.detectors, LEVELS)]
 
     @classmethod
-    def images_to_learn_from(cls, images: Originals, seed: int) -> Originals:
-        return images[sample(len(images), SCANNED_IMAGES, seed)]
-
-    @classmethod
     def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self:
-        images, seed = examples.images, context.seed
+        seed = context.seed
+        images = examples.images[sample(len(examples.images), SCANNED_IMAGES, seed)]
         few = images[sample(len(images), USUAL_IMAGES, seed)]
         reader = cls(branch, cls.learn_maps(branch, few, seed))
 
@@ -141,20 +130,15 @@ class Windows(Remembers):
         """Windows lie everywhere already, and each copy would cost another pass."""
         return IDENTITY
 
-    def transform(self, images: Any, out: Array, spans: Sequence[slice]) -> None:
-        def counts() -> Array:
-            return np.stack(list(map(of_image, images.images.ids(), images))).astype("u1")
-
-        def of_image(name: str, image: Array) -> Array:
+    def pool(self, responses: Originals, out: Array, spans: Sequence[slice]) -> None:
+        for row, name, image in zip(out, responses.images.ids(), responses, strict=True):
             if max(image.shape[1:]) * self.branch.settings.shrink < self.least_side:
-                warn_once(
+                note(
                     "some images are far smaller than the training images. Windows need the same "
                     "magnification, so a shrunken image may pass as faultless",
                     name,
                 )
-            return self._counts(image, self.constants)
-
-        out[:, spans[0]] = self.remembered(self.keys_for(images), counts)
+            row[spans[0]] = self._counts(image, self.constants)
 
     def torch_views(self, images: "Tensor", constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
         return [namespace(images).stack([self._counts(image, constants) for image in images])]

@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.features.families.atoms import learn_atoms, tile_means
-from hybridnet_cli.features.families.base import Branch, Candidate, SearchScope
+from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
 from hybridnet_cli.features.families.windows.family import (
     STRIDE,
@@ -29,10 +29,6 @@ TILES_AN_IMAGE = 16  # that the atoms are learned from
 
 class AtomWindows(Windows):
     settings_class = WindowSettings
-
-    @classmethod
-    def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
-        return (Candidate(-1, {"net": "windows"} | own) for own in cls.settings_to_try(scope))
 
     @classmethod
     def learn_maps(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:

@@ -1,6 +1,6 @@
 """Windows over two middle layers of a pretrained network."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -11,15 +11,13 @@ import numpy as np
 from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.data.resampling import resampling_matrix, resampling_tensor
 from hybridnet_cli.features.families.backbone.family import TRANSFORMER_SIDE, BackboneSettings
-from hybridnet_cli.features.families.backbone.hub import checkpoint
 from hybridnet_cli.features.families.backbone.weights import (
+    PretrainedFamily,
     as_rgb,
-    built,
     named_checkpoint,
-    quoted,
     stored_arrays,
 )
-from hybridnet_cli.features.families.base import Branch, Candidate, SearchScope
+from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.families.windows.family import (
     BORDER,
     Windows,
@@ -40,24 +38,15 @@ class BackboneWindowSettings(WindowSettings):
     checksum: str = same_setting(BackboneSettings, "checksum")
 
 
-class BackboneWindows(Windows):
+class BackboneWindows(PretrainedFamily, Windows):
     settings_class = BackboneWindowSettings
-    pretrained = True
+    view_name = "windows"
 
     @property
     def block(self) -> int:
         """A transformer's time grows with the square of the pixels that it sees at once."""
         resnet = self.branch.settings.architecture == "resnet"
         return super().block if resnet else TRANSFORMER_SIDE - 2 * BORDER
-
-    @classmethod
-    def candidates(cls, scope: SearchScope) -> Iterator[Candidate]:
-        """Of one model, and a ResNet if there is one: at full size, the others are far slower."""
-        for own in cls.settings_to_try(scope) if scope.pretrained else ():
-            name = min(
-                scope.pretrained, key=lambda n: checkpoint(n).config["model_type"] != "resnet"
-            )
-            yield Candidate(-1, {"net": "backbone-windows", "model": quoted(name)} | own)
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
@@ -70,16 +59,13 @@ class BackboneWindows(Windows):
         pixels = [each.ravel()[sample(each.size, RANGE_PIXELS, seed)] for each in images]
         return stored_arrays("windows", unquote(branch.settings.model), np.concatenate(pixels))
 
-    def _build(self) -> Any:
-        return built("windows", unquote(self.branch.settings.model), self.arrays)
-
     def torch_constants(self) -> dict[str, Any]:
         own = {k: v for k, v in self.arrays.items() if "/detectors/" in k or k == "windows/range"}
-        return own | {"network": self._build()}
+        return own | {"network": self.new_network()}
 
     @property
     def constants(self) -> Mapping[str, Any]:
-        return self.arrays | {"network": self.memo.once(self.branch.settings.checksum, self._build)}
+        return self.arrays | {"network": self.network}
 
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
         import torch

@@ -1,0 +1,107 @@
+"""What audit holds against images: doubtful labels, look-alikes and outliers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from hybridnet_cli.data.dataset import LOOKED_AT, Dataset
+from hybridnet_cli.data.groups import NEARLY_IDENTICAL, lookalike_groups
+from hybridnet_cli.data.lookalikes import Matches
+from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.labelling.embedding import unit_rows
+from hybridnet_cli.labelling.suspects import held_out_scores, isolation
+from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.settings.sources import GroupSettings
+from hybridnet_cli.validation.splits import Folds
+
+ISOLATED = 4  # robust deviations
+UNREADABLE, BLANK = 1000.0, 100.0  # Their scores, which put them before the isolated images.
+FLAT = 0.005  # A blank image varies by less than this share of a typical image's brightest pixel.
+
+
+class Suspect(NamedTuple):
+    row: int
+    issue: Literal["label", "duplicate", "outlier"]
+    score: float
+    detail: str
+    likelier: str = ""
+    twin: int | None = None
+
+
+def with_retakes_grouped(job: Job, images: Dataset, matches: Matches) -> Dataset:
+    """Else the retakes of one thing would vouch for its wrong label. Given groups come first.
+
+    Look-alikes whose labels disagree stay apart, so that the many can outvote the one.
+    """
+    if images.groups is not None or GroupSettings.own(job.given):
+        return images
+    labels = encode_labels(images.labels)[0] + 1  # 0 is no label.
+    labelled = labels[matches.pairs].all(axis=1)
+    pairs, correlations = (each[labelled] for each in matches)
+    if (groups := lookalike_groups(pairs, correlations, labels)[0]) is None:
+        return images
+    disputed = set(groups[pairs[np.not_equal(*labels[pairs.T]), 0]])
+    return replace(images, groups=np.where([each in disputed for each in groups], "", groups))
+
+
+def doubtful_labels(images: Dataset, points: Array, seed: int) -> Iterator[Suspect]:
+    """Images that a model which has not seen their group takes for another class."""
+    labelled = np.flatnonzero(images.labels != "")
+    folds, classes = Folds.of(images, seed)[labelled], images.classes
+    if not folds.can_validate:
+        note(f"{images.name}: labels are checked only if two classes have two images or groups")
+        return
+    if lone := [repr(classes[k]) for k in np.flatnonzero(folds.groups_per_class < 2)]:
+        note(f"{images.name}: class {some_of(lone)} has one image or group, so it is not checked")
+    held_out = held_out_scores(unit_rows(points[labelled]), folds)
+    leads = (
+        held_out.scores.max(axis=1) - held_out.scores[range(len(held_out.rows)), held_out.labels]
+    )
+    for place in np.flatnonzero(leads > 0):
+        given, likelier = classes[held_out.labels[place]], classes[held_out.scores[place].argmax()]
+        row, detail = (
+            labelled[held_out.rows[place]],
+            f"labelled {given}; looks like {likelier}",
+        )
+        yield Suspect(int(row), "label", float(leads[place]), detail, likelier)
+
+
+def duplicates(images: Dataset, matches: Matches) -> Iterator[Suspect]:
+    """The later image of each pair with its worst twin, and both if either label may be wrong.
+
+    Retakes within a group are no fault.
+    """
+    ids, labels, worst = images.ids(), images.labels, dict[int, Suspect]()
+    pairs, correlations = matches
+    both_ways = np.r_[pairs, pairs[:, ::-1]].tolist(), np.tile(correlations, 2).tolist()
+    for (twin, row), likeness in zip(*both_ways, strict=True):
+        differ = "" != labels[row] != labels[twin] != ""
+        grouped = images.groups is not None and images.groups[row] == images.groups[twin] != ""
+        # With one label, a lower correlation is often just a similar face or digit.
+        if differ or (likeness >= NEARLY_IDENTICAL and twin < row and not grouped):
+            detail = f"looks like {ids[twin]}" + f", which is labelled {labels[twin]}" * differ
+            found = Suspect(row, "duplicate", likeness + differ, detail, twin=twin)
+            worst[row] = max(worst.get(row, found), found, key=lambda each: each.score)
+    return iter(worst.values())
+
+
+def outliers(images: Dataset, points: Array, seed: int) -> Iterator[Suspect]:
+    def spread(rows: Array) -> Array:
+        return np.ptp(
+            images[rows].load(Preprocessing((32, 32), 1, "stretch"), LOOKED_AT), axis=(1, 2, 3)
+        )
+
+    brightest = np.median([summary.peak for summary in images.summaries])
+    blank = collect(spread, len(images), 64, "looking for blanks") <= FLAT * brightest
+    for row, score in enumerate(isolation(points, seed).tolist()):
+        if blank[row]:
+            yield Suspect(row, "outlier", BLANK, "it is blank")
+        elif score > ISOLATED:
+            yield Suspect(row, "outlier", score, "it is unlike the other images")

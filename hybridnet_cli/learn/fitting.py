@@ -1,0 +1,87 @@
+"""From labelled rows of a feature bank to a classifier."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from hybridnet_cli.features.bank import FeatureBank
+from hybridnet_cli.features.rows import Subset
+from hybridnet_cli.learn.decision import Decision
+from hybridnet_cli.learn.heads.model import Model
+from hybridnet_cli.learn.heads.svm import Svm
+from hybridnet_cli.learn.recipe import Recipe
+from hybridnet_cli.learn.ridge import Ridge, fit_ridge
+from hybridnet_cli.learn.weighing import weigh
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
+from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.settings.heads import SvmSettings
+from hybridnet_cli.validation.splits import Folds
+
+
+def fit(bank: FeatureBank, recipe: Recipe, rows: Array, context: Context) -> "Fitted":
+    """Weigh the views, train the head, calibrate it and set any threshold.
+
+    It sees no labels but those of `rows`.
+    """
+    folds, classes = Folds.of(bank.images, recipe.seed), bank.images.classes
+    plan = weigh(bank, folds, rows).plan if recipe.weighs else recipe.plan
+    settings, features, folds = recipe.head_settings, Subset(bank.features(plan), rows), folds[rows]
+    if isinstance(settings, SvmSettings) and settings.loss == "squares" and bank.has_gram(plan):
+        gram = bank.gram(plan)[:, rows]
+        ridge = fit_ridge(gram[rows], folds, settings.balance, settings.c)
+        decision = Decision.fit(ridge.held_out, classes, settings.min_recall)
+        return _FittedOnGram(features, folds, decision, ridge, gram, classes, settings)
+    saw_labels = recipe.net == "discriminative"
+    model = Model.train(recipe.head, features, folds, classes, settings, context, saw_labels)
+    return _FittedOnFeatures(features, folds, model.decision, model)
+
+
+@dataclass(frozen=True)
+class Fitted(ABC):
+    """A classifier of the images in a feature bank, which can also be made into a model."""
+
+    features: Subset  # that it was trained on
+    folds: Folds  # of those
+    decision: Decision
+
+    def predict(self, rows: Array) -> tuple[Array, Array | None]:
+        """The scores, rows × classes, and the probabilities if it has any."""
+        return (scores := self._scores(rows)), self.decision.probabilities(scores)
+
+    def model(self, context: Context) -> Model:
+        return self._model(context).able_to_reject(self.features, self.folds)
+
+    @abstractmethod
+    def _scores(self, rows: Array) -> Array: ...
+
+    @abstractmethod
+    def _model(self, context: Context) -> Model: ...
+
+
+@dataclass(frozen=True)
+class _FittedOnFeatures(Fitted):
+    trained: Model
+
+    def _scores(self, rows: Array) -> Array:
+        read = self.features.whole.read
+        return collect(lambda batch: self.trained.scores(read(batch)), rows, MATMUL_ROWS, "scoring")
+
+    def _model(self, context: Context) -> Model:
+        return self.trained
+
+
+@dataclass(frozen=True)
+class _FittedOnGram(Fitted):
+    """It scores without reading any features, so a fold costs next to nothing."""
+
+    ridge: Ridge
+    gram: Array  # all the images × those that it was trained on
+    classes: list[str]
+    settings: SvmSettings
+
+    def _scores(self, rows: Array) -> Array:
+        return self.decision.scores(self.ridge.scores(self.gram[rows]))
+
+    def _model(self, context: Context) -> Model:
+        head = Svm.of_ridge(self.features, self.ridge, self.settings, context)
+        return Model("svm", head, self.features.layout, self.classes, self.decision)

@@ -1,0 +1,124 @@
+"""One trial of `run`: from its images to the files of its work folder."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridnet_cli.features.bank import FeatureBank
+from hybridnet_cli.learn.fitting import Fitted, fit
+from hybridnet_cli.learn.recipe import Recipe
+from hybridnet_cli.learn.weighing import Weighing
+from hybridnet_cli.pipeline.extraction import write_features
+from hybridnet_cli.pipeline.extractors import encoder_output, filters_header, write_extractor
+from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.pipeline.models import write_model
+from hybridnet_cli.pipeline.predicting import write_classified
+from hybridnet_cli.pipeline.protocol import Trial
+from hybridnet_cli.pipeline.tuning import write_tuned
+from hybridnet_cli.runtime.arrays import Array, Parameters
+from hybridnet_cli.runtime.progress import report_step
+from hybridnet_cli.settings.families import ENCODERS
+from hybridnet_cli.store import files
+from hybridnet_cli.store.predictions import header_of, read_predictions, write_predictions
+from hybridnet_cli.store.stores import RowDetails, Store
+from hybridnet_cli.validation.evaluation import evaluate
+from hybridnet_cli.validation.predictions import Predictions
+from hybridnet_cli.validation.splits import MANY_IMAGES, tested_rows
+
+WORK_FILES = "tuned.toml", "filters.h5", "encoder.h5", "train.h5", "test.h5", "model.h5", "preds.h5"
+
+
+class Outcome(NamedTuple):
+    weighing: Weighing  # the model's views, and why
+    predictions: Predictions | None  # of the images that were scored
+
+
+def train_and_score(job: Job, trial: Trial, folder: Path) -> Outcome:
+    """Fit on all the training images and score the recipe. A file that is up to date is kept."""
+    images, recipe = trial.train, Recipe.for_images(trial.train, job.given)
+    bank, weighing = FeatureBank(images, recipe.plan, job.context), Weighing(recipe.plan, [])
+    _remove_unused(folder, recipe, trial)
+    if recipe.weighs:
+        weighing = write_tuned(job, bank, recipe, folder / "tuned.toml")
+    chosen = replace(recipe, plan=weighing.plan, weighs=False)
+    extractor = _write_extractor(job, trial, bank, chosen, folder)
+
+    # The bank has computed a small set's views. A large set goes straight to the store, which can
+    # be resumed, and so does a single network's.
+    in_bank = recipe.weighs and len(images) < MANY_IMAGES
+    features = partial(bank.features, chosen.plan) if in_bank else None
+    with Store(
+        [write_features(job, images, extractor, folder / "train.h5", features=features)]
+    ) as store:
+        if not in_bank:
+            bank.adopt(chosen.plan, store)
+        model = write_model(
+            job,
+            folder / "model.h5",
+            RowDetails.of(images),
+            extractor,
+            chosen.head,
+            chosen.head_settings,
+            lambda context: fit(bank, chosen, np.arange(len(images)), context).model(context),
+        )
+        if trial.splits:
+            learn = partial(_fit_split, job, bank, recipe)
+            return Outcome(
+                weighing, _write_held_out(job, trial, recipe, learn, model, folder / "preds.h5")
+            )
+    if trial.test is None:
+        return Outcome(weighing, None)
+    test_store = write_features(job, trial.test, extractor, folder / "test.h5")
+    return Outcome(
+        weighing, write_classified(job, test_store, folder / "model.h5", folder / "preds.h5")
+    )
+
+
+def _write_extractor(
+    job: Job, trial: Trial, bank: FeatureBank, recipe: Recipe, folder: Path
+) -> Parameters:
+    if recipe.net in ENCODERS:
+        return write_extractor(
+            job, folder / "encoder.h5", *encoder_output(job, trial.train, trial.test)
+        )
+    header = filters_header(job, trial.train, recipe.plan)
+    return write_extractor(
+        job, folder / "filters.h5", header, lambda _: bank.extractor(recipe.plan)
+    )
+
+
+def _fit_split(job: Job, bank: FeatureBank, recipe: Recipe, rows: Array) -> Fitted:
+    if recipe.net == "discriminative":  # It learns from labels, so each split needs its own.
+        images, bank = bank.images, FeatureBank(bank.images, recipe.plan, job.context)
+        others = np.delete(np.arange(len(images)), rows)
+        encoder = encoder_output(job, images[rows], images[others]).learn(job.context)
+        bank.adopt(recipe.plan, bank.kept(encoder))
+    return fit(bank, recipe, rows, job.context)
+
+
+def _write_held_out(
+    job: Job, trial: Trial, recipe: Recipe, learn: Callable[[Array], Fitted], model: str, out: Path
+) -> Predictions:
+    """`model` is the fingerprint of the model of all the images."""
+    tested = trial.train[tested_rows(trial.splits)]
+    settings = {"folds": len(trial.splits), "procedure": recipe.fingerprint()}
+    header = header_of(model, tested.digests(), tested.labels, tested.groups, settings)
+    if not job.outputs.must_write(out, header, lambda: read_predictions(out).ids == tested.ids()):
+        return read_predictions(out)
+    predictions = evaluate(learn, trial.train, trial.splits)
+    write_predictions(out, header, predictions, tested.digests(), recipe.plan.preprocessing)
+    report_step(f"wrote {out}: {len(tested):,} held-out predictions")
+    return predictions
+
+
+def _remove_unused(folder: Path, recipe: Recipe, trial: Trial) -> None:
+    """An earlier run's files would pass for this one's."""
+    unused = ["filters.h5" if recipe.net in ENCODERS else "encoder.h5"]
+    if trial.test is None:
+        unused += ["test.h5"] if trial.splits else ["test.h5", "preds.h5"]
+    for path in filter(files.kind_of, (folder / name for name in unused)):
+        path.unlink()

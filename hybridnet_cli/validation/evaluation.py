@@ -1,0 +1,40 @@
+"""Scoring a way of learning: each image by a classifier that has not seen its label or group."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import progress
+from hybridnet_cli.validation.predictions import Predictions
+from hybridnet_cli.validation.splits import Split, tested_rows
+
+
+class Classifier(Protocol):
+    def predict(self, rows: Array) -> tuple[Array, Array | None]:
+        """The scores, rows × classes, and the probabilities if it has any."""
+
+
+def evaluate(
+    learn: Callable[[Array], Classifier], images: Dataset, splits: Sequence[Split]
+) -> Predictions:
+    """The prediction for each image that a split tests. `learn` gets the split's training rows."""
+    answers = []
+    with progress("scoring", len(splits), "folds") as advance:
+        for split in splits:
+            answers.append(learn(split.train).predict(split.test))
+            advance()
+    order = np.argsort(np.concatenate([split.test for split in splits]))
+    scores, probabilities = (
+        None if any(p is None for p in parts) else np.concatenate(parts, dtype=np.float32)[order]
+        for parts in zip(*answers, strict=True)
+    )
+    assert scores is not None
+    tested = images[tested_rows(splits)]
+    groups = None if tested.groups is None else tested.groups.tolist()
+    truth = tested.labels.tolist()
+    return Predictions(
+        tested.ids(), images.classes, scores, truth, probabilities=probabilities, groups=groups
+    )
