@@ -15,8 +15,10 @@ from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli.cli.main import hybridnet as group
+from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.preprocessing import Preprocessing
-from hybridnet_cli.features.pixels import Pixels
+from hybridnet_cli.data.sources.stacks import StackSource
+from hybridnet_cli.settings.sources import SourceSettings
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "sample_data"
@@ -117,6 +119,7 @@ def wait_until(condition, *processes):
     pytest.fail("waited for two minutes")
 
 
-def in_memory(images):
-    """Float32 images N×C×H×W as a blend takes them."""
-    return Pixels(lambda _: images, Preprocessing(images.shape[2:], images.shape[1]))
+def as_dataset(images):
+    """Images N×C×H×W as a data set, and the preprocessing that leaves them as they are."""
+    stack = StackSource("images", images, None, SourceSettings(channels="first"))
+    return Dataset.of([stack]), Preprocessing(images.shape[2:], images.shape[1])

@@ -113,7 +113,10 @@ class Blend:
     def restore(cls, stored: Parameters, working: Preprocessing) -> Self:
         families = []
         for entry in stored.settings.get("branches") or [stored.settings | {"contrast": "none"}]:
-            family, shape = family_of(entry["net"]), (working.channels, *entry["size"])
+            family, shape = (
+                family_of(entry["net"]),
+                (working.channels, entry["size"][0], entry["size"][1]),
+            )
             optional = {key: entry[key] for key in ("weight", "zoom", "average") if key in entry}
             settings = family.settings_class.pick(entry)
             branch = Branch(entry["net"], settings, shape, entry["contrast"], **optional)

@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +11,10 @@ from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError, SettingsError
-from hybridnet_cli.commands import cross_validation
-from hybridnet_cli.features.augmentation import augmentations_for
-from hybridnet_cli.features.blend import Blend
-from hybridnet_cli.features.blend_grams import WantedGram, blend_grams
-from hybridnet_cli.features.branches import branches_for
+from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial
-from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.validation.splits import Split
-from tests.support import SMALL, dataset, hybridnet, in_memory, stripes, write_npz
+from tests.support import SMALL, dataset, hybridnet, stripes, write_npz
 
 
 def parts(count=24, shots=4, side=24, seed=0):
@@ -69,7 +63,7 @@ def test_every_image_is_scored_and_the_model_learns_from_all(made):
         dict(SMALL, head="knn"),
         dict(net="discriminative", layers=8, epochs=60, folds=3),
     ],
-    ids=["search", "knn", "encoder"],
+    ids=["weighing", "knn", "encoder"],
 )
 def test_shuffled_labels_give_chance(settings):
     random, accuracies = np.random.default_rng(0), []
@@ -101,26 +95,10 @@ def test_a_folds_own_labels_do_not_move_its_scores(monkeypatch, head):
 def test_shared_gram_matrices_give_what_training_each_fold_gives(monkeypatch):
     source, found = write_npz("x.npz", *stripes(6, (16, 16))), []
     for _ in range(2):
-        api.run(source, effort=4, augment="mirror,turn", groups="none", force=True)
+        api.run(source, effort=4, groups="none", force=True)
         found.append([dataset("hybridnet-run/preds.h5", n) for n in ("scores", "probabilities")])
-        monkeypatch.setattr(cross_validation, "_is_small_ridge", lambda *_: False)
+        monkeypatch.setattr(FeatureBank, "has_gram", lambda *_: False)
     np.testing.assert_allclose(*found, atol=0.01)
-
-
-def test_blends_with_different_copies_share_their_work():
-    pixels = in_memory((stripes(2, (16, 16))[0][:, None] / 255).astype("f4"))
-    texts = ["block=8", "block=16", "net=patches:atoms=8", "net=covariance:turns=4"]
-    a, b, c, d = branches = branches_for((1, 16, 16), {"branch": texts})
-    kinds = [({a: 1, b: 2, d: 1}, ["turn"]), ({a: 0.5, c: 1, d: 3}, ["mirror", "turn"])]
-    kinds += [({c: 1}, []), ({a: 1}, ["shift"])]
-    wanted = [WantedGram(weights, augmentations_for(kind)) for weights, kind in kinds]
-    found = blend_grams(Blend.learn(branches, pixels, Context()), wanted, pixels)
-    for gram, (weights, copies) in zip(found, wanted, strict=True):
-        alone = Blend.learn([replace(k, weight=w) for k, w in weights.items()], pixels, Context())
-        counts = np.empty((6, len(copies) * alone.layout.size), alone.layout.dtype)
-        alone.transform(pixels, counts, copies)
-        rows = alone.layout.normalize(counts.reshape(len(gram), -1))
-        np.testing.assert_allclose(gram, rows @ rows.T, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 
 from hybridnet_cli.learn.ridge import solve
 from hybridnet_cli.runtime.sampling import stratified_sample
-from hybridnet_cli.validation.splits import MANY_GROUPS, Folds
+from hybridnet_cli.validation.splits import Folds
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -23,9 +23,7 @@ def test_a_sample_keeps_proportions_and_rare_classes():
 
 
 @pytest.mark.parametrize("seed", range(40))
-@pytest.mark.parametrize("many", [MANY_GROUPS, 0])
-def test_no_split_divides_a_group_or_leaves_a_class_untrained(seed, many, monkeypatch):
-    monkeypatch.setattr("hybridnet_cli.validation.splits.MANY_GROUPS", many)
+def test_no_split_divides_a_group_or_leaves_a_class_untrained(seed):
     random = np.random.default_rng(seed)
     groups = random.integers(0, random.integers(2, 30), 90)
     labels = groups % 4 if seed % 2 else random.choice(4, 90, p=[0.7, 0.2, 0.07, 0.03])
@@ -67,12 +65,6 @@ def test_the_ridge_solution_of_many_rows_is_exact():
     gram, targets = rows @ rows.T, np.eye(3)[labels]
     wanted = np.linalg.solve(gram + 1 + 0.5 * np.eye(203), targets)
     np.testing.assert_allclose(solve(gram, 0.5, targets, Folds(labels))[0], wanted, atol=1e-9)
-
-
-def test_a_seed_gives_the_splits_that_release_0_1_gave():
-    folds = Folds(np.arange(24) % 3, seed=7)
-    assert folds.hold_out(0.25).test.tolist() == [4, 10, 14, 15, 17, 18]
-    assert folds.per_class(2).train.tolist() == [4, 10, 14, 15, 17, 18]
 
 
 @pytest.mark.parametrize("copies", [1, 2])

@@ -74,9 +74,9 @@ class Evidence:
                 yield family.evidence(whole, gains), np.array([0, 0, *whole.shape[1:]]) / STRIDE
             elif family.views[0].cells > 1 and family.coverage() is not None:
                 branch, own = family.branch, parts[spans[0].start : spans[-1].stop]
-                span = (_span(size, working.size, working.fit) - 0.5) * branch.zoom + 0.5
+                edges = (_span(size, working.size, working.fit) - 0.5) * branch.zoom + 0.5
                 heat = _over_cells(family, branch.prepare(pixels.source(branch)), own)
-                yield heat, span * np.tile(branch.size, 2)
+                yield heat, edges * np.tile(branch.size, 2)
 
     def _weights(self, label: int) -> Array:
         """Over the normalised views, as they are before any reduction."""

@@ -14,7 +14,6 @@ class BrightnessSettings(Settings):
 
 class Brightness(Family):
     settings_class = BrightnessSettings
-    loads_at_own_size = True  # at the branch's own size
 
     @classmethod
     def views_of(cls, branch):
@@ -24,7 +23,7 @@ class Brightness(Family):
     def learn(cls, branch, examples, context):
         return cls(branch, {"bands/mean": examples.images.mean(axis=(0, 2, 3))})
 
-    def transform(self, images, out, spans):
+    def pool(self, images, out, spans):
         out[:, spans[0]] = self.torch_views(images, self.arrays)[0]
 
     def torch_views(self, images, constants):  # Here the same code serves NumPy too.

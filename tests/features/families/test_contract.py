@@ -6,12 +6,15 @@ import torch
 
 import hybridnet_cli as api
 from hybridnet_cli.settings.families import ENCODERS, FAMILIES
-from tests.support import dataset, in_memory, stripes, write_npz
+from tests.support import dataset, stripes, write_npz
 
 GRAY, LABELS = stripes(7, (16, 20))
 MORE = [
     "covariance:cells=rings:turns=4",
-    "covariance:cells=quarters",
+    "covariance:cells=quarters:zoom=2",
+    "tfnet:block=8:average=turns",
+    "patches:atoms=8:average=mirror",
+    *(f"contrast:pool={pool}" for pool in ("centre", "grid", "ranked")),
     "backbone:model={resnet}:pool=covariance:layer=2:turns=4",
     "backbone:model={vit}:pool=token",
     "backbone-windows:model={vit}:detectors=9",
@@ -58,17 +61,35 @@ def test_every_family_keeps_the_contract(net, images, tiny_models):
     pixels = extractor.preprocessing.apply(images.reshape(*GRAY.shape, -1) / np.float32(255))
     module = family.module()
     assert isinstance(module, torch.nn.Module)
-    source = pixels if family.reads_originals else in_memory(pixels).source(family.branch)
-    views = module(torch.from_numpy(family.branch.prepare(source)))
+    views = module(torch.from_numpy(family.branch.prepare(pixels)))
     assert [view.shape[1] for view in views] == [view.size for view in family.views]
     assert abs(torch.cat(views, dim=1).numpy() - rows).sum() <= 0.001 * abs(rows).sum()
 
 
-def test_a_family_reads_the_images_at_its_own_size():
-    fine = np.tile(np.uint8([[0], [255]]), (2, 8, 16))  # Shrinking would make these stripes gray.
-    both = ["net=brightness:bands=16:size=16", "num-filters=2,2"]
-    rows = api.HybridNet(size=4, branch=both).fit_transform(fine)
-    np.testing.assert_allclose(rows[0, :16], [-0.5, 0.5] * 8, atol=1e-6)
+@pytest.mark.parametrize("net", ["tfnet:num-filters=2,3", "covariance", "contrast:pool=grid"])
+def test_an_averaged_view_is_the_sum_over_the_copies(net):
+    square = np.ascontiguousarray(COLOUR[:, :, :16])
+    plain = api.HybridNet(branch=f"net={net}", normalize=False).fit(square)
+    for average, turns in ("mirror", [0]), ("turns", range(4)):
+        copies = [np.rot90(own, n, (1, 2)) for own in (square, square[:, :, ::-1]) for n in turns]
+        averaged = api.HybridNet(branch=f"net={net}:average={average}", normalize=False)
+        wanted = sum(plain.transform(copy).astype(int) for copy in copies)
+        np.testing.assert_array_equal(averaged.fit_transform(square), wanted)
+
+
+def test_a_zoomed_view_sees_only_the_centre():
+    framed = GRAY.copy()
+    framed[:, :4], framed[:, :, -5:] = 0, 255
+    zoomed = api.HybridNet(branch="zoom=2:num-filters=2,3").fit(GRAY)
+    np.testing.assert_array_equal(zoomed.transform(framed), zoomed.transform(GRAY))
+
+
+def test_the_contrast_view_tells_contrast_and_ignores_exposure():
+    images = GRAY / np.float32(255)
+    view = api.HybridNet(branch="net=contrast", normalize=False).fit(images)
+    counts = view.transform(images).astype(int)
+    assert abs(view.transform(0.4 * images) - counts).max() <= 1
+    assert abs(view.transform(0.4 * images + 0.3) - counts).mean() > 50
 
 
 @pytest.mark.parametrize("reduce", [0, 3])

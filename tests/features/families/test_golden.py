@@ -10,8 +10,9 @@ from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.families.hybrid.filters import pca_filters, tensor_filters
 from hybridnet_cli.features.families.hybrid.network import HybridNetwork, next_layer_moments
 from hybridnet_cli.features.families.layers import Layer, layer_arrays
+from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.settings.network import NetworkSettings
-from tests.support import in_memory, shared
+from tests.support import as_dataset, shared
 
 KEYS = {"pca": "pca", "tensor": "tf"}
 
@@ -51,7 +52,7 @@ def test_counts(golden, device):
     network, images = network_of(golden), planes(golden["test_images"])
     counts = np.empty((len(images), network.layout.size), network.layout.dtype)
     (DeviceExtractor(network, None, device) if device else network).transform(
-        in_memory(images), counts
+        Pixels(*as_dataset(images)), counts
     )
     wanted = np.stack([golden["pca_counts"], golden["tf_counts"]], 1).reshape(counts.shape)
     assert np.abs(counts.astype(int) - wanted).sum() <= 0.001 * wanted.sum()

@@ -1,6 +1,7 @@
-import json
 import logging
 import tomllib
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -9,17 +10,13 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
-from hybridnet_cli.features.blend import Blend
-from hybridnet_cli.features.blend_grams import branch_grams
-from hybridnet_cli.features.families.base import SearchScope
-from hybridnet_cli.learn import search
-from hybridnet_cli.learn.candidates import candidates
+from hybridnet_cli.data.sources import files as file_sources
+from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.heldout import SHARPNESS
-from hybridnet_cli.learn.ridge import SEARCH_RIDGE, leave_one_out
-from hybridnet_cli.learn.weighing import Judged, ranked, weights_of
-from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.learn.ridge import WEIGHING_RIDGE, leave_one_out
+from hybridnet_cli.learn.weighing import view_shares
 from hybridnet_cli.validation.splits import Folds
-from tests.support import SMALL, hybridnet, in_memory, stripes, write_folder, write_npz
+from tests.support import SMALL, dataset, hybridnet, stripes, write_folder, write_npz
 
 
 def tuned(source, **settings):
@@ -39,8 +36,8 @@ def test_pooling_suits_the_images():
     textures = write_npz("textures.npz", noise(labels, grains), labels)
     patterns = noise([0] * 4, [1], 1)[labels] + 1.5 * noise([0] * 24, [1])
     aligned = write_npz("aligned.npz", patterns, labels)
-    assert tuned(textures, effort=3, augment="none")["branch"][0] != "block=6x6"
-    assert tuned(aligned, effort=3, augment="none")["branch"][0] == "block=6x6"
+    assert "block=6x6" not in tuned(textures, effort=3)["branch"][0]
+    assert "block=6x6" in tuned(aligned, effort=3)["branch"][0]
 
 
 def test_mirroring_is_chosen_only_where_it_keeps_the_class():
@@ -50,12 +47,12 @@ def test_mirroring_is_chosen_only_where_it_keeps_the_class():
     patterns[4:] = patterns[:4, :, ::-1]
     for images, wanted in (either_way, True), (patterns[labels], False):
         source = write_npz("images.npz", images + blur, labels)
-        assert ("mirror" in tuned(source, effort=1)["augment"]) is wanted
+        assert ("average=" in tuned(source)["branch"][0]) is wanted
 
 
 def test_the_file_serves_every_command_and_gives_what_run_gives(made):
     said = hybridnet("tune", made.folder, "--out", "t.toml", "--effort", 3, "--threads", 1).stderr
-    assert "tried 3 networks on up to 24 images" in said
+    assert "weighed 3 views on 24 images" in said
     hybridnet("learn-filters", made.folder, "--config", "t.toml", "--out", "f.h5")
     hybridnet("extract", made.folder, "--config", "t.toml", "--filters", "f.h5", "--out", "x.h5")
     api.run(made.folder, made.test, effort=3, threads=2)
@@ -63,30 +60,32 @@ def test_the_file_serves_every_command_and_gives_what_run_gives(made):
     assert api.info("hybridnet-run/train.h5")["fingerprint"] == api.info("x.h5")["fingerprint"]
     hybridnet("train-svm", "x.h5", "--config", "t.toml", "--out", "m.h5", "--threads", 1)
     assert "squares" in hybridnet("info", "m.h5").stdout
-    assert api.info("hybridnet-run/model.h5")["fingerprint"] == api.info("m.h5")["fingerprint"]
+    # run sums the views' Gram matrices, which rounds otherwise than taking their rows together.
+    ours, theirs = (api.classify(made.test, m).scores for m in ("m.h5", "hybridnet-run/model.h5"))
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
-def test_run_searches_once_and_never_on_the_test_images(made, caplog):
+def test_run_weighs_once_and_never_on_the_test_images(made, caplog):
     api.run(made.folder, made.test, effort=2)
     before = Path("hybridnet-run/tuned.toml").stat()
     with caplog.at_level(logging.INFO, "hybridnet"):
         api.run(made.folder, write_npz("other.npz", *stripes(seed=5)), effort=2, head="knn")
     assert Path("hybridnet-run/tuned.toml").stat().st_mtime_ns == before.st_mtime_ns
     assert "train.h5 is up to date" in caplog.text
-    assert "tried 2 networks" in caplog.text
+    assert "weighed 2 views" in caplog.text
     assert api.info("hybridnet-run/model.h5")["settings"]["head"] == "knn"
 
 
 @pytest.mark.parametrize("settings", [SMALL, {"effort": 0}, {"preset": "digits"}, {"net": "pca"}])
-def test_run_does_not_search_when_told_what_to_use(made, settings):
+def test_run_weighs_nothing_when_told_what_to_use(made, settings):
     api.run(made.folder, made.test, **settings)
     assert not Path("hybridnet-run/tuned.toml").exists()
 
 
 def test_given_settings_are_held(made):
     found = tuned(made.folder, net="pcanet", patch=3, augment="shift", contrast="unit")
-    assert (found["net"], found["patch"], found["augment"]) == ("pcanet", [[3, 3]], ["shift"])
-    assert not any(word in json.dumps(found["branch"]) for word in ("net", "patch", "contrast"))
+    assert (found["augment"], found["contrast"]) == (["shift"], "unit")
+    assert all("net=pcanet" in text and "patch=3x3,3x3" in text for text in found["branch"])
 
 
 def test_another_file_is_not_replaced(made):
@@ -103,31 +102,72 @@ def test_odd_sets_still_run(shape):
     assert api.run(source, source)["accuracy"] == 1
 
 
-def test_a_large_set_is_reduced_and_both_heads_are_tried(made, monkeypatch):
-    monkeypatch.setattr(search, "MANY_IMAGES", 20)
-    found = tuned(made.folder, effort=2)
-    assert found["reduce"] == 100
-    assert f"head {found['head']}: on 6 held-out images" in Path("t.toml").read_text()
+@pytest.mark.parametrize("suffix", [".png", ".jpg"])
+@pytest.mark.parametrize("scoring", [{}, {"test": "test"}, {"report": "report.html"}])
+def test_each_image_is_hashed_and_decoded_once(monkeypatch, suffix, scoring):
+    write_folder(Path("train"), *stripes(6, (20, 20)), suffix)
+    write_folder(Path("test"), *stripes(2, (20, 20), seed=1), suffix)
+    calls = Counter()
+
+    def counting(name):
+        plain = getattr(file_sources, name)
+        return lambda first, *rest: calls.update([(name, first)]) or plain(first, *rest)
+
+    for name in "digest", "decode":
+        monkeypatch.setattr(file_sources, name, counting(name))
+    api.run("train", threads=1, effort=5, **scoring)
+    assert len(calls) == 2 * (24 if "test" in scoring else 18)
+    assert set(calls.values()) == {1}
 
 
-def test_grams_are_those_of_the_normalised_counts():
-    pixels = in_memory((stripes(3, (28, 28))[0][:, None] / 255).astype("f4"))
-    pool = [b for own in candidates(SearchScope((1, 28, 28), True), {}, 14).values() for b in own]
-    for branch, gram in branch_grams(Blend.learn(pool, pixels, Context()), pixels):
-        alone = Blend.learn([branch], pixels, Context())
-        alone.transform(pixels, counts := np.empty((9, alone.layout.size), alone.layout.dtype))
-        rows = alone.layout.normalize(counts).astype(float)
-        np.testing.assert_allclose(gram, rows @ rows.T, rtol=1e-4)
+def test_each_view_of_each_image_is_computed_once_for_all_folds(made, monkeypatch):
+    computed, transform = Counter(), Extractor.transform
+
+    def counting(extractor, images, out=None):
+        branches = [replace(family.branch, weight=1) for family in extractor.blend.families]
+        computed.update((name, branch) for name in images.ids() for branch in branches)
+        return transform(extractor, images, out)
+
+    monkeypatch.setattr(Extractor, "transform", counting)
+    api.run(made.folder, effort=6, threads=1)
+    assert set(computed.values()) == {1}
+    assert len({name for name, _ in computed}) == 24
 
 
-@pytest.mark.parametrize("copies", [1, 3])
-def test_the_shortcut_equals_really_leaving_each_image_out(copies):
+@pytest.mark.parametrize("limit", ["learn.weighing.SAMPLE_IMAGES", "pipeline.training.MANY_IMAGES"])
+def test_a_set_beyond_the_sample_or_the_bank_stores_what_extract_computes(made, monkeypatch, limit):
+    monkeypatch.setattr(f"hybridnet_cli.{limit}", 12)
+    assert api.run(made.folder, effort=6)["accuracy"] == 1
+    again = api.extract(made.folder, "hybridnet-run/model.h5", "again.h5")
+    np.testing.assert_array_equal(
+        *(dataset(f, "features") for f in (again, "hybridnet-run/train.h5"))
+    )
+
+
+def test_rows_beyond_the_banks_memory_change_nothing(made, monkeypatch):
+    found = []
+    for room in 2**30, 100_000:
+        monkeypatch.setattr("hybridnet_cli.features.bank.MOST_BYTES", room)
+        api.run(made.folder, effort=6, force=True)
+        found.append([api.info(f"hybridnet-run/{n}.h5")["fingerprint"] for n in ("model", "preds")])
+    assert found[0] == found[1]
+
+
+def test_an_edited_file_of_settings_is_not_taken_for_the_choice(made):
+    first = api.run(made.folder, effort=2)
+    text = (path := Path("hybridnet-run/tuned.toml")).read_text()
+    path.write_text(text.replace("tfnet", "pcanet"))
+    assert api.run(made.folder, effort=2) == first
+    assert path.read_text() == text
+
+
+def test_the_shortcut_equals_really_leaving_each_image_out():
     labels = np.array([0, 0, 0, 1, 1, 2, 2, 2, 3])
-    rows = np.random.default_rng(0).normal(size=(9 * copies, 40))
-    gram, targets, scores = rows @ rows.T, np.eye(4)[labels.repeat(copies)], []
-    ridge = SEARCH_RIDGE * copies * (gram.diagonal().mean() - gram.mean())
+    rows = np.random.default_rng(0).normal(size=(9, 40))
+    gram, targets, scores = rows @ rows.T, np.eye(4)[labels], []
+    ridge = WEIGHING_RIDGE * (gram.diagonal().mean() - gram.mean())
     for image in range(8):
-        out = np.arange(len(rows)) // copies == image
+        out = np.arange(len(rows)) == image
         system = gram[~out][:, ~out] + 1 + ridge * np.eye((~out).sum())
         scores.append(((gram[out][:, ~out] + 1) @ np.linalg.solve(system, targets[~out])).mean(0))
     sizes = np.array([3, 2, 3, 0])  # of the classes, among the images that can be left out
@@ -165,39 +205,30 @@ def test_detail_that_only_the_full_size_shows_is_found():
     labels, random = np.repeat(range(2), 10), np.random.default_rng(0)
     lines = np.array([np.indices((128, 128))[k] % 2 for k in labels])  # Halving makes them gray.
     images = gaussian_filter(random.normal(size=lines.shape), (0, 1, 1)) + 0.1 * lines
-    found = tuned(write_npz("fine.npz", images.astype("f4"), labels), augment="none")
+    found = tuned(write_npz("fine.npz", images.astype("f4"), labels))
     assert found["size"] == [128, 128]
     assert "128x128" in found["branch"][0]
 
 
-@pytest.mark.parametrize(("marked", "fit"), [("edge", "stretch"), ("middle", "crop")])
-def test_images_are_cropped_only_where_that_validates_better(marked, fit):
-    labels, random = np.repeat(range(4), 8), np.random.default_rng(0)
-    patterns = noise([0] * 4, [1], 1)
-    for number, label in enumerate(labels):
-        width = 24 if number % 8 < 5 else random.integers(48, 96)
-        image = random.normal(size=(24, width)) / 2
-        if marked == "edge":
-            image[:, :8] += 2 * patterns[label][:, :8]
-        else:
-            image[:, width // 2 - 12 : width // 2 + 12] += patterns[label]
-        write_folder(
-            Path("images"),
-            [np.clip(128 + 30 * image, 0, 255).astype("u1")],
-            [label],
-            f"{number}.png",
-        )
-    assert tuned("images", effort=2, augment="none")["fit"] == fit
+def shares_of(rows, folds):
+    centred = [own - own.mean(axis=0) for own in rows.values()]
+    kernels = np.array([own @ own.T / own.var(axis=0).sum() for own in centred], "f4")
+    alone = [leave_one_out(kernel, folds) for kernel in kernels]
+    return dict(zip(rows, view_shares(kernels, alone, folds), strict=True))
 
 
-def test_a_blend_prefers_good_candidates_that_differ():
+def test_views_that_tell_the_classes_get_the_weight():
     labels, random = np.repeat(range(3), 10), np.random.default_rng(0)
-    good, other, poor = (
-        strength * np.eye(3, 20)[labels] + random.normal(size=(30, 20)) for strength in (4, 3.5, 0)
-    )
-    rows = {"poor": poor, "good": good, "twin": 10 * good + 0.1 * poor, "other": 3 * other}
-    order = ranked([Judged.of(name, own @ own.T, Folds(labels)) for name, own in rows.items()])
-    assert {order[0].name, order[1].name} in ({"good", "other"}, {"twin", "other"})
-    weights = weights_of(order)
-    shares = np.array([(weights[each.name] * rows[each.name]).var(axis=0).sum() for each in order])
-    np.testing.assert_allclose(shares / shares[0], [each.merit for each in order], rtol=0.1)
+    good, poor = (s * np.eye(3, 20)[labels] + random.normal(size=(30, 20)) for s in (4, 0))
+    shares = shares_of({"poor": poor, "good": good, "scaled": 10 * good}, Folds(labels))
+    assert shares["poor"] < 0.02
+    assert shares["good"] == pytest.approx(shares["scaled"], rel=1e-3)
+
+
+def test_a_view_gains_nothing_by_knowing_retakes():
+    groups, random = np.arange(20).repeat(4), np.random.default_rng(0)
+    labels = groups % 2
+    weak = 1.5 * np.eye(2, 10)[labels] + random.normal(size=(80, 10))
+    rows = {"grain": random.normal(size=(20, 200))[groups], "weak": weak}
+    assert shares_of(rows, Folds(labels))["grain"] > 0.9
+    assert shares_of(rows, Folds(labels, groups))["weak"] > 0.5
