@@ -1,5 +1,6 @@
 """suggest: the images whose labels would help the most."""
 
+from math import ceil
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -20,7 +21,7 @@ from hybridnet_cli.settings.keywords import Paths, SuggestKeywords
 from hybridnet_cli.settings.labelling import SuggestSettings
 from hybridnet_cli.store import fingerprints
 
-MOST_CANDIDATES = 2000
+POOL_IMAGES = 1500
 
 
 class Suggestion(NamedTuple):
@@ -54,9 +55,15 @@ def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggesti
 
 
 def _candidates(images: Dataset, count: int, seed: int) -> Array:
-    """Rows of distinct images without a label; of a large pool, a sample that is new each round."""
+    """Rows of distinct images without a label; of a large pool, a sample.
+
+    The sample stays the same from round to round, so that its survey does, until half of it has
+    been asked for.
+    """
     labelled, digests = images.labels != "", images.digests()
     rows = np.unique(digests, True, axis=0)[1]
+    size = POOL_IMAGES * ceil(2 * (np.count_nonzero(labelled) + count) / POOL_IMAGES)
+    rows = rows[sample(len(rows), size, seed)]
     rows = rows[~fingerprints.among(digests[rows], digests[labelled])]
     if not len(rows):
         raise HybridNetError(
@@ -66,4 +73,4 @@ def _candidates(images: Dataset, count: int, seed: int) -> Array:
         )
     if len(rows) < count:
         note(f"only {len(rows):,} distinct images are left to label")
-    return rows[sample(len(rows), MOST_CANDIDATES, seed + int(labelled.sum()))]
+    return rows
