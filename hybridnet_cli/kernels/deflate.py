@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.kernels.calling import Loop
+from hybridnet_cli.kernels.compiling import helper, kernel
+from hybridnet_cli.kernels.simd import lowest_bit, nonzero_bits, store_word
+from hybridnet_cli.kernels.vectors import MASK
 from hybridnet_cli.runtime.arrays import Array
 
 U = np.uint64
@@ -24,10 +26,10 @@ EXTRA_BITS = [0] * 4 + [bits for bits in range(6) for _ in range(4)] + [0]  # of
 LENGTHS = [*accumulate((2**bits for bits in EXTRA_BITS[:-2]), initial=3), 258]  # and its least
 LONGEST_GAP = 259  # One zero, and the longest copy of it.
 SPARE = 256  # Bytes for a stream's header and trailer.
+ADLER = U(65521)  # The modulus of zlib's checksum.
+
 
 Bits = tuple[int, int]  # a value, first bit lowest, and its length
-
-_deflate = Loop("deflate.deflate")
 
 
 class Code(NamedTuple):
@@ -109,3 +111,45 @@ def _joined(pieces: list[Bits]) -> Bits:
     for more, count in pieces:
         value, length = value | more << length, length + count
     return value, length
+
+
+@helper
+def _put(out: Array, state: tuple[U, U], first: U, second: U) -> tuple[U, U]:
+    """Write two entries. The state is the count of bits so far, and those of the open byte."""
+    at, waiting = state
+    length = (first + second) & U(255)
+    waiting |= ((first >> U(8)) | (second >> U(8)) << (first & U(63))) << (at & U(7))
+    store_word(out, at >> U(3), waiting)
+    return at + length, waiting >> (((at & U(7)) + length) & U(56))
+
+
+@kernel
+def _deflate(rows: Array, code: Code, out: Array, ends: Array) -> None:
+    header, gaps, values = code
+    size = rows.shape[1]
+    for n in range(len(rows)):
+        row, state = rows[n], (U(8 * ends[n]), U(0))
+        for piece in header:
+            state = _put(out, state, piece, U(0))
+        done, total, moment = U(0), U(0), U(0)
+        for start in range(0, size, MASK):
+            if moment >> U(62):  # Only rows of hundreds of megabytes get here.
+                moment %= ADLER
+            bits = nonzero_bits(row, start, size)
+            while bits:
+                column = U(start) + U(lowest_bit(bits))
+                bits &= bits - U(1)
+                while column - done > LONGEST_GAP:
+                    state = _put(out, state, gaps[LONGEST_GAP], U(0))
+                    done += U(LONGEST_GAP)
+                value = U(row[column])
+                state = _put(out, state, gaps[column - done], values[value])
+                done, total, moment = column + U(1), total + value, moment + value * column
+        for rest in range(size - np.int64(done), 0, -LONGEST_GAP):
+            state = _put(out, state, gaps[min(rest, LONGEST_GAP)], U(0))
+        end = np.int64(_put(out, state, values[END], U(0))[0] + U(7)) // 8
+        low = (total + U(1)) % ADLER
+        high = (U(size) * low + ADLER - moment % ADLER) % ADLER
+        for byte in range(4):  # Adler-32, highest byte first
+            out[end + byte] = (high << U(16) | low) >> U(24 - 8 * byte) & U(255)
+        ends[n + 1] = end + 4

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from hybridnet_cli.kernels.calling import Loop
-from hybridnet_cli.kernels.convolve import EDGE, SPARE, Taps
-from hybridnet_cli.kernels.vectors import LANES, aligned
+from hybridnet_cli.kernels.compiling import kernel
+from hybridnet_cli.kernels.convolve import EDGE, SPARE, Taps, correlate
+from hybridnet_cli.kernels.simd import add_rectified, start_code_tile, transpose
+from hybridnet_cli.kernels.vectors import CODE_FILTERS, LANES, PIXELS, aligned
 from hybridnet_cli.runtime.arrays import Array
-
-_rectified_sums = Loop("rectify.rectified_sums")
 
 
 def rectified_sums(
@@ -28,3 +27,30 @@ def rectified_sums(
     box = (down[0], down[-1] + 1, across[0], across[-1] + 1) if len(down) else (0, 0, 0, 0)
     _rectified_sums(bundle, gains, box, taps, float(threshold), places, sums.ravel(), out)
     return out[:count, :, : 2 * taps.filters]
+
+
+@kernel
+def _rectified_sums(
+    bundle: Array,
+    gains: Array,
+    box: tuple[int, int, int, int],
+    taps: Taps,
+    threshold: float,
+    places: Array,
+    sums: Array,
+    out: Array,
+) -> None:
+    (top, bottom, left, right), pitch = box, bundle.shape[3]
+    size = sums.size // LANES
+    for b in range(len(bundle)):
+        for at in range(sums.size):
+            sums[at] = 0
+        for first in range(0, taps.filters, CODE_FILTERS):
+            for y in range(top, bottom):
+                for x in range(left, right, PIXELS):
+                    tile = start_code_tile(taps.bias, first)
+                    tile = correlate(tile, bundle, b, y, x, taps.weights, first)
+                    at, place = (b * len(places) + y) * pitch + EDGE + x, y * places.shape[1] + x
+                    add_rectified(tile, gains, at, threshold, sums, places, place, 2 * first)
+        for at in range(0, size, LANES):
+            transpose(out, b * LANES * size + at, size, sums, at * LANES)

@@ -5,19 +5,28 @@ a count. Weights are columns × GROUP, so one vector load serves every class of 
 Rows are cut into slabs of columns, so that all rows can meet one slab's weights before the next.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+from numba.extending import overload
 
-from hybridnet_cli.kernels.calling import Loop
-from hybridnet_cli.kernels.vectors import GROUP, aligned
+from hybridnet_cli.kernels.compiling import helper, kernel
+from hybridnet_cli.kernels.simd import (
+    add_scaled,
+    load_group,
+    lowest_bit,
+    nonzero_bits,
+    store_group,
+    zero_group,
+)
+from hybridnet_cli.kernels.vectors import GROUP, MASK, aligned
 from hybridnet_cli.runtime.arrays import Array
 
 LONGEST_STEP = 255
 SLAB = 4096  # The weights of this many columns fit the cache.
-
-_pack, unpack, _descend = Loop("svm.pack"), Loop("svm.unpack"), Loop("svm.descend")
-multiply, accumulate = Loop("svm.multiply"), Loop("svm.accumulate")
+U = np.uint64  # Unsigned indexes spare numba's test for negative ones.
+ROOTS = np.sqrt(np.arange(256, dtype=np.float32))
 
 
 class Packed(NamedTuple):
@@ -51,7 +60,8 @@ def descend(
     *state: Array,
 ) -> None:
     """A pass of the solver. It updates `state`: alpha, weights, bias and violations."""
-    _descend(rows, order, gram, signs, c, tolerance, *state, np.empty((2, GROUP), np.float32))
+    scratch = np.empty((2, GROUP), np.float32)
+    _descend(rows, order, gram, signs, c, float(tolerance), *state, scratch)
 
 
 def zero_weights(columns: int) -> Array:
@@ -59,3 +69,144 @@ def zero_weights(columns: int) -> Array:
     weights = aligned((columns, GROUP), np.float32)
     weights.fill(0)
     return weights
+
+
+def _value(stored: Any) -> Any:
+    """What a stored number stands for: the root of a count, or a real value itself."""
+
+
+@overload(_value, strict=False)
+def _typed_value(stored: Any) -> Any:
+    if stored == types.uint8:
+        return lambda stored: ROOTS[stored]
+    if isinstance(stored, types.Integer):
+        return lambda stored: np.sqrt(np.float32(stored))
+    return lambda stored: stored
+
+
+@kernel
+def _pack(
+    features: Array, starts: Array, steps: Array, values: Array, bounds: Array, squares: Array
+) -> None:
+    used = 0
+    for n in range(len(features)):
+        bounds[n, 0] = used
+        for slab in range(len(starts) - 1):
+            part, width = (
+                features[n, starts[slab] : starts[slab + 1]],
+                starts[slab + 1] - starts[slab],
+            )
+            last, square = np.int64(0), 0.0
+            for start in range(0, width, MASK):
+                bits = nonzero_bits(part, start, width)
+                while bits:
+                    column = start + np.int64(lowest_bit(bits))
+                    bits &= bits - U(1)
+                    while column - last > LONGEST_STEP:
+                        steps[U(used)], values[U(used)] = LONGEST_STEP, 0
+                        last += LONGEST_STEP
+                        used += 1
+                    steps[U(used)], values[U(used)] = column - last, part[U(column)]
+                    square += np.float64(_value(part[U(column)])) ** 2
+                    last = column
+                    used += 1
+            bounds[n, slab + 1], squares[n, slab] = used, square
+
+
+@kernel
+def unpack(rows: Packed, order: Array, slab: int, out: Array) -> None:
+    """out[n] = one slab of row n, and then zeros, for each n in `order`."""
+    steps, values, bounds, scales, _, _ = rows
+    for n in order:
+        row, column, scale = out[n], 0, scales[n, slab]
+        for at in range(len(row)):
+            row[at] = 0
+        for at in range(bounds[n, slab], bounds[n, slab + 1]):
+            column += steps[U(at)]
+            row[U(column)] = scale * _value(values[U(at)])
+
+
+@helper
+def _dot(rows: Packed, n: int, slabs: range, weights: Array, total: Any) -> Any:
+    """total + row n × weights. Two sums take turns, as each addition waits for the last."""
+    steps, values, bounds, scales, _, starts = rows
+    for slab in slabs:
+        column = starts[slab]
+        even, odd = zero_group(), zero_group()
+        for at in range(bounds[n, slab], bounds[n, slab + 1]):
+            column += steps[U(at)]
+            even, odd = odd, add_scaled(even, _value(values[U(at)]), load_group(weights, column))
+        total = add_scaled(total, scales[n, slab], add_scaled(even, 1, odd))
+    return total
+
+
+@helper
+def _add(rows: Packed, n: int, slabs: range, factors: Any, weights: Array) -> None:
+    """Add row n to each class's weights, times that class's factor."""
+    steps, values, bounds, scales, _, starts = rows
+    for slab in slabs:
+        column = starts[slab]
+        scaled = add_scaled(zero_group(), scales[n, slab], factors)
+        for at in range(bounds[n, slab], bounds[n, slab + 1]):
+            column += steps[U(at)]
+            moved = add_scaled(load_group(weights, column), _value(values[U(at)]), scaled)
+            store_group(weights, column, moved)
+
+
+@kernel
+def multiply(rows: Packed, order: Array, weights: Array, out: Array) -> None:
+    """out[n] = row n × weights, for each n in `order`."""
+    for slab in range(len(rows.starts) - 1):
+        for n in order:
+            total = load_group(out, n) if slab else zero_group()
+            store_group(out, n, _dot(rows, n, range(slab, slab + 1), weights, total))
+
+
+@kernel
+def accumulate(rows: Packed, order: Array, factors: Array, weights: Array) -> None:
+    """weights += row nᵀ × factors[n], for each n in `order`."""
+    for slab in range(len(rows.starts) - 1):
+        for n in order:
+            _add(rows, n, range(slab, slab + 1), load_group(factors, n), weights)
+
+
+@kernel
+def _descend(
+    rows: Packed,
+    order: Array,
+    gram: bool,
+    signs: Array,
+    c: Array,
+    tolerance: float,
+    alpha: Array,
+    weights: Array,
+    bias: Array,
+    violations: Array,
+    scratch: Array,
+) -> None:
+    """One step of dual coordinate descent (Hsieh et al. 2008, squared hinge) a row in `order`.
+
+    Each row has its own `c`. `signs` and `alpha` are N×GROUP;
+    a sign of 0 marks an unused class. violations[n] becomes the
+    row's largest projected gradient; a row whose violation is far within `tolerance` is left
+    alone. With `gram`, the rows are those of the Gram matrix and weights[n] is row n's score.
+    """
+    scores, factors = scratch[0], scratch[1]
+    slabs = range(len(rows.starts) - 1)
+    for n in order:
+        ridge = 0.5 / c[n]
+        found = load_group(weights, n) if gram else _dot(rows, n, slabs, weights, zero_group())
+        store_group(scores, 0, found)
+        worst = 0.0
+        for k in range(GROUP):
+            sign = signs[n, k]
+            gradient = sign * (scores[k] + bias[k]) - sign * sign + ridge * alpha[n, k]
+            worst = max(worst, abs(gradient) if alpha[n, k] > 0 else -gradient)
+            factors[k] = max(-alpha[n, k], -gradient / (rows.squares[n] + 1 + ridge))
+        violations[n] = worst
+        if worst > tolerance / 4:
+            for k in range(GROUP):
+                alpha[n, k] += factors[k]
+                factors[k] *= signs[n, k]
+                bias[k] += factors[k]
+            _add(rows, n, slabs, load_group(factors, 0), weights)

@@ -4,47 +4,67 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from hybridnet_cli.kernels import deflate
 from tests.support import ROOT
 
 USE_A_KERNEL = """
 import logging, numpy, sys
 from hybridnet_cli.kernels.moments import patch_moments
 logging.basicConfig(level="INFO")
-assert patch_moments(numpy.ones((1, 1, 3, 3), "f4"), (2, 2))[2][0, 0] == 4
-print("numba" * ("numba" in sys.modules), end="", file=sys.stderr)
+images = numpy.ones((1, 1, 3, 3), "f4")
+images.flags.writeable = sys.argv[1] == "writable"  # To numba, these are two types.
+assert patch_moments(images, (2, 2))[2][0, 0] == 4
 """
 
 
-def test_jobs_start_together_where_neither_install_nor_home_can_be_written(tmp_path):
+@pytest.fixture
+def kernels():
+    """The folder of the kernels, in a copy of the package that has no cache."""
     ignored = shutil.ignore_patterns("__pycache__")
     package = shutil.copytree(ROOT / "hybridnet_cli", Path("hybridnet_cli"), ignore=ignored)
-    for blocked in (package / "kernels/__pycache__", Path("home")):
-        blocked.touch()  # A file in a folder's place stops even root.
-    variables = {
-        "PATH": os.environ["PATH"],
-        "HOME": str(tmp_path / "home"),
-        "TMPDIR": str(tmp_path),
-    }
+    return package / "kernels"
 
-    def jobs(count):
-        command = [sys.executable, "-c", USE_A_KERNEL]
-        started = [
-            subprocess.Popen(command, env=variables, stderr=subprocess.PIPE) for _ in range(count)
-        ]
-        said = b"".join(job.communicate()[1] for job in started)
-        assert not any(job.returncode for job in started), said
-        return said
 
-    assert b"compiling" in jobs(3)
-    assert jobs(1) == b""
-    with open(package / "kernels/vectors.py", "a") as file:
-        file.write("# Any change to a kernel's source makes the cache stale.\n")
-    assert b"compiling" in jobs(1)
-    for path in tmp_path.glob("hybridnet-kernels-*/*"):
+def run_together(*kinds):
+    variables = {"PATH": os.environ["PATH"], "HOME": str(Path("home").resolve())}
+    command = [sys.executable, "-c", USE_A_KERNEL]
+    jobs = [subprocess.Popen([*command, k], env=variables, stderr=subprocess.PIPE) for k in kinds]
+    said = b"".join(job.communicate()[1] for job in jobs)
+    assert not any(job.returncode for job in jobs), said
+    return said
+
+
+def test_jobs_that_start_together_leave_code_that_is_used_only_while_it_is_sound(kernels):
+    assert b"compiling" in run_together("writable", "writable", "read-only")
+    assert len(list(kernels.glob("__pycache__/*.nbi"))) == 2  # No types share an index.
+    assert run_together("writable", "read-only") == b""
+    with open(kernels / "simd.py", "a") as file:
+        file.write("# A change to any of the kernels' files makes the cache stale.\n")
+    assert b"compiling" in run_together("writable")
+    for path in kernels.glob("__pycache__/*.nbc"):
         path.write_bytes(path.read_bytes()[:-100])
-    assert b"compiling" in jobs(1)
+    assert b"NUMBA_CACHE_DIR" in run_together("writable")
+
+
+def test_kernels_run_where_neither_install_nor_home_can_be_written(kernels):
+    for blocked in (kernels / "__pycache__", Path("home")):
+        blocked.touch()  # A file in a folder's place stops even root.
+    assert b"NUMBA_CACHE_DIR" in run_together("writable")
+
+
+def test_an_array_with_gaps_is_refused():
+    rows = np.ones((2, 200), np.uint8)
+    with pytest.raises(ValueError, match="C-contiguous"):
+        deflate.deflate(rows[:, ::2], deflate.fit_code(rows))
+
+
+def test_info_does_not_import_numba():
+    code = "import sys, hybridnet_cli; hybridnet_cli.info(sys.argv[1]); print(*sys.modules)"
+    model = ROOT / "tests/released/v2/svm.h5"
+    assert b"numba" not in subprocess.check_output([sys.executable, "-c", code, model]).split()
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

@@ -12,12 +12,14 @@ from tests.support import ROOT
 
 CHECK = """
 import re, pytest
-from hybridnet_cli.kernels import convolve, vectors
+from hybridnet_cli.kernels import compiling, vectors
+compiled, loops = compiling.compiled, {}
+compiling.compiled = lambda function, types: loops.setdefault(
+    (function.__name__, types), compiled(function, types)
+)
 assert not pytest.main(["-q", "tests/kernels/test_twins.py", "-k", "convolve or rectif or roots"])
-from hybridnet_cli.kernels.loops.compiler import optimised
-loop = convolve._convolve_and_hash
-module, machine = optimised(loop.name, next(iter(loop._loaded)))
-code = machine.emit_assembly(module)
+loop = next(loop for (name, _), loop in loops.items() if name == "_convolve_and_hash")
+code = loop.inspect_asm(loop.signatures[0])
 print(vectors.LANES, *set(re.findall(r"(?:vfmadd...ps|mulps)\\s.*%([xyz]mm)", code)))
 """
 

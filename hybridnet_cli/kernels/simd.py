@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from hybridnet_cli.kernels.loops.compiler import helper
+from hybridnet_cli.kernels.compiling import helper
 from hybridnet_cli.kernels.vectors import (
     CODE_FILTERS,
     DOUBLES,
@@ -150,6 +150,29 @@ def _operation(result: Any, arguments: tuple[Any, ...], body: Callable[..., Any]
 
     widened = [types.int64 if isinstance(kind, types.Integer) else kind for kind in arguments]
     return result(*widened), generate
+
+
+@intrinsic
+def borrowed(_: Any, arguments: Any) -> Any:
+    """A kernel's arguments, without counts of references to their arrays, which the caller holds.
+
+    numba would count at each call of a helper, with atomic instructions that threads contend for.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def borrow(kind: Any, value: Any) -> Any:
+            if isinstance(kind, types.BaseTuple):
+                items = map(borrow, kind, cgutils.unpack_tuple(builder, value))
+                return context.make_tuple(builder, kind, list(items))
+            if isinstance(kind, types.Array):
+                array = context.make_array(kind)(context, builder, value)
+                array.meminfo = array.meminfo.type(None)
+                return array._getvalue()
+            return value
+
+        return borrow(arguments, values[0])
+
+    return arguments(arguments), generate
 
 
 # Tiles, for convolution. Places in a bundle count pixels, each of which is a vector.
