@@ -17,7 +17,6 @@ from hybridnet_cli.runtime import limits, memory
 from hybridnet_cli.runtime.devices import using_torch
 from hybridnet_cli.runtime.threads import limit_threads, thread_count
 from hybridnet_cli.runtime.training import pieces
-from hybridnet_cli.runtime.training.optimizer import AdamW
 from tests.support import stripes, write_npz
 
 
@@ -134,17 +133,19 @@ def test_steps_in_pieces_are_those_of_plain_adamw():
     rows = torch.randn(300, 1100, generator=torch.Generator().manual_seed(0))
     ours = torch.nn.Linear(1100, 500, bias=False)
     plain, mean, square = ours.weight.detach().clone().requires_grad_(), 0, 0
-    optimizer = AdamW(ours.parameters(), 0.1)
+    optimizer = torch.optim.AdamW(ours.parameters(), 1e-3, weight_decay=0.1, fused=True)
+    random, sizes = np.random.default_rng(0), []
 
     def loss_of(some):
+        sizes.append(len(some))
         return ours(rows[some]).square().sum(1).mean()
 
     with using_torch(), limit_threads(2), pieces.piece_threads() as in_threads:
         for step in 1, 2, 3:
-            loss, shares = pieces.gradients_of(loss_of, np.arange(300), [ours.weight], in_threads)
-            optimizer.step(1e-3, shares, in_threads)
+            loss = pieces.set_gradients([ours.weight], loss_of, np.arange(300), random, in_threads)
+            optimizer.step()
             wanted = (rows @ plain.T).square().sum(1).mean()
-            assert (len(shares), loss) == (2, pytest.approx(wanted.item(), 1e-5))
+            assert (len(sizes), loss) == (2 * step, pytest.approx(wanted.item(), 1e-5))
             [slope] = torch.autograd.grad(wanted, plain)
             mean, square = 0.9 * mean + 0.1 * slope, 0.999 * square + 0.001 * slope**2
             move = mean / (1 - 0.9**step) / ((square / (1 - 0.999**step)).sqrt() + 1e-8)

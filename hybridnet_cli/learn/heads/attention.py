@@ -11,7 +11,7 @@ from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.heads.neural import NeuralHead
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.devices import using_torch
-from hybridnet_cli.runtime.training.loop import LARGEST_BATCH, Recipe, require_trainable
+from hybridnet_cli.runtime.training.loop import LARGEST_BATCH, Schedule, require_trainable
 from hybridnet_cli.runtime.training.pieces import BatchNorm, Dropout, dropout
 
 WIDTH = 512
@@ -124,7 +124,7 @@ def _cells(rows: Tensor, layout: Layout) -> Tensor:
 
 
 class Attention(NeuralHead):
-    recipe = Recipe(rate=4e-3, decay=0.05, epochs=8, steps=100)
+    schedule = Schedule(rate=4e-3, decay=0.05, epochs=8, steps=100)
 
     @staticmethod
     def body(layout: Layout, notes: dict[str, Any]) -> nn.Module:

@@ -8,11 +8,11 @@ from torch import nn
 
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.heads.neural import NeuralHead
-from hybridnet_cli.runtime.training.loop import Recipe, require_trainable
+from hybridnet_cli.runtime.training.loop import Schedule, require_trainable
 
 
 class Mlp(NeuralHead):
-    recipe = Recipe(rate=3e-3, decay=0.05, epochs=10, steps=500)
+    schedule = Schedule(rate=3e-3, decay=0.05, epochs=10, steps=500)
 
     @staticmethod
     def body(layout: Layout, notes: dict[str, Any]) -> nn.Module:

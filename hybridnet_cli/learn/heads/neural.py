@@ -19,10 +19,10 @@ from hybridnet_cli.runtime.devices import open_device, seeded, using_torch
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.training.loop import (
     WEIGHT_COPIES,
-    Recipe,
-    fit,
+    Schedule,
     load_arrays,
     state_arrays,
+    train_network,
 )
 from hybridnet_cli.settings.heads import NeuralSettings
 from hybridnet_cli.validation.splits import Folds, class_weights
@@ -66,7 +66,7 @@ class Classifier(nn.Module):
 
 @dataclass(frozen=True)
 class NeuralHead(ABC):
-    recipe: ClassVar[Recipe]
+    schedule: ClassVar[Schedule]
     gives_probabilities: ClassVar[bool] = True
 
     inputs: Inputs
@@ -136,7 +136,9 @@ class NeuralHead(ABC):
             )
             return (losses * shares[wanted]).mean()
 
-        notes["losses"] = fit(task, module, loss_of, len(rows), cls.recipe, settings, context)
+        notes["losses"] = train_network(
+            task, module, loss_of, len(rows), cls.schedule, settings, context
+        )
         return cls(inputs, module.cpu(), notes)
 
     @using_torch()

@@ -11,11 +11,9 @@ import torch
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.context import Checkpoints, Context
-from hybridnet_cli.runtime.devices import seeded
 from hybridnet_cli.runtime.memory import require_memory
 from hybridnet_cli.runtime.progress import log, progress
-from hybridnet_cli.runtime.training.optimizer import AdamW
-from hybridnet_cli.runtime.training.pieces import gradients_of, piece_threads
+from hybridnet_cli.runtime.training.pieces import piece_threads, set_gradients
 from hybridnet_cli.settings.training import TrainingSettings
 
 WEIGHT_COPIES = 6  # in training: the weights, their gradients, the moments and temporaries
@@ -26,7 +24,7 @@ LEAST_SECONDS, SAVING_SHARE = 0.5, 0.05  # Epochs too short to be worth a checkp
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Schedule:
     """How a kind of network trains, unless the settings say otherwise."""
 
     rate: float
@@ -40,42 +38,41 @@ def require_trainable(weights: int, flag: str) -> None:
     require_memory(4 * WEIGHT_COPIES * weights, f"training {weights:,} weights", f"lower {flag}")
 
 
-def fit(
+def train_network(
     task: str,
     module: torch.nn.Module,
     loss_of: Callable[[Array], torch.Tensor],
     count: int,
-    recipe: Recipe,
+    schedule: Schedule,
     settings: TrainingSettings,
     context: Context,
 ) -> list[float]:
     """Minimise `loss_of(rows)` over batches of `count` rows. Returns each epoch's mean loss."""
     batch = settings.batch_size or min(LARGEST_BATCH, max(SMALLEST_BATCH, count // STEPS_PER_EPOCH))
     steps = max(1, count // batch)
-    epochs = settings.epochs or max(recipe.epochs, ceil(recipe.steps / steps))
-    peak = settings.learning_rate or recipe.rate
-    optimizer = AdamW(module.parameters(), recipe.decay)
+    epochs = settings.epochs or max(schedule.epochs, ceil(schedule.steps / steps))
+    peak = settings.learning_rate or schedule.rate
+    parameters = list(module.train().parameters())
+    optimizer = torch.optim.AdamW(parameters, weight_decay=schedule.decay, fused=True)
     checkpointer = _Checkpointer(task, module, optimizer, context.checkpoints)
     losses, untrained = checkpointer.restore()
-    device = next(module.train().parameters()).device
     with progress(task, epochs, "epochs") as advance, piece_threads() as in_threads:
         advance(len(losses))
         for epoch in range(len(losses), epochs):
             # Each epoch has its own seed, so that it does not depend on how it was reached.
             random, total = np.random.default_rng([context.seed, epoch]), 0.0
-            with seeded(int(random.integers(2**32)), device):
-                for step, rows in enumerate(np.array_split(random.permutation(count), steps)):
-                    done = (epoch * steps + step + 0.5) / (epochs * steps)
-                    loss, gradients = gradients_of(loss_of, rows, optimizer.parameters, in_threads)
-                    optimizer.step(peak * _one_cycle(done), gradients, in_threads)
-                    total += loss
-                    if not losses and not step:
-                        untrained = total
+            for step, rows in enumerate(np.array_split(random.permutation(count), steps)):
+                done = (epoch * steps + step + 0.5) / (epochs * steps)
+                optimizer.param_groups[0]["lr"] = peak * _one_cycle(done)
+                total += set_gradients(parameters, loss_of, rows, random, in_threads)
+                optimizer.step()
+                if not losses and not step:
+                    untrained = total
             losses.append(total / steps)
             _require_descent(task, losses, untrained, last=epoch + 1 == epochs)
             checkpointer.save(losses, untrained)
             advance()
-    module.eval()
+    module.eval().zero_grad()
     return losses
 
 
@@ -86,7 +83,7 @@ class _Checkpointer:
         self,
         task: str,
         module: torch.nn.Module,
-        optimizer: AdamW,
+        optimizer: torch.optim.Optimizer,
         checkpoints: Checkpoints | None,
     ) -> None:
         self.task, self.module, self.optimizer = task, module, optimizer
@@ -97,8 +94,12 @@ class _Checkpointer:
         if not (saved := self.checkpoints and self.checkpoints.load(self.task)):
             return [], 0
         load_arrays(self.module, saved.arrays)
-        for key, value in self.optimizer.state.items():
-            value.copy_(torch.from_numpy(saved.arrays[key]))
+        state = self.optimizer.state_dict()
+        for key, array in saved.arrays.items():
+            if key.startswith("optimizer/"):
+                _, number, name = key.split("/")
+                state["state"].setdefault(int(number), {})[name] = torch.from_numpy(array)
+        self.optimizer.load_state_dict(state)
         log.info(f"{self.task}: resuming after epoch {len(saved.settings['losses'])}")
         return saved.settings["losses"], saved.settings["untrained"]
 
@@ -106,7 +107,9 @@ class _Checkpointer:
         if not self.checkpoints or (start := time.monotonic()) < self.due:
             return
         arrays = state_arrays(self.module)
-        arrays |= {key: value.cpu().numpy() for key, value in self.optimizer.state.items()}
+        for number, state in self.optimizer.state_dict()["state"].items():
+            for name, value in state.items():
+                arrays[f"optimizer/{number}/{name}"] = value.cpu().numpy()
         notes = {"losses": losses, "untrained": untrained}
         self.checkpoints.save(self.task, Parameters(notes, arrays))
         self.due = start + (time.monotonic() - start) / SAVING_SHARE

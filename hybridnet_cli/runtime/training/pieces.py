@@ -4,12 +4,13 @@ A batch is cut into pieces by its size alone. One thread takes a piece forwards 
 random numbers of that piece's own, and the pieces' gradients are added in order.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import reduce
 from math import ceil
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -23,8 +24,14 @@ PIECE_ROWS = 128  # A batch this large has two pieces; a larger one has pieces o
 
 Map: TypeAlias = Callable[..., Iterator[Any]]
 
-# None in a batch's first piece, which uses torch's own generator.
-_generator: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
+
+class _Piece(NamedTuple):
+    rows: Array
+    random: np.random.Generator
+    is_first: bool
+
+
+_piece: ContextVar[_Piece] = ContextVar("piece")  # The one that this thread is working on.
 
 
 @contextmanager
@@ -34,50 +41,50 @@ def piece_threads() -> Iterator[Map]:
         yield pool.map if thread_count() > 1 else map
 
 
-def gradients_of(
-    loss_of: Callable[[Array], Tensor], rows: Array, parameters: list[Tensor], in_threads: Map
-) -> tuple[float, list[tuple[Tensor, ...]]]:
-    """A batch's mean loss, and each piece's share of its gradients."""
+def set_gradients(
+    parameters: Sequence[Tensor],
+    loss_of: Callable[[Array], Tensor],
+    rows: Array,
+    random: np.random.Generator,
+    in_threads: Map,
+) -> float:
+    """Set each parameter's `grad` to that of a batch's mean loss, and return the loss."""
     cut = parameters[0].is_cpu and len(rows) >= PIECE_ROWS
-    pieces = np.array_split(rows, max(2, len(rows) // PIECE_ROWS) if cut else 1)
-    seeds = [None, *torch.randint(2**62, (len(pieces) - 1,)).tolist()]
+    parts = np.array_split(rows, max(2, len(rows) // PIECE_ROWS) if cut else 1)
+    pieces = [_Piece(part, random.spawn(1)[0], n == 0) for n, part in enumerate(parts)]
 
-    def compute(piece: Array, seed: int | None) -> tuple[float, tuple[Tensor, ...]]:
-        token = _generator.set(None if seed is None else torch.Generator().manual_seed(seed))
-        try:
-            with torch.enable_grad():
-                loss = loss_of(piece) * (len(piece) / len(rows))
-            return loss.item(), torch.autograd.grad(loss, parameters)
-        finally:
-            _generator.reset(token)
+    @torch.enable_grad()
+    def compute(piece: _Piece) -> tuple[float, tuple[Tensor, ...]]:
+        _piece.set(piece)
+        loss = loss_of(piece.rows) * (len(piece.rows) / len(rows))
+        return loss.item(), torch.autograd.grad(loss, parameters)
 
-    losses, gradients = zip(*(in_threads if cut else map)(compute, pieces, seeds), strict=True)
-    return sum(losses), list(gradients)
+    losses, gradients = zip(*(in_threads if cut else map)(compute, pieces), strict=True)
+    for parameter, *shares in zip(parameters, *gradients, strict=True):
+        # The fused step reads a gradient's memory in order, whatever its strides.
+        parameter.grad = reduce(Tensor.add_, map(Tensor.contiguous, shares))
+    return sum(losses)
 
 
 def dropout(values: Tensor, share: float) -> Tensor:
     """Dropout that spends one random byte a value: several times quicker on a CPU than torch's."""
-    words = values.new_empty(ceil(values.numel() / 8), dtype=torch.int64)
-    words.random_(-(2**63), None, generator=_generator.get())
+    words = _piece.get().random.bit_generator.random_raw(ceil(values.numel() / 8))
     dropped = min(255, round(256 * share))
-    kept = words.view(torch.uint8)[: values.numel()].view(values.shape) >= dropped
-    return values * kept.view(torch.uint8).to(values.dtype).mul_(256 / (256 - dropped))
+    kept = words.view(np.uint8)[: values.numel()].reshape(values.shape) >= dropped
+    return values * torch.from_numpy(kept.view(np.uint8)).to(values).mul_(256 / (256 - dropped))
 
 
 class Dropout(nn.Dropout):
-    """torch's dropout, with the piece's own random numbers."""
+    """`dropout` as a layer."""
 
     def forward(self, values: Tensor) -> Tensor:
-        if not self.training:
-            return values
-        kept = torch.empty_like(values).bernoulli_(1 - self.p, generator=_generator.get())
-        return values * kept.div_(1 - self.p)
+        return dropout(values, self.p) if self.training else values
 
 
 class BatchNorm(nn.BatchNorm1d):
     """Normalises each piece by itself. Only a batch's first piece moves the running statistics."""
 
     def forward(self, values: Tensor) -> Tensor:
-        if _generator.get() is None:
+        if not self.training or _piece.get().is_first:
             return super().forward(values)
         return nn.functional.batch_norm(values, None, None, self.weight, self.bias, training=True)

@@ -12,13 +12,13 @@ from hybridnet_cli.features.families.layers import Layer
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.devices import open_device, seeded, using_torch
-from hybridnet_cli.runtime.training.loop import Recipe, fit, require_trainable
+from hybridnet_cli.runtime.training.loop import Schedule, require_trainable, train_network
 from hybridnet_cli.runtime.training.pieces import dropout
 from hybridnet_cli.settings.encoder import EncoderSettings
 
-RECIPE = Recipe(rate=2e-3, decay=0.1, epochs=30, steps=3000)
-STACKING = replace(RECIPE, epochs=10, steps=1000)
-MIRRORED = replace(RECIPE, epochs=90, steps=9000)  # An autoencoder takes longer to converge.
+SCHEDULE = Schedule(rate=2e-3, decay=0.1, epochs=30, steps=3000)
+STACKING = replace(SCHEDULE, epochs=10, steps=1000)
+MIRRORED = replace(SCHEDULE, epochs=90, steps=9000)  # An autoencoder takes longer to converge.
 
 
 @using_torch()
@@ -42,14 +42,16 @@ def train_perceptron(
     def standard(images: Array) -> Tensor:
         return torch.from_numpy((images - mean) / scale).to(device)
 
-    def train(name: str, frozen: nn.Module, module: nn.Module, recipe: Recipe) -> list[float]:
+    def train(name: str, frozen: nn.Module, module: nn.Module, schedule: Schedule) -> list[float]:
         def loss_of(batch: Array) -> Tensor:
             with torch.no_grad():
                 inputs = standard(rows[chosen[batch]])
                 inputs = frozen(dropout(inputs, settings.noise) if settings.noise else inputs)
             return nn.functional.mse_loss(module(inputs), standard(targets[wanted[batch]]))
 
-        return fit(name, module.to(device), loss_of, len(chosen), recipe, settings, context)
+        return train_network(
+            name, module.to(device), loss_of, len(chosen), schedule, settings, context
+        )
 
     inward, outward = _sizes(settings, pixels)
     require_trainable(sum(map(prod, pairwise(inward + outward[1:]))), "--layers or --size")
@@ -60,8 +62,8 @@ def train_perceptron(
             at = 2 * (number - 1)
             layer = nn.Sequential(encoder[at : at + 2], nn.Linear(inward[number], pixels))
             train(f"{task}, layer {number}", encoder[:at], layer, STACKING)
-    recipe = MIRRORED if settings.net == "autoencoder" else RECIPE
-    losses = train(task, nn.Identity(), nn.Sequential(encoder, decoder), recipe)
+    schedule = MIRRORED if settings.net == "autoencoder" else SCHEDULE
+    losses = train(task, nn.Identity(), nn.Sequential(encoder, decoder), schedule)
 
     (first, *inner), (*outer, last) = _dense(encoder), _dense(decoder)
     first = Layer(first.weights / scale, first.bias - mean @ first.weights / scale)
