@@ -61,7 +61,7 @@ def set_gradients(
 
     losses, gradients = zip(*(in_threads if cut else map)(compute, pieces), strict=True)
     for parameter, *shares in zip(parameters, *gradients, strict=True):
-        # The fused step reads a gradient's memory in order, whatever its strides.
+        # The gradient of a sum is a broadcast view, which cannot be added to in place.
         parameter.grad = reduce(Tensor.add_, map(Tensor.contiguous, shares))
     return sum(losses)
 
