@@ -1,5 +1,6 @@
 """The extractors as transformers of images N×H×W or N×H×W×C."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,6 +17,7 @@ from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.layers import layers_in
 from hybridnet_cli.pipeline.inputs import read_extractor
 from hybridnet_cli.pipeline.job import Job, started
+from hybridnet_cli.pipeline.workers import batch_for
 from hybridnet_cli.runtime.arrays import Array, batches
 from hybridnet_cli.runtime.threads import for_each, limit_threads
 from hybridnet_cli.settings.keywords import PathLike
@@ -49,6 +51,9 @@ class Transformer(TransformerMixin, Estimator):
             return self._features(image_set(X), getattr(self, "normalize", False))
 
     def _features(self, images: Dataset, normalizing: bool = False) -> Array:
+        device = getattr(self, "device", None)
+        if device and device != self._extractor.device:  # It was set after fitting or loading.
+            self._extractor = replace(self._extractor, device=device)
         extractor = self._extractor
         images.require_scale(extractor.preprocessing)
         layout = extractor.layout
@@ -60,7 +65,8 @@ class Transformer(TransformerMixin, Estimator):
             else:
                 extractor.transform(images[batch], out[batch])
 
-        for_each(fill, batches(len(images), extractor.task_size(len(images))))
+        size = extractor.task_size(len(images), batch_for(extractor))
+        for_each(fill, batches(len(images), size))
         return out
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:

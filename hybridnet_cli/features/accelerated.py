@@ -1,6 +1,7 @@
 """An extractor in torch, from the families' modules: for GPUs, and for export."""
 
 from collections.abc import Callable, Iterable, Sequence
+from math import prod
 from threading import Lock
 
 import numpy as np
@@ -10,11 +11,16 @@ from torch import Tensor, nn
 from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.blend import Blend, Member
+from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.features.families.torch_ops import joined
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Axes, Reduction
 from hybridnet_cli.features.views import HELLINGER, Layout, View
-from hybridnet_cli.runtime.arrays import Array, taken
+from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, batches, rows_within, taken
 from hybridnet_cli.runtime.devices import open_device, using_torch
+
+# A batch's most features and pixels. More would start fewer kernels, and take more of the memory.
+DEVICE_BYTES, DEVICE_PIXELS = 2**27, 2**19
 
 
 class RowsModule(nn.Module):
@@ -93,15 +99,42 @@ class DeviceExtractor:
             for members in self.blend.sharing
             for branch in [members[0].family.branch]
         ]
+        kind = {"uint8": torch.uint8, "float32": torch.float32}.get(out.dtype.name, torch.int32)
 
         def views_of(number: int, _: list[Augmentation]) -> list[Tensor]:
             stacks = (each.to(self.device) for copy in prepared[number] for each in _stacks(copy))
             views = zip(*map(self.module.families[number], stacks), strict=True)
-            return list(map(torch.cat, views))
+            return [joined(view).to(kind) for view in views]
 
-        kind = {"uint8": torch.uint8, "float32": torch.float32}.get(out.dtype.name, torch.int32)
-        with self._turn, using_torch(), torch.inference_mode():
-            out[:] = self.module(views_of, copies).to(kind).flatten(1).cpu().numpy()
+        with using_torch(), torch.inference_mode():
+            with self._turn:
+                rows = self.module(views_of, copies).flatten(1)
+            _copy_to_host(rows, out)
+
+
+def device_batch(extractor: Extractor) -> int:
+    """How many images to transform at once on a device, where each step has a cost of starting."""
+    families, layout = extractor.blend.families, extractor.layout
+    if extractor.reduction or any(family.is_slow() for family in families):
+        return extractor.batch
+    pixels = layout.copies * max(prod(family.branch.size) for family in families)
+    return max(
+        extractor.batch, rows_within(DEVICE_BYTES, layout.row_bytes, DEVICE_PIXELS // pixels)
+    )
+
+
+def _copy_to_host(rows: Tensor, out: Array) -> None:
+    """From a GPU, through pinned memory and beside the work on the next batch."""
+    if not rows.is_cuda:
+        out[:] = rows.cpu().numpy()
+        return
+    stream = torch.cuda.Stream(rows.device)
+    stream.wait_stream(torch.cuda.current_stream(rows.device))
+    step = rows_within(BATCH_BYTES, rows[0].nbytes, len(rows))
+    pinned = torch.empty(rows[:step].shape, dtype=rows.dtype, pin_memory=True)
+    with torch.cuda.stream(stream):
+        for piece in batches(len(rows), step):
+            out[piece] = pinned[: len(out[piece])].copy_(rows[piece]).numpy()
 
 
 def _stacks(images: Array | Originals) -> Iterable[Tensor]:

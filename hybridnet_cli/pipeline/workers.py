@@ -27,12 +27,22 @@ def encode_all(tasks: Iterable[Dataset], stored: Parameters, given: Mapping[str,
     return _in_threads(tasks, Extractor.restore(stored, device))
 
 
+def batch_for(extractor: Extractor) -> int:
+    """How many images a thread transforms at once."""
+    if extractor.device == "cpu":
+        return extractor.batch
+    from hybridnet_cli.features.accelerated import device_batch
+
+    return device_batch(extractor)
+
+
 def _encode(
     extractor: Extractor, images: Dataset, stopped: Callable[[], bool] = lambda: False
 ) -> list[bytes]:
     layout, encode, rows = extractor.layout, chunks.Compressor(), list[bytes]()
-    features = np.empty((min(len(images), extractor.batch), layout.size), layout.dtype)
-    for batch in batches(len(images), extractor.batch):
+    size = batch_for(extractor)
+    features = np.empty((min(len(images), size), layout.size), layout.dtype)
+    for batch in batches(len(images), size):
         if not stopped():
             some = images[batch]
             rows += encode(extractor.transform(some, features[: len(some)]))

@@ -65,6 +65,7 @@ def using_torch() -> Iterator[None]:
         _plain_float32() as threads,
         on_cpu,
         torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
         torch.inference_mode(False),
     ):
         use_one_thread()

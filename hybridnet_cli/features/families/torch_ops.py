@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, pad, unfold
+from torch.nn.functional import conv2d, pad
 
 from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.runtime.arrays import rows_within
@@ -58,5 +58,13 @@ def correlate(maps: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     if torch.compiler.is_exporting():  # onnxruntime's own convolution has no such rounding.
         return conv2d(padded, weights, bias).flatten(2)
     at_once = rows_within(UNFOLDED_BYTES, maps[0].nbytes * rows * columns, len(maps))
-    patches = (unfold(some, (rows, columns)) for some in padded.split(at_once))
-    return torch.cat([weights.flatten(1) @ some + bias[:, None] for some in patches])
+    # torch's `unfold` function would start a GPU kernel for each map.
+    windows = padded.unfold(2, rows, 1).unfold(3, columns, 1).permute(0, 1, 4, 5, 2, 3)
+    patches = (some.flatten(1, 3).flatten(2) for some in windows.split(at_once))
+    filters = weights.flatten(1)
+    return joined([bias[:, None].baddbmm(filters.expand(len(p), -1, -1), p) for p in patches])
+
+
+def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """`torch.cat`, without its copy of a single part."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)

@@ -124,13 +124,14 @@ class HybridNetwork(PooledFamily):
         from hybridnet_cli.features.families.torch_ops import correlate
 
         zero, views = ROUNDING * images.abs().amax(dim=(1, 2, 3), keepdim=True), []
-        places = constants["places"]
+        places = constants["places"].int()
         for view in self.banks:
             maps = images
             for layer in layers_in(constants, view):
                 maps = correlate(maps, *layer).reshape(-1, 1, *images.shape[2:])
             bits = maps.reshape(len(images), -1, len(places), prod(self.branch.size)) > zero
-            codes = (bits * places.int()).sum(dim=2)[:, :, constants["blocks"]].transpose(1, 2)
+            codes = (bits * places).sum(dim=2, dtype=places.dtype).long()
+            codes = codes[:, :, constants["blocks"]].transpose(1, 2)
             counts = images.new_zeros(*codes.shape[:3], 2 ** len(places))
             counts.scatter_add_(3, codes, counts.new_ones(()).expand_as(codes))
             if self.pooling.cells.size:
