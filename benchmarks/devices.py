@@ -8,6 +8,7 @@ import re
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,7 @@ def best_baseline(blend: Any, images: np.ndarray) -> TorchBaseline:
     for batch, channels_last in product(BASELINE_BATCHES, [False, True]):
         baseline = TorchBaseline(blend, DEVICE, channels_last)
         baseline.batch = batch
-        seconds[baseline] = quickest(lambda b=baseline: b.transform(images[:4096]), 2)
+        seconds[baseline] = quickest(partial(baseline.transform, images[:4096]), 2)
     return min(seconds, key=seconds.__getitem__)
 
 

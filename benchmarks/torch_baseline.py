@@ -60,9 +60,10 @@ class TorchBaseline:
 
     def _view(self, images: torch.Tensor, layers: list[tuple[torch.Tensor, ...]]) -> torch.Tensor:
         maps = images
-        for bank in layers[:-1]:
-            maps = conv2d(maps, *bank, padding="same").reshape(-1, 1, *images.shape[2:])
-        responses, bits = conv2d(maps, *layers[-1], padding="same"), len(layers[-1][1])
+        for weights, bias in layers[:-1]:
+            maps = conv2d(maps, weights, bias, padding="same").reshape(-1, 1, *images.shape[2:])
+        weights, bias = layers[-1]
+        responses, bits = conv2d(maps, weights, bias, padding="same"), len(bias)
         responses = responses.permute(0, 2, 3, 1).reshape(len(images), -1, bits)
         zero = ROUNDING * images.abs().amax(dim=(1, 2, 3))
         places = 2.0 ** torch.arange(bits - 1, -1, -1, device=self.device)

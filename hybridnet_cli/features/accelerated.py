@@ -20,7 +20,7 @@ from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, batches, rows_withi
 from hybridnet_cli.runtime.devices import open_device, using_torch
 
 # A batch's most features and pixels. More would start fewer kernels, and take more of the memory.
-DEVICE_BYTES, DEVICE_PIXELS = 2**27, 2**19
+DEVICE_BYTES, DEVICE_PIXELS = 2**27, 2**18
 
 
 class RowsModule(nn.Module):
