@@ -16,7 +16,7 @@ from hybridnet_cli.features.families.torch_ops import joined
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Axes, Reduction
 from hybridnet_cli.features.views import HELLINGER, Layout, View
-from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, batches, rows_within, taken
+from hybridnet_cli.runtime.arrays import Array, rows_within, taken
 from hybridnet_cli.runtime.devices import open_device, using_torch
 
 # A batch's most features and pixels. More would start fewer kernels, and take more of the memory.
@@ -109,7 +109,7 @@ class DeviceExtractor:
         with using_torch(), torch.inference_mode():
             with self._turn:
                 rows = self.module(views_of, copies).flatten(1)
-            _copy_to_host(rows, out)
+            out[:] = rows.cpu().numpy()
 
 
 def device_batch(extractor: Extractor) -> int:
@@ -121,20 +121,6 @@ def device_batch(extractor: Extractor) -> int:
     return max(
         extractor.batch, rows_within(DEVICE_BYTES, layout.row_bytes, DEVICE_PIXELS // pixels)
     )
-
-
-def _copy_to_host(rows: Tensor, out: Array) -> None:
-    """From a GPU, through pinned memory and beside the work on the next batch."""
-    if not rows.is_cuda:
-        out[:] = rows.cpu().numpy()
-        return
-    stream = torch.cuda.Stream(rows.device)
-    stream.wait_stream(torch.cuda.current_stream(rows.device))
-    step = rows_within(BATCH_BYTES, rows[0].nbytes, len(rows))
-    pinned = torch.empty(rows[:step].shape, dtype=rows.dtype, pin_memory=True)
-    with torch.cuda.stream(stream):
-        for piece in batches(len(rows), step):
-            out[piece] = pinned[: len(out[piece])].copy_(rows[piece]).numpy()
 
 
 def _stacks(images: Array | Originals) -> Iterable[Tensor]:
