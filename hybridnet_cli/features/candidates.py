@@ -26,6 +26,9 @@ _QUARTERS = {"net": "covariance", "cells": "quarters"}
 _TFNET = {"net": "tfnet", "num_filters": (8, 8)}
 _PCANET = {"net": "pcanet", "num_filters": (8, 8)}
 
+# On large images these come first. Each is a family of windows, and what it divides a side by.
+WINDOWS = [("windows", 1), ("contrast-windows", 1), ("windows", 2)]
+
 # The most useful come first, for --effort. Each has the side of a square of the images' area, and
 # its settings, in which `grid` stands for the blocks a side.
 VIEWS: list[tuple[int, dict[str, Any]]] = [
@@ -66,8 +69,9 @@ def candidate_branches(shape: Shape, own_area: int, given: Mapping[str, Any]) ->
     `own_area` is that of a typical image before it is shrunk. A network flag that is given holds
     for all views, and --net leaves only those of its family.
     """
-    flags, windows = NetworkSettings.own(given), _window_settings(own_area)
-    offered = [{"net": "windows"} | settings for settings in windows]
+    flags, shrink = NetworkSettings.own(given), ceil((own_area / MOST_WINDOW_AREA) ** 0.5)
+    windows = WINDOWS if own_area > WINDOW_AREA else []
+    offered: list[dict[str, Any]] = [{"net": net, "shrink": n * shrink} for net, n in windows]
     offered += [_settings_for(shape[1:], side, settings) for side, settings in VIEWS]
     if "net" in flags:
         offered = [view for view in offered if family_of(view["net"]) is family_of(flags["net"])]
@@ -76,14 +80,8 @@ def candidate_branches(shape: Shape, own_area: int, given: Mapping[str, Any]) ->
     pretrained = [view for name in given.get("pretrained", ()) for view in backbone_views(name)]
     if pretrained and windows:
         network = {"net": "backbone-windows", "model": window_network(given["pretrained"])}
-        pretrained.append(network | windows[0])
+        pretrained.append(network | {"shrink": shrink})
     return branches + [branch for view in pretrained for branch in configured(shape, view)]
-
-
-def _window_settings(own_area: int) -> list[dict[str, Any]]:
-    if own_area <= WINDOW_AREA:
-        return []
-    return [{"shrink": ceil((own_area / MOST_WINDOW_AREA) ** 0.5)}]
 
 
 def _settings_for(working: Size, side: int, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -84,7 +84,8 @@ class ScoringProtocol:
             method = f"on a held-out {share:.0%} of the images{whole}"
             if not self.own_split:
                 self._require_tested(folds, len(test))
-                method += f", as is usual {self.too_slow}; then trained on all"
+                method += f", as is usual {self.too_slow}, unless --folds is given"
+                method += "; then trained on all"
                 return Trial(images, None, [split], method)
         if self.test is None:
             self._require_tested(folds, len(test))
@@ -187,8 +188,8 @@ def training_images(job: Job, paths: Paths) -> Dataset:
     if column:
         note(
             f"{images.name}: several images share each value of {column!r}. If they are of one "
-            f"patient, part or slide, give --groups {shlex.quote(column)}, or the figure will be too "
-            "good; --groups none silences this"
+            f"patient, part or slide, give --groups {shlex.quote(column)}, or the figure will be "
+            "too good; --groups none silences this"
         )
     return images.hashed()
 

@@ -16,6 +16,7 @@ from hybridnet_cli.learn.weighing import Weighing, weigh
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.commands import parse_config
+from hybridnet_cli.settings.heads import HeadSettings
 from hybridnet_cli.store import fingerprints
 from hybridnet_cli.store.atomic import write_bytes
 from hybridnet_cli.validation.splits import Folds
@@ -27,7 +28,7 @@ def write_tuned(job: Job, bank: FeatureBank, recipe: Recipe, out: Path) -> Weigh
     """Weigh the bank's views, unless the file has the result already."""
     images, old = bank.images, out.read_text("utf-8", "replace") if out.is_file() else ""
     source = fingerprints.of_images(images.digests(), images.labels, groups=images.groups)
-    inputs = [source, recipe.fingerprint()]
+    inputs = [source, replace(recipe, head="", head_settings=HeadSettings()).fingerprint()]
     ours, body = old.startswith(TITLE), old.split("\n", 2)[-1]
     if job.outputs.must_replace(out, old == _text(inputs, body), ours and job.in_workdir):
         weighing = weigh(bank, Folds.of(images, recipe.seed), np.arange(len(images)))

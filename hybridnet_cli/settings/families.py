@@ -8,6 +8,7 @@ FAMILIES = {
     "colour": ".colour:Colour",
     "contrast": ".contrast:Contrast",
     "windows": ".windows.own:AtomWindows",
+    "contrast-windows": ".windows.own:ContrastWindows",
     "backbone": ".backbone.family:Backbone",
     "backbone-windows": ".windows.pretrained:BackboneWindows",
     **dict.fromkeys(("discriminative", "autoencoder", "pca", "pixels"), ".encoder.family:Encoder"),

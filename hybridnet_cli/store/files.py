@@ -44,7 +44,15 @@ class Header:
     fingerprint: str = ""
 
     def same_recipe(self, other: "Header") -> bool:
-        mine, theirs = ([each.kind, each.settings, each.parents] for each in (self, other))
+        """A setting of None is one that was not given, and so is one that is absent."""
+        mine, theirs = (
+            [
+                header.kind,
+                {k: v for k, v in header.settings.items() if v is not None},
+                header.parents,
+            ]
+            for header in (self, other)
+        )
         return fingerprints.canonical(mine) == fingerprints.canonical(theirs)
 
     def attributes(self) -> dict[str, Any]:

@@ -107,7 +107,7 @@ class CheckpointFiles:
 
     def _path(self, task: str) -> Path:
         fingerprint = fingerprints.fingerprint(
-            [self.header.settings, self.header.parents, task], {}
+            [self.header.settings, self.header.parents, task, fingerprints.ALGORITHMS], {}
         )
         return self.folder / f"checkpoint-{fingerprint}.h5"
 

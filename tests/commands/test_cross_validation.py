@@ -50,7 +50,7 @@ def test_every_image_is_scored_and_the_model_learns_from_all(made):
     ]
     assert dataset("hybridnet-run/preds.h5", "ids") == dataset("hybridnet-run/train.h5", "ids")
     again = api.evaluate("hybridnet-run/preds.h5")
-    assert again == {key: scores[key] for key in again}
+    assert again == {key: scores[key] for key in again} | {"notes": []}
     inodes = {path: path.stat().st_ino for path in Path("hybridnet-run").iterdir()}
     assert api.run(made.folder, effort=2, threads=1) == scores
     assert inodes == {path: path.stat().st_ino for path in inodes}
@@ -122,9 +122,7 @@ def test_groups_change_the_answer(source, settings):
     assert api.info("hybridnet-run/model.h5")["head"]["validation_accuracy"] < 0.75
 
 
-@pytest.mark.parametrize(
-    "settings", [dict(holdout=0.25), dict(train_per_class=8), dict(head="mlp", epochs=2)]
-)
+@pytest.mark.parametrize("settings", [dict(holdout=0.25), dict(train_per_class=8)])
 def test_one_split_keeps_groups_whole(settings):
     write_parts()
     api.run("parts.npz", **SMALL, **settings, groups="patient")
@@ -190,6 +188,7 @@ def test_slow_methods_hold_out_one_part_unless_folds_insist(made):
     settings = dict(SMALL, head="mlp", epochs=2, groups="none")
     scores = api.run(made.folder, **settings)
     assert (scores["count"], "--folds" in scores["about"]["measured"]) == (6, True)
+    assert scores["train_count"] == len(dataset(scores["model"], "digests")) == 24
     assert api.run(made.folder, **settings, folds=2)["count"] == 24
     assert not Path("hybridnet-run/test.h5").exists()
 

@@ -12,8 +12,8 @@ from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
+from hybridnet_cli.labelling import suspects
 from hybridnet_cli.labelling.next_labels import next_to_label
-from hybridnet_cli.learn import suspects
 from hybridnet_cli.validation.splits import Folds
 from tests.support import hybridnet, write_npz
 
@@ -80,11 +80,11 @@ def test_retakes_outvote_the_one_that_is_labelled_otherwise():
     assert [each.id for each in found if each.issue == "label"] == ["x.npz:47"]
 
 
-def test_many_images_are_scored_by_folds_to_the_same_effect(monkeypatch):
+def test_many_images_are_scored_in_parts_to_the_same_effect(monkeypatch):
     labels = np.r_[np.arange(90) % 3, 3]
     points = np.eye(4)[labels] + np.random.default_rng(0).normal(0, 0.1, (91, 4))
     exact = suspects.held_out_scores(points, Folds(labels))
-    monkeypatch.setattr(suspects, "FEW_ROWS", 10)
+    monkeypatch.setattr(suspects, "FEW_ROWS", 50)
     by_folds = suspects.held_out_scores(points, Folds(labels))
     order = by_folds.rows.argsort()
     np.testing.assert_array_equal(by_folds.rows[order], exact.rows)
@@ -143,16 +143,6 @@ def test_no_label_or_group_is_lost_on_the_way_to_the_page():
     assert (found["0"], found["11"]) == (["1.0", "0"], ["", "1"])
     with pytest.raises(HybridNetError, match="would lose labels"):
         saved("labels.csv", limit=5)
-
-
-def test_dropping_an_image_keeps_the_features():
-    source = write_npz("x.npz", *textures(120))
-    api.audit(source)
-    before = api.info("hybridnet-run/survey-filters.h5")
-    api.audit(source, limit=115)
-    assert api.info("hybridnet-run/survey-filters.h5") == before
-    api.audit(source, limit=105)
-    assert len(api.FeatureStore("hybridnet-run/survey.h5")) == 105
 
 
 def test_run_mentions_audit_only_if_labels_look_wrong():

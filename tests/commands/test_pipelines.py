@@ -15,7 +15,7 @@ import pytest
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from hybridnet_cli.commands import run
+from hybridnet_cli.pipeline import training
 from tests.support import SMALL, dataset, hybridnet, stripes, write_folder, write_npz
 
 
@@ -89,7 +89,7 @@ def test_two_runs_in_one_folder_never_report_each_others_score(made, monkeypatch
     shifted = write_npz("shifted.npz", images, (labels + 1) % 3)
     other_test = write_npz("other.npz", *stripes(4, seed=2))
     real_stage, real_flock, second, waiting = (
-        getattr(run, stage),
+        getattr(training, stage),
         fcntl.flock,
         [],
         threading.Event(),
@@ -102,15 +102,15 @@ def test_two_runs_in_one_folder_never_report_each_others_score(made, monkeypatch
             waiting.set()
         real_flock(descriptor, how)
 
-    def overtaken(*arguments):
-        monkeypatch.setattr(run, stage, real_stage)
+    def overtaken(*arguments, **options):
+        monkeypatch.setattr(training, stage, real_stage)
         second.append(pool.submit(api.run, shifted, other_test, **SMALL, seed=1, smooth=2))
         second[0].add_done_callback(lambda _: waiting.set())
         assert waiting.wait(100)
-        return real_stage(*arguments)
+        return real_stage(*arguments, **options)
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr(run, stage, overtaken)
+    monkeypatch.setattr(training, stage, overtaken)
     with ThreadPoolExecutor(1) as pool:
         if locks:
             assert api.run(made.folder, made.test, **SMALL)["accuracy"] == 1

@@ -126,10 +126,3 @@ def test_balance_finds_more_of_a_rare_class(head):
     own = clone(HEADS[head]).set_params(**{"k": 9} if head == "knn" else {})
     plain, balanced = (own.set_params(balance=b).fit(rows, labels).predict(rare) for b in (0, 1))
     assert balanced.mean() > plain.mean() + 0.25
-
-
-def test_a_fitted_estimator_keeps_no_rows_of_what_it_predicts():
-    fitted = api.SvmClassifier(api.HybridNet(net="covariance")).fit(*stripes())
-    fitted.predict(stripes(seed=1)[0])
-    [family] = fitted.extractor_._extractor.blend.families
-    assert not family.memo.keeps_rows

@@ -13,6 +13,7 @@ import numpy as np
 import hybridnet_cli as api
 from hybridnet_cli.runtime.training import loop as training
 from hybridnet_cli.store.files import FORMAT_VERSION
+from tests.released.make_families import make_families
 from tests.support import stripes, write_folder, write_npz
 
 TINY = dict(num_filters="2,3", patch=3, block=12, overlap=0)
@@ -23,6 +24,8 @@ def make():
     pixels, labels = stripes(3, (24, 12))
     images = write_npz("images.npz", pixels, np.array(["a", "é", "=1"])[labels])
     api.tune(images, "tuned.toml", effort=2)
+    api.suggest(write_npz("pool.npz", pixels), count=2, workdir=".")
+    os.remove("pool.npz")
     api.learn_filters(images, "plain.h5", **TINY)
     api.learn_filters(images, "wide.h5", **TINY | {"block": "24x12"})
     api.learn_filters(images, "blend.h5", **TINY, **BLEND, augment="mirror,shift,zoom,turn")
@@ -62,3 +65,4 @@ if __name__ == "__main__":
     (home := Path(__file__).parent / f"v{FORMAT_VERSION}").mkdir()
     os.chdir(home)
     make()
+    make_families(home.resolve())

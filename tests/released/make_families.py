@@ -1,11 +1,7 @@
-"""`python -m tests.released.make_families FOLDER` adds a model of each further family to a folder.
-
-Run it with the code of the release whose files the folder holds.
-"""
+"""A small model of each further family, for `tests.released.make`."""
 
 import json
 import os
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,7 +10,7 @@ import numpy as np
 import hybridnet_cli as api
 from tests.support import stripes, write_npz
 
-BRANCHES = {
+VERSION_2_BRANCHES = {
     "covariance": [
         "net=covariance:atoms=4:colours=2:cells=rings:turns=4",
         "net=covariance:atoms=4:colours=2:size=16:cells=quarters:weight=0.5",
@@ -26,6 +22,10 @@ BRANCHES = {
     "vit": ["net=backbone:model=vit:pool=token:input=32"],
     "dinov2": ["net=backbone:model=dinov2:cells=grid:input=32"],
     "resnet-windows": ["net=backbone-windows:model=resnet:detectors=8"],
+}
+BRANCHES = VERSION_2_BRANCHES | {
+    "contrast": ["net=contrast", "net=contrast:pool=grid:average=turns:zoom=2"],
+    "contrast-windows": ["net=contrast-windows:detectors=8"],
 }
 
 
@@ -62,7 +62,3 @@ def make_families(home):
     facts = {path.name: api.info(path) for name in BRANCHES for path in home.glob(f"{name}*.h5")}
     marks = {name: [own["kind"], own["fingerprint"]] for name, own in sorted(facts.items())}
     Path("families.json").write_text(json.dumps(marks, indent=0) + "\n")
-
-
-if __name__ == "__main__":
-    make_families(Path(sys.argv[1]).resolve())

@@ -10,18 +10,21 @@ import pytest
 
 import hybridnet_cli as api
 from hybridnet_cli.store.files import FORMAT_VERSION, KINDS
-from tests.released.make_families import BRANCHES
+from tests.released.make_families import BRANCHES, VERSION_2_BRANCHES
 from tests.support import dataset
 
 
 @pytest.fixture(autouse=True, params=range(1, FORMAT_VERSION + 1))
 def version(request, in_scratch_folder):
     shutil.copytree(Path(__file__).parent / f"v{request.param}", ".", dirs_exist_ok=True)
+    return request.param
 
 
-def test_every_kind_opens_and_verifies():
+def test_every_kind_opens_and_verifies(version):
     index = json.loads(Path("index.json").read_text())
-    assert {kind for kind, _ in index.values()} == set(KINDS)
+    assert {kind for kind, _ in index.values()} == set(KINDS) - (
+        {"survey"} if version < 3 else set()
+    )
     for name, wanted in index.items():
         facts = api.info(name, verify=True)
         assert [facts["kind"], facts["fingerprint"]] == wanted
@@ -44,7 +47,7 @@ def test_models_give_the_scores_that_they_gave(name):
     assert api.evaluate(f"{name}-preds.h5")["count"] == 9
 
 
-def test_shards_merge_settings_load_and_unfinished_work_goes_on(caplog):
+def test_shards_merge_settings_load_and_unfinished_work_goes_on(caplog, version):
     merged = api.info(api.merge(["shard-0.h5", "shard-1.h5"], "m.h5"))
     assert merged == api.info("plain-features.h5") | {"format_version": FORMAT_VERSION}
     assert (
@@ -55,12 +58,17 @@ def test_shards_merge_settings_load_and_unfinished_work_goes_on(caplog):
         api.train_mlp(
             "pca-features.h5", "untrained.h5", hidden=2, components=2, epochs=3, validation=0
         )
-    assert "reused the features of 5 images" in caplog.text
-    assert "resuming after epoch" in caplog.text
+    # Work that other algorithms left unfinished is done again.
+    assert ("reused the features of 5 images" in caplog.text) == (version == FORMAT_VERSION)
+    assert ("resuming after epoch" in caplog.text) == (version == FORMAT_VERSION)
+    assert api.info("unfinished.h5", verify=True) == merged
 
 
-@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1), indirect=True)
-@pytest.mark.parametrize("name", BRANCHES)
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(2, name) for name in VERSION_2_BRANCHES] + [(3, name) for name in BRANCHES],
+    indirect=["version"],
+)
 def test_every_family_verifies_and_predicts_what_it_did(name):
     for file, wanted in json.loads(Path("families.json").read_text()).items():
         if file.startswith(name):

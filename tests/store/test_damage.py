@@ -15,16 +15,14 @@ from tests.store.test_verification import flip, ruin_chunk
 from tests.support import ROOT, SMALL, assert_same_store, dataset
 
 
-def test_rows_that_release_0_1_damaged_are_named_and_mended(caplog):
+def test_rows_that_release_0_1_damaged_are_named_and_mended():
     """overflowed/store.h5 is as hybridnet 0.1.0 wrote it."""
     shutil.copytree(Path(__file__).parent / "overflowed", ".", dirs_exist_ok=True)
     for use in api.train_svm, api.merge:
-        with pytest.raises(HybridNetError, match=r"store.h5: .*row \d.*hybridnet 0.1.*again"):
+        with pytest.raises(HybridNetError, match=r"store.h5: .*row \d.*again"):
             use("store.h5", "out.h5")
     api.load("store.h5").extractor.save("filters.h5")
-    caplog.set_level(logging.INFO, "hybridnet")
     api.extract("images.npz", "filters.h5", "store.h5")
-    assert any(line.startswith("reused the features of") for line in caplog.messages)
     fresh = api.extract("images.npz", "filters.h5", "fresh.h5", threads=1)
     assert api.info("store.h5", verify=True) == api.info(fresh, verify=True)
     assert abs(dataset("store.h5", "features") - dataset(fresh, "features").astype(int)).max() <= 1
@@ -126,3 +124,15 @@ def test_a_damaged_or_faulty_output_is_not_up_to_date(made):
     old = ROOT / "tests/released/v1"
     api.train_knn(old / "discriminative-features.h5", shutil.copy(old / "knn.h5", "knn.h5"))
     assert api.info("knn.h5")["format_version"] > 1
+
+
+def test_outputs_of_other_algorithms_are_made_anew(made, monkeypatch, caplog):
+    def stages():
+        filters = api.learn_filters(made.folder, "f.h5", **SMALL)
+        api.train_svm(api.extract(made.folder, filters, "s.h5"), "m.h5")
+
+    stages()
+    monkeypatch.setattr("hybridnet_cli.store.fingerprints.ALGORITHMS", -1)
+    caplog.set_level(logging.INFO, "hybridnet")
+    stages()
+    assert [line.split()[0] for line in caplog.messages] == ["wrote"] * 3

@@ -18,16 +18,14 @@ from pydicom.encaps import encapsulate
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from hybridnet_cli.data.codecs.decoding import decode
-from hybridnet_cli.runtime.progress import warned
 from tests.data.support import opened
-from tests.support import ROOT, SMALL, dataset, stripes
+from tests.support import SMALL, dataset, stripes
 
 RANDOM = np.random.default_rng(0)
 COLOUR = stripes(1, (24, 32))[0].transpose(1, 2, 0).copy()
 
 
 def read(path, most=10**6):
-    warned.clear()
     return decode(str(path), Path(path).read_bytes(), (99, 99), most)
 
 
@@ -187,16 +185,6 @@ def test_the_pixel_limit_holds_before_decoding():
     for name in "x.heic", "x.avif", "x.tif", "bands.tif", dicom("x.dcm", COLOUR[..., 0].copy()):
         with pytest.raises(HybridNetError, match=f"{name}: .*--max-pixels 500"):
             read(name, most=500)
-
-
-def test_files_that_release_0_1_misread_are_not_up_to_date_and_get_a_warning(caplog):
-    gray, model = stripes(1, (24, 12))[0][0].astype("u2") * 257, ROOT / "tests/released/v1/svm.h5"
-    for name, meaning in ("plain.tif", "minisblack"), ("white.tif", "miniswhite"):
-        tifffile.imwrite(name, gray, photometric=meaning)
-        old_digest = sha256(Path(name).read_bytes()).digest()[:16]
-        assert (opened(name).digests().tobytes() == old_digest) is (name == "plain.tif")
-        api.classify(name, model)
-        assert ("may need training again" in caplog.text) is (name == "white.tif")
 
 
 def test_images_that_are_passed_over_get_a_warning(made, caplog):

@@ -57,21 +57,17 @@ def test_the_view_is_what_transformers_computes(tiny_models, kind):
     np.testing.assert_allclose(found, wanted / wanted.abs().amax(1, keepdim=True), atol=0.005)
 
 
-def test_a_model_needs_no_other_file_and_stores_do_not_copy_the_weights(made, resnet):
+def test_a_model_or_a_store_needs_no_other_file(made, resnet):
     scores = api.run(made.folder, made.test, pretrained=resnet, augment="mirror", **SMALL)
     assert scores["about"]["pretrained"] == "my: net"
-    kept = {name: len(pretrained_arrays(f"hybridnet-run/{name}.h5")) for name in ("train", "test")}
-    assert kept == {"train": 0, "test": 0}
     assert len(pretrained_arrays(scores["model"])) == 1  # though two branches use it
     wanted = dataset("hybridnet-run/preds.h5", "scores")
     shutil.rmtree(resnet)
-    folder = Path("hybridnet-run").rename("moved")
-    (folder / "filters.h5").unlink()
-    assert api.info(api.train_knn(folder / "train.h5", "knn.h5"), verify=True)  # from model.h5
-    model = (folder / "model.h5").rename("alone.h5")
+    store, model = (Path("hybridnet-run", n).rename(n) for n in ("train.h5", "model.h5"))
+    shutil.rmtree("hybridnet-run")
     np.testing.assert_allclose(api.classify(made.test, model).scores, wanted, atol=1e-6)
-    with pytest.raises(HybridNetError, match=r"train\.h5: its pretrained weights were in filters"):
-        api.train_svm(folder / "train.h5", "svm.h5")
+    model.unlink()
+    assert api.info(api.train_knn(store, "knn.h5"), verify=True)
 
 
 def test_shards_merge_and_a_store_elsewhere_stands_alone(made, resnet):
@@ -90,7 +86,7 @@ def test_shards_merge_and_a_store_elsewhere_stands_alone(made, resnet):
 def test_a_run_passes_each_image_through_the_backbone_once(made, tiny_models, monkeypatch):
     seen, layers = [], Network.layers
     monkeypatch.setattr(Network, "layers", lambda self, x: seen.append(len(x)) or layers(self, x))
-    monkeypatch.setattr("hybridnet_cli.learn.search.LEAST_MERIT", 0)
+    monkeypatch.setattr("hybridnet_cli.learn.weighing.LEAST_SHARE", 0)
     scores = api.run(made.folder, pretrained=tiny_models["dinov2"], effort=1, augment="shift")
     assert scores["about"]["pretrained"] == str(tiny_models["dinov2"])
     assert sum(seen) == 24

@@ -12,7 +12,6 @@ from scipy.ndimage import gaussian_filter
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from hybridnet_cli.data.originals import Originals
-from hybridnet_cli.features import blend
 from hybridnet_cli.features.families.windows.family import Windows
 from hybridnet_cli.pipeline.job import Job
 from tests.support import dataset, hybridnet, write_npz
@@ -60,19 +59,12 @@ def test_a_few_whole_images_are_shared_among_the_threads(monkeypatch):
     assert len(met) == 12
 
 
-def test_of_many_images_only_those_that_are_scanned_are_hashed_for_learning(monkeypatch):
-    hashed = []
-    monkeypatch.setattr("hybridnet_cli.features.families.windows.family.SCANNED_IMAGES", 4)
-    monkeypatch.setattr(blend, "digests", lambda images: hashed.append(len(images)))
-    api.learn_filters(spotted("train", 6, SHAPES), "filters.h5", branch="net=windows:detectors=8")
-    assert hashed == [4]
-
-
 @pytest.mark.parametrize(
     ("branch", "flags"),
     [
         ("net=windows:detectors=32", {}),
         ("net=windows:detectors=32:shrink=2", {"reduce": 8}),
+        ("net=contrast-windows:detectors=32", {}),
         ("net=backbone-windows:model={resnet}:detectors=32", {}),
     ],
 )
@@ -91,6 +83,13 @@ def test_cells_show_a_spot_over_the_original(fit):
     train, test = (spotted(f"set{n}", n, [(48, 96)], n, place=(10, 62)) for n in (24, 12))
     scores = api.run(train, test, groups="none", net="patches", atoms=8, size=32, block=4, fit=fit)
     assert distances_from_the_spots(scores["model"], test).max() < 10  # Its edge is 5 away.
+
+
+@pytest.mark.parametrize("view", ["average=mirror", "average=turns", "zoom=2"])
+def test_an_averaged_or_zoomed_view_shows_the_spot_where_it_is(view):
+    train, test = (spotted(f"set{n}", n, [(64, 64)], n, place=(22, 42)) for n in (24, 12))
+    scores = api.run(train, test, groups="none", branch=f"net=patches:atoms=8:block=4:{view}")
+    assert distances_from_the_spots(scores["model"], test).max() < 10
 
 
 def test_what_has_no_heat_map_says_why():

@@ -55,7 +55,7 @@ def test_the_model_keeps_the_threshold_and_its_probabilities(head):
     )
 
 
-@pytest.mark.parametrize("flags", [{"effort": 1, "augment": "none"}, PIXELS | {"balance": True}])
+@pytest.mark.parametrize("flags", [{"net": "colour", "groups": "none"}, PIXELS | {"balance": True}])
 def test_each_fold_sets_its_own_threshold(flags):
     scores = api.run(overlapping("x.npz", 300, 0), folds=3, min_recall=("9", 0.9), **flags)
     assert 0.8 <= scores["per_class"][0]["recall"] < 1

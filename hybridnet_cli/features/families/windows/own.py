@@ -1,4 +1,4 @@
-"""Windows over our own filters: rectified responses to atoms, at full size and at half."""
+"""Windows over our own maps: responses to atoms, or contrast at every octave."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -25,6 +25,8 @@ THRESHOLD = 0.5  # in deviations of an atom's response
 FLOOR = 2  # So contrast is measured against the whole tile's, and a fault's own strength counts.
 TILE = 64  # The kernels take images of one size, so an image is cut into tiles of this side.
 TILES_AN_IMAGE = 16  # that the atoms are learned from
+OCTAVES = 6  # of contrast, from a pixel to 32
+LEAST_ENERGY = 1e-7  # about that of rounding to 8 bits
 
 
 class AtomWindows(Windows):
@@ -53,6 +55,61 @@ class AtomWindows(Windows):
         return namespace(image).concatenate([each[rows][:, columns] for each in maps], axis=2)
 
 
+class ContrastWindows(Windows):
+    """How much lighter or darker each channel is than its surroundings, at six scales.
+
+    Atoms tell a fault by its shape. These tell a stain, a pit or a chip by its tone and size.
+    """
+
+    settings_class = WindowSettings
+
+    @classmethod
+    def learn_maps(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:
+        """The factors that give every map the same mean."""
+
+        def means(place: int) -> Array:
+            return _contrast_energies(images.read(place)).mean(axis=(0, 1))
+
+        typical = np.median(list(in_threads(means, range(len(images)))), axis=0)
+        return {"windows/scales": 1 / typical.clip(LEAST_ENERGY)}
+
+    def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
+        return _contrast_energies(image) * constants["windows/scales"]
+
+
+def _contrast_energies(image: Any) -> Any:
+    """h × w × (C · scales · 2): squared band-pass responses of each sign, at each place."""
+    xp, maps = namespace(image), list[Any]()
+    level = image / abs(image).mean().clip(1e-20)
+    for octave in range(OCTAVES):
+        at_places = 2**octave >= STRIDE  # From here on, the blur widens and the image stays.
+        smooth = _blurred(level, max(1, 2**octave // STRIDE))
+        lighter, darker = (level - smooth).clip(0), (smooth - level).clip(0)
+        maps += [lighter * lighter, darker * darker]
+        if at_places:
+            level = smooth
+        else:
+            level, maps = _halved(level), [_halved(xp.concatenate(maps))]
+    return xp.moveaxis(xp.concatenate(maps), 0, 2)
+
+
+def _blurred(image: Any, reach: int) -> Any:
+    """Each pixel of an image C×H×W with those `reach` away, weighted 1, 2, 1 along each axis."""
+    for _ in range(2):
+        lines = _count(image, image.shape[1])
+        before, after = (image[:, _mirrored(lines + n, image.shape[1])] for n in (-reach, reach))
+        image = ((before + after) / 4 + image / 2).swapaxes(1, 2)
+    return image
+
+
+def _halved(image: Any) -> Any:
+    for _ in range(2):
+        even = 2 * _count(image, (image.shape[1] + 1) // 2)
+        odd = _mirrored(even + 1, image.shape[1])
+        image = (image[:, even] + image[:, odd]).swapaxes(1, 2) / 2
+    return image
+
+
 def _count(image: Any, stop: Any) -> Any:
     """0 to `stop` as an index into this array or tensor. It also serves sides of any length."""
     return namespace(image).arange(stop, device=image.device)
@@ -62,11 +119,7 @@ def _scales(image: Any) -> Iterator[Any]:
     """An image C×H×W, and then each time half as large."""
     yield image
     for _ in range(SCALES - 1):
-        for _ in range(2):
-            even = 2 * _count(image, (image.shape[1] + 1) // 2)
-            odd = _mirrored(even + 1, image.shape[1])
-            image = (image[:, even] + image[:, odd]).swapaxes(1, 2) / 2
-        yield image
+        yield (image := _halved(image))
 
 
 def _tile_shape(image: Any) -> tuple[int, int, int]:
