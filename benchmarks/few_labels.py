@@ -1,4 +1,4 @@
-"""Ten training images a class: `run` beside release 0.1.0 and the rivals, on the same splits."""
+"""Ten training images a class: `run` beside the last release and the rivals, on the same splits."""
 
 import json
 import sys
@@ -26,11 +26,13 @@ from benchmarks.harness import (
     table,
 )
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.features.memo import remembering
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.sampling import ranks_in_class
 
-REAL = "brain_mri busi_ultrasound elpv_solar omniglot_alphabets seedlings sign_digits wbc_blood"
+REAL = (
+    "brain_mri busi_ultrasound crc_histology elpv_solar kth_tips mirabest_radio mstar_sar "
+    "neu_steel omniglot_alphabets plankton rsscn7_aerial seedlings sign_digits wbc_blood"
+)
 SPLITS, MOST_PER_CLASS = 5, 60
 
 
@@ -80,16 +82,30 @@ class Split:
     def run(self, bench: Bench, command: Callable[..., list[Any]], **flags: str) -> Result:
         """The first split gets a process of its own, and is timed.
 
-        This release runs the others here, where they share what a backbone makes of each image.
+        This release runs the others here, which spares their start.
         """
 
         def compute() -> Result:
             train, test = self.paths(bench)
             with TemporaryDirectory(dir=bench.work) as work:
                 if self.seed and command is hybridnet:
-                    return {"error": api.run(train, test=test, workdir=work, **flags)["error"]}
+                    return {
+                        "error": api.run(train, test=test, workdir=work, groups="none", **flags)[
+                            "error"
+                        ]
+                    }
                 cost = measure(
-                    command("run", train, "--test", test, "--workdir", work, "--json", *words)
+                    command(
+                        "run",
+                        train,
+                        "--test",
+                        test,
+                        "--workdir",
+                        work,
+                        "--json",
+                        "--groups=none",
+                        *words,
+                    )
                 )
             return {"error": json.loads(cost.pop("output"))["error"]} | cost
 
@@ -151,7 +167,7 @@ def frozen_network(name: str, *train_and_test: Path) -> float:
 
 
 METHODS: dict[str, Callable[[Split, Bench], Result]] = {
-    "0.1.0": lambda split, bench: split.run(bench, released),
+    "released": lambda split, bench: split.run(bench, released),
     "no flags": lambda split, bench: split.run(bench, hybridnet),
     "`resnet18`": lambda split, bench: split.run(bench, hybridnet, pretrained="resnet18"),
     "both": lambda split, bench: split.run(bench, hybridnet, pretrained="resnet18,dinov2-small"),
@@ -186,11 +202,10 @@ def _figures(
     bench: Bench, sets: dict[str, list[Split]], methods: list[str], figure: Callable[..., float]
 ) -> list[list[float]]:
     """sets × methods. `figure` takes a function from a split to a result, and the splits."""
-    rows = []
-    for splits in sets.values():
-        with remembering():
-            rows.append([figure(partial(METHODS[name], bench=bench), splits) for name in methods])
-    return rows
+    return [
+        [figure(partial(METHODS[name], bench=bench), splits) for name in methods]
+        for splits in sets.values()
+    ]
 
 
 def _error(result: Callable[[Split], Result], splits: list[Split]) -> float:
@@ -205,7 +220,7 @@ def real_times(bench: Bench) -> str:
     """The methods take turns on each set's first split."""
     sets = real_sets(bench)
     seconds = _figures(bench, sets, list(METHODS), lambda result, own: result(own[0])["seconds"])
-    rows = _rows([*sets, "all seven"], [*seconds, np.sum(seconds, axis=0)])
+    rows = _rows([*sets, "all"], [*seconds, np.sum(seconds, axis=0)])
     return table(["seconds", *METHODS], rows)
 
 
@@ -215,7 +230,7 @@ def real_errors(bench: Bench) -> str:
 
 
 def other_errors(bench: Bench) -> str:
-    sets, methods = other_sets(bench), ["0.1.0", "no flags"]
+    sets, methods = other_sets(bench), ["released", "no flags"]
     rows = _rows(list(sets), _figures(bench, sets, methods, _error))
     for row in rows:
         own = {row[0]: sets[row[0]]}

@@ -22,7 +22,7 @@ from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.pipeline.job import Job
 
 DOCS = Path(__file__).parent.parent / "docs"
-RELEASED = "46ecd90"
+RELEASED = "f7da59e"
 RELEASED_TREE = DOCS.parent / "benchmarks" / "work" / RELEASED
 Result = dict[str, Any]
 
@@ -42,7 +42,7 @@ def hybridnet(*words: Any) -> list[Any]:
 
 
 def released(*words: Any) -> list[Any]:
-    """As `hybridnet`, with the code of release 0.1.0, which is taken from the git history."""
+    """As `hybridnet`, with the code of the last release, which is taken from the git history."""
     if not RELEASED_TREE.exists():
         archive = subprocess.check_output(["git", "archive", RELEASED], cwd=DOCS.parent)
         RELEASED_TREE.mkdir(parents=True)

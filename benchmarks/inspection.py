@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.harness import Bench, cost, hybridnet, main, measure, released, table
+from benchmarks.harness import Bench, cost, hybridnet, main, measure, table
 from hybridnet_cli.learn.heads.evidence import Evidence
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.report.figure_data import FigureData
@@ -18,6 +18,7 @@ from hybridnet_cli.runtime.threads import in_threads, limit_threads
 from hybridnet_cli.store.predictions import read_predictions
 
 NEAR = 16  # pixels
+HARD_DRAW = 1, 2, 6, 8, 12, 13, 15, 22, 25, 31, 36, 39, 45, 47, 49, 50  # items
 
 
 def _manifest(bench: Bench) -> Path:
@@ -50,12 +51,7 @@ def _auc_without_copies(predictions: Path, manifest: Path) -> float:
 
 
 def cracks(bench: Bench) -> str:
-    """0.1.0 knows no groups, so it is only timed."""
     manifest, work = _manifest(bench), bench.work / "run"
-
-    def old() -> dict:
-        shutil.rmtree(work, ignore_errors=True)
-        return measure(released("run", manifest, "--workdir", work))
 
     def new(*flags: str) -> dict:
         shutil.rmtree(work, ignore_errors=True)
@@ -69,7 +65,7 @@ def cracks(bench: Bench) -> str:
             | {"single": _auc_without_copies(work / "preds.h5", manifest)}
         )
 
-    rows = [["0.1.0", "", "", "", "", *cost(bench.remembered("ksdd, 0.1.0", old))]]
+    rows = []
     for flags in [], ["--pretrained=resnet18"]:
         found = bench.remembered(["ksdd", *flags], lambda flags=flags: new(*flags))
         (hits, missed), (alarms, good) = found["confusion"]
@@ -94,6 +90,23 @@ def cracks(bench: Bench) -> str:
         "memory",
     )
     return table(header, rows)
+
+
+def few_faults(bench: Bench) -> str:
+    """Train on 16 of the 50 items, and score on the others."""
+    manifest = _manifest(bench)
+    rows, cells = list(csv.DictReader(manifest.open())), []
+    items = sorted({row["item"] for row in rows})
+    draws = [[items[n - 1] for n in HARD_DRAW]]
+    draws += [np.random.default_rng(seed).permutation(items)[:16].tolist() for seed in range(3)]
+    for number, draw in enumerate(draws):
+        parts = [manifest.with_name(f"{part}-{number}.csv") for part in ("train", "test")]
+        for path, trained in zip(parts, (True, False), strict=True):
+            with path.open("w", newline="") as file:
+                (writer := csv.DictWriter(file, list(rows[0]))).writeheader()
+                writer.writerows(row for row in rows if (row["item"] in draw) == trained)
+        cells.append(f"{bench.run(parts[0], test=parts[1], groups='item')['auc']:.3f}")
+    return table(["draw", "a hard one", "seed 0", "seed 1", "seed 2"], [["AUC", *cells]])
 
 
 def _photographs(folder: Path, count: int, size: tuple[int, int]) -> Path:
@@ -127,4 +140,4 @@ def growth(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
-    main("results.md", [cracks, growth])
+    main("results.md", [cracks, few_faults, growth])

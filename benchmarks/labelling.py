@@ -1,7 +1,6 @@
 """audit on labels that were changed at random, and suggest against a random choice."""
 
 import csv
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +8,16 @@ import numpy as np
 import hybridnet_cli as api
 from benchmarks.few_labels import REAL
 from benchmarks.harness import Bench, cost, main, table
-from hybridnet_cli.commands.survey import survey
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.learn.ridge import fit_ridge
+from hybridnet_cli.features.bank import FeatureBank
+from hybridnet_cli.learn.fitting import fit
+from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.sampling import ranks_in_class
-from hybridnet_cli.validation.splits import Folds
+from hybridnet_cli.runtime.threads import limit_threads
 
-SEEDS, CHANGED = 5, 0.1
+SEEDS, CHANGED = 4, 0.1
 FIRST, LAST = 2, 5  # labels a class
 
 
@@ -28,6 +29,8 @@ class LabelledSet:
         )
         self.ids = np.array(self.images.ids())
         self.labels, self.classes = encode_labels(self.images.labels)
+        self.recipe = Recipe.for_images(self.images, {})
+        self.bank = FeatureBank(self.images, self.recipe.plan, Context())
 
     def manifest(self, labels: np.ndarray) -> Path:
         """With these labels, where −1 is none."""
@@ -57,19 +60,17 @@ class LabelledSet:
         return [self._error(each, ~np.any(choices, axis=0)) for each in choices]
 
     def _error(self, train: np.ndarray, test: np.ndarray) -> float:
-        """Of the SVM with a squared loss, on the features that the two commands use."""
-        images = replace(self.images, labels=np.where(train, self.images.labels, ""))
-        points = survey(Job({"workdir": self.work}), images, images.digests()).points.astype(float)
-        gram = points @ points[train].T
-        dual = fit_ridge(gram[train], Folds(self.labels[train]), False, None)[0]
-        return np.mean(((gram[test] + 1) @ dual).argmax(axis=1) != self.labels[test])
+        """Of the model that `run` would make from these labels."""
+        with limit_threads(None):
+            fitted = fit(self.bank, self.recipe, np.flatnonzero(train), Context())
+        return np.mean(fitted.predict(np.flatnonzero(test))[0].argmax(axis=1) != self.labels[test])
 
 
 def real_sets(bench: Bench) -> str:
     def measured(name: str) -> dict:
         own = LabelledSet(bench, name)
-        figures = [[own.caught(seed), *own.errors(seed)] for seed in range(SEEDS)]
-        return {"figures": (100 * np.mean(figures, axis=0)).tolist()}
+        figures = np.mean([own.errors(seed) for seed in range(SEEDS)], axis=0)
+        return {"figures": (100 * np.r_[own.caught(0), figures]).tolist()}
 
     found = {n: bench.remembered(["labelling", n], lambda n=n: measured(n)) for n in REAL.split()}
     figures = {name: each["figures"] for name, each in found.items()}

@@ -1,4 +1,4 @@
-"""Our speed beside each peer's and beside release 0.1.0's, on the same cores in one run."""
+"""Our speed beside each peer's and beside the last release's, on the same cores in one run."""
 
 import sys
 from pathlib import Path
@@ -14,7 +14,7 @@ from hybridnet_cli.runtime.limits import usable_cpus
 from hybridnet_cli.settings.presets import PRESETS
 
 SAMPLE = Path(__file__).parent.parent / "sample_data"
-RELEASES = {"now": hybridnet, "0.1.0": released}
+RELEASES = {"now": hybridnet, "released": released}
 
 
 def work(name: str, *words: Any, repeats: int = 2) -> list[Any]:
@@ -32,7 +32,7 @@ def sets(bench: Bench) -> list[tuple[Path, int, str]]:
 
 
 def digit_filters(bench: Bench) -> Path:
-    """By release 0.1.0, so that both releases read them."""
+    """By the last release, so that both releases read them."""
     path = bench.work / "speed" / "filters.h5"
     bench.in_turns(
         {"": released("learn-filters", bench.mnist[0], "--preset=digits", "-o", path)}, 1

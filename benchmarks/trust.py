@@ -55,9 +55,9 @@ def rejection(bench: Bench) -> str:
     for path in sets(bench):
         own.append(rejected((work := trained(bench, path)) / "test.h5", work))
         foreign.append(np.mean([rejected(each, work, 40) for each in sets(bench) if each != path]))
-    rows = {"a set's own test images": own, "images of the other six sets": foreign}
+    rows = {"a set's own test images": own, "images of the other sets": foreign}
     cells = [[n, *(f"{f(row):.1%}" for f in (np.mean, min, max))] for n, row in rows.items()]
-    return table(["rejected", "mean of the seven models", "least", "most"], cells)
+    return table(["rejected", "mean of the models", "least", "most"], cells)
 
 
 @limit_threads(None)

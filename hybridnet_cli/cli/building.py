@@ -12,7 +12,7 @@ from hybridnet_cli.cli.options import FILE, command, inputs, out
 @inputs("TRAIN")
 @out("TOML file")
 def tune(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
-    """Choose settings by validation on labelled images.
+    """Weigh the views on labelled images, as run does.
 
     Settings that are given stay as they are. Every command takes the result with --config.
     """

@@ -33,8 +33,8 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
     TRAIN is a folder with a subfolder for each class, a zip of one, a table of paths and labels, or
     a file of arrays. The model is model.h5 in the work folder.
 
-    Most people need only the first few options: run chooses the features and the classifier by
-    itself, so their defaults below hold only with --preset or --effort 0. Without --test, every
+    Most people need only the first few options: run weighs many kinds of features by itself, so a
+    network's defaults below hold only with --preset or --effort 0. Without --test, every
     image is scored by cross-validation, and the model then learns from all of them. --labels and
     --limit apply to the training images.
     """

@@ -19,10 +19,9 @@ from hybridnet_cli.pipeline.extractors import (
     filters_output,
     write_extractor,
 )
-from hybridnet_cli.pipeline.inputs import read_extractor
 from hybridnet_cli.pipeline.job import Job, started
 from hybridnet_cli.pipeline.workers import batch_for
-from hybridnet_cli.runtime.arrays import Array, batches
+from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.runtime.threads import for_each, limit_threads
 from hybridnet_cli.settings.keywords import PathLike
 from hybridnet_cli.store import files, fingerprints
@@ -41,13 +40,17 @@ class Transformer(TransformerMixin, Estimator):
             header, learn = self._output(job, X, y)
             return self._set_fitted(header, learn(job.context))
 
-    def _set_fitted(self, header: Header, extractor: Extractor) -> Self:
+    def _set_fitted(
+        self, header: Header, extractor: Extractor, stored: Parameters | None = None
+    ) -> Self:
+        """`stored` is the extractor as a file had it, whose fingerprint its stores name."""
         self._header, self._extractor = header, extractor
+        self._parameters = stored or extractor.parameters()
         self.n_features_out_ = extractor.layout.size
         return self
 
     def _extractor_fingerprint(self) -> str:
-        return fingerprints.of_parameters(self._extractor.parameters())
+        return fingerprints.of_parameters(self._parameters)
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -91,7 +94,7 @@ class Transformer(TransformerMixin, Estimator):
         """Write the file that `extract --filters` takes."""
         check_is_fitted(self)
         job = Job({"force": force})
-        write_extractor(job, Path(path), self._header, lambda _: self._extractor)
+        write_extractor(job, Path(path), self._header, lambda _: self._parameters)
         return Path(path)
 
     def __sklearn_tags__(self) -> Any:
@@ -179,8 +182,8 @@ class DiscriminativeEncoder(Transformer):
 
 def transformer_in(file: files.File) -> Transformer:
     """The extractor that one of our files is or contains, as a fitted transformer."""
-    header, extractor = files.read_header(file), read_extractor(file)
-    settings = files.read_settings(file, "extractor")
+    header, stored = files.read_header(file), files.read_parameters(file, "extractor")
+    extractor, settings = Extractor.restore(stored), dict(stored.settings)
     kind = "filters" if "branches" in settings else "encoder"
     if "extractor" in header.parents:  # A store or a model does not say how its extractor was made.
         header = Header(kind, {"net": settings["net"]}, {}, header.parents["extractor"])
@@ -195,4 +198,4 @@ def transformer_in(file: files.File) -> Transformer:
     elif layers := layers_in(extractor.blend.families[0].arrays, "encoder"):
         settings.setdefault("layers", [len(layer.bias) for layer in layers])
     estimator._adopt(settings)
-    return estimator._set_fitted(header, extractor)
+    return estimator._set_fitted(header, extractor, stored)

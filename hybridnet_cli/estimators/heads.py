@@ -162,7 +162,7 @@ class Classifier(ClassifierMixin, Estimator):
                 f"{path}: a model file holds its extractor; fit with `extractor=`, or on a store"
             )
         if Outputs(force).must_write(Path(path), self._header):
-            extractor = self.extractor_._extractor.parameters()
+            extractor = self.extractor_._parameters
             save_model(Path(path), self._header, extractor, self._model, self._digests)
         return Path(path)
 

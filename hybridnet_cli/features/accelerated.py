@@ -115,7 +115,9 @@ class DeviceExtractor:
 def device_batch(extractor: Extractor) -> int:
     """How many images to transform at once on a device, where each step has a cost of starting."""
     families, layout = extractor.blend.families, extractor.layout
-    if extractor.reduction or any(family.is_slow() for family in families):
+    if extractor.reduction or any(
+        family.pretrained or family.reads_originals for family in families
+    ):
         return extractor.batch
     pixels = layout.copies * max(prod(family.branch.size) for family in families)
     return max(

@@ -1,7 +1,7 @@
 """Which images to label next: those that would tell the most about the others.
 
 The model is a Gaussian process on the cosine of the images' embeddings. Each choice is the image
-that most lowers the variance left at all unlabelled images, of which the doubtful ones count more.
+that most lowers the variance left at all unlabelled images.
 """
 
 import numpy as np
@@ -23,15 +23,13 @@ def next_to_label(known: Array, labels: Array, pool: Array, count: int) -> tuple
         np.pad(p, [(0, 0), (0, 1)], constant_values=CONSTANT**0.5) for p in (known, pool)
     )
     covariance = NOISE * inverse(known.T @ known, NOISE)
-    guesses, weights = np.full(len(pool), -1), np.ones(len(pool), np.float32)
+    guesses = np.full(len(pool), -1)
     if labels.max(initial=0) > 0:
         targets = np.eye(labels.max() + 1)[labels]
-        scores = pool @ covariance @ (known.T @ targets) / NOISE
-        margins = np.diff(np.sort(scores)[:, -2:]).ravel()
-        guesses, weights[:] = scores.argmax(axis=1), np.exp(-margins / (margins.mean() or 1))
+        guesses = (pool @ (covariance @ (known.T @ targets))).argmax(axis=1)
     left, chosen = (pool @ covariance).astype(np.float32) @ pool.T, list[int]()
     for _ in range(min(count, len(pool))):
-        gains = np.einsum("n,nm,nm->m", weights, left, left) / (left.diagonal() + NOISE)
+        gains = np.einsum("nm,nm->m", left, left) / (left.diagonal() + NOISE)
         gains[chosen] = -1
         chosen.append(best := int(gains.argmax()))
         left -= np.outer(left[best], left[best] / (left[best, best] + NOISE))

@@ -1,5 +1,6 @@
 """Which labels and images look wrong, from the images' embedding."""
 
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
@@ -20,18 +21,22 @@ def held_out_scores(points: Array, folds: Folds) -> HeldOutScores:
 
     A large set is cut into parts, each of which is judged by itself.
     """
-    parts = [split.test for split in folds.k_fold(ceil(len(points) / FEW_ROWS))]
-    if len(points) <= FEW_ROWS:
-        parts = [np.arange(len(points))]
     weights = class_weights(folds.labels, balance=True)[folds.labels]
-    targets, tested, scores = np.eye(folds.labels.max() + 1)[folds.labels], [], []
-    for rows in parts:
-        held_out = solve(
-            points[rows] @ points[rows].T, RIDGE / weights[rows], targets[rows], folds[rows]
-        )[1]
-        tested.append(rows[held_out.rows])
-        scores.append(held_out.scores)
-    return HeldOutScores(rows := np.concatenate(tested), np.concatenate(scores), folds.labels[rows])
+    targets = np.eye(folds.labels.max() + 1)[folds.labels]
+
+    def of_part(rows: Array) -> HeldOutScores:
+        gram, ridge = points[rows] @ points[rows].T, RIDGE / weights[rows]
+        held_out = solve(gram, ridge, targets[rows], folds[rows])[1]
+        return replace(held_out, rows=rows[held_out.rows])
+
+    splits = folds.k_fold(ceil(len(points) / FEW_ROWS))
+    if not splits:
+        return of_part(np.arange(len(points)))
+    # A class with one group is never judged, but every part must know it.
+    lone = np.flatnonzero(~folds.testable)
+    parts = [of_part(np.union1d(split.test, lone)) for split in splits]
+    rows = np.concatenate([part.rows for part in parts])
+    return HeldOutScores(rows, np.concatenate([part.scores for part in parts]), folds.labels[rows])
 
 
 def isolation(points: Array, seed: int) -> Array:

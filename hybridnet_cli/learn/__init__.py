@@ -1,1 +1,1 @@
-"""Folds, held-out scores, and the search for settings. See docs/method.md."""
+"""From features and labels to a model. See docs/method.md."""

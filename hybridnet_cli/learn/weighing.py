@@ -18,7 +18,6 @@ from hybridnet_cli.validation.splits import Folds
 
 SAMPLE_IMAGES = 500  # The time of weighing grows with the cube of this.
 VARIANCE_IMAGES = 64
-STEEPNESS = 1.4  # times √images, as more images make a difference in loss surer
 STEPS, NOISE = 10, 0.1  # up the marginal likelihood
 MOST_VIEWS, LEAST_SHARE = 12, 0.01  # Further views cost time and change little.
 
@@ -72,7 +71,7 @@ def view_shares(kernels: Array, alone: Sequence[HeldOutScores], folds: Folds) ->
     complement each other. Each errs in its own way with few images, so the two are averaged.
     """
     losses = np.array([max(scores.loss, 1e-6) for scores in alone])
-    merits = (losses.min() / losses) ** (STEEPNESS * len(folds) ** 0.5)
+    merits = (losses.min() / losses) ** (len(folds) ** 0.5)  # More images make it surer.
     shares = merits = merits / merits.sum()
     kernels, targets = _by_group(kernels, folds)
     flat, count = kernels.reshape(len(kernels), -1), len(targets)

@@ -15,6 +15,7 @@ from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.base import Examples
 from hybridnet_cli.features.families.encoder.ideals import RULES, ideal_inputs
 from hybridnet_cli.features.plan import Plan
+from hybridnet_cli.features.views import Layout
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.pipeline.models import training_labels
 from hybridnet_cli.runtime.arrays import Parameters
@@ -33,18 +34,18 @@ class ExtractorOutput(NamedTuple):
 
 
 def write_extractor(
-    job: Job, out: Path, header: files.Header, learn: Callable[[Context], Extractor]
+    job: Job, out: Path, header: files.Header, learn: Callable[[Context], Extractor | Parameters]
 ) -> Parameters:
     """Learn and write the extractor, unless the file has it already."""
     if not job.outputs.must_write(out, header):
         with files.open_file(out) as file:
             return files.read_parameters(file, "extractor")
     with job.training(out, header) as context:
-        extractor = learn(context)
-        learned = extractor.parameters()
+        if isinstance(learned := learn(context), Extractor):
+            learned = learned.parameters()
         fingerprint = fingerprints.of_parameters(learned)
         write_file(out, replace(header, fingerprint=fingerprint), {"extractor": learned})
-    net, size = header.settings["net"], extractor.layout.size
+    net, size = header.settings["net"], Layout.restore(learned.settings["layout"]).size
     report_step(f"wrote {out}: {net} {header.kind}, {size:,} features an image")
     return learned
 

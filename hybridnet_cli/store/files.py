@@ -71,10 +71,15 @@ _expected: ContextVar[dict[Path, str] | None] = ContextVar("expected", default=N
 
 @contextmanager
 def guarding() -> Iterator[None]:
-    """Within the block, refuse to open a file that has changed since it was written or kept."""
-    token = _expected.set({})
+    """Within the block, refuse to open a file that has changed since it was written or kept.
+
+    At its end, all such files are checked.
+    """
+    token = _expected.set(expected := dict[Path, str]())
     try:
         yield
+        for path in expected:
+            open_file(path).close()
     finally:
         _expected.reset(token)
 

@@ -88,7 +88,8 @@ def test_many_images_are_scored_in_parts_to_the_same_effect(monkeypatch):
     by_folds = suspects.held_out_scores(points, Folds(labels))
     order = by_folds.rows.argsort()
     np.testing.assert_array_equal(by_folds.rows[order], exact.rows)
-    np.testing.assert_allclose(by_folds.scores[order], exact.scores, atol=0.1)
+    assert abs(by_folds.scores[order] - exact.scores).mean() < 0.05
+    np.testing.assert_array_equal(by_folds.scores[order].argmax(axis=1), labels[exact.rows])
 
 
 def test_each_choice_lowers_the_variance_most():

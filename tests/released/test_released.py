@@ -61,7 +61,7 @@ def test_shards_merge_settings_load_and_unfinished_work_goes_on(caplog, version)
     # Work that other algorithms left unfinished is done again.
     assert ("reused the features of 5 images" in caplog.text) == (version == FORMAT_VERSION)
     assert ("resuming after epoch" in caplog.text) == (version == FORMAT_VERSION)
-    assert api.info("unfinished.h5", verify=True) == merged
+    assert api.info("unfinished.h5", verify=True) == merged | {"verified": True}
 
 
 @pytest.mark.parametrize(
@@ -78,3 +78,10 @@ def test_every_family_verifies_and_predicts_what_it_did(name):
         now = api.classify(source, f"{name}.h5", reject=True)
         np.testing.assert_allclose(now.scores, dataset(f"{name}-preds.h5", "scores"), atol=0.02)
     assert now.reasons == dataset(f"{name}-preds.h5", "reasons")
+
+
+@pytest.mark.parametrize("name", ["plain", "blend"])
+def test_an_estimator_on_an_old_store_makes_a_model_that_takes_it(name):
+    store = api.FeatureStore(f"{name}-features.h5")
+    model = api.SvmClassifier().fit(store).save("new.h5")
+    assert api.classify(f"{name}-features.h5", model).labels == store.labels.tolist()

@@ -19,7 +19,7 @@ from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import Settings, Size, choice, setting
 
 POOLINGS = "quantiles", "centre", "grid", "ranked"
-QUANTILES = np.array([0, 0.002, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.998, 1])
+QUANTILES = np.array([0.002, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.998])
 GRID = 8  # cells a side
 LEAST_SIDE = 6  # of an octave
 LEVELS = 255
