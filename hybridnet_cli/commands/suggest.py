@@ -21,7 +21,7 @@ from hybridnet_cli.settings.keywords import Paths, SuggestKeywords
 from hybridnet_cli.settings.labelling import SuggestSettings
 from hybridnet_cli.store import fingerprints
 
-POOL_IMAGES = 1500
+POOL_IMAGES, MOST_CANDIDATES = 1500, 4000
 
 
 class Suggestion(NamedTuple):
@@ -73,4 +73,4 @@ def _candidates(images: Dataset, count: int, seed: int) -> Array:
         )
     if len(rows) < count:
         note(f"only {len(rows):,} distinct images are left to label")
-    return rows
+    return rows[sample(len(rows), MOST_CANDIDATES, seed)]

@@ -92,6 +92,16 @@ def lookalike_groups(
     return np.array(named, object) if kept.any() else None, np.flatnonzero(oversized_classes)
 
 
+def components(count: int, pairs: Array) -> Array:
+    """For each of `count` rows, the least row that a chain of these M×2 pairs links it to."""
+    roots = np.arange(count)
+    while not np.array_equal(*(ends := roots[pairs.T])):
+        np.minimum.at(roots, ends.max(axis=0), ends.min(axis=0))
+        while not np.array_equal(roots, further := roots[roots]):
+            roots = further
+    return roots
+
+
 def group_numbers(groups: Sequence[str] | Array | None) -> Array | None:
     """A number for each image's group."""
     if groups is None:

@@ -79,6 +79,12 @@ class FeatureBank:
             self._extractors[plan] = plan.learn(self.images, self.context, blend)
         return self._extractors[plan]
 
+    def keep_filters(self, plan: Plan, extractor: Extractor) -> None:
+        """Take a plan's extractor from a file, since another machine may learn it otherwise."""
+        families = dict(zip(map(_unweighted, plan.branches), extractor.blend.families, strict=True))
+        self._families = families | self._families
+        self._extractors.setdefault(plan, extractor)
+
     def adopt(self, plan: Plan, features: Features) -> None:
         """Take a plan's rows from elsewhere, such as a store, in place of computing them."""
         self._whole_rows[plan] = features
@@ -86,13 +92,13 @@ class FeatureBank:
     def features(self, plan: Plan) -> Features:
         """The rows of all the images, as the plan's extractor gives them."""
         if plan.reduce and plan not in self._whole_rows:
-            self._whole_rows[plan] = self.kept(self.extractor(plan))
+            self._whole_rows[plan] = self.compute_all(self.extractor(plan))
         if plan in self._whole_rows:
             return self._whole_rows[plan]
         tables = self._computed(plan.branches, np.arange(len(self.images)))
         return _Joined(tables, self.extractor(plan).layout)
 
-    def kept(self, extractor: Extractor) -> Features:
+    def compute_all(self, extractor: Extractor) -> Features:
         """The rows of all the images from an extractor whose branches cannot be kept apart."""
         count, layout = len(self.images), extractor.layout
         table = _Table(layout, count, min(count, self._room // layout.row_bytes))
@@ -109,11 +115,13 @@ class FeatureBank:
         new = [key for key in keys if key not in self._grams]
         tables = self._computed([branch for branch, _ in new], rows)
         grams = in_threads(lambda table: gram_of(Subset(table, rows)), tables)
-        self._grams.update(zip(new, grams, strict=True))
-        return [self._grams[key] for key in keys]
+        known = self._grams | dict(zip(new, grams, strict=True))
+        if sum(gram.nbytes for gram in known.values()) <= self._room:
+            self._grams = known
+        return [known[key] for key in keys]
 
     def has_gram(self, plan: Plan) -> bool:
-        """Whether the plan's Gram matrix is the sum of branches' that the bank computes."""
+        """Whether `gram` can give this plan's Gram matrix, by adding up those of its branches."""
         return not (plan.augment or plan.reduce or plan in self._whole_rows)
 
     def gram(self, plan: Plan) -> Array:
@@ -139,7 +147,7 @@ class FeatureBank:
         return [self._tables[branch] for branch in branches]
 
     def _empty_tables(self) -> dict[Branch, _Table]:
-        """They hold equally many rows in memory, which is not claimed until it is written."""
+        """A table for each branch. Its memory is claimed only as it is filled."""
         copies, count = len(augmentations_for(self.plan.augment)), len(self.images)
         layouts = {
             b: replace(layout_of([b]), copies=copies) for b in map(_unweighted, self.plan.branches)

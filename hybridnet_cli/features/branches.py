@@ -115,10 +115,7 @@ def joined_views(members: Sequence[tuple[Branch, list[View]]]) -> Layout:
         for view in views:
             seen[view.name] += 1
             name = f"{view.name}{seen[view.name] if seen[view.name] > 1 else ''}"
-            dtype = _type_of_sum(view.dtype, len(branch.symmetries))
+            largest = view.largest * len(branch.symmetries)
+            dtype = np.min_scalar_type(largest).name if largest else view.dtype
             joined.append(replace(view, name=name, dtype=dtype, weight=view.weight * branch.weight))
     return Layout(tuple(joined))
-
-
-def _type_of_sum(dtype: str, terms: int) -> str:
-    return np.min_scalar_type(terms * np.iinfo(dtype).max).name if dtype[0] == "u" else dtype

@@ -27,6 +27,7 @@ class View:
     dtype: str = field(default="float32", compare=False)  # the narrowest that holds its values
     normalization: str = NONE
     weight: float = 1
+    largest: int = field(default=0, compare=False)  # of a view of counts, while it is computed
 
     @property
     def size(self) -> int:
@@ -75,7 +76,11 @@ class Layout:
         """As a file keeps it. A view's normalisation and weight are left out where usual."""
         usual = {"normalization": _usual_normalization(self.dtype), "weight": 1}
         views = [
-            {k: v for k, v in asdict(view).items() if k != "dtype" and usual.get(k) != v}
+            {
+                k: v
+                for k, v in asdict(view).items()
+                if k not in ("dtype", "largest") and usual.get(k) != v
+            }
             for view in self.views
         ]
         return {"views": views, "dtype": self.dtype, "copies": self.copies}
@@ -123,7 +128,7 @@ class Layout:
 
 def counts_view(name: str, cells: int, width: int, largest: int) -> View:
     """A view of counts from 0 to `largest`."""
-    return View(name, cells, width, np.min_scalar_type(largest).name, HELLINGER)
+    return View(name, cells, width, np.min_scalar_type(largest).name, HELLINGER, largest=largest)
 
 
 def _usual_normalization(dtype: str) -> str:

@@ -37,7 +37,11 @@ def survey(job: Job, images: Dataset, use_labels: bool) -> Array:
         if replace(job, in_workdir=True).outputs.must_write(path := folder / "survey.h5", header):
             bank, folds = FeatureBank(images, recipe.plan, job.context), Folds.of(images, job.seed)
             labelled = np.flatnonzero(images.labels != "")
-            weighing = weigh(bank, folds, labelled) if use_labels else weigh_alike(bank)
+            weighing = (
+                weigh(bank, folds, labelled)
+                if use_labels
+                else weigh_alike(bank, bank.plan.branches)
+            )
             state = Parameters({}, {"points": embed(bank, weighing.plan)})
             header = replace(header, fingerprint=fingerprints.of_parameters(state))
             write_file(path, header, {"state": state})

@@ -1,42 +1,36 @@
 """Which labels and images look wrong, from the images' embedding."""
 
-from dataclasses import replace
-from math import ceil
-
 import numpy as np
 
 from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.ridge import FEW_ROWS, solve
+from hybridnet_cli.learn.ridge import FEW_ROWS, inverse, solve
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect
-from hybridnet_cli.validation.splits import Folds, class_weights
+from hybridnet_cli.validation.splits import Folds, class_weights, tested_rows
 
 RIDGE = 0.3  # It is high, so that a wrong label cannot pull its neighbours along.
+FOLDS = 10
 NEIGHBOUR, COMPARED_IMAGES = 5, 3000
 
 
 def held_out_scores(points: Array, folds: Folds) -> HeldOutScores:
     """By ridge regression without each image's group. Every class weighs the same.
 
-    A large set is cut into parts, each of which is judged by itself.
+    A large set is scored in folds, whose time grows only in step with the images.
     """
     weights = class_weights(folds.labels, balance=True)[folds.labels]
     targets = np.eye(folds.labels.max() + 1)[folds.labels]
-
-    def of_part(rows: Array) -> HeldOutScores:
-        gram, ridge = points[rows] @ points[rows].T, RIDGE / weights[rows]
-        held_out = solve(gram, ridge, targets[rows], folds[rows])[1]
-        return replace(held_out, rows=rows[held_out.rows])
-
-    splits = folds.k_fold(ceil(len(points) / FEW_ROWS))
-    if not splits:
-        return of_part(np.arange(len(points)))
-    # A class with one group is never judged, but every part must know it.
-    lone = np.flatnonzero(~folds.testable)
-    parts = [of_part(np.union1d(split.test, lone)) for split in splits]
-    rows = np.concatenate([part.rows for part in parts])
-    return HeldOutScores(rows, np.concatenate([part.scores for part in parts]), folds.labels[rows])
+    if len(points) <= FEW_ROWS:
+        return solve(points @ points.T, RIDGE / weights, targets, folds)[1]
+    points, splits = np.pad(points, [(0, 0), (0, 1)], constant_values=1), folds.k_fold(FOLDS)
+    scores = np.zeros_like(targets)
+    for train, test in splits:
+        weighted = points[train].T * weights[train]
+        coefficients = inverse(weighted @ points[train], RIDGE) @ (weighted @ targets[train])
+        scores[test] = points[test] @ coefficients
+    rows = tested_rows(splits)
+    return HeldOutScores(rows, scores[rows], folds.labels[rows])
 
 
 def isolation(points: Array, seed: int) -> Array:

@@ -21,7 +21,7 @@ from hybridnet_cli.validation.splits import Folds
 def fit(bank: FeatureBank, recipe: Recipe, rows: Array, context: Context) -> "Fitted":
     """Weigh the views, train the head, calibrate it and set any threshold.
 
-    It sees no labels but those of `rows`.
+    It learns from the labels of `rows` alone.
     """
     folds, classes = Folds.of(bank.images, recipe.seed), bank.images.classes
     plan = weigh(bank, folds, rows).plan if recipe.weighs else recipe.plan

@@ -30,7 +30,7 @@ class Recipe:
         weighs = False
         if given.get("net") in ENCODERS:
             plan = Plan.of_encoder(images, given)
-        elif given.get("branch") or not given.get("effort", not shaped):
+        elif not given.get("effort", not (shaped or given.get("branch"))):
             plan = Plan.of_filters(images, given)
         else:
             plan, weighs = Plan.of_candidates(images, given), True

@@ -33,7 +33,7 @@ def weigh(bank: FeatureBank, folds: Folds, rows: Array) -> Weighing:
     shared, branches = folds.shared_sample(SAMPLE_IMAGES), bank.plan.branches
     places = np.flatnonzero(np.isin(shared, rows))
     if not (known := folds[shared[places]]).can_validate:
-        return weigh_alike(bank)
+        return weigh_alike(bank, branches[:MOST_VIEWS])
     grams = [gram[np.ix_(places, places)] for gram in bank.grams(branches, shared)]
     kernels = np.stack(list(map(_standardised, grams)))
     alone = list(in_threads(lambda kernel: leave_one_out(kernel, known), kernels))
@@ -43,7 +43,7 @@ def weigh(bank: FeatureBank, folds: Folds, rows: Array) -> Weighing:
 
     unit = "group" if known.grouped else "image"
     reasons = [
-        f"weighed {len(branches)} views on {len(known):,} images, leaving out one {unit} at a time"
+        f"views weighed: {len(branches)}, on {len(known):,} images, each {unit} left out in turn"
     ]
     reasons += [
         f"{branch_text(branches[n])}: {shares[n]:.0%} of the blend; alone, {alone[n]}" for n in kept
@@ -52,12 +52,9 @@ def weigh(bank: FeatureBank, folds: Folds, rows: Array) -> Weighing:
     return Weighing(replace(bank.plan, branches=chosen), reasons)
 
 
-def weigh_alike(bank: FeatureBank) -> Weighing:
-    """Give every view the same variance. It needs no labels."""
-    branches, rows = (
-        bank.plan.branches,
-        sample(len(bank.images), VARIANCE_IMAGES, bank.context.seed),
-    )
+def weigh_alike(bank: FeatureBank, branches: Sequence[Branch]) -> Weighing:
+    """Give each of these views the same variance. It needs no labels."""
+    rows = sample(len(bank.images), VARIANCE_IMAGES, bank.context.seed)
     grams = zip(branches, bank.grams(branches, rows), strict=True)
     chosen = tuple(_with_share(branch, 1 / len(branches), gram) for branch, gram in grams)
     reason = "the views weigh alike: weighing them needs two classes with two images or groups"

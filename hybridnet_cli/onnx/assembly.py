@@ -16,7 +16,7 @@ from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.windows.family import BORDER, SPAN, STRIDE, Windows
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.onnx.heads import probabilities_of
-from hybridnet_cli.onnx.modules import BlockModule, ModelModule, ShrinkModule, window_families
+from hybridnet_cli.onnx.modules import BlockModule, ModelModule, WholeImageModule, window_families
 
 OPSET, IR_VERSION = 18, 9
 TRACED_SIZE = 280, 336  # An example of an image of any size.
@@ -112,13 +112,9 @@ class _Builder:
             node("Slice", "block", "image", "starts", "stops", [1, 2]),
             *self.traced(BlockModule(family), block, [f"{result}.of_block"], any_size=True),
         ]
-        whole, shrink = [f"{result}.image"], family.branch.settings.shrink
+        whole = WholeImageModule(family), {"image": example}, [f"{result}.image"]
         return [
-            *(
-                self.traced(ShrinkModule(shrink), {"image": example}, whole, any_size=True)
-                if shrink > 1
-                else [helper.make_node("Identity", ["image"], whole)]
-            ),
+            *self.traced(*whole, any_size=True),
             node("Shape", "size", "image", start=1),
             node("Sub", "room", "size", (SPAN - 1) * STRIDE),
             node("Max", "ends", "room", 1),

@@ -50,13 +50,17 @@ class ModelModule(nn.Module):
         return tuple(probabilities_of(scores, self.model).values())
 
 
-class ShrinkModule(nn.Module):
-    def __init__(self, factor: int) -> None:
+class WholeImageModule(nn.Module):
+    """An image C×H×W as `Windows` cuts its blocks from it."""
+
+    def __init__(self, family: Windows) -> None:
         super().__init__()
-        self.factor = factor
+        self.family = family
 
     def forward(self, image: Tensor) -> Tensor:
-        return avg_pool2d(image[None], self.factor, ceil_mode=True, count_include_pad=False)[0]
+        factor = self.family.branch.settings.shrink
+        shrunk = avg_pool2d(image[None], factor, ceil_mode=True, count_include_pad=False)[0]
+        return self.family.exposed(shrunk)
 
 
 class BlockModule(nn.Module):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet_cli.features.bank import FeatureBank
+from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.fitting import Fitted, fit
 from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.learn.weighing import Weighing
@@ -50,6 +51,8 @@ def train_and_score(job: Job, trial: Trial, folder: Path) -> Outcome:
     # The bank has computed a small set's views. A large set goes straight to the store, which can
     # be resumed, and so does a single network's.
     in_bank = recipe.weighs and len(images) < MANY_IMAGES
+    if in_bank:
+        bank.keep_filters(chosen.plan, Extractor.restore(extractor, job.context.device))
     features = partial(bank.features, chosen.plan) if in_bank else None
     with Store(
         [write_features(job, images, extractor, folder / "train.h5", features=features)]
@@ -96,7 +99,7 @@ def _fit_split(job: Job, bank: FeatureBank, recipe: Recipe, rows: Array) -> Fitt
         images, bank = bank.images, FeatureBank(bank.images, recipe.plan, job.context)
         others = np.delete(np.arange(len(images)), rows)
         encoder = encoder_output(job, images[rows], images[others]).learn(job.context)
-        bank.adopt(recipe.plan, bank.kept(encoder))
+        bank.adopt(recipe.plan, bank.compute_all(encoder))
     return fit(bank, recipe, rows, job.context)
 
 

@@ -29,6 +29,7 @@ def write_tuned(job: Job, bank: FeatureBank, recipe: Recipe, out: Path) -> Weigh
     images, old = bank.images, out.read_text("utf-8", "replace") if out.is_file() else ""
     source = fingerprints.of_images(images.digests(), images.labels, groups=images.groups)
     inputs = [source, replace(recipe, head="", head_settings=HeadSettings()).fingerprint()]
+    inputs.append(getattr(recipe.head_settings, "loss", ""))
     ours, body = old.startswith(TITLE), old.split("\n", 2)[-1]
     if job.outputs.must_replace(out, old == _text(inputs, body), ours and job.in_workdir):
         weighing = weigh(bank, Folds.of(images, recipe.seed), np.arange(len(images)))

@@ -83,7 +83,9 @@ def advice_on(
     present = [each for each in scores["per_class"] if each["count"]]
     missed = [c for c in present if c["count"] >= LEAST_IMAGES and (c["recall"] or 0) < 0.5]
     remedies = ["more labelled images"]
-    remedies += ["a larger --size, if small details decide the class"] * shrunk
+    remedies += ["a larger --size, if small details decide the class"] * (
+        shrunk and not given.get("effort")
+    )
     remedies += ["--fit stretch, if the edges matter"] * cropped
     # Where a class is rare, a useful model may be no more accurate than the baseline.
     chance = 1 / len(present) + max(high - low, _recall_spread(present)) / 2

@@ -29,3 +29,8 @@ def stratified_sample(labels: Array, size: int, seed: int) -> Array:
     """Up to `size` rows, with classes in proportion and, if there is room, none left out."""
     ranks, totals = ranks_in_class(labels, seed)
     return np.sort(np.argsort(ranks / totals, kind="stable")[:size])
+
+
+def even_sample(labels: Array, size: int, seed: int) -> Array:
+    """Up to `size` rows, with as many of each class as it has, up to an equal share."""
+    return np.sort(np.argsort(ranks_in_class(labels, seed)[0], kind="stable")[:size])

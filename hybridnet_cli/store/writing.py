@@ -61,7 +61,8 @@ def write_file(
             if rows:
                 _add_rows(file, rows, sink, signals)
         sink.drain_or_raise()
-    files.expect(path, header.fingerprint)
+    if header.kind not in ("part", "checkpoint"):  # Those go once their output is whole.
+        files.expect(path, header.fingerprint)
 
 
 def label_contents(names: Iterable[str], table: str = "classes") -> dict[str, Content]:

@@ -11,7 +11,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import group_numbers
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.sampling import ranks_in_order, sample, stratified_sample
+from hybridnet_cli.runtime.sampling import even_sample, ranks_in_order, sample
 
 LEAST_PER_CLASS = 4  # in a sample
 MANY_IMAGES = 4000  # From here on, one held-out part scores well enough, and folds take long.
@@ -79,6 +79,8 @@ class Folds:
     def k_fold(self, count: int) -> list[Split]:
         """Up to `count` splits whose test parts do not overlap."""
         count = min(count, self.groups_per_class.max())  # More folds could not be stratified.
+        if count < 2:
+            return []
         classes, starts, ends = self._places_in_class
         # Each class starts at another fold, so that small classes do not all miss the same ones.
         folds = (count * (starts + ends) / 2 + classes).astype(int) % count
@@ -113,7 +115,7 @@ class Folds:
         return rows[self[rows].validation_sample(size)]
 
     def validation_sample(self, size: int) -> Array:
-        """Up to `size` rows. Of many classes only some are taken, so that each keeps a few."""
+        """Up to `size` rows, evenly by class. Of many classes, only some are taken."""
         if len(self) <= size:
             return np.arange(len(self))
         sizes = np.bincount(self.labels)
@@ -121,7 +123,7 @@ class Folds:
         classes = np.flatnonzero(sizes >= least)
         classes = classes[sample(len(classes), max(2, size // LEAST_PER_CLASS), self.seed)]
         rows = np.flatnonzero(np.isin(self.labels, classes))
-        return rows[stratified_sample(self.labels[rows], size, self.seed)]
+        return rows[even_sample(self.labels[rows], size, self.seed)]
 
     def leave_one_group_out(self) -> list[Array]:
         """The rows of every group: for each size of group, an array groups × size."""

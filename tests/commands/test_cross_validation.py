@@ -149,7 +149,7 @@ def test_stages_and_estimators_keep_groups():
     with pytest.raises(HybridNetError, match="keeps no groups"):
         api.train_svm(plain, "x.h5", groups="patient")
     assert (
-        "leaving out one group"
+        "each group left out"
         in api.tune("parts.npz", "t.toml", groups="patient", effort=1).read_text()
     )
 

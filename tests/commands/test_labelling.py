@@ -74,13 +74,20 @@ def test_a_group_does_not_vouch_for_its_own_label():
     assert sorted(each.id for each in unasked) == sorted(each.id for each in found)
 
 
+def test_audit_judges_the_first_image_of_a_class_too():
+    images, labels = textures(30)
+    labels[1] = 0
+    found = api.audit(write_npz("x.npz", images[1:], labels[1:]))
+    assert [each.id for each in found if each.issue == "label"] == ["x.npz:0"]
+
+
 def test_retakes_outvote_the_one_that_is_labelled_otherwise():
     images, labels = textures(45)
     found = api.audit(write_npz("x.npz", np.r_[images, [images[0]] * 3], np.r_[labels, 0, 0, 1]))
     assert [each.id for each in found if each.issue == "label"] == ["x.npz:47"]
 
 
-def test_many_images_are_scored_in_parts_to_the_same_effect(monkeypatch):
+def test_many_images_are_scored_in_folds_to_the_same_effect(monkeypatch):
     labels = np.r_[np.arange(90) % 3, 3]
     points = np.eye(4)[labels] + np.random.default_rng(0).normal(0, 0.1, (91, 4))
     exact = suspects.held_out_scores(points, Folds(labels))

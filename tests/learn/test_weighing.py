@@ -52,7 +52,7 @@ def test_mirroring_is_chosen_only_where_it_keeps_the_class():
 
 def test_the_file_serves_every_command_and_gives_what_run_gives(made):
     said = hybridnet("tune", made.folder, "--out", "t.toml", "--effort", 3, "--threads", 1).stderr
-    assert "weighed 3 views on 24 images" in said
+    assert "views weighed: 3, on 24 images" in said
     hybridnet("learn-filters", made.folder, "--config", "t.toml", "--out", "f.h5")
     hybridnet("extract", made.folder, "--config", "t.toml", "--filters", "f.h5", "--out", "x.h5")
     api.run(made.folder, made.test, effort=3, threads=2)
@@ -72,7 +72,7 @@ def test_run_weighs_once_and_never_on_the_test_images(made, caplog):
         api.run(made.folder, write_npz("other.npz", *stripes(seed=5)), effort=2, head="knn")
     assert Path("hybridnet-run/tuned.toml").stat().st_ino == before.st_ino
     assert "train.h5 is up to date" in caplog.text
-    assert "weighed 2 views" in caplog.text
+    assert "views weighed: 2" in caplog.text
     assert api.info("hybridnet-run/model.h5")["settings"]["head"] == "knn"
 
 
@@ -232,3 +232,13 @@ def test_a_view_gains_nothing_by_knowing_retakes():
     rows = {"grain": random.normal(size=(20, 200))[groups], "weak": weak}
     assert shares_of(rows, Folds(labels))["grain"] > 0.9
     assert shares_of(rows, Folds(labels, groups))["weak"] > 0.5
+
+
+def test_a_sample_keeps_all_of_a_rare_class():
+    labels = np.repeat([0, 1], [3000, 16])
+    assert np.bincount(labels[Folds(labels).shared_sample(500)]).tolist() == [484, 16]
+
+
+def test_a_test_set_of_several_parts_is_scored(made, monkeypatch):
+    monkeypatch.setattr("hybridnet_cli.pipeline.extraction.MOST_PART_ROWS", 16)
+    assert api.run(made.folder, write_npz("t.npz", *stripes(20, seed=1)), **SMALL)["count"] == 60

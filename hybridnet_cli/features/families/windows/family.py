@@ -72,6 +72,11 @@ class Windows(Family):
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
         """h×w×D, with a place for each STRIDE pixels or part of them, of an image C×H×W."""
 
+    @staticmethod
+    def exposed(image: Any) -> Any:
+        """A whole image C×H×W as its blocks are cut from it."""
+        return image
+
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
         if "size" in given or branch != Branch(
@@ -145,6 +150,7 @@ class Windows(Family):
 
     def _windows(self, image: Any, constants: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
         """Block by block: the place of its first window, and its windows, h×w×D."""
+        image = self.exposed(image)
         ends = (max(1, side - (SPAN - 1) * STRIDE) for side in image.shape[1:])
         for corner in product(*(range(0, end, self.block) for end in ends)):
             read = [slice(max(0, at - BORDER), at + self.block + BORDER) for at in corner]

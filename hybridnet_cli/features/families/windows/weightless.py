@@ -63,12 +63,16 @@ class ContrastWindows(Windows):
 
     settings_class = WindowSettings
 
+    @staticmethod
+    def exposed(image: Any) -> Any:
+        return image / abs(image).mean().clip(1e-20)
+
     @classmethod
     def learn_maps(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:
         """The factors that give every map the same mean."""
 
         def means(place: int) -> Array:
-            return _contrast_energies(images.read(place)).mean(axis=(0, 1))
+            return _contrast_energies(cls.exposed(images.read(place))).mean(axis=(0, 1))
 
         typical = np.median(list(in_threads(means, range(len(images)))), axis=0)
         return {"windows/scales": 1 / typical.clip(LEAST_ENERGY)}
@@ -80,7 +84,7 @@ class ContrastWindows(Windows):
 def _contrast_energies(image: Any) -> Any:
     """h × w × (C · scales · 2): squared band-pass responses of each sign, at each place."""
     xp, maps = namespace(image), list[Any]()
-    level = image / abs(image).mean().clip(1e-20)
+    level = image
     for octave in range(OCTAVES):
         at_places = 2**octave >= STRIDE  # From here on, the blur widens and the image stays.
         smooth = _blurred(level, max(1, 2**octave // STRIDE))
