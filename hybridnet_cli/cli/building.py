@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import hybridnet_cli as api
-from hybridnet_cli.cli.options import FILE, command, inputs, out
+from hybridnet_cli.cli.options import FILE, SingleOption, command, inputs, out
 
 
 @command("tune", "sample_data/train --out hybridnet.toml")
@@ -52,6 +52,7 @@ def train_encoder(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
 @click.option(
     "--filters",
     "--encoder",
+    cls=SingleOption,
     required=True,
     type=FILE,
     envvar="HYBRIDNET_FILTERS",

@@ -120,7 +120,8 @@ def _repeat_lost_signal(lost: Any) -> None:
         sys.__unraisablehook__(lost)
 
 
-def main() -> None:
+def start() -> None:
+    """Set the process up, and run the command."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Spares torch most of its page faults.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # We use our own, so it need start none.
     keep_freed_memory()
@@ -141,8 +142,5 @@ def main() -> None:
             )
     # Buffered even under PYTHONUNBUFFERED, where a short write to a full disk would go unnoticed.
     sys.stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # Leaving by an exception lets unfinished files be removed.
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
     sys.unraisablehook = _repeat_lost_signal
     hybridnet(prog_name="hybridnet")

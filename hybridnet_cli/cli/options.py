@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from hybridnet_cli.cli.help import SectionedCommand
+from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.settings.commands import GROUPS, declared
 from hybridnet_cli.settings.fields import PATH, PATHS, SWITCH, flag
 
@@ -17,12 +18,29 @@ FILE = click.Path(readable=False)  # The stages check files, and say more than c
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
+class SingleOption(click.Option):
+    """An option with one value. click would drop the first of two in silence."""
+
+    def __init__(self, *names: Any, **rest: Any) -> None:
+        super().__init__(*names, multiple=True, callback=self._only, **rest)
+
+    def _only(self, ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> str | None:
+        if len(set(values)) > 1 and not ctx.resilient_parsing:
+            raise SettingsError(f"{self.opts[0]} is given more than once; give it one value")
+        return values[0] if values else None
+
+    def value_from_envvar(self, ctx: click.Context) -> list[str] | None:
+        return [value] if (value := self.resolve_envvar_value(ctx)) else None
+
+
 def inputs(metavar: str) -> Decorator:
     return click.argument("inputs", metavar=f"{metavar}...", nargs=-1, required=True, type=FILE)
 
 
 def out(what: str, required: bool = True) -> Decorator:
-    return click.option("--out", "-o", required=required, type=FILE, help=f"The {what} to write.")
+    return click.option(
+        "--out", "-o", cls=SingleOption, required=required, type=FILE, help=f"The {what} to write."
+    )
 
 
 def command(name: str, *examples: str) -> Decorator:
@@ -60,4 +78,6 @@ def _option(setting: Field[Any]) -> click.Option:
     if len(parser.words) > MOST_CHOICES:
         metavar, text = "NAME", f"{text} It is {parser.expected}."
     kind = FILE if parser in (PATH, PATHS) else click.STRING
-    return click.Option(names, type=kind, metavar=metavar, help=text, **common)
+    return (click.Option if parser.many else SingleOption)(
+        names, type=kind, metavar=metavar, help=text, **common
+    )

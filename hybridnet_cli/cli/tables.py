@@ -28,6 +28,8 @@ def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:
 
 def print_scores(scores: Scores) -> None:
     """The confusion matrix and the classes first, so that the headline is the last thing seen."""
+    for name, text in scores.get("about", {}).items():
+        print(f"{name:<19}{_printable(text)}\n")
     if scores.get("confusion"):
         _print_classes(scores)
     print_headline(scores)
@@ -39,7 +41,7 @@ def print_run(scores: Scores) -> None:
         print(f"{name:<19}{_printable(text)}")
     print()
     first = scores["trials"][0]
-    if first["count"]:
+    if scores["count"]:
         from hybridnet_cli.report.advice import commonest_confusion
 
         print("In the first trial:\n" * (len(scores["trials"]) > 1), end="")

@@ -6,14 +6,20 @@ import click
 
 import hybridnet_cli as api
 from hybridnet_cli.cli import tables
-from hybridnet_cli.cli.options import FILE, Decorator, as_json, command, inputs, out
+from hybridnet_cli.cli.options import FILE, Decorator, SingleOption, as_json, command, inputs, out
 from hybridnet_cli.settings.commands import gather
 from hybridnet_cli.validation.text import prediction_tables
 
 
 def model(required: bool, text: str = "The model to classify with.") -> Decorator:
     return click.option(
-        "--model", "-m", required=required, type=FILE, envvar="HYBRIDNET_MODEL", help=text
+        "--model",
+        "-m",
+        cls=SingleOption,
+        required=required,
+        type=FILE,
+        envvar="HYBRIDNET_MODEL",
+        help=text,
     )
 
 

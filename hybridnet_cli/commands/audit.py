@@ -1,9 +1,8 @@
 """audit: the labels and images that are worth a second look."""
 
-from dataclasses import replace
 from typing import Literal, NamedTuple, Unpack
 
-from hybridnet_cli.data.lookalikes import find_lookalikes
+from hybridnet_cli.data.lookalikes import compare_neighbours
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.labelling.findings import (
     UNREADABLE,
@@ -38,10 +37,8 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
             from hybridnet_cli.labelling.page import LabellingPage, Shown
 
             page = LabellingPage(job, "audit", path_list(images))
-        readable = open_labelled(
-            replace(job, given={"on_error": "skip"} | job.given), path_list(images)
-        )
-        matches, ids = find_lookalikes(readable), readable.ids()
+        readable = open_labelled(job.with_defaults(on_error="skip"), path_list(images))
+        matches, ids = compare_neighbours(readable), readable.ids()
         grouped = with_retakes_grouped(job, readable, matches)
         points = survey(job, grouped, use_labels=True)
         found = [

@@ -1,12 +1,14 @@
 """classify: stores or images, and a model, to predictions."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from hybridnet_cli.pipeline.job import started
 from hybridnet_cli.pipeline.outputs import output_path
 from hybridnet_cli.pipeline.predicting import predict, write_classified
+from hybridnet_cli.runtime.notes import notes_so_far
 from hybridnet_cli.settings.keywords import ClassifyKeywords, PathLike, Paths
 from hybridnet_cli.validation.predictions import Predictions
 from hybridnet_cli.validation.text import DELIMITERS, prediction_tables
@@ -24,14 +26,18 @@ def classify(
     """
     with started("classify", settings) as job:
         if out is None:
-            return Predictions.join(list(predict(job, inputs, Path(model))))
+            return _with_notes(Predictions.join(list(predict(job, inputs, Path(model)))))
         path = output_path(out, inputs, model)
         if not (delimiter := DELIMITERS.get(path.suffix.lower()[1:])):
-            return write_classified(job, inputs, Path(model), path)
+            return _with_notes(write_classified(job, inputs, Path(model), path))
         found = Predictions.join(list(predict(job, inputs, Path(model))))
         [table] = prediction_tables([found], job.given, delimiter)
         job.outputs.write_table(path, table.encode())
-        return found
+        return _with_notes(found)
+
+
+def _with_notes(predictions: Predictions) -> Predictions:
+    return replace(predictions, notes=notes_so_far())
 
 
 def classify_stream(

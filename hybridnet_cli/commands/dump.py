@@ -54,12 +54,12 @@ def _content(job: Job, paths: list[Path], form: str) -> Iterator[bytes]:
     if files.kind_of(paths[0]) == "predictions":
         if form not in DELIMITERS or job.given.keys() & {"only", "limit", "normalize"}:
             raise HybridNetError(f"{paths[0]}: predictions are dumped whole, as TSV or CSV")
-        predictions = read_all_predictions(paths, whole=False)[0]
+        predictions, _, header = read_all_predictions(paths, whole=False)
         if job.given.get("probabilities") and predictions.probabilities is None:
             raise HybridNetError(
                 f"{paths[0]}: it has no probabilities; classify --probabilities says why"
             )
-        tables = prediction_tables([predictions], job.given, DELIMITERS[form])
+        tables = prediction_tables([predictions], header.settings | job.given, DELIMITERS[form])
         yield from map(str.encode, tables)
         return
     with Store(paths, whole=False) as store:

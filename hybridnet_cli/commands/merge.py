@@ -44,14 +44,12 @@ def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
 
 
 def _merge_predictions(job: Job, paths: list[Path], out: Path) -> None:
-    predictions, digests, first = read_all_predictions(paths)
-    settings = {k: v for k, v in first.settings.items() if k != "shard"}
+    predictions, rows, first = read_all_predictions(paths)
+    settings = {k: v for k, v in first.settings.items() if k not in ("shard", "grouped_by")}
     settings["attention"] = bool(predictions.attention)
-    header = header_of(
-        first.parents["model"], digests, predictions.truth, predictions.groups, settings
-    )
+    header = header_of(first.parents["model"], rows, settings)
     if job.outputs.must_write(
         out, header, lambda: read_predictions(out).ids == predictions.ids, header.same_recipe
     ):
-        write_predictions(out, header, predictions, digests, read_preprocessing(paths[0]))
+        write_predictions(out, header, predictions, rows.digests, read_preprocessing(paths[0]))
         log.info(f"wrote {out}: {len(predictions.ids):,} predictions from {len(paths):,} files")

@@ -12,6 +12,7 @@ from hybridnet_cli.pipeline.models import check_training_set
 from hybridnet_cli.pipeline.outputs import output_path
 from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial, test_images, training_images
 from hybridnet_cli.pipeline.training import WORK_FILES, Outcome, train_and_score
+from hybridnet_cli.pipeline.tuning import TunedFile, without_tuned_weights
 from hybridnet_cli.report.descriptions import summary_text
 from hybridnet_cli.report.summaries import percent
 from hybridnet_cli.runtime.notes import note, notes_so_far
@@ -23,7 +24,13 @@ from hybridnet_cli.settings.general import ProtocolSettings
 from hybridnet_cli.settings.keywords import Paths, RunKeywords
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import exclusive_use
-from hybridnet_cli.validation.metrics import no_scores, over_trials, scored
+from hybridnet_cli.validation.metrics import (
+    independent_count,
+    no_scores,
+    over_trials,
+    scored,
+    wilson_interval,
+)
 from hybridnet_cli.validation.results import Scores
 
 
@@ -43,22 +50,32 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
             output_path(out, train, test or train)
 
         images = training_images(job, train)
+        tested, config = test_images(job, train, test, images), settings.get("config")
+        if config and tested is None and own.holdout != 0 and not settings.get("branch"):
+            job = without_tuned_weights(job, Path(config), images)
         recipe = Recipe.for_images(images, job.given)
         saw_labels = recipe.net == "discriminative"
         check_training_set(
             images.name, images.labels, images.groups, recipe.head_settings, saw_labels
         )
         _note_idle_settings(job, recipe, settings)
-        protocol = ScoringProtocol(job, images, test_images(job, train, test, images))
+        protocol = ScoringProtocol(job, images, tested)
         step = replace(job.for_other_images().without_groups().without("scale"), in_workdir=True)
         with exclusive_use(Path(own.workdir)), files.guarding(), steps_as_details():
             trials, outcomes, results = [], [], []
             for number, folder in enumerate(folders):
                 seeded = replace(step, given=step.given | {"seed": (job.seed + number) % 2**32})
                 trials.append(protocol.trial(seeded.seed))
+                tuned = folder / "tuned.toml"
+                if (
+                    not recipe.weighs
+                    and TunedFile.read(tuned)
+                    and not (config and tuned.samefile(config))
+                ):
+                    tuned.unlink()  # It would pass for this model's.
                 outcomes.append(train_and_score(seeded, trials[-1], folder))
                 results.append(_scores(trials[-1], outcomes[-1], folder))
-                if own.trials > 1:
+                if own.trials > 1 and results[-1]["count"]:
                     log.info(
                         f"trial {number + 1} of {own.trials}: error {percent(results[-1]['error'])}"
                     )
@@ -75,7 +92,17 @@ def _scores(trial: Trial, outcome: Outcome, folder: Path) -> Scores:
     scores = no_scores(trial.train.classes)
     if outcome.predictions:
         scores = scored((trial.test or trial.train).name, outcome.predictions, None)
-    return scores | {"train_count": len(trial.train), "model": str(folder / "model.h5")}
+    threshold = outcome.model.decision.threshold
+    if trial.splits and threshold and threshold.accuracy is not None:
+        # Each fold had a threshold of its own, and that of the model may lie well apart from them.
+        count = independent_count(trial.train.groups, len(trial.train))
+        ends = scores["accuracy_interval"] + wilson_interval(threshold.accuracy * count, count)
+        scores["accuracy_interval"] = [min(ends), max(ends)]
+    return scores | {
+        "left_out": trial.left_out,
+        "train_count": len(trial.train),
+        "model": str(folder / "model.h5"),
+    }
 
 
 def _note_idle_settings(job: Job, recipe: Recipe, arguments: Mapping[str, Any]) -> None:

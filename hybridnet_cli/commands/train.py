@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from hybridnet_cli.data.groups import group_numbers
+from hybridnet_cli.data.groups import group_numbers, with_copies
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.pipeline.job import finished_paths, started
 from hybridnet_cli.pipeline.models import saw_labels, training_labels, write_model
 from hybridnet_cli.pipeline.outputs import output_path
 from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.heads import HEADS
 from hybridnet_cli.settings.keywords import (
     AttentionKeywords,
@@ -21,7 +22,7 @@ from hybridnet_cli.settings.keywords import (
     SvmKeywords,
 )
 from hybridnet_cli.store import files
-from hybridnet_cli.store.stores import Store
+from hybridnet_cli.store.stores import UNLINKED, Store
 from hybridnet_cli.validation.splits import Folds
 
 
@@ -48,7 +49,8 @@ def train_mlp(features: Paths, out: PathLike, **settings: Unpack[MlpKeywords]) -
 def _train(head: str, features: Paths, out: PathLike, settings: Mapping[str, Any]) -> Path:
     with started(f"train-{head}", settings) as job, Store(finished_paths(features)) as store:
         head_settings, rows = HEADS[head].pick(job.given), store.details()
-        rows = replace(rows, groups=job.groups_of(store.name, rows.ids, rows.groups))
+        groups = None if job.splits_by_image else with_copies(job.groups_of(rows), rows.digests)
+        rows = replace(rows, groups=groups)
         labels, classes = training_labels(store.name, rows.labels)
         folds = Folds(labels, group_numbers(rows.groups), job.seed)
         extractor = files.read_parameters(store.first_file, "extractor")
@@ -57,6 +59,12 @@ def _train(head: str, features: Paths, out: PathLike, settings: Mapping[str, Any
             model = Model.train(
                 head, store, folds, classes, head_settings, context, saw_labels(extractor)
             )
+            if UNLINKED in rows.grouped_by and not job.splits_by_image:
+                getattr(model.head, "notes", {}).pop("validation_accuracy", None)
+                note(
+                    f"{store.name}: no validation accuracy can be given, since a DICOM patient may "
+                    "be in several stores; extract all the images in one command, or in shards"
+                )
             return model.able_to_reject(store, folds)
 
         write_model(

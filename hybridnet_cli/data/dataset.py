@@ -1,6 +1,6 @@
 """A data set: images from one or more sources, with their ids, labels, groups and digests."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import prod
@@ -16,12 +16,13 @@ from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, rows_within
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.runtime.sampling import sample
+from hybridnet_cli.runtime.sampling import even_sample, sample
 from hybridnet_cli.runtime.threads import collect, in_threads, map_rows
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.general import ImageSettings
 
-SAMPLE = 64  # Images that settle the working size, the colour and the scale.
+SAMPLE = 256  # Images that settle the working size, the colour and the scale.
+SCALE_SAMPLE = 64  # New images whose scale is compared with that.
 LOOKED_AT = 128, 128  # The size for any quick look, so that one decoding of a JPEG serves all.
 MOST_NAMED = 10  # Skipped images beyond these are only counted in the log.
 
@@ -34,6 +35,7 @@ class Dataset:
     rows: Array  # and its row there
     labels: Array  # str objects; the empty string where there is no label
     groups: Array | None = None  # str objects, if the images have groups
+    grouped_by: tuple[str, ...] = ()  # the columns and other signs that the groups come from
     columns: Columns = field(default_factory=dict)  # whatever else the sources say of each
     scale: float | None = None  # a factor for every pixel
     skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
@@ -49,11 +51,7 @@ class Dataset:
             np.repeat(np.arange(len(sources), dtype=np.int32), counts),
             np.concatenate([np.arange(count) for count in counts]),
             np.concatenate([source.labels for source in sources]),
-            columns={
-                name: partial(_joined_column, sources, name)
-                for name in sources[0].columns
-                if all(name in source.columns for source in sources)
-            },
+            columns=_joined_columns(sources),
         )
 
     def __len__(self) -> int:
@@ -71,7 +69,7 @@ class Dataset:
         )
 
     def followed_by(self, other: Self) -> Self:
-        """Both sets as one, without their columns."""
+        """Both sets as one."""
         return replace(
             self,
             sources=self.sources + other.sources,
@@ -80,7 +78,7 @@ class Dataset:
             labels=np.r_[self.labels, other.labels],
             groups=join_names([self.groups, other.groups], [len(self), len(other)]),
             skipped=self.skipped | other.skipped,
-            columns={},
+            columns=_joined_columns([self, other]),
             known_digests=np.concatenate([self.digests(), other.digests()]),
         )
 
@@ -119,19 +117,26 @@ class Dataset:
 
         return collect(of_batch, len(self), 256, "hashing") if len(self) else of_batch(self.rows)
 
+    def faults(self, preprocessing: Preprocessing | None = None) -> dict[int, UnreadableImage]:
+        """By place, why an image cannot be read, or cannot be prepared in this way."""
+
+        def of_batch(places: Array) -> list[tuple[int, UnreadableImage]]:
+            faults = []
+            for place in places.tolist():
+                try:
+                    if preprocessing:
+                        self[place : place + 1].load(preprocessing)
+                    else:
+                        self.decode(place, LOOKED_AT)
+                except UnreadableImage as fault:
+                    faults.append((place, fault))
+            return faults
+
+        return dict(f for _, some in map_rows(of_batch, len(self), 64, "checking") for f in some)
+
     def readable(self) -> Self:
         """Without the images that cannot be read, which are logged and kept in `skipped`."""
-
-        def faults(which: Array) -> list[tuple[int, UnreadableImage]]:
-            found = []
-            for place in which:
-                try:
-                    self.decode(place, LOOKED_AT)
-                except UnreadableImage as fault:
-                    found.append((place, fault))
-            return found
-
-        bad = dict(f for _, some in map_rows(faults, len(self), 64, "checking") for f in some)
+        bad = self.faults()
         for fault in list(bad.values())[:MOST_NAMED]:
             note(f"skipped {fault.name}: {fault.reason}")
         if bad:
@@ -141,20 +146,25 @@ class Dataset:
 
     @cached_property
     def summaries(self) -> list[ImageSummary]:
-        """Summaries of a fixed sample of the images."""
+        """Summaries of a fixed sample of the images, in which a rare class is well represented."""
+        some = self[even_sample(encode_labels(self.labels)[0], SAMPLE, 0)]
 
-        def summary(place: int) -> ImageSummary:
-            return ImageSummary.of(self.floats(self.decode(place, LOOKED_AT))[0])
+        def summary(place: int, name: str) -> ImageSummary:
+            stack = some.decode(place, LOOKED_AT)
+            return ImageSummary.of(name, stack.dtype.name, self.floats(stack)[0])
 
-        return list(in_threads(summary, sample(len(self), SAMPLE, 0)))
+        return list(in_threads(lambda named: summary(*named), enumerate(some.ids())))
 
     def preprocessing(self, given: Mapping[str, Any]) -> Preprocessing:
         """The given preprocessing, completed from a sample of the images."""
         return Preprocessing.for_images(self.summaries, ImageSettings.pick(given))
 
-    def require_scale(self, preprocessing: Preprocessing) -> None:
-        if len(self) and preprocessing.contrast == "none":  # Any other makes the scale immaterial.
-            preprocessing.compare_scale(self.name, self.summaries, confirmed=bool(self.scale))
+    def require_scale(self, preprocessing: Preprocessing, may_be_dark: bool = False) -> None:
+        """A --scale is taken at its word, and any contrast setting makes the scale immaterial."""
+        if len(self) and not self.scale and preprocessing.contrast == "none":
+            some = self if "summaries" in vars(self) else self[sample(len(self), SCALE_SAMPLE, 0)]
+            if error := preprocessing.scale_error(some.summaries, may_be_dark):
+                raise HybridNetError(f"{self.name}: {error}")
 
     def load(self, preprocessing: Preprocessing, least: Size | None = None) -> Array:
         """A batch of images as float32 N×C×H×W, read on this thread.
@@ -168,7 +178,7 @@ class Dataset:
                 try:
                     parts.append(preprocessing.apply(self.floats(stack)))
                 except ValueError as error:
-                    raise HybridNetError(f"{source.id(rows[done])}: {error}") from None
+                    raise UnreadableImage(source.id(rows[done]), str(error)) from None
                 done += len(stack)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
@@ -194,8 +204,14 @@ class Dataset:
             yield self.sources[self.owners[start]], rows
 
 
-def _joined_column(sources: list[Source], name: str) -> Array:
-    return np.concatenate([source.columns[name]() for source in sources])
+def _joined_columns(parts: Sequence[Source | Dataset]) -> Columns:
+    """The columns of several sets in turn. A set that lacks one has blanks in it."""
+
+    def joined(name: str) -> Any:
+        values = [part.columns[name]() if name in part.columns else None for part in parts]
+        return join_names(values, [len(part.labels) for part in parts])
+
+    return {name: partial(joined, name) for part in parts for name in part.columns}
 
 
 def _selected(read: Callable[[], Array], which: Array | slice) -> Array:

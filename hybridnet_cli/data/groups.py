@@ -9,87 +9,53 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hybridnet_cli.data.naming import words
 from hybridnet_cli.data.tables.names import encode_labels, label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.runtime.progress import some_of
-from hybridnet_cli.settings.sources import GroupSettings
 
 Columns: TypeAlias = Mapping[str, Callable[[], Array]]  # by name, a way to read one text an image
 
-LOOKALIKES = "look-alikes"  # starts the name of a group that was found, not given
-NEARLY_IDENTICAL = 0.97  # a correlation
-# Of a class, for one set of look-alikes: the rest must be enough to learn from.
-LARGEST_SHARE = 0.8
-GROUP_WORDS = {
-    *("patient", "subject", "person", "participant", "donor", "animal", "mouse", "case", "study"),
-    *("slide", "specimen", "sample", "lesion", "well", "plate", "batch", "lot", "scene", "video"),
-    *("group", "item", "part", "serial", "tile", "wafer", "plant", "session", "site"),
-}
-
-
-def named_groups(
-    name: str, columns: Columns, ids: Iterable[str], settings: GroupSettings
-) -> Array | None:
-    """The groups that --groups or --group-pattern give, or None if neither does."""
-    if settings.group_pattern:
-        return groups_by_pattern(ids, settings.group_pattern)
-    if settings.groups in (None, "none"):
-        return None
-    by_case = {key.lower(): key for key in columns}
-    if (key := by_case.get(str(settings.groups).lower())) is None:
-        present = f"it has {some_of(list(columns), 12)}" if columns else "try --group-pattern"
-        raise NoSuchGroups(
-            f"{name}: it has no column or array {settings.groups!r} for --groups; {present}"
-        )
-    groups = columns[key]()
-    if blank := np.count_nonzero(groups == ""):
-        note(f"{name}: {blank:,} images have no {key}, so each is a group of its own")
-    return groups
+LOOKALIKES = "look-alikes"  # starts the name of a group that was found in the pixels
 
 
 class NoSuchGroups(HybridNetError):
     """The source cannot give the groups that were asked for."""
 
 
-def groups_by_pattern(ids: Iterable[str], pattern: str) -> Array:
+def groups_by_pattern(ids: Iterable[str], pattern: str, required: bool = True) -> Array:
     groups, search = [], re.compile(pattern).search
     for each in ids:
-        if not (found := search(each)) or not found[1]:
+        groups.append((match[1] or "") if (match := search(each)) else "")
+        if required and not groups[-1]:
             raise NoSuchGroups(f"{each}: --group-pattern {pattern} captures nothing in this id")
-        groups.append(found[1])
     return label_array(groups)
 
 
-def lookalike_groups(
-    pairs: Array, correlations: Array, labels: Array
-) -> tuple[Array | None, Array]:
-    """Chains of look-alikes become groups, except where they would swallow a class.
+def linked(groups: Sequence[str] | Array | None, count: int, links: Array) -> Array | None:
+    """The groups of `count` images, joined wherever one of these M×2 links leads from row to row.
 
-    Gives the groups, or None if there are none, and the indexes of those classes.
+    A joined group keeps the name of its first named image.
     """
-    count, sizes = len(labels), np.bincount(labels)
-    if not len(pairs):
-        return None, np.empty(0, int)
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    names = np.full(count, "", object) if groups is None else np.array(groups, object)
+    if not (links[:, 0] != links[:, 1]).any():
+        return None if groups is None else names
+    roots = components(count, np.r_[links, links_within(group_numbers(names))])
+    several = np.flatnonzero(np.bincount(roots) > 1)
+    name_of = {root: f"{LOOKALIKES} {number}" for number, root in enumerate(several.tolist(), 1)}
+    named = np.flatnonzero(names != "")[::-1]
+    name_of.update(zip(roots[named].tolist(), names[named], strict=True))
+    return np.array([name_of.get(root, "") for root in roots.tolist()], object)
 
-    kept, oversized_classes = np.ones(len(pairs), bool), np.zeros(len(sizes), bool)
-    for least in NEARLY_IDENTICAL, np.inf, np.inf:
-        links = coo_array((np.ones(kept.sum()), tuple(pairs[kept].T)), (count, count))
-        groups = connected_components(links, directed=False)[1]
-        codes, shares = np.unique(groups * np.int64(len(sizes)) + labels, return_counts=True)
-        classes = codes % len(sizes)
-        too_large = shares > np.maximum(1, LARGEST_SHARE * sizes[classes])
-        oversized_classes[classes[too_large]] = True
-        within = np.isin(groups[pairs[:, 0]], codes[too_large] // len(sizes))
-        kept &= ~within | (correlations >= least)
-    several = np.bincount(groups) > 1
-    numbers = np.cumsum(several)
-    named = [f"{LOOKALIKES} {numbers[group]}" if several[group] else "" for group in groups]
-    return np.array(named, object) if kept.any() else None, np.flatnonzero(oversized_classes)
+
+def links_within(keys: Any) -> Array:
+    """N×2: each row, and the first row that has the same key. A key may be a row of an array."""
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True, axis=0)
+    return np.stack([np.arange(len(keys)), firsts[places.ravel()]], axis=1)
+
+
+def with_copies(groups: Sequence[str] | Array | None, digests: Array) -> Array | None:
+    """These groups, joined so that the exact copies of an image are in one."""
+    return linked(groups, len(digests), links_within(digests))
 
 
 def components(count: int, pairs: Array) -> Array:
@@ -102,7 +68,7 @@ def components(count: int, pairs: Array) -> Array:
     return roots
 
 
-def group_numbers(groups: Sequence[str] | Array | None) -> Array | None:
+def group_numbers(groups: Sequence[str] | Array | None) -> Any:
     """A number for each image's group."""
     if groups is None:
         return None
@@ -116,27 +82,3 @@ def join_names(parts: Sequence[Any], counts: Iterable[int]) -> Array | None:
         return None
     filled = ([""] * n if part is None else part for part, n in zip(parts, counts, strict=True))
     return np.array([name for part in filled for name in part], object)
-
-
-def likely_group_column(columns: Columns, labels: Array) -> str | None:
-    """A column whose values recur, and whose name or whose tie to the labels suggests groups."""
-    for name, read in columns.items():
-        try:
-            values = read()
-        except (
-            HybridNetError,
-            OSError,
-            ValueError,
-        ):  # It was not asked for, so it may be anything.
-            continue
-        known = values != ""
-        count = len(set(values[known]))
-        pairs = len(set(zip(values[known], labels[known], strict=True)))
-        by_name = any(
-            word.removesuffix("id").rstrip("s") in GROUP_WORDS or word == "pid"
-            for word in words(name)
-        )
-        by_labels = 3 * len(set(labels)) <= count <= len(values) / 2 and pairs <= 1.1 * count
-        if 1 < count < np.count_nonzero(known) and (by_name or by_labels):
-            return name
-    return None

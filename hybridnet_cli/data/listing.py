@@ -1,5 +1,6 @@
 """Which of some files are images that can be read."""
 
+import lzma
 import os
 import zipfile
 import zlib
@@ -13,7 +14,15 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log
 
 SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "dicomdir")
-READ_ERRORS = OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+)
 
 FileOpener: TypeAlias = Callable[[str], IO[bytes]]
 

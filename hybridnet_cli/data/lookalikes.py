@@ -1,107 +1,196 @@
-"""Finding retakes: images of one thing under another exposure, crop, size or compression.
+"""Finding retakes: images of one thing under another exposure, crop, size, compression or turn.
 
 Coarse thumbnails propose a few neighbours for each image. Each such pair is then aligned by a shift
 and a stretch of each axis, from coarse to fine, and its fine detail is correlated. Local contrast
 makes that blind to exposure. What all images of a set share is taken out first. No label is used.
 """
 
-from functools import cache, partial, reduce
+from collections.abc import Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from hybridnet_cli.data.dataset import LOOKED_AT, Dataset
+from hybridnet_cli.data.groups import components
 from hybridnet_cli.data.preprocessing import Preprocessing
-from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.sampling import sample
-from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.runtime.arrays import Array, batches
+from hybridnet_cli.runtime.sampling import ranks_in_order, sample
+from hybridnet_cli.runtime.threads import collect, in_threads
 
 SIDES = 16, 28, 48  # of the thumbnails, from coarse to fine
-# Each round of alignment: its side, its steps, and how far a pair may be below the threshold after.
-ROUNDS = (16, 1, 0.3), (16, 5, 0.05), (28, 3, 0.05), (48, 2, 0.05)
-# A pair matches if it differs by at most this share of what the set's unrelated neighbours do.
-MOST_DIFFERENCE, THRESHOLD_RANGE = 0.25, (0.72, 0.96)
-
-BACKGROUND_PAIRS = 256
+# Each round of alignment: its side, its steps, and the correlation below which a pair is given up.
+ROUNDS = (16, 1, 0.4), (16, 5, 0.65), (28, 3, 0.65), (48, 2, 0)
+LEAST_CORRELATION = 0.72  # of retakes
+# Retakes differ by at most this share of what the likest other image differs from them.
+MOST_DIFFERENCE = 0.6
 MOST_WARP = 0.35  # The alignment stretches, and shifts by half a side, at most this share.
-PAIR_BUDGET, LEAST_NEIGHBOURS, MOST_NEIGHBOURS = 40_000, 2, 12
 KEY_SIDE, KEY_AXES = 10, 48  # of the descriptor that proposes neighbours
-# Up to MOST_CROPPED images, these crops of each also propose neighbours: top, left and size.
+NEIGHBOURS = 16  # that are listed for each image
+PROPOSALS, MOST_PASSES = 3, 6  # In a pass, each chain of look-alikes is compared with so many.
+# The crops that also propose neighbours, in sets up to MOST_CROPPED: top, left and size.
 CROPS = [(0.0, 0.0, 1.0), *((y, x, 0.85) for y in (0, 0.075, 0.15) for x in (0, 0.075, 0.15))]
-MOST_CROPPED = 10_000
+MOST_CROPPED = 2000
+CELL_IMAGES = 1500  # A larger set is divided into cells of like images, of about this size.
+TURNS = 8  # quarter turns, then the same of the mirror image
 MEAN_SAMPLE = 2000
 BATCH, BATCH_PIXELS = 96, 2**16  # of images, and of pairs
 
 
 class Matches(NamedTuple):
+    """The pairs that were compared, the likest first."""
+
     pairs: Array  # M×2 row numbers
     correlations: Array
 
-    @property
-    def image_count(self) -> int:
-        return len(np.unique(self.pairs))
+
+def compare_neighbours(images: Dataset) -> Matches:
+    """Compare each image with its likest, and each chain of look-alikes with its likest others."""
+    thumbnails = _Thumbnails(images)
+    proposed, turns = thumbnails.neighbours()
+    correlations = np.full(len(proposed), np.nan)
+    chains = np.arange(len(images))
+    growing = np.ones(len(images), bool)
+    for _ in range(MOST_PASSES):
+        first, second = chains[proposed.T]
+        waiting = np.flatnonzero(np.isnan(correlations) & (first != second) & growing[first])
+        chosen = waiting[ranks_in_order(first[waiting], np.arange(len(waiting)))[0] < PROPOSALS]
+        if not len(chosen):
+            break
+        codes = np.sort(proposed[chosen]) @ [len(images), 1]
+        _, distinct, places = np.unique(codes, return_index=True, return_inverse=True)
+        found = thumbnails.correlate(proposed[chosen[distinct]], turns[chosen[distinct]])
+        correlations[chosen] = found[places]
+        chains = components(len(images), proposed[correlations > LEAST_CORRELATION])
+        linked = chosen[correlations[chosen] > LEAST_CORRELATION]
+        growing = np.isin(np.arange(len(images)), chains[proposed[linked, 0]])
+    order = np.argsort(-correlations, kind="stable")[: np.count_nonzero(~np.isnan(correlations))]
+    pairs = np.sort(proposed[order])
+    distinct = np.sort(np.unique(pairs, return_index=True, axis=0)[1])
+    return Matches(pairs[distinct], correlations[order][distinct])
 
 
-def find_lookalikes(*sets: Dataset) -> Matches:
-    """The pairs of look-alikes among these images, numbered through the sets in turn.
+def retake_sets(matches: Matches, count: int) -> list[list[int]]:
+    """The sets of images that are far more like each other than like any other.
 
-    Of several large sets, only the images of the last are looked up.
+    Plain images, such as digits, look alike too, but no more than their other neighbours do.
+    The sets come from single linkage, so two either nest or are apart.
     """
-    thumbnails = np.concatenate([_thumbnails(images) for images in sets])
-    some = thumbnails[sample(len(thumbnails), MEAN_SAMPLE, 0)]
-    # The mean of few images is mostly those images, so it is shrunk.
-    means = {s: _detail(some, s).sum(axis=0) / (len(some) + 10) for s in (KEY_SIDE, *SIDES)}
+    members = {row: [row] for row in range(count)}
+    owner, spread, found = list(range(count)), [0.0] * count, list[list[int]]()
 
-    def detail(rows: Array, side: int) -> Array:
-        return _detail(thumbnails[rows], side) - means[side]
+    def close(chain: int, gap: float) -> None:
+        tight = spread[chain] <= min(1 - LEAST_CORRELATION, MOST_DIFFERENCE * gap)
+        if tight and len(members[chain]) > 1:
+            found.append(members[chain].copy())
 
-    def keys_of(rows: Array) -> Array:
-        crops = CROPS if len(thumbnails) <= MOST_CROPPED else CROPS[:1]
-        keys = [_detail(thumbnails[rows], KEY_SIDE, crop) - means[KEY_SIDE] for crop in crops]
-        return np.stack(keys, axis=1).reshape(len(rows), len(crops), -1)
+    for pair, correlation in zip(matches.pairs.tolist(), matches.correlations, strict=True):
+        small, large = sorted((owner[row] for row in pair), key=lambda chain: len(members[chain]))
+        if small != large:
+            close(small, 1 - correlation)
+            close(large, 1 - correlation)
+            for row in members[small]:
+                owner[row] = large
+            members[large] += members.pop(small)
+            spread[large] = max(1 - correlation, 1e-4)
+    for chain in members:
+        close(chain, 1)
+    return found
 
-    keys = collect(keys_of, len(thumbnails), BATCH, "comparing images")
 
-    def correlate(pairs: Array, threshold: float) -> Array:
-        """Each pair's correlation once aligned, or 0 if it was given up as too far below this."""
+class _Thumbnails:
+    def __init__(self, images: Dataset) -> None:
+        preprocessing = Preprocessing((SIDES[-1], SIDES[-1]), 1, "stretch")
+
+        def read(rows: Array) -> Array:
+            gray = images[rows].load(preprocessing, LOOKED_AT)[:, 0]
+            gray -= gray.min(axis=(1, 2), keepdims=True)
+            gray /= gray.max(axis=(1, 2), keepdims=True).clip(1e-30)
+            return np.rint(255 * gray).astype("u1")
+
+        self._pixels = collect(read, len(images), 64, "reading thumbnails")
+        some = self._pixels[sample(len(images), MEAN_SAMPLE, 0)]
+        # The mean of few images is mostly those images, so it is shrunk.
+        self._means = {
+            s: _detail(some, s).sum(axis=0) / (len(some) + 10) for s in (KEY_SIDE, *SIDES)
+        }
+
+    def neighbours(self) -> tuple[Array, Array]:
+        """M×2 pairs, the likest first, and the turn that makes each first like its second."""
+        count, mean = len(self._pixels), self._means[KEY_SIDE]
+        crops = CROPS if count <= MOST_CROPPED else CROPS[:1]
+
+        def keys_of(rows: Array, crops: list[tuple[float, float, float]], turns: int) -> Array:
+            """rows × turns × crops × D."""
+            details = np.stack([_detail(self._pixels[rows], KEY_SIDE, crop) for crop in crops], 1)
+            keys = np.stack([_turned(details, turn) - mean for turn in range(turns)], 1)
+            return keys.reshape(len(rows), turns, len(crops), -1)
+
+        def keys(crops: list[tuple[float, float, float]], turns: int, axes: Array) -> Array:
+            return collect(lambda r: keys_of(r, crops, turns) @ axes, count, BATCH, "comparing")
+
+        whole = keys_of(sample(count, MEAN_SAMPLE, 0), CROPS[:1], 1)[:, 0, 0]
+        queries = _unit_rows(keys(crops, TURNS, np.linalg.eigh(whole.T @ whole)[1][:, -KEY_AXES:]))
+        targets = queries[:, 0, 0]
+
+        def nearest(rows: Array, among: Array) -> Array:
+            """Rows of: an image, a neighbour, the turn, and their likeness."""
+            products = queries[rows].reshape(-1, KEY_AXES) @ targets[among].T
+            products = products.reshape(len(rows), -1, len(among))
+            likeness, at = products.max(axis=1), np.arange(len(rows))[:, None]
+            most = min(NEIGHBOURS + 1, len(among))
+            others = np.argpartition(likeness, -most)[:, -most:]
+            turns = products[at, :, others].argmax(axis=2) // len(crops)
+            columns = rows[:, None], among[others], turns, likeness[at, others]
+            return np.stack(np.broadcast_arrays(*columns), axis=2).reshape(-1, 4)
+
+        tasks = [
+            (rows[b], among) for rows, among in _cells(queries) for b in batches(len(rows), 16)
+        ]
+        found = np.concatenate(list(in_threads(lambda task: nearest(*task), tasks)))
+        found = found[found[:, 0] != found[:, 1]]
+        found = found[np.argsort(-found[:, 3], kind="stable")].astype(int)
+        return found[:, :2], found[:, 2]
+
+    def correlate(self, pairs: Array, turns: Array) -> Array:
+        """Each pair's correlation once aligned, or 0 if it was given up."""
         found, warps = np.zeros(len(pairs)), np.zeros((len(pairs), 4), np.float32)
 
         def align(side: int, steps: int, which: Array) -> Array:
-            images, places = np.unique(pairs[which].ravel(), return_inverse=True)
-            first, second = detail(images, side)[places.reshape(-1, 2).T]
-            warps[which], correlations = _align(first, second, warps[which], steps)
+            first, second = (_detail(self._pixels[rows], side) for rows in pairs[which].T)
+            for turn in range(1, TURNS):
+                first[turns[which] == turn] = _turned(first[turns[which] == turn], turn)
+            mean = self._means[side]
+            warps[which], correlations = _align(first - mean, second - mean, warps[which], steps)
             return correlations
 
         alive = np.arange(len(pairs))
-        for side, steps, slack in ROUNDS:
+        for side, steps, least in ROUNDS:
             if len(alive):
                 work, batch = partial(align, side, steps), BATCH_PIXELS // side**2
                 correlations = collect(work, alive, batch, "aligning")
-                found[alive] = correlations * (kept := correlations > threshold - slack)
+                found[alive] = correlations * (kept := correlations > least)
                 alive = alive[kept]
         return found
 
-    keys, count = _unit_axes(keys), len(keys)
-    near = _neighbours(keys, sample(count, BACKGROUND_PAIRS, 0), MOST_NEIGHBOURS)
-    usual = correlate(near[sample(len(near), BACKGROUND_PAIRS, 0)], -1)
-    background = np.quantile(usual, 0.3) if len(usual) else 0
-    threshold = float(np.clip(1 - MOST_DIFFERENCE * (1 - background), *THRESHOLD_RANGE))
-    queries = np.arange(count - len(sets[-1]) if count > MOST_CROPPED else 0, count)
-    pairs = _neighbours(keys, queries, max(LEAST_NEIGHBOURS, PAIR_BUDGET // count))
-    found = correlate(pairs, threshold)
-    return Matches(pairs[found > threshold], found[found > threshold])
+
+def _cells(keys: Array) -> Iterator[tuple[Array, Array]]:
+    """The images of each cell, and those to compare them with: also its neighbours' nearest.
+
+    `keys` is N × turns × crops × D. So the time grows with the images, and not with their square.
+    """
+    centres = keys[sample(len(keys), max(1, len(keys) // CELL_IMAGES), 0), 0, 0]
+    nearest = np.argsort(-(keys[:, :, 0] @ centres.T).max(axis=1))[:, :2]
+    for cell in range(len(centres)):
+        yield np.flatnonzero(nearest[:, 0] == cell), np.flatnonzero((nearest == cell).any(axis=1))
 
 
-def _thumbnails(images: Dataset) -> Array:
-    """uint8 N × side × side, each stretched to its own range."""
-    preprocessing = Preprocessing((SIDES[-1], SIDES[-1]), 1, "stretch")
+def _turned(planes: Array, turn: int) -> Array:
+    return np.rot90(planes[..., ::-1] if turn >= 4 else planes, turn, (-2, -1))
 
-    def read(rows: Array) -> Array:
-        gray = images[rows].load(preprocessing, LOOKED_AT)[:, 0]
-        gray -= gray.min(axis=(1, 2), keepdims=True)
-        return np.rint(255 * gray / gray.max(axis=(1, 2), keepdims=True).clip(1e-30)).astype("u1")
 
-    return collect(read, len(images), 64, "reading thumbnails")
+def _unit_rows(keys: Array) -> Array:
+    return keys / np.linalg.norm(keys, axis=-1, keepdims=True).clip(1e-20)
 
 
 @cache
@@ -122,34 +211,6 @@ def _detail(thumbnails: Array, side: int, crop: tuple[float, float, float] = CRO
     detail = small - surround @ small @ surround.T
     spread = np.sqrt(surround @ np.square(detail) @ surround.T)
     return detail / (spread + 0.3 * spread.mean(axis=(1, 2), keepdims=True) + 0.05)
-
-
-def _unit_axes(keys: Array) -> Array:
-    keys = keys @ np.linalg.eigh(keys[:, 0].T @ keys[:, 0])[1][:, -KEY_AXES:]
-    return keys / np.linalg.norm(keys, axis=2, keepdims=True).clip(1e-20)
-
-
-def _neighbours(keys: Array, queries: Array, shares: int) -> Array:
-    """M×2 distinct pairs, from keys N × crops × D of which the first crop is the whole image.
-
-    The images are dealt into a few shares. Each query is paired with its nearest in every share.
-    """
-    count, shares = len(keys), min(len(keys), shares, MOST_NEIGHBOURS)
-    parts = [np.ascontiguousarray(keys[first::shares, 0].T) for first in range(shares)]
-
-    def nearest(rows: Array) -> Array:
-        found = np.empty((len(rows), shares), np.int64)
-        for first, part in enumerate(parts):
-            products = reduce(np.maximum, (crop @ part for crop in keys[rows].swapaxes(0, 1)))
-            own = np.flatnonzero(rows % shares == first)
-            products[own, rows[own] // shares] = -np.inf
-            found[:, first] = products.argmax(axis=1) * shares + first
-        return found
-
-    others = collect(nearest, queries, 64, "comparing images").ravel()
-    pairs = np.sort([queries.repeat(shares), others], axis=0)
-    codes = np.unique((pairs[0] * count + pairs[1])[pairs[0] < pairs[1]])
-    return np.stack(np.divmod(codes, count), axis=1)
 
 
 def _align(first: Array, second: Array, warps: Array, steps: int) -> tuple[Array, Array]:

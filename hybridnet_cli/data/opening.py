@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.groups import Columns, named_groups
+from hybridnet_cli.data.grouping import with_named_groups
+from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.listing import sniffed
 from hybridnet_cli.data.naming import TABLE_SUFFIXES, is_image
 from hybridnet_cli.data.request import Request
@@ -68,10 +69,8 @@ def open_images(paths: Paths, request: Request, seed: int) -> Dataset:
     if settings.labels:
         labels, columns = read_labels(settings.labels, images.ids(), settings)
         images = replace(images, labels=labels, columns={**images.columns, **columns})
-    groups = named_groups(
-        settings.labels or images.name, images.columns, images.each_id(), settings
-    )
-    images = replace(images, groups=groups)
+    if request.finds_groups:
+        images = with_named_groups(images, settings)
     return images[limited(images.labels, settings.limit, seed)]
 
 

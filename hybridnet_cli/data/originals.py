@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Self
 
@@ -19,6 +20,7 @@ UNSHRUNK = 2**30, 2**30  # A source never decodes an image below the size that i
 # Lines are converted so many at a time, so that no whole image is held in floats twice.
 STRIP = 128
 MEASURED = 13  # images, for the typical area
+LEAST_SIDE = 16
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,11 @@ def own_size(images: Dataset, place: int) -> Size:
 
 
 def typical_area(images: Dataset) -> int:
-    """The upper quartile of a few images' pixel counts. A summary may have a JPEG's too small."""
+    """The upper quartile of a few images' pixel counts. A mere strip counts as none.
+
+    A summary may have a JPEG's size too small.
+    """
     places = sample(len(images), MEASURED, 0)
-    areas = list(in_threads(lambda place: prod(own_size(images, place)), places))
+    sizes = in_threads(partial(own_size, images), places)
+    areas = [prod(size) if min(size) >= LEAST_SIDE else 0 for size in sizes]
     return int(np.quantile(areas, 0.75))

@@ -10,27 +10,30 @@ import numpy as np
 from hybridnet_cli.data.contrast import CONTRASTS
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.general import ImageSettings
 
 USUAL_AREA = 64 * 64  # For a single network, larger images are shrunk to this.
-SCALE_GAP = 20  # Brightest pixels this many times apart are on different scales.
-UNIT_RANGE = 4  # Images scaled to 0–1, or standardised, stay below this.
+SCALE_GAP = 8  # Brightest pixels this many times apart are on different scales.
+UNIT_RANGE, BYTE_RANGE = 4, 20  # Pixels of 0–1 stay below the first, and 0–255 pass the second.
+LONGEST = 4  # No side is longer than this many sides of a square of the allowed area.
 
 
 class ImageSummary(NamedTuple):
     """The facts about one image that the preprocessing is chosen from."""
 
+    name: str
+    dtype: str  # as it was decoded
     size: Size
     channels: int
     peak: float
 
     @classmethod
-    def of(cls, image: Array) -> Self:
+    def of(cls, name: str, dtype: str, image: Array) -> Self:
         """Of a float32 image H×W×C. Gray that was saved in colour counts as gray."""
         gray = (image == image[..., :1]).all()
-        return cls(image.shape[:2], 1 if gray else image.shape[2], float(np.abs(image).max()))
+        channels = 1 if gray else image.shape[2]
+        return cls(name, dtype, image.shape[:2], channels, float(np.abs(image).max()))
 
 
 @dataclass(frozen=True)
@@ -51,24 +54,26 @@ class Preprocessing:
         if settings.gray is not None:
             channels = 1 if settings.gray else max(3, channels)
         settings.require_features(channels * size[0] * size[1], "--size")
+        if settings.contrast in (None, "none"):
+            _require_one_scale(summaries)
         peak = float(f"{max(summary.peak for summary in summaries):.2g}")
         return cls(size, channels, settings.fit, settings.contrast or "none", peak)
 
-    def compare_scale(self, name: str, summaries: Sequence[ImageSummary], confirmed: bool) -> None:
-        """Refuse 0–255 against 0–1. Other large gaps may be mere darkness, and get a warning."""
+    def scale_error(self, summaries: Sequence[ImageSummary], may_be_dark: bool) -> str | None:
+        """What is wrong, if these images are on another scale than the training images."""
         peak = max(summary.peak for summary in summaries)
         low, high = sorted((peak, self.peak))
-        if not low or high < SCALE_GAP * low:
-            return
-        factor = 255 if high < 1000 * low else 65535
-        message = (
-            f"{name}: its pixels reach {peak:.3g}, but those of the training images reached "
+        merely_dark = (
+            may_be_dark and peak < self.peak and not low <= UNIT_RANGE < BYTE_RANGE <= high
+        )
+        if not low or high < SCALE_GAP * low or merely_dark:
+            return None
+        factor = min((16, 255, 4095, 65535), key=lambda usual: abs(np.log(high / low / usual)))
+        return (
+            f"its pixels reach {peak:.3g}, but those of the training images reached "
             f"{self.peak:g}; --scale {'1/' * (peak > self.peak)}{factor} may suit them, and "
             "--scale 1 takes them as they are"
         )
-        if low <= UNIT_RANGE < SCALE_GAP <= high and not confirmed:
-            raise HybridNetError(message)
-        note(message)
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
@@ -103,6 +108,17 @@ class Preprocessing:
         return np.asarray(resize(image, size, Image.Resampling.BILINEAR))  # type: ignore[operator]
 
 
+def _require_one_scale(summaries: Sequence[ImageSummary]) -> None:
+    by_type = {each.dtype: each for each in sorted(summaries, key=lambda each: each.peak)}
+    dark, bright = (pick(by_type.values(), key=lambda each: each.peak) for pick in (min, max))
+    if 0 < SCALE_GAP * dark.peak <= bright.peak:
+        raise HybridNetError(
+            f"{bright.name}: its {bright.dtype} pixels are read as up to {bright.peak:.3g}, but "
+            f"the {dark.dtype} images, such as {dark.name}, as up to {dark.peak:.3g}; save all at one "
+            "bit depth and scale, or give --contrast unit"
+        )
+
+
 def typical_size(summaries: Sequence[ImageSummary]) -> Size:
     """The size of most images, or else their median height and width."""
     [(commonest, count)] = Counter(summary.size for summary in summaries).most_common(1)
@@ -118,9 +134,10 @@ def cropped_share(summaries: Sequence[ImageSummary], size: Size) -> float:
 
 
 def within_area(size: Size, area: int) -> Size:
-    """This size, shrunk in proportion if it has more pixels than `area`."""
-    shrink = min(1, (area / (size[0] * size[1])) ** 0.5)
-    return max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
+    """This size, shrunk in proportion if it has more pixels than `area`, and never very long."""
+    shrink, longest = min(1, (area / (size[0] * size[1])) ** 0.5), int(LONGEST * area**0.5)
+    height, width = (min(longest, max(1, round(side * shrink))) for side in size)
+    return height, width
 
 
 def as_floats(images: Array) -> Array:

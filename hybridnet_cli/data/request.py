@@ -1,5 +1,6 @@
 """What a command asks of a source of images."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from threading import Lock
@@ -10,19 +11,25 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.sources import SourceSettings
 
+OVERHEAD = 1024  # bytes of keeping an image, beside its pixels
+
 
 class DecodedImages:
-    """Images that are kept once decoded, until they fill so many bytes."""
+    """Images that are kept once decoded, in so many bytes: the first ones, or the `latest`."""
 
-    def __init__(self, room: int) -> None:
-        self._room, self._images, self._lock = room, dict[Hashable, Array](), Lock()
+    def __init__(self, room: int, latest: bool = False) -> None:
+        self._room, self._latest = room, latest
+        self._images, self._lock = OrderedDict[Hashable, Array](), Lock()
 
     def get(self, key: Hashable, decode: Callable[[], Array]) -> Array:
         if (image := self._images.get(key)) is None:
             image = decode()
             with self._lock:
-                if image.nbytes <= self._room:
-                    self._images[key], self._room = image, self._room - image.nbytes
+                while self._latest and self._images and image.nbytes + OVERHEAD > self._room:
+                    self._room += self._images.popitem(last=False)[1].nbytes + OVERHEAD
+                if image.nbytes + OVERHEAD <= self._room and key not in self._images:
+                    self._images[key] = image
+                    self._room -= image.nbytes + OVERHEAD
         return image
 
 
@@ -35,7 +42,8 @@ class Request:
     # By a DICOM header value, the name of its group. One job's sources share these.
     pseudonyms: dict[str, str] = field(default_factory=dict)
     wants_labels: bool = True
-    decoded_images: DecodedImages | None = None  # for a job that looks at its images several times
+    decoded_images: DecodedImages | None = None
+    finds_groups: bool = True
 
     def split_of(self, name: object, present: Collection[str]) -> str | None:
         """Which of a source's splits to read. None if it has none."""

@@ -1,6 +1,5 @@
 """What the estimators have in common."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,4 +33,4 @@ def image_set(images: Any, labels: Any = None) -> Dataset:
     if not len(images):
         raise SettingsError("X: there are no images")
     source = StackSource("X", np.asarray(images), labels, SourceSettings())
-    return replace(Dataset.of([source]), scale=1)  # Another scale gets a warning, not an error.
+    return Dataset.of([source])

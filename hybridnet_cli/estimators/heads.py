@@ -1,7 +1,7 @@
 """The heads as classifiers: of images if they have an `extractor`, else of stores or plain rows."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -16,26 +16,26 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from hybridnet_cli.data.groups import group_numbers
-from hybridnet_cli.data.tables.names import encode_labels, labels_of_array
+from hybridnet_cli.data.groups import group_numbers, with_copies
+from hybridnet_cli.data.tables.names import encode_labels, label_array, labels_of_array
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.estimators.base import Estimator, image_set
 from hybridnet_cli.estimators.extractors import Transformer
 from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.features.extractor import ImageFeatures
+from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.features.rows import ArrayFeatures, Features
 from hybridnet_cli.features.views import Layout, View
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES, Model
+from hybridnet_cli.learn.screening import Screen
 from hybridnet_cli.pipeline.job import started
-from hybridnet_cli.pipeline.models import check_training_set, save_model
+from hybridnet_cli.pipeline.models import check_training_set, model_header, save_model
 from hybridnet_cli.pipeline.outputs import Outputs
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.threads import collect, limit_threads
 from hybridnet_cli.settings.heads import HEADS, HeadSettings
 from hybridnet_cli.settings.keywords import PathLike
-from hybridnet_cli.store import fingerprints
-from hybridnet_cli.store.files import Header
-from hybridnet_cli.store.stores import require_extractor
+from hybridnet_cli.store.stores import RowDetails, require_extractor
 from hybridnet_cli.validation.splits import Folds
 
 
@@ -62,8 +62,9 @@ class Classifier(ClassifierMixin, Estimator):
         given = self._settings("extractor", "cells")
         with started(f"train-{self._head}", given) as job, _closing(X):
             settings = HEADS[self._head].pick(job.given)
-            folds = Folds(labels, group_numbers(groups), job.seed)
             features, digests = self._training_features(X, names)
+            groups = with_copies(groups, digests) if len(digests) else groups
+            folds = Folds(labels, group_numbers(groups), job.seed)
             notes = self.extractor_._extractor.blend.families[0].notes if self.extractor_ else {}
             saw_labels = bool(notes.get("classes"))
             # A lone image is refused only if validation was asked for.
@@ -74,15 +75,20 @@ class Classifier(ClassifierMixin, Estimator):
             )
             if self.extractor_:
                 self._model = self._model.able_to_reject(features, folds)
+            if self.extractor_ and not isinstance(X, FeatureStore):
+                extractor = self.extractor_._extractor
+                branches = tuple(family.branch for family in extractor.blend.families)
+                screen = Screen.fit(
+                    image_set(X, names), Plan(extractor.preprocessing, branches), job.seed
+                )
+                self._model = replace(self._model, screen=screen)
         fingerprint = self.extractor_._extractor_fingerprint() if self.extractor_ else ""
-        source = fingerprints.of_images(digests, names.tolist(), fingerprint, groups)
-        recipe = {"head": self._head, "seed": job.seed} | asdict(settings)
-        self._digests = digests
-        self._header = Header("model", recipe, {"extractor": fingerprint, "features": source})
+        rows, self._digests = RowDetails("X", [], names, digests, {}, groups), digests
+        self._header = model_header(rows, fingerprint, self._head, settings, job.seed)
         return self
 
     def _names(self) -> list[str]:
-        return [str(name) for name in self.classes_.tolist()]
+        return label_array(self.classes_.tolist()).tolist()
 
     def _training_features(self, X: Any, y: Array) -> tuple[Features, Array]:
         """The features to train on, and the digests of their images."""
@@ -152,7 +158,9 @@ class Classifier(ClassifierMixin, Estimator):
         """The accuracy. A file's classes are names, so then the labels are taken as names too."""
         check_is_fitted(self)
         named = self.classes_.dtype.kind == "U"
-        return super().score(X, np.asarray(y, str) if named else y, sample_weight)
+        return super().score(
+            X, label_array(np.ravel(y).tolist()).astype(str) if named else y, sample_weight
+        )
 
     def save(self, path: PathLike, force: bool = False) -> Path:
         """Write the file that `classify --model` takes."""

@@ -87,7 +87,7 @@ def _parsers(family: type[Family]) -> dict[str, Parser]:
 def branch_text(branch: Branch) -> str:
     """As --branch takes it, without the settings that are at their defaults."""
     parsers, usual = _parsers(branch.family), asdict(branch.family.settings_class())
-    settings = {"net": branch.net} | branch.describe()
+    settings = {"net": branch.net} | branch.describe() | asdict(branch.settings)
     usual |= {"contrast": "none", "net": None}
     if branch.family.reads_originals:
         usual["size"] = branch.size

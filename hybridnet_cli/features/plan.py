@@ -44,7 +44,7 @@ class Plan:
         """Every view that is worth weighing, of the whole images."""
         area = PRETRAINED_AREA if given.get("pretrained") else WORKING_AREA
         size = within_area(typical_size(images.summaries), area)
-        preprocessing = images.preprocessing({"size": size, "fit": "stretch", **given})
+        preprocessing = images.preprocessing({"size": size, **given})
         branches = candidate_branches(preprocessing.shape, typical_area(images), given)
         return cls._checked(preprocessing, branches, given)
 

@@ -1,5 +1,6 @@
 """What audit holds against images: doubtful labels, look-alikes and outliers."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -7,8 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hybridnet_cli.data.dataset import LOOKED_AT, Dataset
-from hybridnet_cli.data.groups import NEARLY_IDENTICAL, lookalike_groups
-from hybridnet_cli.data.lookalikes import Matches
+from hybridnet_cli.data.grouping import with_lookalikes
+from hybridnet_cli.data.lookalikes import LEAST_CORRELATION, Matches, retake_sets
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.labelling.embedding import unit_rows
@@ -18,9 +19,9 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.threads import collect
-from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.validation.splits import Folds
 
+NEARLY_IDENTICAL = 0.97  # a correlation
 ISOLATED = 4  # robust deviations
 UNREADABLE, BLANK = 1000.0, 100.0  # Their scores, which put them before the isolated images.
 FLAT = 0.005  # A blank image varies by less than this share of a typical image's brightest pixel.
@@ -36,19 +37,18 @@ class Suspect(NamedTuple):
 
 
 def with_retakes_grouped(job: Job, images: Dataset, matches: Matches) -> Dataset:
-    """Else the retakes of one thing would vouch for its wrong label. Given groups come first.
+    """Else the retakes of one thing would vouch for its wrong label.
 
     Look-alikes whose labels disagree stay apart, so that the many can outvote the one.
     """
-    if images.groups is not None or GroupSettings.own(job.given):
+    if job.splits_by_image:
         return images
-    labels = encode_labels(images.labels)[0] + 1  # 0 is no label.
-    labelled = labels[matches.pairs].all(axis=1)
-    pairs, correlations = (each[labelled] for each in matches)
-    if (groups := lookalike_groups(pairs, correlations, labels)[0]) is None:
+    labels = encode_labels(images.labels)[0]
+    if (groups := with_lookalikes(images, labels, matches)[0].groups) is None:
         return images
-    disputed = set(groups[pairs[np.not_equal(*labels[pairs.T]), 0]])
-    return replace(images, groups=np.where([each in disputed for each in groups], "", groups))
+    pairs = Counter(group for group, label in set(zip(groups, labels, strict=True)) if label >= 0)
+    named = np.full(len(images), "", object) if images.groups is None else images.groups
+    return replace(images, groups=np.where([pairs[each] > 1 for each in groups], named, groups))
 
 
 def doubtful_labels(images: Dataset, points: Array, seed: int) -> Iterator[Suspect]:
@@ -79,7 +79,13 @@ def duplicates(images: Dataset, matches: Matches) -> Iterator[Suspect]:
     Retakes within a group are no fault.
     """
     ids, labels, worst = images.ids(), images.labels, dict[int, Suspect]()
-    pairs, correlations = matches
+    sets = np.arange(len(images))
+    for rows in retake_sets(matches, len(images)):
+        sets[rows] = rows[0]
+    retakes = np.equal(*sets[matches.pairs.T]) & (matches.correlations >= LEAST_CORRELATION)
+    pairs, correlations = (
+        each[retakes | (matches.correlations >= NEARLY_IDENTICAL)] for each in matches
+    )
     both_ways = np.r_[pairs, pairs[:, ::-1]].tolist(), np.tile(correlations, 2).tolist()
     for (twin, row), likeness in zip(*both_ways, strict=True):
         differ = "" != labels[row] != labels[twin] != ""

@@ -10,21 +10,17 @@ from hybridnet_cli.data.groups import NoSuchGroups
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.store import fingerprints
 
 GROUP_COLUMN = "group"  # of the table that the page saves
 
 
 def open_labelled(job: Job, paths: list[Path]) -> Dataset:
-    """A table that the page saved brings its groups along, so that no round loses them."""
     if "limit" in job.given and "report" in job.given:
         raise SettingsError("with --limit, the table that --report saves would lose labels")
     images = job.open(paths, "train").hashed()
     if "report" in job.given and any(len(source.splits) > 1 for source in images.sources):
         note(f"{images.name}: the page and its table have only one of its splits")
-    if GROUP_COLUMN in images.columns and not GroupSettings.own(job.given):
-        return replace(images, groups=images.columns[GROUP_COLUMN]())
     return images
 
 

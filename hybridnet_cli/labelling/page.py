@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.preprocessing import ImageSummary, Preprocessing, within_area
+from hybridnet_cli.data.preprocessing import Preprocessing, within_area
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.labelling.cards import Card, add_labeller, picture
@@ -74,7 +74,7 @@ class LabellingPage:
 def _pictures(images: Dataset, row: int) -> list[str]:
     """One, or none if the image cannot be read."""
     try:
-        own = ImageSummary.of(images.floats(images.decode(row, (PICTURE_SIDE, PICTURE_SIDE)))[0])
+        [own] = images[row : row + 1].summaries
     except UnreadableImage:
         return []
     size, channels = within_area(own.size, PICTURE_SIDE**2), 3 if own.channels == 3 else 1

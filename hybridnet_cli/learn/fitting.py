@@ -1,21 +1,25 @@
 """From labelled rows of a feature bank to a classifier."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.features.rows import Subset
 from hybridnet_cli.learn.decision import Decision
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.learn.heads.svm import Svm
+from hybridnet_cli.learn.heldout import HeldOutScores
 from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.learn.ridge import Ridge, fit_ridge
+from hybridnet_cli.learn.threshold import Threshold
 from hybridnet_cli.learn.weighing import weigh
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.settings.heads import SvmSettings
-from hybridnet_cli.validation.splits import Folds
+from hybridnet_cli.validation.splits import USUAL_FOLDS, Folds
 
 
 def fit(bank: FeatureBank, recipe: Recipe, rows: Array, context: Context) -> "Fitted":
@@ -23,9 +27,24 @@ def fit(bank: FeatureBank, recipe: Recipe, rows: Array, context: Context) -> "Fi
 
     It learns from the labels of `rows` alone.
     """
-    folds, classes = Folds.of(bank.images, recipe.seed), bank.images.classes
+    folds, classes, settings = (
+        Folds.of(bank.images, recipe.seed),
+        bank.images.classes,
+        recipe.head_settings,
+    )
+    if recipe.weighs and settings.min_recall and (splits := folds[rows].k_fold(USUAL_FOLDS)):
+        # The weights flatter the images that chose them, so the threshold needs folds of its own.
+        plain = replace(recipe, head_settings=replace(settings, min_recall=None))
+        parts = [
+            fit(bank, plain, rows[train], context).predict(rows[test])[0] for train, test in splits
+        ]
+        tested = rows[np.concatenate([split.test for split in splits])]
+        held_out = HeldOutScores(tested, np.concatenate(parts), folds.labels[tested])
+        threshold = Threshold.fit(held_out, classes, *settings.min_recall)
+        fitted = fit(bank, plain, rows, context)
+        return replace(fitted, decision=replace(fitted.decision, threshold=threshold))
     plan = weigh(bank, folds, rows).plan if recipe.weighs else recipe.plan
-    settings, features, folds = recipe.head_settings, Subset(bank.features(plan), rows), folds[rows]
+    features, folds = Subset(bank.features(plan), rows), folds[rows]
     if isinstance(settings, SvmSettings) and settings.loss == "squares" and bank.has_gram(plan):
         gram = bank.gram(plan)[:, rows]
         ridge = fit_ridge(gram[rows], folds, settings.balance, settings.c)
@@ -63,11 +82,11 @@ class _FittedOnFeatures(Fitted):
     trained: Model
 
     def _scores(self, rows: Array) -> Array:
-        read = self.features.whole.read
-        return collect(lambda batch: self.trained.scores(read(batch)), rows, MATMUL_ROWS, "scoring")
+        read, model = self.features.whole.read, replace(self.trained, decision=self.decision)
+        return collect(lambda batch: model.scores(read(batch)), rows, MATMUL_ROWS, "scoring")
 
     def _model(self, context: Context) -> Model:
-        return self.trained
+        return replace(self.trained, decision=self.decision)
 
 
 @dataclass(frozen=True)

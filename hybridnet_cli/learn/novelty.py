@@ -28,7 +28,8 @@ FAMILIAR_SHARE = 0.93  # of held-out training images
 class NoveltyDetector:
     layout: Layout
     examples: Array  # float32 sketches of some training images
-    threshold: float
+    threshold: float  # for --reject
+    foreign_threshold: float | None = None  # Beyond this, a label would be a guess.
 
     @classmethod
     def fit(cls, features: Features, folds: Folds) -> Self:
@@ -42,10 +43,11 @@ class NoveltyDetector:
             np.linalg.inv(inverse[group[:, :, None], group[:, None]]).diagonal(0, 1, 2).ravel()
             for group in folds[rows].leave_one_group_out()
         ]
-        share = min(1, FAMILIAR_SHARE * (1 + 1 / len(rows)))
-        return cls(
-            layout, examples, float(f"{np.quantile(np.hstack(held_out), share) - noise:.4g}")
-        )
+        novelties = (np.hstack(held_out) - noise).clip(1e-12)
+        threshold = np.quantile(novelties, min(1, FAMILIAR_SHARE * (1 + 1 / len(rows))))
+        HELD.append(novelties)
+        foreign = 2 * novelties.max()
+        return cls(layout, examples, *(float(f"{each:.4g}") for each in (threshold, foreign)))
 
     @cached_property
     def _process(self) -> tuple[Array, Array, float, Array]:
@@ -64,9 +66,6 @@ class NoveltyDetector:
         explained = np.einsum("nm,nm->n", products @ inverse, products)
         return np.square(own).sum(axis=1) + noise / NOISE - explained
 
-    def unfamiliar(self, features: Array) -> Array:
-        return self.novelty(features) > self.threshold
-
 
 def sketch(features: Array, layout: Layout) -> Array:
     """float32 N × SKETCH_SIZE at most. Counts are summed over their cells, and then normalised."""
@@ -77,3 +76,6 @@ def sketch(features: Array, layout: Layout) -> Array:
             values = values.reshape(len(values), view.cells, -1).sum(axis=1, dtype=np.float32)
         parts.append(view.unscaled(values) * view.scales(values))
     return folded(np.hstack(parts), SKETCH_SIZE)
+
+
+HELD = []

@@ -1,6 +1,6 @@
 """--min-recall: moving one class's threshold until it finds enough of its held-out images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -23,6 +23,7 @@ class Threshold:
     others: int
     false_alarms: int
     false_alarms_before: int  # with no offset
+    accuracy: float | None = None
 
     @classmethod
     def fit(
@@ -44,7 +45,10 @@ class Threshold:
         may_miss = max(0, int((1 - recall) * (own.sum() + 1) + 1e-9) - 1)
         offset = max(0, round(MARGIN - np.sort(leads[own])[may_miss], 6))
         alarms = (int(np.count_nonzero(leads[~own] + each > 0)) for each in (offset, 0))
-        return cls(index, recall, float(offset), int(own.sum()), int((~own).sum()), *alarms)
+        threshold = cls(index, recall, float(offset), int(own.sum()), int((~own).sum()), *alarms)
+        return replace(
+            threshold, accuracy=replace(held_out, scores=threshold.moved(scores)).accuracy
+        )
 
     @property
     def assured_recall(self) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,10 @@ from hybridnet_cli.data.sources.base import DIGEST_BYTES
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.rows import batch_rows
-from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
-from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.store import files
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import Store, require_extractor
 
@@ -29,10 +28,12 @@ class ClassifyInput:
     ids: list[str]
     labels: Array
     groups: Array | None
+    grouped_by: tuple[str, ...]
     digests: Callable[[], Array]
     features: Callable[[Array], Array]
     batch: int
     shard: Shard | None = None
+    images: Dataset | None = None  # None for a store
 
 
 def read_extractor(extractor_file: files.File, device: str = "cpu") -> Extractor:
@@ -45,10 +46,9 @@ def preprocessing_of(extractor_file: files.File) -> Preprocessing:
 
 def read_model(file: files.File) -> Model:
     extractor, head, classes = files.read_model_parts(file)
-    layout = Layout.restore(extractor.settings["layout"])
     with files.reporting_damage(file.filename, "its header"):
         kind = files.read_header(file).settings["head"]
-        return Model.restore(kind, head, layout, classes)
+        return Model.restore(kind, head, extractor.settings, classes)
 
 
 def training_digests(model: files.File) -> Array:
@@ -58,34 +58,29 @@ def training_digests(model: files.File) -> Array:
     return files.read_array(model, "digests")
 
 
-def warn_of_training_images(name: object, digests: Array, trained_on: Array) -> int:
-    """Returns how many of the images that are to be scored were trained on."""
-    if twins := fingerprints.among(digests, trained_on).sum():
-        note(
-            f"{name}: {twins:,} of the {len(digests):,} test images are also training images, "
-            "which flatters the score"
-        )
-    return int(twins)
-
-
 def image_input(extractor: Extractor, images: Dataset, shard: Shard | None = None) -> ClassifyInput:
-    images.require_scale(extractor.preprocessing)
     return ClassifyInput(
         images.ids(),
         images.labels,
         images.groups,
-        images.digests,
+        images.grouped_by,
+        cache(images.digests),
         lambda rows: extractor.transform(images[rows]),
         extractor.task_size(len(images)),
         shard,
+        images,
     )
 
 
 @contextmanager
-def open_input(job: Job, paths: list[Path], model: files.File) -> Iterator[ClassifyInput]:
+def open_input(
+    job: Job, paths: list[Path], model: files.File, may_be_dark: bool = False
+) -> Iterator[ClassifyInput]:
     if not files.kind_of(paths[0]):
         images, shard = job.open_shard(paths, "test")
-        yield image_input(read_extractor(model, job.context.device), images, shard)
+        extractor = read_extractor(model, job.context.device)
+        images.require_scale(extractor.preprocessing, may_be_dark)
+        yield image_input(extractor, images, shard)
         return
     with Store(paths, whole=len(paths) > 1) as store:
         wanted = files.extractor_fingerprint(model)
@@ -94,8 +89,8 @@ def open_input(job: Job, paths: list[Path], model: files.File) -> Iterator[Class
             raise HybridNetError(
                 f"{store.name}: a store has its own labels; give --labels to extract"
             )
-        ids, labels = store.ids(), store.labels()
-        groups = job.groups_of(store.name, ids, store.groups())
+        details = store.details()
+        ids, labels, groups = details.ids, details.labels, job.groups_of(details)
         chosen = limited(labels, job.given.get("limit"), job.seed)
         if shard := job.shard((ids[row] for row in chosen), labels[chosen]):
             chosen = chosen[shard.rows(len(chosen))]
@@ -105,7 +100,8 @@ def open_input(job: Job, paths: list[Path], model: files.File) -> Iterator[Class
             [ids[row] for row in chosen],
             labels[chosen],
             None if groups is None else groups[chosen],
-            lambda: store.digests()[chosen],
+            () if groups is None else details.grouped_by,
+            lambda: details.digests[chosen],
             lambda rows: store.read(chosen[rows]),
             max(MATMUL_ROWS, batch_rows(store.layout)),
             shard,

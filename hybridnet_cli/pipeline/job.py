@@ -7,10 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.groups import LOOKALIKES, groups_by_pattern
+from hybridnet_cli.data.groups import groups_by_pattern
 from hybridnet_cli.data.naming import TABLE_SUFFIXES, is_image
 from hybridnet_cli.data.opening import arriving_images, open_images, path_list
 from hybridnet_cli.data.request import DecodedImages, Request
@@ -19,10 +17,9 @@ from hybridnet_cli.pipeline.outputs import Outputs
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.limits import usable_memory
-from hybridnet_cli.runtime.notes import taking_notes
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.notes import note, taking_notes
 from hybridnet_cli.runtime.threads import limit_threads
-from hybridnet_cli.settings.commands import gather
+from hybridnet_cli.settings.commands import gather, overridden_flags
 from hybridnet_cli.settings.general import JobSettings
 from hybridnet_cli.settings.keywords import Paths
 from hybridnet_cli.settings.sources import GroupSettings, SourceSettings
@@ -31,10 +28,12 @@ from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import parts_folder
 from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.shards import Shard
+from hybridnet_cli.store.stores import RowDetails
 from hybridnet_cli.store.unfinished import checkpoints_of
 
-DECODED_BYTES = 2**29  # at most, and an eighth of the memory
-READ_ONCE = "extract", "classify", "evaluate"  # Other commands keep the images that they decode.
+# Of decoded images, at most: for a command that passes over them several times, and only once.
+DECODED_BYTES, LATEST_BYTES = 2**29, 2**26
+READ_ONCE = "extract", "classify", "evaluate"
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class Job:
     pseudonyms: dict[str, str] = field(default_factory=dict)  # see `Request`
     wants_labels: bool = True  # Else images without any are nothing to remark on.
     decoded_images: DecodedImages | None = None
+    finds_groups: bool = True
 
     @property
     def seed(self) -> int:
@@ -89,13 +89,9 @@ class Job:
         return Shard.cut(index, count, ids, labels)
 
     def arriving(self) -> Iterator[Dataset]:
-        """The images named on standard input, as they arrive."""
-        any_read = False
-        for images in filter(len, map(self._checked, arriving_images(self._request(None)))):
-            any_read = True
-            yield images
-        if not any_read:
-            raise HybridNetError("standard input: none of its images can be read")
+        """The images named on standard input, as they arrive. Some may be unreadable."""
+        for images in arriving_images(self._request(None)):
+            yield replace(images, scale=self.given.get("scale"))
 
     def _request(self, usual_split: str | None) -> Request:
         return Request(
@@ -104,6 +100,7 @@ class Job:
             self.pseudonyms,
             self.wants_labels,
             self.decoded_images,
+            self.finds_groups,
         )
 
     def _checked(self, images: Dataset) -> Dataset:
@@ -116,35 +113,43 @@ class Job:
     def without(self, *names: str) -> "Job":
         return replace(self, given={k: v for k, v in self.given.items() if k not in names})
 
+    def with_defaults(self, **settings: Any) -> "Job":
+        return replace(self, given=settings | self.given)
+
     def for_other_images(self) -> "Job":
         """This job without the settings that describe only its main images."""
         return self.without("labels", "limit", "split")
 
     def without_groups(self) -> "Job":
-        return self.without("groups", "group_pattern")
+        return replace(self, finds_groups=False)
 
-    def groups_of(self, name: str, ids: Iterable[str], stored: Any) -> Array | None:
+    @property
+    def splits_by_image(self) -> bool:
+        return self.given.get("groups") == "none"
+
+    def groups_of(self, rows: RowDetails) -> Array | None:
         """The groups of a file's rows: by --group-pattern, or else those that it keeps."""
         settings = GroupSettings.pick(self.given)
+        if self.splits_by_image:
+            return None
         if settings.group_pattern:
-            return groups_by_pattern(ids, settings.group_pattern)
-        named = stored is not None and not any(each.startswith(LOOKALIKES) for each in stored)
-        if settings.groups not in (None, "none"):
-            if not named:
-                raise HybridNetError(
-                    f"{name}: it keeps no groups by name; give --groups to extract or classify"
-                )
-            log.info(f"{name}: using the groups that it was made with")
-        return None if stored is None or settings.groups == "none" else np.array(stored, object)
+            return groups_by_pattern(rows.ids, settings.group_pattern)
+        if settings.groups and settings.groups.lower() not in map(str.lower, rows.grouped_by):
+            raise HybridNetError(
+                f"{rows.name}: it keeps no groups by {settings.groups!r}; give --groups to extract "
+                "or classify, or leave it out here to use any groups that the file keeps"
+            )
+        return rows.groups
 
 
 @contextmanager
 def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
     """The job of a command, with its settings checked and its thread count in force."""
-    given = gather(command, settings)
-    room = min(DECODED_BYTES, given.get("memory", usable_memory()) // 8)
-    decoded_images = None if command in READ_ONCE else DecodedImages(room)
+    given, once = gather(command, settings), command in READ_ONCE
+    room = min(LATEST_BYTES if once else DECODED_BYTES, given.get("memory", usable_memory()) // 8)
     with limit_threads(given.get("threads")), taking_notes():
+        for warning in overridden_flags(settings, given):
+            note(warning)
         if given.get("device", "cpu") != "cpu" and "scheduler" not in given:
             from hybridnet_cli.runtime.devices import open_device
 
@@ -152,7 +157,7 @@ def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
         yield Job(
             given,
             wants_labels=command not in ("classify", "export", "suggest"),
-            decoded_images=decoded_images,
+            decoded_images=DecodedImages(room, latest=once),
         )
 
 

@@ -33,14 +33,10 @@ def write_model(
     head: str,
     settings: HeadSettings,
     train: Callable[[Context], Model],
-) -> str:
-    """Train and write the model, unless the file has it already. Gives its fingerprint."""
+) -> tuple[Model, str]:
+    """Train and write the model, unless the file has it already. Also gives its fingerprint."""
     check_training_set(rows.name, rows.labels, rows.groups, settings, saw_labels(extractor))
-    parents = {"extractor": fingerprints.of_parameters(extractor)}
-    parents["features"] = fingerprints.of_images(
-        rows.digests, rows.labels, parents["extractor"], rows.groups
-    )
-    header = files.Header("model", {"head": head, "seed": job.seed} | asdict(settings), parents)
+    header = model_header(rows, fingerprints.of_parameters(extractor), head, settings, job.seed)
     if job.outputs.must_write(out, header):
         with job.training(out, header) as context:
             model = train(context)
@@ -50,7 +46,19 @@ def write_model(
             model, fingerprint = read_model(file), files.read_header(file).fingerprint
     if threshold := model.decision.threshold:
         _report_threshold(threshold, model.classes[threshold.index])
-    return fingerprint
+    return model, fingerprint
+
+
+def model_header(
+    rows: RowDetails, extractor: str, head: str, settings: HeadSettings, seed: int
+) -> files.Header:
+    """`extractor` is a fingerprint."""
+    parents = {
+        "extractor": extractor,
+        "images": fingerprints.of_images(rows.digests, rows.labels),
+        "features": fingerprints.of_images(rows.digests, rows.labels, extractor, rows.groups),
+    }
+    return files.Header("model", {"head": head, "seed": seed} | asdict(settings), parents)
 
 
 def saw_labels(extractor: Parameters) -> bool:

@@ -1,9 +1,12 @@
 """Which outputs have yet to be written, and which files may be replaced."""
 
+import hashlib
 import os
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,7 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.keywords import Paths
 from hybridnet_cli.store import files, fingerprints
-from hybridnet_cli.store.atomic import remove_abandoned, write_bytes
+from hybridnet_cli.store.atomic import atomically, remove_abandoned, write_bytes
 from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import RowDetails, Store
@@ -50,17 +53,23 @@ class Outputs:
         try:
             with files.open_file(out) as file:
                 old, same_algorithms = files.read_header(file), files.has_current_algorithms(file)
+                disposable = files.is_work_file(file)
         except HybridNetError:
             raise HybridNetError(
                 f"{out}: it exists and is no sound hybridnet file; {advice}"
             ) from None
         same = old.same_recipe(header) and header.fingerprint in ("", old.fingerprint)
-        if same and (not same_algorithms or _is_damaged(out, old)):
+        if same and same_algorithms and _is_damaged(out, old):
             return True
-        if same and current():
+        if same and same_algorithms and current():
             files.expect(out, old.fingerprint)
             return self.must_replace(out, current=True)
-        if self.in_workdir or (old.kind == header.kind and replaceable(old)):
+        if self.in_workdir:
+            other_images = old.parents.get("images") != header.parents.get("images")
+            if not disposable or (old.kind == "model" and other_images):
+                keep_copy(out)
+            return True
+        if (same and not same_algorithms) or (old.kind == header.kind and replaceable(old)):
             return True
         if old.kind != header.kind:
             raise HybridNetError(f"{out}: it exists and is {files.KINDS[old.kind]}; {advice}")
@@ -109,6 +118,27 @@ class Outputs:
             report_step(f"wrote {path}")
 
 
+def keep_copy(path: Path) -> None:
+    """Save a file of the work folder that is about to go, and that the user may still want."""
+    with path.open("rb") as file:
+        mark = hashlib.file_digest(file, "sha256").hexdigest()[:8]
+    day = date.fromtimestamp(path.stat().st_mtime)
+    with atomically(
+        kept := path.parent / "earlier" / f"{path.stem}-{day}-{mark}{path.suffix}"
+    ) as draft:
+        shutil.copyfile(path, draft)
+    note(f"the earlier {path} is kept as {kept}")
+
+
+def remove_work_file(path: Path) -> None:
+    """Remove one of our files that would pass for part of this run."""
+    if files.kind_of(path):
+        with files.open_file(path) as file:
+            if not files.is_work_file(file):
+                keep_copy(path)
+        path.unlink()
+
+
 def _is_damaged(path: Path, header: Header) -> bool:
     """A store is too large to check each time; its rows are checked when they are read."""
     try:
@@ -127,7 +157,8 @@ def _require_regular(path: Path) -> None:
 
 def output_path(out: Any, *inputs: Paths) -> Path:
     """`out` as a path, unless it is one of the inputs, which not even --force may replace."""
-    path = Path(out)
+    if (path := Path(out)) == STDIN:
+        raise SettingsError("an output cannot be `-`; name a file, or leave out --out to print")
     named = (each for paths in inputs for each in path_list(paths) if each != STDIN)
     if path.exists() and any(map(path.samefile, named)):
         raise HybridNetError(f"{path}: the output is also an input; choose another name")

@@ -1,14 +1,25 @@
 """Applying a model to images or stores."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.grouping import with_lookalikes
+from hybridnet_cli.data.groups import with_copies
+from hybridnet_cli.data.lookalikes import compare_neighbours
 from hybridnet_cli.data.opening import STDIN, path_list
+from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES
+from hybridnet_cli.learn.screening import FOREIGN
 from hybridnet_cli.pipeline.inputs import (
     ClassifyInput,
     image_input,
@@ -17,7 +28,6 @@ from hybridnet_cli.pipeline.inputs import (
     read_extractor,
     read_model,
     training_digests,
-    warn_of_training_images,
 )
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.arrays import Array
@@ -26,52 +36,92 @@ from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.runtime.threads import map_rows
 from hybridnet_cli.settings.general import ClassifySettings, RejectSettings
 from hybridnet_cli.settings.keywords import Paths
-from hybridnet_cli.store import files
+from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.predictions import header_of, read_predictions, write_predictions
 from hybridnet_cli.store.shards import shard_setting
-from hybridnet_cli.validation.predictions import Predictions
+from hybridnet_cli.store.stores import RowDetails
+from hybridnet_cli.validation.metrics import require_labels
+from hybridnet_cli.validation.predictions import UNFAMILIAR, UNSURE, Predictions
 
-UNFAMILIAR, UNSURE = "unfamiliar", "unsure"  # the reasons for a rejection
+REASONS = {
+    "blank": "next to no contrast",
+    "noise": "little but noise",
+    "scale": "far brighter than in training, as from another bit depth; see --scale",
+    "dark": "far darker than in training, as from another bit depth; see --scale",
+    "gray": "the training images were in colour",
+    "magnification": "far smaller than in training",
+    FOREIGN: "far from all the training images; --no-reject labels them",
+    UNFAMILIAR: "by --reject",
+    UNSURE: "by --min-probability",
+    "unreadable": "see the column `reason`",
+}
 NEED_ALL_PATHS = {"labels", "limit", "shard", "groups", "group_pattern"}  # so they cannot stream
 
 
-def predict(job: Job, inputs: Paths, model: Path, scoring: bool = False) -> Iterator[Predictions]:
-    """With `scoring`, images that the model was trained on get a warning."""
+def predict(job: Job, inputs: Paths, model: Path) -> Iterator[Predictions]:
+    """Batch by batch. Paths on standard input are answered as they arrive."""
     paths = path_list(inputs)
     with files.open_file(model, "model") as file:
         predictor = Predictor(job, file)
-        if scoring or paths != [STDIN] or job.given.keys() & NEED_ALL_PATHS:
-            with open_input(job, paths, file) as source:
-                seen = training_digests(file)
-                if scoring and warn_of_training_images(paths[0], source.digests(), seen):
-                    note("run's preds.h5 has fair predictions; give it in the model's place")
-                yield from predictor.batches(source)
-            return
-        extractor = read_extractor(file, job.context.device)
-        for images in job.arriving():
-            yield from predictor.batches(image_input(extractor, images))
+        if paths == [STDIN] and not job.given.keys() & NEED_ALL_PATHS:
+            yield from predictor.counted(_as_they_arrive(job, predictor))
+        else:
+            with predictor.open(paths) as source:
+                yield from predictor.counted(predictor.batches(source))
+
+
+def _as_they_arrive(job: Job, predictor: "Predictor") -> Iterator[Predictions]:
+    """One row for each image, in order. With --on-error skip, an unreadable one has its reason."""
+    extractor, skipping = predictor.extractor, job.given.get("on_error") == "skip"
+    for images in job.arriving():
+        faults, start = images.faults(extractor.preprocessing) if skipping else {}, 0
+        for end in *faults, len(images):
+            if len(readable := images[start:end]):
+                if not predictor.screens:
+                    readable.require_scale(extractor.preprocessing, may_be_dark=True)
+                yield from predictor.batches(image_input(extractor, readable))
+            if fault := faults.get(end):
+                yield predictor.unanswered([fault.name], [f"unreadable: {fault.reason}"])
+            start = end + 1
+
+
+def predict_to_score(
+    job: Job, paths: list[Path], model: Path
+) -> tuple[Predictions, tuple[str, ...]]:
+    """With groups that copies and retakes have joined, and with what those come from."""
+    if job.splits_by_image:
+        job = job.with_defaults(reject=False)
+    with files.open_file(model, "model") as file:
+        predictor = Predictor(job, file)
+        with predictor.open(paths) as source:
+            require_labels(str(paths[0]), source.labels)
+            if source.images is not None and not job.splits_by_image:
+                images = replace(source.images, known_digests=source.digests())
+                labels = encode_labels(images.labels)[0]
+                images = with_lookalikes(images, labels, compare_neighbours(images))[0]
+                source = replace(source, groups=images.groups, grouped_by=images.grouped_by)
+            elif not job.splits_by_image:
+                source = replace(source, groups=with_copies(source.groups, source.digests()))
+            return predictor.whole(source), source.grouped_by
 
 
 def write_classified(job: Job, inputs: Paths, model: Path, out: Path) -> Predictions:
-    with (
-        files.open_file(model, "model") as file,
-        open_input(job, path_list(inputs), file) as source,
-    ):
-        fingerprint, digests = files.read_header(file).fingerprint, source.digests()
-        settings = {"attention": ClassifySettings.pick(job.given).attention}
-        settings |= {name: value for name, value in RejectSettings.own(job.given).items() if value}
-        settings |= shard_setting(source.shard)
-        header = header_of(fingerprint, digests, source.labels, source.groups, settings)
+    with files.open_file(model, "model") as file:
         predictor = Predictor(job, file)
-        preprocessing = preprocessing_of(file)
+        with predictor.open(path_list(inputs)) as source:
+            settings = {"attention": ClassifySettings.pick(job.given).attention}
+            settings |= RejectSettings.own(job.given) | shard_setting(source.shard)
+            grouping = source.groups, source.grouped_by
+            rows = RowDetails(str(out), source.ids, source.labels, source.digests(), {}, *grouping)
+            header = header_of(files.read_header(file).fingerprint, rows, settings)
 
-        def same_ids() -> bool:
-            return read_predictions(out).ids == source.ids
+            def same_ids() -> bool:
+                return read_predictions(out).ids == source.ids
 
-        if not job.outputs.must_write(out, header, same_ids, header.same_recipe):
-            return read_predictions(out)
-        predictions = Predictions.join(list(predictor.batches(source)))
-    write_predictions(out, header, predictions, digests, preprocessing)
+            if not job.outputs.must_write(out, header, same_ids, header.same_recipe):
+                return read_predictions(out)
+            predictions = predictor.whole(source)
+        write_predictions(out, header, predictions, rows.digests, preprocessing_of(file))
     report_step(f"wrote {out}: {len(predictions.ids):,} predictions")
     return predictions
 
@@ -80,8 +130,9 @@ class Predictor:
     """A model's head and classes, ready to classify."""
 
     def __init__(self, job: Job, model: files.File) -> None:
-        self.model = read_model(model)
+        self.job, self.file, self.model = job, model, read_model(model)
         self.classes, self.rejecting = self.model.classes, RejectSettings.pick(job.given)
+        self.screens = self.rejecting.reject is not False and self.model.screen is not None
         wanted = job.given.get("probabilities") or self.rejecting.min_probability
         if wanted and not self.model.decision.calibration:
             raise HybridNetError(f"{model.filename}: {NO_PROBABILITIES}")
@@ -95,6 +146,21 @@ class Predictor:
                 raise HybridNetError(f"{model.filename}: --attention needs a model from train-attn")
             self.attend = lambda features: attention(self.model.first_copy(features))
 
+    @cached_property
+    def extractor(self) -> Extractor:
+        return read_extractor(self.file, self.job.context.device)
+
+    def open(self, paths: list[Path]) -> AbstractContextManager[ClassifyInput]:
+        """Images that are all far too dark are refused, unless each can be turned away."""
+        may_be_dark = self.screens or self.rejecting.reject is False
+        return open_input(self.job, paths, self.file, may_be_dark)
+
+    def whole(self, source: ClassifyInput) -> Predictions:
+        """All the predictions, which also say which of the images the model was trained on."""
+        trained_on = fingerprints.among(source.digests(), training_digests(self.file))
+        joined = Predictions.join(list(self.counted(self.batches(source))))
+        return replace(joined, trained_on=trained_on)
+
     def batches(self, source: ClassifyInput) -> Iterator[Predictions]:
         def predict_rows(rows: Array) -> Predictions:
             features, ids = source.features(rows), [source.ids[row] for row in rows]
@@ -103,22 +169,51 @@ class Predictor:
                 probabilities = probabilities.astype(np.float32)
             groups = None if source.groups is None else source.groups[rows].tolist()
             attention = self.attend(features)
-            found = Predictions(
+            batch = Predictions(
                 ids, self.classes, scores, truth, attention, probabilities, groups=groups
             )
-            return replace(found, reasons=self._reasons(features, found))
+            images = None if source.images is None else source.images[rows]
+            return replace(batch, reasons=self._reasons(images, features, batch))
 
         for _, batch in map_rows(predict_rows, len(source.ids), source.batch, "classifying"):
             yield batch
         if not source.ids:
-            yield Predictions([], self.classes, np.empty((0, len(self.classes)), np.float32), [])
+            yield self.unanswered([], [])
 
-    def _reasons(self, features: Array, found: Predictions) -> list[str] | None:
-        if not self.rejecting.reject and self.rejecting.min_probability is None:
-            return None
-        reasons = np.full(len(features), "", object)
-        if self.rejecting.min_probability:
-            reasons[found.sureness < self.rejecting.min_probability] = UNSURE
-        if self.rejecting.reject and self.model.novelty:
-            reasons[self.model.novelty.unfamiliar(features)] = UNFAMILIAR
-        return reasons.tolist()
+    def unanswered(self, ids: list[str], reasons: list[str]) -> Predictions:
+        zeros = np.zeros((len(ids), len(self.classes)), np.float32)
+        probabilities = zeros if self.model.decision.calibration else None
+        return Predictions(ids, self.classes, zeros, [""] * len(ids), {}, probabilities, reasons)
+
+    def counted(self, batches: Iterable[Predictions]) -> Iterator[Predictions]:
+        """The same batches, and at their end a note of how many images got no label, and why."""
+        counts, total = Counter[str](), 0
+        for batch in batches:
+            counts.update(reason.partition(":")[0] for reason in batch.reasons or () if reason)
+            total += len(batch.ids)
+            yield batch
+        if counts:
+            reasons = (f"{n:,} {reason} ({REASONS[reason]})" for reason, n in counts.most_common())
+            note(f"{counts.total():,} of {total:,} images got no label: {', '.join(reasons)}")
+
+    def _reasons(self, images: Dataset | None, features: Array, batch: Predictions) -> Any:
+        """None if every image is answered and the user asked for no rejection."""
+        reasons, asked, novelty = (
+            np.full(len(features), "", object),
+            self.rejecting,
+            self.model.novelty,
+        )
+        if asked.min_probability:
+            reasons[batch.sureness < asked.min_probability] = UNSURE
+        if novelty and asked.reject is not False:
+            novelties = novelty.novelty(features)
+            if novelty.foreign_threshold is not None:
+                reasons[novelties > novelty.foreign_threshold] = FOREIGN
+        if self.screens and self.model.screen and images is not None:
+            screened = self.model.screen.reasons(images)
+            reasons = np.where(screened != "", screened, reasons)
+        if novelty and asked.reject:
+            reasons[(novelties > novelty.threshold) | (reasons == FOREIGN)] = UNFAMILIAR
+        if asked.reject or asked.min_probability is not None or reasons.any():
+            return reasons.tolist()
+        return None

@@ -47,7 +47,7 @@ def read_prediction_tables(job: Job, paths: Sequence[Path]) -> tuple[Predictions
     scores = np.zeros((len(ids), len(classes)), np.float32)
     for rank in range(depth):
         listed = encode_labels((row[rank] for row in ranked), classes)[0]
-        scores[range(len(ids)), listed] = depth - rank
+        scores[listed >= 0, listed[listed >= 0]] = depth - rank
     return Predictions(ids, classes, scores, truth, reasons=reasons), depth
 
 
@@ -73,10 +73,11 @@ def _rows(path: Path) -> list[list[str]]:
         raise HybridNetError(f"{_name(path)}: the table has no predictions")
 
     def reason(row: list[str]) -> str:
-        return row[header.index("reason")] if "reason" in header else ""
+        given = row[header.index("reason")] if "reason" in header else ""
+        return given or ("" if row[columns[1]] else "no label")
 
     for number, row in enumerate(rows, 1):
-        if len(row) != len(header) or not (reason(row) or all(row[n] for n in columns)):
+        if len(row) != len(header) or not all(row[n] for n in (0, 2, *columns[2:])):
             raise HybridNetError(f"{_name(path)}: row {number} is cut short or has other columns")
     return [
         [from_cell(row[0]), reason(row), *(from_cell(row[n]) for n in columns[1:])] for row in rows
@@ -90,6 +91,12 @@ def _true_labels(job: Job, name: str, ids: list[str], predicted: set[str]) -> li
         return _labels_in_arrays(job, name, ids)
     parents = list(map(folder_name, ids))
     readings = [label_array(names).tolist() for names in (class_folders(ids), parents)]
+    for each, top, parent in zip(ids, *readings, strict=True):
+        if top != parent and {top, parent} <= predicted:
+            raise HybridNetError(
+                f"{name}: the class of {each} could be {top!r} or {parent!r}; give --labels, or "
+                "evaluate the images with --model"
+            )
     truth = max(readings, key=lambda labels: sum(label in predicted for label in labels))
     for row, each in enumerate(ids):  # Images from several folders may lie at several depths.
         named = predicted.intersection(label_array(Path(each).parts[:-1]))

@@ -11,19 +11,22 @@ import numpy as np
 from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.fitting import Fitted, fit
+from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.learn.recipe import Recipe
+from hybridnet_cli.learn.screening import Screen
 from hybridnet_cli.learn.weighing import Weighing
 from hybridnet_cli.pipeline.extraction import write_features
 from hybridnet_cli.pipeline.extractors import encoder_output, filters_header, write_extractor
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.pipeline.models import write_model
+from hybridnet_cli.pipeline.outputs import remove_work_file
 from hybridnet_cli.pipeline.predicting import write_classified
 from hybridnet_cli.pipeline.protocol import Trial
 from hybridnet_cli.pipeline.tuning import write_tuned
 from hybridnet_cli.runtime.arrays import Array, Parameters
+from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.families import ENCODERS
-from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import header_of, read_predictions, write_predictions
 from hybridnet_cli.store.stores import RowDetails, Store
 from hybridnet_cli.validation.evaluation import evaluate
@@ -35,6 +38,7 @@ WORK_FILES = "tuned.toml", "filters.h5", "encoder.h5", "train.h5", "test.h5", "m
 
 class Outcome(NamedTuple):
     weighing: Weighing  # the model's views, and why
+    model: Model
     predictions: Predictions | None  # of the images that were scored
 
 
@@ -59,26 +63,32 @@ def train_and_score(job: Job, trial: Trial, folder: Path) -> Outcome:
     ) as store:
         if not in_bank:
             bank.adopt(chosen.plan, store)
-        model = write_model(
+
+        def train(context: Context) -> Model:
+            # Only the threshold depends on how the weights were chosen.
+            final = recipe if recipe.head_settings.min_recall else chosen
+            model = fit(bank, final, np.arange(len(images)), context).model(context)
+            return replace(model, screen=Screen.fit(images, chosen.plan, job.seed))
+
+        model, fingerprint = write_model(
             job,
             folder / "model.h5",
             RowDetails.of(images),
             extractor,
             chosen.head,
             chosen.head_settings,
-            lambda context: fit(bank, chosen, np.arange(len(images)), context).model(context),
+            train,
         )
         if trial.splits:
             learn = partial(_fit_split, job, bank, recipe)
-            return Outcome(
-                weighing, _write_held_out(job, trial, recipe, learn, model, folder / "preds.h5")
-            )
+            held_out = _write_held_out(job, trial, recipe, learn, fingerprint, folder / "preds.h5")
+            return Outcome(weighing, model, held_out)
     if trial.test is None:
-        return Outcome(weighing, None)
+        return Outcome(weighing, model, None)
     test_store = write_features(job, trial.test, extractor, folder / "test.h5")
-    return Outcome(
-        weighing, write_classified(job, test_store, folder / "model.h5", folder / "preds.h5")
-    )
+    job = job.without("groups", "group_pattern").with_defaults(reject=False)
+    predictions = write_classified(job, test_store, folder / "model.h5", folder / "preds.h5")
+    return Outcome(weighing, model, predictions)
 
 
 def _write_extractor(
@@ -109,7 +119,7 @@ def _write_held_out(
     """`model` is the fingerprint of the model of all the images."""
     tested = trial.train[tested_rows(trial.splits)]
     settings = {"folds": len(trial.splits), "procedure": recipe.fingerprint()}
-    header = header_of(model, tested.digests(), tested.labels, tested.groups, settings)
+    header = header_of(model, RowDetails.of(tested), settings)
     if not job.outputs.must_write(out, header, lambda: read_predictions(out).ids == tested.ids()):
         return read_predictions(out)
     predictions = evaluate(learn, trial.train, trial.splits)
@@ -123,5 +133,5 @@ def _remove_unused(folder: Path, recipe: Recipe, trial: Trial) -> None:
     unused = ["filters.h5" if recipe.net in ENCODERS else "encoder.h5"]
     if trial.test is None:
         unused += ["test.h5"] if trial.splits else ["test.h5", "preds.h5"]
-    for path in filter(files.kind_of, (folder / name for name in unused)):
-        path.unlink()
+    for name in unused:
+        remove_work_file(folder / name)

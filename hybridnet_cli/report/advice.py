@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.validation.metrics import Z95
@@ -17,6 +16,8 @@ from hybridnet_cli.validation.results import ClassScores, Scores
 LEAST_IMAGES = 3  # of a class, for its recall to be worth a remark
 EVEN_SHARE = 0.8  # With every class this large beside the largest, --balance changes little.
 WIDE_INTERVAL = 0.2
+USEFUL_AUC = 0.8
+LEAST_FOR_RECALL = 9  # images of a class, which can vouch for a recall of 0.9
 POOR_ACCURACY = 0.9
 LEAST_ACCURACY, CLEAR_SHARE = 0.6, 0.2  # Wrong labels show if this share of the mistakes is clear.
 
@@ -72,14 +73,24 @@ def _recall_spread(classes: list[ClassScores]) -> float:
     return 2 * Z95 * share * (share * (1 - share) * sum(1 / c["count"] for c in classes)) ** 0.5
 
 
+def _auc_spread(classes: list[ClassScores]) -> float:
+    """How far above a half a guesser's AUC may lie."""
+    return Z95 * (sum(1 / each["count"] for each in classes) / 3) ** 0.5 / len(classes)
+
+
 def advice_on(
-    scores: Scores, given: Mapping[str, Any], class_sizes: Array, shrunk: bool, cropped: bool
+    scores: Scores,
+    given: Mapping[str, Any],
+    class_sizes: Mapping[str, int],
+    shrunk: bool,
+    cropped: bool,
 ) -> list[str]:
     """`given` are the user's settings; the others describe the training images."""
     if not scores["count"]:
         return []
     advice, (low, high) = [], scores["accuracy_interval"]
-    balanced = given.get("balance") or class_sizes.min() >= EVEN_SHARE * class_sizes.max()
+    largest = max(class_sizes.values())
+    balanced = given.get("balance") or min(class_sizes.values()) >= EVEN_SHARE * largest
     present = [each for each in scores["per_class"] if each["count"]]
     missed = [c for c in present if c["count"] >= LEAST_IMAGES and (c["recall"] or 0) < 0.5]
     remedies = ["more labelled images"]
@@ -90,6 +101,8 @@ def advice_on(
     # Where a class is rare, a useful model may be no more accurate than the baseline.
     chance = 1 / len(present) + max(high - low, _recall_spread(present)) / 2
     useless = low <= scores["baseline"] and scores["balanced_accuracy"] <= chance
+    # A threshold may cost all the accuracy of a model that ranks the images well.
+    useless = useless and (scores["auc"] or 0) <= min(USEFUL_AUC, 0.5 + _auc_spread(present))
     if "min_recall" in given:
         advice += _operating_point(scores, *given["min_recall"])
     if len(present) == 1:
@@ -102,8 +115,10 @@ def advice_on(
             f"labels, and try {'; '.join(remedies)}."
         )
     if missed:
-        if "min_recall" not in given:
-            asked = shlex.quote(f"{min(missed, key=lambda each: each['recall'] or 0)['label']}=0.9")
+        worst = min(missed, key=lambda each: each["recall"] or 0)
+        size = class_sizes.get(worst["label"], 0)
+        if "min_recall" not in given and LEAST_FOR_RECALL <= size < EVEN_SHARE * largest:
+            asked = shlex.quote(f"{worst['label']}=0.9")
             remedies[:0] = [f"--min-recall {asked}, which finds more at the cost of false alarms"]
         remedies[:0] = ["--balance, which weighs every class the same"] * (not balanced)
         names = some_of([f"{each['label']!r} ({each['recall']:.0%} found)" for each in missed])

@@ -1,5 +1,6 @@
 """What `run` read, how it prepared and measured, and what to try next, in words."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,7 +9,6 @@ from urllib.parse import unquote
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.lookalikes import Matches
 from hybridnet_cli.data.preprocessing import Preprocessing, cropped_share
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.features.plan import Plan
@@ -33,9 +33,11 @@ def summary_text(
     scores: Scores,
 ) -> Scores:
     """`scores` are those of this trial."""
-    plan, matches = outcome.weighing.plan, protocol.matches
+    plan = outcome.weighing.plan
     prepared = describe_plan(protocol.images, plan)
-    about = describe_images(protocol.images, matches) | {
+    about = {
+        "read": describe_images(protocol.images),
+        "grouped": protocol.grouping,
         "prepared": prepared.text,
         "measured": trial.method,
     }
@@ -47,30 +49,19 @@ def summary_text(
         about["not scored"] = (
             f"{unscored:,} of the images, which a class could not spare from training"
         )
-    class_sizes = np.unique(trial.train.labels, return_counts=True)[1]
+    class_sizes = Counter(trial.train.labels)
     advice = advice_on(scores, given, class_sizes, prepared.shrunk, prepared.cropped)
     if outcome.predictions and scores["count"]:
         advice += advice_on_labels(outcome.predictions)
-    near_duplicates = None if matches is None else matches.image_count
-    return {"near_duplicates": near_duplicates, "about": about, "advice": advice}
+    return {"near_duplicates": protocol.near_duplicates, "about": about, "advice": advice}
 
 
-def describe_images(images: Dataset, matches: Matches | None) -> dict[str, str]:
+def describe_images(images: Dataset) -> str:
     labels, classes = encode_labels(images.labels)
     sizes = np.bincount(labels)
     each = f"{sizes.min():,}" + (f" to {sizes.max():,}" if sizes.max() > sizes.min() else "")
     read = f"{len(images):,} images in {len(classes):,} classes of {each}, from {images.name}"
-    lines = {"read": read + (f"; skipped {len(images.skipped):,}" if images.skipped else "")}
-    if matches is not None:
-        lines["look-alikes"] = (
-            f"{matches.image_count:,} images have one" if len(matches.pairs) else "none found"
-        )
-        if images.groups is not None:
-            grouped = np.count_nonzero(images.groups != "")
-            lines["look-alikes"] += (
-                f"; {grouped:,} are kept together in {len(set(images.groups) - {''}):,} groups"
-            )
-    return lines
+    return read + (f"; skipped {len(images.skipped):,}" if images.skipped else "")
 
 
 def describe_plan(images: Dataset, plan: Plan) -> Preparation:

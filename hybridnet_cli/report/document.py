@@ -9,6 +9,7 @@ from typing import Any
 
 from hybridnet_cli import __version__
 from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.pipeline.outputs import output_path
 from hybridnet_cli.pipeline.protocol import Trial
 from hybridnet_cli.pipeline.training import Outcome
 from hybridnet_cli.report import charts
@@ -34,7 +35,7 @@ class Report:
     """Made before the work starts, so that a name that is taken is refused in time."""
 
     def __init__(self, job: Job, command: str, arguments: Sequence[object]) -> None:
-        self.path, self.title = Path(job.given["report"]), f"hybridnet {command}"
+        self.path, self.title = output_path(job.given["report"]), f"hybridnet {command}"
         flags = as_flags(command, job.without("report", "force").given)
         self.command = shlex.join(["hybridnet", command, *map(str, arguments), *flags])
         earlier = command_of(self.path.read_text("utf-8", "replace")) if self.path.is_file() else ""

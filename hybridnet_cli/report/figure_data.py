@@ -16,10 +16,9 @@ from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.pipeline.inputs import read_extractor, read_model
 from hybridnet_cli.pipeline.job import Job
-from hybridnet_cli.pipeline.predicting import predict
+from hybridnet_cli.pipeline.scoring import predictions_to_score
 from hybridnet_cli.store import files
-from hybridnet_cli.store.predictions import read_predictions, read_preprocessing
-from hybridnet_cli.validation.metrics import require_labels
+from hybridnet_cli.store.predictions import read_preprocessing
 from hybridnet_cli.validation.predictions import Predictions
 
 MOST_IMAGES = 60
@@ -77,13 +76,10 @@ class FigureData:
     @cached_property
     def predictions(self) -> Predictions:
         if self.kind == "predictions":
-            found = read_predictions(self.file)
-        elif self.kind == "model" and self.inputs:
-            found = Predictions.join(list(predict(self.job, self.inputs, self.file, scoring=True)))
-        else:
-            raise self.lacks("predictions, or a model and then images")
-        require_labels(str([*self.inputs, self.file][0]), found.truth)
-        return found
+            return predictions_to_score(self.job, [self.file], None).predictions
+        if self.kind == "model" and self.inputs:
+            return predictions_to_score(self.job, self.inputs, self.file).predictions
+        raise self.lacks("predictions, or a model and then images")
 
     @property
     def scored_inputs(self) -> list[Path]:

@@ -21,7 +21,7 @@ def headline(scores: Scores) -> dict[str, str]:
     if not scores["count"] and "answered" in scores:
         return {"answered": "0.00%: every image was rejected"}
     if not scores["count"]:
-        return {"accuracy": "not measured: every image was trained on", "model": scores["model"]}
+        return {"accuracy": "not measured", "model": scores["model"]}
     accuracy = percent(scores["accuracy"])
     if scores.get("deviation") is not None:
         trials = len(scores["trials"])
@@ -31,8 +31,14 @@ def headline(scores: Scores) -> dict[str, str]:
     lines = {"images": f"{scores['count']:,}"}
     if "group_count" in scores:
         lines["groups"] = f"{scores['group_count']:,}; the interval counts these, not the images"
+    if scores["left_out"]:
+        lines["left out"] = f"{scores['left_out']:,}, because they or their group were trained on"
     if "answered" in scores:
-        lines["answered"] = f"{percent(scores['answered'])}; the figures are of those images"
+        lines["answered"] = percent(scores["answered"])
+        if scores["turned_away"]:
+            lines["answered"] += f"; {scores['turned_away']:,} with no label count as mistakes"
+        else:
+            lines["answered"] += "; the figures are of those images"
     lines["accuracy"] = accuracy
     lines["error"] = percent(scores["error"])
     lines["balanced accuracy"] = percent(scores["balanced_accuracy"])

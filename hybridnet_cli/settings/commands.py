@@ -1,9 +1,8 @@
 """Which settings each command takes, and the order in which their sources count."""
 
 import difflib
-import logging
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any
@@ -41,8 +40,6 @@ from hybridnet_cli.settings.sources import (
     SourceSettings,
 )
 from hybridnet_cli.settings.training import DeviceSettings
-
-_log = logging.getLogger("hybridnet")
 
 _FILTERS = (PresetSettings, NetworkSettings, BlendSettings, ImageSettings, SourceSettings)
 _ENCODER = (EncoderSettings, EncoderSources)
@@ -133,22 +130,21 @@ def gather(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
         except SettingsError as error:
             raise SettingsError(f"{path}: {error}") from None
     preset = dict(PRESETS.get(given.pop("preset", ""), {}))
-    given = checked(_without_overridden(preset, given, known)) | given
-    _warn_of_overridden(NetworkSettings.own(checked(arguments)), given)
-    return given
+    return checked(_without_overridden(preset, given, known)) | given
 
 
-def _warn_of_overridden(flags: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    """Warn of each network flag that no branch would use."""
+def overridden_flags(arguments: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[str]:
+    """A warning for each network flag that no branch would use."""
+    flags = [name for name, value in NetworkSettings.own(arguments).items() if value is not None]
     branches = [branch_pairs(text) for text in given.get("branch") or [""]]
     for name in flags if "branch" in given or given.get("net") == "patches" else ():
         users = [branch for branch in branches if name not in branch]
         if not users:
-            _log.warning(f"{flag(name)} has no effect: every --branch sets its own")
+            yield f"{flag(name)} has no effect: every --branch sets its own"
         elif name in ("num_filters", "smooth") and all(
             branch.get("net", given.get("net")) == "patches" for branch in users
         ):
-            _log.warning(f"{flag(name)} has no effect on the patch view")
+            yield f"{flag(name)} has no effect on the patch view"
 
 
 def as_flags(command: str, given: Mapping[str, Any]) -> list[str]:

@@ -51,7 +51,7 @@ class ImageSettings(Settings):
     )
     gray: bool | None = setting(SWITCH, "Work in gray, or in colour. [default: as the images are]")
     fit: str = setting(
-        choice("crop", "pad", "stretch"), "How another shape is made to fit.", "crop"
+        choice("crop", "pad", "stretch"), "How another shape is made to fit.", "stretch"
     )
     contrast: str = setting(
         choice("none", "unit", "standard", "local"),
@@ -99,7 +99,11 @@ class ColumnSettings(ScoreSettings):
 
 @dataclass(frozen=True)
 class RejectSettings(Settings):
-    reject: bool = setting(SWITCH, "Give no label to an image unlike the training images.", False)
+    reject: bool | None = setting(
+        SWITCH,
+        "Give no label to an image that is at all unlike the training images, or label every "
+        "image. [default: no label where it could only be a guess]",
+    )
     min_probability: float | None = setting(FRACTION, "Give no label that is less probable.")
 
 

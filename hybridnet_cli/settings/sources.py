@@ -52,8 +52,9 @@ PATTERN = Parser("REGEX", r"a regular expression with a capture, such as '(part\
 class GroupSettings(Settings):
     groups: str | None = setting(
         TEXT._replace(metavar="NAME|none"),
-        "The column or array that says which images are of one patient, part or slide. They are "
-        "never split between training and scoring. `none` also turns off grouping look-alikes.",
+        "The column, array or DICOM field that says which images are of one patient, part or "
+        "slide. They are never split between training and scoring. `none` splits by image, and "
+        "scores every test image. [default: found in folders, columns, names and pixels]",
     )
     group_pattern: str | None = setting(
         PATTERN, r"Take each image's group from its path: the part in brackets, as in '(part\d+)_'."

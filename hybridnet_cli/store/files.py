@@ -63,7 +63,8 @@ class Header:
         )
         crc32 = checksum(list(texts.values()))
         versions = {"format_version": FORMAT_VERSION, "algorithms": fingerprints.ALGORITHMS}
-        return {"format": FORMAT, "crc32": crc32} | versions | texts
+        mark = {} if _expected.get() is None else {"written_by": "run"}
+        return {"format": FORMAT, "crc32": crc32} | versions | texts | mark
 
 
 _expected: ContextVar[dict[Path, str] | None] = ContextVar("expected", default=None)
@@ -73,7 +74,7 @@ _expected: ContextVar[dict[Path, str] | None] = ContextVar("expected", default=N
 def guarding() -> Iterator[None]:
     """Within the block, refuse to open a file that has changed since it was written or kept.
 
-    At its end, all such files are checked.
+    At its end, all such files are checked. Those that are written are marked as `run`'s.
     """
     token = _expected.set(expected := dict[Path, str]())
     try:
@@ -172,6 +173,11 @@ def read_header(file: h5py.File) -> Header:
 
 def version_of(file: h5py.File) -> int:
     return int(file.attrs["format_version"])
+
+
+def is_work_file(file: h5py.File) -> bool:
+    """Whether a command wrote it in a work folder, under a name that the user did not choose."""
+    return str(file.attrs.get("written_by")) == "run" or str(file.attrs.get("kind")) == "survey"
 
 
 def has_current_algorithms(file: h5py.File) -> bool:

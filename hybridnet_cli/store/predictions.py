@@ -1,7 +1,7 @@
 """Predictions files."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -13,22 +13,23 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.shards import in_order
+from hybridnet_cli.store.stores import RowDetails, grouping_of, grouping_setting
 from hybridnet_cli.store.writing import label_contents, write_file
 from hybridnet_cli.validation.predictions import Predictions
 
 REJECTING = "reject", "min_probability"
 
 
-def header_of(
-    model: str, digests: Array, labels: Iterable[str], groups: Any, settings: dict[str, Any]
-) -> files.Header:
-    parents = {"model": model, "images": fingerprints.of_images(digests, labels, groups=groups)}
-    return files.Header("predictions", {"attention": False} | settings, parents)
+def header_of(model: str, rows: RowDetails, settings: dict[str, Any]) -> files.Header:
+    images = fingerprints.of_images(rows.digests, rows.labels, groups=rows.groups)
+    settings = {"attention": False} | settings | grouping_setting(rows.grouped_by)
+    return files.Header("predictions", settings, {"model": model, "images": images})
 
 
 def fingerprint_of(header: files.Header, predictions: Predictions) -> str:
     named = [header.parents, predictions.classes, *filter(None, [predictions.reasons])]
     arrays = {"scores": predictions.scores, "probabilities": predictions.probabilities}
+    arrays["trained_on"] = predictions.trained_on
     return fingerprints.fingerprint(named, {k: v for k, v in arrays.items() if v is not None})
 
 
@@ -51,6 +52,7 @@ def write_predictions(
         "probabilities": predictions.probabilities,
         "reasons": predictions.reasons,
         "groups": predictions.groups,
+        "trained_on": predictions.trained_on,
         "preprocessing": preprocessing and [fingerprints.canonical(asdict(preprocessing))],
     }
     contents = {name: content for name, content in contents.items() if content is not None}
@@ -73,6 +75,7 @@ def read_predictions(path: Path) -> Predictions:
             files.read_array(file, "probabilities") if "probabilities" in file else None,
             files.read_optional_strings(file, "reasons"),
             files.read_optional_strings(file, "groups"),
+            files.read_array(file, "trained_on") if "trained_on" in file else None,
         )
         digests = files.read_array(file, "digests")
         images = fingerprints.of_images(digests, found.truth, groups=found.groups)
@@ -90,8 +93,8 @@ def read_preprocessing(path: Path) -> Preprocessing | None:
 
 def read_all_predictions(
     paths: Sequence[Path], whole: bool = True
-) -> tuple[Predictions, Array, files.Header]:
-    """The files of one model as one: its predictions, their digests and the first's header."""
+) -> tuple[Predictions, RowDetails, files.Header]:
+    """The files of one model as one: its predictions, their images and the first's header."""
     headers, digests = [], []
     for path in paths:
         with files.open_file(path, "predictions") as file:
@@ -105,4 +108,13 @@ def read_all_predictions(
             )
     order = in_order(paths, headers, whole)
     joined = Predictions.join([read_predictions(paths[n]) for n in order])
-    return joined, np.concatenate([digests[n] for n in order]), headers[0]
+    rows = RowDetails(
+        str(paths[0]),
+        joined.ids,
+        np.array(joined.truth, object),
+        np.concatenate([digests[n] for n in order]),
+        {},
+        None if joined.groups is None else np.array(joined.groups, object),
+        grouping_of(paths, headers),
+    )
+    return joined, rows, headers[0]

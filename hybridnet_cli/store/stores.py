@@ -22,6 +22,8 @@ from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.shards import Shard, in_order, shard_setting
 from hybridnet_cli.store.writing import Content, EncodedRows, label_contents, write_file
 
+# Separate commands name a DICOM patient differently, since no file may keep the header's value.
+PATIENT, UNLINKED = "PatientID", "patients that separate commands could not link"
 MOST_OPEN = 128  # Files; there may be more shards than a process may have open.
 
 
@@ -35,6 +37,7 @@ class RowDetails:
     digests: Array
     skipped: dict[str, str]  # by id, why an image has no row
     groups: Array | None = None
+    grouped_by: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, images: Dataset) -> "RowDetails":
@@ -45,12 +48,32 @@ class RowDetails:
             images.digests(),
             images.skipped,
             images.groups,
+            images.grouped_by,
         )
 
     def header(self, extractor: str, layout: Layout, shard: Shard | None = None) -> files.Header:
         fingerprint = fingerprints.of_images(self.digests, self.labels, extractor, self.groups)
         settings = {"layout": layout.describe()} | shard_setting(shard)
+        settings |= grouping_setting(self.grouped_by)
         return files.Header("features", settings, {"extractor": extractor}, fingerprint)
+
+
+def grouping_setting(grouped_by: Sequence[str]) -> dict[str, Any]:
+    return {"grouped_by": list(grouped_by)} if grouped_by else {}
+
+
+def grouping_of(paths: Sequence[Path], headers: Sequence[files.Header]) -> tuple[str, ...]:
+    """What the groups of all these files come from. The shards of a set must agree on it."""
+    kinds, by_set = [tuple(h.settings.get("grouped_by", ())) for h in headers], dict[Any, Any]()
+    for path, header, own in zip(paths, headers, kinds, strict=True):
+        if by_set.setdefault(shard.listing if (shard := Shard.of(header)) else path, own) != own:
+            raise HybridNetError(
+                f"{path}: it is grouped unlike the other shards; make all with the same --groups "
+                "or --group-pattern"
+            )
+    shared = tuple(kind for kind in kinds[0] if all(kind in own for own in kinds))
+    apart = sum(PATIENT in own for own in by_set.values()) > 1
+    return (*shared, UNLINKED) if apart or any(UNLINKED in own for own in kinds) else shared
 
 
 def write_store(
@@ -156,11 +179,6 @@ class Store(AbstractContextManager["Store"]):
 
     def groups(self) -> Array | None:
         parts = [files.read_optional_strings(file, "groups") for file in self._files()]
-        if any(parts) and None in parts:
-            raise HybridNetError(
-                f"{self.paths[parts.index(None)]}: it has no groups, unlike the other stores; "
-                "extract all with the same --groups or --group-pattern"
-            )
         return join_names(parts, np.diff(self._starts))
 
     def digests(self) -> Array:
@@ -177,9 +195,8 @@ class Store(AbstractContextManager["Store"]):
         return found
 
     def details(self) -> RowDetails:
-        return RowDetails(
-            self.name, self.ids(), self.labels(), self.digests(), self.skipped(), self.groups()
-        )
+        rows = self.ids(), self.labels(), self.digests(), self.skipped(), self.groups()
+        return RowDetails(self.name, *rows, grouping_of(self.paths, self.headers))
 
     def _places(self, rows: Array) -> Iterable[tuple[int, int]]:
         owners = np.searchsorted(self._starts, rows, "right") - 1

@@ -6,7 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import progress
 from hybridnet_cli.validation.predictions import Predictions
 from hybridnet_cli.validation.splits import Split, tested_rows
@@ -38,3 +40,27 @@ def evaluate(
     return Predictions(
         tested.ids(), images.classes, scores, truth, probabilities=probabilities, groups=groups
     )
+
+
+def rows_to_score(
+    name: str, ids: Sequence[str], trained: Array, related: Array, by_image: bool
+) -> Array:
+    """The test images that count. Some were `trained` on, or are `related` to such a one."""
+    if by_image:
+        if trained.any():
+            note(
+                f"{name}: {trained.sum():,} of its {len(ids):,} images were trained on, and "
+                "--groups none scores them too, which flatters the figure"
+            )
+        return np.arange(len(ids))
+    if (known := trained | related).all():
+        raise HybridNetError(
+            f"{name}: nothing is left to score, as each of its images was trained on or is of a "
+            "group that was; give new images, or --groups none to score these all the same"
+        )
+    if known.any():
+        note(
+            f"{name}: left out {known.sum():,} of its {len(ids):,} images, such as "
+            f"{ids[int(known.argmax())]}, because they or their group were trained on"
+        )
+    return np.flatnonzero(~known)

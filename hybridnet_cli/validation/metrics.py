@@ -11,7 +11,7 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
-from hybridnet_cli.validation.predictions import Predictions
+from hybridnet_cli.validation.predictions import ON_REQUEST, Predictions
 from hybridnet_cli.validation.results import Scores
 
 Z95 = 1.959964
@@ -20,19 +20,23 @@ BINS = 10
 
 
 def score(predictions: Predictions, top: int | None = None) -> Scores:
-    """Score the labelled images that were answered. A class that the model lacks is a mistake.
+    """Score the labelled images, but for those that the user asked to have rejected.
 
-    The interval takes the images of a group as one piece of evidence (Kish's effective count).
+    An image that got no label for another reason is a mistake, as is a class that the model lacks.
     """
     unknown = [
         name for name in encode_labels(predictions.truth)[1] if name not in predictions.classes
     ]
     truth, classes = encode_labels(predictions.truth, predictions.classes + unknown)
     top = min(top or USUAL_TOP, len(predictions.classes))
-    labelled, rows = truth >= 0, np.flatnonzero((truth >= 0) & predictions.answered)
-    extra: Scores = {"unlabelled": int(np.count_nonzero(~labelled))}
+    reasons = np.array(predictions.reasons or [""] * len(truth), object)
+    labelled, rejected = truth >= 0, np.isin(reasons, ON_REQUEST)
+    rows = np.flatnonzero(labelled & ~rejected)
+    answered = reasons[rows] == ""
+    extra: Scores = {"unlabelled": int(np.count_nonzero(~labelled)), "left_out": 0}
     if predictions.reasons is not None:
-        extra["answered"] = len(rows) / np.count_nonzero(labelled)
+        extra["answered"] = float(answered.sum() / labelled.sum())
+        extra["turned_away"] = int(np.count_nonzero(~answered))
     if not len(rows):
         return no_scores(classes) | extra
     ranking, truth, probabilities = (
@@ -40,16 +44,14 @@ def score(predictions: Predictions, top: int | None = None) -> Scores:
         truth[rows],
         predictions.probabilities,
     )
-    independent = float(len(rows))
-    if (groups := group_numbers(predictions.groups)) is not None:
-        sizes = np.unique(groups[rows], return_counts=True)[1]
-        extra["group_count"], independent = (
-            len(sizes),
-            float(sizes.sum() ** 2 / np.square(sizes).sum()),
-        )
+    groups = predictions.select(rows).groups
+    independent = independent_count(groups, len(rows))
+    if groups is not None:
+        extra["group_count"] = len(np.unique(group_numbers(groups)))
     confusion = np.zeros((len(classes), len(classes)), np.int64)
-    np.add.at(confusion, (truth, ranking[:, 0]), 1)
-    right, actual, claimed = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    np.add.at(confusion, (truth[answered], ranking[answered, 0]), 1)
+    right, claimed = confusion.diagonal(), confusion.sum(axis=0)
+    actual, hits = np.bincount(truth, minlength=len(classes)), ranking == truth[:, None]
     count, correct = len(truth), int(right.sum())
     others = count - actual
     return extra | {
@@ -59,7 +61,7 @@ def score(predictions: Predictions, top: int | None = None) -> Scores:
         "accuracy_interval": wilson_interval(correct / count * independent, independent),
         "balanced_accuracy": float(np.mean(right[actual > 0] / actual[actual > 0])),
         "top_k": {
-            str(k): float((ranking[:, :k] == truth[:, None]).any(1).mean()) for k in {1: 0, top: 0}
+            str(k): float(np.mean(hits[:, :k].any(axis=1) & answered)) for k in sorted({1, top})
         },
         "classes": classes,
         "unknown_classes": unknown,
@@ -78,8 +80,16 @@ def score(predictions: Predictions, top: int | None = None) -> Scores:
         "auc": _mean_auc(
             (predictions.scores if probabilities is None else probabilities)[rows], truth
         ),
-        "calibration_error": None if probabilities is None else calibration_error(predictions),
+        "calibration_error": calibration_error(predictions)
+        if probabilities is not None and answered.any()
+        else None,
     }
+
+
+def independent_count(groups: Any, count: int) -> float:
+    """As how many images these count, if those of a group are one piece of evidence (Kish)."""
+    sizes = np.ones(count) if groups is None else np.bincount(group_numbers(groups))
+    return float(count**2 / np.square(sizes).sum())
 
 
 def _mean_auc(scores: Array, truth: Array) -> float | None:
@@ -113,7 +123,7 @@ def no_scores(classes: list[str]) -> Scores:
     """The keys of `score`, where no image was scored."""
     figures = "accuracy error accuracy_interval balanced_accuracy top_k per_class confusion"
     figures += " baseline auc calibration_error"
-    counts = {"count": 0, "unlabelled": 0, "classes": classes, "unknown_classes": []}
+    counts = {"count": 0, "unlabelled": 0, "left_out": 0, "classes": classes, "unknown_classes": []}
     return cast(Scores, counts | dict.fromkeys(figures.split()))
 
 
@@ -129,7 +139,7 @@ def scored(name: str, predictions: Predictions, top: int | None) -> Scores:
         c["label"] for c in scores["per_class"] or () if c["count"] > 2 and c["precision"] is None
     ]
     if never := [label for label in never if label not in unknown]:
-        note(f"{name}: no image was taken for {some_of(never)}; for a rare class, try --balance")
+        note(f"{name}: no image was taken for {some_of(never)}")
     return scores
 
 
@@ -149,9 +159,12 @@ def wilson_interval(correct: float, count: float) -> list[float]:
 
 def over_trials(trials: list[Scores]) -> Scores:
     """Means over trials, with the sample standard deviation. One trial keeps all its figures."""
-    if not trials[0]["count"]:
-        return trials[0] | {"deviation": None, "trials": trials}
-    summary = trials[0] if len(trials) == 1 else Scores(count=trials[0]["count"])
+    if unscored := [trial for trial in trials if not trial["count"]]:
+        return unscored[0] | {"deviation": None, "trials": trials}
+    first = trials[0]
+    summary = (
+        first if len(trials) == 1 else Scores(count=first["count"], left_out=first["left_out"])
+    )
     return summary | {
         "accuracy": fmean(trial["accuracy"] for trial in trials),
         "error": fmean(trial["error"] for trial in trials),

@@ -1,8 +1,8 @@
 """What a model says of some images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,14 +10,18 @@ from hybridnet_cli.data.groups import join_names
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array
 
+# The reasons that --reject and --min-probability give. Any other means that it could only guess.
+UNFAMILIAR, UNSURE = ON_REQUEST = "unfamiliar", "unsure"
+
 
 @dataclass(frozen=True)
 class Predictions:
     """`scores` is images × classes. `truth` has each image's own label, or an empty string.
 
     `attention`, if it was asked for, has weights images × cells under each view's name.
-    `probabilities` are calibrated, images × classes. `reasons`, if images could be rejected, says
-    why each was, or is empty. `groups` has each image's group.
+    `probabilities` are calibrated, images × classes. `reasons`, if images could be turned away,
+    says why each was, or is empty. `groups` has each image's group, and `trained_on` whether the
+    model was trained on it. `notes` has the text of every warning.
     """
 
     ids: list[str]
@@ -28,6 +32,20 @@ class Predictions:
     probabilities: Array | None = None
     reasons: list[str] | None = None
     groups: list[str] | None = None
+    trained_on: Array | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def select(self, rows: Array) -> Self:
+        """The predictions of some of the images."""
+
+        def of(values: Any) -> Any:
+            if isinstance(values, list):
+                return [values[row] for row in rows]
+            return None if values is None else values[rows]
+
+        names = "ids", "scores", "truth", "probabilities", "reasons", "groups", "trained_on"
+        attention = {view: of(weights) for view, weights in self.attention.items()}
+        return replace(self, attention=attention, **{n: of(getattr(self, n)) for n in names})
 
     @property
     def labels(self) -> list[str]:
@@ -66,6 +84,7 @@ class Predictions:
         reasons = join_names([part.reasons for part in parts], counts)
         groups = join_names([part.groups for part in parts], counts)
         known = [part.probabilities for part in parts if part.probabilities is not None]
+        trained = [part.trained_on for part in parts if part.trained_on is not None]
         return cls(
             [name for part in parts for name in part.ids],
             parts[0].classes,
@@ -79,4 +98,5 @@ class Predictions:
             np.concatenate(known) if len(known) == len(parts) else None,
             None if reasons is None else reasons.tolist(),
             None if groups is None else groups.tolist(),
+            np.concatenate(trained) if len(trained) == len(parts) else None,
         )

@@ -29,7 +29,9 @@ class Scores(TypedDict, total=False):
     auc: Share  # each class against the rest, averaged; None for a table, which lacks the scores
     calibration_error: Share  # None without probabilities
     group_count: int  # where the images have groups
-    answered: float  # where images could be rejected; the other figures are of those answered
+    left_out: int  # images that were not scored, because they or their group were trained on
+    answered: float  # the share that got a label, where images could be turned away
+    turned_away: int  # images for which a label would be a guess; they count as mistakes
     notes: list[str]  # the text of every warning
     # From `run`. With several trials, only the count and the means stand beside `trials`.
     train_count: int

@@ -25,7 +25,8 @@ def table_line(cells: Sequence[str], delimiter: str = "\t") -> str:
 def prediction_tables(
     batches: Iterable["Predictions"], given: Mapping[str, Any], delimiter: str = "\t"
 ) -> Iterator[str]:
-    """The lines of each batch, after a header. `given` may have --top and --probabilities."""
+    """The lines of each batch, after a header. `given` are the settings of `classify`."""
+    explains = given.get("reject") or "min_probability" in given or given.get("on_error") == "skip"
     for number, batch in enumerate(batches):
         columns = {"id": [as_cell(name) for name in batch.ids]}
         figures = {"score": batch.scores}
@@ -33,12 +34,13 @@ def prediction_tables(
             figures["probability"] = batch.probabilities
         for rank, best in enumerate(batch.ranking(given.get("top", 1)).T, 1):
             suffix = f"_{rank}" if rank > 1 else ""
-            labels = [batch.classes[k] for k in best] if "top" in given else batch.labels
+            ranked = rank > 1 or ("top" in given and explains)
+            labels = [batch.classes[k] for k in best] if ranked else batch.labels
             columns[f"label{suffix}"] = list(map(as_cell, labels))
             for name, table in figures.items():
                 columns[name + suffix] = [f"{x:.4f}" for x in table[range(len(best)), best]]
-        if batch.reasons is not None:
-            columns["reason"] = batch.reasons
+        if explains:
+            columns["reason"] = [as_cell(text) for text in batch.reasons or [""] * len(batch.ids)]
         for view, weights in batch.attention.items():
             for cell, column in enumerate(weights.T):
                 columns[f"attention_{view}_{cell}"] = [f"{x:.5f}" for x in column]

@@ -7,6 +7,7 @@ from copy import copy
 from functools import partial
 from io import BytesIO
 from typing import IO
+from zlib import crc32
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from hybridnet_cli.data.naming import (
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.base import Source, digest
 from hybridnet_cli.data.tables.names import label_array
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
 
@@ -41,6 +43,7 @@ class FileSource(Source):
         self.name, self.paths, self.labels = name, paths, label_array(labels)
         self.most_pixels, self.opener = request.settings.max_pixels, opener
         self.decoded_images = request.decoded_images
+        self._checksums: dict[str, int] = {}  # by path, of each file when it was first read
         self.columns = self._dicom_columns(request)
 
     def id(self, row: int) -> str:
@@ -54,7 +57,8 @@ class FileSource(Source):
                 return require_finite(decode(name, content, size, self.most_pixels)[None], [name])
 
             kept = self.decoded_images
-            yield kept.get((name, draft_scale(content, size)), decoded) if kept else decoded()
+            key = name, self._checksums[self.paths[row]], kept and draft_scale(content, size)
+            yield kept.get(key, decoded) if kept else decoded()
 
     def digests(self, rows: Array) -> list[bytes]:
         return [digest(self._content(row)) for row in rows]
@@ -62,7 +66,7 @@ class FileSource(Source):
     def detached(self, rows: Array) -> "FileSource":
         twin = copy(self)
         twin.paths, twin.labels = [self.paths[row] for row in rows], self.labels[rows]
-        twin.columns, twin.decoded_images = {}, None
+        twin.columns, twin.decoded_images, twin._checksums = {}, None, {}
         twin.opener = partial(_open_within, os.getcwd())
         if self.opener is not open_binary:
             twin.opener = partial(_open_kept, {self.paths[row]: self._content(row) for row in rows})
@@ -71,10 +75,13 @@ class FileSource(Source):
     def _content(self, row: int) -> bytes:
         try:
             with self.opener(self.paths[row]) as file:
-                return file.read()
+                content = file.read()
         except READ_ERRORS as error:
             reason = getattr(error, "strerror", None) or error
             raise UnreadableImage(self.id(row), f"it cannot be read ({reason})") from None
+        if self._checksums.setdefault(self.paths[row], checksum := crc32(content)) != checksum:
+            raise HybridNetError(f"{self.id(row)}: it changed while it was in use; try again")
+        return content
 
     def _dicom_columns(self, request: Request) -> Columns:
         if not any(map(_may_be_dicom, self.paths)):

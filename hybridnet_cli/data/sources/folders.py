@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from hybridnet_cli.data.listing import FileOpener, images_among, is_stray, open_binary
@@ -11,7 +12,8 @@ from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.sources.side_tables import use_tables_among
 from hybridnet_cli.data.sources.zips import Archive
-from hybridnet_cli.data.tables.names import natural_key
+from hybridnet_cli.data.tables.names import label_array, natural_key
+from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 
 
@@ -54,9 +56,20 @@ def _classified(root: Path, paths: list[str], opener: FileOpener, request: Reque
         skip = _wrapping(found, skip + len(_top(found[0], skip)) + 1)
     source = FileSource(str(root), found, (_top(name, skip) for name in found), request, opener)
     source.splits = splits
+    source.columns = {**source.columns, "folder": partial(_folders_beneath, found, skip)}
     if not request.settings.labels:
         use_tables_among(source, paths, request)
     return source
+
+
+def _folders_beneath(paths: list[str], skip: int) -> Array:
+    """Each file's first folder beneath its class that is no mere wrapper, such as `images`."""
+    folders = [path[skip:].split("/")[:-1] for path in paths]
+    for level in range(1, max(map(len, folders))):
+        names = [own[level] if len(own) > level and own[level] != own[0] else "" for own in folders]
+        if len(set(names)) > 1:
+            return label_array(names)
+    return label_array([""] * len(paths))
 
 
 def class_folders(paths: list[str]) -> list[str]:

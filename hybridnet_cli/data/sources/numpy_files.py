@@ -43,6 +43,8 @@ def open_npz(path: Path, request: Request) -> Source:
                 return _stack(path, file, *header)
 
     with zipfile.ZipFile(path) as archive:
+        if any(each.compress_type > zipfile.ZIP_DEFLATED for each in archive.infolist()):
+            raise HybridNetError(f"{path}: NumPy did not compress this; save it with np.savez")
         names = [name for name in archive.namelist() if name.endswith(".npy")]
         shapes = {name[:-4]: _header(archive.open(name))[0] for name in names}
     chosen = choose(path, shapes, request)

@@ -54,6 +54,7 @@ class FileStack:
         weakref.finalize(self, os.close, self.descriptor)
         promised = prod(shape) * self.dtype.itemsize
         self.spare = os.fstat(self.descriptor).st_size - offset - promised
+        self._modified = os.fstat(self.descriptor).st_mtime_ns
         if self.spare < 0:
             raise HybridNetError(
                 f"{name}: the file is truncated: its header promises {promised:,} bytes of data, "
@@ -70,6 +71,8 @@ class FileStack:
             if os.preadv(self.descriptor, [target.data], at) < target.nbytes:
                 raise HybridNetError(f"{self.name}: the file shrank while it was being read")
             start += len(run)
+        if os.fstat(self.descriptor).st_mtime_ns != self._modified:
+            raise HybridNetError(f"{self.name}: it changed while it was in use; try again")
         return out
 
 

@@ -1,9 +1,11 @@
 """The files in a zip, under the names that they had, whichever system made it."""
 
+import bz2
 import os
 import struct
 import zipfile
 from contextlib import suppress
+from copy import copy
 from io import BytesIO
 from pathlib import Path
 from typing import IO
@@ -12,6 +14,7 @@ from hybridnet_cli.data.listing import is_stray
 from hybridnet_cli.runtime.notes import note
 
 MOST_PIXEL_BYTES = 8  # RGBA in 16 bits, not compressed
+PIECE_BYTES = 4096
 UTF8_FLAG, UNICODE_PATH = 0x800, 0x7075
 
 
@@ -36,9 +39,23 @@ class Archive:
             raise ValueError(
                 f"it would unpack to {entry.file_size:,} bytes, more than --max-pixels allows"
             )
-        with self.zip.open(entry) as file:
-            # Without a size, a false header would not bound the memory.
-            return BytesIO(file.read(entry.file_size))
+        content = BytesIO()
+        with self._unpacking(entry) as file:
+            # zipfile bounds what a read unpacks to only for deflate, so the reads are small.
+            while content.tell() <= entry.file_size and (piece := file.read(PIECE_BYTES)):
+                content.write(piece)
+        if content.tell() > entry.file_size:
+            raise ValueError("it has more bytes than the zip says")
+        content.seek(0)
+        return content
+
+    def _unpacking(self, entry: zipfile.ZipInfo) -> IO[bytes]:
+        if entry.compress_type != zipfile.ZIP_BZIP2:
+            return self.zip.open(entry)
+        packed = copy(entry)  # Even a few bytes of bzip2 can hold gigabytes.
+        packed.compress_type, packed.file_size = zipfile.ZIP_STORED, entry.compress_size
+        del packed.CRC
+        return bz2.open(self.zip.open(packed))
 
 
 def _name_of(entry: zipfile.ZipInfo) -> str:

@@ -1,11 +1,13 @@
 """The interface of a head, and the model that holds a trained one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.rows import Copies, Features, mean_over_copies
 from hybridnet_cli.features.views import Layout
@@ -13,6 +15,7 @@ from hybridnet_cli.learn.calibration import Calibration
 from hybridnet_cli.learn.decision import Decision
 from hybridnet_cli.learn.heldout import HeldOutScores
 from hybridnet_cli.learn.novelty import NoveltyDetector
+from hybridnet_cli.learn.screening import Screen
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.validation.splits import Folds
@@ -54,6 +57,7 @@ class Model:
     classes: list[str]
     decision: Decision
     novelty: NoveltyDetector | None = None
+    screen: Screen | None = None  # if it was trained from images, and not from a store
 
     @classmethod
     def train(
@@ -84,17 +88,29 @@ class Model:
         if self.novelty:
             settings["novelty_threshold"] = self.novelty.threshold
             arrays["novelty/examples"] = self.novelty.examples
+            if self.novelty.foreign_threshold is not None:
+                settings["foreign_threshold"] = self.novelty.foreign_threshold
+        if self.screen:
+            settings["screens_originals"] = self.screen.reads_originals
+            arrays["screen/examples"] = self.screen.examples
         return Parameters(settings, arrays)
 
     @classmethod
-    def restore(cls, kind: str, stored: Parameters, layout: Layout, classes: list[str]) -> Self:
-        decision, novelty = Decision.restore(stored.settings), None
+    def restore(
+        cls, kind: str, stored: Parameters, extractor: Mapping[str, Any], classes: list[str]
+    ) -> Self:
+        """`extractor` has the settings of the model's extractor."""
+        layout = Layout.restore(extractor["layout"])
+        decision, novelty, screen = Decision.restore(stored.settings), None, None
         settings = {k: v for k, v in stored.settings.items() if k not in decision.describe()}
         if "novelty_threshold" in settings:
-            examples = stored.arrays["novelty/examples"]
-            novelty = NoveltyDetector(layout, examples, settings.pop("novelty_threshold"))
+            thresholds = settings.pop("novelty_threshold"), settings.pop("foreign_threshold", None)
+            novelty = NoveltyDetector(layout, stored.arrays["novelty/examples"], *thresholds)
+        if "screens_originals" in settings:
+            how = Preprocessing.restore(extractor), settings.pop("screens_originals")
+            screen = Screen(*how, stored.arrays["screen/examples"])
         head = head_class(kind).restore(Parameters(settings, stored.arrays), layout.single)
-        return cls(kind, head, layout, classes, decision, novelty)
+        return cls(kind, head, layout, classes, decision, novelty, screen)
 
     def scores(self, features: Array) -> Array:
         """N × classes: the mean of the head's scores over each image's copies, with any offset."""

@@ -4,7 +4,7 @@ Only JSON and safetensors are read, so no code that comes with a model is ever r
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -20,6 +20,14 @@ from hybridnet_cli.runtime.progress import log
 
 SHORT_NAMES = {"resnet18": "microsoft/resnet-18", "dinov2-small": "facebook/dinov2-small"}
 ARCHITECTURES = "resnet", "vit", "dinov2"
+CONFIG_KEYS = {
+    *("model_type", "num_channels", "hidden_act"),
+    *("embedding_size", "hidden_sizes", "depths", "layer_type"),
+    *("downsample_in_first_stage", "downsample_in_bottleneck"),
+    *("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "mlp_ratio"),
+    *("image_size", "patch_size", "layer_norm_eps", "qkv_bias", "layerscale_value"),
+    *("use_swiglu_ffn", "use_mask_token", "num_register_tokens"),
+}
 WEIGHTS = "model.safetensors"
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
@@ -30,9 +38,14 @@ class Checkpoint:
 
     name: str  # as it was given
 
+    @property
+    def folder(self) -> Path | None:
+        path = Path(self.name).expanduser()
+        return path if self.name not in SHORT_NAMES and path.is_dir() else None
+
     @cached_property
     def config(self) -> dict[str, Any]:
-        """Its config.json, without the classes that it was trained on."""
+        """What its config.json says of the architecture."""
         if not (path := self._file("config.json")):
             raise self._error("it has no config.json, so it is not a model of transformers")
         config = self._json(path)
@@ -42,7 +55,7 @@ class Checkpoint:
                 f"its architecture is {kind}; only a resnet, vit or dinov2 in the format of "
                 "transformers will do, such as " + " or ".join(SHORT_NAMES.values())
             )
-        return {k: v for k, v in config.items() if k not in ("id2label", "label2id", "auto_map")}
+        return architecture_of(config)
 
     @cached_property
     def weight_files(self) -> list[Path]:
@@ -85,7 +98,7 @@ class Checkpoint:
 
     def _file(self, name: str) -> Path | None:
         """One of its files, or None if it has no such file. The hub is asked only if need be."""
-        if self.name not in SHORT_NAMES and (folder := Path(self.name).expanduser()).is_dir():
+        if folder := self.folder:
             return folder / name if (folder / name).is_file() else None
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
@@ -126,6 +139,11 @@ class Checkpoint:
 
     def _error(self, cause: str) -> HybridNetError:
         return HybridNetError(f"--pretrained {self.name}: {cause}")
+
+
+def architecture_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Only the known keys of a config. Others may hold a path, or name code to be fetched."""
+    return {key: value for key, value in config.items() if key in CONFIG_KEYS}
 
 
 def checkpoint(name: str) -> Checkpoint:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from hybridnet_cli.errors import HybridNetError, require_extra
+from hybridnet_cli.features.families.backbone.hub import architecture_of
 from hybridnet_cli.runtime.arrays import Array
 
 CLASSES = {"resnet": "ResNetModel", "vit": "ViTModel", "dinov2": "Dinov2Model"}
@@ -57,7 +58,7 @@ def _built(name: str, arrays: Mapping[str, Array]) -> Any:
     require_extra("pretrained", "a pretrained network")
     import transformers
 
-    config = json.loads(arrays["config"].tobytes())
+    config = architecture_of(json.loads(arrays["config"].tobytes()))
     model_class = getattr(transformers, CLASSES[config["model_type"]])
     weights = {
         key.removeprefix("weights/"): torch.from_numpy(np.require(array, requirements="W"))

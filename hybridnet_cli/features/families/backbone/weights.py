@@ -1,6 +1,7 @@
 """What families that use a pretrained network share: keeping its weights, and feeding it."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from functools import cached_property
 from threading import Lock
 from typing import Any, ClassVar
@@ -42,6 +43,12 @@ class PretrainedFamily(Family):
 
     view_name: ClassVar[str]
     pretrained = True
+
+    @classmethod
+    def stored_settings(cls, settings: Any) -> dict[str, Any]:
+        """A file never holds the path of a model's folder."""
+        local = Checkpoint(unquote(settings.model)).folder
+        return asdict(settings) | ({"model": "local"} if local else {})
 
     def new_network(self) -> Any:
         from hybridnet_cli.features.families.backbone.network import Network

@@ -1,0 +1,180 @@
+"""Finding which images belong together: from names first, and then from their pixels."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.groups import (
+    NoSuchGroups,
+    group_numbers,
+    groups_by_pattern,
+    linked,
+    links_within,
+)
+from hybridnet_cli.data.lookalikes import Matches, retake_sets
+from hybridnet_cli.data.naming import words
+from hybridnet_cli.data.tables.names import label_array
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.settings.sources import GroupSettings
+
+COPIES, RETAKES, FILE_NAMES, BY_PATTERN = "exact copies", "retakes", "file names", "--group-pattern"
+# Images that only seem to belong together may be at most this share of a class.
+LARGEST_SHARE = 0.8
+# A column whose name has only these words says what an image is of. The surest come first.
+GROUP_WORDS = (
+    *("patient", "pid", "subject", "person", "participant", "donor", "animal", "mouse", "case"),
+    *(
+        "group",
+        "folder",
+        "study",
+        "slide",
+        "specimen",
+        "sample",
+        "lesion",
+        "serial",
+        "part",
+        "item",
+    ),
+    *("wafer", "plant", "plate", "well", "batch", "lot", "video", "recording", "scene", "session"),
+    *("site", "series", "experiment"),
+)
+ID_WORDS = "id", "uid", "instance", "no", "nr", "num", "number", "name", "code", "key"
+# What Roboflow, a script that augments, or a file manager adds to the name of a copy.
+COPY_MARKS = re.compile(
+    r"((_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-f]{32}|[-_ .]+(aug(mented)?|copy|[hv]?flip(ped)?"
+    r"|mirror(ed)?|rotated?|rot(?=[-_]?(90|180|270)))[-_ (]*([0-9]+|[hv]|lr|ud)?\)?)+$",
+    re.IGNORECASE,
+)
+
+
+def with_named_groups(images: Dataset, settings: GroupSettings, required: bool = True) -> Dataset:
+    """Group by what --groups or --group-pattern names, or else by every name that suggests it.
+
+    Unless a group is `required`, a pattern need not match every id.
+    """
+    if settings.groups == "none":
+        return images
+    if settings.group_pattern:
+        groups = groups_by_pattern(images.each_id(), settings.group_pattern, required)
+        return replace(images, groups=groups, grouped_by=(BY_PATTERN,))
+    if settings.groups:
+        column = _column_named(images, settings.groups)
+        if blank := np.count_nonzero((groups := images.columns[column]()) == ""):
+            note(f"{images.name}: {blank:,} images have no {column}, so each is a group of its own")
+        return replace(images, groups=groups, grouped_by=(column,))
+    joined, grouped_by = None, tuple[str, ...]()
+    for column, names in _likely_groups(images):
+        both = names if joined is None else _joined(joined, names)
+        # Wells recur on every plate. Such a column names a place, and would leave a single group.
+        if joined is None or len(set(both)) > 1:
+            joined, grouped_by = both, (*grouped_by, column)
+    return replace(images, groups=joined, grouped_by=grouped_by)
+
+
+def _joined(groups: Array, others: Array) -> Any:
+    names = np.where(groups == "", others, groups)
+    return linked(names, len(names), links_within(group_numbers(others)))
+
+
+def _column_named(images: Dataset, name: str) -> str:
+    if column := {key.lower(): key for key in images.columns}.get(name.lower()):
+        return column
+    present = (
+        f"it has {some_of(list(images.columns), 12)}" if images.columns else f"try {BY_PATTERN}"
+    )
+    raise NoSuchGroups(f"{images.name}: it has no column or array {name!r} for --groups; {present}")
+
+
+def _likely_groups(images: Dataset) -> Iterator[tuple[str, Array]]:
+    """Each column whose name, or whose tie to the labels, suggests groups; then names of copies."""
+    labels = images.labels
+    for column in sorted(images.columns, key=_rank_as_group):
+        try:
+            names = images.columns[column]()
+        except (HybridNetError, OSError, ValueError):  # It was not asked for, so may be anything.
+            continue
+        known = names != ""
+        count, pairs = (
+            len(set(names[known])),
+            len(set(zip(names[known], labels[known], strict=True))),
+        )
+        within_classes = 3 * len(set(labels)) <= count <= len(names) / 2 and pairs <= 1.1 * count
+        informative = len(set(names)) > 1 and (names != labels).any()
+        if informative and (_rank_as_group(column) < len(GROUP_WORDS) or within_classes):
+            yield column, names
+    if (originals := _originals(images)) is not None:
+        yield FILE_NAMES, originals
+
+
+def _rank_as_group(column: str) -> int:
+    """A place in GROUP_WORDS for `patient_id`, and one beyond them for `patient_age`."""
+    stems = [word for word in words(column) if word not in ID_WORDS]
+    forms = [(stem, stem.removesuffix("id"), stem.removesuffix("s")) for stem in stems]
+    ranks = [
+        min((GROUP_WORDS.index(f) for f in own if f in GROUP_WORDS), default=-1) for own in forms
+    ]
+    return min(ranks) if ranks and min(ranks) >= 0 else len(GROUP_WORDS)
+
+
+def _originals(images: Dataset) -> Array | None:
+    """For each file that is named as a copy, and for its original, the name of the original."""
+    stems = [os.path.splitext(os.path.basename(name))[0] for name in images.each_id()]
+    keys = [
+        (label, COPY_MARKS.sub("", stem)) for label, stem in zip(images.labels, stems, strict=True)
+    ]
+    sizes, class_sizes = Counter(keys), Counter(images.labels)
+    copied = {key for key, stem in zip(keys, stems, strict=True) if key[1] != stem}
+    copied = {key for key in copied if 1 < sizes[key] <= LARGEST_SHARE * class_sizes[key[0]]}
+    return label_array("/".join(key) if key in copied else "" for key in keys) if copied else None
+
+
+def with_lookalikes(images: Dataset, labels: Array, matches: Matches) -> tuple[Dataset, int]:
+    """Join the groups by exact copies and by retakes, and count the images that have either.
+
+    `labels` are class indexes, or −1 for an image that is not trained on. Where most of a class
+    looks alike, that is taken for what the class looks like, and not for retakes.
+    """
+    sizes, alike_rows = np.bincount(labels + 1)[1:], set[int]()
+    copies, retakes = links_within(images.digests()), [np.empty((0, 2), int)]
+    for rows in map(np.array, retake_sets(matches, len(images))):
+        members = np.bincount(labels[rows] + 1, minlength=len(sizes) + 1)[1:]
+        if (too_many := members > np.maximum(1, LARGEST_SHARE * sizes)).any():
+            alike_rows.update(rows[np.isin(labels[rows], np.flatnonzero(too_many))].tolist())
+        else:
+            retakes.append(np.stack([rows[:-1], rows[1:]], axis=1))
+    if alike_rows:
+        names = some_of(sorted({repr(images.labels[row]) for row in alike_rows}))
+        note(
+            f"{images.name}: most images of class {names} look alike, which is taken for what the "
+            "class looks like. If they all show one thing, the figure holds only for that thing"
+        )
+    links, originals = np.concatenate([copies, *retakes]), copies[:, 1]
+    kinds = {
+        COPIES: (originals != copies[:, 0]).any(),
+        RETAKES: any(np.not_equal(*originals[pairs.T]).any() for pairs in retakes),
+    }
+    grouped_by = *images.grouped_by, *(kind for kind, present in kinds.items() if present)
+    grouped = replace(
+        images, groups=linked(images.groups, len(images), links), grouped_by=grouped_by
+    )
+    return grouped, len(np.unique(links[links[:, 0] != links[:, 1]]))
+
+
+def describe_groups(groups: Any, grouped_by: tuple[str, ...]) -> str:
+    """What was found, and how to overrule it."""
+    sizes = np.bincount(group_numbers([] if groups is None else groups))
+    if not (sizes := sizes[sizes > 1]).size:
+        return f"no images are known to belong together; if some do, give --groups or {BY_PATTERN}"
+    return (
+        f"{sizes.sum():,} images stay together in {len(sizes):,} group{'s' * (len(sizes) > 1)}, by "
+        f"{' and '.join(grouped_by)}; --groups NAME or none overrules this"
+    )

@@ -1,0 +1,122 @@
+"""Screening: telling from its pixels alone that an image is not of the kind that was trained on.
+
+An image's *profile* is its brightest pixel, its contrast, its colourfulness and its longer side,
+and then its *texture*: its contrast at each octave and its tint, both blind to exposure.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.originals import UNSHRUNK
+from hybridnet_cli.data.preprocessing import Preprocessing, within_area
+from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.features.plan import Plan
+from hybridnet_cli.learn.ridge import inverse
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.sampling import even_sample
+from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.settings.fields import Size
+
+FOREIGN = "foreign"
+MOST_EXAMPLES, MOST_AREA, CROP_SIDE = 400, 128 * 128, 128
+OCTAVES = 5
+PEAK, SPREAD, COLOUR, SIDE, TEXTURE = 0, 1, 2, 3, slice(4, None)  # the columns of a profile
+# An image may be this many times beyond the training images in brightness, contrast or colour,
+MARGIN, SIDE_MARGIN = 4, 1.6  # and this many times smaller.
+TEXTURE_FLOOR = 0.1  # A change of focus or compression moves a texture's values this far.
+TEXTURE_MARGIN = 2  # times the distance of the oddest training image
+
+
+@dataclass(frozen=True)
+class Screen:
+    preprocessing: Preprocessing  # the model's
+    reads_originals: bool
+    examples: Array  # the profiles of some training images
+
+    @classmethod
+    def fit(cls, images: Dataset, plan: Plan, seed: int) -> Self:
+        some = images[even_sample(encode_labels(images.labels)[0], MOST_EXAMPLES, seed)]
+        reads_originals = any(branch.family.reads_originals for branch in plan.branches)
+        screen = cls(plan.preprocessing, reads_originals, np.empty(0))
+        examples = collect(lambda rows: screen.profiles(some[rows]), len(some), 16, "profiling")
+        return replace(screen, examples=examples)
+
+    def reasons(self, images: Dataset) -> Array:
+        """For each image, why a label would be a guess, or the empty string."""
+        profiles, low, high = self.profiles(images), self.examples.min(0), self.examples.max(0)
+        too_low, too_high = profiles < low / MARGIN, profiles > high * MARGIN
+        scale_counts = self.preprocessing.contrast == "none" and not images.scale
+        least_side = low[SIDE] if self.reads_originals else min(low[SIDE], max(self._size))
+        foreign = self._distances(profiles) > self._radius
+        flat = profiles[:, SPREAD] * high[PEAK] < low[SPREAD] * profiles[:, PEAK] / MARGIN
+        tests = {
+            "scale": too_high[:, PEAK] & scale_counts,
+            "blank": flat | (profiles[:, SPREAD] == 0) & (low[SPREAD] > 0),
+            "dark": too_low[:, PEAK] & scale_counts,
+            "gray": too_low[:, COLOUR],
+            "magnification": profiles[:, SIDE] * SIDE_MARGIN < least_side,
+            "noise": foreign & (profiles[:, TEXTURE][:, 0] > high[TEXTURE][0]),
+            FOREIGN: foreign,
+        }
+        return np.select(list(tests.values()), list(tests), "").astype(object)
+
+    def profiles(self, images: Dataset) -> Array:
+        """float32 N × values."""
+        working = self.preprocessing
+        least = UNSHRUNK if self.reads_originals else working.size
+        pixels = images.load(Preprocessing(self._size, working.channels, "stretch"), least)
+        gray = pixels.mean(axis=1)
+        level = abs(gray).mean(axis=(1, 2)).clip(1e-20)[:, None]
+        chroma = (pixels - gray[:, None]).reshape(*pixels.shape[:2], -1) / level[..., None]
+        stacks = (images.decode(place, least) for place in range(len(images)))
+        plain = [abs(pixels).max(axis=(1, 2, 3)), gray.std(axis=(1, 2)), abs(chroma).mean((1, 2))]
+        measured = np.array([[max(s.shape[1:3]), *self._fine_texture(s)] for s in stacks])
+        columns = *plain, measured[:, 0], _octaves(gray), chroma.mean(axis=2), measured[:, 1:]
+        return np.column_stack(columns).astype(np.float32)
+
+    def _fine_texture(self, stack: Array) -> Array:
+        """Of the centre at full size, which shows the magnification to a model of windows."""
+        if not self.reads_originals:
+            return np.empty(0)
+        top, left = (max(0, (side - CROP_SIDE) // 2) for side in stack.shape[1:3])
+        crop = stack[:, top : top + CROP_SIDE, left : left + CROP_SIDE]
+        return _octaves(crop.mean(axis=3, dtype=np.float32))[0]
+
+    @property
+    def _size(self) -> Size:
+        return within_area(self.preprocessing.size, MOST_AREA)
+
+    @cached_property
+    def _whitening(self) -> tuple[Array, Array]:
+        textures = self.examples[:, TEXTURE].astype(float)
+        centred = textures - (mean := textures.mean(axis=0))
+        return mean, inverse(centred.T @ centred / len(centred), TEXTURE_FLOOR**2)
+
+    def _distances(self, profiles: Array) -> Array:
+        mean, precision = self._whitening
+        centred = profiles[:, TEXTURE] - mean
+        return np.sqrt(np.einsum("nd,nd->n", centred @ precision, centred))
+
+    @cached_property
+    def _radius(self) -> float:
+        return TEXTURE_MARGIN * max(self._distances(self.examples).max(), 3)
+
+
+def _octaves(gray: Array) -> Array:
+    """N × OCTAVES: the logarithm of the contrast that each halving of images N×H×W takes away."""
+    gray = gray / abs(gray).mean(axis=(1, 2), keepdims=True).clip(1e-20)
+    energies = np.zeros((len(gray), OCTAVES))
+    for octave in range(OCTAVES):
+        height, width = gray.shape[1:]
+        if min(height, width) < 8:
+            break
+        corners = [
+            gray[:, y : height - 1 + y : 2, x : width - 1 + x : 2] for y, x in np.ndindex(2, 2)
+        ]
+        gray = np.mean(corners, axis=0)
+        energies[:, octave] = sum(np.square(c - gray).mean(axis=(1, 2)) for c in corners) / 4
+    return np.log(energies + 1e-5) / 2
