@@ -114,8 +114,8 @@ def _require_one_scale(summaries: Sequence[ImageSummary]) -> None:
     if 0 < SCALE_GAP * dark.peak <= bright.peak:
         raise HybridNetError(
             f"{bright.name}: its {bright.dtype} pixels are read as up to {bright.peak:.3g}, but "
-            f"the {dark.dtype} images, such as {dark.name}, as up to {dark.peak:.3g}; save all at one "
-            "bit depth and scale, or give --contrast unit"
+            f"the {dark.dtype} images, such as {dark.name}, as up to {dark.peak:.3g}; save all "
+            "at one bit depth and scale, or give --contrast unit"
         )
 
 

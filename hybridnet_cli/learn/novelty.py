@@ -21,6 +21,7 @@ from hybridnet_cli.validation.splits import Folds
 
 SKETCH_SIZE, MOST_EXAMPLES = 1024, 400
 NOISE = 0.1  # of the sketches' variance
+FOREIGN_MARGIN = 1.25  # times the novelty of the oddest held-out training images
 FAMILIAR_SHARE = 0.93  # of held-out training images
 
 
@@ -45,8 +46,9 @@ class NoveltyDetector:
         ]
         novelties = (np.hstack(held_out) - noise).clip(1e-12)
         threshold = np.quantile(novelties, min(1, FAMILIAR_SHARE * (1 + 1 / len(rows))))
-        HELD.append(novelties)
-        foreign = 2 * novelties.max()
+        oddest = np.quantile(novelties, 0.995, method="higher")
+        # Retakes that were not found make the examples seem too familiar, hence the floor.
+        foreign = max(FOREIGN_MARGIN * oddest, noise / NOISE)
         return cls(layout, examples, *(float(f"{each:.4g}") for each in (threshold, foreign)))
 
     @cached_property
@@ -76,6 +78,3 @@ def sketch(features: Array, layout: Layout) -> Array:
             values = values.reshape(len(values), view.cells, -1).sum(axis=1, dtype=np.float32)
         parts.append(view.unscaled(values) * view.scales(values))
     return folded(np.hstack(parts), SKETCH_SIZE)
-
-
-HELD = []

@@ -12,7 +12,7 @@ import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.originals import UNSHRUNK
-from hybridnet_cli.data.preprocessing import Preprocessing, within_area
+from hybridnet_cli.data.preprocessing import SCALE_GAP, Preprocessing, within_area
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.learn.ridge import inverse
@@ -56,7 +56,7 @@ class Screen:
         tests = {
             "scale": too_high[:, PEAK] & scale_counts,
             "blank": flat | (profiles[:, SPREAD] == 0) & (low[SPREAD] > 0),
-            "dark": too_low[:, PEAK] & scale_counts,
+            "dark": too_low[:, PEAK] & (profiles[:, PEAK] * SCALE_GAP < high[PEAK]) & scale_counts,
             "gray": too_low[:, COLOUR],
             "magnification": profiles[:, SIDE] * SIDE_MARGIN < least_side,
             "noise": foreign & (profiles[:, TEXTURE][:, 0] > high[TEXTURE][0]),
