@@ -15,6 +15,7 @@ from hybridnet_cli.data.grouping import with_lookalikes
 from hybridnet_cli.data.groups import with_copies
 from hybridnet_cli.data.lookalikes import compare_neighbours
 from hybridnet_cli.data.opening import STDIN, path_list
+from hybridnet_cli.data.originals import own_size
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
@@ -132,7 +133,10 @@ class Predictor:
     def __init__(self, job: Job, model: files.File) -> None:
         self.job, self.file, self.model = job, model, read_model(model)
         self.classes, self.rejecting = self.model.classes, RejectSettings.pick(job.given)
-        self.screens = self.rejecting.reject is not False and self.model.screen is not None
+        # Models of earlier releases have no limit to what they judge.
+        limited = self.model.novelty and self.model.novelty.foreign_threshold is not None
+        self.judges = self.rejecting.reject is not False and bool(limited)
+        self.screens = self.judges and self.model.screen is not None
         wanted = job.given.get("probabilities") or self.rejecting.min_probability
         if wanted and not self.model.decision.calibration:
             raise HybridNetError(f"{model.filename}: {NO_PROBABILITIES}")
@@ -212,6 +216,10 @@ class Predictor:
         if self.screens and self.model.screen and images is not None:
             screened = self.model.screen.reasons(images)
             reasons = np.where(screened != "", screened, reasons)
+        elif images is not None and self.judges and self.extractor.reads_originals:
+            least = max(family.least_side for family in self.extractor.blend.families)
+            sides = np.array([max(own_size(images, place)) for place in range(len(images))])
+            reasons[sides < least] = "magnification"
         if novelty and asked.reject:
             reasons[(novelties > novelty.threshold) | (reasons == FOREIGN)] = UNFAMILIAR
         if asked.reject or asked.min_probability is not None or reasons.any():

@@ -36,7 +36,7 @@ STRIDE = 8  # pixels. Maps have a *place* for each square of this side.
 SPAN = 3  # places a side, in a window
 BORDER = 32  # pixels of its neighbours that a block of a large image is read with
 LEVELS = 255
-SMALLER = 2.5  # An image this many times smaller than any that settled the usual gets a warning.
+SMALLER = 1.6  # An image this many times smaller than any that settled the usual is too small.
 USUAL_IMAGES, USUAL_WINDOWS = 24, 1500  # settle what is usual
 SCANNED_IMAGES, ODD_WINDOWS = 400, 8  # So many images each offer so many of their oddest windows.
 # In a heat map, a window's part in a detector's evidence goes by this power of its response.
