@@ -10,11 +10,10 @@ from PIL import Image
 import hybridnet_cli as api
 from benchmarks.few_labels import REAL
 from benchmarks.harness import Bench, main, table
-from hybridnet_cli.data.lookalikes import find_lookalikes
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.threads import limit_threads
 from hybridnet_cli.validation.metrics import calibration_error
-from tests.data.test_lookalikes import retake
+from tests.data.test_lookalikes import retake, share_matched, share_reunited
 
 
 def sets(bench: Bench) -> list[Path]:
@@ -69,9 +68,7 @@ def retakes(bench: Bench) -> str:
         for row in (some := np.sort(random.permutation(len(images))[:60])):
             picture = retake(Image.open(BytesIO(images.sources[0]._content(row))), random)
             picture.save(folder / f"{row}.jpg", quality=int(random.integers(40, 90)))
-        pairs = set(map(tuple, find_lookalikes(images, Job({}).open(folder)).pairs.tolist()))
-        share = np.mean([(row, len(images) + n) in pairs for n, row in enumerate(some)])
-        matched = find_lookalikes(images).image_count / len(images)
+        share, matched = share_reunited(images, Job({}).open(folder), some), share_matched(images)
         rows.append([path.stem, f"{share:.0%}", f"{matched:.0%}"])
     return table(["set", "retakes found", "images matched in the set as it is"], rows)
 

@@ -107,9 +107,10 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "numba", "torch", "sklearn", "h5py"} & set(loaded)
 
 
-def test_training_images_in_the_test_set_get_a_warning(made):
-    said = hybridnet("run", made.folder, "--test", made.folder, *flags(SMALL)).stderr
-    assert "24 of the 24 test images are also training images" in said
+def test_training_images_are_scored_only_on_request(made):
+    words = "run", made.folder, "--test", made.folder, *flags(SMALL)
+    assert "nothing is left to score" in hybridnet(*words, status=1).stderr
+    assert "24 of its 24 images were trained on" in hybridnet(*words, "--groups=none").stderr
 
 
 def test_help_starts_with_what_most_people_need():
@@ -127,6 +128,7 @@ def test_help_starts_with_what_most_people_need():
 
 SIGNAL_IN_A_FINALISER = """
 import signal, time
+from hybridnet_cli import __main__
 from hybridnet_cli.cli import main
 
 class Dropped:
@@ -138,7 +140,7 @@ def command(prog_name):
     time.sleep(5)
 
 main.hybridnet = command
-main.main()
+__main__.main()
 """
 
 

@@ -63,7 +63,7 @@ def test_a_broken_image_stops_the_job_or_is_skipped(made, tmp_path):
         )
 
 
-def test_another_scale_is_not_classified_in_silence(made, caplog):
+def test_another_scale_is_not_classified_in_silence(made):
     images, labels = stripes(5, seed=1)
     floats = write_npz("floats.npz", images.astype(float), labels)
     with pytest.raises(HybridNetError, match=r"floats.npz: .*--scale 1/255"):
@@ -74,8 +74,9 @@ def test_another_scale_is_not_classified_in_silence(made, caplog):
     np.testing.assert_array_equal(scaled.scores, api.classify(made.test, made.model).scores)
     with pytest.raises(HybridNetError, match="--scale 255"):
         api.classify(made.test, api.run(floats, **SMALL)["model"])
-    api.classify(write_npz("dim.npz", images.astype("u2")), made.model)
-    assert "dim.npz: its pixels reach" in caplog.text
+    with pytest.raises(HybridNetError, match=r"dim.npz: its pixels reach .*--scale 255"):
+        api.classify(write_npz("dim.npz", images.astype("u2")), made.model)
+    assert api.classify("dim.npz", made.model, scale=1).ids
 
 
 @pytest.mark.parametrize(

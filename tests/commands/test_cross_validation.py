@@ -118,7 +118,7 @@ def test_groups_change_the_answer(source, settings):
     assert (scores["count"], scores["group_count"]) == (96, 24)
     assert scores["accuracy"] < 0.75
     assert np.ptp(scores["accuracy_interval"]) > 0.3
-    assert scores["near_duplicates"] == (None if settings else 96)
+    assert scores["near_duplicates"] == 96
     assert api.info("hybridnet-run/model.h5")["head"]["validation_accuracy"] < 0.75
 
 
@@ -142,10 +142,12 @@ def test_stages_and_estimators_keep_groups():
     for settings, flattered in ({}, False), (dict(groups="none"), True):
         model = api.train_svm("s.h5", "m.h5", force=True, **settings)
         assert (api.info(model)["head"]["validation_accuracy"] > 0.9) is flattered
-    assert api.evaluate("s.h5", model)["group_count"] == 24
+    images, labels, groups = parts(seed=1)
+    np.savez("new.npz", images=images, labels=labels, patient=groups + 24)
+    assert api.evaluate(api.extract("new.npz", filters, "new.h5"), model)["group_count"] == 24
     fitted = api.SvmClassifier().fit(store[:], store.labels, groups=store.groups)
     assert fitted.predict_proba(store[:]).max() < 0.9
-    plain = api.extract("parts.npz", filters, "plain.h5")
+    plain = api.extract("parts.npz", filters, "plain.h5", groups="none")
     with pytest.raises(HybridNetError, match="keeps no groups"):
         api.train_svm(plain, "x.h5", groups="patient")
     assert (
@@ -154,16 +156,18 @@ def test_stages_and_estimators_keep_groups():
     )
 
 
-def test_what_could_flatter_gets_a_warning(caplog):
-    write_parts()
+def test_test_images_that_are_all_retakes_are_not_scored():
     images, labels, groups = parts()
-    for name, rows in ("a.npz", np.s_[::2]), ("b.npz", np.s_[1::2]):
-        np.savez(name, images=images[rows], labels=labels[rows], patient=groups[rows])
-    api.run("a.npz", "b.npz", **SMALL)
-    assert "give --groups patient" in caplog.text
-    assert "48 of the 48 test images have a look-alike" in caplog.text
-    api.run("a.npz", "b.npz", **SMALL, groups="patient")
-    assert "24 of its groups are also in the training set" in caplog.text
+    for columns in {}, dict(patient=groups):
+        for name, rows in ("a.npz", np.s_[::2]), ("b.npz", np.s_[1::2]):
+            arrays = dict(images=images, labels=labels, **columns)
+            np.savez(name, **{key: array[rows] for key, array in arrays.items()})
+        with pytest.raises(HybridNetError, match=r"b.npz: nothing is left to score"):
+            api.run("a.npz", "b.npz", **SMALL)
+
+
+def test_a_class_that_all_looks_alike_gets_a_note(caplog):
+    images = parts()[0]
     api.run(write_npz("one.npz", images[:12], [0] * 4 + [1] * 8), **SMALL)
     assert "most images of class '0' look alike" in caplog.text
 
@@ -171,8 +175,10 @@ def test_what_could_flatter_gets_a_warning(caplog):
 def test_too_few_groups(caplog):
     images, labels = stripes()
     np.savez("x.npz", images=images, labels=labels, own=labels, some=np.r_[[0] * 8, 1:17])
-    with pytest.raises(HybridNetError, match=r"x.npz: .*too few groups.*class '0' has 1"):
-        api.run("x.npz", **SMALL, groups="own")
+    scores = api.run("x.npz", **SMALL, groups="own")
+    assert (scores["accuracy"], scores["count"], scores["train_count"]) == (None, 0, 24)
+    assert "too few groups to score on: class '0' has 1" in caplog.text
+    assert Path(scores["model"]).exists()
     assert api.run("x.npz", **SMALL, groups="some")["count"] == 16
     assert "class '0' are of one group" in caplog.text
     with pytest.raises(HybridNetError, match=r"no column or array 'patient'.*own, some"):
@@ -232,23 +238,20 @@ def test_a_model_that_is_not_scored_still_keeps_retakes_together(caplog):
     assert api.classify(fresh, model, reject=True).answered.mean() > 0.7
     api.evaluate(fresh, model)
     assert not caplog.text
-    api.evaluate("images", model)
-    assert "96 of the 96 test images are also training images" in caplog.text
-    with pytest.raises(HybridNetError, match="keeps no groups by name"):
+    with pytest.raises(HybridNetError, match="keeps no groups by 'patient'"):
         api.train_svm("hybridnet-run/train.h5", "m.h5", groups="patient")
 
 
 def test_shards_with_and_without_groups_do_not_mix(made):
     api.extract(made.folder, made.filters, "0.h5", shard="0/2", group_pattern=r"(\d\d)\d.png")
     api.extract(made.folder, made.filters, "1.h5", shard="1/2")
-    with pytest.raises(HybridNetError, match=r"1.h5: it has no groups, unlike"):
+    with pytest.raises(HybridNetError, match=r"1.h5: it is grouped unlike"):
         api.merge(["0.h5", "1.h5"], "all.h5")
 
 
-def test_a_copy_in_another_group_gets_a_warning(caplog):
-    images, labels = stripes()
+def test_a_copy_in_another_group_joins_the_two():
+    images, labels, _ = parts(shots=1)
     for copied in False, True:
-        images[0] = images[1 if copied else 0]
-        np.savez("x.npz", images=images, labels=labels, part=np.arange(len(labels)))
-        api.run("x.npz", groups="part", **SMALL)
-        assert ("such as x.npz:1 of x.npz:0" in caplog.text) == copied
+        images[0] = images[2 if copied else 0]
+        np.savez("x.npz", images=images, labels=labels, part=np.arange(len(labels)) // 2)
+        assert api.run("x.npz", groups="part", **SMALL)["group_count"] == 12 - copied

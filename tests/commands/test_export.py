@@ -61,7 +61,8 @@ def test_the_graph_answers_as_the_model_does(name, tiny_models):
     (train, labels), test = (sample_images(part) for part in ("train", "test"))
     train, test = (np.stack([x, x[:, ::-1], x // 2], -1)[:, :, 2:] for x in (train, test[0]))
     model = trained(write_npz("x.npz", train[::3], labels[::3]), **settings)
-    session, wanted = session_of(model), api.classify(write_npz("t.npz", test), model)
+    session = session_of(model)
+    wanted = api.classify(write_npz("t.npz", test), model, reject=False)
 
     [found] = session.run(None, {"images": planes(test)})
     about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
@@ -99,7 +100,7 @@ def test_the_highest_probability_follows_a_threshold():
     pixels, labels = sample_images("train")
     source = write_npz("x.npz", pixels, labels)
     model = trained(source, net="pca", layers=8, min_recall="shirt=0.9")
-    wanted = api.classify(source, model)
+    wanted = api.classify(source, model, reject=False)
     found, plain = session_of(model, source).run(None, {"images": planes(pixels)})
     assert np.array(wanted.classes)[found.argmax(axis=1)].tolist() == wanted.labels
     np.testing.assert_allclose(plain, wanted.probabilities, atol=1e-4)

@@ -75,7 +75,7 @@ def test_an_up_to_date_output_is_newer_than_its_inputs(made):
 
 
 def test_a_report_is_repeated_with_other_resources_and_flags_in_any_order(made):
-    api.classify(made.store, made.model, "p.h5")
+    api.classify(made.test, made.model, "p.h5")
     api.evaluate("p.h5", report="r.html", top=2, seed=1)
     Path("r.html").write_text(Path("r.html").read_text() + "stale")
     api.evaluate("p.h5", threads=1, seed=1, top=2, report="r.html")
@@ -126,7 +126,7 @@ def test_holdout_0_trains_on_everything_and_scores_nothing(made):
     assert scores.keys() == keys
     assert (scores["accuracy"], scores["count"], scores["train_count"]) == (None, 0, 24)
     assert len(dataset("hybridnet-run/train.h5", "ids")) == 24
-    assert sorted(os.listdir("hybridnet-run")) == ["filters.h5", "model.h5", "train.h5"]
+    assert sorted(os.listdir("hybridnet-run")) == ["earlier", "filters.h5", "model.h5", "train.h5"]
 
 
 def test_real_valued_features_do_not_depend_on_the_threads():

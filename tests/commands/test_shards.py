@@ -91,7 +91,10 @@ def test_classify_in_shards(made, source):
     shards = sorted(Path().glob("p*.h5"))
     assert api.info(api.merge(shards, "all.h5"), verify=True) == api.info("whole.h5", verify=True)
     assert dataset("all.h5", "ids") == dataset("whole.h5", "ids")
-    assert api.evaluate(shards) == api.evaluate("whole.h5")
+    apart, whole = (api.evaluate(each, groups="none") for each in (shards, "whole.h5"))
+    assert apart | {"notes": []} == whole | {"notes": []}  # A note names the file.
+    with pytest.raises(HybridNetError, match="nothing is left to score"):
+        api.evaluate(shards)
     with pytest.raises(HybridNetError, match="lacks 1 of 30"):
         api.evaluate(shards[1:])
 

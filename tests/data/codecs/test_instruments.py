@@ -148,21 +148,22 @@ def test_dicom_values():
     np.testing.assert_array_equal(read(dicom("d", COLOUR, "RGB")), COLOUR, strict=True)
 
 
-def test_patients_are_groups_and_no_file_names_one(caplog):
+def test_patients_are_groups_and_no_file_names_one():
     images, labels = stripes()
     for n, (image, label) in enumerate(zip(images, labels, strict=True)):
         who = f"MRN-{n // 2:05}"
         dicom(f"scans/{label}/1.2.840.{n}", image, PatientID=who, PatientName="Secret^Name")
-    api.run("scans", **SMALL, holdout=0)
-    assert "give --groups PatientID" in caplog.text
+    assert "12 groups, by PatientID" in api.run("scans", **SMALL, holdout=0)["about"]["grouped"]
     source = shutil.make_archive("scans", "zip", "scans")
     assert api.run(source, **SMALL, groups="patientid", report="r.html")["group_count"] == 12
     assert len(set(dataset("hybridnet-run/train.h5", "groups"))) == 12
     written = b"".join(p.read_bytes() for p in [*Path("hybridnet-run").iterdir(), Path("r.html")])
     hashes = [hashed(b"MRN-00003").hexdigest()[:8].encode() for hashed in (md5, sha1, sha256)]
     assert not any(secret in written for secret in [b"MRN-", b"Secret", *hashes])
-    api.run("scans", [f"scans/{n // 8}/1.2.840.{n}" for n in (1, 9)], **SMALL, groups="PatientID")
-    assert "2 of its groups are also in the training set" in caplog.text
+    for image, name, who in zip(stripes(1, seed=1)[0], "abc", (0, 4, 99), strict=True):
+        dicom(f"new/0/{name}.dcm", image, PatientID=f"MRN-{who:05}")
+    scores = api.run("scans", "new", **SMALL)
+    assert (scores["count"], scores["left_out"]) == (1, 2)
 
 
 @pytest.mark.parametrize("suffix", ["heic", "avif"])
