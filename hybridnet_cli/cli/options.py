@@ -22,7 +22,8 @@ class SingleOption(click.Option):
     """An option with one value. click would drop the first of two in silence."""
 
     def __init__(self, *names: Any, **rest: Any) -> None:
-        super().__init__(*names, multiple=True, callback=self._only, **rest)
+        rest.update(multiple=True, callback=self._only)
+        super().__init__(*names, **rest)
 
     def _only(self, ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> str | None:
         if len(set(values)) > 1 and not ctx.resilient_parsing:

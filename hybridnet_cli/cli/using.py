@@ -50,7 +50,7 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
 @command(
     "classify",
     "sample_data/test/bag/0018.png --model model.h5 --top 3",
-    "train.h5 --model model.h5 --out preds.h5",
+    "sample_data/test --model model.h5 --out preds.h5",
 )
 @inputs("IMAGES")
 @model(required=True)

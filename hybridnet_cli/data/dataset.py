@@ -159,11 +159,11 @@ class Dataset:
         """The given preprocessing, completed from a sample of the images."""
         return Preprocessing.for_images(self.summaries, ImageSettings.pick(given))
 
-    def require_scale(self, preprocessing: Preprocessing, may_be_dark: bool = False) -> None:
+    def require_scale(self, preprocessing: Preprocessing, screened: bool = False) -> None:
         """A --scale is taken at its word, and any contrast setting makes the scale immaterial."""
         if len(self) and not self.scale and preprocessing.contrast == "none":
             some = self if "summaries" in vars(self) else self[sample(len(self), SCALE_SAMPLE, 0)]
-            if error := preprocessing.scale_error(some.summaries, may_be_dark):
+            if error := preprocessing.scale_error(some.summaries, screened):
                 raise HybridNetError(f"{self.name}: {error}")
 
     def load(self, preprocessing: Preprocessing, least: Size | None = None) -> Array:

@@ -48,6 +48,10 @@ GROUP_WORDS = (
     *("site", "series", "experiment"),
 )
 ID_WORDS = "id", "uid", "instance", "no", "nr", "num", "number", "name", "code", "key"
+GROUP_IN_NAME = re.compile(
+    rf"(?<![a-z])({'|'.join(GROUP_WORDS)})[-_ ]?(?:id)?[-_ ]?([0-9]{{1,30}})"
+)
+NUMBER = re.compile("[0-9]+")
 # What Roboflow, a script that augments, or a file manager adds to the name of a copy.
 COPY_MARKS = re.compile(
     r"((_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-f]{32}|[-_ .]+(aug(mented)?|copy|[hv]?flip(ped)?"
@@ -76,7 +80,7 @@ def with_named_groups(images: Dataset, settings: GroupSettings, required: bool =
         both = names if joined is None else _joined(joined, names)
         # Wells recur on every plate. Such a column names a place, and would leave a single group.
         if joined is None or len(set(both)) > 1:
-            joined, grouped_by = both, (*grouped_by, column)
+            joined, grouped_by = both, tuple(dict.fromkeys([*grouped_by, column]))
     return replace(images, groups=joined, grouped_by=grouped_by)
 
 
@@ -111,8 +115,10 @@ def _likely_groups(images: Dataset) -> Iterator[tuple[str, Array]]:
         informative = len(set(names)) > 1 and (names != labels).any()
         if informative and (_rank_as_group(column) < len(GROUP_WORDS) or within_classes):
             yield column, names
-    if (originals := _originals(images)) is not None:
-        yield FILE_NAMES, originals
+    stems = [os.path.splitext(os.path.basename(name))[0] for name in images.each_id()]
+    for names in _named_in_files(stems), _originals(stems, labels):
+        if names.any():
+            yield FILE_NAMES, names
 
 
 def _rank_as_group(column: str) -> int:
@@ -125,16 +131,23 @@ def _rank_as_group(column: str) -> int:
     return min(ranks) if ranks and min(ranks) >= 0 else len(GROUP_WORDS)
 
 
-def _originals(images: Dataset) -> Array | None:
+def _named_in_files(stems: list[str]) -> Array:
+    """The `patient 6` of `Patient06_img2`. Without a second number it would only count files."""
+    matches = (GROUP_IN_NAME.search(stem.lower()) for stem in stems)
+    numbered = (
+        match if match and len(NUMBER.findall(match.string)) > 1 else None for match in matches
+    )
+    names = label_array(f"{match[1]} {int(match[2])}" if match else "" for match in numbered)
+    return names if len(set(names)) > 1 else names[:0]
+
+
+def _originals(stems: list[str], labels: Array) -> Array:
     """For each file that is named as a copy, and for its original, the name of the original."""
-    stems = [os.path.splitext(os.path.basename(name))[0] for name in images.each_id()]
-    keys = [
-        (label, COPY_MARKS.sub("", stem)) for label, stem in zip(images.labels, stems, strict=True)
-    ]
-    sizes, class_sizes = Counter(keys), Counter(images.labels)
+    keys = [(label, COPY_MARKS.sub("", stem)) for label, stem in zip(labels, stems, strict=True)]
+    sizes, class_sizes = Counter(keys), Counter(labels)
     copied = {key for key, stem in zip(keys, stems, strict=True) if key[1] != stem}
     copied = {key for key in copied if 1 < sizes[key] <= LARGEST_SHARE * class_sizes[key[0]]}
-    return label_array("/".join(key) if key in copied else "" for key in keys) if copied else None
+    return label_array("/".join(key) if key in copied else "" for key in keys)
 
 
 def with_lookalikes(images: Dataset, labels: Array, matches: Matches) -> tuple[Dataset, int]:

@@ -3,6 +3,7 @@
 A group is a name for each image. An image whose name is empty is a group of its own.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -41,7 +42,8 @@ def linked(groups: Sequence[str] | Array | None, count: int, links: Array) -> Ar
         return None if groups is None else names
     roots = components(count, np.r_[links, links_within(group_numbers(names))])
     several = np.flatnonzero(np.bincount(roots) > 1)
-    name_of = {root: f"{LOOKALIKES} {number}" for number, root in enumerate(several.tolist(), 1)}
+    taken, numbered = set(names), (f"{LOOKALIKES} {number}" for number in itertools.count(1))
+    name_of = dict(zip(several.tolist(), (n for n in numbered if n not in taken), strict=False))
     named = np.flatnonzero(names != "")[::-1]
     name_of.update(zip(roots[named].tolist(), names[named], strict=True))
     return np.array([name_of.get(root, "") for root in roots.tolist()], object)

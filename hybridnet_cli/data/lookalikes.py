@@ -1,8 +1,9 @@
 """Finding retakes: images of one thing under another exposure, crop, size, compression or turn.
 
-Coarse thumbnails propose a few neighbours for each image. Each such pair is then aligned by a shift
-and a stretch of each axis, from coarse to fine, and its fine detail is correlated. Local contrast
-makes that blind to exposure. What all images of a set share is taken out first. No label is used.
+Coarse thumbnails propose a few neighbours for each image. Each such pair is then aligned by a
+shift, a stretch and a small turn, from coarse to fine, and its fine detail is correlated. Local
+contrast makes that blind to exposure. What all images of a set share is taken out first. No label
+is used.
 """
 
 from collections.abc import Iterator
@@ -154,7 +155,7 @@ class _Thumbnails:
 
     def correlate(self, pairs: Array, turns: Array) -> Array:
         """Each pair's correlation once aligned, or 0 if it was given up."""
-        found, warps = np.zeros(len(pairs)), np.zeros((len(pairs), 4), np.float32)
+        found, warps = np.zeros(len(pairs)), np.zeros((len(pairs), 5), np.float32)
 
         def align(side: int, steps: int, which: Array) -> Array:
             first, second = (_detail(self._pixels[rows], side) for rows in pairs[which].T)
@@ -214,10 +215,10 @@ def _detail(thumbnails: Array, side: int, crop: tuple[float, float, float] = CRO
 
 
 def _align(first: Array, second: Array, warps: Array, steps: int) -> tuple[Array, Array]:
-    """Refine warps N×4 by Gauss-Newton steps, and correlate the images where they overlap.
+    """Refine warps N×5 by Gauss-Newton steps, and correlate the images where they overlap.
 
-    A warp is a stretch and a shift for the rows, and then for the columns. Each image of a pair
-    takes half of it, in opposite directions.
+    A warp is a stretch and a shift for the rows, the same for the columns, and a small turn. Each
+    image of a pair takes half of it, in opposite directions.
     """
     count, side = len(first), first.shape[1]
     places = np.linspace(-1, 1, side, dtype=np.float32)
@@ -233,9 +234,10 @@ def _align(first: Array, second: Array, warps: Array, steps: int) -> tuple[Array
             down, across = (
                 each * inside for each in np.gradient(a + b, 4 / (side - 1), axis=(1, 2))
             )
-            slopes = np.stack([down * places[:, None], down, across * places, across], axis=1)
-            slopes = slopes.reshape(count, 4, -1)
-            normal = slopes @ slopes.transpose(0, 2, 1) + 1e-3 * np.eye(4, dtype=np.float32)
+            turn = down * places - across * places[:, None]
+            slopes = np.stack([down * places[:, None], down, across * places, across, turn], axis=1)
+            slopes = slopes.reshape(count, 5, -1)
+            normal = slopes @ slopes.transpose(0, 2, 1) + 1e-3 * np.eye(5, dtype=np.float32)
             change = np.linalg.solve(normal, slopes @ (b - a).reshape(count, -1, 1))[..., 0]
             warps = (warps + change).clip(-MOST_WARP, MOST_WARP)
     return best_warps, best
@@ -243,20 +245,18 @@ def _align(first: Array, second: Array, warps: Array, steps: int) -> tuple[Array
 
 def _warped(images: Array, warps: Array) -> tuple[Array, Array]:
     """Images resampled bilinearly, and which of their pixels came from within them."""
-    half, grid = (images.shape[1] - 1) / 2, np.arange(images.shape[1], dtype=np.float32)
-    y, x = (grid + warps[:, [k]] * (grid - half) + warps[:, [k + 1]] * half for k in (0, 2))
-    down, across = (_linear_weights(at) for at in (y, x))
-    inside = (abs(y - half) <= half)[:, :, None] & (abs(x - half) <= half)[:, None]
-    return down @ images @ across.transpose(0, 2, 1), inside
-
-
-def _linear_weights(places: Array) -> Array:
-    """N × side × side: each pixel's weight at each of the places N × side."""
-    weights = np.zeros((places.size, places.shape[1] + 4), np.float32)
-    padded = places.clip(-2, places.shape[1]).ravel() + 2
-    at = np.arange(0, weights.size, weights.shape[1]) + (before := padded.astype(int))
-    weights.ravel()[at], weights.ravel()[at + 1] = 1 - (padded - before), padded - before
-    return weights.reshape(*places.shape, -1)[:, :, 2:-2]
+    count, side = images.shape[:2]
+    half = np.float32((side - 1) / 2)
+    grid = np.arange(side, dtype=np.float32) - half
+    stretch_y, shift_y, stretch_x, shift_x, turn = warps.T[:, :, None, None]
+    y = (1 + stretch_y) * grid[:, None] + shift_y * half + turn * grid
+    x = (1 + stretch_x) * grid + shift_x * half - turn * grid[:, None]
+    inside = (abs(y) <= half) & (abs(x) <= half)
+    (down, top), (across, left) = (np.modf((at + half).clip(0, side - 1.001)) for at in (y, x))
+    corners = (top * side + left).astype(int) + side**2 * np.arange(count)[:, None, None]
+    a, b, c, d = (images.ravel()[step:].take(corners) for step in (0, 1, side, side + 1))
+    upper, lower = a + across * (b - a), c + across * (d - c)
+    return upper + down * (lower - upper), inside
 
 
 def _unit(images: Array) -> Array:

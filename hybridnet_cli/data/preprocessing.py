@@ -59,13 +59,15 @@ class Preprocessing:
         peak = float(f"{max(summary.peak for summary in summaries):.2g}")
         return cls(size, channels, settings.fit, settings.contrast or "none", peak)
 
-    def scale_error(self, summaries: Sequence[ImageSummary], may_be_dark: bool) -> str | None:
-        """What is wrong, if these images are on another scale than the training images."""
-        peak = max(summary.peak for summary in summaries)
+    def scale_error(self, summaries: Sequence[ImageSummary], screened: bool) -> str | None:
+        """What is wrong, if these images are on another scale than the training images.
+
+        If each is `screened` later, a few may be, and all may be dark.
+        """
+        peaks = [summary.peak for summary in summaries]
+        peak = float(np.median(peaks)) if screened else max(peaks)
         low, high = sorted((peak, self.peak))
-        merely_dark = (
-            may_be_dark and peak < self.peak and not low <= UNIT_RANGE < BYTE_RANGE <= high
-        )
+        merely_dark = screened and peak < self.peak and not low <= UNIT_RANGE < BYTE_RANGE <= high
         if not low or high < SCALE_GAP * low or merely_dark:
             return None
         factor = min((16, 255, 4095, 65535), key=lambda usual: abs(np.log(high / low / usual)))

@@ -21,7 +21,8 @@ from hybridnet_cli.validation.splits import Folds
 
 SKETCH_SIZE, MOST_EXAMPLES = 1024, 400
 NOISE = 0.1  # of the sketches' variance
-FOREIGN_MARGIN = 1.25  # times the novelty of the oddest held-out training images
+FOREIGN_MARGIN = 2  # times the novelty that nine in ten held-out training images stay below
+LEAST_FOREIGN = 0.7  # of the variance. Retakes that were missed make examples seem too familiar.
 FAMILIAR_SHARE = 0.93  # of held-out training images
 
 
@@ -40,15 +41,15 @@ class NoveltyDetector:
             lambda some: sketch(features.read(some), layout), rows, batch_rows(layout), "sketching"
         )
         _, _, noise, inverse = cls(layout, examples, 0)._process
-        held_out = [
-            np.linalg.inv(inverse[group[:, :, None], group[:, None]]).diagonal(0, 1, 2).ravel()
-            for group in folds[rows].leave_one_group_out()
-        ]
-        novelties = (np.hstack(held_out) - noise).clip(1e-12)
+        novelties, labels = np.empty(len(rows)), folds.labels[rows]
+        for groups in folds[rows].leave_one_group_out():
+            blocks = inverse[groups[:, :, None], groups[:, None]]
+            novelties[groups] = (np.linalg.inv(blocks).diagonal(0, 1, 2) - noise).clip(1e-12)
         threshold = np.quantile(novelties, min(1, FAMILIAR_SHARE * (1 + 1 / len(rows))))
-        oddest = np.quantile(novelties, 0.995, method="higher")
-        # Retakes that were not found make the examples seem too familiar, hence the floor.
-        foreign = max(FOREIGN_MARGIN * oddest, noise / NOISE)
+        # Quantiles, so that a stray frame does not count, but a rare class does.
+        by_class = [np.median(novelties[labels == label]) for label in np.unique(labels)]
+        usual = max(np.quantile(novelties, 0.9), *by_class)
+        foreign = max(FOREIGN_MARGIN * usual, LEAST_FOREIGN * noise / NOISE)
         return cls(layout, examples, *(float(f"{each:.4g}") for each in (threshold, foreign)))
 
     @cached_property

@@ -24,6 +24,7 @@ from hybridnet_cli.settings.fields import Size
 FOREIGN = "foreign"
 MOST_EXAMPLES, MOST_AREA, CROP_SIDE = 400, 128 * 128, 128
 OCTAVES = 5
+IMAGES_A_STRAY = 50  # Among so many training images, one may be a stray frame.
 PEAK, SPREAD, COLOUR, SIDE, TEXTURE = 0, 1, 2, 3, slice(4, None)  # the columns of a profile
 # An image may be this many times beyond the training images in brightness, contrast or colour,
 MARGIN, SIDE_MARGIN = 4, 1.6  # and this many times smaller.
@@ -36,6 +37,7 @@ class Screen:
     preprocessing: Preprocessing  # the model's
     reads_originals: bool
     examples: Array  # the profiles of some training images
+    spared: int = 0  # So many of the most extreme examples have no part in each limit.
 
     @classmethod
     def fit(cls, images: Dataset, plan: Plan, seed: int) -> Self:
@@ -43,15 +45,25 @@ class Screen:
         reads_originals = any(branch.family.reads_originals for branch in plan.branches)
         screen = cls(plan.preprocessing, reads_originals, np.empty(0))
         examples = collect(lambda rows: screen.profiles(some[rows]), len(some), 16, "profiling")
-        return replace(screen, examples=examples)
+        # A stray frame would widen the limits for all. A class that is mostly so is no stray.
+        tightened = replace(screen, examples=examples, spared=1 + len(some) // IMAGES_A_STRAY)
+        odd, labels = tightened._reasons(examples, False) != "", encode_labels(some.labels)[0] + 1
+        meant = 2 * np.bincount(labels, odd) >= np.bincount(labels)
+        return replace(screen, examples=examples[~odd | meant[labels]])
 
     def reasons(self, images: Dataset) -> Array:
         """For each image, why a label would be a guess, or the empty string."""
-        profiles, low, high = self.profiles(images), self.examples.min(0), self.examples.max(0)
+        return self._reasons(self.profiles(images), bool(images.scale))
+
+    def _reasons(self, profiles: Array, scale_given: bool) -> Array:
+        ordered = np.sort(self.examples, axis=0)
+        spared = min(self.spared, (len(ordered) - 1) // 2)
+        low, high = ordered[spared], ordered[-1 - spared]
+        radius = TEXTURE_MARGIN * max(np.sort(self._distances(self.examples))[-1 - spared], 3)
         too_low, too_high = profiles < low / MARGIN, profiles > high * MARGIN
-        scale_counts = self.preprocessing.contrast == "none" and not images.scale
+        scale_counts = self.preprocessing.contrast == "none" and not scale_given
         least_side = low[SIDE] if self.reads_originals else min(low[SIDE], max(self._size))
-        foreign = self._distances(profiles) > self._radius
+        foreign = self._distances(profiles) > radius
         flat = profiles[:, SPREAD] * high[PEAK] < low[SPREAD] * profiles[:, PEAK] / MARGIN
         tests = {
             "scale": too_high[:, PEAK] & scale_counts,
@@ -100,10 +112,6 @@ class Screen:
         mean, precision = self._whitening
         centred = profiles[:, TEXTURE] - mean
         return np.sqrt(np.einsum("nd,nd->n", centred @ precision, centred))
-
-    @cached_property
-    def _radius(self) -> float:
-        return TEXTURE_MARGIN * max(self._distances(self.examples).max(), 3)
 
 
 def _octaves(gray: Array) -> Array:

@@ -74,12 +74,12 @@ def image_input(extractor: Extractor, images: Dataset, shard: Shard | None = Non
 
 @contextmanager
 def open_input(
-    job: Job, paths: list[Path], model: files.File, may_be_dark: bool = False
+    job: Job, paths: list[Path], model: files.File, screened: bool = False
 ) -> Iterator[ClassifyInput]:
     if not files.kind_of(paths[0]):
         images, shard = job.open_shard(paths, "test")
         extractor = read_extractor(model, job.context.device)
-        images.require_scale(extractor.preprocessing, may_be_dark)
+        images.require_scale(extractor.preprocessing, screened)
         yield image_input(extractor, images, shard)
         return
     with Store(paths, whole=len(paths) > 1) as store:

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,11 @@ class Outputs:
             raise HybridNetError(
                 f"{out}: it exists and is no sound hybridnet file; {advice}"
             ) from None
-        same = old.same_recipe(header) and header.fingerprint in ("", old.fingerprint)
+        known = header.parents.keys() if same_algorithms else old.parents  # Old files name fewer.
+        comparable = replace(
+            header, parents={k: v for k, v in header.parents.items() if k in known}
+        )
+        same = old.same_recipe(comparable) and header.fingerprint in ("", old.fingerprint)
         if same and same_algorithms and _is_damaged(out, old):
             return True
         if same and same_algorithms and current():

@@ -78,8 +78,8 @@ def _as_they_arrive(job: Job, predictor: "Predictor") -> Iterator[Predictions]:
         faults, start = images.faults(extractor.preprocessing) if skipping else {}, 0
         for end in *faults, len(images):
             if len(readable := images[start:end]):
-                if not predictor.screens:
-                    readable.require_scale(extractor.preprocessing, may_be_dark=True)
+                if not predictor.screens and predictor.rejecting.reject is not False:
+                    readable.require_scale(extractor.preprocessing, screened=True)
                 yield from predictor.batches(image_input(extractor, readable))
             if fault := faults.get(end):
                 yield predictor.unanswered([fault.name], [f"unreadable: {fault.reason}"])
@@ -106,10 +106,14 @@ def predict_to_score(
             return predictor.whole(source), source.grouped_by
 
 
-def write_classified(job: Job, inputs: Paths, model: Path, out: Path) -> Predictions:
+def write_classified(
+    job: Job, inputs: Paths, model: Path, out: Path, images: Dataset | None = None
+) -> Predictions:
+    """`images` are those of a store among the inputs, so that they can be screened."""
     with files.open_file(model, "model") as file:
         predictor = Predictor(job, file)
         with predictor.open(path_list(inputs)) as source:
+            source = replace(source, images=images or source.images)
             settings = {"attention": ClassifySettings.pick(job.given).attention}
             settings |= RejectSettings.own(job.given) | shard_setting(source.shard)
             grouping = source.groups, source.grouped_by
@@ -156,8 +160,8 @@ class Predictor:
 
     def open(self, paths: list[Path]) -> AbstractContextManager[ClassifyInput]:
         """Images that are all far too dark are refused, unless each can be turned away."""
-        may_be_dark = self.screens or self.rejecting.reject is False
-        return open_input(self.job, paths, self.file, may_be_dark)
+        screened = self.screens or self.rejecting.reject is False
+        return open_input(self.job, paths, self.file, screened)
 
     def whole(self, source: ClassifyInput) -> Predictions:
         """All the predictions, which also say which of the images the model was trained on."""

@@ -86,8 +86,12 @@ def train_and_score(job: Job, trial: Trial, folder: Path) -> Outcome:
     if trial.test is None:
         return Outcome(weighing, model, None)
     test_store = write_features(job, trial.test, extractor, folder / "test.h5")
-    job = job.without("groups", "group_pattern").with_defaults(reject=False)
-    predictions = write_classified(job, test_store, folder / "model.h5", folder / "preds.h5")
+    if job.splits_by_image:
+        job = job.with_defaults(reject=False)
+    job = job.without("groups", "group_pattern")
+    predictions = write_classified(
+        job, test_store, folder / "model.h5", folder / "preds.h5", trial.test
+    )
     return Outcome(weighing, model, predictions)
 
 

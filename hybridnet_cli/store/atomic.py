@@ -75,8 +75,8 @@ def exclusive_use(folder: Path) -> Iterator[None]:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     note(
-                        f"{folder}: waiting for another run that uses it, whose files this one "
-                        "will replace; give each run its own --workdir"
+                        f"{folder}: waiting for another run that uses it; give each run its own "
+                        "--workdir"
                     )
                     fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield

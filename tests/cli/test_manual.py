@@ -151,7 +151,7 @@ def test_the_pages_from_a_first_classifier_to_shipping():
     printed = replay("start", effort="1", augment="none")
     printed += replay("trust") + replay("shipping")
     accuracies = [figure("accuracy", each) for each in printed if "\naccuracy" in each]
-    assert accuracies == pytest.approx([82, 100, 71, 83], abs=8)
+    assert accuracies == pytest.approx([82, 60, 97, 83], abs=8)
     assert printed[-1].split()[1] == "bag"
 
 

@@ -83,6 +83,13 @@ def test_files_named_as_copies_stay_with_their_original(marks):
     assert_grouped(api.run(source, **SMALL), 8, "file names")
 
 
+def test_a_patient_in_the_file_names_is_a_group_but_a_mere_count_is_none():
+    source = write_named(lambda n, label: f"Patient{n // 3 + 10 * label:02}_img{n % 3}.png")
+    assert_grouped(api.run(source, **SMALL), 8, "file names")
+    shutil.rmtree(source)
+    assert "group_count" not in api.run(write_named(lambda n, _: f"sample_{n}.png"), **SMALL)
+
+
 @pytest.mark.parametrize("split", [dict(holdout=0.25), dict(train_per_class=9)])
 @pytest.mark.parametrize("kind", ["exact copies", "retakes"])
 def test_no_split_parts_copies_or_turned_retakes(kind, split):
@@ -166,7 +173,9 @@ def tinted(per_class, seed):
 def line(tmp_path_factory):
     """A model of dim colour images, new ones, and by the reason that it should give, odd ones."""
     home = tmp_path_factory.mktemp("line")
-    source = write_npz(home / "x.npz", *tinted(8, 0))
+    images, labels = tinted(8, 0)
+    images[0] = 0  # A stray frame in training must not widen what is judged.
+    source = write_npz(home / "x.npz", images, labels)
     model = api.run(source, **SMALL, holdout=0, groups="none", workdir=home / "run")["model"]
     images, labels = tinted(4, 1)
     image, ramp = images[0], np.linspace(0, 1, 32)[:, None, None]
@@ -191,8 +200,16 @@ def line(tmp_path_factory):
 def test_classify_gives_no_label_that_is_a_guess(line, reason):
     found = api.classify([line.new, line.odd[reason]], line.model)
     assert found.reasons == [""] * 12 + [reason]
-    assert found.labels == found.truth[:12] + [""]
+    assert found.labels == [*found.truth[:12], ""]
     assert f"1 of 13 images got no label: 1 {reason}" in found.notes[-1]
+
+
+def test_run_and_evaluate_agree_on_a_test_set_with_odd_frames(line):
+    tested = shutil.copytree(line.new, "new")
+    shutil.copy(line.odd["blank"], "new/0")
+    scores = api.run(write_npz("x.npz", *tinted(8, 0)), tested, **SMALL)
+    assert scores["turned_away"] == 1
+    assert scores["accuracy"] == api.evaluate(tested, scores["model"])["accuracy"]
 
 
 def test_no_reject_labels_everything(line):

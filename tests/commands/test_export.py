@@ -88,7 +88,7 @@ def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
     model = trained(write_npz("x.npz", *stripes(4, (70, 90))), branch=branch, size=20)
     session = session_of(model)
     about = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
-    assert (about["size"], about["least_side"]) == (None, 36)
+    assert (about["size"], about["least_side"]) == (None, round(90 / 1.6))
     for size in (70, 90), (9, 17), (33, 1700), (401, 48):
         pixels = stripes(1, size, seed=1)[0]
         wanted = api.classify(write_npz("t.npz", pixels), model).probabilities

@@ -59,6 +59,20 @@ def test_retakes_of_pieces_of_photographs_are_found(monkeypatch, as_if_many):
     assert share_found(opened("pieces.npy"), dict(enumerate(map(Image.fromarray, pieces)))) >= 0.9
 
 
+def test_retakes_that_are_turned_a_little_are_found():
+    corners = [(y, x) for y in range(0, 300, 140) for x in range(0, 500, 140)]
+    photo = Image.fromarray(load_sample_images().images[1])
+    pieces = [photo.crop((x, y, x + 140, y + 140)) for y, x in corners]
+    turned = [
+        piece.rotate(angle, Image.Resampling.BILINEAR).crop((15, 15, 125, 125))
+        for angle in (0, -8)
+        for piece in pieces
+    ]
+    np.save("turned.npy", turned)
+    images, count = opened("turned.npy"), len(pieces)
+    assert share_reunited(images[:count], images[count:], range(count)) >= 0.9
+
+
 def test_seedlings():
     images = opened(shared("real/seedlings.zip"))
     assert share_matched(images) <= 0.02

@@ -77,9 +77,10 @@ def test_foreign_and_unsure_images_are_rejected(mixed):
         found.probabilities[unsure].max() < 0.5 <= found.probabilities[found.answered].max(1).min()
     )
     assert [not label for label in found.labels] == [*map(bool, dataset("p.h5", "reasons"))]
-    scores = api.evaluate("p.h5")
+    scores = api.evaluate("p.h5", groups="none")
     assert (scores["answered"], scores["count"]) == (found.answered.mean(), found.answered.sum())
-    assert scores == api.evaluate(*mixed, reject=True, min_probability=0.5)
+    direct = api.evaluate(*mixed, reject=True, min_probability=0.5, groups="none")
+    assert scores | {"notes": direct["notes"]} == direct
     assert scores["accuracy"] > api.evaluate(*mixed)["accuracy"]
 
 

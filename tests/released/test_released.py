@@ -44,7 +44,7 @@ def test_models_give_the_scores_that_they_gave(name):
     now = api.classify("images.npz", f"{name}.h5")
     assert now.classes == dataset(f"{name}-preds.h5", "classes")
     np.testing.assert_allclose(now.scores, dataset(f"{name}-preds.h5", "scores"), atol=0.01)
-    assert api.evaluate(f"{name}-preds.h5")["count"] == 9
+    assert api.evaluate(f"{name}-preds.h5", groups="none")["count"] == 9
 
 
 def test_shards_merge_settings_load_and_unfinished_work_goes_on(caplog, version):

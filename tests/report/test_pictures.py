@@ -143,6 +143,7 @@ def test_settings_come_back_from_their_flags():
     assert gather("run", again | {"gray": False}) == given
 
 
-def test_a_figure_of_training_images_gets_a_warning(made):
-    said = hybridnet("plot", "mistakes", made.model, made.folder, "--out", "m.png").stderr
-    assert "24 of the 24 test images are also training images" in said
+def test_a_figure_of_training_images_is_refused_unless_asked_for(made):
+    command = "plot", "mistakes", made.model, made.folder, "--out", "m.png"
+    assert "nothing is left to score" in hybridnet(*command, status=1).stderr
+    assert "24 of its 24 images were trained on" in hybridnet(*command, "--groups=none").stderr

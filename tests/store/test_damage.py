@@ -48,11 +48,11 @@ USES = {
 @pytest.mark.parametrize(
     ("kind", "group", "old", "new"),
     [
-        ("model", "extractor", '"fit":"crop"', '"fit":"pad"'),
+        ("model", "extractor", '"fit":"stretch"', '"fit":"pad"'),
         ("model", "head", '"c":', '"C":'),
         ("model", "/", '"head":"svm"', '"head":"knn"'),
         ("filters", "extractor", '"contrast":"none"', '"contrast":"unit"'),
-        ("store", "extractor", '"fit":"crop"', '"fit":"pad"'),
+        ("store", "extractor", '"fit":"stretch"', '"fit":"pad"'),
         ("store", "/", '"cells":9,"name":"pca","width":48', '"cells":3,"name":"pca","width":144'),
     ],
 )

@@ -99,7 +99,14 @@ def test_real_and_counted_views_share_a_row_and_every_head(head, reduce):
     both = ["num-filters=3,4:block=8:weight=2", "net=brightness:weight=0.5"]
     quick = dict(validation=0, components=8) if head in ("attn", "mlp") else {}
     scores = api.run(
-        source, source, branch=both, head=head, reduce=reduce, augment="shift", **quick
+        source,
+        source,
+        groups="none",
+        branch=both,
+        head=head,
+        reduce=reduce,
+        augment="shift",
+        **quick,
     )
     assert scores["accuracy"] == 1
     on_torch = api.extract(source, scores["model"], "torch.h5", device="cpu:0")

@@ -62,7 +62,7 @@ def test_pyramid_cells():
 @pytest.mark.parametrize("scale", [1e-3, 1, 255])
 def test_flat_regions_set_no_bits(scale):
     model = HybridNet(net="pcanet", patch=7, block=12, overlap=0, size=36, normalize=False)
-    model.fit(sample_images("test")[0])
+    model.fit(sample_images("test")[0] / 255 * scale)
     flat = np.linspace(0.1, 1, 8)[:, None, None] * np.full((36, 36), scale)
     centre = model.transform(flat).reshape(8, 9, 8, 256)[:, 4]
     assert (centre[..., 0] == 144).all()
