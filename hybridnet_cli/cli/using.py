@@ -41,8 +41,8 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
 
     Most people need only the first few options: run weighs many kinds of features by itself, so a
     network's defaults below hold only with --preset or --effort 0. Without --test, every
-    image is scored by cross-validation, and the model then learns from all of them. --labels and
-    --limit apply to the training images.
+    image is scored by cross-validation, and the model then learns from all of them. --limit
+    applies to the training images.
     """
     (tables.print_json if as_json else tables.print_run)(api.run(inputs, test, **settings))
 

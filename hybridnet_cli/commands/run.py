@@ -10,7 +10,7 @@ from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.pipeline.job import Job, started
 from hybridnet_cli.pipeline.models import check_training_set
 from hybridnet_cli.pipeline.outputs import output_path
-from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial, test_images, training_images
+from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial, open_train_and_test
 from hybridnet_cli.pipeline.training import WORK_FILES, Outcome, train_and_score
 from hybridnet_cli.pipeline.tuning import TunedFile, without_tuned_weights
 from hybridnet_cli.report.descriptions import summary_text
@@ -49,8 +49,9 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
         for out in filter(Path.exists, outputs + ([report.path] if report else [])):
             output_path(out, train, test or train)
 
-        images = training_images(job, train)
-        tested, config = test_images(job, train, test, images), settings.get("config")
+        with steps_as_details():
+            images, tested = open_train_and_test(job, train, test)
+        config = settings.get("config")
         if config and tested is None and own.holdout != 0 and not settings.get("branch"):
             job = without_tuned_weights(job, Path(config), images)
         recipe = Recipe.for_images(images, job.given)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from hybridnet_cli.data.groups import group_numbers, with_copies
+from hybridnet_cli.data.tables.names import one_spelling
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.pipeline.job import finished_paths, started
 from hybridnet_cli.pipeline.models import saw_labels, training_labels, write_model
@@ -50,7 +51,7 @@ def _train(head: str, features: Paths, out: PathLike, settings: Mapping[str, Any
     with started(f"train-{head}", settings) as job, Store(finished_paths(features)) as store:
         head_settings, rows = HEADS[head].pick(job.given), store.details()
         groups = None if job.splits_by_image else with_copies(job.groups_of(rows), rows.digests)
-        rows = replace(rows, groups=groups)
+        rows = replace(rows, groups=groups, labels=one_spelling(rows.labels))
         labels, classes = training_labels(store.name, rows.labels)
         folds = Folds(labels, group_numbers(rows.groups), job.seed)
         extractor = files.read_parameters(store.first_file, "extractor")

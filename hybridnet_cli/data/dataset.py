@@ -12,6 +12,7 @@ from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.groups import Columns, join_names
 from hybridnet_cli.data.preprocessing import ImageSummary, Preprocessing, as_floats
 from hybridnet_cli.data.sources.base import DIGEST_BYTES, Source, digest
+from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, rows_within
@@ -40,6 +41,8 @@ class Dataset:
     scale: float | None = None  # a factor for every pixel
     skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
     known_digests: Array | None = None
+    splits: frozenset[str] = frozenset()  # that its sources have; these images are of one
+    spare_labels: LabelTable | None = None  # the rows of --labels that are about other images
 
     @classmethod
     def of(cls, sources: list[Source]) -> Self:
@@ -99,6 +102,11 @@ class Dataset:
     @property
     def classes(self) -> list[str]:
         return encode_labels(self.labels)[1]
+
+    @property
+    def leaves_unlabelled(self) -> bool:
+        """Whether a blank label is meant, as in a table, and no file that was left lying around."""
+        return self.spare_labels is not None or all(s.leaves_unlabelled for s in self.sources)
 
     def hashed(self) -> Self:
         """These images with their digests, which every selection of them then has too."""

@@ -18,7 +18,8 @@ from hybridnet_cli.data.groups import (
     links_within,
 )
 from hybridnet_cli.data.lookalikes import Matches, retake_sets
-from hybridnet_cli.data.naming import words
+from hybridnet_cli.data.naming import GROUP_WORDS, names_group, rank_as_group
+from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.tables.names import label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
@@ -29,25 +30,6 @@ from hybridnet_cli.settings.sources import GroupSettings
 COPIES, RETAKES, FILE_NAMES, BY_PATTERN = "exact copies", "retakes", "file names", "--group-pattern"
 # Images that only seem to belong together may be at most this share of a class.
 LARGEST_SHARE = 0.8
-# A column whose name has only these words says what an image is of. The surest come first.
-GROUP_WORDS = (
-    *("patient", "pid", "subject", "person", "participant", "donor", "animal", "mouse", "case"),
-    *(
-        "group",
-        "folder",
-        "study",
-        "slide",
-        "specimen",
-        "sample",
-        "lesion",
-        "serial",
-        "part",
-        "item",
-    ),
-    *("wafer", "plant", "plate", "well", "batch", "lot", "video", "recording", "scene", "session"),
-    *("site", "series", "experiment"),
-)
-ID_WORDS = "id", "uid", "instance", "no", "nr", "num", "number", "name", "code", "key"
 GROUP_IN_NAME = re.compile(
     rf"(?<![a-z])({'|'.join(GROUP_WORDS)})[-_ ]?(?:id)?[-_ ]?([0-9]{{1,30}})"
 )
@@ -101,7 +83,7 @@ def _column_named(images: Dataset, name: str) -> str:
 def _likely_groups(images: Dataset) -> Iterator[tuple[str, Array]]:
     """Each column whose name, or whose tie to the labels, suggests groups; then names of copies."""
     labels = images.labels
-    for column in sorted(images.columns, key=_rank_as_group):
+    for column in sorted(images.columns, key=rank_as_group):
         try:
             names = images.columns[column]()
         except (HybridNetError, OSError, ValueError):  # It was not asked for, so may be anything.
@@ -113,22 +95,14 @@ def _likely_groups(images: Dataset) -> Iterator[tuple[str, Array]]:
         )
         within_classes = 3 * len(set(labels)) <= count <= len(names) / 2 and pairs <= 1.1 * count
         informative = len(set(names)) > 1 and (names != labels).any()
-        if informative and (_rank_as_group(column) < len(GROUP_WORDS) or within_classes):
+        if informative and (names_group(column) or within_classes):
             yield column, names
+    if not any(isinstance(source, FileSource) for source in images.sources):
+        return
     stems = [os.path.splitext(os.path.basename(name))[0] for name in images.each_id()]
     for names in _named_in_files(stems), _originals(stems, labels):
         if names.any():
             yield FILE_NAMES, names
-
-
-def _rank_as_group(column: str) -> int:
-    """A place in GROUP_WORDS for `patient_id`, and one beyond them for `patient_age`."""
-    stems = [word for word in words(column) if word not in ID_WORDS]
-    forms = [(stem, stem.removesuffix("id"), stem.removesuffix("s")) for stem in stems]
-    ranks = [
-        min((GROUP_WORDS.index(f) for f in own if f in GROUP_WORDS), default=-1) for own in forms
-    ]
-    return min(ranks) if ranks and min(ranks) >= 0 else len(GROUP_WORDS)
 
 
 def _named_in_files(stems: list[str]) -> Array:

@@ -1,34 +1,39 @@
-"""What the names of files, folders and arrays say."""
+"""What the names of files, folders, columns and arrays say."""
 
 import re
 
-SPLITS = {"train": "train|training", "val": "val|valid|validation", "test": "test|testing"}
+SPLITS = {
+    "train": "train|training|trainset",
+    "val": "val|valid|validate|validation|valset|dev|eval|evaluation",
+    "test": "test|testing|testset|holdout",
+}
 SPLIT_WORDS = {word: split for split, forms in SPLITS.items() for word in forms.split("|")}
+# A name with only these words says what an image is of. The surest come first.
+GROUP_WORDS = (
+    "patient pid subject person participant donor animal mouse case group folder study slide "
+    "specimen sample lesion serial part item wafer plant plate well batch lot video recording "
+    "scene session site series experiment"
+).split()
+ID_WORDS = "id", "uid", "instance", "no", "nr", "num", "number", "name", "code", "key"
+GOOD_CLASS = re.compile("good|ok|okay|normal|pass|healthy|benign|negative", re.IGNORECASE)
+NO_LABEL = re.compile(
+    r"_?(no[-_ ]?labels?|unlabell?ed|untagged|unsorted|to[-_ ]?label)", re.IGNORECASE
+)
+MASK_WORD = re.compile(
+    r"(?<![a-z])(masks?|ground[-_ ]?truths?|gt|labels?|seg|segmentations?|annotations?|trimaps?"
+    r"|targets?)(?![a-z])"
+)
 DICOM_SUFFIXES = ".dcm", ".dicom"
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".avif"),
     *(".tif", ".tiff", ".btf", ".tf8", ".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif", ".hif"),
     *DICOM_SUFFIXES,
 )
-UNREAD_SUFFIXES = (  # images that have to be converted first
-    *(".czi", ".nd2", ".lif", ".oib", ".oir", ".vsi", ".ims", ".mrxs", ".dm3", ".dm4", ".mrc"),
-    *(".nii", ".nii.gz", ".nrrd", ".mha", ".fits", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".dng"),
-    *(
-        ".raf",
-        ".rw2",
-        ".orf",
-        ".jp2",
-        ".j2k",
-        ".jxl",
-        ".psd",
-        ".tga",
-        ".pcx",
-        ".exr",
-        ".svg",
-        ".npy",
-    ),
+UNREAD_SUFFIXES = tuple(  # images that have to be converted first
+    ".czi .nd2 .lif .oib .oir .vsi .ims .mrxs .dm3 .dm4 .mrc .nii .nii.gz .nrrd .mha .fits .raw "
+    ".cr2 .cr3 .nef .arw .dng .raf .rw2 .orf .jp2 .j2k .jxl .psd .tga .pcx .exr .svg .npy".split()
 )
-TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".xlsx", ".jsonl", ".json"
+TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".xlsx", ".jsonl", ".json", ".xml", ".labels"
 
 
 def is_image(name: str) -> bool:
@@ -38,6 +43,21 @@ def is_image(name: str) -> bool:
 def split_named(name: str) -> str | None:
     """The split that a word of the name stands for, as in `x_train` or `PublicTest`."""
     return next((SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS), None)
+
+
+def rank_as_group(name: str) -> int:
+    """A place in GROUP_WORDS for `patient_id` or `Patient7`; beyond them for `patient_age`."""
+
+    def rank(word: str) -> int:
+        forms = word, word.removesuffix("id"), word.removesuffix("s")
+        return min((GROUP_WORDS.index(form) for form in forms if form in GROUP_WORDS), default=-1)
+
+    ranks = [rank(word) for word in words(name) if word not in ID_WORDS]
+    return min(ranks) if ranks and min(ranks) >= 0 else len(GROUP_WORDS)
+
+
+def names_group(name: str) -> bool:
+    return rank_as_group(name) < len(GROUP_WORDS)
 
 
 def words(name: str) -> list[str]:

@@ -1,19 +1,19 @@
 """From the paths that a user gives to a set of images."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby, islice
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import with_named_groups
-from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.listing import sniffed
-from hybridnet_cli.data.naming import TABLE_SUFFIXES, is_image
+from hybridnet_cli.data.naming import TABLE_SUFFIXES, is_image, split_named
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources import (
     cifar,
@@ -28,11 +28,19 @@ from hybridnet_cli.data.sources import (
 from hybridnet_cli.data.sources.base import Source
 from hybridnet_cli.data.sources.files import open_files
 from hybridnet_cli.data.sources.pixel_tables import open_pixel_table
-from hybridnet_cli.data.tables.delimited import Table, read_rows
-from hybridnet_cli.data.tables.names import encode_labels, label_array, labels_of_array
-from hybridnet_cli.data.tables.tables import read_label_table
+from hybridnet_cli.data.tables.columns import SPLIT
+from hybridnet_cli.data.tables.labels import LabelTable
+from hybridnet_cli.data.tables.names import (
+    encode_labels,
+    label_array,
+    labels_of_array,
+    one_spelling,
+)
+from hybridnet_cli.data.tables.rows import Table, read_rows
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.runtime.sampling import stratified_sample
 from hybridnet_cli.settings.keywords import Paths
 from hybridnet_cli.settings.sources import SourceSettings
@@ -66,9 +74,17 @@ def open_images(paths: Paths, request: Request, seed: int) -> Dataset:
         for source in sources:  # These are the class folders themselves.
             source.labels[:] = label_array([os.path.basename(os.path.abspath(source.name))])
     images, settings = Dataset.of(sources), request.settings
+    for source in filter(attrgetter("reading"), sources[:1]):
+        report_step(f"{source.name}: read as {source.reading}")
     if settings.labels:
-        labels, columns = read_labels(settings.labels, images.ids(), settings)
-        images = replace(images, labels=labels, columns={**images.columns, **columns})
+        images = _labelled_by_table(images, settings.labels, request)
+    images = _wanted_split(images, request)
+    if (labels := one_spelling(images.labels)).tolist() != images.labels.tolist():
+        row = np.flatnonzero(labels != images.labels)[0]
+        note(
+            f"{images.name}: spellings such as {images.labels[row]!r} are taken for {labels[row]!r}"
+        )
+        images = replace(images, labels=labels)
     if request.finds_groups:
         images = with_named_groups(images, settings)
     return images[limited(images.labels, settings.limit, seed)]
@@ -103,20 +119,65 @@ def _reporting_damage(path: Path) -> Iterator[None]:
         raise HybridNetError(f"{where}: it is damaged or cannot be read ({reason})") from None
 
 
-def read_labels(file: str, ids: list[str], settings: SourceSettings) -> tuple[Array, Columns]:
-    """The label that a --labels file gives each image, and its other columns."""
-    columns: Columns = {}
+def read_labels(file: str, ids: Sequence[str], settings: SourceSettings) -> LabelTable:
+    """A --labels file about these images."""
     [path] = path_list(file)
     with _reporting_damage(path):
         if path.suffix.lower() == ".npy":
-            labels = labels_of_array(path, numpy_files.read_npy(path))
+            vector = numpy_files.read_npy(path)
         elif idx.NAME.search(path.name):
-            labels = labels_of_array(path, idx.read_idx(path))
+            vector = idx.read_idx(path)
         else:
-            labels, columns = read_label_table(Table(str(path)), ids, settings)
-    if len(labels) != len(ids):
-        raise HybridNetError(f"{path}: it has {len(labels):,} labels for {len(ids):,} images")
-    return labels, columns
+            return LabelTable.read(Table(str(path)), ids, settings)
+        return LabelTable.in_order(str(path), labels_of_array(path, vector), ids)
+
+
+def _labelled_by_table(images: Dataset, file: str, request: Request) -> Dataset:
+    """The table may also name the images of other splits, or of --test."""
+    table = read_labels(file, ids := images.ids(), request.settings)
+    others = [*request.other_ids, *(name for s in images.sources for name in s.other_ids)]
+    rows = table.rows_for(ids + others if SPLIT in table.columns else ids)[: len(ids)]
+    if rows.max() < 0:
+        raise HybridNetError(f"{table.name}: it labels none of the images, such as {ids[0]}")
+    if not (matched := table[rows]).labels.any():
+        raise HybridNetError(
+            f"{table.name}: it names the images, but their labels are empty or have no column; "
+            "fill them in, or check --label-column"
+        )
+    spare = table[np.setdiff1d(np.arange(len(table)), rows)]
+    if SPLIT not in table.columns and len(spare):
+        spare = spare.naming_none_of(ids)  # A row may be there twice.
+    if len(spare) and len(stray := spare.naming_none_of(ids + others)):
+        note(
+            f"{table.name}: {len(stray):,} of its {len(table):,} rows name none of the images, "
+            f"such as {stray.images[0]!r}; if they should, check their names and the folder"
+        )
+    columns = dict(images.columns)
+    folders = set(images.labels)
+    if (
+        "folder" in columns
+        and len(folders) > 2 * len(set(matched.labels))
+        and not columns["folder"]().any()
+    ):
+        columns["folder"] = images.labels.copy  # They are no classes, so they may be patients.
+    columns |= matched.columns
+    return replace(images, labels=matched.labels, columns=columns, spare_labels=spare)
+
+
+def _wanted_split(images: Dataset, request: Request) -> Dataset:
+    """Folders and files of arrays have chosen their split. A table's column is applied here."""
+    splits = set.intersection(*(set(source.splits) for source in images.sources))
+    if SPLIT in images.columns and not any(source.splits for source in images.sources):
+        names = np.array([split_named(name) or "" for name in images.columns[SPLIT]()], object)
+        divided = np.isin(images.owners, images.owners[names != ""])
+        rows = np.flatnonzero(divided)
+        splits, ids = set(names) - {""}, images[rows].ids()
+        wanted = rows[request.rows_of_split(images.name, names[rows].tolist(), ids)]
+        images = images[np.union1d(wanted, np.flatnonzero(~divided))]
+        splits = splits if divided.all() else set()
+    elif request.settings.split and (whole := [s for s in images.sources if not s.splits]):
+        raise HybridNetError(f"{whole[0].name}: it has no splits; leave out --split")
+    return replace(images, splits=frozenset(splits))
 
 
 def _open(path: Path, request: Request) -> Source:
@@ -124,8 +185,6 @@ def _open(path: Path, request: Request) -> Source:
         source = _opener(path)(path, request)
     if not len(source.labels):
         raise HybridNetError(f"{path}: there are no images in it")
-    if request.settings.split and not source.splits:
-        raise HybridNetError(f"{path}: it has no splits; leave out --split")
     return source
 
 

@@ -1,14 +1,15 @@
 """What a command asks of a source of images."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from threading import Lock
 
-from hybridnet_cli.data.naming import SPLITS
+from hybridnet_cli.data.naming import SPLITS, as_text
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.sources import SourceSettings
 
 OVERHEAD = 1024  # bytes of keeping an image, beside its pixels
@@ -44,6 +45,7 @@ class Request:
     wants_labels: bool = True
     decoded_images: DecodedImages | None = None
     finds_groups: bool = True
+    other_ids: Sequence[str] = ()  # of further images that --labels may name
 
     def split_of(self, name: object, present: Collection[str]) -> str | None:
         """Which of a source's splits to read. None if it has none."""
@@ -55,5 +57,15 @@ class Request:
             listed = " and ".join(each for each in SPLITS if each in present)
             raise HybridNetError(f"{name}: it has the splits {listed}; choose one with --split")
         if not self.settings.split:
-            log.info(f"{name}: reading the {wanted} split")
+            report_step(f"{name}: reading the {wanted} split")
         return wanted
+
+    def rows_of_split(self, name: object, splits: Sequence[str], ids: Sequence[str]) -> list[int]:
+        """The rows to read. `splits` has each image's split, or the empty string."""
+        wanted = self.split_of(name, set(splits) - {""}) or ""
+        if wanted and (outside := splits.count("")):
+            note(
+                f"{name}: passed over {outside:,} images that are in none of the splits train, val "
+                f"and test, such as {as_text(ids[splits.index('')])}; put them in one"
+            )
+        return [row for row, split in enumerate(splits) if split == wanted]

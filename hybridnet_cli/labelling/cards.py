@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from matplotlib.image import imsave
 
-from hybridnet_cli.data.tables.delimited import MISSING
+from hybridnet_cli.data.tables.columns import MISSING
 from hybridnet_cli.report.images import visible
 from hybridnet_cli.report.page import Page
 from hybridnet_cli.runtime.arrays import Array
@@ -40,7 +40,7 @@ def add_labeller(
         "classes": classes,
         "cards": [c._asdict() for c in cards],
     }
-    data["missing"] = sorted(MISSING)
+    data["missing"] = MISSING.pattern
     # With every < escaped, no name can end the element.
     content = json.dumps(data).replace("<", "\\u003c")
     page.parts.append(f'<script id="data" type="application/json">{content}</script>')

@@ -1,7 +1,7 @@
 """What every stage does around its work: gather settings, bind threads, open the images."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import groups_by_pattern
-from hybridnet_cli.data.naming import TABLE_SUFFIXES, is_image
+from hybridnet_cli.data.naming import is_image
 from hybridnet_cli.data.opening import arriving_images, open_images, path_list
 from hybridnet_cli.data.request import DecodedImages, Request
 from hybridnet_cli.errors import HybridNetError
@@ -44,6 +44,7 @@ class Job:
     wants_labels: bool = True  # Else images without any are nothing to remark on.
     decoded_images: DecodedImages | None = None
     finds_groups: bool = True
+    other_ids: Sequence[str] = ()  # see `Request`
 
     @property
     def seed(self) -> int:
@@ -101,14 +102,12 @@ class Job:
             self.wants_labels,
             self.decoded_images,
             self.finds_groups,
+            self.other_ids,
         )
 
     def _checked(self, images: Dataset) -> Dataset:
         images = replace(images, scale=self.given.get("scale"))
         return images.readable() if self.given.get("on_error") == "skip" else images
-
-    def labelled_by_table(self, paths: list[Path]) -> bool:
-        return "labels" in self.given or all(p.suffix.lower() in TABLE_SUFFIXES for p in paths)
 
     def without(self, *names: str) -> "Job":
         return replace(self, given={k: v for k, v in self.given.items() if k not in names})
@@ -156,7 +155,7 @@ def started(command: str, settings: Mapping[str, Any]) -> Iterator[Job]:
             open_device(given["device"])
         yield Job(
             given,
-            wants_labels=command not in ("classify", "export", "suggest"),
+            wants_labels=command not in ("classify", "export", "suggest", "learn-filters"),
             decoded_images=DecodedImages(room, latest=once),
         )
 

@@ -16,7 +16,7 @@ from hybridnet_cli.data.groups import with_copies
 from hybridnet_cli.data.lookalikes import compare_neighbours
 from hybridnet_cli.data.opening import STDIN, path_list
 from hybridnet_cli.data.originals import own_size
-from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.data.tables.names import encode_labels, one_spelling
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES
@@ -117,7 +117,8 @@ def write_classified(
             settings = {"attention": ClassifySettings.pick(job.given).attention}
             settings |= RejectSettings.own(job.given) | shard_setting(source.shard)
             grouping = source.groups, source.grouped_by
-            rows = RowDetails(str(out), source.ids, source.labels, source.digests(), {}, *grouping)
+            labels = one_spelling(source.labels, predictor.classes)
+            rows = RowDetails(str(out), source.ids, labels, source.digests(), {}, *grouping)
             header = header_of(files.read_header(file).fingerprint, rows, settings)
 
             def same_ids() -> bool:
@@ -170,9 +171,11 @@ class Predictor:
         return replace(joined, trained_on=trained_on)
 
     def batches(self, source: ClassifyInput) -> Iterator[Predictions]:
+        labels = one_spelling(source.labels, self.classes)
+
         def predict_rows(rows: Array) -> Predictions:
             features, ids = source.features(rows), [source.ids[row] for row in rows]
-            scores, truth = self.model.scores(features), source.labels[rows].tolist()
+            scores, truth = self.model.scores(features), labels[rows].tolist()
             if (probabilities := self.model.decision.probabilities(scores)) is not None:
                 probabilities = probabilities.astype(np.float32)
             groups = None if source.groups is None else source.groups[rows].tolist()

@@ -20,7 +20,8 @@ from hybridnet_cli.data.opening import STDIN, read_labels
 from hybridnet_cli.data.sources.files import folder_name
 from hybridnet_cli.data.sources.folders import class_folders
 from hybridnet_cli.data.tables.cells import from_cell
-from hybridnet_cli.data.tables.names import encode_labels, label_array
+from hybridnet_cli.data.tables.names import encode_labels, label_array, one_spelling
+from hybridnet_cli.data.tables.rows import open_text
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.notes import note
@@ -43,6 +44,8 @@ def read_prediction_tables(job: Job, paths: Sequence[Path]) -> tuple[Predictions
         raise HybridNetError(f"{_name(paths[0])}: {twice[0]} is listed twice; list each image once")
     depth = min(map(len, ranked))
     truth = _true_labels(job, _name(paths[0]), ids, {name for row in ranked for name in row} - {""})
+    listed_classes = sorted({name for row in ranked for name in row})
+    truth = one_spelling(np.array(truth, object), listed_classes).tolist()
     classes = encode_labels([*truth, *(name for row in ranked for name in row)])[1]
     scores = np.zeros((len(ids), len(classes)), np.float32)
     for rank in range(depth):
@@ -58,7 +61,7 @@ def _name(path: Path) -> str:
 def _rows(path: Path) -> list[list[str]]:
     """For each image, its id, any reason for its rejection, and its best classes."""
     content = sys.stdin.buffer.read() if path == STDIN else path.read_bytes()
-    text = content.decode("utf-8-sig", "replace")
+    text = open_text(io.BytesIO(content)).read()
     if not (start := re.match(r"id([\t,;])label\1score\b", text)):
         raise SettingsError(
             f"{_name(path)}: these are no predictions; add --model to classify them"
@@ -86,7 +89,8 @@ def _rows(path: Path) -> list[list[str]]:
 
 def _true_labels(job: Job, name: str, ids: list[str], predicted: set[str]) -> list[str]:
     if "labels" in job.given:
-        return read_labels(job.given["labels"], ids, SourceSettings.pick(job.given))[0].tolist()
+        table = read_labels(job.given["labels"], ids, SourceSettings.pick(job.given))
+        return table[table.rows_for(ids)].labels.tolist()
     if all(map(ARRAY_ROW.fullmatch, ids)):
         return _labels_in_arrays(job, name, ids)
     parents = list(map(folder_name, ids))

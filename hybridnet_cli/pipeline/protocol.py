@@ -8,12 +8,11 @@ import numpy as np
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import describe_groups, with_lookalikes, with_named_groups
 from hybridnet_cli.data.lookalikes import compare_neighbours
-from hybridnet_cli.data.opening import path_list
+from hybridnet_cli.data.tables.names import one_spelling
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.pipeline.models import training_labels
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.general import ProtocolSettings
 from hybridnet_cli.settings.keywords import Paths
@@ -131,10 +130,10 @@ class ScoringProtocol:
 
 
 def training_images(job: Job, paths: Paths) -> Dataset:
-    """The images that have labels. Only a table may leave some without."""
+    """The images that have labels."""
     images = job.without("scale").open(paths, "train")
     blank = images.labels == ""
-    if blank.any() and not blank.all() and job.labelled_by_table(path_list(paths)):
+    if blank.any() and not blank.all() and images.leaves_unlabelled:
         note(
             f"{images.name}: left out {blank.sum():,} of its {len(images):,} images, which have no "
             f"label, such as {images[blank][:1].ids()[0]}"
@@ -143,18 +142,32 @@ def training_images(job: Job, paths: Paths) -> Dataset:
     return images.hashed()
 
 
-def test_images(job: Job, train: Paths, test: Paths | None, images: Dataset) -> Dataset | None:
-    """Those of --test, or else the training sources' own test or validation split."""
-    other = job.for_other_images().without_groups()
+def open_train_and_test(
+    job: Job, train: Paths, test: Paths | None
+) -> tuple[Dataset, Dataset | None]:
+    """The test images are those of --test, or else the training sources' test or val split."""
+    other = replace(job.for_other_images().without_groups(), wants_labels="labels" not in job.given)
     if test:
-        found = other.open(test, "test").hashed()
-        require_labels(found.name, found.labels)
-        return found
+        tested = other.open(test, "test")
+        images = training_images(replace(job, other_ids=tested.ids()), train)
+        require_labels(tested.name, (tested := _labelled_like(images, tested)).labels)
+        return images, tested.hashed()
+    images = training_images(job, train)
+    if not all(source.splits for source in images.sources):  # The splits are those of a table.
+        other = job.without("limit", "split").without_groups()
     for split in () if "folds" in job.given else ("test", "val"):
-        if job.given.get("split") != split and all(split in s.splits for s in images.sources):
-            found = replace(other, given=other.given | {"split": split}).open(train).hashed()
-            if not set(images.labels).isdisjoint(filter(None, found.labels)):
-                log.info(f"{found.name}: testing on the {split} split")
-                return found
-            log.info(f"{found.name}: the {split} split has none of the classes to score against")
-    return None
+        if job.given.get("split") != split and split in images.splits:
+            tested = _labelled_like(images, other.with_defaults(split=split).open(train))
+            if not set(images.labels).isdisjoint(filter(None, tested.labels)):
+                return images, replace(tested, name=f"{tested.name} ({split} split)").hashed()
+            note(f"{tested.name}: the {split} split has none of the classes to score against")
+    return images, None
+
+
+def _labelled_like(train: Dataset, test: Dataset) -> Dataset:
+    """With any labels and columns that --labels has for them, spelt as in training."""
+    if (spare := train.spare_labels) and test.spare_labels is None:
+        rows = spare[spare.rows_for(test.ids())]
+        if rows.labels.any():
+            test = replace(test, labels=rows.labels, columns={**test.columns, **rows.columns})
+    return replace(test, labels=one_spelling(test.labels, train.classes))

@@ -61,6 +61,8 @@ def describe_images(images: Dataset) -> str:
     sizes = np.bincount(labels)
     each = f"{sizes.min():,}" + (f" to {sizes.max():,}" if sizes.max() > sizes.min() else "")
     read = f"{len(images):,} images in {len(classes):,} classes of {each}, from {images.name}"
+    if reading := images.sources[0].reading:
+        read += f" ({reading})"
     return read + (f"; skipped {len(images.skipped):,}" if images.skipped else "")
 
 

@@ -49,6 +49,7 @@ class _Source(_Device, _Groups, total=False):
     max_pixels: Whole
     labels: File
     split: Text
+    class_level: Whole
     channels: Text
     label_column: Text
     on_error: Text

@@ -70,6 +70,10 @@ class GroupSettings(Settings):
 class SourceSettings(GroupSettings, LimitSettings):
     labels: str | None = setting(PATH, "Take the labels from this table, list, .npy or IDX file.")
     split: str | None = setting(choice("train", "val", "test"), "Which split of a source to read.")
+    class_level: int | None = setting(
+        whole(1, 100),
+        "Which level of folders names the class, from 1, not counting splits. [default: found]",
+    )
     dataset: tuple[str, ...] = setting(
         listed(TEXT, empty=True)._replace(metavar="IMAGES[,LABELS]"),
         "Arrays in a .npz, .mat or HDF5 file.",

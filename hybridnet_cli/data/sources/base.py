@@ -1,7 +1,7 @@
 """What every source of images offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
 from types import MappingProxyType
 
@@ -18,6 +18,9 @@ class Source(ABC):
     name: str
     labels: Array  # one str object an image; the empty string where there is no label
     splits: Collection[str] = ()  # the splits of the file or folder that this is one of
+    other_ids: Sequence[str] = ()  # of the images in its other splits
+    reading: str = ""  # what its levels of folders were taken for, as in `split/class`
+    leaves_unlabelled = False  # whether a blank label is meant, as in a table
     columns: Columns = MappingProxyType({})  # what else it says of each image, which may be groups
 
     @abstractmethod

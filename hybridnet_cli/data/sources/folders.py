@@ -1,20 +1,20 @@
-"""Folders with one subfolder a class, and zips of such folders."""
+"""Folders of images, and zips of such folders."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from hybridnet_cli.data.listing import FileOpener, images_among, is_stray, open_binary
-from hybridnet_cli.data.naming import as_text, split_named, words
+from hybridnet_cli.data.naming import as_text
 from hybridnet_cli.data.request import Request
+from hybridnet_cli.data.sources.extras import extra_rows
 from hybridnet_cli.data.sources.files import FileSource
-from hybridnet_cli.data.sources.side_tables import use_tables_among
+from hybridnet_cli.data.sources.levels import Levels
+from hybridnet_cli.data.sources.side_tables import customary_tables, use_tables_among
 from hybridnet_cli.data.sources.zips import Archive
 from hybridnet_cli.data.tables.names import label_array, natural_key
-from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.runtime.progress import some_of
 
 
 def open_folder(path: Path, request: Request) -> FileSource:
@@ -40,68 +40,37 @@ def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
 
 
 def _classified(root: Path, paths: list[str], opener: FileOpener, request: Request) -> FileSource:
-    """Label each file by its top folder, once wrapping folders and the split are set aside."""
-    start = len(os.path.join(root, ""))
-    found = sorted(images_among(root, paths, opener), key=lambda path: natural_key(path[start:]))
-    skip = _wrapping(found, start)
-    by_folder = _splits({_top(name, skip) for name in found})
-    splits = set(by_folder.values())
-    if split := request.split_of(root, splits):
-        if outside := [name for name in found if _top(name, skip) not in by_folder]:
-            note(
-                f"{root}: passed over {len(outside):,} images that are in no split, such as "
-                f"{as_text(outside[0])}; move them into one, or name their folder too"
-            )
-        found = [name for name in found if by_folder.get(_top(name, skip)) == split]
-        skip = _wrapping(found, skip + len(_top(found[0], skip)) + 1)
-    source = FileSource(str(root), found, (_top(name, skip) for name in found), request, opener)
-    source.splits = splits
-    source.columns = {**source.columns, "folder": partial(_folders_beneath, found, skip)}
-    if not request.settings.labels:
+    """The images of the wanted split, with the classes and groups that their folders give."""
+    start, settings = len(os.path.join(root, "")), request.settings
+    images = sorted(images_among(root, paths, opener), key=lambda path: natural_key(path[start:]))
+    if not images:
+        others = sorted(path for path in paths if not is_stray(os.path.basename(path)))
+        advice = f"; if a file holds them, give that file: it has {some_of(others, 8)}"
+        raise HybridNetError(f"{root}: there are no images in it{advice if others else ''}")
+    listed = FileSource(str(root), images, [""] * len(images), request, opener)
+    extras = extra_rows(listed, [path[start:] for path in images])
+    images = [path for row, path in enumerate(images) if row not in extras]
+    levels = Levels(root, [path[start:] for path in images])
+    rows = request.rows_of_split(root, levels.splits, images)
+    must_be_sure = request.wants_labels and not settings.labels and not customary_tables(paths)
+    level = levels.class_level(rows, settings.class_level, must_be_sure)
+    groups, labels = label_array(levels.groups(rows, level)), levels.labels(rows, level)
+
+    source = FileSource(str(root), [images[row] for row in rows], labels, request, opener)
+    source.splits, source.columns = (
+        set(levels.splits) - {""},
+        {**source.columns, "folder": groups.copy},
+    )
+    source.other_ids = [as_text(path) for path in set(images) - set(source.paths)]
+    source.leaves_unlabelled = all(levels.folders[row] for row in rows)
+    roles = ["class", "group"][:: -1 if level else 1] if groups.any() else ["class"] * any(labels)
+    source.reading = "/".join(["split"] * bool(source.splits) + roles)
+    if not settings.labels:
         use_tables_among(source, paths, request)
     return source
 
 
-def _folders_beneath(paths: list[str], skip: int) -> Array:
-    """Each file's first folder beneath its class that is no mere wrapper, such as `images`."""
-    folders = [path[skip:].split("/")[:-1] for path in paths]
-    for level in range(1, max(map(len, folders))):
-        names = [own[level] if len(own) > level and own[level] != own[0] else "" for own in folders]
-        if len(set(names)) > 1:
-            return label_array(names)
-    return label_array([""] * len(paths))
-
-
 def class_folders(paths: list[str]) -> list[str]:
     """The label that each file would get in a folder of just these files."""
-    names = [path.lstrip("/") for path in paths]
-    skip = _wrapping(names, 0)
-    return [_top(name, skip) for name in names]
-
-
-def _splits(folders: set[str]) -> dict[str, str]:
-    """The split of each folder, among folders whose names differ in nothing but their split.
-
-    Alone, `train` is a class like any other, and so is `bullet_train` beside `test_tube`.
-    """
-    families: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
-    for folder in sorted(folders):
-        if split := split_named(folder):
-            families[tuple(w for w in words(folder) if not split_named(w))][folder] = split
-    whole = (f for f in families.values() if {"train"} < set(f.values()))
-    return next(whole, {})
-
-
-def _top(name: str, skip: int) -> str:
-    """The first folder of a path after `skip` characters, if there is one."""
-    folder, slash, _ = name[skip:].partition("/")
-    return folder if slash else ""
-
-
-def _wrapping(names: list[str], skip: int) -> int:
-    """`skip`, moved past each folder that holds everything and has only folders in it."""
-    while len(tops := {_top(name, skip) for name in names}) == 1 and (top := tops.pop()):
-        if not all(_top(name, skip + len(top) + 1) for name in names):
-            break
-        skip += len(top) + 1
-    return skip
+    levels, rows = Levels("", [path.lstrip("/") for path in paths]), range(len(paths))
+    return levels.labels(rows, levels.class_level(rows, None, must_be_sure=False))

@@ -3,19 +3,23 @@
 import os
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 from hybridnet_cli.data.listing import FileOpener, open_binary, sniffed
 from hybridnet_cli.data.naming import is_image
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.sources.zips import Archive
-from hybridnet_cli.data.tables.delimited import Table, is_number, read_rows, split_rows
-from hybridnet_cli.data.tables.tables import find_image_column, labels_in_rows
+from hybridnet_cli.data.tables.columns import SPLIT, find_image_column
+from hybridnet_cli.data.tables.labels import LabelTable
+from hybridnet_cli.data.tables.rows import Table, is_number, read_rows
 from hybridnet_cli.errors import HybridNetError
 
 ZIP = re.compile(r".+?\.zip(?=/)", re.IGNORECASE)
@@ -27,18 +31,23 @@ def open_manifest(path: Path, request: Request) -> FileSource:
     header, rows, named = find_image_column(
         table, list(read_rows(table)), partial(names_file, folder)
     )
-    splits, wanted = split_rows(path, header, rows, request)
-    rows = list(filter(wanted, rows))
     for line, cells in rows:
         if not cells[named]:
             raise HybridNetError(f"{path}: line {line} names no image")
     if not rows:
         raise HybridNetError(f"{path}: there are no images in it")
-    labels, columns = labels_in_rows(table, header, rows, named, request.settings)
-    listing = cache(_names_by_form)
-    paths = [_located(folder, row.cells[named], listing) for row in rows]
-    source = FileSource(str(path), paths, labels, request, _opener(paths, request))
-    source.splits, source.columns = splits, {**source.columns, **columns}
+    listed, listing = (
+        LabelTable.of_rows(table, header, rows, named, request.settings),
+        cache(_names_by_form),
+    )
+    row_of: dict[tuple[str, str], int] = {}
+    splits = listed.columns[SPLIT]() if SPLIT in listed.columns else [""] * len(rows)
+    for row, (cell, split) in enumerate(zip(listed.images, splits, strict=True)):
+        key = _located(folder, cell, listing), split
+        row_of[key] = listed.agreeing(row_of.get(key, -1), row)
+    paths, listed = [path for path, _ in row_of], listed[np.array(list(row_of.values()))]
+    source = FileSource(str(path), paths, listed.labels, request, _opener(paths, request))
+    source.columns, source.leaves_unlabelled = {**source.columns, **listed.columns}, True
     return source
 
 
@@ -63,18 +72,25 @@ def names_file(folder: Path, cell: str) -> bool:
     )
 
 
-def _located(folder: Path, name: str, listing: Callable[[str], dict[str, str]]) -> str:
-    """Where the name is not found as it is, allow for backslashes and for other Unicode forms."""
+def _located(folder: Path, name: str, listing: Callable[[str], dict[str, list[str]]]) -> str:
+    """Where the name is not found, allow for backslashes, letter case and Unicode forms."""
     path = os.path.join(folder if folder != Path() else "", name)
-    if (name.isascii() and "\\" not in name) or os.path.exists(path):
+    if os.path.exists(path):
         return path
     found = "/" * path.startswith("/")
     for part in re.split(r"[/\\]", path):
-        found = os.path.join(found, listing(found).get(unicodedata.normalize("NFC", part), part))
+        fitting = listing(found).get(_caseless(part), [])
+        found = os.path.join(found, fitting[0] if len(fitting) == 1 else part)
     return found
 
 
-def _names_by_form(folder: str) -> dict[str, str]:
+def _names_by_form(folder: str) -> dict[str, list[str]]:
+    names = defaultdict(list)
     with suppress(OSError, ValueError):
-        return {unicodedata.normalize("NFC", name): name for name in os.listdir(folder or ".")}
-    return {}
+        for name in os.listdir(folder or "."):
+            names[_caseless(name)].append(name)
+    return names
+
+
+def _caseless(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,19 +11,16 @@ from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.arrangement import flat_arrangement, flat_shape, required_shape
 from hybridnet_cli.data.sources.base import Source
 from hybridnet_cli.data.sources.stacks import FileStack, StackSource, is_bytes, scratch_file
-from hybridnet_cli.data.tables.delimited import (
+from hybridnet_cli.data.tables.columns import (
     INDEX_NAMES,
     SPLIT_NAMES,
-    Row,
-    Table,
-    group_names,
-    is_number,
+    is_split,
     label_column,
-    labels_of_cells,
-    read_rows,
-    split_rows,
+    labels_in_column,
+    other_columns,
 )
 from hybridnet_cli.data.tables.names import natural_key
+from hybridnet_cli.data.tables.rows import Row, Table, is_number, read_rows
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import log
@@ -50,12 +46,11 @@ def open_pixel_table(path: Path, request: Request) -> Source:
     packed = len(pixels) == 1
     count = len(head[0].cells[pixels[0]].split()) if packed else len(pixels)
     arrange = flat_arrangement(str(path), count, settings)
-    splits, wanted = split_rows(path, header, read_rows(table), request)
 
     labels, only_bytes = [], True
     others = {c: list[str]() for c in sorted(set(range(len(header))) - {*pixels, labelled})}
     with scratch_file() as file:
-        for row in filter(wanted, chain(head, rows)):
+        for row in chain(head, rows):
             if row.cells != header:  # Tables that were joined repeat it.
                 values = (
                     _unpacked(path, row, pixels[0], count)
@@ -64,7 +59,7 @@ def open_pixel_table(path: Path, request: Request) -> Source:
                 )
                 only_bytes = only_bytes and is_bytes(values)
                 file.write(values.data)
-                labels.append("" if labelled is None else row.cells[labelled])
+                labels.append(Row(row.line, ["" if labelled is None else row.cells[labelled]]))
                 for column, cells in others.items():
                     cells.append(row.cells[column])
         file.flush()
@@ -73,12 +68,13 @@ def open_pixel_table(path: Path, request: Request) -> Source:
     source = StackSource(
         str(path),
         stack,
-        labels_of_cells(path, labels),
+        labels_in_column(table, labels, 0),
         settings,
         lambda some: arrange(some).astype(kind),
     )
-    source.splits = splits
-    source.columns = {header[c]: partial(group_names, cells) for c, cells in others.items()}
+    named = {header[column]: cells for column, cells in others.items()}
+    splits = next((cells for title, cells in named.items() if is_split(title, cells)), None)
+    source.columns, source.leaves_unlabelled = other_columns(named, splits), True
     return source
 
 

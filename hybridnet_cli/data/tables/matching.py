@@ -8,43 +8,56 @@ from collections.abc import Sequence
 from urllib.parse import unquote
 
 from hybridnet_cli.data.naming import is_image
+from hybridnet_cli.errors import HybridNetError
 
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts it before a file's name.
 WHOLE = re.compile(r"0{0,30}([0-9]{1,30}?)(\.0+)?")
-ELSEWHERE = re.compile(r"/|[A-Za-z]:/|[a-z0-9]+://")  # a path on another machine, or a URL
+ELSEWHERE = re.compile(
+    r"/|[A-Za-z]:/|[a-z0-9+-]+://|upload/"
+)  # a path on another machine, or a URL
+
+
+class NamesNoImages(HybridNetError):
+    """The table is not about these images."""
 
 
 class ImageNames:
     """An image goes by any tail of its path, with or without its suffix, in any Unicode form."""
 
     def __init__(self, ids: Sequence[str]) -> None:
-        self._exact, self._loose = defaultdict(list), defaultdict(list)
+        self._exact, self._caseless, self._loose = (
+            defaultdict[str, list[int]](list) for _ in range(3)
+        )
         for place, name in enumerate(ids):
             for tail in _tails(_plain(name)):
                 for form in {tail, _stem(tail)}:
                     self._exact[form].append(place)
+                    self._caseless[form.casefold()].append(place)
             self._loose[_loose(_stem(tail))].append(place)
 
     def exactly(self, cell: str) -> list[int]:
         return self._exact.get(_plain(cell), [])
 
+    def _any_case(self, cell: str) -> list[int]:
+        return self.exactly(cell) or self._caseless.get(_plain(cell).casefold(), [])
+
     def find(self, cell: str) -> list[int]:
         """The images that fit best.
 
-        Failing the exact name, `1` finds `001.bmp`, and an address or another machine's path is
-        matched by its longest tail.
+        Failing the exact name, any letter case will do, `1` finds `001.bmp`, and an address or
+        another machine's path is matched by its longest tail.
         """
-        if found := self.exactly(cell):
+        if found := self._any_case(cell):
             return found
         if not ELSEWHERE.match(name := _plain(cell)):
             return self._loose.get(_loose(name), []) if WHOLE.fullmatch(name) else []
-        address = name.rpartition("?d=")[2].partition("?")[0]
+        address = re.split(r"\?(?:d|filepath)=", name)[-1].partition("?")[0]
         tails = _tails(_plain(unquote(address)))
         for tail in *_tails(name), *tails:
-            if found := self.exactly(tail):
+            if found := self._any_case(tail):
                 return found
         uploaded = UPLOAD_PREFIX.sub("", tails[-1])
-        return self.exactly(uploaded) or self._loose.get(_loose(_stem(uploaded)), [])
+        return self._any_case(uploaded) or self._loose.get(_loose(_stem(uploaded)), [])
 
 
 def _plain(name: str) -> str:

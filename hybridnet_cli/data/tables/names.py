@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from hybridnet_cli.data.naming import as_text
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
+
+ALPHABET_PAIRS = 8  # With so many letters in both cases, the case is meant.
 
 
 def label_array(values: Iterable[object]) -> Array:
@@ -53,3 +56,18 @@ def encode_labels(
         classes = sorted(set(names) - {""}, key=natural_key)
     index = {name: number for number, name in enumerate(classes)}
     return np.fromiter((index.get(name, -1) for name in names), np.int32, len(names)), classes
+
+
+def one_spelling(labels: Array, preferred: Sequence[str] = ()) -> Array:
+    """Labels that differ only in letter case or outer spaces get one spelling.
+
+    It is the `preferred` one, or else the commonest. An alphabet keeps its capitals apart.
+    """
+    counts = Counter(labels)
+    names = [*preferred, *(name.strip() for name, _ in counts.most_common())]
+    letters = {name for name in names if len(name) == 1 and name.isalpha()}
+    is_alphabet = len(letters) - len({letter.casefold() for letter in letters}) >= ALPHABET_PAIRS
+    exact = {*preferred, *(letters if is_alphabet else ())}
+    spellings = {name.strip().casefold(): name for name in reversed(names)}
+    new = {name: name if name in exact else spellings[name.strip().casefold()] for name in counts}
+    return np.array([new[label] for label in labels], object)

@@ -198,7 +198,7 @@ def test_images_that_are_passed_over_get_a_warning(made, caplog):
     assert len(opened("set", split="train")) == 24
     said = [record.message for record in caplog.records if record.levelno == logging.WARNING]
     assert "passed over 2 images of another format" in said[0]
-    assert "passed over 8 images that are in no split" in said[1]
+    assert "passed over 8 images that are in none of the splits" in said[1]
 
 
 def test_zips_from_windows_and_macos(made):

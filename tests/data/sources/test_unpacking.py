@@ -53,7 +53,7 @@ def test_an_image_in_a_zip():
     ("name", "content", "message"),
     [
         ("x-idx3", struct.pack(">4B3I", 0, 0, 8, 3, 0, 2**31, 2**32 - 1), "exceed --max-pixels"),
-        ("x.json", b'[{"data": {}, "annotations": [{}]}]', "not as Label Studio writes"),
+        ("x.json", b'[{"data": {}, "annotations": [{}]}]', "as Label Studio, CVAT"),
         ("x.amat", b"1 2 3 " + b"8" * 90 + b" 1", "x.amat:0: .*NaN or infinite"),
     ],
 )

@@ -188,12 +188,74 @@ def test_lists_with_spaces_and_one_hot_tables(paths):
     assert_reads(write("data/m.csv", rows), IMAGES, np.array(list("abc"))[LABELS])
 
 
-def test_na_is_no_label_among_numbers(paths, caplog):
-    assert_reads(write("data/m.csv", [(paths[0], "NA"), (paths[1], 1)]), IMAGES[:2], ["", 1])
-    assert_reads(
-        write("data/m.csv", [(paths[0], "NA"), (paths[1], "EU")]), IMAGES[:2], ["NA", "EU"]
-    )
-    assert caplog.text.count("'NA' is taken for a class") == 1
+@pytest.mark.parametrize("word", ["NA", "#N/A", "#VALUE!", "#NAME?", "#DIV/0!", "Unlabeled"])
+def test_words_for_a_missing_label_are_no_classes(paths, word):
+    table = write("data/m.csv", zip(paths, [word, "EU", "'NA"], strict=False))
+    assert_reads(table, IMAGES[:3], ["", "EU", "NA"])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        *(("cp1252", "beschädigt"), ("utf-16", "rayé"), ("utf-8-sig", "rayé"), ("cp1251", "брак")),
+        *(("cp932", "不良品"), ("gbk", "划痕"), ("mac-roman", "défaut"), ("cp1250", "pęknięcie")),
+    ],
+)
+def test_the_encodings_of_excel(paths, encoding, word):
+    labels = ["ok"] * 8 + [word] * 4
+    text = Path(
+        write("m.csv", [("file", "label"), *zip(paths, labels, strict=True)], ";")
+    ).read_text()
+    Path("data/m.csv").write_bytes(text.encode(encoding))
+    assert_reads("data/m.csv", IMAGES, labels)
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        [("Sample", "", "Size"), ("file", "label", "width")],
+        [("file", "label", "width"), ("name", "kind", "mm")],
+    ],
+)
+def test_two_header_rows(paths, titles):
+    rows = [*titles, *zip(paths, LABELS, range(12), strict=True)]
+    assert_reads(write("data/m.csv", rows), IMAGES, LABELS)
+    assert_reads("data/img", IMAGES, LABELS, labels="data/m.csv")
+
+
+def test_letter_case_matters_in_neither_labels_nor_names(paths):
+    labels = ["good", "Good", "good", "GOOD"] + ["bad"] * 8
+    write("data/m.csv", zip(map(str.upper, paths), labels, strict=True))
+    for settings in dict(paths="data/m.csv"), dict(paths="data/img", labels="data/m.csv"):
+        assert opened(**settings).labels.tolist() == [*map(str.lower, labels)]
+    alphabet = list("abcdefghABCDEFGH")
+    assert_reads(write_npz("x.npz", IMAGES[[0] * 16], alphabet), IMAGES[[0] * 16], alphabet)
+
+
+@pytest.mark.parametrize("cell", ["dent|rust", "rust dent", '"dent, rust"', "['dent']"])
+def test_several_labels_in_a_cell_are_named(paths, cell):
+    with pytest.raises(HybridNetError, match=r"m\.csv: line 3 has several labels"):
+        opened(write("data/m.csv", zip(paths, ["dent", "rust", cell, "no dent"], strict=False)))
+
+
+def test_a_repeated_row_counts_once_and_must_agree(paths):
+    rows = list(zip(paths, LABELS, strict=True))
+    assert_reads(write("data/m.csv", [*rows, rows[0]]), IMAGES, LABELS)
+    with pytest.raises(
+        HybridNetError, match=r"line 13 gives .* a second label, '2', after '0' in line 1"
+    ):
+        opened(write("data/m.csv", [*rows, (paths[0], 2)]))
+
+
+def test_a_group_that_is_written_once_holds_for_the_rows_beneath(paths):
+    patients = [f"P{n // 4}" * (n % 4 == 0) for n in range(12)]
+    rows = [("file", "state", "patient"), *zip(paths, [0, 1] * 6, patients, strict=True)]
+    assert opened(write("data/m.csv", rows)).groups.tolist() == [f"P{n // 4}" for n in range(12)]
+
+
+def test_a_large_image_in_one_cell():
+    cell = " ".join(["200"] * 224**2)
+    assert pixels(opened(write("x.csv", [("label", "pixels"), (0, cell)])), size=224).size == 224**2
 
 
 def test_pixel_columns_go_by_their_numbers():

@@ -5,6 +5,7 @@ import shutil
 import unicodedata
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pytest
 from PIL import Image
@@ -91,7 +92,7 @@ def test_label_studio(address):
         assert_reads("images", IMAGES, WORDS, labels=table)
     tasks[0]["annotations"] += answers[-1]
     Path("e.json").write_text(json.dumps(tasks))
-    with pytest.raises(HybridNetError, match="has the labels ant, cat"):
+    with pytest.raises(HybridNetError, match=r"line 1 has several labels, .*ant.*cat"):
         opened("images", labels="e.json")
 
 
@@ -142,3 +143,83 @@ def test_metadata_that_agrees_or_has_no_labels_leaves_the_class_folders(column, 
     rows = [(f"{WORDS[n]}/{n:03}.png", values[n]) for n in range(count)]
     write("images/metadata.csv", [("file_name", column), *rows])
     assert_reads("images", IMAGES, WORDS)
+
+
+def exports(names):
+    """By file name, what each tool writes."""
+    pairs = list(zip(names, WORDS, strict=True))
+    tags = "".join(f'<image name="{name}"><tag label="{word}"/></image>' for name, word in pairs)
+    one_hot = [["filename", "ant", "bee", "cat"], *np.c_[names, np.eye(3, dtype=int)[LABELS]]]
+    indexes = {name[:-4]: int(label) for name, label in zip(names, LABELS, strict=True)}
+    impulse = [{"path": n, "category": "training", "label": {"label": w}} for n, w in pairs]
+    vertex = [
+        {"imageGcsUri": f"gs://b/{name}", "classificationAnnotation": {"displayName": word}}
+        for name, word in pairs
+    ]
+    return {
+        "annotations.xml": f"<annotations>{tags}</annotations>",
+        "_classes.csv": "\n".join(map(", ".join, one_hot)),
+        "labels.json": json.dumps({"classes": ["ant", "bee", "cat"], "labels": indexes}, indent=1),
+        "info.labels": json.dumps({"version": 1, "files": impulse}),
+        "vertex.jsonl": "\n".join(map(json.dumps, vertex)),
+        "mine.csv": "\n".join(map(",".join, [("file", "class"), *pairs])),
+    }
+
+
+@pytest.mark.parametrize("name", exports(["x.png"] * 12))
+def test_exports_are_read_from_the_folder_alone(name):
+    names = [Path(path).name for path in files("data/{}.png")]
+    Path("images", name).write_text(exports(names)[name])
+    assert_reads("images", IMAGES, WORDS)
+    assert_reads("images/data", IMAGES, WORDS, labels=f"images/{name}")
+
+
+def test_a_faulty_export_stops_the_reading_of_its_folder():
+    rows = [
+        ("filename", "ant", "bee"),
+        *((name, 1, int(name == "3.png")) for name in files("{}.png")),
+    ]
+    write("images/_classes.csv", rows)
+    with pytest.raises(HybridNetError, match="line 4 has several labels, ant and bee"):
+        opened("images")
+
+
+def test_merged_cells_hold_for_all_their_rows():
+    sheet = (book := openpyxl.Workbook()).active
+    for row in [("file", "label"), *zip(files("{}.png"), WORDS, strict=True)]:
+        sheet.append(row)
+    for top in 2, 6, 10:
+        sheet.merge_cells(f"B{top}:B{top + 3}")
+    book.save("l.xlsx")
+    assert_reads("images", IMAGES, WORDS, labels="l.xlsx")
+
+
+@pytest.mark.parametrize("how", ["column", "headless column", "folders", "--test", "same names"])
+def test_one_table_serves_training_and_test(how):
+    splits = ["train", "train", "train", "test"] * 3
+    names = [
+        f"{n // 4 if how == 'same names' and n % 4 in (0, 3) else n + 10}.png" for n in range(12)
+    ]
+    for name, split, image in zip(names, splits, IMAGES, strict=True):
+        (folder := Path("images", "" if "column" in how else split)).mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(image).save(folder / name)
+    rows = [("file", "label", "set"), *zip(names, WORDS, splits, strict=True)]
+    write(
+        "l.csv",
+        [row[: 2 if how in ("folders", "--test") else 3] for row in rows[how.startswith("head") :]],
+    )
+    paths = ("images/train", "images/test") if how == "--test" else ["images"]
+    scores = api.run(*paths, labels="l.csv", net="pixels", groups="none")
+    assert (scores["train_count"], scores["count"], scores["notes"]) == (9, 3, [])
+    assert [each["count"] for each in scores["per_class"]] == [1, 1, 1]
+
+
+def test_the_table_of_one_split_does_not_label_files_of_the_same_names_in_another():
+    names = [Path(path).name for path in files("train/{}.png")]
+    files("test/{}.png")
+    write("images/train.csv", [("file", "label"), *zip(names, WORDS, strict=True)])
+    for labels in None, "images/train.csv":
+        scores = api.run("images", labels=labels, net="pixels", groups="none")
+        assert "the test split has none of the classes" in scores["notes"][0]

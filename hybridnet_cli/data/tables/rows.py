@@ -4,32 +4,33 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from statistics import multimode
 from typing import IO, NamedTuple, cast
+from xml.etree.ElementTree import ParseError
 
 from hybridnet_cli.data.listing import FileOpener, open_binary
-from hybridnet_cli.data.naming import SUFFIXES, is_image, split_named
-from hybridnet_cli.data.request import Request
-from hybridnet_cli.data.tables.cells import from_cell
-from hybridnet_cli.data.tables.formats import excel_rows, json_rows
-from hybridnet_cli.data.tables.names import label_array
+from hybridnet_cli.data.naming import SUFFIXES, is_image
+from hybridnet_cli.data.tables.excel import excel_rows
+from hybridnet_cli.data.tables.exports import export_rows
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log
 
 FIRST_LINES = 50  # Lines that settle the delimiter and the table's width.
 LABEL_NAMES = ("label", "labels", "class", "category", "target", "y", "choice")
-INDEX_NAMES = ("", "unnamed: 0", "index", "id")
-SPLIT_NAMES = ("split", "usage")
 TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 LISTED_PATH = re.compile(
     rf'^ ?"?([^"]{{1,4096}}?({"|".join(map(re.escape, SUFFIXES))}))"?[ \t]+(?=\S)', re.IGNORECASE
 )
-MISSING = {"NA", "N/A", "#N/A", "NaN", "nan", "NULL"}
+# What Excel saves in: Unicode, or the code page of Windows, MS-DOS or the Macintosh.
+ENCODINGS = (
+    "utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp874 cp932 gb18030 "
+    "cp949 big5hkscs cp850 mac-roman"
+).split()
+TELLING_CELL, MOST_TELLING_LINES = re.compile(rb"[A-Za-z]*[\x80-\xff][^,;\t\r\n]*"), 2000
+csv.field_size_limit(2**31 - 1)  # A cell may hold a whole image.
 
 
 class Row(NamedTuple):
@@ -51,7 +52,7 @@ class Table:
 def read_rows(table: Table, delimiters: str = "\t,;|") -> Iterator[Row]:
     """Rows of one width, trimmed, without blank rows, empty last columns, a title or a total."""
     try:
-        with io.TextIOWrapper(table.opener(table.path), "utf-8-sig", newline="") as text:
+        with open_text(table.opener(table.path)) as text:
             rows = _without_total(table, _raw_rows(table, text, delimiters))
             head = list(islice(rows, FIRST_LINES))
             width = _width(head)
@@ -65,9 +66,22 @@ def read_rows(table: Table, delimiters: str = "\t,;|") -> Iterator[Row]:
                     )
                 yield Row(line, cells[:filled] + [""] * (width - filled))
     except UnicodeError:
-        raise HybridNetError(f"{table}: this is not UTF-8 text; save it as UTF-8") from None
-    except (csv.Error, json.JSONDecodeError) as error:
+        raise HybridNetError(
+            f"{table}: its encoding is unknown or mixed; save it as UTF-8"
+        ) from None
+    except (csv.Error, json.JSONDecodeError, ParseError) as error:
         raise HybridNetError(f"{table}: this is no sound table ({error})") from None
+
+
+def open_text(file: IO[bytes]) -> io.TextIOWrapper:
+    """Only the cells that are not plain ASCII can tell the encoding."""
+    import chardet
+
+    lines = islice((line for line in file if not line.isascii()), MOST_TELLING_LINES)
+    telling = b" ".join(dict.fromkeys(TELLING_CELL.findall(b"".join(lines))))
+    file.seek(0)
+    encoding = chardet.detect(telling, include_encodings=ENCODINGS, compat_names=False)["encoding"]
+    return io.TextIOWrapper(file, encoding or "utf-8", newline="")
 
 
 def _raw_rows(table: Table, text: io.TextIOWrapper, delimiters: str) -> Iterator[Row]:
@@ -78,8 +92,8 @@ def _raw_rows(table: Table, text: io.TextIOWrapper, delimiters: str) -> Iterator
             lambda c: is_image(c) or c.lower() in LABEL_NAMES,
         )
         return _trimmed(enumerate(sheet, 1))
-    if table.path.lower().endswith((".json", ".jsonl")):
-        return _trimmed(enumerate(json_rows(table.path, text.read())))
+    if table.path.lower().endswith((".json", ".jsonl", ".labels", ".xml")):
+        return _trimmed(enumerate(export_rows(table.path, text.read())))
     top = list(islice(text, FIRST_LINES))
     tried = {d: list(_split(iter(top), d, False)) for d in delimiters}
     delimiter = max(tried, key=lambda d: _usual_widths(tried[d]))
@@ -152,62 +166,3 @@ def is_number(cell: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def label_column(
-    path: object, header: list[str], columns: list[int], wanted: str | None
-) -> int | None:
-    """Among `columns`, the one that --label-column means or else one with a customary name."""
-    names = {header[column].lower(): column for column in columns} if header else {}
-    if wanted is None:
-        return next((names[name] for name in LABEL_NAMES if name in names), None)
-    if wanted == "none":
-        return None
-    places = {"first": columns[0], "last": columns[-1]} if columns else {}
-    if (column := (places | names).get(wanted.lower())) is None:
-        raise HybridNetError(f"{path}: it has no column {wanted!r}; check --label-column")
-    return column
-
-
-def split_rows(
-    path: object, header: list[str], rows: Iterable[Row], request: Request
-) -> tuple[set[str], Callable[[Row], bool]]:
-    """The splits that a column names, if one does, and a test for the rows that are wanted."""
-    column = next((c for c, name in enumerate(header) if name.lower() in SPLIT_NAMES), None)
-    if column is None:
-        return set(), lambda row: True
-    cells = [row.cells[column] for row in rows]
-    splits = {split for cell in cells if (split := split_named(cell))}
-    wanted = request.split_of(path, splits)
-    if splits and (
-        outside := [cell for cell in cells if not split_named(cell) and cell != header[column]]
-    ):
-        note(
-            f"{path}: passed over {len(outside):,} rows whose {header[column]} is none of train, "
-            f"val and test, such as {outside[0]!r}; give them one"
-        )
-    return splits, lambda row: split_named(row.cells[column]) == wanted
-
-
-def labels_of_cells(path: object, cells: list[str]) -> Array:
-    """Among numbers, `NA` is no label. Among words it could be one, so it stays, with a warning."""
-    if several := next((cell for cell in cells if cell.startswith(('["', '{"choices"'))), None):
-        raise HybridNetError(f"{path}: an image has the labels {several}; keep one for each image")
-    missing = MISSING.intersection(cells)
-    if missing and not all(map(is_number, set(cells) - missing - {""})):
-        note(f"{path}: {min(missing)!r} is taken for a class; leave a missing label empty")
-        missing = set()
-    return label_array("" if cell in missing else _label_value(cell) for cell in cells)
-
-
-def group_names(cells: list[str]) -> Array:
-    return label_array("" if cell in MISSING else _label_value(cell) for cell in cells)
-
-
-def _label_value(cell: str) -> str | float:
-    """A label that a program wrote as `3.0` or `3.00e+00` is the number; `007` stays text."""
-    if cell[:1] == "'" and (cell[1:] in MISSING or ("." in cell and is_number(cell[1:]))):
-        return cell[1:]  # As in a spreadsheet, the apostrophe says that it is text.
-    if "." in cell and "," not in cell and is_number(cell) and float(cell).is_integer():
-        return float(cell)
-    return from_cell(cell).replace("\xa0", " ")  # A no-break space looks like any other.

@@ -1,0 +1,77 @@
+"""Image files in a folder that are no examples: masks, and a second copy of the whole tree."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from os.path import basename, splitext
+
+import numpy as np
+
+from hybridnet_cli.data.codecs.checks import UnreadableImage
+from hybridnet_cli.data.naming import MASK_WORD
+from hybridnet_cli.data.sources.files import FileSource
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.sampling import sample
+
+LOOKED_AT = 8  # files of each kind
+MASK_SIZE = 128, 128
+# In a mask, at least this share of the pixels has one of so many commonest levels, out of 64.
+FLAT_SHARE, MASK_LEVELS = 0.97, 6
+
+
+def extra_rows(source: FileSource, paths: list[str]) -> set[int]:
+    """`paths` are those of the source's files, from its root."""
+    masks, copies = _masks(source, paths), _second_copies(source, paths)
+    for rows, what in (masks, "masks"), (copies - masks, "files that repeat others one folder up"):
+        if rows:
+            note(f"{source.name}: passed over {len(rows):,} {what}, such as {source.id(min(rows))}")
+    return masks | copies
+
+
+def _masks(source: FileSource, paths: list[str]) -> set[int]:
+    """Files with a word such as `mask` in their path, whose pixels are flat.
+
+    Where the other images are flat too, each mask must also be named after one.
+    """
+    markers = [{*MASK_WORD.findall(path.lower())} for path in paths]
+    everywhere, by_marker = set.intersection(*markers), defaultdict(list)
+    for row, marker in enumerate(markers):
+        by_marker[frozenset(marker - everywhere)].append(row)
+    plain, masks = by_marker.pop(frozenset(), []), set[int]()
+    stems = {_stem(paths[row]) for row in plain} if by_marker else set()
+    for rows in by_marker.values() if plain else ():
+        paired = 2 * sum(_stem(paths[row]) in stems for row in rows) > len(rows)
+        if _are_flat(source, rows) and (paired or not _are_flat(source, plain)):
+            masks.update(rows)
+    return masks
+
+
+def _stem(path: str) -> str:
+    """A file's name, up to any word for a mask that follows."""
+    pieces = MASK_WORD.split(splitext(basename(path))[0].lower())[::2]
+    return next(filter(None, (re.sub(r"[\W_]", "", piece) for piece in pieces)), "")
+
+
+def _are_flat(source: FileSource, rows: list[int]) -> bool:
+    shares = []
+    for row in np.array(rows)[sample(len(rows), LOOKED_AT, 0)]:
+        with suppress(UnreadableImage):  # It gets its error when it is used.
+            [image] = source.read(np.array([row]), MASK_SIZE)
+            counts = np.histogram(image.mean(axis=3), 64)[0]
+            shares.append(np.sort(counts)[-MASK_LEVELS:].sum() / counts.sum())
+    return bool(shares) and bool(np.median(shares) >= FLAT_SHARE)
+
+
+def _second_copies(source: FileSource, paths: list[str]) -> set[int]:
+    """The files of an archive that was unpacked once more inside itself."""
+    row_of, twins = {path: row for row, path in enumerate(paths)}, defaultdict(list)
+    for row, parts in enumerate(path.split("/") for path in paths):
+        for level in range(len(parts) - 1):
+            if (twin := row_of.get("/".join(parts[:level] + parts[level + 1 :]))) is not None:
+                twins[tuple(parts[: level + 1])].append((row, twin))
+    copies = set[int]()
+    for pairs in (np.array(pairs) for pairs in twins.values() if len(pairs) >= LOOKED_AT):
+        inner, outer = pairs[sample(len(pairs), LOOKED_AT, 0)].T
+        if source.digests(inner) == source.digests(outer):
+            copies.update(pairs[:, 0].tolist())
+    return copies

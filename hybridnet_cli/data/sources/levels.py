@@ -1,0 +1,154 @@
+"""What each level of folders is: a mere wrapper, the split, the class or the group."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby, takewhile
+
+from hybridnet_cli.data.naming import (
+    GOOD_CLASS,
+    NO_LABEL,
+    names_group,
+    rank_as_group,
+    split_named,
+    words,
+)
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.runtime.progress import some_of
+
+Folders = list[str]  # those that one file lies in, from the outermost
+RECURRING = 1.5  # A level's names recur if each lies in so many folders of the level above.
+
+
+class Levels:
+    """The split, class and group of each file, by the folders in its path."""
+
+    def __init__(self, name: object, paths: Sequence[str]) -> None:
+        self.name = name
+        # An archive is often unpacked into a folder of its own name.
+        nested = [[folder for folder, _ in groupby(path.split("/")[:-1])] for path in paths]
+        self.splits = _take_splits(nested)
+        self.folders = _without_wrappers(nested, self.splits)
+
+    def class_level(self, rows: Sequence[int], given: int | None, must_be_sure: bool) -> int:
+        """Counted from 0. It is the first, unless the same few names recur further down."""
+        folders = [self.folders[row] for row in rows if self.folders[row]]
+        depth = max(map(len, folders), default=1)
+        if given and given > depth:
+            raise HybridNetError(
+                f"{self.name}: --class-level {given} is too deep: not counting splits and folders "
+                f"that only wrap others, it has {depth}"
+            )
+        if given:
+            return given - 1
+        outer = {path[0] for path in folders}
+        for level in range(1, min(map(len, folders), default=0)):
+            inner = {path[level] for path in folders}
+            pairs = {(path[0], path[level]) for path in folders}
+            if len(inner) < 2 or len(pairs) < RECURRING * len(inner):
+                continue
+            if _are_identifiers(inner) or any(map(GOOD_CLASS.fullmatch, outer)):
+                continue
+            has_good = any(map(GOOD_CLASS.fullmatch, inner))
+            if all(map(names_group, outer)) or (has_good and all(map(_has_digit, outer))):
+                return level
+            if must_be_sure:
+                raise HybridNetError(
+                    f"{self.name}: the classes could be the folders {some_of(sorted(outer))}, or "
+                    f"their subfolders {some_of(sorted(inner))}; give --class-level 1 for the "
+                    f"first, or --class-level {level + 1} for the second"
+                )
+        return 0
+
+    def labels(self, rows: Sequence[int], level: int) -> list[str]:
+        """A folder such as `no_label` gives none."""
+        names = ("".join(self.folders[row][level : level + 1]) for row in rows)
+        return ["" if NO_LABEL.fullmatch(name) else name for name in names]
+
+    def groups(self, rows: Sequence[int], class_level: int) -> list[str]:
+        """In each class, the other level that looks most like patients, parts or recordings."""
+        labels, by_class = self.labels(rows, class_level), defaultdict(list)
+        others = [
+            [name for level, name in enumerate(self.folders[row]) if level != class_level]
+            for row in rows
+        ]
+        for label, folders in zip(labels, others, strict=True):
+            by_class[label].append(folders)
+        levels = {label: _group_level(folders) for label, folders in by_class.items()}
+        return ["".join(f[levels[label]]) for label, f in zip(labels, others, strict=True)]
+
+
+def _take_splits(nested: list[Folders]) -> list[str]:
+    """Each file's split, or the empty string. Its folder is taken out of `nested`."""
+    for level in range(max(map(len, nested), default=0)):
+        names = ["".join(folders[level : level + 1]) for folders in nested]
+        if split_of := _split_folders(set(names)):
+            for folders, name in zip(nested, names, strict=True):
+                if name in split_of:
+                    del folders[level]
+            return [split_of.get(name, "") for name in names]
+    return [""] * len(nested)
+
+
+def _split_folders(folders: set[str]) -> dict[str, str]:
+    """The split of each folder, among folders whose names differ in nothing but their split.
+
+    Alone, `train` is a class like any other, and so is `bullet_train` beside `test_tube`.
+    """
+    families: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for folder in sorted(folders):
+        if split := split_named(folder):
+            families[tuple(w for w in words(folder) if not split_named(w))][folder] = split
+    return next((family for family in families.values() if {"train"} < set(family.values())), {})
+
+
+def _without_wrappers(nested: list[Folders], splits: list[str]) -> list[Folders]:
+    """Drop each outer folder that holds all of a split, and has only folders in it.
+
+    A split's only class is no wrapper: it has a good class's name, or is one of several elsewhere.
+    """
+    by_split = defaultdict(list)
+    for split, folders in zip(splits, nested, strict=True):
+        by_split[split].append(folders)
+    # All that a split's paths share ends where its folders branch.
+    shared = {split: _shared_start([f[:-1] for f in paths]) for split, paths in by_split.items()}
+    classes = {
+        name
+        for split, paths in by_split.items()
+        if len(names := {"".join(f[len(shared[split]) :][:1]) for f in paths}) > 1
+        for name in names
+    }
+    skipped = {}
+    for split, wrappers in shared.items():
+        others = classes if len(shared) > 1 else ()
+        kept = (
+            n for n, name in enumerate(wrappers) if name in others or GOOD_CLASS.fullmatch(name)
+        )
+        skipped[split] = next(kept, len(wrappers))
+    return [folders[skipped[split] :] for split, folders in zip(splits, nested, strict=True)]
+
+
+def _shared_start(nested: list[Folders]) -> Folders:
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*nested, strict=False))
+    return [names[0] for names in levels]
+
+
+def _group_level(nested: list[Folders]) -> slice:
+    """A level that varies comes first, then one named as groups are, then the outermost."""
+    merits = []
+    for level in range(max(map(len, nested))):
+        names = {"".join(folders[level : level + 1]) for folders in nested}
+        numbered = any(map(_has_digit, names))
+        if len(names) > 1 or numbered:
+            merits.append((len(names) == 1, min(map(rank_as_group, names)), not numbered, level))
+    return slice(level := min(merits)[-1], level + 1) if merits else slice(0)
+
+
+def _has_digit(name: str) -> bool:
+    return any(map(str.isdigit, name))
+
+
+def _are_identifiers(names: set[str]) -> bool:
+    """As `day3` or `9104`. A small number, or `grade2`, may well be a class."""
+    numbered_class = re.compile(r"((class|grade|label|stage|type)[-_ ]?)?[0-9]{1,2}", re.IGNORECASE)
+    return all(_has_digit(name) and not numbered_class.fullmatch(name) for name in names)
