@@ -77,6 +77,8 @@ def _read(source: FileSource, paths: list[str], request: Request) -> list[LabelT
             continue
         names = [ids[row][len(folder) :] for row in beneath]
         others = [name[len(folder) :] for name in source.other_ids if name.startswith(folder)]
+        if split_named(os.path.basename(path)):  # It is about one split alone.
+            others = []
         try:
             table = LabelTable.read(
                 Table(path, source.opener), names + others, request.settings, True
