@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby, islice
-from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -74,8 +73,8 @@ def open_images(paths: Paths, request: Request, seed: int) -> Dataset:
         for source in sources:  # These are the class folders themselves.
             source.labels[:] = label_array([os.path.basename(os.path.abspath(source.name))])
     images, settings = Dataset.of(sources), request.settings
-    for source in filter(attrgetter("reading"), sources[:1]):
-        report_step(f"{source.name}: read as {source.reading}")
+    if sources[0].reading:
+        report_step(f"{sources[0].name}: read as {sources[0].reading}")
     if settings.labels:
         images = _labelled_by_table(images, settings.labels, request)
     images = _wanted_split(images, request)

@@ -168,6 +168,9 @@ def _labelled_like(train: Dataset, test: Dataset) -> Dataset:
     """With any labels and columns that --labels has for them, spelt as in training."""
     if (spare := train.spare_labels) and test.spare_labels is None:
         rows = spare[spare.rows_for(test.ids())]
-        if rows.labels.any():
-            test = replace(test, labels=rows.labels, columns={**test.columns, **rows.columns})
+        # Where the test folders are classes, a row may be about a training image that is gone.
+        in_classes = one_spelling(test.labels, train.classes)
+        if rows.labels.any() and set(in_classes).isdisjoint(train.classes):
+            test = replace(test, labels=rows.labels)
+        test = replace(test, columns={**test.columns, **rows.columns})
     return replace(test, labels=one_spelling(test.labels, train.classes))

@@ -14,6 +14,7 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import sample
 
 LOOKED_AT = 8  # files of each kind
+SURE_WORD = re.compile("mask|truth|gt|seg|anno|trimap")
 MASK_SIZE = 128, 128
 # In a mask, at least this share of the pixels has one of so many commonest levels, out of 64.
 FLAT_SHARE, MASK_LEVELS = 0.97, 6
@@ -31,7 +32,8 @@ def extra_rows(source: FileSource, paths: list[str]) -> set[int]:
 def _masks(source: FileSource, paths: list[str]) -> set[int]:
     """Files with a word such as `mask` in their path, whose pixels are flat.
 
-    Where the other images are flat too, each mask must also be named after one.
+    Two more signs are needed of three: a word that is seldom a class, names that are those of other
+    images, and other images that are not flat.
     """
     markers = [{*MASK_WORD.findall(path.lower())} for path in paths]
     everywhere, by_marker = set.intersection(*markers), defaultdict(list)
@@ -41,7 +43,9 @@ def _masks(source: FileSource, paths: list[str]) -> set[int]:
     stems = {_stem(paths[row]) for row in plain} if by_marker else set()
     for rows in by_marker.values() if plain else ():
         paired = 2 * sum(_stem(paths[row]) in stems for row in rows) > len(rows)
-        if _are_flat(source, rows) and (paired or not _are_flat(source, plain)):
+        surely = any(SURE_WORD.search(marker) for marker in markers[rows[0]] - everywhere)
+        signs = paired + surely + (not _are_flat(source, plain))
+        if signs >= 2 and _are_flat(source, rows):
             masks.update(rows)
     return masks
 

@@ -10,7 +10,7 @@ from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.extras import extra_rows
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.sources.levels import Levels
-from hybridnet_cli.data.sources.side_tables import customary_tables, use_tables_among
+from hybridnet_cli.data.sources.side_tables import use_tables_among
 from hybridnet_cli.data.sources.zips import Archive
 from hybridnet_cli.data.tables.names import label_array, natural_key
 from hybridnet_cli.errors import HybridNetError
@@ -52,8 +52,7 @@ def _classified(root: Path, paths: list[str], opener: FileOpener, request: Reque
     images = [path for row, path in enumerate(images) if row not in extras]
     levels = Levels(root, [path[start:] for path in images])
     rows = request.rows_of_split(root, levels.splits, images)
-    must_be_sure = request.wants_labels and not settings.labels and not customary_tables(paths)
-    level = levels.class_level(rows, settings.class_level, must_be_sure)
+    level = levels.class_level(rows, settings.class_level, must_be_sure=False)
     groups, labels = label_array(levels.groups(rows, level)), levels.labels(rows, level)
 
     source = FileSource(str(root), [images[row] for row in rows], labels, request, opener)
@@ -65,8 +64,8 @@ def _classified(root: Path, paths: list[str], opener: FileOpener, request: Reque
     source.leaves_unlabelled = all(levels.folders[row] for row in rows)
     roles = ["class", "group"][:: -1 if level else 1] if groups.any() else ["class"] * any(labels)
     source.reading = "/".join(["split"] * bool(source.splits) + roles)
-    if not settings.labels:
-        use_tables_among(source, paths, request)
+    if not settings.labels and not use_tables_among(source, sorted(paths), request):
+        levels.class_level(rows, settings.class_level, must_be_sure=request.wants_labels)
     return source
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby, takewhile
+from itertools import takewhile
 
 from hybridnet_cli.data.naming import (
     GOOD_CLASS,
@@ -25,8 +25,7 @@ class Levels:
 
     def __init__(self, name: object, paths: Sequence[str]) -> None:
         self.name = name
-        # An archive is often unpacked into a folder of its own name.
-        nested = [[folder for folder, _ in groupby(path.split("/")[:-1])] for path in paths]
+        nested = _without_doubles([path.split("/")[:-1] for path in paths])
         self.splits = _take_splits(nested)
         self.folders = _without_wrappers(nested, self.splits)
 
@@ -41,16 +40,18 @@ class Levels:
             )
         if given:
             return given - 1
-        outer = {path[0] for path in folders}
-        for level in range(1, min(map(len, folders), default=0)):
-            inner = {path[level] for path in folders}
-            pairs = {(path[0], path[level]) for path in folders}
-            if len(inner) < 2 or len(pairs) < RECURRING * len(inner):
+        for level in range(1, depth):
+            deep = [path for path in folders if len(path) > level]
+            outer, inner = {path[0] for path in deep}, {path[level] for path in deep}
+            recur = len({(path[0], path[level]) for path in deep}) >= RECURRING * len(inner) > 2
+            if not recur or 2 * len(deep) <= len(folders) or any(map(GOOD_CLASS.fullmatch, outer)):
                 continue
-            if _are_identifiers(inner) or any(map(GOOD_CLASS.fullmatch, outer)):
+            numbered = all(map(_has_digit, outer))
+            named_groups = numbered and all(map(names_group, outer))
+            if _are_identifiers(inner) and (not named_groups or all(map(names_group, inner))):
                 continue
-            has_good = any(map(GOOD_CLASS.fullmatch, inner))
-            if all(map(names_group, outer)) or (has_good and all(map(_has_digit, outer))):
+            sure = named_groups or (numbered and any(map(GOOD_CLASS.fullmatch, inner)))
+            if sure and not _are_identifiers(inner):
                 return level
             if must_be_sure:
                 raise HybridNetError(
@@ -78,11 +79,24 @@ class Levels:
         return ["".join(f[levels[label]]) for label, f in zip(labels, others, strict=True)]
 
 
+def _without_doubles(nested: list[Folders]) -> list[Folders]:
+    """An archive is often unpacked into a folder of its own name, which holds nothing else."""
+    children = defaultdict(set)
+    for folders in set(map(tuple, nested)):
+        for level, name in enumerate((*folders, "")):
+            children[folders[:level]].add(name)
+    return [
+        [name for n, name in enumerate(folders) if children[tuple(folders[: n + 1])] != {name}]
+        for folders in nested
+    ]
+
+
 def _take_splits(nested: list[Folders]) -> list[str]:
     """Each file's split, or the empty string. Its folder is taken out of `nested`."""
     for level in range(max(map(len, nested), default=0)):
         names = ["".join(folders[level : level + 1]) for folders in nested]
-        if split_of := _split_folders(set(names)):
+        split_of = _split_folders(set(names))
+        if split_of and (level == 0 or 2 * sum(name in split_of for name in names) > len(names)):
             for folders, name in zip(nested, names, strict=True):
                 if name in split_of:
                     del folders[level]

@@ -1,15 +1,16 @@
 """Tables that lie among a folder's images, as labelling tools export them."""
 
 import os
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, reduce
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
 
-from hybridnet_cli.data.listing import FileOpener, is_stray, open_binary
+from hybridnet_cli.data.listing import is_stray
 from hybridnet_cli.data.naming import TABLE_SUFFIXES, as_text, split_named
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.files import FileSource
@@ -29,12 +30,8 @@ CUSTOMARY = (
 MOST_LOOKED_AT, FIRST_ROWS = 10, 200
 
 
-def customary_tables(paths: list[str]) -> list[str]:
-    return sorted(path for path in paths if os.path.basename(path) in CUSTOMARY)
-
-
-def use_tables_among(source: FileSource, paths: list[str], request: Request) -> None:
-    """Take labels and columns from the customary tables among a folder's files.
+def use_tables_among(source: FileSource, paths: list[str], request: Request) -> bool:
+    """Take labels and columns from the customary tables among a folder's files, if any has labels.
 
     Where the folders give no classes, any other table that has a column of labels will do.
     """
@@ -44,17 +41,24 @@ def use_tables_among(source: FileSource, paths: list[str], request: Request) -> 
     if parquet := next((path for path in paths if path.endswith("/metadata.parquet")), None):
         note(f"{parquet}: Parquet is not read; if it has the labels, save it as metadata.csv")
     lacks_classes = request.wants_labels and len(set(source.labels)) == 1
-    used = _read(source, customary_tables(tables), request)
+    ids = [source.id(row) for row in range(len(source.paths))]
+    names = cache(lambda: ImageNames(ids))
+    used = _read(source, ids, [p for p in tables if os.path.basename(p) in CUSTOMARY], request)
     if not used and lacks_classes:
-        with suppress(HybridNetError):  # They were not asked for, so they may be anything.
-            others = [path for path in tables[:MOST_LOOKED_AT] if _names_images(source, path)]
-            used = _read(source, others, request) if len(others) == 1 else []
-    labels, columns = np.full(len(source.paths), "", object), defaultdict(list)
-    for table in used:
-        labels = np.where(table.labels != "", table.labels, labels)
+        others = [
+            p
+            for p in tables[:MOST_LOOKED_AT]
+            if _names_images(source, Table(p, source.opener), names)
+        ]
+        with suppress(HybridNetError):  # It was not asked for, so it may be anything.
+            used = _read(source, ids, others, request) if len(others) == 1 else []
+    labels = _overlaid(len(ids), [(rows, table.labels.copy) for rows, table in used])
+    columns = defaultdict(list)
+    for rows, table in used:
         for name, read in table.columns.items():
-            columns[name].append(read)
-    source.columns = {**source.columns, **{n: partial(_overlaid, c) for n, c in columns.items()}}
+            columns[name].append((rows, read))
+    gathered = {name: partial(_overlaid, len(ids), parts) for name, parts in columns.items()}
+    source.columns = {**source.columns, **gathered}
     pairs = {pair for pair in zip(labels, source.labels, strict=True) if pair[0]}
     one_to_one = all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
     in_folders = all(source.labels) and (len(set(source.labels)) > 1 or bool(source.splits))
@@ -62,65 +66,71 @@ def use_tables_among(source: FileSource, paths: list[str], request: Request) -> 
         say = note if len(set(source.labels)) > 1 else report_step
         say(f"{source.name}: the labels are its table's; --label-column none takes its folders'")
         source.labels, source.leaves_unlabelled = labels, True
-        source.reading = f"labels from {os.path.basename(used[0].name)}"
+        source.reading = f"labels from {os.path.basename(used[0][1].name)}"
     elif lacks_classes and not pairs:
-        _note_unused(source, tables)
+        _note_unused(source, tables, names)
+    return bool(pairs)
 
 
-def _read(source: FileSource, paths: list[str], request: Request) -> list[LabelTable]:
-    """For each table that names some of the images beneath its folder, a row for each image."""
-    ids, tables = [source.id(row) for row in range(len(source.paths))], []
+def _read(
+    source: FileSource, ids: list[str], paths: list[str], request: Request
+) -> list[tuple[Array, LabelTable]]:
+    """For each table, the images beneath its folder that it names, and its rows about them."""
+    all_ids, tables = [*ids, *source.other_ids], []
+    order = sorted(range(len(all_ids)), key=all_ids.__getitem__) if paths else []
     for path in paths:
         folder = as_text(os.path.join(os.path.dirname(path), ""))
-        beneath = np.flatnonzero([name.startswith(folder) for name in ids])
-        if not len(beneath):
-            continue
-        names = [ids[row][len(folder) :] for row in beneath]
-        others = [name[len(folder) :] for name in source.other_ids if name.startswith(folder)]
+        ends = (
+            bisect(order, end, key=all_ids.__getitem__) for end in (folder, f"{folder}\U0010ffff")
+        )
+        beneath = np.array(order[slice(*ends)], int)
         if split_named(os.path.basename(path)):  # It is about one split alone.
-            others = []
-        try:
-            table = LabelTable.read(
-                Table(path, source.opener), names + others, request.settings, True
-            )
-        except NamesNoImages:  # Its name is a coincidence.
+            beneath = beneath[beneath < len(ids)]
+        if not (beneath < len(ids)).any():
             continue
-        rows = np.full(len(ids), -1)
-        rows[beneath] = table.rows_for(names + others)[: len(names)]
-        tables.append(table[rows])
+        names = [all_ids[row][len(folder) :] for row in beneath]
+        try:
+            table = LabelTable.read(Table(path, source.opener), names, request.settings, True)
+            rows = table.rows_for(names)
+        except HybridNetError as error:
+            if len(set(source.labels)) == 1 and not isinstance(error, NamesNoImages):
+                raise
+            note(f"{error}. So this table is not used")  # Its name may be a coincidence.
+            continue
+        named = (rows >= 0) & (beneath < len(ids))
+        tables.append((beneath[named], table[rows[named]]))
     return tables
 
 
-def _overlaid(columns: list[Callable[[], Array]]) -> Array:
-    return reduce(lambda old, new: np.where(new != "", new, old), (read() for read in columns))
+def _overlaid(count: int, parts: list[tuple[Array, Callable[[], Array]]]) -> Array:
+    values = np.full(count, "", object)
+    for rows, read in parts:
+        values[rows] = read()
+    return values
 
 
-def _names_images(source: FileSource, path: str, opener: FileOpener | None = None) -> bool:
+def _names_images(source: FileSource, table: Table, names: Callable[[], ImageNames]) -> bool:
     """Whether a table could label these images. Predictions, and another split's table, cannot."""
-    name, split = os.path.basename(path).lower(), split_named(os.path.basename(path))
-    if "submission" in name or (
-        source.splits and split not in (None, *map(split_named, source.paths[0].split("/")))
-    ):
+    name = os.path.basename(table.path)
+    splits = None, *map(split_named, source.paths[0].split("/"))
+    if "submission" in name.lower() or (source.splits and split_named(name) not in splits):
         return False
     with suppress(Exception):  # It was not asked for, so it may be anything.
-        rows = list(islice(read_rows(Table(path, opener or source.opener)), FIRST_ROWS))
+        rows = list(islice(read_rows(table), FIRST_ROWS))
         if rows[0].cells[:3] != ["id", "label", "score"] and 1 < len(rows[0].cells) < FIRST_ROWS:
-            names = ImageNames([source.id(row) for row in range(len(source.paths))])
-            return any(names.find(cell) for row in rows for cell in row.cells)
+            return any(names().find(cell) for row in rows for cell in row.cells)
     return False
 
 
-def _note_unused(source: FileSource, inside: list[str]) -> None:
+def _note_unused(source: FileSource, inside: list[str], names: Callable[[], ImageNames]) -> None:
     """Point to a table, in the folder or next to it, that names some of these unlabelled images."""
     above = os.path.dirname(os.path.abspath(source.name))
-    tables = [(path, source.opener) for path in inside[:MOST_LOOKED_AT]]
+    tables = [Table(path, source.opener) for path in inside[:MOST_LOOKED_AT]]
     with suppress(OSError):
         nearby = sorted(name for name in os.listdir(above) if name.lower().endswith(TABLE_SUFFIXES))
-        for name in nearby[:MOST_LOOKED_AT]:
-            tables.append((os.path.relpath(os.path.join(above, name)), open_binary))
-    if table := next(
-        (path for path, opener in tables if _names_images(source, path, opener)), None
-    ):
+        paths = (os.path.relpath(os.path.join(above, name)) for name in nearby[:MOST_LOOKED_AT])
+        tables += map(Table, paths)
+    if table := next((each for each in tables if _names_images(source, each, names)), None):
         note(
             f"{source.name}: its {len(source.paths):,} images have no classes, and {table} is not "
             f"used; if it has their labels, give --labels {table}"

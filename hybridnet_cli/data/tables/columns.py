@@ -96,7 +96,10 @@ def read_columns(
     elif column is None and wanted is None:
         no_labels = (*INDEX_NAMES, (settings.groups or "").lower()) if header else ()
         possible = [c for c in others if c != split and titles[c].lower() not in no_labels]
-        possible = [c for c in possible if not names_group(titles[c])] or possible
+        fewest = min((len(set(cells[c])) for c in possible), default=0)
+        possible = [
+            c for c in possible if not names_group(titles[c]) or len(set(cells[c])) <= fewest
+        ]
         if len(possible) > 1 and header and _are_marks([cells[c] for c in possible]):
             if not named_only or table.path.endswith("_classes.csv"):
                 labels = _marked(table, header, rows, possible)

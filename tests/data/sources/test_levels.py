@@ -75,6 +75,11 @@ def test_masks_are_passed_over(pattern):
     assert opened("set").labels.tolist() == ["dent"] * 8 + ["good"] * 8
 
 
+def test_a_class_may_have_the_name_of_a_split():
+    write("{split}/{c}/{n}.png", ("bus", "train"))
+    assert opened("set", split="train").classes == ["bus", "train"]
+
+
 def test_photographs_of_masks_are_a_class():
     assert opened(write("{c}/{n}.png", ("mask", "bare"))).classes == ["bare", "mask"]
 
