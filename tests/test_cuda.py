@@ -155,5 +155,6 @@ def test_a_head_learns_as_on_the_cpu_and_repeats_itself(head, settings, made):
 
 def test_run_with_its_search():
     hybridnet("run", SAMPLE / "train", "--test", SAMPLE / "test", "--device", DEVICE)
-    wanted = api.classify(SAMPLE / "test", "hybridnet-run/model.h5").scores
-    assert_close(dataset("hybridnet-run/preds.h5", "scores"), wanted)
+    wanted = api.classify(SAMPLE / "test", "hybridnet-run/model.h5")
+    scored = np.isin(wanted.ids, dataset("hybridnet-run/preds.h5", "ids"))  # Not the look-alikes.
+    assert_close(dataset("hybridnet-run/preds.h5", "scores"), wanted.scores[scored])
