@@ -130,7 +130,7 @@ def start() -> None:
     atexit.register(gc.freeze)
     # The decoders' faults come as errors that name the file.
     warnings.filterwarnings("ignore", module="PIL|pydicom|openpyxl")
-    for library in "tifffile", "pydicom":
+    for library in "tifffile", "pydicom", "imagecodecs":
         logging.getLogger(library).disabled = True
     warnings.filterwarnings("ignore", "Glyph .* missing from font")  # The figure shows a box.
     # A stream that was closed gets a stand-in, or the next file to be opened would take its place.

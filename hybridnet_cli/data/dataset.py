@@ -19,7 +19,7 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import even_sample, sample
 from hybridnet_cli.runtime.threads import collect, in_threads, map_rows
 from hybridnet_cli.settings.fields import Size
-from hybridnet_cli.settings.general import ImageSettings
+from hybridnet_cli.settings.general import USUAL_PLANE, ImageSettings
 
 SAMPLE = 256  # Images that settle the working size, the colour and the scale.
 SCALE_SAMPLE = 64  # New images whose scale is compared with that.
@@ -38,6 +38,7 @@ class Dataset:
     grouped_by: tuple[str, ...] = ()  # the columns and other signs that the groups come from
     columns: Columns = field(default_factory=dict)  # whatever else the sources say of each
     scale: float | None = None  # a factor for every pixel
+    plane: str = USUAL_PLANE  # how a stack becomes one image
     skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
     known_digests: Array | None = None
 
@@ -94,7 +95,7 @@ class Dataset:
         found = (
             Dataset.of(sources) if sources else replace(self, sources=[], skipped={}, columns={})
         )
-        return replace(found, scale=self.scale)
+        return replace(found, scale=self.scale, plane=self.plane)
 
     @property
     def classes(self) -> list[str]:
@@ -159,6 +160,11 @@ class Dataset:
         """The given preprocessing, completed from a sample of the images."""
         return Preprocessing.for_images(self.summaries, ImageSettings.pick(given))
 
+    def read_for(self, preprocessing: Preprocessing) -> Self:
+        """These images, with their stacks read as those of the training images were."""
+        same = self.plane == preprocessing.plane
+        return self if same else replace(self, plane=preprocessing.plane)
+
     def require_scale(self, preprocessing: Preprocessing, screened: bool = False) -> None:
         """A --scale is taken at its word, and any contrast setting makes the scale immaterial."""
         if len(self) and not self.scale and preprocessing.contrast == "none":
@@ -174,7 +180,7 @@ class Dataset:
         parts = []
         for source, rows in self._runs():
             done = 0
-            for stack in source.read(rows, least or preprocessing.size):
+            for stack in source.read(rows, least or preprocessing.size, self.plane):
                 try:
                     parts.append(preprocessing.apply(self.floats(stack)))
                 except ValueError as error:
@@ -189,7 +195,7 @@ class Dataset:
 
     def decode(self, place: int, size: Size) -> Array:
         """One image, 1×H×W×C of its own type. It may be decoded smaller, but not below `size`."""
-        [stack] = self.sources[self.owners[place]].read(self.rows[[place]], size)
+        [stack] = self.sources[self.owners[place]].read(self.rows[[place]], size, self.plane)
         return stack
 
     def floats(self, stack: Array) -> Array:

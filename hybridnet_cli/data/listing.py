@@ -9,7 +9,13 @@ from contextlib import suppress
 from typing import IO, TypeAlias
 
 from hybridnet_cli.data.codecs.decoding import HEADER_BYTES, format_of
-from hybridnet_cli.data.naming import TABLE_SUFFIXES, UNREAD_SUFFIXES, as_text, is_image
+from hybridnet_cli.data.naming import (
+    DICOM_SUFFIXES,
+    TABLE_SUFFIXES,
+    UNREAD_SUFFIXES,
+    as_text,
+    is_image,
+)
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log
 
@@ -45,6 +51,16 @@ def sniffed(path: str, opener: FileOpener = open_binary) -> str | None:
     return None
 
 
+def _imageless(path: str, opener: FileOpener) -> bool:
+    from hybridnet_cli.data.codecs.dicom import is_imageless
+
+    with suppress(Exception):  # A damaged file gets its error when it is decoded.
+        if sniffed(path, opener) == "dicom":
+            with opener(path) as file:
+                return is_imageless(file)
+    return False
+
+
 def images_among(name: object, paths: Iterable[str], opener: FileOpener = open_binary) -> list[str]:
     """The files that can be read as images. DICOM files need no suffix."""
     images, unread, others = list[str](), list[str](), list[str]()
@@ -56,7 +72,9 @@ def images_among(name: object, paths: Iterable[str], opener: FileOpener = open_b
             if is_image(path) or path.lower().endswith(TABLE_SUFFIXES)
             else sniffed(path, opener)
         )
-        if is_image(path) or form == "dicom":
+        if (form == "dicom" or path.lower().endswith(DICOM_SUFFIXES)) and _imageless(path, opener):
+            others.append(path)
+        elif is_image(path) or form == "dicom":
             images.append(path)
         else:
             (unread if form or path.lower().endswith(UNREAD_SUFFIXES) else others).append(path)

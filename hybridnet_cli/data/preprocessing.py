@@ -43,6 +43,7 @@ class Preprocessing:
     fit: str = "crop"
     contrast: str = "none"
     peak: float = 1  # about the largest pixel value of the training images
+    plane: str = "first"  # of a stack; files that do not say took the first
 
     @classmethod
     def for_images(cls, summaries: Sequence[ImageSummary], settings: ImageSettings) -> Self:
@@ -57,7 +58,7 @@ class Preprocessing:
         if settings.contrast in (None, "none"):
             _require_one_scale(summaries)
         peak = float(f"{max(summary.peak for summary in summaries):.2g}")
-        return cls(size, channels, settings.fit, settings.contrast or "none", peak)
+        return cls(size, channels, settings.fit, settings.contrast or "none", peak, settings.plane)
 
     def scale_error(self, summaries: Sequence[ImageSummary], screened: bool) -> str | None:
         """What is wrong, if these images are on another scale than the training images.

@@ -79,6 +79,7 @@ def open_input(
     if not files.kind_of(paths[0]):
         images, shard = job.open_shard(paths, "test")
         extractor = read_extractor(model, job.context.device)
+        images = images.read_for(extractor.preprocessing)
         images.require_scale(extractor.preprocessing, screened)
         yield image_input(extractor, images, shard)
         return

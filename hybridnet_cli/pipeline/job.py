@@ -104,7 +104,8 @@ class Job:
         )
 
     def _checked(self, images: Dataset) -> Dataset:
-        images = replace(images, scale=self.given.get("scale"))
+        plane = self.given.get("plane", images.plane)
+        images = replace(images, scale=self.given.get("scale"), plane=plane)
         return images.readable() if self.given.get("on_error") == "skip" else images
 
     def labelled_by_table(self, paths: list[Path]) -> bool:

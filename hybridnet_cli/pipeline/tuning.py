@@ -105,6 +105,7 @@ def _settings(plan: Plan, recipe: Recipe) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "size": working.size,
         "fit": working.fit,
+        "plane": working.plane,
         "contrast": working.contrast,
     }
     if working.channels in (1, 3):

@@ -71,7 +71,8 @@ class FigureData:
     def images(self) -> Dataset:
         if not self.inputs or files.kind_of(self.inputs[0]):
             raise self.lacks("images too; name them after the file")
-        return self.job.open(self.inputs, "test")
+        images = self.job.open(self.inputs, "test")
+        return images.read_for(self.preprocessing) if self.preprocessing else images
 
     @cached_property
     def predictions(self) -> Predictions:

@@ -20,6 +20,9 @@ from hybridnet_cli.settings.fields import (
 from hybridnet_cli.settings.presets import PRESETS
 from hybridnet_cli.settings.sources import LimitSettings
 
+# Unlike the maximum, the mean keeps dark things, and does not grow with the number of planes.
+USUAL_PLANE = "mean"
+
 
 @dataclass(frozen=True)
 class JobSettings(Settings):
@@ -52,6 +55,11 @@ class ImageSettings(Settings):
     gray: bool | None = setting(SWITCH, "Work in gray, or in colour. [default: as the images are]")
     fit: str = setting(
         choice("crop", "pad", "stretch"), "How another shape is made to fit.", "stretch"
+    )
+    plane: str = setting(
+        choice("first", "middle", "max", "mean"),
+        "How a stack of planes or frames becomes one image. max suits small bright spots.",
+        USUAL_PLANE,
     )
     contrast: str = setting(
         choice("none", "unit", "standard", "local"),

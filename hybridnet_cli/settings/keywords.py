@@ -60,6 +60,7 @@ class _Source(_Device, _Groups, total=False):
 class _Extractor(_Source, _Preset, total=False):
     net: Text
     fit: Text
+    plane: Text
     contrast: Text
     size: Several
     gray: Switch

@@ -30,17 +30,19 @@ def format_of(start: bytes) -> str | None:
     return "pillow" if start.startswith(PILLOW_STARTS) else None
 
 
-def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
+def decode(name: str, content: bytes, size: Size, most_pixels: int, plane: str) -> Array:
     """H×W×C, upright and opaque. A JPEG may be decoded smaller, but never below `size`."""
     module = format_of(content) or ("dicom" if name.lower().endswith(DICOM_SUFFIXES) else "pillow")
     decoder = import_module(f"{__package__}.{module}")
     try:
-        return decoder.decode(name, content, size, most_pixels)
+        return decoder.decode(name, content, size, most_pixels, plane)
     except (HybridNetError, MemoryError):
         raise
     except Exception as error:  # Decoders raise many kinds.
         cause = " ".join(str(error).split()) or type(error).__name__
-        raise UnreadableImage(name, f"it is damaged or truncated ({cause})") from None
+        valid = isinstance(error, NotImplementedError)
+        fault = "in a form that is not supported" if valid else "damaged or truncated"
+        raise UnreadableImage(name, f"it is {fault} ({cause})") from None
 
 
 def draft_scale(content: bytes, size: Size) -> int:

@@ -12,7 +12,7 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.fields import Size
 
 
-def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
+def decode(name: str, content: bytes, size: Size, most_pixels: int, plane: str) -> Array:
     """The primary image, H×W×C, at its full depth. libheif turns it upright."""
     require_extra("heic", f"{name}: HEIC")
     from pillow_heif import open_heif

@@ -1,69 +1,77 @@
 """TIFF at full depth, with any number of bands."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache, partial
 from io import BytesIO
 from math import prod
 from typing import Any
 
 import numpy as np
+from imagecodecs import cms_profile, cms_transform
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from hybridnet_cli.data.codecs import pillow
 from hybridnet_cli.data.codecs.alpha import on_white
 from hybridnet_cli.data.codecs.checks import UnreadableImage, require_pixels
+from hybridnet_cli.data.codecs.planes import ORIENTATION, flattened, upright
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.fields import Size
 
-CHANNEL_AXES, AXIS_NAMES = "CSE", {"Z": "depth", "T": "time"}
-ORIENTATION, NO_DATA = 274, 42113  # tags
-COLOURS = {PHOTOMETRIC.RGB: 3, PHOTOMETRIC.YCBCR: 3, PHOTOMETRIC.SEPARATED: 4}  # else one sample
-FAX = COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4
+IMAGE_AXES = "YXCSE"  # Rows, columns and channels. Any other, such as depth or time, makes a stack.
+NO_DATA = 42113  # GDAL's tag
+COLOURS = {  # else one sample
+    PHOTOMETRIC.RGB: 3,
+    PHOTOMETRIC.YCBCR: 3,
+    PHOTOMETRIC.CIELAB: 3,
+    PHOTOMETRIC.SEPARATED: 4,
+}
+FAX = 2, 3, 4  # compressions, whose names differ between versions of tifffile
 MOST_TRAILING_BANDS = 16
-NEVER_OPAQUE = (
-    "some files mark a band as transparency though it is nowhere opaque, and are laid on white; "
-    "if that band is data, save it as an unspecified extra sample"
-)
+LEAST_OPAQUE = 0.25  # Of what transparency leaves visible, at least this share is opaque.
 
 
-def decode(name: str, content: bytes, size: Size, most_pixels: int) -> Array:
-    """One plane of the first image, H×W×C, with all of its channels."""
+def decode(name: str, content: bytes, size: Size, most_pixels: int, plane: str) -> Array:
+    """The first image that is no thumbnail, H×W×C, with all of its channels."""
     with _opened(content) as file:
-        series = _main_series(file)
-        page = series.keyframe
+        images = [series for series in file.series if not series.keyframe.is_reduced]
+        first = (images or file.series)[0]
+        page = first.keyframe
         if _is_for_libtiff(page):
-            return pillow.decode(name, content, size, most_pixels)
+            return pillow.decode(name, content, size, most_pixels, plane)
         if page.dtype is None or page.dtype.kind == "c":
             raise UnreadableImage(name, "its samples are complex, or of an unknown type")
-        if sum(not each.keyframe.is_reduced for each in file.series) > 1:
+        # A stack that was written plane by plane has a series for each. In OME they are scenes.
+        alike = [s for s in images[1:] if (s.shape, s.dtype) == (first.shape, first.dtype)]
+        stack = [first] if file.is_ome else [first, *alike]
+        if len(images) > len(stack):
             note("some files have several images, and only the first is read", name)
-        samples = _first_plane(name, series, len(content), most_pixels)
-        samples = _as_seen(name, _filled(name, samples, page), page)
-        turn = page.tags.valueof(ORIENTATION, 1)
-    samples = samples.swapaxes(0, 1) if turn in (5, 6, 7, 8) else samples
-    return samples[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
+        readers = [read for s in stack for read in _planes(name, s, len(content), most_pixels)]
+        samples = flattened(
+            name, readers, lambda read: _as_seen(name, _filled(name, read(), page), page), plane
+        )
+        return upright(_opaque(samples, page), page.tags.valueof(ORIENTATION, 1))
 
 
 def _opened(content: bytes) -> TiffFile:
     """An OME image that is not all in this file is read as its plain pages."""
-    file = TiffFile(BytesIO(content), _multifile=False)
-    spread = file.is_ome and len(set(re.findall('FileName="([^"]*)"', file.ome_metadata or ""))) > 1
+    file = TiffFile(BytesIO(content))
+    xml = file.ome_metadata or ""
+    this_file = re.findall(r'OME\s[^>]*?UUID="([^"]*)"', xml)[:1]
+    spread = any(uuid not in this_file for uuid in re.findall(r"<[\w:]*UUID\b[^>]*>([^<]*)", xml))
     if spread or (file.is_ome and any(page is None for page in file.series[0].pages)):
         return TiffFile(BytesIO(content), is_ome=False)
     return file
-
-
-def _main_series(file: TiffFile) -> Any:
-    """The first image that is no thumbnail."""
-    return next((each for each in file.series if not each.keyframe.is_reduced), file.series[0])
 
 
 def _is_for_libtiff(page: Any) -> bool:
     """Forms that tifffile does not decode, or does not bring to RGB."""
     jpeg = page.compression == COMPRESSION.JPEG
     colours = (PHOTOMETRIC.CIELAB,) if jpeg else (PHOTOMETRIC.CIELAB, PHOTOMETRIC.YCBCR)
-    return page.compression in (*FAX, COMPRESSION.OJPEG) or page.photometric in colours
+    shallow_colour = page.photometric in colours and page.bitspersample == 8
+    return page.compression in (*FAX, COMPRESSION.OJPEG) or shallow_colour
 
 
 def _axes(series: Any) -> str:
@@ -73,37 +81,41 @@ def _axes(series: Any) -> str:
     return "YXC" if unnamed else series.axes
 
 
-def _first_plane(name: str, series: Any, file_bytes: int, most_pixels: int) -> Array:
-    """H×W×C. Of every other axis, such as depth or time, the first step is taken."""
+def _planes(name: str, series: Any, file_bytes: int, most_pixels: int) -> list[Callable[[], Array]]:
+    """For each step in depth, time or any such axis, a function that reads its H×W×C."""
     axes, shape, page = _axes(series), series.shape, series.keyframe
     if axes != series.axes:
         note("some files do not name their axes, and are taken for rows, columns, bands", name)
-    kept = [axis in "YX" + CHANNEL_AXES for axis in axes]
-    dropped = [(a, n) for a, n, keep in zip(axes, shape, kept, strict=True) if not keep and n > 1]
-    if dropped:
-        steps = " and ".join(
-            f"{count} in {AXIS_NAMES.get(axis, 'a stack')}" for axis, count in dropped
-        )
-        note("some files have several planes, and only plane 1 is read", f"{name}, with {steps}")
+    kept = [axis in IMAGE_AXES for axis in axes]
     outer = len(shape) - next(
         n for n in range(len(shape) + 1) if prod(shape[len(shape) - n :]) >= page.size
     )
     by_page = len(series.pages) == prod(shape[:outer])  # Else only the first page is listed.
-    picks = tuple(slice(None) if keep else slice(1) for keep in kept)
     read = [
         n if keep or at >= outer or not by_page else 1
         for at, (n, keep) in enumerate(zip(shape, kept, strict=True))
     ]
     height, width = (shape[axes.index(axis)] if axis in axes else 1 for axis in "YX")
     require_pixels(name, (height, width), most_pixels, max(prod(read), prod(page.chunks)))
-    if by_page:
-        numbers = np.arange(len(series.pages)).reshape(shape[:outer])[picks[:outer]].ravel()
-        values = np.array([_page_values(series.pages[int(n)], file_bytes) for n in numbers])
-    else:
-        values = series.asarray(maxworkers=1)
-    values = values.reshape(read)[picks]
     order = sorted(range(len(axes)), key=lambda at: {"Y": 0, "X": 1, "S": 3}.get(axes[at], 2))
-    return values.transpose(order).reshape(height, width, -1)
+    steps = list(np.ndindex(*(1 if keep else n for n, keep in zip(shape, kept, strict=True))))
+    paged = outer if by_page else 0  # So many axes are taken by choosing pages.
+
+    @lru_cache(maxsize=1 if len(steps) > 1 else 0)  # A page may hold many planes.
+    def pages(numbers: tuple[int, ...]) -> Array:
+        if not by_page:
+            return series.asarray(maxworkers=1)
+        return np.array([_page_values(series.pages[n], file_bytes) for n in numbers])
+
+    def plane(step: tuple[int, ...]) -> Array:
+        picks = [
+            slice(None) if keep else slice(n, n + 1) for n, keep in zip(step, kept, strict=True)
+        ]
+        numbers = np.arange(prod(shape[:paged])).reshape(shape[:paged])[*picks[:paged]]
+        values = pages(tuple(numbers.ravel().tolist())).reshape(read)[..., *picks[paged:]]
+        return values.transpose(order).reshape(height, width, -1)
+
+    return [partial(plane, step) for step in steps]
 
 
 def _page_values(page: Any, file_bytes: int) -> Array:
@@ -138,14 +150,14 @@ def _filled(name: str, samples: Array, page: Any) -> Array:
 
 
 def _as_seen(name: str, samples: Array, page: Any) -> Array:
-    """Gray or RGB in which more is brighter, on white, and then any other bands."""
+    """Gray or RGB in which more is brighter, and then any other bands."""
     meaning, bits = page.photometric, page.bitspersample
     if meaning not in (*COLOURS, *range(4), PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
         raise UnreadableImage(name, f"its colour space, {meaning!r}, is not supported")
     if isinstance(bits, int) and bits < 8 and meaning != PHOTOMETRIC.PALETTE:
         samples, bits = np.rint(samples * (255 / (2**bits - 1))).astype(np.uint8), 8
-    count, extras = COLOURS.get(meaning, 1), list(page.extrasamples)
-    if samples.shape[2] > page.samplesperpixel:  # Its channels are pages, and have no alpha.
+    count = COLOURS.get(meaning, 1)
+    if samples.shape[2] > page.samplesperpixel:  # Its channels are pages.
         return _inverted(samples, bits) if meaning == PHOTOMETRIC.MINISWHITE else samples
     colour, bands = samples[..., :count], samples[..., count:]
     if meaning == PHOTOMETRIC.MINISWHITE:
@@ -159,17 +171,43 @@ def _as_seen(name: str, samples: Array, page: Any) -> Array:
         light, white = _inverted(colour, bits), 1 if samples.dtype.kind == "f" else 2**bits - 1
         mixed = light[..., :3] * (light[..., 3:] / white)
         colour = (mixed if white == 1 else np.rint(mixed)).astype(samples.dtype)
-    if count == 3 and bands.shape[2] == 1 and (not extras or (bits == 8 and bands.min() == 255)):
-        extras = [EXTRASAMPLE.UNASSALPHA]  # RGBA that lacks the tag, or RGB with a byte of padding
-    for place, kind in enumerate(extras[: bands.shape[2]]):
-        most = bands[..., place].max()
-        if kind != EXTRASAMPLE.UNSPECIFIED and (bands.dtype.kind != "f" or most <= 1):
-            if most < (1 if bands.dtype.kind == "f" else np.iinfo(bands.dtype).max):
-                note(NEVER_OPAQUE, name)
-            colour = on_white(colour, bands[..., [place]], kind == EXTRASAMPLE.ASSOCALPHA)
-            bands = np.delete(bands, place, axis=2)
-            break
+    elif meaning == PHOTOMETRIC.CIELAB:
+        colour = _lab_as_rgb(colour)
+    elif meaning == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.JPEG:
+        raise NotImplementedError(f"YCbCr of {bits} bits")
     return np.concatenate([colour, bands], axis=2) if bands.shape[2] else colour
+
+
+def _opaque(samples: Array, page: Any) -> Array:
+    """Laid on white, if a band is transparency.
+
+    Writers mark any fourth channel as that, or leave the mark out, so there its values decide.
+    """
+    start = 1 if page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE) else 3
+    fourth = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and samples.shape[2] == 4
+    white = 1 if samples.dtype.kind == "f" else np.iinfo(samples.dtype).max
+    extras = list(page.extrasamples)
+    if fourth and (not extras or (white == 255 and samples[..., 3].min() == white)):
+        extras = [EXTRASAMPLE.UNASSALPHA]  # RGBA that lacks the tag, or RGB with a byte of padding
+    if samples.shape[2] != start + len(extras):  # Its channels are pages.
+        return samples
+    for place, kind in enumerate(extras, start):
+        alpha, premultiplied = samples[..., [place]], kind == EXTRASAMPLE.ASSOCALPHA
+        if kind == EXTRASAMPLE.UNSPECIFIED or alpha.max() > white:
+            continue
+        cut_out = np.count_nonzero(alpha == white) > LEAST_OPAQUE * np.count_nonzero(alpha)
+        if cut_out or premultiplied or not fourth:
+            colour = on_white(samples[..., :start], alpha, premultiplied)
+            return np.dstack([colour, np.delete(samples, place, axis=2)[..., start:]])
+    return samples
+
+
+def _lab_as_rgb(lab: Array) -> Array:
+    """Of 16 bits. TIFF has a* and b* in signed 256ths, and ICC has them in 257ths above -128."""
+    chroma = (lab[..., 1:].astype(np.int16) / 256 + 128) * 257
+    icc = np.dstack([lab[..., 0], chroma.clip(0, 65535)]).astype(np.uint16)
+    profiles = cms_profile("lab4"), cms_profile("srgb")
+    return cms_transform(icc, *profiles, colorspace="lab", outcolorspace="rgb")
 
 
 def _inverted(samples: Array, bits: int) -> Array:

@@ -25,10 +25,10 @@ class Source(ABC):
         """The name that an image has in stores, tables and messages."""
 
     @abstractmethod
-    def read(self, rows: Array, size: Size) -> Iterator[Array]:
+    def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
         """The images, in small stacks N×H×W×C of their own type, with finite pixels.
 
-        They may be decoded smaller, but never below `size`.
+        They may be decoded smaller, but never below `size`. `plane` is as --plane.
         """
 
     @abstractmethod

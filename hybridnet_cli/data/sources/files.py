@@ -49,15 +49,16 @@ class FileSource(Source):
     def id(self, row: int) -> str:
         return as_text(self.paths[row])
 
-    def read(self, rows: Array, size: Size) -> Iterator[Array]:
+    def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
         for row in rows:
             name, content = self.id(row), self._content(row)
 
             def decoded(name: str = name, content: bytes = content) -> Array:
-                return require_finite(decode(name, content, size, self.most_pixels)[None], [name])
+                image = decode(name, content, size, self.most_pixels, plane)
+                return require_finite(image[None], [name])
 
             kept = self.decoded_images
-            key = name, self._checksums[self.paths[row]], kept and draft_scale(content, size)
+            key = name, plane, self._checksums[self.paths[row]], kept and draft_scale(content, size)
             yield kept.get(key, decoded) if kept else decoded()
 
     def digests(self, rows: Array) -> list[bytes]:

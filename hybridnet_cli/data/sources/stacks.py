@@ -155,7 +155,7 @@ class StackSource(Source):
     def id(self, row: int) -> str:
         return f"{self._text_name}:{self.numbers[row]}"
 
-    def read(self, rows: Array, size: Size) -> Iterator[Array]:
+    def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
         for some, images in self._stacks(rows):
             yield require_finite(images, map(self.id, some))
 

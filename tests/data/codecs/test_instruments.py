@@ -3,6 +3,7 @@
 import logging
 import shutil
 import zipfile
+from functools import partial
 from hashlib import md5, sha1, sha256
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from pydicom.encaps import encapsulate
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from hybridnet_cli.data.codecs.decoding import decode
+from hybridnet_cli.data.preprocessing import Preprocessing
 from tests.data.support import opened
 from tests.support import SMALL, dataset, stripes
 
@@ -25,8 +27,8 @@ RANDOM = np.random.default_rng(0)
 COLOUR = stripes(1, (24, 32))[0].transpose(1, 2, 0).copy()
 
 
-def read(path, most=10**6):
-    return decode(str(path), Path(path).read_bytes(), (99, 99), most)
+def read(path, most=10**6, plane="mean"):
+    return decode(str(path), Path(path).read_bytes(), (99, 99), most, plane)
 
 
 def tiff(array, **options):
@@ -66,7 +68,7 @@ def test_any_type_order_layout_and_compression(dtype, options):
 def test_what_pillow_writes_is_read_as_pillow_shows_it(mode, compression):
     image = Image.fromarray(COLOUR).convert(mode.replace("PA", "P")).convert(mode)
     if mode in ("LA", "PA", "RGBA"):
-        image.putalpha(Image.fromarray(COLOUR[..., 0]))
+        image.putalpha(Image.fromarray(np.where(COLOUR[..., 0] > 99, 255, COLOUR[..., 0])))
     image.save("x.tif", compression=compression)
     shown = Image.open("x.tif")
     shown = (shown.convert("RGB") if mode == "LAB" else shown).convert("RGBA")
@@ -93,11 +95,80 @@ def test_what_the_samples_mean():
 @pytest.mark.parametrize(
     "kind", [dict(imagej=True), dict(ome=True), dict(imagej=True, truncate=True)]
 )
-def test_channels_are_kept_and_a_stack_says_which_plane_it_took(kind, caplog):
+def test_channels_are_kept_and_a_stack_says_how_it_was_read(kind, caplog):
     stack = RANDOM.integers(0, 999, (2, 3, 4, 10, 12), np.uint16)
-    found = tiff(stack, metadata={"axes": "TZCYX"}, **kind)
-    np.testing.assert_array_equal(found, stack[0, 0].transpose(1, 2, 0))
-    assert "2 in time and 3 in depth" in caplog.text and "only plane 1" in caplog.text
+    tiff(stack, metadata={"axes": "TZCYX"}, **kind)
+    planes = stack.reshape(6, 4, 10, 12).transpose(0, 2, 3, 1)
+    wanted = dict(first=planes[0], middle=planes[3], max=planes.max(0), mean=planes.mean(0).round())
+    for plane, image in wanted.items():
+        np.testing.assert_array_equal(read("x.tif", plane=plane), image.astype("u2"), strict=True)
+        assert (
+            f"x.tif, of 6: some files are stacks, and each becomes one image by --plane {plane}"
+            in caplog.text
+        )
+
+
+def test_any_format_may_hold_a_stack():
+    stack = RANDOM.integers(0, 256, (3, 16, 32), np.uint8)
+    first, *rest = map(Image.fromarray, stack)
+    for name in "x.gif", "x.png", "x.webp", "x.tif":
+        first.save(name, save_all=True, append_images=rest, lossless=True)
+    for plane in stack:
+        tifffile.imwrite("appended.tif", plane, append=True)
+    tifffile.imwrite("volume.tif", stack, photometric="minisblack", volumetric=True, tile=(16, 16))
+    dicom("x.dcm", stack)
+    for path in Path().glob("*.*"):
+        assert (read(path)[..., 0] == stack.mean(0).round()).all(), path
+
+
+def test_a_model_reads_stacks_as_it_was_trained_to():
+    images, labels = stripes()
+    for n, (image, label) in enumerate(zip(images, labels, strict=True)):
+        noise = RANDOM.integers(0, 256, (4, *image.shape), np.uint8)
+        for folder, pixels in ("stacks", np.insert(noise, 2, image, 0)), ("plain", image):
+            Path(folder, str(label)).mkdir(parents=True, exist_ok=True)
+            tifffile.imwrite(f"{folder}/{label}/{n}.tif", pixels)
+    model = api.run("stacks", **SMALL, plane="middle", holdout=0)["model"]
+    for folder in "stacks", "plain":
+        api.extract(folder, filters=model, out=f"{folder}.h5")
+        api.classify(folder, model=model, out=f"{folder}-labels.h5")
+    for store in "stacks.h5", "hybridnet-run/train.h5":
+        np.testing.assert_array_equal(dataset(store, "features"), dataset("plain.h5", "features"))
+    scores = [dataset(f"{folder}-labels.h5", "scores") for folder in ("stacks", "plain")]
+    np.testing.assert_array_equal(*scores)
+    assert Preprocessing.restore({"size": [8, 8], "channels": 1}).plane == "first"
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
+def test_a_fourth_channel_is_transparency_only_if_it_cuts_something_out(dtype):
+    white = 1 if dtype == "f4" else np.iinfo(dtype).max
+    four = (RANDOM.random((6, 8, 4)) * white / 2).astype(dtype)
+    four[0, 0, 3] = white
+    np.testing.assert_array_equal(tiff(four, photometric="rgb"), four)
+    four[..., 3] = 0
+    np.testing.assert_array_equal(tiff(four, photometric="rgb"), four)
+    four[:2, :, 3] = white
+    wanted = np.where(four[..., 3:], four[..., :3], white)
+    np.testing.assert_allclose(tiff(four, photometric="rgb"), wanted, atol=1e-6)
+
+
+def test_deep_colour_keeps_its_low_bits():
+    deep = np.full((8, 16, 3), [1001, 2002, 3003], np.uint16)
+    deep[:, 8:] += 1
+    Path("x.ppm").write_bytes(b"P6 # a remark\n16 8\n4095\n" + deep.astype(">u2").tobytes())
+    Path("x.avif").write_bytes(imagecodecs.avif_encode(deep, level=100, bitspersample=12))
+    for name in "x.ppm", "x.avif":
+        assert abs(read(name) / 65535 * 4095 - deep).max() < 0.1, name
+    exif = Image.Exif()
+    exif[0x112] = 6
+    turned = b"\xff\xd8\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes()
+    Path("x.jpg").write_bytes(turned + imagecodecs.jpeg8_encode(deep, 100, bitspersample=12)[2:])
+    assert abs(read("x.jpg") / 65535 * 4095 - np.rot90(deep, 3)).max() < 2
+    with pytest.raises(HybridNetError, match="8x16 pixels exceed"):
+        read("x.jpg", most=99)
+    white_and_red = np.array([[[100, 0, 0], [54.29, 80.8, 69.89]]]) * [655.35, 256, 256]
+    found = tiff(white_and_red.astype("u2"), photometric="cielab") / 65535
+    np.testing.assert_allclose(found, [[[1, 1, 1], [1, 0, 0]]], atol=0.01)
 
 
 def test_an_array_saved_without_axes_keeps_its_bands():
@@ -141,11 +212,66 @@ def test_dicom_values():
         dict(RescaleSlope=2, RescaleIntercept=-9),
     )
     np.testing.assert_array_equal(read(dicom("a", gray))[..., 0], gray.astype("f4"), strict=True)
-    inverted = read(dicom("b", 4095 - gray, "MONOCHROME1", **rescale))
-    np.testing.assert_array_equal(inverted[..., 0], 2.0 * gray - 9)
+    rescaled = 2.0 * gray - 9
+    inverted = read(dicom("b", gray.min() + gray.max() - gray, "MONOCHROME1", **rescale))
+    np.testing.assert_array_equal(inverted[..., 0], rescaled)
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [3, 0, 16])
+    table.add_new("LUTData", "US", [10, 20, 100])
+    looked_up = dicom("b", np.uint16([[0, 1, 2]]), "MONOCHROME1", ModalityLUTSequence=[table])
+    assert read(looked_up).ravel().tolist() == [100, 90, 10]
+    padded = np.int16([[-2000, -1990, 5, 7, 40]])
+    padding = dict(PixelPaddingValue=-2000, PixelPaddingRangeLimit=-1900)
+    assert read(dicom("b", padded, **padding)).ravel().tolist() == [5, 5, 5, 7, 40]
+    assert read(dicom("b", padded, "MONOCHROME1", **padding)).ravel().tolist() == [5, 5, 40, 38, 5]
     signed = gray.astype("i2") - 2048
     np.testing.assert_array_equal(read(dicom("c", signed, lossless=True))[..., 0], signed)
     np.testing.assert_array_equal(read(dicom("d", COLOUR, "RGB")), COLOUR, strict=True)
+
+
+def test_dicom_compressions():
+    def compressed(syntax, stream, stored, meaning):
+        scan = pydicom.dcmread(dicom("x.dcm", stored, meaning))
+        scan.file_meta.TransferSyntaxUID, scan.PixelData = syntax, encapsulate([bytes(stream)])
+        scan.save_as("x.dcm")
+        return read("x.dcm")
+
+    uid, lossless = pydicom.uid, partial(imagecodecs.jpeg8_encode, lossless=True)
+    j2k = partial(imagecodecs.jpeg2k_encode, codecformat="j2k", reversible=True)
+    gray, deep = COLOUR[..., :1].copy(), COLOUR.astype("u2") * 16
+    signed = deep[..., :1].astype("i2") - 2048
+    jfif = b"\xff\xd8\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0" + lossless(COLOUR)[2:]
+    for syntax, stream, image, meaning in [
+        (uid.JPEGLosslessSV1, jfif, COLOUR, "RGB"),
+        (uid.JPEGLossless, lossless(gray.astype("u2"), bitspersample=16), gray, "MONOCHROME2"),
+        (uid.JPEG2000Lossless, j2k(deep, bitspersample=12), deep, "RGB"),
+        (uid.JPEG2000Lossless, j2k(signed, bitspersample=12), signed, "MONOCHROME2"),
+    ]:
+        np.testing.assert_array_equal(compressed(syntax, stream, image.squeeze(), meaning), image)
+    ybr = pydicom.pixels.convert_color_space(COLOUR, "RGB", "YBR_FULL")
+    found = compressed(uid.JPEGLSLossless, imagecodecs.jpegls_encode(ybr), ybr, "YBR_FULL")
+    assert abs(found.astype(int) - COLOUR).max() <= 1
+    with pytest.raises(HybridNetError, match="in a form that is not supported"):
+        compressed(uid.MPEG2MPML, b"film", COLOUR, "RGB")
+    with pytest.raises(HybridNetError, match="damaged"):
+        compressed(uid.JPEG2000Lossless, j2k(COLOUR), COLOUR[:2], "RGB")
+
+
+def test_dicom_that_is_meant_to_have_no_image_is_passed_over():
+    whole = Path(dicom("scans/a/1.dcm", COLOUR, "RGB")).read_bytes()
+    Path("scans/a/cut.dcm").write_bytes(whole[: whole.index(b"\x28\0\2\0US")])
+    state = pydicom.dcmread("scans/a/cut.dcm")
+    state.SOPClassUID = pydicom.uid.GrayscaleSoftcopyPresentationStateStorage
+    for name in "state.dcm", "PS0001":
+        state.save_as(f"scans/a/{name}", enforce_file_format=True)
+    assert opened("scans").ids() == ["scans/a/1.dcm", "scans/a/cut.dcm"]
+
+
+def test_dicom_of_mixed_depth_is_refused():
+    for n, (image, label) in enumerate(zip(*stripes(), strict=True)):
+        dicom(f"scans/{label}/{n}.dcm", image.astype("u2") * 16 if n % 2 else image)
+    with pytest.raises(HybridNetError, match="one bit depth and scale"):
+        api.run("scans", **SMALL)
 
 
 def test_patients_are_groups_and_no_file_names_one():
@@ -210,7 +336,7 @@ def test_zips_from_windows_and_macos(made):
     assert (images.labels.tolist(), len(images.digests())) == (["a", "é"], 2)
 
 
-def test_forms_that_could_be_mistaken(caplog):
+def test_forms_that_could_be_mistaken():
     red = np.full((4, 4, 3), [200, 0, 0], np.uint8)
     for marker in "0", "None", "-1.#INF":
         np.testing.assert_array_equal(
@@ -220,8 +346,6 @@ def test_forms_that_could_be_mistaken(caplog):
     assert tiff(hole, extratags=[(42113, "s", 0, "-3.40282e+38", True)]).ravel().tolist() == [2, 2]
     four = RANDOM.uniform(0, 3000, (6, 8, 4))
     np.testing.assert_array_equal(tiff(four, photometric="rgb"), four)
-    tiff(four.astype("u2"), photometric="rgb")
-    assert "nowhere opaque" in caplog.text
     with tifffile.TiffWriter("x.tif") as writer:
         writer.write(COLOUR[::4, ::4], subfiletype=1, metadata=None)
         writer.write(COLOUR, metadata=None)
