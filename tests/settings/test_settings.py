@@ -65,7 +65,7 @@ def test_each_view_keeps_as_many_components_as_it_can(made, fusion):
     ],
 )
 def test_an_estimator_takes_every_flag_that_is_not_about_files(estimator, command):
-    about_files = {*declared("extract"), "unlabelled"} - {"device", "seed", "threads"}
+    about_files = {*declared("extract"), "unlabelled", "plane"} - {"device", "seed", "threads"}
     arguments = {name.removesuffix("_mode") for name in estimator().get_params()}
     assert not declared(command).keys() - about_files - arguments
 

@@ -9,7 +9,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from imagecodecs import cms_profile, cms_transform
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from hybridnet_cli.data.codecs import pillow
@@ -30,6 +29,9 @@ COLOURS = {  # else one sample
 }
 FAX = 2, 3, 4  # compressions, whose names differ between versions of tifffile
 MOST_TRAILING_BANDS = 16
+XYZ_TO_RGB = np.array(  # from shares of the white D50 to linear sRGB
+    [[3.0217, -1.6169, -0.4048], [-0.9437, 1.9161, 0.0276], [0.0694, -0.2290, 1.1596]]
+)
 LEAST_OPAQUE = 0.25  # Of what transparency leaves visible, at least this share is opaque.
 
 
@@ -203,11 +205,13 @@ def _opaque(samples: Array, page: Any) -> Array:
 
 
 def _lab_as_rgb(lab: Array) -> Array:
-    """Of 16 bits. TIFF has a* and b* in signed 256ths, and ICC has them in 257ths above -128."""
-    chroma = (lab[..., 1:].astype(np.int16) / 256 + 128) * 257
-    icc = np.dstack([lab[..., 0], chroma.clip(0, 65535)]).astype(np.uint16)
-    profiles = cms_profile("lab4"), cms_profile("srgb")
-    return cms_transform(icc, *profiles, colorspace="lab", outcolorspace="rgb")
+    """CIE L*a*b* of 16 bits, in which a* and b* are signed 256ths, as sRGB."""
+    y, (a, b) = (lab[..., 0] / 655.35 + 16) / 116, np.moveaxis(lab[..., 1:].astype("i2"), 2, 0)
+    roots = np.dstack([y + a / 256 / 500, y, y - b / 256 / 200])
+    xyz = np.where(roots > 6 / 29, roots**3, (roots - 4 / 29) * 108 / 841)
+    linear = (xyz @ XYZ_TO_RGB.T).clip(0, 1)
+    rgb = np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
+    return np.rint(rgb * 65535).astype(np.uint16)
 
 
 def _inverted(samples: Array, bits: int) -> Array:

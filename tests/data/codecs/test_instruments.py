@@ -162,7 +162,7 @@ def test_deep_colour_keeps_its_low_bits():
     exif = Image.Exif()
     exif[0x112] = 6
     turned = b"\xff\xd8\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes()
-    Path("x.jpg").write_bytes(turned + imagecodecs.jpeg8_encode(deep, 100, bitspersample=12)[2:])
+    Path("x.jpg").write_bytes(turned + imagecodecs.jpeg8_encode(deep, 100)[2:])
     assert abs(read("x.jpg") / 65535 * 4095 - np.rot90(deep, 3)).max() < 2
     with pytest.raises(HybridNetError, match="8x16 pixels exceed"):
         read("x.jpg", most=99)
