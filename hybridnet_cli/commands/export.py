@@ -36,7 +36,7 @@ def export(
         current = not job.outputs.must_replace(path, _metadata_in(path) == metadata)
         if current and not images:
             return path
-        tested = job.open(images, "test").read_for(extractor.preprocessing) if images else None
+        tested = job.reading_as(extractor.preprocessing).open(images, "test") if images else None
         if tested:
             tested.require_scale(extractor.preprocessing)
         content = path.read_bytes() if current else _serialised(model, extractor, head, metadata)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Unpack
 
+from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.pipeline.extraction import write_features
 from hybridnet_cli.pipeline.job import started
 from hybridnet_cli.pipeline.outputs import output_path
@@ -15,8 +16,8 @@ def extract(
 ) -> Path:
     """Write the features of images to a store. `filters` is any file that carries an extractor."""
     with started("extract", settings) as job:
-        found, shard = job.open_shard(images)
-        path = output_path(out, images, filters)
         with files.open_with_extractor(Path(filters)) as file:
             extractor = files.read_parameters(file, "extractor")
+        found, shard = job.reading_as(Preprocessing.restore(extractor.settings)).open_shard(images)
+        path = output_path(out, images, filters)
         return write_features(job, found, extractor, path, shard)

@@ -160,11 +160,6 @@ class Dataset:
         """The given preprocessing, completed from a sample of the images."""
         return Preprocessing.for_images(self.summaries, ImageSettings.pick(given))
 
-    def read_for(self, preprocessing: Preprocessing) -> Self:
-        """These images, with their stacks read as those of the training images were."""
-        same = self.plane == preprocessing.plane
-        return self if same else replace(self, plane=preprocessing.plane)
-
     def require_scale(self, preprocessing: Preprocessing, screened: bool = False) -> None:
         """A --scale is taken at its word, and any contrast setting makes the scale immaterial."""
         if len(self) and not self.scale and preprocessing.contrast == "none":

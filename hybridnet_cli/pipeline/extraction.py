@@ -41,9 +41,7 @@ def write_features(
         Layout.restore(extractor.settings["layout"]),
         fingerprints.of_parameters(extractor),
     )
-    preprocessing = Preprocessing.restore(extractor.settings)
-    images = images.read_for(preprocessing)
-    images.require_scale(preprocessing)
+    images.require_scale(Preprocessing.restore(extractor.settings))
     details = RowDetails.of(images)
     header = details.header(fingerprint, layout, shard)
     if not job.outputs.must_write_store(out, header, details):

@@ -77,9 +77,8 @@ def open_input(
     job: Job, paths: list[Path], model: files.File, screened: bool = False
 ) -> Iterator[ClassifyInput]:
     if not files.kind_of(paths[0]):
-        images, shard = job.open_shard(paths, "test")
+        images, shard = job.reading_as(preprocessing_of(model)).open_shard(paths, "test")
         extractor = read_extractor(model, job.context.device)
-        images = images.read_for(extractor.preprocessing)
         images.require_scale(extractor.preprocessing, screened)
         yield image_input(extractor, images, shard)
         return

@@ -11,6 +11,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import groups_by_pattern
 from hybridnet_cli.data.naming import TABLE_SUFFIXES, is_image
 from hybridnet_cli.data.opening import arriving_images, open_images, path_list
+from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.request import DecodedImages, Request
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.pipeline.outputs import Outputs
@@ -91,7 +92,7 @@ class Job:
     def arriving(self) -> Iterator[Dataset]:
         """The images named on standard input, as they arrive. Some may be unreadable."""
         for images in arriving_images(self._request(None)):
-            yield replace(images, scale=self.given.get("scale"))
+            yield self._as_given(images)
 
     def _request(self, usual_split: str | None) -> Request:
         return Request(
@@ -103,9 +104,12 @@ class Job:
             self.finds_groups,
         )
 
-    def _checked(self, images: Dataset) -> Dataset:
+    def _as_given(self, images: Dataset) -> Dataset:
         plane = self.given.get("plane", images.plane)
-        images = replace(images, scale=self.given.get("scale"), plane=plane)
+        return replace(images, scale=self.given.get("scale"), plane=plane)
+
+    def _checked(self, images: Dataset) -> Dataset:
+        images = self._as_given(images)
         return images.readable() if self.given.get("on_error") == "skip" else images
 
     def labelled_by_table(self, paths: list[Path]) -> bool:
@@ -116,6 +120,10 @@ class Job:
 
     def with_defaults(self, **settings: Any) -> "Job":
         return replace(self, given=settings | self.given)
+
+    def reading_as(self, preprocessing: Preprocessing) -> "Job":
+        """This job, reading stacks as those of the training images were read."""
+        return replace(self, given=self.given | {"plane": preprocessing.plane})
 
     def for_other_images(self) -> "Job":
         """This job without the settings that describe only its main images."""

@@ -74,8 +74,7 @@ def predict(job: Job, inputs: Paths, model: Path) -> Iterator[Predictions]:
 def _as_they_arrive(job: Job, predictor: "Predictor") -> Iterator[Predictions]:
     """One row for each image, in order. With --on-error skip, an unreadable one has its reason."""
     extractor, skipping = predictor.extractor, job.given.get("on_error") == "skip"
-    for arrived in job.arriving():
-        images = arrived.read_for(extractor.preprocessing)
+    for images in job.reading_as(extractor.preprocessing).arriving():
         faults, start = images.faults(extractor.preprocessing) if skipping else {}, 0
         for end in *faults, len(images):
             if len(readable := images[start:end]):

@@ -71,8 +71,8 @@ class FigureData:
     def images(self) -> Dataset:
         if not self.inputs or files.kind_of(self.inputs[0]):
             raise self.lacks("images too; name them after the file")
-        images = self.job.open(self.inputs, "test")
-        return images.read_for(self.preprocessing) if self.preprocessing else images
+        job = self.job.reading_as(self.preprocessing) if self.preprocessing else self.job
+        return job.open(self.inputs, "test")
 
     @cached_property
     def predictions(self) -> Predictions:
