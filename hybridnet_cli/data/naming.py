@@ -3,7 +3,7 @@
 import re
 
 SPLITS = {
-    "train": "train|training|trainset",
+    "train": "train|training|trainset|trainval|unassigned",
     "val": "val|valid|validate|validation|valset|dev|eval|evaluation",
     "test": "test|testing|testset|holdout",
 }
@@ -17,7 +17,8 @@ GROUP_WORDS = (
 ID_WORDS = "id", "uid", "instance", "no", "nr", "num", "number", "name", "code", "key"
 GOOD_CLASS = re.compile("good|ok|okay|normal|pass|healthy|benign|negative", re.IGNORECASE)
 NO_LABEL = re.compile(
-    r"_?(no[-_ ]?labels?|unlabell?ed|untagged|unsorted|to[-_ ]?label)", re.IGNORECASE
+    r"_?(no[-_ ]?labels?|unlabell?ed|untagged|unsorted|to[-_ ]?label)([-_ ]?(images|data))?",
+    re.IGNORECASE,
 )
 MASK_WORD = re.compile(
     r"(?<![a-z])(masks?|ground[-_ ]?truths?|gt|labels?|seg|segmentations?|annotations?|trimaps?"

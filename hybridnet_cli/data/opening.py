@@ -11,7 +11,7 @@ import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import with_named_groups
-from hybridnet_cli.data.listing import sniffed
+from hybridnet_cli.data.listing import images_among, sniffed
 from hybridnet_cli.data.naming import TABLE_SUFFIXES, is_image, split_named
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources import (
@@ -66,6 +66,7 @@ def open_images(paths: Paths, request: Request, seed: int) -> Dataset:
     ):
         if loose:
             names = list(map(str, group))
+            names = images_among(_summary(names), names) or names
             sources.append(open_files(_summary(names), names, request))
         else:
             sources += [_open(path, request) for path in group]

@@ -1,7 +1,7 @@
 """Image files in a folder that are no examples: masks, and a second copy of the whole tree."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from os.path import basename, splitext
 
@@ -30,24 +30,43 @@ def extra_rows(source: FileSource, paths: list[str]) -> set[int]:
 
 
 def _masks(source: FileSource, paths: list[str]) -> set[int]:
-    """Files with a word such as `mask` in their path, whose pixels are flat.
+    """Files whose paths mark them as something else, and whose pixels are flat.
 
     Two more signs are needed of three: a word that is seldom a class, names that are those of other
     images, and other images that are not flat.
     """
-    markers = [{*MASK_WORD.findall(path.lower())} for path in paths]
+    whole_stems = Counter(splitext(path)[0] for path in paths)
+    markers = [_markers(path, whole_stems) for path in paths]
     everywhere, by_marker = set.intersection(*markers), defaultdict(list)
     for row, marker in enumerate(markers):
         by_marker[frozenset(marker - everywhere)].append(row)
     plain, masks = by_marker.pop(frozenset(), []), set[int]()
     stems = {_stem(paths[row]) for row in plain} if by_marker else set()
     for rows in by_marker.values() if plain else ():
-        paired = 2 * sum(_stem(paths[row]) in stems for row in rows) > len(rows)
+        named_after = (
+            _stem(paths[row]) in stems or _before_tail(paths[row]) in whole_stems for row in rows
+        )
+        paired = 2 * sum(named_after) > len(rows)
         surely = any(SURE_WORD.search(marker) for marker in markers[rows[0]] - everywhere)
         signs = paired + surely + (not _are_flat(source, plain))
         if signs >= 2 and _are_flat(source, rows):
             masks.update(rows)
     return masks
+
+
+def _markers(path: str, stems: Counter[str]) -> set[str]:
+    """The words for a mask in a path, or else what sets its name apart from another image's."""
+    stem, suffix = splitext(path)
+    if named := MASK_WORD.findall(path.lower()):
+        return set(named)
+    if (start := _before_tail(path)) != stem and start in stems:
+        return {stem[len(start) :]}
+    return {suffix} if stems[stem] > 1 and suffix.lower() == ".png" else set()
+
+
+def _before_tail(path: str) -> str:
+    """The `cells/1` of `cells/1_roi.png`."""
+    return re.sub("[-_. ][A-Za-z]+$", "", splitext(path)[0])
 
 
 def _stem(path: str) -> str:
@@ -60,7 +79,7 @@ def _are_flat(source: FileSource, rows: list[int]) -> bool:
     shares = []
     for row in np.array(rows)[sample(len(rows), LOOKED_AT, 0)]:
         with suppress(UnreadableImage):  # It gets its error when it is used.
-            [image] = source.read(np.array([row]), MASK_SIZE)
+            [image] = source.read(np.array([row]), MASK_SIZE, "first")
             counts = np.histogram(image.mean(axis=3), 64)[0]
             shares.append(np.sort(counts)[-MASK_LEVELS:].sum() / counts.sum())
     return bool(shares) and bool(np.median(shares) >= FLAT_SHARE)

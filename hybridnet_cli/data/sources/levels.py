@@ -8,6 +8,7 @@ from itertools import takewhile
 from hybridnet_cli.data.naming import (
     GOOD_CLASS,
     NO_LABEL,
+    SPLIT_WORDS,
     names_group,
     rank_as_group,
     split_named,
@@ -48,10 +49,10 @@ class Levels:
                 continue
             numbered = all(map(_has_digit, outer))
             named_groups = numbered and all(map(names_group, outer))
-            if _are_identifiers(inner) and (not named_groups or all(map(names_group, inner))):
+            if are_identifiers(inner) and (not named_groups or all(map(names_group, inner))):
                 continue
             sure = named_groups or (numbered and any(map(GOOD_CLASS.fullmatch, inner)))
-            if sure and not _are_identifiers(inner):
+            if sure and not are_identifiers(inner):
                 return level
             if must_be_sure:
                 raise HybridNetError(
@@ -95,25 +96,39 @@ def _take_splits(nested: list[Folders]) -> list[str]:
     """Each file's split, or the empty string. Its folder is taken out of `nested`."""
     for level in range(max(map(len, nested), default=0)):
         names = ["".join(folders[level : level + 1]) for folders in nested]
-        split_of = _split_folders(set(names))
-        if split_of and (level == 0 or 2 * sum(name in split_of for name in names) > len(names)):
+        families, siblings, others = _split_families(set(names)), set(names), ""
+        if not families:  # A test folder may lie among the classes, and have them in it again.
+            pairs = {tuple(folders[level : level + 2]) for folders in nested}
+            inner = {pair[0] for pair in pairs if len(set(pair)) == 2 and pair[1] in siblings}
+            families = {
+                name: "" for name in inner if SPLIT_WORDS.get(name.lower(), "train") != "train"
+            }
+            others = "train"
+        if families and (
+            level == 0 or others or 2 * sum(n in families for n in names) > len(names)
+        ):
+            several = len(set(families.values())) > 1  # as `cats_train` and `dogs_train`
             for folders, name in zip(nested, names, strict=True):
-                if name in split_of:
-                    del folders[level]
-            return [split_of.get(name, "") for name in names]
+                if name in families:
+                    folders[level : level + 1] = [families[name]] * several
+            splits = {name: split_named(name) or "" for name in families}
+            return [splits.get(name, others) for name in names]
     return [""] * len(nested)
 
 
-def _split_folders(folders: set[str]) -> dict[str, str]:
-    """The split of each folder, among folders whose names differ in nothing but their split.
+def _split_families(folders: set[str]) -> dict[str, str]:
+    """The folders whose names differ in nothing but their split, each with the rest of its name.
 
     Alone, `train` is a class like any other, and so is `bullet_train` beside `test_tube`.
     """
-    families: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
-    for folder in sorted(folders):
-        if split := split_named(folder):
-            families[tuple(w for w in words(folder) if not split_named(w))][folder] = split
-    return next((family for family in families.values() if {"train"} < set(family.values())), {})
+    rests = {
+        folder: "_".join(word for word in words(folder) if not split_named(word))
+        for folder in filter(split_named, folders)
+    }
+    splits = defaultdict(set)
+    for folder, rest in rests.items():
+        splits[rest].add(split_named(folder))
+    return {folder: rest for folder, rest in rests.items() if {"train"} < splits[rest]}
 
 
 def _without_wrappers(nested: list[Folders], splits: list[str]) -> list[Folders]:
@@ -162,7 +177,8 @@ def _has_digit(name: str) -> bool:
     return any(map(str.isdigit, name))
 
 
-def _are_identifiers(names: set[str]) -> bool:
-    """As `day3` or `9104`. A small number, or `grade2`, may well be a class."""
+def are_identifiers(names: set[str]) -> bool:
+    """They differ only in a number, as `day3` and `day4`. `2` or `grade2` may be a class."""
     numbered_class = re.compile(r"((class|grade|label|stage|type)[-_ ]?)?[0-9]{1,2}", re.IGNORECASE)
-    return all(_has_digit(name) and not numbered_class.fullmatch(name) for name in names)
+    patterns = {re.sub("[0-9]+", "0", name) for name in names}
+    return len(patterns) == 1 and not any(map(numbered_class.fullmatch, names))

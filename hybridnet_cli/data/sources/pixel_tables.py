@@ -14,10 +14,10 @@ from hybridnet_cli.data.sources.stacks import FileStack, StackSource, is_bytes, 
 from hybridnet_cli.data.tables.columns import (
     INDEX_NAMES,
     SPLIT_NAMES,
-    is_split,
     label_column,
     labels_in_column,
     other_columns,
+    splits_in,
 )
 from hybridnet_cli.data.tables.names import natural_key
 from hybridnet_cli.data.tables.rows import Row, Table, is_number, read_rows
@@ -73,7 +73,7 @@ def open_pixel_table(path: Path, request: Request) -> Source:
         lambda some: arrange(some).astype(kind),
     )
     named = {header[column]: cells for column, cells in others.items()}
-    splits = next((cells for title, cells in named.items() if is_split(title, cells)), None)
+    splits = next(filter(None, (splits_in(*column) for column in named.items())), None)
     source.columns, source.leaves_unlabelled = other_columns(named, splits), True
     return source
 

@@ -14,6 +14,7 @@ from hybridnet_cli.data.listing import is_stray
 from hybridnet_cli.data.naming import TABLE_SUFFIXES, as_text, split_named
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.files import FileSource
+from hybridnet_cli.data.sources.levels import are_identifiers
 from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.matching import ImageNames, NamesNoImages
 from hybridnet_cli.data.tables.rows import Table, read_rows
@@ -33,7 +34,7 @@ MOST_LOOKED_AT, FIRST_ROWS = 10, 200
 def use_tables_among(source: FileSource, paths: list[str], request: Request) -> bool:
     """Take labels and columns from the customary tables among a folder's files, if any has labels.
 
-    Where the folders give no classes, any other table that has a column of labels will do.
+    Failing those, the only other table that names the images will do.
     """
     tables = [
         p for p in paths if p.lower().endswith(TABLE_SUFFIXES) and not is_stray(os.path.basename(p))
@@ -44,7 +45,7 @@ def use_tables_among(source: FileSource, paths: list[str], request: Request) -> 
     ids = [source.id(row) for row in range(len(source.paths))]
     names = cache(lambda: ImageNames(ids))
     used = _read(source, ids, [p for p in tables if os.path.basename(p) in CUSTOMARY], request)
-    if not used and lacks_classes:
+    if (unasked := not used) and request.wants_labels:
         others = [
             p
             for p in tables[:MOST_LOOKED_AT]
@@ -62,6 +63,14 @@ def use_tables_among(source: FileSource, paths: list[str], request: Request) -> 
     pairs = {pair for pair in zip(labels, source.labels, strict=True) if pair[0]}
     one_to_one = all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
     in_folders = all(source.labels) and (len(set(source.labels)) > 1 or bool(source.splits))
+    if pairs and unasked and not lacks_classes and not one_to_one:
+        if 2 * np.count_nonzero(labels != "") <= len(labels):
+            return False
+        if not are_identifiers(set(source.labels)):
+            raise HybridNetError(
+                f"{source.name}: its folders and {used[0][1].name} give other classes; give "
+                "--labels and that table, or --label-column none for the folders"
+            )
     if pairs and not (one_to_one and in_folders):
         say = note if len(set(source.labels)) > 1 else report_step
         say(f"{source.name}: the labels are its table's; --label-column none takes its folders'")

@@ -15,11 +15,13 @@ from hybridnet_cli.data.tables.names import label_array, one_spelling
 from hybridnet_cli.data.tables.rows import LABEL_NAMES, Row, Table, is_number
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.sources import SourceSettings
 
 SPLIT = "split"  # the name of that column, whatever its title
 INDEX_NAMES = ("", "unnamed: 0", "index", "id")
-SPLIT_NAMES = ("split", "usage")
+SPLIT_NAMES = ("split", "usage", "partition")
+SHORT_SPLITS = {"0": "train", "1": "val", "2": "test", "tr": "train", "va": "val", "te": "test"}
 MISSING = re.compile(r"NA|N/A|n/a|NaN|nan|NULL|null|<NA>|\?|#[A-Z][A-Z/0_]+[!?]|#N/A|#NV")
 BETWEEN_LABELS = re.compile(r"\s*[|;,+&/\n]\s*")
 
@@ -87,9 +89,11 @@ def read_columns(
     others = [c for c in range(len(header or rows[0].cells)) if c != image_column]
     titles, wanted = header or [""] * (len(others) + 1), settings.label_column
     cells = {c: [row.cells[c] for row in rows] for c in others}
-    split = next((c for c in others if is_split(titles[c], cells[c])), None)
+    splits = {c: found for c in others if (found := splits_in(titles[c], cells[c]))}
+    split = min(splits, default=None)
     column, labels = label_column(table, header, others, wanted), None
-    if named_only and wanted is None and column is not None and header[column].lower() == "y":
+    is_y = wanted is None and column is not None and header[column].lower() == "y"
+    if is_y and (named_only or (len(others) > 1 and "x" in (titles[c].lower() for c in others))):
         column = None  # It may as well be a coordinate.
     if wanted is None and not header and others and table.path.endswith("val_annotations.txt"):
         column = others[0]  # In Tiny ImageNet, a box follows.
@@ -105,13 +109,16 @@ def read_columns(
                 labels = _marked(table, header, rows, possible)
                 others = [c for c in others if c not in possible]
         elif len(possible) > 1 and not named_only:
-            raise HybridNetError(f"{table}: several columns could be labels; give --label-column")
+            listed = f" ({some_of([header[c] for c in possible], 8)})" if header else ""
+            raise HybridNetError(
+                f"{table}: several columns could be labels{listed}; give --label-column"
+            )
         elif possible and not named_only:
             column = possible[0]
     if labels is None:
         labels = labels_in_column(table, rows, column)
     named = {titles[c]: cells[c] for c in others if titles[c] and c not in (column, split)}
-    return labels, other_columns(named, None if split in (None, column) else cells[split])
+    return labels, other_columns(named, None if split is None or split == column else splits[split])
 
 
 def other_columns(named: dict[str, list[str]], splits: list[str] | None) -> Columns:
@@ -119,18 +126,26 @@ def other_columns(named: dict[str, list[str]], splits: list[str] | None) -> Colu
     columns = {title: partial(_group_names, cells) for title, cells in named.items()}
     columns.pop(SPLIT, None)
     if splits is not None:
-        columns[SPLIT] = partial(label_array, [split_named(cell) or "" for cell in splits])
+        columns[SPLIT] = partial(label_array, splits)
     return columns
 
 
-def is_split(title: str, cells: list[str]) -> bool:
-    """By its title, or because it mostly says `train`, and also `val` or `test`."""
-    counts = Counter(cells)
-    splits = {cell: split for cell in counts if (split := split_named(cell))}
-    if title.lower() in SPLIT_NAMES:
-        return bool(splits)
-    mostly = 2 * sum(counts[cell] for cell in splits) > len(cells) and len(counts) <= 6
-    return mostly and {"train"} < set(splits.values()) and not any(map(is_image, counts))
+def splits_in(title: str, cells: list[str]) -> list[str] | None:
+    """Each row's split, if this is a column of them: by its title, or by what it mostly says."""
+    counts, titled = Counter(cell.lower() for cell in cells), title.lower() in SPLIT_NAMES
+    if (marked := split_named(title)) and counts.keys() <= {"0", "1", "true", "false"}:  # is_test
+        other = "test" if marked == "train" else "train"
+        return [marked if cell.lower() in ("1", "true") else other for cell in cells]
+    if len(counts) > 6 or any(map(is_image, counts)):
+        return None
+    names = {cell: split_named(cell) or "" for cell in set(cells)}
+    if titled and counts.keys() <= SHORT_SPLITS.keys() and counts.keys() != {"0", "1"}:
+        names = {cell: SHORT_SPLITS[cell.lower()] for cell in names}
+    if titled and "train" not in names.values() and any(names.values()):
+        names[""] = "train"
+    splits = [names[cell] for cell in cells]
+    mostly = 2 * splits.count("") < len(splits) and {"train"} < set(splits) - {""}
+    return splits if (titled and any(splits)) or mostly or set(counts) == {"unassigned"} else None
 
 
 def label_column(
@@ -165,6 +180,7 @@ def labels_in_column(table: Table, rows: list[Row], column: int | None) -> Array
             )
         splittings = BETWEEN_LABELS.split(label.casefold()), label.casefold().split()
         several = any(len(set(parts)) > 1 and classes.issuperset(parts) for parts in splittings)
+        several = several or not classes.isdisjoint(re.findall("([^|;]+)[|;]", label.casefold()))
         if (several and not is_number(label)) or label.startswith(('["', "['", '{"choices"')):
             raise _several_labels(table, row, label)
     return labels

@@ -44,13 +44,14 @@ class ImageNames:
     def find(self, cell: str) -> list[int]:
         """The images that fit best.
 
-        Failing the exact name, any letter case will do, `1` finds `001.bmp`, and an address or
+        Failing the exact name, any case or suffix will do, `1` finds `001.bmp`, and an address or
         another machine's path is matched by its longest tail.
         """
         if found := self._any_case(cell):
             return found
         if not ELSEWHERE.match(name := _plain(cell)):
-            return self._loose.get(_loose(name), []) if WHOLE.fullmatch(name) else []
+            number = self._loose.get(_loose(name), []) if WHOLE.fullmatch(name) else []
+            return number or self._any_case(_stem(name))
         address = re.split(r"\?(?:d|filepath)=", name)[-1].partition("?")[0]
         tails = _tails(_plain(unquote(address)))
         for tail in *_tails(name), *tails:

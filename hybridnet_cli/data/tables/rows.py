@@ -19,7 +19,7 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.progress import log
 
 FIRST_LINES = 50  # Lines that settle the delimiter and the table's width.
-LABEL_NAMES = ("label", "labels", "class", "category", "target", "y", "choice")
+LABEL_NAMES = ("label", "labels", "class", "category", "target", "choice", "diagnosis", "dx", "y")
 TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 LISTED_PATH = re.compile(
     rf'^ ?"?([^"]{{1,4096}}?({"|".join(map(re.escape, SUFFIXES))}))"?[ \t]+(?=\S)', re.IGNORECASE

@@ -58,7 +58,12 @@ def test_two_likely_readings_need_the_flag():
 
 @pytest.mark.parametrize(
     "pattern",
-    ["{split}/{c}/{n}.png", "{c}/{split}/{n}.png", "x_{split}/x_{split}/{c}/{n}.png"],
+    [
+        "{split}/{c}/{n}.png",
+        "{c}/{split}/{n}.png",
+        "x_{split}/x_{split}/{c}/{n}.png",
+        "{c}_{split}/{n}.png",
+    ],
 )
 def test_splits_at_any_level(pattern):
     write(pattern)
@@ -67,12 +72,39 @@ def test_splits_at_any_level(pattern):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["{c}/{n}_mask.png", "masks/{c}/{n}.png", "{c}/gt/{n}.png", "ground_truth/x{n}.png"]
+    "pattern",
+    [
+        "{c}/{n}_mask.png",
+        "masks/{c}/{n}.png",
+        "{c}/gt/{n}.png",
+        "ground_truth/x{n}.png",
+        "{c}/{n}_roi.png",
+    ],
 )
 def test_masks_are_passed_over(pattern):
     write("{c}/{n}.png")
     write(pattern, images=np.where(IMAGES > 128, 255, 0).astype("u1"))
     assert opened("set").labels.tolist() == ["dent"] * 8 + ["good"] * 8
+
+
+def test_a_test_folder_among_the_classes_is_a_split():
+    write("{c}/{n}.png")
+    write("test/{c}/{n}.png")
+    assert (
+        opened("set", split="train").classes
+        == opened("set", split="test").classes
+        == ["dent", "good"]
+    )
+
+
+def test_a_table_among_folders_that_are_no_classes():
+    write("part_{half}/{n}.png")
+    Path("set/l.csv").write_text("file,dx\n" + "".join(f"{n},{LABELS[n]}\n" for n in range(16)))
+    assert opened("set").classes == ["0", "1"]
+    Path("set/part_0").rename("set/front")
+    with pytest.raises(HybridNetError, match="give other classes"):
+        opened("set")
+    assert opened("set", label_column="none").classes == ["front", "part_1"]
 
 
 def test_a_class_may_have_the_name_of_a_split():

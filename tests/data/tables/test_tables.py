@@ -286,3 +286,22 @@ def test_a_table_with_empty_labels_says_so(paths):
     table = write("data/m.csv", [("image", "label"), *((path, "") for path in paths)])
     with pytest.raises(HybridNetError, match=r"m\.csv: it names the images, but their labels are"):
         opened("data/img", labels=table)
+
+
+@pytest.mark.parametrize(
+    ("title", "train", "test"),
+    [
+        ("is_test", 0, 1),
+        ("is_train", True, False),
+        ("partition", 0, 2),
+        ("split", "", "test"),
+        ("x", "trainval", "TEST"),
+    ],
+)
+def test_ways_to_mark_the_test_rows(paths, title, train, test):
+    write(
+        "data/m.csv",
+        [("file", title, "label"), *zip(paths, [train, test] * 6, LABELS, strict=True)],
+    )
+    assert_reads("data/m.csv", IMAGES[1::2], LABELS[1::2], split="test")
+    assert_reads("data/img", IMAGES[::2], LABELS[::2], labels="data/m.csv", split="train")
