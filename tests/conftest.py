@@ -37,6 +37,7 @@ def tiny_models(tmp_path_factory):
         "resnet": transformers.ResNetConfig(layer_type="basic", **stages),
         "vit": transformers.ViTConfig(intermediate_size=32, **layers),
         "dinov2": transformers.Dinov2Config(**layers),
+        "registers": transformers.Dinov2WithRegistersConfig(**layers),
     }
     with torch.random.fork_rng([]):
         torch.manual_seed(0)

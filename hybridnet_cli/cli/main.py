@@ -124,6 +124,7 @@ def start() -> None:
     """Set the process up, and run the command."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Spares torch most of its page faults.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # We use our own, so it need start none.
+    os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")  # threadpoolctl cannot limit Accelerate.
     keep_freed_memory()
     # Imports make many objects and no garbage. Looking through them is a tenth of a small job.
     gc.set_threshold(100_000)

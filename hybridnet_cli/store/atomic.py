@@ -35,7 +35,8 @@ def atomically(target: Path, durable: bool = True) -> Iterator[Path]:
                     _sync(draft)
                 os.replace(draft, target)
                 if durable:
-                    _sync(target.parent)
+                    with suppress(OSError):  # SMB and WSL mounts may refuse it for a folder.
+                        _sync(target.parent)
             finally:
                 draft.unlink(missing_ok=True)
     except OSError as error:

@@ -136,6 +136,10 @@ def open_file(path: Path, *kinds: str) -> h5py.File:
     header = read_header(file)
     if kinds and header.kind not in kinds:
         raise HybridNetError(f"{path}: this is {KINDS[header.kind]}; expected {wanted}")
+    if header.kind == "model":  # Models are passed around, so they may come from anyone.
+        with reporting_damage(path):
+            if name := file.visit_links(lambda name: name if _leads_out(file, name) else None):
+                raise ValueError(f"{name} points to another file")
     if (_expected.get() or {}).get(path, header.fingerprint) != header.fingerprint:
         raise HybridNetError(
             f"{path}: another job replaced it during this run; give each run its own --workdir"
@@ -149,6 +153,13 @@ def open_with_extractor(path: Path) -> h5py.File:
     if "extractor" not in file and "shard" in read_header(file).settings:
         raise HybridNetError(f"{path}: of a set of shards, only shard 0 carries the extractor")
     return file
+
+
+def _leads_out(file: h5py.File, name: str) -> bool:
+    """Whether reading it could open another path, which may be on a network."""
+    if not isinstance(file.get(name, getlink=True), h5py.HardLink):
+        return True
+    return isinstance(item := file[name], h5py.Dataset) and bool(item.is_virtual or item.external)
 
 
 def _is_ours(file: h5py.File) -> bool:

@@ -4,16 +4,20 @@ import shutil
 import socket
 import tomllib
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import h5py
 import numpy as np
 import pytest
 import torch
 import transformers
+from huggingface_hub import errors
 from safetensors.torch import load_file, save_file
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
+from hybridnet_cli.features.families.backbone import hub, weights
+from hybridnet_cli.features.families.backbone.download import downloaded
 from hybridnet_cli.features.families.backbone.network import Network
 from tests.support import (
     SAMPLE,
@@ -40,18 +44,37 @@ def pretrained_arrays(path):
     return [name for name in names if name.endswith("pretrained/config")]
 
 
-@pytest.mark.parametrize("kind", ["resnet", "vit", "dinov2"])
-def test_the_view_is_what_transformers_computes(tiny_models, kind):
+IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "preprocessor", "mean", "deviation"),
+    [
+        ("resnet", {}, {}, *IMAGENET),
+        ("resnet", {}, {"do_normalize": False, "image_mean": [0.5] * 3}, 0, 1),
+        ("vit", {}, {}, 0.5, 0.5),
+        ("vit", {"patch_size": [32, 32], "image_size": [64, 64]}, {"image_std": 0.1}, 0.5, 0.1),
+        ("dinov2", {"return_dict": False}, {}, *IMAGENET),
+        ("registers", {}, {}, *IMAGENET),
+    ],
+)
+def test_the_view_is_what_transformers_computes(
+    tiny_models, kind, config, preprocessor, mean, deviation
+):
     side = 128 if kind == "resnet" else 224
     images = np.random.default_rng(0).random((2, side, side, 3), "f4")
-    pixels = (images - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
+    pixels = (images - np.float32(mean)) / np.float32(deviation)
     model = transformers.AutoModel.from_pretrained(tiny_models[kind])
     options = {"interpolate_pos_encoding": True} if kind == "vit" else {}
     last = model(torch.tensor(pixels).permute(0, 3, 1, 2), **options).last_hidden_state.detach()
     wanted = (
-        last.mean((2, 3)) if kind == "resnet" else torch.cat([last[:, 0], last[:, 1:].mean(1)], 1)
+        last.mean((2, 3))
+        if kind == "resnet"
+        else torch.cat([last[:, 0], last[:, -7 * 7 :].mean(1)], 1)
     )
-    branch = f"net=backbone:model={tiny_models[kind]}" + ":pool=token" * (kind != "resnet")
+    edit_config(folder := shutil.copytree(tiny_models[kind], Path("net")), **config)
+    (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+    branch = "net=backbone:model=net" + ":pool=token" * (kind != "resnet")
     counts = api.HybridNet(branch=branch, size=side, normalize=False).fit_transform(images)
     found = np.subtract(*np.split(counts / counts.max(axis=1, keepdims=True), 2, axis=1))
     np.testing.assert_allclose(found, wanted / wanted.abs().amax(1, keepdim=True), atol=0.005)
@@ -94,8 +117,8 @@ def test_a_run_passes_each_image_through_the_backbone_once(made, tiny_models, mo
 
 def test_changed_weights_make_the_filters_anew(made, resnet):
     first = api.info(api.run(made.folder, made.test, pretrained=resnet, **SMALL)["model"])
-    weights = {k: 2 * v for k, v in load_file(resnet / "model.safetensors").items()}
-    save_file(weights, resnet / "model.safetensors")
+    doubled = {k: 2 * v for k, v in load_file(resnet / "model.safetensors").items()}
+    save_file(doubled, resnet / "model.safetensors")
     second = api.info(api.run(made.folder, made.test, pretrained=resnet, **SMALL)["model"])
     assert first["fingerprint"] != second["fingerprint"]
 
@@ -131,6 +154,9 @@ def drop_a_weight(folder):
         ),
         (lambda f: (f / "model.safetensors").write_text("cut"), "safetensors cannot be read"),
         (lambda f: edit_config(f, embedding_size=5), "do not fit its config"),
+        (lambda f: edit_config(f, num_channels=13), "it takes 13 channels"),
+        (lambda f: edit_config(f, model_type="vit", patch_size=[8, 16]), "patch_size.*square"),
+        (lambda f: edit_config(f, model_type="vit", image_size=[64, 96]), "image_size.*square"),
         (drop_a_weight, "its weights lack"),
     ],
 )
@@ -147,12 +173,93 @@ def test_a_models_own_code_is_never_run(made, resnet):
     assert not Path("ran").exists()
 
 
+@pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation"])
+def test_a_model_file_cannot_ask_for_code(made, tiny_models, monkeypatch, key):
+    """The file is written with the keys in its config, so its fingerprints are right."""
+    folder = shutil.copytree(tiny_models["vit"], Path("net"))
+    Path("own.py").write_text("open('ran', 'w')")
+    asking = {key: "someone/kernel", "auto_map": {"AutoModel": "own.Model"}}
+    edit_config(folder, **asking, quantization_config={"quant_method": "mxfp4"})
+    reached = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *to, **_: reached.append(to) or [])
+    monkeypatch.setattr(socket.socket, "connect", lambda _, to: reached.append(to))
+    with monkeypatch.context() as writing:
+        writing.setattr(hub, "architecture_of", dict)
+        model = api.run(made.folder, branch="net=backbone:model=net")["model"]
+    assert b"someone/kernel" in dataset(model, *pretrained_arrays(model)).tobytes()
+    weights._networks.clear()
+    assert len(api.classify(made.test, model).scores)
+    assert not reached and not Path("ran").exists()
+
+
+@pytest.mark.parametrize("way", ["link", "storage", "virtual"])
+def test_a_model_file_cannot_point_to_another_file(made, way):
+    other = shutil.copy(Path(__file__).parents[2] / "released/v2/svm.h5", "other.h5")
+    with h5py.File(shutil.copy(other, "model.h5"), "r+") as file:
+        if way == "link":
+            del file["head"]
+            file["head"] = h5py.ExternalLink(other, "head")
+        elif way == "storage":
+            file.create_dataset("head/more", (4,), "u1", external=[(other, 0, 4)])
+        else:
+            layout = h5py.VirtualLayout((4,), "u1")
+            layout[:] = h5py.VirtualSource(other, "more", (4,))
+            file.create_virtual_dataset("head/more", layout)
+    with pytest.raises(HybridNetError, match=r"model\.h5.*head.* points to another file"):
+        api.classify(made.test, "model.h5")
+
+
+@pytest.fixture
+def failing_hub(monkeypatch):
+    """A cache for the model a/b, and a hub that raises an error and notes what it was asked."""
+    snapshot, asked = Path("cache/models--a--b/snapshots", "c" * 40), []
+    snapshot.mkdir(parents=True)
+    Path("cache/models--a--b/refs").mkdir()
+    Path("cache/models--a--b/refs/main").write_text(snapshot.name)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("cache").resolve()))
+
+    def fail_with(error):
+        def refuse(model, name, revision):
+            asked.append((name, revision))
+            raise error
+
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+        return snapshot, asked
+
+    yield fail_with
+    downloaded.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (Exception("peer closed connection"), "cannot be fetched.*peer closed connection"),
+        (errors.LocalEntryNotFoundError("offline"), "hf download a/b"),
+        (errors.GatedRepoError("403", response=MagicMock()), "gated.*hf auth login"),
+        (errors.RepositoryNotFoundError("404", response=MagicMock()), "no such public model"),
+    ],
+)
+def test_a_failed_download_is_told_by_its_cause(made, resnet, failing_hub, error, message):
+    snapshot, _ = failing_hub(error)
+    shutil.copy(resnet / "config.json", snapshot)
+    with pytest.raises(HybridNetError, match=f"--pretrained a/b: .*{message}"):
+        api.learn_filters(made.folder, "f.h5", branch="net=backbone:model=a/b")
+
+
+@pytest.mark.parametrize("kind", ["resnet", "vit"])
+def test_cached_weights_need_no_network(made, tiny_models, failing_hub, kind):
+    snapshot, asked = failing_hub(errors.LocalEntryNotFoundError("offline"))
+    shutil.copytree(tiny_models[kind], snapshot, dirs_exist_ok=True)
+    api.learn_filters(made.folder, "f.h5", branch="net=backbone:model=a/b")
+    assert asked.count(("preprocessor_config.json", snapshot.name)) == 1
+
+
 @pytest.mark.slow
 def test_with_no_network_the_message_says_what_to_do(made):
     with socket.socket() as closed:  # Bound, but it accepts nothing.
         closed.bind(("127.0.0.1", 0))
-        hub = {"HF_HOME": "hub", "HF_ENDPOINT": "http://{}:{}".format(*closed.getsockname())}
-        env = {k: v for k, v in os.environ.items() if not k.startswith("HF_")} | hub
+        home = {"HF_HOME": "hub", "HF_ENDPOINT": "http://{}:{}".format(*closed.getsockname())}
+        env = {k: v for k, v in os.environ.items() if not k.startswith("HF_")} | home
         done = hybridnet_process("run", made.folder, "--pretrained=resnet18", status=1, env=env)
     assert "hf download microsoft/resnet-18" in done.stderr
 

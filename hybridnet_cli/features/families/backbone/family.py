@@ -36,7 +36,7 @@ class BackboneSettings(MapSettings):
     layer: int = setting(whole(1), "A ResNet's stage or a transformer's layer. [default: the last]")
     input: Size = setting(SIZE, "The size that the network sees.")
     # These are read from the model.
-    architecture: str = setting(TEXT, "resnet, vit or dinov2.")
+    architecture: str = setting(TEXT, "The model_type of its config.")
     width: int = setting(whole(1), "The layer's channels.")
     checksum: str = setting(TEXT, "Of the weights.")
 

@@ -15,11 +15,21 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError, require_extra
+from hybridnet_cli.features.families.backbone.download import (
+    CONFIG,
+    PREPROCESSOR,
+    SHORT_NAMES,
+    WEIGHTS,
+    downloaded,
+)
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log
 
-SHORT_NAMES = {"resnet18": "microsoft/resnet-18", "dinov2-small": "facebook/dinov2-small"}
-ARCHITECTURES = "resnet", "vit", "dinov2"
+CLASSES = {
+    "resnet": "ResNetModel",
+    "vit": "ViTModel",
+    "dinov2": "Dinov2Model",
+    "dinov2_with_registers": "Dinov2WithRegistersModel",
+}
 CONFIG_KEYS = {
     *("model_type", "num_channels", "hidden_act"),
     *("embedding_size", "hidden_sizes", "depths", "layer_type"),
@@ -28,8 +38,7 @@ CONFIG_KEYS = {
     *("image_size", "patch_size", "layer_norm_eps", "qkv_bias", "layerscale_value"),
     *("use_swiglu_ffn", "use_mask_token", "num_register_tokens"),
 }
-WEIGHTS = "model.safetensors"
-IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]  # The mean and the deviation.
 
 
 @dataclass(frozen=True)
@@ -46,16 +55,31 @@ class Checkpoint:
     @cached_property
     def config(self) -> dict[str, Any]:
         """What its config.json says of the architecture."""
-        if not (path := self._file("config.json")):
+        if not (path := self._file(CONFIG)):
             raise self._error("it has no config.json, so it is not a model of transformers")
         config = self._json(path)
         kind = config.get("model_type") or config.get("architecture") or "not named"
-        if config.get("model_type") not in ARCHITECTURES:
+        if config.get("model_type") not in CLASSES:
             raise self._error(
                 f"its architecture is {kind}; only a resnet, vit or dinov2 in the format of "
                 "transformers will do, such as " + " or ".join(SHORT_NAMES.values())
             )
+        if (channels := config.get("num_channels", 3)) not in (1, 3):
+            raise self._error(f"it takes {channels} channels; only a gray or RGB network will do")
+        for key in config.keys() & {"image_size", "patch_size"}:
+            if len(sides := np.unique(config[key])) != 1 and kind != "resnet":
+                raise self._error(f"its {key} is {config[key]}; only a square one will do")
+            config[key] = sides.tolist()[0]
         return architecture_of(config)
+
+    @property
+    def normalization(self) -> tuple[Any, Any]:
+        """The mean and deviation that it expects to be taken out of pixels from 0 to 1."""
+        given = self._json(path) if (path := self._file(PREPROCESSOR)) else {}
+        if given.get("do_normalize") is False:
+            return [0.0] * 3, [1.0] * 3
+        mean, deviation = ([0.5] * 3,) * 2 if self.config["model_type"] == "vit" else IMAGENET
+        return given.get("image_mean", mean), given.get("image_std", deviation)
 
     @cached_property
     def weight_files(self) -> list[Path]:
@@ -70,22 +94,20 @@ class Checkpoint:
 
     @property
     def checksum(self) -> str:
-        """Of the weights and config, so that a folder that has changed is another model."""
+        """Of all that is read, so that a folder that has changed is another model."""
+        settings = json.dumps([self.config, self.normalization], sort_keys=True).encode()
         hashes = [_file_hash(path, path.stat().st_mtime_ns) for path in self.weight_files]
-        return sha256(
-            b"".join(hashes) + json.dumps(self.config, sort_keys=True).encode()
-        ).hexdigest()[:16]
+        return sha256(b"".join(hashes) + settings).hexdigest()[:16]
 
     def arrays(self) -> dict[str, Array]:
         """All that the network is built from: `config`, `mean`, `deviation` and `weights/...`."""
         from safetensors.torch import load_file
 
-        path = self._file("preprocessor_config.json")
-        pixels = IMAGENET | (self._json(path) if path else {})
+        mean, deviation = self.normalization
         arrays: dict[str, Array] = {
             "config": np.frombuffer(json.dumps(self.config, sort_keys=True).encode(), np.uint8),
-            "mean": np.array(pixels["image_mean"], np.float32),
-            "deviation": np.array(pixels["image_std"], np.float32),
+            "mean": np.array(mean, np.float32),
+            "deviation": np.array(deviation, np.float32),
         }
         for path in self.weight_files:
             with self._reading(path):
@@ -97,34 +119,10 @@ class Checkpoint:
         return arrays
 
     def _file(self, name: str) -> Path | None:
-        """One of its files, or None if it has no such file. The hub is asked only if need be."""
+        """One of its files, or None if it has no such file."""
         if folder := self.folder:
             return folder / name if (folder / name).is_file() else None
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-        model = SHORT_NAMES.get(self.name, self.name)
-        try:
-            if (cached := try_to_load_from_cache(model, name)) is not None:
-                return Path(cached) if isinstance(cached, str) else None
-            if name.endswith(".safetensors"):
-                log.info(f"downloading {model}: {name}")
-            return Path(hf_hub_download(model, name))
-        except errors.LocalEntryNotFoundError:
-            raise self._error(
-                f"there is no such folder, and {model} cannot be fetched from huggingface.co. "
-                f"Check the name ({', '.join(SHORT_NAMES)} or OWNER/NAME) and the network; or run "
-                f"`hf download {model} --local-dir FOLDER` on a machine that has a network, copy "
-                "the folder here, and give --pretrained FOLDER"
-            ) from None
-        except errors.EntryNotFoundError:
-            return None
-        except (errors.HFValidationError, errors.RepositoryNotFoundError):
-            raise self._error(
-                "there is no such folder, and no such public model on huggingface.co; the short "
-                "names are " + " and ".join(SHORT_NAMES)
-            ) from None
-        except OSError as error:
-            raise self._error(f"the download failed ({error}); try again") from None
+        return downloaded(self.name, name)
 
     def _json(self, path: Path) -> dict[str, Any]:
         with self._reading(path):

@@ -11,10 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from hybridnet_cli.errors import HybridNetError, require_extra
-from hybridnet_cli.features.families.backbone.hub import architecture_of
+from hybridnet_cli.features.families.backbone.hub import CLASSES, architecture_of
 from hybridnet_cli.runtime.arrays import Array
-
-CLASSES = {"resnet": "ResNetModel", "vit": "ViTModel", "dinov2": "Dinov2Model"}
 
 
 class Network(nn.Module):
@@ -50,8 +48,10 @@ class Network(nn.Module):
         vit = {"interpolate_pos_encoding": True} if model.config.model_type == "vit" else {}
         found = model(pixels, output_hidden_states=True, **vit)
         height, width = (side // model.config.patch_size for side in images.shape[2:])
+        registers = model.config.model_type == "dinov2_with_registers"
+        first = 1 + (model.config.num_register_tokens if registers else 0)  # The first patch.
         for tokens in *map(model.layernorm, found.hidden_states[1:-1]), found.last_hidden_state:
-            yield tokens[:, 1:].reshape(tokens.shape[0], height, width, -1), tokens[:, 0]
+            yield tokens[:, first:].reshape(tokens.shape[0], height, width, -1), tokens[:, 0]
 
 
 def _built(name: str, arrays: Mapping[str, Array]) -> Any:

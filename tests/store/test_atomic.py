@@ -1,0 +1,30 @@
+import errno
+import os
+import stat
+from pathlib import Path
+
+import pytest
+
+from hybridnet_cli import HybridNetError
+from hybridnet_cli.store.atomic import write_bytes
+
+
+def refuse_to_sync(monkeypatch, is_refused, number):
+    def sync(descriptor):
+        if is_refused(os.fstat(descriptor).st_mode):
+            raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(os, "fsync", sync)
+
+
+def test_a_folder_that_cannot_be_synced_is_written_to(monkeypatch):
+    refuse_to_sync(monkeypatch, stat.S_ISDIR, errno.EINVAL)
+    write_bytes(Path("out"), [b"whole"])
+    assert Path("out").read_bytes() == b"whole"
+
+
+def test_a_file_that_cannot_be_synced_is_a_failed_write(monkeypatch):
+    refuse_to_sync(monkeypatch, stat.S_ISREG, errno.EIO)
+    with pytest.raises(HybridNetError, match="out: it cannot be written"):
+        write_bytes(Path("out"), [b"whole"])
+    assert not Path("out").exists()
