@@ -46,6 +46,7 @@ MODELS = {
             "net=backbone:model={resnet}:pool=covariance:layer=2",
             "net=backbone:model={resnet}:cells=grid:layer=3",
             "net=backbone:model={dinov2}:pool=token",
+            "net=backbone:model={registers}:cells=grid",
         ]
     ),
 }
@@ -94,6 +95,15 @@ def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
         wanted = api.classify(write_npz("t.npz", pixels), model).probabilities
         [found] = session.run(None, {"images": planes(pixels)})
         np.testing.assert_allclose(found, wanted, atol=0.01)
+
+
+@pytest.mark.slow
+def test_a_network_that_would_take_only_one_size_is_refused(tiny_models):
+    branch = f"net=backbone-windows:model={tiny_models['registers']}:detectors=16"
+    model = trained(write_npz("x.npz", *stripes(4, (70, 90))), branch=branch, size=20)
+    done = hybridnet("export", "--model", model, "--out", "m.onnx", status=1)
+    assert "with registers that reads windows cannot be exported" in done.stderr
+    assert not Path("m.onnx").exists()
 
 
 def test_the_highest_probability_follows_a_threshold():

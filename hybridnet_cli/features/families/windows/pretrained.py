@@ -10,6 +10,7 @@ import numpy as np
 
 from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.data.resampling import resampling_matrix, resampling_tensor
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.families.backbone.family import TRANSFORMER_SIDE, BackboneSettings
 from hybridnet_cli.features.families.backbone.weights import (
     PretrainedFamily,
@@ -77,6 +78,12 @@ class BackboneWindows(PretrainedFamily, Windows):
             with using_torch(), torch.inference_mode():
                 return self.maps_of(torch.tensor(image), {**constants, **own}).numpy()
         network, size = constants["network"], image.shape[1:]
+        if torch.compiler.is_exporting() and network.model.config.model_type.endswith("registers"):
+            # transformers would fix the graph to the one size that is traced.
+            raise HybridNetError(
+                "a DINOv2 with registers that reads windows cannot be exported; train with "
+                "--pretrained dinov2-small"
+            )
         if not network.convolutional:  # It would drop what does not fill a patch.
             patch = network.model.config.patch_size
             image = _resized(image, [patch * _patches(side, patch) for side in size])
