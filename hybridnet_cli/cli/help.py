@@ -34,7 +34,8 @@ HEADINGS: dict[str, tuple[type[Settings], ...]] = {
     ),
 }
 MOST_USED = {
-    "run": "test labels groups group_pattern pretrained balance min_recall report workdir as_json",
+    "run": "test labels normal max_false_alarms min_recall groups class_level pretrained "
+    "report workdir as_json",
     "audit": "report labels groups group_pattern pretrained workdir",
     "suggest": "count unlabelled report labels pretrained workdir",
     "export": "model out limit",

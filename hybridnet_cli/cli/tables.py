@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hybridnet_cli.report.summaries import CLASS_COLUMNS, class_rows, headline
+from hybridnet_cli.validation.predictions import ANOMALY
 from hybridnet_cli.validation.results import Scores
 
 WIDEST_MATRIX = 20
@@ -30,9 +31,10 @@ def print_scores(scores: Scores) -> None:
     """The confusion matrix and the classes first, so that the headline is the last thing seen."""
     for name, text in scores.get("about", {}).items():
         print(f"{name:<19}{_printable(text)}\n")
-    if scores.get("confusion"):
+    if scores.get("confusion") and "pass_fail" not in scores:
         _print_classes(scores)
     print_headline(scores)
+    _print_known_faults(scores)
 
 
 def print_run(scores: Scores) -> None:
@@ -41,7 +43,7 @@ def print_run(scores: Scores) -> None:
         print(f"{name:<19}{_printable(text)}")
     print()
     first = scores["trials"][0]
-    if scores["count"]:
+    if scores["count"] and "pass_fail" not in scores:
         from hybridnet_cli.report.advice import commonest_confusion
 
         print("In the first trial:\n" * (len(scores["trials"]) > 1), end="")
@@ -49,10 +51,18 @@ def print_run(scores: Scores) -> None:
         if confusion := commonest_confusion(first):
             print(f"The commonest confusion: {confusion}.\n")
     print_headline(scores)
+    _print_known_faults(first)
     for paragraph in scores["advice"]:
         print(f"\n{textwrap.fill(paragraph, 100, break_on_hyphens=False)}")
     model = shlex.quote(first["model"])
     print(f"\nTo classify new images:\n  hybridnet classify IMAGES --model {model}")
+
+
+def _print_known_faults(scores: Scores) -> None:
+    """Pass or fail comes first, so with a good class the classes follow the headline."""
+    if "pass_fail" in scores and scores["count"] and scores["classes"][1:] != [ANOMALY]:
+        print()
+        _print_classes(scores)
 
 
 def _print_classes(scores: Scores) -> None:

@@ -37,7 +37,8 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
     """Train a classifier on labelled images, and say how accurate it is.
 
     TRAIN is a folder with a subfolder for each class, a zip of one, a table of paths and labels, or
-    a file of arrays. The model is model.h5 in the work folder.
+    a file of arrays. From good images alone, it learns to tell them from anomalies. The model is
+    model.h5 in the work folder.
 
     Most people need only the first few options: run weighs many kinds of features by itself, so a
     network's defaults below hold only with --preset or --effort 0. Without --test, every
@@ -126,6 +127,7 @@ PLOTS = {
     "filters": "filters FILE             the filter banks, or an encoder's first layer",
     "responses": "responses FILE IMAGE     the first layer's responses in each view",
     "confusion": "confusion PREDS          the confusion matrix; or MODEL IMAGES",
+    "tradeoff": "tradeoff PREDS           faults found against false alarms; or MODEL IMAGES",
     "reliability": "reliability PREDS        accuracy against probability; or MODEL IMAGES",
     "mistakes": "mistakes MODEL IMAGES    the surest mistakes; or PREDS IMAGES",
     "attention": "attention MODEL IMAGES   attention weights over some images",

@@ -8,9 +8,14 @@ from typing import Any, Unpack
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.pipeline.job import Job, started
-from hybridnet_cli.pipeline.models import check_training_set
+from hybridnet_cli.pipeline.models import check_recipe
 from hybridnet_cli.pipeline.outputs import output_path
-from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial, open_train_and_test
+from hybridnet_cli.pipeline.protocol import (
+    ScoringProtocol,
+    Trial,
+    open_train_and_test,
+    with_good_class,
+)
 from hybridnet_cli.pipeline.training import WORK_FILES, Outcome, train_and_score
 from hybridnet_cli.pipeline.tuning import TunedFile, without_tuned_weights
 from hybridnet_cli.report.descriptions import summary_text
@@ -21,6 +26,7 @@ from hybridnet_cli.settings.commands import declared
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.fields import flag
 from hybridnet_cli.settings.general import ProtocolSettings
+from hybridnet_cli.settings.heads import InspectionSettings
 from hybridnet_cli.settings.keywords import Paths, RunKeywords
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import exclusive_use
@@ -51,14 +57,11 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
 
         with steps_as_details():
             images, tested = open_train_and_test(job, train, test)
-        config = settings.get("config")
+        (job, images), config = with_good_class(job, images, tested), settings.get("config")
         if config and tested is None and own.holdout != 0 and not settings.get("branch"):
             job = without_tuned_weights(job, Path(config), images)
         recipe = Recipe.for_images(images, job.given)
-        saw_labels = recipe.net == "discriminative"
-        check_training_set(
-            images.name, images.labels, images.groups, recipe.head_settings, saw_labels
-        )
+        check_recipe(recipe, images)
         _note_idle_settings(job, recipe, settings)
         protocol = ScoringProtocol(job, images, tested)
         step = replace(job.for_other_images().without_groups().without("scale"), in_workdir=True)
@@ -67,12 +70,8 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
             for number, folder in enumerate(folders):
                 seeded = replace(step, given=step.given | {"seed": (job.seed + number) % 2**32})
                 trials.append(protocol.trial(seeded.seed))
-                tuned = folder / "tuned.toml"
-                if (
-                    not recipe.weighs
-                    and TunedFile.read(tuned)
-                    and not (config and tuned.samefile(config))
-                ):
+                stale = not recipe.weighs and TunedFile.read(tuned := folder / "tuned.toml")
+                if stale and not (config and tuned.samefile(config)):
                     tuned.unlink()  # It would pass for this model's.
                 outcomes.append(train_and_score(seeded, trials[-1], folder))
                 results.append(_scores(trials[-1], outcomes[-1], folder))
@@ -113,6 +112,7 @@ def _note_idle_settings(job: Job, recipe: Recipe, arguments: Mapping[str, Any]) 
         "scale",
         "report",
         *ProtocolSettings.own(arguments),
+        *InspectionSettings.own(arguments),
         *declared(f"train-{recipe.head}"),
     }
     used |= {*declared("train-encoder")} if net in ENCODERS else {*declared("tune")}

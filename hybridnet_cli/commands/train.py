@@ -1,7 +1,7 @@
 """The training commands: feature stores to a model."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -9,7 +9,12 @@ from hybridnet_cli.data.groups import group_numbers, with_copies
 from hybridnet_cli.data.tables.names import one_spelling
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.pipeline.job import finished_paths, started
-from hybridnet_cli.pipeline.models import saw_labels, training_labels, write_model
+from hybridnet_cli.pipeline.models import (
+    check_training_set,
+    saw_labels,
+    training_labels,
+    write_model,
+)
 from hybridnet_cli.pipeline.outputs import output_path
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.notes import note
@@ -56,6 +61,8 @@ def _train(head: str, features: Paths, out: PathLike, settings: Mapping[str, Any
         folds = Folds(labels, group_numbers(rows.groups), job.seed)
         extractor = files.read_parameters(store.first_file, "extractor")
 
+        check_training_set(rows.name, rows.labels, groups, head_settings, saw_labels(extractor))
+
         def train(context: Context) -> Model:
             model = Model.train(
                 head, store, folds, classes, head_settings, context, saw_labels(extractor)
@@ -69,6 +76,12 @@ def _train(head: str, features: Paths, out: PathLike, settings: Mapping[str, Any
             return model.able_to_reject(store, folds)
 
         write_model(
-            job, path := output_path(out, features), rows, extractor, head, head_settings, train
+            job,
+            path := output_path(out, features),
+            rows,
+            extractor,
+            head,
+            asdict(head_settings),
+            train,
         )
         return path

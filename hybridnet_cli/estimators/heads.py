@@ -1,7 +1,7 @@
 """The heads as classifiers: of images if they have an `extractor`, else of stores or plain rows."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from math import prod
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -23,7 +23,6 @@ from hybridnet_cli.estimators.base import Estimator, image_set
 from hybridnet_cli.estimators.extractors import Transformer
 from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.features.extractor import ImageFeatures
-from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.features.rows import ArrayFeatures, Features
 from hybridnet_cli.features.views import Layout, View
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES, Model
@@ -76,15 +75,11 @@ class Classifier(ClassifierMixin, Estimator):
             if self.extractor_:
                 self._model = self._model.able_to_reject(features, folds)
             if self.extractor_ and not isinstance(X, FeatureStore):
-                extractor = self.extractor_._extractor
-                branches = tuple(family.branch for family in extractor.blend.families)
-                screen = Screen.fit(
-                    image_set(X, names), Plan(extractor.preprocessing, branches), job.seed
-                )
+                screen = Screen.fit(image_set(X, names), self.extractor_._extractor, job.seed)
                 self._model = replace(self._model, screen=screen)
         fingerprint = self.extractor_._extractor_fingerprint() if self.extractor_ else ""
         rows, self._digests = RowDetails("X", [], names, digests, {}, groups), digests
-        self._header = model_header(rows, fingerprint, self._head, settings, job.seed)
+        self._header = model_header(rows, fingerprint, self._head, asdict(settings), job.seed)
         return self
 
     def _names(self) -> list[str]:

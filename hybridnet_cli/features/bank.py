@@ -152,7 +152,7 @@ class FeatureBank:
         layouts = {
             b: replace(layout_of([b]), copies=copies) for b in map(_unweighted, self.plan.branches)
         }
-        rows = min(count, self._room // sum(layout.row_bytes for layout in layouts.values()))
+        rows = min(count, self._room // (sum(layout.row_bytes for layout in layouts.values()) or 1))
         return {branch: _Table(layout, count, rows) for branch, layout in layouts.items()}
 
     def _compute(self, branches: Sequence[Branch], rows: Array) -> None:

@@ -97,6 +97,8 @@ def branch_text(branch: Branch) -> str:
 
 def describe_branches(branches: Sequence[Branch]) -> dict[str, Any]:
     """As a file keeps them. A family that stands alone has no list of branches."""
+    if not branches:
+        return {}
     [net, *others] = {branch.net for branch in branches}
     if branches[0].family.stands_alone:
         return {"net": net}

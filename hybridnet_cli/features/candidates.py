@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
 from hybridnet_cli.data.preprocessing import within_area
@@ -19,6 +19,7 @@ SMALLEST = 16  # Smaller images than twice this side are halved instead.
 LEAST_BLOCK = 4
 WINDOW_AREA = 2 * 128 * 128  # Images with more pixels than this are also read in windows,
 MOST_WINDOW_AREA = 2**22  # and shrunk for that if they have more than this.
+ODDNESS_SIZE = 512, 512
 
 _WHOLE = {"net": "covariance", "turns": 4, "average": "mirror"}
 _RINGS = _WHOLE | {"cells": "rings"}
@@ -100,3 +101,15 @@ def _fitting(shape: Shape, views: list[dict[str, Any]]) -> Iterator[Branch]:
     for view in views:
         with suppress(SettingsError):  # Its patches are larger than these images.
             yield from configured(shape, view)
+
+
+def oddness_branch(shape: Shape, own_area: int, given: Mapping[str, Any]) -> Branch:
+    """The view that tells an odd image. It reads images shrunk to about the area of --size."""
+    area = prod(given.get("size") or ODDNESS_SIZE)
+    view: dict[str, Any] = {
+        "net": "oddness",
+        "shrink": min(64, ceil((own_area / area) ** 0.5) or 1),
+    }
+    if given.get("pretrained"):
+        view |= {"net": "backbone-oddness", "model": window_network(given["pretrained"])}
+    return configured(shape, view)[0]

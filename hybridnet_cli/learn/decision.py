@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from hybridnet_cli.learn.calibration import Calibration
 from hybridnet_cli.learn.heldout import HeldOutScores
+from hybridnet_cli.learn.inspection import PassFail
 from hybridnet_cli.learn.threshold import Threshold
 from hybridnet_cli.runtime.arrays import Array
 
@@ -14,6 +15,7 @@ from hybridnet_cli.runtime.arrays import Array
 class Decision:
     calibration: Calibration | None = None
     threshold: Threshold | None = None
+    pass_fail: PassFail | None = None  # if there is a good class
 
     @classmethod
     def fit(
@@ -34,7 +36,7 @@ class Decision:
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
-        parts = {"calibration": Calibration, "threshold": Threshold}
+        parts = {"calibration": Calibration, "threshold": Threshold, "pass_fail": PassFail}
         return cls(**{name: part(**stored[name]) for name, part in parts.items() if name in stored})
 
     def scores(self, head_scores: Array) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hybridnet_cli.features.bank import FeatureBank
+from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.features.rows import Subset
 from hybridnet_cli.learn.decision import Decision
 from hybridnet_cli.learn.heads.model import Model
@@ -32,14 +33,9 @@ def fit(bank: FeatureBank, recipe: Recipe, rows: Array, context: Context) -> "Fi
         bank.images.classes,
         recipe.head_settings,
     )
-    if recipe.weighs and settings.min_recall and (splits := folds[rows].k_fold(USUAL_FOLDS)):
-        # The weights flatter the images that chose them, so the threshold needs folds of its own.
+    if recipe.weighs and settings.min_recall:
         plain = replace(recipe, head_settings=replace(settings, min_recall=None))
-        parts = [
-            fit(bank, plain, rows[train], context).predict(rows[test])[0] for train, test in splits
-        ]
-        tested = rows[np.concatenate([split.test for split in splits])]
-        held_out = HeldOutScores(tested, np.concatenate(parts), folds.labels[tested])
+        held_out = scores_in_folds(bank, plain, rows, context)
         threshold = Threshold.fit(held_out, classes, *settings.min_recall)
         fitted = fit(bank, plain, rows, context)
         return replace(fitted, decision=replace(fitted.decision, threshold=threshold))
@@ -49,16 +45,31 @@ def fit(bank: FeatureBank, recipe: Recipe, rows: Array, context: Context) -> "Fi
         gram = bank.gram(plan)[:, rows]
         ridge = fit_ridge(gram[rows], folds, settings.balance, settings.c)
         decision = Decision.fit(ridge.held_out, classes, settings.min_recall)
-        return _FittedOnGram(features, folds, decision, ridge, gram, classes, settings)
+        return _FittedOnGram(plan, features, folds, decision, ridge, gram, classes, settings)
     saw_labels = recipe.net == "discriminative"
     model = Model.train(recipe.head, features, folds, classes, settings, context, saw_labels)
-    return _FittedOnFeatures(features, folds, model.decision, model)
+    return _FittedOnFeatures(plan, features, folds, model.decision, model)
+
+
+def scores_in_folds(
+    bank: FeatureBank, recipe: Recipe, rows: Array, context: Context
+) -> HeldOutScores | None:
+    """For a threshold. The weights of the views flatter the images that chose them."""
+    folds = Folds.of(bank.images, recipe.seed)
+    if not (splits := folds[rows].k_fold(USUAL_FOLDS)):
+        return None
+    parts = [
+        fit(bank, recipe, rows[train], context).predict(rows[test])[0] for train, test in splits
+    ]
+    tested = rows[np.concatenate([split.test for split in splits])]
+    return HeldOutScores(tested, np.concatenate(parts), folds.labels[tested])
 
 
 @dataclass(frozen=True)
 class Fitted(ABC):
     """A classifier of the images in a feature bank, which can also be made into a model."""
 
+    plan: Plan
     features: Subset  # that it was trained on
     folds: Folds  # of those
     decision: Decision

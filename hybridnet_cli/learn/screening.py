@@ -14,7 +14,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.originals import UNSHRUNK
 from hybridnet_cli.data.preprocessing import SCALE_GAP, Preprocessing, within_area
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.features.plan import Plan
+from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.ridge import inverse
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import even_sample
@@ -29,6 +29,7 @@ PEAK, SPREAD, COLOUR, SIDE, TEXTURE = 0, 1, 2, 3, slice(4, None)  # the columns 
 # An image may be this many times beyond the training images in brightness, contrast or colour,
 MARGIN, SIDE_MARGIN = 4, 1.6  # and this many times smaller.
 TEXTURE_FLOOR = 0.1  # A change of focus or compression moves a texture's values this far.
+WHITE_SLOPE = 0.5  # Each halving halves the contrast of white noise: 0.69 in its logarithm.
 TEXTURE_MARGIN = 2  # times the distance of the oddest training image
 
 
@@ -40,10 +41,9 @@ class Screen:
     spared: int = 0  # So many of the most extreme examples have no part in each limit.
 
     @classmethod
-    def fit(cls, images: Dataset, plan: Plan, seed: int) -> Self:
+    def fit(cls, images: Dataset, extractor: Extractor, seed: int) -> Self:
         some = images[even_sample(encode_labels(images.labels)[0], MOST_EXAMPLES, seed)]
-        reads_originals = any(branch.family.reads_originals for branch in plan.branches)
-        screen = cls(plan.preprocessing, reads_originals, np.empty(0))
+        screen = cls(extractor.preprocessing, extractor.reads_originals, np.empty(0))
         examples = collect(lambda rows: screen.profiles(some[rows]), len(some), 16, "profiling")
         # A stray frame would widen the limits for all. A class that is mostly so is no stray.
         tightened = replace(screen, examples=examples, spared=1 + len(some) // IMAGES_A_STRAY)
@@ -65,13 +65,14 @@ class Screen:
         least_side = low[SIDE] if self.reads_originals else min(low[SIDE], max(self._size))
         foreign = self._distances(profiles) > radius
         flat = profiles[:, SPREAD] * high[PEAK] < low[SPREAD] * profiles[:, PEAK] / MARGIN
+        finest, next_finest = profiles[:, TEXTURE][:, :2].T
         tests = {
             "scale": too_high[:, PEAK] & scale_counts,
             "blank": flat | (profiles[:, SPREAD] == 0) & (low[SPREAD] > 0),
             "dark": too_low[:, PEAK] & (profiles[:, PEAK] * SCALE_GAP < high[PEAK]) & scale_counts,
             "gray": too_low[:, COLOUR],
             "magnification": profiles[:, SIDE] * SIDE_MARGIN < least_side,
-            "noise": foreign & (profiles[:, TEXTURE][:, 0] > high[TEXTURE][0]),
+            "noise": foreign & (finest > high[TEXTURE][0]) & (finest - next_finest > WHITE_SLOPE),
             FOREIGN: foreign,
         }
         return np.select(list(tests.values()), list(tests), "").astype(object)

@@ -29,10 +29,7 @@ class Threshold:
     def fit(
         cls, held_out: HeldOutScores | None, classes: list[str], name: str, recall: float
     ) -> Self:
-        """The least offset with which a *new* image of the class is found with this probability.
-
-        A new image is as likely to fall in any of the n + 1 gaps between n held-out ones.
-        """
+        """The least offset with which a *new* image of the class is found with this probability."""
         index = classes.index(name)
         if held_out is None or not (own := held_out.labels == index).any():
             raise HybridNetError(
@@ -42,8 +39,7 @@ class Threshold:
             )
         scores = held_out.scores.astype(float)
         leads = scores[:, index] - np.delete(scores, index, axis=1).max(axis=1)
-        may_miss = max(0, int((1 - recall) * (own.sum() + 1) + 1e-9) - 1)
-        offset = max(0, round(MARGIN - np.sort(leads[own])[may_miss], 6))
+        offset = max(0, round(MARGIN + highest_to_pass(-leads[own], 1 - recall), 6))
         alarms = (int(np.count_nonzero(leads[~own] + each > 0)) for each in (offset, 0))
         threshold = cls(index, recall, float(offset), int(own.sum()), int((~own).sum()), *alarms)
         return replace(
@@ -60,3 +56,11 @@ class Threshold:
         moved = scores.copy()
         moved[:, self.index] += way * self.offset
         return moved
+
+
+def highest_to_pass(values: Array, share: float) -> float:
+    """The least of these that a new value exceeds with at most this probability, or else the most.
+
+    A new value is as likely to fall in any of the n + 1 gaps between n held-out ones.
+    """
+    return float(np.sort(values)[-max(1, int(share * (len(values) + 1) + 1e-9))])

@@ -10,9 +10,8 @@ from hybridnet_cli.data.resampling import side_as_tensor
 from hybridnet_cli.features.accelerated import BlendModule
 from hybridnet_cli.features.augmentation import Augmentation, augmentations_for
 from hybridnet_cli.features.extractor import Extractor
-from hybridnet_cli.features.families.layers import layers_in
 from hybridnet_cli.features.families.torch_ops import Constants
-from hybridnet_cli.features.families.windows.family import SPAN, STRIDE, Windows, counts_of
+from hybridnet_cli.features.families.windows.family import SPAN, STRIDE, Windows
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.onnx.heads import head_module, probabilities_of
 from hybridnet_cli.onnx.images import fitted, with_contrast
@@ -40,7 +39,7 @@ class ModelModule(nn.Module):
         def views_of(number: int, inputs: Sequence[Augmentation]) -> list[Tensor]:
             members = self.extractor.blend.sharing[number]
             if isinstance(family := members[0].family, Windows):
-                return [counts_of(waiting.pop(0))[None]] * len(members)
+                return [family.view_of(waiting.pop(0))[None]] * len(members)
             stack = torch.cat(
                 [copy(family.branch.zoomed(images), family.branch.size) for copy in inputs]
             )
@@ -81,6 +80,5 @@ class BlockModule(nn.Module):
             within.append(own & (places + span <= side_as_tensor(count)))
             padded = pad(means, (0, 0, 0, 0, 0, SPAN - 1))
             means = (sum(padded[places + n] for n in range(SPAN)) / span.float()).transpose(0, 1)
-        [(weights, bias)] = layers_in(constants, "windows/detectors")
-        responses = self.family.described(means) @ weights + bias
-        return (responses * (within[0][:, None] & within[1])[..., None]).amax(dim=(0, 1))
+        responses = self.family.responses(self.family.described(means).flatten(0, 1), constants)
+        return self.family.peaks(responses * (within[0][:, None] & within[1]).reshape(-1, 1))

@@ -1,16 +1,18 @@
 """Checking what a head is to be trained on, and writing the model's file."""
 
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import group_numbers
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.learn.heads.model import Model
+from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.learn.threshold import Threshold
 from hybridnet_cli.pipeline.inputs import read_model
 from hybridnet_cli.pipeline.job import Job
@@ -31,11 +33,10 @@ def write_model(
     rows: RowDetails,
     extractor: Parameters,
     head: str,
-    settings: HeadSettings,
+    settings: Mapping[str, Any],
     train: Callable[[Context], Model],
 ) -> tuple[Model, str]:
     """Train and write the model, unless the file has it already. Also gives its fingerprint."""
-    check_training_set(rows.name, rows.labels, rows.groups, settings, saw_labels(extractor))
     header = model_header(rows, fingerprints.of_parameters(extractor), head, settings, job.seed)
     if job.outputs.must_write(out, header):
         with job.training(out, header) as context:
@@ -50,7 +51,7 @@ def write_model(
 
 
 def model_header(
-    rows: RowDetails, extractor: str, head: str, settings: HeadSettings, seed: int
+    rows: RowDetails, extractor: str, head: str, settings: Mapping[str, Any], seed: int
 ) -> files.Header:
     """`extractor` is a fingerprint."""
     parents = {
@@ -58,7 +59,7 @@ def model_header(
         "images": fingerprints.of_images(rows.digests, rows.labels),
         "features": fingerprints.of_images(rows.digests, rows.labels, extractor, rows.groups),
     }
-    return files.Header("model", {"head": head, "seed": seed} | asdict(settings), parents)
+    return files.Header("model", {"head": head, "seed": seed} | dict(settings), parents)
 
 
 def saw_labels(extractor: Parameters) -> bool:
@@ -109,9 +110,23 @@ def training_labels(name: str, names: Array) -> tuple[Array, list[str]]:
     if len(classes) < 2:
         raise HybridNetError(
             f"{name}: all its images are of one class, {classes[0]!r}; training needs two or more. "
-            "Learning from good images alone is not supported: add a folder with a few faulty ones"
+            "To learn from good images alone, use run"
         )
     return labels, classes
+
+
+def check_recipe(recipe: Recipe, images: Dataset) -> None:
+    """Before any long work."""
+    settings, inspection = recipe.head_settings, recipe.inspection
+    if inspection and np.count_nonzero(images.labels == inspection.normal) < 2:
+        raise HybridNetError(f"{images.name}: it has only one good image; add more, ten at least")
+    if inspection and inspection.min_recall and len(images.classes) < 2:
+        raise SettingsError("--min-recall needs faulty images; give --max-false-alarms")
+    if inspection and inspection.min_recall and inspection.min_recall[0]:
+        settings = replace(settings, min_recall=inspection.min_recall)
+    if recipe.plan.branches:
+        saw = recipe.net == "discriminative"
+        check_training_set(images.name, images.labels, images.groups, settings, saw)
 
 
 def check_training_set(
@@ -119,6 +134,8 @@ def check_training_set(
 ) -> None:
     """Before any long work. `saw_labels` says whether the extractor learns from labels."""
     labels, classes = training_labels(name, names)
+    if settings.min_recall and not settings.min_recall[0]:
+        raise SettingsError("--min-recall needs a class here, as in crack=0.95")
     if settings.min_recall and settings.min_recall[0] not in classes:
         raise SettingsError(
             f"--min-recall: {name} has no class {settings.min_recall[0]!r}; its classes are "

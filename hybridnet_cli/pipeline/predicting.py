@@ -17,8 +17,9 @@ from hybridnet_cli.data.lookalikes import compare_neighbours
 from hybridnet_cli.data.opening import STDIN, path_list
 from hybridnet_cli.data.originals import own_size
 from hybridnet_cli.data.tables.names import encode_labels, one_spelling
-from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.learn.heads.evidence import Evidence
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES
 from hybridnet_cli.learn.screening import FOREIGN
 from hybridnet_cli.pipeline.inputs import (
@@ -42,7 +43,7 @@ from hybridnet_cli.store.predictions import header_of, read_predictions, write_p
 from hybridnet_cli.store.shards import shard_setting
 from hybridnet_cli.store.stores import RowDetails
 from hybridnet_cli.validation.metrics import require_labels
-from hybridnet_cli.validation.predictions import UNFAMILIAR, UNSURE, Predictions
+from hybridnet_cli.validation.predictions import ANOMALY, UNFAMILIAR, UNSURE, Predictions
 
 REASONS = {
     "blank": "next to no contrast",
@@ -114,7 +115,8 @@ def write_classified(
         predictor = Predictor(job, file)
         with predictor.open(path_list(inputs)) as source:
             source = replace(source, images=images or source.images)
-            settings = {"attention": ClassifySettings.pick(job.given).attention}
+            settings: dict[str, Any] = {"attention": ClassifySettings.pick(job.given).attention}
+            settings |= {"where": job.given.get("where") or None}
             settings |= RejectSettings.own(job.given) | shard_setting(source.shard)
             grouping = source.groups, source.grouped_by
             labels = one_spelling(source.labels, predictor.classes)
@@ -140,12 +142,14 @@ class Predictor:
         self.classes, self.rejecting = self.model.classes, RejectSettings.pick(job.given)
         # Models of earlier releases have no limit to what they judge.
         limited = self.model.novelty and self.model.novelty.foreign_threshold is not None
-        self.judges = self.rejecting.reject is not False and bool(limited)
+        self.judges = self.rejecting.reject is not False and bool(limited or self.model.normal)
         self.screens = self.judges and self.model.screen is not None
         wanted = job.given.get("probabilities") or self.rejecting.min_probability
         if wanted and not self.model.decision.calibration:
             raise HybridNetError(f"{model.filename}: {NO_PROBABILITIES}")
-        if self.rejecting.reject and not self.model.novelty:
+        if job.given.get("where") and (lacking := Evidence(self.extractor, self.model).lacks):
+            raise HybridNetError(f"{model.filename}: --where needs {lacking}")
+        if self.rejecting.reject and not self.model.novelty and not self.model.normal:
             raise HybridNetError(
                 f"{model.filename}: --reject needs a model of this release; train it again"
             )
@@ -180,11 +184,12 @@ class Predictor:
                 probabilities = probabilities.astype(np.float32)
             groups = None if source.groups is None else source.groups[rows].tolist()
             attention = self.attend(features)
-            batch = Predictions(
-                ids, self.classes, scores, truth, attention, probabilities, groups=groups
-            )
+            batch = Predictions(ids, self.classes, scores, truth, attention, probabilities)
+            batch = replace(batch, groups=groups, normal=self.model.normal)
             images = None if source.images is None else source.images[rows]
-            return replace(batch, reasons=self._reasons(images, features, batch))
+            batch = replace(batch, reasons=self._reasons(images, features, batch))
+            batch = _foreign_as_anomaly(batch) if batch.normal else batch
+            return replace(batch, points=self._points(images, batch))
 
         for _, batch in map_rows(predict_rows, len(source.ids), source.batch, "classifying"):
             yield batch
@@ -194,7 +199,20 @@ class Predictor:
     def unanswered(self, ids: list[str], reasons: list[str]) -> Predictions:
         zeros = np.zeros((len(ids), len(self.classes)), np.float32)
         probabilities = zeros if self.model.decision.calibration else None
-        return Predictions(ids, self.classes, zeros, [""] * len(ids), {}, probabilities, reasons)
+        batch = Predictions(ids, self.classes, zeros, [""] * len(ids), {}, probabilities, reasons)
+        points = np.full((len(ids), 2), -1) if self.job.given.get("where") else None
+        return replace(batch, normal=self.model.normal, points=points)
+
+    def _points(self, images: Dataset | None, batch: Predictions) -> Array | None:
+        if not self.job.given.get("where"):
+            return None
+        if images is None:
+            raise SettingsError("--where needs the images, and not a store of their features")
+        evidence, points = Evidence(self.extractor, self.model), np.full((len(images), 2), -1)
+        for row in np.flatnonzero(batch.answered):
+            heat_map = evidence.heat_map(images[row : row + 1], batch.scores[row].argmax())
+            points[row] = heat_map.hottest or -1
+        return points
 
     def counted(self, batches: Iterable[Predictions]) -> Iterator[Predictions]:
         """The same batches, and at their end a note of how many images got no label, and why."""
@@ -232,3 +250,12 @@ class Predictor:
         if asked.reject or asked.min_probability is not None or reasons.any():
             return reasons.tolist()
         return None
+
+
+def _foreign_as_anomaly(batch: Predictions) -> Predictions:
+    """With a good class, a sound frame that is far from all the training images has a label."""
+    if batch.reasons is None:
+        return batch
+    foreign, scores = np.array(batch.reasons) == FOREIGN, batch.scores.copy()
+    scores[foreign, batch.classes.index(ANOMALY)] = scores[foreign].max(axis=1) + 0.1
+    return replace(batch, scores=scores, reasons=np.where(foreign, "", batch.reasons).tolist())

@@ -1,6 +1,7 @@
 """How `run` measures: which images are trained on and which are scored."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import describe_groups, with_lookalikes, with_named_groups
 from hybridnet_cli.data.lookalikes import compare_neighbours
-from hybridnet_cli.data.tables.names import one_spelling
+from hybridnet_cli.data.naming import GOOD_CLASS
+from hybridnet_cli.data.tables.names import encode_labels, label_array, one_spelling
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.pipeline.job import Job
-from hybridnet_cli.pipeline.models import training_labels
 from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.general import ProtocolSettings
 from hybridnet_cli.settings.keywords import Paths
@@ -38,7 +40,7 @@ class ScoringProtocol:
 
     def __init__(self, job: Job, images: Dataset, test: Dataset | None) -> None:
         self.settings = settings = ProtocolSettings.pick(job.given)
-        self.labels, self.classes = training_labels(images.name, images.labels)
+        self.labels, self.classes = encode_labels(images.labels)
         fixed = test is not None or settings.train_per_class
         if settings.folds and (fixed or settings.holdout is not None):
             raise SettingsError("--folds goes with none of --test, --holdout and --train-per-class")
@@ -158,10 +160,40 @@ def open_train_and_test(
     for split in () if "folds" in job.given else ("test", "val"):
         if job.given.get("split") != split and split in images.splits:
             tested = _labelled_like(images, other.with_defaults(split=split).open(train))
-            if not set(images.labels).isdisjoint(filter(None, tested.labels)):
+            shared = len(images.classes) < 2 or not set(images.classes).isdisjoint(tested.classes)
+            if shared and tested.classes:
                 return images, replace(tested, name=f"{tested.name} ({split} split)").hashed()
             note(f"{tested.name}: the {split} split has none of the classes to score against")
     return images, None
+
+
+def with_good_class(job: Job, images: Dataset, test: Dataset | None) -> tuple[Job, Dataset]:
+    """Settle --normal. Images of one class, or of none, are all good, and get that class's name."""
+    normal, classes = job.given.get("normal"), images.classes
+    if len(classes) < 2 and len(set(images.labels)) == 1:
+        if not normal and (table := images.sources[0].unused_table):
+            raise HybridNetError(
+                f"{images.name}: its images have no classes; give --labels {table} if that has "
+                "them, or --normal good if they all show good parts"
+            )
+        names = [*classes, *(test.classes if test else ()), Path(images.name).absolute().name]
+        shared = [name for name in classes if test and name in test.classes]
+        normal = normal or [*shared, *filter(GOOD_CLASS.fullmatch, names), *classes, "good"][0]
+        images = replace(images, labels=np.full(len(images), normal, object))
+    elif normal or "max_false_alarms" in job.given or job.given.get("min_recall", "any")[0] == "":
+        likely = (
+            one_spelling(label_array([normal]), classes)
+            if normal
+            else [*filter(GOOD_CLASS.fullmatch, classes)]
+        )
+        if len(likely) != 1 or (normal := likely[0]) not in classes:
+            raise SettingsError(
+                f"{images.name}: give its good class as --normal; its classes are "
+                + some_of(list(map(repr, classes)))
+            )
+    if normal and "max_false_alarms" in job.given and "min_recall" in job.given:
+        raise SettingsError("there is one threshold, so give --max-false-alarms or --min-recall")
+    return replace(job, given=job.given | {"normal": normal}) if normal else job, images
 
 
 def _labelled_like(train: Dataset, test: Dataset) -> Dataset:

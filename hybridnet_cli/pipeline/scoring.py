@@ -41,6 +41,8 @@ def predictions_to_score(job: Job, paths: list[Path], model: Path | None) -> ToS
             groups = with_copies(groups, rows.digests)
         predictions = replace(predictions, groups=None if groups is None else groups.tolist())
     require_labels(str(paths[0]), predictions.truth)
+    if normal := job.given.get("normal"):
+        predictions = _with_good_class(str(paths[0]), predictions, normal)
     kept = without_trained(job, str(paths[0]), predictions)
     extras: Scores = {"left_out": len(predictions.ids) - len(kept.ids)}
     if kept.groups is not None:
@@ -51,6 +53,12 @@ def predictions_to_score(job: Job, paths: list[Path], model: Path | None) -> ToS
         )
         extras["about"] = {"grouped": describe_groups(kept.groups, grouped_by)}
     return ToScore(kept, top, extras)
+
+
+def _with_good_class(name: str, predictions: Predictions, normal: str) -> Predictions:
+    if normal not in predictions.classes:
+        raise SettingsError(f"--normal: {name} has no class {normal!r}")
+    return replace(predictions, normal=normal)
 
 
 def without_trained(job: Job, name: str, predictions: Predictions) -> Predictions:

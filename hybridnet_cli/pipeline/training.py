@@ -1,7 +1,8 @@
 """One trial of `run`: from its images to the files of its work folder."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +11,10 @@ import numpy as np
 
 from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.learn.fitting import Fitted, fit
 from hybridnet_cli.learn.heads.model import Model
+from hybridnet_cli.learn.inspector import Inspector
 from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.learn.screening import Screen
 from hybridnet_cli.learn.weighing import Weighing
@@ -29,7 +32,7 @@ from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.store.predictions import header_of, read_predictions, write_predictions
 from hybridnet_cli.store.stores import RowDetails, Store
-from hybridnet_cli.validation.evaluation import evaluate
+from hybridnet_cli.validation.evaluation import Classifier, evaluate
 from hybridnet_cli.validation.predictions import Predictions
 from hybridnet_cli.validation.splits import MANY_IMAGES, tested_rows
 
@@ -42,6 +45,12 @@ class Outcome(NamedTuple):
     predictions: Predictions | None  # of the images that were scored
 
 
+class _Trained(NamedTuple):
+    extractor: Parameters
+    model: Callable[[Context], Model]  # of all the images
+    learn: Callable[[Array], Classifier]  # from the rows of a split
+
+
 def train_and_score(job: Job, trial: Trial, folder: Path) -> Outcome:
     """Fit on all the training images and score the recipe. A file that is up to date is kept."""
     images, recipe = trial.train, Recipe.for_images(trial.train, job.given)
@@ -49,50 +58,72 @@ def train_and_score(job: Job, trial: Trial, folder: Path) -> Outcome:
     _remove_unused(folder, recipe, trial)
     if recipe.weighs:
         weighing = write_tuned(job, bank, recipe, folder / "tuned.toml")
-    chosen = replace(recipe, plan=weighing.plan, weighs=False)
-    extractor = _write_extractor(job, trial, bank, chosen, folder)
+    settings = asdict(recipe.head_settings) | (
+        asdict(recipe.inspection) if recipe.inspection else {}
+    )
+    train = _inspection if recipe.inspection else _classifier
+    with train(job, trial, bank, recipe, weighing.plan, folder) as trained:
 
+        def screened(context: Context) -> Model:
+            screen = Screen.fit(images, Extractor.restore(trained.extractor), job.seed)
+            return replace(trained.model(context), screen=screen)
+
+        rows, out = RowDetails.of(images), folder / "model.h5"
+        model, fingerprint = write_model(
+            job, out, rows, trained.extractor, recipe.head, settings, screened
+        )
+        predictions = None
+        if trial.splits:
+            predictions = _write_held_out(
+                job, trial, recipe, trained.learn, fingerprint, folder / "preds.h5"
+            )
+    if trial.test is not None:
+        test_store = write_features(job, trial.test, trained.extractor, folder / "test.h5")
+        if job.splits_by_image:
+            job = job.with_defaults(reject=False)
+        job = job.without("groups", "group_pattern")
+        predictions = write_classified(job, test_store, out, folder / "preds.h5", trial.test)
+    branches = (*weighing.plan.branches, *filter(None, [recipe.oddness]))
+    return Outcome(
+        replace(weighing, plan=replace(weighing.plan, branches=branches)), model, predictions
+    )
+
+
+@contextmanager
+def _classifier(
+    job: Job, trial: Trial, bank: FeatureBank, recipe: Recipe, plan: Plan, folder: Path
+) -> Iterator[_Trained]:
+    """Writes the extractor of the chosen `plan`, and the store, which is open within the block."""
+    images, chosen = trial.train, replace(recipe, plan=plan, weighs=False)
+    extractor = _write_extractor(job, trial, bank, chosen, folder)
     # The bank has computed a small set's views. A large set goes straight to the store, which can
     # be resumed, and so does a single network's.
     in_bank = recipe.weighs and len(images) < MANY_IMAGES
     if in_bank:
-        bank.keep_filters(chosen.plan, Extractor.restore(extractor, job.context.device))
-    features = partial(bank.features, chosen.plan) if in_bank else None
+        bank.keep_filters(plan, Extractor.restore(extractor, job.context.device))
+    features = partial(bank.features, plan) if in_bank else None
+
+    def model(context: Context) -> Model:
+        # Only the threshold depends on how the weights were chosen.
+        final = recipe if recipe.head_settings.min_recall else chosen
+        return fit(bank, final, np.arange(len(images)), context).model(context)
+
     with Store(
         [write_features(job, images, extractor, folder / "train.h5", features=features)]
     ) as store:
         if not in_bank:
-            bank.adopt(chosen.plan, store)
+            bank.adopt(plan, store)
+        yield _Trained(extractor, model, partial(_fit_split, job, bank, recipe))
 
-        def train(context: Context) -> Model:
-            # Only the threshold depends on how the weights were chosen.
-            final = recipe if recipe.head_settings.min_recall else chosen
-            model = fit(bank, final, np.arange(len(images)), context).model(context)
-            return replace(model, screen=Screen.fit(images, chosen.plan, job.seed))
 
-        model, fingerprint = write_model(
-            job,
-            folder / "model.h5",
-            RowDetails.of(images),
-            extractor,
-            chosen.head,
-            chosen.head_settings,
-            train,
-        )
-        if trial.splits:
-            learn = partial(_fit_split, job, bank, recipe)
-            held_out = _write_held_out(job, trial, recipe, learn, fingerprint, folder / "preds.h5")
-            return Outcome(weighing, model, held_out)
-    if trial.test is None:
-        return Outcome(weighing, model, None)
-    test_store = write_features(job, trial.test, extractor, folder / "test.h5")
-    if job.splits_by_image:
-        job = job.with_defaults(reject=False)
-    job = job.without("groups", "group_pattern")
-    predictions = write_classified(
-        job, test_store, folder / "model.h5", folder / "preds.h5", trial.test
-    )
-    return Outcome(weighing, model, predictions)
+@contextmanager
+def _inspection(
+    job: Job, trial: Trial, bank: FeatureBank, recipe: Recipe, plan: Plan, folder: Path
+) -> Iterator[_Trained]:
+    """It keeps no store, where each good image would be compared with its own windows."""
+    inspector = Inspector(bank, recipe, trial.splits)
+    extractor, model = inspector.model()
+    yield _Trained(extractor.parameters(), lambda _: model, inspector.fit)
 
 
 def _write_extractor(
@@ -118,7 +149,12 @@ def _fit_split(job: Job, bank: FeatureBank, recipe: Recipe, rows: Array) -> Fitt
 
 
 def _write_held_out(
-    job: Job, trial: Trial, recipe: Recipe, learn: Callable[[Array], Fitted], model: str, out: Path
+    job: Job,
+    trial: Trial,
+    recipe: Recipe,
+    learn: Callable[[Array], Classifier],
+    model: str,
+    out: Path,
 ) -> Predictions:
     """`model` is the fingerprint of the model of all the images."""
     tested = trial.train[tested_rows(trial.splits)]
@@ -126,7 +162,7 @@ def _write_held_out(
     header = header_of(model, RowDetails.of(tested), settings)
     if not job.outputs.must_write(out, header, lambda: read_predictions(out).ids == tested.ids()):
         return read_predictions(out)
-    predictions = evaluate(learn, trial.train, trial.splits)
+    predictions = evaluate(learn, trial.train, trial.splits, job.given.get("normal"))
     write_predictions(out, header, predictions, tested.digests(), recipe.plan.preprocessing)
     report_step(f"wrote {out}: {len(tested):,} held-out predictions")
     return predictions
@@ -135,6 +171,8 @@ def _write_held_out(
 def _remove_unused(folder: Path, recipe: Recipe, trial: Trial) -> None:
     """An earlier run's files would pass for this one's."""
     unused = ["filters.h5" if recipe.net in ENCODERS else "encoder.h5"]
+    if recipe.inspection:
+        unused += ["filters.h5", "train.h5"]
     if trial.test is None:
         unused += ["test.h5"] if trial.splits else ["test.h5", "preds.h5"]
     for name in unused:

@@ -58,7 +58,7 @@ def write_tuned(job: Job, bank: FeatureBank, recipe: Recipe, out: Path) -> Weigh
     images, old = bank.images, TunedFile.read(out)
     inputs = [
         fingerprints.of_images(images.digests(), images.labels, groups=images.groups),
-        replace(recipe, head="", head_settings=HeadSettings()).fingerprint(),
+        replace(recipe, head="", head_settings=HeadSettings(), inspection=None).fingerprint(),
     ]
     flags = NetworkSettings.own(job.given) | EffortSettings.own(job.given)
     origin = {

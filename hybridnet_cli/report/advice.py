@@ -2,13 +2,16 @@
 
 import shlex
 from collections.abc import Mapping
+from math import ceil
 from typing import Any
 
 import numpy as np
 
 from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.learn.inspection import PassFail
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.families import ENCODERS
+from hybridnet_cli.settings.heads import InspectionSettings
 from hybridnet_cli.validation.metrics import Z95
 from hybridnet_cli.validation.predictions import Predictions
 from hybridnet_cli.validation.results import ClassScores, Scores
@@ -132,4 +135,24 @@ def advice_on(
     if high - low > WIDE_INTERVAL and not useless:
         unit = "groups" if "group_count" in scores else "images"
         advice.append(f"The figure is rough: more {unit} would make it steadier.")
+    return advice
+
+
+def advice_on_inspection(scores: Scores, given: Mapping[str, Any], rule: PassFail) -> list[str]:
+    advice, wanted = [], InspectionSettings.pick(given)
+    if not wanted.min_recall and rule.false_alarms > wanted.max_false_alarms > 0:
+        advice.append(
+            f"To promise {wanted.max_false_alarms:.1%} false alarms takes "
+            f"{ceil(1 / wanted.max_false_alarms) - 1:,} good images. Add more of them."
+        )
+    if wanted.min_recall and (rule.recall or 0) < wanted.min_recall[1]:
+        advice.append(
+            f"So few faulty images vouch for a recall of only {rule.recall:.0%}. Add more."
+        )
+    if (recall := scores["pass_fail"]["recall"] if "pass_fail" in scores else None) is None:
+        advice.append("To learn how many faults it finds, give some faulty images with --test.")
+    elif recall < POOR_ACCURACY and not wanted.min_recall:
+        remedies = ["more good images", "a higher --max-false-alarms"]
+        remedies += ["--pretrained resnet18"] * (not given.get("pretrained"))
+        advice.append(f"To find more faults, try {'; '.join(remedies)}.")
     return advice

@@ -8,10 +8,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from hybridnet_cli.report.text import literal
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.validation.results import PassFailScores
 
 MOST_WRITTEN = 20  # With more classes, counts and legends would not be legible.
 MOST_TICKS = 100
@@ -92,5 +93,23 @@ def roc(scores: Mapping[str, Any]) -> Figure:
     axes.plot(scores["roc"]["false_accepts"], scores["roc"]["true_accepts"], clip_on=False)
     axes.set_xscale("symlog", linthresh=1e-3)
     axes.set(xlim=(0, 1), ylim=(0, 1))
+    axes.grid(alpha=0.3)
+    return figure
+
+
+def tradeoff(false_alarms: Array, recalls: Array, scores: PassFailScores) -> Figure:
+    """What each threshold would give, and the model's own point with its intervals."""
+    title = f"Faults found against false alarms: AUC {scores['auc']:.3f}"
+    figure, axes = _chart(5.5, 4.5, title=title, xlabel="false alarms", ylabel="faults found")
+    axes.plot(false_alarms, recalls, clip_on=False, label="other thresholds")
+    x, y = scores["false_alarms"], scores["recall"]
+    across = abs(np.subtract(scores["false_alarms_interval"] or x, x)).reshape(2, 1)
+    up = abs(np.subtract(scores["recall_interval"] or y, y)).reshape(2, 1)
+    label = f"the model's: {y:.0%} found, {x:.0%} false alarms"
+    axes.errorbar([x], [y], up, across, "o", capsize=3, clip_on=False, label=label)
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower right", fontsize=9)
     axes.grid(alpha=0.3)
     return figure

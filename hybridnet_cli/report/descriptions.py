@@ -12,10 +12,12 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.preprocessing import Preprocessing, cropped_share
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.features.plan import Plan
+from hybridnet_cli.learn.inspection import PassFail
 from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial
 from hybridnet_cli.pipeline.training import Outcome
-from hybridnet_cli.report.advice import advice_on, advice_on_labels
+from hybridnet_cli.report.advice import advice_on, advice_on_inspection, advice_on_labels
 from hybridnet_cli.settings.fields import show_size
+from hybridnet_cli.validation.metrics import wilson_interval
 from hybridnet_cli.validation.results import Scores
 
 
@@ -50,17 +52,35 @@ def summary_text(
             f"{unscored:,} of the images, which a class could not spare from training"
         )
     class_sizes = Counter(trial.train.labels)
-    advice = advice_on(scores, given, class_sizes, prepared.shrunk, prepared.cropped)
-    if outcome.predictions and scores["count"]:
-        advice += advice_on_labels(outcome.predictions)
+    if rule := outcome.model.decision.pass_fail:
+        about["threshold"] = describe_threshold(rule, outcome.model.classes[rule.normal])
+        advice = advice_on_inspection(scores, given, rule)
+    else:
+        advice = advice_on(scores, given, class_sizes, prepared.shrunk, prepared.cropped)
+        if outcome.predictions and scores["count"]:
+            advice += advice_on_labels(outcome.predictions)
     return {"near_duplicates": protocol.near_duplicates, "about": about, "advice": advice}
+
+
+def describe_threshold(rule: PassFail, normal: str) -> str:
+    most = wilson_interval(rule.false_alarms * rule.good_groups, rule.good_groups)[1]
+    finds = f"to find {rule.recall:.0%} of the faults, and " if rule.recall else ""
+    return (
+        f"set {finds}so that {rule.false_alarms:.1%} of new {normal!r} images fail; with "
+        f"{rule.good_groups:,} held-out images or groups to go by, it may be up to {most:.0%}"
+    )
 
 
 def describe_images(images: Dataset) -> str:
     labels, classes = encode_labels(images.labels)
     sizes = np.bincount(labels)
     each = f"{sizes.min():,}" + (f" to {sizes.max():,}" if sizes.max() > sizes.min() else "")
-    read = f"{len(images):,} images in {len(classes):,} classes of {each}, from {images.name}"
+    classed = (
+        f"in {len(classes):,} classes of {each}"
+        if classes[1:]
+        else f"that all count as {classes[0]!r}"
+    )
+    read = f"{len(images):,} images {classed}, from {images.name}"
     if reading := images.sources[0].reading:
         read += f" ({reading})"
     return read + (f"; skipped {len(images.skipped):,}" if images.skipped else "")

@@ -26,7 +26,7 @@ from hybridnet_cli.store.contents import contents_of
 from hybridnet_cli.validation.results import Scores
 
 RESOURCE_FLAGS = "--threads=", "--memory="
-REPORTED = {name: FIGURES[name] for name in ("confusion", "mistakes")}
+REPORTED = {name: FIGURES[name] for name in ("tradeoff", "confusion", "mistakes")}
 REPORTED |= {"heat maps of hits": hits, "heat maps of misses": misses}
 REPORTED |= {name: draw for name, draw in FIGURES.items() if name not in ("heatmap", "roc")}
 
@@ -46,7 +46,8 @@ class Report:
         self, scores: Scores, job: Job, trial: Trial, outcome: Outcome, folder: Path
     ) -> None:
         store, images = ("train.h5", trial.train) if trial.test is None else ("test.h5", trial.test)
-        data = FigureData(job, folder / "model.h5", [folder / store], bool(trial.splits))
+        stores = [path for path in [folder / store] if path.exists()]
+        data = FigureData(job, folder / "model.h5", stores, bool(trial.splits))
         if outcome.predictions:
             data.images, data.predictions = images, outcome.predictions
         self.write(scores, data, outcome.weighing.reasons)

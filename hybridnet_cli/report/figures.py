@@ -26,7 +26,7 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.threads import collect, thread_count
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.store import files
-from hybridnet_cli.validation.metrics import reliability_bins, score
+from hybridnet_cli.validation.metrics import fault_leads, pass_fail, reliability_bins, score
 
 MOST_FILTERS, MOST_RESPONSES, MOST_MISTAKES = 64, 27, 24
 USUAL_POINTS, USUAL_PAIRS, USUAL_OVERLAYS = 1000, 24, 6
@@ -71,6 +71,17 @@ def _first(sets: dict[str, Array], most: int) -> dict[str, Array]:
 def confusion(data: FigureData) -> Figure:
     scores = score(data.predictions)
     return charts.confusion(np.array(scores["confusion"]), scores["classes"])
+
+
+def tradeoff(data: FigureData) -> Figure:
+    from sklearn.metrics import roc_curve
+
+    predictions = data.predictions.select(np.flatnonzero(data.predictions.truth))
+    if not predictions.normal or (scores := pass_fail(predictions))["auc"] is None:
+        raise data.lacks("good and faulty images, and a model with a good class, from --normal")
+    faulty = np.array(predictions.truth, object) != predictions.normal
+    false_alarms, recalls, _ = roc_curve(faulty, fault_leads(predictions))
+    return charts.tradeoff(false_alarms, recalls, scores)
 
 
 def mistakes(data: FigureData) -> Figure:
@@ -174,6 +185,7 @@ def roc(data: FigureData) -> Figure:
 FIGURES: dict[str, Callable[[FigureData], Figure]] = {
     each.__name__: each
     for each in (
+        tradeoff,
         confusion,
         mistakes,
         reliability,

@@ -10,7 +10,6 @@ from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.learn.heads.evidence import Evidence
-from hybridnet_cli.learn.heads.svm import Svm
 from hybridnet_cli.report import images as pictures
 from hybridnet_cli.report.charts import Figure
 from hybridnet_cli.report.figure_data import FigureData
@@ -18,6 +17,7 @@ from hybridnet_cli.report.text import shortened
 from hybridnet_cli.runtime.progress import report_step, some_of
 from hybridnet_cli.runtime.sampling import ranks_in_order
 from hybridnet_cli.runtime.threads import in_threads
+from hybridnet_cli.validation.predictions import ANOMALY
 
 USUAL_MAPS, REPORTED_MAPS = 6, 4
 
@@ -40,7 +40,7 @@ def heatmap(data: FigureData) -> Figure:
 
 def hits(data: FigureData) -> Figure:
     """The surest hit of each class in turn, starting with the rarest class."""
-    evidence, found = _evidence(data), data.predictions
+    evidence, found = _evidence(data), data.predictions.with_unknown_as_anomaly()
     rows = np.flatnonzero(np.equal(found.labels, found.truth) & found.answered)
     labels = encode_labels(found.truth)[0]
     ranks = ranks_in_order(labels[rows], np.argsort(-found.scores[rows].max(axis=1)))[0]
@@ -54,19 +54,16 @@ def misses(data: FigureData) -> Figure:
 
 
 def _evidence(data: FigureData) -> Evidence:
-    if not data.model or not isinstance(data.model.head, Svm):
-        raise data.lacks("a model with the SVM head; train-svm makes one from the same store")
-    if not (evidence := Evidence(data.extractor, data.model.head)).has_places:
-        raise data.lacks(
-            "a view with windows or cells, and this model's are all of the whole image; train "
-            "one with --net windows or a smaller --block"
-        )
+    if not data.model:
+        raise data.lacks("a model")
+    if lacking := (evidence := Evidence(data.extractor, data.model)).lacks:
+        raise data.lacks(lacking)
     return evidence
 
 
 def _of_predictions(data: FigureData, evidence: Evidence, rows: list[int], heading: str) -> Figure:
     """The evidence is for the rarer of an image's class and its label: the fault, as a rule."""
-    found, guesses = data.predictions, data.predictions.labels
+    found, guesses = data.predictions.with_unknown_as_anomaly(), data.predictions.labels
     if not (rows := [row for row in rows if found.truth[row] in found.classes][:REPORTED_MAPS]):
         raise data.lacks("such images")
     shown = [min(found.truth[row], guesses[row], key=found.truth.count) for row in rows]
@@ -85,6 +82,7 @@ def _drawn(
     heading: str,
 ) -> Figure:
     assert data.model
+    shown = [ANOMALY] * len(images) if data.model.normal else shown
     classes, channels = data.model.classes, data.extractor.preprocessing.channels
 
     def panel(n: int) -> pictures.HeatPanel:

@@ -1,6 +1,7 @@
 """Scores as rows of text, for the terminal and the report alike."""
 
-from hybridnet_cli.validation.results import Scores
+from hybridnet_cli.validation.predictions import ANOMALY
+from hybridnet_cli.validation.results import PassFailScores, Scores
 
 CLASS_COLUMNS = ["class", "images", "precision", "recall", "specificity"]
 
@@ -28,17 +29,21 @@ def headline(scores: Scores) -> dict[str, str]:
         accuracy += f" ± {percent(scores['deviation'])} (mean and deviation of {trials} trials)"
     else:
         accuracy += " (95% interval {} to {})".format(*map(percent, scores["accuracy_interval"]))
-    lines = {"images": f"{scores['count']:,}"}
-    if "group_count" in scores:
+    lines = _verdicts(scores["pass_fail"]) if "pass_fail" in scores else {}
+    lines["images"] = f"{scores['count']:,}"
+    if scores.get("group_count", scores["count"]) < scores["count"]:
         lines["groups"] = f"{scores['group_count']:,}; the interval counts these, not the images"
     if scores["left_out"]:
         lines["left out"] = f"{scores['left_out']:,}, because they or their group were trained on"
-    if "answered" in scores:
+    if scores.get("answered", 1) < 1:
         lines["answered"] = percent(scores["answered"])
         if scores["turned_away"]:
             lines["answered"] += f"; {scores['turned_away']:,} with no label count as mistakes"
         else:
             lines["answered"] += "; the figures are of those images"
+    model = {"model": scores["model"]} if "model" in scores else {}
+    if "pass_fail" in scores and scores.get("trials", [scores])[0]["classes"][1:] == [ANOMALY]:
+        return lines | model  # It names no faults, so the accuracy would add nothing.
     lines["accuracy"] = accuracy
     lines["error"] = percent(scores["error"])
     lines["balanced accuracy"] = percent(scores["balanced_accuracy"])
@@ -50,7 +55,31 @@ def headline(scores: Scores) -> dict[str, str]:
         lines["AUC"] = f"{scores['auc']:.4f}"
     if scores["calibration_error"] is not None:
         lines["calibration error"] = percent(scores["calibration_error"])
-    return lines | ({"model": scores["model"]} if "model" in scores else {})
+    return lines | model
+
+
+def _verdicts(scores: PassFailScores) -> dict[str, str]:
+    def share(figure: float | None, interval: list[float] | None, count: int, kind: str) -> str:
+        if figure is None or interval is None:
+            return f"unknown, as there is no {kind} image to score"
+        return "{:.1%} of {:,} {} images (95% interval {:.1%} to {:.1%})".format(
+            figure, count, kind, *interval
+        )
+
+    lines = {
+        "faults found": share(
+            scores["recall"], scores["recall_interval"], scores["faulty"], "faulty"
+        ),
+        "false alarms": share(
+            scores["false_alarms"], scores["false_alarms_interval"], scores["good"], "good"
+        ),
+    }
+    faults = {k: v for k, v in scores["failed_by_class"].items() if k != scores["normal"]}
+    if len(faults) > 1:
+        lines["found by kind"] = ", ".join(
+            f"{name!r} {found:.0%}" for name, found in faults.items()
+        )
+    return lines | ({} if scores["auc"] is None else {"pass or fail AUC": f"{scores['auc']:.4f}"})
 
 
 def class_rows(scores: Scores) -> list[list[str]]:

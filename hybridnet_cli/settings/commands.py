@@ -29,7 +29,7 @@ from hybridnet_cli.settings.general import (
     ScoreSettings,
     ShardSettings,
 )
-from hybridnet_cli.settings.heads import HEADS, HeadChoice
+from hybridnet_cli.settings.heads import HEADS, HeadChoice, InspectionSettings, NormalSettings
 from hybridnet_cli.settings.labelling import LabellingSettings, SuggestSettings
 from hybridnet_cli.settings.network import BlendSettings, NetworkSettings, branch_pairs
 from hybridnet_cli.settings.presets import PRESETS
@@ -76,6 +76,7 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
     ),
     "evaluate": (
         ScoreSettings,
+        NormalSettings,
         RejectSettings,
         PairSettings,
         ReportSettings,
@@ -87,6 +88,7 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "tune": (TuneSettings, *_FILTERS, DeviceSettings, *_LEARNING),
     "run": (
         ProtocolSettings,
+        InspectionSettings,
         EffortSettings,
         ReportSettings,
         NetChoice,

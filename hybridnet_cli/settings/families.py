@@ -9,11 +9,15 @@ FAMILIES = {
     "contrast": ".contrast:Contrast",
     "windows": ".windows.weightless:AtomWindows",
     "contrast-windows": ".windows.weightless:ContrastWindows",
+    "oddness": ".windows.weightless:OwnOddness",
+    "backbone-oddness": ".windows.pretrained:BackboneOddness",
     "backbone": ".backbone.family:Backbone",
     "backbone-windows": ".windows.pretrained:BackboneWindows",
     **dict.fromkeys(("discriminative", "autoencoder", "pca", "pixels"), ".encoder.family:Encoder"),
 }
 
 ENCODERS = tuple(net for net, home in FAMILIES.items() if home.startswith(".encoder."))
-# What learn-filters makes by --net. A backbone comes by --pretrained.
-FILTER_NETS = tuple(net for net in FAMILIES if net not in ENCODERS and "backbone" not in net)
+# What learn-filters makes by --net. A backbone comes by --pretrained, and oddness by --normal.
+FILTER_NETS = tuple(
+    net for net in FAMILIES if net not in (*ENCODERS, "oddness") and "backbone" not in net
+)

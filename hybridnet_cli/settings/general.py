@@ -137,6 +137,9 @@ class PairSettings(Settings):
 @dataclass(frozen=True)
 class ClassifySettings(Settings):
     attention: bool = setting(SWITCH, "Also give attention weights, by view and cell.", False)
+    where: bool = setting(
+        SWITCH, "Add x and y: the pixel of the strongest evidence for the label.", False
+    )
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ from hybridnet_cli.settings.fields import (
     FRACTION,
     POSITIVE,
     SWITCH,
+    TEXT,
     Parser,
     Settings,
     choice,
     listed,
+    same_setting,
     setting,
     whole,
 )
@@ -18,17 +20,18 @@ from hybridnet_cli.settings.training import TrainingSettings
 
 
 def _class_and_share(value: Any) -> tuple[str, float]:
-    name, share = value.rsplit("=", 1) if isinstance(value, str) else value
-    if not str(name).strip() or not 0 < float(share) <= 1:
+    """The empty name stands for any fault."""
+    name, share = value if isinstance(value, list | tuple) else str(value).rpartition("=")[::2]
+    if not 0 < float(share) <= 1:
         raise ValueError
     return str(name).strip(), float(share)
 
 
 RECALL = Parser(
-    "CLASS=R",
-    "a class and a share above 0 and up to 1, such as crack=0.95",
+    "[CLASS=]R",
+    "a share above 0 and up to 1, such as 0.95 or crack=0.95",
     _class_and_share,
-    show=lambda pair: "{}={}".format(*pair),
+    show=lambda pair: "{}={}".format(*pair).removeprefix("=" * (not pair[0])),
 )
 
 
@@ -39,8 +42,24 @@ class HeadSettings(Settings):
     )
     min_recall: tuple[str, float] | None = setting(
         RECALL,
-        "Find at least this share of one class, as in crack=0.95, at the cost of false alarms.",
+        "Find at least this share of one class, as in crack=0.95, or with --normal of all faults, "
+        "at the cost of false alarms.",
     )
+
+
+@dataclass(frozen=True)
+class NormalSettings(Settings):
+    normal: str | None = setting(
+        TEXT._replace(metavar="CLASS"),
+        "The good class. Any other is a fail, and an odd image of no known kind is an `anomaly`. "
+        "[default: the class, if there is only one]",
+    )
+
+
+@dataclass(frozen=True)
+class InspectionSettings(NormalSettings):
+    max_false_alarms: float = setting(FRACTION, "The share of good images that may fail.", 0.05)
+    min_recall: tuple[str, float] | None = same_setting(HeadSettings, "min_recall")
 
 
 @dataclass(frozen=True)

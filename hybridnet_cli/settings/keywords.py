@@ -76,7 +76,7 @@ class _Descent(_Device, total=False):
 
 class _Head(_Memory, _Groups, total=False):
     balance: Switch
-    min_recall: Text | tuple[str, float]
+    min_recall: Number | tuple[str, float]
 
 
 class _Reducing(_Head, total=False):
@@ -159,10 +159,12 @@ class ClassifyKeywords(_Answers, total=False):
     probabilities: Switch
     shard: Several
     attention: Switch
+    where: Switch
 
 
 class EvaluateKeywords(_Answers, total=False):
     verification: Switch
+    normal: Text
     report: File
 
 
@@ -202,4 +204,6 @@ class RunKeywords(
     train_per_class: Whole
     trials: Whole
     folds: Whole
+    normal: Text
+    max_false_alarms: Number
     head: Text

@@ -27,9 +27,13 @@ def header_of(model: str, rows: RowDetails, settings: dict[str, Any]) -> files.H
 
 
 def fingerprint_of(header: files.Header, predictions: Predictions) -> str:
-    named = [header.parents, predictions.classes, *filter(None, [predictions.reasons])]
+    named = [
+        header.parents,
+        predictions.classes,
+        *filter(None, [predictions.reasons, predictions.normal]),
+    ]
     arrays = {"scores": predictions.scores, "probabilities": predictions.probabilities}
-    arrays["trained_on"] = predictions.trained_on
+    arrays |= {"trained_on": predictions.trained_on, "points": predictions.points}
     return fingerprints.fingerprint(named, {k: v for k, v in arrays.items() if v is not None})
 
 
@@ -53,6 +57,8 @@ def write_predictions(
         "reasons": predictions.reasons,
         "groups": predictions.groups,
         "trained_on": predictions.trained_on,
+        "normal": predictions.normal and [predictions.normal],
+        "points": predictions.points,
         "preprocessing": preprocessing and [fingerprints.canonical(asdict(preprocessing))],
     }
     contents = {name: content for name, content in contents.items() if content is not None}
@@ -76,6 +82,8 @@ def read_predictions(path: Path) -> Predictions:
             files.read_optional_strings(file, "reasons"),
             files.read_optional_strings(file, "groups"),
             files.read_array(file, "trained_on") if "trained_on" in file else None,
+            normal=files.read_strings(file, "normal")[0] if "normal" in file else None,
+            points=files.read_array(file, "points") if "points" in file else None,
         )
         digests = files.read_array(file, "digests")
         images = fingerprints.of_images(digests, found.truth, groups=found.groups)

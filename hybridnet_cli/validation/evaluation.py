@@ -10,7 +10,7 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import progress
-from hybridnet_cli.validation.predictions import Predictions
+from hybridnet_cli.validation.predictions import Predictions, with_anomaly
 from hybridnet_cli.validation.splits import Split, tested_rows
 
 
@@ -20,7 +20,10 @@ class Classifier(Protocol):
 
 
 def evaluate(
-    learn: Callable[[Array], Classifier], images: Dataset, splits: Sequence[Split]
+    learn: Callable[[Array], Classifier],
+    images: Dataset,
+    splits: Sequence[Split],
+    normal: str | None = None,
 ) -> Predictions:
     """The prediction for each image that a split tests. `learn` gets the split's training rows."""
     answers = []
@@ -37,8 +40,15 @@ def evaluate(
     tested = images[tested_rows(splits)]
     groups = None if tested.groups is None else tested.groups.tolist()
     truth = tested.labels.tolist()
+    classes = with_anomaly(images.classes) if normal else images.classes
     return Predictions(
-        tested.ids(), images.classes, scores, truth, probabilities=probabilities, groups=groups
+        tested.ids(),
+        classes,
+        scores,
+        truth,
+        probabilities=probabilities,
+        groups=groups,
+        normal=normal,
     )
 
 

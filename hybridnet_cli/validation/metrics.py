@@ -1,5 +1,6 @@
 """Scores of predictions. Labels are matched by name."""
 
+from dataclasses import replace
 from statistics import fmean, stdev
 from typing import Any, cast
 
@@ -11,8 +12,8 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
-from hybridnet_cli.validation.predictions import ON_REQUEST, Predictions
-from hybridnet_cli.validation.results import Scores
+from hybridnet_cli.validation.predictions import ANOMALY, ON_REQUEST, Predictions
+from hybridnet_cli.validation.results import PassFailScores, Scores
 
 Z95 = 1.959964
 USUAL_TOP = 5
@@ -24,6 +25,12 @@ def score(predictions: Predictions, top: int | None = None) -> Scores:
 
     An image that got no label for another reason is a mistake, as is a class that the model lacks.
     """
+    if predictions.normal:
+        verdicts = pass_fail(predictions)
+        scores = score(replace(predictions.with_unknown_as_anomaly(), normal=None), top)
+        if len(predictions.classes) == 2:
+            scores["auc"] = verdicts["auc"]
+        return scores | {"pass_fail": verdicts}
     unknown = [
         name for name in encode_labels(predictions.truth)[1] if name not in predictions.classes
     ]
@@ -86,6 +93,40 @@ def score(predictions: Predictions, top: int | None = None) -> Scores:
     }
 
 
+def pass_fail(predictions: Predictions) -> PassFailScores:
+    """An image without a label fails."""
+    predictions = predictions.select(np.flatnonzero(predictions.truth))
+    truth, normal = np.array(predictions.truth, object), predictions.normal or ""
+    faulty, failed = truth != normal, np.array(predictions.labels, object) != normal
+
+    def share_failed(which: Array) -> tuple[float | None, list[float] | None]:
+        if not len(rows := np.flatnonzero(which)):
+            return None, None
+        count = independent_count(predictions.select(rows).groups, len(rows))
+        return float(failed[rows].mean()), wilson_interval(failed[rows].mean() * count, count)
+
+    (recall, recall_interval), (alarms, alarms_interval) = map(share_failed, (faulty, ~faulty))
+    leads = fault_leads(predictions)
+    return {
+        "normal": normal,
+        "faulty": int(faulty.sum()),
+        "good": int((~faulty).sum()),
+        "auc": _mean_auc(np.c_[-leads, leads], faulty.astype(int)),
+        "recall": recall,
+        "recall_interval": recall_interval,
+        "false_alarms": alarms,
+        "false_alarms_interval": alarms_interval,
+        "failed_by_class": {n: float(failed[truth == n].mean()) for n in encode_labels(truth)[1]},
+    }
+
+
+def fault_leads(predictions: Predictions) -> Array:
+    """How far the best other class leads the good one. An image without a label leads most."""
+    scores, normal = predictions.scores, predictions.classes.index(predictions.normal or "")
+    leads = np.delete(scores, normal, axis=1).max(axis=1) - scores[:, normal]
+    return np.where(predictions.answered, leads, abs(leads).max(initial=0) + 1)
+
+
 def independent_count(groups: Any, count: int) -> float:
     """As how many images these count, if those of a group are one piece of evidence (Kish)."""
     sizes = np.ones(count) if groups is None else np.bincount(group_numbers(groups))
@@ -138,7 +179,7 @@ def scored(name: str, predictions: Predictions, top: int | None) -> Scores:
     never = [
         c["label"] for c in scores["per_class"] or () if c["count"] > 2 and c["precision"] is None
     ]
-    if never := [label for label in never if label not in unknown]:
+    if never := [label for label in never if label not in (*unknown, ANOMALY)]:
         note(f"{name}: no image was taken for {some_of(never)}")
     return scores
 
@@ -165,6 +206,10 @@ def over_trials(trials: list[Scores]) -> Scores:
     summary = (
         first if len(trials) == 1 else Scores(count=first["count"], left_out=first["left_out"])
     )
+    if len(trials) > 1 and "pass_fail" in first:
+        verdicts: list[Any] = [trial["pass_fail"] for trial in trials]
+        figures = "auc", "recall", "recall_interval", "false_alarms", "false_alarms_interval"
+        summary["pass_fail"] = verdicts[0] | {k: _mean([v[k] for v in verdicts]) for k in figures}
     return summary | {
         "accuracy": fmean(trial["accuracy"] for trial in trials),
         "error": fmean(trial["error"] for trial in trials),
@@ -177,5 +222,5 @@ def over_trials(trials: list[Scores]) -> Scores:
     }
 
 
-def _mean(values: list[Any]) -> float | None:
-    return None if None in values else fmean(values)
+def _mean(values: list[Any]) -> Any:
+    return None if None in values else np.mean(values, axis=0).tolist()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from hybridnet_cli.runtime.arrays import Array
 
 # The reasons that --reject and --min-probability give. Any other means that it could only guess.
 UNFAMILIAR, UNSURE = ON_REQUEST = "unfamiliar", "unsure"
+BY_IMAGE = "ids", "scores", "truth", "probabilities", "reasons", "groups", "trained_on", "points"
+ANOMALY = "anomaly"  # the label of an odd image of no known kind
+
+
+def with_anomaly(classes: list[str]) -> list[str]:
+    return classes if ANOMALY in classes else [*classes, ANOMALY]
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,8 @@ class Predictions:
     `attention`, if it was asked for, has weights images × cells under each view's name.
     `probabilities` are calibrated, images × classes. `reasons`, if images could be turned away,
     says why each was, or is empty. `groups` has each image's group, and `trained_on` whether the
-    model was trained on it. `notes` has the text of every warning.
+    model was trained on it. `notes` has the text of every warning. `normal` is the good class, if
+    the model has one. `points`, if asked for, has x and y of the strongest evidence, or −1.
     """
 
     ids: list[str]
@@ -34,6 +41,15 @@ class Predictions:
     groups: list[str] | None = None
     trained_on: Array | None = None
     notes: list[str] = field(default_factory=list)
+    normal: str | None = None
+    points: Array | None = None
+
+    def with_unknown_as_anomaly(self) -> Self:
+        """With a good class, `anomaly` is the right label for a class that the model lacks."""
+        if not self.normal:
+            return self
+        known = {"", *self.classes}
+        return replace(self, truth=[name if name in known else ANOMALY for name in self.truth])
 
     def select(self, rows: Array) -> Self:
         """The predictions of some of the images."""
@@ -43,9 +59,8 @@ class Predictions:
                 return [values[row] for row in rows]
             return None if values is None else values[rows]
 
-        names = "ids", "scores", "truth", "probabilities", "reasons", "groups", "trained_on"
         attention = {view: of(weights) for view, weights in self.attention.items()}
-        return replace(self, attention=attention, **{n: of(getattr(self, n)) for n in names})
+        return replace(self, attention=attention, **{n: of(getattr(self, n)) for n in BY_IMAGE})
 
     @property
     def labels(self) -> list[str]:
@@ -70,7 +85,7 @@ class Predictions:
 
     def mistakes(self) -> Array:
         """The rows that are wrong, first those where the best class leads the true one most."""
-        truth = encode_labels(self.truth, self.classes)[0]
+        truth = encode_labels(self.with_unknown_as_anomaly().truth, self.classes)[0]
         own = np.where(truth < 0, self.scores.min(axis=1), self.scores[range(len(truth)), truth])
         wrong = np.flatnonzero(
             (self.scores.argmax(axis=1) != truth) & [*map(bool, self.truth)] & self.answered
@@ -80,23 +95,13 @@ class Predictions:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         parts = [part for part in parts if part.ids] or parts
-        counts = [len(part.ids) for part in parts]
-        reasons = join_names([part.reasons for part in parts], counts)
-        groups = join_names([part.groups for part in parts], counts)
-        known = [part.probabilities for part in parts if part.probabilities is not None]
-        trained = [part.trained_on for part in parts if part.trained_on is not None]
-        return cls(
-            [name for part in parts for name in part.ids],
-            parts[0].classes,
-            np.concatenate([part.scores for part in parts]),
-            [name for part in parts for name in part.truth],
-            {
-                view: np.concatenate([part.attention[view] for part in parts])
-                for view in parts[0].attention
-                if all(view in part.attention for part in parts)
-            },
-            np.concatenate(known) if len(known) == len(parts) else None,
-            None if reasons is None else reasons.tolist(),
-            None if groups is None else groups.tolist(),
-            np.concatenate(trained) if len(trained) == len(parts) else None,
-        )
+
+        def joined(name: str) -> Any:
+            values = [getattr(part, name) for part in parts]
+            if any(isinstance(value, list) for value in values):
+                return cast(Array, join_names(values, [len(part.ids) for part in parts])).tolist()
+            return None if any(value is None for value in values) else np.concatenate(values)
+
+        views = [view for view in parts[0].attention if all(view in p.attention for p in parts)]
+        attention = {view: np.concatenate([p.attention[view] for p in parts]) for view in views}
+        return replace(parts[0], attention=attention, **{name: joined(name) for name in BY_IMAGE})

@@ -13,6 +13,20 @@ class ClassScores(TypedDict):
     specificity: float | None
 
 
+class PassFailScores(TypedDict):
+    """Any class but the good one is a fault, and any label but the good one a fail."""
+
+    normal: str
+    faulty: int
+    good: int
+    auc: Share  # These are None where there are no such images.
+    recall: Share
+    recall_interval: list[float] | None
+    false_alarms: Share
+    false_alarms_interval: list[float] | None
+    failed_by_class: dict[str, float]
+
+
 class Scores(TypedDict, total=False):
     count: int
     unlabelled: int
@@ -28,6 +42,7 @@ class Scores(TypedDict, total=False):
     baseline: Share  # the accuracy of always naming the commonest class
     auc: Share  # each class against the rest, averaged; None for a table, which lacks the scores
     calibration_error: Share  # None without probabilities
+    pass_fail: PassFailScores  # if there is a good class
     group_count: int  # where the images have groups
     left_out: int  # images that were not scored, because they or their group were trained on
     answered: float  # the share that got a label, where images could be turned away

@@ -39,6 +39,8 @@ def prediction_tables(
             columns[f"label{suffix}"] = list(map(as_cell, labels))
             for name, table in figures.items():
                 columns[name + suffix] = [f"{x:.4f}" for x in table[range(len(best)), best]]
+        for axis, places in zip("xy", () if batch.points is None else batch.points.T, strict=False):
+            columns[axis] = ["" if place < 0 else str(place) for place in places]
         if explains:
             columns["reason"] = [as_cell(text) for text in batch.reasons or [""] * len(batch.ids)]
         for view, weights in batch.attention.items():

@@ -20,6 +20,7 @@ class Source(ABC):
     splits: Collection[str] = ()  # the splits of the file or folder that this is one of
     other_ids: Sequence[str] = ()  # of the images in its other splits
     reading: str = ""  # what its levels of folders were taken for, as in `split/class`
+    unused_table: str = ""  # that names its images, if these have no classes
     leaves_unlabelled = False  # whether a blank label is meant, as in a table
     columns: Columns = MappingProxyType({})  # what else it says of each image, which may be groups
 

@@ -8,7 +8,6 @@ from itertools import takewhile
 from hybridnet_cli.data.naming import (
     GOOD_CLASS,
     NO_LABEL,
-    SPLIT_WORDS,
     names_group,
     rank_as_group,
     split_named,
@@ -100,9 +99,7 @@ def _take_splits(nested: list[Folders]) -> list[str]:
         if not families:  # A test folder may lie among the classes, and have them in it again.
             pairs = {tuple(folders[level : level + 2]) for folders in nested}
             inner = {pair[0] for pair in pairs if len(set(pair)) == 2 and pair[1] in siblings}
-            families = {
-                name: "" for name in inner if SPLIT_WORDS.get(name.lower(), "train") != "train"
-            }
+            families = {name: "" for name in inner if split_named(name) in ("val", "test")}
             others = "train"
         if families and (
             level == 0 or others or 2 * sum(n in families for n in names) > len(names)

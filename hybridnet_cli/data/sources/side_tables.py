@@ -140,6 +140,7 @@ def _note_unused(source: FileSource, inside: list[str], names: Callable[[], Imag
         paths = (os.path.relpath(os.path.join(above, name)) for name in nearby[:MOST_LOOKED_AT])
         tables += map(Table, paths)
     if table := next((each for each in tables if _names_images(source, each, names)), None):
+        source.unused_table = table.path
         note(
             f"{source.name}: its {len(source.paths):,} images have no classes, and {table} is not "
             f"used; if it has their labels, give --labels {table}"

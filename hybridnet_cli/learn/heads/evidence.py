@@ -1,4 +1,4 @@
-"""Where in an image an SVM finds its evidence for a class.
+"""Where in an image a model finds its evidence for a class.
 
 An SVM's score is a sum over features, so it can be dealt out to the cells and windows that they
 came from. What is dealt out is the class's lead over the mean of the other classes.
@@ -6,7 +6,7 @@ came from. What is dealt out is the class's lead over the mean of the other clas
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -18,7 +18,9 @@ from hybridnet_cli.features.blend import pooled
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.features.families.windows.family import STRIDE, Windows
+from hybridnet_cli.features.families.windows.oddness import Oddness
 from hybridnet_cli.features.pixels import Pixels
+from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.learn.heads.svm import Svm
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
@@ -44,12 +46,19 @@ class HeatMap(NamedTuple):
 @dataclass(frozen=True)
 class Evidence:
     extractor: Extractor
-    svm: Svm
+    model: Model
 
     @property
-    def has_places(self) -> bool:
-        """Whether any view tells one part of an image from another."""
-        return any(family.branch.has_places for family in self.extractor.blend.families)
+    def lacks(self) -> str:
+        """What the model would need to show its evidence, or the empty string."""
+        if not self.model.normal and not isinstance(self.model.head, Svm):
+            return "a model with the SVM head; train-svm makes one from the same store"
+        if not any(family.branch.has_places for family in self.extractor.blend.families):
+            return (
+                "a view with windows or cells, and this model's are all of the whole image; train "
+                "one with --net windows or a smaller --block"
+            )
+        return ""
 
     def heat_map(self, image: Dataset, label: int) -> HeatMap:
         """Of a set of one image. Views that have no places are left out."""
@@ -61,6 +70,11 @@ class Evidence:
 
     def _maps(self, image: Dataset, size: Size, label: int) -> Iterator[tuple[Array, Array]]:
         """Maps of parts of the score, each with the image's top, left, bottom and right in it."""
+        if self.model.normal:  # Whatever the label, what counts is where the image is odd.
+            oddness = cast(Oddness, self.extractor.blend.families[-1])
+            [whole] = Pixels(image, self.extractor.preprocessing).source(oddness.branch)
+            yield oddness.oddness_map(whole), np.array([0, 0, *whole.shape[1:]]) / STRIDE
+            return
         plain = replace(self.extractor, augment=(), reduction=None)
         row, weights, working = plain.transform(image), self._weights(label), plain.preprocessing
         parts = plain.layout.normalize(row)[0] * weights
@@ -80,7 +94,7 @@ class Evidence:
 
     def _weights(self, label: int) -> Array:
         """Over the normalised views, as they are before any reduction."""
-        weights = self.svm.weights()
+        weights = cast(Svm, self.model.head).weights()
         lead = weights[label] - np.delete(weights, label, axis=0).mean(axis=0)
         if not (reduction := self.extractor.reduction):
             return lead

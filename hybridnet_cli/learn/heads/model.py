@@ -109,30 +109,55 @@ class Model:
         if "screens_originals" in settings:
             how = Preprocessing.restore(extractor), settings.pop("screens_originals")
             screen = Screen(*how, stored.arrays["screen/examples"])
-        head = head_class(kind).restore(Parameters(settings, stored.arrays), layout.single)
+        head = head_class(kind).restore(
+            Parameters(settings, stored.arrays), head_layout(layout, decision)
+        )
         return cls(kind, head, layout, classes, decision, novelty, screen)
 
     def scores(self, features: Array) -> Array:
         """N × classes: the mean of the head's scores over each image's copies, with any offset."""
-        scores = self.head.scores(features.reshape(-1, self.layout.single.size))
+        scores = self.head.scores(self.head_rows(features))
         if not np.isfinite(scores).all():
             raise HybridNetError(
                 "the model gives scores that are no numbers; check the pixels' --scale, or train "
                 "it again with a lower --learning-rate or another --c"
             )
-        return self.decision.scores(mean_over_copies(scores, len(features)))
+        scores = mean_over_copies(scores, len(features))
+        if pass_fail := self.decision.pass_fail:
+            return pass_fail.scores(scores, features[:, -1])
+        return self.decision.scores(scores)
+
+    def head_rows(self, features: Array) -> Array:
+        """A row for each copy of each image, with the views that the head takes."""
+        rows = features.reshape(-1, self.layout.single.size)
+        if not self.decision.pass_fail:
+            return rows
+        layout = head_layout(self.layout, self.decision)
+        return np.ascontiguousarray(rows[:, : layout.size], layout.dtype)
+
+    @property
+    def normal(self) -> str | None:
+        """The good class, if it has one."""
+        return self.classes[self.decision.pass_fail.normal] if self.decision.pass_fail else None
 
     @property
     def any_calibration(self) -> Calibration:
         """Its own, or else one that only ranks: the softmax of an SVM's scores, or the scores."""
-        return self.decision.calibration or Calibration(1, logarithmic=self.kind != "svm")
+        return self.decision.calibration or Calibration(
+            1, logarithmic=self.kind != "svm" and not self.normal
+        )
 
     def first_copy(self, features: Array) -> Array:
         """The features of the images themselves, without their augmented copies."""
-        return np.ascontiguousarray(features[:, : self.layout.single.size])
+        return self.head_rows(np.ascontiguousarray(features[:, : self.layout.single.size]))
+
+
+def head_layout(layout: Layout, decision: Decision) -> Layout:
+    """With a good class, the last view is the oddness. A head sees it only if there is no other."""
+    return Layout(layout.views[:-1] or layout.views) if decision.pass_fail else layout.single
 
 
 NO_PROBABILITIES = (
     "the model has no calibrated probabilities. To get them, train it again with this release: not "
-    "with --validation 0 or on a discriminative encoder, and with a class of two groups or images"
+    "with a good class, --validation 0 or a discriminative encoder, and with a class of two groups"
 )

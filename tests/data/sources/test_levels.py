@@ -89,7 +89,7 @@ def test_masks_are_passed_over(pattern):
 
 def test_a_test_folder_among_the_classes_is_a_split():
     write("{c}/{n}.png")
-    write("test/{c}/{n}.png")
+    write("test/{c}/{n}.png", images=IMAGES[::-1])
     assert (
         opened("set", split="train").classes
         == opened("set", split="test").classes

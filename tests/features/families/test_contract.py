@@ -31,7 +31,8 @@ def one_more_family(monkeypatch):
 
 @pytest.mark.parametrize("images", [GRAY, COLOUR], ids=["gray", "colour"])
 @pytest.mark.parametrize(
-    "net", [*(net for net in FAMILIES if "backbone" not in net), "brightness", *MORE]
+    "net",
+    [*(net for net in FAMILIES if "backbone" not in net and net != "oddness"), "brightness", *MORE],
 )
 def test_every_family_keeps_the_contract(net, images, tiny_models):
     if net in ENCODERS:

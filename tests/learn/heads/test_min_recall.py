@@ -74,8 +74,3 @@ def test_what_cannot_be_promised_is_said():
     ):
         with pytest.raises(HybridNetError, match=words):
             api.run(source, **PIXELS | flags)
-
-
-def test_one_class_is_refused_with_the_reason():
-    with pytest.raises(HybridNetError, match="Learning from good images alone is not supported"):
-        api.run(write_npz("x.npz", np.zeros((4, 8, 8), "u1"), ["good"] * 4))

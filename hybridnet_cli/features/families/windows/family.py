@@ -6,7 +6,7 @@ the head decides which patterns matter.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -98,29 +98,35 @@ class Windows(Family):
         seed = context.seed
         images = examples.images[sample(len(examples.images), SCANNED_IMAGES, seed)]
         few = images[sample(len(images), USUAL_IMAGES, seed)]
-        reader = cls(branch, cls.learn_maps(branch, few, seed))
+        reader = cls.reader(branch, few, seed)
 
         def usual(place: int) -> Array:
-            parts = [
-                each[sample(len(each), USUAL_WINDOWS, seed + place)] for each in windows(few, place)
-            ]
+            blocks = reader.blocks_of(few.read(place))
+            parts = [block[sample(len(block), USUAL_WINDOWS, seed + place)] for block in blocks]
             return (found := np.concatenate(parts))[sample(len(found), USUAL_WINDOWS, seed)]
 
         def oddest(places: Array) -> Array:
-            parts = [whitening.oddest(each, ODD_WINDOWS) for each in windows(images, places[0])]
+            blocks = reader.blocks_of(images.read(places[0]))
+            parts = [whitening.oddest(block, ODD_WINDOWS) for block in blocks]
             return whitening.oddest(np.concatenate(parts), ODD_WINDOWS)
-
-        def windows(some: Originals, place: int) -> Iterator[Array]:
-            for _, block in reader._windows(some.read(place), reader.constants):
-                yield block.reshape(-1, block.shape[2])
 
         seen = list(in_threads(usual, range(len(few))))
         whitening, count = Whitening.of(np.concatenate(seen)), branch.settings.detectors
         odd = [each for _, each in map_rows(oddest, len(images), 1, "looking for odd windows")]
         layer = learn_detectors(odd, seen, whitening, count, seed)
-        least = min(max(own_size(few.images, place)) for place in range(len(few)))
+        return cls(branch, reader.arrays | layer_arrays({"windows/detectors": [layer]}))
+
+    @classmethod
+    def reader(cls, branch: Branch, images: Originals, seed: int) -> Self:
+        """A family that can describe windows, and has learned nothing else yet."""
+        least = min(max(own_size(images.images, place)) for place in range(len(images)))
         sizes = {"windows/least_side": np.array([least / branch.settings.shrink], np.float32)}
-        return cls(branch, reader.arrays | sizes | layer_arrays({"windows/detectors": [layer]}))
+        return cls(branch, cls.learn_maps(branch, images, seed) | sizes)
+
+    def blocks_of(self, image: Array) -> Iterator[Array]:
+        """The windows N×D of each block of an image."""
+        for _, block in self._windows(image, self.constants):
+            yield block.reshape(-1, block.shape[2])
 
     @property
     def constants(self) -> Mapping[str, Any]:
@@ -169,17 +175,30 @@ class Windows(Family):
         """Windows as the detectors take them, from their maps' means."""
         return namespace(means).sqrt(means)
 
-    def _responses(self, image: Any, constants: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
+    def responses(self, windows: Any, constants: Mapping[str, Any]) -> Any:
+        """N × detectors, of windows N×D."""
         [(weights, bias)] = layers_in(constants, "windows/detectors")
+        responses = windows @ weights
+        responses += bias
+        return responses
+
+    def peaks(self, responses: Any) -> Any:
+        """What is kept of one block's responses. Of several blocks' peaks, the highest count."""
+        return namespace(responses).amax(responses, axis=0)
+
+    def view_of(self, peaks: Any) -> Any:
+        levels = (LEVELS - LEVELS / (1 + peaks.clip(0))).round()
+        return namespace(peaks).concatenate([levels, LEVELS - levels])
+
+    def _responses(self, image: Any, constants: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
         for where, windows in self._windows(image, constants):
-            flat = windows.reshape(-1, windows.shape[2]) @ weights
-            flat += bias
+            flat = self.responses(windows.reshape(-1, windows.shape[2]), constants)
             yield where, flat.reshape(*windows.shape[:2], -1)
 
     def _counts(self, image: Any, constants: Mapping[str, Any]) -> Any:
-        xp = namespace(image)
-        peaks = (xp.amax(each, axis=(0, 1)) for _, each in self._responses(image, constants))
-        return counts_of(reduce(xp.maximum, peaks))
+        blocks = (block for _, block in self._responses(image, constants))
+        peaks = (self.peaks(block.reshape(-1, block.shape[2])) for block in blocks)
+        return self.view_of(reduce(namespace(image).maximum, peaks))
 
     def silence(self) -> Array:
         """The view of an image to which no detector responds."""
@@ -194,17 +213,16 @@ class Windows(Family):
                 yield where, responses.clip(0).astype(float) ** FOCUS
 
         totals = sum(each.sum(axis=(0, 1)) for _, each in focused())
-        heat = np.zeros(list(map(places_along, image.shape[1:])))
-        for (top, left), each in focused():
-            own = each @ (gains / np.maximum(totals, 1e-300))
-            heat[top : top + own.shape[0], left : left + own.shape[1]] = own
-        return _window_means(np.pad(heat, (SPAN - 1, 0)))  # A window's part is spread over it.
+        shares = gains / np.maximum(totals, 1e-300)
+        return spread_over_places(image, ((where, block @ shares) for where, block in focused()))
 
 
-def counts_of(peaks: Any) -> Any:
-    """The view, from each detector's strongest response."""
-    levels = (LEVELS - LEVELS / (1 + peaks.clip(0))).round()
-    return namespace(peaks).concatenate([levels, LEVELS - levels])
+def spread_over_places(image: Array, blocks: Iterable[tuple[Any, Array]]) -> Array:
+    """h×w, from a value for each window of each block, which is spread over that window."""
+    heat = np.zeros(list(map(places_along, image.shape[1:])))
+    for (top, left), values in blocks:
+        heat[top : top + values.shape[0], left : left + values.shape[1]] = values
+    return _window_means(np.pad(heat, (SPAN - 1, 0)))
 
 
 def places_along(side: Any) -> Any:

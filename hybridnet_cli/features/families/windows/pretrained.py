@@ -25,7 +25,8 @@ from hybridnet_cli.features.families.windows.family import (
     WindowSettings,
     places_along,
 )
-from hybridnet_cli.runtime.arrays import Array, like
+from hybridnet_cli.features.families.windows.oddness import Oddness
+from hybridnet_cli.runtime.arrays import PRETRAINED, Array, like
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import same_setting
 
@@ -61,7 +62,7 @@ class BackboneWindows(PretrainedFamily, Windows):
         return stored_arrays("windows", unquote(branch.settings.model), np.concatenate(pixels))
 
     def torch_constants(self) -> dict[str, Any]:
-        own = {k: v for k, v in self.arrays.items() if "/detectors/" in k or k == "windows/range"}
+        own = {k: v for k, v in self.arrays.items() if PRETRAINED not in k}
         return own | {"network": self.new_network()}
 
     @property
@@ -95,6 +96,10 @@ class BackboneWindows(PretrainedFamily, Windows):
 
     def described(self, means: Any) -> Any:
         return means
+
+
+class BackboneOddness(Oddness, BackboneWindows):
+    axes, remembered = 128, 8192
 
 
 def _patches(side: Any, patch: int) -> Any:

@@ -1,7 +1,7 @@
 """Windows over our own maps: responses to atoms, or contrast at every octave."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,28 +15,32 @@ from hybridnet_cli.features.families.windows.family import (
     WindowSettings,
     places_along,
 )
+from hybridnet_cli.features.families.windows.oddness import Oddness
 from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.runtime.arrays import Array, batches, namespace
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import in_threads
 
-ATOMS, PATCH, SCALES = 32, 7, 2
+ATOMS, PATCH = 32, 7
 THRESHOLD = 0.5  # in deviations of an atom's response
 FLOOR = 2  # So contrast is measured against the whole tile's, and a fault's own strength counts.
 TILE = 64  # The kernels take images of one size, so an image is cut into tiles of this side.
 TILES_AN_IMAGE = 16  # that the atoms are learned from
 OCTAVES = 6  # of contrast, from a pixel to 32
+CONTRAST_WEIGHT = 3
 LEAST_ENERGY = 1e-7  # about that of rounding to 8 bits
 
 
 class AtomWindows(Windows):
     settings_class = WindowSettings
+    halvings: ClassVar[range] = range(2)  # The atoms see an image after each of so many.
 
     @classmethod
     def learn_maps(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:
         def some_tiles(place: int) -> list[Array]:
             scaled = (
-                _tiles(each).reshape(-1, *_tile_shape(each)) for each in _scales(images.read(place))
+                _tiles(each).reshape(-1, *_tile_shape(each))
+                for each in _scales(images.read(place), cls.halvings)
             )
             return [tiles[sample(len(tiles), TILES_AN_IMAGE, seed + place)] for tiles in scaled]
 
@@ -49,8 +53,11 @@ class AtomWindows(Windows):
 
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
         height, width = map(places_along, image.shape[1:])
-        banks = zip(_scales(image), layers_in(constants, "windows/atoms"), strict=True)
-        maps = [_means(*bank, STRIDE >> level) for level, bank in enumerate(banks)]
+        scales, banks = _scales(image, self.halvings), layers_in(constants, "windows/atoms")
+        maps = [
+            _means(scaled, atoms, STRIDE >> level)
+            for scaled, atoms, level in zip(scales, banks, self.halvings, strict=True)
+        ]
         rows, columns = _count(image, height), _count(image, width)
         return namespace(image).concatenate([each[rows][:, columns] for each in maps], axis=2)
 
@@ -79,6 +86,30 @@ class ContrastWindows(Windows):
 
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
         return _contrast_energies(image) * constants["windows/scales"]
+
+
+class OwnOddness(Oddness, AtomWindows):
+    """A window is its atoms at three scales, its contrast at every octave, and its colour."""
+
+    halvings, axes, remembered = range(1, 4), 48, 4096
+
+    def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
+        [colour] = _scales(image.clip(0), range(3, 4))
+        xp = namespace(image)
+        maps = (
+            super().maps_of(image, constants),
+            _contrast_energies(image),
+            xp.moveaxis(colour, 0, 2),
+        )
+        return xp.concatenate(maps, axis=2)
+
+    def weights_of(self, windows: Array) -> Array:
+        """Each kind of map gets the same variance, but the contrast more: it shows thin faults."""
+        channels = self.branch.shape[0]
+        sizes = [2 * ATOMS] * len(self.halvings) + [2 * OCTAVES * channels, channels]
+        variances = np.add.reduceat(windows.var(axis=0), np.cumsum([0, *sizes[:-1]]))
+        weights = [1] * len(self.halvings) + [CONTRAST_WEIGHT, 1]
+        return np.repeat(weights / np.sqrt(variances).clip(1e-6), sizes)
 
 
 def _contrast_energies(image: Any) -> Any:
@@ -119,11 +150,12 @@ def _count(image: Any, stop: Any) -> Any:
     return namespace(image).arange(stop, device=image.device)
 
 
-def _scales(image: Any) -> Iterator[Any]:
-    """An image C×H×W, and then each time half as large."""
-    yield image
-    for _ in range(SCALES - 1):
-        yield (image := _halved(image))
+def _scales(image: Any, halvings: range) -> Iterator[Any]:
+    """An image C×H×W after each of these numbers of halvings."""
+    for count in range(halvings.stop):
+        image = _halved(image) if count else image
+        if count in halvings:
+            yield image
 
 
 def _tile_shape(image: Any) -> tuple[int, int, int]:

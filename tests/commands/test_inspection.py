@@ -1,0 +1,156 @@
+"""Good parts only, and pass or fail."""
+
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+
+import hybridnet_cli as api
+from hybridnet_cli import HybridNetError
+from hybridnet_cli.learn.heldout import HeldOutScores
+from hybridnet_cli.learn.inspection import PassFail
+from hybridnet_cli.settings.heads import InspectionSettings
+from tests.support import hybridnet, write_npz
+
+SIDE = 64
+FAULTS = {"pit": (7, 7, -90), "scratch": (2, 22, 100), "blob": (12, 12, 70)}  # height, width, tone
+
+
+def plate(random, kind):
+    """A grainy plate, and the x and y of its fault."""
+    image = 128 + 70 * gaussian_filter(random.normal(size=(SIDE, SIDE)), 1.2)
+    height, width, tone = FAULTS.get(kind, (0, 0, 0))
+    y, x = random.integers(14, SIDE - 14, 2)
+    image[y - height // 2 : y + height // 2, x - width // 2 : x + width // 2] += tone
+    return image.clip(0, 255).astype("u1"), x, y
+
+
+def write_plates(folder, seed, **counts):
+    random = np.random.default_rng(seed)
+    for kind, count in counts.items():
+        Path(folder, kind).mkdir(parents=True)
+        for number in range(count):
+            image, x, y = plate(random, kind)
+            Image.fromarray(image).save(Path(folder, kind, f"{number}_{x}_{y}.png"))
+    return folder
+
+
+def rows_of(*arguments, **options):
+    printed = hybridnet("classify", *arguments, **options).stdout
+    return list(csv.DictReader(io.StringIO(printed), delimiter="\t"))
+
+
+@pytest.fixture(scope="module")
+def line(tmp_path_factory):
+    """MVTec AD's layout, and a run on it."""
+    home = tmp_path_factory.mktemp("line")
+    write_plates(home / "parts/train", 0, good=30)
+    test = write_plates(home / "parts/test", 1, good=30, pit=8, scratch=8)
+    scores = api.run(home / "parts", workdir=home / "run", report=home / "report.html")
+    return SimpleNamespace(home=home, test=test, scores=scores, model=scores["model"])
+
+
+def test_good_images_alone_find_faults(line):
+    verdicts = line.scores["pass_fail"]
+    assert (line.scores["train_count"], line.scores["count"]) == (30, 46)
+    assert line.scores["auc"] == verdicts["auc"] > 0.95
+    assert verdicts["recall"] > 0.85 and verdicts["false_alarms"] < 0.2
+    assert verdicts["recall_interval"][0] < verdicts["recall"] <= verdicts["recall_interval"][1]
+    assert api.evaluate(line.test, line.model)["pass_fail"] == verdicts
+    assert api.evaluate(line.home / "run/preds.h5")["pass_fail"] == verdicts
+    assert set(api.classify(line.test, line.model).labels) == {"good", "anomaly"}
+    assert "tradeoff" in (line.home / "report.html").read_text()
+    assert (
+        hybridnet("evaluate", line.home / "run/preds.h5")
+        .stdout.split("\n\n")[-1]
+        .startswith("faults found")
+    )
+
+
+@pytest.mark.parametrize("source", ["parts/train", "parts/train/good"])
+def test_without_faults_recall_is_unknown(line, source):
+    said = hybridnet("run", line.home / source).stdout
+    assert "faults found       unknown" in said
+    scores = json.loads(hybridnet("run", line.home / source, "--json").stdout)
+    assert scores["pass_fail"]["recall"] is None and scores["auc"] is None
+    assert scores["pass_fail"]["false_alarms"] < 0.2
+    np.testing.assert_array_equal(
+        *(api.classify(line.test, m).scores for m in (scores["model"], line.model))
+    )
+
+
+def test_where_lies_on_the_fault(line):
+    rows = rows_of(line.test / "pit", "--model", line.model, "--where")
+    true = np.array([Path(row["id"]).stem.split("_")[1:] for row in rows], int)
+    assert abs(true - np.array([(row["x"], row["y"]) for row in rows], int)).max() <= 14
+    assert api.plot("heatmap", line.model, "heat.png", line.test / "pit", limit=2).exists()
+
+
+def test_no_frame_passes_that_cannot_be_judged(line):
+    good = np.asarray(Image.open(first := next(line.test.glob("good/*"))))
+    frames = {"blank": good * 0, "small": good[::4, ::4], "other": (good > 128) * good}
+    for name, frame in frames.items():
+        Image.fromarray(frame).save(f"{name}.png")
+    Path("broken.png").write_text("no image")
+    paths = [f"{name}.png" for name in (*frames, "broken")] + [str(first)]
+    rows = rows_of("-", "--model", line.model, "--on-error=skip", "--where", input="\n".join(paths))
+    assert [row["id"] for row in rows] == paths
+    assert [row["label"] for row in rows] == ["", "", "anomaly", "", "good"]
+    shutil.copy("blank.png", shutil.copytree(line.test / "good", "new/good"))
+    assert api.evaluate("new", line.model)["pass_fail"]["false_alarms"] >= 1 / 31
+
+
+@pytest.mark.parametrize("unseen", ["pit", "blob"])
+def test_known_faults_get_their_names_and_no_other_passes(unseen):
+    known = [kind for kind in FAULTS if kind != unseen]
+    write_plates("train", 2, good=24, **dict.fromkeys(known, 8))
+    write_plates("test", 3, good=20, **dict.fromkeys(FAULTS, 8))
+    scores = api.run("train", "test", normal="good", effort=4)
+    assert scores["pass_fail"]["false_alarms"] <= 0.2
+    assert scores["pass_fail"]["failed_by_class"][unseen] >= 7 / 8
+    for kind in known:
+        assert api.classify(f"test/{kind}", scores["model"]).labels.count(kind) >= 6
+
+
+def test_min_recall_of_any_fault_and_shuffled_labels():
+    random = np.random.default_rng(4)
+    images = np.array([plate(random, "good")[0] for _ in range(48)])
+    source = write_npz("x.npz", images, ["ok", "ok", "ng"] * 16)
+    verdicts = api.run(source, min_recall=0.8, effort=1)["pass_fail"]
+    assert 0.25 < verdicts["auc"] < 0.75
+    assert verdicts["recall"] >= 0.6 and verdicts["false_alarms"] >= 0.5
+
+
+def test_the_threshold_keeps_its_promise_on_average():
+    random, alarms = np.random.default_rng(0), []
+    held_out = HeldOutScores(np.arange(30), np.zeros((30, 1)), np.zeros(30, int))
+    settings = InspectionSettings(normal="good", max_false_alarms=0.1)
+    for _ in range(400):
+        old, new = random.gamma(3, size=(2, 30))
+        rule = PassFail.fit(held_out, old, np.arange(30), ["good"], settings)
+        alarms.append(rule.scores(np.zeros((30, 1)), new).argmax(axis=1).mean())
+    assert np.mean(alarms) == pytest.approx(0.1, abs=0.015)
+
+
+def test_what_cannot_be_done_is_refused(line):
+    with pytest.raises(HybridNetError, match="--min-recall needs faulty images"):
+        api.run(line.home / "parts/train", min_recall=0.9)
+    with pytest.raises(HybridNetError, match="give its good class as --normal"):
+        api.run(line.test, normal="fine")
+    names = [path.name for path in Path(shutil.copytree(line.test / "good", "flat")).iterdir()]
+    Path("kinds.csv").write_text("".join(f"{name},{n % 2}\n" for n, name in enumerate(names)))
+    with pytest.raises(HybridNetError, match=r"give --labels kinds\.csv"):
+        api.run("flat")
+
+
+def test_a_pretrained_network_reads_the_windows(line, tiny_models):
+    scores = api.run(line.home / "parts", pretrained=tiny_models["resnet"])
+    assert api.info(scores["model"], verify=True)["extractor"]["net"] == "backbone-oddness"
+    assert scores["auc"] > 0.7
