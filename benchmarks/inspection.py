@@ -30,7 +30,7 @@ def _located(model: Path, manifest: Path) -> float:
     """The share of the cracked images whose hottest point is near one of their boxes."""
     data, rows = FigureData(Job({}), model, [manifest]), list(csv.DictReader(manifest.open()))
     evidence, label = (
-        Evidence(data.extractor, data.model.head),
+        Evidence(data.extractor, data.model),
         data.model.classes.index("defective"),
     )
 

@@ -67,8 +67,8 @@ def test_what_cannot_be_promised_is_said():
     assert "8 held-out images of '9' can vouch for a recall of only about 88.9%" in said
     for flags, words in (
         ({"min_recall": "crack=0.9"}, "has no class 'crack'; its classes are '9', '10'"),
-        ({"min_recall": "9=95"}, "such as crack=0.95"),
-        ({"min_recall": "9"}, "such as crack=0.95"),
+        ({"min_recall": "9=95"}, "or crack=0.95"),
+        ({"min_recall": "9"}, "or crack=0.95"),
         ({"min_recall": "9=0.9", "net": "discriminative"}, "has seen every label"),
         ({"min_recall": "9=0.9", "head": "mlp", "validation": 0}, "could be held out"),
     ):
