@@ -37,7 +37,8 @@ def evaluate(
             scores = scored(str(paths[0]), predictions, top) | extras
             if not extractor_file and not files.kind_of(paths[0]):  # A table has only ranks.
                 scores["auc"] = None
-                scores.get("pass_fail", scores)["auc"] = None
+                if "pass_fail" in scores:
+                    scores["pass_fail"]["auc"] = None
             if reporting:
                 data.predictions = predictions
         scores["notes"] = notes_so_far()

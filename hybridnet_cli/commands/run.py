@@ -57,7 +57,8 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
 
         with steps_as_details():
             images, tested = open_train_and_test(job, train, test)
-        (job, images), config = with_good_class(job, images, tested), settings.get("config")
+        job, images = with_good_class(job, images, tested)
+        config = settings.get("config")
         if config and tested is None and own.holdout != 0 and not settings.get("branch"):
             job = without_tuned_weights(job, Path(config), images)
         recipe = Recipe.for_images(images, job.given)

@@ -26,6 +26,7 @@ from hybridnet_cli.features.extractor import ImageFeatures
 from hybridnet_cli.features.rows import ArrayFeatures, Features
 from hybridnet_cli.features.views import Layout, View
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES, Model
+from hybridnet_cli.learn.inspection import as_anomalies
 from hybridnet_cli.learn.screening import Screen
 from hybridnet_cli.pipeline.job import started
 from hybridnet_cli.pipeline.models import check_training_set, model_header, save_model
@@ -122,13 +123,17 @@ class Classifier(ClassifierMixin, Estimator):
         else:
             features = ImageFeatures(images := image_set(X), self.extractor_._extractor)
             images.require_scale(features.extractor.preprocessing)
+        model = self._model
+
+        def scores_of(rows: Array) -> Array:
+            scores = model.scores(features.read(rows))
+            if model.normal and model.screen and isinstance(features, ImageFeatures):
+                unjudged = model.screen.reasons(features.images[rows]) != ""  # They never pass.
+                return as_anomalies(scores, unjudged, model.classes)
+            return scores
+
         with limit_threads(self.threads), _closing(X):
-            return collect(
-                lambda rows: self._model.scores(features.read(rows)),
-                len(features),
-                MATMUL_ROWS,
-                "classifying",
-            )
+            return collect(scores_of, len(features), MATMUL_ROWS, "classifying")
 
     def _in_order(self, scores: Array) -> Array:
         """A model sorts 2 before 10, and scikit-learn sorts strings letter by letter."""

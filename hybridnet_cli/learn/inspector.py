@@ -58,7 +58,7 @@ class Inspector:
         if not held_out or not np.isin(held_out.rows, self._good).any():
             scores = classifier.predict(rows)[0] if classifier else np.zeros((len(rows), 1), "f4")
             held_out = HeldOutScores(rows, scores, labels[rows])
-        # A lone good image has no other to be compared with.
+        # In a small fold, an image may have no other group to be compared with.
         held_out_oddness = np.nan_to_num(oddness[held_out.rows], posinf=0)
         rule = PassFail.fit(
             held_out, held_out_oddness, self._groups[held_out.rows], classes, self._settings

@@ -32,7 +32,7 @@ def weigh(bank: FeatureBank, folds: Folds, rows: Array) -> Weighing:
     """Weigh the bank's views by the labels of these rows alone. `folds` are of all its images."""
     shared, branches = folds.shared_sample(SAMPLE_IMAGES), bank.plan.branches
     places = np.flatnonzero(np.isin(shared, rows))
-    if not (known := folds[shared[places]]).can_validate or not known.labels.any():
+    if not (known := folds[shared[places]]).can_validate:
         return weigh_alike(bank, branches[:MOST_VIEWS])
     grams = [gram[np.ix_(places, places)] for gram in bank.grams(branches, shared)]
     kernels = np.stack(list(map(_standardised, grams)))

@@ -26,6 +26,8 @@ from hybridnet_cli.store.stores import RowDetails
 from hybridnet_cli.store.writing import write_file
 from hybridnet_cli.validation.splits import Folds
 
+LEAST_GOOD = 4
+
 
 def write_model(
     job: Job,
@@ -118,8 +120,10 @@ def training_labels(name: str, names: Array) -> tuple[Array, list[str]]:
 def check_recipe(recipe: Recipe, images: Dataset) -> None:
     """Before any long work."""
     settings, inspection = recipe.head_settings, recipe.inspection
-    if inspection and np.count_nonzero(images.labels == inspection.normal) < 2:
-        raise HybridNetError(f"{images.name}: it has only one good image; add more, ten at least")
+    if inspection and np.count_nonzero(images.labels == inspection.normal) < LEAST_GOOD:
+        raise HybridNetError(
+            f"{images.name}: a threshold takes {LEAST_GOOD} good images, and better 20"
+        )
     if inspection and inspection.min_recall and len(images.classes) < 2:
         raise SettingsError("--min-recall needs faulty images; give --max-false-alarms")
     if inspection and inspection.min_recall and inspection.min_recall[0]:

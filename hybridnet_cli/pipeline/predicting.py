@@ -14,6 +14,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import with_lookalikes
 from hybridnet_cli.data.groups import with_copies
 from hybridnet_cli.data.lookalikes import compare_neighbours
+from hybridnet_cli.data.naming import GOOD_CLASS
 from hybridnet_cli.data.opening import STDIN, path_list
 from hybridnet_cli.data.originals import own_size
 from hybridnet_cli.data.tables.names import encode_labels, one_spelling
@@ -21,6 +22,7 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.heads.evidence import Evidence
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES
+from hybridnet_cli.learn.inspection import as_anomalies
 from hybridnet_cli.learn.screening import FOREIGN
 from hybridnet_cli.pipeline.inputs import (
     ClassifyInput,
@@ -43,7 +45,7 @@ from hybridnet_cli.store.predictions import header_of, read_predictions, write_p
 from hybridnet_cli.store.shards import shard_setting
 from hybridnet_cli.store.stores import RowDetails
 from hybridnet_cli.validation.metrics import require_labels
-from hybridnet_cli.validation.predictions import ANOMALY, UNFAMILIAR, UNSURE, Predictions
+from hybridnet_cli.validation.predictions import UNFAMILIAR, UNSURE, Predictions
 
 REASONS = {
     "blank": "next to no contrast",
@@ -119,7 +121,7 @@ def write_classified(
             settings |= {"where": job.given.get("where") or None}
             settings |= RejectSettings.own(job.given) | shard_setting(source.shard)
             grouping = source.groups, source.grouped_by
-            labels = one_spelling(source.labels, predictor.classes)
+            labels = predictor.true_labels(source)
             rows = RowDetails(str(out), source.ids, labels, source.digests(), {}, *grouping)
             header = header_of(files.read_header(file).fingerprint, rows, settings)
 
@@ -168,6 +170,14 @@ class Predictor:
         screened = self.screens or self.rejecting.reject is False
         return open_input(self.job, paths, self.file, screened)
 
+    def true_labels(self, source: ClassifyInput) -> Array:
+        """Spelt as the model's classes. `ok` is also the good class of a model that says `good`."""
+        labels, normal = one_spelling(source.labels, self.classes), self.model.normal
+        good = set(filter(GOOD_CLASS.fullmatch, set(labels))) - set(self.classes)
+        if normal and normal not in labels and len(good) == 1:
+            labels[labels == good.pop()] = normal
+        return labels
+
     def whole(self, source: ClassifyInput) -> Predictions:
         """All the predictions, which also say which of the images the model was trained on."""
         trained_on = fingerprints.among(source.digests(), training_digests(self.file))
@@ -175,7 +185,7 @@ class Predictor:
         return replace(joined, trained_on=trained_on)
 
     def batches(self, source: ClassifyInput) -> Iterator[Predictions]:
-        labels = one_spelling(source.labels, self.classes)
+        labels = self.true_labels(source)
 
         def predict_rows(rows: Array) -> Predictions:
             features, ids = source.features(rows), [source.ids[row] for row in rows]
@@ -256,6 +266,6 @@ def _foreign_as_anomaly(batch: Predictions) -> Predictions:
     """With a good class, a sound frame that is far from all the training images has a label."""
     if batch.reasons is None:
         return batch
-    foreign, scores = np.array(batch.reasons) == FOREIGN, batch.scores.copy()
-    scores[foreign, batch.classes.index(ANOMALY)] = scores[foreign].max(axis=1) + 0.1
+    foreign = np.isin(batch.reasons, (FOREIGN, "noise"))  # A fine texture may look like noise.
+    scores = as_anomalies(batch.scores, foreign, batch.classes)
     return replace(batch, scores=scores, reasons=np.where(foreign, "", batch.reasons).tolist())

@@ -1,5 +1,6 @@
 """How `run` measures: which images are trained on and which are scored."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -41,6 +42,7 @@ class ScoringProtocol:
     def __init__(self, job: Job, images: Dataset, test: Dataset | None) -> None:
         self.settings = settings = ProtocolSettings.pick(job.given)
         self.labels, self.classes = encode_labels(images.labels)
+        self.normal = self.classes.index(job.given["normal"]) if "normal" in job.given else None
         fixed = test is not None or settings.train_per_class
         if settings.folds and (fixed or settings.holdout is not None):
             raise SettingsError("--folds goes with none of --test, --holdout and --train-per-class")
@@ -96,7 +98,11 @@ class ScoringProtocol:
         else:
             splits = [folds.hold_out(share := settings.holdout or USUAL_HOLDOUT)]
             method = f"on a held-out {share:.0%} of the images"
-        if not folds.can_validate or not any(len(split.test) for split in splits):
+        # With a good class, one group is scored, one remembered, and one sets the threshold.
+        enough = (
+            folds.can_validate if self.normal is None else folds.groups_per_class[self.normal] > 2
+        )
+        if not enough or not any(len(split.test) for split in splits):
             return self._unscored(folds)
         if settings.holdout:
             return Trial(images[splits[0].train], images[splits[0].test], [], method)
@@ -152,7 +158,12 @@ def open_train_and_test(
     if test:
         tested = other.open(test, "test")
         images = training_images(replace(job, other_ids=tested.ids()), train)
-        require_labels(tested.name, (tested := _labelled_like(images, tested)).labels)
+        tested = _labelled_like(images, tested)
+        if not tested.classes and len(images.classes) < 2 and os.path.isdir(tested.name):
+            tested = replace(
+                tested, labels=label_array([Path(tested.name).absolute().name] * len(tested))
+            )
+        require_labels(tested.name, tested.labels)
         return images, tested.hashed()
     images = training_images(job, train)
     if not all(source.splits for source in images.sources):  # The splits are those of a table.
@@ -170,17 +181,24 @@ def open_train_and_test(
 def with_good_class(job: Job, images: Dataset, test: Dataset | None) -> tuple[Job, Dataset]:
     """Settle --normal. Images of one class, or of none, are all good, and get that class's name."""
     normal, classes = job.given.get("normal"), images.classes
+    any_fault = "min_recall" in job.given and not job.given["min_recall"][0]
     if len(classes) < 2 and len(set(images.labels)) == 1:
         if not normal and (table := images.sources[0].unused_table):
             raise HybridNetError(
                 f"{images.name}: its images have no classes; give --labels {table} if that has "
                 "them, or --normal good if they all show good parts"
             )
+        if (
+            normal
+            and classes
+            and classes[0].casefold() not in (normal.casefold(), "train", "images")
+        ):
+            raise SettingsError(f"--normal: {images.name} has only the class {classes[0]!r}")
         names = [*classes, *(test.classes if test else ()), Path(images.name).absolute().name]
         shared = [name for name in classes if test and name in test.classes]
         normal = normal or [*shared, *filter(GOOD_CLASS.fullmatch, names), *classes, "good"][0]
         images = replace(images, labels=np.full(len(images), normal, object))
-    elif normal or "max_false_alarms" in job.given or job.given.get("min_recall", "any")[0] == "":
+    elif normal or "max_false_alarms" in job.given or any_fault:
         likely = (
             one_spelling(label_array([normal]), classes)
             if normal

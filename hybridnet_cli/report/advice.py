@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Mapping
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -140,19 +139,20 @@ def advice_on(
 
 def advice_on_inspection(scores: Scores, given: Mapping[str, Any], rule: PassFail) -> list[str]:
     advice, wanted = [], InspectionSettings.pick(given)
-    if not wanted.min_recall and rule.false_alarms > wanted.max_false_alarms > 0:
+    if not wanted.min_recall and wanted.max_false_alarms * (rule.good_groups + 1) < 1:
         advice.append(
-            f"To promise {wanted.max_false_alarms:.1%} false alarms takes "
-            f"{ceil(1 / wanted.max_false_alarms) - 1:,} good images. Add more of them."
+            "With so few good images, the threshold is only an estimate. Add more of them."
         )
     if wanted.min_recall and (rule.recall or 0) < wanted.min_recall[1]:
         advice.append(
             f"So few faulty images vouch for a recall of only {rule.recall:.0%}. Add more."
         )
     if (recall := scores["pass_fail"]["recall"] if "pass_fail" in scores else None) is None:
-        advice.append("To learn how many faults it finds, give some faulty images with --test.")
+        advice.append(
+            "To learn how many faults it finds, give a folder of faulty images with --test."
+        )
     elif recall < POOR_ACCURACY and not wanted.min_recall:
-        remedies = ["more good images", "a higher --max-false-alarms"]
+        remedies = ["more images", "a higher --max-false-alarms"]
         remedies += ["--pretrained resnet18"] * (not given.get("pretrained"))
         advice.append(f"To find more faults, try {'; '.join(remedies)}.")
     return advice

@@ -107,7 +107,7 @@ def tradeoff(false_alarms: Array, recalls: Array, scores: PassFailScores) -> Fig
     up = abs(np.subtract(scores["recall_interval"] or y, y)).reshape(2, 1)
     label = f"the model's: {y:.0%} found, {x:.0%} false alarms"
     axes.errorbar([x], [y], up, across, "o", capsize=3, clip_on=False, label=label)
-    axes.set(xlim=(0, 1), ylim=(0, 1))
+    axes.set(xlim=(-0.02, 1), ylim=(0, 1.02))
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="lower right", fontsize=9)

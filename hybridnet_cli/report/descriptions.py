@@ -17,7 +17,6 @@ from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial
 from hybridnet_cli.pipeline.training import Outcome
 from hybridnet_cli.report.advice import advice_on, advice_on_inspection, advice_on_labels
 from hybridnet_cli.settings.fields import show_size
-from hybridnet_cli.validation.metrics import wilson_interval
 from hybridnet_cli.validation.results import Scores
 
 
@@ -63,11 +62,15 @@ def summary_text(
 
 
 def describe_threshold(rule: PassFail, normal: str) -> str:
-    most = wilson_interval(rule.false_alarms * rule.good_groups, rule.good_groups)[1]
+    from scipy.special import betaincinv
+
+    # The share beyond the k-th highest of n values has a beta distribution.
+    rank = np.clip(rule.false_alarms * (rule.good_groups + 1), 1, rule.good_groups)
+    most = betaincinv(rank, rule.good_groups + 1 - rank, 0.95)
     finds = f"to find {rule.recall:.0%} of the faults, and " if rule.recall else ""
     return (
         f"set {finds}so that {rule.false_alarms:.1%} of new {normal!r} images fail; with "
-        f"{rule.good_groups:,} held-out images or groups to go by, it may be up to {most:.0%}"
+        f"{rule.good_groups:,} held-out images or groups to go by, it can promise under {most:.0%}"
     )
 
 

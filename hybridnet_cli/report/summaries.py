@@ -51,7 +51,7 @@ def headline(scores: Scores) -> dict[str, str]:
         if 1 < int(k) < len(scores["classes"]) - len(scores["unknown_classes"]):
             lines[f"top-{k} accuracy"] = percent(share)
     lines["baseline"] = f"{percent(scores['baseline'])}, by always naming the commonest class"
-    if scores["auc"] is not None:
+    if scores["auc"] is not None and "pass_fail" not in scores:
         lines["AUC"] = f"{scores['auc']:.4f}"
     if scores["calibration_error"] is not None:
         lines["calibration error"] = percent(scores["calibration_error"])

@@ -28,9 +28,7 @@ def score(predictions: Predictions, top: int | None = None) -> Scores:
     if predictions.normal:
         verdicts = pass_fail(predictions)
         scores = score(replace(predictions.with_unknown_as_anomaly(), normal=None), top)
-        if len(predictions.classes) == 2:
-            scores["auc"] = verdicts["auc"]
-        return scores | {"pass_fail": verdicts}
+        return scores | {"auc": verdicts["auc"], "pass_fail": verdicts}
     unknown = [
         name for name in encode_labels(predictions.truth)[1] if name not in predictions.classes
     ]
@@ -195,7 +193,7 @@ def wilson_interval(correct: float, count: float) -> list[float]:
     """The 95% Wilson score interval of a proportion."""
     centre = correct + Z95**2 / 2
     spread = Z95 * (correct * (count - correct) / count + Z95**2 / 4) ** 0.5
-    return [min(1, max(0, (centre + side * spread) / (count + Z95**2))) for side in (-1, 1)]
+    return np.clip([(centre + side * spread) / (count + Z95**2) for side in (-1, 1)], 0, 1).tolist()
 
 
 def over_trials(trials: list[Scores]) -> Scores:
@@ -209,7 +207,8 @@ def over_trials(trials: list[Scores]) -> Scores:
     if len(trials) > 1 and "pass_fail" in first:
         verdicts: list[Any] = [trial["pass_fail"] for trial in trials]
         figures = "auc", "recall", "recall_interval", "false_alarms", "false_alarms_interval"
-        summary["pass_fail"] = verdicts[0] | {k: _mean([v[k] for v in verdicts]) for k in figures}
+        means = {key: _mean([verdict[key] for verdict in verdicts]) for key in figures}
+        summary["pass_fail"] = verdicts[0] | means | {"failed_by_class": {}}
     return summary | {
         "accuracy": fmean(trial["accuracy"] for trial in trials),
         "error": fmean(trial["error"] for trial in trials),

@@ -68,10 +68,8 @@ class Folds:
 
     @property
     def can_validate(self) -> bool:
-        """Whether two classes have two groups each, or the only class has."""
-        if not len(self):
-            return False
-        return bool(np.count_nonzero(self.groups_per_class > 1) >= min(2, self.labels.max() + 1))
+        """Whether two classes have two groups each."""
+        return len(self) > 0 and bool(np.count_nonzero(self.groups_per_class > 1) > 1)
 
     @property
     def testable(self) -> Array:

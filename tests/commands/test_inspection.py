@@ -86,6 +86,14 @@ def test_without_faults_recall_is_unknown(line, source):
     )
 
 
+def test_python_and_other_names_give_the_same_verdicts(line):
+    shutil.copytree(line.test, "new")
+    Path("new/good").rename("new/OK")
+    assert api.evaluate("new", line.model)["pass_fail"] == line.scores["pass_fail"]
+    good = np.asarray(Image.open(next(line.test.glob("good/*"))))
+    assert api.load(line.model).predict(good[None, :16, :16]).tolist() == ["anomaly"]
+
+
 def test_where_lies_on_the_fault(line):
     rows = rows_of(line.test / "pit", "--model", line.model, "--where")
     true = np.array([Path(row["id"]).stem.split("_")[1:] for row in rows], int)
@@ -128,15 +136,16 @@ def test_min_recall_of_any_fault_and_shuffled_labels():
     assert verdicts["recall"] >= 0.6 and verdicts["false_alarms"] >= 0.5
 
 
-def test_the_threshold_keeps_its_promise_on_average():
+@pytest.mark.parametrize("share", [0.1, 0.01])
+def test_the_threshold_keeps_its_promise_on_average(share):
     random, alarms = np.random.default_rng(0), []
     held_out = HeldOutScores(np.arange(30), np.zeros((30, 1)), np.zeros(30, int))
-    settings = InspectionSettings(normal="good", max_false_alarms=0.1)
+    settings = InspectionSettings(normal="good", max_false_alarms=share)
     for _ in range(400):
         old, new = random.gamma(3, size=(2, 30))
         rule = PassFail.fit(held_out, old, np.arange(30), ["good"], settings)
         alarms.append(rule.scores(np.zeros((30, 1)), new).argmax(axis=1).mean())
-    assert np.mean(alarms) == pytest.approx(0.1, abs=0.015)
+    assert np.mean(alarms) == pytest.approx(share, abs=0.012)
 
 
 def test_what_cannot_be_done_is_refused(line):

@@ -52,19 +52,25 @@ class Oddness(Windows):
         return distances(points, namespace(points).amax(closeness, axis=1))[:, None]
 
     def peaks(self, responses: Any) -> Any:
-        """A block with fewer windows than ODDEST counts as if the others were usual."""
+        """The mean of the highest. A distance of 0 stands for no window."""
         if isinstance(responses, np.ndarray):
-            return np.sort(responses, axis=0)[-ODDEST:].sum(axis=0) / ODDEST
-        padded = namespace(responses).nn.functional.pad(responses, (0, 0, 0, ODDEST))
-        return padded.topk(ODDEST, dim=0)[0].mean(dim=0)
+            highest = np.sort(responses, axis=0)[-ODDEST:]
+        else:
+            padded = namespace(responses).nn.functional.pad(responses, (0, 0, 0, ODDEST))
+            highest = padded.topk(ODDEST, dim=0)[0]
+        return highest.sum(axis=0) / (highest > 0).sum(axis=0).clip(1)
 
     def view_of(self, peaks: Any) -> Any:
         return peaks
 
     def oddness_map(self, image: Array) -> Array:
         """h×w. It is sharpened, so that the oddest place stands out."""
-        blocks = self._responses(image, self.constants)
-        return spread_over_places(image, ((where, far[..., 0] ** 4) for where, far in blocks))
+        blocks = [(where, far[..., 0]) for where, far in self._responses(image, self.constants)]
+        sums, covers = (
+            spread_over_places(image, ((where, far**power) for where, far in blocks))
+            for power in (4, 0)
+        )
+        return np.sqrt(sums / covers.clip(1e-9))
 
 
 def projected(windows: Any, constants: Mapping[str, Any]) -> Any:
