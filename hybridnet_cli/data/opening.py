@@ -74,7 +74,7 @@ def open_images(paths: Paths, request: Request, seed: int) -> Dataset:
         for source in sources:  # These are the class folders themselves.
             source.labels[:] = label_array([os.path.basename(os.path.abspath(source.name))])
     images, settings = Dataset.of(sources), request.settings
-    if sources[0].reading:
+    if sources[0].reading not in ("", "class"):
         report_step(f"{sources[0].name}: read as {sources[0].reading}")
     if settings.labels:
         images = _labelled_by_table(images, settings.labels, request)

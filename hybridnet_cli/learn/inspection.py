@@ -71,7 +71,7 @@ class PassFail:
         return replace(rule, threshold=threshold, false_alarms=float(alarms), recall=float(recall))
 
     def scores(self, head_scores: Any, oddness: Any) -> Any:
-        """N × classes, as arrays or tensors. The label's score is its distance from the threshold."""
+        """N × classes, as arrays or tensors. A label's score is its margin."""
         xp, signs = namespace(oddness), _signs(head_scores, oddness, self.normal)
         excess, lead = (self._evidence(signs) - self.threshold)[:, None], signs[:, -1:]
         columns = np.arange(max(head_scores.shape[1], self.anomaly + 1))

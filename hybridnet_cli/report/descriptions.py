@@ -84,7 +84,7 @@ def describe_images(images: Dataset) -> str:
         else f"that all count as {classes[0]!r}"
     )
     read = f"{len(images):,} images {classed}, from {images.name}"
-    if reading := images.sources[0].reading:
+    if (reading := images.sources[0].reading) not in ("", "class"):
         read += f" ({reading})"
     return read + (f"; skipped {len(images.skipped):,}" if images.skipped else "")
 

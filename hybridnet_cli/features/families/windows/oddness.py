@@ -70,7 +70,8 @@ class Oddness(Windows):
             spread_over_places(image, ((where, far**power) for where, far in blocks))
             for power in (4, 0)
         )
-        return np.sqrt(sums / covers.clip(1e-9))
+        # A place at the edge lies in few windows, which is allowed for by half.
+        return np.sqrt(sums / np.sqrt(covers).clip(1e-9))
 
 
 def projected(windows: Any, constants: Mapping[str, Any]) -> Any:
