@@ -70,6 +70,7 @@ def _metadata(extractor: Extractor, model: Model) -> dict[str, Any]:
     needs = {"channels": working.channels, "peak": working.peak, "least_side": round(least)}
     return {
         "classes": model.classes,
+        "normal": model.normal,
         "preprocessing": {"size": size, "fit": fit} | needs,
         "calibrated": model.decision.calibration is not None,
         "hybridnet": __version__,

@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.windows.family import BORDER, SPAN, STRIDE, Windows
 from hybridnet_cli.learn.heads.model import Model
+from hybridnet_cli.onnx.checking import REFUSED
+from hybridnet_cli.onnx.guard import requirements
 from hybridnet_cli.onnx.heads import probabilities_of
 from hybridnet_cli.onnx.modules import BlockModule, ModelModule, WholeImageModule, window_families
 
@@ -30,11 +32,14 @@ def graph_of(extractor: Extractor, model: Model) -> onnx.ModelProto:
 
     nodes, examples = list[Any](), {"image": image}
     for number, family in enumerate(windows):
-        examples[peaks := f"peaks{number}"] = torch.zeros(family.branch.settings.detectors)
+        examples[peaks := f"peaks{number}"] = BlockModule(family)(image, torch.zeros(2).long())
         nodes += builder.peaks(family, image, peaks)
     outputs = list(probabilities_of(torch.zeros(classes), model))
     each = [f"{name}_of_image" for name in outputs]
-    nodes += builder.traced(ModelModule(extractor, model), examples, each, any_size=bool(windows))
+    causes = list(requirements(image, extractor, model))
+    results = [*(f"{name}.unchecked" for name in each), *causes]
+    nodes += builder.traced(ModelModule(extractor, model), examples, results, bool(windows))
+    nodes += _refusals(causes, each)
     graph = helper.make_graph(
         [_scan(nodes, _value("image"), "images", each, outputs)],
         "hybridnet",
@@ -57,6 +62,17 @@ def _scan(
     """Run `body` for each item, and stack what it gives."""
     graph = helper.make_graph(body, f"for_{item.name}", [item], list(map(_value, each)))
     return helper.make_node("Scan", [items], stacks, body=graph, num_scan_inputs=1)
+
+
+def _refusals(causes: list[str], outputs: list[str]) -> list[Any]:
+    """ONNX has no assertion. But one number cannot take the shape [2], and the error has a name."""
+    nodes = [helper.make_node("Constant", [], ["one0"], value_floats=[1.0])]
+    for n, cause in enumerate(causes):
+        nodes.append(
+            helper.make_node("Reshape", [f"one{n}", cause], [f"one{n + 1}"], REFUSED + cause)
+        )
+    one = nodes[-1].output[0]
+    return nodes + [helper.make_node("Mul", [f"{name}.unchecked", one], [name]) for name in outputs]
 
 
 class _Builder:

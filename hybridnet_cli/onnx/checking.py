@@ -1,6 +1,5 @@
 """Holding a graph, as onnxruntime runs it, to the model's own answers."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,14 +8,19 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.data.resampling import resampled
 from hybridnet_cli.data.sources.stacks import StackSource
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.heads.model import Model
-from hybridnet_cli.runtime.arrays import Array, batches
+from hybridnet_cli.learn.screening import PEAK
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import progress
 from hybridnet_cli.runtime.threads import collect, thread_count
 from hybridnet_cli.settings.sources import SourceSettings
 
-DRAWN_IMAGES, DRAWN_WHOLE_IMAGES, BATCH = 20, 4, 4
+DRAWN_IMAGES, DRAWN_WHOLE_IMAGES = 20, 4
+REFUSED = "hybridnet refuses: "  # starts the name of each node that fails on purpose
+FATAL_ONLY = 4  # onnxruntime would log each refusal.
 LEAST_SAME_LABELS = 0.99
 # Probabilities are compared by their ratio, so that unlikely classes count too. Rounding may swap
 # a nearest neighbour, so a few images may differ more.
@@ -46,7 +50,10 @@ def agreement(
     graph: bytes, extractor: Extractor, model: Model, images: Dataset | None, seed: int
 ) -> Agreement:
     """On these images, or else on drawn ones."""
-    tested = _drawn_images(extractor, seed) if images is None else images
+    peak = model.screen.examples[:, PEAK].max() if model.screen else extractor.preprocessing.peak
+    tested = _drawn_images(extractor, peak, seed) if images is None else images
+    answers = _answers(graph, extractor, tested)
+    tested = tested[np.array(list(answers))]
 
     def scores_of(rows: Array) -> Array:
         return model.scores(extractor.transform(tested[rows]))
@@ -56,14 +63,14 @@ def agreement(
     if threshold := model.decision.threshold:
         outputs.append(threshold.moved(scores, -1))
     wanted = np.stack(list(map(model.any_calibration.probabilities, outputs)))
-    found = np.concatenate(list(_answers(graph, extractor, tested)), axis=1)
+    found = np.stack(list(answers.values()), axis=1)
     gaps = abs(np.log(found.clip(LEAST_PROBABILITY) / wanted.clip(LEAST_PROBABILITY)))
     same = int(np.count_nonzero(found[0].argmax(axis=1) == scores.argmax(axis=1)))
     gap = float(np.quantile(gaps.max(axis=(0, 2)), CLOSE_SHARE, method="lower"))
     return Agreement(len(tested), gap, None if images is None else same)
 
 
-def _drawn_images(extractor: Extractor, seed: int) -> Dataset:
+def _drawn_images(extractor: Extractor, peak: float, seed: int) -> Dataset:
     """Blots of several sizes. For windows they span two blocks at least."""
     working, random = extractor.preprocessing, np.random.default_rng(seed)
     size, count = working.size, DRAWN_IMAGES
@@ -76,22 +83,31 @@ def _drawn_images(extractor: Extractor, seed: int) -> Dataset:
         * random.random((count, 1, 1, 1), np.float32)
         for side in (2, 5, 13, 32, 80)
     )
-    stack = np.moveaxis(working.peak * pixels / np.max(pixels, (1, 2, 3), keepdims=True), 1, 3)
+    stack = np.moveaxis(peak * pixels / np.max(pixels, (1, 2, 3), keepdims=True), 1, 3)
     return Dataset.of([StackSource("drawn images", stack, None, SourceSettings(channels="last"))])
 
 
-def _answers(graph: bytes, extractor: Extractor, images: Dataset) -> Iterator[Array]:
-    """For each batch, outputs × images × classes."""
+def _answers(graph: bytes, extractor: Extractor, images: Dataset) -> dict[int, Array]:
+    """Outputs × classes, by the place of each image that the graph does not refuse."""
     import onnxruntime
 
-    options, working = onnxruntime.SessionOptions(), extractor.preprocessing
-    options.intra_op_num_threads = thread_count()
+    options, working, answers = onnxruntime.SessionOptions(), extractor.preprocessing, {}
+    options.intra_op_num_threads, options.log_severity_level = thread_count(), FATAL_ONLY
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     with progress("checking", len(images)) as advance:
-        for batch in batches(len(images), 1 if extractor.reads_originals else BATCH):
+        for place in range(len(images)):
             if extractor.reads_originals:
-                pixels = Originals(images, working.channels).read(batch.start)[None]
+                pixels = Originals(images, working.channels).read(place)[None]
             else:
-                pixels = images[batch].load(replace(working, contrast="none"))
-            yield np.stack(session.run(None, {"images": pixels}))
-            advance(len(pixels))
+                pixels = images[place : place + 1].load(replace(working, contrast="none"))
+            try:
+                answers[place] = np.concatenate(session.run(None, {"images": pixels}))
+            except Exception as error:  # onnxruntime's errors have no public class.
+                if REFUSED not in str(error):
+                    raise
+                cause = str(error).partition(REFUSED)[2].partition("'")[0]
+                note(f"the graph refuses some images, as {cause}", images.ids()[place])
+            advance(1)
+    if not answers:
+        raise HybridNetError(f"{images.name}: the graph refuses them all, as {cause}")
+    return answers

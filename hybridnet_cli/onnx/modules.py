@@ -12,7 +12,8 @@ from hybridnet_cli.features.augmentation import Augmentation, augmentations_for
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.torch_ops import Constants
 from hybridnet_cli.features.families.windows.family import SPAN, STRIDE, Windows
-from hybridnet_cli.learn.heads.model import Model
+from hybridnet_cli.learn.heads.model import Model, head_layout
+from hybridnet_cli.onnx.guard import requirements
 from hybridnet_cli.onnx.heads import head_module, probabilities_of
 from hybridnet_cli.onnx.images import fitted, with_contrast
 
@@ -31,7 +32,10 @@ class ModelModule(nn.Module):
         self.head, self.windows = head_module(model.head), window_families(extractor)
 
     def forward(self, image: Tensor, *peaks: Tensor) -> tuple[Tensor, ...]:
-        """From an image C×H×W, and from what `BlockModule` found for each window family."""
+        """From an image C×H×W, and from what `BlockModule` found for each window family.
+
+        It gives the probabilities, and then a shape for each requirement: [1] if met, or else [2].
+        """
         working, copies = self.extractor.preprocessing, augmentations_for(self.extractor.augment)
         images = fitted(image[None], working.size, working.fit) if self.windows else image[None]
         images, waiting = with_contrast(images, working.contrast), list(peaks)
@@ -45,8 +49,14 @@ class ModelModule(nn.Module):
             )
             return self.blend.families[number](with_contrast(stack, family.branch.contrast))
 
-        scores = self.head(self.blend(views_of, copies)[0]).mean(dim=0)
-        return tuple(probabilities_of(scores, self.model).values())
+        rows, model = self.blend(views_of, copies)[0], self.model
+        scores = self.head(rows[:, : head_layout(model.layout, model.decision).size]).mean(dim=0)
+        if pass_fail := model.decision.pass_fail:
+            scores = pass_fail.scores(scores[None], rows[-1:, -1])[0]
+        shapes = (
+            2 - met.long()[None] for met in requirements(image, self.extractor, model).values()
+        )
+        return *probabilities_of(scores, model).values(), *shapes
 
 
 class WholeImageModule(nn.Module):

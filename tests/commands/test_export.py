@@ -7,12 +7,14 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli.data.contrast import CONTRASTS
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.resampling import resampling_matrix, resampling_tensor
 from hybridnet_cli.onnx import heads, images
+from tests.commands.test_inspection import write_plates
 from tests.support import ROOT, hybridnet, sample_images, stripes, write_folder, write_npz
 
 
@@ -104,6 +106,61 @@ def test_a_network_that_would_take_only_one_size_is_refused(tiny_models):
     done = hybridnet("export", "--model", model, "--out", "m.onnx", status=1)
     assert "with registers that reads windows cannot be exported" in done.stderr
     assert not Path("m.onnx").exists()
+
+
+def assert_refused(session, pixels, cause):
+    with pytest.raises(Exception, match=f"hybridnet refuses: the [a-z ]+ {cause}"):
+        session.run(None, {"images": np.asarray(pixels, np.float32)})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", [None, "resnet"])
+@pytest.mark.parametrize("faults", [0, 8])
+def test_a_model_with_a_good_class_passes_and_fails_alike(faults, network, tiny_models):
+    write_plates("train", 0, good=24, **dict.fromkeys(["pit", "scratch"] if faults else [], faults))
+    write_plates("test", 1, good=12, pit=4, scratch=4, blob=4)
+    model = trained("train", normal="good", effort=4, pretrained=tiny_models.get(network))
+    wanted = api.classify("test", model, reject=False)
+    pixels = planes(np.array([Image.open(path) for path in wanted.ids]))
+    Image.new("L", (64, 64), 128).save("test/good/blank.png")
+    said = hybridnet("export", "test", "--model", model, "--out", "m.onnx").stderr
+    assert "24 of 24 images" in said and "the image is blank" in said and "blank.png" in said
+
+    session = onnxruntime.InferenceSession("m.onnx")
+    about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    [found] = session.run(None, {"images": pixels})
+    assert np.array(about["classes"])[found.argmax(axis=1)].tolist() == wanted.labels
+    assert about["normal"] == "good" and "good" in wanted.labels and len(set(wanted.labels)) > 1
+    for blank in 0, 0.5, 1, np.nan:
+        assert_refused(session, np.full_like(pixels, blank), "blank")
+    assert_refused(session, pixels * 255, "too bright")
+    assert_refused(session, pixels / 16, "too dark")
+    assert_refused(session, pixels[..., ::2, ::2], "smaller")
+
+
+@pytest.mark.parametrize(
+    ("screened", "contrast"),
+    [
+        (True, "none"),
+        pytest.param(False, "none", marks=pytest.mark.slow),
+        pytest.param(True, "unit", marks=pytest.mark.slow),
+        pytest.param(False, "unit", marks=pytest.mark.slow),
+    ],
+)
+def test_pixels_on_another_scale_get_no_label(screened, contrast, monkeypatch):
+    if not screened:
+        monkeypatch.setattr("hybridnet_cli.learn.screening.Screen.fit", lambda *_: None)
+    pixels, labels = sample_images("train")
+    source = write_npz("x.npz", pixels.astype(np.float32), labels)
+    session = session_of(trained(source, net="pixels", contrast=contrast))
+    pixels = planes(sample_images("test")[0]) * 255
+    [wanted], _ = (session.run(None, {"images": pixels / dimming}) for dimming in (1, 3))
+    for factor, cause in (1 / 255, "too dark"), (1 / 16, "too dark"), (16, "too bright"):
+        if contrast == "none":
+            assert_refused(session, pixels[:1] * factor, cause)
+        else:
+            [found] = session.run(None, {"images": pixels * factor})
+            np.testing.assert_allclose(found, wanted, atol=1e-3)
 
 
 def test_the_highest_probability_follows_a_threshold():
