@@ -10,6 +10,8 @@ from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.learn.screening import MARGIN, MOST_AREA, PEAK, SPREAD
 from hybridnet_cli.onnx.images import fitted
 
+ROUNDING = 1e-5  # Resizing may give a flat image this much contrast.
+
 
 def requirements(image: Tensor, extractor: Extractor, model: Model) -> dict[str, Tensor]:
     """Whether an image C×H×W meets each, by the cause to give if not. NaN meets none."""
@@ -19,16 +21,15 @@ def requirements(image: Tensor, extractor: Extractor, model: Model) -> dict[str,
         low, high = model.screen.examples.min(0).tolist(), model.screen.examples.max(0).tolist()
         darkest, brightest = min(low[PEAK] / MARGIN, high[PEAK] / SCALE_GAP), high[PEAK] * MARGIN
         flattest = low[SPREAD] / (high[PEAK] or 1) / MARGIN
-    if model.normal:
-        side = torch.maximum(*map(side_as_tensor, image.shape[1:]))
-        least = max(family.least_side for family in extractor.blend.families)
-        met["the image is far smaller than the training images"] = side >= least
-        flattest = max(flattest, 1e-5)  # beyond rounding
+    side = torch.maximum(*map(side_as_tensor, image.shape[1:]))
     if extractor.reads_originals:
         image = fitted(image[None], within_area(working.size, MOST_AREA), "stretch")[0]
     peak, gray = image.abs().max(), image.mean(dim=0)
-    if flattest:
-        met["the image is blank"] = (gray - gray.mean()).square().mean().sqrt() > flattest * peak
+    if model.normal:
+        least = max(family.least_side for family in extractor.blend.families)
+        spread = (gray - gray.mean()).square().mean().sqrt()
+        met["the image is far smaller than the training images"] = side >= least
+        met["the image is blank"] = spread > max(flattest, ROUNDING) * peak
     if working.contrast == "none":
         scale = f"check their scale, as those of the training images reached {working.peak:g}"
         met[f"the pixels are far too bright; {scale}"] = peak <= brightest
