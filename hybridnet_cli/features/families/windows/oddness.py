@@ -20,7 +20,6 @@ from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect, in_threads, map_rows
 
-ODDEST = 8  # windows, whose mean distance is an image's oddness
 REMEMBERED_IMAGES, CANDIDATES = 200, 50_000  # The windows to remember are chosen among these.
 AXES_SAMPLE = 8000  # windows
 CHOSEN_AT_ONCE = 256
@@ -31,6 +30,7 @@ class Oddness(Windows):
 
     axes: ClassVar[int]
     remembered: ClassVar[int]  # windows
+    oddest: ClassVar[int]  # windows, whose mean distance is an image's oddness
 
     @classmethod
     def views_of(cls, branch: Branch) -> list[View]:
@@ -54,10 +54,10 @@ class Oddness(Windows):
     def peaks(self, responses: Any) -> Any:
         """The mean of the highest. A distance of 0 stands for no window."""
         if isinstance(responses, np.ndarray):
-            highest = np.sort(responses, axis=0)[-ODDEST:]
+            highest = np.sort(responses, axis=0)[-self.oddest :]
         else:
-            padded = namespace(responses).nn.functional.pad(responses, (0, 0, 0, ODDEST))
-            highest = padded.topk(ODDEST, dim=0)[0]
+            padded = namespace(responses).nn.functional.pad(responses, (0, 0, 0, self.oddest))
+            highest = padded.topk(self.oddest, dim=0)[0]
         return highest.sum(axis=0) / (highest > 0).sum(axis=0).clip(1)
 
     def view_of(self, peaks: Any) -> Any:

@@ -99,7 +99,7 @@ class BackboneWindows(PretrainedFamily, Windows):
 
 
 class BackboneOddness(Oddness, BackboneWindows):
-    axes, remembered = 128, 8192
+    axes, remembered, oddest = 128, 8192, 24  # A fault shows in more of its wide windows.
 
 
 def _patches(side: Any, patch: int) -> Any:

@@ -91,7 +91,8 @@ class ContrastWindows(Windows):
 class OwnOddness(Oddness, AtomWindows):
     """A window is its atoms at three scales, its contrast at every octave, and its colour."""
 
-    halvings, axes, remembered = range(1, 4), 48, 4096
+    halvings = range(1, 4)
+    axes, remembered, oddest = 48, 4096, 8
 
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
         [colour] = _scales(image.clip(0), range(3, 4))
