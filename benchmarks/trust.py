@@ -10,8 +10,11 @@ from PIL import Image
 import hybridnet_cli as api
 from benchmarks.few_labels import REAL
 from benchmarks.harness import Bench, main, table
+from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.learn.shares import shares_by_group
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.threads import limit_threads
+from hybridnet_cli.store.predictions import read_predictions
 from hybridnet_cli.validation.metrics import calibration_error
 from tests.data.test_lookalikes import retake, share_matched, share_reunited
 
@@ -21,9 +24,9 @@ def sets(bench: Bench) -> list[Path]:
 
 
 def trained(bench: Bench, path: Path) -> Path:
-    """The work folder of a run on 20 images a class."""
+    """The work folder of a run on 15 images a class."""
     work = bench.work / "trust" / path.stem
-    api.run(path, train_per_class=20, workdir=work, groups="none")
+    api.run(path, train_per_class=15, workdir=work, groups="none")
     return work
 
 
@@ -59,6 +62,55 @@ def rejection(bench: Bench) -> str:
     return table(["rejected", "mean of the models", "least", "most"], cells)
 
 
+def guesses(bench: Bench) -> str:
+    """With no flags. Images of other sets are brought to the model's size, so size is no hint."""
+    lost, labelled = [], []
+    for path in sets(bench):
+        model, held_out = (
+            (work := trained(bench, path)) / "model.h5",
+            read_predictions(work / "preds.h5"),
+        )
+        found = api.classify(path, model)
+        lost.append(1 - found.answered[np.isin(found.ids, held_out.ids)].mean())
+        size = Job({}).open(path).summaries[0].size
+        others = [Job({"limit": 5}).open(each) for each in sets(bench) if each != path]
+        pixels = np.concatenate(
+            [each.load_all(Preprocessing(size, 3, "stretch")) for each in others]
+        )
+        np.save(work / "others.npy", pixels.transpose(0, 2, 3, 1))
+        labelled.append(api.classify(work / "others.npy", model).answered.mean())
+    rows = {"new images that lose their label": lost, "other sets' images that get one": labelled}
+    cells = [[n, *(f"{f(row):.1%}" for f in (np.mean, min, max))] for n, row in rows.items()]
+    return table(["by default", "mean of the models", "least", "most"], cells)
+
+
+def shares(bench: Bench) -> str:
+    """Groups of 50 test images, in very uneven mixes."""
+    random, results = np.random.default_rng(0), []
+    for work in (trained(bench, path) for path in sets(bench)):
+        found, calibration = (
+            read_predictions(work / "preds.h5"),
+            api.load(work / "model.h5")._model.decision.calibration,
+        )
+        members = [np.flatnonzero(np.array(found.truth) == name) for name in found.classes]
+        for _ in range(20):
+            counts = random.multinomial(50, random.dirichlet([0.3] * len(members)))
+            rows = np.concatenate(list(map(random.choice, members, counts)))
+            group = replace(found.select(rows), groups=["group"] * 50)
+            for row, true in zip(shares_by_group(group, calibration, 0), counts / 50, strict=True):
+                results.append(
+                    [
+                        abs(row.share - true),
+                        abs(row.count / 50 - true),
+                        row.low <= true <= row.high,
+                        row.high - row.low,
+                    ]
+                )
+    corrected, counted, held, width = np.mean(results, axis=0)
+    header = "error of the shares, beside counting", "intervals that hold", "their mean width"
+    return table(header, [[f"{corrected / counted:.2f}", f"{held:.0%}", f"{width:.0%}"]])
+
+
 @limit_threads(None)
 def retakes(bench: Bench) -> str:
     random, rows = np.random.default_rng(1), []
@@ -74,4 +126,4 @@ def retakes(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
-    main("results.md", [probabilities, rejection, retakes])
+    main("results.md", [probabilities, guesses, rejection, shares, retakes])

@@ -17,6 +17,7 @@ _HOMES = {
     "Finding": "commands.audit",
     "HybridNet": "estimators.extractors",
     "HybridNetError": "errors",
+    "ImageClassifier": "estimators.image_classifier",
     "KnnClassifier": "estimators.heads",
     "MlpClassifier": "estimators.heads",
     "Predictions": "validation.predictions",
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from hybridnet_cli.estimators.heads import KnnClassifier as KnnClassifier
     from hybridnet_cli.estimators.heads import MlpClassifier as MlpClassifier
     from hybridnet_cli.estimators.heads import SvmClassifier as SvmClassifier
+    from hybridnet_cli.estimators.image_classifier import ImageClassifier as ImageClassifier
     from hybridnet_cli.estimators.loading import load as load
     from hybridnet_cli.estimators.stores import FeatureStore as FeatureStore
     from hybridnet_cli.store.contents import FileInfo as FileInfo

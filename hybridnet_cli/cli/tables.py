@@ -6,11 +6,11 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from hybridnet_cli.report.summaries import CLASS_COLUMNS, class_rows, headline
+from hybridnet_cli.report.summaries import CLASS_COLUMNS, class_rows, comparison_lines, headline
 from hybridnet_cli.validation.predictions import ANOMALY
 from hybridnet_cli.validation.results import Scores
 
-WIDEST_MATRIX = 20
+WIDEST_MATRIX = MOST_LISTED = 20
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -29,12 +29,26 @@ def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:
 
 def print_scores(scores: Scores) -> None:
     """The confusion matrix and the classes first, so that the headline is the last thing seen."""
+    if "comparison" in scores:
+        return _print_comparison(scores)
     for name, text in scores.get("about", {}).items():
         print(f"{name:<19}{_printable(text)}\n")
     if scores.get("confusion") and "pass_fail" not in scores:
         _print_classes(scores)
     print_headline(scores)
     _print_known_faults(scores)
+
+
+def _print_comparison(scores: Scores) -> None:
+    changed = {"fixed": scores["comparison"]["fixed"], "broken": scores["comparison"]["broken"]}
+    for change, ids in changed.items():
+        for name in ids[:MOST_LISTED]:
+            print(f"{change:<19}{_printable(name)}")
+        if len(ids) > MOST_LISTED:
+            print(f"{change:<19}and {len(ids) - MOST_LISTED:,} more, which --json lists")
+    print()
+    for name, text in comparison_lines(scores).items():
+        print(f"{name:<19}{_printable(text)}")
 
 
 def print_run(scores: Scores) -> None:

@@ -8,15 +8,15 @@ import hybridnet_cli as api
 from hybridnet_cli.cli import tables
 from hybridnet_cli.cli.options import FILE, Decorator, SingleOption, as_json, command, inputs, out
 from hybridnet_cli.settings.commands import gather
-from hybridnet_cli.validation.text import prediction_tables
+from hybridnet_cli.validation.text import prediction_tables, shares_table
 
 
-def model(required: bool, text: str = "The model to classify with.") -> Decorator:
+def model(text: str = "The model to classify with.") -> Decorator:
     return click.option(
         "--model",
         "-m",
         cls=SingleOption,
-        required=required,
+        required=True,
         type=FILE,
         envvar="HYBRIDNET_MODEL",
         help=text,
@@ -54,7 +54,7 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
     "sample_data/test --model model.h5 --out preds.h5",
 )
 @inputs("IMAGES")
-@model(required=True)
+@model()
 @out("table (.csv, .tsv) or predictions file (.h5)", required=False)
 def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: Any) -> None:
     """Label new images with a model.
@@ -63,10 +63,12 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
     """
     from hybridnet_cli.commands.classify import classify_stream
 
+    given = gather("classify", settings)
     if out:
         api.classify(inputs, model, out, **settings)
+    elif given.get("per_group"):
+        print(shares_table(api.classify(inputs, model, **settings).shares or ()), end="")
     else:
-        given = gather("classify", settings)
         for lines in prediction_tables(classify_stream(inputs, model, **settings), given):
             print(lines, end="", flush=True)
 
@@ -78,9 +80,18 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
     "sample_data/test --model filters.h5 --verification",
 )
 @inputs("PREDS|FEATS|IMAGES")
-@model(required=False)
+@click.option(
+    "--model",
+    "-m",
+    multiple=True,
+    type=FILE,
+    envvar="HYBRIDNET_MODEL",
+    help="The model to classify with. Give an old one and then a new one to compare them.",
+)
 @as_json
-def evaluate(inputs: tuple[str, ...], model: str | None, as_json: bool, **settings: Any) -> None:
+def evaluate(
+    inputs: tuple[str, ...], model: tuple[str, ...], as_json: bool, **settings: Any
+) -> None:
     """Say how accurate a model is on labelled images.
 
     It also scores a model on feature stores (FEATS), or predictions that were made earlier.
@@ -92,7 +103,7 @@ def evaluate(inputs: tuple[str, ...], model: str | None, as_json: bool, **settin
 
 @command("export", "--model model.h5 --out model.onnx")
 @click.argument("images", nargs=-1, type=FILE)
-@model(required=True, text="The model to export.")
+@model("The model to export.")
 @out("ONNX file")
 def export(images: tuple[str, ...], model: str, out: str, **settings: Any) -> None:
     """Write a model as ONNX, to use without hybridnet.

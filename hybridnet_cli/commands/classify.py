@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.pipeline.job import started
 from hybridnet_cli.pipeline.outputs import output_path
-from hybridnet_cli.pipeline.predicting import predict, write_classified
+from hybridnet_cli.pipeline.predicting import predict, with_shares, write_classified
 from hybridnet_cli.runtime.notes import notes_so_far
 from hybridnet_cli.settings.keywords import ClassifyKeywords, PathLike, Paths
 from hybridnet_cli.validation.predictions import Predictions
-from hybridnet_cli.validation.text import DELIMITERS, prediction_tables
+from hybridnet_cli.validation.text import DELIMITERS, prediction_tables, shares_table
 
 
 def classify(
@@ -25,19 +26,22 @@ def classify(
     With `out`, also write them: as a table if it ends in .csv or .tsv, and else as HDF5.
     """
     with started("classify", settings) as job:
-        if out is None:
-            return _with_notes(Predictions.join(list(predict(job, inputs, Path(model)))))
-        path = output_path(out, inputs, model)
-        if not (delimiter := DELIMITERS.get(path.suffix.lower()[1:])):
-            return _with_notes(write_classified(job, inputs, Path(model), path))
-        found = Predictions.join(list(predict(job, inputs, Path(model))))
-        [table] = prediction_tables([found], job.given, delimiter)
-        job.outputs.write_table(path, table.encode())
-        return _with_notes(found)
-
-
-def _with_notes(predictions: Predictions) -> Predictions:
-    return replace(predictions, notes=notes_so_far())
+        path = None if out is None else output_path(out, inputs, model)
+        delimiter = path and DELIMITERS.get(path.suffix.lower()[1:])
+        if path and not delimiter and job.given.get("per_group"):
+            raise SettingsError(f"{path}: --per-group writes a table, so name it .csv or .tsv")
+        if path and not delimiter:
+            predictions = write_classified(job, inputs, Path(model), path)
+        else:
+            predictions = Predictions.join(list(predict(job, inputs, Path(model))))
+        if job.given.get("per_group"):
+            predictions = with_shares(job, predictions, Path(model))
+        if path and delimiter and predictions.shares:
+            job.outputs.write_table(path, shares_table(predictions.shares, delimiter).encode())
+        elif path and delimiter:
+            [table] = prediction_tables([predictions], job.given, delimiter)
+            job.outputs.write_table(path, table.encode())
+        return replace(predictions, notes=notes_so_far())
 
 
 def classify_stream(

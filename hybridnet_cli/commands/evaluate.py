@@ -1,31 +1,46 @@
 """evaluate: predictions to scores."""
 
+import os
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, cast
+
+import numpy as np
 
 from hybridnet_cli.data.opening import STDIN, path_list
-from hybridnet_cli.pipeline.job import started
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.pipeline.job import Job, started
 from hybridnet_cli.pipeline.outputs import output_path
 from hybridnet_cli.pipeline.scoring import predictions_to_score
+from hybridnet_cli.report.summaries import ShownScores
 from hybridnet_cli.runtime.notes import notes_so_far
-from hybridnet_cli.settings.keywords import EvaluateKeywords, PathLike, Paths
+from hybridnet_cli.settings.keywords import EvaluateKeywords, Paths
 from hybridnet_cli.store import files
+from hybridnet_cli.validation.comparison import compare
 from hybridnet_cli.validation.metrics import scored
 from hybridnet_cli.validation.results import Scores
 
 
 def evaluate(
-    inputs: Paths, model: PathLike | None = None, **settings: Unpack[EvaluateKeywords]
+    inputs: Paths, model: Paths | None = None, **settings: Unpack[EvaluateKeywords]
 ) -> Scores:
-    """Score predictions files, or a model on labelled images or stores. Figures are fractions."""
+    """Score predictions files, or a model on labelled images or stores. Figures are fractions.
+
+    With two models, an old and a new one, it compares them.
+    """
     with started("evaluate", settings) as job:
-        paths, extractor_file = path_list(inputs), None if model is None else Path(model)
+        paths, models = (
+            path_list(inputs),
+            [model] if isinstance(model, str | os.PathLike) else model or [],
+        )
+        if len(models) > 1:
+            return cast(Scores, ShownScores(_compared(job, paths, list(map(Path, models)))))
+        extractor_file = Path(models[0]) if models else None
         if reporting := "report" in job.given:
             from hybridnet_cli.report.document import Report
             from hybridnet_cli.report.figure_data import FigureData
 
             output_path(job.given["report"], [*paths, extractor_file or paths[0]])
-            report = Report(job, "evaluate", [*paths, *(["--model", model] if model else [])])
+            report = Report(job, "evaluate", [*paths, *(["--model", *models] if models else [])])
             again = paths if extractor_file and paths != [STDIN] else []
             data = FigureData(job.without("limit"), extractor_file or paths[0], again)
         if job.given.get("verification"):
@@ -44,4 +59,31 @@ def evaluate(
         scores["notes"] = notes_so_far()
         if reporting:
             report.write(scores, data)
-        return scores
+        return cast(Scores, ShownScores(scores))
+
+
+def _compared(job: Job, paths: list[Path], models: list[Path]) -> Scores:
+    if len(models) > 2 or STDIN in paths or job.given.keys() & {"report", "verification"}:
+        raise SettingsError(
+            "a comparison takes two models and no standard input, --report or --verification"
+        )
+    both = [predictions_to_score(job, paths, model) for model in models]
+    old, new = (each.predictions for each in both)
+    shared = set(old.ids) & {name for name, label in zip(new.ids, new.truth, strict=True) if label}
+    if not shared:
+        raise HybridNetError(f"{paths[0]}: one model or the other trained on each of its images")
+    old, new = (p.select(np.flatnonzero([name in shared for name in p.ids])) for p in (old, new))
+    left_out = both[1].extras["left_out"] + sum(map(bool, both[1].predictions.truth)) - len(new.ids)
+    results = [
+        scored(str(paths[0]), predictions, both[0].top)
+        | {"left_out": left_out, "model": str(model)}
+        for predictions, model in zip((old, new), models, strict=True)
+    ]
+    notes = notes_so_far()
+    results = [result | {"notes": notes} for result in results]
+    return {
+        "models": results,
+        "comparison": compare(old, new),
+        "left_out": left_out,
+        "notes": notes,
+    }

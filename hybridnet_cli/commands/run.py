@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
+from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.pipeline.job import Job, started
@@ -19,7 +20,7 @@ from hybridnet_cli.pipeline.protocol import (
 from hybridnet_cli.pipeline.training import WORK_FILES, Outcome, train_and_score
 from hybridnet_cli.pipeline.tuning import TunedFile, without_tuned_weights
 from hybridnet_cli.report.descriptions import summary_text
-from hybridnet_cli.report.summaries import percent
+from hybridnet_cli.report.summaries import ShownScores, percent
 from hybridnet_cli.runtime.notes import note, notes_so_far
 from hybridnet_cli.runtime.progress import log, steps_as_details
 from hybridnet_cli.settings.commands import declared
@@ -39,54 +40,75 @@ from hybridnet_cli.validation.metrics import (
 )
 from hybridnet_cli.validation.results import Scores
 
+if TYPE_CHECKING:
+    from hybridnet_cli.report.document import Report
+
 
 def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]) -> Scores:
     """Learn a model from `train`, and score it on `test` or by cross-validation."""
     with started("run", settings) as job:
-        own, report = ProtocolSettings.pick(job.given), None
+        report = None
         if "report" in job.given:
             from hybridnet_cli.report.document import Report
 
             tests = [f"--test={path}" for path in path_list(test)] if test else []
             report = Report(job, "run", [*path_list(train), *tests])
-        names = [f"trial-{number + 1}" for number in range(own.trials)] if own.trials > 1 else [""]
-        folders = [Path(own.workdir, name) for name in names]
-        outputs = [folder / name for folder in folders for name in WORK_FILES]
+        outputs = [folder / name for folder in _trial_folders(job) for name in WORK_FILES]
         for out in filter(Path.exists, outputs + ([report.path] if report else [])):
             output_path(out, train, test or train)
-
         with steps_as_details():
             images, tested = open_train_and_test(job, train, test)
-        job, images = with_good_class(job, images, tested)
-        config = settings.get("config")
-        if config and tested is None and own.holdout != 0 and not settings.get("branch"):
-            job = without_tuned_weights(job, Path(config), images)
-        recipe = Recipe.for_images(images, job.given)
-        check_recipe(recipe, images)
-        _note_idle_settings(job, recipe, settings)
-        protocol = ScoringProtocol(job, images, tested)
-        step = replace(job.for_other_images().without_groups().without("scale"), in_workdir=True)
-        with exclusive_use(Path(own.workdir)), files.guarding(), steps_as_details():
-            trials, outcomes, results = [], [], []
-            for number, folder in enumerate(folders):
-                seeded = replace(step, given=step.given | {"seed": (job.seed + number) % 2**32})
-                trials.append(protocol.trial(seeded.seed))
-                stale = not recipe.weighs and TunedFile.read(tuned := folder / "tuned.toml")
-                if stale and not (config and tuned.samefile(config)):
-                    tuned.unlink()  # It would pass for this model's.
-                outcomes.append(train_and_score(seeded, trials[-1], folder))
-                results.append(_scores(trials[-1], outcomes[-1], folder))
-                if own.trials > 1 and results[-1]["count"]:
-                    log.info(
-                        f"trial {number + 1} of {own.trials}: error {percent(results[-1]['error'])}"
-                    )
-            scores = over_trials(results) | summary_text(
-                job.given, protocol, trials[0], outcomes[0], results[0]
-            )
-            scores["notes"] = notes_so_far()
-            if report:
-                report.write_run(scores, step, trials[0], outcomes[0], folders[0])
-            return scores
+        return run_on(job, images, tested, settings, report)
+
+
+def run_on(
+    job: Job,
+    images: Dataset,
+    test: Dataset | None,
+    arguments: Mapping[str, Any],
+    report: "Report | None" = None,
+) -> Scores:
+    """`arguments` are the caller's own settings, before any file or preset."""
+    job, images = with_good_class(job, images, test)
+    settings, config = ProtocolSettings.pick(job.given), arguments.get("config")
+    if config and test is None and settings.holdout != 0 and not arguments.get("branch"):
+        job = without_tuned_weights(job, Path(config), images)
+    recipe = Recipe.for_images(images, job.given)
+    check_recipe(recipe, images)
+    _note_idle_settings(job, recipe, arguments)
+    protocol, folders = ScoringProtocol(job, images, test), _trial_folders(job)
+    step = replace(job.for_other_images().without_groups().without("scale"), in_workdir=True)
+    with exclusive_use(Path(settings.workdir)), files.guarding(), steps_as_details():
+        trials, outcomes, results = [], [], []
+        for number, folder in enumerate(folders):
+            seeded = replace(step, given=step.given | {"seed": (job.seed + number) % 2**32})
+            trials.append(protocol.trial(seeded.seed))
+            tuned = folder / "tuned.toml"
+            if (
+                not recipe.weighs
+                and TunedFile.read(tuned)
+                and not (config and tuned.samefile(config))
+            ):
+                tuned.unlink()  # It would pass for this model's.
+            outcomes.append(train_and_score(seeded, trials[-1], folder))
+            results.append(_scores(trials[-1], outcomes[-1], folder))
+            if len(folders) > 1 and results[-1]["count"]:
+                log.info(
+                    f"trial {number + 1} of {len(folders)}: error {percent(results[-1]['error'])}"
+                )
+        scores = over_trials(results)
+        scores |= summary_text(job.given, protocol, trials[0], outcomes[0], results[0])
+        scores["notes"] = notes_so_far()
+        if report:
+            report.write_run(scores, step, trials[0], outcomes[0], folders[0])
+        return cast(Scores, ShownScores(scores))
+
+
+def _trial_folders(job: Job) -> list[Path]:
+    settings = ProtocolSettings.pick(job.given)
+    if settings.trials == 1:
+        return [Path(settings.workdir)]
+    return [Path(settings.workdir, f"trial-{number + 1}") for number in range(settings.trials)]
 
 
 def _scores(trial: Trial, outcome: Outcome, folder: Path) -> Scores:

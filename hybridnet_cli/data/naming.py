@@ -24,6 +24,7 @@ MASK_WORD = re.compile(
     r"(?<![a-z])(masks?|ground[-_ ]?truths?|gt|labels?|seg|segmentations?|annotations?|trimaps?"
     r"|targets?)(?![a-z])"
 )
+ARRAY_ROW = re.compile(r".+:[0-9]+", re.DOTALL)  # the id of an image in a file of arrays
 DICOM_SUFFIXES = ".dcm", ".dicom"
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".avif"),

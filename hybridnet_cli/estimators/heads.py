@@ -16,6 +16,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import group_numbers, with_copies
 from hybridnet_cli.data.tables.names import encode_labels, label_array, labels_of_array
 from hybridnet_cli.errors import HybridNetError, SettingsError
@@ -28,7 +29,7 @@ from hybridnet_cli.features.views import Layout, View
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES, Model
 from hybridnet_cli.learn.inspection import as_anomalies
 from hybridnet_cli.learn.screening import Screen
-from hybridnet_cli.pipeline.job import started
+from hybridnet_cli.pipeline.job import Job, started
 from hybridnet_cli.pipeline.models import check_training_set, model_header, save_model
 from hybridnet_cli.pipeline.outputs import Outputs
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
@@ -110,7 +111,7 @@ class Classifier(ClassifierMixin, Estimator):
         elif isinstance(X, FeatureStore):
             features, wanted = X._store, self._header.parents["extractor"]
             require_extractor(X._store.name, X._store.extractor, "the classifier", wanted)
-        elif np.ndim(X) == 2 and np.shape(X)[1] != prod(
+        elif getattr(X, "ndim", None) == 2 and X.shape[1] != prod(
             self.extractor_._extractor.preprocessing.shape
         ):
             layout = self._model.layout
@@ -121,7 +122,7 @@ class Classifier(ClassifierMixin, Estimator):
                 )
             features = ArrayFeatures(np.ascontiguousarray(X), layout)
         else:
-            features = ImageFeatures(images := image_set(X), self.extractor_._extractor)
+            features = ImageFeatures(images := self._images(X), self.extractor_._extractor)
             images.require_scale(features.extractor.preprocessing)
         model = self._model
 
@@ -134,6 +135,12 @@ class Classifier(ClassifierMixin, Estimator):
 
         with limit_threads(self.threads), _closing(X):
             return collect(scores_of, len(features), MATMUL_ROWS, "classifying")
+
+    def _images(self, X: Any, y: Any = None) -> Dataset:
+        """New images, read as the training images were."""
+        assert self.extractor_
+        job = Job({}, wants_labels=False, finds_groups=False)
+        return image_set(X, y, job.reading_as(self.extractor_._extractor.preprocessing))
 
     def _in_order(self, scores: Array) -> Array:
         """A model sorts 2 before 10, and scikit-learn sorts strings letter by letter."""
@@ -150,7 +157,7 @@ class Classifier(ClassifierMixin, Estimator):
         """Calibrated probabilities. Lacking them, any head but the SVM gives its own scores."""
         scores = self._model_scores(X)
         probabilities = self._model.decision.probabilities(scores)
-        if probabilities is None and self._head == "svm":
+        if probabilities is None and self._model.kind == "svm":
             raise HybridNetError(NO_PROBABILITIES)
         return self._in_order(scores if probabilities is None else probabilities)
 
@@ -176,8 +183,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = not self.extractor
-        tags.input_tags.three_d_array = bool(self.extractor)
+        takes_images = bool(getattr(self, "extractor", True))
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = not takes_images, takes_images
         return tags
 
 

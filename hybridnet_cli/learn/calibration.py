@@ -1,6 +1,6 @@
 """Probabilities from a head's scores, by one temperature that is fitted to held-out scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,9 @@ SMALLEST_PROBABILITY = 1e-12
 class Calibration:
     sharpness: float  # the inverse of the temperature
     logarithmic: bool  # Scores that are probabilities already go in as their logarithms.
+    # Of the held-out images: how many each class had, and its mean probability.
+    class_sizes: list[int] | None = None
+    mix: list[float] | None = None
 
     @classmethod
     def fit(cls, held_out: HeldOutScores, logarithmic: bool = False) -> Self:
@@ -38,7 +41,13 @@ class Calibration:
             if logarithmic:
                 slope += (middle - np.log(USUAL_SHARPNESS)) / USUAL_SPREAD**2
             low, high = (middle, high) if slope < 0 else (low, middle)
-        return cls(float(f"{np.exp(middle):.4g}"), logarithmic)
+        fitted = cls(float(f"{np.exp(middle):.4g}"), logarithmic)
+        mix = [
+            float(f"{p:.3g}") for p in fitted.probabilities(held_out.scores).mean(axis=0).clip(1e-6)
+        ]
+        return replace(
+            fitted, class_sizes=np.bincount(held_out.labels, minlength=classes).tolist(), mix=mix
+        )
 
     def probabilities(self, scores: Array) -> Array:
         """float64 N × classes, in the order of the scores."""

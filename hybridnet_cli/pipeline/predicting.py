@@ -20,10 +20,12 @@ from hybridnet_cli.data.originals import own_size
 from hybridnet_cli.data.tables.names import encode_labels, one_spelling
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.learn.decision import Decision
 from hybridnet_cli.learn.heads.evidence import Evidence
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES
 from hybridnet_cli.learn.inspection import as_anomalies
 from hybridnet_cli.learn.screening import FOREIGN
+from hybridnet_cli.learn.shares import shares_by_group
 from hybridnet_cli.pipeline.inputs import (
     ClassifyInput,
     image_input,
@@ -59,7 +61,8 @@ REASONS = {
     UNSURE: "by --min-probability",
     "unreadable": "see the column `reason`",
 }
-NEED_ALL_PATHS = {"labels", "limit", "shard", "groups", "group_pattern"}  # so they cannot stream
+# With these settings, paths on standard input cannot be answered as they arrive.
+NEED_ALL_PATHS = {"labels", "limit", "shard", "groups", "group_pattern", "per_group"}
 
 
 def predict(job: Job, inputs: Paths, model: Path) -> Iterator[Predictions]:
@@ -107,6 +110,14 @@ def predict_to_score(
             elif not job.splits_by_image:
                 source = replace(source, groups=with_copies(source.groups, source.digests()))
             return predictor.whole(source), source.grouped_by
+
+
+def with_shares(job: Job, predictions: Predictions, model: Path) -> Predictions:
+    with files.open_file(model, "model") as file:
+        calibration = Decision.restore(files.read_settings(file, "head")).calibration
+    if not calibration:
+        note(f"{model}: it has no probabilities, so its shares are plain counts, mistakes and all")
+    return replace(predictions, shares=list(shares_by_group(predictions, calibration, job.seed)))
 
 
 def write_classified(

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hybridnet_cli.data.naming import ARRAY_ROW
 from hybridnet_cli.data.opening import STDIN, read_labels
 from hybridnet_cli.data.sources.files import folder_name
 from hybridnet_cli.data.sources.folders import class_folders
@@ -28,7 +29,6 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.sources import SourceSettings
 from hybridnet_cli.validation.predictions import Predictions
 
-ARRAY_ROW = re.compile(r"(?P<source>.+):[0-9]+", re.DOTALL)
 ASSUMED = (
     "a table has no true labels, so they are taken from the images' {}; if classify had others, "
     "from a manifest, --labels or --dataset, give evaluate the same as --labels or --dataset"

@@ -1,7 +1,10 @@
 """Scores as rows of text, for the terminal and the report alike."""
 
+from typing import Any, cast
+
 from hybridnet_cli.validation.predictions import ANOMALY
 from hybridnet_cli.validation.results import PassFailScores, Scores
+from hybridnet_cli.validation.text import html_table
 
 CLASS_COLUMNS = ["class", "images", "precision", "recall", "specificity"]
 
@@ -93,3 +96,40 @@ def class_rows(scores: Scores) -> list[list[str]]:
         ]
         for each in scores["per_class"]
     ]
+
+
+class ShownScores(dict[str, Any]):
+    """Scores that a notebook shows as tables."""
+
+    def _repr_html_(self) -> str:
+        scores = cast(Scores, self)
+        if "comparison" in scores:
+            return html_table(comparison_lines(scores).items())
+        classes = [CLASS_COLUMNS, *class_rows(scores)] if scores.get("per_class") else []
+        remarks = [("note", text) for text in scores["notes"]]
+        remarks += [("advice", text) for text in scores.get("advice", ())]
+        return html_table([*headline(scores).items(), *remarks]) + html_table(classes)
+
+
+def comparison_lines(scores: Scores) -> dict[str, str]:
+    (old, new), comparison = scores["models"], scores["comparison"]
+    low, high = (100 * end for end in comparison["difference_interval"])
+    lines = {"images": f"{comparison['count']:,}"}
+    if scores["left_out"]:
+        lines["left out"] = (
+            f"{scores['left_out']:,}, because a model trained on them or their group"
+        )
+    for name, model in ("old", old), ("new", new):
+        figures = [
+            f"{key} {text.partition(' ')[0]}"
+            for key, text in headline(model).items()
+            if key in ("faults found", "false alarms")
+        ]
+        lines[name] = ", ".join(
+            [f"accuracy {percent(model['accuracy'])}", *figures, f"by {model['model']}"]
+        )
+    lines["fixed, broken"] = f"{len(comparison['fixed']):,} and {len(comparison['broken']):,}"
+    lines["difference"] = (
+        f"{100 * comparison['difference']:+.2f} points (95% interval {low:+.2f} to {high:+.2f})"
+    )
+    return lines | {"verdict": comparison["verdict"]}

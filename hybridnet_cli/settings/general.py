@@ -137,6 +137,9 @@ class PairSettings(Settings):
 @dataclass(frozen=True)
 class ClassifySettings(Settings):
     attention: bool = setting(SWITCH, "Also give attention weights, by view and cell.", False)
+    per_group: bool = setting(
+        SWITCH, "Give each group's count and share of every class, in place of the images.", False
+    )
     where: bool = setting(
         SWITCH, "Add x and y: the pixel of the strongest evidence for the label.", False
     )

@@ -160,6 +160,7 @@ class ClassifyKeywords(_Answers, total=False):
     shard: Several
     attention: Switch
     where: Switch
+    per_group: Switch
 
 
 class EvaluateKeywords(_Answers, total=False):

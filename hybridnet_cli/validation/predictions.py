@@ -1,5 +1,6 @@
 """What a model says of some images."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
@@ -9,10 +10,12 @@ import numpy as np
 from hybridnet_cli.data.groups import join_names
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.validation.text import html_table
 
 # The reasons that --reject and --min-probability give. Any other means that it could only guess.
 UNFAMILIAR, UNSURE = ON_REQUEST = "unfamiliar", "unsure"
 BY_IMAGE = "ids", "scores", "truth", "probabilities", "reasons", "groups", "trained_on", "points"
+SHOWN_ROWS = 20  # in a notebook
 ANOMALY = "anomaly"  # the label of an odd image of no known kind
 
 
@@ -21,6 +24,18 @@ def with_anomaly(classes: list[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
+class GroupShare:
+    """`count` images of the group got this label. The others estimate the class's true share."""
+
+    group: str
+    label: str  # empty for the images that got none
+    count: int
+    share: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, repr=False)
 class Predictions:
     """`scores` is images × classes. `truth` has each image's own label, or an empty string.
 
@@ -43,6 +58,35 @@ class Predictions:
     notes: list[str] = field(default_factory=list)
     normal: str | None = None
     points: Array | None = None
+    shares: list[GroupShare] | None = None  # by group and class, if they were asked for
+
+    def __repr__(self) -> str:
+        return f"<Predictions of {len(self.ids):,} images: {dict(Counter(self.labels))}>"
+
+    def _repr_html_(self) -> str:
+        columns = self.select(np.arange(min(len(self.ids), SHOWN_ROWS)))._columns()
+        caption = f"{len(self.ids):,} images" + f", the first {SHOWN_ROWS}" * (
+            len(self.ids) > SHOWN_ROWS
+        )
+        return html_table([list(columns), *zip(*columns.values(), strict=True)], caption)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each image. It needs pandas."""
+        import pandas
+
+        return pandas.DataFrame(self._columns())
+
+    def _columns(self) -> dict[str, Any]:
+        columns = {"id": self.ids, "label": self.labels, "score": self.scores.max(axis=1)}
+        optional = {"truth": self.truth, "reason": self.reasons, "group": self.groups}
+        columns |= {name: values for name, values in optional.items() if any(values or ())}
+        if self.points is not None:
+            columns |= dict(zip("xy", self.points.T, strict=True))
+        if self.probabilities is not None:
+            columns |= {
+                f"p({n})": p for n, p in zip(self.classes, self.probabilities.T, strict=True)
+            }
+        return columns
 
     def with_unknown_as_anomaly(self) -> Self:
         """With a good class, `anomaly` is the right label for a class that the model lacks."""

@@ -27,6 +27,17 @@ class PassFailScores(TypedDict):
     failed_by_class: dict[str, float]
 
 
+class Comparison(TypedDict):
+    """Of a new model with an old one, on the same images."""
+
+    count: int
+    fixed: list[str]  # the ids that only the new one gets right
+    broken: list[str]
+    difference: float  # in accuracy, new less old
+    difference_interval: list[float]
+    verdict: str
+
+
 class Scores(TypedDict, total=False):
     count: int
     unlabelled: int
@@ -56,6 +67,9 @@ class Scores(TypedDict, total=False):
     advice: list[str]
     deviation: float | None
     trials: list["Scores"]
+    # From `evaluate` with two models.
+    models: list["Scores"]
+    comparison: Comparison
     # From `evaluate --verification`, with `count` and `auc`.
     class_count: int
     pairs: int

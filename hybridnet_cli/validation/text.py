@@ -1,14 +1,17 @@
-"""TSV and CSV in which users' text stays text."""
+"""Tables in which users' text stays text."""
 
 import csv
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from html import escape
 from io import StringIO
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from hybridnet_cli.data.tables.cells import as_cell
 
 if TYPE_CHECKING:
-    from hybridnet_cli.validation.predictions import Predictions
+    from hybridnet_cli.validation.predictions import GroupShare, Predictions
 
 DELIMITERS = {"tsv": "\t", "csv": ","}
 
@@ -48,3 +51,23 @@ def prediction_tables(
                 columns[f"attention_{view}_{cell}"] = [f"{x:.5f}" for x in column]
         rows = [*([list(columns)] if number == 0 else []), *zip(*columns.values(), strict=True)]
         yield "".join(table_line(row, delimiter) + "\n" for row in rows)
+
+
+def shares_table(shares: Iterable["GroupShare"], delimiter: str = "\t") -> str:
+    rows = [["group", "class", "count", "share", "low", "high"]]
+    for row in shares:
+        figures = (f"{figure:.4f}" for figure in (row.share, row.low, row.high))
+        rows.append([as_cell(row.group), as_cell(row.label), str(row.count), *figures])
+    return "".join(table_line(row, delimiter) + "\n" for row in rows)
+
+
+def html_table(rows: Iterable[Sequence[object]], caption: str = "") -> str:
+    """For a notebook."""
+
+    def cell(value: object) -> str:
+        return (
+            f"<td>{escape(f'{value:.4f}' if isinstance(value, np.floating) else str(value))}</td>"
+        )
+
+    lines = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows)
+    return f"<table><caption>{escape(caption)}</caption>{lines}</table>"

@@ -1,0 +1,104 @@
+"""Each class's share of a group of images, corrected for the pull towards the training mix.
+
+The estimate is by EM (Saerens, Latinne and Decaestecker, 2002). The interval is from chains of a
+Gibbs sampler, each with a calibration that is off by as much as so few training images allow.
+"""
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from hybridnet_cli.data.groups import LOOKALIKES
+from hybridnet_cli.data.naming import ARRAY_ROW
+from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.learn.calibration import Calibration
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.sampling import sample
+from hybridnet_cli.validation.metrics import wilson_interval
+from hybridnet_cli.validation.predictions import GroupShare, Predictions
+
+EM_STEPS = 50
+CHAINS, GIBBS_STEPS, MOST_IMAGES = 200, 40, 400
+PRIOR_COUNT = 0.3  # of each class in a group. Below 1, it lets a class be absent.
+# The doubt about a class's logit, and about the logarithm of the sharpness, times √images.
+BIAS_DOUBT, SHARPNESS_DOUBT = 2, 2
+USUAL_IMAGES = 10  # a class, for a model that does not say
+
+
+def shares_by_group(
+    predictions: Predictions, calibration: Calibration | None, seed: int
+) -> Iterator[GroupShare]:
+    """An image without a label may be of any class, so it raises every class's upper end."""
+    numbers, names = encode_labels(_named_groups(predictions))
+    order, labels = np.argsort(numbers, kind="stable"), np.array(predictions.labels, object)
+    for name, rows in zip(
+        names, np.split(order, np.cumsum(np.bincount(numbers))[:-1]), strict=True
+    ):
+        answered = rows[labels[rows] != ""]
+        counts = np.array(
+            [np.count_nonzero(labels[rows] == label) for label in predictions.classes]
+        )
+        if not len(answered):
+            figures = np.zeros((3, len(counts)))
+        elif calibration and predictions.probabilities is not None:
+            figures = _estimated(predictions.probabilities[answered], calibration, seed)
+        else:
+            figures = np.array(
+                [[n / len(answered), *wilson_interval(n, len(answered))] for n in counts]
+            ).T
+        unknown = 1 - len(answered) / len(rows)
+        figures = (1 - unknown) * figures + [[0], [0], [unknown]]
+        for label, count, figure in zip(
+            predictions.classes, counts.tolist(), figures.T.tolist(), strict=True
+        ):
+            yield GroupShare(name, label, count, *figure)
+        if unknown:
+            yield GroupShare(name, "", len(rows) - len(answered), unknown, unknown, unknown)
+
+
+def _named_groups(predictions: Predictions) -> list[str]:
+    """An image that has no named group goes with its folder, or its file of arrays."""
+    groups = predictions.groups or [""] * len(predictions.ids)
+    places = (
+        os.path.dirname(name) or "." if not ARRAY_ROW.fullmatch(name) else name.rpartition(":")[0]
+        for name in predictions.ids
+    )
+    return [
+        place if not group or group.startswith(LOOKALIKES) else group
+        for group, place in zip(groups, places, strict=True)
+    ]
+
+
+def _estimated(probabilities: Array, calibration: Calibration, seed: int) -> Array:
+    """3 × classes: the shares, and the ends of their 95% intervals."""
+    random, classes = np.random.default_rng(seed), probabilities.shape[1]
+    mix = np.array(calibration.mix or [1] * classes)
+    likelihoods, shares = (
+        probabilities.astype(float).clip(1e-9) / mix,
+        np.full(classes, 1 / classes),
+    )
+    for _ in range(EM_STEPS):
+        shares = _normalised(likelihoods * shares).mean(axis=0)
+
+    sizes = np.array(calibration.class_sizes or [USUAL_IMAGES] * classes).clip(1)
+    logits = np.log(likelihoods[sample(len(likelihoods), MOST_IMAGES, seed)])
+    factors = np.exp(random.normal(0, SHARPNESS_DOUBT / sizes.sum() ** 0.5, (CHAINS, 1, 1)))
+    logits = factors * logits + random.normal(0, BIAS_DOUBT / sizes**0.5, (CHAINS, 1, classes))
+    doubted, weights = (
+        np.exp(logits - logits.max(axis=2, keepdims=True)),
+        np.ones((CHAINS, classes)),
+    )
+    for _ in range(GIBBS_STEPS):
+        cumulative = (doubted * weights[:, None]).cumsum(axis=2)
+        draws = random.random((*cumulative.shape[:2], 1)) * cumulative[..., -1:]
+        counts = np.diff(np.count_nonzero(cumulative >= draws, axis=1), prepend=0)
+        weights = random.gamma(counts + PRIOR_COUNT) + 1e-12
+    # Of a sample of a larger group, the counts are only a draw from the shares.
+    drawn = _normalised(counts if len(likelihoods) <= MOST_IMAGES else weights)
+    low, high = np.quantile(drawn, [0.025, 0.975], axis=0)
+    return np.array([shares, np.minimum(low, shares), np.maximum(high, shares)])
+
+
+def _normalised(values: Array) -> Array:
+    return values / values.sum(axis=-1, keepdims=True)

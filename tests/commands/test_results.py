@@ -1,0 +1,93 @@
+"""Counts for each group, and comparisons of two models."""
+
+import csv
+import io
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import hybridnet_cli as api
+from hybridnet_cli.learn.calibration import Calibration
+from hybridnet_cli.learn.heldout import HeldOutScores
+from hybridnet_cli.learn.shares import shares_by_group
+from hybridnet_cli.validation.comparison import compare
+from tests.support import SMALL, hybridnet, stripes, write_folder
+
+
+def test_each_folder_is_counted_with_its_unlabelled_images(made):
+    model = api.run(made.folder, **SMALL, holdout=0)["model"]
+    images = stripes(4, seed=3)[0]
+    write_folder(Path("slides"), images, ["=one"] * 6 + ["two"] * 6)
+    Image.fromarray(images[0] * 0).save("slides/two/blank.png")
+    printed = hybridnet("classify", "slides", "--model", model, "--per-group").stdout
+    header, *rows = csv.reader(io.StringIO(printed), delimiter="\t")
+    assert header == ["group", "class", "count", "share", "low", "high"]
+    assert [row[1:3] for row in rows] == [
+        list(pair) for pair in ("04", "12", "20", "00", "12", "24", ["", "1"])
+    ]
+    assert [row[0] for row in rows] == ["slides/=one"] * 3 + ["slides/two"] * 4
+    share, low, high = np.array([row[3:] for row in rows], float).T
+    np.testing.assert_allclose(share, [4 / 6, 2 / 6, 0, 0, 2 / 7, 4 / 7, 1 / 7], atol=0.03)
+    assert (low <= share).all() and (share <= high).all() and high[3] >= 0.14
+    named = api.classify("slides", model, "n.csv", per_group=True, group_pattern="(one|two)")
+    assert {row.group for row in named.shares} == {"one", "two"}
+    assert Path("n.csv").read_text().startswith("group,class")
+
+
+def test_shares_beat_counting_and_their_intervals_hold():
+    random, errors, held = np.random.default_rng(0), [], []
+
+    def scores_of(labels):
+        return 1.5 * np.eye(3)[labels] + random.normal(size=(len(labels), 3))
+
+    for _ in range(40):
+        trained = np.arange(45) % 3
+        calibration = Calibration.fit(HeldOutScores(np.arange(45), scores_of(trained), trained))
+        scores = scores_of(labels := random.choice(3, 50, p=random.dirichlet([0.4] * 3)))
+        predictions = api.Predictions(
+            ["a/x"] * 50, list("012"), scores, [""] * 50, {}, calibration.probabilities(scores)
+        )
+        rows, true = (
+            list(shares_by_group(predictions, calibration, 0)),
+            np.bincount(labels, minlength=3) / 50,
+        )
+        errors.append(
+            abs(np.array([(row.share, row.count / 50) for row in rows]).T - true).sum(axis=1)
+        )
+        held += [row.low <= share <= row.high for row, share in zip(rows, true, strict=True)]
+    corrected, counted = np.mean(errors, axis=0)
+    assert corrected < 0.8 * counted and np.mean(held) >= 0.9
+
+
+def test_two_models_are_scored_on_what_neither_trained_on(made):
+    images, labels = stripes(10, seed=4)
+    wrong = write_folder(Path("wrong"), images[::5], np.roll(labels[::5], 2))
+    old = api.run(wrong, **SMALL, holdout=0)
+    test = write_folder(Path("test"), images, labels)
+    shutil.copy(next(made.folder.glob("0/*")), "test/0/trained.png")
+    words = "evaluate", test, "--model", old["model"], "--model", made.model
+    scores = json.loads(hybridnet(*words, "--json").stdout)
+    comparison, (first, second) = scores["comparison"], scores["models"]
+    assert first["count"] == second["count"] == 31 - scores["left_out"] <= 24
+    assert comparison["difference"] == second["accuracy"] - first["accuracy"] == 1
+    assert len(comparison["fixed"]) == first["count"] and not comparison["broken"]
+    assert "The new model is better, by more than luck." in hybridnet(*words).stdout
+    assert "could be luck" in api.evaluate(test, [made.model] * 2)["comparison"]["verdict"]
+
+
+def test_the_paired_interval_counts_groups():
+    old = api.Predictions(
+        list(map(str, range(60))), ["a", "b"], np.eye(2)[[1] * 10 + [0] * 50], ["a"] * 60
+    )
+    new = replace(old, scores=np.eye(2)[[0] * 60])
+    assert compare(old, new)["difference_interval"][0] > 0
+    assert (
+        compare(old, replace(new, groups=[str(n // 10) for n in range(60)]))["difference_interval"][
+            0
+        ]
+        < 0
+    )
