@@ -50,7 +50,7 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
         if "report" in job.given:
             by_issue = ([each for each in found if each.issue == issue] for issue in ISSUES)
             shown = [Shown(each.row, *each[3:]) for own in by_issue for each in own[:MOST_SHOWN]]
-            page.write(readable, shown, len(found))
+            page.write(path_list(images), readable, shown, len(found))
         findings = [Finding(ids[each.row], *each[1:4]) for each in found]
         findings += [
             Finding(name, "outlier", UNREADABLE, why) for name, why in readable.skipped.items()

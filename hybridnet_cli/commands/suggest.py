@@ -49,7 +49,7 @@ def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggesti
         chosen, best = next_to_label(known, labels, pool, own.count)
         picks = [(int(row), [*classes, ""][k]) for row, k in zip(rows[chosen], best, strict=True)]
         if "report" in job.given:
-            page.write(found, [Shown(row, "", name) for row, name in picks])
+            page.write(paths, found, [Shown(row, "", name) for row, name in picks])
         ids = found.ids()
         return [Suggestion(ids[row], guess) for row, guess in picks]
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import (
+    AS_WRITTEN,
     NoSuchGroups,
     group_numbers,
     groups_by_pattern,
@@ -71,19 +72,21 @@ def _joined(groups: Array, others: Array) -> Any:
     return linked(names, len(names), links_within(group_numbers(others)))
 
 
+def _titles(images: Dataset) -> list[str]:
+    return [title for title in images.columns if not title.startswith(AS_WRITTEN)]
+
+
 def _column_named(images: Dataset, name: str) -> str:
     if column := {key.lower(): key for key in images.columns}.get(name.lower()):
         return column
-    present = (
-        f"it has {some_of(list(images.columns), 12)}" if images.columns else f"try {BY_PATTERN}"
-    )
+    present = f"it has {some_of(_titles(images), 12)}" if images.columns else f"try {BY_PATTERN}"
     raise NoSuchGroups(f"{images.name}: it has no column or array {name!r} for --groups; {present}")
 
 
 def _likely_groups(images: Dataset) -> Iterator[tuple[str, Array]]:
     """Each column whose name, or whose tie to the labels, suggests groups; then names of copies."""
     labels = images.labels
-    for column in sorted(images.columns, key=rank_as_group):
+    for column in sorted(_titles(images), key=rank_as_group):
         try:
             names = images.columns[column]()
         except (HybridNetError, OSError, ValueError):  # It was not asked for, so may be anything.

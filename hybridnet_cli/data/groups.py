@@ -16,6 +16,7 @@ from hybridnet_cli.runtime.arrays import Array
 
 Columns: TypeAlias = Mapping[str, Callable[[], Array]]  # by name, a way to read one text an image
 
+AS_WRITTEN = "\0"  # starts the name of a column's untidied copy, which gives no groups
 LOOKALIKES = "look-alikes"  # starts the name of a group that was found in the pixels
 
 

@@ -13,16 +13,11 @@ from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.store import fingerprints
 
-GROUP_COLUMN = "group"  # of the table that the page saves
-
 
 def open_labelled(job: Job, paths: list[Path]) -> Dataset:
     if "limit" in job.given and "report" in job.given:
         raise SettingsError("with --limit, the table that --report saves would lose labels")
-    images = job.open(paths, "train").hashed()
-    if "report" in job.given and len(images.splits) > 1:
-        note(f"{images.name}: the page and its table have only one of its splits")
-    return images
+    return job.open(paths, "train").hashed()
 
 
 def open_with_pool(job: Job, paths: list[Path], pool: list[Path]) -> Dataset:
@@ -38,6 +33,8 @@ def open_with_pool(job: Job, paths: list[Path], pool: list[Path]) -> Dataset:
     except NoSuchGroups as error:
         note(f"{error}. So add the groups of its images to the saved table yourself")
         others = open_labelled(other.without_groups(), pool)
+    if "report" in job.given and len(others.splits) > 1:
+        note(f"{others.name}: the page and its table have only one of its splits")
     if not _has_table(other, pool):
         others = _unlabelled(others)
     return images.followed_by(others[~fingerprints.among(others.digests(), images.digests())])

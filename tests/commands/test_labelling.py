@@ -1,8 +1,11 @@
 """audit and suggest, and the page that closes their loop."""
 
+import base64
 import csv
+import io
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -163,48 +166,138 @@ def test_run_mentions_audit_only_if_labels_look_wrong():
         assert any("hybridnet audit" in each for each in scores["advice"]) == bool(changed)
 
 
-def test_the_page_saves_a_table_that_closes_the_loop():
+@pytest.fixture(scope="module")
+def chromium():
     playwright = pytest.importorskip("playwright.sync_api")
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs Chromium")
-    pool(12)
-    Path("pool/0.png").rename('pool/<script>"é, &.png')
-    shutil.make_archive("pool", "zip", "pool")
-    classes = ['</script><b>"x", y', "=1+1", "1.0"]  # in the page's order
-
     with (
         playwright.sync_playwright() as driver,
         driver.chromium.launch(executable_path=program) as browser,
     ):
+        yield browser
 
-        def opened(name):
-            (page := browser.new_page()).goto(Path(name).absolute().as_uri())
-            return page
 
-        def save(page):
-            with page.expect_download() as download:
-                page.click("#save")
-            download.value.save_as("downloads/labels.csv")
+@pytest.fixture
+def opened(chromium):
+    """Opens pages as tabs of one browser, in which no script may fail."""
+    errors = []
 
-        first = api.suggest("pool.zip", count=6, report="next.html")
-        page = opened("next.html")
-        for name in reversed(classes):
-            page.fill("#name", name)
-            page.press("#name", "Enter")
-        assert page.locator("article img").first.evaluate("image => image.naturalWidth") == 16
-        page.locator("article").first.get_by_role("button", name="1 </script>").click()
-        for key in "ArrowDown", "2", "3", "1", "2", "3":
-            page.keyboard.press(key)
-        save(page)
-        assert '"\'=1+1"' in Path("downloads/labels.csv").read_text()
+    def open_tab(name):
+        (page := context.new_page()).on("pageerror", lambda error: errors.append(error))
+        page.goto(Path(name).absolute().as_uri())
+        return page
 
-        second = api.suggest("downloads/labels.csv", count=2, report="next.html")
-        (page := opened("next.html")).keyboard.press("Enter")
-        assert not page.locator("b").count()
-        save(page)
+    with chromium.new_context() as context:
+        context.set_default_timeout(10_000)
+        yield open_tab
+    assert not errors
+
+
+def save(page):
+    with page.expect_download() as download:
+        page.click("#save")
+    download.value.save_as("downloads/labels.csv")
+    with open("downloads/labels.csv", encoding="utf-8-sig", newline="") as file:
+        return {Path(row.pop("path")).stem: row for row in csv.DictReader(file)}
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def test_the_page_saves_a_table_that_closes_the_loop(opened):
+    pool(12)
+    Path("pool/0.png").rename('pool/<script>"é, &.png')
+    shutil.make_archive("pool", "zip", "pool")
+    classes = ['</script><b>"x", y', "=1+1", "1.0"]
+
+    first = api.suggest("pool.zip", count=6, report="next.html")
+    page = opened("next.html")
+    for name in classes:
+        page.fill("#name", name)
+        page.press("#name", "Enter")
+    assert page.locator("article img").first.evaluate("image => image.naturalWidth") == 16
+    page.get_by_role("button", name="1 </script>").click()
+    press(page, "2", "3", "1", "2", "3")
+    save(page)
+    assert '"\'=1+1"' in Path("downloads/labels.csv").read_text()
+
+    second = api.suggest("downloads/labels.csv", count=2, report="next.html")
+    (page := opened("next.html")).keyboard.press("Enter")
+    assert not page.locator("b").count()
+    assert page.locator("#classes button").all_inner_texts()[1:3] == ["2 =1+1", "3 1.0"]
+    save(page)
 
     api.run("downloads/labels.csv", effort=0, holdout=0)
     store = api.FeatureStore("hybridnet-run/train.h5")
     wanted = {Path(each.id).name: label for each, label in zip(first, classes * 2, strict=True)}
     wanted[Path(second[0].id).name] = second[0].guess
     assert {Path(i).name: label for i, label in zip(store.ids, store.labels, strict=True)} == wanted
+
+
+def test_work_on_the_page_survives_and_can_be_corrected(opened):
+    rows = [(path, "abc"[n % 3] * (n < 6)) for n, path in enumerate(pool(30))]
+    picks = [Path(name).stem for name, _ in api.suggest(table(rows), count=20, report="next.html")]
+    page = opened("next.html")
+    press(page, "3", "ArrowLeft", "Enter", "2", "1", "Control+z")  # Enter leaves a given label.
+    page.close()
+    page = opened("next.html")
+    assert page.inner_text("#status") == "2 of 20 done. Kept in this browser; not saved yet."
+    page.evaluate("scrollTo(0, document.body.scrollHeight)")
+    press(page, "1")  # It only brings the picture back.
+    assert [save(page)[name]["label"] for name in picks[:3]] == ["c", "b", ""]
+    assert "Saved" in page.inner_text("#status")
+
+    page.reload()
+    page.select_option("#filter", "earlier")
+    page.locator("article:visible").first.click()
+    press(page, "Space")
+    assert page.locator("#zoom img").bounding_box()["height"] > 400
+    press(page, "Escape", "2")
+    page.click("#edit")
+    for old, new in ("a", "z"), ("b", "c"):
+        page.get_by_label(f"Name of {old}").fill(new)
+        press(page, "Enter")
+    press(page, "Escape")
+    assert page.locator("#classes button").all_inner_texts() == ["1 z", "3 c", "0 no label"]
+    saved = save(page)
+    assert [saved[name]["label"] for name in [*"0123", *picks[:2]]] == [*"ccczcc"]
+    page.click("#edit")
+    page.get_by_role("button", name="Remove").last.click()
+    press(page, "Escape")
+    assert {row["label"] for row in save(page).values()} == {"", "z"}
+    page.click("#undo")
+    assert save(page) == saved
+
+
+def test_the_audit_page_keeps_columns_and_splits_and_its_commands_work(opened):
+    notes = ["=1+1", "NA", "3.0", "Blur", "blur"] + [""] * 25
+    rows = [
+        (path, "abc"[n % 3], f"p{n // 2}", notes[n], "test" if n > 23 else "train")
+        for n, path in enumerate(pool(30))
+    ]
+    header = "path", "label", "patient", "note", "split"
+    api.audit(table(rows, header), report="audit.html")
+    page = opened("audit.html")
+    wanted = {Path(path).stem: dict(zip(header[1:], rest, strict=True)) for path, *rest in rows}
+    wanted["0"]["note"] = "'=1+1"
+    assert save(page) == wanted
+    shutil.copy("downloads/labels.csv", "labels.csv")
+    _, *words = shlex.split(page.inner_text("pre").splitlines()[0])
+    hybridnet(*words)
+    assert save(opened("audit.html")) == wanted
+
+
+def test_pictures_keep_their_size_and_their_brightness_against_each_other():
+    images = textures(4)[0].repeat(20, axis=1).repeat(20, axis=2)
+    images[0] //= 4
+    api.suggest(write_npz("x.npz", images, np.zeros(4, int)), count=4, report="page.html")
+    data = re.search('application/json">(.*?)</script>', Path("page.html").read_text())[1]
+    pictures = {
+        card["row"]: Image.open(io.BytesIO(base64.b64decode(card["pictures"][0].split(",")[1])))
+        for card in json.loads(data)["cards"]
+    }
+    assert pictures[0].size == (320, 320)
+    assert np.mean(pictures[0]) < np.mean(pictures[3]) / 3

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from hybridnet_cli.data.groups import Columns
+from hybridnet_cli.data.groups import AS_WRITTEN, Columns
 from hybridnet_cli.data.naming import NO_LABEL, is_image, names_group, split_named, words
 from hybridnet_cli.data.tables.cells import from_cell
 from hybridnet_cli.data.tables.matching import NamesNoImages
@@ -124,6 +124,7 @@ def read_columns(
 def other_columns(named: dict[str, list[str]], splits: list[str] | None) -> Columns:
     """Columns that may give groups, and the column of splits if there is one."""
     columns = {title: partial(_group_names, cells) for title, cells in named.items()}
+    columns |= {AS_WRITTEN + title: partial(np.array, named[title], object) for title in named}
     columns.pop(SPLIT, None)
     if splits is not None:
         columns[SPLIT] = partial(label_array, splits)
