@@ -1,6 +1,7 @@
 """Results as text: JSON for programs, aligned tables for people."""
 
 import json
+import re
 import shlex
 import textwrap
 from collections.abc import Mapping
@@ -52,8 +53,9 @@ def print_run(scores: Scores) -> None:
             print(f"The commonest confusion: {confusion}.\n")
     print_headline(scores)
     _print_known_faults(first)
-    for paragraph in scores["advice"]:
-        print(f"\n{textwrap.fill(paragraph, 100, break_on_hyphens=False)}")
+    for advice in scores["advice"]:
+        paragraph, *command = advice.split("\n", 1)
+        print(f"\n{textwrap.fill(paragraph, 100, break_on_hyphens=False)}", *command, sep="\n  ")
     model = shlex.quote(first["model"])
     print(f"\nTo classify new images:\n  hybridnet classify IMAGES --model {model}")
 
@@ -68,14 +70,17 @@ def _print_known_faults(scores: Scores) -> None:
 def _print_classes(scores: Scores) -> None:
     names = [_printable(name) for name in scores["classes"]]
     rows = [[name, *row[1:]] for name, row in zip(names, class_rows(scores), strict=True)]
+    # Where a name is a number, a column's own number would be taken for a name.
+    numbered = not any(re.fullmatch(r"[-\d.]+", name) for name in names)
+    keys = [str(k + 1) for k in range(len(names))] if numbered else names
     for k, (row, counts) in enumerate(zip(rows, scores["confusion"], strict=True)):
         if len(names) <= WIDEST_MATRIX:
-            row[0] = f"{k + 1:>2} {row[0]}"
+            row[0] = f"{keys[k]:>2} {row[0]}" if numbered else row[0]
             row += [str(count or ".") for count in counts]
         else:
             count, other = max((n, j) for j, n in enumerate(counts) if j != k)
             row.append(f"{names[other]} ({count})" if count else "")
-    matrix = ["as 1", *map(str, range(2, len(names) + 1))]
+    matrix = [f"as {keys[0]}", *keys[1:]]
     _print_aligned(
         [CLASS_COLUMNS + (matrix if len(names) <= WIDEST_MATRIX else ["taken for"]), *rows]
     )

@@ -81,7 +81,7 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
                         f"trial {number + 1} of {own.trials}: error {percent(results[-1]['error'])}"
                     )
             scores = over_trials(results) | summary_text(
-                job.given, protocol, trials[0], outcomes[0], results[0]
+                job.given, protocol, trials[0], outcomes[0], results[0], path_list(test or train)
             )
             scores["notes"] = notes_so_far()
             if report:

@@ -1,7 +1,10 @@
-"""What a person should know about a result, and what to try next."""
+"""What a person should know about a result, and what to try next.
+
+A piece of advice is a paragraph, and perhaps a command on a second line.
+"""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ import numpy as np
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.learn.inspection import PassFail
 from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.settings.commands import as_flags
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.heads import InspectionSettings
 from hybridnet_cli.validation.metrics import Z95
@@ -22,6 +26,22 @@ USEFUL_AUC = 0.8
 LEAST_FOR_RECALL = 9  # images of a class, which can vouch for a recall of 0.9
 POOR_ACCURACY = 0.9
 LEAST_ACCURACY, CLEAR_SHARE = 0.6, 0.2  # Wrong labels show if this share of the mistakes is clear.
+READING = (
+    "labels",
+    "split",
+    "class_level",
+    "dataset",
+    "shape",
+    "label_column",
+    "on_error",
+    "max_pixels",
+)
+
+
+def command_on(command: str, words: Sequence[object], given: Mapping[str, Any]) -> str:
+    """A command to paste, which reads its images as the command with these settings did."""
+    flags = as_flags(command, {name: given[name] for name in READING if name in given})
+    return shlex.join(["hybridnet", command, *map(str, words), *flags])
 
 
 def commonest_confusion(scores: Scores) -> str | None:
@@ -50,7 +70,9 @@ def _operating_point(scores: Scores, name: str, recall: float) -> list[str]:
     ]
 
 
-def advice_on_labels(found: Predictions) -> list[str]:
+def advice_on_labels(
+    found: Predictions, paths: Sequence[object], given: Mapping[str, Any]
+) -> list[str]:
     """Honest mistakes are mostly close calls. A wrong label is a mistake as clear as any hit."""
     truth = encode_labels(found.truth, found.classes)[0]
     scores = (found.scores if found.probabilities is None else found.probabilities)[truth >= 0]
@@ -65,7 +87,7 @@ def advice_on_labels(found: Predictions) -> list[str]:
         return []
     return [
         f"The model is sure of another class for {clear:,} images, so their labels may be wrong. "
-        "hybridnet audit IMAGES --report audit.html shows the likeliest."
+        "To see the likeliest:\n" + command_on("audit", [*paths, "--report", "audit.html"], given)
     ]
 
 

@@ -1,7 +1,7 @@
 """What `run` read, how it prepared and measured, and what to try next, in words."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -32,8 +32,9 @@ def summary_text(
     trial: Trial,
     outcome: Outcome,
     scores: Scores,
+    paths: Sequence[object],
 ) -> Scores:
-    """`scores` are those of this trial."""
+    """`scores` are those of this trial, and `paths` hold the images that were scored."""
     plan = outcome.weighing.plan
     prepared = describe_plan(protocol.images, plan)
     about = {
@@ -57,7 +58,8 @@ def summary_text(
     else:
         advice = advice_on(scores, given, class_sizes, prepared.shrunk, prepared.cropped)
         if outcome.predictions and scores["count"]:
-            advice += advice_on_labels(outcome.predictions)
+            split = {"split": "test"} if protocol.test and protocol.test.splits else {}
+            advice += advice_on_labels(outcome.predictions, paths, {**given, **split})
     return {"near_duplicates": protocol.near_duplicates, "about": about, "advice": advice}
 
 

@@ -2,8 +2,11 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from html import escape
+from importlib.resources import files as package_files
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +16,25 @@ from hybridnet_cli.pipeline.outputs import output_path
 from hybridnet_cli.pipeline.protocol import Trial
 from hybridnet_cli.pipeline.training import Outcome
 from hybridnet_cli.report import charts
+from hybridnet_cli.report.advice import advice_on_labels, command_on, commonest_confusion
 from hybridnet_cli.report.figure_data import FigureData, NothingToDraw
 from hybridnet_cli.report.figures import FIGURES
 from hybridnet_cli.report.heatmaps import hits, misses
+from hybridnet_cli.report.mistakes import add_mistakes
 from hybridnet_cli.report.page import Page, command_of
-from hybridnet_cli.report.summaries import CLASS_COLUMNS, class_rows, headline, percent
+from hybridnet_cli.report.summaries import CLASS_COLUMNS, class_rows, headline, plain_summary
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.commands import as_flags
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import write_bytes
 from hybridnet_cli.store.contents import contents_of
+from hybridnet_cli.validation.predictions import ANOMALY
 from hybridnet_cli.validation.results import Scores
 
 RESOURCE_FLAGS = "--threads=", "--memory="
-REPORTED = {name: FIGURES[name] for name in ("tradeoff", "confusion", "mistakes")}
-REPORTED |= {"heat maps of hits": hits, "heat maps of misses": misses}
-REPORTED |= {name: draw for name, draw in FIGURES.items() if name not in ("heatmap", "roc")}
+EVIDENCE = {"heat maps of hits": hits, "heat maps of misses": misses}
+SHOWN_ELSEWHERE = "tradeoff", "confusion", "mistakes", "heatmap", "roc"
+TECHNICAL = {name: draw for name, draw in FIGURES.items() if name not in SHOWN_ELSEWHERE}
 
 
 class Report:
@@ -38,6 +44,8 @@ class Report:
         self.path, self.title = output_path(job.given["report"]), f"hybridnet {command}"
         flags = as_flags(command, job.without("report", "force").given)
         self.command = shlex.join(["hybridnet", command, *map(str, arguments), *flags])
+        self.paths = [*map(Path, takewhile(lambda word: word[:2] != "--", map(str, arguments)))]
+        self.given = job.given
         earlier = command_of(self.path.read_text("utf-8", "replace")) if self.path.is_file() else ""
         if _normalised_command(earlier) != _normalised_command(self.command):
             job.outputs.new_file(self.path)
@@ -54,21 +62,27 @@ class Report:
 
     def write(self, scores: Scores, data: FigureData, reasons: Sequence[str] = ()) -> None:
         page, trials = Page(self.title), scores.get("trials", [scores])
-        page.table((scores.get("about", {}) | headline(scores)).items())
-        for paragraph in *scores["notes"], *scores.get("advice", ()):
-            page.text("p", paragraph)
-        if len(trials) > 1 and scores["count"]:
-            errors = ", ".join(percent(trial["error"]) for trial in trials)
-            page.text("p", f"The trials' errors are {errors}. All that follows is of the first.")
+        page.parts.append(package_files(__package__).joinpath("report.html").read_text("utf-8"))
+        verdict, *remarks = plain_summary(scores)
+        page.parts.append(f'<p class="verdict"><b>{escape(verdict)}</b></p>')
+        page.text("p", " ".join(remarks))
+        if scores["notes"]:
+            page.text("h2", "Warnings")
+            notes = "".join(f"<li>{escape(note)}</li>" for note in scores["notes"])
+            page.parts.append(f'<ul class="warnings">{notes}</ul>')
+        self._add_next_steps(page, scores, data)
+        page.text("h2", "Scores")
+        page.table((headline(scores) | scores.get("about", {})).items())
         if "roc" in scores:
             page.figure("roc", charts.roc(scores))
         elif scores["count"]:
-            page.text("h2", "Classes")
-            page.table(class_rows(trials[0]), CLASS_COLUMNS)
-            page.text("h2", "Figures")
-            for name, draw in REPORTED.items():
-                with suppress(NothingToDraw):
-                    page.figure(name, draw(data))
+            _add_figures(page, data, {"tradeoff": FIGURES["tradeoff"]})
+            if "pass_fail" not in scores or trials[0]["classes"][1:] != [ANOMALY]:
+                _add_classes(page, trials[0])
+            add_mistakes(page, data)
+            _add_figures(page, data, EVIDENCE)
+            with page.folded("More figures, for specialists"):
+                _add_figures(page, data, TECHNICAL)
         page.text("h2", "Settings")
         if reasons:
             with page.folded("Why these settings were chosen"):
@@ -81,6 +95,46 @@ class Report:
         page.text("pre", self.command)
         write_bytes(self.path, [page.html().encode(errors="backslashreplace")])
         log.info(f"wrote {self.path}")
+
+    def _add_next_steps(self, page: Page, scores: Scores, data: FigureData) -> None:
+        """`run` brings its advice along; `evaluate` has none."""
+        steps, labelled = list(scores.get("advice", ())), scores["count"] and "roc" not in scores
+        if labelled and len(data.predictions.mistakes()):
+            steps.append("Look through the mistakes below: is the model wrong, or the label?")
+        usable = data.inputs or "advice" in scores  # Else there are only predictions.
+        if usable and data.kind == "model" and not files.kind_of(self.paths[0]):
+            if labelled and "advice" not in scores and "pass_fail" not in scores:
+                steps += advice_on_labels(data.predictions, self.paths, self.given)
+            command = command_on("classify", [*self.paths, "--model", data.file], self.given)
+            steps.append(f"To label new images, name them in place of these:\n{command}")
+        if steps:
+            page.text("h2", "What to do next")
+        for step in steps:
+            for tag, text in zip(("p", "pre"), step.split("\n", 1), strict=False):
+                page.text(tag, text)
+
+
+def _add_classes(page: Page, scores: Scores) -> None:
+    page.text("h2", "Classes")
+    page.text(
+        "p",
+        "Precision is how often a label is right. Recall is the share of a class that is found. "
+        "Specificity is the share of the other images that are not taken for it.",
+    )
+    page.table(class_rows(scores), CLASS_COLUMNS, "numbers")
+    if confusion := commonest_confusion(scores):
+        page.text("p", f"The commonest confusion: {confusion}.")
+    if len(scores["classes"]) <= charts.MOST_WRITTEN:
+        page.text("h3", "What each class was taken for")
+        page.matrix(scores["classes"], scores["confusion"])
+
+
+def _add_figures(
+    page: Page, data: FigureData, figures: Mapping[str, Callable[[FigureData], charts.Figure]]
+) -> None:
+    for name, draw in figures.items():
+        with suppress(NothingToDraw):
+            page.figure(name, draw(data))
 
 
 def _normalised_command(command: str) -> list[str]:

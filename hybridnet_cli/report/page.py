@@ -1,12 +1,14 @@
 """One self-contained HTML page. All text that goes in is escaped here."""
 
 import re
+import warnings
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from html import escape, unescape
 from io import BytesIO
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 STYLE = """
@@ -18,6 +20,7 @@ td:first-child { min-width: 10rem }
 pre { background: #f4f4f4; padding: .8rem }
 img { display: block; max-width: 100%; margin: 1.5rem 0 }
 """
+WIDE_INCHES = 7  # A wider figure would be illegible if it were shrunk to fit a phone.
 GENERATOR = '<meta name="generator" content="hybridnet'
 
 
@@ -45,15 +48,35 @@ class Page:
     def text(self, tag: str, text: str) -> None:
         self.parts.append(_element(tag, text))
 
-    def table(self, rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
-        lines = [[_element("th", cell) for cell in header]] if header else []
+    def table(
+        self, rows: Iterable[Sequence[str]], header: Sequence[str] = (), style: str = ""
+    ) -> None:
+        lines = [[f"<th>{isolated(cell)}</th>" for cell in header]] if header else []
         lines += [[_element("td", cell) for cell in row] for row in rows]
-        self.parts += ["<table>", *(f"<tr>{''.join(line)}</tr>" for line in lines), "</table>"]
+        self._table(lines, style)
+
+    def matrix(self, names: Sequence[str], counts: Sequence[Sequence[int]]) -> None:
+        """Cells are shaded by their share of the row: on a root scale, so that a few show."""
+        lines = [[f"<th>{isolated(name)}</th>" for name in ["true class", *names]]]
+        for name, row in zip(names, counts, strict=True):
+            shades = [(count / (sum(row) or 1)) ** 0.5 for count in row]
+            cells = map('<td style="--share: {:.2f}">{}</td>'.format, shades, row)
+            lines.append([_element("td", name), *cells])
+        self._table(lines, "numbers matrix")
+
+    def _table(self, lines: Iterable[Sequence[str]], style: str) -> None:
+        rows = "\n".join(f"<tr>{''.join(line)}</tr>" for line in lines)
+        self.parts.append(f'<div class="scroll"><table class="{style}">{rows}</table></div>')
 
     def figure(self, name: str, figure: Figure) -> None:
-        figure.savefig(png := BytesIO(), format="png")
-        source = f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
-        self.parts.append(f'<img alt="{escape(name)}" src="{source}">')
+        """Its text stays text, which the browser draws in any script."""
+        with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+            figure.savefig(svg := BytesIO(), format="svg")
+        source = f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode()}"
+        style = "wide" if figure.get_figwidth() >= WIDE_INCHES else ""
+        image = f'<img alt="{escape(name)}" class="{style}" src="{source}">'
+        self.parts.append(f'<div class="scroll">{image}</div>')
 
     @contextmanager
     def folded(self, summary: str) -> Iterator[None]:
@@ -64,6 +87,11 @@ class Page:
 
     def html(self) -> str:
         return "\n".join([*self.parts, "</html>\n"])
+
+
+def isolated(name: str) -> str:
+    """A name as HTML. One that runs from right to left leaves its neighbours in their order."""
+    return _element("bdi", name)
 
 
 def _element(tag: str, text: str) -> str:

@@ -10,6 +10,49 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.2%}"
 
 
+def plain_summary(scores: Scores) -> list[str]:
+    """How good the model is, in one sentence; then sentences on how to take that."""
+    if "pairs" in scores:
+        return [
+            f"Asked whether two images are of one class, the features err on "
+            f"{scores['equal_error_rate']:.1%} of the pairs. Guessing would err on half."
+        ]
+    if not scores["count"]:
+        return ["No image was scored, so it is not known how good this model is."]
+    trials = scores.get("trials", [scores])
+    if "pass_fail" in scores:
+        verdicts = _verdicts(scores["pass_fail"])
+        lines = [f"{name.capitalize()}: {verdicts[name]}." for name in list(verdicts)[:2]]
+        lines = [
+            " ".join(lines),
+            f"A part passes only if its label is {scores['pass_fail']['normal']!r}. A false alarm "
+            "is a good part that fails. Failing parts at random would find no greater share of "
+            "the faults than of the good parts.",
+        ]
+    else:
+        low = min(trial["accuracy_interval"][0] for trial in trials)
+        high = max(trial["accuracy_interval"][1] for trial in trials)
+        lines = [
+            f"The model is right for {scores['accuracy']:.1%} of {scores['count']:,} images. "
+            f"Always naming the commonest class would be right for {scores['baseline']:.1%}.",
+            f"On new images like these, expect {low:.0%} to {high:.0%}."
+            + " That is not clearly better than the baseline." * (low <= scores["baseline"]),
+        ]
+        present = [row for row in trials[0]["per_class"] if row["count"]]
+        worst = min(present, key=lambda row: row["recall"] or 0)
+        if (recall := worst["recall"] or 0) < trials[0]["accuracy"]:
+            lines.append(f"The hardest class is {worst['label']!r}, with {recall:.0%} found.")
+    if scores.get("answered", 1) < 1:
+        lines.append(f"Only {scores['answered']:.1%} of the images got a label.")
+    if len(trials) > 1:
+        errors = ", ".join(percent(trial["error"]) for trial in trials)
+        lines.append(
+            f"The scores are means of {len(trials)} trials, whose errors are {errors}. All that is "
+            "said of classes and images is of the first."
+        )
+    return lines
+
+
 def headline(scores: Scores) -> dict[str, str]:
     if "pairs" in scores:
         return {

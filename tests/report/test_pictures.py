@@ -101,10 +101,8 @@ def test_a_report_is_whole_keeps_names_as_text_and_repeats_the_run(files):
     command = "run", files.train, "--test", files.test, *flags(SMALL), "--head=attn", "--json"
     scores = json.loads(hybridnet(*command, "--report", "r.html").stdout)
     tags, texts = parsed("r.html")
-    pictures = {a["alt"]: a["src"][:10] for tag, a in tags if tag == "img"}
+    pictures = {a["alt"]: a["src"][:10] for tag, a in tags if tag == "img" and a["alt"]}
     kinds = [
-        "confusion",
-        "mistakes",
         "reliability",
         "attention",
         "tsne",
@@ -113,7 +111,8 @@ def test_a_report_is_whole_keeps_names_as_text_and_repeats_the_run(files):
         "responses",
     ]
     assert pictures == dict.fromkeys(kinds, "data:image")
-    assert not {"script", "link"} & {tag for tag, _ in tags}
+    assert [(tag, a) for tag, a in tags if tag in ("script", "link")] == [("script", {})]  # ours
+    assert sum(tag == "img" and not a["alt"] for tag, a in tags) == round(9 * scores["error"]) > 0
     assert {*NAMES, f"{scores['error']:.2%}"} <= set(texts)
     again = hybridnet(*shlex.split(texts[-1])[1:], "--json")
     assert json.loads(again.stdout) == scores
@@ -123,10 +122,7 @@ def test_a_report_is_whole_keeps_names_as_text_and_repeats_the_run(files):
 def test_a_report_replaces_only_itself(files):
     for _ in range(2):
         api.evaluate(files.preds, report="r.html")
-    assert [a["alt"] for tag, a in parsed("r.html")[0] if tag == "img"] == [
-        "confusion",
-        "reliability",
-    ]
+    assert [a["alt"] for tag, a in parsed("r.html")[0] if tag == "img"] == ["reliability"]
     with pytest.raises(api.HybridNetError, match=r"r\.html: it exists"):
         api.evaluate(files.test_store, verification=True, report="r.html")
     api.evaluate(files.test_store, verification=True, report="r.html", force=True)

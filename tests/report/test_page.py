@@ -1,0 +1,89 @@
+"""The report, as its reader meets it."""
+
+import re
+import shlex
+import shutil
+from base64 import b64decode
+from html import unescape
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hybridnet_cli as api
+from tests.support import SMALL, flags, hybridnet, stripes, write_folder, write_npz
+
+NAMES = np.array(["划痕", '"><img src=x onerror=alert(1)>', "خدش"])
+QUICK = dict(net="covariance", effort=0, groups="none")
+
+
+def mislabelled():
+    """Images of which two a class have the next class's label."""
+    images, labels = stripes(20, (24, 24))
+    labels[::10] = (labels[::10] + 1) % 3
+    return images, labels
+
+
+def test_a_reader_finds_a_mistake_by_keyboard_on_a_phone():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium")
+    images, labels = mislabelled()
+    folder = write_folder(Path("long" * 20), images, NAMES[labels])
+    scores = api.run(folder, **QUICK, epochs=3, report="r.html")
+    with (
+        playwright.sync_playwright() as driver,
+        driver.chromium.launch(executable_path=program) as browser,
+    ):
+        page = browser.new_page(viewport={"width": 390, "height": 800})
+        page.goto(Path("r.html").absolute().as_uri())
+        assert "right for 90.0% of 60 images" in page.inner_text("h1 ~ p")
+        assert page.locator(".warnings li").all_inner_texts() == scores["notes"] != []
+        assert page.locator(".matrix th").all_inner_texts()[1:] == scores["classes"]
+        listed = page.locator("#mistakes li:visible")
+        assert listed.count() == 6
+        page.focus("[name=words]")
+        page.keyboard.type("010.PNG")
+        assert listed.locator("bdi").all_inner_texts() == [
+            *NAMES[[1, 0]],
+            str(folder / NAMES[1] / "010.png"),
+        ]
+        for key in "ControlOrMeta+a", "Delete", "Tab", "ArrowDown":
+            page.keyboard.press(key)
+        assert listed.locator("b:first-of-type").all_inner_texts() == [NAMES[1]] * 2
+        for key in "Tab", "ArrowDown":
+            page.keyboard.press(key)
+        assert page.inner_text("output") == "Matching: 0 of the 6 listed."
+        page.pdf()  # It unfolds everything.
+        assert page.evaluate("document.querySelector('details').open")
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
+    svg = re.search('alt="tsne".*?base64,(.*?)"', Path("r.html").read_text("utf-8"))[1]
+    assert f">{NAMES[0]}</text>" in b64decode(svg).decode()
+
+
+def test_commands_can_be_pasted_and_numeric_classes_head_their_columns():
+    images, labels = mislabelled()
+    np.save("my images.npy", images), np.save("y.npy", labels)
+    printed = hybridnet("run", "my images.npy", "--labels=y.npy", *flags(QUICK), "--report=r.html")
+    assert re.search(r"as 0 +1 +2\n0 ", printed.stdout)
+    commands = [*map(unescape, re.findall("<pre>(.*?)</pre>", Path("r.html").read_text("utf-8")))]
+    assert [command.split()[1] for command in commands] == ["audit", "classify", "run"]
+    assert f"\n  {commands[0]}\n" in printed.stdout
+    for command in commands[:2]:
+        assert "my images.npy:10\t" in hybridnet(*shlex.split(command)[1:]).stdout
+
+
+def test_a_long_list_is_cut_but_keeps_a_rare_class():
+    images, labels = stripes()
+    api.run(write_npz("x.npz", images, labels), **SMALL, holdout=0, report="none.html")
+    assert "it is not known how good" in Path("none.html").read_text("utf-8")
+    images, labels = stripes(210, seed=1)
+    write_npz("y.npz", images[:211], np.r_[[1] * 210, 2])
+    api.classify("y.npz", "hybridnet-run/model.h5", out="p.h5")
+    api.evaluate("p.h5", report="r.html")
+    html = Path("r.html").read_text("utf-8")
+    assert "Wrong labels: 211. Listed here: 200" in html
+    assert html.count("y.npz:") == 200
+    assert "y.npz:210<" in html
+    assert "not clearly better than the baseline" in html
