@@ -1,6 +1,6 @@
 """run: labelled images to a model and its scores."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
@@ -58,7 +58,7 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
             output_path(out, train, test or train)
         with steps_as_details():
             images, tested = open_train_and_test(job, train, test)
-        return run_on(job, images, tested, settings, report)
+        return run_on(job, images, tested, settings, report, path_list(test or train))
 
 
 def run_on(
@@ -67,8 +67,9 @@ def run_on(
     test: Dataset | None,
     arguments: Mapping[str, Any],
     report: "Report | None" = None,
+    paths: Sequence[object] = (),
 ) -> Scores:
-    """`arguments` are the caller's own settings, before any file or preset."""
+    """`arguments` are the caller's own settings, and `paths` hold the images that are scored."""
     job, images = with_good_class(job, images, test)
     settings, config = ProtocolSettings.pick(job.given), arguments.get("config")
     if config and test is None and settings.holdout != 0 and not arguments.get("branch"):
@@ -97,7 +98,7 @@ def run_on(
                     f"trial {number + 1} of {len(folders)}: error {percent(results[-1]['error'])}"
                 )
         scores = over_trials(results)
-        scores |= summary_text(job.given, protocol, trials[0], outcomes[0], results[0])
+        scores |= summary_text(job.given, protocol, trials[0], outcomes[0], results[0], paths)
         scores["notes"] = notes_so_far()
         if report:
             report.write_run(scores, step, trials[0], outcomes[0], folders[0])
