@@ -7,7 +7,7 @@ EXTRAS = {
     "dask": ["distributed"],
     "heic": ["pillow_heif"],
     "onnx": ["onnx", "onnxruntime", "onnxscript"],
-    "pretrained": ["transformers", "huggingface_hub", "safetensors"],
+    "pretrained": ["huggingface_hub", "ml_dtypes", "onnx", "onnxruntime", "safetensors"],
 }
 
 

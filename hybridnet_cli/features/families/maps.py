@@ -38,14 +38,14 @@ CELLS_A_SIDE = {"whole": 1, "quarters": 2, "grid": 4}
 class MapSettings(Settings):
     pool: str = setting(choice("covariance", "mean"), "What is kept of a cell.", "covariance")
     cells: str = setting(choice(*CELLS_A_SIDE, "rings"), "How the image is divided.", "whole")
-    turns: int = setting(whole(1, 4), "With 4, the view is averaged over quarter turns.", 1)
+    turns: int = setting(whole(1, 4), "Average the view over so many quarter turns: 1, 2 or 4.", 1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.turns not in (1, 4):
-            raise SettingsError(f"a branch's turns must be 1 or 4, not {self.turns}")
-        if self.turns == 4 and self.cells not in SYMMETRIC_CELLS:
-            raise SettingsError(f"turns=4 needs cells=whole or cells=rings, not {self.cells}")
+        if self.turns not in (1, 2, 4):
+            raise SettingsError(f"a branch's turns must be 1, 2 or 4, not {self.turns}")
+        if self.turns > 1 and self.cells not in SYMMETRIC_CELLS:
+            raise SettingsError(f"turns above 1 need cells=whole or cells=rings, not {self.cells}")
 
 
 class MapFamily(Family):

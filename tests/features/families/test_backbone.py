@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import socket
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 from unittest.mock import MagicMock
@@ -18,7 +20,7 @@ import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from hybridnet_cli.features.families.backbone import hub, weights
 from hybridnet_cli.features.families.backbone.download import downloaded
-from hybridnet_cli.features.families.backbone.network import Network
+from hybridnet_cli.features.families.backbone.onnx_network import OnnxNetwork
 from tests.support import (
     SAMPLE,
     SMALL,
@@ -80,6 +82,55 @@ def test_the_view_is_what_transformers_computes(
     np.testing.assert_allclose(found, wanted / wanted.abs().amax(1, keepdim=True), atol=0.005)
 
 
+TINY = dict(hidden_size=12, num_hidden_layers=2, num_attention_heads=3, patch_size=8, image_size=40)
+STAGES = dict(embedding_size=8, hidden_sizes=[16, 24], depths=[2, 2])
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        transformers.ResNetConfig(**STAGES, layer_type="basic", hidden_act="silu"),
+        transformers.ResNetConfig(**STAGES, downsample_in_first_stage=True, num_channels=1),
+        transformers.ResNetConfig(**STAGES, downsample_in_bottleneck=True),
+        transformers.ViTConfig(**TINY, intermediate_size=8, qkv_bias=False, hidden_act="gelu_new"),
+        transformers.Dinov2Config(**TINY, hidden_act="quick_gelu"),
+        transformers.Dinov2Config(**TINY, use_swiglu_ffn=True),
+        transformers.Dinov2WithRegistersConfig(**TINY),
+    ],
+)
+def test_every_layer_in_both_back_ends_is_that_of_transformers(config):
+    torch.manual_seed(0)
+    model = transformers.AutoModel.from_config(config).eval().requires_grad_(False)
+    for name, values in model.state_dict().items():
+        if values.is_floating_point():
+            values.copy_(0.3 * torch.randn(values.shape).bfloat16().float() + ("_var" in name) * 3)
+    model.bfloat16().save_pretrained("net")
+    Path("net/preprocessor_config.json").write_text('{"do_normalize": false}')
+    images = np.random.default_rng(0).random((2, 3, 24, 56), "f4")
+    options = {"interpolate_pos_encoding": True} if config.model_type == "vit" else {}
+    pixels = torch.tensor(images[:, : config.num_channels])
+    states = model.float()(pixels, output_hidden_states=True, **options).hidden_states[1:]
+    net = api.HybridNet(branch="net=backbone:model=net").fit(images)
+    [family] = net._extractor.blend.families
+    in_torch = family.torch_constants()["network"].layers(torch.tensor(images))
+    for layers in family.network.layers(images), in_torch:
+        for (maps, token), state in zip(layers, states, strict=True):
+            if token is None:
+                wanted = state.permute(0, 2, 3, 1)
+            else:
+                np.testing.assert_allclose(token, model.layernorm(state)[:, 0], atol=1e-4)
+                wanted = model.layernorm(state)[:, -21:].unflatten(1, (3, 7))
+            np.testing.assert_allclose(maps, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_a_backbone_needs_neither_torch_nor_transformers(made, tiny_models):
+    program = f"""import sys, hybridnet_cli as api
+api.run({str(made.folder)!r}, pretrained={str(tiny_models["dinov2"])!r}, effort=1)
+print(len(api.classify({str(made.folder)!r}, "hybridnet-run/model.h5").ids))
+print({{"torch", "transformers"}} & set(sys.modules))"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "24\nset()\n"
+
+
 def test_a_model_or_a_store_needs_no_other_file(made, resnet):
     scores = api.run(made.folder, made.test, pretrained=resnet, augment="mirror", **SMALL)
     assert scores["about"]["pretrained"] == "my: net"
@@ -107,8 +158,8 @@ def test_shards_merge_and_a_store_elsewhere_stands_alone(made, resnet):
 
 
 def test_a_run_passes_each_image_through_the_backbone_once(made, tiny_models, monkeypatch):
-    seen, layers = [], Network.layers
-    monkeypatch.setattr(Network, "layers", lambda self, x: seen.append(len(x)) or layers(self, x))
+    seen, layers = [], OnnxNetwork.layers
+    monkeypatch.setattr(OnnxNetwork, "layers", lambda net, x: seen.append(len(x)) or layers(net, x))
     monkeypatch.setattr("hybridnet_cli.learn.weighing.LEAST_SHARE", 0)
     scores = api.run(made.folder, pretrained=tiny_models["dinov2"], effort=1, augment="shift")
     assert scores["about"]["pretrained"] == str(tiny_models["dinov2"])
@@ -153,7 +204,7 @@ def drop_a_weight(folder):
             "no model.safetensors",
         ),
         (lambda f: (f / "model.safetensors").write_text("cut"), "safetensors cannot be read"),
-        (lambda f: edit_config(f, embedding_size=5), "do not fit its config"),
+        (lambda f: edit_config(f, hidden_sizes=[5, 5, 5, 5]), "do not fit its config"),
         (lambda f: edit_config(f, num_channels=13), "it takes 13 channels"),
         (lambda f: edit_config(f, model_type="vit", patch_size=[8, 16]), "patch_size.*square"),
         (lambda f: edit_config(f, model_type="vit", image_size=[64, 96]), "image_size.*square"),
@@ -267,7 +318,7 @@ def test_with_no_network_the_message_says_what_to_do(made):
 def test_a_poor_result_suggests_the_flag(tiny_models):
     images, labels = stripes()
     source = write_npz("x.npz", images, np.random.default_rng(0).permutation(labels))
-    assert "--pretrained resnet18" in hybridnet("run", source, "--effort=1").stdout
+    assert "--pretrained dinov2-small" in hybridnet("run", source, "--effort=1").stdout
     given = hybridnet("run", source, "--effort=1", "--pretrained", tiny_models["resnet"]).stdout
     assert "--pretrained" not in given
 

@@ -6,11 +6,10 @@ from itertools import islice
 from typing import Any, Self
 from urllib.parse import unquote
 
-import numpy as np
-
 from hybridnet_cli.data.resampling import resampling_matrix
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
+from hybridnet_cli.features.families.backbone.architectures import layer_widths
 from hybridnet_cli.features.families.backbone.hub import checkpoint
 from hybridnet_cli.features.families.backbone.weights import (
     PretrainedFamily,
@@ -21,17 +20,18 @@ from hybridnet_cli.features.families.backbone.weights import (
 )
 from hybridnet_cli.features.families.base import Branch, Examples
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings
-from hybridnet_cli.runtime.arrays import Array, like
+from hybridnet_cli.runtime.arrays import Array, like, namespace
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import SIZE, TEXT, Size, choice, setting, whole
 
 RESNET_SIDE, TRANSFORMER_SIDE = 128, 224
-RESNET_BATCH = 8  # Its weights are read once a batch. A transformer is as quick on single images.
+# What a backbone can also keep, of the whole image: how many values each has for a channel.
+SUMMARIES = {"token": 2, "extremes": 2, "spread": 1}
 
 
 @dataclass(frozen=True)
 class BackboneSettings(MapSettings):
-    pool: str = setting(choice("covariance", "mean", "token"), "What is kept of a cell.", "mean")
+    pool: str = setting(choice("covariance", "mean", *SUMMARIES), "What is kept of a cell.", "mean")
     model: str = setting(TEXT, "As --pretrained takes it, with %3A for a colon.")
     layer: int = setting(whole(1), "A ResNet's stage or a transformer's layer. [default: the last]")
     input: Size = setting(SIZE, "The size that the network sees.")
@@ -56,9 +56,7 @@ class Backbone(PretrainedFamily, MapFamily):
     settings_class = BackboneSettings
     view_name = "backbone"
 
-    @property
-    def batch_size(self) -> int:
-        return RESNET_BATCH if self.branch.settings.architecture == "resnet" else 1
+    batch_size = 1  # It is as quick, and an image's features cannot depend on any other.
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
@@ -78,7 +76,7 @@ class Backbone(PretrainedFamily, MapFamily):
 
     @classmethod
     def channels(cls, settings: BackboneSettings) -> int:
-        return settings.width * (2 if settings.pool == "token" else 1)
+        return settings.width * SUMMARIES.get(settings.pool, 1)
 
     @classmethod
     def before_pooling(cls, branch: Branch) -> Branch:
@@ -96,27 +94,8 @@ class Backbone(PretrainedFamily, MapFamily):
         """A backbone has learned what copies would teach, and each would cost another pass."""
         return IDENTITY
 
-    def torch_constants(self) -> dict[str, Any]:
-        return {"backbone/range": self.arrays["backbone/range"], "network": self.new_network()}
-
     def respond(self, images: Array) -> Any:
-        import torch
-
-        # A batch is always of one size, because torch rounds by the shape of a product.
-        padded = np.pad(images, [(0, self.batch_size - len(images)), (0, 0), (0, 0), (0, 0)])
-        constants = {
-            "backbone/range": torch.tensor(self.arrays["backbone/range"]),
-            "network": self.network,
-        }
-        return self.torch_respond(torch.from_numpy(padded), constants)
-
-    def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
-        import torch
-
-        from hybridnet_cli.runtime.devices import using_torch
-
-        with using_torch(), torch.inference_mode():
-            out[:, spans[0]] = self._counts(responses)[: len(out)].numpy()
+        return self.torch_respond(images, self.constants)
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> _Layers:
         size = self.branch.settings.input
@@ -129,19 +108,17 @@ class Backbone(PretrainedFamily, MapFamily):
         return _Layers(constants["network"].layers(pixels))
 
     def own_maps(self, shared: _Layers) -> Any:
-        import torch
-
-        maps, token = shared[self.branch.settings.layer]
-        if self.branch.settings.pool != "token":
+        (maps, token), pool = shared[self.branch.settings.layer], self.branch.settings.pool
+        if pool not in SUMMARIES:
             return maps
-        return torch.cat([token, maps.mean(dim=(1, 2))], dim=1)[:, None, None]
-
-
-def layer_widths(config: Mapping[str, Any]) -> list[int]:
-    """The channels of each stage or layer. The defaults are those of transformers."""
-    if config["model_type"] == "resnet":
-        return config.get("hidden_sizes", [256, 512, 1024, 2048])
-    return [config.get("hidden_size", 768)] * config.get("num_hidden_layers", 12)
+        xp, mean = namespace(maps), maps.mean(axis=(1, 2))
+        if pool == "token":
+            parts = [token, mean]
+        elif pool == "extremes":
+            parts = [xp.amax(maps, axis=(1, 2)), xp.amin(maps, axis=(1, 2))]
+        else:
+            parts = [xp.sqrt(xp.square(maps - mean[:, None, None]).mean(axis=(1, 2)))]
+        return xp.concatenate(parts, axis=1)[:, None, None]
 
 
 def backbone_views(name: str) -> list[dict[str, Any]]:
@@ -151,14 +128,12 @@ def backbone_views(name: str) -> list[dict[str, Any]]:
     views: list[dict[str, Any]]
     if config["model_type"] == "resnet":
         middle = [{"layer": max(1, last - back), "pool": "covariance"} for back in (1, 2)]
-        views = [*middle, *(each | {"turns": 4} for each in middle)]
+        views = [*middle, *(view | {"turns": 2} for view in middle)]
         views += [{"layer": max(1, last - 1), "cells": "grid"}, {"layer": last}]
     else:
-        views = [
-            {"layer": layer} | pooling
-            for layer in (last, max(1, 3 * last // 4))
-            for pooling in ({"pool": "token"}, {"cells": "grid"})
-        ]
+        layers = dict.fromkeys(max(1, quarters * last // 4) for quarters in (4, 3, 2, 1))
+        poolings = {"pool": "token"}, {"cells": "grid"}, {"pool": "extremes"}, {"pool": "spread"}
+        views = [{"layer": layer} | pooling for layer in layers for pooling in poolings]
     return [{"net": "backbone", "model": quoted(name)} | view for view in views]
 
 

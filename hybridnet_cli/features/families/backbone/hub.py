@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError, require_extra
+from hybridnet_cli.features.families.backbone.architectures import DEFAULTS
 from hybridnet_cli.features.families.backbone.download import (
     CONFIG,
     PREPROCESSOR,
@@ -24,12 +25,6 @@ from hybridnet_cli.features.families.backbone.download import (
 )
 from hybridnet_cli.runtime.arrays import Array
 
-CLASSES = {
-    "resnet": "ResNetModel",
-    "vit": "ViTModel",
-    "dinov2": "Dinov2Model",
-    "dinov2_with_registers": "Dinov2WithRegistersModel",
-}
 CONFIG_KEYS = {
     *("model_type", "num_channels", "hidden_act"),
     *("embedding_size", "hidden_sizes", "depths", "layer_type"),
@@ -59,7 +54,7 @@ class Checkpoint:
             raise self._error("it has no config.json, so it is not a model of transformers")
         config = self._json(path)
         kind = config.get("model_type") or config.get("architecture") or "not named"
-        if config.get("model_type") not in CLASSES:
+        if config.get("model_type") not in DEFAULTS:
             raise self._error(
                 f"its architecture is {kind}; only a resnet, vit or dinov2 in the format of "
                 "transformers will do, such as " + " or ".join(SHORT_NAMES.values())
@@ -101,7 +96,8 @@ class Checkpoint:
 
     def arrays(self) -> dict[str, Array]:
         """All that the network is built from: `config`, `mean`, `deviation` and `weights/...`."""
-        from safetensors.torch import load_file
+        import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16.
+        from safetensors.numpy import load_file
 
         mean, deviation = self.normalization
         arrays: dict[str, Array] = {
@@ -112,8 +108,8 @@ class Checkpoint:
         for path in self.weight_files:
             with self._reading(path):
                 arrays |= {
-                    f"weights/{name}": (each.float() if each.is_floating_point() else each).numpy()
-                    for name, each in load_file(path).items()
+                    f"weights/{name}": array if array.dtype.kind == "i" else np.asarray(array, "f4")
+                    for name, array in load_file(path).items()
                     if not name.startswith("classifier.")
                 }
         return arrays
@@ -140,7 +136,7 @@ class Checkpoint:
 
 
 def architecture_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Only the known keys of a config. Others may hold a path, or name code to be fetched."""
+    """Only the known keys of a config. Others may hold a path, which a file must not keep."""
     return {key: value for key, value in config.items() if key in CONFIG_KEYS}
 
 

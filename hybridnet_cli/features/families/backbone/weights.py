@@ -1,5 +1,6 @@
 """What families that use a pretrained network share: keeping its weights, and feeding it."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cached_property
@@ -10,10 +11,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from hybridnet_cli.errors import SettingsError
+from hybridnet_cli.errors import SettingsError, require_extra
+from hybridnet_cli.features.families.backbone.architectures import Architecture, ResNet, Transformer
 from hybridnet_cli.features.families.backbone.hub import Checkpoint, checkpoint
 from hybridnet_cli.features.families.base import Family
-from hybridnet_cli.runtime.arrays import PRETRAINED, Array, like
+from hybridnet_cli.runtime.arrays import PRETRAINED, Array, like, namespace
 
 OUTLIERS = 0.001  # Of pixels that do not run from 0 to 1, this share at each end is clipped.
 
@@ -50,20 +52,33 @@ class PretrainedFamily(Family):
         local = Checkpoint(unquote(settings.model)).folder
         return asdict(settings) | ({"model": "local"} if local else {})
 
-    def new_network(self) -> Any:
-        from hybridnet_cli.features.families.backbone.network import Network
-
+    def architecture(self) -> Architecture:
         start = self.view_name + PRETRAINED
-        own = {k.removeprefix(start): v for k, v in self.arrays.items() if k.startswith(start)}
-        return Network(unquote(self.branch.settings.model), own)
+        arrays = {k.removeprefix(start): v for k, v in self.arrays.items() if k.startswith(start)}
+        config = json.loads(arrays["config"].tobytes())
+        kind = ResNet if config["model_type"] == "resnet" else Transformer
+        return kind(unquote(self.branch.settings.model), config, arrays)
 
     @cached_property
     def network(self) -> Any:
         """On the CPU. Branches and threads share it for as long as any of them is in use."""
+        require_extra("pretrained", "a pretrained network")
+        from hybridnet_cli.features.families.backbone.onnx_network import OnnxNetwork
+
         config = self.arrays[f"{self.view_name}{PRETRAINED}config"].tobytes()
         key = self.branch.settings.checksum, config
         with _building:
-            return _networks.get(key) or _networks.setdefault(key, self.new_network())
+            return _networks.get(key) or _networks.setdefault(key, OnnxNetwork(self.architecture()))
+
+    @property
+    def constants(self) -> Mapping[str, Any]:
+        return self.arrays | {"network": self.network}
+
+    def torch_constants(self) -> dict[str, Any]:
+        from hybridnet_cli.features.families.backbone.torch_network import TorchNetwork
+
+        learned = {name: array for name, array in self.arrays.items() if PRETRAINED not in name}
+        return learned | {"network": TorchNetwork(self.architecture())}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "network"}
@@ -77,11 +92,12 @@ def _pixel_range(images: Array) -> Array:
 
 
 def as_rgb(images: Any, limits: Any) -> Any:
-    """Tensors N×C×H×W as three channels from 0 to 1. More bands are averaged in three groups."""
+    """Images N×C×H×W as three channels from 0 to 1. More bands are averaged in three groups."""
     channels = images.shape[1]
     if channels not in (1, 3):
         groups = np.arange(max(3, channels)) * 3 // max(3, channels) == np.arange(3)[:, None]
         mixing = groups if channels > 3 else np.array([[1, 0], [0, 1], [1, 1]])
         shares = like(images, mixing / mixing.sum(axis=1, keepdims=True))
-        images = (shares @ images.flatten(2)).unflatten(2, images.shape[2:])
-    return ((images - limits[0]) / (limits[1] - limits[0])).clamp(0, 1).expand(-1, 3, -1, -1)
+        images = (shares @ images.swapaxes(1, 2)).swapaxes(1, 2)
+    scaled = ((images - limits[0]) / (limits[1] - limits[0])).clip(0, 1)
+    return namespace(images).concatenate([scaled] * 3, axis=1) if channels == 1 else scaled

@@ -1,5 +1,6 @@
 """Windows over two middle layers of a pretrained network."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -10,7 +11,6 @@ import numpy as np
 
 from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.data.resampling import resampling_matrix, resampling_tensor
-from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.families.backbone.family import TRANSFORMER_SIDE, BackboneSettings
 from hybridnet_cli.features.families.backbone.weights import (
     PretrainedFamily,
@@ -26,7 +26,7 @@ from hybridnet_cli.features.families.windows.family import (
     places_along,
 )
 from hybridnet_cli.features.families.windows.oddness import Oddness
-from hybridnet_cli.runtime.arrays import PRETRAINED, Array, like
+from hybridnet_cli.runtime.arrays import Array, like, namespace
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import same_setting
 
@@ -61,38 +61,16 @@ class BackboneWindows(PretrainedFamily, Windows):
         pixels = [each.ravel()[sample(each.size, RANGE_PIXELS, seed)] for each in images]
         return stored_arrays("windows", unquote(branch.settings.model), np.concatenate(pixels))
 
-    def torch_constants(self) -> dict[str, Any]:
-        own = {k: v for k, v in self.arrays.items() if PRETRAINED not in k}
-        return own | {"network": self.new_network()}
-
-    @property
-    def constants(self) -> Mapping[str, Any]:
-        return self.arrays | {"network": self.network}
-
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
-        import torch
-
-        from hybridnet_cli.runtime.devices import using_torch
-
-        if isinstance(image, np.ndarray):
-            own = {"windows/range": torch.tensor(constants["windows/range"])}
-            with using_torch(), torch.inference_mode():
-                return self.maps_of(torch.tensor(image), {**constants, **own}).numpy()
-        network, size = constants["network"], image.shape[1:]
-        if torch.compiler.is_exporting() and network.model.config.model_type.endswith("registers"):
-            # transformers would fix the graph to the one size that is traced.
-            raise HybridNetError(
-                "a DINOv2 with registers that reads windows cannot be exported; train with "
-                "--pretrained dinov2-small"
-            )
-        if not network.convolutional:  # It would drop what does not fill a patch.
-            patch = network.model.config.patch_size
+        network, size, xp = constants["network"], image.shape[1:], namespace(image)
+        if patch := network.architecture.config.get("patch_size"):
+            # A transformer would drop what does not fill a patch.
             image = _resized(image, [patch * _patches(side, patch) for side in size])
         layers = network.layers(as_rgb(image[None], constants["windows/range"]))
-        chosen = list(islice(layers, network.middle_layers[-1]))
-        grid = list(map(places_along, size))
-        maps = [_resized(chosen[n - 1][0][0].permute(2, 0, 1), grid) for n in network.middle_layers]
-        return torch.cat(maps).permute(1, 2, 0).contiguous()
+        wanted, grid = network.architecture.middle_layers, list(map(places_along, size))
+        computed = [maps[0] for maps, _ in islice(layers, wanted[-1])]
+        resized = [_resized(xp.moveaxis(computed[layer - 1], 2, 0), grid) for layer in wanted]
+        return xp.concatenate([xp.moveaxis(planes, 0, 2) for planes in resized], axis=2)
 
     def described(self, means: Any) -> Any:
         return means
@@ -104,19 +82,17 @@ class BackboneOddness(Oddness, BackboneWindows):
 
 def _patches(side: Any, patch: int) -> Any:
     """round(side / patch), and at least 1, in whole numbers so that it can be exported."""
-    import torch
-
-    # A half is rounded to the even number.
-    return torch.sym_max(1, (2 * side + patch - 1 + side // patch % 2) // (2 * patch))
+    rounded = (2 * side + patch - 1 + side // patch % 2) // (2 * patch)  # A half goes to even.
+    return max(1, rounded) if isinstance(side, int) else sys.modules["torch"].sym_max(1, rounded)
 
 
 def _resized(planes: Any, size: list[int]) -> Any:
-    import torch
-
+    exporting = namespace(planes) is not np and namespace(planes).compiler.is_exporting()
     for side in size:
-        if torch.compiler.is_exporting():
+        if exporting:
             planes = resampling_tensor(planes.shape[1], side) @ planes
         elif planes.shape[1] != side:
             planes = like(planes, resampling_matrix(planes.shape[1], side)) @ planes
-        planes = planes.transpose(1, 2)
+        planes = planes.swapaxes(1, 2)
+        planes = np.ascontiguousarray(planes) if isinstance(planes, np.ndarray) else planes
     return planes
