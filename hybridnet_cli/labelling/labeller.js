@@ -104,25 +104,28 @@ function rename(from, to) {
   });
 }
 
+// A name changes as soon as its field is left, so that closing the dialog loses nothing.
+function editorLine(name) {
+  const input = element("input", { value: name, ariaLabel: `Name of ${name}` });
+  const count = rows.filter((_, row) => labelOf(row) === name).length;
+  const dissolveInto = other => {
+    rename(name, other);
+    byId("editor").querySelector("button").focus();
+    drawEditor();
+  };
+  input.onchange = () => {
+    const typed = spelling(input.value, name) || name;
+    if (typed !== name && work.slots.includes(typed)) return dissolveInto(typed);
+    rename(name, typed);
+    name = typed;
+    Object.assign(input, { value: name, ariaLabel: `Name of ${name}` });
+  };
+  const remove = element("button", { onclick: () => dissolveInto("") }, "Remove");
+  return element("div", { className: "line" }, input, remove, `${count} labelled`);
+}
+
 function drawEditor() {
-  const lines = work.slots.filter(Boolean).map(name => {
-    const input = element("input", { value: name, ariaLabel: `Name of ${name}` });
-    const count = rows.filter((_, row) => labelOf(row) === name).length;
-    const apply = to => {
-      rename(name, to);
-      drawEditor();
-      byId("editor").querySelector("button").focus();
-    };
-    const onsubmit = event => {
-      event.preventDefault();
-      apply(spelling(input.value, name) || name);
-    };
-    return element("form", { className: "line", onsubmit }, input,
-      element("button", {}, "Rename"),
-      element("button", { type: "button", onclick: () => apply("") }, "Remove"),
-      `${count} labelled`);
-  });
-  byId("edits").replaceChildren(...lines);
+  byId("edits").replaceChildren(...work.slots.filter(Boolean).map(editorLine));
 }
 
 // Cards.
@@ -237,7 +240,7 @@ function draw() {
 
   for (const card of cards) {
     card.label.textContent = labelOf(card.row) || "no label";
-    card.hint.textContent = guessOf(card) && `Enter: ${guessOf(card)}`;
+    card.hint.textContent = guessOf(card) && `guess: ${guessOf(card)}`;
     card.article.classList.toggle("done", card.row in work.given);
   }
   drawChoice();
@@ -268,23 +271,28 @@ function save() {
 // Keys and buttons.
 
 function actionOf({ key, ctrlKey, metaKey, altKey, repeat, target }) {
-  if (ctrlKey || metaKey) return { z: undo, s: save }[key];
+  const isCommand = ctrlKey || metaKey;
+  if (isCommand && key === "s") return save;
+  if (document.querySelector("dialog[open]")) return;
+  if (key === "Escape") return () => choose(current);
+  if (target === byId("name")) return;
+  if (isCommand) return key === "z" ? undo : undefined;
   if (altKey || !current) return;
   if (key === "/") return () => byId("name").focus();
+  if (key in MOVES && target.matches("input, select")) return;
   if (key === "ArrowUp" || key === "ArrowDown") return () => moveRow(MOVES[key]);
   if (key in MOVES) return () => move(MOVES[key]);
   if (repeat) return;  // A key that is held down would label pictures unseen.
   if (key === "0") return () => give("");
   const name = work.slots[[...KEYS].indexOf(key.toLowerCase())];
   if (name) return () => give(name);
-  if (target.closest("button, summary, a")) return;
+  if (target.closest("button, summary, a, select")) return;
   if (key === " ") return zoom;
   if (key === "Enter") return () => guessOf(current) ? give(guessOf(current)) : move(1);
 }
 
 onkeydown = event => {
-  if (event.target.matches("input, select") || document.querySelector("dialog[open]")) return;
-  const action = actionOf(event);
+  const action = event.isComposing ? undefined : actionOf(event);
   if (!action) return;
   event.preventDefault();
   action();

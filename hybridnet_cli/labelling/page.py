@@ -67,17 +67,21 @@ class LabellingPage:
         labelled, rows = np.flatnonzero(images.labels != ""), {found.row for found in findings}
         is_done = len(rows.union(labelled)) == len(images)
         step = f"audit {how} --report audit" if is_done else f"suggest {how} --report next"
-        page.text("p", f"Save writes a table of {len(columns['path']):,} images. Go on, or train:")
-        page.text("pre", f"hybridnet {step}.html\nhybridnet run {how}")
-        if images.skipped:
-            unread = some_of(list(images.skipped))
-            page.text("p", f"It lacks {len(images.skipped):,} files that cannot be read: {unread}")
         if total > len(findings) or not findings:
             page.text("p", f"Shown here: {len(findings):,} of {total:,} findings.")
         earlier = [Shown(row, "", earlier=True) for row in labelled.tolist() if row not in rows]
         if len(earlier) > MOST_EARLIER:
             page.text("p", f"Of {len(earlier):,} other labelled images, {MOST_EARLIER:,} are here.")
         add_labeller(page, columns, group, _cards(images, [*findings, *earlier[-MOST_EARLIER:]]))
+        page.text("h2", "What to do next")
+        page.text("p", f"Save downloads a table of {len(columns['path']):,} images.")
+        if images.skipped:
+            unread = some_of(list(images.skipped))
+            page.text("p", f"It lacks {len(images.skipped):,} files that cannot be read: {unread}")
+        page.text("p", "Move it to the folder where you run hybridnet. For another round:")
+        page.text("pre", f"hybridnet {step}.html")
+        page.text("p", "To train on it:")
+        page.text("pre", f"hybridnet run {how}")
         write_bytes(self.path, [page.html().encode(errors="backslashreplace")])
         log.info(f"wrote {self.path}")
 

@@ -272,6 +272,25 @@ def test_work_on_the_page_survives_and_can_be_corrected(opened):
     assert save(page) == saved
 
 
+def test_keys_work_after_each_field_and_a_typed_name_is_not_lost(opened):
+    pool(12)
+    picks = [Path(name).stem for name, _ in api.suggest("pool", count=6, report="next.html")]
+    page = opened("next.html")
+    press(page, "a", "Enter", "b", "Enter")
+    with page.expect_download():
+        press(page, "Control+s")
+    press(page, "Escape", "1")
+    for field in "#filter", "#brightness":
+        page.focus(field)
+        press(page, "2")
+    page.click("#edit")
+    page.get_by_label("Name of a").fill("x")
+    page.get_by_label("Name of b").fill("y")
+    page.get_by_role("button", name="Close").click()
+    saved = save(page)
+    assert [saved[name]["label"] for name in picks[:4]] == ["x", "y", "y", ""]
+
+
 def test_the_audit_page_keeps_columns_and_splits_and_its_commands_work(opened):
     notes = ["=1+1", "NA", "3.0", "Blur", "blur"] + [""] * 25
     rows = [
