@@ -33,6 +33,10 @@ from hybridnet_cli.validation.results import Scores
 
 RESOURCE_FLAGS = "--threads=", "--memory="
 EVIDENCE = {"heat maps of hits": hits, "heat maps of misses": misses}
+EVIDENCE_KEY = (
+    "Under each image, red marks what speaks for the class named there, and blue what speaks "
+    "against it. The ring is where the evidence is strongest."
+)
 SHOWN_ELSEWHERE = "tradeoff", "confusion", "mistakes", "heatmap", "roc"
 TECHNICAL = {name: draw for name, draw in FIGURES.items() if name not in SHOWN_ELSEWHERE}
 
@@ -80,7 +84,7 @@ class Report:
             if "pass_fail" not in scores or trials[0]["classes"][1:] != [ANOMALY]:
                 _add_classes(page, trials[0])
             add_mistakes(page, data)
-            _add_figures(page, data, EVIDENCE)
+            _add_evidence(page, data)
             with page.folded("More figures, for specialists"):
                 _add_figures(page, data, TECHNICAL)
         page.text("h2", "Settings")
@@ -127,6 +131,13 @@ def _add_classes(page: Page, scores: Scores) -> None:
     if len(scores["classes"]) <= charts.MOST_WRITTEN:
         page.text("h3", "What each class was taken for")
         page.matrix(scores["classes"], scores["confusion"])
+
+
+def _add_evidence(page: Page, data: FigureData) -> None:
+    start = len(page.parts)
+    _add_figures(page, data, EVIDENCE)
+    if len(page.parts) > start:
+        page.parts.insert(start, f"<h2>Where the model looks</h2>\n<p>{EVIDENCE_KEY}</p>")
 
 
 def _add_figures(

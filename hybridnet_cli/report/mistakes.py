@@ -24,12 +24,12 @@ def add_mistakes(page: Page, data: FigureData) -> None:
     ids, truth, labels = data.predictions.ids, data.predictions.truth, data.predictions.labels
     page.text("h2", "Mistakes")
     if not len(wrong := data.predictions.mistakes()):
-        return page.text("p", "No image got a wrong label.")
+        return page.text("p", "The model gave no image a wrong label.")
     # Classes take turns, so that a rare class's mistakes are listed too.
     ranks = ranks_in_order(encode_labels(truth)[0][wrong], np.arange(len(wrong)))[0]
     rows = wrong[np.sort(np.argsort(ranks, kind="stable")[:MOST_LISTED])]
     which = "the surest of each class" if len(rows) < len(wrong) else "the surest first"
-    page.text("p", f"Wrong labels: {len(wrong):,}. Listed here: {len(rows):,}, {which}.")
+    page.text("p", f"The model's mistakes: {len(wrong):,}. Listed here: {len(rows):,}, {which}.")
     pictures = [""] * len(rows)
     with suppress(NothingToDraw):
         pictures = _pictures(data.predicted_images(rows))

@@ -40,6 +40,7 @@ def test_a_reader_finds_a_mistake_by_keyboard_on_a_phone():
         assert "right for 90.0% of 60 images" in page.inner_text("h1 ~ p")
         assert page.locator(".warnings li").all_inner_texts() == scores["notes"] != []
         assert page.locator(".matrix th").all_inner_texts()[1:] == scores["classes"]
+        assert page.locator(".numbers").first.bounding_box()["width"] <= 390 - 32
         listed = page.locator("#mistakes li:visible")
         assert listed.count() == 6
         page.focus("[name=words]")
@@ -83,7 +84,7 @@ def test_a_long_list_is_cut_but_keeps_a_rare_class():
     api.classify("y.npz", "hybridnet-run/model.h5", out="p.h5")
     api.evaluate("p.h5", report="r.html")
     html = Path("r.html").read_text("utf-8")
-    assert "Wrong labels: 211. Listed here: 200" in html
+    assert "mistakes: 211. Listed here: 200" in html
     assert html.count("y.npz:") == 200
     assert "y.npz:210<" in html
     assert "not clearly better than the baseline" in html
