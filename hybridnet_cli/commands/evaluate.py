@@ -1,6 +1,7 @@
 """evaluate: predictions to scores."""
 
 import os
+from itertools import compress
 from pathlib import Path
 from typing import Unpack, cast
 
@@ -13,6 +14,7 @@ from hybridnet_cli.pipeline.outputs import output_path
 from hybridnet_cli.pipeline.scoring import predictions_to_score
 from hybridnet_cli.report.summaries import ShownScores
 from hybridnet_cli.runtime.notes import notes_so_far
+from hybridnet_cli.settings.fields import flag
 from hybridnet_cli.settings.keywords import EvaluateKeywords, Paths
 from hybridnet_cli.store import files
 from hybridnet_cli.validation.comparison import compare
@@ -63,19 +65,23 @@ def evaluate(
 
 
 def _compared(job: Job, paths: list[Path], models: list[Path]) -> Scores:
-    if len(models) > 2 or STDIN in paths or job.given.keys() & {"report", "verification"}:
-        raise SettingsError(
-            "a comparison takes two models and no standard input, --report or --verification"
-        )
-    both = [predictions_to_score(job, paths, model) for model in models]
-    old, new = (each.predictions for each in both)
-    shared = set(old.ids) & {name for name, label in zip(new.ids, new.truth, strict=True) if label}
+    if len(models) > 2:
+        raise SettingsError("give --model once, or twice to compare an old model with a new one")
+    if STDIN in paths:
+        raise SettingsError("a comparison reads the images twice, so name them in place of `-`")
+    for name in "report", "verification", "reject", "min_probability":
+        if job.given.get(name):
+            raise SettingsError(f"{flag(name)} takes one model; leave it out to compare two")
+    first, second = (predictions_to_score(job, paths, model) for model in models)
+    old, new = first.predictions, second.predictions
+    shared = set(compress(old.ids, old.truth)) & set(new.ids)
     if not shared:
         raise HybridNetError(f"{paths[0]}: one model or the other trained on each of its images")
+    left_out = len(set(old.ids) - set(new.ids)) + first.extras["left_out"]
     old, new = (p.select(np.flatnonzero([name in shared for name in p.ids])) for p in (old, new))
-    left_out = both[1].extras["left_out"] + sum(map(bool, both[1].predictions.truth)) - len(new.ids)
     results = [
-        scored(str(paths[0]), predictions, both[0].top)
+        scored(str(paths[0]), predictions, first.top)
+        | second.extras
         | {"left_out": left_out, "model": str(model)}
         for predictions, model in zip((old, new), models, strict=True)
     ]

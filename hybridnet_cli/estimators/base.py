@@ -34,8 +34,6 @@ class Estimator(BaseEstimator):
 
 def image_set(images: Any, labels: Any = None, job: Job | None = None) -> Dataset:
     """From a stack, a list of arrays or Pillow images of any sizes, or paths as a command takes."""
-    if not isinstance(images, str | os.PathLike) and not len(images):
-        raise SettingsError("X: there are no images")
     if are_paths(images):
         job = job or Job({}, wants_labels=False, finds_groups=False)
         dataset = job.open(
@@ -56,9 +54,13 @@ def image_set(images: Any, labels: Any = None, job: Job | None = None) -> Datase
 
 
 def are_paths(images: Any) -> bool:
-    return isinstance(images, str | os.PathLike) or isinstance(
-        next(iter(images)), str | os.PathLike
-    )
+    if isinstance(images, str | os.PathLike):
+        return True
+    if not hasattr(images, "__len__"):
+        raise SettingsError("X must hold several images; for one, give [image]")
+    if not len(images):
+        raise SettingsError("X: there are no images")
+    return isinstance(next(iter(images)), str | os.PathLike)
 
 
 def _source_of(image: Any, number: int) -> StackSource:

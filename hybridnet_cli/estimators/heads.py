@@ -117,8 +117,8 @@ class Classifier(ClassifierMixin, Estimator):
             layout = self._model.layout
             if (np.shape(X)[1], np.asarray(X).dtype) != (layout.size, layout.dtype):
                 raise SettingsError(
-                    "X: give a stack of images, a FeatureStore, or rows of one that was opened "
-                    "with normalize=False"
+                    "X: give a stack of images, such as [image] for one; or a FeatureStore, or "
+                    "rows of one that was opened with normalize=False"
                 )
             features = ArrayFeatures(np.ascontiguousarray(X), layout)
         else:

@@ -34,8 +34,8 @@ class ImageClassifier(Classifier):
 
     X is a stack of images, a list of arrays or Pillow images of any sizes, or paths. The arguments
     are flags of `run`, and `config` takes a file with any others. `find_groups=False` is
-    `--groups none`. After `fit`, `scores_` has the held-out scores, `predictions_` the held-out
-    predictions, and `notes_` the text of every warning.
+    `--groups none`, unless `fit` is given groups. After `fit`, `scores_` has the held-out scores,
+    `predictions_` the held-out predictions, and `notes_` the text of every warning.
     """
 
     def __init__(
@@ -60,7 +60,9 @@ class ImageClassifier(Classifier):
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Without `y`, paths have their own labels, and other images are all taken for good."""
-        settings = self._settings("find_groups") | {"groups": None if self.find_groups else "none"}
+        settings = self._settings("find_groups")
+        if groups is None and not self.find_groups:
+            settings["groups"] = "none"
         if self.normal is not None:
             [settings["normal"]] = label_array([self.normal])
         with TemporaryDirectory() as folder, started("run", settings | {"workdir": folder}) as job:
@@ -72,9 +74,9 @@ class ImageClassifier(Classifier):
                 images, test = image_set(X, y, replace(job, wants_labels=False)).hashed(), None
             if groups is not None:
                 check_consistent_length(images.labels, groups)
-                named = {"groups": labels_of_array("groups", groups).copy}
+                names = labels_of_array("groups", groups)
                 images = replace(
-                    images, groups=named["groups"](), grouped_by=("groups",), columns=named
+                    images, groups=names, grouped_by=("groups",), columns={"groups": names.copy}
                 )
             self.scores_ = run_on(job, images, test, settings)
             path, held_out = Path(self.scores_["model"]), Path(folder, "preds.h5")
@@ -109,7 +111,7 @@ class ImageClassifier(Classifier):
     ) -> Any:
         """A matplotlib figure: of these images, or else of the held-out predictions."""
         from hybridnet_cli.commands.plot import draw
-        from hybridnet_cli.report.figure_data import FigureData
+        from hybridnet_cli.report.figure_data import FigureData, NothingToDraw
 
         with self._saved() as path, started("plot", settings) as job:
             data = FigureData(job, path, [])
@@ -117,7 +119,11 @@ class ImageClassifier(Classifier):
                 data.images, data.predictions = self._images(X, y), self.classify(X, y)
             elif self.predictions_:
                 data.predictions = self.predictions_
-            return draw(kind, data)
+            try:
+                return draw(kind, data)
+            except NothingToDraw as error:
+                cause = str(error).removeprefix(f"{path}: ").partition(";")[0]
+                raise NothingToDraw(cause + "; give X and y" * (X is None)) from None
 
     def save(self, path: PathLike, force: bool = False) -> Path:
         """Write the file that `classify --model` takes."""

@@ -1,6 +1,6 @@
 "use strict";
 const byId = id => document.getElementById(id);
-const { table, classes, cards, missing, copied } = JSON.parse(byId("data").textContent);
+const { table, classes, digests, cards, missing, copied } = JSON.parse(byId("data").textContent);
 const [header, ...rows] = table;
 const KEYS = "123456789abcdefghijklmnopqrstuvwxyz";
 const MOVES = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 };
@@ -19,10 +19,12 @@ function fingerprint(value) {
   return hash;
 }
 
-// The work belongs to this table, and the keys to these images in every round.
-const WORK = `hybridnet work ${fingerprint(rows.map(row => row.slice(0, 2)))}`;
+// The work belongs to this table, and the keys to these images in every round. Each new label is
+// also kept under its image's digest, for a page that is made again after the images have moved.
+const WORK = `hybridnet work ${fingerprint([digests, rows.map(row => row.slice(0, 2))])}`;
 const SLOTS = `hybridnet keys ${fingerprint(rows.map(row => row[0]).sort())}`;
 const SAVED = `${WORK} saved`;
+const BY_DIGEST = "hybridnet labels";
 let remembered = true;
 
 function recall(key) {
@@ -49,7 +51,14 @@ function addClass(slots, name) {
 // renamed: what each of the table's classes is called now. given: the labels given here, by row.
 function freshWork(slots) {
   for (const name of classes) addClass(slots, name);
-  return { slots, renamed: [...classes], given: {} };
+  const given = {}, earlier = recall(BY_DIGEST) ?? {};
+  digests.forEach((digest, row) => {
+    const [before, after] = earlier[digest] ?? [];
+    if (before !== rows[row][1]) return;
+    given[row] = after;
+    if (after) addClass(slots, after);
+  });
+  return { slots, renamed: [...classes], given };
 }
 
 let work = recall(WORK) ?? freshWork(recall(SLOTS) ?? []);
@@ -67,6 +76,10 @@ const isUnsaved = () => (saved?.labels ?? fingerprint([])) !== fingerprint(diffe
 function keep() {
   remember(WORK, work);
   remember(SLOTS, work.slots);
+  const byDigest = recall(BY_DIGEST) ?? {};
+  for (const digest of digests) delete byDigest[digest];
+  for (const [row, label] of differences()) if (digests[row]) byDigest[digests[row]] = [rows[row][1], label];
+  remember(BY_DIGEST, byDigest);
   draw();
 }
 

@@ -23,7 +23,9 @@ def table_columns(
         table: dict[str, Any] = {"path": part.ids(), "label": part.labels}
         for name, read in part.columns.items():
             if (title := name.removeprefix(AS_WRITTEN)) != name:
-                is_taken = title.lower() in ("path", "label", SPLIT)
+                is_taken = title.lower() in ("path", "label", SPLIT) or (
+                    title == group_column and images.grouped_by not in ((), (title,))
+                )
                 table[f"old {title}" if is_taken else title] = list(map(from_cell, read()))
         if part.groups is not None:
             table[group_column] = part.groups

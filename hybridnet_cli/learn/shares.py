@@ -23,7 +23,6 @@ CHAINS, GIBBS_STEPS, MOST_IMAGES = 200, 40, 400
 PRIOR_COUNT = 0.3  # of each class in a group. Below 1, it lets a class be absent.
 # The doubt about a class's logit, and about the logarithm of the sharpness, times √images.
 BIAS_DOUBT, SHARPNESS_DOUBT = 2, 2
-USUAL_IMAGES = 10  # a class, for a model that does not say
 
 
 def shares_by_group(
@@ -47,14 +46,14 @@ def shares_by_group(
             figures = np.array(
                 [[n / len(answered), *wilson_interval(n, len(answered))] for n in counts]
             ).T
-        unknown = 1 - len(answered) / len(rows)
-        figures = (1 - unknown) * figures + [[0], [0], [unknown]]
+        missing = 1 - len(answered) / len(rows)
+        figures = (1 - missing) * figures + [[0], [0], [missing]]
         for label, count, figure in zip(
             predictions.classes, counts.tolist(), figures.T.tolist(), strict=True
         ):
             yield GroupShare(name, label, count, *figure)
-        if unknown:
-            yield GroupShare(name, "", len(rows) - len(answered), unknown, unknown, unknown)
+        if missing:
+            yield GroupShare(name, "", len(rows) - len(answered), missing, missing, missing)
 
 
 def _named_groups(predictions: Predictions) -> list[str]:
@@ -73,7 +72,7 @@ def _named_groups(predictions: Predictions) -> list[str]:
 def _estimated(probabilities: Array, calibration: Calibration, seed: int) -> Array:
     """3 × classes: the shares, and the ends of their 95% intervals."""
     random, classes = np.random.default_rng(seed), probabilities.shape[1]
-    mix = np.array(calibration.mix or [1] * classes)
+    mix = np.array(calibration.mix)
     likelihoods, shares = (
         probabilities.astype(float).clip(1e-9) / mix,
         np.full(classes, 1 / classes),
@@ -81,22 +80,26 @@ def _estimated(probabilities: Array, calibration: Calibration, seed: int) -> Arr
     for _ in range(EM_STEPS):
         shares = _normalised(likelihoods * shares).mean(axis=0)
 
-    sizes = np.array(calibration.class_sizes or [USUAL_IMAGES] * classes).clip(1)
+    sizes = np.array(calibration.class_sizes).clip(1)
     logits = np.log(likelihoods[sample(len(likelihoods), MOST_IMAGES, seed)])
     factors = np.exp(random.normal(0, SHARPNESS_DOUBT / sizes.sum() ** 0.5, (CHAINS, 1, 1)))
     logits = factors * logits + random.normal(0, BIAS_DOUBT / sizes**0.5, (CHAINS, 1, classes))
-    doubted, weights = (
+    varied, weights = (
         np.exp(logits - logits.max(axis=2, keepdims=True)),
         np.ones((CHAINS, classes)),
     )
     for _ in range(GIBBS_STEPS):
-        cumulative = (doubted * weights[:, None]).cumsum(axis=2)
+        cumulative = (varied * weights[:, None]).cumsum(axis=2)
         draws = random.random((*cumulative.shape[:2], 1)) * cumulative[..., -1:]
         counts = np.diff(np.count_nonzero(cumulative >= draws, axis=1), prepend=0)
         weights = random.gamma(counts + PRIOR_COUNT) + 1e-12
     # Of a sample of a larger group, the counts are only a draw from the shares.
     drawn = _normalised(counts if len(likelihoods) <= MOST_IMAGES else weights)
     low, high = np.quantile(drawn, [0.025, 0.975], axis=0)
+    # The ends are whole images, and the interval has room for one at least.
+    count = len(likelihoods)
+    low = np.floor(low * count + 1e-9).clip(0, count - 1) / count
+    high = np.ceil(high * count - 1e-9).clip(1, count) / count
     return np.array([shares, np.minimum(low, shares), np.maximum(high, shares)])
 
 

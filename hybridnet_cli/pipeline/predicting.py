@@ -115,8 +115,12 @@ def predict_to_score(
 def with_shares(job: Job, predictions: Predictions, model: Path) -> Predictions:
     with files.open_file(model, "model") as file:
         calibration = Decision.restore(files.read_settings(file, "head")).calibration
-    if not calibration:
-        note(f"{model}: it has no probabilities, so its shares are plain counts, mistakes and all")
+    if not calibration or not calibration.mix:
+        calibration = None
+        note(
+            f"{model}: its shares are plain counts, mistakes and all. To correct them takes a "
+            "model of this release, with probabilities and no good class"
+        )
     return replace(predictions, shares=list(shares_by_group(predictions, calibration, job.seed)))
 
 

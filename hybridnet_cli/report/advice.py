@@ -33,6 +33,7 @@ READING = (
     "dataset",
     "shape",
     "label_column",
+    "plane",
     "on_error",
     "max_pixels",
 )
@@ -153,8 +154,8 @@ def advice_on(
     poor = min(scores["accuracy"], scores["balanced_accuracy"]) < POOR_ACCURACY
     if poor and not given.get("pretrained") and given.get("net") not in ENCODERS:
         advice.append(
-            "A pretrained network often errs less: try --pretrained resnet18, or the slower "
-            "--pretrained resnet18,dinov2-small. The first use downloads it."
+            "A pretrained network often errs less: try --pretrained dinov2-small. The first use "
+            "downloads it."
         )
     if high - low > WIDE_INTERVAL and not useless:
         unit = "groups" if "group_count" in scores else "images"

@@ -144,6 +144,12 @@ def class_rows(scores: Scores) -> list[list[str]]:
 class ShownScores(dict[str, Any]):
     """Scores that a notebook shows as tables."""
 
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each class. It needs pandas."""
+        import pandas
+
+        return pandas.DataFrame(self.get("per_class"))
+
     def _repr_html_(self) -> str:
         scores = cast(Scores, self)
         if "comparison" in scores:
@@ -157,20 +163,17 @@ class ShownScores(dict[str, Any]):
 def comparison_lines(scores: Scores) -> dict[str, str]:
     (old, new), comparison = scores["models"], scores["comparison"]
     low, high = (100 * end for end in comparison["difference_interval"])
-    lines = {"images": f"{comparison['count']:,}"}
+    lines = {"images": f"{comparison['count']:,}"} | new.get("about", {})
     if scores["left_out"]:
         lines["left out"] = (
             f"{scores['left_out']:,}, because a model trained on them or their group"
         )
     for name, model in ("old", old), ("new", new):
-        figures = [
-            f"{key} {text.partition(' ')[0]}"
-            for key, text in headline(model).items()
-            if key in ("faults found", "false alarms")
-        ]
-        lines[name] = ", ".join(
-            [f"accuracy {percent(model['accuracy'])}", *figures, f"by {model['model']}"]
-        )
+        figures = [f"accuracy {percent(model['accuracy'])}"]
+        if verdicts := model.get("pass_fail"):
+            figures.append(f"faults found {percent(verdicts['recall'])}")
+            figures.append(f"false alarms {percent(verdicts['false_alarms'])}")
+        lines[name] = ", ".join([*figures, f"by {model['model']}"])
     lines["fixed, broken"] = f"{len(comparison['fixed']):,} and {len(comparison['broken']):,}"
     lines["difference"] = (
         f"{100 * comparison['difference']:+.2f} points (95% interval {low:+.2f} to {high:+.2f})"

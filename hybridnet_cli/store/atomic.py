@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import log
 
 HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
 DRAFT = re.compile(r"\.(?P<name>.*)\.(?P<host>[0-9a-f]{8})-(?P<pid>[0-9]{1,9})-[0-9a-f]{8}\.tmp")
@@ -75,7 +75,7 @@ def exclusive_use(folder: Path) -> Iterator[None]:
                 try:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
-                    note(
+                    log.warning(
                         f"{folder}: waiting for another run that uses it; give each run its own "
                         "--workdir"
                     )

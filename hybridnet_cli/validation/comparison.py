@@ -9,13 +9,13 @@ from hybridnet_cli.validation.results import Comparison
 
 
 def compare(old: Predictions, new: Predictions) -> Comparison:
-    """An image without a label is wrong. The interval takes a group for one piece of evidence."""
+    """No answer is a wrong answer. The interval takes a group for one piece of evidence."""
     from scipy.special import stdtrit
 
     gains, ids = _right(new).astype(int) - _right(old), np.array(new.ids, object)
     groups = np.unique(group_numbers(new.groups or [""] * len(ids)), return_inverse=True)[1]
     sizes, difference = np.bincount(groups), float(gains.mean())
-    half = 2.0
+    half = np.inf
     if len(sizes) > 1:
         deviations = np.bincount(groups, gains) - difference * sizes
         # One more group could have differed, so a few agreeing images give no certainty.

@@ -71,10 +71,10 @@ class Predictions:
         return html_table([list(columns), *zip(*columns.values(), strict=True)], caption)
 
     def to_pandas(self) -> Any:
-        """A DataFrame with a row for each image. It needs pandas."""
+        """A DataFrame with a row for each image, or for each of any shares. It needs pandas."""
         import pandas
 
-        return pandas.DataFrame(self._columns())
+        return pandas.DataFrame(self.shares or self._columns())
 
     def _columns(self) -> dict[str, Any]:
         columns = {"id": self.ids, "label": self.labels, "score": self.scores.max(axis=1)}

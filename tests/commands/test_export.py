@@ -83,8 +83,9 @@ def test_the_graph_answers_as_the_model_does(name, tiny_models):
         ["net=windows:detectors=16:shrink=2", "num-filters=2,3"],
         pytest.param(["net=backbone-windows:model={resnet}:detectors=16"], marks=pytest.mark.slow),
         pytest.param(["net=backbone-windows:model={dinov2}:detectors=16"], marks=pytest.mark.slow),
+        pytest.param(["net=backbone-windows:model={registers}"], marks=pytest.mark.slow),
     ],
-    ids=["own", "resnet", "dinov2"],
+    ids=["own", "resnet", "dinov2", "registers"],
 )
 def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
     branch = [each.format(**tiny_models) for each in branch]
@@ -97,15 +98,6 @@ def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
         wanted = api.classify(write_npz("t.npz", pixels), model).probabilities
         [found] = session.run(None, {"images": planes(pixels)})
         np.testing.assert_allclose(found, wanted, atol=0.01)
-
-
-@pytest.mark.slow
-def test_a_network_that_would_take_only_one_size_is_refused(tiny_models):
-    branch = f"net=backbone-windows:model={tiny_models['registers']}:detectors=16"
-    model = trained(write_npz("x.npz", *stripes(4, (70, 90))), branch=branch, size=20)
-    done = hybridnet("export", "--model", model, "--out", "m.onnx", status=1)
-    assert "with registers that reads windows cannot be exported" in done.stderr
-    assert not Path("m.onnx").exists()
 
 
 def assert_refused(session, pixels, cause):

@@ -151,7 +151,7 @@ def test_no_label_or_group_is_lost_on_the_way_to_the_page():
     rows = [(paths[0], "'1.0", "p"), (paths[1], "'NA", "q"), *((p, "", "r") for p in paths[2:])]
     assert saved(table(rows, ("path", "label", "group")))["1"] == ["NA", "q"]
     found = saved(paths[5], unlabelled="labels.csv", group_pattern=r"(\d).png")
-    assert (found["0"], found["11"]) == (["1.0", "0"], ["", "1"])
+    assert (found["0"], found["11"]) == (["1.0", "p", "0"], ["", "r", "1"])
     with pytest.raises(HybridNetError, match="would lose labels"):
         saved("labels.csv", limit=5)
 
@@ -249,6 +249,9 @@ def test_work_on_the_page_survives_and_can_be_corrected(opened):
     press(page, "1")  # It only brings the picture back.
     assert [save(page)[name]["label"] for name in picks[:3]] == ["c", "b", ""]
     assert "Saved" in page.inner_text("#status")
+
+    api.suggest(table(rows[::-1]), count=20, report="again.html")
+    assert [save(opened("again.html"))[name]["label"] for name in picks[:2]] == ["c", "b"]
 
     page.reload()
     page.select_option("#filter", "earlier")

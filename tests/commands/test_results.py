@@ -35,7 +35,15 @@ def test_each_folder_is_counted_with_its_unlabelled_images(made):
     assert (low <= share).all() and (share <= high).all() and high[3] >= 0.14
     named = api.classify("slides", model, "n.csv", per_group=True, group_pattern="(one|two)")
     assert {row.group for row in named.shares} == {"one", "two"}
+    assert list(named.to_pandas().group[:1]) == ["one"]
     assert Path("n.csv").read_text().startswith("group,class")
+
+
+def test_a_model_that_does_not_know_its_training_mix_only_counts():
+    released = Path(__file__).parents[1] / "released/v2"
+    found = api.classify(released / "images.npz", released / "svm.h5", per_group=True)
+    assert "plain counts" in found.notes[-1]
+    assert [row.share * len(found.ids) for row in found.shares] == [r.count for r in found.shares]
 
 
 def test_shares_beat_counting_and_their_intervals_hold():
@@ -76,6 +84,8 @@ def test_two_models_are_scored_on_what_neither_trained_on(made):
     assert comparison["difference"] == second["accuracy"] - first["accuracy"] == 1
     assert len(comparison["fixed"]) == first["count"] and not comparison["broken"]
     assert "The new model is better, by more than luck." in hybridnet(*words).stdout
+    assert "takes one model" in hybridnet(*words, "--reject", status=2).stderr
+    assert api.evaluate(test, [made.model, old["model"]])["left_out"] == scores["left_out"]
     assert "could be luck" in api.evaluate(test, [made.model] * 2)["comparison"]["verdict"]
 
 

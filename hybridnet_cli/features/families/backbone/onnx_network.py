@@ -128,10 +128,16 @@ class _Graph:
         return self._node("Reshape", by_token, self._constant([0, 0, -1]))
 
     def resize_like(self, maps: str, other: str, antialias: bool) -> str:
-        lengths = self._node("Shape", maps, end=2), self._node("Shape", other, start=2)
-        shape = self._node("Concat", *lengths, axis=0)
+        """Square maps are multiplied by two matrices: Resize would take longer than a layer."""
         smooth = {"antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1} if antialias else {}
-        return self._node("Resize", maps, "", "", shape, mode="cubic", **smooth)
+        square = self._node("ConstantOfShape", self._node("Shape", maps, start=2))
+        identity = self._node("EyeLike", square)
+        for axis in 2, 3:
+            new = self._node("Shape", other, start=axis, end=axis + 1)
+            shape = self._node("Concat", self._node("Shape", identity, end=1), new, axis=0)
+            matrix = self._node("Resize", identity, "", "", shape, mode="cubic", **smooth)
+            maps = self._node("MatMul", self._node("Transpose", maps, perm=[0, 1, 3, 2]), matrix)
+        return maps
 
     def tokens(self, leading: str, maps: str) -> str:
         flat = self._node("Reshape", maps, self._constant([0, 0, -1]))
