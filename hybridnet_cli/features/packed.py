@@ -12,6 +12,7 @@ from hybridnet_cli.kernels.svm import (
     SLAB,
     Packed,
     accumulate,
+    multiply,
     pack_values,
     unpack,
     zero_weights,
@@ -118,6 +119,13 @@ class PackedRows:
         for packed, order in self.visit(np.arange(len(self)), slab, slab + 1):
             unpack(packed, order, slab, dense)
         return dense
+
+    def products(self, order: Array, weights: Array) -> Array:
+        """These rows × weights, for weights from `zero_weights`."""
+        products = np.empty((len(self), GROUP), np.float32)
+        for packed, some in self.visit(order):
+            multiply(packed, some, weights, products)
+        return products[order]
 
     def weighted_sums(self, factors: Array) -> Array:
         """factorsᵀ × rows, for factors N × K where K is GROUP at most."""

@@ -54,14 +54,15 @@ def descend(
     rows: Packed,
     order: Array,
     gram: bool,
+    shifts: Array,
     signs: Array,
     c: Array,
     tolerance: float,
     *state: Array,
 ) -> None:
-    """A pass of the solver. It updates `state`: alpha, weights, bias and violations."""
+    """A pass of the solver. It updates `state`: alpha, weights, sums and violations."""
     scratch = np.empty((2, GROUP), np.float32)
-    _descend(rows, order, gram, signs, c, float(tolerance), *state, scratch)
+    _descend(rows, order, gram, shifts, signs, c, float(tolerance), *state, scratch)
 
 
 def zero_weights(columns: int) -> Array:
@@ -175,21 +176,23 @@ def _descend(
     rows: Packed,
     order: Array,
     gram: bool,
+    shifts: Array,
     signs: Array,
     c: Array,
     tolerance: float,
     alpha: Array,
     weights: Array,
-    bias: Array,
+    sums: Array,
     violations: Array,
     scratch: Array,
 ) -> None:
     """One step of dual coordinate descent (Hsieh et al. 2008, squared hinge) a row in `order`.
 
-    Each row has its own `c`. `signs` and `alpha` are N×GROUP;
-    a sign of 0 marks an unused class. violations[n] becomes the
-    row's largest projected gradient; a row whose violation is far within `tolerance` is left
-    alone. With `gram`, the rows are those of the Gram matrix and weights[n] is row n's score.
+    Each row has its own `c`. `signs` and `alpha` are N×GROUP; a sign of 0 marks an unused class.
+    violations[n] becomes the row's largest projected gradient; a row whose violation is far within
+    `tolerance` is left alone. With `gram`, the rows are those of the Gram matrix and weights[n] is
+    row n's score. The product of two centred rows is their own, less both their `shifts`. `sums`
+    is 2×GROUP: the sum of the signed alphas, and of those times the shifts.
     """
     scores, factors = scratch[0], scratch[1]
     slabs = range(len(rows.starts) - 1)
@@ -197,16 +200,18 @@ def _descend(
         ridge = 0.5 / c[n]
         found = load_group(weights, n) if gram else _dot(rows, n, slabs, weights, zero_group())
         store_group(scores, 0, found)
-        worst = 0.0
+        worst, curvature = 0.0, rows.squares[n] - 2 * shifts[n] + 1 + ridge
         for k in range(GROUP):
             sign = signs[n, k]
-            gradient = sign * (scores[k] + bias[k]) - sign * sign + ridge * alpha[n, k]
+            score = scores[k] + sums[0, k] * (1 - shifts[n]) - sums[1, k]
+            gradient = sign * score - sign * sign + ridge * alpha[n, k]
             worst = max(worst, abs(gradient) if alpha[n, k] > 0 else -gradient)
-            factors[k] = max(-alpha[n, k], -gradient / (rows.squares[n] + 1 + ridge))
+            factors[k] = max(-alpha[n, k], -gradient / curvature)
         violations[n] = worst
         if worst > tolerance / 4:
             for k in range(GROUP):
                 alpha[n, k] += factors[k]
                 factors[k] *= signs[n, k]
-                bias[k] += factors[k]
+                sums[0, k] += factors[k]
+                sums[1, k] += factors[k] * shifts[n]
             _add(rows, n, slabs, load_group(factors, 0), weights)

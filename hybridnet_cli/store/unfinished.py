@@ -4,7 +4,7 @@ Both are whole files in a hidden folder beside the output, named by their conten
 write one output can share them, and nothing stale can match.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.atomic import parts_folder, remove_abandoned
-from hybridnet_cli.store.writing import EncodedRows, write_file
+from hybridnet_cli.store.writing import write_file
 
 
 @contextmanager
@@ -69,14 +69,21 @@ class Parts:
                 files.open_file(path) as file,
                 files.reporting_damage(path),
             ):
-                reader, own = chunks.RowReader(file, self.layout), owners == owner
+                read, own = self._reader_of(file), owners == owner
                 if files.read_header(file) == header:
                     for place, row in zip(
                         places[own], rows[own] - self._starts[owner], strict=True
                     ):
                         with suppress(OSError, ValueError):
-                            found[int(place)] = reader.chunk(row)
+                            found[int(place)] = read(row)
         return found
+
+    def _reader_of(self, file: files.File) -> Callable[[int], bytes]:
+        """A part's chunks need no inflating: HDF5 checks their bytes as it reads them."""
+        if "features" in file:
+            return chunks.RowReader(file, self.layout).chunk
+        content, bounds = file["chunks"], [0, *files.read_array(file, "ends").tolist()]
+        return lambda row: content[bounds[row] : bounds[row + 1]].tobytes()
 
     def keep(self, digests: Array, rows: list[bytes]) -> None:
         """Take new rows, and write a part once there are enough."""
@@ -86,9 +93,13 @@ class Parts:
             digests = np.concatenate(self._digests)
             fingerprint = fingerprints.of_images(digests, (), self.header.parents["extractor"])
             header = replace(self.header, fingerprint=fingerprint)
-            encoded = EncodedRows(len(digests), self.layout, self._rows)
+            contents = {
+                "digests": digests,
+                "chunks": np.frombuffer(b"".join(self._rows), np.uint8),
+                "ends": np.cumsum(list(map(len, self._rows))),
+            }
             path = self.folder / f"part-{fingerprint}.h5"
-            write_file(path, header, {"digests": digests}, encoded)
+            write_file(path, header, contents)
             self._digests, self._rows = [], []
 
 

@@ -9,6 +9,7 @@ import signal
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from PIL import Image
@@ -94,7 +95,12 @@ def test_a_write_that_fails_keeps_the_parts(large):
     assert said == "hybridnet: error: out.h5: it cannot be written: File too large\n"
     count, ruined = parts(), min(Path(".out.h5.parts").iterdir())
     ruined.write_bytes(ruined.read_bytes()[:2000])
-    assert 10 * (count - 1) == finish(large)
+    with h5py.File(flipped := max(Path(".out.h5.parts").iterdir())) as file:
+        place = file["chunks"].id.get_chunk_info(0).byte_offset + 50
+    content = bytearray(flipped.read_bytes())
+    content[place] ^= 1
+    flipped.write_bytes(content)
+    assert 10 * (count - 2) == finish(large)
 
 
 def test_two_jobs_with_one_output(large):

@@ -182,13 +182,12 @@ def test_svm_kernels(dtype, density, slab):
     )
 
     signs = random.choice(np.float32([-1, 1]), (12, svm.GROUP))
-    alpha, weights, bias = np.zeros_like(signs), svm.zero_weights(1400), np.zeros(svm.GROUP, "f4")
-    svm.descend(
-        rows, order, False, signs, np.full(12, 2.0), 0.0, alpha, weights, bias, np.zeros(12, "f4")
-    )
-    for ours, wanted in zip(
-        (alpha, weights, bias), reference.descend(dense, order, signs, 2.0), strict=True
-    ):
+    alpha, weights, sums = np.zeros_like(signs), svm.zero_weights(1400), np.zeros((2, svm.GROUP))
+    mean = dense.mean(axis=0)
+    shifts, state = dense @ mean - mean @ mean / 2, (alpha, weights, sums, np.zeros(12, "f4"))
+    svm.descend(rows, order, False, shifts, signs, np.full(12, 2.0), 0.0, *state)
+    centred = alpha, weights - np.outer(mean, sums[0]), sums[0]
+    for ours, wanted in zip(centred, reference.descend(dense - mean, order, signs, 2), strict=True):
         np.testing.assert_allclose(ours, wanted, atol=1e-4)
 
     products, rebuilt = np.empty_like(signs), svm.zero_weights(1400)

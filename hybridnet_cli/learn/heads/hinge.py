@@ -6,7 +6,7 @@ import numpy as np
 
 from hybridnet_cli.features.packed import PackedRows
 from hybridnet_cli.features.rows import Copies
-from hybridnet_cli.learn.heads.solver import Solver, gram_rows
+from hybridnet_cli.learn.heads.solver import Centre, Solver, gram_rows
 from hybridnet_cli.learn.heldout import HeldOutScores
 from hybridnet_cli.learn.ridge import FEW_ROWS
 from hybridnet_cli.runtime.arrays import Array
@@ -20,7 +20,7 @@ FOLDS = 5  # All are used up to FEW_ROWS rows, and above that only the first.
 TOLERANCE = 0.1  # Of the projected gradient, as in liblinear. Few rows can afford a tenth of it.
 MOST_PASSES = 1000
 TRIAL_PASSES, TRIAL_WORK = 12, 1e9  # A trial of C gets this many passes or values visited.
-C_POWERS = 3  # C stays within this many powers of ten of 1 / (a row's squared length).
+C_POWERS = 3  # C stays within this many powers of ten of 1 / (the rows' variance).
 LEAST_GAIN = 0.02  # The search ends once a step lowers the validation loss by less than this.
 
 
@@ -31,12 +31,13 @@ def fit_hinge(
     labels, few = folds.labels.repeat(features.per_image), len(rows) <= FEW_ROWS
     weights = class_weights(labels, settings.balance)[labels].astype(float)
     gram, tolerance = few and rows.value_count > len(rows) ** 2, TOLERANCE / (10 if few else 1)
-    problem = gram_rows(rows) if gram else rows
+    problem, centre = gram_rows(rows) if gram else rows, Centre.of(rows)
 
     def start() -> list[Solver]:
-        return [Solver(problem, gram, labels, classes, folds.seed) for classes in bundles]
+        return [Solver(problem, gram, centre, labels, classes, folds.seed) for classes in bundles]
 
-    power = -round(np.log10(rows.packed.squares.mean() or 1))
+    variance = np.mean(rows.packed.squares - 2 * centre.shifts)
+    power = -round(np.log10(max(variance, 1e-6 * rows.packed.squares.mean()) or 1))
     c, solvers, held_out = settings.c or 10.0 ** (power + 1), start(), None
     if splits := folds.k_fold(FOLDS)[: FOLDS if few else 1]:
         validation = _Validation(features, splits, labels, weights, 2 * tolerance)
@@ -46,13 +47,13 @@ def fit_hinge(
         # Starting from a fold's solution saves most of the work, where there is much.
         solvers = solvers if settings.c and few else best.solvers[0]
 
-    def finish(solver: Solver) -> Array:
+    def finish(solver: Solver) -> tuple[Array, Array]:
         if not solver.solve(np.arange(len(rows)), c * weights, tolerance, MOST_PASSES):
             note(f"the SVM has not fully converged at C = {c:g}; try a lower --c")
-        return solver.weights_over(rows)
+        return solver.solution(rows)
 
-    solution = np.concatenate(list(in_threads(finish, solvers)))
-    return solution, np.concatenate([each.bias[: each.size] for each in solvers]), c, held_out
+    solution, bias = map(np.concatenate, zip(*in_threads(finish, solvers), strict=True))
+    return solution, bias, c, held_out
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """One-against-the-rest linear SVMs with squared hinge loss, solved in the dual.
 
-The objective is liblinear's, in which the bias is the weight of a constant feature of 1.
+The objective is liblinear's on centred rows, in which the bias is the weight of a constant feature
+of 1. What all rows share would shorten every step. The rows themselves stay sparse.
 """
 
 import copy
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from hybridnet_cli.features.gram import gram_of_packed
 from hybridnet_cli.features.packed import PackedRows
 from hybridnet_cli.features.rows import ArrayFeatures
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.kernels.svm import descend, multiply, zero_weights
+from hybridnet_cli.kernels.svm import descend, zero_weights
 from hybridnet_cli.kernels.vectors import GROUP
 from hybridnet_cli.runtime.arrays import Array
 
@@ -27,24 +28,37 @@ def gram_rows(rows: PackedRows) -> PackedRows:
     return result
 
 
+class Centre(NamedTuple):
+    mean: Array  # of the rows
+    shifts: Array  # each row's product with the mean, less half the mean's squared length
+
+    @classmethod
+    def of(cls, rows: PackedRows) -> "Centre":
+        weights = zero_weights(rows.columns)
+        weights[:, 0] = mean = rows.weighted_sums(np.full((len(rows), 1), 1 / len(rows)))[0]
+        products = rows.products(np.arange(len(rows)), weights)[:, 0].astype(float)
+        return cls(mean.astype(float), products - products.mean() / 2)
+
+
 class Solver:
     """The SVMs of up to GROUP classes. Each `solve` starts from the last one's solution."""
 
     def __init__(
-        self, rows: PackedRows, gram: bool, labels: Array, classes: slice, seed: int
+        self, rows: PackedRows, gram: bool, centre: Centre, labels: Array, classes: slice, seed: int
     ) -> None:
         self.rows, self.gram, self.size = rows, gram, classes.stop - classes.start
+        self.centre = centre
         self.signs = np.zeros((len(rows), GROUP), np.float32)
         members = labels[:, None] == np.arange(classes.start, classes.stop)
         self.signs[:, : self.size] = np.where(members, 1, -1)
         self.alpha = np.zeros_like(self.signs)
-        self.weights, self.bias = zero_weights(rows.columns), np.zeros(GROUP, np.float32)
+        self.weights, self.sums = zero_weights(rows.columns), np.zeros((2, GROUP))
         self.violations = np.zeros(len(rows), np.float32)
         self.random = np.random.default_rng([seed, classes.start])
 
     def copy(self) -> Self:
         twin = copy.copy(self)
-        twin.alpha, twin.bias = self.alpha.copy(), self.bias.copy()
+        twin.alpha, twin.sums = self.alpha.copy(), self.sums.copy()
         twin.weights = zero_weights(self.rows.columns)
         twin.weights[:] = self.weights
         return twin
@@ -58,11 +72,14 @@ class Solver:
         work of `passes` whole passes.
         """
         active, goal = train, tolerance
+        problem = self.gram, self.centre.shifts, self.signs, c, tolerance
         while passes > 0:
             passes -= len(active) / len(train)
-            state = self.alpha, self.weights, self.bias, self.violations
+            state = self.alpha, self.weights, self.sums, self.violations
             for packed, order in self.rows.visit(self.random.permutation(active)):
-                descend(packed, order, self.gram, self.signs, c, tolerance, *state)
+                descend(
+                    packed, order, self.gram, self.centre.shifts, self.signs, c, tolerance, *state
+                )
             worst = float(self.violations[active].max())
             if len(active) == len(train):
                 if worst <= tolerance:
@@ -76,14 +93,16 @@ class Solver:
 
     def scores(self, which: Array) -> Array:
         """len(which) × classes."""
-        products = self.weights if self.gram else np.empty_like(self.alpha)
-        if not self.gram:
-            for packed, order in self.rows.visit(which):
-                multiply(packed, order, self.weights, products)
-        return (products[which] + self.bias)[:, : self.size]
+        products = self.weights[which] if self.gram else self.rows.products(which, self.weights)
+        offsets = self.sums[0] * (1 - self.centre.shifts[which, None]) - self.sums[1]
+        return (products + offsets).astype(np.float32)[:, : self.size]
 
-    def weights_over(self, rows: PackedRows) -> Array:
-        """The solution as classes × columns of the original rows."""
+    def solution(self, rows: PackedRows) -> tuple[Array, Array]:
+        """The weights, classes × columns of the original rows, and the biases."""
+        (total, shifted), mean = self.sums[:, : self.size], self.centre.mean
         if self.gram:
-            return rows.weighted_sums((self.alpha * self.signs)[:, : self.size])
-        return self.weights[:, : self.size].T
+            weights = rows.weighted_sums((self.alpha * self.signs)[:, : self.size])
+        else:
+            weights = self.weights[:, : self.size].T
+        bias = total * (1 + mean @ mean / 2) - shifted
+        return (weights - np.outer(total, mean)).astype(np.float32), bias.astype(np.float32)

@@ -29,6 +29,7 @@ def trained(features, labels, settings):
 
 def assert_matches_liblinear(features, rows, labels, c):
     ours = trained(features, labels, SvmSettings(c=c))
+    rows = rows - (mean := rows.mean(axis=0))
     theirs = LinearSVC(C=c, tol=1e-6, max_iter=100_000).fit(rows, labels)
     signs = np.where(labels[:, None] == theirs.classes_, 1, -1)
 
@@ -36,7 +37,8 @@ def assert_matches_liblinear(features, rows, labels, c):
         margins = np.maximum(0, 1 - signs * (rows @ weights.T + bias))
         return (np.sum(weights**2) + np.sum(bias**2)) / 2 + c * np.sum(margins**2)
 
-    assert objective(ours.weights(), ours.bias) < 1.01 * objective(theirs.coef_, theirs.intercept_)
+    bias = ours.bias + ours.weights() @ mean
+    assert objective(ours.weights(), bias) < 1.01 * objective(theirs.coef_, theirs.intercept_)
     np.testing.assert_allclose(
         ours.scores(features.array), theirs.decision_function(rows), atol=0.06
     )
