@@ -71,11 +71,10 @@ class Parts:
             ):
                 read, own = self._reader_of(file), owners == owner
                 if files.read_header(file) == header:
-                    for place, row in zip(
-                        places[own], rows[own] - self._starts[owner], strict=True
-                    ):
+                    start = self._starts[owner]
+                    for place, row in zip(places[own], rows[own], strict=True):
                         with suppress(OSError, ValueError):
-                            found[int(place)] = read(row)
+                            found[int(place)] = read(row - start)
         return found
 
     def _reader_of(self, file: files.File) -> Callable[[int], bytes]:

@@ -77,9 +77,7 @@ class Solver:
             passes -= len(active) / len(train)
             state = self.alpha, self.weights, self.sums, self.violations
             for packed, order in self.rows.visit(self.random.permutation(active)):
-                descend(
-                    packed, order, self.gram, self.centre.shifts, self.signs, c, tolerance, *state
-                )
+                descend(packed, order, *problem, *state)
             worst = float(self.violations[active].max())
             if len(active) == len(train):
                 if worst <= tolerance:
