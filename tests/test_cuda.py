@@ -29,6 +29,7 @@ VARIANTS = [
     "hybrid:pyramid=4,2,1:smooth=3",
     "hybrid:block=32:patch=4x3:contrast=local",
     "pcanet:num-filters=3,2,9:atoms=16",
+    "tfnet:num-filters=5:pyramid=8:average=mirror",
     "covariance:cells=rings:turns=4",
     "backbone:model={resnet}:pool=covariance:layer=2:turns=4",
     "backbone:model={vit}:pool=token",
@@ -97,7 +98,8 @@ def test_a_family_gives_the_features_of_the_cpu(branch, images, settings, reques
         branch, images = branch.format(**request.getfixturevalue("models")), images[::3]
     source = write_npz("x.npz", images)
     filters = api.learn_filters(source, "f.h5", branch=f"net={branch}", device=DEVICE, **settings)
-    assert_extracts_alike(source, filters)
+    # A remembered image has an oddness of 0, which leaves only the rounding to compare.
+    assert_extracts_alike(write_npz("new.npz", images[:, :, ::-1]), filters)
 
 
 @pytest.mark.parametrize("preset", ["digits", "faces", "textures", "cifar10", "objects"])
@@ -153,7 +155,7 @@ def test_a_head_learns_as_on_the_cpu_and_repeats_itself(head, settings, made):
     assert_close(scores["first"], api.classify(made.test, "first.h5").scores)
 
 
-def test_run_with_its_search():
+def test_run_scores_as_the_cpu_does():
     hybridnet("run", SAMPLE / "train", "--test", SAMPLE / "test", "--device", DEVICE)
     wanted = api.classify(SAMPLE / "test", "hybridnet-run/model.h5")
     scored = np.isin(wanted.ids, dataset("hybridnet-run/preds.h5", "ids"))  # Not the look-alikes.
