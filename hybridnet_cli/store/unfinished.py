@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from isal.isal_zlib import crc32
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.atomic import parts_folder, remove_abandoned
-from hybridnet_cli.store.writing import write_file
+from hybridnet_cli.store.writing import Content, write_file
 
 
 @contextmanager
@@ -78,11 +79,18 @@ class Parts:
         return found
 
     def _reader_of(self, file: files.File) -> Callable[[int], bytes]:
-        """A part's chunks need no inflating: HDF5 checks their bytes as it reads them."""
+        """A part's chunks have checksums of their own, so they need no inflating."""
         if "features" in file:
             return chunks.RowReader(file, self.layout).chunk
         content, bounds = file["chunks"], [0, *files.read_array(file, "ends").tolist()]
-        return lambda row: content[bounds[row] : bounds[row + 1]].tobytes()
+        checksums = files.read_array(file, "crc32s")
+
+        def read(row: int) -> bytes:
+            if crc32(chunk := content[bounds[row] : bounds[row + 1]].tobytes()) != checksums[row]:
+                raise ValueError("it fails its checksum")
+            return chunk
+
+        return read
 
     def keep(self, digests: Array, rows: list[bytes]) -> None:
         """Take new rows, and write a part once there are enough."""
@@ -92,9 +100,10 @@ class Parts:
             digests = np.concatenate(self._digests)
             fingerprint = fingerprints.of_images(digests, (), self.header.parents["extractor"])
             header = replace(self.header, fingerprint=fingerprint)
-            contents = {
+            contents: dict[str, Content] = {
                 "digests": digests,
-                "chunks": np.frombuffer(b"".join(self._rows), np.uint8),
+                "chunks": b"".join(self._rows),
+                "crc32s": np.array(list(map(crc32, self._rows)), np.uint32),
                 "ends": np.cumsum(list(map(len, self._rows))),
             }
             path = self.folder / f"part-{fingerprint}.h5"

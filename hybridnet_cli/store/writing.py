@@ -36,7 +36,7 @@ class EncodedRows:
     chunks: Iterable[bytes]
 
 
-Content: TypeAlias = Array | Sequence[str] | Parameters
+Content: TypeAlias = Array | Sequence[str] | Parameters | bytes  # Bytes get no checksum.
 
 
 def write_file(
@@ -79,6 +79,8 @@ def _add(file: Any, name: str, content: Content) -> None:
         )
         for key, array in content.arrays.items():
             _add(file, f"{name}/{key}", array)
+    elif isinstance(content, bytes):
+        file.create_dataset(name, data=np.frombuffer(content, np.uint8))
     elif isinstance(content, np.ndarray):
         checked = content.ndim > 0 and content.size > 0
         rows = max(1, min(len(content), 2**20 // content[0].nbytes)) if checked else 0

@@ -96,7 +96,7 @@ def test_a_write_that_fails_keeps_the_parts(large):
     count, ruined = parts(), min(Path(".out.h5.parts").iterdir())
     ruined.write_bytes(ruined.read_bytes()[:2000])
     with h5py.File(flipped := max(Path(".out.h5.parts").iterdir())) as file:
-        place = file["chunks"].id.get_chunk_info(0).byte_offset + 50
+        place = file["chunks"].id.get_offset() + 50
     content = bytearray(flipped.read_bytes())
     content[place] ^= 1
     flipped.write_bytes(content)

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from hybridnet_cli.features.rows import Copies, Features
+from hybridnet_cli.features.rows import Copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.heads.inputs import Inputs
 from hybridnet_cli.learn.heldout import HeldOutScores
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, Parameters, batches
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.devices import open_device, seeded, using_torch
+from hybridnet_cli.runtime.memory import Spool
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.training.loop import (
     WEIGHT_COPIES,
@@ -29,9 +30,6 @@ from hybridnet_cli.validation.splits import Folds, class_weights
 
 LABEL_SMOOTHING = 0.1
 MOST_TESTED = 1000  # Enough for a score.
-REFIT_BELOW = (
-    30_000  # With fewer images, the head is trained again on all of them after validation.
-)
 SCALE_SAMPLE = 1000
 TORCH_BYTES = 2**28  # What training takes for code and batches.
 
@@ -82,50 +80,52 @@ class NeuralHead(ABC):
     def train(
         cls, features: Copies, folds: Folds, settings: NeuralSettings, context: Context
     ) -> tuple[Self, HeldOutScores | None]:
-        labels = folds.labels.repeat(features.per_image)
+        """The reduction sees no labels, so the validated head and the final one share it."""
+        labels, everything = folds.labels.repeat(features.per_image), np.arange(len(folds))
+        inputs = Inputs.learn(features, np.arange(len(labels)), settings.components, context)
+        notes = asdict(settings) | {"classes": int(labels.max()) + 1}
+        weights = sum(each.nbytes for each in cls._untrained(inputs, notes, 0).parameters())
+        reserved = (
+            TORCH_BYTES + WEIGHT_COPIES * weights + 3 * SCALE_SAMPLE * inputs.layout.row_bytes
+        )
+        table = inputs.load(features, context.memory, reserved)
 
         def fit_on(task: str, images: Array) -> Any:
-            return cls._fit(task, features, labels, features.rows_of(images), settings, context)
+            head = cls(inputs, cls._untrained(inputs, notes, context.seed), dict(notes))
+            head._fit(task, table, labels, features.rows_of(images), settings, context)
+            return head
 
-        everything = np.arange(len(folds))
         train, test = folds.hold_out(min(settings.validation, MOST_TESTED / len(folds)))
         if not settings.validation or not len(test):
             return fit_on("training", everything), None
-        again = len(folds) < REFIT_BELOW
-        head, rows = fit_on("validating" if again else "training", train), features.rows_of(test)
+        head, rows = fit_on("validating", train), features.rows_of(test)
         scores = [head.scores(features.read(rows[b])) for b in batches(len(rows), MATMUL_ROWS)]
         held_out = HeldOutScores.of_copies(test, np.vstack(scores), folds.labels[test])
-        head = fit_on("training", everything) if again else head
+        head = fit_on("training", everything)
         head.notes["validation_accuracy"] = held_out.accuracy
         return head, held_out
 
     @classmethod
     @using_torch()
+    def _untrained(cls, inputs: Inputs, notes: dict[str, Any], seed: int) -> Classifier:
+        with seeded(seed):
+            return Classifier(inputs.layout.size, cls.body(inputs.layout, notes))
+
+    @using_torch()
     def _fit(
-        cls,
+        self,
         task: str,
-        features: Features,
+        table: Spool,
         labels: Array,
         rows: Array,
         settings: NeuralSettings,
         context: Context,
-    ) -> Self:
-        device = open_device(context.device)
-        inputs = Inputs.learn(features, rows, settings.components, context)
-        notes = asdict(settings) | {"classes": int(labels.max()) + 1}
-        with seeded(context.seed):
-            module = Classifier(inputs.layout.size, cls.body(inputs.layout, notes))
-        weights = sum(each.nbytes for each in module.parameters())
-        reserved = (
-            TORCH_BYTES + WEIGHT_COPIES * weights + 3 * SCALE_SAMPLE * inputs.layout.row_bytes
-        )
-        table, targets = (
-            inputs.load(features, context.memory, reserved),
-            torch.from_numpy(labels).long(),
-        )
-        some = rows[sample(len(rows), SCALE_SAMPLE, context.seed)]
-        module.standardise.learn(torch.from_numpy(table[some]))
+    ) -> None:
+        device, module = open_device(context.device), self.module
+        sample_rows = rows[sample(len(rows), SCALE_SAMPLE, context.seed)]
+        module.standardise.learn(torch.from_numpy(table[sample_rows]))
         module.to(device)
+        targets = torch.from_numpy(labels).long()
         shares = torch.from_numpy(class_weights(labels, settings.balance)).to(device)
 
         def loss_of(batch: Array) -> Tensor:
@@ -136,10 +136,10 @@ class NeuralHead(ABC):
             )
             return (losses * shares[wanted]).mean()
 
-        notes["losses"] = train_network(
-            task, module, loss_of, len(rows), cls.schedule, settings, context
+        self.notes["losses"] = train_network(
+            task, module, loss_of, len(rows), self.schedule, settings, context
         )
-        return cls(inputs, module.cpu(), notes)
+        module.cpu()
 
     @using_torch()
     @torch.inference_mode()
@@ -161,10 +161,8 @@ class NeuralHead(ABC):
         return Parameters(self.notes, self.inputs.arrays() | state_arrays(self.module))
 
     @classmethod
-    @using_torch()
     def restore(cls, stored: Parameters, layout: Layout) -> Self:
         inputs = Inputs.restore(stored.arrays, layout)
-        with seeded(0):
-            module = Classifier(inputs.layout.size, cls.body(inputs.layout, stored.settings))
+        module = cls._untrained(inputs, stored.settings, 0)
         load_arrays(module, stored.arrays)
         return cls(inputs, module.eval(), stored.settings)
