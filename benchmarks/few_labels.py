@@ -1,20 +1,17 @@
-"""Ten training images a class: `run` beside the last release and the rivals, on the same splits."""
+"""Ten training images a class: `run` beside the rivals, on the same splits."""
 
 import json
 import sys
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
-import hybridnet_cli as api
 from benchmarks.harness import (
     Bench,
     Result,
@@ -22,7 +19,6 @@ from benchmarks.harness import (
     keep_freed_memory,
     main,
     measure,
-    released,
     table,
 )
 from hybridnet_cli.data.tables.names import encode_labels
@@ -33,7 +29,7 @@ REAL = (
     "brain_mri busi_ultrasound crc_histology elpv_solar kth_tips mirabest_radio mstar_sar "
     "neu_steel omniglot_alphabets plankton rsscn7_aerial seedlings sign_digits wbc_blood"
 )
-SPLITS, MOST_PER_CLASS = 5, 60
+SPLITS, MOST_PER_CLASS = 2, 30
 
 
 @dataclass(frozen=True)
@@ -79,39 +75,16 @@ class Split:
             pixels = np.rint(255 * pixels / max(1, pixels.max())).astype("u1").transpose(0, 2, 3, 1)
             np.savez(folder / part, images=pixels, labels=labels[chosen])
 
-    def run(self, bench: Bench, command: Callable[..., list[Any]], **flags: str) -> Result:
-        """The first split gets a process of its own, and is timed.
-
-        This release runs the others here, which spares their start.
-        """
-
+    def run(self, bench: Bench, **flags: str) -> Result:
         def compute() -> Result:
             train, test = self.paths(bench)
             with TemporaryDirectory(dir=bench.work) as work:
-                if self.seed and command is hybridnet:
-                    return {
-                        "error": api.run(train, test=test, workdir=work, groups="none", **flags)[
-                            "error"
-                        ]
-                    }
-                cost = measure(
-                    command(
-                        "run",
-                        train,
-                        "--test",
-                        test,
-                        "--workdir",
-                        work,
-                        "--json",
-                        "--groups=none",
-                        *words,
-                    )
-                )
+                words = train, "--test", test, "--workdir", work, "--json", "--groups=none"
+                cost = measure(hybridnet("run", *words, *options))
             return {"error": json.loads(cost.pop("output"))["error"]} | cost
 
-        words = [f"--{name}={value}" for name, value in flags.items()]
-        key = [command.__name__, self.name, self.per_class, self.seed, *words]
-        return bench.remembered(key, compute)
+        options = [f"--{name}={value}" for name, value in flags.items()]
+        return bench.remembered([self.name, self.per_class, self.seed, *options], compute)
 
     def rival(self, bench: Bench, name: str) -> Result:
         """The first split gets a process of its own, like `run`, so that its time compares."""
@@ -167,12 +140,10 @@ def frozen_network(name: str, *train_and_test: Path) -> float:
 
 
 METHODS: dict[str, Callable[[Split, Bench], Result]] = {
-    "released": lambda split, bench: split.run(bench, released),
-    "no flags": lambda split, bench: split.run(bench, hybridnet),
-    "`resnet18`": lambda split, bench: split.run(bench, hybridnet, pretrained="resnet18"),
-    "both": lambda split, bench: split.run(bench, hybridnet, pretrained="resnet18,dinov2-small"),
+    "no flags": lambda split, bench: split.run(bench),
+    "`resnet18`": lambda split, bench: split.run(bench, pretrained="resnet18"),
+    "`dinov2-small`": lambda split, bench: split.run(bench, pretrained="dinov2-small"),
     "small CNN": lambda split, bench: split.rival(bench, "cnn"),
-    "ResNet-18 alone": lambda split, bench: split.rival(bench, "microsoft/resnet-18"),
     "DINOv2-small alone": lambda split, bench: split.rival(bench, "facebook/dinov2-small"),
 }
 
@@ -188,7 +159,6 @@ def other_sets(bench: Bench) -> dict[str, list[Split]]:
     sources = {
         "ORL": (bench.orl, 2),
         "Yale B": (bench.yale, 5),
-        "KTH-TIPS": (bench.kth, 10),
         "MNIST": (bench.mnist[-1], 10),
         "CIFAR-10": (bench.cifar[-1], 10),
     }
@@ -198,51 +168,35 @@ def other_sets(bench: Bench) -> dict[str, list[Split]]:
     }
 
 
-def _figures(
-    bench: Bench, sets: dict[str, list[Split]], methods: list[str], figure: Callable[..., float]
-) -> list[list[float]]:
-    """sets × methods. `figure` takes a function from a split to a result, and the splits."""
-    return [
-        [figure(partial(METHODS[name], bench=bench), splits) for name in methods]
-        for splits in sets.values()
-    ]
-
-
-def _error(result: Callable[[Split], Result], splits: list[Split]) -> float:
-    return 100 * fmean(result(split)["error"] for split in splits)
-
-
-def _rows(names: list[str], figures: Any) -> list[list[str]]:
-    return [[n, *(f"{each:.1f}" for each in row)] for n, row in zip(names, figures, strict=True)]
-
-
-def real_times(bench: Bench) -> str:
-    """The methods take turns on each set's first split."""
-    sets = real_sets(bench)
-    seconds = _figures(bench, sets, list(METHODS), lambda result, own: result(own[0])["seconds"])
-    rows = _rows([*sets, "all"], [*seconds, np.sum(seconds, axis=0)])
-    return table(["seconds", *METHODS], rows)
-
-
 def real_errors(bench: Bench) -> str:
-    errors = _figures(bench, sets := real_sets(bench), list(METHODS), _error)
-    return table(["error", *METHODS], _rows([*sets, "mean"], [*errors, np.mean(errors, axis=0)]))
+    """The methods take turns on each set. The last row has the CPU time of the first splits."""
+    results = {
+        name: [[method(split, bench) for split in splits] for method in METHODS.values()]
+        for name, splits in real_sets(bench).items()
+    }
+    errors = {name: list(map(_error, by_method)) for name, by_method in results.items()}
+    errors["mean"] = np.mean(list(errors.values()), axis=0)
+    seconds = np.mean([[runs[0]["cpu"] for runs in row] for row in results.values()], axis=0)
+    rows = [[name, *(f"{error:.1f}" for error in row)] for name, row in errors.items()]
+    return table(["error", *METHODS], [*rows, ["CPU seconds a set", *map(round, seconds)]])
 
 
 def other_errors(bench: Bench) -> str:
-    sets, methods = other_sets(bench), ["released", "no flags"]
-    rows = _rows(list(sets), _figures(bench, sets, methods, _error))
-    for row in rows:
-        own = {row[0]: sets[row[0]]}
-        wanted = row[0] in ("ORL", "CIFAR-10")
-        found = _figures(bench, own, ["both", "DINOv2-small alone"], _error)[0] if wanted else []
-        row += [f"{each:.1f}" for each in found] or ["", ""]
-        row[0] += f", {own[row[0]][0].per_class}"
-    return table(["set, images a class", *methods, "both", "DINOv2-small alone"], rows)
+    rows = []
+    for name, splits in other_sets(bench).items():
+        methods = ["no flags", *["`dinov2-small`", "DINOv2-small alone"] * (name == "CIFAR-10")]
+        errors = [_error([METHODS[method](split, bench) for split in splits]) for method in methods]
+        cells = [f"{error:.1f}" for error in errors] + [""] * (3 - len(errors))
+        rows.append([f"{name}, {splits[0].per_class}", *cells])
+    return table(["set, images a class", "no flags", "`dinov2-small`", "DINOv2-small alone"], rows)
+
+
+def _error(results: list[Result]) -> float:
+    return 100 * fmean(result["error"] for result in results)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--rival"]:
         print(rival_error(sys.argv[2], *map(Path, sys.argv[3:])))
     else:
-        main("results.md", [real_times, real_errors, other_errors])
+        main("results.md", [real_errors, other_errors])

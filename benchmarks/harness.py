@@ -22,8 +22,6 @@ from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.pipeline.job import Job
 
 DOCS = Path(__file__).parent.parent / "docs"
-RELEASED = "f7da59e"
-RELEASED_TREE = DOCS.parent / "benchmarks" / "work" / RELEASED
 Result = dict[str, Any]
 
 # Linux lets a child inherit its parent's peak memory, so a small process of its own starts it.
@@ -39,16 +37,6 @@ sys.exit(bool(status))
 
 def hybridnet(*words: Any) -> list[Any]:
     return [sys.executable, "-m", "hybridnet_cli", "-q", *words]
-
-
-def released(*words: Any) -> list[Any]:
-    """As `hybridnet`, with the code of the last release, which is taken from the git history."""
-    if not RELEASED_TREE.exists():
-        archive = subprocess.check_output(["git", "archive", RELEASED], cwd=DOCS.parent)
-        RELEASED_TREE.mkdir(parents=True)
-        subprocess.run(["tar", "-x", "-C", RELEASED_TREE], input=archive, check=True)
-        compileall.compile_dir(RELEASED_TREE / "hybridnet_cli", quiet=1)
-    return ["env", f"PYTHONPATH={RELEASED_TREE}", "PYTHONSAFEPATH=1", *hybridnet(*words)]
 
 
 def measure(command: Sequence[Any]) -> Result:
@@ -101,7 +89,8 @@ class Bench:
         return {name: self.remembered(commands, compute)[name] for name in commands}
 
     def run(self, *arguments: Any, fresh: bool = False, **flags: Any) -> Result:
-        """`hybridnet run`. It reuses the last run's stages unless it is to be `fresh`."""
+        """`hybridnet run`, split by image. It reuses the last run's stages unless `fresh`."""
+        flags = {"groups": "none"} | flags
         words = [*arguments, *(f"--{k.replace('_', '-')}={v}" for k, v in sorted(flags.items()))]
 
         def compute() -> Result:

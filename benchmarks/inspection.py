@@ -127,7 +127,7 @@ def growth(bench: Bench) -> str:
     """`extract` with the window view alone, at full size; and all of `run` on large photographs."""
     work, rows = bench.work / "growth", []
     shutil.rmtree(work, ignore_errors=True)
-    sets = [(200, (400, 500)), (2000, (400, 500)), (20, (3648, 5472))]
+    sets = [(100, (400, 500)), (400, (400, 500)), (8, (3648, 5472))]
     folders = [_photographs(work / str(count), count, size) for count, size in sets]
     measure(hybridnet("learn-filters", folders[0], "--net=windows", "--out", work / "filters.h5"))
     for (count, size), folder in zip(sets, folders, strict=True):

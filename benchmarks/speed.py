@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import hybridnet_cli as api
-from benchmarks.harness import Bench, Result, cost, hybridnet, main, released, table
+from benchmarks.harness import Bench, Result, cost, hybridnet, main, table
 from benchmarks.scale import scale
 from benchmarks.workloads import GEMM_SIDE
 from hybridnet_cli.runtime.limits import usable_cpus

@@ -85,10 +85,8 @@ class NeuralHead(ABC):
         inputs = Inputs.learn(features, np.arange(len(labels)), settings.components, context)
         notes = asdict(settings) | {"classes": int(labels.max()) + 1}
         weights = sum(each.nbytes for each in cls._untrained(inputs, notes, 0).parameters())
-        reserved = (
-            TORCH_BYTES + WEIGHT_COPIES * weights + 3 * SCALE_SAMPLE * inputs.layout.row_bytes
-        )
-        table = inputs.load(features, context.memory, reserved)
+        reserved = WEIGHT_COPIES * weights + 3 * SCALE_SAMPLE * inputs.layout.row_bytes
+        table = inputs.load(features, context.memory, TORCH_BYTES + reserved)
 
         def fit_on(task: str, images: Array) -> Any:
             head = cls(inputs, cls._untrained(inputs, notes, context.seed), dict(notes))
