@@ -1,4 +1,4 @@
-"""How time and memory go with the number of images. It needs about 12 GB of disk."""
+"""How time and memory go with the number of images. It needs about 6 GB of disk."""
 
 import numpy as np
 from PIL import Image
@@ -22,10 +22,10 @@ def scale(bench: Bench) -> str:
         out.unlink(missing_ok=True)
         rows.append([f"`extract`, {name}", *cost(result)])
 
-    for count in 60_000, 300_000:
+    for count in 30_000, 120_000:
         np.save(folder / f"{count}.npy", [varied(number) for number in range(count)])
         extract(f"{count:,} digits in .npy", f"{count}.npy")
-    for count in 10_000, 50_000:
+    for count in 5000, 20_000:
         for number in range(count):
             if not (path := folder / f"{count}/{number % 10}/{number}.png").exists():
                 path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,20 +1,24 @@
-"""Our speed beside each peer's and beside the last release's, on the same cores in one run."""
+"""Our speed beside each peer's, on the same cores in one run."""
 
+import subprocess
 import sys
+import time
+import zipfile
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 import numpy as np
 
 import hybridnet_cli as api
-from benchmarks.harness import Bench, Result, cost, hybridnet, main, table
+from benchmarks.harness import Bench, Result, cost, hybridnet, main, measure, table
 from benchmarks.scale import scale
 from benchmarks.workloads import GEMM_SIDE
 from hybridnet_cli.runtime.limits import usable_cpus
 from hybridnet_cli.settings.presets import PRESETS
+from hybridnet_cli.store.atomic import parts_folder
 
 SAMPLE = Path(__file__).parent.parent / "sample_data"
-RELEASES = {"now": hybridnet, "released": released}
 
 
 def work(name: str, *words: Any, repeats: int = 2) -> list[Any]:
@@ -32,48 +36,70 @@ def sets(bench: Bench) -> list[tuple[Path, int, str]]:
 
 
 def digit_filters(bench: Bench) -> Path:
-    """By the last release, so that both releases read them."""
-    path = bench.work / "speed" / "filters.h5"
-    bench.in_turns(
-        {"": released("learn-filters", bench.mnist[0], "--preset=digits", "-o", path)}, 1
-    )
-    return path
+    return api.learn_filters(bench.mnist[0], bench.work / "speed" / "filters.h5", preset="digits")
 
 
-def extraction(bench: Bench, release: Any = hybridnet, *flags: str) -> list[Any]:
+def extraction(bench: Bench, *flags: str) -> list[Any]:
     store = bench.work / "speed" / "all.h5"
     words = bench.mnist[0], "--filters", digit_filters(bench), "-o", store, *flags
-    return without([store], release("extract", *words))
+    return without([store], hybridnet("extract", *words))
 
 
 def commands(bench: Bench) -> str:
-    folder, seconds = bench.work / "speed", dict[str, list[float]]()
-    run, kernels = folder / "run", folder / "kernels"
+    run, kernels = bench.work / "speed" / "run", bench.work / "speed" / "kernels"
 
-    def compare(name: str, command: Any, rounds: int) -> list[float]:
-        found = bench.in_turns({key: command(each) for key, each in RELEASES.items()}, rounds)
-        return seconds.setdefault(name, [result["seconds"] for result in found.values()])
-
-    def running(*words: Any) -> Any:
-        return lambda release: without([run], release("run", *words, "--workdir", run))
+    def running(*words: Any) -> list[Any]:
+        return without([run], hybridnet("run", *words, "--workdir", run))
 
     sample = running(SAMPLE / "train", "--test", SAMPLE / "test")
-    warm = compare("`run` on the sample data", sample, 4)
-    cold = ["env", f"NUMBA_CACHE_DIR={kernels}"]
-    name = "the first run's extra time for compiling"
-    compare(name, lambda release: without([kernels], [*cold, *sample(release)]), 2)
-    seconds[name] = list(np.subtract(seconds[name], warm))
-    seedlings = running(bench.data / "real" / "seedlings.zip", "--train-per-class=10")
-    compare("`run` on the seedlings, ten a class", seedlings, 2)
-    compare("`extract`, 60,000 digits", lambda release: extraction(bench, release), 2)
-    model, image = folder / "small" / "model.h5", min(SAMPLE.glob("test/*/*.png"))
-    trained = released("run", SAMPLE / "train", "--preset=digits", "--workdir", model.parent)
-    bench.in_turns({"": trained}, 1)
-    compare("`classify`, one PNG", lambda release: release("classify", image, "--model", model), 9)
-    rows = [
-        [n, f"{new:.2f}", f"{old:.2f}", f"{new / old:.2f}"] for n, (new, old) in seconds.items()
-    ]
-    return table(["seconds", *RELEASES, "ratio"], rows)
+    cold = without([kernels], ["env", f"NUMBA_CACHE_DIR={kernels}", *sample])
+    image = min(SAMPLE.glob("test/*/*.png"))
+    timed = {
+        "`run`, 1,000 digits": running(bench.mnist[0], "--limit=1000"),
+        "`run`, 10,000 digits": running(bench.mnist[0], "--limit=10000"),
+        "`run --test` on the sample data, the first time, with compiling": cold,
+        "the same, later": sample,
+        "`classify`, one PNG": hybridnet("classify", image, "--model", run / "model.h5"),
+    }
+    rows = [[n, *cost(r), f"{r['cpu']:.1f} s"] for n, r in bench.in_turns(timed, 1).items()]
+    return table(["command", "time", "peak memory", "CPU time"], rows)
+
+
+def pipe(bench: Bench) -> str:
+    """From writing a path to reading its row, once the first has been answered."""
+    zipfile.ZipFile(bench.data / "real/ksdd.zip").extractall(surfaces := bench.work / "ksdd")
+    models = {
+        "a default model, 28×28": (SAMPLE / "train", SAMPLE / "test"),
+        "a window model, 256×640": (surfaces / "ksdd.csv", surfaces),
+    }
+    rows = []
+    for number, (name, (train, folder)) in enumerate(models.items()):
+        workdir = bench.work / "speed" / f"pipe-{number}"
+        model = api.run(train, limit=60, holdout=0, workdir=workdir)["model"]
+        words, seconds = hybridnet("classify", "-", "--model", model), []
+        with subprocess.Popen(words, stdin=PIPE, stdout=PIPE, text=True, bufsize=1) as process:
+            for path in sorted(p for p in folder.rglob("*") if p.suffix in (".png", ".jpg"))[:40]:
+                start = time.perf_counter()
+                print(path, file=process.stdin)
+                if process.stdout.readline().startswith("id\t"):
+                    process.stdout.readline()
+                seconds.append(time.perf_counter() - start)
+        rows.append([name, f"{1000 * np.median(seconds[1:]):.0f} ms"])
+    return table(["`classify -`", "one more image"], rows)
+
+
+def resuming(bench: Bench) -> str:
+    """`extract` is killed when its parts hold three quarters of the store."""
+    command, store = list(map(str, extraction(bench))), bench.work / "speed" / "all.h5"
+    fresh, size = measure(command)["seconds"], store.stat().st_size
+    with subprocess.Popen(command) as process:
+        while process.poll() is None:
+            if sum(p.stat().st_size for p in parts_folder(store).glob("part*")) > 0.75 * size:
+                process.kill()
+            time.sleep(0.02)
+    resumed = measure(command)["seconds"]
+    row = "`extract`, 60,000 digits", f"{fresh:.1f} s", f"{resumed:.1f} s", f"{resumed / fresh:.2f}"
+    return table(["", "afresh", "with three quarters done", "ratio"], [row])
 
 
 def transforms(bench: Bench, case: tuple[Path, int, str]) -> dict[str, Result]:
@@ -110,8 +136,8 @@ def cores(bench: Bench) -> str:
     products = [gain(each, "product", "product, one thread") for each in found.values()]
     gains = {"a matrix product": float(np.median(products))}
     gains |= {f"`transform`, `{n}`": gain(f, "hybridnet", "one thread") for n, f in found.items()}
-    extracting = {"all": extraction(bench), "one": extraction(bench, hybridnet, "--threads=1")}
-    gains["`extract`, 60,000 digits"] = gain(bench.in_turns(extracting, 2), "all", "one")
+    extracting = {"all": extraction(bench), "one": extraction(bench, "--threads=1")}
+    gains["`extract`, 60,000 digits"] = gain(bench.in_turns(extracting, 1), "all", "one")
     rows = [[n, f"{g:.2f}", f"{g / gains['a matrix product']:.0%}"] for n, g in gains.items()]
     return table(["work", f"gain from {usable_cpus()} cores", "share of the product's"], rows)
 
@@ -173,37 +199,15 @@ def classes(bench: Bench) -> str:
     digits = np.fromfile(bench.mnist[0], "u1", 1000 * 28 * 28, offset=16).reshape(-1, 28, 28)
     noise = np.random.default_rng(0).integers(0, 32, digits.shape, "u1")
     copies = np.roll(digits, 1, axis=1) // 3 + np.roll(digits, 1, axis=2) // 2 + noise
-    runs, folder = {}, bench.work / "speed"
+    rows, folder = [], bench.work / "speed"
     for count in 100, 1000:
         images, labels = np.r_[digits[:count], copies[:count]], np.tile(np.arange(count), 2)
         np.savez(source := folder / f"{count}.npz", images=images, labels=labels)
-        for name, flags in (
-            ("no flags", []),
-            ("`--effort 0 --holdout 0`", ["--effort=0", "--holdout=0"]),
-        ):
-            run = folder / f"{count}-classes{''.join(flags)}"
-            runs[name, count] = (
-                run,
-                without([run], hybridnet("run", source, *flags, "--workdir", run)),
-            )
-    found = bench.in_turns({str(key): command for key, (_, command) in runs.items()}, 1)
-    rows = [
-        [name, f"{count:,}", *cost(result), f"{(run / 'model.h5').stat().st_size / 1e6:.0f} MB"]
-        for (name, count), (run, _) in sorted(runs.items(), reverse=True)
-        for result in [found[str((name, count))]]
-    ]
-    return table(["`run`", "classes", "time", "peak memory", "model"], rows)
-
-
-def objects(bench: Bench) -> str:
-    run = bench.work / "speed" / "objects"
-    ours = hybridnet("run", *bench.cifar, "--preset=objects", "--workdir", run, "--json")
-    commands = {
-        "`run --preset objects`": without([run], ours),
-        "a small CNN": work("cifar_cnn", *bench.cifar, repeats=0),
-    }
-    return compared([with_errors(bench.in_turns(commands, 1))])
+        result = bench.stage("run", source, "--workdir", run := folder / f"{count}-classes")
+        megabytes = (run / "model.h5").stat().st_size / 1e6
+        rows.append([f"{count:,}", *cost(result), f"{megabytes:.0f} MB"])
+    return table(["classes", "time", "peak memory", "model"], rows)
 
 
 if __name__ == "__main__":
-    main("speed.md", [commands, transform, cores, kernel, training, classes, scale, objects])
+    main("speed.md", [commands, pipe, resuming, transform, cores, kernel, training, classes, scale])

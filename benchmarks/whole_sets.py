@@ -1,4 +1,4 @@
-"""Our best settings for MNIST and Fashion-MNIST, beside a small CNN."""
+"""Our best settings for MNIST, Fashion-MNIST and CIFAR-10, beside a small CNN."""
 
 from functools import partial
 from typing import Any
@@ -18,8 +18,12 @@ def small_cnn(sources: list[Any], mirror: bool) -> Result:
 
 def whole_sets(bench: Bench) -> str:
     rows = []
-    for name, sources in {"MNIST": bench.mnist, "Fashion-MNIST": bench.fashion}.items():
-        ours = bench.run(*sources, config=f"benchmarks/{name.lower()}.toml")
+    for name, (sources, settings) in {
+        "MNIST": (bench.mnist, {"config": "benchmarks/mnist.toml"}),
+        "Fashion-MNIST": (bench.fashion, {"config": "benchmarks/fashion-mnist.toml"}),
+        "CIFAR-10": (bench.cifar, {"preset": "objects"}),
+    }.items():
+        ours = bench.run(*sources, **settings)
         cnn = bench.remembered(["cnn", name], partial(small_cnn, sources, name != "MNIST"))
         rows.append([name, percent(ours), percent(cnn)])
     return table(["set", "hybridnet", "small CNN"], rows)

@@ -108,15 +108,6 @@ def liblinear(train: str, test: str, c: str) -> Call:
     return lambda: svm.fit(rows, seen.targets)
 
 
-def cifar_cnn(*sources: str) -> Call:
-    """From the files to the test images' labels."""
-    from benchmarks.whole_sets import small_cnn
-
-    errors: list[float] = []
-    AFTERWARDS["error"] = errors.pop
-    return lambda: errors.append(small_cnn(list(sources), mirror=True)["error"])
-
-
 AFTERWARDS: dict[str, Call] = {}
 
 if __name__ == "__main__":
