@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 import hybridnet_cli as api
-from hybridnet_cli.runtime.allocator import keep_freed_memory
+from hybridnet_cli.runtime.limits import keep_freed_memory
 from tests.support import SMALL, stripes, write_folder, write_idx, write_npz
 
 # As the command does. Else a fifth of the time goes to page faults and to garbage collection.

@@ -19,7 +19,7 @@ from hybridnet_cli import __version__
 from hybridnet_cli.cli import building, labelling, using
 from hybridnet_cli.cli.help import SectionedGroup
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.runtime.allocator import keep_freed_memory
+from hybridnet_cli.runtime.limits import keep_freed_memory
 from hybridnet_cli.runtime.progress import details, log
 
 WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hybridnet_cli.settings.keywords import PathLike
-from hybridnet_cli.store import verification
+from hybridnet_cli.store import contents
 from hybridnet_cli.store.contents import FileInfo, contents_of
 
 
@@ -14,5 +14,5 @@ def info(file: PathLike, verify: bool = False) -> FileInfo:
     """
     if not verify:
         return contents_of(Path(file))
-    verification.verify(Path(file))
+    contents.verify(Path(file))
     return contents_of(Path(file)) | {"verified": True}

@@ -31,9 +31,9 @@ class Calibration:
         """
         logits = cls(1, logarithmic)._logits(held_out.scores)
         count, classes = logits.shape
-        own = logits[range(count), held_out.labels]
-        others = (logits.sum(axis=1) - own) / (classes - 1)
-        target = np.sum(own if logarithmic else own + (others - own) / (count + 2))
+        true = logits[range(count), held_out.labels]
+        others = (logits.sum(axis=1) - true) / (classes - 1)
+        target = np.sum(true if logarithmic else true + (others - true) / (count + 2))
         low, high = np.log(np.divide(SHARPNESS_RANGE, logits.std() or 1))
         for _ in range(30):
             middle = (low + high) / 2
@@ -42,12 +42,9 @@ class Calibration:
                 slope += (middle - np.log(USUAL_SHARPNESS)) / USUAL_SPREAD**2
             low, high = (middle, high) if slope < 0 else (low, middle)
         fitted = cls(float(f"{np.exp(middle):.4g}"), logarithmic)
-        mix = [
-            float(f"{p:.3g}") for p in fitted.probabilities(held_out.scores).mean(axis=0).clip(1e-6)
-        ]
-        return replace(
-            fitted, class_sizes=np.bincount(held_out.labels, minlength=classes).tolist(), mix=mix
-        )
+        mix = fitted.probabilities(held_out.scores).mean(axis=0).clip(1e-6)
+        sizes = np.bincount(held_out.labels, minlength=classes).tolist()
+        return replace(fitted, class_sizes=sizes, mix=[float(f"{p:.3g}") for p in mix])
 
     def probabilities(self, scores: Array) -> Array:
         """float64 N × classes, in the order of the scores."""

@@ -31,7 +31,7 @@ class Decision:
         )
 
     def describe(self) -> dict[str, Any]:
-        """As a head's settings keep it."""
+        """The parts that it has, as they are stored among the head's settings."""
         return {name: part for name, part in asdict(self).items() if part}
 
     @classmethod
@@ -44,7 +44,7 @@ class Decision:
         return self.threshold.moved(head_scores) if self.threshold else head_scores
 
     def probabilities(self, scores: Array) -> Array | None:
-        """Of what `scores` gave. A threshold changes the label, not what is probable."""
+        """From the result of `scores`. A threshold changes the label, but no probability."""
         if not self.calibration:
             return None
         plain = self.threshold.moved(scores, -1) if self.threshold else scores

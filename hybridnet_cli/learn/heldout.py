@@ -38,9 +38,8 @@ class HeldOutScores:
         sizes = np.bincount(self.labels, minlength=self.scores.shape[1])
         scores = self.scores - sizes / sizes.sum()
         scores -= scores.mean(axis=1, keepdims=True)
-        odds = np.exp(
-            SHARPNESS * (scores - scores.max(axis=1, keepdims=True)) / (scores.std() or 1)
-        )
+        behind_best = scores - scores.max(axis=1, keepdims=True)
+        odds = np.exp(SHARPNESS * behind_best / (scores.std() or 1))
         weights = sizes[sizes > 0].mean() / sizes[self.labels]
         return weights * (1 - odds[range(len(odds)), self.labels] / odds.sum(axis=1))
 

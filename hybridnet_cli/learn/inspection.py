@@ -44,17 +44,17 @@ class PassFail:
         classes: list[str],
         settings: InspectionSettings,
     ) -> Self:
-        """`held_out` has the head's scores, and the others have a value for each of its rows."""
+        """`held_out` has the head's scores. `oddness` and `groups` are of the same images."""
         normal = classes.index(settings.normal or "")
         anomaly = classes.index(ANOMALY) if ANOMALY in classes else len(classes)
         good, signs = held_out.labels == normal, _signs(held_out.scores, oddness, normal)
         centres, share = np.median(signs[good], axis=0), settings.max_false_alarms
         # The signs share the false alarms, as far as so many good images can tell shares apart.
-        own_share = max(share / signs.shape[1], min(share, 1 / (good.sum() + 1)), LEAST_SHARE)
-        limits = [_exceeded_by(sign, own_share) for sign in signs[good].T]
+        sign_share = max(share / signs.shape[1], min(share, 1 / (good.sum() + 1)), LEAST_SHARE)
+        limits = [_exceeded_by(sign, sign_share) for sign in signs[good].T]
         spreads = (limits - centres).clip(1e-3 * abs(centres) + 1e-9)
         rule = cls(normal, anomaly, centres.tolist(), spreads.tolist(), len(set(groups[good])))
-        rule = replace(rule, false_alarms=float(own_share * signs.shape[1]))
+        rule = replace(rule, false_alarms=float(sign_share * signs.shape[1]))
         if not good.all():
             least_lead = (centres[-1] + np.median(signs[~good, -1])) / 2
             rule = replace(rule, naming=[float(least_lead), float(ODDER * oddness[~good].max())])
@@ -84,10 +84,9 @@ class PassFail:
         return xp.where(like(oddness, columns) == self.normal, -excess, excess + behind)
 
     def _evidence(self, signs: Any) -> Any:
-        standardised = (signs - like(signs, np.array(self.centres))) / like(
-            signs, np.array(self.spreads)
-        )
-        return namespace(signs).amax(standardised, axis=1)
+        """For each image, its larger sign, once both are on one scale."""
+        centres, spreads = like(signs, np.array(self.centres)), like(signs, np.array(self.spreads))
+        return namespace(signs).amax((signs - centres) / spreads, axis=1)
 
 
 def _signs(head_scores: Any, oddness: Any, normal: int) -> Any:

@@ -1,7 +1,7 @@
 """Learning to pass or fail: the oddness of every image, beside any classifier of known faults."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,7 +26,7 @@ MOST_SURPLUS = 4
 
 
 class Inspector:
-    """It compares all windows once, for all the rows and for the training rows of these splits."""
+    """It measures oddness in one pass, for the model of all the images and for each split."""
 
     def __init__(self, bank: FeatureBank, recipe: Recipe, splits: Sequence[Split]) -> None:
         assert recipe.inspection and recipe.oddness
@@ -48,50 +48,41 @@ class Inspector:
         oddness = self._memory.held_out_oddness(good_rows, self._groups)
         self._oddness = {rows.tobytes(): oddness[:, n] for n, rows in enumerate(trainings)}
 
-    def fit(self, rows: Array) -> "FittedInspection":
-        """From the labels of these rows alone."""
-        bank, labels, oddness = self._bank, self._folds.labels, self._oddness[rows.tobytes()]
-        classes, classifier, held_out = bank.images.classes, None, None
+    def predict(self, split: Split) -> tuple[Array, None]:
+        """The scores of a split's test rows. There are no probabilities."""
+        rule, classifier = self._fit(split.train)
+        oddness = self._oddness[split.train.tobytes()][split.test]
+        return rule.scores(_head_scores(classifier, split.test), oddness), None
+
+    def model(self) -> tuple[Extractor, Model]:
+        """The extractor and the model of all the images."""
+        bank, family = self._bank, self._memory.family_of(self._good)
+        rule, classifier = self._fit(np.arange(len(bank.images)))
+        if classifier:
+            extractor, model = bank.extractor(classifier.plan), classifier.model()
+            extractor = replace(extractor, blend=Blend([*extractor.blend.families, family]))
+            kind, head = model.kind, model.head
+        else:
+            extractor = Extractor(bank.plan.preprocessing, Blend([family]))
+            zero = np.zeros((1, 1), "f4")
+            kind, head = "svm", Svm(extractor.layout, zero, None, zero[0], {})
+        classes = with_anomaly(bank.images.classes)
+        return extractor, Model(kind, head, extractor.layout, classes, Decision(pass_fail=rule))
+
+    def _fit(self, rows: Array) -> tuple[PassFail, Fitted | None]:
+        """The rule and any classifier of known faults, from the labels of these rows alone."""
+        bank, classes = self._bank, self._bank.images.classes
+        classifier = held_out = None
         if len(classes) > 1:
             classifier = fit(bank, self._recipe, rows, bank.context)
             held_out = scores_in_folds(bank, self._recipe, rows, bank.context)
         if not held_out or not np.isin(held_out.rows, self._good).any():
-            scores = classifier.predict(rows)[0] if classifier else np.zeros((len(rows), 1), "f4")
-            held_out = HeldOutScores(rows, scores, labels[rows])
+            held_out = HeldOutScores(rows, _head_scores(classifier, rows), self._folds.labels[rows])
         # In a small fold, an image may have no other group to be compared with.
-        held_out_oddness = np.nan_to_num(oddness[held_out.rows], posinf=0)
-        rule = PassFail.fit(
-            held_out, held_out_oddness, self._groups[held_out.rows], classes, self._settings
-        )
-        return FittedInspection(rule, classifier, oddness)
-
-    def model(self) -> tuple[Extractor, Model]:
-        """Of all the images."""
-        bank, family = self._bank, self._memory.family_of(self._good)
-        fitted, classes = self.fit(np.arange(len(bank.images))), bank.images.classes
-        if fitted.classifier:
-            known, model = (
-                bank.extractor(fitted.classifier.plan),
-                fitted.classifier.model(bank.context),
-            )
-            extractor = replace(known, blend=Blend([*known.blend.families, family]))
-            kind, head = model.kind, model.head
-        else:
-            extractor = Extractor(bank.plan.preprocessing, Blend([family]))
-            kind, head = (
-                "svm",
-                Svm(extractor.layout, np.zeros((1, 1), "f4"), None, np.zeros(1, "f4"), {}),
-            )
-        decision = Decision(pass_fail=fitted.rule)
-        return extractor, Model(kind, head, extractor.layout, with_anomaly(classes), decision)
+        oddness = np.nan_to_num(self._oddness[rows.tobytes()][held_out.rows], posinf=0)
+        groups = self._groups[held_out.rows]
+        return PassFail.fit(held_out, oddness, groups, classes, self._settings), classifier
 
 
-@dataclass(frozen=True)
-class FittedInspection:
-    rule: PassFail
-    classifier: Fitted | None  # of the known faults
-    oddness: Array  # of all the bank's images
-
-    def predict(self, rows: Array) -> tuple[Array, None]:
-        known = self.classifier.predict(rows)[0] if self.classifier else np.zeros((len(rows), 1))
-        return self.rule.scores(known, self.oddness[rows]), None
+def _head_scores(classifier: Fitted | None, rows: Array) -> Array:
+    return classifier.predict(rows)[0] if classifier else np.zeros((len(rows), 1), "f4")

@@ -38,7 +38,7 @@ class NoveltyDetector:
         """The threshold comes from each example's novelty when its group is left out."""
         layout, rows = features.layout, stratified_sample(folds.labels, MOST_EXAMPLES, folds.seed)
         examples = collect(
-            lambda some: sketch(features.read(some), layout), rows, batch_rows(layout), "sketching"
+            lambda part: sketch(features.read(part), layout), rows, batch_rows(layout), "sketching"
         )
         _, _, noise, inverse = cls(layout, examples, 0)._process
         novelties, labels = np.empty(len(rows)), folds.labels[rows]
@@ -50,7 +50,7 @@ class NoveltyDetector:
         by_class = [np.median(novelties[labels == label]) for label in np.unique(labels)]
         usual = max(np.quantile(novelties, 0.9), *by_class)
         foreign = max(FOREIGN_MARGIN * usual, LEAST_FOREIGN * noise / NOISE)
-        return cls(layout, examples, *(float(f"{each:.4g}") for each in (threshold, foreign)))
+        return cls(layout, examples, float(f"{threshold:.4g}"), float(f"{foreign:.4g}"))
 
     @cached_property
     def _process(self) -> tuple[Array, Array, float, Array]:
@@ -64,10 +64,10 @@ class NoveltyDetector:
 
     def novelty(self, features: Array) -> Array:
         mean, centred, noise, inverse = self._process
-        own = sketch(features, self.layout) - mean
-        products = own @ centred.T + noise / NOISE
+        sketches = sketch(features, self.layout) - mean
+        products = sketches @ centred.T + noise / NOISE
         explained = np.einsum("nm,nm->n", products @ inverse, products)
-        return np.square(own).sum(axis=1) + noise / NOISE - explained
+        return np.square(sketches).sum(axis=1) + noise / NOISE - explained
 
 
 def sketch(features: Array, layout: Layout) -> Array:

@@ -41,11 +41,11 @@ class Recipe:
         """Complete a user's settings. Views are weighed unless these describe one network."""
         if "normal" in given:
             return cls._for_inspection(images, given)
-        shaped = NetworkSettings.own(given).keys() - {"net"}
+        one_network = NetworkSettings.own(given).keys() - {"net"} or given.get("branch")
         weighs = False
         if given.get("net") in ENCODERS:
             plan = Plan.of_encoder(images, given)
-        elif not given.get("effort", not (shaped or given.get("branch"))):
+        elif not given.get("effort", not one_network):
             plan = Plan.of_filters(images, given)
         else:
             plan, weighs = Plan.of_candidates(images, given), True

@@ -36,7 +36,8 @@ def variance_of(gram: Array) -> float:
 
 def inverse(gram: Array, ridge: Array | float) -> Array:
     """Of a Gram matrix with `ridge` added to its diagonal, in float64."""
-    return (root := _root_of_inverse(gram.astype(float), ridge)) @ root.T
+    root = _root_of_inverse(gram.astype(float), ridge)
+    return root @ root.T
 
 
 def solve(
@@ -46,11 +47,14 @@ def solve(
 
     `gram` and `targets` have a row for each of the consecutive copies of each image.
     """
-    copies, root = len(gram) // len(folds), _root_of_inverse(np.add(gram, 1, dtype=float), ridge)
-    coefficients, scores = root @ (root.T @ targets), np.empty_like(targets)
-    for images in folds.leave_one_group_out():
-        rows = rows_of_copies(images, copies).reshape(len(images), -1)
-        blocks = (part := root[rows]) @ part.transpose(0, 2, 1)  # of the inverse
+    root = _root_of_inverse(np.add(gram, 1, dtype=float), ridge)  # The 1 is the bias's feature.
+    coefficients = root @ (root.T @ targets)
+    scores = np.empty_like(targets)
+    for groups in folds.leave_one_group_out():
+        rows = rows_of_copies(groups, len(gram) // len(folds)).reshape(len(groups), -1)
+        # A group's residuals without it are its coefficients over its block of the inverse.
+        root_rows = root[rows]
+        blocks = root_rows @ root_rows.transpose(0, 2, 1)
         scores[rows] = targets[rows] - np.linalg.solve(blocks, coefficients[rows])
     tested = np.flatnonzero(folds.testable)
     scores = mean_over_copies(scores, len(folds))
@@ -59,10 +63,10 @@ def solve(
 
 def _root_of_inverse(gram: Array, ridge: Array | float) -> Array:
     gram.flat[:: len(gram) + 1] += np.maximum(ridge, LEAST_RIDGE * gram.diagonal().mean())
-    return _inverse_root(gram)
+    return _invert_by_halves(gram)
 
 
-def _inverse_root(matrix: Array) -> Array:
+def _invert_by_halves(matrix: Array) -> Array:
     """Overwrite a positive definite matrix with the upper triangular R for which RRᵀ inverts it.
 
     By halves, so that nearly all the work is matrix products: under half that of an inverse.
@@ -71,10 +75,11 @@ def _inverse_root(matrix: Array) -> Array:
         matrix[:] = np.linalg.inv(np.linalg.cholesky(matrix, upper=True))
         return matrix
     half = len(matrix) // 2
-    first, second = _inverse_root(matrix[:half, :half]), matrix[half:, half:]
+    first, second = _invert_by_halves(matrix[:half, :half]), matrix[half:, half:]
     link = first.T @ matrix[:half, half:]
     second -= link.T @ link
-    matrix[:half, half:], matrix[half:, :half] = -(first @ link) @ _inverse_root(second), 0
+    matrix[:half, half:] = -(first @ link) @ _invert_by_halves(second)
+    matrix[half:, :half] = 0
     return matrix
 
 

@@ -42,14 +42,15 @@ class Screen:
 
     @classmethod
     def fit(cls, images: Dataset, extractor: Extractor, seed: int) -> Self:
-        some = images[even_sample(encode_labels(images.labels)[0], MOST_EXAMPLES, seed)]
+        sample = images[even_sample(encode_labels(images.labels)[0], MOST_EXAMPLES, seed)]
         screen = cls(extractor.preprocessing, extractor.reads_originals, np.empty(0))
-        examples = collect(lambda rows: screen.profiles(some[rows]), len(some), 16, "profiling")
+        examples = collect(lambda rows: screen.profiles(sample[rows]), len(sample), 16, "profiling")
         # A stray frame would widen the limits for all. A class that is mostly so is no stray.
-        tightened = replace(screen, examples=examples, spared=1 + len(some) // IMAGES_A_STRAY)
-        odd, labels = tightened._reasons(examples, False) != "", encode_labels(some.labels)[0] + 1
-        meant = 2 * np.bincount(labels, odd) >= np.bincount(labels)
-        return replace(screen, examples=examples[~odd | meant[labels]])
+        tightened = replace(screen, examples=examples, spared=1 + len(sample) // IMAGES_A_STRAY)
+        odd = tightened._reasons(examples, scale_given=False) != ""
+        labels = encode_labels(sample.labels)[0] + 1
+        mostly_odd = 2 * np.bincount(labels, odd) >= np.bincount(labels)
+        return replace(screen, examples=examples[~odd | mostly_odd[labels]])
 
     def reasons(self, images: Dataset) -> Array:
         """For each image, why a label would be a guess, or the empty string."""
@@ -123,9 +124,8 @@ def _octaves(gray: Array) -> Array:
         height, width = gray.shape[1:]
         if min(height, width) < 8:
             break
-        corners = [
-            gray[:, y : height - 1 + y : 2, x : width - 1 + x : 2] for y, x in np.ndindex(2, 2)
-        ]
+        even = gray[:, : height - height % 2, : width - width % 2]
+        corners = [even[:, y::2, x::2] for y, x in np.ndindex(2, 2)]
         gray = np.mean(corners, axis=0)
         energies[:, octave] = sum(np.square(c - gray).mean(axis=(1, 2)) for c in corners) / 4
     return np.log(energies + 1e-5) / 2

@@ -31,52 +31,39 @@ def shares_by_group(
     """An image without a label may be of any class, so it raises every class's upper end."""
     numbers, names = encode_labels(_named_groups(predictions))
     order, labels = np.argsort(numbers, kind="stable"), np.array(predictions.labels, object)
-    for name, rows in zip(
-        names, np.split(order, np.cumsum(np.bincount(numbers))[:-1]), strict=True
-    ):
+    classes, members = predictions.classes, np.split(order, np.cumsum(np.bincount(numbers))[:-1])
+    for name, rows in zip(names, members, strict=True):
         answered = rows[labels[rows] != ""]
-        counts = np.array(
-            [np.count_nonzero(labels[rows] == label) for label in predictions.classes]
-        )
-        if not len(answered):
+        counts = [int(np.count_nonzero(labels[rows] == label)) for label in classes]
+        if not (total := len(answered)):
             figures = np.zeros((3, len(counts)))
         elif calibration and predictions.probabilities is not None:
             figures = _estimated(predictions.probabilities[answered], calibration, seed)
         else:
-            figures = np.array(
-                [[n / len(answered), *wilson_interval(n, len(answered))] for n in counts]
-            ).T
-        missing = 1 - len(answered) / len(rows)
+            figures = np.array([[n / total, *wilson_interval(n, total)] for n in counts]).T
+        missing = 1 - total / len(rows)
         figures = (1 - missing) * figures + [[0], [0], [missing]]
-        for label, count, figure in zip(
-            predictions.classes, counts.tolist(), figures.T.tolist(), strict=True
-        ):
+        for label, count, figure in zip(classes, counts, figures.T.tolist(), strict=True):
             yield GroupShare(name, label, count, *figure)
         if missing:
-            yield GroupShare(name, "", len(rows) - len(answered), missing, missing, missing)
+            yield GroupShare(name, "", len(rows) - total, missing, missing, missing)
 
 
 def _named_groups(predictions: Predictions) -> list[str]:
     """An image that has no named group goes with its folder, or its file of arrays."""
-    groups = predictions.groups or [""] * len(predictions.ids)
-    places = (
-        os.path.dirname(name) or "." if not ARRAY_ROW.fullmatch(name) else name.rpartition(":")[0]
-        for name in predictions.ids
-    )
-    return [
-        place if not group or group.startswith(LOOKALIKES) else group
-        for group, place in zip(groups, places, strict=True)
-    ]
+    groups = list(predictions.groups or [""] * len(predictions.ids))
+    for row, name in enumerate(predictions.ids):
+        if not groups[row] or groups[row].startswith(LOOKALIKES):
+            in_array = ARRAY_ROW.fullmatch(name)
+            groups[row] = name.rpartition(":")[0] if in_array else os.path.dirname(name) or "."
+    return groups
 
 
 def _estimated(probabilities: Array, calibration: Calibration, seed: int) -> Array:
     """3 × classes: the shares, and the ends of their 95% intervals."""
     random, classes = np.random.default_rng(seed), probabilities.shape[1]
-    mix = np.array(calibration.mix)
-    likelihoods, shares = (
-        probabilities.astype(float).clip(1e-9) / mix,
-        np.full(classes, 1 / classes),
-    )
+    likelihoods = probabilities.astype(float).clip(1e-9) / np.array(calibration.mix)
+    shares = np.full(classes, 1 / classes)
     for _ in range(EM_STEPS):
         shares = _normalised(likelihoods * shares).mean(axis=0)
 
@@ -84,10 +71,8 @@ def _estimated(probabilities: Array, calibration: Calibration, seed: int) -> Arr
     logits = np.log(likelihoods[sample(len(likelihoods), MOST_IMAGES, seed)])
     factors = np.exp(random.normal(0, SHARPNESS_DOUBT / sizes.sum() ** 0.5, (CHAINS, 1, 1)))
     logits = factors * logits + random.normal(0, BIAS_DOUBT / sizes**0.5, (CHAINS, 1, classes))
-    varied, weights = (
-        np.exp(logits - logits.max(axis=2, keepdims=True)),
-        np.ones((CHAINS, classes)),
-    )
+    varied = np.exp(logits - logits.max(axis=2, keepdims=True))
+    weights = np.ones((CHAINS, classes))
     for _ in range(GIBBS_STEPS):
         cumulative = (varied * weights[:, None]).cumsum(axis=2)
         draws = random.random((*cumulative.shape[:2], 1)) * cumulative[..., -1:]

@@ -31,7 +31,7 @@ class Threshold:
     ) -> Self:
         """The least offset with which a *new* image of the class is found with this probability."""
         index = classes.index(name)
-        if held_out is None or not (own := held_out.labels == index).any():
+        if held_out is None or not (of_class := held_out.labels == index).any():
             raise HybridNetError(
                 f"--min-recall: no image of {name!r} could be held out to set its threshold; the "
                 "class needs two images or groups, or three for cross-validation, and a neural "
@@ -39,12 +39,12 @@ class Threshold:
             )
         scores = held_out.scores.astype(float)
         leads = scores[:, index] - np.delete(scores, index, axis=1).max(axis=1)
-        offset = max(0, round(MARGIN + highest_to_pass(-leads[own], 1 - recall), 6))
-        alarms = (int(np.count_nonzero(leads[~own] + each > 0)) for each in (offset, 0))
-        threshold = cls(index, recall, float(offset), int(own.sum()), int((~own).sum()), *alarms)
-        return replace(
-            threshold, accuracy=replace(held_out, scores=threshold.moved(scores)).accuracy
-        )
+        offset = max(0, round(MARGIN + highest_to_pass(-leads[of_class], 1 - recall), 6))
+        alarms = (int(np.count_nonzero(leads[~of_class] + shift > 0)) for shift in (offset, 0))
+        counts = int(of_class.sum()), int((~of_class).sum()), *alarms
+        threshold = cls(index, recall, float(offset), *counts)
+        accuracy = replace(held_out, scores=threshold.moved(scores)).accuracy
+        return replace(threshold, accuracy=accuracy)
 
     @property
     def assured_recall(self) -> float:

@@ -45,9 +45,8 @@ def weigh(bank: FeatureBank, folds: Folds, rows: Array) -> Weighing:
     reasons = [
         f"views weighed: {len(branches)}, on {len(known):,} images, each {unit} left out in turn"
     ]
-    reasons += [
-        f"{branch_text(branches[n])}: {shares[n]:.0%} of the blend; alone, {alone[n]}" for n in kept
-    ]
+    for n in kept:
+        reasons += [f"{branch_text(branches[n])}: {shares[n]:.0%} of the blend; alone, {alone[n]}"]
     chosen = tuple(_with_share(branches[n], shares[n], grams[n]) for n in kept)
     return Weighing(replace(bank.plan, branches=chosen), reasons)
 
@@ -75,9 +74,8 @@ def view_shares(kernels: Array, alone: Sequence[HeldOutScores], folds: Folds) ->
     for _ in range(STEPS):
         precision = inverse((shares.astype(np.float32) @ flat).reshape(count, count), NOISE)
         coefficients = precision @ targets
-        fit, complexity = (
-            flat @ m.ravel().astype(np.float32) for m in (coefficients @ coefficients.T, precision)
-        )
+        fit = flat @ (coefficients @ coefficients.T).ravel().astype(np.float32)
+        complexity = flat @ precision.ravel().astype(np.float32)
         shares = shares * fit.clip(1e-12) / complexity.clip(1e-6)
         shares /= shares.sum()
     return (merits + shares) / 2

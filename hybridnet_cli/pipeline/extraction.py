@@ -7,6 +7,7 @@ the rest are computed, in threads or on a Dask cluster, and kept in parts until 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,14 @@ from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.rows import BUNDLE, Features, batch_rows
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.pipeline.job import Job
-from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, Parameters, rows_within
+from hybridnet_cli.pipeline.workers import encode_all
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, Parameters, batches, rows_within
 from hybridnet_cli.runtime.progress import progress, report_step
-from hybridnet_cli.runtime.threads import even_batches, map_rows
+from hybridnet_cli.runtime.threads import map_rows, thread_count
 from hybridnet_cli.store import chunks, fingerprints
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import RowDetails, write_store
-from hybridnet_cli.store.unfinished import Parts, parts_of
+from hybridnet_cli.store.unfinished import Parts, unfinished_work
 
 PART_BYTES, MOST_PART_ROWS = 2**27, 960  # A part's features before compression, and its rows.
 
@@ -37,10 +39,8 @@ def write_features(
     features: Callable[[], Features] | None = None,
 ) -> Path:
     """Write the store, unless it is up to date. `features` gives its rows, if they are at hand."""
-    layout, fingerprint = (
-        Layout.restore(extractor.settings["layout"]),
-        fingerprints.of_parameters(extractor),
-    )
+    layout = Layout.restore(extractor.settings["layout"])
+    fingerprint = fingerprints.of_parameters(extractor)
     images.require_scale(Preprocessing.restore(extractor.settings))
     details = RowDetails.of(images)
     header = details.header(fingerprint, layout, shard)
@@ -49,13 +49,15 @@ def write_features(
     if features:
         write_store(out, header, details, _encoded(features()), extractor)
     else:
-        size = job.given.get("part_size") or _part_size(extractor, len(images))
+        most = rows_within(PART_BYTES, layout.row_bytes, MOST_PART_ROWS)
+        if not (size := job.given.get("part_size")):
+            size = Extractor.restore(extractor).task_size(len(images), most)
         stores = [] if job.given.get("force") else [out]
-        with (
-            parts_of(out, stores, fingerprint, layout, size) as parts,
-            closing(_rows(job, images, details.digests, extractor, parts)) as rows,
-        ):
-            write_store(out, header, details, rows, None if shard and shard.index else extractor)
+        carried = None if shard and shard.index else extractor  # Of shards, only the first has it.
+        with unfinished_work(out, "part") as folder:
+            parts = Parts(folder, stores, fingerprint, layout, size)
+            with closing(_rows(job, images, details.digests, extractor, parts)) as rows:
+                write_store(out, header, details, rows, carried)
     report_step(f"wrote {out}: {len(images):,} images, {layout.size:,} features each")
     return out
 
@@ -67,20 +69,15 @@ def _encoded(features: Features) -> Iterator[bytes]:
         yield from rows
 
 
-def _part_size(stored: Parameters, count: int) -> int:
-    extractor = Extractor.restore(stored)
-    most = rows_within(PART_BYTES, extractor.layout.row_bytes, MOST_PART_ROWS)
-    return extractor.task_size(count, most)
-
-
 def _rows(
     job: Job, images: Dataset, digests: Array, extractor: Parameters, parts: Parts
 ) -> Generator[bytes]:
-    from hybridnet_cli.pipeline import workers
-
+    """Each image's encoded row, in order: recalled from `parts`, or else computed."""
     # Real values are rounded by their place in a product, which must not depend on the threads.
     step = MATMUL_ROWS if parts.layout.dtype == "float32" else BUNDLE
-    stretches = even_batches(len(images), parts.size - parts.size % step or parts.size, step)
+    most = parts.size - parts.size % step or parts.size
+    even = step * ceil(len(images) / (3 * thread_count() * step))  # Then no thread idles long.
+    stretches = batches(len(images), min(most, even or 1))
     waiting: deque[tuple[dict[int, bytes], Array]] = deque()
 
     def tasks() -> Iterator[Dataset]:
@@ -92,7 +89,7 @@ def _rows(
     reused = 0
     with (
         progress("extracting", len(images)) as advance,
-        closing(workers.encode_all(tasks(), extractor, job.given)) as results,
+        closing(encode_all(tasks(), extractor, job.given)) as results,
     ):
         for stretch, computed in zip(stretches, results, strict=True):
             rows, missing = waiting.popleft()
@@ -103,6 +100,5 @@ def _rows(
             yield from (rows[place] for place in range(len(rows)))
             advance(len(rows))
     if reused:
-        report_step(
-            f"reused the features of {reused:,} images, and computed {len(images) - reused:,}"
-        )
+        new = len(images) - reused
+        report_step(f"reused the features of {reused:,} images, and computed {new:,}")

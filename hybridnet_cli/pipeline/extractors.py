@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 
@@ -25,12 +25,8 @@ from hybridnet_cli.settings.encoder import EncoderSources
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.writing import write_file
 
-
-class ExtractorOutput(NamedTuple):
-    """What is to be made, and how."""
-
-    header: files.Header
-    learn: Callable[[Context], Extractor]
+# The header of an extractor's file, and the function that learns the extractor.
+ExtractorOutput: TypeAlias = tuple[files.Header, Callable[[Context], Extractor]]
 
 
 def write_extractor(
@@ -52,7 +48,7 @@ def write_extractor(
 
 def filters_output(job: Job, images: Dataset) -> ExtractorOutput:
     plan = Plan.of_filters(images, job.given)
-    return ExtractorOutput(filters_header(job, images, plan), partial(plan.learn, images))
+    return filters_header(job, images, plan), partial(plan.learn, images)
 
 
 def filters_header(job: Job, images: Dataset, plan: Plan) -> files.Header:
@@ -66,9 +62,9 @@ def encoder_output(job: Job, images: Dataset, test: Dataset | None = None) -> Ex
     [branch], preprocessing = plan.branches, plan.preprocessing
     settings = branch.settings
     supervised = settings.net == "discriminative"
-    labels, classes = (
-        training_labels(images.name, images.labels) if supervised else (np.empty(0), [])
-    )
+    labels, classes = np.empty(0), list[str]()
+    if supervised:
+        labels, classes = training_labels(images.name, images.labels)
     rule, named = _ideals(job, sources.ideal if supervised else (), images, classes)
     digests, sets = images.digests(), [images]
     parents = {"images": fingerprints.of_images(digests, images.labels if supervised else ())}
@@ -80,25 +76,22 @@ def encoder_output(job: Job, images: Dataset, test: Dataset | None = None) -> Ex
             sets.append(extra)
             parents["unlabelled"] = fingerprints.of_images(extra.digests())
     if named:
-        digests_of_named = np.concatenate([image.digests() for image in named.values()])
-        if test is not None and fingerprints.among(digests_of_named, test.digests()).any():
+        named_digests = np.concatenate([image.digests() for image in named.values()])
+        if test is not None and fingerprints.among(named_digests, test.digests()).any():
             raise HybridNetError(f"{test.name}: --ideal names a test image; name a training image")
-        parents["ideals"] = fingerprints.of_images(
-            digests_of_named, [classes[label] for label in named]
-        )
+        parents["ideals"] = fingerprints.of_images(named_digests, [classes[k] for k in named])
     recipe = asdict(preprocessing) | asdict(settings) | {"ideal": rule, "seed": job.seed}
 
     def learn(context: Context) -> Extractor:
-        pixels, ideals = np.concatenate([each.load_all(preprocessing) for each in sets]), None
+        pixels, ideals = np.concatenate([part.load_all(preprocessing) for part in sets]), None
         if supervised:
             given = {label: image.load(preprocessing).ravel() for label, image in named.items()}
-            ideals = ideal_inputs(
-                pixels[: len(labels)].reshape(len(labels), -1), labels, rule, given
-            )
+            labelled = pixels[: len(labels)].reshape(len(labels), -1)
+            ideals = ideal_inputs(labelled, labels, rule, given)
         encoder = branch.family.learn(branch, Examples(pixels, labels, classes, ideals), context)
         return Extractor(preprocessing, Blend([encoder]))
 
-    return ExtractorOutput(files.Header("encoder", recipe, parents), learn)
+    return files.Header("encoder", recipe, parents), learn
 
 
 def _ideals(
@@ -119,11 +112,10 @@ def _ideals(
                 f"classes are {some_of(classes)}"
             )
         where, ids = choice[len(name) + 1 :], images.ids()
-        image = (
-            images[np.array([ids.index(where)])]
-            if where in ids
-            else job.for_other_images().without_groups().open(where)
-        )
+        if where in ids:
+            image = images[np.array([ids.index(where)])]
+        else:
+            image = job.for_other_images().without_groups().open(where)
         if len(image) > 1:
             raise HybridNetError(f"{where}: it holds {len(image):,} images, and --ideal takes one")
         named[classes.index(name)] = image

@@ -25,6 +25,8 @@ from hybridnet_cli.store.stores import Store, require_extractor
 
 @dataclass(frozen=True)
 class ClassifyInput:
+    """Images or rows of a store. Digests and features are computed only when asked for."""
+
     ids: list[str]
     labels: Array
     groups: Array | None

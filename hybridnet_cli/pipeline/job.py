@@ -27,10 +27,9 @@ from hybridnet_cli.settings.sources import GroupSettings, SourceSettings
 from hybridnet_cli.settings.training import DeviceSettings
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import parts_folder
-from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import RowDetails
-from hybridnet_cli.store.unfinished import checkpoints_of
+from hybridnet_cli.store.unfinished import CheckpointFiles, unfinished_work
 
 # Of decoded images, at most: for a command that passes over them several times, and only once.
 DECODED_BYTES, LATEST_BYTES = 2**29, 2**26
@@ -60,29 +59,30 @@ class Job:
         return Outputs(bool(self.given.get("force")), self.in_workdir)
 
     @contextmanager
-    def training(self, out: Path, header: Header) -> Iterator[Context]:
+    def training(self, out: Path, header: files.Header) -> Iterator[Context]:
         """A context that keeps checkpoints until the block has written `out`."""
-        with checkpoints_of(out, header) as checkpoints:
-            yield replace(self.context, checkpoints=checkpoints)
+        with unfinished_work(out, "checkpoint") as folder:
+            yield replace(self.context, checkpoints=CheckpointFiles(folder, header))
 
-    def open(self, images: Paths, usual_split: str | None = None) -> Dataset:
+    def open(self, paths: Paths, usual_split: str | None = None) -> Dataset:
         """The images to work on. `usual_split` is read where a source has several."""
-        return self.open_shard(images, usual_split)[0]
+        return self.open_shard(paths, usual_split)[0]
 
     def open_shard(
-        self, images: Paths, usual_split: str | None = None
+        self, paths: Paths, usual_split: str | None = None
     ) -> tuple[Dataset, Shard | None]:
         """As `open`, with the shard that the images are, if they are one. A shard may be empty."""
-        for path in path_list(images):
+        for path in path_list(paths):
             if not is_image(path.name) and (kind := files.kind_of(path)):
                 raise HybridNetError(f"{path}: this is {files.KINDS[kind]}; expected images")
-        found = open_images(images, self._request(usual_split), self.seed)
-        if shard := self.shard(found.each_id(), found.labels):
-            found = found[shard.rows(len(found))]
-        found = self._checked(found)
-        if not len(found) and not shard:
-            raise HybridNetError(f"{found.name}: none of its images can be read")
-        return found, shard
+        images = self._as_given(open_images(paths, self._request(usual_split), self.seed))
+        if shard := self.shard(images.each_id(), images.labels):
+            images = images[shard.rows(len(images))]
+        if self.given.get("on_error") == "skip":
+            images = images.readable()
+        if not len(images) and not shard:
+            raise HybridNetError(f"{images.name}: none of its images can be read")
+        return images, shard
 
     def shard(self, ids: Iterable[str], labels: Iterable[str]) -> Shard | None:
         if "shard" not in self.given:
@@ -92,8 +92,7 @@ class Job:
 
     def arriving(self) -> Iterator[Dataset]:
         """The images named on standard input, as they arrive. Some may be unreadable."""
-        for images in arriving_images(self._request(None)):
-            yield self._as_given(images)
+        return map(self._as_given, arriving_images(self._request(None)))
 
     def _request(self, usual_split: str | None) -> Request:
         return Request(
@@ -109,10 +108,6 @@ class Job:
     def _as_given(self, images: Dataset) -> Dataset:
         plane = self.given.get("plane", images.plane)
         return replace(images, scale=self.given.get("scale"), plane=plane)
-
-    def _checked(self, images: Dataset) -> Dataset:
-        images = self._as_given(images)
-        return images.readable() if self.given.get("on_error") == "skip" else images
 
     def without(self, *names: str) -> "Job":
         return replace(self, given={k: v for k, v in self.given.items() if k not in names})

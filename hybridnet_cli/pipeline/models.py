@@ -55,7 +55,7 @@ def write_model(
 def model_header(
     rows: RowDetails, extractor: str, head: str, settings: Mapping[str, Any], seed: int
 ) -> files.Header:
-    """`extractor` is a fingerprint."""
+    """The header of a model of these rows. `extractor` is a fingerprint."""
     parents = {
         "extractor": extractor,
         "images": fingerprints.of_images(rows.digests, rows.labels),
@@ -76,15 +76,16 @@ def save_model(
     learned, classes = model.parameters(), model.classes
     parts = fingerprints.of_parameters(extractor), fingerprints.of_parameters(learned)
     header = replace(header, fingerprint=fingerprints.of_model(*parts, classes))
-    write_file(
-        out,
-        header,
-        {"classes": classes, "extractor": extractor, "head": learned, "digests": digests},
-    )
-    report_step(
-        f"wrote {out}: {model.kind} head, {len(classes)} classes ({some_of(classes)})"
-        + _remarks(learned.settings)
-    )
+    contents = {"extractor": extractor, "head": learned}
+    write_file(out, header, {"classes": classes, **contents, "digests": digests})
+    summary = f"wrote {out}: {model.kind} head, {len(classes)} classes ({some_of(classes)})"
+    if "c" in learned.settings:
+        summary += f", C = {learned.settings['c']:g}"
+    if "validation_accuracy" in learned.settings:
+        summary += f", validation accuracy {learned.settings['validation_accuracy']:.2%}"
+        if model.decision.threshold:
+            summary += " before the threshold"
+    report_step(summary)
     return header.fingerprint
 
 
@@ -118,7 +119,7 @@ def training_labels(name: str, names: Array) -> tuple[Array, list[str]]:
 
 
 def check_recipe(recipe: Recipe, images: Dataset) -> None:
-    """Before any long work."""
+    """Refuse a recipe that cannot be fitted to these images, before any long work."""
     settings, inspection = recipe.head_settings, recipe.inspection
     if inspection and np.count_nonzero(images.labels == inspection.normal) < LEAST_GOOD:
         raise HybridNetError(
@@ -136,7 +137,7 @@ def check_recipe(recipe: Recipe, images: Dataset) -> None:
 def check_training_set(
     name: str, names: Array, groups: Array | None, settings: HeadSettings, saw_labels: bool
 ) -> None:
-    """Before any long work. `saw_labels` says whether the extractor learns from labels."""
+    """Refuse labels that a head cannot learn from. `saw_labels`: the extractor learns them too."""
     labels, classes = training_labels(name, names)
     if settings.min_recall and not settings.min_recall[0]:
         raise SettingsError("--min-recall needs a class here, as in crack=0.95")
@@ -162,11 +163,3 @@ def check_training_set(
             f"{name}: all training images of class {some_of(lone)} are of one group, so it cannot "
             "be validated; add images of another group"
         )
-
-
-def _remarks(notes: dict[str, Any]) -> str:
-    remarks = f", C = {notes['c']:g}" if "c" in notes else ""
-    if "validation_accuracy" in notes:
-        remarks += f", validation accuracy {notes['validation_accuracy']:.2%}"
-        remarks += " before the threshold" * ("threshold" in notes)
-    return remarks

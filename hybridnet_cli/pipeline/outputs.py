@@ -17,10 +17,12 @@ from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.keywords import Paths
 from hybridnet_cli.store import files, fingerprints
 from hybridnet_cli.store.atomic import atomically, remove_abandoned, write_bytes
+from hybridnet_cli.store.contents import verify
 from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import RowDetails, Store
-from hybridnet_cli.store.verification import verify
+
+ADVICE = "choose another name, or replace it with --force"
 
 
 @dataclass(frozen=True)
@@ -49,19 +51,17 @@ class Outputs:
         remove_abandoned(out.parent, out.name)
         if not out.exists() or self.force:
             return True
-        advice = "choose another name, or replace it with --force"
         try:
             with files.open_file(out) as file:
                 old, same_algorithms = files.read_header(file), files.has_current_algorithms(file)
                 disposable = files.is_work_file(file)
         except HybridNetError:
             raise HybridNetError(
-                f"{out}: it exists and is no sound hybridnet file; {advice}"
+                f"{out}: it exists and is no sound hybridnet file; {ADVICE}"
             ) from None
         known = header.parents.keys() if same_algorithms else old.parents  # Old files name fewer.
-        comparable = replace(
-            header, parents={k: v for k, v in header.parents.items() if k in known}
-        )
+        parents = {name: parent for name, parent in header.parents.items() if name in known}
+        comparable = replace(header, parents=parents)
         same = old.same_recipe(comparable) and header.fingerprint in ("", old.fingerprint)
         if same and same_algorithms and _is_damaged(out, old):
             return True
@@ -76,8 +76,8 @@ class Outputs:
         if (same and not same_algorithms) or (old.kind == header.kind and replaceable(old)):
             return True
         if old.kind != header.kind:
-            raise HybridNetError(f"{out}: it exists and is {files.KINDS[old.kind]}; {advice}")
-        raise HybridNetError(f"{out}: it was made with other settings or inputs; {advice}")
+            raise HybridNetError(f"{out}: it exists and is {files.KINDS[old.kind]}; {ADVICE}")
+        raise HybridNetError(f"{out}: it was made with other settings or inputs; {ADVICE}")
 
     def must_write_store(self, out: Path, header: Header, details: RowDetails) -> bool:
         """A store may be brought up to date with its images, but not replaced by other images'."""
@@ -106,13 +106,11 @@ class Outputs:
             with suppress(OSError):  # It may be someone else's, or on a read-only disk.
                 os.utime(path)  # Else Make would run its rule for ever.
         elif not replaceable:
-            raise HybridNetError(
-                f"{path}: it exists; choose another name, or replace it with --force"
-            )
+            raise HybridNetError(f"{path}: it exists; {ADVICE}")
         return not current
 
     def new_file(self, path: Path) -> Path:
-        """For an output that cannot say how it was made."""
+        """The path, unless it exists: for an output that cannot say how it was made."""
         self.must_replace(path)
         return path
 
@@ -127,9 +125,8 @@ def keep_copy(path: Path) -> None:
     with path.open("rb") as file:
         mark = hashlib.file_digest(file, "sha256").hexdigest()[:8]
     day = date.fromtimestamp(path.stat().st_mtime)
-    with atomically(
-        kept := path.parent / "earlier" / f"{path.stem}-{day}-{mark}{path.suffix}"
-    ) as draft:
+    kept = path.parent / "earlier" / f"{path.stem}-{day}-{mark}{path.suffix}"
+    with atomically(kept) as draft:
         shutil.copyfile(path, draft)
     note(f"the earlier {path} is kept as {kept}")
 
@@ -163,7 +160,7 @@ def output_path(out: Any, *inputs: Paths) -> Path:
     """`out` as a path, unless it is one of the inputs, which not even --force may replace."""
     if (path := Path(out)) == STDIN:
         raise SettingsError("an output cannot be `-`; name a file, or leave out --out to print")
-    named = (each for paths in inputs for each in path_list(paths) if each != STDIN)
+    named = (name for paths in inputs for name in path_list(paths) if name != STDIN)
     if path.exists() and any(map(path.samefile, named)):
         raise HybridNetError(f"{path}: the output is also an input; choose another name")
     return path

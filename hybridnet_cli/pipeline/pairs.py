@@ -27,18 +27,17 @@ def pair_scores(job: Job, paths: list[Path], extractor_file: Path | None) -> Sco
         raise SettingsError(f"{paths[0]}: add --model, with filters, an encoder or a model")
     with (
         files.open_with_extractor(extractor_file or paths[0]) as file,
-        open_input(job.without("limit"), paths, file) as found,
+        open_input(job.without("limit"), paths, file) as source,
     ):
         settings = files.read_parameters(file, "extractor").settings
         trained = {"", *settings.get("classes", ())}
         trained.update(files.read_strings(file, "classes") if "head" in file else ())
-        if seen := sorted(trained.intersection(found.labels) - {""}):
+        if seen := sorted(trained.intersection(source.labels) - {""}):
             note(f"{paths[0]}: left out {len(seen)} classes seen in training: {some_of(seen)}")
-        rows = np.flatnonzero([label not in trained for label in found.labels])
-        labels = encode_labels(found.labels[rows])[0]
-        chosen = Folds(labels, seed=job.seed).validation_sample(
-            job.given.get("limit", USUAL_IMAGES)
-        )
+        rows = np.flatnonzero([label not in trained for label in source.labels])
+        labels = encode_labels(source.labels[rows])[0]
+        limit = job.given.get("limit", USUAL_IMAGES)
+        chosen = Folds(labels, seed=job.seed).validation_sample(limit)
         if not 2 <= len(set(labels[chosen])) < len(chosen):
             raise HybridNetError(
                 f"{paths[0]}: verification needs two labelled images of one class and one of "
@@ -46,5 +45,5 @@ def pair_scores(job: Job, paths: list[Path], extractor_file: Path | None) -> Sco
             )
         if len(chosen) < len(rows):
             log.info(f"{paths[0]}: pairing a sample of {len(chosen):,} images; --limit changes it")
-        features = collect(found.features, rows[chosen], found.batch, "reading features")
+        features = collect(source.features, rows[chosen], source.batch, "reading features")
     return score_pairs(gram_of_rows(features, Layout.restore(settings["layout"])), labels[chosen])

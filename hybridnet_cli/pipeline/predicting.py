@@ -1,12 +1,12 @@
 """Applying a model to images or stores."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -95,7 +95,7 @@ def _as_they_arrive(job: Job, predictor: "Predictor") -> Iterator[Predictions]:
 def predict_to_score(
     job: Job, paths: list[Path], model: Path
 ) -> tuple[Predictions, tuple[str, ...]]:
-    """With groups that copies and retakes have joined, and with what those come from."""
+    """Predictions whose groups also join copies and retakes, and what the groups come from."""
     if job.splits_by_image:
         job = job.with_defaults(reject=False)
     with files.open_file(model, "model") as file:
@@ -133,7 +133,7 @@ def write_classified(
         with predictor.open(path_list(inputs)) as source:
             source = replace(source, images=images or source.images)
             settings: dict[str, Any] = {"attention": ClassifySettings.pick(job.given).attention}
-            settings |= {"where": job.given.get("where") or None}
+            settings["where"] = job.given.get("where") or None
             settings |= RejectSettings.own(job.given) | shard_setting(source.shard)
             grouping = source.groups, source.grouped_by
             labels = predictor.true_labels(source)
@@ -157,10 +157,10 @@ class Predictor:
     def __init__(self, job: Job, model: files.File) -> None:
         self.job, self.file, self.model = job, model, read_model(model)
         self.classes, self.rejecting = self.model.classes, RejectSettings.pick(job.given)
-        # Models of earlier releases have no limit to what they judge.
+        # Models of earlier releases cannot tell a foreign image, so they turn none away.
         limited = self.model.novelty and self.model.novelty.foreign_threshold is not None
-        self.judges = self.rejecting.reject is not False and bool(limited or self.model.normal)
-        self.screens = self.judges and self.model.screen is not None
+        self.turns_away = self.rejecting.reject is not False and bool(limited or self.model.normal)
+        self.screens = self.turns_away and self.model.screen is not None
         wanted = job.given.get("probabilities") or self.rejecting.min_probability
         if wanted and not self.model.decision.calibration:
             raise HybridNetError(f"{model.filename}: {NO_PROBABILITIES}")
@@ -170,11 +170,8 @@ class Predictor:
             raise HybridNetError(
                 f"{model.filename}: --reject needs a model of this release; train it again"
             )
-        self.attend: Callable[[Array], dict[str, Array]] = lambda _: {}
-        if job.given.get("attention"):
-            if not (attention := getattr(self.model.head, "attention", None)):
-                raise HybridNetError(f"{model.filename}: --attention needs a model from train-attn")
-            self.attend = lambda features: attention(self.model.first_copy(features))
+        if job.given.get("attention") and not hasattr(self.model.head, "attention"):
+            raise HybridNetError(f"{model.filename}: --attention needs a model from train-attn")
 
     @cached_property
     def extractor(self) -> Extractor:
@@ -208,7 +205,9 @@ class Predictor:
             if (probabilities := self.model.decision.probabilities(scores)) is not None:
                 probabilities = probabilities.astype(np.float32)
             groups = None if source.groups is None else source.groups[rows].tolist()
-            attention = self.attend(features)
+            attention = {}
+            if self.job.given.get("attention"):
+                attention = cast(Any, self.model.head).attention(self.model.first_copy(features))
             batch = Predictions(ids, self.classes, scores, truth, attention, probabilities)
             batch = replace(batch, groups=groups, normal=self.model.normal)
             images = None if source.images is None else source.images[rows]
@@ -222,6 +221,7 @@ class Predictor:
             yield self.unanswered([], [])
 
     def unanswered(self, ids: list[str], reasons: list[str]) -> Predictions:
+        """Predictions with no label, and with the same columns as any others."""
         zeros = np.zeros((len(ids), len(self.classes)), np.float32)
         probabilities = zeros if self.model.decision.calibration else None
         batch = Predictions(ids, self.classes, zeros, [""] * len(ids), {}, probabilities, reasons)
@@ -251,12 +251,9 @@ class Predictor:
             note(f"{counts.total():,} of {total:,} images got no label: {', '.join(reasons)}")
 
     def _reasons(self, images: Dataset | None, features: Array, batch: Predictions) -> Any:
-        """None if every image is answered and the user asked for no rejection."""
-        reasons, asked, novelty = (
-            np.full(len(features), "", object),
-            self.rejecting,
-            self.model.novelty,
-        )
+        """Why each image gets no label; None if all get one and no rejection was asked for."""
+        asked, novelty = self.rejecting, self.model.novelty
+        reasons = np.full(len(features), "", object)
         if asked.min_probability:
             reasons[batch.sureness < asked.min_probability] = UNSURE
         if novelty and asked.reject is not False:
@@ -266,7 +263,7 @@ class Predictor:
         if self.screens and self.model.screen and images is not None:
             screened = self.model.screen.reasons(images)
             reasons = np.where(screened != "", screened, reasons)
-        elif images is not None and self.judges and self.extractor.reads_originals:
+        elif images is not None and self.turns_away and self.extractor.reads_originals:
             least = max(family.least_side for family in self.extractor.blend.families)
             sides = np.array([max(own_size(images, place)) for place in range(len(images))])
             reasons[sides < least] = "magnification"

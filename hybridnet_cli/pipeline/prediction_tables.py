@@ -43,10 +43,10 @@ def read_prediction_tables(job: Job, paths: Sequence[Path]) -> tuple[Predictions
     if twice := [name for name, count in Counter(ids).items() if count > 1]:
         raise HybridNetError(f"{_name(paths[0])}: {twice[0]} is listed twice; list each image once")
     depth = min(map(len, ranked))
-    truth = _true_labels(job, _name(paths[0]), ids, {name for row in ranked for name in row} - {""})
-    listed_classes = sorted({name for row in ranked for name in row})
-    truth = one_spelling(np.array(truth, object), listed_classes).tolist()
-    classes = encode_labels([*truth, *(name for row in ranked for name in row)])[1]
+    predicted = sorted({name for row in ranked for name in row})
+    truth = _true_labels(job, _name(paths[0]), ids, set(predicted) - {""})
+    truth = one_spelling(np.array(truth, object), predicted).tolist()
+    classes = encode_labels([*truth, *predicted])[1]
     scores = np.zeros((len(ids), len(classes)), np.float32)
     for rank in range(depth):
         listed = encode_labels((row[rank] for row in ranked), classes)[0]
@@ -60,31 +60,27 @@ def _name(path: Path) -> str:
 
 def _rows(path: Path) -> list[list[str]]:
     """For each image, its id, any reason for its rejection, and its best classes."""
+    name = _name(path)
     content = sys.stdin.buffer.read() if path == STDIN else path.read_bytes()
     text = open_text(io.BytesIO(content)).read()
     if not (start := re.match(r"id([\t,;])label\1score\b", text)):
-        raise SettingsError(
-            f"{_name(path)}: these are no predictions; add --model to classify them"
-        )
+        raise SettingsError(f"{name}: these are no predictions; add --model to classify them")
     try:
         header, *rows = filter(any, csv.reader(io.StringIO(text, newline=""), delimiter=start[1]))
     except csv.Error as error:
-        raise HybridNetError(f"{_name(path)}: this is no sound table ({error})") from None
-    columns = [n for n, name in enumerate(header) if re.fullmatch("id|label(_[0-9]+)?", name)]
+        raise HybridNetError(f"{name}: this is no sound table ({error})") from None
+    labels = [n for n, title in enumerate(header) if re.fullmatch("label(_[0-9]+)?", title)]
     rows = [row for row in rows if row != header]  # Tables that were joined repeat it.
     if not rows:
-        raise HybridNetError(f"{_name(path)}: the table has no predictions")
-
-    def reason(row: list[str]) -> str:
-        given = row[header.index("reason")] if "reason" in header else ""
-        return given or ("" if row[columns[1]] else "no label")
-
+        raise HybridNetError(f"{name}: the table has no predictions")
+    images = []
     for number, row in enumerate(rows, 1):
-        if len(row) != len(header) or not all(row[n] for n in (0, 2, *columns[2:])):
-            raise HybridNetError(f"{_name(path)}: row {number} is cut short or has other columns")
-    return [
-        [from_cell(row[0]), reason(row), *(from_cell(row[n]) for n in columns[1:])] for row in rows
-    ]
+        if len(row) != len(header) or not all(row[n] for n in (0, 2, *labels[1:])):
+            raise HybridNetError(f"{name}: row {number} is cut short or has other columns")
+        reason = row[header.index("reason")] if "reason" in header else ""
+        reason = reason or ("" if row[1] else "no label")
+        images.append([from_cell(row[0]), reason, *(from_cell(row[n]) for n in labels)])
+    return images
 
 
 def _true_labels(job: Job, name: str, ids: list[str], predicted: set[str]) -> list[str]:
@@ -95,15 +91,15 @@ def _true_labels(job: Job, name: str, ids: list[str], predicted: set[str]) -> li
         return _labels_in_arrays(job, name, ids)
     parents = list(map(folder_name, ids))
     readings = [label_array(names).tolist() for names in (class_folders(ids), parents)]
-    for each, top, parent in zip(ids, *readings, strict=True):
+    for image, top, parent in zip(ids, *readings, strict=True):
         if top != parent and {top, parent} <= predicted:
             raise HybridNetError(
-                f"{name}: the class of {each} could be {top!r} or {parent!r}; give --labels, or "
+                f"{name}: the class of {image} could be {top!r} or {parent!r}; give --labels, or "
                 "evaluate the images with --model"
             )
     truth = max(readings, key=lambda labels: sum(label in predicted for label in labels))
-    for row, each in enumerate(ids):  # Images from several folders may lie at several depths.
-        named = predicted.intersection(label_array(Path(each).parts[:-1]))
+    for row, image in enumerate(ids):  # Images from several folders may lie at several depths.
+        named = predicted.intersection(label_array(Path(image).parts[:-1]))
         if truth[row] not in predicted and len(named) == 1:
             [truth[row]] = named
     if predicted.isdisjoint(truth):
@@ -118,12 +114,12 @@ def _true_labels(job: Job, name: str, ids: list[str], predicted: set[str]) -> li
 def _labels_in_arrays(job: Job, name: str, ids: list[str]) -> list[str]:
     """Ids are FILE:ROW or FILE:ARRAY:ROW."""
     labels: dict[str, str] = {}
-    for source in dict.fromkeys(each.rpartition(":")[0] for each in ids):
+    for source in dict.fromkeys(image.rpartition(":")[0] for image in ids):
         file, _, array = (source, "", "") if os.path.exists(source) else source.rpartition(":")
         given = ({"dataset": (array,)} if array else {}) | job.given
         images = replace(job, given=given).open(file or source, "test")
         labels.update(zip(images.ids(), images.labels, strict=True))
-    if missing := [each for each in ids if each not in labels]:
+    if missing := [image for image in ids if image not in labels]:
         raise HybridNetError(f"{name}: it names {missing[0]}, and there is no such image")
     note(f"{name}: {ASSUMED.format('own files')}")
-    return [labels[each] for each in ids]
+    return [labels[image] for image in ids]

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,17 +60,18 @@ class ScoringProtocol:
             self._group(GroupSettings.pick(job.given))
 
     def _group(self, settings: GroupSettings) -> None:
-        both, count = self.images, len(self.images)
+        joined, count = self.images, len(self.images)
         if self.test is not None:
-            both = with_named_groups(both.followed_by(self.test), settings, required=False)
-            if settings.group_pattern and (blank := np.count_nonzero(both.groups == "")):
+            joined = with_named_groups(joined.followed_by(self.test), settings, required=False)
+            if settings.group_pattern and (blank := np.count_nonzero(joined.groups == "")):
                 note(f"{self.test.name}: {blank:,} images have no group by --group-pattern")
-        labels = np.pad(self.labels, (0, len(both) - count), constant_values=-1)
-        both, self.near_duplicates = with_lookalikes(both, labels, compare_neighbours(both))
-        self.grouping = describe_groups(both.groups, both.grouped_by)
-        self.images = replace(self.images, groups=both[:count].groups, grouped_by=both.grouped_by)
+        labels = np.pad(self.labels, (0, len(joined) - count), constant_values=-1)
+        joined, self.near_duplicates = with_lookalikes(joined, labels, compare_neighbours(joined))
+        self.grouping = describe_groups(joined.groups, joined.grouped_by)
+        grouped_by = joined.grouped_by
+        self.images = replace(self.images, groups=joined[:count].groups, grouped_by=grouped_by)
         if self.test is not None:
-            self.test = replace(self.test, groups=both[count:].groups, grouped_by=both.grouped_by)
+            self.test = replace(self.test, groups=joined[count:].groups, grouped_by=grouped_by)
 
     def trial(self, seed: int) -> Trial:
         images, settings = self.images, self.settings
@@ -85,9 +86,8 @@ class ScoringProtocol:
                     "training; add images, lower --train-per-class or give --test"
                 )
             method = f"on the images left after taking {settings.train_per_class} a class"
-            return Trial(
-                images[train], images[test], [], method, len(images) - len(train) - len(test)
-            )
+            left_out = len(images) - len(train) - len(test)
+            return Trial(images[train], images[test], [], method, left_out)
         if self.test is not None:
             return self._on_test_set(images, self.test)
         if settings.holdout == 0:
@@ -98,10 +98,9 @@ class ScoringProtocol:
         else:
             splits = [folds.hold_out(share := settings.holdout or USUAL_HOLDOUT)]
             method = f"on a held-out {share:.0%} of the images"
-        # With a good class, one group is scored, one remembered, and one sets the threshold.
-        enough = (
-            folds.can_validate if self.normal is None else folds.groups_per_class[self.normal] > 2
-        )
+        enough = folds.can_validate
+        if self.normal is not None:  # One group is scored, one remembered, one sets the threshold.
+            enough = folds.groups_per_class[self.normal] > 2
         if not enough or not any(len(split.test) for split in splits):
             return self._unscored(folds)
         if settings.holdout:
@@ -138,7 +137,7 @@ class ScoringProtocol:
 
 
 def training_images(job: Job, paths: Paths) -> Dataset:
-    """The images that have labels."""
+    """The hashed images, without any that a table leaves unlabelled."""
     images = job.without("scale").open(paths, "train")
     blank = images.labels == ""
     if blank.any() and not blank.all() and images.leaves_unlabelled:
@@ -160,9 +159,8 @@ def open_train_and_test(
         images = training_images(replace(job, other_ids=tested.ids()), train)
         tested = _labelled_like(images, tested)
         if not tested.classes and len(images.classes) < 2 and os.path.isdir(tested.name):
-            tested = replace(
-                tested, labels=label_array([Path(tested.name).absolute().name] * len(tested))
-            )
+            folder = Path(tested.name).absolute().name
+            tested = replace(tested, labels=label_array([folder] * len(tested)))
         require_labels(tested.name, tested.labels)
         return images, tested.hashed()
     images = training_images(job, train)
@@ -188,22 +186,16 @@ def with_good_class(job: Job, images: Dataset, test: Dataset | None) -> tuple[Jo
                 f"{images.name}: its images have no classes; give --labels {table} if that has "
                 "them, or --normal good if they all show good parts"
             )
-        if (
-            normal
-            and classes
-            and classes[0].casefold() not in (normal.casefold(), "train", "images")
-        ):
+        if normal and not set(map(str.casefold, classes)) <= {normal.casefold(), "train", "images"}:
             raise SettingsError(f"--normal: {images.name} has only the class {classes[0]!r}")
         names = [*classes, *(test.classes if test else ()), Path(images.name).absolute().name]
         shared = [name for name in classes if test and name in test.classes]
         normal = normal or [*shared, *filter(GOOD_CLASS.fullmatch, names), *classes, "good"][0]
         images = replace(images, labels=np.full(len(images), normal, object))
     elif normal or "max_false_alarms" in job.given or any_fault:
-        likely = (
-            one_spelling(label_array([normal]), classes)
-            if normal
-            else [*filter(GOOD_CLASS.fullmatch, classes)]
-        )
+        likely: Any = [*filter(GOOD_CLASS.fullmatch, classes)]
+        if normal:
+            likely = one_spelling(label_array([normal]), classes)
         if len(likely) != 1 or (normal := likely[0]) not in classes:
             raise SettingsError(
                 f"{images.name}: give its good class as --normal; its classes are "

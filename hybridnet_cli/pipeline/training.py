@@ -1,7 +1,7 @@
 """One trial of `run`: from its images to the files of its work folder."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.plan import Plan
-from hybridnet_cli.learn.fitting import Fitted, fit
+from hybridnet_cli.learn.fitting import fit
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.learn.inspector import Inspector
 from hybridnet_cli.learn.recipe import Recipe
@@ -32,9 +32,9 @@ from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.store.predictions import header_of, read_predictions, write_predictions
 from hybridnet_cli.store.stores import RowDetails, Store
-from hybridnet_cli.validation.evaluation import Classifier, evaluate
+from hybridnet_cli.validation.evaluation import SplitPredictor, evaluate
 from hybridnet_cli.validation.predictions import Predictions
-from hybridnet_cli.validation.splits import MANY_IMAGES, tested_rows
+from hybridnet_cli.validation.splits import MANY_IMAGES, Split, tested_rows
 
 WORK_FILES = "tuned.toml", "filters.h5", "encoder.h5", "train.h5", "test.h5", "model.h5", "preds.h5"
 
@@ -48,7 +48,7 @@ class Outcome(NamedTuple):
 class _Trained(NamedTuple):
     extractor: Parameters
     model: Callable[[Context], Model]  # of all the images
-    learn: Callable[[Array], Classifier]  # from the rows of a split
+    predict: SplitPredictor
 
 
 def train_and_score(job: Job, trial: Trial, folder: Path) -> Outcome:
@@ -58,35 +58,36 @@ def train_and_score(job: Job, trial: Trial, folder: Path) -> Outcome:
     _remove_unused(folder, recipe, trial)
     if recipe.weighs:
         weighing = write_tuned(job, bank, recipe, folder / "tuned.toml")
-    settings = asdict(recipe.head_settings) | (
-        asdict(recipe.inspection) if recipe.inspection else {}
-    )
-    train = _inspection if recipe.inspection else _classifier
-    with train(job, trial, bank, recipe, weighing.plan, folder) as trained:
+    settings = asdict(recipe.head_settings)
+    training: AbstractContextManager[_Trained]
+    if recipe.inspection:  # It keeps no store, where a good image would meet its own windows.
+        settings |= asdict(recipe.inspection)
+        inspector = Inspector(bank, recipe, trial.splits)
+        extractor, whole = inspector.model()
+        training = nullcontext(_Trained(extractor.parameters(), lambda _: whole, inspector.predict))
+    else:
+        training = _classifier(job, trial, bank, recipe, weighing.plan, folder)
+    out, preds, predictions = folder / "model.h5", folder / "preds.h5", None
+    with training as trained:
 
         def screened(context: Context) -> Model:
             screen = Screen.fit(images, Extractor.restore(trained.extractor), job.seed)
             return replace(trained.model(context), screen=screen)
 
-        rows, out = RowDetails.of(images), folder / "model.h5"
         model, fingerprint = write_model(
-            job, out, rows, trained.extractor, recipe.head, settings, screened
+            job, out, RowDetails.of(images), trained.extractor, recipe.head, settings, screened
         )
-        predictions = None
         if trial.splits:
-            predictions = _write_held_out(
-                job, trial, recipe, trained.learn, fingerprint, folder / "preds.h5"
-            )
+            predictions = _write_held_out(job, trial, recipe, trained.predict, fingerprint, preds)
     if trial.test is not None:
         test_store = write_features(job, trial.test, trained.extractor, folder / "test.h5")
         if job.splits_by_image:
             job = job.with_defaults(reject=False)
         job = job.without("groups", "group_pattern")
-        predictions = write_classified(job, test_store, out, folder / "preds.h5", trial.test)
+        predictions = write_classified(job, test_store, out, preds, trial.test)
     branches = (*weighing.plan.branches, *filter(None, [recipe.oddness]))
-    return Outcome(
-        replace(weighing, plan=replace(weighing.plan, branches=branches)), model, predictions
-    )
+    plan = replace(weighing.plan, branches=branches)
+    return Outcome(Weighing(plan, weighing.reasons), model, predictions)
 
 
 @contextmanager
@@ -95,7 +96,11 @@ def _classifier(
 ) -> Iterator[_Trained]:
     """Writes the extractor of the chosen `plan`, and the store, which is open within the block."""
     images, chosen = trial.train, replace(recipe, plan=plan, weighs=False)
-    extractor = _write_extractor(job, trial, bank, chosen, folder)
+    if chosen.net in ENCODERS:
+        header, learn = encoder_output(job, images, trial.test)
+    else:
+        header, learn = filters_header(job, images, plan), lambda _: bank.extractor(plan)
+    extractor = write_extractor(job, folder / f"{header.kind}.h5", header, learn)
     # The bank has computed a small set's views. A large set goes straight to the store, which can
     # be resumed, and so does a single network's.
     in_bank = recipe.weighs and len(images) < MANY_IMAGES
@@ -106,55 +111,28 @@ def _classifier(
     def model(context: Context) -> Model:
         # Only the threshold depends on how the weights were chosen.
         final = recipe if recipe.head_settings.min_recall else chosen
-        return fit(bank, final, np.arange(len(images)), context).model(context)
+        return fit(bank, final, np.arange(len(images)), context).model()
 
-    with Store(
-        [write_features(job, images, extractor, folder / "train.h5", features=features)]
-    ) as store:
+    path = write_features(job, images, extractor, folder / "train.h5", features=features)
+    with Store([path]) as store:
         if not in_bank:
             bank.adopt(plan, store)
-        yield _Trained(extractor, model, partial(_fit_split, job, bank, recipe))
+        yield _Trained(extractor, model, partial(_predict_split, job, bank, recipe))
 
 
-@contextmanager
-def _inspection(
-    job: Job, trial: Trial, bank: FeatureBank, recipe: Recipe, plan: Plan, folder: Path
-) -> Iterator[_Trained]:
-    """It keeps no store, where each good image would be compared with its own windows."""
-    inspector = Inspector(bank, recipe, trial.splits)
-    extractor, model = inspector.model()
-    yield _Trained(extractor.parameters(), lambda _: model, inspector.fit)
-
-
-def _write_extractor(
-    job: Job, trial: Trial, bank: FeatureBank, recipe: Recipe, folder: Path
-) -> Parameters:
-    if recipe.net in ENCODERS:
-        return write_extractor(
-            job, folder / "encoder.h5", *encoder_output(job, trial.train, trial.test)
-        )
-    header = filters_header(job, trial.train, recipe.plan)
-    return write_extractor(
-        job, folder / "filters.h5", header, lambda _: bank.extractor(recipe.plan)
-    )
-
-
-def _fit_split(job: Job, bank: FeatureBank, recipe: Recipe, rows: Array) -> Fitted:
+def _predict_split(
+    job: Job, bank: FeatureBank, recipe: Recipe, split: Split
+) -> tuple[Array, Array | None]:
     if recipe.net == "discriminative":  # It learns from labels, so each split needs its own.
         images, bank = bank.images, FeatureBank(bank.images, recipe.plan, job.context)
-        others = np.delete(np.arange(len(images)), rows)
-        encoder = encoder_output(job, images[rows], images[others]).learn(job.context)
-        bank.adopt(recipe.plan, bank.compute_all(encoder))
-    return fit(bank, recipe, rows, job.context)
+        others = np.delete(np.arange(len(images)), split.train)
+        _, learn = encoder_output(job, images[split.train], images[others])
+        bank.adopt(recipe.plan, bank.compute_all(learn(job.context)))
+    return fit(bank, recipe, split.train, job.context).predict(split.test)
 
 
 def _write_held_out(
-    job: Job,
-    trial: Trial,
-    recipe: Recipe,
-    learn: Callable[[Array], Classifier],
-    model: str,
-    out: Path,
+    job: Job, trial: Trial, recipe: Recipe, predict: SplitPredictor, model: str, out: Path
 ) -> Predictions:
     """`model` is the fingerprint of the model of all the images."""
     tested = trial.train[tested_rows(trial.splits)]
@@ -162,7 +140,7 @@ def _write_held_out(
     header = header_of(model, RowDetails.of(tested), settings)
     if not job.outputs.must_write(out, header, lambda: read_predictions(out).ids == tested.ids()):
         return read_predictions(out)
-    predictions = evaluate(learn, trial.train, trial.splits, job.given.get("normal"))
+    predictions = evaluate(predict, trial.train, trial.splits, job.given.get("normal"))
     write_predictions(out, header, predictions, tested.digests(), recipe.plan.preprocessing)
     report_step(f"wrote {out}: {len(tested):,} held-out predictions")
     return predictions

@@ -102,12 +102,7 @@ def without_tuned_weights(job: Job, config: Path, images: Dataset) -> Job:
 
 def _settings(plan: Plan, recipe: Recipe) -> dict[str, Any]:
     working = plan.preprocessing
-    settings: dict[str, Any] = {
-        "size": working.size,
-        "fit": working.fit,
-        "plane": working.plane,
-        "contrast": working.contrast,
-    }
+    settings = {name: getattr(working, name) for name in ("size", "fit", "plane", "contrast")}
     if working.channels in (1, 3):
         settings["gray"] = working.channels == 1
     settings |= {"augment": plan.augment, "reduce": plan.reduce}

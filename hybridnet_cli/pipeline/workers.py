@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping
+from concurrent.futures import CancelledError
 from contextlib import closing
 from threading import Event
 from typing import Any
@@ -24,7 +25,8 @@ def encode_all(tasks: Iterable[Dataset], stored: Parameters, given: Mapping[str,
     device = given.get("device", "cpu")
     if "scheduler" in given:
         return _on_cluster(tasks, stored, given["scheduler"], device)
-    return _in_threads(tasks, Extractor.restore(stored, device))
+    extractor, stop = Extractor.restore(stored, device), Event()
+    return in_threads(lambda images: _encode(extractor, images, stop.is_set), tasks, stop)
 
 
 def batch_for(extractor: Extractor) -> int:
@@ -44,14 +46,9 @@ def _encode(
     features = np.empty((min(len(images), size), layout.size), layout.dtype)
     for batch in batches(len(images), size):
         if not stopped():
-            some = images[batch]
-            rows += encode(extractor.transform(some, features[: len(some)]))
+            part = images[batch]
+            rows += encode(extractor.transform(part, features[: len(part)]))
     return rows
-
-
-def _in_threads(tasks: Iterable[Dataset], extractor: Extractor) -> Results:
-    stop = Event()
-    yield from in_threads(lambda images: _encode(extractor, images, stop.is_set), tasks, stop)
 
 
 def _encode_on_worker(extractor: Extractor, images: Dataset) -> list[bytes]:
@@ -62,8 +59,6 @@ def _encode_on_worker(extractor: Extractor, images: Dataset) -> list[bytes]:
 def _on_cluster(tasks: Iterable[Dataset], stored: Parameters, address: str, device: str) -> Results:
     """Workers keep no state and write nothing, so Dask can redo whatever a lost one held."""
     require_extra("dask", "--scheduler")
-    from concurrent.futures import CancelledError
-
     from distributed import Client, KilledWorker
 
     try:

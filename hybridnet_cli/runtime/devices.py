@@ -34,24 +34,21 @@ def open_device(name: str) -> torch.device:
 def _plain_float32() -> Iterator[int]:
     """No TF32, bfloat16 or float64 in place of float32. Yields the caller's thread count."""
     backends: Any = torch.backends
-    operations = (
-        backends.cuda.matmul,
-        backends.cudnn.conv,
-        backends.mkldnn.matmul,
-        backends.mkldnn.conv,
-    )
-    precisions, dtype = [each.fp32_precision for each in operations], torch.get_default_dtype()
+    on_cpu = backends.mkldnn
+    operations = backends.cuda.matmul, backends.cudnn.conv, on_cpu.matmul, on_cpu.conv
+    precisions = [operation.fp32_precision for operation in operations]
+    dtype = torch.get_default_dtype()
     try:
         torch.set_default_dtype(torch.float32)
-        for each in operations:
-            each.fp32_precision = "ieee"
+        for operation in operations:
+            operation.fp32_precision = "ieee"
         yield torch.get_num_threads()
     finally:
         torch.set_default_dtype(dtype)
-        for each, precision in zip(operations, precisions, strict=True):
-            each.fp32_precision = "none"  # Inherit, if that is where the value came from.
-            if each.fp32_precision != precision:
-                each.fp32_precision = precision
+        for operation, precision in zip(operations, precisions, strict=True):
+            operation.fp32_precision = "none"  # Inherit, if that is where the value came from.
+            if operation.fp32_precision != precision:
+                operation.fp32_precision = precision
 
 
 @contextmanager
@@ -86,7 +83,7 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
     others = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
         torch.default_generator.manual_seed(seed)
-        for each in others:
-            state = torch.Generator(each).manual_seed(seed).get_state()
-            torch.get_device_module(each).set_rng_state(state, each)
+        if others:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
         yield

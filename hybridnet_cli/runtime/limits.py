@@ -1,6 +1,8 @@
-"""What the machine, and any cgroup around this process, allow it to use."""
+"""The CPUs and the memory that this process gets from the machine, a cgroup and the C library."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -16,6 +18,17 @@ def usable_memory(root: Path = Path("/")) -> int:
             with suppress(OSError, ValueError):  # No such file, or the word `max`.
                 limits.append(int((folder / name).read_text()))
     return min(limits)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep the arrays of one batch for the next, which spares their page faults.
+
+    The command does this. The Python functions leave their caller's allocator alone.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, top_pad, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -2, -3
+        for setting, size in (trim_threshold, 2**26), (top_pad, 2**24), (mmap_threshold, 2**25):
+            mallopt(setting, size)
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
@@ -41,5 +54,5 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
     for line in listing.read_text().splitlines() if listing.exists() else ():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            mount, own = root / "sys/fs/cgroup" / (controllers and controller), Path(path[1:])
-            yield from (mount / group for group in (own, *own.parents))
+            mount, group = root / "sys/fs/cgroup" / (controllers and controller), Path(path[1:])
+            yield from (mount / folder for folder in (group, *group.parents))

@@ -21,8 +21,7 @@ def taking_notes() -> Iterator[None]:
 
 def note(text: str, example: str = "") -> None:
     """Tell the user, once in a job. `example` names the first file to which it applies."""
-    notes = _notes.get()
-    if notes is None:  # There is no job, as in an estimator's `predict`.
+    if (notes := _notes.get()) is None:  # There is no job, as in an estimator's `predict`.
         notes = {}
     if text not in notes:
         notes[text] = f"{example}: {text}" if example else text

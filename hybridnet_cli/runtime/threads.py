@@ -2,12 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from itertools import chain, islice
-from math import ceil
 from threading import Event, Lock
 from typing import TypeVar
 
@@ -76,7 +75,7 @@ _serial_blas = process_wide(lambda: threadpool_limits(1, user_api="blas"))
 
 def in_threads(
     work: Callable[[T], R], items: Iterable[T], stop: Event | None = None
-) -> Iterator[R]:
+) -> Generator[R]:
     """`map(work, items)`, in order, with only a few results waiting at any time.
 
     Nested calls run on their caller's thread. `stop` is set once no more results are wanted, so
@@ -103,11 +102,6 @@ def in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def even_batches(count: int, most: int, step: int) -> list[slice]:
-    """A few batches a thread, so that none idles long. Below `most`, they grow by `step` rows."""
-    return batches(count, min(most, step * ceil(count / (3 * thread_count() * step)) or 1))
-
-
 def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
     """Run `work` on every item, in threads, for its effects."""
     deque(in_threads(work, items), maxlen=0)
@@ -128,11 +122,9 @@ def map_rows(
 
 def collect(read: Callable[[Array], Array], rows: int | Array, batch: int, task: str) -> Array:
     """As `map_rows`, but join the results into one array. There must be at least one row."""
-    whole = np.empty(0)
+    whole, count = np.empty(0), rows if isinstance(rows, int) else len(rows)
     for place, part in map_rows(read, rows, batch, task):
         if place.start == 0:
-            whole = np.empty(
-                (rows if isinstance(rows, int) else len(rows), *part.shape[1:]), part.dtype
-            )
+            whole = np.empty((count, *part.shape[1:]), part.dtype)
         whole[place] = part
     return whole

@@ -54,14 +54,14 @@ def write_bytes(target: Path, content: Iterable[bytes]) -> None:
 @contextmanager
 def created_folder(folder: Path) -> Iterator[None]:
     """Create a folder and its parents. If the block fails, those that are new and empty go."""
-    new = [each for each in (folder, *folder.parents) if not each.exists()]
+    new = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         yield
     except BaseException:
         with suppress(OSError):
-            for each in new:
-                each.rmdir()
+            for path in new:
+                path.rmdir()
         raise
 
 
@@ -96,10 +96,11 @@ def remove_abandoned(folder: Path, target: str | None = None) -> None:
     A writer on another host counts as dead once it has not written for a day.
     """
     for path in folder.glob(".*.tmp"):
-        if (found := DRAFT.fullmatch(path.name)) and (not target or found["name"] == target[:48]):
+        if (draft := DRAFT.fullmatch(path.name)) and (not target or draft["name"] == target[:48]):
             with suppress(OSError):
                 idle = time.time() - path.stat().st_mtime > ABANDONED_SECONDS
-                if not _running(int(found["pid"])) if found["host"] == HOST else idle:
+                dead = not _running(int(draft["pid"])) if draft["host"] == HOST else idle
+                if dead:
                     path.unlink()
 
 

@@ -42,8 +42,10 @@ class RowReader:
         ours = [h5py.h5z.FILTER_SHUFFLE] * (self.dtype.itemsize > 1) + [h5py.h5z.FILTER_DEFLATE]
         stored_as = self.dataset.chunks, self.dataset.dtype, filters
         self._direct = stored_as == ((1, self.width), self.dtype, ours)
-        if not self._direct and len(self.dataset) and not _is_written(self.dataset):
-            raise ValueError("some rows were never written")
+        if not self._direct and len(self.dataset):
+            status = self.dataset.id.get_space_status()
+            if status != h5py.h5d.SPACE_STATUS_ALLOCATED:
+                raise ValueError("some rows were never written")
 
     def read(self, row: int, out: Array) -> bytes | None:
         """Fill `out`, and return the row's chunk if it is in our own form."""
@@ -59,10 +61,6 @@ class RowReader:
         """The row as a chunk to copy into another file, once it has passed its checksum."""
         values = np.empty(self.width, self.dtype)
         return self.read(row, values) or Compressor()(values[None])[0]
-
-
-def _is_written(dataset: h5py.Dataset) -> bool:
-    return dataset.id.get_space_status() == h5py.h5d.SPACE_STATUS_ALLOCATED
 
 
 class Compressor:

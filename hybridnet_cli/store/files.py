@@ -33,7 +33,6 @@ KINDS = {
 STRINGS_AT_ONCE = 2**14
 HEADER_TEXTS = "kind", "settings", "parents", "fingerprint"
 KEPT_IN = "kept_in"  # In version 2, it may name the file that has an extractor's arrays.
-REMAKE = "make it again, with --force"
 
 
 @dataclass(frozen=True)
@@ -45,28 +44,23 @@ class Header:
 
     def same_recipe(self, other: "Header") -> bool:
         """A setting of None is one that was not given, and so is one that is absent."""
-        mine, theirs = (
-            [
-                header.kind,
-                {k: v for k, v in header.settings.items() if v is not None},
-                header.parents,
-            ]
-            for header in (self, other)
-        )
-        return fingerprints.canonical(mine) == fingerprints.canonical(theirs)
+        return self._recipe() == other._recipe()
+
+    def _recipe(self) -> str:
+        given = {name: value for name, value in self.settings.items() if value is not None}
+        return fingerprints.canonical([self.kind, given, self.parents])
 
     def attributes(self) -> dict[str, Any]:
         """The root attributes of a file with this header."""
         settings, parents = map(fingerprints.canonical, (self.settings, self.parents))
-        texts = dict(
-            zip(HEADER_TEXTS, (self.kind, settings, parents, self.fingerprint), strict=True)
-        )
-        crc32 = checksum(list(texts.values()))
-        versions = {"format_version": FORMAT_VERSION, "algorithms": fingerprints.ALGORITHMS}
-        mark = {} if _expected.get() is None else {"written_by": "run"}
-        return {"format": FORMAT, "crc32": crc32} | versions | texts | mark
+        texts = self.kind, settings, parents, self.fingerprint
+        attributes: dict[str, Any] = {"format": FORMAT, "crc32": checksum(texts)}
+        attributes |= {"format_version": FORMAT_VERSION, "algorithms": fingerprints.ALGORITHMS}
+        attributes.update(zip(HEADER_TEXTS, texts, strict=True))
+        return attributes if _expected.get() is None else attributes | {"written_by": "run"}
 
 
+# Within `guarding`, the fingerprint of each file that the job relies on.
 _expected: ContextVar[dict[Path, str] | None] = ContextVar("expected", default=None)
 
 
@@ -100,12 +94,13 @@ def reporting_damage(path: Path | str, key: str = "") -> Iterator[None]:
         raise
     except Exception as error:  # h5py raises many kinds for damaged metadata.
         where = f" at {key}" if key else ""
-        raise HybridNetError(f"{path}: the file is damaged{where} ({error}); {REMAKE}") from None
+        message = f"{path}: the file is damaged{where} ({error}); make it again, with --force"
+        raise HybridNetError(message) from None
 
 
-def require_fingerprint(path: Path | str, key: str, found: str, stored: object) -> None:
+def require_fingerprint(path: Path | str, key: str, computed: str, stored: object) -> None:
     with reporting_damage(path, key):
-        if found != stored:
+        if computed != stored:
             raise ValueError("it does not match its fingerprint")
 
 
@@ -240,11 +235,10 @@ def _from_neighbour(store: Path, name: str, fingerprint: str) -> Parameters:
 def read_model_parts(file: h5py.File) -> tuple[Parameters, Parameters, list[str]]:
     """A model's extractor, head and classes, checked against its fingerprint."""
     extractor, head = read_parameters(file, "extractor"), read_parameters(file, "head")
-    classes, header = read_strings(file, "classes"), read_header(file)
-    parts = extractor_fingerprint(file), file["head"].attrs["fingerprint"], classes
-    require_fingerprint(
-        file.filename, "its header", fingerprints.of_model(*parts), header.fingerprint
-    )
+    classes = read_strings(file, "classes")
+    parts = extractor_fingerprint(file), file["head"].attrs["fingerprint"]
+    computed = fingerprints.of_model(*parts, classes)
+    require_fingerprint(file.filename, "its header", computed, read_header(file).fingerprint)
     return extractor, head, classes
 
 

@@ -35,7 +35,7 @@ def of_parameters(parameters: Parameters) -> str:
 def of_images(
     digests: Array, labels: Iterable[str] = (), extractor: str = "", groups: Any = None
 ) -> str:
-    """Of images in order, with labels and groups; with an extractor's too, of their store."""
+    """Of images in order, and any labels and groups. With `extractor`, it is that of a store."""
     codes, classes = encode_labels(labels)
     settings: dict[str, Any] = {"extractor": extractor, "classes": classes}
     if groups is not None:

@@ -18,6 +18,8 @@ from hybridnet_cli.store.writing import label_contents, write_file
 from hybridnet_cli.validation.predictions import Predictions
 
 REJECTING = "reject", "min_probability"
+# Optional fields of `Predictions`, which are stored under their own names.
+ARRAYS, STRINGS = ("probabilities", "trained_on", "points"), ("reasons", "groups")
 
 
 def header_of(model: str, rows: RowDetails, settings: dict[str, Any]) -> files.Header:
@@ -26,15 +28,14 @@ def header_of(model: str, rows: RowDetails, settings: dict[str, Any]) -> files.H
     return files.Header("predictions", settings, {"model": model, "images": images})
 
 
-def fingerprint_of(header: files.Header, predictions: Predictions) -> str:
-    named = [
-        header.parents,
-        predictions.classes,
-        *filter(None, [predictions.reasons, predictions.normal]),
-    ]
-    arrays = {"scores": predictions.scores, "probabilities": predictions.probabilities}
-    arrays |= {"trained_on": predictions.trained_on, "points": predictions.points}
-    return fingerprints.fingerprint(named, {k: v for k, v in arrays.items() if v is not None})
+def _fields(predictions: Predictions, names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(predictions, name)) is not None}
+
+
+def _fingerprint(header: files.Header, predictions: Predictions) -> str:
+    optional = filter(None, [predictions.reasons, predictions.normal])
+    texts = [header.parents, predictions.classes, *optional]
+    return fingerprints.fingerprint(texts, _fields(predictions, ["scores", *ARRAYS]))
 
 
 def write_predictions(
@@ -46,50 +47,39 @@ def write_predictions(
 ) -> None:
     """`preprocessing` is the model's, so that a plot can show what the model saw."""
     contents: dict[str, Any] = {
-        "ids": predictions.ids,
+        **_fields(predictions, ["ids", "classes", "scores", *ARRAYS, *STRINGS]),
         "digests": digests,
-        "classes": predictions.classes,
-        "scores": predictions.scores,
         "predicted": predictions.ranking(1)[:, 0].astype("i4"),
         **label_contents(predictions.truth, "label_classes"),
         **{f"attention/{view}": weights for view, weights in predictions.attention.items()},
-        "probabilities": predictions.probabilities,
-        "reasons": predictions.reasons,
-        "groups": predictions.groups,
-        "trained_on": predictions.trained_on,
         "normal": predictions.normal and [predictions.normal],
-        "points": predictions.points,
         "preprocessing": preprocessing and [fingerprints.canonical(asdict(preprocessing))],
     }
-    contents = {name: content for name, content in contents.items() if content is not None}
-    write_file(path, replace(header, fingerprint=fingerprint_of(header, predictions)), contents)
+    write_file(path, replace(header, fingerprint=_fingerprint(header, predictions)), contents)
 
 
 def read_predictions(path: Path) -> Predictions:
     """A predictions file, checked against its fingerprints."""
     with files.open_file(path, "predictions") as file, files.reporting_damage(path):
         header, ids = files.read_header(file), files.read_strings(file, "ids")
-        found = Predictions(
+        fields: dict[str, Any] = {name: files.read_optional_strings(file, name) for name in STRINGS}
+        fields |= {name: files.read_array(file, name) for name in ARRAYS if name in file}
+        views = file.get("attention", ())
+        predictions = Predictions(
             ids,
             files.read_strings(file, "classes"),
             files.read_array(file, "scores"),
-            files.read_labels(file, len(ids), "label_classes").tolist(),
-            {
-                view: files.read_array(file, f"attention/{view}")
-                for view in file.get("attention", ())
-            },
-            files.read_array(file, "probabilities") if "probabilities" in file else None,
-            files.read_optional_strings(file, "reasons"),
-            files.read_optional_strings(file, "groups"),
-            files.read_array(file, "trained_on") if "trained_on" in file else None,
+            truth=files.read_labels(file, len(ids), "label_classes").tolist(),
+            attention={view: files.read_array(file, f"attention/{view}") for view in views},
             normal=files.read_strings(file, "normal")[0] if "normal" in file else None,
-            points=files.read_array(file, "points") if "points" in file else None,
+            **fields,
         )
         digests = files.read_array(file, "digests")
-        images = fingerprints.of_images(digests, found.truth, groups=found.groups)
+        images = fingerprints.of_images(digests, predictions.truth, groups=predictions.groups)
         files.require_fingerprint(path, "labels", images, header.parents["images"])
-        files.require_fingerprint(path, "scores", fingerprint_of(header, found), header.fingerprint)
-    return found
+        computed = _fingerprint(header, predictions)
+        files.require_fingerprint(path, "scores", computed, header.fingerprint)
+    return predictions
 
 
 def read_preprocessing(path: Path) -> Preprocessing | None:
@@ -102,7 +92,7 @@ def read_preprocessing(path: Path) -> Preprocessing | None:
 def read_all_predictions(
     paths: Sequence[Path], whole: bool = True
 ) -> tuple[Predictions, RowDetails, files.Header]:
-    """The files of one model as one: its predictions, their images and the first's header."""
+    """Join files of one model. Gives the predictions, their images and the first header."""
     headers, digests = [], []
     for path in paths:
         with files.open_file(path, "predictions") as file:
@@ -116,13 +106,8 @@ def read_all_predictions(
             )
     order = in_order(paths, headers, whole)
     joined = Predictions.join([read_predictions(paths[n]) for n in order])
-    rows = RowDetails(
-        str(paths[0]),
-        joined.ids,
-        np.array(joined.truth, object),
-        np.concatenate([digests[n] for n in order]),
-        {},
-        None if joined.groups is None else np.array(joined.groups, object),
-        grouping_of(paths, headers),
-    )
+    labels = np.array(joined.truth, object)
+    groups = None if joined.groups is None else np.array(joined.groups, object)
+    images = joined.ids, labels, np.concatenate([digests[n] for n in order])
+    rows = RowDetails(str(paths[0]), *images, {}, groups, grouping_of(paths, headers))
     return joined, rows, headers[0]

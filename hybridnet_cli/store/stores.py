@@ -1,6 +1,5 @@
 """Feature stores: reading one or several as rows, and writing one."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -14,10 +13,8 @@ import numpy as np
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import join_names
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features.rows import batch_rows
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
-from hybridnet_cli.runtime.threads import map_rows
 from hybridnet_cli.store import chunks, files, fingerprints
 from hybridnet_cli.store.shards import Shard, in_order, shard_setting
 from hybridnet_cli.store.writing import Content, EncodedRows, label_contents, write_file
@@ -64,16 +61,18 @@ def grouping_setting(grouped_by: Sequence[str]) -> dict[str, Any]:
 
 def grouping_of(paths: Sequence[Path], headers: Sequence[files.Header]) -> tuple[str, ...]:
     """What the groups of all these files come from. The shards of a set must agree on it."""
-    kinds, by_set = [tuple(h.settings.get("grouped_by", ())) for h in headers], dict[Any, Any]()
-    for path, header, own in zip(paths, headers, kinds, strict=True):
-        if by_set.setdefault(shard.listing if (shard := Shard.of(header)) else path, own) != own:
+    kinds = [tuple(header.settings.get("grouped_by", ())) for header in headers]
+    by_set: dict[object, tuple[str, ...]] = {}
+    for path, header, of_file in zip(paths, headers, kinds, strict=True):
+        shard = Shard.of(header)
+        if by_set.setdefault(shard.listing if shard else path, of_file) != of_file:
             raise HybridNetError(
                 f"{path}: it is grouped unlike the other shards; make all with the same --groups "
                 "or --group-pattern"
             )
-    shared = tuple(kind for kind in kinds[0] if all(kind in own for own in kinds))
-    apart = sum(PATIENT in own for own in by_set.values()) > 1
-    return (*shared, UNLINKED) if apart or any(UNLINKED in own for own in kinds) else shared
+    shared = tuple(kind for kind in kinds[0] if all(kind in of_file for of_file in kinds))
+    apart = sum(PATIENT in of_set for of_set in by_set.values()) > 1
+    return (*shared, UNLINKED) if apart or any(UNLINKED in kind for kind in kinds) else shared
 
 
 def write_store(
@@ -84,14 +83,15 @@ def write_store(
     extractor: Parameters | None,
 ) -> None:
     """Write encoded rows, with the extractor that made them."""
-    contents: dict[str, Content] = {"extractor": extractor} if extractor else {}
-    contents |= {"ids": details.ids, "digests": details.digests}
-    contents |= label_contents(details.labels)
-    if details.groups is not None:
-        contents["groups"] = details.groups.tolist()
-    if details.skipped:
-        contents["skipped/ids"] = list(details.skipped)
-        contents["skipped/reasons"] = list(details.skipped.values())
+    contents: dict[str, Content | None] = {
+        "extractor": extractor,
+        "ids": details.ids,
+        "digests": details.digests,
+        **label_contents(details.labels),
+        "groups": None if details.groups is None else details.groups.tolist(),
+        "skipped/ids": list(details.skipped) or None,
+        "skipped/reasons": list(details.skipped.values()) or None,
+    }
     write_file(path, header, contents, EncodedRows(len(details.digests), _layout(header), rows))
 
 
@@ -99,10 +99,9 @@ def _check_contents(file: h5py.File, header: files.Header) -> None:
     """Refuse a store whose labels, images or layout are not those that it was written with."""
     count, extractor = len(file["features"]), header.parents["extractor"]
     digests, labels = files.read_array(file, "digests"), files.read_labels(file, count)
-    found = fingerprints.of_images(
-        digests, labels, extractor, files.read_optional_strings(file, "groups")
-    )
-    files.require_fingerprint(file.filename, "labels or digests", found, header.fingerprint)
+    groups = files.read_optional_strings(file, "groups")
+    computed = fingerprints.of_images(digests, labels, extractor, groups)
+    files.require_fingerprint(file.filename, "labels or digests", computed, header.fingerprint)
     if not count == len(digests) == len(file["ids"]):
         raise ValueError("it has not one row for each image")
     # Version 1 has no checksum of the header.
@@ -124,20 +123,17 @@ class Store(AbstractContextManager["Store"]):
         self.name = str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
         headers, counts = [], []
         for path in paths:
-            with (
-                files.open_file(path, "features") as file,
-                files.reporting_damage(path, "features"),
-            ):
+            file = files.open_file(path, "features")
+            with file, files.reporting_damage(path, "features"):
                 headers.append(files.read_header(file))
                 self.layout = _layout(headers[-1])
                 counts.append(len(file["features"]))
                 _check_contents(file, headers[-1])
         extractors = [header.parents["extractor"] for header in headers]
-        self.extractor = max(dict.fromkeys(extractors), key=extractors.count)
+        self.extractor = max(dict.fromkeys(extractors), key=extractors.count)  # the commonest
+        example = paths[extractors.index(self.extractor)]
         for path, fingerprint in zip(paths, extractors, strict=True):
-            require_extractor(
-                path, fingerprint, paths[extractors.index(self.extractor)], self.extractor
-            )
+            require_extractor(path, fingerprint, example, self.extractor)
         order = in_order(paths, headers, whole)
         self.paths, self.headers = [paths[n] for n in order], [headers[n] for n in order]
         self._starts = np.cumsum([0, *(counts[n] for n in order)])
@@ -185,20 +181,19 @@ class Store(AbstractContextManager["Store"]):
         return np.concatenate([files.read_array(file, "digests") for file in self._files()])
 
     def skipped(self) -> dict[str, str]:
-        found: dict[str, str] = {}
+        skipped: dict[str, str] = {}
         for file in self._files():
             if "skipped" in file:
-                ids, reasons = (
-                    files.read_strings(file, f"skipped/{n}") for n in ("ids", "reasons")
-                )
-                found.update(zip(ids, reasons, strict=True))
-        return found
+                ids = files.read_strings(file, "skipped/ids")
+                skipped.update(zip(ids, files.read_strings(file, "skipped/reasons"), strict=True))
+        return skipped
 
     def details(self) -> RowDetails:
         rows = self.ids(), self.labels(), self.digests(), self.skipped(), self.groups()
         return RowDetails(self.name, *rows, grouping_of(self.paths, self.headers))
 
     def _places(self, rows: Array) -> Iterable[tuple[int, int]]:
+        """For each row, the number of its file and its row there."""
         owners = np.searchsorted(self._starts, rows, "right") - 1
         return zip(owners.tolist(), (rows - self._starts[owners]).tolist(), strict=True)
 
@@ -210,9 +205,6 @@ class Store(AbstractContextManager["Store"]):
         except (OSError, ValueError, RuntimeError):
             with files.reporting_damage(self.paths[owner], f"row {row} of /features"):
                 raise
-
-    def check_rows(self) -> None:
-        deque(map_rows(self.read, len(self), batch_rows(self.layout), "verifying"), 0)
 
     def encoded(self, rows: Array) -> Iterable[bytes]:
         """These rows' chunks, each checked against its checksum."""
@@ -234,10 +226,10 @@ class Store(AbstractContextManager["Store"]):
         return out
 
 
-def require_extractor(store: Path | str, found: str, other: Path | str, wanted: str) -> None:
+def require_extractor(store: Path | str, used: str, other: Path | str, wanted: str) -> None:
     """Refuse a store that was not made with the extractor of another file."""
-    if found != wanted:
+    if used != wanted:
         raise HybridNetError(
-            f"{store}: it was extracted with other filters ({found[:12]}) than those of "
+            f"{store}: it was extracted with other filters ({used[:12]}) than those of "
             f"{other} ({wanted[:12]}); extract it again with the same --filters"
         )

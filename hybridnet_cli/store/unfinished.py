@@ -21,13 +21,13 @@ from hybridnet_cli.store.writing import Content, write_file
 
 
 @contextmanager
-def _folder_of(out: Path, pattern: str) -> Iterator[Path]:
-    """Once the block has finished the output, the files that match are of no more use."""
+def unfinished_work(out: Path, kind: str) -> Iterator[Path]:
+    """The folder of an output's files of this kind, which go once the block has finished it."""
     folder = parts_folder(out)
     remove_abandoned(folder)
     yield folder
     with suppress(OSError):  # Another job may be at work in it.
-        for path in folder.glob(pattern):
+        for path in folder.glob(f"{kind}-*.h5"):
             path.unlink(missing_ok=True)
         folder.rmdir()
 
@@ -61,22 +61,21 @@ class Parts:
         places = np.flatnonzero(np.searchsorted(self._keys, keys, "right") > at)
         rows = self._order[at[places]]
         owners = np.searchsorted(self._starts, rows, "right") - 1
-        found = {}
+        recalled = {}
         for owner in np.unique(owners):
-            path, header = self._sources[owner]
+            (path, header), in_file = self._sources[owner], owners == owner
             # What has gone, changed or been damaged is computed anew.
             with (
                 suppress(HybridNetError),
                 files.open_file(path) as file,
                 files.reporting_damage(path),
             ):
-                read, own = self._reader_of(file), owners == owner
+                read = self._reader_of(file)
                 if files.read_header(file) == header:
-                    start = self._starts[owner]
-                    for place, row in zip(places[own], rows[own], strict=True):
+                    for place, row in zip(places[in_file], rows[in_file], strict=True):
                         with suppress(OSError, ValueError):
-                            found[int(place)] = read(row - start)
-        return found
+                            recalled[int(place)] = read(row - self._starts[owner])
+        return recalled
 
     def _reader_of(self, file: files.File) -> Callable[[int], bytes]:
         """A part's chunks have checksums of their own, so they need no inflating."""
@@ -106,17 +105,8 @@ class Parts:
                 "crc32s": np.array(list(map(crc32, self._rows)), np.uint32),
                 "ends": np.cumsum(list(map(len, self._rows))),
             }
-            path = self.folder / f"part-{fingerprint}.h5"
-            write_file(path, header, contents)
+            write_file(self.folder / f"part-{fingerprint}.h5", header, contents)
             self._digests, self._rows = [], []
-
-
-@contextmanager
-def parts_of(
-    out: Path, stores: list[Path], extractor: str, layout: Layout, size: int
-) -> Iterator[Parts]:
-    with _folder_of(out, "part-*.h5") as folder:
-        yield Parts(folder, stores, extractor, layout, size)
 
 
 @dataclass(frozen=True)
@@ -125,10 +115,8 @@ class CheckpointFiles:
     header: files.Header  # of the output
 
     def _path(self, task: str) -> Path:
-        fingerprint = fingerprints.fingerprint(
-            [self.header.settings, self.header.parents, task, fingerprints.ALGORITHMS], {}
-        )
-        return self.folder / f"checkpoint-{fingerprint}.h5"
+        recipe = [self.header.settings, self.header.parents, task, fingerprints.ALGORITHMS]
+        return self.folder / f"checkpoint-{fingerprints.fingerprint(recipe, {})}.h5"
 
     def load(self, task: str) -> Parameters | None:
         with suppress(HybridNetError), files.open_file(self._path(task), "checkpoint") as file:
@@ -136,13 +124,6 @@ class CheckpointFiles:
         return None
 
     def save(self, task: str, state: Parameters) -> None:
-        header = replace(
-            self.header, kind="checkpoint", fingerprint=fingerprints.of_parameters(state)
-        )
+        fingerprint = fingerprints.of_parameters(state)
+        header = replace(self.header, kind="checkpoint", fingerprint=fingerprint)
         write_file(self._path(task), header, {"state": state})
-
-
-@contextmanager
-def checkpoints_of(out: Path, header: files.Header) -> Iterator[CheckpointFiles]:
-    with _folder_of(out, "checkpoint-*.h5") as folder:
-        yield CheckpointFiles(folder, header)

@@ -42,10 +42,10 @@ Content: TypeAlias = Array | Sequence[str] | Parameters | bytes  # Bytes get no 
 def write_file(
     path: Path,
     header: files.Header,
-    contents: Mapping[str, Content],
+    contents: Mapping[str, Content | None],
     rows: EncodedRows | None = None,
 ) -> None:
-    """Write data sets and groups by name. The file appears at `path` only once it is whole."""
+    """Write the contents that are not None, by name. `path` appears only once it is whole."""
     durable = header.kind != "part"  # A part is soon deleted, and a damaged one is computed anew.
     with (
         holding_signals() as signals,
@@ -55,7 +55,8 @@ def write_file(
         with h5py.File(sink, "w") as file:
             file.attrs.update(header.attributes())
             for name, content in contents.items():
-                _add(file, name, content)
+                if content is not None:
+                    _add(file, name, content)
                 sink.drain_or_raise()
                 signals.handle_waiting()
             if rows:
@@ -99,10 +100,10 @@ def _add_rows(file: Any, rows: EncodedRows, sink: "_Sink", signals: HeldSignals)
     while True:
         sink.drain_or_raise()
         with signals.released():  # Rows are computed as they are asked for, which takes long.
-            some = list(islice(numbered, ROWS_AT_ONCE))
-        if not some:
+            batch = list(islice(numbered, ROWS_AT_ONCE))
+        if not batch:
             return
-        for row, chunk in some:
+        for row, chunk in batch:
             features.write_direct_chunk((row, 0), chunk)
 
 

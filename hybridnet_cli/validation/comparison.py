@@ -19,9 +19,8 @@ def compare(old: Predictions, new: Predictions) -> Comparison:
     if len(sizes) > 1:
         deviations = np.bincount(groups, gains) - difference * sizes
         # One more group could have differed, so a few agreeing images give no certainty.
-        squares = (
-            np.square(deviations).sum() * len(sizes) / (len(sizes) - 1) + np.square(sizes).mean()
-        )
+        squares = np.square(deviations).sum() * len(sizes) / (len(sizes) - 1)
+        squares += np.square(sizes).mean()
         half = stdtrit(len(sizes) - 1, 0.975) * squares**0.5 / len(ids)
     verdict = "The difference could be luck: these images cannot tell the models apart."
     if abs(difference) > half:

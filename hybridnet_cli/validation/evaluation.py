@@ -1,7 +1,8 @@
 """Scoring a way of learning: each image by a classifier that has not seen its label or group."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,23 +14,18 @@ from hybridnet_cli.runtime.progress import progress
 from hybridnet_cli.validation.predictions import Predictions, with_anomaly
 from hybridnet_cli.validation.splits import Split, tested_rows
 
-
-class Classifier(Protocol):
-    def predict(self, rows: Array) -> tuple[Array, Array | None]:
-        """The scores, rows × classes, and the probabilities if it has any."""
+# It learns from a split's training rows, and gives its test rows' scores and any probabilities.
+SplitPredictor: TypeAlias = Callable[[Split], tuple[Array, Array | None]]
 
 
 def evaluate(
-    learn: Callable[[Array], Classifier],
-    images: Dataset,
-    splits: Sequence[Split],
-    normal: str | None = None,
+    predict: SplitPredictor, images: Dataset, splits: Sequence[Split], normal: str | None
 ) -> Predictions:
-    """The prediction for each image that a split tests. `learn` gets the split's training rows."""
+    """The prediction for each image that a split tests. `normal` is any good class."""
     answers = []
     with progress("scoring", len(splits), "folds") as advance:
         for split in splits:
-            answers.append(learn(split.train).predict(split.test))
+            answers.append(predict(split))
             advance()
     order = np.argsort(np.concatenate([split.test for split in splits]))
     scores, probabilities = (
@@ -39,17 +35,9 @@ def evaluate(
     assert scores is not None
     tested = images[tested_rows(splits)]
     groups = None if tested.groups is None else tested.groups.tolist()
-    truth = tested.labels.tolist()
     classes = with_anomaly(images.classes) if normal else images.classes
-    return Predictions(
-        tested.ids(),
-        classes,
-        scores,
-        truth,
-        probabilities=probabilities,
-        groups=groups,
-        normal=normal,
-    )
+    predictions = Predictions(tested.ids(), classes, scores, tested.labels.tolist())
+    return replace(predictions, probabilities=probabilities, groups=groups, normal=normal)
 
 
 def rows_to_score(

@@ -29,11 +29,10 @@ def score(predictions: Predictions, top: int | None = None) -> Scores:
         verdicts = pass_fail(predictions)
         scores = score(replace(predictions.with_unknown_as_anomaly(), normal=None), top)
         return scores | {"auc": verdicts["auc"], "pass_fail": verdicts}
-    unknown = [
-        name for name in encode_labels(predictions.truth)[1] if name not in predictions.classes
-    ]
-    truth, classes = encode_labels(predictions.truth, predictions.classes + unknown)
-    top = min(top or USUAL_TOP, len(predictions.classes))
+    known = predictions.classes
+    unknown = [name for name in encode_labels(predictions.truth)[1] if name not in known]
+    truth, classes = encode_labels(predictions.truth, known + unknown)
+    top = min(top or USUAL_TOP, len(known))
     reasons = np.array(predictions.reasons or [""] * len(truth), object)
     labelled, rejected = truth >= 0, np.isin(reasons, ON_REQUEST)
     rows = np.flatnonzero(labelled & ~rejected)
@@ -44,12 +43,10 @@ def score(predictions: Predictions, top: int | None = None) -> Scores:
         extra["turned_away"] = int(np.count_nonzero(~answered))
     if not len(rows):
         return no_scores(classes) | extra
-    ranking, truth, probabilities = (
-        predictions.ranking(top)[rows],
-        truth[rows],
-        predictions.probabilities,
-    )
-    groups = predictions.select(rows).groups
+    ranking, truth = predictions.ranking(top)[rows], truth[rows]
+    probabilities, groups = predictions.probabilities, predictions.select(rows).groups
+    evidence = predictions.scores if probabilities is None else probabilities
+    calibrated = probabilities is not None and answered.any()
     independent = independent_count(groups, len(rows))
     if groups is not None:
         extra["group_count"] = len(np.unique(group_numbers(groups)))
@@ -82,12 +79,8 @@ def score(predictions: Predictions, top: int | None = None) -> Scores:
         ],
         "confusion": confusion.tolist(),
         "baseline": float(actual.max() / count),
-        "auc": _mean_auc(
-            (predictions.scores if probabilities is None else probabilities)[rows], truth
-        ),
-        "calibration_error": calibration_error(predictions)
-        if probabilities is not None and answered.any()
-        else None,
+        "auc": _mean_auc(evidence[rows], truth),
+        "calibration_error": calibration_error(predictions) if calibrated else None,
     }
 
 
@@ -126,7 +119,7 @@ def fault_leads(predictions: Predictions) -> Array:
 
 
 def independent_count(groups: Any, count: int) -> float:
-    """As how many images these count, if those of a group are one piece of evidence (Kish)."""
+    """Kish's effective number of images, where those of a group are one piece of evidence."""
     sizes = np.ones(count) if groups is None else np.bincount(group_numbers(groups))
     return float(count**2 / np.square(sizes).sum())
 
@@ -135,9 +128,9 @@ def _mean_auc(scores: Array, truth: Array) -> float | None:
     """The mean, over the classes present, of the chance that a member outscores another image."""
     areas = []
     for label in np.unique(truth[truth < scores.shape[1]]):
-        own, others = scores[truth == label, label], np.sort(scores[truth != label, label])
+        members, others = scores[truth == label, label], np.sort(scores[truth != label, label])
         if len(others):
-            beaten = others.searchsorted(own, "left") + others.searchsorted(own, "right")
+            beaten = others.searchsorted(members, "left") + others.searchsorted(members, "right")
             areas.append(beaten.mean() / 2 / len(others))
     return float(np.mean(areas)) if areas else None
 
@@ -174,10 +167,8 @@ def scored(name: str, predictions: Predictions, top: int | None) -> Scores:
         note(f"{name}: {scores['unlabelled']:,} images have no label and are not scored")
     if unknown := scores["unknown_classes"]:
         note(f"{name}: the model lacks the classes {unknown}; their images count as mistakes")
-    never = [
-        c["label"] for c in scores["per_class"] or () if c["count"] > 2 and c["precision"] is None
-    ]
-    if never := [label for label in never if label not in (*unknown, ANOMALY)]:
+    per_class = [c for c in scores["per_class"] or () if c["label"] not in (*unknown, ANOMALY)]
+    if never := [c["label"] for c in per_class if c["count"] > 2 and c["precision"] is None]:
         note(f"{name}: no image was taken for {some_of(never)}")
     return scores
 
@@ -200,11 +191,9 @@ def over_trials(trials: list[Scores]) -> Scores:
     """Means over trials, with the sample standard deviation. One trial keeps all its figures."""
     if unscored := [trial for trial in trials if not trial["count"]]:
         return unscored[0] | {"deviation": None, "trials": trials}
-    first = trials[0]
-    summary = (
-        first if len(trials) == 1 else Scores(count=first["count"], left_out=first["left_out"])
-    )
-    if len(trials) > 1 and "pass_fail" in first:
+    first, several = trials[0], len(trials) > 1
+    summary = Scores(count=first["count"], left_out=first["left_out"]) if several else first
+    if several and "pass_fail" in first:
         verdicts: list[Any] = [trial["pass_fail"] for trial in trials]
         figures = "auc", "recall", "recall_interval", "false_alarms", "false_alarms_interval"
         means = {key: _mean([verdict[key] for verdict in verdicts]) for key in figures}
@@ -216,7 +205,7 @@ def over_trials(trials: list[Scores]) -> Scores:
         "baseline": fmean(trial["baseline"] for trial in trials),
         "auc": _mean([trial["auc"] for trial in trials]),
         "calibration_error": _mean([trial["calibration_error"] for trial in trials]),
-        "deviation": stdev(trial["error"] for trial in trials) if len(trials) > 1 else None,
+        "deviation": stdev(trial["error"] for trial in trials) if several else None,
         "trials": trials,
     }
 

@@ -65,9 +65,9 @@ class Predictions:
 
     def _repr_html_(self) -> str:
         columns = self.select(np.arange(min(len(self.ids), SHOWN_ROWS)))._columns()
-        caption = f"{len(self.ids):,} images" + f", the first {SHOWN_ROWS}" * (
-            len(self.ids) > SHOWN_ROWS
-        )
+        caption = f"{len(self.ids):,} images"
+        if len(self.ids) > SHOWN_ROWS:
+            caption += f", the first {SHOWN_ROWS}"
         return html_table([list(columns), *zip(*columns.values(), strict=True)], caption)
 
     def to_pandas(self) -> Any:
@@ -83,9 +83,8 @@ class Predictions:
         if self.points is not None:
             columns |= dict(zip("xy", self.points.T, strict=True))
         if self.probabilities is not None:
-            columns |= {
-                f"p({n})": p for n, p in zip(self.classes, self.probabilities.T, strict=True)
-            }
+            names = (f"p({name})" for name in self.classes)
+            columns |= dict(zip(names, self.probabilities.T, strict=True))
         return columns
 
     def with_unknown_as_anomaly(self) -> Self:
@@ -130,11 +129,10 @@ class Predictions:
     def mistakes(self) -> Array:
         """The rows that are wrong, first those where the best class leads the true one most."""
         truth = encode_labels(self.with_unknown_as_anomaly().truth, self.classes)[0]
-        own = np.where(truth < 0, self.scores.min(axis=1), self.scores[range(len(truth)), truth])
-        wrong = np.flatnonzero(
-            (self.scores.argmax(axis=1) != truth) & [*map(bool, self.truth)] & self.answered
-        )
-        return wrong[np.argsort((own - self.scores.max(axis=1))[wrong], kind="stable")]
+        true = np.where(truth < 0, self.scores.min(axis=1), self.scores[range(len(truth)), truth])
+        scored = self.answered & [*map(bool, self.truth)]
+        wrong = np.flatnonzero((self.scores.argmax(axis=1) != truth) & scored)
+        return wrong[np.argsort((true - self.scores.max(axis=1))[wrong], kind="stable")]
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -45,9 +45,8 @@ class Folds:
         return len(self.labels)
 
     def __getitem__(self, rows: Array) -> "Folds":
-        return Folds(
-            self.labels[rows], None if self.groups is None else self.groups[rows], self.seed
-        )
+        groups = None if self.groups is None else self.groups[rows]
+        return Folds(self.labels[rows], groups, self.seed)
 
     @cached_property
     def group_numbers(self) -> Array:
@@ -96,9 +95,8 @@ class Folds:
     def per_class(self, count: int) -> Split:
         """Train on `count` images of each class, and test on the images of all other groups."""
         rows = np.random.default_rng(self.seed).permutation(len(self))
-        by_group = rows[
-            np.argsort(self._shuffled_groups.argsort()[self.group_numbers[rows]], kind="stable")
-        ]
+        group_ranks = self._shuffled_groups.argsort()[self.group_numbers[rows]]
+        by_group = rows[np.argsort(group_ranks, kind="stable")]
         trained = ranks_in_order(self.labels, by_group)[0] < count
         untouched = ~np.isin(self.group_numbers, self.group_numbers[trained])
         return Split(np.flatnonzero(trained), np.flatnonzero(untouched))

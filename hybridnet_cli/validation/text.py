@@ -19,10 +19,8 @@ DELIMITERS = {"tsv": "\t", "csv": ","}
 def table_line(cells: Sequence[str], delimiter: str = "\t") -> str:
     """Without a line end. A cell with the delimiter, a line break or a quote is quoted."""
     line = StringIO()
-    csv.writer(line, delimiter=delimiter).writerow(
-        cells
-    )  # Only with CRLF does it quote both breaks.
-    return line.getvalue()[:-2]
+    csv.writer(line, delimiter=delimiter).writerow(cells)
+    return line.getvalue()[:-2]  # Only with CRLF as its line end does csv quote both breaks.
 
 
 def prediction_tables(
@@ -65,9 +63,8 @@ def html_table(rows: Iterable[Sequence[object]], caption: str = "") -> str:
     """For a notebook."""
 
     def cell(value: object) -> str:
-        return (
-            f"<td>{escape(f'{value:.4f}' if isinstance(value, np.floating) else str(value))}</td>"
-        )
+        text = f"{value:.4f}" if isinstance(value, np.floating) else str(value)
+        return f"<td>{escape(text)}</td>"
 
     lines = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows)
     return f"<table><caption>{escape(caption)}</caption>{lines}</table>"
