@@ -100,7 +100,7 @@ def test_a_write_that_fails_keeps_the_parts(large):
     content = bytearray(flipped.read_bytes())
     content[place] ^= 1
     flipped.write_bytes(content)
-    assert 10 * (count - 2) == finish(large)
+    assert 10 * (count - 1) - 1 == finish(large)  # The flipped byte costs only its own row.
 
 
 def test_two_jobs_with_one_output(large):
