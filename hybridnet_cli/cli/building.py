@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import hybridnet_cli as api
-from hybridnet_cli.cli.options import FILE, SingleOption, command, inputs, out
+from hybridnet_cli.cli.options import command, inputs, out, required_file
 
 
 @command("tune", "sample_data/train --out hybridnet.toml")
@@ -49,15 +49,7 @@ def train_encoder(inputs: tuple[str, ...], out: str, **settings: Any) -> None:
     "sample_data/train --filters filters.h5 --shard 1/2 --out shard-1.h5",
 )
 @inputs("IMAGES")
-@click.option(
-    "--filters",
-    "--encoder",
-    cls=SingleOption,
-    required=True,
-    type=FILE,
-    envvar="HYBRIDNET_FILTERS",
-    help="The extractor, or a store or model that carries one.",
-)
+@required_file("--filters", "--encoder", text="The extractor, or a store or model with one.")
 @out("feature store")
 def extract(inputs: tuple[str, ...], filters: str, out: str, **settings: Any) -> None:
     """Write the features of images to a store.

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from itertools import chain
 from typing import Any
 
 import click
@@ -26,15 +27,15 @@ HEADINGS: dict[str, tuple[type[Settings], ...]] = {
     "Encoders": (encoder.EncoderSettings, encoder.EncoderSources),
     "Running the job": (
         general.JobSettings,
-        general.OutputSettings,
         general.MemorySettings,
         training.DeviceSettings,
         general.ShardSettings,
         general.ExtractSettings,
     ),
 }
+# By command, the options that its help shows first.
 MOST_USED = {
-    "run": "test labels normal max_false_alarms min_recall groups class_level pretrained "
+    "run": "test labels groups class_level normal max_false_alarms min_recall balance pretrained "
     "report workdir as_json",
     "audit": "report labels groups group_pattern pretrained workdir",
     "suggest": "count unlabelled report labels pretrained workdir",
@@ -49,11 +50,11 @@ class SectionedCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         first = MOST_USED.get(self.name or "", "").split()
         headings = {
-            each.name: heading
+            setting.name: heading
             for heading, groups in reversed(HEADINGS.items())
             for group in groups
-            for each in fields(group)
-            if each.name not in first
+            for setting in fields(group)
+            if setting.name not in first
         }
         rank = {name: place for place, name in enumerate(first)}
         sections = defaultdict(list)
@@ -67,8 +68,10 @@ class SectionedCommand(click.Command):
 
 
 class SectionedGroup(click.Group):
+    """Its help lists the commands under headings, in the order given."""
+
     def __init__(self, *, sections: Mapping[str, Sequence[click.Command]], **rest: Any) -> None:
-        super().__init__(commands=[each for own in sections.values() for each in own], **rest)
+        super().__init__(commands=list(chain(*sections.values())), **rest)
         self.sections = sections
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -77,7 +80,6 @@ class SectionedGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
         for heading, commands in self.sections.items():
+            rows = [(f"{c.name:{width}}", c.get_short_help_str(80)) for c in commands]
             with formatter.section(heading):
-                formatter.write_dl(
-                    [(f"{each.name:{width}}", each.get_short_help_str(80)) for each in commands]
-                )
+                formatter.write_dl(rows)

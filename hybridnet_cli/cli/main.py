@@ -11,12 +11,13 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 import click
 
 from hybridnet_cli import __version__
-from hybridnet_cli.cli import building, labelling, using
+from hybridnet_cli.cli import building, using
 from hybridnet_cli.cli.help import SectionedGroup
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.allocator import keep_freed_memory
@@ -71,7 +72,7 @@ def _fail(message: str, status: int) -> NoReturn:
     cls=Commands,
     sections={
         "Make and use a classifier": [using.run, using.classify, using.evaluate, using.export],
-        "Get better labels": [labelling.suggest, labelling.audit],
+        "Get better labels": [using.suggest, using.audit],
         "Look inside": [using.plot, using.info, using.dump],
         "The steps of run, for pipelines and clusters": building.COMMANDS,
     },
@@ -94,22 +95,13 @@ def hybridnet(quiet: bool, verbose: bool) -> None:
       hybridnet run photos
       hybridnet classify new-photos --model hybridnet-run/model.h5
     """
-    level = logging.WARNING if quiet else logging.INFO
-    click.get_current_context().with_resource(_messages(level, verbose))
-
-
-@contextmanager
-def _messages(level: int, verbose: bool) -> Iterator[None]:
-    """Send the log to standard error for as long as a command runs."""
-    handler, before = logging.StreamHandler(), log.level
+    # The log goes to standard error for as long as the command runs.
+    handler, context = logging.StreamHandler(), click.get_current_context()
     handler.addFilter(lambda record: verbose or record.name != details.name)
+    context.call_on_close(partial(log.removeHandler, handler))
+    context.call_on_close(partial(log.setLevel, log.level))
     log.addHandler(handler)
-    log.setLevel(level)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(before)
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
 
 
 def _repeat_lost_signal(lost: Any) -> None:
@@ -138,9 +130,8 @@ def start() -> None:
     # Input then has nothing to read, results cannot be written, and messages go nowhere.
     for name, access in ("stdin", os.O_RDONLY), ("stdout", os.O_RDONLY), ("stderr", os.O_WRONLY):
         if getattr(sys, name) is None:
-            setattr(
-                sys, name, os.fdopen(os.open(os.devnull, access), "r" if name == "stdin" else "w")
-            )
+            mode = "r" if name == "stdin" else "w"
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode))
     # Buffered even under PYTHONUNBUFFERED, where a short write to a full disk would go unnoticed.
     sys.stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     sys.unraisablehook = _repeat_lost_signal

@@ -44,14 +44,22 @@ def out(what: str, required: bool = True) -> Decorator:
     )
 
 
+def required_file(*flags: str, text: str) -> Decorator:
+    """A file to read, which the variable named after the first flag may also give."""
+    variable = f"HYBRIDNET_{flags[0][2:].upper()}"
+    return click.option(
+        *flags, cls=SingleOption, required=True, type=FILE, envvar=variable, help=text
+    )
+
+
 def command(name: str, *examples: str) -> Decorator:
     """A command with its own options, then its declared settings, and examples in its help."""
 
     def build(function: Callable[..., Any]) -> click.Command:
-        epilog = "\b\nExample:\n" + "\n".join(f"  hybridnet {name} {each}" for each in examples)
+        epilog = "\b\nExample:\n" + "\n".join(f"  hybridnet {name} {words}" for words in examples)
         built = click.command(name, SectionedCommand, epilog=epilog)(function)
         if name in GROUPS:
-            built.params += [_option(each) for each in declared(name).values()]
+            built.params += map(_option, declared(name).values())
         return built
 
     return build
@@ -71,14 +79,11 @@ def _option(setting: Field[Any]) -> click.Option:
         text += f" [default: {','.join(map(str, values))}]"
     if parser.many:
         common |= {"multiple": True, "callback": lambda _, __, values: values or None}
-    if parser.words:
-        common["shell_complete"] = lambda _, __, start: [
-            word for word in parser.words if word.startswith(start)
-        ]
     metavar = parser.metavar
     if len(parser.words) > MOST_CHOICES:
         metavar, text = "NAME", f"{text} It is {parser.expected}."
+    if words := parser.words:
+        common["shell_complete"] = lambda _, __, start: [w for w in words if w.startswith(start)]
     kind = FILE if parser in (PATH, PATHS) else click.STRING
-    return (click.Option if parser.many else SingleOption)(
-        names, type=kind, metavar=metavar, help=text, **common
-    )
+    option = click.Option if parser.many else SingleOption
+    return option(names, type=kind, metavar=metavar, help=text, **common)

@@ -4,18 +4,26 @@ import json
 import re
 import shlex
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from hybridnet_cli.data.tables.cells import as_cell
 from hybridnet_cli.report.summaries import CLASS_COLUMNS, class_rows, comparison_lines, headline
 from hybridnet_cli.validation.predictions import ANOMALY
 from hybridnet_cli.validation.results import Scores
+from hybridnet_cli.validation.text import table_line
 
-WIDEST_MATRIX = MOST_LISTED = 20
+WIDEST_MATRIX = 20  # classes. With more, each row names only its commonest confusion.
+MOST_LISTED = 20  # images that a new model has fixed, and that it has broken
 
 
 def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(result))
+
+
+def print_tsv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    for row in header, *rows:
+        print(table_line([as_cell(cell) for cell in row]))
 
 
 def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:
@@ -32,40 +40,39 @@ def print_scores(scores: Scores) -> None:
     """The confusion matrix and the classes first, so that the headline is the last thing seen."""
     if "comparison" in scores:
         return _print_comparison(scores)
-    for name, text in scores.get("about", {}).items():
-        print(f"{name:<19}{_printable(text)}\n")
+    if "about" in scores:
+        _print_lines(scores["about"].items())
+        print()
     if scores.get("confusion") and "pass_fail" not in scores:
         _print_classes(scores)
-    print_headline(scores)
+    _print_lines(headline(scores).items())
     _print_known_faults(scores)
 
 
 def _print_comparison(scores: Scores) -> None:
     changed = {"fixed": scores["comparison"]["fixed"], "broken": scores["comparison"]["broken"]}
     for change, ids in changed.items():
-        for name in ids[:MOST_LISTED]:
-            print(f"{change:<19}{_printable(name)}")
+        _print_lines((change, name) for name in ids[:MOST_LISTED])
         if len(ids) > MOST_LISTED:
-            print(f"{change:<19}and {len(ids) - MOST_LISTED:,} more, which --json lists")
+            _print_lines([(change, f"and {len(ids) - MOST_LISTED:,} more, which --json lists")])
     print()
-    for name, text in comparison_lines(scores).items():
-        print(f"{name:<19}{_printable(text)}")
+    _print_lines(comparison_lines(scores).items())
 
 
 def print_run(scores: Scores) -> None:
     """What was done, the classes, the headline, and what to do next."""
-    for name, text in scores["about"].items():
-        print(f"{name:<19}{_printable(text)}")
+    _print_lines(scores["about"].items())
     print()
     first = scores["trials"][0]
     if scores["count"] and "pass_fail" not in scores:
         from hybridnet_cli.report.advice import commonest_confusion
 
-        print("In the first trial:\n" * (len(scores["trials"]) > 1), end="")
+        if len(scores["trials"]) > 1:
+            print("In the first trial:")
         _print_classes(first)
         if confusion := commonest_confusion(first):
             print(f"The commonest confusion: {confusion}.\n")
-    print_headline(scores)
+    _print_lines(headline(scores).items())
     _print_known_faults(first)
     for advice in scores["advice"]:
         paragraph, *command = advice.split("\n", 1)
@@ -94,16 +101,14 @@ def _print_classes(scores: Scores) -> None:
         else:
             count, other = max((n, j) for j, n in enumerate(counts) if j != k)
             row.append(f"{names[other]} ({count})" if count else "")
-    matrix = [f"as {keys[0]}", *keys[1:]]
-    _print_aligned(
-        [CLASS_COLUMNS + (matrix if len(names) <= WIDEST_MATRIX else ["taken for"]), *rows]
-    )
+    last_titles = [f"as {keys[0]}", *keys[1:]] if len(names) <= WIDEST_MATRIX else ["taken for"]
+    _print_aligned([CLASS_COLUMNS + last_titles, *rows])
     print()
 
 
-def print_headline(scores: Scores) -> None:
-    for name, value in headline(scores).items():
-        print(f"{name:<19}{value}")
+def _print_lines(lines: Iterable[tuple[str, str]]) -> None:
+    for name, text in lines:
+        print(f"{name:<19}{_printable(text)}")
 
 
 def _print_aligned(rows: list[list[str]]) -> None:

@@ -1,26 +1,12 @@
-"""The commands that give results."""
+"""The commands that give results. Each imports `tables` late, so that --help needs no NumPy."""
 
 from typing import Any
 
 import click
 
 import hybridnet_cli as api
-from hybridnet_cli.cli import tables
-from hybridnet_cli.cli.options import FILE, Decorator, SingleOption, as_json, command, inputs, out
+from hybridnet_cli.cli.options import FILE, as_json, command, inputs, out, required_file
 from hybridnet_cli.settings.commands import gather
-from hybridnet_cli.validation.text import prediction_tables, shares_table
-
-
-def model(text: str = "The model to classify with.") -> Decorator:
-    return click.option(
-        "--model",
-        "-m",
-        cls=SingleOption,
-        required=True,
-        type=FILE,
-        envvar="HYBRIDNET_MODEL",
-        help=text,
-    )
 
 
 @command(
@@ -40,11 +26,12 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
     a file of arrays. From good images alone, it learns to tell them from anomalies. The model is
     model.h5 in the work folder.
 
-    Most people need only the first few options: run weighs many kinds of features by itself, so a
-    network's defaults below hold only with --preset or --effort 0. Without --test, every
-    image is scored by cross-validation, and the model then learns from all of them. --limit
-    applies to the training images.
+    Without --test, every image is scored by cross-validation, and the model then learns from all of
+    them. Most people need only the first section of options. run chooses its own features, so the
+    defaults under Features hold only with --preset or --effort 0. --limit applies to TRAIN.
     """
+    from hybridnet_cli.cli import tables
+
     (tables.print_json if as_json else tables.print_run)(api.run(inputs, test, **settings))
 
 
@@ -54,7 +41,7 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
     "sample_data/test --model model.h5 --out preds.h5",
 )
 @inputs("IMAGES")
-@model()
+@required_file("--model", "-m", text="The model to classify with.")
 @out("table (.csv, .tsv) or predictions file (.h5)", required=False)
 def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: Any) -> None:
     """Label new images with a model.
@@ -62,6 +49,7 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
     Prints a TSV of id, label and score, unless --out is given. Feature stores may stand for images.
     """
     from hybridnet_cli.commands.classify import classify_stream
+    from hybridnet_cli.validation.text import prediction_tables, shares_table
 
     given = gather("classify", settings)
     if out:
@@ -98,12 +86,14 @@ def evaluate(
     PREDS is a predictions file, a table from classify, or - for one on standard input.
     With --verification, --model may also be filters or an encoder, and a store needs none.
     """
+    from hybridnet_cli.cli import tables
+
     (tables.print_json if as_json else tables.print_scores)(api.evaluate(inputs, model, **settings))
 
 
 @command("export", "--model model.h5 --out model.onnx")
 @click.argument("images", nargs=-1, type=FILE)
-@model("The model to export.")
+@required_file("--model", "-m", text="The model to export.")
 @out("ONNX file")
 def export(images: tuple[str, ...], model: str, out: str, **settings: Any) -> None:
     """Write a model as ONNX, to use without hybridnet.
@@ -114,12 +104,42 @@ def export(images: tuple[str, ...], model: str, out: str, **settings: Any) -> No
     api.export(model, out, images, **settings)
 
 
+@command("audit", "sample_data/train --report audit.html")
+@inputs("IMAGES")
+def audit(inputs: tuple[str, ...], **settings: Any) -> None:
+    """List likely wrong labels, look-alikes and outliers.
+
+    Prints a TSV of id, issue, score and detail, the worst first within each issue. Unreadable
+    images are listed as outliers. No file of yours is changed.
+    """
+    from hybridnet_cli.cli import tables
+
+    findings = api.audit(inputs, **settings)
+    rows = ((name, issue, f"{score:.3f}", detail) for name, issue, score, detail in findings)
+    tables.print_tsv(["id", "issue", "score", "detail"], rows)
+
+
+@command("suggest", "sample_data/train --unlabelled sample_data/test --count 10 --report next.html")
+@inputs("IMAGES")
+def suggest(inputs: tuple[str, ...], **settings: Any) -> None:
+    """Choose the images to label next.
+
+    It picks from the IMAGES that have no label, and from those of --unlabelled. Prints a TSV of id
+    and guess, in the order in which to label. No file of yours is changed.
+    """
+    from hybridnet_cli.cli import tables
+
+    tables.print_tsv(["id", "guess"], api.suggest(inputs, **settings))
+
+
 @command("info", "model.h5", "train.h5 --verify")
 @click.argument("file", type=FILE)
 @click.option("--verify", is_flag=True, help="Read all of the file, and fail if it is damaged.")
 @as_json
 def info(file: str, verify: bool, as_json: bool) -> None:
     """Describe a file that hybridnet wrote."""
+    from hybridnet_cli.cli import tables
+
     (tables.print_json if as_json else tables.print_facts)(api.info(file, verify))
 
 
@@ -134,20 +154,20 @@ def dump(inputs: tuple[str, ...], out: str | None, **settings: Any) -> None:
     api.dump(inputs, out, **settings)
 
 
-PLOTS = {
-    "filters": "filters FILE             the filter banks, or an encoder's first layer",
-    "responses": "responses FILE IMAGE     the first layer's responses in each view",
-    "confusion": "confusion PREDS          the confusion matrix; or MODEL IMAGES",
-    "tradeoff": "tradeoff PREDS           faults found against false alarms; or MODEL IMAGES",
-    "reliability": "reliability PREDS        accuracy against probability; or MODEL IMAGES",
-    "mistakes": "mistakes MODEL IMAGES    the surest mistakes; or PREDS IMAGES",
-    "attention": "attention MODEL IMAGES   attention weights over some images",
-    "heatmap": "heatmap MODEL IMAGES     where in some images the evidence for a class lies",
-    "tsne": "tsne FEATS               a map of the features; or MODEL IMAGES, of the fused ones",
-    "curves": "curves FILE              the training loss of an encoder or a neural head",
-    "mapping": "mapping FILE IMAGES      an encoder's inputs beside its outputs",
-    "roc": "roc FEATS                the ROC curve of verification; or FILE IMAGES",
-}
+PLOTS = """\
+filters FILE             the filter banks, or an encoder's first layer
+responses FILE IMAGE     the first layer's responses in each view
+confusion PREDS          the confusion matrix; or MODEL IMAGES
+tradeoff PREDS           faults found against false alarms; or MODEL IMAGES
+reliability PREDS        accuracy against probability; or MODEL IMAGES
+mistakes MODEL IMAGES    the surest mistakes; or PREDS IMAGES
+attention MODEL IMAGES   attention weights over some images
+heatmap MODEL IMAGES     where in some images the evidence for a class lies
+tsne FEATS               a map of the features; or MODEL IMAGES, of the fused ones
+curves FILE              the training loss of an encoder or a neural head
+mapping FILE IMAGES      an encoder's inputs beside its outputs
+roc FEATS                the ROC curve of verification; or FILE IMAGES"""
+PLOT_KINDS = [line.split()[0] for line in PLOTS.splitlines()]
 
 
 @command(
@@ -155,7 +175,7 @@ PLOTS = {
     "filters filters.h5 --out filters.png",
     "mistakes model.h5 sample_data/test --out mistakes.pdf",
 )
-@click.argument("kind", metavar="KIND", type=click.Choice(PLOTS))
+@click.argument("kind", metavar="KIND", type=click.Choice(PLOT_KINDS))
 @click.argument("file", type=FILE)
 @click.argument("images", nargs=-1, type=FILE)
 @out("PNG, SVG or PDF file")
@@ -163,4 +183,4 @@ def plot(kind: str, file: str, images: tuple[str, ...], out: str, **settings: An
     api.plot(kind, file, out, images, **settings)
 
 
-plot.help = "Draw mistakes, heat maps and other figures.\n\n\b\n" + "\n".join(PLOTS.values())
+plot.help = "Draw mistakes, heat maps and other figures.\n\n\b\n" + PLOTS

@@ -28,9 +28,9 @@ def classify(
     with started("classify", settings) as job:
         path = None if out is None else output_path(out, inputs, model)
         delimiter = path and DELIMITERS.get(path.suffix.lower()[1:])
-        if path and not delimiter and job.given.get("per_group"):
-            raise SettingsError(f"{path}: --per-group writes a table, so name it .csv or .tsv")
         if path and not delimiter:
+            if job.given.get("per_group"):
+                raise SettingsError(f"{path}: --per-group writes a table, so name it .csv or .tsv")
             predictions = write_classified(job, inputs, Path(model), path)
         else:
             predictions = Predictions.join(list(predict(job, inputs, Path(model))))

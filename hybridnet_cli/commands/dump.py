@@ -71,6 +71,8 @@ def _content(job: Job, paths: list[Path], form: str) -> Iterator[bytes]:
 
 
 class _Table:
+    """The chosen rows of a store, in each format."""
+
     def __init__(self, job: Job, store: Store) -> None:
         settings, labels = DumpSettings.pick(job.given), store.labels()
         self.store, self.only = store, settings.only
@@ -80,24 +82,20 @@ class _Table:
 
     def _features(self) -> Iterator[Array]:
         layout = self.store.layout
-        for _, some in map_rows(self.store.read, self.rows, batch_rows(layout), "dumping"):
-            yield from layout.normalize(some) if self.normalized else some
+        for _, batch in map_rows(self.store.read, self.rows, batch_rows(layout), "dumping"):
+            yield from layout.normalize(batch) if self.normalized else batch
 
     def delimited(self, delimiter: str) -> Iterator[bytes]:
-        texts = {name: each for name, each in self.texts.items() if self.only in (None, name)}
+        texts = {name: cells for name, cells in self.texts.items() if self.only in (None, name)}
         width = self.store.layout.size if self.only in (None, "features") else 0
         header = [name[:-1] for name in texts] + [f"f{column}" for column in range(width)]
         yield (delimiter.join(header) + "\n").encode()
         features = self._features()
         for place in range(len(self.rows)):
-            cells = (
-                [table_line([as_cell(t[place]) for t in texts.values()], delimiter)]
-                if texts
-                else []
-            )
-            yield (
-                delimiter.join(cells + (_numbers(next(features)) if width else [])) + "\n"
-            ).encode()
+            cells = [as_cell(column[place]) for column in texts.values()]
+            quoted = [table_line(cells, delimiter)] if cells else []
+            numbers = _numbers(next(features)) if width else []
+            yield (delimiter.join(quoted + numbers) + "\n").encode()
 
     def libsvm(self) -> Iterator[bytes]:
         """Classes that are all whole numbers stay; else each is its index. No label is −1."""

@@ -40,23 +40,23 @@ def export(
         if tested:
             tested.require_scale(extractor.preprocessing)
         content = path.read_bytes() if current else _serialised(model, extractor, head, metadata)
-        found = agreement(content, extractor, head, tested, job.seed)
-        if not found.is_enough:
+        check = agreement(content, extractor, head, tested, job.seed)
+        if not check.is_enough:
             raise HybridNetError(
-                f"{model}: nothing was written, as the graph answers otherwise: {found}"
+                f"{model}: nothing was written, as the graph answers otherwise: {check}"
             )
         if current:
-            report_step(f"{path}: in onnxruntime, {found}")
+            report_step(f"{path}: in onnxruntime, {check}")
         else:
             write_bytes(path, [content])
-            report_step(f"wrote {path}: {len(content) / 1e6:.3g} MB; in onnxruntime, {found}")
-        _warn_of_meaning(path, head)
+            report_step(f"wrote {path}: {len(content) / 1e6:.3g} MB; in onnxruntime, {check}")
+        _explain_probabilities(path, head)
         return path
 
 
 def _require_exportable(name: PathLike, extractor: Extractor, model: Model) -> None:
     arrays = [*extractor.parameters().arrays.values(), *model.head.parameters().arrays.values()]
-    if (size := sum(each.nbytes for each in arrays)) > MOST_BYTES:
+    if (size := sum(array.nbytes for array in arrays)) > MOST_BYTES:
         raise HybridNetError(
             f"{name}: its {model.kind} head and filters take {size / 2**30:.1f} GiB, and an ONNX "
             "file holds less than 2 GiB; train it with --reduce, or with another head"
@@ -82,7 +82,7 @@ def _metadata_in(path: Path) -> dict[str, Any] | None:
 
     try:
         entries = onnx.load_model_from_string(path.read_bytes()).metadata_props
-        return {each.key: json.loads(each.value) for each in entries}
+        return {entry.key: json.loads(entry.value) for entry in entries}
     except Exception:  # It is missing, or none of ours.
         return None
 
@@ -98,16 +98,16 @@ def _serialised(name: PathLike, extractor: Extractor, model: Model, metadata: An
     except HybridNetError:
         raise
     except Exception as error:  # torch's exporter raises many kinds.
-        nets = ", ".join(dict.fromkeys(each.branch.net for each in extractor.blend.families))
+        nets = ", ".join(dict.fromkeys(family.branch.net for family in extractor.blend.families))
         raise HybridNetError(
             f"{name}: torch could not export its branches ({nets}) with the {model.kind} head: "
             + " ".join(str(error.__cause__ or error).split())[:300]
         ) from error
-    onnx.helper.set_model_props(graph, {key: json.dumps(each) for key, each in metadata.items()})
+    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in metadata.items()})
     return graph.SerializeToString()
 
 
-def _warn_of_meaning(path: Path, model: Model) -> None:
+def _explain_probabilities(path: Path, model: Model) -> None:
     if not model.decision.calibration:
         note(f"{path}: the model is not calibrated, so its `probabilities` only rank the classes")
     if threshold := model.decision.threshold:

@@ -18,6 +18,6 @@ def extract(
     with started("extract", settings) as job:
         with files.open_with_extractor(Path(filters)) as file:
             extractor = files.read_parameters(file, "extractor")
-        found, shard = job.reading_as(Preprocessing.restore(extractor.settings)).open_shard(images)
-        path = output_path(out, images, filters)
-        return write_features(job, found, extractor, path, shard)
+        reading = job.reading_as(Preprocessing.restore(extractor.settings))
+        dataset, shard = reading.open_shard(images)
+        return write_features(job, dataset, extractor, output_path(out, images, filters), shard)

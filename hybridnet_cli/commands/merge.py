@@ -36,10 +36,9 @@ def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
         header = details.header(store.extractor, store.layout)
         if job.outputs.must_write_store(out, header, details):
             read = map_rows(lambda rows: list(store.encoded(rows)), len(store), BATCH, "merging")
-            rows = (chunk for _, some in read for chunk in some)
-            write_store(
-                out, header, details, rows, files.read_parameters(store.first_file, "extractor")
-            )
+            rows = (chunk for _, chunks in read for chunk in chunks)
+            extractor = files.read_parameters(store.first_file, "extractor")
+            write_store(out, header, details, rows, extractor)
             log.info(f"wrote {out}: {len(store):,} images from {len(paths):,} files")
 
 

@@ -20,7 +20,7 @@ from hybridnet_cli.pipeline.protocol import (
 from hybridnet_cli.pipeline.training import WORK_FILES, Outcome, train_and_score
 from hybridnet_cli.pipeline.tuning import TunedFile, without_tuned_weights
 from hybridnet_cli.report.descriptions import summary_text
-from hybridnet_cli.report.summaries import ShownScores, percent
+from hybridnet_cli.report.summaries import NotebookScores, percent
 from hybridnet_cli.runtime.notes import note, notes_so_far
 from hybridnet_cli.runtime.progress import log, steps_as_details
 from hybridnet_cli.settings.commands import declared
@@ -58,10 +58,10 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
             output_path(out, train, test or train)
         with steps_as_details():
             images, tested = open_train_and_test(job, train, test)
-        return run_on(job, images, tested, settings, report, path_list(test or train))
+        return run_on_datasets(job, images, tested, settings, report, path_list(test or train))
 
 
-def run_on(
+def run_on_datasets(
     job: Job,
     images: Dataset,
     test: Dataset | None,
@@ -69,7 +69,11 @@ def run_on(
     report: "Report | None" = None,
     paths: Sequence[object] = (),
 ) -> Scores:
-    """`arguments` are the caller's own settings, and `paths` hold the images that are scored."""
+    """`run`, once its images are open.
+
+    `arguments` are the settings that the caller gave, without those of a file or a preset. `paths`
+    name the images that are scored, for the commands in the advice.
+    """
     job, images = with_good_class(job, images, test)
     settings, config = ProtocolSettings.pick(job.given), arguments.get("config")
     if config and test is None and settings.holdout != 0 and not arguments.get("branch"):
@@ -84,25 +88,25 @@ def run_on(
         for number, folder in enumerate(folders):
             seeded = replace(step, given=step.given | {"seed": (job.seed + number) % 2**32})
             trials.append(protocol.trial(seeded.seed))
-            tuned = folder / "tuned.toml"
-            if (
-                not recipe.weighs
-                and TunedFile.read(tuned)
-                and not (config and tuned.samefile(config))
-            ):
-                tuned.unlink()  # It would pass for this model's.
+            if not recipe.weighs:
+                _remove_stale(folder / "tuned.toml", config)
             outcomes.append(train_and_score(seeded, trials[-1], folder))
             results.append(_scores(trials[-1], outcomes[-1], folder))
             if len(folders) > 1 and results[-1]["count"]:
-                log.info(
-                    f"trial {number + 1} of {len(folders)}: error {percent(results[-1]['error'])}"
-                )
+                error = percent(results[-1]["error"])
+                log.info(f"trial {number + 1} of {len(folders)}: error {error}")
         scores = over_trials(results)
         scores |= summary_text(job.given, protocol, trials[0], outcomes[0], results[0], paths)
         scores["notes"] = notes_so_far()
         if report:
             report.write_run(scores, step, trials[0], outcomes[0], folders[0])
-        return cast(Scores, ShownScores(scores))
+        return cast(Scores, NotebookScores(scores))
+
+
+def _remove_stale(tuned: Path, config: Path | None) -> None:
+    """An earlier run's weights would pass for this model's."""
+    if TunedFile.read(tuned) and not (config and tuned.samefile(config)):
+        tuned.unlink()
 
 
 def _trial_folders(job: Job) -> list[Path]:
@@ -131,15 +135,9 @@ def _scores(trial: Trial, outcome: Outcome, folder: Path) -> Scores:
 
 def _note_idle_settings(job: Job, recipe: Recipe, arguments: Mapping[str, Any]) -> None:
     net = job.given.get("net", "hybrid")
-    used = {
-        "head",
-        "scale",
-        "report",
-        *ProtocolSettings.own(arguments),
-        *InspectionSettings.own(arguments),
-        *declared(f"train-{recipe.head}"),
-    }
-    used |= {*declared("train-encoder")} if net in ENCODERS else {*declared("tune")}
+    used = {"head", "scale", "report", *declared(f"train-{recipe.head}")}
+    used.update(ProtocolSettings.own(arguments), InspectionSettings.own(arguments))
+    used.update(declared("train-encoder" if net in ENCODERS else "tune"))
     for name, value in arguments.items():
         if value is not None and name not in used:
             note(f"{flag(name)} has no effect with --net {net} and --head {recipe.head}")

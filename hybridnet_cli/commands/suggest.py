@@ -9,10 +9,9 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.labelling.embedding import unit_rows
 from hybridnet_cli.labelling.inputs import open_with_pool
 from hybridnet_cli.labelling.next_labels import next_to_label
-from hybridnet_cli.labelling.survey import survey
+from hybridnet_cli.labelling.survey import survey, unit_rows
 from hybridnet_cli.pipeline.job import started
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
@@ -34,23 +33,24 @@ class Suggestion(NamedTuple):
 def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggestion]:
     """Choose among the images that have no label, and those of `unlabelled`: the best first."""
     with started("suggest", settings) as job:
-        own, paths = SuggestSettings.pick(job.given), path_list(images)
-        others = path_list(own.unlabelled) if own.unlabelled else []
+        wanted, paths = SuggestSettings.pick(job.given), path_list(images)
+        others = path_list(wanted.unlabelled) if wanted.unlabelled else []
         if "report" in job.given:
-            from hybridnet_cli.labelling.page import LabellingPage, Shown
+            from hybridnet_cli.labelling.page import Card, LabellingPage
 
             page = LabellingPage(job, "suggest", paths + others)
-        found = open_with_pool(job, paths, others)
-        labelled, rows = np.flatnonzero(found.labels != ""), _candidates(found, own.count, job.seed)
+        pooled = open_with_pool(job, paths, others)
+        labelled = np.flatnonzero(pooled.labels != "")
+        rows = _candidates(pooled, wanted.count, job.seed)
         # With few labels, views that weigh alike choose better than weighed ones.
-        points = unit_rows(survey(job, found[np.r_[labelled, rows]], use_labels=False))
-        labels, classes = encode_labels(found.labels[labelled])
+        points = unit_rows(survey(job, pooled[np.r_[labelled, rows]], use_labels=False))
+        labels, classes = encode_labels(pooled.labels[labelled])
         known, pool = np.split(points, [len(labelled)])
-        chosen, best = next_to_label(known, labels, pool, own.count)
+        chosen, best = next_to_label(known, labels, pool, wanted.count)
         picks = [(int(row), [*classes, ""][k]) for row, k in zip(rows[chosen], best, strict=True)]
         if "report" in job.given:
-            page.write(paths, found, [Shown(row, "", name) for row, name in picks])
-        ids = found.ids()
+            page.write(paths, pooled, [Card(row, "", name) for row, name in picks])
+        ids = pooled.ids()
         return [Suggestion(ids[row], guess) for row, guess in picks]
 
 

@@ -60,13 +60,11 @@ def _train(head: str, features: Paths, out: PathLike, settings: Mapping[str, Any
         labels, classes = training_labels(store.name, rows.labels)
         folds = Folds(labels, group_numbers(rows.groups), job.seed)
         extractor = files.read_parameters(store.first_file, "extractor")
-
-        check_training_set(rows.name, rows.labels, groups, head_settings, saw_labels(extractor))
+        supervised = saw_labels(extractor)
+        check_training_set(rows.name, rows.labels, groups, head_settings, supervised)
 
         def train(context: Context) -> Model:
-            model = Model.train(
-                head, store, folds, classes, head_settings, context, saw_labels(extractor)
-            )
+            model = Model.train(head, store, folds, classes, head_settings, context, supervised)
             if UNLINKED in rows.grouped_by and not job.splits_by_image:
                 getattr(model.head, "notes", {}).pop("validation_accuracy", None)
                 note(
@@ -75,13 +73,6 @@ def _train(head: str, features: Paths, out: PathLike, settings: Mapping[str, Any
                 )
             return model.able_to_reject(store, folds)
 
-        write_model(
-            job,
-            path := output_path(out, features),
-            rows,
-            extractor,
-            head,
-            asdict(head_settings),
-            train,
-        )
+        path = output_path(out, features)
+        write_model(job, path, rows, extractor, head, asdict(head_settings), train)
         return path

@@ -17,10 +17,10 @@ from hybridnet_cli.settings.keywords import PathLike, Paths, TuneKeywords
 def tune(images: Paths, out: PathLike, **settings: Unpack[TuneKeywords]) -> Path:
     """Weigh the views on labelled images as `run` does, and write the result for `config`."""
     with started("tune", settings) as job:
-        found = training_images(job, images)
-        training_labels(found.name, found.labels)
-        found = ScoringProtocol(job, found, None).images
-        recipe = Recipe.for_images(found, {"effort": LARGEST_WHOLE} | job.given)
-        bank = FeatureBank(found, recipe.plan, job.context)
+        dataset = training_images(job, images)
+        training_labels(dataset.name, dataset.labels)
+        dataset = ScoringProtocol(job, dataset, None).images
+        recipe = Recipe.for_images(dataset, {"effort": LARGEST_WHOLE} | job.given)
+        bank = FeatureBank(dataset, recipe.plan, job.context)
         write_tuned(job, bank, recipe, path := output_path(out, images))
         return path

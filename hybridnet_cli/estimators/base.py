@@ -16,15 +16,15 @@ from hybridnet_cli.settings.sources import SourceSettings
 
 
 class Estimator(BaseEstimator):
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """scikit-learn wants each argument of `__init__` kept, untouched, under its own name."""
-        for name in self._get_param_names():
-            setattr(self, name, arguments[name])
+    """Each subclass is a dataclass, whose fields scikit-learn takes for its arguments.
 
-    def _settings(self, *others: str) -> dict[str, Any]:
-        """The arguments that are a command's flags."""
-        own = self.get_params(deep=False).items()
-        return {name.removesuffix("_mode"): value for name, value in own if name not in others}
+    They are made with `eq=False` and `repr=False`, which leaves those to scikit-learn.
+    """
+
+    def _settings(self, *excluded: str) -> dict[str, Any]:
+        """The arguments as a command's keywords. `fit_mode` is --fit."""
+        arguments = self.get_params(deep=False).items()
+        return {key.removesuffix("_mode"): value for key, value in arguments if key not in excluded}
 
     def _adopt(self, settings: dict[str, Any]) -> None:
         """Take a file's settings as arguments, so that a clone trains alike."""
@@ -34,14 +34,9 @@ class Estimator(BaseEstimator):
 
 def image_set(images: Any, labels: Any = None, job: Job | None = None) -> Dataset:
     """From a stack, a list of arrays or Pillow images of any sizes, or paths as a command takes."""
-    if are_paths(images):
-        job = job or Job({}, wants_labels=False, finds_groups=False)
-        dataset = job.open(
-            images if isinstance(images, str | os.PathLike) else list(images), "train"
-        )
-    elif (
-        isinstance(images, list | tuple) and all(np.ndim(image) in (2, 3) for image in images)
-    ) or getattr(images, "dtype", None) == np.dtype(object):
+    if paths := as_paths(images):
+        dataset = (job or Job({}, wants_labels=False, finds_groups=False)).open(paths, "train")
+    elif _are_separate(images):
         dataset = Dataset.of([_source_of(image, number) for number, image in enumerate(images)])
         dataset = replace(dataset, name="X")
     else:
@@ -53,22 +48,29 @@ def image_set(images: Any, labels: Any = None, job: Job | None = None) -> Datase
     return replace(dataset, labels=names)
 
 
-def are_paths(images: Any) -> bool:
+def as_paths(images: Any) -> list[Any]:
+    """X as a list of paths, which is empty if X holds pixels."""
     if isinstance(images, str | os.PathLike):
-        return True
+        return [images]
     if not hasattr(images, "__len__"):
         raise SettingsError("X must hold several images; for one, give [image]")
     if not len(images):
         raise SettingsError("X: there are no images")
-    return isinstance(next(iter(images)), str | os.PathLike)
+    return list(images) if isinstance(next(iter(images)), str | os.PathLike) else []
+
+
+def _are_separate(images: Any) -> bool:
+    """Whether each image is an array of its own, so that their sizes may differ."""
+    if isinstance(images, list | tuple):
+        return all(np.ndim(image) in (2, 3) for image in images)
+    return getattr(images, "dtype", None) == np.dtype(object)
 
 
 def _source_of(image: Any, number: int) -> StackSource:
     if getattr(image, "mode", "") in ("1", "P", "LA", "RGBA", "CMYK", "YCbCr"):  # of Pillow
         image = image.convert("RGB")
     pixels = np.asarray(image)
-    source = StackSource(
-        "X", (pixels[..., None] if pixels.ndim == 2 else pixels)[None], None, SourceSettings()
-    )
+    stack = pixels[None, ..., None] if pixels.ndim == 2 else pixels[None]
+    source = StackSource("X", stack, None, SourceSettings())
     source.numbers = [number]
     return source

@@ -1,6 +1,6 @@
 """The extractors as transformers of images N×H×W or N×H×W×C."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -24,13 +24,23 @@ from hybridnet_cli.pipeline.workers import batch_for
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.runtime.threads import for_each, limit_threads
 from hybridnet_cli.settings.keywords import PathLike
-from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.store import files
 from hybridnet_cli.store.files import Header
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Transformer(TransformerMixin, Estimator):
     _command: ClassVar[str]
-    threads: int | None
+    net: str | None = None
+    size: Any = None
+    gray: bool | None = None
+    fit_mode: str | None = None
+    contrast: str | None = None
+    max_features: int | None = None
+    config: PathLike | None = None
+    device: str | None = None
+    seed: int | None = None
+    threads: int | None = None
 
     def _output(self, job: Job, X: Any, y: Any) -> ExtractorOutput:
         raise NotImplementedError
@@ -49,18 +59,14 @@ class Transformer(TransformerMixin, Estimator):
         self.n_features_out_ = extractor.layout.size
         return self
 
-    def _extractor_fingerprint(self) -> str:
-        return fingerprints.of_parameters(self._parameters)
-
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
         with limit_threads(self.threads):
             return self._features(image_set(X), getattr(self, "normalize", False))
 
     def _features(self, images: Dataset, normalizing: bool = False) -> Array:
-        device = getattr(self, "device", None)
-        if device and device != self._extractor.device:  # It was set after fitting or loading.
-            self._extractor = replace(self._extractor, device=device)
+        if self.device and self.device != self._extractor.device:  # It was set after `fit`.
+            self._extractor = replace(self._extractor, device=self.device)
         extractor = self._extractor
         images.require_scale(extractor.preprocessing)
         layout = extractor.layout
@@ -104,6 +110,7 @@ class Transformer(TransformerMixin, Estimator):
         return tags
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class HybridNet(Transformer):
     """PCANet, TFNet or HybridNet. `fit` uses no labels.
 
@@ -112,69 +119,38 @@ class HybridNet(Transformer):
     """
 
     _command = "learn-filters"
-
-    def __init__(
-        self,
-        preset: str | None = None,
-        *,
-        net: str | None = None,
-        num_filters: Any = None,
-        patch: Any = None,
-        block: Any = None,
-        overlap: float | None = None,
-        pyramid: Any = None,
-        smooth: int | None = None,
-        atoms: int | None = None,
-        branch: Any = None,
-        pretrained: Any = None,
-        augment: Any = None,
-        reduce: int | None = None,
-        size: Any = None,
-        gray: bool | None = None,
-        fit_mode: str | None = None,
-        contrast: str | None = None,
-        max_features: int | None = None,
-        normalize: bool = True,
-        memory: Any = None,
-        config: PathLike | None = None,
-        device: str | None = None,
-        seed: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    preset: str | None = field(default=None, kw_only=False)
+    num_filters: Any = None
+    patch: Any = None
+    block: Any = None
+    overlap: float | None = None
+    pyramid: Any = None
+    smooth: int | None = None
+    atoms: int | None = None
+    branch: Any = None
+    pretrained: Any = None
+    augment: Any = None
+    reduce: int | None = None
+    normalize: bool = True
+    memory: Any = None
 
     def _output(self, job: Job, X: Any, y: Any) -> ExtractorOutput:
         return filters_output(job, image_set(X))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class DiscriminativeEncoder(Transformer):
     """The Discriminative Encoder, or a baseline. The arguments are the flags of `train-encoder`."""
 
     _command = "train-encoder"
-
-    def __init__(
-        self,
-        layers: Any = None,
-        *,
-        net: str | None = None,
-        ideal: Any = None,
-        noise: float | None = None,
-        stack: bool | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        size: Any = None,
-        gray: bool | None = None,
-        fit_mode: str | None = None,
-        contrast: str | None = None,
-        max_features: int | None = None,
-        preset: str | None = None,
-        config: PathLike | None = None,
-        device: str | None = None,
-        seed: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    layers: Any = field(default=None, kw_only=False)
+    ideal: Any = None
+    noise: float | None = None
+    stack: bool | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    preset: str | None = None
 
     def _output(self, job: Job, X: Any, y: Any) -> ExtractorOutput:
         return encoder_output(job, image_set(X, y))
@@ -190,11 +166,10 @@ def transformer_in(file: files.File) -> Transformer:
     settings |= header.settings | {"gray": settings["channels"] == 1}
     estimator = HybridNet() if kind == "filters" else DiscriminativeEncoder()
     if kind == "filters":
-        settings["branch"] = [branch_text(each.branch) for each in extractor.blend.families]
+        settings["branch"] = [branch_text(family.branch) for family in extractor.blend.families]
         del settings["net"]  # Each branch names its own.
-        settings["reduce"] = max(v.width for v in extractor.layout.views) * bool(
-            extractor.reduction
-        )
+        widest = max(view.width for view in extractor.layout.views)
+        settings["reduce"] = widest if extractor.reduction else 0
     elif layers := layers_in(extractor.blend.families[0].arrays, "encoder"):
         settings.setdefault("layers", [len(layer.bias) for layer in layers])
     estimator._adopt(settings)

@@ -1,7 +1,7 @@
 """The heads as classifiers: of images if they have an `extractor`, else of stores or plain rows."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from math import prod
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -36,6 +36,7 @@ from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.threads import collect, limit_threads
 from hybridnet_cli.settings.heads import HEADS, HeadSettings
 from hybridnet_cli.settings.keywords import PathLike
+from hybridnet_cli.store.fingerprints import of_parameters
 from hybridnet_cli.store.stores import RowDetails, require_extractor
 from hybridnet_cli.validation.splits import Folds
 
@@ -56,7 +57,7 @@ class Classifier(ClassifierMixin, Estimator):
         check_consistent_length(X, y, groups)
         groups = None if groups is None else labels_of_array("groups", groups)
         self.classes_, places = np.unique(y, return_inverse=True)
-        names = np.array(self._names())[places]
+        names = np.array(self._class_names())[places]
         labels, classes = encode_labels(names.tolist())
         if len(classes) < 2 or labels.min() < 0:
             raise SettingsError("training needs a label for each row, and more than one class")
@@ -79,12 +80,12 @@ class Classifier(ClassifierMixin, Estimator):
             if self.extractor_ and not isinstance(X, FeatureStore):
                 screen = Screen.fit(image_set(X, names), self.extractor_._extractor, job.seed)
                 self._model = replace(self._model, screen=screen)
-        fingerprint = self.extractor_._extractor_fingerprint() if self.extractor_ else ""
+        fingerprint = of_parameters(self.extractor_._parameters) if self.extractor_ else ""
         rows, self._digests = RowDetails("X", [], names, digests, {}, groups), digests
         self._header = model_header(rows, fingerprint, self._head, asdict(settings), job.seed)
         return self
 
-    def _names(self) -> list[str]:
+    def _class_names(self) -> list[str]:
         return label_array(self.classes_.tolist()).tolist()
 
     def _training_features(self, X: Any, y: Array) -> tuple[Features, Array]:
@@ -102,29 +103,30 @@ class Classifier(ClassifierMixin, Estimator):
         layout = Layout((View("rows", cells, X.shape[1] // cells),))
         return ArrayFeatures(X, layout), np.empty(0)
 
-    def _model_scores(self, X: Any) -> Array:
-        check_is_fitted(self)
-        features: Features
+    def _features_to_score(self, X: Any) -> Features:
+        """Of plain rows, a store, a store's rows or images."""
+        layout = self._model.layout
         if not self.extractor_:
             rows = validate_data(self, X, dtype=np.float32, order="C", reset=False)
-            features = ArrayFeatures(rows, self._model.layout)
-        elif isinstance(X, FeatureStore):
-            features, wanted = X._store, self._header.parents["extractor"]
+            return ArrayFeatures(rows, layout)
+        if isinstance(X, FeatureStore):
+            wanted = self._header.parents["extractor"]
             require_extractor(X._store.name, X._store.extractor, "the classifier", wanted)
-        elif getattr(X, "ndim", None) == 2 and X.shape[1] != prod(
-            self.extractor_._extractor.preprocessing.shape
-        ):
-            layout = self._model.layout
-            if (np.shape(X)[1], np.asarray(X).dtype) != (layout.size, layout.dtype):
-                raise SettingsError(
-                    "X: give a stack of images, such as [image] for one; or a FeatureStore, or "
-                    "rows of one that was opened with normalize=False"
-                )
-            features = ArrayFeatures(np.ascontiguousarray(X), layout)
-        else:
-            features = ImageFeatures(images := self._images(X), self.extractor_._extractor)
-            images.require_scale(features.extractor.preprocessing)
-        model = self._model
+            return X._store
+        extractor = self.extractor_._extractor
+        if getattr(X, "ndim", None) != 2 or X.shape[1] == prod(extractor.preprocessing.shape):
+            (images := self._images(X)).require_scale(extractor.preprocessing)
+            return ImageFeatures(images, extractor)
+        if (np.shape(X)[1], np.asarray(X).dtype) != (layout.size, layout.dtype):
+            raise SettingsError(
+                "X: give a stack of images, such as [image] for one; or a FeatureStore, or "
+                "rows of one that was opened with normalize=False"
+            )
+        return ArrayFeatures(np.ascontiguousarray(X), layout)
+
+    def _model_scores(self, X: Any) -> Array:
+        check_is_fitted(self)
+        features, model = self._features_to_score(X), self._model
 
         def scores_of(rows: Array) -> Array:
             scores = model.scores(features.read(rows))
@@ -143,14 +145,11 @@ class Classifier(ClassifierMixin, Estimator):
         return image_set(X, y, job.reading_as(self.extractor_._extractor.preprocessing))
 
     def _in_order(self, scores: Array) -> Array:
-        """A model sorts 2 before 10, and scikit-learn sorts strings letter by letter."""
-        return scores[:, encode_labels(self._names(), self._model.classes)[0]]
-
-    def _scores(self, X: Any) -> Array:
-        return self._in_order(self._model_scores(X))
+        """Columns in the order of `classes_`, which has "10" before "2", unlike a model."""
+        return scores[:, encode_labels(self._class_names(), self._model.classes)[0]]
 
     def predict(self, X: Any) -> Array:
-        best = self._scores(X).argmax(axis=1)
+        best = self._in_order(self._model_scores(X)).argmax(axis=1)
         return self.classes_[best]
 
     def predict_proba(self, X: Any) -> Array:
@@ -164,10 +163,9 @@ class Classifier(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. A file's classes are names, so then the labels are taken as names too."""
         check_is_fitted(self)
-        named = self.classes_.dtype.kind == "U"
-        return super().score(
-            X, label_array(np.ravel(y).tolist()).astype(str) if named else y, sample_weight
-        )
+        if self.classes_.dtype.kind == "U":
+            y = label_array(np.ravel(y).tolist()).astype(str)
+        return super().score(X, y, sample_weight)
 
     def save(self, path: PathLike, force: bool = False) -> Path:
         """Write the file that `classify --model` takes."""
@@ -192,98 +190,62 @@ def _closing(X: Any) -> AbstractContextManager[object]:
     return X._store if isinstance(X, FeatureStore) else nullcontext()
 
 
-class SvmClassifier(Classifier):
+@dataclass(eq=False, repr=False, kw_only=True)
+class _HeadClassifier(Classifier):
+    extractor: Transformer | None = field(default=None, kw_only=False)
+    balance: bool = False
+    min_recall: Any = None
+    memory: Any = None
+    seed: int = 0
+    threads: int | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SvmClassifier(_HeadClassifier):
     """The linear SVM. The other arguments are the flags of `train-svm`."""
 
     _head = "svm"
-
-    def __init__(
-        self,
-        extractor: Transformer | None = None,
-        *,
-        c: float | None = None,
-        loss: str | None = None,
-        balance: bool = False,
-        min_recall: Any = None,
-        memory: Any = None,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    c: float | None = None
+    loss: str | None = None
 
     def decision_function(self, X: Any) -> Array:
-        scores = self._scores(X)
+        scores = self._in_order(self._model_scores(X))
         return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores
 
 
-class KnnClassifier(Classifier):
+@dataclass(eq=False, repr=False, kw_only=True)
+class KnnClassifier(_HeadClassifier):
     """Nearest neighbours. The other arguments are the flags of `train-knn`."""
 
     _head = "knn"
-
-    def __init__(
-        self,
-        extractor: Transformer | None = None,
-        *,
-        k: int | None = None,
-        components: int | None = None,
-        balance: bool = False,
-        min_recall: Any = None,
-        memory: Any = None,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    k: int | None = None
+    components: int | None = None
 
 
-class MlpClassifier(Classifier):
+@dataclass(eq=False, repr=False, kw_only=True)
+class _NeuralClassifier(_HeadClassifier):
+    components: int | None = None
+    validation: float | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    device: str | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MlpClassifier(_NeuralClassifier):
     """A multilayer perceptron. The other arguments are the flags of `train-mlp`."""
 
     _head = "mlp"
-
-    def __init__(
-        self,
-        extractor: Transformer | None = None,
-        *,
-        hidden: Any = None,
-        components: int | None = None,
-        validation: float | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        device: str | None = None,
-        balance: bool = False,
-        min_recall: Any = None,
-        memory: Any = None,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    hidden: Any = None
 
 
-class AttentionClassifier(Classifier):
+@dataclass(eq=False, repr=False, kw_only=True)
+class AttentionClassifier(_NeuralClassifier):
     """Attention fusion. A plain row is cut into `cells`; the rest are the flags of `train-attn`."""
 
     _head = "attn"
-
-    def __init__(
-        self,
-        extractor: Transformer | None = None,
-        *,
-        cells: int = 1,
-        preset: str | None = None,
-        fusion: str | None = None,
-        dim: int | None = None,
-        components: int | None = None,
-        validation: float | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        device: str | None = None,
-        balance: bool = False,
-        min_recall: Any = None,
-        memory: Any = None,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    cells: int = 1
+    preset: str | None = None
+    fusion: str | None = None
+    dim: int | None = None

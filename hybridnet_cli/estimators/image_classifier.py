@@ -1,9 +1,8 @@
 """`run` as a scikit-learn estimator."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self, Unpack
@@ -11,9 +10,9 @@ from typing import Any, Self, Unpack
 import numpy as np
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from hybridnet_cli.commands.run import run_on
+from hybridnet_cli.commands.run import run_on_datasets
 from hybridnet_cli.data.tables.names import label_array, labels_of_array
-from hybridnet_cli.estimators.base import are_paths, image_set
+from hybridnet_cli.estimators.base import as_paths, image_set
 from hybridnet_cli.estimators.heads import Classifier
 from hybridnet_cli.estimators.loading import load
 from hybridnet_cli.pipeline.inputs import image_input
@@ -29,6 +28,7 @@ from hybridnet_cli.store.predictions import read_predictions
 from hybridnet_cli.validation.predictions import Predictions
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ImageClassifier(Classifier):
     """It chooses its own features, and gives the model that `run` gives.
 
@@ -38,25 +38,20 @@ class ImageClassifier(Classifier):
     `predictions_` the held-out predictions, and `notes_` the text of every warning.
     """
 
-    def __init__(
-        self,
-        *,
-        pretrained: Any = None,
-        normal: Any = None,
-        max_false_alarms: float | None = None,
-        min_recall: Any = None,
-        balance: bool | None = None,
-        effort: int | None = None,
-        size: Any = None,
-        folds: int | None = None,
-        find_groups: bool = True,
-        config: PathLike | None = None,
-        device: str | None = None,
-        memory: Any = None,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    pretrained: Any = None
+    normal: Any = None
+    max_false_alarms: float | None = None
+    min_recall: Any = None
+    balance: bool | None = None
+    effort: int | None = None
+    size: Any = None
+    folds: int | None = None
+    find_groups: bool = True
+    config: PathLike | None = None
+    device: str | None = None
+    memory: Any = None
+    seed: int = 0
+    threads: int | None = None
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Without `y`, paths have their own labels, and other images are all taken for good."""
@@ -66,10 +61,8 @@ class ImageClassifier(Classifier):
         if self.normal is not None:
             [settings["normal"]] = label_array([self.normal])
         with TemporaryDirectory() as folder, started("run", settings | {"workdir": folder}) as job:
-            if y is None and are_paths(X):
-                images, test = open_train_and_test(
-                    job, X if isinstance(X, str | os.PathLike) else list(X), None
-                )
+            if y is None and (paths := as_paths(X)):
+                images, test = open_train_and_test(job, paths, None)
             else:
                 images, test = image_set(X, y, replace(job, wants_labels=False)).hashed(), None
             if groups is not None:
@@ -78,18 +71,14 @@ class ImageClassifier(Classifier):
                 images = replace(
                     images, groups=names, grouped_by=("groups",), columns={"groups": names.copy}
                 )
-            self.scores_ = run_on(job, images, test, settings)
+            self.scores_ = run_on_datasets(job, images, test, settings)
             path, held_out = Path(self.scores_["model"]), Path(folder, "preds.h5")
             self.predictions_ = read_predictions(held_out) if held_out.exists() else None
             self._file_content, loaded = path.read_bytes(), load(path)
         for scores in self.scores_, *self.scores_["trials"]:
             scores.pop("model", None)
-        self.notes_, self.extractor_, self._model = (
-            self.scores_["notes"],
-            loaded.extractor_,
-            loaded._model,
-        )
-        self._header = loaded._header
+        self.notes_, self.extractor_ = self.scores_["notes"], loaded.extractor_
+        self._model, self._header = loaded._model, loaded._header
         self.classes_ = loaded.classes_ if y is None or self._model.normal else np.unique(y)
         return self
 
@@ -123,7 +112,7 @@ class ImageClassifier(Classifier):
                 return draw(kind, data)
             except NothingToDraw as error:
                 cause = str(error).removeprefix(f"{path}: ").partition(";")[0]
-                raise NothingToDraw(cause + "; give X and y" * (X is None)) from None
+                raise NothingToDraw(f"{cause}; give X and y" if X is None else cause) from None
 
     def save(self, path: PathLike, force: bool = False) -> Path:
         """Write the file that `classify --model` takes."""

@@ -25,8 +25,8 @@ class FeatureStore:
     """
 
     def __init__(self, paths: Paths, normalize: bool = True) -> None:
-        found = [path.absolute() for path in finished_paths(paths)]
-        self._store = Store(found, whole=len(found) > 1)
+        shards = [path.absolute() for path in finished_paths(paths)]
+        self._store = Store(shards, whole=len(shards) > 1)
         self._normalizing = normalize
         self.shape, self.ndim = (len(self._store), self._store.layout.size), 2
         self.dtype = np.dtype("float32" if self._normalizing else self._store.layout.dtype)
@@ -48,20 +48,20 @@ class FeatureStore:
         which, *columns = index if isinstance(index, tuple) else [index]
         one = isinstance(which, int | np.integer)
         rows = np.asarray(range(len(self))[which]) if one else np.arange(len(self))[which]
-        found = np.empty((0, self.shape[1]), self.dtype)
+        features = np.empty((0, self.shape[1]), self.dtype)
         if one:
-            found = self._read(rows.reshape(1))
+            features = self._read(rows.reshape(1))
         elif rows.size:
             flat, batch = rows.ravel(), batch_rows(self._store.layout)
-            found = collect(self._read, flat, batch, "reading features")
+            features = collect(self._read, flat, batch, "reading features")
         if isinstance(which, slice):
-            return found[:, *columns]
-        return found[np.arange(rows.size).reshape(rows.shape), *columns]
+            return features[:, *columns]
+        return features[np.arange(rows.size).reshape(rows.shape), *columns]
 
     def _read(self, rows: Array) -> Array:
         with self._store:
-            found = self._store.read(rows)
-        return self._store.layout.normalize(found) if self._normalizing else found
+            features = self._store.read(rows)
+        return self._store.layout.normalize(features) if self._normalizing else features
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)

@@ -12,7 +12,7 @@ from hybridnet_cli.data.grouping import with_lookalikes
 from hybridnet_cli.data.lookalikes import LEAST_CORRELATION, Matches, retake_sets
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.labelling.embedding import unit_rows
+from hybridnet_cli.labelling.survey import unit_rows
 from hybridnet_cli.labelling.suspects import held_out_scores, isolation
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.arrays import Array
@@ -26,18 +26,20 @@ ISOLATED = 4  # robust deviations
 UNREADABLE, BLANK = 1000.0, 100.0  # Their scores, which put them before the isolated images.
 FLAT = 0.005  # A blank image varies by less than this share of a typical image's brightest pixel.
 
+Issue = Literal["label", "duplicate", "outlier"]
+
 
 class Suspect(NamedTuple):
     row: int
-    issue: Literal["label", "duplicate", "outlier"]
+    issue: Issue
     score: float
     detail: str
-    likelier: str = ""
-    twin: int | None = None
+    likelier: str = ""  # the class that it looks like
+    twin: int | None = None  # the row of its look-alike
 
 
 def with_retakes_grouped(job: Job, images: Dataset, matches: Matches) -> Dataset:
-    """Else the retakes of one thing would vouch for its wrong label.
+    """Put the retakes of one thing in one group, so that they cannot vouch for its wrong label.
 
     Look-alikes whose labels disagree stay apart, so that the many can outvote the one.
     """
@@ -48,7 +50,7 @@ def with_retakes_grouped(job: Job, images: Dataset, matches: Matches) -> Dataset
         return images
     pairs = Counter(group for group, label in set(zip(groups, labels, strict=True)) if label >= 0)
     named = np.full(len(images), "", object) if images.groups is None else images.groups
-    return replace(images, groups=np.where([pairs[each] > 1 for each in groups], named, groups))
+    return replace(images, groups=np.where([pairs[group] > 1 for group in groups], named, groups))
 
 
 def doubtful_labels(images: Dataset, points: Array, seed: int) -> Iterator[Suspect]:
@@ -61,16 +63,12 @@ def doubtful_labels(images: Dataset, points: Array, seed: int) -> Iterator[Suspe
     if lone := [repr(classes[k]) for k in np.flatnonzero(folds.groups_per_class < 2)]:
         note(f"{images.name}: class {some_of(lone)} has one image or group, so it is not checked")
     held_out = held_out_scores(unit_rows(points[labelled]), folds)
-    leads = (
-        held_out.scores.max(axis=1) - held_out.scores[range(len(held_out.rows)), held_out.labels]
-    )
+    scores, labels, rows = held_out.scores, held_out.labels, labelled[held_out.rows]
+    leads = scores.max(axis=1) - scores[range(len(rows)), labels]
     for place in np.flatnonzero(leads > 0):
-        given, likelier = classes[held_out.labels[place]], classes[held_out.scores[place].argmax()]
-        row, detail = (
-            labelled[held_out.rows[place]],
-            f"labelled {given}; looks like {likelier}",
-        )
-        yield Suspect(int(row), "label", float(leads[place]), detail, likelier)
+        likelier = classes[scores[place].argmax()]
+        detail = f"labelled {classes[labels[place]]}; looks like {likelier}"
+        yield Suspect(int(rows[place]), "label", float(leads[place]), detail, likelier)
 
 
 def duplicates(images: Dataset, matches: Matches) -> Iterator[Suspect]:
@@ -83,26 +81,25 @@ def duplicates(images: Dataset, matches: Matches) -> Iterator[Suspect]:
     for rows in retake_sets(matches, len(images)):
         sets[rows] = rows[0]
     retakes = np.equal(*sets[matches.pairs.T]) & (matches.correlations >= LEAST_CORRELATION)
-    pairs, correlations = (
-        each[retakes | (matches.correlations >= NEARLY_IDENTICAL)] for each in matches
-    )
+    alike = retakes | (matches.correlations >= NEARLY_IDENTICAL)
+    pairs, correlations = matches.pairs[alike], matches.correlations[alike]
     both_ways = np.r_[pairs, pairs[:, ::-1]].tolist(), np.tile(correlations, 2).tolist()
     for (twin, row), likeness in zip(*both_ways, strict=True):
         differ = "" != labels[row] != labels[twin] != ""
         grouped = images.groups is not None and images.groups[row] == images.groups[twin] != ""
         # With one label, a lower correlation is often just a similar face or digit.
         if differ or (likeness >= NEARLY_IDENTICAL and twin < row and not grouped):
-            detail = f"looks like {ids[twin]}" + f", which is labelled {labels[twin]}" * differ
-            found = Suspect(row, "duplicate", likeness + differ, detail, twin=twin)
-            worst[row] = max(worst.get(row, found), found, key=lambda each: each.score)
+            label = f", which is labelled {labels[twin]}" if differ else ""
+            detail = f"looks like {ids[twin]}{label}"
+            if row not in worst or likeness + differ > worst[row].score:
+                worst[row] = Suspect(row, "duplicate", likeness + differ, detail, twin=twin)
     return iter(worst.values())
 
 
 def outliers(images: Dataset, points: Array, seed: int) -> Iterator[Suspect]:
     def spread(rows: Array) -> Array:
-        return np.ptp(
-            images[rows].load(Preprocessing((32, 32), 1, "stretch"), LOOKED_AT), axis=(1, 2, 3)
-        )
+        small = images[rows].load(Preprocessing((32, 32), 1, "stretch"), LOOKED_AT)
+        return np.ptp(small, axis=(1, 2, 3))
 
     brightest = np.median([summary.peak for summary in images.summaries])
     blank = collect(spread, len(images), 64, "looking for blanks") <= FLAT * brightest

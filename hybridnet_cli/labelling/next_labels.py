@@ -19,9 +19,8 @@ def next_to_label(known: Array, labels: Array, pool: Array, count: int) -> tuple
 
     `known` and `pool` are embeddings of unit length, and `labels` class indexes of the first.
     """
-    known, pool = (
-        np.pad(p, [(0, 0), (0, 1)], constant_values=CONSTANT**0.5) for p in (known, pool)
-    )
+    known = np.pad(known, [(0, 0), (0, 1)], constant_values=CONSTANT**0.5)
+    pool = np.pad(pool, [(0, 0), (0, 1)], constant_values=CONSTANT**0.5)
     covariance = NOISE * inverse(known.T @ known, NOISE)
     guesses = np.full(len(pool), -1)
     if labels.max(initial=0) > 0:

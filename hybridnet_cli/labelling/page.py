@@ -1,12 +1,14 @@
-"""--report of audit and suggest."""
+"""--report of audit and suggest: a page on which a person gives labels, and saves a table."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.resources import files
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,30 +16,30 @@ from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import AS_WRITTEN
 from hybridnet_cli.data.sources.files import FileSource
-from hybridnet_cli.labelling.cards import Card, add_labeller
+from hybridnet_cli.data.tables.columns import MISSING
+from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.labelling.table import table_columns
 from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.pipeline.outputs import output_path
 from hybridnet_cli.report.advice import command_on
 from hybridnet_cli.report.page import Page, is_page
-from hybridnet_cli.report.pictures import THUMBNAIL_AREA, brightness_range, picture, shrunk
+from hybridnet_cli.report.thumbnails import THUMBNAIL_AREA, brightness_range, picture, shrunk
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.runtime.progress import log, some_of
+from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.threads import in_threads
-from hybridnet_cli.store.atomic import write_bytes
 
 PAGE_PIXELS = 2**26  # of all pictures together
 MOST_EARLIER = 2000  # pictures of images that were labelled before this round
 
 
-class Shown(NamedTuple):
-    """An image to show."""
+class Card(NamedTuple):
+    """An image on the page."""
 
     row: int
     remark: str
     guess: str = ""
-    twin: int | None = None
-    earlier: bool = False
+    twin: int | None = None  # the row of a look-alike, which is shown beside it
+    earlier: bool = False  # labelled before this round
 
 
 class LabellingPage:
@@ -46,13 +48,12 @@ class LabellingPage:
     def __init__(self, job: Job, command: str, inputs: Sequence[Path]) -> None:
         self.job, self.title = job, f"hybridnet {command}"
         self.path = output_path(job.given["report"], inputs)
-        if not (
-            self.path.is_file() and is_page(self.path.read_text("utf-8", "replace"), self.title)
-        ):
+        earlier = self.path.read_text("utf-8", "replace") if self.path.is_file() else ""
+        if not is_page(earlier, self.title):
             job.outputs.new_file(self.path)
 
     def write(
-        self, paths: list[Path], images: Dataset, findings: Sequence[Shown], total: int = 0
+        self, paths: list[Path], images: Dataset, findings: Sequence[Card], total: int = 0
     ) -> None:
         """`paths` is where the images are from. `total` counts findings, if some are not shown."""
         page = Page(self.title)
@@ -66,16 +67,15 @@ class LabellingPage:
         if images.groups is not None:
             inputs += ["--groups", group]
         reading = self.job.without("labels", "label_column", "class_level", "split").given
-        labelled, rows = np.flatnonzero(images.labels != ""), {found.row for found in findings}
+        labelled, rows = np.flatnonzero(images.labels != ""), {card.row for card in findings}
         is_done = len(rows.union(labelled)) == len(images)
         step, report = ("audit", "audit.html") if is_done else ("suggest", "next.html")
         if total > len(findings) or not findings:
             page.text("p", f"Shown here: {len(findings):,} of {total:,} findings.")
-        earlier = [Shown(row, "", earlier=True) for row in labelled.tolist() if row not in rows]
+        earlier = [Card(row, "", earlier=True) for row in labelled.tolist() if row not in rows]
         if len(earlier) > MOST_EARLIER:
             page.text("p", f"Of {len(earlier):,} other labelled images, {MOST_EARLIER:,} are here.")
-        cards = _cards(images, [*findings, *earlier[-MOST_EARLIER:]])
-        add_labeller(page, columns, group, images.digests(), cards)
+        _add_labeller(page, columns, group, images, [*findings, *earlier[-MOST_EARLIER:]])
         page.text("h2", "What to do next")
         page.text("p", f"Save downloads a table of {len(columns['path']):,} images.")
         if images.skipped:
@@ -85,30 +85,46 @@ class LabellingPage:
         page.text("pre", command_on(step, [*inputs, "--report", report], reading))
         page.text("p", "To train on it:")
         page.text("pre", command_on("run", inputs, reading))
-        write_bytes(self.path, [page.html().encode(errors="backslashreplace")])
-        log.info(f"wrote {self.path}")
+        page.save(self.path)
 
 
-def _cards(images: Dataset, shown: list[Shown]) -> list[Card]:
-    low, high = brightness_range(
-        chain.from_iterable(in_threads(lambda found: _pixels(images, found, THUMBNAIL_AREA), shown))
-    )
-    counts = Counter(found.earlier for found in shown)
+def _add_labeller(
+    page: Page, columns: dict[str, list[str]], group_column: str, images: Dataset, cards: list[Card]
+) -> None:
+    """labeller.js and its data. The table starts with the paths and labels of `images`."""
+    data = {
+        "table": [list(columns), *zip(*columns.values(), strict=True)],
+        "copied": [title for title in columns if title not in ("path", "label", group_column)],
+        "classes": encode_labels(columns["label"])[1],
+        "digests": [digest[:8].tobytes().hex() for digest in images.digests()],
+        "cards": _with_pictures(images, cards),
+        "missing": MISSING.pattern,
+    }
+    # With every < escaped, no name can end the element.
+    content = json.dumps(data).replace("<", "\\u003c")
+    page.parts.append(f'<script id="data" type="application/json">{content}</script>')
+    for kind, form in ("css", "<style>{}</style>"), ("html", "{}"), ("js", "<script>{}</script>"):
+        page.parts.append(form.format((files(__package__) / f"labeller.{kind}").read_text("utf-8")))
 
-    def card(found: Shown) -> Card:
-        area = max(
-            THUMBNAIL_AREA, PAGE_PIXELS // (8 if found.earlier else 1) // counts[found.earlier]
-        )
-        pictures = [picture(image, low, high) for image in _pixels(images, found, area)]
-        return Card(*found[:3], pictures, found.earlier)
 
-    return list(in_threads(card, shown))
+def _with_pictures(images: Dataset, cards: list[Card]) -> list[dict[str, Any]]:
+    """The fewer the cards, the larger their pictures. All have one scale of brightness."""
+    thumbnails = in_threads(lambda card: _pixels(images, card, THUMBNAIL_AREA), cards)
+    low, high = brightness_range(chain.from_iterable(thumbnails))
+    counts = Counter(card.earlier for card in cards)
+
+    def with_pictures(card: Card) -> dict[str, Any]:
+        share = PAGE_PIXELS // (8 if card.earlier else 1) // counts[card.earlier]
+        pixels = _pixels(images, card, max(THUMBNAIL_AREA, share))
+        return card._asdict() | {"pictures": [picture(image, low, high) for image in pixels]}
+
+    return list(in_threads(with_pictures, cards))
 
 
-def _pixels(images: Dataset, shown: Shown, area: int) -> list[Array]:
+def _pixels(images: Dataset, card: Card, area: int) -> list[Array]:
     """The image and any twin, if they can be read."""
     pixels = []
-    for row in [shown.row] if shown.twin is None else [shown.row, shown.twin]:
+    for row in [card.row] if card.twin is None else [card.row, card.twin]:
         with suppress(UnreadableImage):
             pixels.append(shrunk(images, row, area))
     return pixels

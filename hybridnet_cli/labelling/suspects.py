@@ -46,6 +46,6 @@ def isolation(points: Array, seed: int) -> Array:
         squares = np.square(others).sum(axis=1) - 2 * points[rows] @ others.T
         return np.partition(squares, NEIGHBOUR)[:, NEIGHBOUR] + np.square(points[rows]).sum(axis=1)
 
-    found = np.sqrt(collect(distances, len(points), 256, "comparing images").clip(0))
-    middle, high = np.quantile(found, [0.5, 0.84])
-    return (found - middle) / max(high - middle, 0.025 * middle, 1e-6)
+    distance = np.sqrt(collect(distances, len(points), 256, "comparing images").clip(0))
+    middle, high = np.quantile(distance, [0.5, 0.84])
+    return (distance - middle) / max(high - middle, 0.025 * middle, 1e-6)

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -35,13 +35,13 @@ def graph_of(extractor: Extractor, model: Model) -> onnx.ModelProto:
         examples[peaks := f"peaks{number}"] = BlockModule(family)(image, torch.zeros(2).long())
         nodes += builder.peaks(family, image, peaks)
     outputs = list(probabilities_of(torch.zeros(classes), model))
-    each = [f"{name}_of_image" for name in outputs]
+    of_image = [f"{name}_of_image" for name in outputs]
     causes = list(requirements(image, extractor, model))
-    results = [*(f"{name}.unchecked" for name in each), *causes]
+    results = [*(f"{name}.unchecked" for name in of_image), *causes]
     nodes += builder.traced(ModelModule(extractor, model), examples, results, bool(windows))
-    nodes += _refusals(causes, each)
+    nodes += _refusals(causes, of_image)
     graph = helper.make_graph(
-        [_scan(nodes, _value("image"), "images", each, outputs)],
+        [_scan(nodes, _value("image"), "images", of_image, outputs)],
         "hybridnet",
         [_value("images", ["count", working.channels, *size])],
         [_value(name, ["count", classes]) for name in outputs],
@@ -57,22 +57,20 @@ def _value(name: str, shape: Any = None, kind: int = TensorProto.FLOAT) -> Any:
 
 
 def _scan(
-    body: list[Any], item: Any, items: str, each: Sequence[str], stacks: Sequence[str]
+    body: list[Any], item: Any, items: str, results: Sequence[str], stacks: Sequence[str]
 ) -> Any:
-    """Run `body` for each item, and stack what it gives."""
-    graph = helper.make_graph(body, f"for_{item.name}", [item], list(map(_value, each)))
+    """Run `body` for each item, and stack each of its `results`."""
+    graph = helper.make_graph(body, f"for_{item.name}", [item], list(map(_value, results)))
     return helper.make_node("Scan", [items], stacks, body=graph, num_scan_inputs=1)
 
 
 def _refusals(causes: list[str], outputs: list[str]) -> list[Any]:
-    """ONNX has no assertion. But one number cannot take the shape [2], and the error has a name."""
-    nodes = [helper.make_node("Constant", [], ["one0"], value_floats=[1.0])]
+    """ONNX has no assertion, so a failed check reshapes one number to [2] in a named node."""
+    ones = [f"one{n}" for n in range(len(causes) + 1)]
+    nodes = [helper.make_node("Constant", [], ones[:1], value_floats=[1.0])]
     for n, cause in enumerate(causes):
-        nodes.append(
-            helper.make_node("Reshape", [f"one{n}", cause], [f"one{n + 1}"], REFUSED + cause)
-        )
-    one = nodes[-1].output[0]
-    return nodes + [helper.make_node("Mul", [f"{name}.unchecked", one], [name]) for name in outputs]
+        nodes.append(helper.make_node("Reshape", [ones[n], cause], [ones[n + 1]], REFUSED + cause))
+    return nodes + [helper.make_node("Mul", [f"{o}.unchecked", ones[-1]], [o]) for o in outputs]
 
 
 class _Builder:
@@ -92,8 +90,8 @@ class _Builder:
             )
             exported: Any = torch.onnx.export(program, opset_version=OPSET, verbose=False)
         graph = onnx.compose.add_prefix_graph(exported.model_proto.graph, f"{outputs[0]}/")
-        for each in *graph.node, *graph.initializer:
-            each.ClearField("metadata_props")  # They name this machine's files.
+        for part in *graph.node, *graph.initializer:
+            part.ClearField("metadata_props")  # They name this machine's files.
         self.constants += graph.initializer
         entries = zip(examples, graph.input, strict=True)
         exits = zip(graph.output, outputs, strict=True)
@@ -110,12 +108,12 @@ class _Builder:
             names = [f"{result}.{i}" if isinstance(i, str) else self._numbers(i) for i in inputs]
             return helper.make_node(kind, names, [f"{result}.{output}"], **attributes)
 
-        def scan(body: list[Any], axis: str, each: str, stack: str) -> list[Any]:
+        def scan(body: list[Any], axis: str, part: str, stack: str) -> list[Any]:
             item = _value(f"{result}.{axis}", kind=TensorProto.INT64)
             return [
                 node("Gather", f"{axis}_end", "ends", int(axis == "left")),
                 node("Range", f"{axis}s", 0, f"{axis}_end", family.block),
-                _scan(body, item, f"{result}.{axis}s", [f"{result}.{each}"], [f"{result}.{stack}"]),
+                _scan(body, item, f"{result}.{axis}s", [f"{result}.{part}"], [f"{result}.{stack}"]),
             ]
 
         block = {f"{result}.block": example, f"{result}.borders": torch.zeros(2).long()}
@@ -148,13 +146,8 @@ class _Builder:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """The exporter's remarks are for torch's developers."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript")]
-    levels = [each.level for each in loggers]
-    try:
-        for each in loggers:
-            each.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        for each, level in zip(loggers, levels, strict=True):
-            each.setLevel(level)
+    with ExitStack() as restore, warnings.catch_warnings(action="ignore"):
+        for logger in map(logging.getLogger, ("torch.onnx", "torch.export", "onnxscript")):
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield

@@ -63,9 +63,9 @@ def agreement(
     if threshold := model.decision.threshold:
         outputs.append(threshold.moved(scores, -1))
     wanted = np.stack(list(map(model.any_calibration.probabilities, outputs)))
-    found = np.stack(list(answers.values()), axis=1)
-    gaps = abs(np.log(found.clip(LEAST_PROBABILITY) / wanted.clip(LEAST_PROBABILITY)))
-    same = int(np.count_nonzero(found[0].argmax(axis=1) == scores.argmax(axis=1)))
+    given = np.stack(list(answers.values()), axis=1)
+    gaps = abs(np.log(given.clip(LEAST_PROBABILITY) / wanted.clip(LEAST_PROBABILITY)))
+    same = int(np.count_nonzero(given[0].argmax(axis=1) == scores.argmax(axis=1)))
     gap = float(np.quantile(gaps.max(axis=(0, 2)), CLOSE_SHARE, method="lower"))
     return Agreement(len(tested), gap, None if images is None else same)
 
@@ -74,7 +74,7 @@ def _drawn_images(extractor: Extractor, peak: float, seed: int) -> Dataset:
     """Blots of several sizes. For windows they span two blocks at least."""
     working, random = extractor.preprocessing, np.random.default_rng(seed)
     size, count = working.size, DRAWN_IMAGES
-    for family in (each for each in extractor.blend.families if each.reads_originals):
+    for family in (f for f in extractor.blend.families if f.reads_originals):
         shrink = family.branch.settings.shrink
         width = max(size[1], 811 * shrink, int(family.least_side) + 1)
         size, count = (101 * shrink, width), DRAWN_WHOLE_IMAGES

@@ -14,7 +14,7 @@ ROUNDING = 1e-5  # Resizing may give a flat image this much contrast.
 
 
 def requirements(image: Tensor, extractor: Extractor, model: Model) -> dict[str, Tensor]:
-    """Whether an image C×H×W meets each, by the cause to give if not. NaN meets none."""
+    """For each cause of refusal, whether an image C×H×W is free of it. NaN never is."""
     working, met = extractor.preprocessing, {}
     darkest, brightest, flattest = working.peak / SCALE_GAP, working.peak * SCALE_GAP, 0.0
     if model.screen:

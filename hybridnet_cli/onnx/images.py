@@ -1,4 +1,4 @@
-"""Preparing images in torch, as `images/` does it in NumPy and Pillow. Tensors are N×C×H×W."""
+"""`Preprocessing` in torch, in place of NumPy and Pillow. Tensors are N×C×H×W."""
 
 from typing import Any
 
@@ -13,32 +13,30 @@ from hybridnet_cli.settings.fields import Size
 
 def fitted(images: Tensor, size: Size, fit: str) -> Tensor:
     """Bring images of any size to this one, with Pillow's bilinear filter."""
-    own, wanted = (
-        torch.stack([side_as_tensor(side) for side in images.shape[2:]]),
-        torch.tensor(size),
-    )
-    factors = wanted / own
+    sides = torch.stack([side_as_tensor(side) for side in images.shape[2:]])
+    wanted = torch.tensor(size)
+    factors = wanted / sides
     # Of each side: the pixels that are read, and the pixels that they fill.
-    read = wanted / factors.max() if fit == "crop" else own
-    filled = (own * factors.min()).round() if fit == "pad" else wanted.double()
+    read = wanted / factors.max() if fit == "crop" else sides
+    filled = (sides * factors.min()).round() if fit == "pad" else wanted.double()
     down, across = (
-        _resizing(images.shape[2 + axis], size[axis], own[axis], read[axis], filled[axis])
+        _resizing(images.shape[2 + axis], size[axis], sides[axis], read[axis], filled[axis])
         for axis in range(2)
     )
     return down @ images @ across.T
 
 
-def _resizing(old: Any, new: int, own: Tensor, read: Tensor, filled: Tensor) -> Tensor:
-    """new × old. Both stretches lie in the middle of their lines."""
+def _resizing(old: Any, new: int, side: Tensor, read: Tensor, filled: Tensor) -> Tensor:
+    """new × old: it maps the middle `read` pixels of a line to the middle `filled` ones."""
     places, step = torch.arange(new) - ((new - filled) / 2).round(), read / filled
-    centres = (own - read) / 2 + (places + 0.5) * step
+    centres = (side - read) / 2 + (places + 0.5) * step
     distances = (torch.arange(old).double() + 0.5 - centres[:, None]).abs() / step.clamp(1)
     weights = (1 - distances).clamp(0) * ((places >= 0) & (places < filled))[:, None]
     return (weights / weights.sum(dim=1, keepdim=True).clamp(1e-20)).float()
 
 
 def with_contrast(images: Tensor, contrast: str) -> Tensor:
-    """Sums are in float64, as there: their rounding would otherwise show on flat ground."""
+    """Sums are in float64, as in NumPy: their rounding would otherwise show on flat ground."""
     if contrast == "none":
         return images
     if contrast == "local":

@@ -44,18 +44,16 @@ class ModelModule(nn.Module):
             members = self.extractor.blend.sharing[number]
             if isinstance(family := members[0].family, Windows):
                 return [family.view_of(waiting.pop(0))[None]] * len(members)
-            stack = torch.cat(
-                [copy(family.branch.zoomed(images), family.branch.size) for copy in inputs]
-            )
+            zoomed = family.branch.zoomed(images)
+            stack = torch.cat([copy(zoomed, family.branch.size) for copy in inputs])
             return self.blend.families[number](with_contrast(stack, family.branch.contrast))
 
         rows, model = self.blend(views_of, copies)[0], self.model
         scores = self.head(rows[:, : head_layout(model.layout, model.decision).size]).mean(dim=0)
         if pass_fail := model.decision.pass_fail:
             scores = pass_fail.scores(scores[None], rows[-1:, -1])[0]
-        shapes = (
-            2 - met.long()[None] for met in requirements(image, self.extractor, model).values()
-        )
+        checks = requirements(image, self.extractor, model).values()
+        shapes = (2 - met.long()[None] for met in checks)
         return *probabilities_of(scores, model).values(), *shapes
 
 
@@ -86,8 +84,8 @@ class BlockModule(nn.Module):
         for first in borders // STRIDE:
             count = means.shape[0]
             places, span = torch.arange(count), side_as_tensor(count).clamp(max=SPAN)
-            own = (places >= first) & (places < first + self.family.block // STRIDE)
-            within.append(own & (places + span <= side_as_tensor(count)))
+            in_block = (places >= first) & (places < first + self.family.block // STRIDE)
+            within.append(in_block & (places + span <= side_as_tensor(count)))
             padded = pad(means, (0, 0, 0, 0, 0, SPAN - 1))
             means = (sum(padded[places + n] for n in range(SPAN)) / span.float()).transpose(0, 1)
         responses = self.family.responses(self.family.described(means).flatten(0, 1), constants)

@@ -40,10 +40,16 @@ def predictions_to_score(job: Job, paths: list[Path], model: Path | None) -> ToS
         if len(rows.digests) and not job.splits_by_image:
             groups = with_copies(groups, rows.digests)
         predictions = replace(predictions, groups=None if groups is None else groups.tolist())
-    require_labels(str(paths[0]), predictions.truth)
+    return to_score(job, str(paths[0]), predictions, grouped_by, top)
+
+
+def to_score(
+    job: Job, name: str, predictions: Predictions, grouped_by: tuple[str, ...], top: int | None
+) -> ToScore:
+    require_labels(name, predictions.truth)
     if normal := job.given.get("normal"):
-        predictions = _with_good_class(str(paths[0]), predictions, normal)
-    kept = without_trained(job, str(paths[0]), predictions)
+        predictions = _with_good_class(name, predictions, normal)
+    kept = without_trained(job, name, predictions)
     extras: Scores = {"left_out": len(predictions.ids) - len(kept.ids)}
     if kept.groups is not None:
         grouped_by = (

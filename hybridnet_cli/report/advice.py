@@ -26,17 +26,8 @@ USEFUL_AUC = 0.8
 LEAST_FOR_RECALL = 9  # images of a class, which can vouch for a recall of 0.9
 POOR_ACCURACY = 0.9
 LEAST_ACCURACY, CLEAR_SHARE = 0.6, 0.2  # Wrong labels show if this share of the mistakes is clear.
-READING = (
-    "labels",
-    "split",
-    "class_level",
-    "dataset",
-    "shape",
-    "label_column",
-    "plane",
-    "on_error",
-    "max_pixels",
-)
+# The settings that say how images are read.
+READING = "labels split class_level dataset shape label_column plane on_error max_pixels".split()
 
 
 def command_on(command: str, words: Sequence[object], given: Mapping[str, Any]) -> str:
@@ -60,27 +51,25 @@ def commonest_confusion(scores: Scores) -> str | None:
 def _operating_point(scores: Scores, name: str, recall: float) -> list[str]:
     """What --min-recall did on images that had no part in setting the threshold."""
     index, confusion = scores["classes"].index(name), np.array(scores["confusion"])
-    found, own = confusion[index, index], confusion[index].sum()
-    alarms, others = confusion[:, index].sum() - found, confusion.sum() - own
-    if not own or not others:
+    found, total = confusion[index, index], confusion[index].sum()
+    alarms, others = confusion[:, index].sum() - found, confusion.sum() - total
+    if not total or not others:
         return []
     return [
-        f"Asked to find {100 * recall:g}% of {name!r}, the model found {found:,} of {own:,} "
-        f"({found / own:.0%}). That costs {alarms:,} false alarms among the {others:,} other "
+        f"Asked to find {100 * recall:g}% of {name!r}, the model found {found:,} of {total:,} "
+        f"({found / total:.0%}). That costs {alarms:,} false alarms among the {others:,} other "
         f"images ({alarms / others:.0%})."
     ]
 
 
 def advice_on_labels(
-    found: Predictions, paths: Sequence[object], given: Mapping[str, Any]
+    predictions: Predictions, paths: Sequence[object], given: Mapping[str, Any]
 ) -> list[str]:
-    """Honest mistakes are mostly close calls. A wrong label is a mistake as clear as any hit."""
-    truth = encode_labels(found.truth, found.classes)[0]
-    scores = (found.scores if found.probabilities is None else found.probabilities)[truth >= 0]
-    right, leads = (
-        scores.argmax(axis=1) == truth[truth >= 0],
-        np.diff(np.sort(scores)[:, -2:])[:, 0],
-    )
+    """A model's own mistakes are mostly close calls, so sure ones point to wrong labels."""
+    truth = encode_labels(predictions.truth, predictions.classes)[0]
+    scores = predictions.scores if predictions.probabilities is None else predictions.probabilities
+    right = scores[truth >= 0].argmax(axis=1) == truth[truth >= 0]
+    leads = np.diff(np.sort(scores[truth >= 0])[:, -2:])[:, 0]
     if right.mean() < LEAST_ACCURACY:
         return []
     clear = np.count_nonzero(leads[~right] > np.median(leads[right]))
@@ -103,7 +92,7 @@ def _recall_spread(classes: list[ClassScores]) -> float:
 
 def _auc_spread(classes: list[ClassScores]) -> float:
     """How far above a half a guesser's AUC may lie."""
-    return Z95 * (sum(1 / each["count"] for each in classes) / 3) ** 0.5 / len(classes)
+    return Z95 * (sum(1 / c["count"] for c in classes) / 3) ** 0.5 / len(classes)
 
 
 def advice_on(
@@ -119,13 +108,13 @@ def advice_on(
     advice, (low, high) = [], scores["accuracy_interval"]
     largest = max(class_sizes.values())
     balanced = given.get("balance") or min(class_sizes.values()) >= EVEN_SHARE * largest
-    present = [each for each in scores["per_class"] if each["count"]]
+    present = [c for c in scores["per_class"] if c["count"]]
     missed = [c for c in present if c["count"] >= LEAST_IMAGES and (c["recall"] or 0) < 0.5]
     remedies = ["more labelled images"]
-    remedies += ["a larger --size, if small details decide the class"] * (
-        shrunk and not given.get("effort")
-    )
-    remedies += ["--fit stretch, if the edges matter"] * cropped
+    if shrunk and not given.get("effort"):
+        remedies.append("a larger --size, if small details decide the class")
+    if cropped:
+        remedies.append("--fit stretch, if the edges matter")
     # Where a class is rare, a useful model may be no more accurate than the baseline.
     chance = 1 / len(present) + max(high - low, _recall_spread(present)) / 2
     useless = low <= scores["baseline"] and scores["balanced_accuracy"] <= chance
@@ -143,13 +132,14 @@ def advice_on(
             f"labels, and try {'; '.join(remedies)}."
         )
     if missed:
-        worst = min(missed, key=lambda each: each["recall"] or 0)
+        worst = min(missed, key=lambda c: c["recall"] or 0)
         size = class_sizes.get(worst["label"], 0)
         if "min_recall" not in given and LEAST_FOR_RECALL <= size < EVEN_SHARE * largest:
             asked = shlex.quote(f"{worst['label']}=0.9")
             remedies[:0] = [f"--min-recall {asked}, which finds more at the cost of false alarms"]
-        remedies[:0] = ["--balance, which weighs every class the same"] * (not balanced)
-        names = some_of([f"{each['label']!r} ({each['recall']:.0%} found)" for each in missed])
+        if not balanced:
+            remedies[:0] = ["--balance, which weighs every class the same"]
+        names = some_of([f"{c['label']!r} ({c['recall']:.0%} found)" for c in missed])
         advice.append(f"The model misses most of {names}. Try {'; '.join(remedies)}.")
     poor = min(scores["accuracy"], scores["balanced_accuracy"]) < POOR_ACCURACY
     if poor and not given.get("pretrained") and given.get("net") not in ENCODERS:
@@ -178,7 +168,6 @@ def advice_on_inspection(scores: Scores, given: Mapping[str, Any], rule: PassFai
             "To learn how many faults it finds, give a folder of faulty images with --test."
         )
     elif recall < POOR_ACCURACY and not wanted.min_recall:
-        remedies = ["more images", "a higher --max-false-alarms"]
-        remedies += ["--pretrained resnet18"] * (not given.get("pretrained"))
-        advice.append(f"To find more faults, try {'; '.join(remedies)}.")
+        also = "" if given.get("pretrained") else "; --pretrained resnet18"
+        advice.append(f"To find more faults, try more images; a higher --max-false-alarms{also}.")
     return advice

@@ -10,13 +10,24 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from hybridnet_cli.report.text import literal
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.validation.results import PassFailScores
 
 MOST_WRITTEN = 20  # With more classes, counts and legends would not be legible.
 MOST_TICKS = 100
 MARKERS = "os^Dv<>PX*"
+
+
+def shortened(name: str, longest: int = 24) -> str:
+    """A user's name on one line, and without its middle if it is long."""
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    half = longest // 2
+    return name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _literal(name: str) -> str:
+    """For where matplotlib would read the text between two dollars as a formula."""
+    return shortened(name).replace("$", r"\$")
 
 
 def _chart(width: float, height: float, **labels: str) -> tuple[Figure, Axes]:
@@ -32,7 +43,7 @@ def confusion(counts: Array, classes: Sequence[str]) -> Figure:
     colours = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="nearest")
     figure.colorbar(colours, label="share of the class", shrink=0.7)
     ticks = range(0, len(classes), -(-len(classes) // MOST_TICKS))
-    names, size = [literal(classes[k]) for k in ticks], 9 if len(classes) <= 50 else 6
+    names, size = [_literal(classes[k]) for k in ticks], 9 if len(classes) <= 50 else 6
     axes.set_xticks(ticks, names, rotation=90, fontsize=size)
     axes.set_yticks(ticks, names, fontsize=size)
     for y, x in np.argwhere(counts) if len(classes) <= MOST_WRITTEN else ():
@@ -49,24 +60,24 @@ def embedding(points: Array, labels: Array, classes: Sequence[str], heading: str
     axes.scatter(points[labels < 0, 0], points[labels < 0, 1], s=12, color="gray")
     drawn, named = [], list[Array]()
     for k, name in enumerate(classes):
-        own, colour = points[labels == k], colormaps["tab10"](k % 10)
+        members, colour = points[labels == k], colormaps["tab10"](k % 10)
         marker = MARKERS[k // 10 % 10]
-        drawn.append(axes.scatter(own[:, 0], own[:, 1], s=14, color=colour, marker=marker))
-        middle = own[np.square(own - np.median(own, axis=0)).sum(axis=1).argmin()]
-        extent = np.ptp(points, axis=0) * (len(literal(name)) / 130, 1 / 60)
+        drawn.append(axes.scatter(members[:, 0], members[:, 1], s=14, color=colour, marker=marker))
+        middle = members[np.square(members - np.median(members, axis=0)).sum(axis=1).argmin()]
+        extent = np.ptp(points, axis=0) * (len(_literal(name)) / 130, 1 / 60)
         if many and not any((abs(middle - other) < extent).all() for other in named):
-            axes.annotate(literal(name), middle, (4, 4), textcoords="offset points", fontsize=7)
+            axes.annotate(_literal(name), middle, (4, 4), textcoords="offset points", fontsize=7)
             named.append(middle)
     if classes and not many:
-        figure.legend(drawn, [*map(literal, classes)], loc="outside right center", fontsize=9)
+        figure.legend(drawn, [*map(_literal, classes)], loc="outside right center", fontsize=9)
     return figure
 
 
 def curves(losses: Mapping[str, Sequence[float]]) -> Figure:
     figure = Figure(figsize=(5 * len(losses), 3.5), layout="constrained")
-    for number, (name, own) in enumerate(losses.items(), 1):
+    for number, (name, values) in enumerate(losses.items(), 1):
         axes = figure.add_subplot(1, len(losses), number, title=f"Training the {name}")
-        axes.plot(range(1, len(own) + 1), own, marker="." if len(own) < 50 else "")
+        axes.plot(range(1, len(values) + 1), values, marker="." if len(values) < 50 else "")
         axes.set(xlabel="epoch", ylabel="training loss", ylim=0)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.3)

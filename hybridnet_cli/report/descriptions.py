@@ -36,9 +36,9 @@ def summary_text(
 ) -> Scores:
     """`scores` are those of this trial, and `paths` hold the images that were scored."""
     plan = outcome.weighing.plan
-    prepared = describe_plan(protocol.images, plan)
+    prepared = _describe_plan(protocol.images, plan)
     about = {
-        "read": describe_images(protocol.images),
+        "read": _describe_images(protocol.images),
         "grouped": protocol.grouping,
         "prepared": prepared.text,
         "measured": trial.method,
@@ -53,7 +53,7 @@ def summary_text(
         )
     class_sizes = Counter(trial.train.labels)
     if rule := outcome.model.decision.pass_fail:
-        about["threshold"] = describe_threshold(rule, outcome.model.classes[rule.normal])
+        about["threshold"] = _describe_threshold(rule, outcome.model.classes[rule.normal])
         advice = advice_on_inspection(scores, given, rule)
     else:
         advice = advice_on(scores, given, class_sizes, prepared.shrunk, prepared.cropped)
@@ -63,7 +63,7 @@ def summary_text(
     return {"near_duplicates": protocol.near_duplicates, "about": about, "advice": advice}
 
 
-def describe_threshold(rule: PassFail, normal: str) -> str:
+def _describe_threshold(rule: PassFail, normal: str) -> str:
     from scipy.special import betaincinv
 
     # The share beyond the k-th highest of n values has a beta distribution.
@@ -76,27 +76,25 @@ def describe_threshold(rule: PassFail, normal: str) -> str:
     )
 
 
-def describe_images(images: Dataset) -> str:
+def _describe_images(images: Dataset) -> str:
     labels, classes = encode_labels(images.labels)
     sizes = np.bincount(labels)
-    each = f"{sizes.min():,}" + (f" to {sizes.max():,}" if sizes.max() > sizes.min() else "")
-    classed = (
-        f"in {len(classes):,} classes of {each}"
-        if classes[1:]
-        else f"that all count as {classes[0]!r}"
-    )
+    span = f"{sizes.min():,}" + (f" to {sizes.max():,}" if sizes.max() > sizes.min() else "")
+    classed = f"in {len(classes):,} classes of {span}"
+    if len(classes) == 1:
+        classed = f"that all count as {classes[0]!r}"
     read = f"{len(images):,} images {classed}, from {images.name}"
     if (reading := images.sources[0].reading) not in ("", "class"):
         read += f" ({reading})"
     return read + (f"; skipped {len(images.skipped):,}" if images.skipped else "")
 
 
-def describe_plan(images: Dataset, plan: Plan) -> Preparation:
+def _describe_plan(images: Dataset, plan: Plan) -> Preparation:
     """By the largest size at which any branch sees the images."""
     shrinks = [b.settings.shrink for b in plan.branches if b.family.reads_originals]
     sizes = [b.size for b in plan.branches if not b.family.reads_originals]
     size = min(max(sizes, default=plan.preprocessing.size), plan.preprocessing.size)
-    prepared = describe_preparation(images, replace(plan.preprocessing, size=size))
+    prepared = _describe_preparation(images, replace(plan.preprocessing, size=size))
     if not shrinks:
         return prepared
     scale = f"1/{min(shrinks)} of each side" if min(shrinks) > 1 else "full size"
@@ -104,7 +102,7 @@ def describe_plan(images: Dataset, plan: Plan) -> Preparation:
     return Preparation(f"{text}; also {prepared.text}" if sizes else text, False, False)
 
 
-def describe_preparation(images: Dataset, preprocessing: Preprocessing) -> Preparation:
+def _describe_preparation(images: Dataset, preprocessing: Preprocessing) -> Preparation:
     """From a sample of the images. A large JPEG counts at the size at which it was decoded."""
     sizes = np.array([summary.size for summary in images.summaries])
     factors = np.array(preprocessing.size) / sizes
@@ -114,9 +112,8 @@ def describe_preparation(images: Dataset, preprocessing: Preprocessing) -> Prepa
     if lost := cropped_share(images.summaries, preprocessing.size):
         crop = f"cropped by up to {lost:.0%} of a side"
         steps.append({"crop": crop, "pad": "padded", "stretch": "stretched"}[preprocessing.fit])
-    colour = {1: "gray", 3: "colour"}.get(
-        preprocessing.channels, f"{preprocessing.channels} channels"
-    )
+    channels = preprocessing.channels
+    colour = {1: "gray", 3: "colour"}.get(channels, f"{channels} channels")
     done = f"({' and '.join(steps)})" if steps else "(neither shrunk nor cropped)"
     text = f"as {show_size(preprocessing.size)} pixels in {colour} {done}"
     return Preparation(text, shrunk, lost > 0 and preprocessing.fit == "crop")

@@ -23,10 +23,8 @@ from hybridnet_cli.report.heatmaps import hits, misses
 from hybridnet_cli.report.mistakes import add_mistakes
 from hybridnet_cli.report.page import Page, command_of
 from hybridnet_cli.report.summaries import CLASS_COLUMNS, class_rows, headline, plain_summary
-from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.commands import as_flags
 from hybridnet_cli.store import files
-from hybridnet_cli.store.atomic import write_bytes
 from hybridnet_cli.store.contents import contents_of
 from hybridnet_cli.validation.predictions import ANOMALY
 from hybridnet_cli.validation.results import Scores
@@ -49,7 +47,7 @@ class Report:
         flags = as_flags(command, job.without("report", "force").given)
         self.command = shlex.join(["hybridnet", command, *map(str, arguments), *flags])
         self.paths = [*map(Path, takewhile(lambda word: word[:2] != "--", map(str, arguments)))]
-        self.given = job.given
+        self.given, self.is_run = job.given, command == "run"
         earlier = command_of(self.path.read_text("utf-8", "replace")) if self.path.is_file() else ""
         if _normalised_command(earlier) != _normalised_command(self.command):
             job.outputs.new_file(self.path)
@@ -97,17 +95,15 @@ class Report:
         page.text("h2", "To repeat this")
         page.text("p", f"With hybridnet {__version__}, from the same folder:")
         page.text("pre", self.command)
-        write_bytes(self.path, [page.html().encode(errors="backslashreplace")])
-        log.info(f"wrote {self.path}")
+        page.save(self.path)
 
     def _add_next_steps(self, page: Page, scores: Scores, data: FigureData) -> None:
-        """`run` brings its advice along; `evaluate` has none."""
         steps, labelled = list(scores.get("advice", ())), scores["count"] and "roc" not in scores
         if labelled and len(data.predictions.mistakes()):
             steps.append("Look through the mistakes below: is the model wrong, or the label?")
-        usable = data.inputs or "advice" in scores  # Else there are only predictions.
-        if usable and data.kind == "model" and not files.kind_of(self.paths[0]):
-            if labelled and "advice" not in scores and "pass_fail" not in scores:
+        has_images = self.is_run or data.inputs
+        if has_images and data.kind == "model" and not files.kind_of(self.paths[0]):
+            if labelled and not self.is_run and "pass_fail" not in scores:  # run has advised so.
                 steps += advice_on_labels(data.predictions, self.paths, self.given)
             command = command_on("classify", [*self.paths, "--model", data.file], self.given)
             steps.append(f"To label new images, name them in place of these:\n{command}")
@@ -134,6 +130,7 @@ def _add_classes(page: Page, scores: Scores) -> None:
 
 
 def _add_evidence(page: Page, data: FigureData) -> None:
+    """The heading stands only if a figure follows it."""
     start = len(page.parts)
     _add_figures(page, data, EVIDENCE)
     if len(page.parts) > start:

@@ -13,6 +13,7 @@ from hybridnet_cli.data.opening import limited
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.learn.heads.evidence import Evidence
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.pipeline.inputs import read_extractor, read_model
 from hybridnet_cli.pipeline.job import Job
@@ -30,7 +31,7 @@ class NothingToDraw(HybridNetError):
 
 @dataclass
 class FigureData:
-    """What figures are drawn from. A part that is not set is read or computed when first used."""
+    """A part that is not set is read or computed when first used."""
 
     job: Job
     file: Path
@@ -68,6 +69,14 @@ class FigureData:
             return read_model(file)
 
     @cached_property
+    def evidence(self) -> Evidence:
+        if not self.model:
+            raise self.lacks("a model")
+        if lacking := (evidence := Evidence(self.extractor, self.model)).lacks:
+            raise self.lacks(lacking)
+        return evidence
+
+    @cached_property
     def images(self) -> Dataset:
         if not self.inputs or files.kind_of(self.inputs[0]):
             raise self.lacks("images too; name them after the file")
@@ -88,19 +97,19 @@ class FigureData:
             raise self.lacks("a store, or this file and then images or stores")
         return self.inputs or [self.file]
 
-    def some_images(self, usual: int) -> tuple[Dataset, list[str]]:
+    def sample_images(self, usual: int) -> tuple[Dataset, list[str]]:
         """A sample of the images, and a title for each."""
         count = min(MOST_IMAGES, self.job.given.get("limit", usual))
-        some = self.images[limited(self.images.labels, count, self.job.seed)]
-        some.require_scale(self.extractor.preprocessing)
-        return some, [label or name for label, name in zip(some.labels, some.ids(), strict=True)]
+        sample = self.images[limited(self.images.labels, count, self.job.seed)]
+        sample.require_scale(self.extractor.preprocessing)
+        names = zip(sample.labels, sample.ids(), strict=True)
+        return sample, [label or name for label, name in names]
 
     def predicted_images(self, rows: Iterable[int]) -> Dataset:
         """The images of these rows of the predictions, however their paths are written."""
         places = {realpath(name): place for place, name in enumerate(self.images.ids())}
         names = [self.predictions.ids[row] for row in rows]
         if missing := [name for name in names if realpath(name) not in places]:
-            raise HybridNetError(
-                f"{self.images.name}: it lacks {missing[0]}, which {self.file} names"
-            )
+            where = self.images.name
+            raise HybridNetError(f"{where}: it lacks {missing[0]}, which {self.file} names")
         return self.images[np.array([places[realpath(name)] for name in names], int)]

@@ -16,12 +16,10 @@ from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES
 from hybridnet_cli.pipeline.inputs import open_input
 from hybridnet_cli.pipeline.pairs import pair_scores
-from hybridnet_cli.report import charts
-from hybridnet_cli.report import images as pictures
-from hybridnet_cli.report.charts import Figure
+from hybridnet_cli.report import charts, galleries
+from hybridnet_cli.report.charts import Figure, shortened
 from hybridnet_cli.report.figure_data import FigureData
 from hybridnet_cli.report.heatmaps import heatmap
-from hybridnet_cli.report.text import shortened
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.threads import collect, thread_count
 from hybridnet_cli.settings.fields import Size
@@ -42,29 +40,26 @@ def filters(data: FigureData) -> Figure:
     }
     if not banks:
         raise data.lacks("an extractor that has learned something")
-    return pictures.mosaics(_first(banks, MOST_FILTERS), "Filters")
+    return galleries.mosaics(_first(banks, MOST_FILTERS), "Filters")
 
 
 def responses(data: FigureData) -> Figure:
     extractor = data.extractor
     pixels = Pixels(data.images[:1], extractor.preprocessing)
-    maps = {
-        names[view]: own
-        for (family, names, _), *_ in extractor.blend.sharing
-        for view, own in family.first_maps(
-            family.branch.prepare(pixels.source(family.branch))
-        ).items()
-    }
+    maps: dict[str, Array] = {}
+    for (family, names, _), *_ in extractor.blend.sharing:
+        first_maps = family.first_maps(family.branch.prepare(pixels.source(family.branch)))
+        maps |= {names[view]: images for view, images in first_maps.items()}
     if not maps:
         raise data.lacks("filters, not an encoder")
     maps = {"image": data.images[:1].load(extractor.preprocessing)} | maps
-    return pictures.mosaics(_first(maps, MOST_RESPONSES), "Responses of layer 1")
+    return galleries.mosaics(_first(maps, MOST_RESPONSES), "Responses of layer 1")
 
 
 def _first(sets: dict[str, Array], most: int) -> dict[str, Array]:
     return {
-        name + (f": {most} of {len(each)}" if len(each) > most else ""): each[:most]
-        for name, each in sets.items()
+        name + (f": {most} of {len(images)}" if len(images) > most else ""): images[:most]
+        for name, images in sets.items()
     }
 
 
@@ -85,20 +80,20 @@ def tradeoff(data: FigureData) -> Figure:
 
 
 def mistakes(data: FigureData) -> Figure:
-    images, found = data.images, data.predictions
-    wrong, guesses = found.mistakes(), found.labels
+    images, predictions = data.images, data.predictions
+    wrong, guesses = predictions.mistakes(), predictions.labels
     worst, shown = wrong[:MOST_MISTAKES], np.empty((0, 1, 1, 1))
     if len(worst):
         preprocessing = data.preprocessing or images.preprocessing({"fit": "pad"})
         shown = data.predicted_images(wrong)[:MOST_MISTAKES].load(preprocessing)
     titles = [
-        f"{shortened(Path(found.ids[row]).name)}\n{shortened(found.truth[row])}\n"
+        f"{shortened(Path(predictions.ids[row]).name)}\n{shortened(predictions.truth[row])}\n"
         f"→ {shortened(guesses[row])}"
         for row in worst
     ]
     heading = f"The {len(worst)} surest of {len(wrong):,} mistakes"
     heading += ", as the model saw them" if data.preprocessing else ""
-    return pictures.gallery(shown, titles, heading if titles else "No mistakes")
+    return galleries.gallery(shown, titles, heading if titles else "No mistakes")
 
 
 def reliability(data: FigureData) -> Figure:
@@ -111,7 +106,7 @@ def attention(data: FigureData) -> Figure:
     model = data.model
     if not model or not hasattr(model.head, "attention"):
         raise data.lacks("a model from train-attn")
-    extractor, (images, titles) = data.extractor, data.some_images(USUAL_OVERLAYS)
+    extractor, (images, titles) = data.extractor, data.sample_images(USUAL_OVERLAYS)
     weights = model.head.attention(model.first_copy(extractor.transform(images)))
     pixels = images.load(replace(extractor.preprocessing, contrast="none"))
     cover = {
@@ -119,7 +114,7 @@ def attention(data: FigureData) -> Figure:
         for family, names, _ in extractor.blend.members
         for view in names.values()
     }
-    return pictures.overlays(pixels, titles, weights, cover)
+    return galleries.overlays(pixels, titles, weights, cover)
 
 
 def _coverage(family: Family | None, size: Size) -> Array:
@@ -137,13 +132,10 @@ def tsne(data: FigureData) -> Figure:
     job, layout, model = data.job, data.extractor.layout, data.model
     with (
         files.open_with_extractor(data.file) as file,
-        open_input(job, data.scored_inputs, file) as found,
+        open_input(job, data.scored_inputs, file) as source,
     ):
-        rows = limited(found.labels, job.given.get("limit", USUAL_POINTS), job.seed)
-        features, labels = (
-            collect(found.features, rows, found.batch, "reading features"),
-            found.labels[rows],
-        )
+        rows = limited(source.labels, job.given.get("limit", USUAL_POINTS), job.seed)
+        features = collect(source.features, rows, source.batch, "reading features")
     if model and hasattr(model.head, "fused"):
         fused = model.head.fused(model.first_copy(features)).astype(float)
         gram, what = fused @ fused.T, "the head's last hidden layer"
@@ -155,27 +147,26 @@ def tsne(data: FigureData) -> Figure:
     embed = TSNE(perplexity=min(30, (len(rows) - 1) / 3), random_state=job.seed)
     with threadpool_limits({"blas": 1, "openmp": thread_count()}):
         points = embed.fit_transform(axes.fit_transform(gram))
-    return charts.embedding(points, *encode_labels(labels), f"t-SNE of {what}")
+    return charts.embedding(points, *encode_labels(source.labels[rows]), f"t-SNE of {what}")
 
 
 def curves(data: FigureData) -> Figure:
-    notes = getattr(data.model and data.model.head, "notes", {})
-    encoder = data.extractor.blend.families[0].notes.get("losses")
-    losses = {
-        name: own for name, own in [("encoder", encoder), ("head", notes.get("losses"))] if own
-    }
-    if not losses:
+    encoder = data.extractor.blend.families[0].notes
+    head = getattr(data.model and data.model.head, "notes", {})
+    parts = ("encoder", encoder), ("head", head)
+    if not (losses := {name: notes["losses"] for name, notes in parts if notes.get("losses")}):
         raise data.lacks("something trained in epochs: an encoder, or an attention or MLP head")
     return charts.curves(losses)
 
 
 def mapping(data: FigureData) -> Figure:
     extractor = data.extractor
-    images, titles = data.some_images(USUAL_PAIRS)
+    images, titles = data.sample_images(USUAL_PAIRS)
     outputs = extractor.blend.families[0].reconstruct(extractor.transform(images))
     if outputs is None:
         raise data.lacks("an encoder from train-encoder, not filters")
-    return pictures.pairs(images.load(extractor.preprocessing), outputs, titles, "Input and output")
+    inputs = images.load(extractor.preprocessing)
+    return galleries.pairs(inputs, outputs, titles, "Input and output")
 
 
 def roc(data: FigureData) -> Figure:
@@ -183,19 +174,16 @@ def roc(data: FigureData) -> Figure:
 
 
 FIGURES: dict[str, Callable[[FigureData], Figure]] = {
-    each.__name__: each
-    for each in (
-        tradeoff,
-        confusion,
-        mistakes,
-        reliability,
-        attention,
-        heatmap,
-        tsne,
-        curves,
-        filters,
-        responses,
-        mapping,
-        roc,
-    )
+    "tradeoff": tradeoff,
+    "confusion": confusion,
+    "mistakes": mistakes,
+    "reliability": reliability,
+    "attention": attention,
+    "heatmap": heatmap,
+    "tsne": tsne,
+    "curves": curves,
+    "filters": filters,
+    "responses": responses,
+    "mapping": mapping,
+    "roc": roc,
 }

@@ -10,7 +10,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.report.figure_data import FigureData, NothingToDraw
 from hybridnet_cli.report.page import Page, isolated
-from hybridnet_cli.report.pictures import MOST_LOSSLESS, brightness_range, picture, shrunk
+from hybridnet_cli.report.thumbnails import MOST_LOSSLESS, brightness_range, picture, shrunk
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.sampling import ranks_in_order
 from hybridnet_cli.runtime.threads import in_threads
@@ -54,11 +54,10 @@ def _class_menu(title: str, name: str, classes: list[str]) -> str:
 
 def _pictures(images: Dataset) -> list[str]:
     """Whole images as HTML, on one scale of brightness."""
-
     thumbnails = list(in_threads(partial(shrunk, images), range(len(images))))
     low, high = brightness_range(thumbnails)
     return [
-        f'<img alt="" class="{"tiny" * (image[0].size <= MOST_LOSSLESS)}" '
+        f'<img alt="" class="{"tiny" if image[0].size <= MOST_LOSSLESS else ""}" '
         f'src="{picture(image, low, high)}">'
         for image in thumbnails
     ]

@@ -25,9 +25,8 @@ def plain_summary(scores: Scores) -> list[str]:
     trials = scores.get("trials", [scores])
     if "pass_fail" in scores:
         verdicts = _verdicts(scores["pass_fail"])
-        lines = [f"{name.capitalize()}: {verdicts[name]}." for name in list(verdicts)[:2]]
         lines = [
-            " ".join(lines),
+            f"Faults found: {verdicts['faults found']}. False alarms: {verdicts['false alarms']}.",
             f"A part passes only if its label is {scores['pass_fail']['normal']!r}. A false alarm "
             "is a good part that fails. Failing parts at random would find no greater share of "
             "the faults than of the good parts.",
@@ -38,9 +37,10 @@ def plain_summary(scores: Scores) -> list[str]:
         lines = [
             f"The model is right for {scores['accuracy']:.1%} of {scores['count']:,} images. "
             f"Always naming the commonest class would be right for {scores['baseline']:.1%}.",
-            f"On new images like these, expect {low:.0%} to {high:.0%}."
-            + " That is not clearly better than the baseline." * (low <= scores["baseline"]),
+            f"On new images like these, expect {low:.0%} to {high:.0%}.",
         ]
+        if low <= scores["baseline"]:
+            lines.append("That is not clearly better than the baseline.")
         present = [row for row in trials[0]["per_class"] if row["count"]]
         worst = min(present, key=lambda row: row["recall"] or 0)
         if (recall := worst["recall"] or 0) < trials[0]["accuracy"]:
@@ -105,44 +105,31 @@ def headline(scores: Scores) -> dict[str, str]:
 
 
 def _verdicts(scores: PassFailScores) -> dict[str, str]:
-    def share(figure: float | None, interval: list[float] | None, count: int, kind: str) -> str:
+    def share(kind: str, count: int, figure: float | None, interval: list[float] | None) -> str:
         if figure is None or interval is None:
             return f"unknown, as there is no {kind} image to score"
-        return "{:.1%} of {:,} {} images (95% interval {:.1%} to {:.1%})".format(
-            figure, count, kind, *interval
-        )
+        low, high = interval
+        return f"{figure:.1%} of {count:,} {kind} images (95% interval {low:.1%} to {high:.1%})"
 
-    lines = {
-        "faults found": share(
-            scores["recall"], scores["recall_interval"], scores["faulty"], "faulty"
-        ),
-        "false alarms": share(
-            scores["false_alarms"], scores["false_alarms_interval"], scores["good"], "good"
-        ),
-    }
+    found = share("faulty", scores["faulty"], scores["recall"], scores["recall_interval"])
+    alarms = share("good", scores["good"], scores["false_alarms"], scores["false_alarms_interval"])
+    lines = {"faults found": found, "false alarms": alarms}
     faults = {k: v for k, v in scores["failed_by_class"].items() if k != scores["normal"]}
     if len(faults) > 1:
-        lines["found by kind"] = ", ".join(
-            f"{name!r} {found:.0%}" for name, found in faults.items()
-        )
+        lines["found by kind"] = ", ".join(f"{kind!r} {rate:.0%}" for kind, rate in faults.items())
     return lines | ({} if scores["auc"] is None else {"pass or fail AUC": f"{scores['auc']:.4f}"})
 
 
 def class_rows(scores: Scores) -> list[list[str]]:
-    return [
-        [
-            each["label"],
-            str(each["count"]),
-            percent(each["precision"]),
-            percent(each["recall"]),
-            percent(each["specificity"]),
-        ]
-        for each in scores["per_class"]
-    ]
+    rows = []
+    for row in scores["per_class"]:
+        shares = row["precision"], row["recall"], row["specificity"]
+        rows.append([row["label"], str(row["count"]), *map(percent, shares)])
+    return rows
 
 
-class ShownScores(dict[str, Any]):
-    """Scores that a notebook shows as tables."""
+class NotebookScores(dict[str, Any]):
+    """The dictionary of scores that `run` and `evaluate` return. A notebook shows it as tables."""
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each class. It needs pandas."""
@@ -164,10 +151,8 @@ def comparison_lines(scores: Scores) -> dict[str, str]:
     (old, new), comparison = scores["models"], scores["comparison"]
     low, high = (100 * end for end in comparison["difference_interval"])
     lines = {"images": f"{comparison['count']:,}"} | new.get("about", {})
-    if scores["left_out"]:
-        lines["left out"] = (
-            f"{scores['left_out']:,}, because a model trained on them or their group"
-        )
+    if left_out := scores["left_out"]:
+        lines["left out"] = f"{left_out:,}, because a model trained on them or their group"
     for name, model in ("old", old), ("new", new):
         figures = [f"accuracy {percent(model['accuracy'])}"]
         if verdicts := model.get("pass_fail"):

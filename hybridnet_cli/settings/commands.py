@@ -8,108 +8,70 @@ from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.settings.effort import EffortSettings, TuneSettings
-from hybridnet_cli.settings.encoder import EncoderSettings, EncoderSources, NetChoice
+from hybridnet_cli.settings import effort, encoder, general, heads, labelling, sources
+from hybridnet_cli.settings.families import FAMILIES
 from hybridnet_cli.settings.fields import Settings, flag, parse
-from hybridnet_cli.settings.general import (
-    ClassifySettings,
-    ColumnSettings,
-    DumpSettings,
-    ExtractSettings,
-    ImageSettings,
-    JobSettings,
-    MemorySettings,
-    OutputSettings,
-    PairSettings,
-    PlotSettings,
-    PresetSettings,
-    ProtocolSettings,
-    RejectSettings,
-    ReportSettings,
-    ScoreSettings,
-    ShardSettings,
-)
-from hybridnet_cli.settings.heads import HEADS, HeadChoice, InspectionSettings, NormalSettings
-from hybridnet_cli.settings.labelling import LabellingSettings, SuggestSettings
+from hybridnet_cli.settings.general import JobSettings, PresetSettings, ShardSettings
 from hybridnet_cli.settings.network import BlendSettings, NetworkSettings, branch_pairs
 from hybridnet_cli.settings.presets import PRESETS
-from hybridnet_cli.settings.sources import (
-    GroupSettings,
-    LimitSettings,
-    ScaleSettings,
-    SourceSettings,
-)
 from hybridnet_cli.settings.training import DeviceSettings
 
-_FILTERS = (PresetSettings, NetworkSettings, BlendSettings, ImageSettings, SourceSettings)
-_ENCODER = (EncoderSettings, EncoderSources)
-_APPLYING = (SourceSettings, ScaleSettings, DeviceSettings)
-_WRITING = (OutputSettings, JobSettings)
-_LEARNING = (MemorySettings, *_WRITING)
+_READING = sources.SourceSettings, DeviceSettings, JobSettings
+_APPLYING = sources.SourceSettings, sources.ScaleSettings, DeviceSettings, JobSettings
+_FILTERS = PresetSettings, NetworkSettings, BlendSettings, general.ImageSettings
+_LEARNING = sources.SourceSettings, DeviceSettings, general.MemorySettings, JobSettings
+_ENCODER = encoder.EncoderSettings, encoder.EncoderSources
+_TRAINING = sources.GroupSettings, general.MemorySettings, JobSettings
+_ANSWERS = general.ColumnSettings, general.RejectSettings, general.ClassifySettings
 
+# Each command's groups of settings, in the order of its help.
 GROUPS: dict[str, tuple[type[Settings], ...]] = {
-    "learn-filters": (*_FILTERS, DeviceSettings, *_LEARNING),
-    "train-encoder": (
-        *_ENCODER,
-        PresetSettings,
-        ImageSettings,
-        SourceSettings,
-        DeviceSettings,
-        *_WRITING,
-    ),
-    "extract": (ShardSettings, ExtractSettings, *_APPLYING, *_WRITING),
-    "merge": _WRITING,
-    "export": (LimitSettings, *_WRITING),
-    "dump": (DumpSettings, ColumnSettings, *_WRITING),
-    "train-svm": (HEADS["svm"], GroupSettings, *_LEARNING),
-    "train-attn": (HEADS["attn"], GroupSettings, PresetSettings, DeviceSettings, *_LEARNING),
-    "train-knn": (HEADS["knn"], GroupSettings, *_LEARNING),
-    "train-mlp": (HEADS["mlp"], GroupSettings, DeviceSettings, *_LEARNING),
-    "plot": (PlotSettings, *_APPLYING, *_WRITING),
-    "classify": (
-        ColumnSettings,
-        RejectSettings,
-        ClassifySettings,
-        ShardSettings,
-        *_APPLYING,
-        *_WRITING,
-    ),
+    "learn-filters": (*_FILTERS, *_LEARNING),
+    "train-encoder": (*_ENCODER, PresetSettings, general.ImageSettings, *_READING),
+    "extract": (ShardSettings, general.ExtractSettings, *_APPLYING),
+    "merge": (JobSettings,),
+    "export": (sources.LimitSettings, JobSettings),
+    "dump": (general.DumpSettings, general.ColumnSettings, JobSettings),
+    "train-svm": (heads.SvmSettings, *_TRAINING),
+    "train-attn": (heads.AttentionSettings, PresetSettings, DeviceSettings, *_TRAINING),
+    "train-knn": (heads.KnnSettings, *_TRAINING),
+    "train-mlp": (heads.MlpSettings, DeviceSettings, *_TRAINING),
+    "plot": (general.PlotSettings, *_APPLYING),
+    "classify": (*_ANSWERS, ShardSettings, *_APPLYING),
     "evaluate": (
-        ScoreSettings,
-        NormalSettings,
-        RejectSettings,
-        PairSettings,
-        ReportSettings,
+        general.TopSettings,
+        heads.NormalSettings,
+        general.RejectSettings,
+        general.PairSettings,
+        general.ReportSettings,
         *_APPLYING,
-        *_WRITING,
     ),
-    "audit": (LabellingSettings, SourceSettings, DeviceSettings, *_WRITING),
-    "suggest": (SuggestSettings, LabellingSettings, SourceSettings, DeviceSettings, *_WRITING),
-    "tune": (TuneSettings, *_FILTERS, DeviceSettings, *_LEARNING),
+    "audit": (labelling.LabellingSettings, *_READING),
+    "suggest": (labelling.SuggestSettings, labelling.LabellingSettings, *_READING),
+    "tune": (effort.TuneSettings, *_FILTERS, *_LEARNING),
     "run": (
-        ProtocolSettings,
-        InspectionSettings,
-        EffortSettings,
-        ReportSettings,
-        NetChoice,
+        general.ProtocolSettings,
+        heads.InspectionSettings,
+        effort.EffortSettings,
+        general.ReportSettings,
+        encoder.NetChoice,
         *_FILTERS,
-        ScaleSettings,
-        *_ENCODER,
-        HeadChoice,
-        *HEADS.values(),
-        DeviceSettings,
         *_LEARNING,
+        sources.ScaleSettings,
+        *_ENCODER,
+        heads.HeadChoice,
+        *heads.HEADS.values(),
     ),
 }
 
 
 def declared(command: str) -> dict[str, Field[Any]]:
     """A command's settings by name. Of two with one name, the first group's stands."""
-    found: dict[str, Field[Any]] = {}
+    by_name: dict[str, Field[Any]] = {}
     for group in GROUPS[command]:
-        for each in fields(group):
-            found.setdefault(each.name, each)
-    return found
+        for setting in fields(group):
+            by_name.setdefault(setting.name, setting)
+    return by_name
 
 
 def gather(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -137,9 +99,11 @@ def gather(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def overridden_flags(arguments: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[str]:
     """A warning for each network flag that no branch would use."""
+    if "branch" not in given and given.get("net") != "patches":
+        return
     flags = [name for name, value in NetworkSettings.own(arguments).items() if value is not None]
     branches = [branch_pairs(text) for text in given.get("branch") or [""]]
-    for name in flags if "branch" in given or given.get("net") == "patches" else ():
+    for name in flags:
         users = [branch for branch in branches if name not in branch]
         if not users:
             yield f"{flag(name)} has no effect: every --branch sets its own"
@@ -183,11 +147,9 @@ def parse_config(path: str, text: str) -> dict[str, Any]:
 def _without_overridden(
     config: dict[str, Any], given: Mapping[str, Any], known: Mapping[str, Field[Any]]
 ) -> dict[str, Any]:
-    """Drop from a file or preset what `given` overrides in branches, and another command's net."""
-    others = set(declared("run")["net"].metadata["parser"].words)
-    if "net" in known and str(config.get("net")) in others - set(
-        known["net"].metadata["parser"].words
-    ):
+    """A file or preset without another command's net, or the parts of branches that are given."""
+    net = str(config.get("net"))
+    if "net" in known and net in FAMILIES and net not in known["net"].metadata["parser"].words:
         del config["net"]
     if "branch" in config and "branch" in known and (names := NetworkSettings.own(given)):
         texts = parse("branch", known["branch"].metadata["parser"], config["branch"])

@@ -17,7 +17,7 @@ class Parser(NamedTuple):
     metavar: str
     expected: str
     convert: Callable[[Any], Any]  # Raises ValueError or TypeError.
-    many: bool = False
+    many: bool = False  # whether its flag may be repeated
     show: Callable[[Any], str] = str  # A converted value as a flag's text.
     words: tuple[str, ...] = ()  # for shell completion
 
@@ -49,19 +49,19 @@ class Settings:
     """A group of settings, each checked when the group is made."""
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            if (value := getattr(self, each.name)) is not None:
-                object.__setattr__(
-                    self, each.name, parse(each.name, each.metadata["parser"], value)
-                )
+        for declared in fields(self):
+            if (value := getattr(self, declared.name)) is not None:
+                parsed = parse(declared.name, declared.metadata["parser"], value)
+                object.__setattr__(self, declared.name, parsed)
 
     @classmethod
     def own(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """The entries of `given` that belong to this group."""
-        return {each.name: given[each.name] for each in fields(cls) if each.name in given}
+        return {f.name: given[f.name] for f in fields(cls) if f.name in given}
 
     @classmethod
     def pick(cls, given: Mapping[str, Any]) -> Self:
+        """This group as `given` has it, and otherwise at its defaults."""
         return cls(**cls.own(given))
 
 
@@ -108,9 +108,18 @@ def repeated(metavar: str, item: Callable[[Any], str] = str) -> Parser:
     return Parser(metavar, "one value or a list", convert, many=True)
 
 
+def _sides(value: Any) -> tuple[int, ...]:
+    return listed(whole(1)).convert(value.lower().split("x") if isinstance(value, str) else value)
+
+
 def _size(value: Any) -> Size:
-    sides = listed(whole(1)).convert(value.lower().split("x") if isinstance(value, str) else value)
+    sides = _sides(value)
     return _require(len(sides) <= 2, (sides[0], sides[-1]))
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    sides = _sides(value)
+    return _require(len(sides) in (2, 3), (*sides, 1)[:3])
 
 
 def _bytes(value: Any) -> int:
@@ -131,6 +140,7 @@ def show_size(size: tuple[int, ...]) -> str:
 BYTES = Parser("SIZE", "an amount such as 500M or 2G", _bytes)
 SHARD = Parser("I/N", "I/N, where I counts from 0 and is below N", _shard)
 SIZE = Parser("HxW", "a size such as 7 or 7x5", _size, show=show_size)
+SHAPE = Parser("HxW[xC]", "a shape such as 28x28 or 32x32x3", _shape, show=show_size)
 SWITCH = Parser("", "true or false", lambda v: _require(v in (True, False), bool(v)))
 TEXT = Parser("TEXT", "text", lambda v: _require(isinstance(v, str), v))
 PATH = Parser("PATH", "a path", os.fspath)

@@ -1,4 +1,4 @@
-"""Settings of jobs, of reading images and of preparing them."""
+"""Settings of jobs, of preparing images, of scoring, and of what single commands give."""
 
 from dataclasses import dataclass
 
@@ -26,16 +26,12 @@ USUAL_PLANE = "mean"
 
 @dataclass(frozen=True)
 class JobSettings(Settings):
+    force: bool = setting(SWITCH, "Write the output anew, whatever is in its place.", False)
     config: str | None = setting(PATH, "A TOML file of settings; flags and variables override it.")
     threads: int | None = setting(
         whole(1, 4096), "Threads to use. [default: OMP_NUM_THREADS, or the usable CPUs]"
     )
     seed: int = setting(whole(0, 2**32 - 1), "Seed of every random choice.", 0)
-
-
-@dataclass(frozen=True)
-class OutputSettings(Settings):
-    force: bool = setting(SWITCH, "Write the output anew, whatever is in its place.", False)
 
 
 @dataclass(frozen=True)
@@ -96,12 +92,12 @@ class ProtocolSettings(Settings):
 
 
 @dataclass(frozen=True)
-class ScoreSettings(Settings):
+class TopSettings(Settings):
     top: int | None = setting(whole(1), "Report the K best classes.")
 
 
 @dataclass(frozen=True)
-class ColumnSettings(ScoreSettings):
+class ColumnSettings(TopSettings):
     probabilities: bool = setting(SWITCH, "Add each label's calibrated probability.", False)
 
 

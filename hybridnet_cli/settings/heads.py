@@ -31,7 +31,7 @@ RECALL = Parser(
     "[CLASS=]R",
     "a share above 0 and up to 1, such as 0.95 or crack=0.95",
     _class_and_share,
-    show=lambda pair: "{}={}".format(*pair).removeprefix("=" * (not pair[0])),
+    show=lambda pair: "{}={}".format(*pair) if pair[0] else str(pair[1]),
 )
 
 

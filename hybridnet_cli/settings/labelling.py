@@ -6,8 +6,6 @@ from hybridnet_cli.settings.fields import PATH, PATHS, Settings, same_setting, s
 from hybridnet_cli.settings.general import ProtocolSettings
 from hybridnet_cli.settings.network import BlendSettings
 
-MOST_SUGGESTED = 2000
-
 
 @dataclass(frozen=True)
 class LabellingSettings(Settings):
@@ -18,5 +16,5 @@ class LabellingSettings(Settings):
 
 @dataclass(frozen=True)
 class SuggestSettings(Settings):
-    count: int = setting(whole(1, MOST_SUGGESTED), "How many images to suggest.", 20)
+    count: int = setting(whole(1, 2000), "How many images to suggest.", 20)
     unlabelled: tuple[str, ...] = setting(PATHS, "Images to choose from; may be repeated.", ())

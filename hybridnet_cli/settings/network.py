@@ -53,8 +53,9 @@ class BlendSettings(Settings):
     )
     pretrained: tuple[str, ...] = setting(
         listed(PATH, empty=True)._replace(metavar="NAME,..."),
-        "Slower, but often more accurate. Also use these pretrained networks: resnet18, "
-        "dinov2-small, another ResNet, ViT or DINOv2 of the Hugging Face hub, or a folder of one.",
+        "Also use a pretrained network: slower, but often more accurate. Try dinov2-small. "
+        "(resnet18 is quicker, and suits inspection.) NAME may also be another ResNet, ViT or "
+        "DINOv2 of the Hugging Face hub, or a folder of one.",
         (),
     )
     augment: tuple[str, ...] = setting(

@@ -9,6 +9,7 @@ from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.settings.fields import (
     PATH,
     POSITIVE,
+    SHAPE,
     SWITCH,
     TEXT,
     Parser,
@@ -16,18 +17,9 @@ from hybridnet_cli.settings.fields import (
     choice,
     listed,
     setting,
-    show_size,
     whole,
 )
 
-
-def _shape(value: Any) -> tuple[int, int, int]:
-    sides = listed(whole(1)).convert(value.lower().split("x") if isinstance(value, str) else value)
-    height, width, channels = (*sides, 1) if len(sides) == 2 else sides
-    return height, width, channels
-
-
-SHAPE = Parser("HxW[xC]", "a shape such as 28x28 or 32x32x3", _shape, show=show_size)
 FACTOR = Parser("X", "a factor such as 255 or 1/255", lambda v: POSITIVE.convert(Fraction(v)))
 
 

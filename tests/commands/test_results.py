@@ -81,6 +81,8 @@ def test_two_models_are_scored_on_what_neither_trained_on(made):
     scores = json.loads(hybridnet(*words, "--json").stdout)
     comparison, (first, second) = scores["comparison"], scores["models"]
     assert first["count"] == second["count"] == 31 - scores["left_out"] <= 24
+    [remark] = [note for note in scores["notes"] if "left out" in note]
+    assert f"left out {scores['left_out']} of its 31 images" in remark
     assert comparison["difference"] == second["accuracy"] - first["accuracy"] == 1
     assert len(comparison["fixed"]) == first["count"] and not comparison["broken"]
     assert "The new model is better, by more than luck." in hybridnet(*words).stdout

@@ -30,7 +30,7 @@ def brightness_range(images: Iterable[Array]) -> tuple[float, float]:
 
 
 def picture(image: Array, low: float, high: float) -> str:
-    """The address of an image from `shrunk`."""
+    """An image from `shrunk` as a data URL, with `low` as black and `high` as white."""
     kind = "png" if image[0].size <= MOST_LOSSLESS else "jpeg"
     shades = ((image - low) / (high - low or 1)).clip(0, 1).repeat(3 // len(image), axis=0)
     imsave(file := BytesIO(), shades.transpose(1, 2, 0).copy(), format=kind)

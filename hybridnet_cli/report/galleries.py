@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hybridnet_cli.report.text import shortened
+from hybridnet_cli.report.charts import shortened
 from hybridnet_cli.runtime.arrays import Array
 
 COLUMNS = 6
@@ -24,20 +24,20 @@ def gallery(images: Array, titles: Sequence[str], heading: str) -> Figure:
     figure = Figure(figsize=(max(5, 1.7 * columns), height * rows + 0.5), layout="constrained")
     figure.suptitle(heading)
     for number, (title, image) in enumerate(zip(titles, images, strict=True), 1):
-        _show(figure.add_subplot(rows, columns, number), visible(image), title)
+        _show(figure.add_subplot(rows, columns, number), _visible(image), title)
     return figure
 
 
 def pairs(left: Array, right: Array, titles: Sequence[str], heading: str) -> Figure:
-    both = np.concatenate([[_stretched(image) for image in side] for side in (left, right)], axis=3)
-    return gallery(both, [shortened(title) for title in titles], heading)
+    sides = [[_stretched(image) for image in side] for side in (left, right)]
+    return gallery(np.concatenate(sides, axis=3), [shortened(title) for title in titles], heading)
 
 
 def mosaics(sets: Mapping[str, Array], heading: str) -> Figure:
     """Each named set of small images, tiled."""
     columns = min(MOSAIC_COLUMNS, max(map(len, sets.values())))
     pictures = [_tiled(images, columns) for images in sets.values()]
-    heights = [min(4, 8 * each.shape[0] / each.shape[1]) for each in pictures]
+    heights = [min(4, 8 * picture.shape[0] / picture.shape[1]) for picture in pictures]
     figure = Figure(figsize=(8.2, sum(heights) + 0.35 * len(sets) + 0.4), layout="constrained")
     figure.suptitle(heading)
     panels = figure.subplots(len(sets), squeeze=False, height_ratios=heights)[:, 0]
@@ -50,21 +50,21 @@ def mosaics(sets: Mapping[str, Array], heading: str) -> Figure:
 def overlays(
     images: Array, titles: Sequence[str], weights: Mapping[str, Array], cover: Mapping[str, Array]
 ) -> Figure:
-    """A column an image, and below it a row a view: the mean weight of the cells over each pixel.
+    """Each image, and below it for each view the mean weight of the cells over each pixel.
 
     By view, `weights` are N × cells and `cover` is cells × H × W.
     """
     cells = sum(map(len, cover.values()))
     heat = {
-        view: cells * np.tensordot(own, cover[view], 1) / cover[view].sum(axis=0).clip(1e-12)
-        for view, own in weights.items()
+        view: cells * np.tensordot(shares, cover[view], 1) / cover[view].sum(axis=0).clip(1e-12)
+        for view, shares in weights.items()
     }
     figure = Figure(figsize=(1.5 * len(images) + 2, 1.6 * len(heat) + 2), layout="constrained")
     figure.suptitle("Attention over the image, by view")
     grid = figure.subplots(1 + len(heat), len(images), squeeze=False)
     most = max(maps.max() for maps in heat.values())
     for n, (title, image) in enumerate(zip(titles, images, strict=True)):
-        _show(grid[0, n], visible(image), shortened(title, 20))
+        _show(grid[0, n], _visible(image), shortened(title, 20))
         for axes, (view, maps) in zip(grid[1:, n], heat.items(), strict=True):
             _show(axes, _stretched(image.mean(axis=0)), f"{view}: {weights[view][n].sum():.0%}")
             colours = axes.imshow(maps[n], cmap="inferno", alpha=0.7, vmin=0, vmax=most)
@@ -91,7 +91,7 @@ def heat_maps(panels: Sequence[HeatPanel], heading: str) -> Figure:
     grid, most = figure.add_gridspec(2 * rows, columns), max(abs(p.heat).max() for p in panels) or 1
     for number, (image, title, heat, caption, ring) in enumerate(panels):
         row, column = divmod(number, columns)
-        _show(figure.add_subplot(grid[2 * row, column]), visible(image), title)
+        _show(figure.add_subplot(grid[2 * row, column]), _visible(image), title)
         axes = figure.add_subplot(grid[2 * row + 1, column])
         _show(axes, _stretched(image.mean(axis=0)), caption)
         opacity = 0.85 * np.sqrt(abs(heat) / most)
@@ -111,7 +111,7 @@ def _show(axes: Axes, picture: Array, title: str) -> None:
 
 def _tiled(images: Array, columns: int) -> Array:
     gap, rows = 1 + min(images.shape[2:]) // 24, ceil(len(images) / columns)
-    tiles = np.array([np.atleast_3d(visible(image)) for image in images])
+    tiles = np.array([np.atleast_3d(_visible(image)) for image in images])
     padding = [(0, rows * columns - len(tiles)), (0, gap), (0, gap), (0, 0)]
     tiles = np.pad(tiles, padding, constant_values=1)
     whole = np.vstack([np.hstack(list(row)) for row in np.split(tiles, rows)])
@@ -122,5 +122,5 @@ def _stretched(image: Array) -> Array:
     return (image - image.min()) / (np.ptp(image) or 1)
 
 
-def visible(image: Array) -> Array:
+def _visible(image: Array) -> Array:
     return _stretched(image.transpose(1, 2, 0) if len(image) == 3 else image.mean(axis=0))
