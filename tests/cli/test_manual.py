@@ -13,9 +13,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-import hybridnet_cli as api
 from hybridnet_cli.cli.main import hybridnet as group
-from tests.support import ROOT, SAMPLE, SMALL, hybridnet
+from tests.support import ROOT, SAMPLE, hybridnet
 
 BIN = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
 
@@ -32,6 +31,7 @@ def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_readme_installs_and_runs():
     """In a copy of the repository. The new environment borrows this one's libraries."""
     for name in "hybridnet_cli", "sample_data":
@@ -41,9 +41,8 @@ def test_the_readme_installs_and_runs():
     script = "".join(blocks("README.md", "sh"))
     kernels = str(ROOT / "hybridnet_cli/kernels/__pycache__")
     libraries = sysconfig.get_path("purelib")
-    quick = {"HYBRIDNET_EFFORT": "2", "HYBRIDNET_AUGMENT": "none"}
-    said = shell(script, PYTHONPATH=libraries, NUMBA_CACHE_DIR=kernels, **quick)
-    assert float(re.search(r"^accuracy +([0-9.]+)%", said, re.MULTILINE)[1]) > 70
+    said = shell(script, PYTHONPATH=libraries, NUMBA_CACHE_DIR=kernels)
+    assert not lines_missing(blocks("README.md", "text")[0].splitlines(), said)
     assert "sample_data/test/bag/0018.png\tbag\t" in said
     assert next(Path(".venv").glob("lib/*/site-packages/hybridnet_cli/kernels/svm.py"))
     assert next(Path(".venv").glob("lib/*/site-packages/hybridnet_cli/py.typed"))
@@ -105,22 +104,45 @@ def test_the_architecture_page_shows_the_family_that_is_tested():
     assert shown in (ROOT / "tests/features/families/brightness.py").read_text()
 
 
-def replay(*pages, **quicker):
-    """Run the pages' console blocks in order, and return what each command printed.
-
-    Figures vary a little by CPU and with `quicker` settings, and with them some lines.
-    So numbers are not compared, and at least half of the lines shown must be there.
-    """
+def replay(*pages):
+    """Run the pages' console blocks in order. Each line that they show must be printed."""
     for name in {"sample_data", "docs"} - set(os.listdir()):
         Path(name).symlink_to(ROOT / name)
-    printed = []
+    faults = []
     for block in (block for page in pages for block in blocks(f"docs/{page}.md", "console")):
         for command, *shown in map(str.splitlines, block.split("$ ")[1:]):
-            printed.append(output_of(command, **quicker))
-            lines = set(map(without_numbers, printed[-1].splitlines()))
-            found = [without_numbers(line) in lines for line in shown if line != "..."]
-            assert 2 * sum(found) >= len(found), f"{command}\n{printed[-1]}"
-    return printed
+            printed = output_of(command)
+            if missing := lines_missing(shown, printed):
+                faults.append(f"$ {command}\n{printed}\nIt lacks: {missing}")
+    assert not faults, "\n\n".join(faults)
+
+
+NUMBER = re.compile(r"(?<![\w/.-])(-?\d[\d,]*(?:\.\d+)?%?|\.)(?![\w/])")
+
+
+def lines_missing(shown, printed):
+    lines = printed.splitlines()
+    return [s for s in shown if s != "..." and not any(agree(s, line) for line in lines)]
+
+
+def agree(shown, printed):
+    """The words are the same, and the figures as near as another CPU's rounding leaves them."""
+    wanted, found = (NUMBER.split(" ".join(line.split())) for line in (shown, printed))
+    return wanted[::2] == found[::2] and all(map(are_near, wanted[1::2], found[1::2]))
+
+
+def are_near(shown, printed):
+    """Within 4 points for a percentage, 0.1 or 5% for a decimal, and 2 or 5% for a count."""
+    wanted, found = (float(n.strip("%.").replace(",", "") or 0) for n in (shown, printed))
+    least = 4 if shown.endswith("%") else 0.1 if "." in shown.strip(".") else 2
+    return abs(found - wanted) <= max(least, 0.05 * abs(wanted) * (not shown.endswith("%")))
+
+
+def test_the_replay_tells_wrong_words_and_figures():
+    shown = "accuracy  87.00% of 300, score -0.52 for a/0018.png"
+    assert agree(shown, "accuracy 85.33% of 300, score -0.49 for a/0018.png")
+    for old, new in ("87.", "80."), ("300", "270"), ("-0", "0"), ("18", "19"), ("of", "in"):
+        assert not agree(shown, shown.replace(old, new))
 
 
 def output_of(command, **quicker):
@@ -132,13 +154,9 @@ def output_of(command, **quicker):
         env={f"HYBRIDNET_{name.upper()}": value for name, value in quicker.items()},
     )
     if "cannot be fetched" in done.output:
-        pytest.skip("needs microsoft/resnet-18 from the Hugging Face hub")
+        pytest.skip("needs a network from the Hugging Face hub")
     assert done.exit_code == 0, done.output
     return done.output
-
-
-def without_numbers(line):
-    return re.sub(r"[-\d\s.]+", " ", line)
 
 
 def figure(name, printed):
@@ -147,25 +165,23 @@ def figure(name, printed):
 
 def test_the_pages_from_a_first_classifier_to_shipping():
     Path("predict.py").write_text(*blocks("docs/shipping.md", "python"))
-    printed = replay("start", effort="1", augment="none")
-    printed += replay("trust") + replay("shipping")
-    accuracies = [figure("accuracy", each) for each in printed if "\naccuracy" in each]
-    assert accuracies == pytest.approx([82, 60, 97, 83], abs=8)
-    assert printed[-1].split()[1] == "bag"
+    replay("start", "trust", "shipping")
+    [readme], [start, *_] = blocks("README.md", "text"), blocks("docs/start.md", "console")
+    assert set(readme.splitlines()) <= set(start.splitlines())
 
 
+@pytest.mark.slow
 def test_the_page_on_making_it_better():
-    api.run(SAMPLE / "train", **SMALL, folds=2, groups="none")
-    assert figure("accuracy", replay("improving", effort="1")[1]) > 80
+    replay("start", "improving")
 
 
-def test_the_page_on_inspection():
-    replay("inspection", effort="2")
+@pytest.mark.parametrize("page", ["inspection", "clusters", "papers"])
+def test_a_page_that_stands_alone(page):
+    replay(page)
 
 
-def test_the_pages_on_labelling_clusters_and_the_papers():
-    replay("labelling", "clusters")
-    replay("papers", limit="30", epochs="10")
+def test_the_page_on_labelling():
+    replay("labelling")
     with open("labels.csv", "w") as table:  # as the page saves it
         print("path,label", file=table)
         for number, path in enumerate(sorted(SAMPLE.glob("train/s[an]*/*.png"))):

@@ -36,8 +36,7 @@ def fit_hinge(
     def start() -> list[Solver]:
         return [Solver(problem, gram, centre, labels, classes, folds.seed) for classes in bundles]
 
-    variance = np.mean(rows.packed.squares - 2 * centre.shifts)
-    power = -round(np.log10(max(variance, 1e-6 * rows.packed.squares.mean()) or 1))
+    power = -round(np.log10(centre.variance or 1))
     c, solvers, held_out = settings.c or 10.0 ** (power + 1), start(), None
     if splits := folds.k_fold(FOLDS)[: FOLDS if few else 1]:
         validation = _Validation(features, splits, labels, weights, 2 * tolerance)

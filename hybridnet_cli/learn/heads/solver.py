@@ -1,7 +1,8 @@
 """One-against-the-rest linear SVMs with squared hinge loss, solved in the dual.
 
-The objective is liblinear's on centred rows, in which the bias is the weight of a constant feature
-of 1. What all rows share would shorten every step. The rows themselves stay sparse.
+The objective is liblinear's on centred rows, in which the bias is the weight of a constant feature:
+1, or the rows' deviation if that is more. What all rows share would shorten every step. The rows
+themselves stay sparse.
 """
 
 import copy
@@ -17,6 +18,7 @@ from hybridnet_cli.kernels.svm import descend, zero_weights
 from hybridnet_cli.kernels.vectors import GROUP
 from hybridnet_cli.runtime.arrays import Array
 
+LEAST_VARIANCE = 1e-3  # of the squared length. Below it, centring would leave mostly rounding.
 STAGE = 0.25  # All rows are looked at again once the worst violation has fallen to this share.
 
 
@@ -29,15 +31,23 @@ def gram_rows(rows: PackedRows) -> PackedRows:
 
 
 class Centre(NamedTuple):
+    """Two centred rows, with their constant feature, have the product x·y + 1 less both shifts."""
+
     mean: Array  # of the rows
-    shifts: Array  # each row's product with the mean, less half the mean's squared length
+    variance: float
+    shifts: Array
+    offset: float  # A row's shift is its product with the mean, less this.
 
     @classmethod
     def of(cls, rows: PackedRows) -> "Centre":
         weights = zero_weights(rows.columns)
         weights[:, 0] = mean = rows.weighted_sums(np.full((len(rows), 1), 1 / len(rows)))[0]
         products = rows.products(np.arange(len(rows)), weights)[:, 0].astype(float)
-        return cls(mean.astype(float), products - products.mean() / 2)
+        squares = float(rows.packed.squares.mean())
+        if (variance := squares - products.mean()) <= LEAST_VARIANCE * squares:
+            return cls(np.zeros(rows.columns), squares, np.zeros(len(rows)), 0)
+        offset = (products.mean() + max(1, variance) - 1) / 2
+        return cls(mean.astype(float), variance, products - offset, offset)
 
 
 class Solver:
@@ -102,5 +112,5 @@ class Solver:
             weights = rows.weighted_sums((self.alpha * self.signs)[:, : self.size])
         else:
             weights = self.weights[:, : self.size].T
-        bias = total * (1 + mean @ mean / 2) - shifted
+        bias = total * (1 + self.centre.offset) - shifted
         return (weights - np.outer(total, mean)).astype(np.float32), bias.astype(np.float32)

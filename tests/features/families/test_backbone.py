@@ -91,11 +91,11 @@ STAGES = dict(embedding_size=8, hidden_sizes=[16, 24], depths=[2, 2])
     [
         transformers.ResNetConfig(**STAGES, layer_type="basic", hidden_act="silu"),
         transformers.ResNetConfig(**STAGES, downsample_in_first_stage=True, num_channels=1),
-        transformers.ResNetConfig(**STAGES, downsample_in_bottleneck=True),
+        transformers.ResNetConfig(**STAGES, downsample_in_bottleneck=True, hidden_act="leaky_relu"),
         transformers.ViTConfig(**TINY, intermediate_size=8, qkv_bias=False, hidden_act="gelu_new"),
         transformers.Dinov2Config(**TINY, hidden_act="quick_gelu"),
         transformers.Dinov2Config(**TINY, use_swiglu_ffn=True),
-        transformers.Dinov2WithRegistersConfig(**TINY),
+        transformers.Dinov2WithRegistersConfig(**TINY, hidden_act="mish"),
     ],
 )
 def test_every_layer_in_both_back_ends_is_that_of_transformers(config):
@@ -215,6 +215,15 @@ def test_a_model_that_will_not_do_is_refused_by_name(made, resnet, spoil, messag
     spoil(resnet)
     with pytest.raises(HybridNetError, match=f"my: net.*{message}"):
         api.run(made.folder, pretrained=resnet, effort=1)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"patch_size": 16}, {"num_attention_heads": 0}, {"layer_norm_eps": None}]
+)
+def test_a_transformer_that_belies_its_config_is_refused(made, tiny_models, changes):
+    edit_config(shutil.copytree(tiny_models["dinov2"], Path("net")), **changes)
+    with pytest.raises(HybridNetError, match="net: its weights do not fit its config"):
+        api.run(made.folder, branch="net=backbone:model=net")
 
 
 def test_a_models_own_code_is_never_run(made, resnet):

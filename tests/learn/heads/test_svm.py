@@ -30,12 +30,14 @@ def trained(features, labels, settings):
 def assert_matches_liblinear(features, rows, labels, c):
     ours = trained(features, labels, SvmSettings(c=c))
     rows = rows - (mean := rows.mean(axis=0))
-    theirs = LinearSVC(C=c, tol=1e-6, max_iter=100_000).fit(rows, labels)
+    constant = max(1, rows.var(axis=0).sum()) ** 0.5
+    theirs = LinearSVC(C=c, tol=1e-6, max_iter=100_000, intercept_scaling=constant)
+    theirs.fit(rows, labels)
     signs = np.where(labels[:, None] == theirs.classes_, 1, -1)
 
     def objective(weights, bias):
         margins = np.maximum(0, 1 - signs * (rows @ weights.T + bias))
-        return (np.sum(weights**2) + np.sum(bias**2)) / 2 + c * np.sum(margins**2)
+        return (np.sum(weights**2) + np.sum((bias / constant) ** 2)) / 2 + c * np.sum(margins**2)
 
     bias = ours.bias + ours.weights() @ mean
     assert objective(ours.weights(), bias) < 1.01 * objective(theirs.coef_, theirs.intercept_)
@@ -54,6 +56,19 @@ def test_counts_match_linear_svc(few_rows, monkeypatch):
     features = ArrayFeatures(model.transform(images), model._extractor.layout)
     rows = model.set_params(normalize=True).transform(images)
     assert_matches_liblinear(features, rows, np.unique(names, return_inverse=True)[1], 3)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (255, 0), (255, 1000)])
+def test_the_scale_of_plain_rows_does_not_matter(scale, offset):
+    rows, labels = make_classification(600, 20, weights=[0.9], class_sep=1.5, random_state=0)
+    rows = scale * rows + offset
+    assert api.SvmClassifier().fit(rows[:300], labels[:300]).score(rows[300:], labels[300:]) > 0.93
+
+
+def test_rows_that_are_nearly_all_mean_give_numbers():
+    rows, labels = make_classification(100, 20, random_state=0)
+    classifier = api.SvmClassifier().fit(rows + 10_000, labels)
+    assert np.isfinite(classifier.decision_function(rows + 10_000)).all()
 
 
 def test_the_gram_of_packed_is_the_same_from_disk_and_on_any_threads():

@@ -12,16 +12,14 @@ import numpy as np
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 
+# By its name in a config, the activation that `Operations` know it as.
 ACTIVATIONS = {
-    "relu": "relu",
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_fast": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "quick_gelu": "quick_gelu",
-    "silu": "silu",
+    **{name: name for name in "relu gelu quick_gelu silu mish tanh sigmoid leaky_relu".split()},
+    **dict.fromkeys(["gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh"], "gelu_tanh"),
+    "gelu_python": "gelu",
     "swish": "silu",
 }
+MOST_LAYERS = 1000
 _TRANSFORMER = {
     "hidden_act": "gelu",
     "hidden_size": 768,
@@ -77,13 +75,16 @@ class Architecture(ABC):
             for key, array in arrays.items()
             if key.startswith("weights/") and array.dtype.kind == "f"
         }
-        self.weights["scale"] = 1 / np.ones((3, 1, 1), "f4") / arrays["deviation"].reshape(-1, 1, 1)
-        self.weights["offset"] = -arrays["mean"].reshape(-1, 1, 1) * self.weights["scale"]
         self.channels = config.get("num_channels", 3)
-        for key in "scale", "offset":
-            self.weights[key] = self.weights[key][: self.channels]
+        mean, deviation = (
+            np.broadcast_to(arrays[key], 3)[: self.channels, None, None]
+            for key in ("mean", "deviation")
+        )
+        if not (np.isfinite(mean).all() and (deviation > 0).all()):
+            raise self.misfit("image_mean must be a number, and image_std above 0")
+        self.weights |= {"scale": 1 / deviation, "offset": -mean / deviation}
         if self.config["hidden_act"] not in ACTIVATIONS:
-            raise self.misfit(f"its hidden_act must be one of {', '.join(ACTIVATIONS)}")
+            raise HybridNetError(f"{name}: its hidden_act is none of {', '.join(ACTIVATIONS)}")
         self.activation = ACTIVATIONS[self.config["hidden_act"]]
 
     @property
@@ -95,6 +96,11 @@ class Architecture(ABC):
         if name not in self.weights:
             raise HybridNetError(f"{self.name}: its weights lack {name}")
         return self.weights[name]
+
+    def has_bias(self, name: str) -> bool:
+        """Only a few kinds of layer may go without."""
+        optional = name.endswith((".convolution", ".query", ".key", ".value"))
+        return not optional or f"{name}.bias" in self.weights
 
     def misfit(self, cause: object) -> HybridNetError:
         return HybridNetError(f"{self.name}: its weights do not fit its config ({cause})")
@@ -172,6 +178,9 @@ class Transformer(Architecture):
 
     def __init__(self, name: str, config: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
         super().__init__(name, config, arrays)
+        kernels = self.weight("embeddings.patch_embeddings.projection.weight")
+        if kernels.shape[-1] != self.config["patch_size"]:
+            raise self.misfit(f"its patches have a side of {kernels.shape[-1]}")
         positions = self.weight("embeddings.position_embeddings")[0]
         side, leading = round((len(positions) - 1) ** 0.5), [self.weight("embeddings.cls_token")]
         leading[0] = leading[0] + positions[0]
@@ -228,4 +237,6 @@ def layer_widths(config: Mapping[str, Any]) -> list[int]:
     config = DEFAULTS[config["model_type"]] | dict(config)
     if config["model_type"] == "resnet":
         return config["hidden_sizes"]
+    if not 0 < config["num_hidden_layers"] <= MOST_LAYERS:
+        raise HybridNetError(f"a network's num_hidden_layers must be from 1 to {MOST_LAYERS:,}")
     return [config["hidden_size"]] * config["num_hidden_layers"]

@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.families.backbone.architectures import Architecture
 from hybridnet_cli.runtime.arrays import Array
 
@@ -28,11 +29,13 @@ class OnnxNetwork:
         return self.architecture.layers(images, self._run)
 
     def _run(self, number: int, state: Array) -> list[Array]:
-        with self._building:
-            if number not in self._sessions:
-                self._sessions[number] = self._session(number, state.ndim)
         try:
+            with self._building:
+                if number not in self._sessions:
+                    self._sessions[number] = self._session(number, state.ndim)
             return self._sessions[number].run(None, {"state": np.ascontiguousarray(state, "f4")})
+        except HybridNetError:
+            raise
         except Exception as error:  # onnxruntime's kinds have no common base.
             raise self.architecture.misfit(error) from None
 
@@ -41,10 +44,7 @@ class OnnxNetwork:
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         options.enable_cpu_mem_arena = False  # Each layer would keep its largest image's memory.
         model = graph.model(axes, *self.architecture.layer(graph, number, "state"))
-        try:
-            return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        except Exception as error:
-            raise self.architecture.misfit(error) from None
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 class _Graph:
@@ -71,8 +71,7 @@ class _Graph:
         return self._constants[-1].name
 
     def _bias(self, name: str) -> list[str]:
-        has_bias = f"{name}.bias" in self._architecture.weights
-        return [self.weight(f"{name}.bias")] if has_bias else []
+        return [self.weight(f"{name}.bias")] if self._architecture.has_bias(name) else []
 
     def weight(self, name: str) -> str:
         return self._constant(self._architecture.weight(name))
@@ -89,10 +88,10 @@ class _Graph:
         return halves
 
     def activate(self, values: str, function: str) -> str:
-        if function == "relu":
-            return self._node("Relu", values)
         if function.startswith("gelu"):
             return self._node("Gelu", values, approximate="none" if function == "gelu" else "tanh")
+        if function not in ("silu", "quick_gelu"):
+            return self._node(function.title().replace("_", ""), values)
         slope = self._constant(np.float32(1 if function == "silu" else 1.702))
         return self.multiply(values, self._node("Sigmoid", self.multiply(values, slope)))
 

@@ -10,12 +10,10 @@ from torch.nn import functional
 
 from hybridnet_cli.features.families.backbone.architectures import Architecture
 
+# The others have their own names in torch.
 ACTIVATIONS: dict[str, Any] = {
-    "relu": functional.relu,
-    "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "quick_gelu": lambda values: values * torch.sigmoid(1.702 * values),
-    "silu": functional.silu,
 }
 
 
@@ -38,14 +36,14 @@ class TorchNetwork(nn.Module):
         return self.get_buffer(name.replace(".", "/"))
 
     def _weight_and_bias(self, name: str) -> tuple[Tensor, Tensor | None]:
-        has_bias = f"{name}.bias" in self.architecture.weights
+        has_bias = self.architecture.has_bias(name)
         return self.weight(f"{name}.weight"), self.weight(f"{name}.bias") if has_bias else None
 
     def halves(self, tokens: Tensor) -> Any:
         return tokens.chunk(2, dim=2)
 
     def activate(self, values: Tensor, function: str) -> Tensor:
-        return ACTIVATIONS[function](values)
+        return (ACTIVATIONS.get(function) or getattr(functional, function))(values)
 
     def convolve(self, maps: Tensor, name: str, stride: int, padding: int) -> Tensor:
         return functional.conv2d(maps, *self._weight_and_bias(name), stride, padding)

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from hybridnet_cli.errors import SettingsError, require_extra
+from hybridnet_cli.errors import HybridNetError, SettingsError, require_extra
 from hybridnet_cli.features.families.backbone.architectures import Architecture, ResNet, Transformer
 from hybridnet_cli.features.families.backbone.hub import Checkpoint, checkpoint
 from hybridnet_cli.features.families.base import Family
@@ -57,7 +57,11 @@ class PretrainedFamily(Family):
         arrays = {k.removeprefix(start): v for k, v in self.arrays.items() if k.startswith(start)}
         config = json.loads(arrays["config"].tobytes())
         kind = ResNet if config["model_type"] == "resnet" else Transformer
-        return kind(unquote(self.branch.settings.model), config, arrays)
+        name = unquote(self.branch.settings.model)
+        try:
+            return kind(name, config, arrays)
+        except (ValueError, TypeError, IndexError) as error:
+            raise HybridNetError(f"{name}: its weights do not fit its config ({error})") from None
 
     @cached_property
     def network(self) -> Any:
