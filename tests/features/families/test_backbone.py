@@ -222,7 +222,7 @@ def test_a_model_that_will_not_do_is_refused_by_name(made, resnet, spoil, messag
 )
 def test_a_transformer_that_belies_its_config_is_refused(made, tiny_models, changes):
     edit_config(shutil.copytree(tiny_models["dinov2"], Path("net")), **changes)
-    with pytest.raises(HybridNetError, match="net: its weights do not fit its config"):
+    with pytest.raises(HybridNetError, match="network: its weights do not fit its config"):
         api.run(made.folder, branch="net=backbone:model=net")
 
 

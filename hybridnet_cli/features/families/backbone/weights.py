@@ -17,6 +17,7 @@ from hybridnet_cli.features.families.backbone.hub import Checkpoint, checkpoint
 from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.runtime.arrays import PRETRAINED, Array, like, namespace
 
+LOCAL = "local"  # what a file calls a network that came from a folder
 OUTLIERS = 0.001  # Of pixels that do not run from 0 to 1, this share at each end is clipped.
 
 _networks: WeakValueDictionary[tuple[str, bytes], Any] = WeakValueDictionary()
@@ -50,7 +51,7 @@ class PretrainedFamily(Family):
     def stored_settings(cls, settings: Any) -> dict[str, Any]:
         """A file never holds the path of a model's folder."""
         local = Checkpoint(unquote(settings.model)).folder
-        return asdict(settings) | ({"model": "local"} if local else {})
+        return asdict(settings) | ({"model": LOCAL} if local else {})
 
     def architecture(self) -> Architecture:
         start = self.view_name + PRETRAINED
@@ -58,6 +59,7 @@ class PretrainedFamily(Family):
         config = json.loads(arrays["config"].tobytes())
         kind = ResNet if config["model_type"] == "resnet" else Transformer
         name = unquote(self.branch.settings.model)
+        name = "the pretrained network" if name == LOCAL else name
         try:
             return kind(name, config, arrays)
         except (ValueError, TypeError, IndexError) as error:
