@@ -1,15 +1,17 @@
 """A data set: images from one or more sources, with their ids, labels, groups and digests."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import pairwise
 from math import prod
 from typing import Any, Self
 
 import numpy as np
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage
-from hybridnet_cli.data.groups import Columns, join_names
+from hybridnet_cli.data.groups import Columns, join_names, placed_columns
+from hybridnet_cli.data.naming import first_and_count
 from hybridnet_cli.data.preprocessing import ImageSummary, Preprocessing, as_floats
 from hybridnet_cli.data.sources.base import DIGEST_BYTES, Source, digest
 from hybridnet_cli.data.tables.labels import LabelTable
@@ -37,7 +39,7 @@ class Dataset:
     labels: Array  # str objects; the empty string where there is no label
     groups: Array | None = None  # str objects, if the images have groups
     grouped_by: tuple[str, ...] = ()  # the columns and other signs that the groups come from
-    columns: Columns = field(default_factory=dict)  # whatever else the sources say of each
+    columns: Columns = field(default_factory=Columns)
     scale: float | None = None  # a factor for every pixel
     plane: str = USUAL_PLANE  # how a stack becomes one image
     skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
@@ -48,9 +50,8 @@ class Dataset:
     @classmethod
     def of(cls, sources: list[Source]) -> Self:
         counts = [len(source.labels) for source in sources]
-        more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
         return cls(
-            sources[0].name + more,
+            first_and_count([source.name for source in sources]),
             sources,
             np.repeat(np.arange(len(sources), dtype=np.int32), counts),
             np.concatenate([np.arange(count) for count in counts]),
@@ -69,7 +70,7 @@ class Dataset:
             labels=self.labels[which],
             groups=None if self.groups is None else self.groups[which],
             known_digests=None if self.known_digests is None else self.known_digests[which],
-            columns={name: partial(_selected, read, which) for name, read in self.columns.items()},
+            columns=self.columns[which],
         )
 
     def followed_by(self, other: Self) -> Self:
@@ -95,10 +96,9 @@ class Dataset:
     def detached(self) -> "Dataset":
         """Just these images, in a form that can be sent to another machine."""
         sources = [source.detached(rows) for source, rows in self._runs()]
-        found = (
-            Dataset.of(sources) if sources else replace(self, sources=[], skipped={}, columns={})
-        )
-        return replace(found, scale=self.scale, plane=self.plane)
+        if not sources:
+            return replace(self, sources=[], skipped={}, columns=Columns())
+        return replace(Dataset.of(sources), scale=self.scale, plane=self.plane)
 
     @property
     def classes(self) -> list[str]:
@@ -106,7 +106,7 @@ class Dataset:
 
     @property
     def leaves_unlabelled(self) -> bool:
-        """Whether a blank label is meant, as in a table, and no file that was left lying around."""
+        """Whether a blank label is deliberate, as in a table, unlike a file outside any class."""
         return self.spare_labels is not None or all(s.leaves_unlabelled for s in self.sources)
 
     def hashed(self) -> Self:
@@ -119,18 +119,18 @@ class Dataset:
             return self.known_digests
 
         def of_batch(which: Array) -> Array:
-            found = [d for source, rows in self[which]._runs() for d in source.digests(rows)]
+            hashes = [d for source, rows in self[which]._runs() for d in source.digests(rows)]
             if self.scale:
-                found = [digest(each, repr(self.scale).encode()) for each in found]
-            return np.frombuffer(b"".join(found), np.uint8).reshape(-1, DIGEST_BYTES)
+                hashes = [digest(plain, repr(self.scale).encode()) for plain in hashes]
+            return np.frombuffer(b"".join(hashes), np.uint8).reshape(-1, DIGEST_BYTES)
 
         return collect(of_batch, len(self), 256, "hashing") if len(self) else of_batch(self.rows)
 
     def faults(self, preprocessing: Preprocessing | None = None) -> dict[int, UnreadableImage]:
         """By place, why an image cannot be read, or cannot be prepared in this way."""
 
-        def of_batch(places: Array) -> list[tuple[int, UnreadableImage]]:
-            faults = []
+        def of_batch(places: Array) -> dict[int, UnreadableImage]:
+            faults = {}
             for place in places.tolist():
                 try:
                     if preprocessing:
@@ -138,10 +138,11 @@ class Dataset:
                     else:
                         self.decode(place, LOOKED_AT)
                 except UnreadableImage as fault:
-                    faults.append((place, fault))
+                    faults[place] = fault
             return faults
 
-        return dict(f for _, some in map_rows(of_batch, len(self), 64, "checking") for f in some)
+        checked = map_rows(of_batch, len(self), 64, "checking")
+        return {place: fault for _, faults in checked for place, fault in faults.items()}
 
     def readable(self) -> Self:
         """Without the images that cannot be read, which are logged and kept in `skipped`."""
@@ -156,23 +157,24 @@ class Dataset:
     @cached_property
     def summaries(self) -> list[ImageSummary]:
         """Summaries of a fixed sample of the images, in which a rare class is well represented."""
-        some = self[even_sample(encode_labels(self.labels)[0], SAMPLE, 0)]
+        sampled = self[even_sample(encode_labels(self.labels)[0], SAMPLE, 0)]
 
         def summary(place: int, name: str) -> ImageSummary:
-            stack = some.decode(place, LOOKED_AT)
+            stack = sampled.decode(place, LOOKED_AT)
             return ImageSummary.of(name, stack.dtype.name, self.floats(stack)[0])
 
-        return list(in_threads(lambda named: summary(*named), enumerate(some.ids())))
+        return list(in_threads(lambda named: summary(*named), enumerate(sampled.ids())))
 
     def preprocessing(self, given: Mapping[str, Any]) -> Preprocessing:
         """The given preprocessing, completed from a sample of the images."""
         return Preprocessing.for_images(self.summaries, ImageSettings.pick(given))
 
     def require_scale(self, preprocessing: Preprocessing, screened: bool = False) -> None:
-        """A --scale is taken at its word, and any contrast setting makes the scale immaterial."""
+        """Refuse pixels on another scale than in training, unless --scale or --contrast is set."""
         if len(self) and not self.scale and preprocessing.contrast == "none":
-            some = self if "summaries" in vars(self) else self[sample(len(self), SCALE_SAMPLE, 0)]
-            if error := preprocessing.scale_error(some.summaries, screened):
+            known = "summaries" in vars(self)
+            sampled = self if known else self[sample(len(self), SCALE_SAMPLE, 0)]
+            if error := preprocessing.scale_error(sampled.summaries, screened):
                 raise HybridNetError(f"{self.name}: {error}")
 
     def load(self, preprocessing: Preprocessing, least: Size | None = None) -> Array:
@@ -215,13 +217,6 @@ class Dataset:
 
 def _joined_columns(parts: Sequence[Source | Dataset]) -> Columns:
     """The columns of several sets in turn. A set that lacks one has blanks in it."""
-
-    def joined(name: str) -> Any:
-        values = [part.columns[name]() if name in part.columns else None for part in parts]
-        return join_names(values, [len(part.labels) for part in parts])
-
-    return {name: partial(joined, name) for part in parts for name in part.columns}
-
-
-def _selected(read: Callable[[], Array], which: Array | slice) -> Array:
-    return read()[which]
+    ends = np.cumsum([0, *(len(part.labels) for part in parts)])
+    spans = zip(pairwise(ends), parts, strict=True)
+    return placed_columns(ends[-1], [(slice(*span), part.columns) for span, part in spans])

@@ -11,7 +11,6 @@ import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import (
-    AS_WRITTEN,
     NoSuchGroups,
     group_numbers,
     groups_by_pattern,
@@ -55,47 +54,44 @@ def with_named_groups(images: Dataset, settings: GroupSettings, required: bool =
         return replace(images, groups=groups, grouped_by=(BY_PATTERN,))
     if settings.groups:
         column = _column_named(images, settings.groups)
-        if blank := np.count_nonzero((groups := images.columns[column]()) == ""):
+        groups = images.columns.tidied[column]()
+        if blank := np.count_nonzero(groups == ""):
             note(f"{images.name}: {blank:,} images have no {column}, so each is a group of its own")
         return replace(images, groups=groups, grouped_by=(column,))
     joined, grouped_by = None, tuple[str, ...]()
     for column, names in _likely_groups(images):
-        both = names if joined is None else _joined(joined, names)
+        merged = names if joined is None else _joined(joined, names)
         # Wells recur on every plate. Such a column names a place, and would leave a single group.
-        if joined is None or len(set(both)) > 1:
-            joined, grouped_by = both, tuple(dict.fromkeys([*grouped_by, column]))
+        if joined is None or len(set(merged)) > 1:
+            joined, grouped_by = merged, tuple(dict.fromkeys([*grouped_by, column]))
     return replace(images, groups=joined, grouped_by=grouped_by)
 
 
 def _joined(groups: Array, others: Array) -> Any:
+    """Images that share a group in either are in one."""
     names = np.where(groups == "", others, groups)
     return linked(names, len(names), links_within(group_numbers(others)))
 
 
-def _titles(images: Dataset) -> list[str]:
-    return [title for title in images.columns if not title.startswith(AS_WRITTEN)]
-
-
 def _column_named(images: Dataset, name: str) -> str:
-    if column := {key.lower(): key for key in images.columns}.get(name.lower()):
+    titles = list(images.columns.tidied)
+    if column := {title.lower(): title for title in titles}.get(name.lower()):
         return column
-    present = f"it has {some_of(_titles(images), 12)}" if images.columns else f"try {BY_PATTERN}"
+    present = f"it has {some_of(titles, 12)}" if titles else f"try {BY_PATTERN}"
     raise NoSuchGroups(f"{images.name}: it has no column or array {name!r} for --groups; {present}")
 
 
 def _likely_groups(images: Dataset) -> Iterator[tuple[str, Array]]:
     """Each column whose name, or whose tie to the labels, suggests groups; then names of copies."""
     labels = images.labels
-    for column in sorted(_titles(images), key=rank_as_group):
+    for column in sorted(images.columns.tidied, key=rank_as_group):
         try:
-            names = images.columns[column]()
+            names = images.columns.tidied[column]()
         except (HybridNetError, OSError, ValueError):  # It was not asked for, so may be anything.
             continue
         known = names != ""
-        count, pairs = (
-            len(set(names[known])),
-            len(set(zip(names[known], labels[known], strict=True))),
-        )
+        count = len(set(names[known]))
+        pairs = len(set(zip(names[known], labels[known], strict=True)))
         within_classes = 3 * len(set(labels)) <= count <= len(names) / 2 and pairs <= 1.1 * count
         informative = len(set(names)) > 1 and (names != labels).any()
         if informative and (names_group(column) or within_classes):
@@ -110,11 +106,12 @@ def _likely_groups(images: Dataset) -> Iterator[tuple[str, Array]]:
 
 def _named_in_files(stems: list[str]) -> Array:
     """The `patient 6` of `Patient06_img2`. Without a second number it would only count files."""
-    matches = (GROUP_IN_NAME.search(stem.lower()) for stem in stems)
-    numbered = (
-        match if match and len(NUMBER.findall(match.string)) > 1 else None for match in matches
-    )
-    names = label_array(f"{match[1]} {int(match[2])}" if match else "" for match in numbered)
+
+    def group_in(stem: str) -> str:
+        match = GROUP_IN_NAME.search(stem.lower())
+        return f"{match[1]} {int(match[2])}" if match and len(NUMBER.findall(stem)) > 1 else ""
+
+    names = label_array(map(group_in, stems))
     return names if len(set(names)) > 1 else names[:0]
 
 
@@ -153,14 +150,13 @@ def with_lookalikes(images: Dataset, labels: Array, matches: Matches) -> tuple[D
         RETAKES: any(np.not_equal(*originals[pairs.T]).any() for pairs in retakes),
     }
     grouped_by = *images.grouped_by, *(kind for kind, present in kinds.items() if present)
-    grouped = replace(
-        images, groups=linked(images.groups, len(images), links), grouped_by=grouped_by
-    )
-    return grouped, len(np.unique(links[links[:, 0] != links[:, 1]]))
+    groups = linked(images.groups, len(images), links)
+    with_twin = np.unique(links[links[:, 0] != links[:, 1]])
+    return replace(images, groups=groups, grouped_by=grouped_by), len(with_twin)
 
 
 def describe_groups(groups: Any, grouped_by: tuple[str, ...]) -> str:
-    """What was found, and how to overrule it."""
+    """The line that tells which groups were found, and how to overrule them."""
     sizes = np.bincount(group_numbers([] if groups is None else groups))
     if not (sizes := sizes[sizes > 1]).size:
         return f"no images are known to belong together; if some do, give --groups or {BY_PATTERN}"

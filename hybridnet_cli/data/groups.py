@@ -5,7 +5,9 @@ A group is a name for each image. An image whose name is empty is a group of its
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,9 +16,8 @@ from hybridnet_cli.data.tables.names import encode_labels, label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 
-Columns: TypeAlias = Mapping[str, Callable[[], Array]]  # by name, a way to read one text an image
+Readers: TypeAlias = dict[str, Callable[[], Array]]  # by title, a way to read one text an image
 
-AS_WRITTEN = "\0"  # starts the name of a column's untidied copy, which gives no groups
 LOOKALIKES = "look-alikes"  # starts the name of a group that was found in the pixels
 
 
@@ -24,12 +25,47 @@ class NoSuchGroups(HybridNetError):
     """The source cannot give the groups that were asked for."""
 
 
+@dataclass(frozen=True)
+class Columns:
+    """What is known of each image beside its label. A column is read only when it is needed."""
+
+    tidied: Readers = field(default_factory=dict)  # These may give groups or splits.
+    written: Readers = field(default_factory=dict)  # A table's own cells, to be saved unchanged.
+
+    def __or__(self, other: "Columns") -> "Columns":
+        return Columns(self.tidied | other.tidied, self.written | other.written)
+
+    def __getitem__(self, rows: Array | slice) -> "Columns":
+        return Columns(_selected(self.tidied, rows), _selected(self.written, rows))
+
+
+def _selected(readers: Readers, rows: Array | slice) -> Readers:
+    return {title: partial(lambda read: read()[rows], read) for title, read in readers.items()}
+
+
+def placed_columns(count: int, parts: Sequence[tuple[Array | slice, Columns]]) -> Columns:
+    """Columns of `count` rows, in which each part fills its rows. The rest are blank."""
+
+    def column(readers: list[Readers], title: str) -> Array:
+        values = np.full(count, "", object)
+        for (rows, _), part in zip(parts, readers, strict=True):
+            if title in part:
+                values[rows] = part[title]()
+        return values
+
+    def placed(readers: list[Readers]) -> Readers:
+        return {title: partial(column, readers, title) for part in readers for title in part}
+
+    tidied = placed([columns.tidied for _, columns in parts])
+    return Columns(tidied, placed([columns.written for _, columns in parts]))
+
+
 def groups_by_pattern(ids: Iterable[str], pattern: str, required: bool = True) -> Array:
     groups, search = [], re.compile(pattern).search
-    for each in ids:
-        groups.append((match[1] or "") if (match := search(each)) else "")
+    for name in ids:
+        groups.append((match[1] or "") if (match := search(name)) else "")
         if required and not groups[-1]:
-            raise NoSuchGroups(f"{each}: --group-pattern {pattern} captures nothing in this id")
+            raise NoSuchGroups(f"{name}: --group-pattern {pattern} captures nothing in this id")
     return label_array(groups)
 
 

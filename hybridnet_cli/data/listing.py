@@ -1,34 +1,24 @@
-"""Which of some files are images that can be read."""
+"""Listing the images that can be read: among some files, or as standard input names them."""
 
-import lzma
 import os
-import zipfile
+import sys
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import IO, TypeAlias
+from io import BufferedIOBase
+from lzma import LZMAError
+from typing import IO, TypeAlias, cast
+from zipfile import BadZipFile
 
+from hybridnet_cli.data import naming
 from hybridnet_cli.data.codecs.decoding import HEADER_BYTES, format_of
-from hybridnet_cli.data.naming import (
-    DICOM_SUFFIXES,
-    TABLE_SUFFIXES,
-    UNREAD_SUFFIXES,
-    as_text,
-    is_image,
-)
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log
 
 SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "dicomdir")
-READ_ERRORS = (
-    OSError,
-    EOFError,
-    ValueError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-)
+READ_ERRORS = OSError, EOFError, ValueError, RuntimeError, BadZipFile, zlib.error, LZMAError
+STDIN_NAME = "standard input"
 
 FileOpener: TypeAlias = Callable[[str], IO[bytes]]
 
@@ -67,23 +57,38 @@ def images_among(name: object, paths: Iterable[str], opener: FileOpener = open_b
     for path in paths:
         if is_stray(os.path.basename(path)) or "__MACOSX/" in path:
             continue
-        form = (
-            None
-            if is_image(path) or path.lower().endswith(TABLE_SUFFIXES)
-            else sniffed(path, opener)
-        )
-        if (form == "dicom" or path.lower().endswith(DICOM_SUFFIXES)) and _imageless(path, opener):
+        lower, is_image = path.lower(), naming.is_image(path)
+        form = None if is_image or lower.endswith(naming.TABLE_SUFFIXES) else sniffed(path, opener)
+        if (form == "dicom" or lower.endswith(naming.DICOM_SUFFIXES)) and _imageless(path, opener):
             others.append(path)
-        elif is_image(path) or form == "dicom":
+        elif is_image or form == "dicom":
             images.append(path)
         else:
-            (unread if form or path.lower().endswith(UNREAD_SUFFIXES) else others).append(path)
+            (unread if form or lower.endswith(naming.UNREAD_SUFFIXES) else others).append(path)
     if unread:
         note(
             f"{name}: passed over {len(unread):,} images of another format or suffix, such as "
-            f"{as_text(min(unread))}; convert them to TIFF or PNG, or mend the suffix"
+            f"{naming.as_text(min(unread))}; convert them to TIFF or PNG, or mend the suffix"
         )
     if others:
-        first = as_text(min(others))
+        first = naming.as_text(min(others))
         log.info(f"{name}: passed over files that are not images: {len(others):,}, such as {first}")
     return images
+
+
+def arriving_paths(null: bool) -> Iterator[list[str]]:
+    """The paths of images on standard input, in batches as they arrive."""
+    rest, ended, any_images = b"", False, False
+    while not ended:
+        chunk = cast(BufferedIOBase, sys.stdin.buffer).read1(2**16)
+        if not null and b"\0" in chunk:
+            raise HybridNetError(f"{STDIN_NAME}: it has NUL bytes; give -0 if they end the paths")
+        *lines, rest = (rest + chunk).split(b"\0" if null else b"\n")
+        if ended := not chunk:
+            lines.append(rest)
+        paths = (os.fsdecode(line if null else line.removesuffix(b"\r")) for line in lines)
+        if images := images_among(STDIN_NAME, (p for p in paths if p and not os.path.isdir(p))):
+            any_images = True
+            yield images
+    if not any_images:
+        raise HybridNetError(f"{STDIN_NAME}: there are no paths of images in it")

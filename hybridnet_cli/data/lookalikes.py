@@ -60,8 +60,8 @@ def compare_neighbours(images: Dataset) -> Matches:
             break
         codes = np.sort(proposed[chosen]) @ [len(images), 1]
         _, distinct, places = np.unique(codes, return_index=True, return_inverse=True)
-        found = thumbnails.correlate(proposed[chosen[distinct]], turns[chosen[distinct]])
-        correlations[chosen] = found[places]
+        compared = chosen[distinct]
+        correlations[chosen] = thumbnails.correlate(proposed[compared], turns[compared])[places]
         chains = components(len(images), proposed[correlations > LEAST_CORRELATION])
         linked = chosen[correlations[chosen] > LEAST_CORRELATION]
         growing = np.isin(np.arange(len(images)), chains[proposed[linked, 0]])
@@ -78,12 +78,12 @@ def retake_sets(matches: Matches, count: int) -> list[list[int]]:
     The sets come from single linkage, so two either nest or are apart.
     """
     members = {row: [row] for row in range(count)}
-    owner, spread, found = list(range(count)), [0.0] * count, list[list[int]]()
+    owner, spread, retakes = list(range(count)), [0.0] * count, list[list[int]]()
 
     def close(chain: int, gap: float) -> None:
         tight = spread[chain] <= min(1 - LEAST_CORRELATION, MOST_DIFFERENCE * gap)
         if tight and len(members[chain]) > 1:
-            found.append(members[chain].copy())
+            retakes.append(members[chain].copy())
 
     for pair, correlation in zip(matches.pairs.tolist(), matches.correlations, strict=True):
         small, large = sorted((owner[row] for row in pair), key=lambda chain: len(members[chain]))
@@ -96,7 +96,7 @@ def retake_sets(matches: Matches, count: int) -> list[list[int]]:
             spread[large] = max(1 - correlation, 1e-4)
     for chain in members:
         close(chain, 1)
-    return found
+    return retakes
 
 
 class _Thumbnails:
@@ -110,28 +110,25 @@ class _Thumbnails:
             return np.rint(255 * gray).astype("u1")
 
         self._pixels = collect(read, len(images), 64, "reading thumbnails")
-        some = self._pixels[sample(len(images), MEAN_SAMPLE, 0)]
-        # The mean of few images is mostly those images, so it is shrunk.
-        self._means = {
-            s: _detail(some, s).sum(axis=0) / (len(some) + 10) for s in (KEY_SIDE, *SIDES)
-        }
+        sampled = self._pixels[sample(len(images), MEAN_SAMPLE, 0)]
+        weight = len(sampled) + 10  # This shrinks the mean of few images, which is mostly them.
+        self._means = {s: _detail(sampled, s).sum(axis=0) / weight for s in (KEY_SIDE, *SIDES)}
 
     def neighbours(self) -> tuple[Array, Array]:
         """M×2 pairs, the likest first, and the turn that makes each first like its second."""
         count, mean = len(self._pixels), self._means[KEY_SIDE]
         crops = CROPS if count <= MOST_CROPPED else CROPS[:1]
 
-        def keys_of(rows: Array, crops: list[tuple[float, float, float]], turns: int) -> Array:
+        def keys(rows: Array, crops: list[tuple[float, float, float]], turns: int) -> Array:
             """rows × turns × crops × D."""
             details = np.stack([_detail(self._pixels[rows], KEY_SIDE, crop) for crop in crops], 1)
-            keys = np.stack([_turned(details, turn) - mean for turn in range(turns)], 1)
-            return keys.reshape(len(rows), turns, len(crops), -1)
+            turned = np.stack([_turned(details, turn) - mean for turn in range(turns)], 1)
+            return turned.reshape(len(rows), turns, len(crops), -1)
 
-        def keys(crops: list[tuple[float, float, float]], turns: int, axes: Array) -> Array:
-            return collect(lambda r: keys_of(r, crops, turns) @ axes, count, BATCH, "comparing")
-
-        whole = keys_of(sample(count, MEAN_SAMPLE, 0), CROPS[:1], 1)[:, 0, 0]
-        queries = _unit_rows(keys(crops, TURNS, np.linalg.eigh(whole.T @ whole)[1][:, -KEY_AXES:]))
+        whole = keys(sample(count, MEAN_SAMPLE, 0), CROPS[:1], 1)[:, 0, 0]
+        axes = np.linalg.eigh(whole.T @ whole)[1][:, -KEY_AXES:]
+        queries = collect(lambda rows: keys(rows, crops, TURNS) @ axes, count, BATCH, "comparing")
+        queries /= np.linalg.norm(queries, axis=-1, keepdims=True).clip(1e-20)
         targets = queries[:, 0, 0]
 
         def nearest(rows: Array, among: Array) -> Array:
@@ -145,17 +142,16 @@ class _Thumbnails:
             columns = rows[:, None], among[others], turns, likeness[at, others]
             return np.stack(np.broadcast_arrays(*columns), axis=2).reshape(-1, 4)
 
-        tasks = [
-            (rows[b], among) for rows, among in _cells(queries) for b in batches(len(rows), 16)
-        ]
-        found = np.concatenate(list(in_threads(lambda task: nearest(*task), tasks)))
-        found = found[found[:, 0] != found[:, 1]]
-        found = found[np.argsort(-found[:, 3], kind="stable")].astype(int)
-        return found[:, :2], found[:, 2]
+        cells = _cells(queries)
+        tasks = [(rows[b], among) for rows, among in cells for b in batches(len(rows), 16)]
+        listed = np.concatenate(list(in_threads(lambda task: nearest(*task), tasks)))
+        listed = listed[listed[:, 0] != listed[:, 1]]
+        listed = listed[np.argsort(-listed[:, 3], kind="stable")].astype(int)
+        return listed[:, :2], listed[:, 2]
 
     def correlate(self, pairs: Array, turns: Array) -> Array:
         """Each pair's correlation once aligned, or 0 if it was given up."""
-        found, warps = np.zeros(len(pairs)), np.zeros((len(pairs), 5), np.float32)
+        results, warps = np.zeros(len(pairs)), np.zeros((len(pairs), 5), np.float32)
 
         def align(side: int, steps: int, which: Array) -> Array:
             first, second = (_detail(self._pixels[rows], side) for rows in pairs[which].T)
@@ -170,13 +166,13 @@ class _Thumbnails:
             if len(alive):
                 work, batch = partial(align, side, steps), BATCH_PIXELS // side**2
                 correlations = collect(work, alive, batch, "aligning")
-                found[alive] = correlations * (kept := correlations > least)
+                results[alive] = correlations * (kept := correlations > least)
                 alive = alive[kept]
-        return found
+        return results
 
 
 def _cells(keys: Array) -> Iterator[tuple[Array, Array]]:
-    """The images of each cell, and those to compare them with: also its neighbours' nearest.
+    """For each cell: the images nearest its centre, and those nearest or second nearest it.
 
     `keys` is N × turns × crops × D. So the time grows with the images, and not with their square.
     """
@@ -190,16 +186,11 @@ def _turned(planes: Array, turn: int) -> Array:
     return np.rot90(planes[..., ::-1] if turn >= 4 else planes, turn, (-2, -1))
 
 
-def _unit_rows(keys: Array) -> Array:
-    return keys / np.linalg.norm(keys, axis=-1, keepdims=True).clip(1e-20)
-
-
 @cache
 def _blur(old: int, new: int, deviation: float, start: float = 0, share: float = 1) -> Array:
     """new × old: a Gaussian of this many new pixels, over a share of the side from `start` on."""
-    distances = ((np.arange(old) + 0.5) / old - start) * new / share - (
-        np.arange(new)[:, None] + 0.5
-    )
+    places = ((np.arange(old) + 0.5) / old - start) * new / share
+    distances = places - (np.arange(new)[:, None] + 0.5)
     weights = np.exp(-0.5 * (distances / deviation) ** 2)
     weights[weights < 1e-6] = 0  # Subnormal numbers are slow.
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
@@ -231,9 +222,8 @@ def _align(first: Array, second: Array, warps: Array, steps: int) -> tuple[Array
         best_warps = np.where((correlations > best)[:, None], warps, best_warps)
         best = np.maximum(best, correlations)
         if step < steps:
-            down, across = (
-                each * inside for each in np.gradient(a + b, 4 / (side - 1), axis=(1, 2))
-            )
+            gradients = np.gradient(a + b, 4 / (side - 1), axis=(1, 2))
+            down, across = (gradient * inside for gradient in gradients)
             turn = down * places - across * places[:, None]
             slopes = np.stack([down * places[:, None], down, across * places, across, turn], axis=1)
             slopes = slopes.reshape(count, 5, -1)

@@ -8,13 +8,16 @@ SPLITS = {
     "test": "test|testing|testset|holdout",
 }
 SPLIT_WORDS = {word: split for split, forms in SPLITS.items() for word in forms.split("|")}
-# A name with only these words says what an image is of. The surest come first.
+# A name of only these words and ID_WORDS says which thing an image shows. The surest come first.
 GROUP_WORDS = (
     "patient pid subject person participant donor animal mouse case group folder study slide "
     "specimen sample lesion serial part item wafer plant plate well batch lot video recording "
     "scene session site series experiment"
 ).split()
 ID_WORDS = "id", "uid", "instance", "no", "nr", "num", "number", "name", "code", "key"
+LABEL_NAMES = "label", "labels", "class", "category", "target", "choice", "diagnosis", "dx", "y"
+INDEX_NAMES = "", "unnamed: 0", "index", "id"
+SPLIT_NAMES = "split", "usage", "partition"
 GOOD_CLASS = re.compile("good|ok|okay|normal|pass|healthy|benign|negative", re.IGNORECASE)
 NO_LABEL = re.compile(
     r"_?(no[-_ ]?labels?|unlabell?ed|untagged|unsorted|to[-_ ]?label)([-_ ]?(images|data))?",
@@ -26,10 +29,9 @@ MASK_WORD = re.compile(
 )
 ARRAY_ROW = re.compile(r".+:[0-9]+", re.DOTALL)  # the id of an image in a file of arrays
 DICOM_SUFFIXES = ".dcm", ".dicom"
-SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".avif"),
-    *(".tif", ".tiff", ".btf", ".tf8", ".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif", ".hif"),
-    *DICOM_SUFFIXES,
+SUFFIXES = DICOM_SUFFIXES + tuple(
+    ".png .jpg .jpeg .jpe .jfif .bmp .gif .webp .avif .tif .tiff .btf .tf8 .pgm .ppm .pbm .pnm "
+    ".heic .heif .hif".split()
 )
 UNREAD_SUFFIXES = tuple(  # images that have to be converted first
     ".czi .nd2 .lif .oib .oir .vsi .ims .mrxs .dm3 .dm4 .mrc .nii .nii.gz .nrrd .mha .fits .raw "
@@ -45,6 +47,11 @@ def is_image(name: str) -> bool:
 def split_named(name: str) -> str | None:
     """The split that a word of the name stands for, as in `x_train` or `PublicTest`."""
     return next((SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS), None)
+
+
+def without_split(name: str) -> str:
+    """The `x` of `x_train`."""
+    return "_".join(word for word in words(name) if word not in SPLIT_WORDS)
 
 
 def rank_as_group(name: str) -> int:
@@ -70,3 +77,7 @@ def as_text(path: str) -> str:
     """A path as valid Unicode: bytes that are not UTF-8 are spelled out, and so is NUL."""
     text = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return text.replace("\0", r"\x00")
+
+
+def first_and_count(names: list[str]) -> str:
+    return names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")

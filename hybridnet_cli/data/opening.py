@@ -4,26 +4,18 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import with_named_groups
-from hybridnet_cli.data.listing import images_among, sniffed
-from hybridnet_cli.data.naming import TABLE_SUFFIXES, is_image, split_named
+from hybridnet_cli.data.groups import Columns
+from hybridnet_cli.data.listing import STDIN_NAME, arriving_paths, images_among, sniffed
+from hybridnet_cli.data.naming import TABLE_SUFFIXES, first_and_count, is_image, split_named
 from hybridnet_cli.data.request import Request
-from hybridnet_cli.data.sources import (
-    cifar,
-    folders,
-    hdf5,
-    idx,
-    manifests,
-    matlab,
-    numpy_files,
-    stdin,
-)
+from hybridnet_cli.data.sources import binary, folders, hdf5, manifests, matlab, numpy_files
 from hybridnet_cli.data.sources.base import Source
 from hybridnet_cli.data.sources.files import open_files
 from hybridnet_cli.data.sources.pixel_tables import open_pixel_table
@@ -60,14 +52,11 @@ def path_list(paths: Paths) -> list[Path]:
 def open_images(paths: Paths, request: Request, seed: int) -> Dataset:
     """List the images and their labels. None is decoded yet."""
     sources: list[Source] = []
-    for loose, group in groupby(
-        path_list(paths),
-        lambda p: (is_image(p.name) or sniffed(str(p)) == "dicom") and not p.is_dir(),
-    ):
+    for loose, group in groupby(path_list(paths), _is_image_file):
         if loose:
             names = list(map(str, group))
-            names = images_among(_summary(names), names) or names
-            sources.append(open_files(_summary(names), names, request))
+            names = images_among(first_and_count(names), names) or names
+            sources.append(open_files(first_and_count(names), names, request))
         else:
             sources += [_open(path, request) for path in group]
     if len(sources) > 1 and all(os.path.isdir(s.name) and not any(s.labels) for s in sources):
@@ -79,11 +68,10 @@ def open_images(paths: Paths, request: Request, seed: int) -> Dataset:
     if settings.labels:
         images = _labelled_by_table(images, settings.labels, request)
     images = _wanted_split(images, request)
-    if (labels := one_spelling(images.labels)).tolist() != images.labels.tolist():
-        row = np.flatnonzero(labels != images.labels)[0]
-        note(
-            f"{images.name}: spellings such as {images.labels[row]!r} are taken for {labels[row]!r}"
-        )
+    labels = one_spelling(images.labels)
+    if len(respelt := np.flatnonzero(labels != images.labels)):
+        old, new = images.labels[respelt[0]], labels[respelt[0]]
+        note(f"{images.name}: spellings such as {old!r} are taken for {new!r}")
         images = replace(images, labels=labels)
     if request.finds_groups:
         images = with_named_groups(images, settings)
@@ -92,8 +80,8 @@ def open_images(paths: Paths, request: Request, seed: int) -> Dataset:
 
 def arriving_images(request: Request) -> Iterator[Dataset]:
     """The images named on standard input, in batches as their paths arrive."""
-    for paths in stdin.arriving_paths(request.settings.null):
-        yield Dataset.of([open_files(stdin.NAME, paths, request)])
+    for paths in arriving_paths(request.settings.null):
+        yield Dataset.of([open_files(STDIN_NAME, paths, request)])
 
 
 def limited(labels: Array, limit: int | None, seed: int) -> Array:
@@ -103,8 +91,8 @@ def limited(labels: Array, limit: int | None, seed: int) -> Array:
     return stratified_sample(encode_labels(labels)[0], limit, seed)
 
 
-def _summary(names: list[str]) -> str:
-    return names[0] + (f" and {len(names) - 1:,} more" if names[1:] else "")
+def _is_image_file(path: Path) -> bool:
+    return (is_image(path.name) or sniffed(str(path)) == "dicom") and not path.is_dir()
 
 
 @contextmanager
@@ -125,8 +113,8 @@ def read_labels(file: str, ids: Sequence[str], settings: SourceSettings) -> Labe
     with _reporting_damage(path):
         if path.suffix.lower() == ".npy":
             vector = numpy_files.read_npy(path)
-        elif idx.NAME.search(path.name):
-            vector = idx.read_idx(path)
+        elif binary.IDX_NAME.search(path.name):
+            vector = binary.read_idx(path)
         else:
             return LabelTable.read(Table(str(path)), ids, settings)
         return LabelTable.in_order(str(path), labels_of_array(path, vector), ids)
@@ -136,7 +124,7 @@ def _labelled_by_table(images: Dataset, file: str, request: Request) -> Dataset:
     """The table may also name the images of other splits, or of --test."""
     table = read_labels(file, ids := images.ids(), request.settings)
     others = [*request.other_ids, *(name for s in images.sources for name in s.other_ids)]
-    rows = table.rows_for(ids + others if SPLIT in table.columns else ids)[: len(ids)]
+    rows = table.rows_for(ids + others if SPLIT in table.columns.tidied else ids)[: len(ids)]
     if rows.max() < 0:
         raise HybridNetError(f"{table.name}: it labels none of the images, such as {ids[0]}")
     if not (matched := table[rows]).labels.any():
@@ -145,21 +133,17 @@ def _labelled_by_table(images: Dataset, file: str, request: Request) -> Dataset:
             "fill them in, or check --label-column"
         )
     spare = table[np.setdiff1d(np.arange(len(table)), rows)]
-    if SPLIT not in table.columns and len(spare):
+    if SPLIT not in table.columns.tidied and len(spare):
         spare = spare.naming_none_of(ids)  # A row may be there twice.
     if len(spare) and len(stray := spare.naming_none_of(ids + others)):
         note(
             f"{table.name}: {len(stray):,} of its {len(table):,} rows name none of the images, "
             f"such as {stray.images[0]!r}; if they should, check their names and the folder"
         )
-    columns = dict(images.columns)
-    folders = set(images.labels)
-    if (
-        "folder" in columns
-        and len(folders) > 2 * len(set(matched.labels))
-        and not columns["folder"]().any()
-    ):
-        columns["folder"] = images.labels.copy  # They are no classes, so they may be patients.
+    columns, subfolders = images.columns, images.columns.tidied.get("folder")
+    many_folders = len(set(images.labels)) > 2 * len(set(matched.labels))
+    if subfolders and many_folders and not subfolders().any():
+        columns |= Columns({"folder": images.labels.copy})  # No classes, so perhaps patients.
     columns |= matched.columns
     return replace(images, labels=matched.labels, columns=columns, spare_labels=spare)
 
@@ -167,8 +151,9 @@ def _labelled_by_table(images: Dataset, file: str, request: Request) -> Dataset:
 def _wanted_split(images: Dataset, request: Request) -> Dataset:
     """Folders and files of arrays have chosen their split. A table's column is applied here."""
     splits = set.intersection(*(set(source.splits) for source in images.sources))
-    if SPLIT in images.columns and not any(source.splits for source in images.sources):
-        names = np.array([split_named(name) or "" for name in images.columns[SPLIT]()], object)
+    column = images.columns.tidied.get(SPLIT)
+    if column and not any(source.splits for source in images.sources):
+        names = np.array([split_named(name) or "" for name in column()], object)
         divided = np.isin(images.owners, images.owners[names != ""])
         rows = np.flatnonzero(divided)
         splits, ids = set(names) - {""}, images[rows].ids()
@@ -182,15 +167,10 @@ def _wanted_split(images: Dataset, request: Request) -> Dataset:
 
 def _open(path: Path, request: Request) -> Source:
     with _reporting_damage(path):
-        source = _opener(path)(path, request)
+        source = _open_by_kind(path, request)
     if not len(source.labels):
         raise HybridNetError(f"{path}: there are no images in it")
     return source
-
-
-def _open_stdin(_: Path, request: Request) -> Source:
-    paths = [path for some in stdin.arriving_paths(request.settings.null) for path in some]
-    return open_files(stdin.NAME, paths, request)
 
 
 def _open_table(path: Path, request: Request) -> Source:
@@ -199,29 +179,28 @@ def _open_table(path: Path, request: Request) -> Source:
     return (manifests.open_manifest if named else open_pixel_table)(path, request)
 
 
-Opener = Callable[[Path, Request], Source]
-
-BY_SUFFIX: dict[str, Opener] = {
+BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
     ".zip": folders.open_zip,
     ".npy": numpy_files.open_npy,
     ".npz": numpy_files.open_npz,
     ".mat": matlab.open_mat,
-    ".bin": cifar.open_cifar,
+    ".bin": binary.open_cifar,
     ".amat": open_pixel_table,
     **dict.fromkeys(TABLE_SUFFIXES, _open_table),
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), hdf5.open_hdf5),
 }
 
 
-def _opener(path: Path) -> Opener:
+def _open_by_kind(path: Path, request: Request) -> Source:
     if path == STDIN:
-        return _open_stdin
+        arrived = chain.from_iterable(arriving_paths(request.settings.null))
+        return open_files(STDIN_NAME, list(arrived), request)
     if path.is_dir():
-        return folders.open_folder
+        return folders.open_folder(path, request)
     if opener := BY_SUFFIX.get(path.suffix.lower()):
-        return opener
-    if idx.NAME.search(path.name):
-        return idx.open_idx
+        return opener(path, request)
+    if binary.IDX_NAME.search(path.name):
+        return binary.open_idx(path, request)
     with open(path, "rb") as file:
         pickled = file.read(1) == b"\x80" or path.suffix.lower() in (".pkl", ".pickle")
     if pickled:

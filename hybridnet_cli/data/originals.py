@@ -44,18 +44,17 @@ class Originals:
         height, width = (-(-side // self.shrink) for side in stack.shape[1:3])
         out = np.empty((self.channels, height, width), np.float32)
         for lines in batches(height, STRIP):
-            strip = self.images.floats(
-                stack[:, lines.start * self.shrink : lines.stop * self.shrink]
-            )
+            first, last = lines.start * self.shrink, lines.stop * self.shrink
+            strip = self.images.floats(stack[:, first:last])
             try:
                 [planes] = Preprocessing(strip.shape[1:3], self.channels).apply(strip)
             except ValueError as error:
                 raise HybridNetError(f"{self.images[place:].ids()[0]}: {error}") from None
-            out[:, lines] = shrunk(planes, self.shrink)
+            out[:, lines] = _shrunk(planes, self.shrink)
         return out
 
 
-def shrunk(planes: Array, factor: int) -> Array:
+def _shrunk(planes: Array, factor: int) -> Array:
     """float32 C×H×W, averaged over squares of factor × factor pixels."""
     from PIL import Image
 
@@ -69,9 +68,8 @@ def own_size(images: Dataset, place: int) -> Size:
 def typical_area(images: Dataset) -> int:
     """The upper quartile of a few images' pixel counts. A mere strip counts as none.
 
-    A summary may have a JPEG's size too small.
+    The images are decoded anew, since their summaries may be of JPEGs that were decoded smaller.
     """
-    places = sample(len(images), MEASURED, 0)
-    sizes = in_threads(partial(own_size, images), places)
+    sizes = in_threads(partial(own_size, images), sample(len(images), MEASURED, 0))
     areas = [prod(size) if min(size) >= LEAST_SIDE else 0 for size in sizes]
     return int(np.quantile(areas, 0.75))

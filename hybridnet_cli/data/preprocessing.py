@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -72,15 +73,15 @@ class Preprocessing:
         if not low or high < SCALE_GAP * low or merely_dark:
             return None
         factor = min((16, 255, 4095, 65535), key=lambda usual: abs(np.log(high / low / usual)))
+        scale = f"1/{factor}" if peak > self.peak else factor
         return (
             f"its pixels reach {peak:.3g}, but those of the training images reached "
-            f"{self.peak:g}; --scale {'1/' * (peak > self.peak)}{factor} may suit them, and "
-            "--scale 1 takes them as they are"
+            f"{self.peak:g}; --scale {scale} may suit them, and --scale 1 takes them as they are"
         )
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
-        values = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        values = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
         values["size"] = tuple(values["size"])
         return cls(**values)
 
@@ -105,15 +106,15 @@ class Preprocessing:
         from PIL import Image, ImageOps
 
         image, size = Image.fromarray(np.ascontiguousarray(plane)), self.size[::-1]
-        resize = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}[
-            self.fit
-        ]
-        return np.asarray(resize(image, size, Image.Resampling.BILINEAR))  # type: ignore[operator]
+        fits: Any = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}
+        return np.asarray(fits[self.fit](image, size, Image.Resampling.BILINEAR))
 
 
 def _require_one_scale(summaries: Sequence[ImageSummary]) -> None:
-    by_type = {each.dtype: each for each in sorted(summaries, key=lambda each: each.peak)}
-    dark, bright = (pick(by_type.values(), key=lambda each: each.peak) for pick in (min, max))
+    """Refuse a set in which the brightest images of two sample types are far apart."""
+    peak = attrgetter("peak")
+    brightest = {summary.dtype: summary for summary in sorted(summaries, key=peak)}.values()
+    dark, bright = min(brightest, key=peak), max(brightest, key=peak)
     if 0 < SCALE_GAP * dark.peak <= bright.peak:
         raise HybridNetError(
             f"{bright.name}: its {bright.dtype} pixels are read as up to {bright.peak:.3g}, but "

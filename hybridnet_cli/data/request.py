@@ -16,7 +16,7 @@ OVERHEAD = 1024  # bytes of keeping an image, beside its pixels
 
 
 class DecodedImages:
-    """Images that are kept once decoded, in so many bytes: the first ones, or the `latest`."""
+    """A cache of decoded images in `room` bytes. It keeps the first ones, or the `latest`."""
 
     def __init__(self, room: int, latest: bool = False) -> None:
         self._room, self._latest = room, latest
@@ -49,12 +49,12 @@ class Request:
 
     def split_of(self, name: object, present: Collection[str]) -> str | None:
         """Which of a source's splits to read. None if it has none."""
-        wanted = self.settings.split
         if not present:
             return None
-        wanted = wanted or (next(iter(present)) if len(present) == 1 else self.usual_split)
+        default = next(iter(present)) if len(present) == 1 else self.usual_split
+        wanted = self.settings.split or default
         if wanted not in present:
-            listed = " and ".join(each for each in SPLITS if each in present)
+            listed = " and ".join(split for split in SPLITS if split in present)
             raise HybridNetError(f"{name}: it has the splits {listed}; choose one with --split")
         if not self.settings.split:
             report_step(f"{name}: reading the {wanted} split")

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from hybridnet_cli.commands.run import run_on
+from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.tables.names import label_array, labels_of_array
 from hybridnet_cli.estimators.base import are_paths, image_set
 from hybridnet_cli.estimators.heads import Classifier
@@ -75,9 +76,8 @@ class ImageClassifier(Classifier):
             if groups is not None:
                 check_consistent_length(images.labels, groups)
                 names = labels_of_array("groups", groups)
-                images = replace(
-                    images, groups=names, grouped_by=("groups",), columns={"groups": names.copy}
-                )
+                columns = Columns({"groups": names.copy})
+                images = replace(images, groups=names, grouped_by=("groups",), columns=columns)
             self.scores_ = run_on(job, images, test, settings)
             path, held_out = Path(self.scores_["model"]), Path(folder, "preds.h5")
             self.predictions_ = read_predictions(held_out) if held_out.exists() else None

@@ -12,7 +12,6 @@ import numpy as np
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.groups import AS_WRITTEN
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.labelling.cards import Card, add_labeller
 from hybridnet_cli.labelling.table import table_columns
@@ -57,7 +56,7 @@ class LabellingPage:
         """`paths` is where the images are from. `total` counts findings, if some are not shown."""
         page = Page(self.title)
         group = images.grouped_by[0] if len(images.grouped_by) == 1 else ""
-        group = group if AS_WRITTEN + group in images.columns else "group"
+        group = group if group in images.columns.written else "group"
         columns = table_columns(self.job, paths, images, group)
         inputs = [images.name, "--labels", "labels.csv"]
         if all(isinstance(source, FileSource) for source in images.sources):

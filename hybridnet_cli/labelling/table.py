@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.groups import AS_WRITTEN
 from hybridnet_cli.data.tables.cells import from_cell
 from hybridnet_cli.data.tables.columns import SPLIT
 from hybridnet_cli.pipeline.job import Job
@@ -21,12 +20,11 @@ def table_columns(
         parts[split] = replace(job, given=job.given | {"split": split}).open(paths)
     for split, part in parts.items():
         table: dict[str, Any] = {"path": part.ids(), "label": part.labels}
-        for name, read in part.columns.items():
-            if (title := name.removeprefix(AS_WRITTEN)) != name:
-                is_taken = title.lower() in ("path", "label", SPLIT) or (
-                    title == group_column and images.grouped_by not in ((), (title,))
-                )
-                table[f"old {title}" if is_taken else title] = list(map(from_cell, read()))
+        for title, read in part.columns.written.items():
+            is_taken = title.lower() in ("path", "label", SPLIT) or (
+                title == group_column and images.grouped_by not in ((), (title,))
+            )
+            table[f"old {title}" if is_taken else title] = list(map(from_cell, read()))
         if part.groups is not None:
             table[group_column] = part.groups
         tables.append(table | ({SPLIT: [split] * len(part)} if images.splits else {}))

@@ -222,5 +222,5 @@ def _labelled_like(train: Dataset, test: Dataset) -> Dataset:
         in_classes = one_spelling(test.labels, train.classes)
         if rows.labels.any() and set(in_classes).isdisjoint(train.classes):
             test = replace(test, labels=rows.labels)
-        test = replace(test, columns={**test.columns, **rows.columns})
+        test = replace(test, columns=test.columns | rows.columns)
     return replace(test, labels=one_spelling(test.labels, train.classes))

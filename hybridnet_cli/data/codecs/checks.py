@@ -20,14 +20,13 @@ class UnreadableImage(HybridNetError):
 
 
 def require_pixels(name: str, size: Iterable[int], most: int, values: int = 0) -> None:
-    """`values` is all that would be decoded, of which four count as a pixel."""
+    """Refuse an image beyond --max-pixels. Of the `values` to decode, four count as a pixel."""
     height, width = size
     if height * width > most:
         raise UnreadableImage(name, f"its {height}x{width} pixels exceed --max-pixels {most:,}")
     if values > 4 * most:
-        raise UnreadableImage(
-            name, f"its {values:,} values, 4 a pixel, exceed --max-pixels {most:,}"
-        )
+        reason = f"its {values:,} values, 4 a pixel, exceed --max-pixels {most:,}"
+        raise UnreadableImage(name, reason)
 
 
 def require_finite(images: Array, names: Iterable[str]) -> Array:
@@ -35,7 +34,6 @@ def require_finite(images: Array, names: Iterable[str]) -> Array:
         with np.errstate(over="ignore"):
             finite = np.isfinite(images.astype(np.float32)).all(axis=(1, 2, 3))
         if not finite.all():
-            raise UnreadableImage(
-                list(names)[finite.argmin()], "it has pixels that are NaN or infinite"
-            )
+            name = list(names)[finite.argmin()]
+            raise UnreadableImage(name, "it has pixels that are NaN or infinite")
     return images

@@ -4,8 +4,8 @@ from io import BytesIO
 
 import numpy as np
 
-from hybridnet_cli.data.codecs.alpha import on_white
 from hybridnet_cli.data.codecs.checks import require_pixels
+from hybridnet_cli.data.codecs.planes import on_white
 from hybridnet_cli.errors import require_extra
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note

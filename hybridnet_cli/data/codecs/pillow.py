@@ -13,9 +13,8 @@ import numpy as np
 from imagecodecs import avif_decode, jpeg8_decode, png_decode
 from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
-from hybridnet_cli.data.codecs.alpha import on_white
 from hybridnet_cli.data.codecs.checks import UnreadableImage, require_pixels
-from hybridnet_cli.data.codecs.planes import ORIENTATION, flattened, upright
+from hybridnet_cli.data.codecs.planes import ORIENTATION, flattened, on_white, upright
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.threads import process_wide
 from hybridnet_cli.settings.fields import Size
@@ -63,7 +62,7 @@ def decode(name: str, content: bytes, size: Size, most_pixels: int, plane: str) 
 
 
 def jpeg_scale(content: bytes, size: Size) -> int:
-    """From the header alone. A damaged file gets its error when it is decoded."""
+    """By how much `decode` divides each side. A damaged file gets its error when it is decoded."""
     with suppress(Exception), _own_pixel_limit(), Image.open(BytesIO(content)) as image:
         width = image.width
         image.draft(None, (DRAFT_MARGIN * max(size),) * 2)
@@ -117,7 +116,7 @@ def _on_white(samples: Array) -> Array:
 
 
 def _png(image: Image.Image, content: bytes) -> Array:
-    """Of up to 8 bits. Pillow does not scale the gray that stands for transparent."""
+    """A PNG of up to 8 bits. Pillow does not scale the gray that stands for transparent."""
     width, height, depth, colour_type = struct.unpack_from(">IIBB", content, 16)
     key = image.info.get("transparency") if colour_type in (0, 2) else None
     samples = _samples(image)

@@ -12,21 +12,17 @@ import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from hybridnet_cli.data.codecs import pillow
-from hybridnet_cli.data.codecs.alpha import on_white
 from hybridnet_cli.data.codecs.checks import UnreadableImage, require_pixels
-from hybridnet_cli.data.codecs.planes import ORIENTATION, flattened, upright
+from hybridnet_cli.data.codecs.planes import ORIENTATION, flattened, on_white, upright
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.fields import Size
 
 IMAGE_AXES = "YXCSE"  # Rows, columns and channels. Any other, such as depth or time, makes a stack.
 NO_DATA = 42113  # GDAL's tag
-COLOURS = {  # else one sample
-    PHOTOMETRIC.RGB: 3,
-    PHOTOMETRIC.YCBCR: 3,
-    PHOTOMETRIC.CIELAB: 3,
-    PHOTOMETRIC.SEPARATED: 4,
-}
+# The samples that make a colour, where that is more than one.
+COLOURS = dict.fromkeys([PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB], 3)
+COLOURS[PHOTOMETRIC.SEPARATED] = 4
 FAX = 2, 3, 4  # compressions, whose names differ between versions of tifffile
 MOST_TRAILING_BANDS = 16
 XYZ_TO_RGB = np.array(  # from shares of the white D50 to linear sRGB
@@ -51,9 +47,7 @@ def decode(name: str, content: bytes, size: Size, most_pixels: int, plane: str) 
         if len(images) > len(stack):
             note("some files have several images, and only the first is read", name)
         readers = [read for s in stack for read in _planes(name, s, len(content), most_pixels)]
-        samples = flattened(
-            name, readers, lambda read: _as_seen(name, _filled(name, read(), page), page), plane
-        )
+        samples = flattened(name, readers, lambda read: _as_seen(name, read(), page), plane)
         return upright(_opaque(samples, page), page.tags.valueof(ORIENTATION, 1))
 
 
@@ -89,19 +83,15 @@ def _planes(name: str, series: Any, file_bytes: int, most_pixels: int) -> list[C
     if axes != series.axes:
         note("some files do not name their axes, and are taken for rows, columns, bands", name)
     kept = [axis in IMAGE_AXES for axis in axes]
-    outer = len(shape) - next(
-        n for n in range(len(shape) + 1) if prod(shape[len(shape) - n :]) >= page.size
-    )
+    # The outer axes count pages, and the others lie within a page.
+    outer = max(at for at in range(len(shape) + 1) if prod(shape[at:]) >= page.size)
     by_page = len(series.pages) == prod(shape[:outer])  # Else only the first page is listed.
-    read = [
-        n if keep or at >= outer or not by_page else 1
-        for at, (n, keep) in enumerate(zip(shape, kept, strict=True))
-    ]
+    paged = outer if by_page else 0  # So many axes are taken by choosing pages.
+    read_shape = [side if kept[at] or at >= paged else 1 for at, side in enumerate(shape)]
     height, width = (shape[axes.index(axis)] if axis in axes else 1 for axis in "YX")
-    require_pixels(name, (height, width), most_pixels, max(prod(read), prod(page.chunks)))
+    require_pixels(name, (height, width), most_pixels, max(prod(read_shape), prod(page.chunks)))
     order = sorted(range(len(axes)), key=lambda at: {"Y": 0, "X": 1, "S": 3}.get(axes[at], 2))
     steps = list(np.ndindex(*(1 if keep else n for n, keep in zip(shape, kept, strict=True))))
-    paged = outer if by_page else 0  # So many axes are taken by choosing pages.
 
     @lru_cache(maxsize=1 if len(steps) > 1 else 0)  # A page may hold many planes.
     def pages(numbers: tuple[int, ...]) -> Array:
@@ -110,11 +100,9 @@ def _planes(name: str, series: Any, file_bytes: int, most_pixels: int) -> list[C
         return np.array([_page_values(series.pages[n], file_bytes) for n in numbers])
 
     def plane(step: tuple[int, ...]) -> Array:
-        picks = [
-            slice(None) if keep else slice(n, n + 1) for n, keep in zip(step, kept, strict=True)
-        ]
+        picks = [slice(None) if kept[at] else slice(n, n + 1) for at, n in enumerate(step)]
         numbers = np.arange(prod(shape[:paged])).reshape(shape[:paged])[*picks[:paged]]
-        values = pages(tuple(numbers.ravel().tolist())).reshape(read)[..., *picks[paged:]]
+        values = pages(tuple(numbers.ravel().tolist())).reshape(read_shape)[..., *picks[paged:]]
         return values.transpose(order).reshape(height, width, -1)
 
     return [partial(plane, step) for step in steps]
@@ -147,12 +135,13 @@ def _filled(name: str, samples: Array, page: Any) -> Array:
     note("some files have no-data, NaN or infinite pixels, which get their band's mean", name)
     sums = np.where(missing, 0, samples).sum(axis=(0, 1), dtype=float)
     means = sums / np.count_nonzero(~missing, axis=(0, 1)).clip(1)
-    means = means if samples.dtype.kind == "f" else np.rint(means)
+    means = means if real else np.rint(means)
     return np.where(missing, means.astype(samples.dtype), samples)
 
 
 def _as_seen(name: str, samples: Array, page: Any) -> Array:
     """Gray or RGB in which more is brighter, and then any other bands."""
+    samples = _filled(name, samples, page)
     meaning, bits = page.photometric, page.bitspersample
     if meaning not in (*COLOURS, *range(4), PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
         raise UnreadableImage(name, f"its colour space, {meaning!r}, is not supported")

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
-from types import MappingProxyType
 
 from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.runtime.arrays import Array
@@ -20,9 +19,9 @@ class Source(ABC):
     splits: Collection[str] = ()  # the splits of the file or folder that this is one of
     other_ids: Sequence[str] = ()  # of the images in its other splits
     reading: str = ""  # what its levels of folders were taken for, as in `split/class`
-    unused_table: str = ""  # that names its images, if these have no classes
-    leaves_unlabelled = False  # whether a blank label is meant, as in a table
-    columns: Columns = MappingProxyType({})  # what else it says of each image, which may be groups
+    unused_table: str = ""  # the path of a table that might label its images, which lack classes
+    leaves_unlabelled = False  # whether a blank label is deliberate, as in a table
+    columns = Columns()
 
     @abstractmethod
     def id(self, row: int) -> str:

@@ -21,7 +21,7 @@ FLAT_SHARE, MASK_LEVELS = 0.97, 6
 
 
 def extra_rows(source: FileSource, paths: list[str]) -> set[int]:
-    """`paths` are those of the source's files, from its root."""
+    """The rows to pass over. `paths` are those of the source's files, from its root."""
     masks, copies = _masks(source, paths), _second_copies(source, paths)
     for rows, what in (masks, "masks"), (copies - masks, "files that repeat others one folder up"):
         if rows:
@@ -32,8 +32,8 @@ def extra_rows(source: FileSource, paths: list[str]) -> set[int]:
 def _masks(source: FileSource, paths: list[str]) -> set[int]:
     """Files whose paths mark them as something else, and whose pixels are flat.
 
-    Two more signs are needed of three: a word that is seldom a class, names that are those of other
-    images, and other images that are not flat.
+    Two of three more signs are needed: a word that is seldom a class, names that follow those of
+    other images, and other images that are not flat.
     """
     whole_stems = Counter(splitext(path)[0] for path in paths)
     markers = [_markers(path, whole_stems) for path in paths]
@@ -41,11 +41,12 @@ def _masks(source: FileSource, paths: list[str]) -> set[int]:
     for row, marker in enumerate(markers):
         by_marker[frozenset(marker - everywhere)].append(row)
     plain, masks = by_marker.pop(frozenset(), []), set[int]()
-    stems = {_stem(paths[row]) for row in plain} if by_marker else set()
-    for rows in by_marker.values() if plain else ():
-        named_after = (
-            _stem(paths[row]) in stems or _before_tail(paths[row]) in whole_stems for row in rows
-        )
+    if not plain or not by_marker:
+        return masks
+    stems = {_stem(paths[row]) for row in plain}
+    for rows in by_marker.values():
+        names = (paths[row] for row in rows)
+        named_after = (_stem(name) in stems or _before_tail(name) in whole_stems for name in names)
         paired = 2 * sum(named_after) > len(rows)
         surely = any(SURE_WORD.search(marker) for marker in markers[rows[0]] - everywhere)
         signs = paired + surely + (not _are_flat(source, plain))

@@ -1,7 +1,7 @@
 """Image files as a source, on a disk or in a zip."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -12,17 +12,10 @@ from zlib import crc32
 import numpy as np
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage, require_finite
-from hybridnet_cli.data.codecs.decoding import (
-    decode,
-    draft_scale,
-)
+from hybridnet_cli.data.codecs.decoding import decode, draft_scale
 from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.listing import READ_ERRORS, FileOpener, open_binary
-from hybridnet_cli.data.naming import (
-    DICOM_SUFFIXES,
-    as_text,
-    is_image,
-)
+from hybridnet_cli.data.naming import DICOM_SUFFIXES, as_text, is_image
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.base import Source, digest
 from hybridnet_cli.data.tables.names import label_array
@@ -32,15 +25,8 @@ from hybridnet_cli.settings.fields import Size
 
 
 class FileSource(Source):
-    def __init__(
-        self,
-        name: str,
-        paths: list[str],
-        labels: Iterable[str],
-        request: Request,
-        opener: FileOpener = open_binary,
-    ) -> None:
-        self.name, self.paths, self.labels = name, paths, label_array(labels)
+    def __init__(self, name: str, paths: list[str], request: Request, opener: FileOpener) -> None:
+        self.name, self.paths, self.labels = name, paths, np.full(len(paths), "", object)
         self.most_pixels, self.opener = request.settings.max_pixels, opener
         self.decoded_images = request.decoded_images
         self._checksums: dict[str, int] = {}  # by path, of each file when it was first read
@@ -51,15 +37,16 @@ class FileSource(Source):
 
     def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
         for row in rows:
-            name, content = self.id(row), self._content(row)
+            content = self._content(row)
+            read = partial(self._decoded, self.id(row), content, size, plane)
+            if self.decoded_images:
+                checksum, scale = self._checksums[self.paths[row]], draft_scale(content, size)
+                yield self.decoded_images.get((self.id(row), plane, checksum, scale), read)
+            else:
+                yield read()
 
-            def decoded(name: str = name, content: bytes = content) -> Array:
-                image = decode(name, content, size, self.most_pixels, plane)
-                return require_finite(image[None], [name])
-
-            kept = self.decoded_images
-            key = name, plane, self._checksums[self.paths[row]], kept and draft_scale(content, size)
-            yield kept.get(key, decoded) if kept else decoded()
+    def _decoded(self, name: str, content: bytes, size: Size, plane: str) -> Array:
+        return require_finite(decode(name, content, size, self.most_pixels, plane)[None], [name])
 
     def digests(self, rows: Array) -> list[bytes]:
         return [digest(self._content(row)) for row in rows]
@@ -67,7 +54,7 @@ class FileSource(Source):
     def detached(self, rows: Array) -> "FileSource":
         twin = copy(self)
         twin.paths, twin.labels = [self.paths[row] for row in rows], self.labels[rows]
-        twin.columns, twin.decoded_images, twin._checksums = {}, None, {}
+        twin.columns, twin.decoded_images, twin._checksums = Columns(), None, {}
         twin.opener = partial(_open_within, os.getcwd())
         if self.opener is not open_binary:
             twin.opener = partial(_open_kept, {self.paths[row]: self._content(row) for row in rows})
@@ -86,15 +73,14 @@ class FileSource(Source):
 
     def _dicom_columns(self, request: Request) -> Columns:
         if not any(map(_may_be_dicom, self.paths)):
-            return {}
+            return Columns()
         from hybridnet_cli.data.codecs.dicom import field_keyword
 
         keywords = "PatientID", field_keyword(request.settings.groups or "PatientID")
-        return {
-            key: partial(self._header_groups, key, request.pseudonyms) for key in keywords if key
-        }
+        read = partial(self._header_groups, request.pseudonyms)
+        return Columns({keyword: partial(read, keyword) for keyword in keywords if keyword})
 
-    def _header_groups(self, keyword: str, pseudonyms: dict[str, str]) -> Array:
+    def _header_groups(self, pseudonyms: dict[str, str], keyword: str) -> Array:
         """No header value is given out. A group is named after the digest of its first file."""
         from hybridnet_cli.data.codecs.dicom import header_field
 
@@ -123,7 +109,9 @@ def _open_kept(contents: dict[str, bytes], path: str) -> IO[bytes]:
 
 def open_files(name: str, paths: list[str], request: Request) -> FileSource:
     """Loose files. Each takes the name of its folder as its label."""
-    return FileSource(name, paths, map(folder_name, paths), request)
+    source = FileSource(name, paths, request, open_binary)
+    source.labels = label_array(map(folder_name, paths))
+    return source
 
 
 def folder_name(path: str) -> str:

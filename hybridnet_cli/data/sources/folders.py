@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.listing import FileOpener, images_among, is_stray, open_binary
 from hybridnet_cli.data.naming import as_text
 from hybridnet_cli.data.request import Request
@@ -47,7 +48,7 @@ def _classified(root: Path, paths: list[str], opener: FileOpener, request: Reque
         others = sorted(path for path in paths if not is_stray(os.path.basename(path)))
         advice = f"; if a file holds them, give that file: it has {some_of(others, 8)}"
         raise HybridNetError(f"{root}: there are no images in it{advice if others else ''}")
-    listed = FileSource(str(root), images, [""] * len(images), request, opener)
+    listed = FileSource(str(root), images, request, opener)
     extras = extra_rows(listed, [path[start:] for path in images])
     images = [path for row, path in enumerate(images) if row not in extras]
     levels = Levels(root, [path[start:] for path in images])
@@ -55,16 +56,17 @@ def _classified(root: Path, paths: list[str], opener: FileOpener, request: Reque
     level = levels.class_level(rows, settings.class_level, must_be_sure=False)
     groups, labels = label_array(levels.groups(rows, level)), levels.labels(rows, level)
 
-    source = FileSource(str(root), [images[row] for row in rows], labels, request, opener)
-    source.splits, source.columns = (
-        set(levels.splits) - {""},
-        {**source.columns, "folder": groups.copy},
-    )
+    source = FileSource(str(root), [images[row] for row in rows], request, opener)
+    source.labels, source.splits = label_array(labels), set(levels.splits) - {""}
+    source.columns |= Columns({"folder": groups.copy})
     source.other_ids = [as_text(path) for path in set(images) - set(source.paths)]
     source.leaves_unlabelled = all(levels.folders[row] for row in rows)
-    roles = ["class", "group"][:: -1 if level else 1] if groups.any() else ["class"] * any(labels)
-    source.reading = "/".join(["split"] * bool(source.splits) + roles)
+    roles = ["class"] if any(labels) else []
+    if groups.any():
+        roles = ["group", "class"] if level else ["class", "group"]
+    source.reading = "/".join(["split", *roles] if source.splits else roles)
     if not settings.labels and not use_tables_among(source, sorted(paths), request):
+        # The folders give the labels after all, so a doubt about their levels is an error.
         levels.class_level(rows, settings.class_level, must_be_sure=request.wants_labels)
     return source
 

@@ -14,55 +14,38 @@ import numpy as np
 from hybridnet_cli.data.naming import split_named
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.base import Source
-from hybridnet_cli.data.sources.containers import choose, role_of
-from hybridnet_cli.data.sources.stacks import StackSource
+from hybridnet_cli.data.sources.containers import open_container, role_of
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 
 
-class DatasetStack:
-    def __init__(self, dataset: h5py.Dataset) -> None:
-        self.dataset, self.shape, self.dtype = dataset, dataset.shape, dataset.dtype
-
-    def __getitem__(self, rows: Array) -> Array:
-        distinct, places = np.unique(rows, return_inverse=True)  # h5py wants them rising.
-        return self.dataset[distinct][places]
-
-
-def is_hdf5(path: Path) -> bool:
-    return h5py.is_hdf5(path)
-
-
 def open_hdf5(path: Path, request: Request) -> Source:
     datasets = _datasets(path, request.settings.dataset)
-    shapes = {name: each.shape or () for name, each in datasets.items()}
-    chosen = choose(path, shapes, request)
-    labels = _written(path, datasets[chosen.labels])[()] if chosen.labels else None
-    stack = DatasetStack(_written(path, datasets[chosen.images]))
-    source = StackSource(chosen.name, stack, labels, request.settings)
-    return chosen.complete(source, shapes, lambda name: _written(path, datasets[name])[()])
+    shapes = {name: dataset.shape or () for name, dataset in datasets.items()}
+    return open_container(path, request, shapes, lambda name: _complete(path, datasets[name]))
 
 
-def matlab_variables(path: Path) -> dict[str, Any]:
-    """The variables of a version 7.3 file, for `read_matlab_variable`."""
-    return {name: each for name, each in _datasets(path).items() if not name.startswith("#")}
+def matlab_variables(path: Path) -> dict[str, Any] | None:
+    """The variables of a version 7.3 file, for `read_matlab_variable`. None for an older file."""
+    if not h5py.is_hdf5(path):
+        return None
+    return {name: dataset for name, dataset in _datasets(path).items() if not name.startswith("#")}
 
 
 def read_matlab_variable(path: Path, dataset: h5py.Dataset) -> Array:
     """With MATLAB's order of axes, and with text as strings."""
-    values = _written(path, dataset)[()].T
+    values = _complete(path, dataset)[()].T
     if h5py.check_ref_dtype(dataset.dtype):
         return np.array([read_matlab_variable(path, dataset.file[r]).item() for r in values.flat])
     if dataset.attrs.get("MATLAB_class") == b"char":
-        return np.array(
-            [row.astype("<u2").tobytes().decode("utf-16-le").rstrip() for row in values]
-        )
+        texts = (row.astype("<u2").tobytes().decode("utf-16-le") for row in values)
+        return np.array([text.rstrip() for text in texts])
     return values.astype(bool) if dataset.attrs.get("MATLAB_class") == b"logical" else values
 
 
 def _datasets(path: Path, asked: Sequence[str] = ()) -> dict[str, h5py.Dataset]:
-    """By name, through links. One with several names keeps those asked for, or its most telling."""
-    found: dict[str, h5py.Dataset] = {}
+    """A file's data sets, through links. Each keeps its most telling name, and any `asked`."""
+    datasets: dict[str, h5py.Dataset] = {}
     asked, seen = [name.strip("/") for name in asked], set()
     waiting = deque([("", _opened(path))])
     while waiting:
@@ -73,30 +56,27 @@ def _datasets(path: Path, asked: Sequence[str] = ()) -> dict[str, h5py.Dataset]:
             except (KeyError, OSError, RuntimeError):
                 if role_of(prefix + name) or prefix + name in asked:
                     link = group.get(name, getlink=True)
-                    target = ":".join(
-                        filter(None, [getattr(link, "filename", ""), getattr(link, "path", "")])
-                    )
-                    raise HybridNetError(
-                        f"{path}: {prefix}{name} links to {target}, which is missing"
-                    ) from None
+                    parts = getattr(link, "filename", ""), getattr(link, "path", "")
+                    problem = f"links to {':'.join(filter(None, parts))}, which is missing"
+                    raise HybridNetError(f"{path}: {prefix}{name} {problem}") from None
                 continue
             if isinstance(member, h5py.Dataset):
-                found[prefix + name] = member
+                datasets[prefix + name] = member
             elif isinstance(member, h5py.Group) and (member, split_named(name)) not in seen:
                 seen.add((member, split_named(name)))
                 waiting.append((f"{prefix}{name}/", member))
     best: dict[tuple[h5py.Dataset, str | None], str] = {}
-    for name in sorted(found, key=lambda name: not role_of(name)):
-        best.setdefault((found[name], split_named(name)), name)
+    for name in sorted(datasets, key=lambda name: not role_of(name)):
+        best.setdefault((datasets[name], split_named(name)), name)
     kept = {*best.values(), *asked}
-    return {name: each for name, each in sorted(found.items()) if name in kept}
+    return {name: datasets[name] for name in sorted(datasets) if name in kept}
 
 
 def _opened(path: Path | str) -> h5py.File:
     return h5py.File(path, "r", "stdio", locking=False)
 
 
-def _written(path: Path, dataset: h5py.Dataset, depth: int = 0) -> h5py.Dataset:
+def _complete(path: Path, dataset: h5py.Dataset, depth: int = 0) -> h5py.Dataset:
     """Refuse a data set of which a part is missing, since HDF5 would read that part as zeros."""
 
     def refuse(problem: str) -> NoReturn:
@@ -105,14 +85,11 @@ def _written(path: Path, dataset: h5py.Dataset, depth: int = 0) -> h5py.Dataset:
     if dataset.is_virtual:
         sources = dataset.virtual_sources()
         for source in sources:
-            own = (
-                _virtual_source(dataset, source.file_name, source.dset_name) if depth < 8 else None
-            )
-            if own is None:
-                refuse(f"its source {source.file_name}:{source.dset_name} is missing")
-            _written(path, own, depth + 1)
-            if not _covers(own.shape, source):
-                refuse(f"its source {source.file_name}:{source.dset_name} is too small")
+            where = f"its source {source.file_name}:{source.dset_name}"
+            if depth >= 8 or (actual := _virtual_source(dataset, source)) is None:
+                refuse(f"{where} is missing")
+            if not _covers(_complete(path, actual, depth + 1).shape, source):
+                refuse(f"{where} is too small")
         if sum(source.vspace.get_select_npoints() for source in sources) < dataset.size:
             refuse("part of it has no source")
     elif dataset.external:
@@ -126,13 +103,13 @@ def _written(path: Path, dataset: h5py.Dataset, depth: int = 0) -> h5py.Dataset:
     return dataset
 
 
-def _virtual_source(dataset: h5py.Dataset, file_name: str, name: str) -> h5py.Dataset | None:
-    """Looked for where HDF5 looks: beside the file, and from the working folder."""
-    folder = os.path.dirname(dataset.file.filename)
+def _virtual_source(dataset: h5py.Dataset, source: Any) -> h5py.Dataset | None:
+    """The data set that a source names: beside the file, or from the working folder."""
+    folder, file_name = os.path.dirname(dataset.file.filename), source.file_name
     moved = os.path.basename(file_name) if os.path.isabs(file_name) else file_name
     for place in os.path.join(folder, file_name), os.path.join(folder, moved), moved:
         with suppress(OSError, KeyError):
-            return (dataset.file if file_name == "." else _opened(place))[name]
+            return (dataset.file if file_name == "." else _opened(place))[source.dset_name]
     return None
 
 

@@ -5,14 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
-from hybridnet_cli.data.naming import (
-    GOOD_CLASS,
-    NO_LABEL,
-    names_group,
-    rank_as_group,
-    split_named,
-    words,
-)
+from hybridnet_cli.data import naming
+from hybridnet_cli.data.naming import GOOD_CLASS, NO_LABEL, names_group, split_named
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.progress import some_of
 
@@ -30,7 +24,7 @@ class Levels:
         self.folders = _without_wrappers(nested, self.splits)
 
     def class_level(self, rows: Sequence[int], given: int | None, must_be_sure: bool) -> int:
-        """Counted from 0. It is the first, unless the same few names recur further down."""
+        """The level of the classes, from 0: the first, unless a few names recur further down."""
         folders = [self.folders[row] for row in rows if self.folders[row]]
         depth = max(map(len, folders), default=1)
         if given and given > depth:
@@ -63,20 +57,22 @@ class Levels:
 
     def labels(self, rows: Sequence[int], level: int) -> list[str]:
         """A folder such as `no_label` gives none."""
-        names = ("".join(self.folders[row][level : level + 1]) for row in rows)
+        names = (_name_at(self.folders[row], level) for row in rows)
         return ["" if NO_LABEL.fullmatch(name) else name for name in names]
 
     def groups(self, rows: Sequence[int], class_level: int) -> list[str]:
         """In each class, the other level that looks most like patients, parts or recordings."""
         labels, by_class = self.labels(rows, class_level), defaultdict(list)
-        others = [
-            [name for level, name in enumerate(self.folders[row]) if level != class_level]
-            for row in rows
-        ]
+        nested = (self.folders[row] for row in rows)
+        others = [folders[:class_level] + folders[class_level + 1 :] for folders in nested]
         for label, folders in zip(labels, others, strict=True):
             by_class[label].append(folders)
         levels = {label: _group_level(folders) for label, folders in by_class.items()}
-        return ["".join(f[levels[label]]) for label, f in zip(labels, others, strict=True)]
+        return [_name_at(f, levels[label]) for label, f in zip(labels, others, strict=True)]
+
+
+def _name_at(folders: Folders, level: int) -> str:
+    return folders[level] if level < len(folders) else ""
 
 
 def _without_doubles(nested: list[Folders]) -> list[Folders]:
@@ -94,20 +90,19 @@ def _without_doubles(nested: list[Folders]) -> list[Folders]:
 def _take_splits(nested: list[Folders]) -> list[str]:
     """Each file's split, or the empty string. Its folder is taken out of `nested`."""
     for level in range(max(map(len, nested), default=0)):
-        names = ["".join(folders[level : level + 1]) for folders in nested]
+        names = [_name_at(folders, level) for folders in nested]
         families, siblings, others = _split_families(set(names)), set(names), ""
         if not families:  # A test folder may lie among the classes, and have them in it again.
             pairs = {tuple(folders[level : level + 2]) for folders in nested}
             inner = {pair[0] for pair in pairs if len(set(pair)) == 2 and pair[1] in siblings}
             families = {name: "" for name in inner if split_named(name) in ("val", "test")}
             others = "train"
-        if families and (
-            level == 0 or others or 2 * sum(n in families for n in names) > len(names)
-        ):
+        most_files = 2 * sum(name in families for name in names) > len(names)
+        if families and (level == 0 or others or most_files):
             several = len(set(families.values())) > 1  # as `cats_train` and `dogs_train`
             for folders, name in zip(nested, names, strict=True):
                 if name in families:
-                    folders[level : level + 1] = [families[name]] * several
+                    folders[level : level + 1] = [families[name]] if several else []
             splits = {name: split_named(name) or "" for name in families}
             return [splits.get(name, others) for name in names]
     return [""] * len(nested)
@@ -118,10 +113,7 @@ def _split_families(folders: set[str]) -> dict[str, str]:
 
     Alone, `train` is a class like any other, and so is `bullet_train` beside `test_tube`.
     """
-    rests = {
-        folder: "_".join(word for word in words(folder) if not split_named(word))
-        for folder in filter(split_named, folders)
-    }
+    rests = {folder: naming.without_split(folder) for folder in folders if split_named(folder)}
     splits = defaultdict(set)
     for folder, rest in rests.items():
         splits[rest].add(split_named(folder))
@@ -138,19 +130,15 @@ def _without_wrappers(nested: list[Folders], splits: list[str]) -> list[Folders]
         by_split[split].append(folders)
     # All that a split's paths share ends where its folders branch.
     shared = {split: _shared_start([f[:-1] for f in paths]) for split, paths in by_split.items()}
-    classes = {
-        name
-        for split, paths in by_split.items()
-        if len(names := {"".join(f[len(shared[split]) :][:1]) for f in paths}) > 1
-        for name in names
-    }
-    skipped = {}
-    for split, wrappers in shared.items():
-        others = classes if len(shared) > 1 else ()
-        kept = (
-            n for n, name in enumerate(wrappers) if name in others or GOOD_CLASS.fullmatch(name)
-        )
-        skipped[split] = next(kept, len(wrappers))
+    classes = set[str]()
+    for split, paths in by_split.items():
+        names = {_name_at(path, len(shared[split])) for path in paths}
+        classes.update(names if len(names) > 1 else ())
+
+    def is_wrapper(name: str) -> bool:
+        return not GOOD_CLASS.fullmatch(name) and (len(shared) == 1 or name not in classes)
+
+    skipped = {split: len(list(takewhile(is_wrapper, names))) for split, names in shared.items()}
     return [folders[skipped[split] :] for split, folders in zip(splits, nested, strict=True)]
 
 
@@ -159,15 +147,16 @@ def _shared_start(nested: list[Folders]) -> Folders:
     return [names[0] for names in levels]
 
 
-def _group_level(nested: list[Folders]) -> slice:
+def _group_level(nested: list[Folders]) -> int:
     """A level that varies comes first, then one named as groups are, then the outermost."""
     merits = []
-    for level in range(max(map(len, nested))):
-        names = {"".join(folders[level : level + 1]) for folders in nested}
+    for level in range(depth := max(map(len, nested))):
+        names = {_name_at(folders, level) for folders in nested}
         numbered = any(map(_has_digit, names))
         if len(names) > 1 or numbered:
-            merits.append((len(names) == 1, min(map(rank_as_group, names)), not numbered, level))
-    return slice(level := min(merits)[-1], level + 1) if merits else slice(0)
+            rank = min(map(naming.rank_as_group, names))
+            merits.append((len(names) == 1, rank, not numbered, level))
+    return min(merits)[-1] if merits else depth  # No file has a folder so deep.
 
 
 def _has_digit(name: str) -> bool:
@@ -175,7 +164,7 @@ def _has_digit(name: str) -> bool:
 
 
 def are_identifiers(names: set[str]) -> bool:
-    """They differ only in a number, as `day3` and `day4`. `2` or `grade2` may be a class."""
+    """Whether names differ only in a number, as `day3` and `day4`. `grade2` may be a class."""
     numbered_class = re.compile(r"((class|grade|label|stage|type)[-_ ]?)?[0-9]{1,2}", re.IGNORECASE)
     patterns = {re.sub("[0-9]+", "0", name) for name in names}
     return len(patterns) == 1 and not any(map(numbered_class.fullmatch, names))

@@ -1,6 +1,7 @@
 """NumPy's .npy and .npz. Pickled arrays are never loaded."""
 
 import zipfile
+from contextlib import nullcontext
 from math import prod
 from pathlib import Path
 from typing import IO, Any
@@ -9,48 +10,36 @@ import numpy as np
 from numpy.lib import format as npy
 
 from hybridnet_cli.data.request import Request
+from hybridnet_cli.data.sources import stacks
 from hybridnet_cli.data.sources.base import Source
-from hybridnet_cli.data.sources.containers import choose
-from hybridnet_cli.data.sources.stacks import (
-    FileStack,
-    Stack,
-    StackSource,
-    require_image_size,
-    unpacked,
-    whole_stack,
-)
+from hybridnet_cli.data.sources.containers import open_container
+from hybridnet_cli.data.sources.stacks import FileStack, Stack, StackSource
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 
 
 def open_npy(path: Path, request: Request) -> Source:
     with open(path, "rb") as file:
-        return StackSource(str(path), _stack(path, file, *_header(file)), None, request.settings)
+        return StackSource(str(path), _stack(path, file), None, request.settings)
 
 
 def read_npy(path: Path) -> Array:
     with open(path, "rb") as file:
-        return whole_stack(_stack(path, file, *_header(file)))
+        return stacks.whole_stack(_stack(path, file))
 
 
 def open_npz(path: Path, request: Request) -> Source:
-    def stack(name: str) -> Stack:
+    def stack_of(name: str) -> Stack:
         with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as stream:
-            shape, _, dtype = header = _header(stream)
-            require_image_size(path, shape, request.settings)
-            _refuse_pickles(path, dtype)
-            with unpacked(path, stream, prod(shape) * dtype.itemsize) as file:
-                return _stack(path, file, *header)
+            stacks.require_image_size(path, shapes[name], request.settings)
+            return _stack(path, stream, packed=True)
 
     with zipfile.ZipFile(path) as archive:
-        if any(each.compress_type > zipfile.ZIP_DEFLATED for each in archive.infolist()):
+        if any(entry.compress_type > zipfile.ZIP_DEFLATED for entry in archive.infolist()):
             raise HybridNetError(f"{path}: NumPy did not compress this; save it with np.savez")
         names = [name for name in archive.namelist() if name.endswith(".npy")]
         shapes = {name[:-4]: _header(archive.open(name))[0] for name in names}
-    chosen = choose(path, shapes, request)
-    labels = whole_stack(stack(chosen.labels)) if chosen.labels else None
-    source = StackSource(chosen.name, stack(chosen.images), labels, request.settings)
-    return chosen.complete(source, shapes, lambda name: whole_stack(stack(name)))
+    return open_container(path, request, shapes, stack_of)
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -58,17 +47,14 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
 
 
-def _refuse_pickles(path: Path, dtype: np.dtype[Any]) -> None:
+def _stack(path: Path, stream: IO[bytes], packed: bool = False) -> Stack:
+    shape, fortran, dtype = _header(stream)
     if dtype.hasobject:
         raise HybridNetError(
             f"{path}: an array holds pickled objects, which are never loaded; save it with a "
             "numeric or string type"
         )
-
-
-def _stack(
-    path: Path, file: IO[bytes], shape: tuple[int, ...], fortran: bool, dtype: np.dtype[Any]
-) -> Stack:
-    _refuse_pickles(path, dtype)
-    stack = FileStack(str(path), file, file.tell(), shape, dtype)
-    return np.memmap(file, dtype, "r", file.tell(), shape, "F") if fortran else stack
+    size = prod(shape) * dtype.itemsize
+    with stacks.unpacked(path, stream, size) if packed else nullcontext(stream) as file:
+        stack = FileStack(path, file, shape, dtype)
+        return np.memmap(file, dtype, "r", file.tell(), shape, "F") if fortran else stack

@@ -2,14 +2,14 @@
 
 import os
 from bisect import bisect
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from itertools import islice
 
 import numpy as np
 
+from hybridnet_cli.data.groups import placed_columns
 from hybridnet_cli.data.listing import is_stray
 from hybridnet_cli.data.naming import TABLE_SUFFIXES, as_text, split_named
 from hybridnet_cli.data.request import Request
@@ -25,60 +25,57 @@ from hybridnet_cli.runtime.progress import report_step
 
 # Of Hugging Face, Tiny ImageNet, Roboflow, Edge Impulse, CVAT and FiftyOne.
 CUSTOMARY = (
-    *("metadata.jsonl", "metadata.csv", "val_annotations.txt", "_classes.csv", "info.labels"),
-    *("annotations.xml", "labels.json"),
-)
+    "metadata.jsonl metadata.csv val_annotations.txt _classes.csv info.labels annotations.xml "
+    "labels.json"
+).split()
 MOST_LOOKED_AT, FIRST_ROWS = 10, 200
 
 
 def use_tables_among(source: FileSource, paths: list[str], request: Request) -> bool:
-    """Take labels and columns from the customary tables among a folder's files, if any has labels.
+    """Take labels and columns from the tables among a folder's files; say whether any has labels.
 
-    Failing those, the only other table that names the images will do.
+    Those with customary names are read, or else the only one that names the images.
     """
-    tables = [
-        p for p in paths if p.lower().endswith(TABLE_SUFFIXES) and not is_stray(os.path.basename(p))
-    ]
+    tables = [path for path in paths if path.lower().endswith(TABLE_SUFFIXES)]
+    tables = [path for path in tables if not is_stray(os.path.basename(path))]
     if parquet := next((path for path in paths if path.endswith("/metadata.parquet")), None):
         note(f"{parquet}: Parquet is not read; if it has the labels, save it as metadata.csv")
-    lacks_classes = request.wants_labels and len(set(source.labels)) == 1
+    folders = set(source.labels)
+    lacks_classes = request.wants_labels and len(folders) == 1
     ids = [source.id(row) for row in range(len(source.paths))]
     names = cache(lambda: ImageNames(ids))
     used = _read(source, ids, [p for p in tables if os.path.basename(p) in CUSTOMARY], request)
     if (unasked := not used) and request.wants_labels:
-        others = [
-            p
-            for p in tables[:MOST_LOOKED_AT]
-            if _names_images(source, Table(p, source.opener), names)
-        ]
+        looked_at = (Table(path, source.opener) for path in tables[:MOST_LOOKED_AT])
+        others = [table.path for table in looked_at if _names_images(source, table, names)]
         with suppress(HybridNetError):  # It was not asked for, so it may be anything.
             used = _read(source, ids, others, request) if len(others) == 1 else []
-    labels = _overlaid(len(ids), [(rows, table.labels.copy) for rows, table in used])
-    columns = defaultdict(list)
-    for rows, table in used:
-        for name, read in table.columns.items():
-            columns[name].append((rows, read))
-    gathered = {name: partial(_overlaid, len(ids), parts) for name, parts in columns.items()}
-    source.columns = {**source.columns, **gathered}
+    labels = np.full(len(ids), "", object)
+    for rows, listed in used:
+        labels[rows] = listed.labels
+    source.columns |= placed_columns(len(ids), [(rows, table.columns) for rows, table in used])
     pairs = {pair for pair in zip(labels, source.labels, strict=True) if pair[0]}
+    if not pairs:
+        if lacks_classes:
+            _note_unused(source, tables, names)
+        return False
+    table_name = used[0][1].name
     one_to_one = all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
-    in_folders = all(source.labels) and (len(set(source.labels)) > 1 or bool(source.splits))
-    if pairs and unasked and not lacks_classes and not one_to_one:
+    if one_to_one and all(folders) and (len(folders) > 1 or source.splits):
+        return True  # The folders give the same classes, and their names stay.
+    if unasked and not lacks_classes and not one_to_one:
         if 2 * np.count_nonzero(labels != "") <= len(labels):
             return False
-        if not are_identifiers(set(source.labels)):
+        if not are_identifiers(folders):
             raise HybridNetError(
-                f"{source.name}: its folders and {used[0][1].name} give other classes; give "
+                f"{source.name}: its folders and {table_name} give other classes; give "
                 "--labels and that table, or --label-column none for the folders"
             )
-    if pairs and not (one_to_one and in_folders):
-        say = note if len(set(source.labels)) > 1 else report_step
-        say(f"{source.name}: the labels are its table's; --label-column none takes its folders'")
-        source.labels, source.leaves_unlabelled = labels, True
-        source.reading = f"labels from {os.path.basename(used[0][1].name)}"
-    elif lacks_classes and not pairs:
-        _note_unused(source, tables, names)
-    return bool(pairs)
+    say = note if len(folders) > 1 else report_step
+    say(f"{source.name}: the labels are its table's; --label-column none takes its folders'")
+    source.labels, source.leaves_unlabelled = labels, True
+    source.reading = f"labels from {os.path.basename(table_name)}"
+    return True
 
 
 def _read(
@@ -89,10 +86,9 @@ def _read(
     order = sorted(range(len(all_ids)), key=all_ids.__getitem__) if paths else []
     for path in paths:
         folder = as_text(os.path.join(os.path.dirname(path), ""))
-        ends = (
-            bisect(order, end, key=all_ids.__getitem__) for end in (folder, f"{folder}\U0010ffff")
-        )
-        beneath = np.array(order[slice(*ends)], int)
+        start = bisect(order, folder, key=all_ids.__getitem__)
+        stop = bisect(order, f"{folder}\U0010ffff", key=all_ids.__getitem__)
+        beneath = np.array(order[start:stop], int)
         if split_named(os.path.basename(path)):  # It is about one split alone.
             beneath = beneath[beneath < len(ids)]
         if not (beneath < len(ids)).any():
@@ -109,13 +105,6 @@ def _read(
         named = (rows >= 0) & (beneath < len(ids))
         tables.append((beneath[named], table[rows[named]]))
     return tables
-
-
-def _overlaid(count: int, parts: list[tuple[Array, Callable[[], Array]]]) -> Array:
-    values = np.full(count, "", object)
-    for rows, read in parts:
-        values[rows] = read()
-    return values
 
 
 def _names_images(source: FileSource, table: Table, names: Callable[[], ImageNames]) -> bool:
@@ -139,7 +128,7 @@ def _note_unused(source: FileSource, inside: list[str], names: Callable[[], Imag
         nearby = sorted(name for name in os.listdir(above) if name.lower().endswith(TABLE_SUFFIXES))
         paths = (os.path.relpath(os.path.join(above, name)) for name in nearby[:MOST_LOOKED_AT])
         tables += map(Table, paths)
-    if table := next((each for each in tables if _names_images(source, each, names)), None):
+    if table := next((table for table in tables if _names_images(source, table, names)), None):
         source.unused_table = table.path
         note(
             f"{source.name}: its {len(source.paths):,} images have no classes, and {table} is not "

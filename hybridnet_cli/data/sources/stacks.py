@@ -11,11 +11,12 @@ from copy import copy
 from io import BufferedIOBase
 from math import prod
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 from hybridnet_cli.data.codecs.checks import require_finite
+from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.naming import as_text
 from hybridnet_cli.data.sources.arrangement import MOST_CHANNELS, Arrange, arrangement
 from hybridnet_cli.data.sources.base import Source, digest
@@ -25,35 +26,19 @@ from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, batches, rows_withi
 from hybridnet_cli.settings.fields import Size, show_size
 from hybridnet_cli.settings.sources import SourceSettings
 
-
-class Stack(Protocol):
-    """An array that gives rows on demand."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-
-    def __getitem__(self, rows: Array, /) -> Array: ...
+Stream: TypeAlias = IO[bytes] | BufferedIOBase
+Stack: TypeAlias = "Array | FileStack"  # or an HDF5 data set: anything that gives rows on demand
 
 
 class FileStack:
-    """A C-ordered array at an offset in a file. Unlike a memory map, it holds no pages."""
+    """A C-ordered array from a file's present position. Unlike a memory map, it holds no pages."""
 
-    def __init__(
-        self,
-        name: str,
-        file: IO[bytes] | BufferedIOBase,
-        offset: int,
-        shape: tuple[int, ...],
-        dtype: Any,
-    ) -> None:
-        self.name, self.offset, self.shape, self.dtype = name, offset, shape, np.dtype(dtype)
+    def __init__(self, name: Path, file: Stream, shape: tuple[int, ...], dtype: Any) -> None:
+        self.name, self.offset, self.shape, self.dtype = name, file.tell(), shape, np.dtype(dtype)
         self.descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self.descriptor)
         promised = prod(shape) * self.dtype.itemsize
-        self.spare = os.fstat(self.descriptor).st_size - offset - promised
+        self.spare = os.fstat(self.descriptor).st_size - self.offset - promised
         self._modified = os.fstat(self.descriptor).st_mtime_ns
         if self.spare < 0:
             raise HybridNetError(
@@ -91,7 +76,7 @@ def scratch_file() -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def unpacked(name: Path, stream: IO[bytes] | BufferedIOBase, size: int) -> Iterator[IO[bytes]]:
+def unpacked(name: Path, stream: Stream, size: int) -> Iterator[IO[bytes]]:
     """The rest of a compressed stream, `size` bytes by its header, in a file to read at will."""
     if size > (free := shutil.disk_usage(tempfile.gettempdir()).free):
         raise HybridNetError(
@@ -111,12 +96,17 @@ def require_image_size(name: Path, shape: tuple[int, ...], settings: SourceSetti
     """Refuse, from its header alone, a stack whose images must exceed --max-pixels."""
     channels = {3: 1, 4: min(shape[1:], default=1)}.get(len(shape), MOST_CHANNELS)
     if prod(shape[1:]) > settings.max_pixels * channels:
-        raise HybridNetError(
-            f"{name}: images of {show_size(shape[1:])} exceed --max-pixels {settings.max_pixels:,}"
-        )
+        raise _too_large(name, shape[1:], settings)
+
+
+def _too_large(name: object, size: tuple[int, ...], settings: SourceSettings) -> HybridNetError:
+    most = settings.max_pixels
+    return HybridNetError(f"{name}: images of {show_size(size)} exceed --max-pixels {most:,}")
 
 
 def whole_stack(stack: Stack) -> Array:
+    if not isinstance(stack, FileStack):
+        return stack[()]
     return stack[np.arange(stack.shape[0])] if prod(stack.shape) else np.empty(0)
 
 
@@ -141,14 +131,10 @@ class StackSource(Source):
         self.arrange = arrange or arrangement(name, stack.shape, settings)
         size = self.arrange(np.empty((0, *stack.shape[1:]), stack.dtype)).shape[1:3]
         if prod(size) > settings.max_pixels:
-            raise HybridNetError(
-                f"{name}: images of {show_size(size)} exceed --max-pixels {settings.max_pixels:,}"
-            )
+            raise _too_large(name, size, settings)
         count = stack.shape[0]
         self.numbers: Sequence[int] = range(count)  # the rows' numbers in ids
-        self.labels = (
-            np.full(count, "", object) if labels is None else labels_of_array(name, labels)
-        )
+        self.labels = labels_of_array(name, np.full(count, "") if labels is None else labels)
         if len(self.labels) != count:
             raise HybridNetError(f"{name}: it has {count:,} images but {len(self.labels):,} labels")
 
@@ -156,27 +142,28 @@ class StackSource(Source):
         return f"{self._text_name}:{self.numbers[row]}"
 
     def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
-        for some, images in self._stacks(rows):
-            yield require_finite(images, map(self.id, some))
+        for batch, images in self._stacks(rows):
+            yield require_finite(images, map(self.id, batch))
 
     def digests(self, rows: Array) -> list[bytes]:
-        found = []
+        hashes = []
         for _, images in self._stacks(rows):
             kind = f"{images.dtype.str}{images.shape[1:]}".encode()
-            found += [digest(image.data, kind) for image in np.ascontiguousarray(images)]
-        return found
+            hashes += [digest(image.data, kind) for image in np.ascontiguousarray(images)]
+        return hashes
 
     def detached(self, rows: Array) -> "StackSource":
         twin = copy(self)
-        twin.columns = {}
+        twin.columns, twin.numbers = Columns(), [self.numbers[row] for row in rows]
         twin.stack = np.concatenate([images for _, images in self._stacks(rows)])
-        twin.arrange, twin.labels, twin.numbers = np.asarray, self.labels[rows], rows.tolist()
+        twin.arrange, twin.labels = np.asarray, self.labels[rows]
         return twin
 
     def _stacks(self, rows: Array) -> Iterator[tuple[Array, Array]]:
         row_bytes = prod(self.stack.shape[1:]) * self.stack.dtype.itemsize
         for batch in batches(len(rows), rows_within(BATCH_BYTES, row_bytes, len(rows))):
+            rising, places = np.unique(rows[batch], return_inverse=True)  # as h5py wants them
             try:
-                yield rows[batch], self.arrange(self.stack[rows[batch]])
+                yield rows[batch], self.arrange(self.stack[rising][places])
             except OSError as error:
                 raise HybridNetError(f"{self.name}: it cannot be read ({error})") from None

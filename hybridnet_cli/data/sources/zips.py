@@ -21,16 +21,13 @@ UTF8_FLAG, UNICODE_PATH = 0x800, 0x7075
 class Archive:
     def __init__(self, path: Path, most_pixels: int) -> None:
         self.zip, self.most_bytes = zipfile.ZipFile(path), MOST_PIXEL_BYTES * most_pixels + 2**24
-        entries = [
-            (_name_of(entry).replace("\\", "/").lstrip("/"), entry) for entry in self.zip.infolist()
-        ]
-        kept = [
-            (name, entry)
-            for name, entry in entries
-            if name[-1:] not in "/" and not any(map(is_stray, name.split("/")))
-        ]
-        self.members = {os.path.join(path, name): entry for name, entry in kept}
-        if hidden := len(kept) - len(self.members):
+        self.members, count = dict[str, zipfile.ZipInfo](), 0
+        for entry in self.zip.infolist():
+            name = _name_of(entry).replace("\\", "/").lstrip("/")
+            if name[-1:] not in "/" and not any(map(is_stray, name.split("/"))):
+                self.members[os.path.join(path, name)] = entry
+                count += 1
+        if hidden := count - len(self.members):
             note(f"{path}: passed over {hidden:,} files whose names recur; zip it anew")
 
     def open(self, path: str) -> IO[bytes]:

@@ -1,22 +1,16 @@
 """The table of labels: the one type that manifests, --labels and every export are read into."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
 
-from hybridnet_cli.data.groups import Columns
-from hybridnet_cli.data.naming import is_image, split_named
-from hybridnet_cli.data.tables.columns import (
-    SPLIT,
-    find_image_column,
-    labels_in_column,
-    read_columns,
-)
+from hybridnet_cli.data.groups import Columns, placed_columns
+from hybridnet_cli.data.naming import LABEL_NAMES, is_image, split_named
+from hybridnet_cli.data.tables.columns import SPLIT, Sheet, find_image_column, read_columns
 from hybridnet_cli.data.tables.matching import ImageNames, NamesNoImages
-from hybridnet_cli.data.tables.rows import LABEL_NAMES, Row, Table, read_rows
+from hybridnet_cli.data.tables.rows import Table, read_rows
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.sources import SourceSettings
@@ -30,7 +24,7 @@ class LabelTable:
     lines: Array  # of the file, for messages
     images: Array  # as the cells name them
     labels: Array
-    columns: Columns  # with `split`, if one names the splits
+    columns: Columns
 
     @classmethod
     def read(
@@ -43,47 +37,43 @@ class LabelTable:
         rows = list(read_rows(table))
         if rows and len(rows[0].cells) > 1:
             names = ImageNames(ids)
-            found = find_image_column(
-                table, rows, lambda cell: is_image(cell) or bool(names.find(cell)), names.exactly
+            sheet, column = find_image_column(
+                table, rows, lambda cell: is_image(cell) or names.find(cell), names.exactly
             )
-            return cls.of_rows(table, *found, settings, named_only)
+            return cls.of_sheet(sheet, column, settings, named_only)
         if named_only:
             raise NamesNoImages(f"{table}: none of its columns names the images")
         headed = len(rows) > len(ids) and rows[0].cells[0].lower() in LABEL_NAMES
-        return cls.in_order(str(table), labels_in_column(table, rows[headed:], 0), ids)
+        return cls.in_order(str(table), Sheet(table, [], rows[headed:]).labels_in(0), ids)
 
     @classmethod
     def in_order(cls, name: str, labels: Array, ids: Sequence[str]) -> Self:
         if len(labels) != len(ids):
             raise HybridNetError(f"{name}: it has {len(labels):,} labels for {len(ids):,} images")
-        return cls(name, np.arange(len(ids)) + 1, np.array(ids, object), labels, {})
+        return cls(name, np.arange(len(ids)) + 1, np.array(ids, object), labels, Columns())
 
     @classmethod
-    def of_rows(
-        cls,
-        table: Table,
-        header: list[str],
-        rows: list[Row],
-        image_column: int,
-        settings: SourceSettings,
-        named_only: bool = False,
+    def of_sheet(
+        cls, sheet: Sheet, image_column: int, settings: SourceSettings, named_only: bool = False
     ) -> Self:
-        lines, images = np.array([row.line for row in rows]), [r.cells[image_column] for r in rows]
-        content = read_columns(table, header, rows, image_column, settings, named_only)
-        return cls(str(table), lines, np.array(images, object), *content)
+        lines, images = np.array([row.line for row in sheet.rows]), sheet.cells(image_column)
+        labels, columns = read_columns(sheet, image_column, settings, named_only)
+        return cls(sheet.table.path, lines, np.array(images, object), labels, columns)
+
+    @property
+    def splits(self) -> list[str]:
+        """Each row's split. It is empty if no column names them."""
+        return list(self.columns.tidied[SPLIT]()) if SPLIT in self.columns.tidied else []
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, rows: Array) -> Self:
         """These rows. Row −1 is blank."""
-        return replace(
-            self,
-            lines=np.append(self.lines, 0)[rows],
-            images=_picked(self.images.copy, rows),
-            labels=_picked(self.labels.copy, rows),
-            columns={name: partial(_picked, read, rows) for name, read in self.columns.items()},
-        )
+        lines = np.append(self.lines, 0)[rows]
+        images, labels = np.append(self.images, "")[rows], np.append(self.labels, "")[rows]
+        columns = placed_columns(len(self) + 1, [(slice(len(self)), self.columns)])[rows]
+        return replace(self, lines=lines, images=images, labels=labels, columns=columns)
 
     def rows_for(self, ids: Sequence[str]) -> Array:
         """The row that names each image, or −1."""
@@ -91,10 +81,10 @@ class LabelTable:
             return np.arange(len(ids))
         names, rows = ImageNames(ids), np.full(len(ids), -1)
         exact = {place for cell in self.images for place in names.exactly(cell)}
-        splits = self.columns[SPLIT]() if SPLIT in self.columns else None
+        splits = self.splits
         for row, cell in enumerate(self.images):
             places = names.exactly(cell) or [p for p in names.find(cell) if p not in exact]
-            if len(places) > 1 and splits is not None:
+            if len(places) > 1 and splits:
                 in_split = (p for p in places if splits[row] in map(split_named, ids[p].split("/")))
                 places = list(in_split) or places
             if len(places) > 1:
@@ -122,7 +112,3 @@ class LabelTable:
         """The rows that are about other images than these."""
         names = ImageNames(ids)
         return self[np.flatnonzero([not names.find(cell) for cell in self.images])]
-
-
-def _picked(read: Callable[[], Array], rows: Array) -> Array:
-    return np.append(read(), "")[rows]

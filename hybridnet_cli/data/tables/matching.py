@@ -12,9 +12,7 @@ from hybridnet_cli.errors import HybridNetError
 
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts it before a file's name.
 WHOLE = re.compile(r"0{0,30}([0-9]{1,30}?)(\.0+)?")
-ELSEWHERE = re.compile(
-    r"/|[A-Za-z]:/|[a-z0-9+-]+://|upload/"
-)  # a path on another machine, or a URL
+ELSEWHERE = re.compile(r"/|[A-Za-z]:/|[a-z0-9+-]+://|upload/")  # another machine's path, or a URL
 
 
 class NamesNoImages(HybridNetError):
@@ -25,9 +23,9 @@ class ImageNames:
     """An image goes by any tail of its path, with or without its suffix, in any Unicode form."""
 
     def __init__(self, ids: Sequence[str]) -> None:
-        self._exact, self._caseless, self._loose = (
-            defaultdict[str, list[int]](list) for _ in range(3)
-        )
+        self._exact = defaultdict[str, list[int]](list)
+        self._caseless = defaultdict[str, list[int]](list)
+        self._loose = defaultdict[str, list[int]](list)
         for place, name in enumerate(ids):
             for tail in _tails(_plain(name)):
                 for form in {tail, _stem(tail)}:
@@ -47,16 +45,16 @@ class ImageNames:
         Failing the exact name, any case or suffix will do, `1` finds `001.bmp`, and an address or
         another machine's path is matched by its longest tail.
         """
-        if found := self._any_case(cell):
-            return found
+        if places := self._any_case(cell):
+            return places
         if not ELSEWHERE.match(name := _plain(cell)):
             number = self._loose.get(_loose(name), []) if WHOLE.fullmatch(name) else []
             return number or self._any_case(_stem(name))
         address = re.split(r"\?(?:d|filepath)=", name)[-1].partition("?")[0]
         tails = _tails(_plain(unquote(address)))
         for tail in *_tails(name), *tails:
-            if found := self._any_case(tail):
-                return found
+            if places := self._any_case(tail):
+                return places
         uploaded = UPLOAD_PREFIX.sub("", tails[-1])
         return self._any_case(uploaded) or self._loose.get(_loose(_stem(uploaded)), [])
 

@@ -13,13 +13,11 @@ from xml.etree.ElementTree import ParseError
 
 from hybridnet_cli.data.listing import FileOpener, open_binary
 from hybridnet_cli.data.naming import SUFFIXES, is_image
-from hybridnet_cli.data.tables.excel import excel_rows
-from hybridnet_cli.data.tables.exports import export_rows
+from hybridnet_cli.data.tables.exports import excel_rows, export_rows
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.progress import log
 
 FIRST_LINES = 50  # Lines that settle the delimiter and the table's width.
-LABEL_NAMES = ("label", "labels", "class", "category", "target", "choice", "diagnosis", "dx", "y")
 TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 LISTED_PATH = re.compile(
     rf'^ ?"?([^"]{{1,4096}}?({"|".join(map(re.escape, SUFFIXES))}))"?[ \t]+(?=\S)', re.IGNORECASE
@@ -49,11 +47,11 @@ class Table:
         return self.path
 
 
-def read_rows(table: Table, delimiters: str = "\t,;|") -> Iterator[Row]:
+def read_rows(table: Table) -> Iterator[Row]:
     """Rows of one width, trimmed, without blank rows, empty last columns, a title or a total."""
     try:
         with open_text(table.opener(table.path)) as text:
-            rows = _without_total(table, _raw_rows(table, text, delimiters))
+            rows = _without_total(table, _raw_rows(table, text))
             head = list(islice(rows, FIRST_LINES))
             width = _width(head)
             while width > 1 and _is_title(head[0].cells):
@@ -66,15 +64,14 @@ def read_rows(table: Table, delimiters: str = "\t,;|") -> Iterator[Row]:
                     )
                 yield Row(line, cells[:filled] + [""] * (width - filled))
     except UnicodeError:
-        raise HybridNetError(
-            f"{table}: its encoding is unknown or mixed; save it as UTF-8"
-        ) from None
+        problem = "its encoding is unknown or mixed; save it as UTF-8"
+        raise HybridNetError(f"{table}: {problem}") from None
     except (csv.Error, json.JSONDecodeError, ParseError) as error:
         raise HybridNetError(f"{table}: this is no sound table ({error})") from None
 
 
 def open_text(file: IO[bytes]) -> io.TextIOWrapper:
-    """Only the cells that are not plain ASCII can tell the encoding."""
+    """A file as text. Its encoding is guessed from the cells that are not plain ASCII."""
     import chardet
 
     lines = islice((line for line in file if not line.isascii()), MOST_TELLING_LINES)
@@ -84,26 +81,22 @@ def open_text(file: IO[bytes]) -> io.TextIOWrapper:
     return io.TextIOWrapper(file, encoding or "utf-8", newline="")
 
 
-def _raw_rows(table: Table, text: io.TextIOWrapper, delimiters: str) -> Iterator[Row]:
+def _raw_rows(table: Table, text: io.TextIOWrapper) -> Iterator[Row]:
     if table.path.lower().endswith(".xlsx"):
-        sheet = excel_rows(
-            table.path,
-            cast(IO[bytes], text.buffer),
-            lambda c: is_image(c) or c.lower() in LABEL_NAMES,
-        )
-        return _trimmed(enumerate(sheet, 1))
+        return _trimmed(enumerate(excel_rows(table.path, cast(IO[bytes], text.buffer)), 1))
     if table.path.lower().endswith((".json", ".jsonl", ".labels", ".xml")):
         return _trimmed(enumerate(export_rows(table.path, text.read())))
+    delimiters = " " if table.path.lower().endswith(".amat") else "\t,;|"
     top = list(islice(text, FIRST_LINES))
-    tried = {d: list(_split(iter(top), d, False)) for d in delimiters}
+    tried = {d: list(_split(top, d, strict=False)) for d in delimiters}
     delimiter = max(tried, key=lambda d: _usual_widths(tried[d]))
     listed = any(LISTED_PATH.match(row.cells[0]) for row in tried[delimiter])
     if listed and _usual_widths(tried[delimiter])[0] == 1:
         delimiter = " "  # `my cat.png 3`, as Caffe's lists have it
-    return _split(chain(top, text), delimiter, True)
+    return _split(chain(top, text), delimiter, strict=True)
 
 
-def _split(lines: Iterator[str], delimiter: str, strict: bool) -> Iterator[Row]:
+def _split(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Row]:
     if delimiter == " ":
         lines = (LISTED_PATH.sub(r'"\1" ', line).replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
@@ -142,10 +135,10 @@ def _usual_widths(rows: list[Row]) -> tuple[int, int]:
 
 
 def _width(rows: list[Row]) -> int:
-    """The usual width, with any last column that most rows leave blank, as few labels do.
+    """The table's width: that of most rows, or more if most rows leave a last column blank.
 
-    Its cells must differ in kind from those that end the other rows. Else they could belong to
-    rows that were pushed to the right.
+    Such a column's cells must differ in kind from those that end the other rows. Else they could
+    belong to rows that were pushed to the right.
     """
     usual, written = _usual_widths(rows)
     ends = set()
