@@ -86,14 +86,14 @@ def _json_records(text: str) -> Iterator[Record]:
 
 
 def _label_studio(task: Record) -> Iterator[Record]:
-    """Its data, and a column for each question that has choices."""
+    """Its data, less any imported label, and a column for each question that has choices."""
     answers = defaultdict(set)
     for annotation in task["annotations"]:
         for result in () if annotation.get("was_cancelled") else annotation["result"]:
             if choices := result.get("value", {}).get("choices"):
                 answers[result.get("from_name", "choice")].update(choices)
     chosen = {question: sorted(choices) for question, choices in answers.items()}
-    data = {key: value for key, value in task["data"].items() if key != "label"}  # imported
+    data = {key: value for key, value in task["data"].items() if key != "label"}
     yield data | chosen | ({"label": next(iter(chosen.values()))} if len(chosen) == 1 else {})
 
 

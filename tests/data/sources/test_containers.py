@@ -65,3 +65,8 @@ def test_matlab_doubles_that_are_stored_as_integers():
     content[144] = 6  # the class of the first array: double
     Path("x.mat").write_bytes(content)
     np.testing.assert_array_equal(pixels(opened("x.mat"))[..., 0], wide)
+
+
+def test_detached_images_keep_their_ids():
+    np.save("x.npy", np.zeros((5, 9, 9), "u1"))
+    assert opened("x.npy")[2:].detached()[1:].detached().ids() == ["x.npy:3", "x.npy:4"]
