@@ -29,7 +29,7 @@ class ToScore(NamedTuple):
 
 
 def predictions_to_score(job: Job, paths: list[Path], model: Path | None) -> ToScore:
-    top = job.given.get("top")
+    name, top = str(paths[0]), job.given.get("top")
     if model:
         from hybridnet_cli.pipeline.predicting import predict_to_score
 
@@ -40,7 +40,7 @@ def predictions_to_score(job: Job, paths: list[Path], model: Path | None) -> ToS
         if len(rows.digests) and not job.splits_by_image:
             groups = with_copies(groups, rows.digests)
         predictions = replace(predictions, groups=None if groups is None else groups.tolist())
-    return to_score(job, str(paths[0]), predictions, grouped_by, top)
+    return to_score(job, name, predictions, grouped_by, top)
 
 
 def to_score(
@@ -48,54 +48,38 @@ def to_score(
 ) -> ToScore:
     require_labels(name, predictions.truth)
     if normal := job.given.get("normal"):
-        predictions = _with_good_class(name, predictions, normal)
-    kept = without_trained(job, name, predictions)
+        if normal not in predictions.classes:
+            raise SettingsError(f"--normal: {name} has no class {normal!r}")
+        predictions = replace(predictions, normal=normal)
+    kept = predictions  # without any image that was trained on, or whose group was
+    if (trained := predictions.trained_on) is not None:
+        groups = group_numbers(predictions.groups)
+        related = trained if groups is None else np.isin(groups, groups[trained])
+        kept = kept.select(rows_to_score(name, kept.ids, trained, related, job.splits_by_image))
     extras: Scores = {"left_out": len(predictions.ids) - len(kept.ids)}
     if kept.groups is not None:
-        grouped_by = (
-            (BY_PATTERN,)
-            if "group_pattern" in job.given
-            else grouped_by or ("what the file keeps", COPIES)
-        )
+        if "group_pattern" in job.given:
+            grouped_by = (BY_PATTERN,)
+        grouped_by = grouped_by or ("what the file keeps", COPIES)
         extras["about"] = {"grouped": describe_groups(kept.groups, grouped_by)}
     return ToScore(kept, top, extras)
 
 
-def _with_good_class(name: str, predictions: Predictions, normal: str) -> Predictions:
-    if normal not in predictions.classes:
-        raise SettingsError(f"--normal: {name} has no class {normal!r}")
-    return replace(predictions, normal=normal)
-
-
-def without_trained(job: Job, name: str, predictions: Predictions) -> Predictions:
-    """Leave out the images that the model was trained on, and the rest of their groups."""
-    if (trained := predictions.trained_on) is None:
-        return predictions
-    groups = group_numbers(predictions.groups)
-    related = trained if groups is None else np.isin(groups, groups[trained])
-    rows = rows_to_score(name, predictions.ids, trained, related, job.splits_by_image)
-    return predictions.select(rows)
-
-
 def _read(job: Job, paths: list[Path]) -> tuple[Predictions, RowDetails, int | None]:
-    top, kind = job.given.get("top"), files.kind_of(paths[0])
-    table = (
-        paths[0] == STDIN
-        or paths[0].is_fifo()
-        or paths[0].suffix.lower() in (".csv", ".tsv", ".txt")
-    )
+    """The predictions in files or tables, their images, and the k of the top-k accuracy."""
+    path, top = paths[0], job.given.get("top")
+    kind = files.kind_of(path)
+    table = path == STDIN or path.is_fifo() or path.suffix.lower() in (".csv", ".tsv", ".txt")
     if kind == "features" or not (kind or table):
-        raise SettingsError(f"{paths[0]}: these are no predictions; add --model to classify them")
+        raise SettingsError(f"{path}: these are no predictions; add --model to classify them")
     if "limit" in job.given or (kind and "labels" in job.given):
-        raise SettingsError(
-            f"{paths[0]}: give --labels and --limit to classify, not with predictions"
-        )
+        raise SettingsError(f"{path}: give --labels and --limit to classify, not with predictions")
     if RejectSettings.own(job.given):
-        raise SettingsError(f"{paths[0]}: give --reject and --min-probability to classify")
+        raise SettingsError(f"{path}: give --reject and --min-probability to classify")
     if kind:
         return *read_all_predictions(paths, whole=len(paths) > 1)[:2], top
     predictions, listed = read_prediction_tables(job, paths)
     if (top := top or listed) > listed:
-        raise SettingsError(f"{paths[0]}: it lists {listed} classes an image; classify with --top")
+        raise SettingsError(f"{path}: it lists {listed} classes an image; classify with --top")
     truth = np.array(predictions.truth, object)
-    return predictions, RowDetails(str(paths[0]), predictions.ids, truth, np.empty(0), {}), top
+    return predictions, RowDetails(str(path), predictions.ids, truth, np.empty(0), {}), top
