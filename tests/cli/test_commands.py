@@ -61,8 +61,8 @@ def test_flags_beat_variables_beat_the_config_beats_the_preset(made, tmp_path):
     [
         ("run nowhere", 1, "nowhere: there is no such file"),
         ("run empty", 1, "empty: there are no images"),
-        ("run one.npz", 1, "one.npz: all its images are of one class"),
-        ("run bare.npz", 1, "bare.npz: 24 of its 24 images have no label"),
+        ("tune one.npz -o t.toml", 1, "one.npz: all its images are of one class"),
+        ("tune bare.npz -o t.toml", 1, "bare.npz: 24 of its 24 images have no label"),
         ("run {folder} --test bare.npz", 1, "bare.npz: the images have no labels"),
         ("run {folder} --patch 15", 2, "patch of 15x15 is larger"),
         ("run {folder} --patch 3 --num-filters 30,8", 2, "30 filters"),

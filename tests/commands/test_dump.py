@@ -13,7 +13,7 @@ from tests.support import SMALL, dataset, hybridnet, stripes, write_npz
 @pytest.mark.parametrize("reduce", [0, 3])
 def test_every_format_reads_back(reduce):
     images, labels = stripes()
-    names = np.array(["=1+1", "a\tb", "é\n"])[labels]
+    names = np.array(["=1+1", "a\tb", "é\nè"])[labels]
     source = write_npz("x.npz", images, names)
     store = api.extract(source, api.learn_filters(source, "f.h5", **SMALL, reduce=reduce), "s.h5")
     features = dataset(store, "features")
@@ -21,7 +21,7 @@ def test_every_format_reads_back(reduce):
     header, *rows = csv.reader(StringIO(hybridnet("dump", store).stdout), "excel-tab")
     assert header[:3] == ["id", "label", "f0"]
     assert [row[0] for row in rows] == dataset(store, "ids")
-    assert [row[1] for row in rows[::8]] == ["'=1+1", "a\tb", "é\n"]
+    assert [row[1] for row in rows[::8]] == ["'=1+1", "a\tb", "é\nè"]
     np.testing.assert_array_equal(np.array([row[2:] for row in rows], features.dtype), features)
 
     np.testing.assert_array_equal(np.load(api.dump(store, "f.npy")), features, strict=True)
