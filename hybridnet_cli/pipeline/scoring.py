@@ -40,6 +40,12 @@ def predictions_to_score(job: Job, paths: list[Path], model: Path | None) -> ToS
         if len(rows.digests) and not job.splits_by_image:
             groups = with_copies(groups, rows.digests)
         predictions = replace(predictions, groups=None if groups is None else groups.tolist())
+    return to_score(job, name, predictions, grouped_by, top)
+
+
+def to_score(
+    job: Job, name: str, predictions: Predictions, grouped_by: tuple[str, ...], top: int | None
+) -> ToScore:
     require_labels(name, predictions.truth)
     if normal := job.given.get("normal"):
         if normal not in predictions.classes:
