@@ -11,26 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybridnet_cli.kernels import simd
 from hybridnet_cli.kernels.compiling import helper, kernel
-from hybridnet_cli.kernels.simd import (
-    add_own_taps,
-    add_taps,
-    borrowed,
-    no_signs,
-    shift_in_signs,
-    start_code_tile,
-    start_line_tile,
-    start_map_tile,
-    store_codes,
-    store_tile,
-    transpose,
-)
 from hybridnet_cli.kernels.vectors import (
     CODE_FILTERS,
     LANES,
     LINE_FILTERS,
     MAP_FILTERS,
     PIXELS,
+    U,
     aligned,
 )
 from hybridnet_cli.runtime.arrays import Array, code_type
@@ -39,7 +28,6 @@ EDGE = PIXELS - 1  # A tile may reach this far beyond either end of a line.
 SPARE = max(MAP_FILTERS, CODE_FILTERS)  # Zero filters that fill the last tile.
 SEPARABLE = 1e-6  # A filter this close to an outer product is one.
 NO_FACTORS = np.empty((0, 0)), np.empty((0, 0)), np.empty(0)
-U = np.uint64  # Unsigned indexes spare numba's test for negative ones.
 
 
 class Taps(NamedTuple):
@@ -74,14 +62,12 @@ def taps_of(weights: Array, bias: Array, separate: bool = True) -> Taps:
 
 
 def _factors(filters: Array) -> tuple[Array, Array, Array]:
-    """Distinct columns, a row for each matrix, and its column's number. None if some has none."""
+    """Write matrix f as down[sources[f]] ⊗ across[f]. Gives NO_FACTORS if any is no product."""
     down, across, sources = list[Array](), [], []
     for matrix in filters:
         for source, column in enumerate([*down, np.linalg.svd(matrix, False)[0][:, 0]]):
-            if (
-                np.abs(matrix - np.outer(column, column @ matrix)).max()
-                <= SEPARABLE * np.abs(matrix).max()
-            ):
+            error = np.abs(matrix - np.outer(column, column @ matrix)).max()
+            if error <= SEPARABLE * np.abs(matrix).max():
                 down[source : source + 1] = [column]
                 across.append(column @ matrix)
                 sources.append(source)
@@ -165,19 +151,11 @@ def correlate(sums: Any, bundle: Array, m: int, y: int, x: int, weights: Array, 
     top, bottom = _overlap(y, 1, rows, height)
     left, right = _overlap(x, PIXELS, columns, pitch - 2 * EDGE)
     at = (m * channels * height + y + top - (rows >> 1)) * pitch + EDGE + x + left - (columns >> 1)
-    return add_taps(
-        sums,
-        bundle,
-        (at, height * pitch, pitch, 1),
-        weights,
-        (
-            (top * columns + left) * filters + first,
-            rows * columns * filters,
-            columns * filters,
-            filters,
-        ),
-        (channels, bottom - top, right - left),
-    )
+    tap = (top * columns + left) * filters + first
+    pixel_walk = at, height * pitch, pitch, 1
+    tap_walk = tap, rows * columns * filters, columns * filters, filters
+    box = channels, bottom - top, right - left
+    return simd.add_taps(sums, bundle, pixel_walk, weights, tap_walk, box)
 
 
 @helper
@@ -186,9 +164,9 @@ def _run_down(bundle: Array, m: int, y: int, taps: Taps, lines: Array) -> None:
     pitch = bundle.shape[3]
     for first in range(0, taps.factors, LINE_FILTERS):
         for x in range(0, pitch - 2 * EDGE, PIXELS):
-            sums = start_line_tile(taps.bias, taps.filters)  # The spare biases are zero.
+            sums = simd.start_line_tile(taps.bias, taps.filters)  # The spare biases are zero.
             sums = correlate(sums, bundle, m, y, x, taps.weights, first)
-            store_tile(sums, lines, first * pitch + EDGE + x, pitch)
+            simd.store_tile(sums, lines, first * pitch + EDGE + x, pitch)
 
 
 @helper
@@ -199,10 +177,9 @@ def _respond(
         return correlate(sums, bundle, m, y, x, taps.weights, first)
     (columns, filters), pitch = taps.across.shape, bundle.shape[3]
     left, right = _overlap(x, PIXELS, columns, pitch - 2 * EDGE)
-    pixel, tap = EDGE + x + left - (columns >> 1), left * filters + first
-    return add_own_taps(
-        sums, lines, (pixel, pitch), taps.sources, first, taps.across, (tap, filters), right - left
-    )
+    pixel = EDGE + x + left - (columns >> 1), pitch
+    tap = left * filters + first, filters, right - left, first
+    return simd.add_line_taps(sums, lines, pixel, taps.sources, taps.across, tap)
 
 
 @kernel
@@ -214,9 +191,9 @@ def _convolve(bundle: Array, taps: Taps, lines: Array, out: Array) -> None:
             for first in range(0, taps.filters, MAP_FILTERS):
                 line = ((m * taps.filters + first) * height + y) * pitch + EDGE
                 for x in range(0, pitch - 2 * EDGE, PIXELS):
-                    sums = start_map_tile(taps.bias, first)
+                    sums = simd.start_map_tile(taps.bias, first)
                     sums = _respond(sums, bundle, m, y, x, taps, first, lines)
-                    store_tile(sums, out, line + x, height * pitch)
+                    simd.store_tile(sums, out, line + x, height * pitch)
 
 
 @kernel
@@ -224,7 +201,7 @@ def _convolve_and_hash(
     bundle: Array, taps: Taps, lines: Array, zero: Array, mixed: Array, codes: Array
 ) -> None:
     """`mixed` holds one bundle's codes, a vector for each pixel, until they are transposed."""
-    bundle, taps, lines = borrowed((bundle, taps, lines))
+    bundle, taps, lines = simd.borrowed((bundle, taps, lines))
     maps, height, width = len(bundle) // len(zero), bundle.shape[2], bundle.shape[3] - 2 * EDGE
     size, spare = codes.shape[1], -taps.filters % CODE_FILTERS
     for b in range(len(zero)):
@@ -232,12 +209,12 @@ def _convolve_and_hash(
             for y in range(height):
                 _run_down(bundle, b * maps + m, y, taps, lines)
                 for x in range(0, width, PIXELS):
-                    signs = no_signs()
+                    signs = simd.no_signs()
                     for first in range(0, taps.filters, CODE_FILTERS):
-                        sums = start_code_tile(taps.bias, first)
+                        sums = simd.start_code_tile(taps.bias, first)
                         sums = _respond(sums, bundle, b * maps + m, y, x, taps, first, lines)
-                        signs = shift_in_signs(signs, sums, zero, b * LANES)
-                    store_codes(signs, spare, mixed, (m * height + y) * width + x)
+                        signs = simd.shift_in_signs(signs, sums, zero, b * LANES)
+                    simd.store_codes(signs, spare, mixed, (m * height + y) * width + x)
         for pixel in range(0, size, LANES):
             at = pixel if pixel + LANES < size else size - LANES
-            transpose(codes, b * LANES * size + at, size, mixed, at * LANES)
+            simd.transpose(codes, b * LANES * size + at, size, mixed, at * LANES)

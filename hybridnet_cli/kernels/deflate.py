@@ -13,10 +13,9 @@ import numpy as np
 
 from hybridnet_cli.kernels.compiling import helper, kernel
 from hybridnet_cli.kernels.simd import lowest_bit, nonzero_bits, store_word
-from hybridnet_cli.kernels.vectors import MASK
+from hybridnet_cli.kernels.vectors import MASK, U
 from hybridnet_cli.runtime.arrays import Array
 
-U = np.uint64
 END, SYMBOLS = 256, 286
 # Deflate allows 15 bits. But `_put` fits up to four codes (three zeros and a value) into one
 # 64-bit word, behind as many as 7 bits that are waiting.
@@ -27,7 +26,6 @@ LENGTHS = [*accumulate((2**bits for bits in EXTRA_BITS[:-2]), initial=3), 258]  
 LONGEST_GAP = 259  # One zero, and the longest copy of it.
 SPARE = 256  # Bytes for a stream's header and trailer.
 ADLER = U(65521)  # The modulus of zlib's checksum.
-
 
 Bits = tuple[int, int]  # a value, first bit lowest, and its length
 

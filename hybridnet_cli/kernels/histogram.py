@@ -6,11 +6,11 @@ import numpy as np
 
 from hybridnet_cli.kernels.compiling import helper, kernel
 from hybridnet_cli.kernels.simd import borrowed
+from hybridnet_cli.kernels.vectors import U
 from hybridnet_cli.runtime.arrays import Array
 
 SIDE_BY_SIDE = 3  # Maps that are counted together.
 BINS_A_PIXEL = 6  # Counting a pixel takes as long as adding up so many bins of four quarters.
-U = np.uint64  # Unsigned indexes spare numba's test for negative ones.
 
 
 class Counting(NamedTuple):
@@ -112,17 +112,17 @@ def _block_histograms(
         _clear(out, n, start, cell_count * maps * bins if levels else 0)
         for first in range(0, maps, together):
             last = first + together if first + together < maps else maps
-            some, size = (first, last, bins), (last - first) * bins
+            map_range, size = (first, last, bins), (last - first) * bins
             _clear(scratch, 0, 0, scratch.size)
             for part in range(len(scratch) - 2):
-                _count(codes, n, some, corners[part], pixels, scratch, 2 + part, 0)
+                _count(codes, n, map_range, corners[part], pixels, scratch, 2 + part, 0)
             for block in range(len(parts)):
                 counts, row, at = out, n, start + (block * maps + first) * bins
                 if levels:
                     counts, row, at = scratch, 0, 0
                 if parts.shape[1] == 1:
                     _clear(counts, row, at, size)
-                    _count(codes, n, some, corners[block], pixels, counts, row, at)
+                    _count(codes, n, map_range, corners[block], pixels, counts, row, at)
                 else:
                     a, b = U(2 + parts[block, 0]), U(2 + parts[block, 1])
                     c, d = U(2 + parts[block, 2]), U(2 + parts[block, 3])

@@ -8,8 +8,7 @@ pixel, not k⁴/2.
 import numpy as np
 
 from hybridnet_cli.kernels.compiling import kernel
-from hybridnet_cli.kernels.simd import add_products
-from hybridnet_cli.kernels.vectors import DOUBLES
+from hybridnet_cli.kernels.vectors import U
 from hybridnet_cli.runtime.arrays import Array
 
 
@@ -52,12 +51,9 @@ def _window_sums(
             for p in range(size + 1):
                 running[p] = 0
             length = size - lag
-            whole = length - length % DOUBLES
             for n in range(count):
-                for p in range(0, whole, DOUBLES):
-                    add_products(running, p + 1, images, n * size + p, n * size + p + lag)
-                for p in range(whole, length):
-                    running[p + 1] += np.float64(images[n, p]) * images[n, p + lag]
+                for p in range(length):
+                    running[U(p + 1)] += np.float64(images[n, U(p)]) * images[n, U(p + lag)]
             for p in range(length):
                 running[p + 1] += running[p]
         sums[pair] = 0

@@ -22,7 +22,7 @@ def rectified_sums(
     out = np.empty((len(bundle) * LANES, *sums.shape[:2]), np.float32)
     places = np.zeros((len(regions), regions.shape[1] + EDGE), np.int64)
     places[:, :-EDGE] = regions * sums.shape[1]
-    live = np.asarray(gains[:, 0, :, EDGE:-EDGE].any(axis=(0, 3)))  # Those without add nothing.
+    live = np.asarray(gains[:, 0, :, EDGE:-EDGE].any(axis=(0, 3)))  # Other pixels add nothing.
     down, across = np.flatnonzero(live.any(axis=1)), np.flatnonzero(live.any(axis=0))
     box = (down[0], down[-1] + 1, across[0], across[-1] + 1) if len(down) else (0, 0, 0, 0)
     _rectified_sums(bundle, gains, box, taps, float(threshold), places, sums.ravel(), out)
@@ -51,6 +51,6 @@ def _rectified_sums(
                     tile = start_code_tile(taps.bias, first)
                     tile = correlate(tile, bundle, b, y, x, taps.weights, first)
                     at, place = (b * len(places) + y) * pitch + EDGE + x, y * places.shape[1] + x
-                    add_rectified(tile, gains, at, threshold, sums, places, place, 2 * first)
+                    add_rectified(tile, gains, threshold, sums, places, (at, place, 2 * first))
         for at in range(0, size, LANES):
             transpose(out, b * LANES * size + at, size, sums, at * LANES)

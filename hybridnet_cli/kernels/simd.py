@@ -5,7 +5,7 @@ here. They take a C-contiguous array and a flat index, and check no bounds.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from itertools import product
 from typing import Any
 
@@ -18,7 +18,6 @@ from numba.extending import intrinsic, models, register_model
 from hybridnet_cli.kernels.compiling import helper
 from hybridnet_cli.kernels.vectors import (
     CODE_FILTERS,
-    DOUBLES,
     GROUP,
     LANES,
     LINE_FILTERS,
@@ -50,8 +49,8 @@ class _VectorModel(models.PrimitiveModel):
 class _Emitter:
     """Writes LLVM vector instructions."""
 
-    def __init__(self, context: Any, builder: Any) -> None:
-        self.context, self.builder = context, builder
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
 
     def _pointer(self, array: Any, at: Any, skip: int, lanes: int) -> Any:
         element = self.builder.gep(array, [self.builder.add(at, at.type(skip))])
@@ -135,21 +134,43 @@ class _Emitter:
         return cgutils.pack_array(self.builder, packed)
 
 
-def _operation(result: Any, arguments: tuple[Any, ...], body: Callable[..., Any]) -> Any:
-    """An intrinsic whose `body` gets an emitter, arrays as data pointers, and int64 indexes."""
+UPDATED = None  # as a result: the type of the first argument, whose next value the operation gives
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = [
-            context.make_array(kind)(context, builder, value).data
-            if isinstance(kind, types.Array)
-            else value
-            for kind, value in zip(signature.args, values, strict=True)
-        ]
-        value = body(_Emitter(context, builder), *operands)
-        return context.get_dummy_value() if value is None else value
 
-    widened = [types.int64 if isinstance(kind, types.Integer) else kind for kind in arguments]
-    return result(*widened), generate
+def _operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make a function that writes LLVM instructions an operation that kernels can call.
+
+    The function gets an emitter and then the kernel's arguments, with arrays as data pointers.
+    """
+
+    def decorate(write: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            operands = [
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Array)
+                else value
+                for kind, value in zip(signature.args, values, strict=True)
+            ]
+            value = write(_Emitter(builder), *operands)
+            return context.get_dummy_value() if value is None else value
+
+        @wraps(write)
+        def typed(_: Any, *kinds: Any) -> Any:
+            returned = kinds[0] if result is UPDATED else result
+            return returned(*map(_operand_type, kinds)), generate
+
+        return intrinsic(typed)
+
+    return decorate
+
+
+def _operand_type(kind: Any) -> Any:
+    """Whole numbers become int64, also in tuples, and real numbers float32."""
+    if isinstance(kind, types.BaseTuple):
+        return types.Tuple(list(map(_operand_type, kind)))
+    if isinstance(kind, types.Number):
+        return types.int64 if isinstance(kind, types.Integer) else types.float32
+    return kind
 
 
 @intrinsic
@@ -179,16 +200,10 @@ def borrowed(_: Any, arguments: Any) -> Any:
 
 
 def _tile_starter(filters: int) -> Any:
-    kind = types.UniTuple(types.UniTuple(_Vector(LANES), PIXELS), filters)
-
-    @intrinsic
-    def start(_: Any, bias: Any, at: Any) -> Any:
+    @_operation(types.UniTuple(types.UniTuple(_Vector(LANES), PIXELS), filters))
+    def start(emit: _Emitter, bias: Any, at: Any) -> Any:
         """sums[f, p] = bias[at + f]"""
-
-        def body(e: _Emitter, bias: Any, at: Any) -> Any:
-            return e.pack([[e.broadcast(bias, at, f)] * PIXELS for f in range(filters)])
-
-        return _operation(kind, (bias, at), body)
+        return emit.pack([[emit.broadcast(bias, at, f)] * PIXELS for f in range(filters)])
 
     return start
 
@@ -198,206 +213,144 @@ start_code_tile = _tile_starter(CODE_FILTERS)
 start_line_tile = _tile_starter(LINE_FILTERS)
 
 
-@intrinsic
-def add_taps(_: Any, sums: Any, bundle: Any, pixel: Any, weights: Any, tap: Any, box: Any) -> Any:
+@_operation(UPDATED)
+def add_taps(
+    emit: _Emitter, sums: Any, bundle: Any, pixel: Any, weights: Any, tap: Any, box: Any
+) -> Any:
     """sums[f, p] + Σ weights[tap + f] * bundle[pixel + p], over a box of taps that is not empty.
 
     `pixel` and `tap` each hold a start, and then a step for each of the box's three axes.
     """
+    b = emit.builder
+    pixel, tap, box = (cgutils.unpack_tuple(b, numbers) for numbers in (pixel, tap, box))
+    pixel = [b.mul(number, number.type(LANES)) for number in pixel]
 
-    def body(e: _Emitter, sums: Any, bundle: Any, pixel: Any, weights: Any, *rest: Any) -> Any:
-        b, zero = e.builder, ir.IntType(64)(0)
-        pixel, tap, box = (cgutils.unpack_tuple(b, each) for each in (pixel, *rest))
-        pixel = [b.mul(each, each.type(LANES)) for each in pixel]
+    def walk(axis: int, sums: Any, bundle: Any, weights: Any) -> Any:
+        if axis < len(box):
+            walks = [(bundle, pixel[1 + axis]), (weights, tap[1 + axis])]
+            return emit.repeat(box[axis], sums, walks, partial(walk, axis + 1))
+        run = emit.pixels(bundle, ir.IntType(64)(0))
+        return emit.add_weighted(sums, weights, lambda _: run)
 
-        def walk(axis: int, sums: Any, bundle: Any, weights: Any) -> Any:
-            if axis < len(box):
-                walks = [(bundle, pixel[1 + axis]), (weights, tap[1 + axis])]
-                return e.repeat(box[axis], sums, walks, partial(walk, axis + 1))
-            run = e.pixels(bundle, zero)
-            return e.add_weighted(sums, weights, lambda _: run)
-
-        return walk(0, sums, b.gep(bundle, pixel[:1]), b.gep(weights, tap[:1]))
-
-    places, sides = (types.UniTuple(types.int64, length) for length in (4, 3))
-    return _operation(sums, (sums, bundle, places, weights, places, sides), body)
+    return walk(0, sums, b.gep(bundle, pixel[:1]), b.gep(weights, tap[:1]))
 
 
-@intrinsic
-def add_own_taps(
-    _: Any,
-    sums: Any,
-    lines: Any,
-    pixel: Any,
-    sources: Any,
-    first: Any,
-    weights: Any,
-    tap: Any,
-    count: Any,
+@_operation(UPDATED)
+def add_line_taps(
+    emit: _Emitter, sums: Any, lines: Any, pixel: Any, sources: Any, weights: Any, tap: Any
 ) -> Any:
     """As `add_taps` along one line, where filter f reads line sources[first + f].
 
-    `pixel` holds the start and the length of a line, and `tap` a start and a step.
+    `pixel` holds a start and the length of a line, and `tap` a start, a step, a count and `first`.
     """
+    b = emit.builder
+    at, pitch = cgutils.unpack_tuple(b, pixel)
+    tap, step, count, first = cgutils.unpack_tuple(b, tap)
+    starts = [b.mul(emit.element(sources, first, f), pitch) for f in range(sums.type.count)]
 
-    def body(e: _Emitter, *operands: Any) -> Any:
-        sums, lines, pixel, sources, first, weights, tap, count = operands
-        b = e.builder
-        (at, pitch), (tap, step) = (cgutils.unpack_tuple(b, each) for each in (pixel, tap))
-        starts = [b.mul(e.element(sources, first, f), pitch) for f in range(sums.type.count)]
+    def add(sums: Any, lines: Any, weights: Any) -> Any:
+        return emit.add_weighted(sums, weights, lambda f: emit.pixels(lines, starts[f]))
 
-        def add(sums: Any, lines: Any, weights: Any) -> Any:
-            return e.add_weighted(sums, weights, lambda f: e.pixels(lines, starts[f]))
-
-        line = b.gep(lines, [b.mul(at, at.type(LANES))]), at.type(LANES)
-        return e.repeat(count, sums, [line, (b.gep(weights, [tap]), step)], add)
-
-    pair = types.UniTuple(types.int64, 2)
-    return _operation(sums, (sums, lines, pair, sources, first, weights, pair, count), body)
+    line = b.gep(lines, [b.mul(at, at.type(LANES))]), at.type(LANES)
+    return emit.repeat(count, sums, [line, (b.gep(weights, [tap]), step)], add)
 
 
-@intrinsic
-def store_tile(_: Any, sums: Any, out: Any, at: Any, pitch: Any) -> Any:
+@_operation(types.none)
+def store_tile(emit: _Emitter, sums: Any, out: Any, at: Any, pitch: Any) -> None:
     """out[at + f * pitch + p] = sums[f, p]"""
-
-    def body(e: _Emitter, sums: Any, out: Any, at: Any, pitch: Any) -> None:
-        for row in e.unpack(sums):
-            e.store_pixels(row, out, at)
-            at = e.builder.add(at, pitch)
-
-    return _operation(types.none, (sums, out, at, pitch), body)
+    for row in emit.unpack(sums):
+        emit.store_pixels(row, out, at)
+        at = emit.builder.add(at, pitch)
 
 
-@intrinsic
+@_operation(types.none)
 def add_rectified(
-    _: Any,
-    sums: Any,
-    gains: Any,
-    at: Any,
-    threshold: Any,
-    out: Any,
-    places: Any,
-    place: Any,
-    skip: Any,
-) -> Any:
-    """out[places[place + p] + skip + 2f + s] += max(0, ±gains[at + p] * sums[f, p] − threshold)"""
+    emit: _Emitter, sums: Any, gains: Any, threshold: Any, out: Any, places: Any, where: Any
+) -> None:
+    """out[places[place + p] + skip + 2f + s] += max(0, ±gains[at + p] * sums[f, p] − threshold)
 
-    def body(e: _Emitter, *operands: Any) -> None:
-        sums, gains, at, threshold, out, places, place, skip = operands
-        b, less = e.builder, e.builder.fneg(e.splat(threshold, LANES))
-        for p, gain in enumerate(e.pixels(gains, at)):
-            to = b.mul(b.add(e.element(places, place, p), skip), skip.type(LANES))
-            for n, (row, factor) in enumerate(product(e.unpack(sums), (gain, b.fneg(gain)))):
-                excess, zero = e.multiply_add(factor, row[p], less), gain.type(None)
-                excess = b.select(b.fcmp_ordered(">", excess, zero), excess, zero)
-                e.store(b.fadd(e.load(out, to, LANES, n * LANES), excess), out, to, n * LANES)
-
-    return _operation(types.none, (sums, gains, at, types.float32, out, places, place, skip), body)
+    `where` holds `at`, `place` and `skip`.
+    """
+    b = emit.builder
+    at, place, skip = cgutils.unpack_tuple(b, where)
+    less = b.fneg(emit.splat(threshold, LANES))
+    for p, gain in enumerate(emit.pixels(gains, at)):
+        to = b.mul(b.add(emit.element(places, place, p), skip), skip.type(LANES))
+        for n, (row, factor) in enumerate(product(emit.unpack(sums), (gain, b.fneg(gain)))):
+            excess, zero = emit.multiply_add(factor, row[p], less), gain.type(None)
+            excess = b.select(b.fcmp_ordered(">", excess, zero), excess, zero)
+            emit.store(b.fadd(emit.load(out, to, LANES, n * LANES), excess), out, to, n * LANES)
 
 
 _WORDS = _Vector(LANES, real=False)
 
 
-@intrinsic
-def no_signs(_: Any) -> Any:
+@_operation(types.UniTuple(_WORDS, PIXELS))
+def no_signs(emit: _Emitter) -> Any:
     """signs[p] = 0"""
-    kind = types.UniTuple(_WORDS, PIXELS)
-    return _operation(kind, (), lambda e: ir.ArrayType(_WORDS.llvm, PIXELS)(None))
+    return ir.ArrayType(_WORDS.llvm, PIXELS)(None)
 
 
-@intrinsic
-def shift_in_signs(_: Any, signs: Any, sums: Any, zero: Any, at: Any) -> Any:
+@_operation(UPDATED)
+def shift_in_signs(emit: _Emitter, signs: Any, sums: Any, zero: Any, at: Any) -> Any:
     """signs[p] with one more bit for each filter: sums[f, p] > zero[at:]"""
-
-    def body(e: _Emitter, signs: Any, sums: Any, zero: Any, at: Any) -> Any:
-        b, rows, codes = e.builder, e.unpack(sums), cgutils.unpack_tuple(e.builder, signs)
-        zero = e.load(zero, at, LANES)
-        for p, code in enumerate(codes):
-            code = b.shl(code, _WORDS.llvm([len(rows)] * LANES))
-            for place, row in enumerate(reversed(rows)):
-                bit = b.zext(b.fcmp_ordered(">", row[p], zero), _WORDS.llvm)
-                code = b.or_(code, b.shl(bit, _WORDS.llvm([place] * LANES)))
-            codes[p] = code
-        return cgutils.pack_array(b, codes)
-
-    return _operation(signs, (signs, sums, zero, at), body)
+    b, rows, codes = emit.builder, emit.unpack(sums), cgutils.unpack_tuple(emit.builder, signs)
+    zero = emit.load(zero, at, LANES)
+    for p, code in enumerate(codes):
+        code = b.shl(code, _WORDS.llvm([len(rows)] * LANES))
+        for place, row in enumerate(reversed(rows)):
+            bit = b.zext(b.fcmp_ordered(">", row[p], zero), _WORDS.llvm)
+            code = b.or_(code, b.shl(bit, _WORDS.llvm([place] * LANES)))
+        codes[p] = code
+    return cgutils.pack_array(b, codes)
 
 
-@intrinsic
-def store_codes(_: Any, signs: Any, spare: Any, out: Any, at: Any) -> Any:
+@_operation(types.none)
+def store_codes(emit: _Emitter, signs: Any, spare: Any, out: Any, at: Any) -> None:
     """out[at + p] = signs[p] >> spare"""
-
-    def body(e: _Emitter, signs: Any, spare: Any, out: Any, at: Any) -> None:
-        b, narrow = e.builder, ir.VectorType(out.type.pointee, LANES)
-        spare = e.splat(b.trunc(spare, ir.IntType(32)), LANES)
-        codes = [b.trunc(b.lshr(code, spare), narrow) for code in cgutils.unpack_tuple(b, signs)]
-        e.store_pixels(codes, out, at)
-
-    return _operation(types.none, (signs, spare, out, at), body)
+    b, narrow = emit.builder, ir.VectorType(out.type.pointee, LANES)
+    spare = emit.splat(b.trunc(spare, ir.IntType(32)), LANES)
+    codes = [b.trunc(b.lshr(code, spare), narrow) for code in cgutils.unpack_tuple(b, signs)]
+    emit.store_pixels(codes, out, at)
 
 
 # Runs of elements.
 
 
-@intrinsic
-def transpose(_: Any, out: Any, to: Any, pitch: Any, source: Any, at: Any) -> Any:
+@_operation(types.none)
+def transpose(emit: _Emitter, out: Any, to: Any, pitch: Any, source: Any, at: Any) -> None:
     """out[to + i * pitch + j] = source[at + j * LANES + i] for i and j below LANES"""
-
-    def body(e: _Emitter, out: Any, to: Any, pitch: Any, source: Any, at: Any) -> None:
-        rows, half = [e.load(source, at, LANES, j * LANES) for j in range(LANES)], LANES // 2
-        zips = [[h + k // 2 + k % 2 * LANES for k in range(LANES)] for h in (0, half)]
-        for _ in range(half.bit_length()):
-            rows = [
-                e.builder.shuffle_vector(rows[j], rows[j + half], _WORDS.llvm(order))
-                for j in range(half)
-                for order in zips
-            ]
-        for row in rows:
-            e.store(row, out, to)
-            to = e.builder.add(to, pitch)
-
-    return _operation(types.none, (out, to, pitch, source, at), body)
+    rows, half = [emit.load(source, at, LANES, j * LANES) for j in range(LANES)], LANES // 2
+    zips = [[h + k // 2 + k % 2 * LANES for k in range(LANES)] for h in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [
+            emit.builder.shuffle_vector(rows[j], rows[j + half], _WORDS.llvm(order))
+            for j in range(half)
+            for order in zips
+        ]
+    for row in rows:
+        emit.store(row, out, to)
+        to = emit.builder.add(to, pitch)
 
 
-@intrinsic
-def store_word(_: Any, out: Any, at: Any, word: Any) -> Any:
+@_operation(types.none)
+def store_word(emit: _Emitter, out: Any, at: Any, word: Any) -> None:
     """out[at : at + 8] = the bytes of a word, lowest first"""
-
-    def body(e: _Emitter, out: Any, at: Any, word: Any) -> None:
-        e.store(e.builder.bitcast(word, ir.VectorType(ir.IntType(8), 8)), out, at)
-
-    return _operation(types.none, (out, at, word), body)
+    emit.store(emit.builder.bitcast(word, ir.VectorType(ir.IntType(8), 8)), out, at)
 
 
-@intrinsic
-def add_products(_: Any, sums: Any, to: Any, x: Any, i: Any, j: Any) -> Any:
-    """sums[to + p] += x[i + p] * x[j + p] for p below DOUBLES; float32 in, float64 out."""
-
-    def body(e: _Emitter, sums: Any, to: Any, x: Any, i: Any, j: Any) -> None:
-        total = e.load(sums, to, DOUBLES)
-        a, b = (e.builder.fpext(e.load(x, at, DOUBLES), total.type) for at in (i, j))
-        e.store(e.multiply_add(a, b, total), sums, to)
-
-    return _operation(types.none, (sums, to, x, i, j), body)
-
-
-@intrinsic
-def lowest_bit(_: Any, word: Any) -> Any:
+@_operation(types.uint64)
+def lowest_bit(emit: _Emitter, word: Any) -> Any:
     """The place of the lowest set bit of a word that has one."""
-    return _operation(types.uint64, (word,), lambda e, word: e.builder.cttz(word, ir.IntType(1)(1)))
+    return emit.builder.cttz(word, ir.IntType(1)(1))
 
 
-@intrinsic
-def _nonzero_mask(_: Any, array: Any, at: Any) -> Any:
-    """A uint64 whose bit p says whether array[at + p] is not zero."""
-
-    def body(e: _Emitter, data: Any, at: Any) -> Any:
-        run = e.load(data, at, MASK)
-        real = isinstance(array.dtype, types.Float)
-        compare = e.builder.fcmp_unordered if real else e.builder.icmp_unsigned
-        return e.builder.bitcast(compare("!=", run, run.type(None)), ir.IntType(MASK))
-
-    return _operation(types.uint64, (array, at), body)
+@_operation(types.uint64)
+def _nonzero_mask(emit: _Emitter, array: Any, at: Any) -> Any:
+    """Bit p says whether array[at + p] is not zero, for MASK elements."""
+    b, run = emit.builder, emit.load(array, at, MASK)
+    compare = b.icmp_unsigned if isinstance(run.type.element, ir.IntType) else b.fcmp_unordered
+    return b.bitcast(compare("!=", run, run.type(None)), ir.IntType(MASK))
 
 
 @helper
@@ -414,36 +367,24 @@ def nonzero_bits(array: Array, at: int, size: int) -> np.uint64:
 # One value for each of GROUP classes, for the SVM.
 
 
-@intrinsic
-def zero_group(_: Any) -> Any:
-    return _operation(_Vector(GROUP), (), lambda e: ir.VectorType(ir.FloatType(), GROUP)(None))
+@_operation(_Vector(GROUP))
+def zero_group(emit: _Emitter) -> Any:
+    return ir.VectorType(ir.FloatType(), GROUP)(None)
 
 
-@intrinsic
-def load_group(_: Any, array: Any, row: Any) -> Any:
+@_operation(_Vector(GROUP))
+def load_group(emit: _Emitter, array: Any, row: Any) -> Any:
     """array[row], where rows are GROUP long."""
-
-    def body(e: _Emitter, array: Any, row: Any) -> Any:
-        return e.load(array, e.builder.mul(row, row.type(GROUP)), GROUP)
-
-    return _operation(_Vector(GROUP), (array, row), body)
+    return emit.load(array, emit.builder.mul(row, row.type(GROUP)), GROUP)
 
 
-@intrinsic
-def store_group(_: Any, array: Any, row: Any, group: Any) -> Any:
+@_operation(types.none)
+def store_group(emit: _Emitter, array: Any, row: Any, group: Any) -> None:
     """array[row] = group"""
-
-    def body(e: _Emitter, array: Any, row: Any, group: Any) -> None:
-        e.store(group, array, e.builder.mul(row, row.type(GROUP)))
-
-    return _operation(types.none, (array, row, group), body)
+    emit.store(group, array, emit.builder.mul(row, row.type(GROUP)))
 
 
-@intrinsic
-def add_scaled(_: Any, total: Any, factor: Any, group: Any) -> Any:
+@_operation(UPDATED)
+def add_scaled(emit: _Emitter, total: Any, factor: Any, group: Any) -> Any:
     """total + factor * group"""
-
-    def body(e: _Emitter, total: Any, factor: Any, group: Any) -> Any:
-        return e.multiply_add(e.splat(factor, GROUP), group, total)
-
-    return _operation(total, (total, types.float32, group), body)
+    return emit.multiply_add(emit.splat(factor, GROUP), group, total)

@@ -11,21 +11,13 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
+from hybridnet_cli.kernels import simd
 from hybridnet_cli.kernels.compiling import helper, kernel
-from hybridnet_cli.kernels.simd import (
-    add_scaled,
-    load_group,
-    lowest_bit,
-    nonzero_bits,
-    store_group,
-    zero_group,
-)
-from hybridnet_cli.kernels.vectors import GROUP, MASK, aligned
+from hybridnet_cli.kernels.vectors import GROUP, MASK, U, aligned
 from hybridnet_cli.runtime.arrays import Array
 
 LONGEST_STEP = 255
 SLAB = 4096  # The weights of this many columns fit the cache.
-U = np.uint64  # Unsigned indexes spare numba's test for negative ones.
 ROOTS = np.sqrt(np.arange(256, dtype=np.float32))
 
 
@@ -48,21 +40,6 @@ def pack_values(features: Array, starts: Array) -> tuple[Array, Array, Array, Ar
     _pack(np.ascontiguousarray(features), starts, steps, values, bounds, squares)
     used = bounds[-1, -1] if count else 0
     return steps[:used], values[:used], bounds, squares
-
-
-def descend(
-    rows: Packed,
-    order: Array,
-    gram: bool,
-    shifts: Array,
-    signs: Array,
-    c: Array,
-    tolerance: float,
-    *state: Array,
-) -> None:
-    """A pass of the solver. It updates `state`: alpha, weights, sums and violations."""
-    scratch = np.empty((2, GROUP), np.float32)
-    _descend(rows, order, gram, shifts, signs, c, float(tolerance), *state, scratch)
 
 
 def zero_weights(columns: int) -> Array:
@@ -93,15 +70,12 @@ def _pack(
     for n in range(len(features)):
         bounds[n, 0] = used
         for slab in range(len(starts) - 1):
-            part, width = (
-                features[n, starts[slab] : starts[slab + 1]],
-                starts[slab + 1] - starts[slab],
-            )
+            part = features[n, starts[slab] : starts[slab + 1]]
             last, square = np.int64(0), 0.0
-            for start in range(0, width, MASK):
-                bits = nonzero_bits(part, start, width)
+            for start in range(0, len(part), MASK):
+                bits = simd.nonzero_bits(part, start, len(part))
                 while bits:
-                    column = start + np.int64(lowest_bit(bits))
+                    column = start + np.int64(simd.lowest_bit(bits))
                     bits &= bits - U(1)
                     while column - last > LONGEST_STEP:
                         steps[U(used)], values[U(used)] = LONGEST_STEP, 0
@@ -133,11 +107,12 @@ def _dot(rows: Packed, n: int, slabs: range, weights: Array, total: Any) -> Any:
     steps, values, bounds, scales, _, starts = rows
     for slab in slabs:
         column = starts[slab]
-        even, odd = zero_group(), zero_group()
+        even, odd = simd.zero_group(), simd.zero_group()
         for at in range(bounds[n, slab], bounds[n, slab + 1]):
             column += steps[U(at)]
-            even, odd = odd, add_scaled(even, _value(values[U(at)]), load_group(weights, column))
-        total = add_scaled(total, scales[n, slab], add_scaled(even, 1, odd))
+            value = _value(values[U(at)])
+            even, odd = odd, simd.add_scaled(even, value, simd.load_group(weights, column))
+        total = simd.add_scaled(total, scales[n, slab], simd.add_scaled(even, 1.0, odd))
     return total
 
 
@@ -147,11 +122,11 @@ def _add(rows: Packed, n: int, slabs: range, factors: Any, weights: Array) -> No
     steps, values, bounds, scales, _, starts = rows
     for slab in slabs:
         column = starts[slab]
-        scaled = add_scaled(zero_group(), scales[n, slab], factors)
+        scaled = simd.add_scaled(simd.zero_group(), scales[n, slab], factors)
         for at in range(bounds[n, slab], bounds[n, slab + 1]):
             column += steps[U(at)]
-            moved = add_scaled(load_group(weights, column), _value(values[U(at)]), scaled)
-            store_group(weights, column, moved)
+            moved = simd.add_scaled(simd.load_group(weights, column), _value(values[U(at)]), scaled)
+            simd.store_group(weights, column, moved)
 
 
 @kernel
@@ -159,8 +134,8 @@ def multiply(rows: Packed, order: Array, weights: Array, out: Array) -> None:
     """out[n] = row n × weights, for each n in `order`."""
     for slab in range(len(rows.starts) - 1):
         for n in order:
-            total = load_group(out, n) if slab else zero_group()
-            store_group(out, n, _dot(rows, n, range(slab, slab + 1), weights, total))
+            total = simd.load_group(out, n) if slab else simd.zero_group()
+            simd.store_group(out, n, _dot(rows, n, range(slab, slab + 1), weights, total))
 
 
 @kernel
@@ -168,11 +143,11 @@ def accumulate(rows: Packed, order: Array, factors: Array, weights: Array) -> No
     """weights += row nᵀ × factors[n], for each n in `order`."""
     for slab in range(len(rows.starts) - 1):
         for n in order:
-            _add(rows, n, range(slab, slab + 1), load_group(factors, n), weights)
+            _add(rows, n, range(slab, slab + 1), simd.load_group(factors, n), weights)
 
 
 @kernel
-def _descend(
+def descend(
     rows: Packed,
     order: Array,
     gram: bool,
@@ -184,7 +159,6 @@ def _descend(
     weights: Array,
     sums: Array,
     violations: Array,
-    scratch: Array,
 ) -> None:
     """One step of dual coordinate descent (Hsieh et al. 2008, squared hinge) a row in `order`.
 
@@ -194,12 +168,14 @@ def _descend(
     row n's score. The product of two centred rows is their own, less both their `shifts`. `sums`
     is 2×GROUP: the sum of the signed alphas, and of those times the shifts.
     """
-    scores, factors = scratch[0], scratch[1]
+    scores, factors = np.empty(GROUP, np.float32), np.empty(GROUP, np.float32)
     slabs = range(len(rows.starts) - 1)
     for n in order:
         ridge = 0.5 / c[n]
-        found = load_group(weights, n) if gram else _dot(rows, n, slabs, weights, zero_group())
-        store_group(scores, 0, found)
+        if gram:
+            simd.store_group(scores, 0, simd.load_group(weights, n))
+        else:
+            simd.store_group(scores, 0, _dot(rows, n, slabs, weights, simd.zero_group()))
         worst, curvature = 0.0, rows.squares[n] - 2 * shifts[n] + 1 + ridge
         for k in range(GROUP):
             sign = signs[n, k]
@@ -214,4 +190,4 @@ def _descend(
                 factors[k] *= signs[n, k]
                 sums[0, k] += factors[k]
                 sums[1, k] += factors[k] * shifts[n]
-            _add(rows, n, slabs, load_group(factors, 0), weights)
+            _add(rows, n, slabs, simd.load_group(factors, 0), weights)

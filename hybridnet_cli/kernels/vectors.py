@@ -28,15 +28,14 @@ def _registers() -> tuple[int, int]:
 
 LANES, REGISTERS = _registers()
 
-
 # A *tile* is the running sums that stay in registers: some filters at some pixels, a vector each.
 # Inner layers usually have 9 or 27 filters, the last has 8, and tensor filters have 3 or 9 factors.
 PIXELS, MAP_FILTERS, CODE_FILTERS = (2, 9, 8) if REGISTERS == 32 else (3, 3, 4)
 LINE_FILTERS = 3
 
 GROUP = 8  # Classes in one SVM vector. Small groups share few support vectors and suit threads.
-DOUBLES = 16  # Elements that `add_products` takes at once.
 MASK = 64  # Elements that `nonzero_bits` takes at once.
+U = np.uint64  # for indexes: unsigned ones spare numba's test for negative ones
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> Array:

@@ -111,23 +111,14 @@ def test_patch_moments(seed):
 @seeds
 def test_block_histograms(seed):
     random = np.random.default_rng(seed)
-    size, maps, bits = (
-        tuple(random.integers(4, 36, 2)),
-        random.integers(1, 8),
-        random.choice([1, 8, 9]),
-    )
+    size = tuple(random.integers(4, 36, 2))
+    maps, bits = random.integers(1, 8), random.choice([1, 8, 9])
     block = tuple(random.integers(3, side + 1) for side in size) if seed < 15 else (4, 2)
-    pooling = Pooling.over(
-        size,
-        NetworkSettings(
-            block=block, overlap=random.choice([0, 0.5]), pyramid=[(), (3, 2, 1)][seed % 2]
-        ),
-    )
+    overlap, pyramid = random.choice([0, 0.5]), [(), (3, 2, 1)][seed % 2]
+    pooling = Pooling.over(size, NetworkSettings(block=block, overlap=overlap, pyramid=pyramid))
     codes = random.integers(0, 2**bits, (2, maps, *size)).astype("u1" if bits < 9 else "u2")
-    shape, blocks = (
-        (pooling.cell_count, maps, 2**bits),
-        (pooling.corners, pooling.pixels, pooling.cells),
-    )
+    shape = pooling.cell_count, maps, 2**bits
+    blocks = pooling.corners, pooling.pixels, pooling.cells
     ours = np.full((2, np.prod(shape) + 8), 7, np.min_scalar_type(np.prod(block)))
     # With bins that cost nothing, blocks are cut in quarters wherever they share any.
     plan = pooling.corners, pooling.pixels.reshape(block), pooling.cells, 2**bits * (seed % 3 == 0)
@@ -143,13 +134,10 @@ def test_rectified_sums(seed):
     top, bottom, left, right = random.integers(0, 4, 4)
     gains[:, :, :top] = gains[:, :, ::-1][:, :, :bottom] = 0
     gains[..., :left] = gains[..., ::-1][..., :right] = 0
-    regions, taps = (
-        random.integers(0, 5, images.shape[2:]),
-        convolve.taps_of(weights, 0 * bias, False),
-    )
-    ours = rectify.rectified_sums(
-        *map(convolve.bundled, (images, gains)), taps, 0.5, regions, IMAGES
-    )
+    regions = random.integers(0, 5, images.shape[2:])
+    bundles = map(convolve.bundled, (images, gains))
+    taps = convolve.taps_of(weights, 0 * bias, False)
+    ours = rectify.rectified_sums(*bundles, taps, 0.5, regions, IMAGES)
     wanted = reference.rectified_sums(images, gains, weights, 0.5, regions)
     np.testing.assert_allclose(ours, wanted, 1e-4, 1e-4)
 
@@ -176,10 +164,8 @@ def test_svm_kernels(dtype, density, slab):
     if dtype != "f4":
         dense = np.sqrt(dense / np.maximum(dense.sum(axis=2, keepdims=True), 1))
     dense = dense.reshape(12, -1)
-    rows, order = (
-        pack(features, Layout.restore({"views": VIEWS, "dtype": dtype, "copies": 1}), slab),
-        np.concatenate([random.permutation(12) for _ in range(3)]),
-    )
+    rows = pack(features, Layout.restore({"views": VIEWS, "dtype": dtype, "copies": 1}), slab)
+    order = np.concatenate([random.permutation(12) for _ in range(3)])
 
     signs = random.choice(np.float32([-1, 1]), (12, svm.GROUP))
     alpha, weights, sums = np.zeros_like(signs), svm.zero_weights(1400), np.zeros((2, svm.GROUP))
