@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from hybridnet_cli.data.originals import Originals
-from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
-from hybridnet_cli.features.blend import Blend, Member
+from hybridnet_cli.features.augmentation import Augmentation
+from hybridnet_cli.features.blend import Blend, inputs_for
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.torch_ops import joined
 from hybridnet_cli.features.pixels import Pixels
@@ -33,10 +33,10 @@ class RowsModule(nn.Module):
             self.register_buffer(name, torch.tensor(array))
 
     def forward(self, rows: Tensor) -> Tensor:
-        views = [self._of(view, rows[:, span]) for view, span in self.layout.placed_views]
+        views = [self._view(view, rows[:, span]) for view, span in self.layout.placed_views]
         return torch.cat(views, dim=1)
 
-    def _of(self, view: View, values: Tensor) -> Tensor:
+    def _view(self, view: View, values: Tensor) -> Tensor:
         unscaled = values.sqrt() if view.normalization == HELLINGER else values
         normalized = unscaled * view.scale(values.sum(dim=1, keepdim=True))
         if not self.reduces:
@@ -53,7 +53,7 @@ class BlendModule(nn.Module):
         super().__init__()
         self.blend = blend
         self.families = nn.ModuleList(
-            first.family.module(*(each.family for each in others))
+            first.family.module(*(other.family for other in others))
             for first, *others in blend.sharing
         )
         self.reduction = RowsModule(blend.layout, reduction) if reduction else nn.Identity()
@@ -67,20 +67,16 @@ class BlendModule(nn.Module):
 
         `views_of` runs a numbered module on all the images of one copy, then of the next.
         """
-        found = {}
+        by_name = {}
         for number, members in enumerate(self.blend.sharing):
-            inputs = _inputs(members, copies)
+            inputs = inputs_for(members, copies)
             views = iter(views_of(number, inputs))
             for family, names, _ in members:
                 places = np.array([inputs.index(family.input_for(copy)) for copy in copies])
                 for name in names.values():
-                    found[name] = taken(next(views).unflatten(0, (len(inputs), -1)), places, 0)
-        rows = torch.cat([found[view.name] for view in self.blend.layout.views], dim=2)
+                    by_name[name] = taken(next(views).unflatten(0, (len(inputs), -1)), places, 0)
+        rows = torch.cat([by_name[view.name] for view in self.blend.layout.views], dim=2)
         return self.reduction(rows.flatten(0, 1)).unflatten(0, rows.shape[:2]).transpose(0, 1)
-
-
-def _inputs(members: list[Member], copies: Sequence[Augmentation]) -> list[Augmentation]:
-    return sorted({member.family.input_for(copy) for member in members for copy in copies})
 
 
 class DeviceExtractor:
@@ -88,26 +84,23 @@ class DeviceExtractor:
         self.blend, self.device = blend, open_device(device)
         with using_torch():
             self.module = BlendModule(blend, reduction).to(self.device)
-        self._turn = Lock()  # One thread uses the device while the others read and compress.
+        self._in_use = Lock()  # One thread uses the device while others read and compress.
 
-    def transform(
-        self, pixels: Pixels, out: Array, copies: Sequence[Augmentation] = (IDENTITY,)
-    ) -> None:
+    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Augmentation]) -> None:
         """Write the features of N images' copies to `out`, N × (copies · D)."""
-        prepared = [
-            list(branch.prepare_each(pixels.source(branch), _inputs(members, copies)))
-            for members in self.blend.sharing
-            for branch in [members[0].family.branch]
-        ]
+        prepared = []
+        for members in self.blend.sharing:
+            branch, inputs = members[0].family.branch, inputs_for(members, copies)
+            prepared.append(list(branch.prepare_each(pixels.source(branch), inputs)))
         kind = {"uint8": torch.uint8, "float32": torch.float32}.get(out.dtype.name, torch.int32)
 
         def views_of(number: int, _: list[Augmentation]) -> list[Tensor]:
-            stacks = (each.to(self.device) for copy in prepared[number] for each in _stacks(copy))
+            stacks = (part.to(self.device) for copy in prepared[number] for part in _stacks(copy))
             views = zip(*map(self.module.families[number], stacks), strict=True)
             return [joined(view).to(kind) for view in views]
 
         with using_torch(), torch.inference_mode():
-            with self._turn:
+            with self._in_use:
                 rows = self.module(views_of, copies).flatten(1)
             out[:] = rows.cpu().numpy()
 
@@ -115,14 +108,12 @@ class DeviceExtractor:
 def device_batch(extractor: Extractor) -> int:
     """How many images to transform at once on a device, where each step has a cost of starting."""
     families, layout = extractor.blend.families, extractor.layout
-    if extractor.reduction or any(
-        family.pretrained or family.reads_originals for family in families
-    ):
+    slow = any(family.pretrained or family.reads_originals for family in families)
+    if slow or extractor.reduction:
         return extractor.batch
     pixels = layout.copies * max(prod(family.branch.size) for family in families)
-    return max(
-        extractor.batch, rows_within(DEVICE_BYTES, layout.row_bytes, DEVICE_PIXELS // pixels)
-    )
+    rows = rows_within(DEVICE_BYTES, layout.row_bytes, DEVICE_PIXELS // pixels)
+    return max(extractor.batch, rows)
 
 
 def _stacks(images: Array | Originals) -> Iterable[Tensor]:

@@ -11,9 +11,9 @@ from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.branches import layout_of
 from hybridnet_cli.features.extractor import Extractor, ImageFeatures
 from hybridnet_cli.features.families.base import Branch, Family
-from hybridnet_cli.features.gram import gram_of
+from hybridnet_cli.features.gram import gram_of_rows
 from hybridnet_cli.features.plan import Plan
-from hybridnet_cli.features.rows import Features, Subset
+from hybridnet_cli.features.rows import Features
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
@@ -40,6 +40,10 @@ class _Table:
 
     def read(self, rows: Array) -> Array:
         return self._spool[self.places[rows]]
+
+    def gram(self, rows: Array) -> Array:
+        """The float32 Gram matrix of these images, without their augmented copies."""
+        return gram_of_rows(self.read(rows), self.layout.single).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class FeatureBank:
         self._grams: dict[tuple[Branch, bytes], Array] = {}
         self._extractors: dict[Plan, Extractor] = {}
         self._whole_rows: dict[Plan, Features] = {}
-        self._room = min(MOST_BYTES, free_memory(context.memory) // 3)
+        self._budget = min(MOST_BYTES, free_memory(context.memory) // 3)
         self._tables = self._empty_tables()
 
     def extractor(self, plan: Plan) -> Extractor:
@@ -101,12 +105,10 @@ class FeatureBank:
     def compute_all(self, extractor: Extractor) -> Features:
         """The rows of all the images from an extractor whose branches cannot be kept apart."""
         count, layout = len(self.images), extractor.layout
-        table = _Table(layout, count, min(count, self._room // layout.row_bytes))
-        features, rows = ImageFeatures(self.images, extractor), np.arange(count)
-        for batch, values in map_rows(
-            features.read, rows, extractor.task_size(count), "extracting"
-        ):
-            table.add(rows[batch], values)
+        table = _Table(layout, count, min(count, self._budget // layout.row_bytes))
+        read = ImageFeatures(self.images, extractor).read
+        for batch, values in map_rows(read, count, extractor.task_size(count), "extracting"):
+            table.add(np.arange(batch.start, batch.stop), values)
         return table
 
     def grams(self, branches: Sequence[Branch], rows: Array) -> list[Array]:
@@ -114,9 +116,9 @@ class FeatureBank:
         keys = [(_unweighted(branch), rows.tobytes()) for branch in branches]
         new = [key for key in keys if key not in self._grams]
         tables = self._computed([branch for branch, _ in new], rows)
-        grams = in_threads(lambda table: gram_of(Subset(table, rows)), tables)
+        grams = in_threads(lambda table: table.gram(rows), tables)
         known = self._grams | dict(zip(new, grams, strict=True))
-        if sum(gram.nbytes for gram in known.values()) <= self._room:
+        if sum(gram.nbytes for gram in known.values()) <= self._budget:
             self._grams = known
         return [known[key] for key in keys]
 
@@ -133,7 +135,7 @@ class FeatureBank:
         return total
 
     def _blend(self, branches: Sequence[Branch]) -> Blend:
-        if new := [own for own in map(_unweighted, branches) if own not in self._families]:
+        if new := [key for key in map(_unweighted, branches) if key not in self._families]:
             learned = Blend.learn(new, self.images, self.plan.preprocessing, self.context)
             self._families.update(zip(new, learned.families, strict=True))
         return Blend([replace(self._families[_unweighted(b)], branch=b) for b in branches])
@@ -149,10 +151,10 @@ class FeatureBank:
     def _empty_tables(self) -> dict[Branch, _Table]:
         """A table for each branch. Its memory is claimed only as it is filled."""
         copies, count = len(augmentations_for(self.plan.augment)), len(self.images)
-        layouts = {
-            b: replace(layout_of([b]), copies=copies) for b in map(_unweighted, self.plan.branches)
-        }
-        rows = min(count, self._room // (sum(layout.row_bytes for layout in layouts.values()) or 1))
+        branches = map(_unweighted, self.plan.branches)
+        layouts = {branch: replace(layout_of([branch]), copies=copies) for branch in branches}
+        row_bytes = sum(layout.row_bytes for layout in layouts.values()) or 1
+        rows = min(count, self._budget // row_bytes)
         return {branch: _Table(layout, count, rows) for branch, layout in layouts.items()}
 
     def _compute(self, branches: Sequence[Branch], rows: Array) -> None:
@@ -162,8 +164,8 @@ class FeatureBank:
         for batch, values in map_rows(features.read, rows, size, "extracting"):
             by_copy = values.reshape(len(values), extractor.layout.copies, -1)
             for branch, (_, _, spans) in zip(branches, extractor.blend.members, strict=True):
-                own = by_copy[:, :, spans[0].start : spans[-1].stop]
-                self._tables[branch].add(rows[batch], own.reshape(len(values), -1))
+                columns = by_copy[:, :, spans[0].start : spans[-1].stop]
+                self._tables[branch].add(rows[batch], columns.reshape(len(values), -1))
 
 
 def _unweighted(branch: Branch) -> Branch:

@@ -26,6 +26,8 @@ LEAST_SAMPLE = 100
 
 
 class Member(NamedTuple):
+    """A family, and where its views lie in the blend."""
+
     family: Family
     names: dict[str, str]  # for each of its views, the name in the blend's layout
     spans: list[slice]  # where they lie in a row
@@ -52,7 +54,7 @@ class Blend:
                 examples = Examples(branch.prepare(pixels()))
             return branch.family.learn(branch, examples, context)
 
-        # Each gets a thread, where they are enough. Else each in turn uses all the threads.
+        # Many families each learn on one thread. A few learn in turn, each on all the threads.
         quick = [key for key in dict.fromkeys(keys) if not key.family.reads_originals]
         learned: dict[Branch, Family] = {}
         if len(quick) > thread_count() / 2:
@@ -70,9 +72,9 @@ class Blend:
     def members(self) -> list[Member]:
         members, placed = [], iter(self.layout.placed_views)
         for family in self.families:
-            own = {view.name: next(placed) for view in family.views}
-            names = {name: view.name for name, (view, _) in own.items()}
-            members.append(Member(family, names, [span for _, span in own.values()]))
+            views = {view.name: next(placed) for view in family.views}
+            names = {name: view.name for name, (view, _) in views.items()}
+            members.append(Member(family, names, [span for _, span in views.values()]))
         return members
 
     @cached_property
@@ -83,9 +85,7 @@ class Blend:
             sets[member.family.before_pooling(member.family.branch)].append(member)
         return list(sets.values())
 
-    def transform(
-        self, pixels: Pixels, out: Array, copies: Sequence[Augmentation] = (IDENTITY,)
-    ) -> None:
+    def transform(self, pixels: Pixels, out: Array, copies: Sequence[Augmentation]) -> None:
         """Write the features of N images' copies to `out`, N × (copies · D)."""
         table = out.reshape(len(out), len(copies), -1)
         for members in self.sharing:
@@ -113,10 +113,8 @@ class Blend:
     def restore(cls, stored: Parameters, working: Preprocessing) -> Self:
         families = []
         for entry in stored.settings.get("branches") or [stored.settings | {"contrast": "none"}]:
-            family, shape = (
-                family_of(entry["net"]),
-                (working.channels, entry["size"][0], entry["size"][1]),
-            )
+            family = family_of(entry["net"])
+            shape = working.channels, entry["size"][0], entry["size"][1]
             optional = {key: entry[key] for key in ("weight", "zoom", "average") if key in entry}
             settings = family.settings_class.pick(entry)
             branch = Branch(entry["net"], settings, shape, entry["contrast"], **optional)
@@ -124,12 +122,16 @@ class Blend:
         return cls([_with_own_arrays(member) for member in cls(families).members])
 
 
+def inputs_for(members: Sequence[Member], copies: Sequence[Augmentation]) -> list[Augmentation]:
+    """The copies that must be computed for these members: some of them ignore some copies."""
+    return sorted({member.family.input_for(copy) for member in members for copy in copies})
+
+
 def _write_views(
     members: Sequence[Member], images: Any, copies: Sequence[Augmentation], table: Array
 ) -> None:
     """Fill images × copies × D for branches that share their responses."""
-    first = members[0].family
-    inputs = sorted({family.input_for(copy) for family, _, _ in members for copy in copies})
+    first, inputs = members[0].family, inputs_for(members, copies)
     for source, prepared in zip(inputs, first.branch.prepare_each(images, inputs), strict=True):
         respond = cache(lambda symmetry, prepared=prepared: first.respond(symmetry(prepared)))
         for family, _, spans in members:
@@ -137,13 +139,10 @@ def _write_views(
             if places and len(copies) == len(family.branch.symmetries) == 1:
                 family.pool(respond(IDENTITY), table[:, 0], spans)
             elif places:
-                poolings = (
-                    pooled(family, respond(s), len(table), table.dtype)
-                    for s in family.branch.symmetries
-                )
-                table[:, places, spans[0].start : spans[-1].stop] = reduce(np.add, poolings)[
-                    :, None
-                ]
+                responses = map(respond, family.branch.symmetries)
+                poolings = (pooled(family, r, len(table), table.dtype) for r in responses)
+                columns = slice(spans[0].start, spans[-1].stop)
+                table[:, places, columns] = reduce(np.add, poolings)[:, None]
 
 
 def pooled(family: Family, responses: Any, count: int, dtype: Any) -> Array:
@@ -154,13 +153,13 @@ def pooled(family: Family, responses: Any, count: int, dtype: Any) -> Array:
 
 
 def _with_own_arrays(member: Member) -> Family:
-    """Keep only this family's arrays of a file's, under its own view names."""
+    """Keep only this family's arrays of a file's, under its name view names."""
     family = member.family
     if family.stands_alone:
         return family
     arrays = {
-        own + key.removeprefix(stored): array
-        for own, stored in member.names.items()
+        name + key.removeprefix(stored): array
+        for name, stored in member.names.items()
         for key, array in family.arrays.items()
         if key.startswith(f"{stored}/")
     }

@@ -51,13 +51,12 @@ def branches_for(shape: Shape, given: Mapping[str, Any]) -> list[Branch]:
     views = [_parsed(text, flags) for text in given.get("branch") or [""]]
     for name in given.get("pretrained", ()):
         views += backbone_views(name)[:BACKBONE_VIEWS]
-    return list(
-        dict.fromkeys(branch for view in views for branch in configured(shape, flags | view))
-    )
+    branches = [branch for view in views for branch in configured(shape, flags | view)]
+    return list(dict.fromkeys(branches))
 
 
 def configured(shape: Shape, settings: Mapping[str, Any]) -> list[Branch]:
-    """The branch that has these settings, and any that they add beside it."""
+    """The branch with these settings, and then any that they add, as `atoms` adds a patch view."""
     common = CommonSettings.pick(settings)
     family, size = family_of(common.net), common.size or shape[1:]
     parsers = _parsers(family)
@@ -81,7 +80,7 @@ def _parsed(text: str, flags: Mapping[str, Any]) -> dict[str, str]:
 
 def _parsers(family: type[Family]) -> dict[str, Parser]:
     groups = *family.ignored_settings, family.settings_class, CommonSettings
-    return {each.name: each.metadata["parser"] for group in groups for each in fields(group)}
+    return {field.name: field.metadata["parser"] for group in groups for field in fields(group)}
 
 
 def branch_text(branch: Branch) -> str:

@@ -66,14 +66,14 @@ VIEWS: list[tuple[int, dict[str, Any]]] = [
 ]
 
 
-def candidate_branches(shape: Shape, own_area: int, given: Mapping[str, Any]) -> list[Branch]:
+def candidate_branches(shape: Shape, original_area: int, given: Mapping[str, Any]) -> list[Branch]:
     """The first --effort views that fit working images of this shape, and every backbone's.
 
-    `own_area` is that of a typical image before it is shrunk. A network flag that is given holds
+    `original_area` is a typical image's before it is shrunk. A network flag that is given holds
     for all views, and --net leaves only those of its family.
     """
-    flags, shrink = NetworkSettings.own(given), ceil((own_area / MOST_WINDOW_AREA) ** 0.5)
-    windows = WINDOWS if own_area > WINDOW_AREA else []
+    flags, shrink = NetworkSettings.own(given), ceil((original_area / MOST_WINDOW_AREA) ** 0.5)
+    windows = WINDOWS if original_area > WINDOW_AREA else []
     offered: list[dict[str, Any]] = [{"net": net, "shrink": n * shrink} for net, n in windows]
     offered += [_settings_for(shape[1:], side, settings) for side, settings in VIEWS]
     if "net" in flags:
@@ -91,10 +91,10 @@ def _settings_for(working: Size, side: int, settings: Mapping[str, Any]) -> dict
     area = side**2 or working[0] * working[1]
     if side == SMALLEST:
         area = min(area, working[0] * working[1] // 4)
-    own = {**settings, "size": (size := within_area(working, area))}
-    if grid := own.pop("grid", None):
-        own["block"] = tuple(min(length, max(LEAST_BLOCK, length // grid)) for length in size)
-    return own
+    sized = {**settings, "size": (size := within_area(working, area))}
+    if grid := sized.pop("grid", None):
+        sized["block"] = tuple(min(length, max(LEAST_BLOCK, length // grid)) for length in size)
+    return sized
 
 
 def _fitting(shape: Shape, views: list[dict[str, Any]]) -> Iterator[Branch]:
@@ -103,13 +103,11 @@ def _fitting(shape: Shape, views: list[dict[str, Any]]) -> Iterator[Branch]:
             yield from configured(shape, view)
 
 
-def oddness_branch(shape: Shape, own_area: int, given: Mapping[str, Any]) -> Branch:
+def oddness_branch(shape: Shape, original_area: int, given: Mapping[str, Any]) -> Branch:
     """The view that tells an odd image. It reads images shrunk to about the area of --size."""
     area = prod(given.get("size") or ODDNESS_SIZE)
-    view: dict[str, Any] = {
-        "net": "oddness",
-        "shrink": min(64, ceil((own_area / area) ** 0.5) or 1),
-    }
+    shrink = min(64, ceil((original_area / area) ** 0.5) or 1)
+    view = {"net": "oddness", "shrink": shrink}
     if given.get("pretrained"):
         view |= {"net": "backbone-oddness", "model": window_network(given["pretrained"])}
     return configured(shape, view)[0]

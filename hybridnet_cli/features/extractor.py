@@ -30,9 +30,8 @@ class Extractor:
 
     @cached_property
     def layout(self) -> Layout:
-        return replace(
-            (self.reduction or self.blend).layout, copies=len(augmentations_for(self.augment))
-        )
+        copies = len(augmentations_for(self.augment))
+        return replace((self.reduction or self.blend).layout, copies=copies)
 
     @property
     def batch(self) -> int:
@@ -64,11 +63,9 @@ class Extractor:
         elif self.reduction:
             source = self.blend.layout
             for batch in batches(len(out), self.batch):
-                reduced = out[batch].reshape(-1, self.reduction.layout.size)
-                counts = np.empty(
-                    (len(reduced) // len(copies), len(copies) * source.size), source.dtype
-                )
+                counts = np.empty((len(out[batch]), len(copies) * source.size), source.dtype)
                 self.blend.transform(Pixels(images[batch], self.preprocessing), counts, copies)
+                reduced = out[batch].reshape(-1, self.reduction.layout.size)
                 self.reduction.transform(counts.reshape(len(reduced), -1), reduced)
         else:
             self.blend.transform(pixels, out, copies)
@@ -84,8 +81,8 @@ class Extractor:
         return {name: value for name, value in vars(self).items() if name != "_on_device"}
 
     def parameters(self) -> Parameters:
-        blend, own = self.blend.parameters(), {"augment": self.augment}
-        settings = blend.settings | asdict(self.preprocessing) | own
+        blend = self.blend.parameters()
+        settings = blend.settings | asdict(self.preprocessing) | {"augment": self.augment}
         reduced = self.reduction.arrays() if self.reduction else {}
         return Parameters(settings | {"layout": self.layout.describe()}, blend.arrays | reduced)
 

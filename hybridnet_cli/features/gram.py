@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.features.packed import PackedRows
-from hybridnet_cli.features.rows import Features
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.kernels.svm import SLAB
 from hybridnet_cli.runtime.arrays import Array, batches
@@ -20,17 +19,10 @@ def gram_of_rows(rows: Array, layout: Layout) -> Array:
     gram = np.zeros((len(rows), len(rows)))
     for view, span in layout.placed_views:
         values, slabs = rows[:, span], batches(view.size, SLAB)
-        own = _sum_of_products(len(rows), lambda slab, v=values: v[:, slab], slabs, view.unscaled)
-        scales = view.scale(own.diagonal())
-        gram += own * scales * scales[:, None]
+        part = _sum_of_products(len(rows), lambda slab, v=values: v[:, slab], slabs, view.unscaled)
+        scales = view.scale(part.diagonal())
+        gram += part * scales * scales[:, None]
     return gram
-
-
-def gram_of(features: Features) -> Array:
-    """The float32 Gram matrix of rows that fit in the memory, without their augmented copies."""
-    layout = features.layout.single
-    rows = features.read(np.arange(len(features)))[:, : layout.size]
-    return gram_of_rows(rows, layout).astype(np.float32)
 
 
 def gram_of_packed(rows: PackedRows) -> Array:
@@ -45,10 +37,8 @@ def _sum_of_products(
 
     def product(slab: Any) -> Array:
         values = read(slab)
-        used = np.flatnonzero(
-            values.max(axis=0) if values.dtype.kind == "u" else values.any(axis=0)
-        )
-        dense = convert(values.take(used, axis=1))
+        used = values.max(axis=0) if values.dtype.kind == "u" else values.any(axis=0)
+        dense = convert(values.take(np.flatnonzero(used), axis=1))
         return dense @ dense.T
 
     gram = np.zeros((count, count))

@@ -7,16 +7,8 @@ import numpy as np
 
 from hybridnet_cli.features.rows import Features, batch_rows
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.kernels.svm import (
-    LONGEST_STEP,
-    SLAB,
-    Packed,
-    accumulate,
-    multiply,
-    pack_values,
-    unpack,
-    zero_weights,
-)
+from hybridnet_cli.kernels import svm
+from hybridnet_cli.kernels.svm import SLAB, Packed
 from hybridnet_cli.kernels.vectors import GROUP
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.memory import Spool
@@ -35,23 +27,23 @@ def pack(features: Array, layout: Layout, width: int) -> Packed:
     starts, views = slab_starts(layout, width), layout.views * layout.copies
     if features.dtype.kind == "f" and layout.has_counts:  # The kernels only take integers' roots.
         features = np.hstack([v.unscaled(features[:, span]) for v, span in layout.placed_views])
-    steps, values, bounds, by_slab = pack_values(features, starts)
+    steps, values, bounds, by_slab = svm.pack_values(features, starts)
     firsts = starts.searchsorted([*(span.start for span in layout.spans), layout.size])
     squares = np.add.reduceat(by_slab, firsts[:-1], axis=1)
-    scales = np.stack([view.scale(own) for view, own in zip(views, squares.T, strict=True)], 1)
+    scales = np.stack([view.scale(squares[:, number]) for number, view in enumerate(views)], 1)
     lengths = (squares * scales**2).sum(axis=1).astype(np.float32)
     scales = scales.astype(np.float32).repeat(np.diff(firsts), axis=1)
     return Packed(steps, values, bounds, scales, lengths, starts)
 
 
 class PackedRows:
-    """Every row of some features, packed: in memory as far as it goes, and then on disk."""
+    """Every row of stretch features, packed: in memory as far as it goes, and then on disk."""
 
     def __init__(self, features: Features, memory: int | None = None, slab: int = SLAB) -> None:
         """`memory` is the bytes that the rows may take, and `slab` the widest slab."""
         layout, count = features.layout, len(features)
         self.columns, starts = layout.size, slab_starts(layout, slab)
-        longest = layout.size + layout.size // LONGEST_STEP + 1
+        longest = layout.size + layout.size // svm.LONGEST_STEP + 1
         # Room for dense rows costs nothing: memory that is never written is never claimed.
         capacity, self._stage = count * longest, max(STAGE_VALUES, longest)
         staging = self._stage * thread_count()
@@ -61,9 +53,8 @@ class PackedRows:
         self._stages: SimpleQueue[int] = SimpleQueue()  # where rows from disk are put, by thread
         for start in range(capacity, capacity + staging, self._stage):
             self._stages.put(start)
-        steps, values = self._spools = [
-            Spool(capacity, (), t, staging) for t in ("u1", layout.dtype)
-        ]
+        self._spools = [Spool(capacity, (), dtype, staging) for dtype in ("u1", layout.dtype)]
+        steps, values = self._spools
         self.packed = Packed(
             steps.in_memory,
             values.in_memory,
@@ -72,12 +63,11 @@ class PackedRows:
             np.empty(count, np.float32),
             starts,
         )
-        for place, part in map_rows(
-            lambda rows: pack(features.read(rows), layout, slab),
-            count,
-            batch_rows(layout),
-            "loading",
-        ):
+
+        def load(rows: Array) -> Packed:
+            return pack(features.read(rows), layout, slab)
+
+        for place, part in map_rows(load, count, batch_rows(layout), "loading"):
             self.packed.bounds[place] = part.bounds + steps.length
             self.packed.scales[place], self.packed.squares[place] = part.scales, part.squares
             steps.append(part.steps)
@@ -117,21 +107,21 @@ class PackedRows:
         """float32 N × width: one slab of all the rows."""
         dense = np.empty((len(self), np.diff(self.packed.starts)[slab]), np.float32)
         for packed, order in self.visit(np.arange(len(self)), slab, slab + 1):
-            unpack(packed, order, slab, dense)
+            svm.unpack(packed, order, slab, dense)
         return dense
 
     def products(self, order: Array, weights: Array) -> Array:
-        """These rows × weights, for weights from `zero_weights`."""
+        """These rows × weights, for weights from `svm.zero_weights`."""
         products = np.empty((len(self), GROUP), np.float32)
-        for packed, some in self.visit(order):
-            multiply(packed, some, weights, products)
+        for packed, stretch in self.visit(order):
+            svm.multiply(packed, stretch, weights, products)
         return products[order]
 
     def weighted_sums(self, factors: Array) -> Array:
         """factorsᵀ × rows, for factors N × K where K is GROUP at most."""
         padded = np.zeros((len(self), GROUP), np.float32)
         padded[:, : factors.shape[1]] = factors
-        sums = zero_weights(self.columns)
+        sums = svm.zero_weights(self.columns)
         for packed, order in self.visit(np.flatnonzero(factors.any(axis=1))):
-            accumulate(packed, order, padded, sums)
+            svm.accumulate(packed, order, padded, sums)
         return sums[:, : factors.shape[1]].T

@@ -1,4 +1,4 @@
-"""The settings of an extractor, and learning one of filters from them."""
+"""The settings of an extractor, and learning the extractor from them."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -66,8 +66,8 @@ class Plan:
 
     def settings(self) -> dict[str, Any]:
         """As a file's header keeps them."""
-        own = {"augment": self.augment, "reduce": self.reduce}
-        return asdict(self.preprocessing) | describe_branches(self.branches) | own
+        steps = {"augment": self.augment, "reduce": self.reduce}
+        return asdict(self.preprocessing) | describe_branches(self.branches) | steps
 
     def learn(self, images: Dataset, context: Context, blend: Blend | None = None) -> Extractor:
         """Learn the filters, unless `blend` has them already, and any reduction."""

@@ -50,8 +50,10 @@ class Reduction:
         rows = rows[sample(len(rows), cls.sample_size(layout), seed)]
         components = max(1, min(components, len(rows) - 1, max(view.width for view in views)))
         kept = [min(components, view.width) for view in views]
-        shapes = [((v.cells, v.width, k), (v.cells, k)) for v, k in zip(views, kept, strict=True)]
-        axes = [Axes(*(np.zeros(shape, np.float32) for shape in both)) for both in shapes]
+        axes = [
+            Axes(np.zeros((view.cells, view.width, k), "f4"), np.zeros((view.cells, k), "f4"))
+            for view, k in zip(views, kept, strict=True)
+        ]
         places = [(v, cell) for v, view in enumerate(views) for cell in range(view.cells)]
         ends = np.cumsum([0, *(views[v].width for v, _ in places)])
         working = thread_count() * WORKING_BYTES * len(rows) * max(v.width for v in views)
@@ -60,22 +62,22 @@ class Reduction:
         loaded: dict[int, Array] = {}
         scales = np.empty((len(views), len(rows), 1), np.float32)
 
-        def load_cells(which: Array) -> None:
-            some, at = counts.read(rows[which]), slice(which[0], which[-1] + 1)
+        def load_cells(batch: Array) -> None:
+            values, at = counts.read(rows[batch]), slice(batch[0], batch[-1] + 1)
             for number, cell in loaded.items():
-                cell[at] = some[:, ends[number] : ends[number + 1]]
-            scales[:, at] = [view.scales(some[:, span]) for view, span in layout.placed_views]
+                cell[at] = values[:, ends[number] : ends[number + 1]]
+            scales[:, at] = [view.scales(values[:, span]) for view, span in layout.placed_views]
 
         def learn_cell(number: int) -> None:
-            (view, cell), own = places[number], loaded.pop(number)
-            used = np.flatnonzero(own.any(axis=0))
-            roots = views[view].unscaled(own.take(used, axis=1))
+            (view, cell), values = places[number], loaded.pop(number)
+            used = np.flatnonzero(values.any(axis=0))
+            roots = views[view].unscaled(values.take(used, axis=1))
             roots *= scales[view]
             mean = roots.mean(axis=0)
             roots -= mean
-            found = principal_axes(roots, kept[view], np.random.default_rng([seed, view, cell]))
-            axes[view].bases[cell, used, : found.shape[1]] = found
-            axes[view].offsets[cell, : found.shape[1]] = mean @ found
+            basis = principal_axes(roots, kept[view], np.random.default_rng([seed, view, cell]))
+            axes[view].bases[cell, used, : basis.shape[1]] = basis
+            axes[view].offsets[cell, : basis.shape[1]] = mean @ basis
             advance()
 
         group = range(0)
@@ -95,9 +97,8 @@ class Reduction:
 
     def transform(self, rows: Array, out: Array) -> None:
         """Write the components of rows N×D to float32 `out`."""
-        for (view, source), target, axes in zip(
-            self.source.placed_views, self.layout.spans, self.axes, strict=True
-        ):
+        views = zip(self.source.placed_views, self.layout.spans, self.axes, strict=True)
+        for (view, source), target, axes in views:
             cells = rows[:, source].reshape(len(rows), view.cells, -1)
             unscaled = np.empty(cells[:, 0].shape, np.float32)
             products = [
@@ -118,16 +119,14 @@ class Reduction:
     def restore(cls, arrays: dict[str, Array], source: Layout) -> Self | None:
         if not any(key.startswith("reduction/") for key in arrays):
             return None
-        names = [
-            [f"reduction/{view.name}/{name}" for name in Axes._fields] for view in source.views
-        ]
-        return cls(source, [Axes(*(arrays[name] for name in both)) for both in names])
+        prefixes = [f"reduction/{view.name}/" for view in source.views]
+        return cls(source, [Axes(arrays[p + "bases"], arrays[p + "offsets"]) for p in prefixes])
 
 
 def principal_axes(rows: Array, count: int, random: np.random.Generator) -> Array:
     """Up to `count` leading axes, as columns, of centred rows; by randomised subspace iteration.
 
-    Axes along which the rows do not vary are left out: they would be noise.
+    Axes along batch the rows do not vary are left out: they would be noise.
     """
 
     def orthonormal(columns: Array) -> Array:
@@ -144,7 +143,7 @@ def principal_axes(rows: Array, count: int, random: np.random.Generator) -> Arra
 
 
 def folded(rows: Array, width: int) -> Array:
-    """Rows with their columns added in `width` sums at most, with signs that keep distances."""
+    """Shorten rows to `width` by adding up columns. Random signs keep distances about the same."""
     if rows.shape[1] <= width:
         return rows
     rows = np.pad(rows, [(0, 0), (0, -rows.shape[1] % width)])

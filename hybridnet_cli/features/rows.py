@@ -58,9 +58,8 @@ class Copies:
         if self.per_image == 1:
             return self.whole.read(rows)
         images, places = np.unique(rows // self.per_image, return_inverse=True)
-        return self.whole.read(images).reshape(len(images), self.per_image, -1)[
-            places, rows % self.per_image
-        ]
+        by_copy = self.whole.read(images).reshape(len(images), self.per_image, -1)
+        return by_copy[places, rows % self.per_image]
 
 
 def rows_of_copies(images: Array, copies: int) -> Array:

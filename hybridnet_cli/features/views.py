@@ -75,14 +75,10 @@ class Layout:
     def describe(self) -> dict[str, Any]:
         """As a file keeps it. A view's normalisation and weight are left out where usual."""
         usual = {"normalization": _usual_normalization(self.dtype), "weight": 1}
-        views = [
-            {
-                k: v
-                for k, v in asdict(view).items()
-                if k not in ("dtype", "largest") and usual.get(k) != v
-            }
-            for view in self.views
-        ]
+        views = [asdict(view) for view in self.views]
+        for view in views:
+            del view["dtype"], view["largest"]
+        views = [{k: v for k, v in view.items() if v != usual.get(k)} for view in views]
         return {"views": views, "dtype": self.dtype, "copies": self.copies}
 
     @classmethod

@@ -4,20 +4,18 @@ After Coates, Lee and Ng (2011), and Thiry, Arbel, Belilovsky and Oyallon (2021)
 """
 
 from functools import cache, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from hybridnet_cli.features.families.base import Tensor
 from hybridnet_cli.features.families.layers import Layer
 from hybridnet_cli.kernels.convolve import bundled, taps_of
 from hybridnet_cli.kernels.rectify import rectified_sums
 from hybridnet_cli.runtime.arrays import Array, batches, like
 from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.settings.fields import Size
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 PATCHES_PER_ATOM, LEAST_PATCHES = 100, 20_000
 ROUNDS, ASSIGNED_AT_ONCE = 8, 1536  # of k-means
@@ -43,7 +41,8 @@ def learn_atoms(
     places = np.arange(patches.shape[1]).reshape(-1, *patch)
     orders = [np.rot90(places, turn, (1, 2)).ravel() for turn in range(turns)]
     moments = patches.T.astype(np.float64) @ patches / count
-    energy, axes = np.linalg.eigh(np.mean([moments[np.ix_(each, each)] for each in orders], axis=0))
+    turned = [moments[np.ix_(order, order)] for order in orders]
+    energy, axes = np.linalg.eigh(np.mean(turned, axis=0))
     whitening = axes / np.sqrt(abs(energy) + (WHITENING_FLOOR * energy.mean() or 1)) @ axes.T
     whitened = patches @ whitening.astype(np.float32)
     atoms = _spherical_kmeans(whitened, atom_count, orders, random) @ whitening
@@ -92,9 +91,7 @@ def tile_means(images: Any, atoms: Layer, threshold: float, tile: int, floor: fl
     return sums.reshape(count, len(down), len(across), -1) * shares
 
 
-def torch_rectified(
-    images: "Tensor", atoms: Layer, threshold: float, floor: float = FLOOR
-) -> "Tensor":
+def torch_rectified(images: Tensor, atoms: Layer, threshold: float, floor: float = FLOOR) -> Tensor:
     """N × (atoms · 2) × pixels: what `rectified_sums` adds up."""
     import torch
     from torch.nn.functional import avg_pool2d, pad
@@ -103,7 +100,7 @@ def torch_rectified(
 
     rows, columns = patch = tuple(atoms.weights.shape[2:])
     centred = images - (level := images.mean(dim=(1, 2, 3), keepdim=True))
-    means, squares = (each.mean(dim=1, keepdim=True) for each in (centred, centred.square()))
+    means, squares = (maps.mean(dim=1, keepdim=True) for maps in (centred, centred.square()))
     variance = avg_pool2d(squares, patch, 1) - avg_pool2d(means, patch, 1).square()
     least = floor**2 * squares.mean(dim=(2, 3), keepdim=True) + (ROUNDING * level) ** 2
     spread = (variance.relu() + least).sqrt()
@@ -150,5 +147,5 @@ def _spherical_kmeans(
         lines = tied(lines)
         parts = in_threads(assign, batches(len(points), ASSIGNED_AT_ONCE))
         nearest, products = map(np.concatenate, zip(*parts, strict=True))
-        lines += np.stack([np.bincount(nearest, each * products, count) for each in columns], 1)
+        lines += np.stack([np.bincount(nearest, x * products, count) for x in columns], axis=1)
     return tied(lines)

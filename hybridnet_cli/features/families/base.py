@@ -21,6 +21,8 @@ from hybridnet_cli.settings.fields import Settings, Size
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+else:
+    Tensor = Any  # torch is slow to import.
 
 Shape: TypeAlias = tuple[int, int, int]  # C×H×W
 BATCH_PIXELS = 2**15  # Threads seldom wait for Python between batches of this size.
@@ -133,7 +135,7 @@ class Family(ABC):
         """
 
     @abstractmethod
-    def torch_views(self, images: "Tensor", constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
+    def torch_views(self, images: Tensor, constants: Mapping[str, Tensor]) -> list[Tensor]:
         """The same views in torch, each N×size. `constants` are `torch_constants` on the device.
 
         `images` have been through `torch_respond`.
@@ -171,7 +173,7 @@ class Family(ABC):
         """The work on prepared images N×C×H×W that comes before the pooling."""
         return images
 
-    def torch_respond(self, images: "Tensor", constants: Mapping[str, Any]) -> Any:
+    def torch_respond(self, images: Tensor, constants: Mapping[str, Any]) -> Any:
         """The part of `torch_views` that such branches share."""
         return images
 

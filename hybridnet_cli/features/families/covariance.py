@@ -46,10 +46,8 @@ class Covariance(MapFamily):
     def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self:
         images, settings, side = examples.images, branch.settings, min(PATCH, *branch.size)
         atoms = learn_atoms(images, (side, side), settings.atoms, context.seed, turns=4)
-        stacks = {
-            "covariance/atoms": [atoms],
-            "covariance/palette": [learn_palette(images, settings.colours, context.seed)],
-        }
+        palette = learn_palette(images, settings.colours, context.seed)
+        stacks = {"covariance/atoms": [atoms], "covariance/palette": [palette]}
         return cls(branch, layer_arrays(stacks))
 
     @cached_property
@@ -66,7 +64,8 @@ class Covariance(MapFamily):
     def pooled(self, responses: Callable[[int], Any], turns: int) -> Any:
         """Turning an image only changes which atom gives which map, so one pass serves for all."""
         values = super().pooled(responses, 1)
-        return sum((taken(values, each, 2) for each in self._turned_columns[: turns - 1]), values)
+        orders = self._turned_columns[: turns - 1]
+        return sum((taken(values, order, 2) for order in orders), values)
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> Any:
         [atoms], [palette] = (layers_in(constants, f"covariance/{n}") for n in ("atoms", "palette"))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, batch_invariant_matmul
 
 
 class Layer(NamedTuple):
@@ -29,3 +29,14 @@ def layers_in(arrays: Mapping[str, Any], stack: str) -> list[Layer]:
         Layer(*(arrays[f"{stack}/layer{number + 1}/{name}"] for name in Layer._fields))
         for number in range(count)
     ]
+
+
+def apply_dense(layers: list[Layer], rows: Array) -> Array:
+    """Rows after a stack of dense layers, with GELU between the layers."""
+    for number, layer in enumerate(layers):
+        rows = batch_invariant_matmul(_gelu(rows) if number else rows, layer.weights) + layer.bias
+    return rows
+
+
+def _gelu(x: Array) -> Array:
+    return 0.5 * x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x)))

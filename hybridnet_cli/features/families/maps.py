@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from math import ceil, prod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from hybridnet_cli.features.views import View, counts_view
 from hybridnet_cli.kernels import reference, roots
 from hybridnet_cli.runtime.arrays import Array, like, namespace, taken
 from hybridnet_cli.settings.fields import Settings, Size, choice, setting, whole
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 LEVELS = 255  # A view is normalised later, so its largest value is stored as this count.
 MOST_CHANNELS = 256  # For a covariance, more are averaged in groups.
@@ -99,10 +96,7 @@ class MapFamily(Family):
         return cache(lambda turns: self.maps_of(turned(images, turns, (2, 3)), constants))
 
     def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
-        out[:, spans[0]] = self._counts(responses)
-
-    def torch_views(self, images: Any, constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
-        return [self._counts(images)]
+        [out[:, spans[0]]] = self.torch_views(responses, self.arrays)
 
     def pooled(self, responses: Callable[[int], Any], turns: int) -> Any:
         """N × cells × values, summed over the first so many quarter turns."""
@@ -110,13 +104,13 @@ class MapFamily(Family):
         pool = _covariances if settings.pool == "covariance" else _means
         return sum(pool(self.own_maps(responses(turn)), settings.cells) for turn in range(turns))
 
-    def _counts(self, responses: Callable[[int], Any]) -> Any:
-        values = self.pooled(responses, self.branch.settings.turns)
+    def torch_views(self, images: Any, constants: Mapping[str, Any]) -> list[Any]:
+        values = self.pooled(images, self.branch.settings.turns)
         xp = namespace(values)
         largest = xp.amax(abs(values), axis=(1, 2), keepdims=True).clip(FLAT**0.5)
         counts = (values * (LEVELS / largest)).round()
         positive = (counts + abs(counts)) / 2
-        return xp.concatenate([positive, positive - counts], axis=2).reshape(values.shape[0], -1)
+        return [xp.concatenate([positive, positive - counts], axis=2).reshape(values.shape[0], -1)]
 
     def coverage(self) -> Array:
         masks = cell_masks(self.branch.settings.cells, self.branch.size)
@@ -153,17 +147,17 @@ def _covariances(maps: Any, cells: str) -> Any:
         channels //= group
         maps = maps[..., : channels * group].reshape(count, -1, channels, group).sum(axis=3)
     places, factors = _upper_triangle(channels)
-    found = [
+    by_cell = [
         _root_of_covariance(maps if mask.all() else taken(maps, np.flatnonzero(mask), 1))
         for mask in cell_masks(cells, (height, width))
     ]
-    flat = [taken(root.reshape(count, -1), places, 1) for root in found]
+    flat = [taken(root.reshape(count, -1), places, 1) for root in by_cell]
     return namespace(maps).stack(flat, axis=1) * like(maps, factors)
 
 
 @cache
 def _upper_triangle(side: int) -> tuple[Array, Array]:
-    """Its places in a flat matrix, and the factors that keep a symmetric matrix's length."""
+    """The triangle's flat places, and the factors that give it the whole matrix's length."""
     rows, columns = np.triu_indices(side)
     return rows * side + columns, np.where(rows == columns, 1, 2**0.5).astype(np.float32)
 

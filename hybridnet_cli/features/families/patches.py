@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hybridnet_cli.features.families.atoms import contrast_gains, learn_atoms, torch_rectified
-from hybridnet_cli.features.families.base import Branch, Examples
+from hybridnet_cli.features.families.base import Branch, Examples, Tensor
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
-from hybridnet_cli.features.families.pooled import PooledFamily
-from hybridnet_cli.features.families.pooling import cell_count
+from hybridnet_cli.features.families.pooling import PooledFamily, cell_count
 from hybridnet_cli.features.views import View, counts_view
 from hybridnet_cli.kernels.convolve import Taps, bundled, taps_of
 from hybridnet_cli.kernels.rectify import rectified_sums
@@ -25,9 +24,6 @@ LEVELS = 255  # A view is normalised later, so its largest sum is stored as this
 USUAL_ATOMS = 256
 TILES = 8  # a side
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 @dataclass(frozen=True)
 class PatchSettings(Settings):
@@ -39,7 +35,7 @@ class PatchSettings(Settings):
 
 
 class _Responses(NamedTuple):
-    """Responses are too large to keep, so each pooling computes their sums, or finds them here."""
+    """The responses are too large to keep. So this has their inputs, and the sums made so far."""
 
     bundle: Array
     gains: Array
@@ -105,7 +101,7 @@ class PatchNetwork(PooledFamily):
     def torch_constants(self) -> dict[str, Array]:
         return self.arrays | {"shares": self.pooling.shares(self.branch.size)}
 
-    def torch_views(self, images: "Tensor", constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
-        both = torch_rectified(images, layers_in(constants, "patches")[0], THRESHOLD)
-        sums = (constants["shares"] @ both.transpose(1, 2)).flatten(1)
+    def torch_views(self, images: Tensor, constants: Mapping[str, Tensor]) -> list[Tensor]:
+        rectified = torch_rectified(images, layers_in(constants, "patches")[0], THRESHOLD)
+        sums = (constants["shares"] @ rectified.transpose(1, 2)).flatten(1)
         return [(sums * (LEVELS / sums.amax(dim=1, keepdim=True).clamp(1e-20))).round()]

@@ -1,24 +1,22 @@
-"""Pooling in blocks and pyramid cells, as the hybrid networks and the patch view do it."""
+"""What the hybrid networks and the patch view share: filters, pooled in blocks and cells.
 
-from dataclasses import dataclass
+Their settings all have a `block`, an `overlap` and a `pyramid`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from math import prod
-from typing import Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 
+from hybridnet_cli.errors import SettingsError
+from hybridnet_cli.features.families.base import Branch, Family
+from hybridnet_cli.features.families.layers import Layer, layers_in
+from hybridnet_cli.kernels.convolve import Taps, bundled, convolve, taps_of, unbundled
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.settings.fields import Size
-
-
-class BlockSettings(Protocol):
-    @property
-    def block(self) -> Size: ...
-
-    @property
-    def overlap(self) -> float: ...
-
-    @property
-    def pyramid(self) -> tuple[int, ...]: ...
+from hybridnet_cli.settings.fields import Size, show_size
 
 
 @dataclass(frozen=True)
@@ -31,13 +29,13 @@ class Pooling:
     cell_count: int
 
     @classmethod
-    def over(cls, size: Size, settings: BlockSettings) -> Self:
+    def over(cls, size: Size, settings: Any) -> Self:
         block, pyramid = settings.block, settings.pyramid
         offsets = block_offsets(size, block, settings.overlap)
-        y, x = (each.ravel() for each in np.meshgrid(*offsets, indexing="ij"))
+        y, x = (grid.ravel() for grid in np.meshgrid(*offsets, indexing="ij"))
         cells, first = np.empty((len(y), len(pyramid)), np.int64), 0
         for index, level in enumerate(pyramid):
-            row, column = _place(y, block[0], size[0], level), _place(x, block[1], size[1], level)
+            row, column = _band(y, block[0], size[0], level), _band(x, block[1], size[1], level)
             cells[:, index] = first + row * level + column
             first += level**2
         pixels = np.add.outer(np.arange(block[0]) * size[1], np.arange(block[1])).ravel()
@@ -52,7 +50,7 @@ class Pooling:
         return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
 
 
-def cell_count(size: Size, settings: BlockSettings) -> int:
+def cell_count(size: Size, settings: Any) -> int:
     blocks = prod(map(len, block_offsets(size, settings.block, settings.overlap)))
     return sum(level**2 for level in settings.pyramid) or blocks
 
@@ -70,6 +68,56 @@ def stride(extent: int, overlap: float) -> int:
     return max(1, int((1 - overlap) * extent + 0.5 + 1e-9))
 
 
-def _place(offset: Array, extent: int, side: int, level: int) -> Array:
+def _band(offset: Array, extent: int, side: int, level: int) -> Array:
     """Which of `level` bands holds the centre of a block at `offset`."""
     return ((offset + (extent + 1) // 2) * level - 1) // side
+
+
+class PooledFamily(Family):
+    """A family of convolution filters whose responses are pooled over blocks."""
+
+    @staticmethod
+    def patch_and_block(size: Size, given: Mapping[str, Any]) -> dict[str, Any]:
+        """These two settings as given, or else as suits the size of the images."""
+        side = 5 if min(size) >= 16 else 3
+        patches = given.get("patch") or ((min(side, size[0]), min(side, size[1])),)
+        block = given.get("block") or tuple(min(n, max(4, round(n / 4))) for n in size)
+        for name, window in [*(("patch", patch) for patch in patches), ("block", block)]:
+            if window[0] > size[0] or window[1] > size[1]:
+                raise SettingsError(
+                    f"a {name} of {show_size(window)} is larger than the {show_size(size)} "
+                    f"images; lower --{name} or raise --size"
+                )
+        return {"patch": patches, "block": block}
+
+    @classmethod
+    def before_pooling(cls, branch: Branch) -> Branch:
+        unpooled = replace(branch.settings, block=(1, 1), overlap=0, pyramid=())
+        return replace(super().before_pooling(branch), settings=unpooled)
+
+    @cached_property
+    def pooling(self) -> Pooling:
+        return Pooling.over(self.branch.size, self.branch.settings)
+
+    @cached_property
+    def banks(self) -> dict[str, list[Layer]]:
+        """By view, then layer."""
+        return {view.name: layers_in(self.arrays, view.name) for view in self.views}
+
+    def coverage(self) -> Array:
+        return self.pooling.shares(self.branch.size).reshape(-1, *self.branch.size)
+
+    def filter_banks(self) -> dict[str, list[Array]]:
+        return {view: [bank.weights for bank in layers] for view, layers in self.banks.items()}
+
+    def first_maps(self, image: Array) -> dict[str, Array]:
+        return {
+            view: maps_after(image, [taps_of(*layers[0], separate=False)])
+            for view, layers in self.banks.items()
+        }
+
+
+def maps_after(images: Array, layers: list[Taps]) -> Array:
+    """Images after some layers, each map as an image of its own."""
+    maps = unbundled(reduce(convolve, layers, bundled(images)), len(images))
+    return maps.reshape(-1, *maps.shape[2:])

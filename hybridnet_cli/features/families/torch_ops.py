@@ -42,11 +42,11 @@ class FamilyModule(nn.Module):
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        constants = [each.by_name() for each in self.constants]
+        constants = [module.by_name() for module in self.constants]
         first, views = self.families[0], list[Tensor]()
         respond = cache(lambda symmetry: first.torch_respond(symmetry(images), constants[0]))
-        for family, own in zip(self.families, constants, strict=True):
-            copies = [family.torch_views(respond(s), own) for s in family.branch.symmetries]
+        for family, named in zip(self.families, constants, strict=True):
+            copies = [family.torch_views(respond(s), named) for s in family.branch.symmetries]
             views += [reduce(torch.add, view) for view in zip(*copies, strict=True)]
         return views
 
@@ -64,7 +64,7 @@ def correlate(maps: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     at_once = rows_within(UNFOLDED_BYTES, maps[0].nbytes * rows * columns, len(maps))
     # torch's `unfold` function would start a GPU kernel for each map.
     windows = padded.unfold(2, rows, 1).unfold(3, columns, 1).permute(0, 1, 4, 5, 2, 3)
-    patches = (some.flatten(1, 3).flatten(2) for some in windows.split(at_once))
+    patches = (part.flatten(1, 3).flatten(2) for part in windows.split(at_once))
     filters = weights.flatten(1)
     return joined([bias[:, None].baddbmm(filters.expand(len(p), -1, -1), p) for p in patches])
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from hybridnet_cli.features.accelerated import DeviceExtractor
+from hybridnet_cli.features.augmentation import IDENTITY
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.families.hybrid.filters import pca_filters, tensor_filters
@@ -52,7 +53,7 @@ def test_counts(golden, device):
     network, images = network_of(golden), planes(golden["test_images"])
     counts = np.empty((len(images), network.layout.size), network.layout.dtype)
     (DeviceExtractor(network, None, device) if device else network).transform(
-        Pixels(*as_dataset(images)), counts
+        Pixels(*as_dataset(images)), counts, [IDENTITY]
     )
     wanted = np.stack([golden["pca_counts"], golden["tf_counts"]], 1).reshape(counts.shape)
     assert np.abs(counts.astype(int) - wanted).sum() <= 0.001 * wanted.sum()

@@ -3,19 +3,15 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from hybridnet_cli.features.families.base import Branch, Examples, Family
-from hybridnet_cli.features.families.encoder.dense import apply_dense
+from hybridnet_cli.features.families.base import Branch, Examples, Family, Tensor
 from hybridnet_cli.features.families.encoder.learning import learn_layers
-from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
+from hybridnet_cli.features.families.layers import Layer, apply_dense, layer_arrays, layers_in
 from hybridnet_cli.features.views import View
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.encoder import EncoderSettings
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Encoder(Family):
@@ -53,7 +49,7 @@ class Encoder(Family):
     def pool(self, images: Array, out: Array, spans: Sequence[slice]) -> None:
         out[:, spans[0]] = apply_dense(self._encoder, images.reshape(len(images), -1))
 
-    def torch_views(self, images: "Tensor", constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
+    def torch_views(self, images: Tensor, constants: Mapping[str, Tensor]) -> list[Tensor]:
         from torch.nn.functional import gelu
 
         rows = images.flatten(1)

@@ -6,8 +6,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hybridnet_cli.features.families.base import Examples
-from hybridnet_cli.features.families.encoder.dense import apply_dense
-from hybridnet_cli.features.families.layers import Layer
+from hybridnet_cli.features.families.layers import Layer, apply_dense
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.sampling import ranks_in_order
@@ -54,7 +53,7 @@ def _principal(rows: Array, count: int, context: Context) -> tuple[list[Layer], 
 
 
 def _surest(outputs: Array, ideals: Array, share: float) -> tuple[Array, Array]:
-    """Of each class, the share of the outputs that are most clearly its ideal, and their class."""
+    """The rows and classes of the outputs that are most clearly an ideal: a share of each class."""
     distances = np.square(ideals).sum(axis=1) - 2 * outputs @ ideals.T
     nearest = np.sort(distances, axis=1)
     guesses, by_margin = distances.argmin(axis=1), np.argsort(nearest[:, 0] - nearest[:, 1])

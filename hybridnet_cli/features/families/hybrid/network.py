@@ -4,24 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from math import prod
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.features.families.base import Branch, Examples
+from hybridnet_cli.features.families.base import Branch, Examples, Tensor
 from hybridnet_cli.features.families.hybrid.filters import LEARNERS, Moments
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
-from hybridnet_cli.features.families.pooled import PooledFamily, maps_after
-from hybridnet_cli.features.families.pooling import cell_count
+from hybridnet_cli.features.families.pooling import PooledFamily, cell_count, maps_after
 from hybridnet_cli.features.views import View, counts_view
-from hybridnet_cli.kernels.convolve import (
-    Taps,
-    bundled,
-    convolve,
-    convolve_and_hash,
-    taps_of,
-)
+from hybridnet_cli.kernels.convolve import Taps, bundled, convolve, convolve_and_hash, taps_of
 from hybridnet_cli.kernels.histogram import Counting, block_histograms, counting_of
 from hybridnet_cli.kernels.moments import patch_moments
 from hybridnet_cli.runtime.arrays import Array, batches
@@ -29,9 +22,6 @@ from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.settings.fields import Size, show_size
 from hybridnet_cli.settings.network import NetworkSettings
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 VIEWS = {"hybrid": ("pca", "tensor"), "pcanet": ("pca",), "tfnet": ("tensor",)}
 MOST_BITS = 16
@@ -45,7 +35,7 @@ class HybridNetwork(PooledFamily):
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        """With `atoms`, the patch view follows as a branch of its own."""
+        """With `atoms`, the patch view follows as a branch of its network."""
         chosen = {**given, **cls.patch_and_block(branch.size, given), "atoms": 0}
         patches = chosen["patch"]
         depth = len(chosen.get("num_filters", patches if len(patches) > 1 else range(2)))
@@ -53,10 +43,11 @@ class HybridNetwork(PooledFamily):
         usual = [min(8, max(1, rows * columns - 1)) for rows, columns in patches]
         if branch.shape[0] > 1 and depth > 1:
             usual[0] *= 2
-        own = replace(branch, settings=NetworkSettings.pick({"num_filters": usual} | chosen))
-        _check(own)
-        added = replace(branch, net="patches")
-        return [own, *(added.family.configure(added, given) if given.get("atoms") else [])]
+        network = replace(branch, settings=NetworkSettings.pick({"num_filters": usual} | chosen))
+        _check(network)
+        patch_view = replace(branch, net="patches")
+        added = patch_view.family.configure(patch_view, given) if given.get("atoms") else []
+        return [network, *added]
 
     @classmethod
     def views_of(cls, branch: Branch) -> list[View]:
@@ -108,7 +99,7 @@ class HybridNetwork(PooledFamily):
         places = 2 ** np.arange(self.branch.settings.num_filters[-1])[::-1, None]
         return self.arrays | {"blocks": blocks, "cells": self.pooling.cells, "places": places}
 
-    def torch_views(self, images: "Tensor", constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
+    def torch_views(self, images: Tensor, constants: Mapping[str, Tensor]) -> list[Tensor]:
         from hybridnet_cli.features.families.torch_ops import correlate
 
         zero, views = ROUNDING * images.abs().amax(dim=(1, 2, 3), keepdim=True), []

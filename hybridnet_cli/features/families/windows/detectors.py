@@ -39,18 +39,18 @@ def learn_detectors(
 ) -> Layer:
     """A dense layer. `odd` and `usual` have some windows of each of some images.
 
-    A detector is the mean of an odd window and its likes in other images. One that was a single
-    image's would suit that image better than any new one, and flatter its held-out score.
+    A detector is the mean of an odd window and similar ones from other images. One made from a
+    single image would suit that image better than any new one, and flatter its held-out score.
     A typical image's strongest response is 1.
     """
-    images, random = [_unit(whitening(each)) for each in odd], np.random.default_rng(seed)
+    images, random = [_unit(whitening(windows)) for windows in odd], np.random.default_rng(seed)
     points = np.concatenate(images)
     seeds = points[random.choice(len(points), count, replace=len(points) < count)]
-    likeness, ends = points @ seeds.T, np.cumsum([len(own) for own in images])
+    likeness, ends = points @ seeds.T, np.cumsum([len(windows) for windows in odd])
     bests = np.stack([a + likeness[a:b].argmax(axis=0) for a, b in pairwise([0, *ends])])
     order = np.argsort(-np.take_along_axis(likeness, bests, 0), axis=0)[:IMAGES_A_DETECTOR]
     directions = _unit(points[np.take_along_axis(bests, order, 0)].sum(axis=0))
-    typical = np.median([(whitening(each) @ directions.T).max(axis=0) for each in usual])
+    typical = np.median([(whitening(windows) @ directions.T).max(axis=0) for windows in usual])
     weights = whitening.matrix @ directions.T / max(1, typical)
     return Layer(weights, -whitening.mean @ weights)
 

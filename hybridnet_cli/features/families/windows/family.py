@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import add
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from hybridnet_cli.data.originals import Originals, own_size
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
-from hybridnet_cli.features.families.base import Branch, Examples, Family
+from hybridnet_cli.features.families.base import Branch, Examples, Family, Tensor
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.windows.detectors import Whitening, learn_detectors
 from hybridnet_cli.features.views import View, counts_view
@@ -29,14 +29,11 @@ from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import in_threads, map_rows
 from hybridnet_cli.settings.fields import Settings, setting, whole
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 STRIDE = 8  # pixels. Maps have a *place* for each square of this side.
 SPAN = 3  # places a side, in a window
 BORDER = 32  # pixels of its neighbours that a block of a large image is read with
 LEVELS = 255
-SMALLER = 1.6  # An image this many times smaller than any that settled the usual is too small.
+SMALLER = 1.6  # An image is too small if the smallest of the usual images is this much larger.
 USUAL_IMAGES, USUAL_WINDOWS = 24, 1500  # settle what is usual
 SCANNED_IMAGES, ODD_WINDOWS = 400, 8  # So many images each offer so many of their oddest windows.
 # In a heat map, a window's part in a detector's evidence goes by this power of its response.
@@ -74,18 +71,16 @@ class Windows(Family):
 
     @staticmethod
     def exposed(image: Any) -> Any:
-        """A whole image C×H×W as its blocks are cut from it."""
+        """Adjust the brightness of a whole image C×H×W, before it is cut into blocks."""
         return image
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        if "size" in given or branch != Branch(
-            branch.net, None, branch.shape, weight=branch.weight
-        ):
+        plain = Branch(branch.net, None, branch.shape, weight=branch.weight)
+        if "size" in given or branch != plain:
             raise SettingsError(
                 f"net={branch.net} reads images as they are, so it has no size, contrast, zoom or "
-                "average; "
-                "shrink=2 halves each side"
+                "average; shrink=2 halves each side"
             )
         return super().configure(branch, given)
 
@@ -103,7 +98,8 @@ class Windows(Family):
         def usual(place: int) -> Array:
             blocks = reader.blocks_of(few.read(place))
             parts = [block[sample(len(block), USUAL_WINDOWS, seed + place)] for block in blocks]
-            return (found := np.concatenate(parts))[sample(len(found), USUAL_WINDOWS, seed)]
+            windows = np.concatenate(parts)
+            return windows[sample(len(windows), USUAL_WINDOWS, seed)]
 
         def oddest(places: Array) -> Array:
             blocks = reader.blocks_of(images.read(places[0]))
@@ -112,7 +108,7 @@ class Windows(Family):
 
         seen = list(in_threads(usual, range(len(few))))
         whitening, count = Whitening.of(np.concatenate(seen)), branch.settings.detectors
-        odd = [each for _, each in map_rows(oddest, len(images), 1, "looking for odd windows")]
+        odd = [part for _, part in map_rows(oddest, len(images), 1, "looking for odd windows")]
         layer = learn_detectors(odd, seen, whitening, count, seed)
         return cls(branch, reader.arrays | layer_arrays({"windows/detectors": [layer]}))
 
@@ -151,7 +147,7 @@ class Windows(Family):
                 )
             row[spans[0]] = self._counts(image, self.constants)
 
-    def torch_views(self, images: "Tensor", constants: Mapping[str, "Tensor"]) -> list["Tensor"]:
+    def torch_views(self, images: Tensor, constants: Mapping[str, Tensor]) -> list[Tensor]:
         return [namespace(images).stack([self._counts(image, constants) for image in images])]
 
     def _windows(self, image: Any, constants: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
@@ -160,16 +156,11 @@ class Windows(Family):
         ends = (max(1, side - (SPAN - 1) * STRIDE) for side in image.shape[1:])
         for corner in product(*(range(0, end, self.block) for end in ends)):
             read = [slice(max(0, at - BORDER), at + self.block + BORDER) for at in corner]
-            own = [slice(at // STRIDE, (at + self.block) // STRIDE) for at in corner]
-            within = [
-                slice(o.start - r.start // STRIDE, o.stop - r.start // STRIDE)
-                for o, r in zip(own, read, strict=True)
-            ]
-            maps = self.maps_of(image[:, read[0], read[1]], constants)
-            yield (
-                (own[0].start, own[1].start),
-                self.described(_window_means(maps)[within[0], within[1]]),
-            )
+            means = _window_means(self.maps_of(image[:, read[0], read[1]], constants))
+            top, left = (min(at, BORDER) // STRIDE for at in corner)  # places in the border
+            side = self.block // STRIDE
+            windows = self.described(means[top : top + side, left : left + side])
+            yield (corner[0] // STRIDE, corner[1] // STRIDE), windows
 
     def described(self, means: Any) -> Any:
         """Windows as the detectors take them, from their maps' means."""
@@ -212,7 +203,7 @@ class Windows(Family):
             for where, responses in self._responses(image, self.constants):
                 yield where, responses.clip(0).astype(float) ** FOCUS
 
-        totals = sum(each.sum(axis=(0, 1)) for _, each in focused())
+        totals = sum(block.sum(axis=(0, 1)) for _, block in focused())
         shares = gains / np.maximum(totals, 1e-300)
         return spread_over_places(image, ((where, block @ shares) for where, block in focused()))
 

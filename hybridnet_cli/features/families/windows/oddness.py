@@ -6,7 +6,7 @@ The idea is that of PatchCore (Roth et al., 2022).
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -96,18 +96,16 @@ class WindowMemory:
         few = rows[sample(len(rows), USUAL_IMAGES, seed)]
         self._reader = reader = kind.reader(branch, images[few], seed)
         seen = list(in_threads(lambda row: list(reader.blocks_of(images.read(row))), few))
-        self._axes = _main_axes(
-            reader, np.concatenate([b for blocks in seen for b in blocks]), seed
-        )
+        self._axes = _main_axes(reader, np.concatenate(list(chain(*seen))), seed)
         self._points = {
             row: [projected(block, self._axes) for block in blocks]
             for row, blocks in zip(few, seen, strict=True)
         }
-        points = [found for _, found in map_rows(self._points_of, rows, 1, "reading windows")]
+        points = [blocks for _, blocks in map_rows(self._points_of, rows, 1, "reading windows")]
         self._points = dict(zip(rows, points, strict=True))
         owners = rows.repeat([sum(map(len, blocks)) for blocks in points])
         candidates = sample(len(owners), CANDIDATES, seed)
-        offered = np.concatenate([block for blocks in points for block in blocks])[candidates]
+        offered = np.concatenate(list(chain(*points)))[candidates]
         chosen = _covering(offered, int(surplus * kind.remembered), seed)
         self.owners = owners[candidates[chosen]]
         self._memory = np.c_[offered[chosen], np.square(offered[chosen]).sum(axis=1) / 2]
@@ -128,20 +126,18 @@ class WindowMemory:
         spans = [slice(*ends) for ends in pairwise([*starts, None])]
 
         def of_image(rows: Array) -> Array:
-            others, peaks = groups[owners] != groups[rows[0]], []
+            counted, peaks = in_sets & (groups[owners] != groups[rows[0]]), []
             for points in self._points_of(rows):
                 closeness = self._memory @ np.c_[points, -np.ones(len(points), np.float32)].T
                 by_owner = np.stack([closeness[span].max(axis=0) for span in spans])
-                nearest = [
-                    by_owner[counted & others].max(axis=0, initial=-np.inf) for counted in in_sets
-                ]
+                nearest = [by_owner[mask].max(axis=0, initial=-np.inf) for mask in counted]
                 peaks.append(self._reader.peaks(distances(points, np.stack(nearest)).T))
             return np.max(peaks, axis=0)[None]
 
         return collect(of_image, len(groups), 1, "comparing windows")
 
     def _points_of(self, rows: Array) -> list[Array]:
-        """Of one image, by block."""
+        """The projected windows of the one image in `rows`, by block."""
         if rows[0] in self._points:
             return self._points[rows[0]]
         blocks = self._reader.blocks_of(self._images.read(rows[0]))
@@ -164,14 +160,13 @@ def _covering(points: Array, count: int, seed: int) -> Array:
     gaps, chosen = np.full(len(points), squares.max() + 1), np.zeros(len(points), bool)
 
     def gaps_to(new: Array, batch: slice) -> Array:
-        return (squares[new, None] - (2 * points[new]) @ points[batch].T).min(axis=0) + squares[
-            batch
-        ]
+        products = (2 * points[new]) @ points[batch].T
+        return (squares[new, None] - products).min(axis=0) + squares[batch]
 
     for _ in range(0, count, CHOSEN_AT_ONCE):
         merits = 2 * np.log(gaps.clip(1e-12)) + random.gumbel(size=len(points))
         new = np.argpartition(np.where(chosen, np.inf, -merits), CHOSEN_AT_ONCE)[:CHOSEN_AT_ONCE]
         chosen[new] = True
-        found = in_threads(partial(gaps_to, new), batches(len(points), 2048))
-        gaps = np.minimum(gaps, np.concatenate(list(found)))
+        new_gaps = in_threads(partial(gaps_to, new), batches(len(points), 2048))
+        gaps = np.minimum(gaps, np.concatenate(list(new_gaps)))
     return np.flatnonzero(chosen)

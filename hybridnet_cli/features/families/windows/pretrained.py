@@ -53,12 +53,12 @@ class BackboneWindows(PretrainedFamily, Windows):
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
         model = named_checkpoint(branch.net, given)
-        found = {"architecture": model.config["model_type"], "checksum": model.checksum}
-        return super().configure(branch, {**given, **found})
+        from_model = {"architecture": model.config["model_type"], "checksum": model.checksum}
+        return super().configure(branch, {**given, **from_model})
 
     @classmethod
     def learn_maps(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:
-        pixels = [each.ravel()[sample(each.size, RANGE_PIXELS, seed)] for each in images]
+        pixels = [image.ravel()[sample(image.size, RANGE_PIXELS, seed)] for image in images]
         return stored_arrays("windows", unquote(branch.settings.model), np.concatenate(pixels))
 
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:

@@ -37,18 +37,14 @@ class AtomWindows(Windows):
 
     @classmethod
     def learn_maps(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:
-        def some_tiles(place: int) -> list[Array]:
-            scaled = (
-                _tiles(each).reshape(-1, *_tile_shape(each))
-                for each in _scales(images.read(place), cls.halvings)
-            )
-            return [tiles[sample(len(tiles), TILES_AN_IMAGE, seed + place)] for tiles in scaled]
+        def sample_tiles(place: int) -> list[Array]:
+            scales = _scales(images.read(place), cls.halvings)
+            tiled = (_tiles(image).reshape(-1, *_tile_shape(image)) for image in scales)
+            return [tiles[sample(len(tiles), TILES_AN_IMAGE, seed + place)] for tiles in tiled]
 
-        by_scale = zip(*in_threads(some_tiles, range(len(images))), strict=True)
-        atoms = [
-            learn_atoms(np.concatenate(own), (PATCH, PATCH), ATOMS, seed, floor=FLOOR)
-            for own in by_scale
-        ]
+        by_image = in_threads(sample_tiles, range(len(images)))
+        by_scale = map(np.concatenate, zip(*by_image, strict=True))
+        atoms = [learn_atoms(tiles, (PATCH, PATCH), ATOMS, seed, floor=FLOOR) for tiles in by_scale]
         return layer_arrays({"windows/atoms": atoms})
 
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
@@ -58,8 +54,8 @@ class AtomWindows(Windows):
             _means(scaled, atoms, STRIDE >> level)
             for scaled, atoms, level in zip(scales, banks, self.halvings, strict=True)
         ]
-        rows, columns = _count(image, height), _count(image, width)
-        return namespace(image).concatenate([each[rows][:, columns] for each in maps], axis=2)
+        rows, columns = _indexes(image, height), _indexes(image, width)
+        return namespace(image).concatenate([means[rows][:, columns] for means in maps], axis=2)
 
 
 class ContrastWindows(Windows):
@@ -96,12 +92,8 @@ class OwnOddness(Oddness, AtomWindows):
 
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
         [colour] = _scales(image.clip(0), range(3, 4))
-        xp = namespace(image)
-        maps = (
-            super().maps_of(image, constants),
-            _contrast_energies(image),
-            xp.moveaxis(colour, 0, 2),
-        )
+        xp, patterns = namespace(image), super().maps_of(image, constants)
+        maps = patterns, _contrast_energies(image), xp.moveaxis(colour, 0, 2)
         return xp.concatenate(maps, axis=2)
 
     def weights_of(self, windows: Array) -> Array:
@@ -132,7 +124,7 @@ def _contrast_energies(image: Any) -> Any:
 def _blurred(image: Any, reach: int) -> Any:
     """Each pixel of an image C×H×W with those `reach` away, weighted 1, 2, 1 along each axis."""
     for _ in range(2):
-        lines = _count(image, image.shape[1])
+        lines = _indexes(image, image.shape[1])
         before, after = (image[:, _mirrored(lines + n, image.shape[1])] for n in (-reach, reach))
         image = ((before + after) / 4 + image / 2).swapaxes(1, 2)
     return image
@@ -140,14 +132,14 @@ def _blurred(image: Any, reach: int) -> Any:
 
 def _halved(image: Any) -> Any:
     for _ in range(2):
-        even = 2 * _count(image, (image.shape[1] + 1) // 2)
+        even = 2 * _indexes(image, (image.shape[1] + 1) // 2)
         odd = _mirrored(even + 1, image.shape[1])
         image = (image[:, even] + image[:, odd]).swapaxes(1, 2) / 2
     return image
 
 
-def _count(image: Any, stop: Any) -> Any:
-    """0 to `stop` as an index into this array or tensor. It also serves sides of any length."""
+def _indexes(image: Any, stop: Any) -> Any:
+    """`arange(stop)` for indexing this array or tensor. In an export, `stop` may be symbolic."""
     return namespace(image).arange(stop, device=image.device)
 
 
@@ -165,9 +157,9 @@ def _tile_shape(image: Any) -> tuple[int, int, int]:
 
 def _tiles(image: Any) -> Any:
     """down × across × C × h × w. Each has the border that its patches reach into."""
-    within = _count(image, TILE + PATCH - 1) - PATCH // 2
+    within = _indexes(image, TILE + PATCH - 1) - PATCH // 2
     rows, columns = (
-        _mirrored(TILE * _count(image, (side + TILE - 1) // TILE)[:, None] + within, side)
+        _mirrored(TILE * _indexes(image, (side + TILE - 1) // TILE)[:, None] + within, side)
         for side in image.shape[1:]
     )
     return namespace(image).moveaxis(image[:, rows][..., columns], (0, 2), (2, 3))
@@ -183,7 +175,7 @@ def _means(image: Any, atoms: Layer, square: int) -> Any:
     """h × w × (atoms · 2): the rectified responses, averaged over squares of this side."""
     down, across = (tiles := _tiles(image)).shape[:2]
     tiles, side = tiles.reshape(-1, *_tile_shape(image)), TILE // square
-    some = batches(len(tiles), LANES) if isinstance(tiles, np.ndarray) else [slice(None)]
-    parts = [tile_means(tiles[each], atoms, THRESHOLD, square, FLOOR) for each in some]
+    bundles = batches(len(tiles), LANES) if isinstance(tiles, np.ndarray) else [slice(None)]
+    parts = [tile_means(tiles[bundle], atoms, THRESHOLD, square, FLOOR) for bundle in bundles]
     means = namespace(image).concatenate(parts).reshape(down, across, side, side, 2 * ATOMS)
     return means.swapaxes(1, 2).reshape(down * side, across * side, 2 * ATOMS)
