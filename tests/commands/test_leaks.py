@@ -1,0 +1,136 @@
+"""Labels that say nothing of their images must score as chance, on every path through `run`.
+
+A gross leak shows in the figure. A slight one, such as views that are weighed on all the labels,
+drowns in the figure's noise. So the scores of a held-out group must also stay exactly as they are
+when its labels change.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hybridnet_cli as api
+from tests.commands.test_cross_validation import parts
+from tests.support import SMALL, dataset, write_npz
+
+PREDICTIONS = "hybridnet-run/preds.h5"
+
+
+def unrelated(count, side=12, seed=0):
+    """Images of which no two look alike."""
+    return parts(count, shots=1, side=side, seed=seed)[0]
+
+
+def assert_chance(share, count):
+    """Within about three deviations of a half.
+
+    Folds learn from each other's images, so a figure varies up to √2 times as much as the share of
+    heads in `count` tosses of a coin.
+    """
+    assert share == pytest.approx(0.5, abs=2 / count**0.5)
+
+
+def assert_no_leak(images, **settings):
+    """Give each pair of images the labels 0 and 1 in random order, and return the run's scores.
+
+    Each pair is a group, so swapping its two labels leaves the folds as they are.
+    """
+    pairs = np.arange(len(images)) // 2
+    labels = np.random.default_rng(0).permuted(np.tile([0, 1], (len(images) // 2, 1)), axis=1)
+
+    def run():
+        np.savez("x.npz", images=images, labels=labels.ravel(), pair=pairs)
+        return api.run("x.npz", groups="pair", **settings)
+
+    scores = run()
+    assert_chance(scores["auc"], scores["count"])
+    assert_chance(scores["accuracy"], scores["count"])
+    ids, before = dataset(PREDICTIONS, "ids"), dataset(PREDICTIONS, "scores")
+
+    first_scored = pairs[int(ids[0].removeprefix("x.npz:"))]
+    labels[first_scored] = 1 - labels[first_scored]
+    run()
+    assert dataset(PREDICTIONS, "ids") == ids
+    after = dataset(PREDICTIONS, "scores")
+    np.testing.assert_array_equal(after[:2], before[:2], "a pair's labels moved its own scores")
+    return scores
+
+
+def weighing_report():
+    return Path("hybridnet-run/tuned.toml").read_text()
+
+
+@pytest.fixture
+def large_from_100(monkeypatch):
+    """A set of 100 images is large, and its views are weighed on 40."""
+    for module in "validation.splits", "pipeline.protocol", "pipeline.training":
+        monkeypatch.setattr(f"hybridnet_cli.{module}.MANY_IMAGES", 100)
+    monkeypatch.setattr("hybridnet_cli.learn.weighing.SAMPLE_IMAGES", 40)
+
+
+def test_more_images_than_the_views_are_weighed_on(monkeypatch):
+    # The swapped pair is in the sample either way. Else the swap would change the sample too.
+    monkeypatch.setattr("hybridnet_cli.learn.weighing.SAMPLE_IMAGES", 60)
+    assert assert_no_leak(unrelated(80), effort=3)["count"] == 80
+    assert "on 60 images" in weighing_report()
+
+
+@pytest.mark.parametrize(
+    ("settings", "scored"), [({}, 24), (dict(folds=2), 120)], ids=["fifth", "folds"]
+)
+def test_a_large_set(large_from_100, settings, scored):
+    scores = assert_no_leak(unrelated(120), effort=3, loss="hinge", **settings)
+    assert (scores["count"], scores["train_count"]) == (scored, 120)
+    assert "on 40 images" in weighing_report()
+
+
+def test_windows():
+    assert_no_leak(unrelated(64, side=32), branch="net=windows:detectors=64", c=1000, folds=2)
+
+
+def test_a_backbone(tiny_models):
+    assert_no_leak(unrelated(32), pretrained=tiny_models["resnet"], effort=1, folds=2)
+    assert "net=backbone" in weighing_report()
+
+
+@pytest.mark.parametrize("head", ["mlp", "attn"])
+def test_a_neural_head(head):
+    settings = SMALL | dict(block=12, head=head, epochs=15, validation=0.3)
+    scores = assert_no_leak(unrelated(120), **settings)
+    assert scores["count"] == 24
+    assert_chance(api.info(scores["model"])["head"]["validation_accuracy"], 36)
+
+
+def test_a_threshold():
+    scores = assert_no_leak(unrelated(80), effort=2, min_recall="1=0.8", folds=2)
+    new_labels = api.classify(write_npz("new.npz", unrelated(200, seed=1)), scores["model"]).labels
+    # To find 80% of a class that looks like the other, it must give its label to 80% of all images.
+    assert new_labels.count("1") / 200 == pytest.approx(0.8, abs=0.15)
+
+
+def test_a_good_class_beside_known_faults():
+    images = unrelated(40, side=32)
+    verdicts = assert_no_leak(images, **SMALL, normal="0", folds=2)["pass_fail"]
+    assert verdicts["recall"] < 0.3 and verdicts["false_alarms"] < 0.3
+
+
+@pytest.mark.parametrize("shots", [1, 3])
+def test_good_images_only(shots):
+    """No good image may set the threshold by its distance from itself, or from its retakes."""
+    images = parts(20, shots, side=32)[0]
+    train = write_npz("train.npz", images, ["good"] * len(images))
+    test = write_npz("test.npz", unrelated(60, side=32, seed=1), ["good", "faulty"] * 30)
+    verdicts = api.run(train, test)["pass_fail"]
+    assert_chance(verdicts["auc"], 60)
+    assert verdicts["recall"] < 0.3 and verdicts["false_alarms"] < 0.3
+
+
+@pytest.mark.parametrize("settings", [dict(effort=3), dict(SMALL, head="knn")], ids=["svm", "knn"])
+def test_retakes_flatter_neither_the_figure_nor_the_probabilities(settings):
+    images, labels, _ = parts(32, shots=4)
+    scores = api.run(write_npz("x.npz", images, labels), folds=2, **settings)
+    assert scores["group_count"] == 32
+    assert_chance(scores["accuracy"], 32)
+    new = api.classify(write_npz("new.npz", unrelated(40, side=24, seed=1)), scores["model"])
+    assert new.probabilities.max(axis=1).mean() < 0.7
