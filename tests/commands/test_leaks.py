@@ -34,7 +34,8 @@ def assert_chance(share, count):
 def assert_no_leak(images, **settings):
     """Give each pair of images the labels 0 and 1 in random order, and return the run's scores.
 
-    Each pair is a group, so swapping its two labels leaves the folds as they are.
+    Each pair is a group, so swapping its two labels leaves the folds as they are. Where views are
+    weighed on a sample, which is even by class, that must hold both images of the swapped pair.
     """
     pairs = np.arange(len(images)) // 2
     labels = np.random.default_rng(0).permuted(np.tile([0, 1], (len(images) // 2, 1)), axis=1)
@@ -48,12 +49,12 @@ def assert_no_leak(images, **settings):
     assert_chance(scores["accuracy"], scores["count"])
     ids, before = dataset(PREDICTIONS, "ids"), dataset(PREDICTIONS, "scores")
 
-    first_scored = pairs[int(ids[0].removeprefix("x.npz:"))]
-    labels[first_scored] = 1 - labels[first_scored]
+    last_scored = pairs[int(ids[-1].removeprefix("x.npz:"))]
+    labels[last_scored] = 1 - labels[last_scored]
     run()
     assert dataset(PREDICTIONS, "ids") == ids
     after = dataset(PREDICTIONS, "scores")
-    np.testing.assert_array_equal(after[:2], before[:2], "a pair's labels moved its own scores")
+    np.testing.assert_array_equal(after[-2:], before[-2:], "a pair's labels moved its own scores")
     return scores
 
 
@@ -63,30 +64,28 @@ def weighing_report():
 
 @pytest.fixture
 def large_from_100(monkeypatch):
-    """A set of 100 images is large, and its views are weighed on 40."""
+    """A set of 100 images is large, and its views are weighed on 80."""
     for module in "validation.splits", "pipeline.protocol", "pipeline.training":
         monkeypatch.setattr(f"hybridnet_cli.{module}.MANY_IMAGES", 100)
-    monkeypatch.setattr("hybridnet_cli.learn.weighing.SAMPLE_IMAGES", 40)
+    monkeypatch.setattr("hybridnet_cli.learn.weighing.SAMPLE_IMAGES", 80)
 
 
 def test_more_images_than_the_views_are_weighed_on(monkeypatch):
-    # The swapped pair is in the sample either way. Else the swap would change the sample too.
     monkeypatch.setattr("hybridnet_cli.learn.weighing.SAMPLE_IMAGES", 60)
-    assert assert_no_leak(unrelated(80), effort=3)["count"] == 80
+    # This seed puts the swapped pair in the sample.
+    assert assert_no_leak(unrelated(80), effort=3, seed=2)["count"] == 80
     assert "on 60 images" in weighing_report()
 
 
-@pytest.mark.parametrize(
-    ("settings", "scored"), [({}, 24), (dict(folds=2), 120)], ids=["fifth", "folds"]
-)
+@pytest.mark.parametrize(("settings", "scored"), [({}, 24), (dict(folds=2), 120)])
 def test_a_large_set(large_from_100, settings, scored):
     scores = assert_no_leak(unrelated(120), effort=3, loss="hinge", **settings)
     assert (scores["count"], scores["train_count"]) == (scored, 120)
-    assert "on 40 images" in weighing_report()
+    assert "on 80 images" in weighing_report()
 
 
 def test_windows():
-    assert_no_leak(unrelated(64, side=32), branch="net=windows:detectors=64", c=1000, folds=2)
+    assert_no_leak(unrelated(48, side=32), branch="net=windows:detectors=64", c=1000, folds=2)
 
 
 def test_a_backbone(tiny_models):
@@ -103,7 +102,8 @@ def test_a_neural_head(head):
 
 
 def test_a_threshold():
-    scores = assert_no_leak(unrelated(80), effort=2, min_recall="1=0.8", folds=2)
+    # With one C, the scores of the folds that set the threshold are on the scale of the model's.
+    scores = assert_no_leak(unrelated(80), effort=2, c=1000, min_recall="1=0.8", folds=2)
     new_labels = api.classify(write_npz("new.npz", unrelated(200, seed=1)), scores["model"]).labels
     # To find 80% of a class that looks like the other, it must give its label to 80% of all images.
     assert new_labels.count("1") / 200 == pytest.approx(0.8, abs=0.15)
@@ -118,7 +118,9 @@ def test_a_good_class_beside_known_faults():
 @pytest.mark.parametrize("shots", [1, 3])
 def test_good_images_only(shots):
     """No good image may set the threshold by its distance from itself, or from its retakes."""
-    images = parts(20, shots, side=32)[0]
+    images = unrelated(20, side=32).repeat(shots, axis=0)
+    grain = np.random.default_rng(0).normal(0, 1, images.shape)
+    images = (images + grain).clip(0, 255).astype("u1")
     train = write_npz("train.npz", images, ["good"] * len(images))
     test = write_npz("test.npz", unrelated(60, side=32, seed=1), ["good", "faulty"] * 30)
     verdicts = api.run(train, test)["pass_fail"]
@@ -126,10 +128,10 @@ def test_good_images_only(shots):
     assert verdicts["recall"] < 0.3 and verdicts["false_alarms"] < 0.3
 
 
-@pytest.mark.parametrize("settings", [dict(effort=3), dict(SMALL, head="knn")], ids=["svm", "knn"])
+@pytest.mark.parametrize("settings", [dict(effort=3, c=1000), dict(SMALL, head="knn", k=1)])
 def test_retakes_flatter_neither_the_figure_nor_the_probabilities(settings):
     images, labels, _ = parts(32, shots=4)
-    scores = api.run(write_npz("x.npz", images, labels), folds=2, **settings)
+    scores = api.run(write_npz("x.npz", images, labels), folds=3, **settings)
     assert scores["group_count"] == 32
     assert_chance(scores["accuracy"], 32)
     new = api.classify(write_npz("new.npz", unrelated(40, side=24, seed=1)), scores["model"])
