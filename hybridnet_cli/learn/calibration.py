@@ -9,7 +9,7 @@ from hybridnet_cli.learn.heldout import HeldOutScores
 from hybridnet_cli.runtime.arrays import Array
 
 SHARPNESS_RANGE = 1e-3, 1e3  # over the deviation of the held-out scores
-# Label smoothing makes neural heads too modest. This suited their held-out images over seven sets.
+# Label smoothing makes neural heads too modest. This suited their held-out images on real sets.
 USUAL_SHARPNESS, USUAL_SPREAD = 1.8, 0.5  # The spread is that of its logarithm.
 SMALLEST_PROBABILITY = 1e-12
 

@@ -64,6 +64,7 @@ def test_a_workers_error_names_the_image(made, cluster):
         api.extract(folder, filters, "out.h5", scheduler=cluster.address)
 
 
+@pytest.mark.slow
 def test_the_loss_of_a_worker(large, cluster):
     process = start(*large.command, "--scheduler", cluster.address)
     wait_until(lambda: len(list(Path().glob(".out.h5.parts/part-*"))) > 5, process)

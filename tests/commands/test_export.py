@@ -52,11 +52,10 @@ MODELS = {
         ]
     ),
 }
+SLOW_TO_TRACE = dict.fromkeys(["backbones", "blend"], pytest.mark.slow)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "backbones")) for n in MODELS]
-)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=SLOW_TO_TRACE.get(n, ())) for n in MODELS])
 def test_the_graph_answers_as_the_model_does(name, tiny_models):
     settings = dict(MODELS[name])
     if "branch" in settings:

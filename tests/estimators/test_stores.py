@@ -30,7 +30,7 @@ def test_shards_open_as_one_store_with_ids_and_labels(made):
         store[24]
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_loader_workers_share_a_store(made, start):
     store = api.FeatureStore(made.store)
     wanted = store[:]

@@ -37,6 +37,7 @@ def run_together(*kinds):
     return said
 
 
+@pytest.mark.slow
 def test_jobs_that_start_together_leave_code_that_is_used_only_while_it_is_sound(kernels):
     assert b"compiling" in run_together("writable", "writable", "read-only")
     assert len(list(kernels.glob("__pycache__/*.nbi"))) == 2  # No types share an index.

@@ -31,6 +31,9 @@ from hybridnet_cli.validation.splits import Folds, class_weights
 LABEL_SMOOTHING = 0.1
 MOST_TESTED = 1000  # Enough for a score.
 SCALE_SAMPLE = 1000
+# With so many, the validated and the final head share a reduction, which sees no labels. With
+# fewer, held-out images would have axes of their own, and would not score as new ones do.
+IMAGES_A_COMPONENT = 10
 TORCH_BYTES = 2**28  # What training takes for code and batches.
 
 
@@ -80,15 +83,21 @@ class NeuralHead(ABC):
     def train(
         cls, features: Copies, folds: Folds, settings: NeuralSettings, context: Context
     ) -> tuple[Self, HeldOutScores | None]:
-        """The reduction sees no labels, so the validated head and the final one share it."""
         labels, everything = folds.labels.repeat(features.per_image), np.arange(len(folds))
-        inputs = Inputs.learn(features, np.arange(len(labels)), settings.components, context)
         notes = asdict(settings) | {"classes": int(labels.max()) + 1}
-        weights = sum(each.nbytes for each in cls._untrained(inputs, notes, 0).parameters())
-        reserved = WEIGHT_COPIES * weights + 3 * SCALE_SAMPLE * inputs.layout.row_bytes
-        table = inputs.load(features, context.memory, TORCH_BYTES + reserved)
+
+        def loaded(images: Array) -> tuple[Inputs, Spool]:
+            """All the rows, with a reduction that is learned from these images."""
+            inputs = Inputs.learn(features, features.rows_of(images), settings.components, context)
+            weights = sum(array.nbytes for array in cls._untrained(inputs, notes, 0).parameters())
+            reserved = WEIGHT_COPIES * weights + 3 * SCALE_SAMPLE * inputs.layout.row_bytes
+            return inputs, inputs.load(features, context.memory, TORCH_BYTES + reserved)
+
+        can_share = len(folds) >= IMAGES_A_COMPONENT * settings.components
+        shared = loaded(everything) if can_share else None
 
         def fit_on(task: str, images: Array) -> Any:
+            inputs, table = shared or loaded(images)
             head = cls(inputs, cls._untrained(inputs, notes, context.seed), dict(notes))
             head._fit(task, table, labels, features.rows_of(images), settings, context)
             return head

@@ -71,8 +71,8 @@ class Backbone(PretrainedFamily, MapFamily):
         size = _resnet_size(branch.size) if kind == "resnet" else (TRANSFORMER_SIDE,) * 2
         if min(size := given.get("input", size)) < patch:
             raise SettingsError(f"{model.name} needs an input of at least {patch}x{patch}")
-        found = {"architecture": kind, "width": widths[layer - 1], "checksum": model.checksum}
-        return super().configure(branch, {**given, **found, "layer": layer, "input": size})
+        facts = {"architecture": kind, "width": widths[layer - 1], "checksum": model.checksum}
+        return super().configure(branch, {**given, **facts, "layer": layer, "input": size})
 
     @classmethod
     def channels(cls, settings: BackboneSettings) -> int:

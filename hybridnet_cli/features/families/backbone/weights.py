@@ -37,7 +37,7 @@ def named_checkpoint(net: str, given: Mapping[str, Any]) -> Checkpoint:
 
 def stored_arrays(view: str, name: str, pixels: Array) -> dict[str, Array]:
     """A model's arrays, and the values of these pixels that it is to see as black and as white."""
-    arrays = {view + PRETRAINED + key: each for key, each in checkpoint(name).arrays().items()}
+    arrays = {view + PRETRAINED + key: array for key, array in checkpoint(name).arrays().items()}
     return arrays | {f"{view}/range": _pixel_range(pixels)}
 
 

@@ -1,6 +1,5 @@
 """Windows over two middle layers of a pretrained network."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -83,7 +82,11 @@ class BackboneOddness(Oddness, BackboneWindows):
 def _patches(side: Any, patch: int) -> Any:
     """round(side / patch), and at least 1, in whole numbers so that it can be exported."""
     rounded = (2 * side + patch - 1 + side // patch % 2) // (2 * patch)  # A half goes to even.
-    return max(1, rounded) if isinstance(side, int) else sys.modules["torch"].sym_max(1, rounded)
+    if isinstance(side, int):
+        return max(1, rounded)
+    import torch
+
+    return torch.sym_max(1, rounded)
 
 
 def _resized(planes: Any, size: list[int]) -> Any:
