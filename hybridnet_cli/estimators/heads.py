@@ -27,7 +27,7 @@ from hybridnet_cli.features.extractor import ImageFeatures
 from hybridnet_cli.features.rows import ArrayFeatures, Features
 from hybridnet_cli.features.views import Layout, View
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES, Model
-from hybridnet_cli.learn.inspection import as_anomalies
+from hybridnet_cli.learn.pass_fail import as_anomalies
 from hybridnet_cli.learn.screening import Screen
 from hybridnet_cli.pipeline.job import Job, started
 from hybridnet_cli.pipeline.models import check_training_set, model_header, save_model

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from hybridnet_cli.learn.calibration import Calibration
 from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.inspection import PassFail
+from hybridnet_cli.learn.pass_fail import PassFail
 from hybridnet_cli.learn.threshold import Threshold
 from hybridnet_cli.runtime.arrays import Array
 

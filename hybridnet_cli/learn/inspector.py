@@ -15,7 +15,7 @@ from hybridnet_cli.learn.fitting import Fitted, fit, scores_in_folds
 from hybridnet_cli.learn.heads.model import Model
 from hybridnet_cli.learn.heads.svm import Svm
 from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.inspection import PassFail
+from hybridnet_cli.learn.pass_fail import PassFail
 from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note

@@ -23,7 +23,7 @@ from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.decision import Decision
 from hybridnet_cli.learn.heads.evidence import Evidence
 from hybridnet_cli.learn.heads.model import NO_PROBABILITIES
-from hybridnet_cli.learn.inspection import as_anomalies
+from hybridnet_cli.learn.pass_fail import as_anomalies
 from hybridnet_cli.learn.screening import FOREIGN
 from hybridnet_cli.learn.shares import shares_by_group
 from hybridnet_cli.pipeline.inputs import (
@@ -118,8 +118,8 @@ def with_shares(job: Job, predictions: Predictions, model: Path) -> Predictions:
     if not calibration or not calibration.mix:
         calibration = None
         note(
-            f"{model}: its shares are plain counts, mistakes and all. To correct them takes a "
-            "model of this release, with probabilities and no good class"
+            f"{model}: its shares are plain counts, mistakes and all. To have them corrected, "
+            "train it again, with no good class"
         )
     return replace(predictions, shares=list(shares_by_group(predictions, calibration, job.seed)))
 

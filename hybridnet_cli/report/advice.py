@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.learn.inspection import PassFail
+from hybridnet_cli.learn.pass_fail import PassFail
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.commands import as_flags
 from hybridnet_cli.settings.families import ENCODERS

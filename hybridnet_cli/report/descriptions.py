@@ -12,7 +12,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.preprocessing import Preprocessing, cropped_share
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.features.plan import Plan
-from hybridnet_cli.learn.inspection import PassFail
+from hybridnet_cli.learn.pass_fail import PassFail
 from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial
 from hybridnet_cli.pipeline.training import Outcome
 from hybridnet_cli.report.advice import advice_on, advice_on_inspection, advice_on_labels

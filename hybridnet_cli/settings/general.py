@@ -93,7 +93,7 @@ class ProtocolSettings(Settings):
 
 @dataclass(frozen=True)
 class TopSettings(Settings):
-    top: int | None = setting(whole(1), "Report the K best classes.")
+    top: int | None = setting(whole(1), "Report the N best classes.")
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,8 @@ class SvmSettings(HeadSettings):
     c: float | None = setting(POSITIVE, "The SVM's C. [default: chosen on the training data]")
     loss: str = setting(
         choice("hinge", "squares"),
-        "Squared hinge, or least squares, which is for a few thousand images at most.",
+        "Squared hinge, or least squares, which is for a few thousand images at most, and which "
+        "`run` takes there when it weighs views.",
         "hinge",
     )
 

@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.inspection import PassFail
+from hybridnet_cli.learn.pass_fail import PassFail
 from hybridnet_cli.settings.heads import InspectionSettings
 from tests.support import hybridnet, write_npz
 

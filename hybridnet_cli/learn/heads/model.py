@@ -158,6 +158,6 @@ def head_layout(layout: Layout, decision: Decision) -> Layout:
 
 
 NO_PROBABILITIES = (
-    "the model has no calibrated probabilities. To get them, train it again with this release: not "
-    "with a good class, --validation 0 or a discriminative encoder, and with a class of two groups"
+    "the model has no calibrated probabilities. To get them, train it again: with no good class, "
+    "--validation 0 or discriminative encoder, and with a class that has two groups"
 )
