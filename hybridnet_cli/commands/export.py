@@ -24,7 +24,7 @@ MOST_BYTES = 2**31 - 2**27  # of arrays. An ONNX file holds 2 GiB at most.
 def export(
     model: PathLike, out: PathLike, images: Paths = (), **settings: Unpack[ExportKeywords]
 ) -> Path:
-    """Write a model as ONNX. It must answer as the model does, on `images` or on drawn ones."""
+    """Write a model as ONNX. It must answer as the model does, on `images` or synthetic ones."""
     with started("export", settings) as job, files.open_file(Path(model), "model") as file:
         path = output_path(out, model, *([images] if images else []))
         if path.suffix.lower() in (".h5", ".hdf5"):

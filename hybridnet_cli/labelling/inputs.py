@@ -16,7 +16,9 @@ from hybridnet_cli.store import fingerprints
 
 def open_labelled(job: Job, paths: list[Path]) -> Dataset:
     if "limit" in job.given and "report" in job.given:
-        raise SettingsError("with --limit, the table that --report saves would lose labels")
+        raise SettingsError(
+            "with --limit, the table that --report saves would lose labels; leave out one of them"
+        )
     return job.open(paths, "train").hashed()
 
 

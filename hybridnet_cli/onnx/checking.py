@@ -31,7 +31,7 @@ CLOSE_SHARE, MOST_GAP, LEAST_PROBABILITY = 0.9, 0.1, 1e-6
 class Agreement:
     images: int
     gap: float  # in the logarithms of the probabilities; CLOSE_SHARE of the images are within it
-    same_labels: int | None  # None for drawn images, which are of no class
+    same_labels: int | None  # None for synthetic images, which are of no class
 
     @property
     def is_enough(self) -> bool:
@@ -42,16 +42,16 @@ class Agreement:
     def __str__(self) -> str:
         close = f"nine in ten have every probability within {np.expm1(self.gap):.3%} of the model's"
         if self.same_labels is None:
-            return f"of {self.images} drawn images, {close}"
+            return f"of {self.images} synthetic images, {close}"
         return f"{self.same_labels:,} of {self.images:,} images get the model's label, and {close}"
 
 
 def agreement(
     graph: bytes, extractor: Extractor, model: Model, images: Dataset | None, seed: int
 ) -> Agreement:
-    """On these images, or else on drawn ones."""
+    """On these images, or else on synthetic ones."""
     peak = model.screen.examples[:, PEAK].max() if model.screen else extractor.preprocessing.peak
-    tested = _drawn_images(extractor, peak, seed) if images is None else images
+    tested = _synthetic_images(extractor, peak, seed) if images is None else images
     answers = _answers(graph, extractor, tested)
     tested = tested[np.array(list(answers))]
 
@@ -70,7 +70,7 @@ def agreement(
     return Agreement(len(tested), gap, None if images is None else same)
 
 
-def _drawn_images(extractor: Extractor, peak: float, seed: int) -> Dataset:
+def _synthetic_images(extractor: Extractor, peak: float, seed: int) -> Dataset:
     """Blots of several sizes. For windows they span two blocks at least."""
     working, random = extractor.preprocessing, np.random.default_rng(seed)
     size, count = working.size, DRAWN_IMAGES
@@ -84,7 +84,9 @@ def _drawn_images(extractor: Extractor, peak: float, seed: int) -> Dataset:
         for side in (2, 5, 13, 32, 80)
     )
     stack = np.moveaxis(peak * pixels / np.max(pixels, (1, 2, 3), keepdims=True), 1, 3)
-    return Dataset.of([StackSource("drawn images", stack, None, SourceSettings(channels="last"))])
+    return Dataset.of(
+        [StackSource("synthetic images", stack, None, SourceSettings(channels="last"))]
+    )
 
 
 def _answers(graph: bytes, extractor: Extractor, images: Dataset) -> dict[int, Array]:

@@ -72,7 +72,8 @@ def _describe_threshold(rule: PassFail, normal: str) -> str:
     finds = f"to find {rule.recall:.0%} of the faults, and " if rule.recall else ""
     return (
         f"set {finds}so that {rule.false_alarms:.1%} of new {normal!r} images fail; with "
-        f"{rule.good_groups:,} held-out images or groups to go by, it can promise under {most:.0%}"
+        f"{rule.good_groups:,} held-out images or groups to go by, the true share is "
+        f"very likely under {most:.0%}"
     )
 
 
