@@ -104,9 +104,8 @@ def mnist_variations(bench: Bench) -> str:
 
 
 def mnist(bench: Bench) -> str:
-    result = bench.run(*bench.mnist, preset="digits", fresh=True)
-    rows = [["HybridNet, all 60,000 images", percent(result), *cost(result)]]
-    return table(["method", "error", "whole run", "peak memory"], rows)
+    result = bench.run(*bench.mnist, preset="digits")
+    return table(["method", "error"], [["HybridNet, all 60,000 images", percent(result)]])
 
 
 def dim(bench: Bench) -> str:
