@@ -17,7 +17,7 @@ from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.sampling import ranks_in_class
 from hybridnet_cli.runtime.threads import limit_threads
 
-SEEDS, CHANGED = 4, 0.1
+SEEDS, CHANGED = 2, 0.1
 FIRST, LAST = 2, 5  # labels a class
 
 
