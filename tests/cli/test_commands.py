@@ -17,7 +17,7 @@ from tests.support import COMMAND, SAMPLE, SMALL, flags, hybridnet, stripes, wri
 def test_the_first_run_gives_a_model_that_classifies_a_png():
     command = "run", SAMPLE / "train", "--test", SAMPLE / "test", "--effort=2", "--json"
     scores = json.loads(hybridnet(*command).stdout)
-    assert scores["count"] == 150
+    assert scores["count"] + scores["left_out"] == 150 and scores["left_out"] < 6  # look-alikes
     assert scores["accuracy"] > 0.7
     picture = min((SAMPLE / "test/trouser").iterdir())
     header, row = hybridnet("classify", picture, "--model", scores["model"]).stdout.splitlines()

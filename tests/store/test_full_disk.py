@@ -10,7 +10,7 @@ from tests.support import COMMAND
 
 # In a process of its own, because the limit on file size is the whole process's.
 EVERY_WRITER = """
-import resource, signal, sys
+import logging, resource, signal, sys
 from pathlib import Path
 import hybridnet_cli as api
 
@@ -29,6 +29,7 @@ writers = {
     "f.pdf": lambda out: api.plot("confusion", "p.h5", out, force=True),
     "r.html": lambda out: api.evaluate("p.h5", report=out, force=True),
 }
+logging.getLogger("hybridnet").addHandler(logging.NullHandler())  # Notes are no litter.
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 for name, write in writers.items():
     write(name)
