@@ -77,9 +77,8 @@ def write_tuned(job: Job, bank: FeatureBank, recipe: Recipe, out: Path) -> Weigh
         weighing = Weighing(replace(recipe.plan, branches=tuple(branches)), reasons)
     lines = [f"# - {reason}" for reason in weighing.reasons] + [""]
     lines += [f"{k} = {json.dumps(v)}" for k, v in _settings(weighing.plan, recipe).items()]
-    if (text := TunedFile(origin, "\n".join(lines) + "\n").text()) != (
-        old and old.text()
-    ) or job.outputs.force:
+    text = TunedFile(origin, "\n".join(lines) + "\n").text()
+    if job.outputs.force or not old or text != old.text():
         write_bytes(out, [text.encode()])
         report_step(f"wrote {out}")
     report_step("\n".join(f"  {reason}" for reason in weighing.reasons))

@@ -27,7 +27,7 @@ writers = {
     "p.csv": lambda out: api.classify(store, model, out, force=True),
     "d.npy": lambda out: api.dump(store, out, force=True),
     "f.pdf": lambda out: api.plot("confusion", "p.h5", out, force=True),
-    "r.html": lambda out: api.evaluate("p.h5", report=out, force=True),
+    "r.html": lambda out: api.evaluate("p.h5", report=out, groups="none", force=True),
 }
 logging.getLogger("hybridnet").addHandler(logging.NullHandler())  # Notes are no litter.
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
