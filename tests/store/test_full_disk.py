@@ -26,7 +26,7 @@ writers = {
     "p.h5": lambda out: api.classify(store, model, out, force=True),
     "p.csv": lambda out: api.classify(store, model, out, force=True),
     "d.npy": lambda out: api.dump(store, out, force=True),
-    "f.pdf": lambda out: api.plot("confusion", "p.h5", out, force=True),
+    "f.pdf": lambda out: api.plot("confusion", "p.h5", out, groups="none", force=True),
     "r.html": lambda out: api.evaluate("p.h5", report=out, groups="none", force=True),
 }
 logging.getLogger("hybridnet").addHandler(logging.NullHandler())  # Notes are no litter.
