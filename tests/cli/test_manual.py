@@ -48,6 +48,7 @@ def test_the_readme_installs_and_runs():
     assert next(Path(".venv").glob("lib/*/site-packages/hybridnet_cli/py.typed"))
 
 
+@pytest.mark.slow
 def test_the_example_in_every_help_works():
     for part in "train", "test":  # Two classes keep it quick.
         for name in "bag", "coat":
@@ -175,7 +176,9 @@ def test_the_page_on_making_it_better():
     replay("start", "improving")
 
 
-@pytest.mark.parametrize("page", ["inspection", "clusters", "papers"])
+@pytest.mark.parametrize(
+    "page", ["inspection", "clusters", pytest.param("papers", marks=pytest.mark.slow)]
+)
 def test_a_page_that_stands_alone(page):
     replay(page)
 

@@ -19,7 +19,9 @@ HEADS = {
 EXTRACTORS = [api.HybridNet(**SMALL), api.DiscriminativeEncoder("16,4", epochs=40)]
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize(
+    "head", ["svm", "knn", "mlp", pytest.param("attn", marks=pytest.mark.slow)]
+)
 def test_heads_pass_the_estimator_checks(head):
     estimator_checks.check_estimator(HEADS[head], on_skip=None)
 

@@ -86,6 +86,7 @@ def test_cells_show_a_spot_over_the_original(fit):
 
 
 @pytest.mark.parametrize("view", ["average=mirror", "average=turns", "zoom=2"])
+@pytest.mark.slow
 def test_an_averaged_or_zoomed_view_shows_the_spot_where_it_is(view):
     train, test = (spotted(f"set{n}", n, [(64, 64)], n, place=(22, 42)) for n in (24, 12))
     scores = api.run(train, test, groups="none", branch=f"net=patches:atoms=8:block=4:{view}")
