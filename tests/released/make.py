@@ -14,6 +14,7 @@ import hybridnet_cli as api
 from hybridnet_cli.runtime.training import loop as training
 from hybridnet_cli.store.files import FORMAT_VERSION
 from tests.released.make_families import make_families
+from tests.released.make_runs import make_runs
 from tests.support import stripes, write_folder, write_npz
 
 TINY = dict(num_filters="2,3", patch=3, block=12, overlap=0)
@@ -66,3 +67,4 @@ if __name__ == "__main__":
     os.chdir(home)
     make()
     make_families(home.resolve())
+    make_runs(home.resolve())

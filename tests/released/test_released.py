@@ -11,6 +11,7 @@ import pytest
 import hybridnet_cli as api
 from hybridnet_cli.store.files import FORMAT_VERSION, KINDS
 from tests.released.make_families import BRANCHES, VERSION_2_BRANCHES
+from tests.released.make_runs import MODELS
 from tests.support import dataset
 
 
@@ -85,3 +86,28 @@ def test_an_estimator_on_an_old_store_makes_a_model_that_takes_it(name):
     store = api.FeatureStore(f"{name}-features.h5")
     model = api.SvmClassifier().fit(store).save("new.h5")
     assert api.classify(f"{name}-features.h5", model).labels == store.labels.tolist()
+
+
+@pytest.mark.parametrize("version", [3], indirect=True)
+def test_every_file_of_run_and_the_estimators_verifies():
+    for name, fingerprint in json.loads(Path("runs/index.json").read_text()).items():
+        assert api.info(f"runs/{name}", verify=True)["fingerprint"] == fingerprint
+
+
+@pytest.mark.parametrize("version", [3], indirect=True)
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_of_run_and_the_estimators_answers_as_it_did(name):
+    saved = f"runs/{name}-preds.h5"
+    where = bool(api.info(saved)["settings"]["where"])
+    predictions = api.classify("runs/new.npz", f"runs/{name}.h5", where=where)
+
+    assert predictions.classes == dataset(saved, "classes")
+    assert predictions.reasons == dataset(saved, "reasons")
+    answered = predictions.answered
+    best = predictions.ranking(1)[answered, 0]
+    np.testing.assert_array_equal(best, dataset(saved, "predicted")[answered])
+    np.testing.assert_allclose(
+        predictions.scores[answered], dataset(saved, "scores")[answered], rtol=0.02, atol=0.02
+    )
+    if where:
+        np.testing.assert_allclose(predictions.points, dataset(saved, "points"), atol=4)
