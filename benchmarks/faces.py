@@ -7,9 +7,10 @@ import numpy as np
 
 import hybridnet_cli as api
 from benchmarks.harness import Bench, Result, main, table
+from hybridnet_cli.data.opening import open_images
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.sampling import ranks_in_class
+from hybridnet_cli.settings.images import ImageSettings
 
 EXTRACTORS: dict[str, dict[str, Any]] = {
     "HybridNet, `faces`": {"preset": "faces"},
@@ -20,9 +21,9 @@ COVERED = 0, 0.2, 0.4, 0.6, 0.8
 
 
 def people(bench: Bench) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    sets = {"ORL": Job({}).open(bench.orl), "Yale B": Job({}).open(bench.yale)}
+    sets = {"ORL": open_images(bench.orl), "Yale B": open_images(bench.yale)}
     return {
-        name: (own.load_all(own.preprocessing({}))[:, 0], encode_labels(own.labels)[0])
+        name: (own.load_all(own.preprocessing(ImageSettings()))[:, 0], encode_labels(own.labels)[0])
         for name, own in sets.items()
     }
 

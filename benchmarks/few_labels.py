@@ -21,9 +21,10 @@ from benchmarks.harness import (
     measure,
     table,
 )
+from hybridnet_cli.data.opening import open_images
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.sampling import ranks_in_class
+from hybridnet_cli.settings.images import ImageSettings
 
 REAL = (
     "brain_mri busi_ultrasound crc_histology elpv_solar kth_tips mirabest_radio mstar_sar "
@@ -68,10 +69,10 @@ class Split:
                     path.write_bytes(archive.read(name))
 
     def _write_arrays(self, folder: Path) -> None:
-        images = Job({}).open(self.source)
+        images = open_images(self.source)
         labels = encode_labels(images.labels)[0]
         for part, chosen in self._parts(labels).items():
-            pixels = images[np.flatnonzero(chosen)].load_all(images.preprocessing({}))
+            pixels = images[np.flatnonzero(chosen)].load_all(images.preprocessing(ImageSettings()))
             pixels = np.rint(255 * pixels / max(1, pixels.max())).astype("u1").transpose(0, 2, 3, 1)
             np.savez(folder / part, images=pixels, labels=labels[chosen])
 
@@ -111,9 +112,9 @@ def small_cnn(*train_and_test: Path) -> float:
     from benchmarks import rivals
 
     keep_freed_memory()
-    sets = [Job({}).open(path) for path in train_and_test]
+    sets = [open_images(path) for path in train_and_test]
     side = min(64, max(max(summary.size) for summary in sets[0].summaries))
-    preprocessing = sets[0].preprocessing({"fit": "stretch", "size": side})
+    preprocessing = sets[0].preprocessing(ImageSettings(size=side))
     train, test = (each.load_all(preprocessing) for each in sets)
     labels, truth = (encode_labels(each.labels)[0] for each in sets)
     mirror = not train_and_test[0].parent.name.startswith(("omniglot", "sign_digits"))
@@ -131,9 +132,9 @@ def frozen_network(name: str, *train_and_test: Path) -> float:
             _embedded.update(zip([keys[number] for number in new], rows, strict=True))
         return np.stack([_embedded[key] for key in keys])
 
-    sets = [Job({}).open(path) for path in train_and_test]
+    sets = [open_images(path) for path in train_and_test]
     side = min(224, max(max(summary.size) for summary in sets[0].summaries))
-    preprocessing = sets[0].preprocessing({"fit": "stretch", "size": side})
+    preprocessing = sets[0].preprocessing(ImageSettings(size=side))
     train, test = (embedded(each.load_all(preprocessing)) for each in sets)
     labels, truth = (encode_labels(each.labels)[0] for each in sets)
     return float(np.mean(rivals.linear_svm(train, labels, test) != truth))

@@ -18,8 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from hybridnet_cli.data.opening import open_images
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.settings.images import ImageSettings
 
 DOCS = Path(__file__).parent.parent / "docs"
 Result = dict[str, Any]
@@ -131,8 +132,8 @@ class Bench:
 
 def load(*paths: Path) -> tuple[np.ndarray, np.ndarray]:
     """float32 images N×C×H×W, and their labels."""
-    images = Job({}).open(paths)
-    return images.load_all(images.preprocessing({})), encode_labels(images.labels)[0]
+    images = open_images(paths)
+    return images.load_all(images.preprocessing(ImageSettings())), encode_labels(images.labels)[0]
 
 
 def percent(result: Result, paper: float | None = None, figure: str = "error") -> str:

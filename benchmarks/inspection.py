@@ -11,10 +11,9 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.harness import Bench, cost, hybridnet, main, measure, table
-from hybridnet_cli.learn.heads.evidence import Evidence
-from hybridnet_cli.pipeline.job import Job
-from hybridnet_cli.report.figure_data import FigureData
+from hybridnet_cli.data.opening import open_images
 from hybridnet_cli.runtime.threads import in_threads, limit_threads
+from hybridnet_cli.store.models import load_model
 from hybridnet_cli.store.predictions import read_predictions
 
 NEAR = 16  # pixels
@@ -28,14 +27,13 @@ def _manifest(bench: Bench) -> Path:
 
 def _located(model: Path, manifest: Path) -> float:
     """The share of the cracked images whose hottest point is near one of their boxes."""
-    data, rows = FigureData(Job({}), model, [manifest]), list(csv.DictReader(manifest.open()))
-    evidence, label = (
-        Evidence(data.extractor, data.model),
-        data.model.classes.index("defective"),
-    )
+    rows = list(csv.DictReader(manifest.open()))
+    images = open_images(manifest)
+    loaded = load_model(model)
 
     def near(n: int) -> bool:
-        point = np.array(evidence.heat_map(data.images[n : n + 1], label).hottest or (-99, -99))
+        [heat_map] = loaded.explain(images[n : n + 1], ["defective"])
+        point = np.array(heat_map.strongest_point or (-99, -99))
         boxes = np.array(rows[n]["boxes"].replace(";", " ").split(), int).reshape(-1, 2, 2)
         return np.hypot(*(point.clip(boxes[:, 0], boxes[:, 1]) - point).T).min() <= NEAR
 
@@ -44,7 +42,7 @@ def _located(model: Path, manifest: Path) -> float:
 
 
 def _auc_without_copies(predictions: Path, manifest: Path) -> float:
-    images, found = Job({}).open(manifest), read_predictions(predictions)
+    images, found = open_images(manifest), read_predictions(predictions)
     _, rows, counts = np.unique(images.digests(), True, return_counts=True, axis=0)
     rows = rows[counts == 1]
     return roc_auc_score(images.labels[rows] == found.classes[0], found.probabilities[rows, 0])

@@ -8,14 +8,18 @@ import numpy as np
 import hybridnet_cli as api
 from benchmarks.few_labels import REAL
 from benchmarks.harness import Bench, cost, main, table
+from hybridnet_cli.data.opening import open_images
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.features.bank import FeatureBank
-from hybridnet_cli.learn.fitting import fit
 from hybridnet_cli.learn.recipe import Recipe
-from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.learn.targets import Targets
+from hybridnet_cli.learn.training import cross_validate
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.sampling import ranks_in_class
 from hybridnet_cli.runtime.threads import limit_threads
+from hybridnet_cli.settings.images import ImageSettings
+from hybridnet_cli.tasks.classes import Classes
+from hybridnet_cli.validation.splits import Split
 
 SEEDS, CHANGED = 2, 0.1
 FIRST, LAST = 2, 5  # labels a class
@@ -24,12 +28,12 @@ FIRST, LAST = 2, 5  # labels a class
 class LabelledSet:
     def __init__(self, bench: Bench, name: str) -> None:
         self.images, self.work = (
-            Job({}).open(bench.data.absolute() / f"real/{name}.zip"),
+            open_images(bench.data.absolute() / f"real/{name}.zip"),
             bench.work / name,
         )
         self.ids = np.array(self.images.ids())
         self.labels, self.classes = encode_labels(self.images.labels)
-        self.recipe = Recipe.for_images(self.images, {})
+        self.recipe = Recipe.for_images(self.images, Classes(self.classes))
         self.bank = FeatureBank(self.images, self.recipe.plan, Context())
 
     def manifest(self, labels: np.ndarray) -> Path:
@@ -61,9 +65,11 @@ class LabelledSet:
 
     def _error(self, train: np.ndarray, test: np.ndarray) -> float:
         """Of the model that `run` would make from these labels."""
+        targets = Targets.of(self.images, Classes(self.classes))
+        split = Split(np.flatnonzero(train), np.flatnonzero(test))
         with limit_threads(None):
-            fitted = fit(self.bank, self.recipe, np.flatnonzero(train), Context())
-        return np.mean(fitted.predict(np.flatnonzero(test))[0].argmax(axis=1) != self.labels[test])
+            predictions = cross_validate(self.bank, targets, self.recipe, [split])
+        return np.mean(np.not_equal(predictions.labels, predictions.truth))
 
 
 def real_sets(bench: Bench) -> str:
@@ -81,8 +87,10 @@ def real_sets(bench: Bench) -> str:
 
 def large_pool(bench: Bench) -> str:
     """100,000 images: MNIST's training set, and then Fashion-MNIST's, without their labels."""
-    sets = [Job({}).open(source[0]) for source in (bench.mnist, bench.fashion)]
-    pixels = np.concatenate([each.load_all(each.preprocessing({})) for each in sets])[:100_000, 0]
+    sets = [open_images(source[0]) for source in (bench.mnist, bench.fashion)]
+    pixels = np.concatenate([each.load_all(each.preprocessing(ImageSettings())) for each in sets])[
+        :100_000, 0
+    ]
     np.save(pool := bench.work / "pool.npy", np.rint(255 * pixels).astype("u1"))
     words = "suggest", pool, "--workdir", bench.work / "pool", "--count"
     rounds = {"first round": bench.stage(*words, 50), "second round": bench.stage(*words, 51)}

@@ -10,12 +10,14 @@ from PIL import Image
 import hybridnet_cli as api
 from benchmarks.few_labels import REAL
 from benchmarks.harness import Bench, main, table
+from hybridnet_cli.data.opening import open_images
 from hybridnet_cli.data.preprocessing import Preprocessing
-from hybridnet_cli.learn.shares import shares_by_group
-from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.data.request import Request
 from hybridnet_cli.runtime.threads import limit_threads
+from hybridnet_cli.settings.sources import SourceSettings
 from hybridnet_cli.store.predictions import read_predictions
-from hybridnet_cli.validation.metrics import calibration_error
+from hybridnet_cli.tasks.class_metrics import reliability
+from hybridnet_cli.tasks.shares import shares_by_group
 from tests.data.test_lookalikes import retake, share_matched, share_reunited
 
 
@@ -38,7 +40,7 @@ def probabilities(bench: Bench) -> str:
             if head != "svm":
                 model = getattr(api, f"train_{head}")(work / "train.h5", work / f"{head}.h5")
             parts.append(as_right_or_wrong(api.classify(work / "test.h5", model)))
-    errors = [calibration_error(api.Predictions.join(parts)) for parts in found.values()]
+    errors = [reliability(api.Predictions.join(parts)).error for parts in found.values()]
     return table(["head", *found], [["calibration error", *(f"{e:.1%}" for e in errors)]])
 
 
@@ -72,8 +74,12 @@ def guesses(bench: Bench) -> str:
         )
         found = api.classify(path, model)
         lost.append(1 - found.answered[np.isin(found.ids, held_out.ids)].mean())
-        size = Job({}).open(path).summaries[0].size
-        others = [Job({"limit": 5}).open(each) for each in sets(bench) if each != path]
+        size = open_images(path).summaries[0].size
+        others = [
+            open_images(each, Request(SourceSettings(limit=5)))
+            for each in sets(bench)
+            if each != path
+        ]
         pixels = np.concatenate(
             [each.load_all(Preprocessing(size, 3, "stretch")) for each in others]
         )
@@ -115,12 +121,12 @@ def shares(bench: Bench) -> str:
 def retakes(bench: Bench) -> str:
     random, rows = np.random.default_rng(1), []
     for path in sets(bench):
-        images, folder = Job({}).open(path), bench.work / "retakes" / path.stem
+        images, folder = open_images(path), bench.work / "retakes" / path.stem
         folder.mkdir(parents=True, exist_ok=True)
         for row in (some := np.sort(random.permutation(len(images))[:60])):
             picture = retake(Image.open(BytesIO(images.sources[0]._content(row))), random)
             picture.save(folder / f"{row}.jpg", quality=int(random.integers(40, 90)))
-        share, matched = share_reunited(images, Job({}).open(folder), some), share_matched(images)
+        share, matched = share_reunited(images, open_images(folder), some), share_matched(images)
         rows.append([path.stem, f"{share:.0%}", f"{matched:.0%}"])
     return table(["set", "retakes found", "images matched in the set as it is"], rows)
 

@@ -15,8 +15,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import threadpool_limits
 
 import hybridnet_cli as api
-from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.data.opening import open_images
 from hybridnet_cli.runtime.arrays import batches
+from hybridnet_cli.settings.images import ImageSettings
 
 Call = Callable[[], Any]
 GEMM_SIDE = 2048
@@ -24,8 +25,8 @@ GEMM_SIDE = 2048
 
 def _images(source: str, count: str) -> np.ndarray:
     """float32 N×C×H×W."""
-    images = Job({}).open(source)[: int(count)]
-    return images.load_all(images.preprocessing({}))
+    images = open_images(source)[: int(count)]
+    return images.load_all(images.preprocessing(ImageSettings()))
 
 
 def _fitted(images: np.ndarray, preset: str, **settings: Any) -> Any:

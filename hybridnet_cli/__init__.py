@@ -20,7 +20,7 @@ _HOMES = {
     "ImageClassifier": "estimators.image_classifier",
     "KnnClassifier": "estimators.heads",
     "MlpClassifier": "estimators.heads",
-    "Predictions": "validation.predictions",
+    "Predictions": "tasks.base",
     "Scores": "validation.results",
     "SettingsError": "errors",
     "Suggestion": "commands.suggest",
@@ -79,7 +79,7 @@ if TYPE_CHECKING:
     from hybridnet_cli.estimators.loading import load as load
     from hybridnet_cli.estimators.stores import FeatureStore as FeatureStore
     from hybridnet_cli.store.contents import FileInfo as FileInfo
-    from hybridnet_cli.validation.predictions import Predictions as Predictions
+    from hybridnet_cli.tasks.base import Predictions as Predictions
     from hybridnet_cli.validation.results import Scores as Scores
 else:
     __all__ = list(_HOMES)

@@ -1,4 +1,6 @@
 import gc
+import os
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -45,6 +47,20 @@ def tiny_models(tmp_path_factory):
             model = transformers.AutoModelForImageClassification.from_config(config)
             model.save_pretrained(home / name, max_shard_size="100KB" if name == "vit" else "1GB")
     return {name: home / name for name in configs}
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """The machine's own Chromium, or else the one that Playwright has installed."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        program = shutil.which("chromium") or shutil.which("google-chrome")
+        program = program or driver.chromium.executable_path
+        if not os.path.exists(program):
+            pytest.skip("needs Chromium, which .ci/run installs")
+        with driver.chromium.launch(executable_path=program) as browser:
+            yield browser
 
 
 @pytest.fixture(autouse=True)

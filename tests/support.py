@@ -1,10 +1,12 @@
 """Data and runners that the tests share."""
 
 import gzip
+import logging
 import struct
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -117,6 +119,27 @@ def wait_until(condition, *processes):
         assert all(process.poll() is None for process in processes)
         time.sleep(0.002)
     pytest.fail("waited for two minutes")
+
+
+@contextmanager
+def when_run_says(text, action):
+    """Call `action` in the middle of a run, when it first logs a step that has this text."""
+    logger = logging.getLogger("hybridnet.details")
+    pending = [action]
+
+    def watch(record):
+        if pending and text in record.getMessage():
+            pending.pop()()
+        return True
+
+    logger.addFilter(watch)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.setLevel(logging.NOTSET)
+        logger.removeFilter(watch)
+    assert not pending, f"the run never said {text!r}"
 
 
 def as_dataset(images):

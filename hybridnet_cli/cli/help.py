@@ -8,27 +8,35 @@ from typing import Any
 
 import click
 
-from hybridnet_cli.settings import effort, encoder, general, heads, network, sources, training
+from hybridnet_cli.settings import encoder, general, heads, images, network, results, sources, tasks
 from hybridnet_cli.settings.fields import Settings
 
 # A setting goes under the first heading that has its name.
 HEADINGS: dict[str, tuple[type[Settings], ...]] = {
-    "Scoring": (general.ProtocolSettings,),
+    "Scoring": (
+        results.ProtocolSettings,
+        general.WorkdirSettings,
+    ),
     "Reading images and labels": (sources.SourceSettings, sources.ScaleSettings),
-    "Preparing images": (general.ImageSettings,),
+    "Preparing images": (images.ImageSettings,),
     "Features": (
-        effort.EffortSettings,
+        network.EffortSettings,
         general.PresetSettings,
         network.BlendSettings,
         network.NetworkSettings,
     ),
-    "The classifier": (heads.HeadChoice, heads.SvmSettings, heads.KnnSettings),
+    "The classifier": (
+        heads.HeadChoice,
+        heads.SvmSettings,
+        heads.KnnSettings,
+        tasks.RecallSettings,
+    ),
     "Training a neural network": (heads.AttentionSettings, heads.MlpSettings),
-    "Encoders": (encoder.EncoderSettings, encoder.EncoderSources),
+    "Encoders": (encoder.EncoderSettings, encoder.IdealSettings, sources.UnlabelledSettings),
     "Running the job": (
         general.JobSettings,
         general.MemorySettings,
-        training.DeviceSettings,
+        general.DeviceSettings,
         general.ShardSettings,
         general.ExtractSettings,
     ),

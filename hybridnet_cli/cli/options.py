@@ -77,13 +77,13 @@ def _option(setting: Field[Any]) -> click.Option:
     if setting.default not in (None, ()):
         values = setting.default if isinstance(setting.default, tuple) else [setting.default]
         text += f" [default: {','.join(map(str, values))}]"
-    if parser.many:
+    if parser.repeatable:
         common |= {"multiple": True, "callback": lambda _, __, values: values or None}
     metavar = parser.metavar
-    if len(parser.words) > MOST_CHOICES:
+    if len(parser.choices) > MOST_CHOICES:
         metavar, text = "NAME", f"{text} It is {parser.expected}."
-    if words := parser.words:
+    if words := parser.choices:
         common["shell_complete"] = lambda _, __, start: [w for w in words if w.startswith(start)]
     kind = FILE if parser in (PATH, PATHS) else click.STRING
-    option = click.Option if parser.many else SingleOption
+    option = click.Option if parser.repeatable else SingleOption
     return option(names, type=kind, metavar=metavar, help=text, **common)

@@ -8,10 +8,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hybridnet_cli.data.tables.cells import as_cell
-from hybridnet_cli.report.summaries import CLASS_COLUMNS, class_rows, comparison_lines, headline
-from hybridnet_cli.validation.predictions import ANOMALY
+from hybridnet_cli.report.summaries import (
+    CLASS_COLUMNS,
+    class_rows,
+    commonest_confusion,
+    comparison_lines,
+    headline,
+)
+from hybridnet_cli.runtime.text import table_line
+from hybridnet_cli.tasks.pass_fail import ANOMALY
 from hybridnet_cli.validation.results import Scores
-from hybridnet_cli.validation.text import table_line
 
 WIDEST_MATRIX = 20  # classes. With more, each row names only its commonest confusion.
 MOST_LISTED = 20  # images that a new model has fixed, and that it has broken
@@ -65,8 +71,6 @@ def print_run(scores: Scores) -> None:
     print()
     first = scores["trials"][0]
     if scores["count"] and "pass_fail" not in scores:
-        from hybridnet_cli.report.advice import commonest_confusion
-
         if len(scores["trials"]) > 1:
             print("In the first trial:")
         _print_classes(first)

@@ -6,7 +6,6 @@ import click
 
 import hybridnet_cli as api
 from hybridnet_cli.cli.options import FILE, as_json, command, inputs, out, required_file
-from hybridnet_cli.settings.commands import gather
 
 
 @command(
@@ -48,17 +47,13 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
 
     Prints a TSV of id, label and score, unless --out is given. Feature stores may stand for images.
     """
-    from hybridnet_cli.commands.classify import classify_stream
-    from hybridnet_cli.validation.text import prediction_tables, shares_table
+    from hybridnet_cli.commands.classify import classify_to_text
 
-    given = gather("classify", settings)
     if out:
         api.classify(inputs, model, out, **settings)
-    elif given.get("per_group"):
-        print(shares_table(api.classify(inputs, model, **settings).shares or ()), end="")
-    else:
-        for lines in prediction_tables(classify_stream(inputs, model, **settings), given):
-            print(lines, end="", flush=True)
+        return
+    for lines in classify_to_text(inputs, model, **settings):
+        print(lines, end="", flush=True)
 
 
 @command(

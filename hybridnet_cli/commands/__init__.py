@@ -1,1 +1,1 @@
-"""One function a command: read, compute, write."""
+"""One function for each command. This layer alone reads flags, variables and config files."""

@@ -1,23 +1,23 @@
 """audit: the labels and images that are worth a second look."""
 
-from itertools import chain
 from typing import NamedTuple, Unpack, get_args
 
+from hybridnet_cli.commands.job import started
+from hybridnet_cli.commands.labelling import cached_embeddings, claim_page, open_hashed, write_page
 from hybridnet_cli.data.lookalikes import compare_neighbours
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.labelling import findings
-from hybridnet_cli.labelling.inputs import open_labelled
-from hybridnet_cli.labelling.survey import survey
-from hybridnet_cli.pipeline.job import started
+from hybridnet_cli.labelling.table import Card
 from hybridnet_cli.runtime.progress import log
-from hybridnet_cli.settings.keywords import AuditKeywords, Paths
+from hybridnet_cli.settings.fields import Paths
+from hybridnet_cli.settings.keywords import AuditKeywords
 
 ISSUES = get_args(findings.Issue)
-MOST_SHOWN = 600  # of each issue, on the page
+MAX_SHOWN = 600  # of each issue, on the page
 
 
 class Finding(NamedTuple):
-    """What `audit` holds against an image. Within an issue, a higher score is worse."""
+    """Something that may be wrong with an image. Within an issue, a higher score is worse."""
 
     id: str
     issue: findings.Issue
@@ -26,33 +26,49 @@ class Finding(NamedTuple):
 
 
 def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
-    """List likely wrong labels, look-alikes and outliers: by issue, and the worst first."""
+    """List likely wrong labels, near-duplicates and outliers: by issue, and the worst first."""
     with started("audit", settings) as job:
         paths = path_list(images)
-        if "report" in job.given:
-            from hybridnet_cli.labelling.page import Card, LabellingPage
+        page = claim_page(job, paths)
+        reader = job.reader
+        if "on_error" not in job.values:
+            reader = reader.with_settings(on_error="skip")
+        readable = open_hashed(reader, paths)
 
-            page = LabellingPage(job, "audit", paths)
-        readable = open_labelled(job.with_defaults(on_error="skip"), paths)
-        matches, ids = compare_neighbours(readable), readable.ids()
-        grouped = findings.with_retakes_grouped(job, readable, matches)
-        points = survey(job, grouped, use_labels=True)
+        matches = compare_neighbours(readable)
+        grouped = readable
+        if not reader.settings.ignores_groups:
+            grouped = findings.with_retakes_grouped(readable, matches)
+        embeddings = cached_embeddings(job, grouped, use_labels=True)
         suspects = [
-            *findings.doubtful_labels(grouped, points, job.seed),
+            *findings.doubtful_labels(grouped, embeddings, job.seed),
             *findings.duplicates(readable, matches),
-            *findings.outliers(readable, points, job.seed),
+            *findings.outliers(readable, embeddings, job.seed),
         ]
         suspects.sort(key=_worst_first)
-        if "report" in job.given:
-            by_issue = ([s for s in suspects if s.issue == issue][:MOST_SHOWN] for issue in ISSUES)
-            cards = [Card(s.row, s.detail, s.likelier, s.twin) for s in chain(*by_issue)]
-            page.write(paths, readable, cards, len(suspects))
-        listed = [Finding(ids[s.row], s.issue, s.score, s.detail) for s in suspects]
+        if page:
+            write_page(job, page, paths, readable, _cards(suspects), len(suspects))
+
+        ids = readable.ids()
+        result = [
+            Finding(ids[suspect.row], suspect.issue, suspect.score, suspect.detail)
+            for suspect in suspects
+        ]
         for name, cause in readable.skipped.items():
-            listed.append(Finding(name, "outlier", findings.UNREADABLE, cause))
-        counts = (f"{issue} {sum(f.issue == issue for f in listed):,}" for issue in ISSUES)
-        log.info(f"{readable.name}: findings among {len(ids):,} images: {', '.join(counts)}")
-        return sorted(listed, key=_worst_first)
+            result.append(Finding(name, "outlier", findings.UNREADABLE, cause))
+        issues = [finding.issue for finding in result]
+        counts = ", ".join(f"{issue} {issues.count(issue):,}" for issue in ISSUES)
+        log.info(f"{readable.name}: findings among {len(ids):,} images: {counts}")
+        return sorted(result, key=_worst_first)
+
+
+def _cards(suspects: list[findings.Suspect]) -> list[Card]:
+    cards = []
+    for issue in ISSUES:
+        of_issue = [suspect for suspect in suspects if suspect.issue == issue]
+        for suspect in of_issue[:MAX_SHOWN]:
+            cards.append(Card(suspect.row, suspect.detail, suspect.likelier, suspect.twin))
+    return cards
 
 
 def _worst_first(finding: Finding | findings.Suspect) -> tuple[int, float]:

@@ -1,18 +1,25 @@
-"""classify: stores or images, and a model, to predictions."""
+"""classify: from images or stores, and a model, to predictions."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from hybridnet_cli.commands.job import Job, started
+from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.pipeline.job import started
-from hybridnet_cli.pipeline.outputs import output_path
-from hybridnet_cli.pipeline.predicting import predict, with_shares, write_classified
+from hybridnet_cli.learn.model import Model
+from hybridnet_cli.pipeline.predicting import open_for_model, predict_paths, predict_to_file
 from hybridnet_cli.runtime.notes import notes_so_far
-from hybridnet_cli.settings.keywords import ClassifyKeywords, PathLike, Paths
-from hybridnet_cli.validation.predictions import Predictions
-from hybridnet_cli.validation.text import DELIMITERS, prediction_tables, shares_table
+from hybridnet_cli.runtime.text import DELIMITERS
+from hybridnet_cli.settings.fields import PathLike, Paths
+from hybridnet_cli.settings.keywords import ClassifyKeywords
+from hybridnet_cli.settings.results import ColumnSettings, CountSettings, PredictSettings
+from hybridnet_cli.store.models import load_model
+from hybridnet_cli.store.outputs import output_path
+from hybridnet_cli.tasks.base import Predictions
+from hybridnet_cli.tasks.shares import with_shares
+from hybridnet_cli.tasks.tables import prediction_lines, share_lines
 
 
 def classify(
@@ -23,30 +30,61 @@ def classify(
 ) -> Predictions:
     """Classify images or feature stores.
 
-    With `out`, also write them: as a table if it ends in .csv or .tsv, and else as HDF5.
+    With `out`, the predictions are also written: as a table if its name ends in .csv or .tsv, and
+    otherwise as HDF5.
     """
     with started("classify", settings) as job:
         path = None if out is None else output_path(out, inputs, model)
-        delimiter = path and DELIMITERS.get(path.suffix.lower()[1:])
+        delimiter = DELIMITERS.get(path.suffix.lower()[1:]) if path else None
+        if path and not delimiter and job.settings(CountSettings).per_group:
+            raise SettingsError(f"{path}: --per-group writes a table, so name it .csv or .tsv")
+        paths = path_list(inputs)
+        loaded = _load(job, model)
+
         if path and not delimiter:
-            if job.given.get("per_group"):
-                raise SettingsError(f"{path}: --per-group writes a table, so name it .csv or .tsv")
-            predictions = write_classified(job, inputs, Path(model), path)
+            options = job.settings(PredictSettings)
+            with open_for_model(job.reader, paths, loaded, options) as (table, shard):
+                predictions = predict_to_file(job.outputs, loaded, table, options, path, shard)
         else:
-            predictions = Predictions.join(list(predict(job, inputs, Path(model))))
-        if job.given.get("per_group"):
-            predictions = with_shares(job, predictions, Path(model))
-        if path and delimiter and predictions.shares:
-            job.outputs.write_table(path, shares_table(predictions.shares, delimiter).encode())
-        elif path and delimiter:
-            [table] = prediction_tables([predictions], job.given, delimiter)
-            job.outputs.write_table(path, table.encode())
+            predictions = _predict_all(job, paths, loaded)
+        if path and delimiter:
+            job.outputs.write_text(path, "".join(_table(job, iter([predictions]), delimiter)))
         return replace(predictions, notes=notes_so_far())
 
 
-def classify_stream(
+def classify_to_text(
     inputs: Paths, model: PathLike, **settings: Unpack[ClassifyKeywords]
-) -> Iterator[Predictions]:
-    """As `classify`, but yields each batch of predictions as soon as it is ready."""
+) -> Iterator[str]:
+    """Classify, and yield the table in pieces, each as soon as it is ready."""
     with started("classify", settings) as job:
-        yield from predict(job, inputs, Path(model))
+        paths = path_list(inputs)
+        loaded = _load(job, model)
+        if job.settings(CountSettings).per_group:
+            batches = iter([_predict_all(job, paths, loaded)])
+        else:
+            batches = predict_paths(job.reader, paths, loaded, job.settings(PredictSettings), True)
+        yield from _table(job, batches, "\t")
+
+
+def _load(job: Job, path: PathLike) -> Model:
+    model = load_model(Path(path), job.device)
+    if job.settings(ColumnSettings).probabilities:
+        model.require_probabilities()
+    return model
+
+
+def _predict_all(job: Job, paths: list[Path], model: Model) -> Predictions:
+    per_group = job.settings(CountSettings).per_group
+    batches = predict_paths(job.reader, paths, model, job.settings(PredictSettings), not per_group)
+    predictions = Predictions.join(list(batches))
+    if per_group:
+        return with_shares(predictions, model.decision, model.name, job.seed)
+    return predictions
+
+
+def _table(job: Job, batches: Iterator[Predictions], delimiter: str) -> Iterator[str]:
+    if job.settings(CountSettings).per_group:
+        return (share_lines(batch.shares or (), delimiter) for batch in batches)
+    is_skipping = job.reader.settings.on_error == "skip"
+    with_reasons = job.settings(PredictSettings).asks_to_reject or is_skipping
+    return prediction_lines(batches, job.settings(ColumnSettings), with_reasons, delimiter)

@@ -9,22 +9,25 @@ from typing import Unpack
 
 import numpy as np
 
+from hybridnet_cli.commands.job import Job, started
 from hybridnet_cli.data.opening import limited
 from hybridnet_cli.data.tables.cells import as_cell
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features.rows import batch_rows
-from hybridnet_cli.pipeline.job import Job, finished_paths, started
-from hybridnet_cli.pipeline.outputs import output_path
+from hybridnet_cli.pipeline.reading import finished_paths
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.text import DELIMITERS, table_line
 from hybridnet_cli.runtime.threads import map_rows
-from hybridnet_cli.settings.general import DumpSettings
-from hybridnet_cli.settings.keywords import DumpKeywords, PathLike, Paths
+from hybridnet_cli.settings.fields import PathLike, Paths
+from hybridnet_cli.settings.keywords import DumpKeywords
+from hybridnet_cli.settings.results import ColumnSettings, DumpSettings, RejectSettings
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import write_bytes
+from hybridnet_cli.store.outputs import output_path
 from hybridnet_cli.store.predictions import read_all_predictions
 from hybridnet_cli.store.stores import Store
-from hybridnet_cli.validation.text import DELIMITERS, prediction_tables, table_line
+from hybridnet_cli.tasks.tables import prediction_lines
 
 SUFFIXES = {".tsv": "tsv", ".csv": "csv", ".npy": "npy", ".libsvm": "libsvm", ".svm": "libsvm"}
 
@@ -38,7 +41,9 @@ def dump(
     """
     with started("dump", settings) as job:
         paths = finished_paths(inputs)
-        form = job.given.get("format") or SUFFIXES.get(Path(out or "").suffix.lower(), "tsv")
+        form = job.settings(DumpSettings).format or SUFFIXES.get(
+            Path(out or "").suffix.lower(), "tsv"
+        )
         content = _content(job, paths, form)
         if out is None:
             if form == "npy" and sys.stdout.isatty():
@@ -52,14 +57,17 @@ def dump(
 
 def _content(job: Job, paths: list[Path], form: str) -> Iterator[bytes]:
     if files.kind_of(paths[0]) == "predictions":
-        if form not in DELIMITERS or job.given.keys() & {"only", "limit", "normalize"}:
+        settings = job.settings(DumpSettings)
+        columns = job.settings(ColumnSettings)
+        if form not in DELIMITERS or settings.only or settings.limit or settings.normalize:
             raise HybridNetError(f"{paths[0]}: predictions are dumped whole, as TSV or CSV")
-        predictions, _, header = read_all_predictions(paths, whole=False)
-        if job.given.get("probabilities") and predictions.probabilities is None:
+        predictions, _, header = read_all_predictions(paths, complete=False)
+        if columns.probabilities and predictions.probabilities is None:
             raise HybridNetError(
                 f"{paths[0]}: it has no probabilities; classify --probabilities says why"
             )
-        tables = prediction_tables([predictions], header.settings | job.given, DELIMITERS[form])
+        with_reasons = RejectSettings.pick(header.settings).asks_to_reject
+        tables = prediction_lines([predictions], columns, with_reasons, DELIMITERS[form])
         yield from map(str.encode, tables)
         return
     with Store(paths, whole=False) as store:
@@ -74,7 +82,7 @@ class _Table:
     """The chosen rows of a store, in each format."""
 
     def __init__(self, job: Job, store: Store) -> None:
-        settings, labels = DumpSettings.pick(job.given), store.labels()
+        settings, labels = job.settings(DumpSettings), store.labels()
         self.store, self.only = store, settings.only
         self.rows = limited(labels, settings.limit, job.seed)
         self.texts = {"ids": np.array(store.ids(), object)[self.rows], "labels": labels[self.rows]}

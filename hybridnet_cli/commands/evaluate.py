@@ -1,25 +1,55 @@
-"""evaluate: predictions to scores."""
+"""evaluate: from predictions, or a model and labelled images, to scores."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack, cast
+from typing import NamedTuple, Unpack, cast
 
 import numpy as np
 
+from hybridnet_cli.commands.job import Job, started
 from hybridnet_cli.data.opening import STDIN, path_list
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.pipeline.job import Job, started
-from hybridnet_cli.pipeline.outputs import output_path
-from hybridnet_cli.pipeline.scoring import predictions_to_score, to_score
+from hybridnet_cli.features.extractor import FeatureTable
+from hybridnet_cli.learn.evaluation import (
+    predict_and_look_up,
+    scoring_settings,
+    with_duplicates_grouped,
+)
+from hybridnet_cli.learn.model import Model
+from hybridnet_cli.pipeline.predicting import open_for_model, read_test_set
 from hybridnet_cli.report.summaries import NotebookScores
 from hybridnet_cli.runtime.notes import notes_so_far
-from hybridnet_cli.settings.fields import flag
-from hybridnet_cli.settings.keywords import EvaluateKeywords, Paths
+from hybridnet_cli.settings.fields import Paths, flag
+from hybridnet_cli.settings.keywords import EvaluateKeywords
+from hybridnet_cli.settings.results import (
+    PairSettings,
+    PredictSettings,
+    RejectSettings,
+    ReportSettings,
+    TopSettings,
+)
+from hybridnet_cli.settings.tasks import NormalSettings
 from hybridnet_cli.store import files
-from hybridnet_cli.validation.comparison import compare
-from hybridnet_cli.validation.metrics import scored
+from hybridnet_cli.store.models import load_extractor, load_model
+from hybridnet_cli.store.outputs import output_path
+from hybridnet_cli.store.predictions import read_preprocessing
+from hybridnet_cli.tasks.base import Predictions
+from hybridnet_cli.tasks.comparison import compare
+from hybridnet_cli.tasks.pass_fail import PassFail
+from hybridnet_cli.tasks.scoring import TestSet, require_labels, score
 from hybridnet_cli.validation.results import Scores
+
+
+class _Evaluation(NamedTuple):
+    """Scores, and what a report can draw from."""
+
+    scores: Scores
+    predictions: Predictions | None = None
+    model: Model | None = None
+    table: FeatureTable | None = None
 
 
 def evaluate(
@@ -31,63 +61,178 @@ def evaluate(
     """
     with started("evaluate", settings) as job:
         paths = path_list(inputs)
-        models = [model] if isinstance(model, str | os.PathLike) else model or []
+        named_models = [model] if isinstance(model, str | os.PathLike) else model or []
+        models = list(map(Path, named_models))
         if len(models) > 1:
-            return cast(Scores, NotebookScores(_compared(job, paths, list(map(Path, models)))))
-        model_file = Path(models[0]) if models else None
-        if reporting := "report" in job.given:
-            from hybridnet_cli.report.document import Report
-            from hybridnet_cli.report.figure_data import FigureData
-
-            output_path(job.given["report"], [*paths, model_file or paths[0]])
-            report = Report(job, "evaluate", [*paths, *(["--model", *models] if models else [])])
-            images = paths if model_file and paths != [STDIN] else []
-            data = FigureData(job.without("limit"), model_file or paths[0], images)
-        if job.given.get("verification"):
-            from hybridnet_cli.pipeline.pairs import pair_scores
-
-            scores = pair_scores(job, paths, model_file)
+            scores = _compare_models(job, paths, models)
+        elif job.settings(ReportSettings).report:
+            scores = _evaluate_with_report(job, paths, models[0] if models else None)
         else:
-            predictions, top, extras = predictions_to_score(job, paths, model_file)
-            scores = scored(str(paths[0]), predictions, top) | extras
-            if not model_file and not files.kind_of(paths[0]):  # A table has only ranks.
-                scores["auc"] = None
-                if "pass_fail" in scores:
-                    scores["pass_fail"]["auc"] = None
-            if reporting:
-                data.predictions = predictions
-        scores["notes"] = notes_so_far()
-        if reporting:
-            report.write(scores, data)
+            with _evaluated(job, paths, models[0] if models else None) as evaluation:
+                scores = evaluation.scores
         return cast(Scores, NotebookScores(scores))
 
 
-def _compared(job: Job, paths: list[Path], models: list[Path]) -> Scores:
-    from hybridnet_cli.pipeline.predicting import predict_to_score
+@contextmanager
+def _evaluated(job: Job, paths: list[Path], model_path: Path | None) -> Iterator[_Evaluation]:
+    """Score the inputs. Any stores among them stay open within the block."""
+    if job.settings(PairSettings).verification:
+        yield _Evaluation(_score_pairs(job, paths, model_path) | {"notes": notes_so_far()})
+    elif model_path:
+        model = load_model(model_path, job.device)
+        with predicted_for_scoring(job, paths, model) as (table, predictions):
+            test_set = make_test_set(job, table, predictions)
+            scores = _score(job, str(paths[0]), test_set, job.settings(TopSettings).top)
+            yield _Evaluation(scores, _as_asked(job, paths[0], test_set.predictions), model, table)
+    else:
+        yield _score_earlier_predictions(job, paths)
 
-    if len(models) > 2:
+
+@contextmanager
+def predicted_for_scoring(
+    job: Job, paths: list[Path], model: Model
+) -> Iterator[tuple[FeatureTable, Predictions]]:
+    """Open labelled images or stores, group their duplicates, and predict them."""
+    ignore_groups = job.reader.settings.ignores_groups
+    settings = scoring_settings(ignore_groups, job.settings(PredictSettings))
+    with open_for_model(job.reader, paths, model, settings) as (table, _):
+        table = replace(table, samples=replace(table.samples, name=str(paths[0])))
+        require_labels(table.samples.name, table.samples.labels)
+        if not ignore_groups:
+            table = with_duplicates_grouped(table)
+        yield table, predict_and_look_up(model, table, settings)
+
+
+def make_test_set(job: Job, table: FeatureTable, predictions: Predictions) -> TestSet:
+    """Leave out the images that the model has seen, unless the job ignores groups."""
+    samples = table.samples
+    return TestSet.of(
+        samples.name, predictions, samples.grouped_by, job.reader.settings.ignores_groups
+    )
+
+
+def _as_asked(job: Job, name: object, predictions: Predictions) -> Predictions:
+    """With --normal, treat any model's predictions as passes and fails."""
+    normal = job.settings(NormalSettings).normal
+    if not normal:
+        return predictions
+    if normal not in predictions.classes:
+        raise SettingsError(f"--normal: {name} has no class {normal!r}")
+    return replace(predictions, task=PassFail(predictions.classes, normal))
+
+
+def _score(job: Job, name: str, test_set: TestSet, top: int | None) -> Scores:
+    scores = score(name, _as_asked(job, name, test_set.predictions), top) | test_set.facts
+    return scores | {"notes": notes_so_far()}
+
+
+def _score_earlier_predictions(job: Job, paths: list[Path]) -> _Evaluation:
+    name = str(paths[0])
+    if job.settings(RejectSettings) != RejectSettings():
+        raise SettingsError(f"{name}: give --reject and --min-probability to classify")
+    test_set, listed_classes = read_test_set(job.reader, paths)
+    top = job.settings(TopSettings).top or listed_classes
+    if top and listed_classes and top > listed_classes:
+        raise SettingsError(
+            f"{name}: it lists {listed_classes} classes an image; classify with --top"
+        )
+
+    scores = _score(job, name, test_set, top)
+    if listed_classes:  # A table has only ranks, from which no AUC follows.
+        scores["auc"] = None
+        if "pass_fail" in scores:
+            scores["pass_fail"]["auc"] = None
+    return _Evaluation(scores, _as_asked(job, name, test_set.predictions))
+
+
+def _score_pairs(job: Job, paths: list[Path], extractor_path: Path | None) -> Scores:
+    from hybridnet_cli.learn.verification import verification_scores
+
+    if not extractor_path and not files.kind_of(paths[0]):
+        raise SettingsError(f"{paths[0]}: add --model, with filters, an encoder or a model")
+    path = extractor_path or paths[0]
+    if files.kind_of(path) == "model":
+        model = load_model(path, job.device)
+        extractor = model.extractor
+        trained_classes = model.task.classes + extractor.trained_classes
+    else:
+        extractor = load_extractor(path, job.device)
+        trained_classes = extractor.trained_classes
+
+    # The sample is taken after the trained classes have been left out.
+    reader = job.reader.with_settings(limit=None)
+    with reader.open_features(paths, extractor, str(path)) as (table, _):
+        if table.images is not None:
+            table.images.require_scale(extractor.preprocessing)
+        return verification_scores(table, trained_classes, job.reader.settings.limit, job.seed)
+
+
+def _evaluate_with_report(job: Job, paths: list[Path], model_path: Path | None) -> Scores:
+    from hybridnet_cli.commands.pages import PageFile, classify_advice, facts_about
+    from hybridnet_cli.report.advice import advice_on_labels
+    from hybridnet_cli.report.document import report_html
+    from hybridnet_cli.report.figure_data import FigureData
+
+    subject = model_path or paths[0]
+    output_path(job.settings(ReportSettings).report, [*paths, subject])
+    page = PageFile.for_report(job, [*paths, "--model", model_path] if model_path else paths)
+    with _evaluated(job, paths, model_path) as (scores, predictions, model, table):
+        data = FigureData(str(subject), predictions=predictions, seed=job.seed)
+        steps = []
+        if model and table:
+            data = replace(data.with_model(model), images=table.images, features=table)
+            if table.images is not None and paths != [STDIN]:
+                if predictions and scores["count"] and "pass_fail" not in scores:
+                    audit = job.suggest_command("audit", [*paths, "--report", "audit.html"])
+                    steps += advice_on_labels(predictions, audit)
+                steps += classify_advice(job, paths, subject)
+        elif files.kind_of(subject) == "predictions":
+            data = replace(data, preprocessing=read_preprocessing(subject))
+        facts = facts_about(subject)
+        page.write(report_html(page.title, page.command, scores, data, facts, further_steps=steps))
+    return scores
+
+
+def _compare_models(job: Job, paths: list[Path], model_paths: list[Path]) -> Scores:
+    if len(model_paths) > 2:
         raise SettingsError("give --model once, or twice to compare an old model with a new one")
     if STDIN in paths:
         raise SettingsError("a comparison reads the images twice, so name them in place of `-`")
     for name in "report", "verification", "reject", "min_probability":
-        if job.given.get(name):
+        if job.values.get(name):
             raise SettingsError(f"{flag(name)} takes one model; leave it out to compare two")
-    source = str(paths[0])
-    (old, _), (new, grouped_by) = (predict_to_score(job, paths, model) for model in models)
-    readable = set(old.ids) & set(new.ids)  # Each model may read another plane of a stack.
-    old, new = (p.select(np.flatnonzero([name in readable for name in p.ids])) for p in (old, new))
-    # What either model has trained on is left out for both, so one note counts it all.
+
+    by_model = []
+    for path in model_paths:
+        with predicted_for_scoring(job, paths, load_model(path, job.device)) as (
+            table,
+            predictions,
+        ):
+            by_model.append(predictions)
+    # Each model may read another plane of a stack, so an image may be readable for only one.
+    readable = set(by_model[0].ids) & set(by_model[1].ids)
+    old, new = (
+        predictions.select(np.flatnonzero([image in readable for image in predictions.ids]))
+        for predictions in by_model
+    )
+    # What either model has trained on is left out for both.
     assert old.trained_on is not None and new.trained_on is not None
-    trained = old.trained_on | new.trained_on
-    answers, results = [], []
-    for predictions, model in zip((old, new), models, strict=True):
-        predictions = replace(predictions, groups=new.groups, trained_on=trained)
-        kept, top, extras = to_score(job, source, predictions, grouped_by, job.given.get("top"))
-        answers.append(labelled := kept.select(np.flatnonzero(kept.truth)))
-        results.append(scored(source, labelled, top) | extras | {"model": str(model)})
+    trained_on = old.trained_on | new.trained_on
+
+    name = str(paths[0])
+    scored = []
+    results = []
+    for predictions, path in zip((old, new), model_paths, strict=True):
+        predictions = replace(predictions, groups=new.groups, trained_on=trained_on)
+        test_set = make_test_set(job, table, predictions)
+        test_set = test_set._replace(predictions=test_set.predictions.labelled())
+        scored.append(_as_asked(job, name, test_set.predictions))
+        scores = _score(job, name, test_set, job.settings(TopSettings).top)
+        results.append(scores | {"model": str(path)})
     return {
+        "task": results[1]["task"],
         "models": [result | {"notes": notes_so_far()} for result in results],
-        "comparison": compare(*answers),
-        "left_out": extras["left_out"],
+        "comparison": compare(*scored),
+        "left_out": results[1]["left_out"],
         "notes": notes_so_far(),
     }

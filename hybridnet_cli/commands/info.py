@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hybridnet_cli.settings.keywords import PathLike
+from hybridnet_cli.settings.fields import PathLike
 from hybridnet_cli.store import contents
 from hybridnet_cli.store.contents import FileInfo, contents_of
 

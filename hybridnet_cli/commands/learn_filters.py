@@ -1,17 +1,23 @@
-"""learn-filters: images to an extractor."""
+"""learn-filters: from images to an extractor."""
 
 from pathlib import Path
 from typing import Unpack
 
-from hybridnet_cli.pipeline.extractors import filters_output, write_extractor
-from hybridnet_cli.pipeline.job import started
-from hybridnet_cli.pipeline.outputs import output_path
-from hybridnet_cli.settings.keywords import FilterKeywords, PathLike, Paths
+from hybridnet_cli.commands.job import started
+from hybridnet_cli.features.plan import Plan
+from hybridnet_cli.settings.fields import PathLike, Paths
+from hybridnet_cli.settings.keywords import LearnFiltersKeywords
+from hybridnet_cli.store.models import extractor_header, save_extractor
+from hybridnet_cli.store.outputs import output_path
 
 
-def learn_filters(images: Paths, out: PathLike, **settings: Unpack[FilterKeywords]) -> Path:
+def learn_filters(images: Paths, out: PathLike, **settings: Unpack[LearnFiltersKeywords]) -> Path:
     """Learn PCANet, TFNet or HybridNet filters from images, with no labels, and write them."""
     with started("learn-filters", settings) as job:
-        output = filters_output(job, job.open(images, "train"))
-        write_extractor(job, path := output_path(out, images), *output)
+        dataset = job.reader.open(images, "train")
+        plan = Plan.of_network(dataset, job.features)
+        header = extractor_header(dataset, plan, job.seed)
+        path = output_path(out, images)
+        if job.outputs.must_write(path, header):
+            save_extractor(plan.learn(dataset, job.context), path, header)
         return path

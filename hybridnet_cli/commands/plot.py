@@ -1,20 +1,27 @@
-"""plot: one of our files to a figure."""
+"""plot: from one of our files to a figure."""
 
-from functools import partial
-from io import BytesIO
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack, overload
 
+from hybridnet_cli.commands.evaluate import make_test_set, predicted_for_scoring
+from hybridnet_cli.commands.job import Job, started
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.pipeline.job import started
-from hybridnet_cli.pipeline.outputs import output_path
+from hybridnet_cli.pipeline.predicting import read_test_set
 from hybridnet_cli.report.figure_data import FigureData
-from hybridnet_cli.report.figures import FIGURES, Figure
+from hybridnet_cli.report.figures import FROM_PREDICTIONS, Figure, draw, encoded
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log
-from hybridnet_cli.settings.keywords import PathLike, Paths, PlotKeywords
+from hybridnet_cli.settings.fields import PathLike, Paths
+from hybridnet_cli.settings.keywords import PlotKeywords
+from hybridnet_cli.settings.results import PlotSettings
+from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import write_bytes
+from hybridnet_cli.store.models import load_extractor, load_model
+from hybridnet_cli.store.outputs import output_path
+from hybridnet_cli.store.predictions import read_preprocessing
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -46,33 +53,71 @@ def plot(
     images: Paths | None = None,
     **settings: Unpack[PlotKeywords],
 ) -> Path | Figure:
-    """Draw a figure of one of our files, and without `out` return it.
+    """Draw a figure of one of our files. Without `out`, the figure is returned.
 
     Some kinds also take images, or stores in their place.
     """
-    with started("plot", settings) as job:
-        if "class_" in job.given and kind != "heatmap":
+    with started("plot", settings) as job, ExitStack() as open_stores:
+        if job.settings(PlotSettings).class_ is not None and kind != "heatmap":
             note(f"--class has no effect on plot {kind}")
-        data = FigureData(job, Path(file), inputs := path_list(images) if images else [])
+        inputs = path_list(images) if images else []
         if out is None:
-            return draw(kind, data)
+            return draw(kind, _read_data(job, kind, Path(file), inputs, open_stores))
+
         path = job.outputs.new_file(output_path(out, [file, *inputs]))
         if path.suffix.lower() not in FORMATS:
             raise SettingsError(f"{path}: a figure's name must end in one of {', '.join(FORMATS)}")
-        write_bytes(path, [_encoded(draw(kind, data), path.suffix[1:].lower())])
+        figure = draw(kind, _read_data(job, kind, Path(file), inputs, open_stores))
+        write_bytes(path, [encoded(figure, path.suffix[1:].lower())])
         log.info(f"wrote {path}")
         return path
 
 
-def draw(kind: str, data: FigureData) -> Figure:
-    """A figure that a notebook can show, though pyplot knows nothing of it."""
-    if kind not in FIGURES:
-        raise SettingsError(f"the kind of plot must be one of {', '.join(FIGURES)}, not {kind!r}")
-    figure = FIGURES[kind](data)
-    vars(figure)["_repr_png_"] = partial(_encoded, figure, "png")
-    return figure
+def empty_figure_data(job: Job, name: str) -> FigureData:
+    """Start the data of a figure, with the job's settings and nothing to draw yet."""
+    class_name = job.settings(PlotSettings).class_
+    return FigureData(name, seed=job.seed, limit=job.reader.settings.limit, class_name=class_name)
 
 
-def _encoded(figure: Figure, form: str) -> bytes:
-    figure.savefig(content := BytesIO(), format=form)
-    return content.getvalue()
+def _read_data(
+    job: Job, kind: str, file: Path, inputs: list[Path], open_stores: ExitStack
+) -> FigureData:
+    """Load what the file and the inputs offer to this kind of figure."""
+    with files.open_file(file) as opened:
+        file_kind = files.read_header(opened).kind
+    data = empty_figure_data(job, str(file))
+    if file_kind == "predictions":
+        return _with_saved_predictions(job, data, file, inputs)
+
+    if file_kind == "model":
+        data = data.with_model(load_model(file, job.device))
+    else:
+        data = data.with_extractor(load_extractor(file, job.device))
+    if not inputs and file_kind == "features" and kind in ("tsne", "roc"):
+        inputs = [file]
+    if not inputs:
+        return data
+
+    if data.model and kind in FROM_PREDICTIONS:
+        table, predictions = open_stores.enter_context(
+            predicted_for_scoring(job, inputs, data.model)
+        )
+        data = replace(data, predictions=make_test_set(job, table, predictions).predictions)
+    else:
+        # Verification takes its sample after it has left out the trained classes.
+        reader = job.reader.with_settings(limit=None) if kind == "roc" else job.reader
+        opening = reader.open_features(inputs, data.require_extractor(), str(file))
+        table = open_stores.enter_context(opening).table
+    return replace(data, images=table.images, features=table)
+
+
+def _with_saved_predictions(
+    job: Job, data: FigureData, file: Path, inputs: list[Path]
+) -> FigureData:
+    preprocessing = read_preprocessing(file)
+    predictions = read_test_set(job.reader, [file])[0].predictions
+    images = None
+    if inputs and not files.kind_of(inputs[0]):
+        reader = job.reader.as_in_training(preprocessing) if preprocessing else job.reader
+        images = reader.open(inputs, "test")
+    return replace(data, preprocessing=preprocessing, predictions=predictions, images=images)

@@ -1,143 +1,206 @@
-"""run: labelled images to a model and its scores."""
+"""run: from labelled images to a model and its scores."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, cast
 
+from hybridnet_cli.commands.job import Job, started
+from hybridnet_cli.commands.train_encoder import encoder_inputs
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.opening import path_list
+from hybridnet_cli.features.extractor import FeatureTable
+from hybridnet_cli.learn.encoders import is_supervised
+from hybridnet_cli.learn.evaluation import Outcome, run_trial, score_trial
+from hybridnet_cli.learn.protocol import ScoringProtocol, Trial
 from hybridnet_cli.learn.recipe import Recipe
-from hybridnet_cli.pipeline.job import Job, started
-from hybridnet_cli.pipeline.models import check_recipe
-from hybridnet_cli.pipeline.outputs import output_path
-from hybridnet_cli.pipeline.protocol import (
-    ScoringProtocol,
-    Trial,
-    open_train_and_test,
-    with_good_class,
-)
-from hybridnet_cli.pipeline.training import WORK_FILES, Outcome, train_and_score
-from hybridnet_cli.pipeline.tuning import TunedFile, without_tuned_weights
-from hybridnet_cli.report.descriptions import summary_text
+from hybridnet_cli.learn.targets import Targets
+from hybridnet_cli.pipeline.training import run_trial_in
+from hybridnet_cli.pipeline.training_data import open_train_and_test
+from hybridnet_cli.report.descriptions import describe_run
 from hybridnet_cli.report.summaries import NotebookScores, percent
 from hybridnet_cli.runtime.notes import note, notes_so_far
 from hybridnet_cli.runtime.progress import log, steps_as_details
-from hybridnet_cli.settings.commands import declared
-from hybridnet_cli.settings.families import ENCODERS
-from hybridnet_cli.settings.fields import flag
-from hybridnet_cli.settings.general import ProtocolSettings
-from hybridnet_cli.settings.heads import InspectionSettings
-from hybridnet_cli.settings.keywords import Paths, RunKeywords
-from hybridnet_cli.store import files
-from hybridnet_cli.store.atomic import exclusive_use
-from hybridnet_cli.validation.metrics import (
-    independent_count,
-    no_scores,
-    over_trials,
-    scored,
-    wilson_interval,
-)
+from hybridnet_cli.settings.commands import declared, gather
+from hybridnet_cli.settings.fields import Paths, flag
+from hybridnet_cli.settings.general import WorkdirSettings
+from hybridnet_cli.settings.heads import NeuralSettings
+from hybridnet_cli.settings.keywords import RunKeywords
+from hybridnet_cli.settings.results import ProtocolSettings, ReportSettings
+from hybridnet_cli.settings.tasks import TaskSettings
+from hybridnet_cli.store.outputs import output_path
+from hybridnet_cli.store.stores import Store
+from hybridnet_cli.store.tuned import TunedFile, was_tuned
+from hybridnet_cli.store.workdir import MODEL, RUN_FILES, TEST_FEATURES, TRAIN_FEATURES, Workdir
+from hybridnet_cli.tasks.choosing import choose_task
+from hybridnet_cli.tasks.scoring import over_trials
 from hybridnet_cli.validation.results import Scores
 
-if TYPE_CHECKING:
-    from hybridnet_cli.report.document import Report
+if TYPE_CHECKING:  # It imports matplotlib, which is slow.
+    from hybridnet_cli.commands.pages import PageFile
+
+
+class RunResult(NamedTuple):
+    """The scores of all the trials, and the first trial itself."""
+
+    scores: Scores
+    trial: Trial
+    outcome: Outcome
 
 
 def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]) -> Scores:
     """Learn a model from `train`, and score it on `test` or by cross-validation."""
-    with started("run", settings) as job:
+    with started("run", settings) as job, steps_as_details():
+        workdir = Workdir(job.outputs.force, folder=Path(job.settings(WorkdirSettings).workdir))
+        trial_folders = _trial_folders(job, workdir)
+        outputs = [folder / name for folder in trial_folders for name in RUN_FILES]
         report = None
-        if "report" in job.given:
-            from hybridnet_cli.report.document import Report
+        if job.settings(ReportSettings).report:
+            from hybridnet_cli.commands.pages import PageFile
 
-            tests = [f"--test={path}" for path in path_list(test)] if test else []
-            report = Report(job, "run", [*path_list(train), *tests])
-        outputs = [folder / name for folder in _trial_folders(job) for name in WORK_FILES]
-        for out in filter(Path.exists, outputs + ([report.path] if report else [])):
-            output_path(out, train, test or train)
-        with steps_as_details():
-            images, tested = open_train_and_test(job, train, test)
-        return run_on_datasets(job, images, tested, settings, report, path_list(test or train))
+            test_flags = [f"--test={path}" for path in path_list(test)] if test else []
+            report = PageFile.for_report(job, [*path_list(train), *test_flags])
+            outputs.append(report.path)
+        for path in filter(Path.exists, outputs):
+            output_path(path, train, test or train)
+
+        use_test_split = not job.settings(ProtocolSettings).folds
+        images, test_images = open_train_and_test(job.reader, train, test, use_test_split)
+        with workdir.exclusive():
+            scored_paths = path_list(test or train)
+            result = run_trials(job, settings, images, test_images, trial_folders, scored_paths)
+            if report:
+                _write_report(job, report, result, trial_folders[0], path_list(train))
+        return result.scores
 
 
-def run_on_datasets(
+def run_trials(
     job: Job,
+    arguments: Mapping[str, Any],
     images: Dataset,
     test: Dataset | None,
-    arguments: Mapping[str, Any],
-    report: "Report | None" = None,
-    paths: Sequence[object] = (),
-) -> Scores:
-    """`run`, once its images are open.
+    workdirs: Sequence[Workdir] = (),
+    scored_paths: Sequence[Path] = (),
+) -> RunResult:
+    """Train and score, once the images are open. Without `workdirs`, no file is written.
 
-    `arguments` are the settings that the caller gave, without those of a file or a preset. `paths`
-    name the images that are scored, for the commands in the advice.
+    `arguments` are the settings that the caller gave, without those of a file or a preset.
+    `scored_paths` name the images that are scored, for the commands in the advice.
     """
-    job, images = with_good_class(job, images, test)
-    settings, config = ProtocolSettings.pick(job.given), arguments.get("config")
+    task, images = choose_task(images, test, job.settings(TaskSettings))
+    settings = job.settings(ProtocolSettings)
+    config = Path(arguments["config"]) if arguments.get("config") else None
     if config and test is None and settings.holdout != 0 and not arguments.get("branch"):
-        job = without_tuned_weights(job, Path(config), images)
-    recipe = Recipe.for_images(images, job.given)
-    check_recipe(recipe, images)
-    _note_idle_settings(job, recipe, arguments)
-    protocol, folders = ScoringProtocol(job, images, test), _trial_folders(job)
-    step = replace(job.for_other_images().without_groups().without("scale"), in_workdir=True)
-    with exclusive_use(Path(settings.workdir)), files.guarding(), steps_as_details():
-        trials, outcomes, results = [], [], []
-        for number, folder in enumerate(folders):
-            seeded = replace(step, given=step.given | {"seed": (job.seed + number) % 2**32})
-            trials.append(protocol.trial(seeded.seed))
+        job = _without_tuned_weights(job, config, images)
+
+    recipe = Recipe.for_images(images, task, job.features, job.head)
+    task.check(images, Targets.of(images, task).folds, recipe.head, is_supervised(recipe.plan))
+    _warn_of_idle_settings(job, recipe, arguments)
+    trains_slowly = isinstance(recipe.head, NeuralSettings) or recipe.encoder is not None
+    protocol = ScoringProtocol(images, test, task, settings, job.reader.settings, trains_slowly)
+
+    results = []
+    for number in range(settings.trials):
+        context = replace(job.context, seed=(job.seed + number) % 2**32)
+        trial = protocol.trial(context.seed)
+        if len(trial.train) < len(images):  # No test image may have a say in the recipe.
+            recipe = Recipe.for_images(trial.train, task, job.features, job.head)
+        if recipe.encoder:
+            recipe = replace(recipe, encoder=encoder_inputs(job, trial.train, trial.test))
+
+        if workdirs:
+            workdir = workdirs[number]
             if not recipe.weighs:
-                _remove_stale(folder / "tuned.toml", config)
-            outcomes.append(train_and_score(seeded, trials[-1], folder))
-            results.append(_scores(trials[-1], outcomes[-1], folder))
-            if len(folders) > 1 and results[-1]["count"]:
-                error = percent(results[-1]["error"])
-                log.info(f"trial {number + 1} of {len(folders)}: error {error}")
-        scores = over_trials(results)
-        scores |= summary_text(job.given, protocol, trials[0], outcomes[0], results[0], paths)
-        scores["notes"] = notes_so_far()
-        if report:
-            report.write_run(scores, step, trials[0], outcomes[0], folders[0])
-        return cast(Scores, NotebookScores(scores))
+                workdir.remove_tuned(unless=config)
+            outcome = run_trial_in(workdir, trial, recipe, job.features, context)
+            results.append(score_trial(trial, outcome) | {"model": str(workdir / MODEL)})
+        else:
+            outcome = run_trial(trial, recipe, context)
+            results.append(score_trial(trial, outcome))
+
+        if number == 0:
+            first = RunResult(results[0], trial, outcome)
+            audit = _audit_command(job, scored_paths, test)
+            description = describe_run(
+                protocol.images, trial, recipe, job.features, outcome, results[0], audit
+            )
+        if settings.trials > 1 and results[-1]["count"]:
+            error = percent(results[-1].get("error"))
+            log.info(f"trial {number + 1} of {settings.trials}: error {error}")
+
+    scores = over_trials(task, results) | description
+    scores["notes"] = notes_so_far()
+    return first._replace(scores=cast(Scores, NotebookScores(scores)))
 
 
-def _remove_stale(tuned: Path, config: Path | None) -> None:
-    """An earlier run's weights would pass for this model's."""
-    if TunedFile.read(tuned) and not (config and tuned.samefile(config)):
-        tuned.unlink()
+def _trial_folders(job: Job, workdir: Workdir) -> list[Workdir]:
+    count = job.settings(ProtocolSettings).trials
+    if count == 1:
+        return [workdir]
+    return [workdir.subfolder(f"trial-{number + 1}") for number in range(count)]
 
 
-def _trial_folders(job: Job) -> list[Path]:
-    settings = ProtocolSettings.pick(job.given)
-    if settings.trials == 1:
-        return [Path(settings.workdir)]
-    return [Path(settings.workdir, f"trial-{number + 1}") for number in range(settings.trials)]
+def _without_tuned_weights(job: Job, config: Path, images: Dataset) -> Job:
+    """Keep the figure fair where the labels of these images chose the weights in --config.
+
+    The job then weighs the views as `tune` did, which gives the same model, but in every fold.
+    """
+    tuned = TunedFile.read(config)
+    if tuned and tuned.origin["images"] == images.ungrouped_fingerprint():
+        values = {name: value for name, value in job.values.items() if name != "branch"}
+        return job.with_values(gather("run", tuned.origin["flags"]) | values)
+    if was_tuned(config):
+        note(
+            f"{config}: if its weights were chosen on any of these images, the figure is too good; "
+            "leave it out, or score on new images with --test"
+        )
+    return job
 
 
-def _scores(trial: Trial, outcome: Outcome, folder: Path) -> Scores:
-    scores = no_scores(trial.train.classes)
-    if outcome.predictions:
-        scores = scored((trial.test or trial.train).name, outcome.predictions, None)
-    threshold = outcome.model.decision.threshold
-    if trial.splits and threshold and threshold.accuracy is not None:
-        # Each fold had a threshold of its own, and that of the model may lie well apart from them.
-        count = independent_count(trial.train.groups, len(trial.train))
-        ends = scores["accuracy_interval"] + wilson_interval(threshold.accuracy * count, count)
-        scores["accuracy_interval"] = [min(ends), max(ends)]
-    return scores | {
-        "left_out": trial.left_out,
-        "train_count": len(trial.train),
-        "model": str(folder / "model.h5"),
-    }
-
-
-def _note_idle_settings(job: Job, recipe: Recipe, arguments: Mapping[str, Any]) -> None:
-    net = job.given.get("net", "hybrid")
-    used = {"head", "scale", "report", *declared(f"train-{recipe.head}")}
-    used.update(ProtocolSettings.own(arguments), InspectionSettings.own(arguments))
-    used.update(declared("train-encoder" if net in ENCODERS else "tune"))
+def _warn_of_idle_settings(job: Job, recipe: Recipe, arguments: Mapping[str, Any]) -> None:
+    head = recipe.head.head
+    used = {"head", "scale", "report", "workdir", *declared(f"train-{head}")}
+    used.update(ProtocolSettings.entries_in(arguments), TaskSettings.entries_in(arguments))
+    used.update(declared("train-encoder" if recipe.encoder else "tune"))
+    net = job.features.network.get("net", "hybrid")
     for name, value in arguments.items():
         if value is not None and name not in used:
-            note(f"{flag(name)} has no effect with --net {net} and --head {recipe.head}")
+            note(f"{flag(name)} has no effect with --net {net} and --head {head}")
+
+
+def _audit_command(job: Job, scored_paths: Sequence[Path], test: Dataset | None) -> str:
+    """Write the command that lists doubtful labels among the images that were scored."""
+    if not scored_paths:
+        return ""
+    changes = {"split": "test"} if test is not None and test.splits else {}
+    return job.suggest_command("audit", [*scored_paths, "--report", "audit.html"], **changes)
+
+
+def _write_report(
+    job: Job, page: "PageFile", result: RunResult, workdir: Workdir, paths: list[Path]
+) -> None:
+    from hybridnet_cli.commands.pages import classify_advice, facts_about
+    from hybridnet_cli.report.document import report_html
+    from hybridnet_cli.report.figure_data import FigureData
+
+    scores, trial, (model, weighing, predictions) = result
+    images = trial.train if trial.test is None else trial.test
+    store_path = workdir / (TRAIN_FEATURES if trial.test is None else TEST_FEATURES)
+    with ExitStack() as open_stores:
+        features = None
+        if store_path.exists():
+            store = open_stores.enter_context(Store([store_path]))
+            features = FeatureTable.of_features(images, store)
+        data = FigureData(
+            str(workdir / MODEL),
+            images=images,
+            features=features,
+            predictions=predictions,
+            cross_validated=bool(trial.splits),
+            seed=job.seed,
+        ).with_model(model)
+        facts = facts_about(workdir / MODEL)
+        reasons = weighing.reasons if weighing else ()
+        steps = classify_advice(job, paths, workdir / MODEL)
+        page.write(report_html(page.title, page.command, scores, data, facts, reasons, steps))

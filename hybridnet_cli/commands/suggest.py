@@ -1,30 +1,39 @@
 """suggest: the images whose labels would help the most."""
 
 from math import ceil
+from pathlib import Path
 from typing import NamedTuple, Unpack
 
 import numpy as np
 
+from hybridnet_cli.commands.job import started
+from hybridnet_cli.commands.labelling import cached_embeddings, claim_page, open_hashed, write_page
+from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.groups import NoSuchGroups
+from hybridnet_cli.data.naming import TABLE_SUFFIXES
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.labelling.inputs import open_with_pool
+from hybridnet_cli.labelling.embeddings import unit_rows
 from hybridnet_cli.labelling.next_labels import next_to_label
-from hybridnet_cli.labelling.survey import survey, unit_rows
-from hybridnet_cli.pipeline.job import started
+from hybridnet_cli.labelling.table import Card
+from hybridnet_cli.pipeline.reading import Reader
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import sample
-from hybridnet_cli.settings.keywords import Paths, SuggestKeywords
-from hybridnet_cli.settings.labelling import SuggestSettings
-from hybridnet_cli.store import fingerprints
+from hybridnet_cli.settings.fields import Paths
+from hybridnet_cli.settings.keywords import SuggestKeywords
+from hybridnet_cli.settings.results import SuggestSettings
+from hybridnet_cli.settings.sources import UnlabelledSettings
 
-POOL_IMAGES, MOST_CANDIDATES = 1500, 4000
+# Of a large pool, only a sample is embedded. It grows in steps of this size, up to the limit.
+SAMPLE_STEP = 1500
+MAX_CANDIDATES = 4000
 
 
 class Suggestion(NamedTuple):
-    """An image to label, and its likeliest class: empty until two classes have labels."""
+    """An image to label, with its likeliest class. That is empty until two classes have labels."""
 
     id: str
     guess: str
@@ -33,44 +42,79 @@ class Suggestion(NamedTuple):
 def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggestion]:
     """Choose among the images that have no label, and those of `unlabelled`: the best first."""
     with started("suggest", settings) as job:
-        wanted, paths = SuggestSettings.pick(job.given), path_list(images)
-        others = path_list(wanted.unlabelled) if wanted.unlabelled else []
-        if "report" in job.given:
-            from hybridnet_cli.labelling.page import Card, LabellingPage
+        paths = path_list(images)
+        unlabelled = job.settings(UnlabelledSettings).unlabelled
+        pool_paths = path_list(unlabelled) if unlabelled else []
+        page = claim_page(job, paths + pool_paths)
+        dataset = _open_with_pool(job.reader, paths, pool_paths, has_page=page is not None)
 
-            page = LabellingPage(job, "suggest", paths + others)
-        pooled = open_with_pool(job, paths, others)
-        labelled = np.flatnonzero(pooled.labels != "")
-        rows = _candidates(pooled, wanted.count, job.seed)
-        # With few labels, views that weigh alike choose better than weighed ones.
-        points = unit_rows(survey(job, pooled[np.r_[labelled, rows]], use_labels=False))
-        labels, classes = encode_labels(pooled.labels[labelled])
-        known, pool = np.split(points, [len(labelled)])
-        chosen, best = next_to_label(known, labels, pool, wanted.count)
-        picks = [(int(row), [*classes, ""][k]) for row, k in zip(rows[chosen], best, strict=True)]
-        if "report" in job.given:
-            page.write(paths, pooled, [Card(row, "", name) for row, name in picks])
-        ids = pooled.ids()
-        return [Suggestion(ids[row], guess) for row, guess in picks]
+        count = job.settings(SuggestSettings).count
+        labelled = np.flatnonzero(dataset.labels != "")
+        candidates = _candidates(dataset, count, job.seed)
+        # With few labels, views of equal weight choose better than weighed ones.
+        embedded = dataset[np.concatenate([labelled, candidates])]
+        embeddings = unit_rows(cached_embeddings(job, embedded, use_labels=False))
+        of_labelled, of_candidates = np.split(embeddings, [len(labelled)])
+        class_indices, classes = encode_labels(dataset.labels[labelled])
+        chosen, best_classes = next_to_label(of_labelled, class_indices, of_candidates, count)
+
+        guesses = [classes[best] if best >= 0 else "" for best in best_classes]
+        picks = list(zip(candidates[chosen].tolist(), guesses, strict=True))
+        if page:
+            write_page(
+                job, page, paths, dataset, [Card(index, "", guess) for index, guess in picks]
+            )
+        ids = dataset.ids()
+        return [Suggestion(ids[index], guess) for index, guess in picks]
+
+
+def _open_with_pool(
+    reader: Reader, paths: list[Path], pool_paths: list[Path], has_page: bool
+) -> Dataset:
+    """Open the images, followed by those of the pool that are not among them."""
+    images = open_hashed(reader, paths)
+    is_one_folder = not pool_paths and len(set(images.labels)) == 1  # It only wraps the images.
+    if not _has_table(reader, paths) and (is_one_folder or paths == pool_paths):
+        images = images.without_labels()
+    if not pool_paths:
+        return images
+
+    reader = reader.for_other_images()
+    try:
+        pool = open_hashed(reader, pool_paths)
+    except NoSuchGroups as error:
+        note(f"{error}. So add the groups of its images to the saved table yourself")
+        pool = open_hashed(reader.without_groups(), pool_paths)
+    if has_page and len(pool.splits) > 1:
+        note(f"{pool.name}: the page and its table have only one of its splits")
+    if not _has_table(reader, pool_paths):
+        pool = pool.without_labels()
+    return images.followed_by(pool[~fingerprints.among(pool.digests(), images.digests())])
+
+
+def _has_table(reader: Reader, paths: list[Path]) -> bool:
+    are_tables = all(path.suffix.lower() in TABLE_SUFFIXES for path in paths)
+    return bool(reader.settings.labels) or are_tables
 
 
 def _candidates(images: Dataset, count: int, seed: int) -> Array:
-    """Rows of distinct images without a label; of a large pool, a sample.
+    """Return the indices of distinct images without a label. Of a large pool, it takes a sample.
 
-    The sample stays the same from round to round, so that its survey does, until half of it has
-    been asked for.
+    The sample stays the same from round to round, so that its embeddings can be reused, until half
+    of it has been asked for.
     """
-    labelled, digests = images.labels != "", images.digests()
-    rows = np.unique(digests, True, axis=0)[1]
-    size = POOL_IMAGES * ceil(2 * (np.count_nonzero(labelled) + count) / POOL_IMAGES)
-    rows = rows[sample(len(rows), size, seed)]
-    rows = rows[~fingerprints.among(digests[rows], digests[labelled])]
-    if not len(rows):
+    is_labelled = images.labels != ""
+    digests = images.digests()
+    distinct = np.unique(digests, return_index=True, axis=0)[1]
+    size = SAMPLE_STEP * ceil(2 * (np.count_nonzero(is_labelled) + count) / SAMPLE_STEP)
+    sampled = distinct[sample(len(distinct), size, seed)]
+    candidates = sampled[~fingerprints.among(digests[sampled], digests[is_labelled])]
+    if not len(candidates):
         raise HybridNetError(
             f"{images.name}: every image has a label, such as {images.labels[0]!r}; give images to "
             "choose from with --unlabelled, or leave their labels blank in a table. If these "
-            "folders are no classes, give the same path as --unlabelled too"
+            "folders are not classes, give the same path as --unlabelled too"
         )
-    if len(rows) < count:
-        note(f"only {len(rows):,} distinct images are left to label")
-    return rows[sample(len(rows), MOST_CANDIDATES, seed)]
+    if len(candidates) < count:
+        note(f"only {len(candidates):,} distinct images are left to label")
+    return candidates[sample(len(candidates), MAX_CANDIDATES, seed)]

@@ -1,78 +1,94 @@
-"""The training commands: feature stores to a model."""
+"""The training commands: from feature stores to a model."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from hybridnet_cli.data.groups import group_numbers, with_copies
+from hybridnet_cli.commands.job import started
+from hybridnet_cli.data.groups import with_copies
+from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.tables.names import one_spelling
-from hybridnet_cli.learn.heads.model import Model
-from hybridnet_cli.pipeline.job import finished_paths, started
-from hybridnet_cli.pipeline.models import (
-    check_training_set,
-    saw_labels,
-    training_labels,
-    write_model,
-)
-from hybridnet_cli.pipeline.outputs import output_path
-from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.learn.model import Model, TrainingRecord
+from hybridnet_cli.learn.recipe import complete_head, training_settings
+from hybridnet_cli.learn.targets import Targets
+from hybridnet_cli.learn.training import train_on_features
+from hybridnet_cli.pipeline.reading import finished_paths, regrouped
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.settings.heads import HEADS
+from hybridnet_cli.settings.fields import PathLike, Paths
 from hybridnet_cli.settings.keywords import (
-    AttentionKeywords,
-    KnnKeywords,
-    MlpKeywords,
-    PathLike,
-    Paths,
-    SvmKeywords,
+    TrainAttnKeywords,
+    TrainKnnKeywords,
+    TrainMlpKeywords,
+    TrainSvmKeywords,
 )
-from hybridnet_cli.store import files
+from hybridnet_cli.settings.sources import GroupSettings
+from hybridnet_cli.settings.tasks import RecallSettings
+from hybridnet_cli.store.models import load_extractor, load_model, model_header, save_model
+from hybridnet_cli.store.outputs import output_path
 from hybridnet_cli.store.stores import UNLINKED, Store
-from hybridnet_cli.validation.splits import Folds
+from hybridnet_cli.store.unfinished import checkpoints_for
+from hybridnet_cli.tasks.classes import Classes
 
 
-def train_svm(features: Paths, out: PathLike, **settings: Unpack[SvmKeywords]) -> Path:
+def train_svm(features: Paths, out: PathLike, **settings: Unpack[TrainSvmKeywords]) -> Path:
     """Train a linear SVM on one or more stores, and write the model."""
-    return _train("svm", features, out, settings)
+    return _train("train-svm", features, out, settings)
 
 
-def train_attn(features: Paths, out: PathLike, **settings: Unpack[AttentionKeywords]) -> Path:
+def train_attn(features: Paths, out: PathLike, **settings: Unpack[TrainAttnKeywords]) -> Path:
     """Train the attention head on one or more stores, and write the model."""
-    return _train("attn", features, out, settings)
+    return _train("train-attn", features, out, settings)
 
 
-def train_knn(features: Paths, out: PathLike, **settings: Unpack[KnnKeywords]) -> Path:
+def train_knn(features: Paths, out: PathLike, **settings: Unpack[TrainKnnKeywords]) -> Path:
     """Make a nearest-neighbour model of one or more stores."""
-    return _train("knn", features, out, settings)
+    return _train("train-knn", features, out, settings)
 
 
-def train_mlp(features: Paths, out: PathLike, **settings: Unpack[MlpKeywords]) -> Path:
+def train_mlp(features: Paths, out: PathLike, **settings: Unpack[TrainMlpKeywords]) -> Path:
     """Train a multilayer perceptron on one or more stores, and write the model."""
-    return _train("mlp", features, out, settings)
+    return _train("train-mlp", features, out, settings)
 
 
-def _train(head: str, features: Paths, out: PathLike, settings: Mapping[str, Any]) -> Path:
-    with started(f"train-{head}", settings) as job, Store(finished_paths(features)) as store:
-        head_settings, rows = HEADS[head].pick(job.given), store.details()
-        groups = None if job.splits_by_image else with_copies(job.groups_of(rows), rows.digests)
-        rows = replace(rows, groups=groups, labels=one_spelling(rows.labels))
-        labels, classes = training_labels(store.name, rows.labels)
-        folds = Folds(labels, group_numbers(rows.groups), job.seed)
-        extractor = files.read_parameters(store.first_file, "extractor")
-        supervised = saw_labels(extractor)
-        check_training_set(rows.name, rows.labels, groups, head_settings, supervised)
-
-        def train(context: Context) -> Model:
-            model = Model.train(head, store, folds, classes, head_settings, context, supervised)
-            if UNLINKED in rows.grouped_by and not job.splits_by_image:
-                getattr(model.head, "notes", {}).pop("validation_accuracy", None)
-                note(
-                    f"{store.name}: no validation accuracy can be given, since a DICOM patient may "
-                    "be in several stores; extract all the images in one command, or in shards"
-                )
-            return model.able_to_reject(store, folds)
+def _train(command: str, features: Paths, out: PathLike, settings: Mapping[str, Any]) -> Path:
+    with started(command, settings) as job, Store(finished_paths(features)) as store:
+        samples = _training_samples(store, job.settings(GroupSettings))
+        task = Classes(samples.classes, min_recall=job.settings(RecallSettings).min_recall)
+        targets = Targets.of(samples, task, job.seed)
+        head = complete_head(job.head, task)
+        extractor = load_extractor(store.paths[0])
+        task.check(samples, targets.folds, head, saw_labels=bool(extractor.trained_classes))
 
         path = output_path(out, features)
-        write_model(job, path, rows, extractor, head, asdict(head_settings), train)
+        record = TrainingRecord.of(samples, extractor, training_settings(head, targets))
+        header = model_header(record)
+        if job.outputs.must_write(path, header):
+            with checkpoints_for(path, header) as checkpoints:
+                context = replace(job.context, checkpoints=checkpoints)
+                model = train_on_features(store, extractor, targets, head, context)
+                if UNLINKED in samples.grouped_by:
+                    model = _without_validation(model, store.name)
+                save_model(model, path)
+        else:
+            model = load_model(path)
+        model.decision.announce(task.classes)
         return path
+
+
+def _training_samples(store: Store, settings: GroupSettings) -> Samples:
+    """Read a store's samples, with one spelling for each class and with copies grouped."""
+    stored = store.samples()
+    samples = replace(regrouped(stored, settings), labels=one_spelling(stored.labels))
+    if settings.ignores_groups:
+        return samples
+    groups = with_copies(samples.groups, samples.digests())
+    return replace(samples, groups=groups, grouped_by=stored.grouped_by)
+
+
+def _without_validation(model: Model, name: str) -> Model:
+    note(
+        f"{name}: no validation accuracy can be given, since a DICOM patient may be in several "
+        "stores; extract all the images in one command, or in shards"
+    )
+    return replace(model, validation_accuracy=None)

@@ -1,6 +1,6 @@
-"""A data set: images from one or more sources, with their ids, labels, groups and digests."""
+"""A data set: a table of samples whose pixels are read from their sources on demand."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -13,210 +13,273 @@ from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.groups import Columns, join_names, placed_columns
 from hybridnet_cli.data.naming import first_and_count
 from hybridnet_cli.data.preprocessing import ImageSummary, Preprocessing, as_floats
+from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.sources.base import DIGEST_BYTES, Source, digest
+from hybridnet_cli.data.sources.stacks import StackSource
 from hybridnet_cli.data.tables.labels import LabelTable
-from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.data.tables.names import encode_labels, labels_of_array
+from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, rows_within
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import even_sample, sample
 from hybridnet_cli.runtime.threads import collect, in_threads, map_rows
 from hybridnet_cli.settings.fields import Size
-from hybridnet_cli.settings.general import USUAL_PLANE, ImageSettings
+from hybridnet_cli.settings.images import DEFAULT_PLANE, ImageSettings
+from hybridnet_cli.settings.sources import SourceSettings
 
-SAMPLE = 256  # Images that settle the working size, the colour and the scale.
-SCALE_SAMPLE = 64  # New images whose scale is compared with that.
-LOOKED_AT = 128, 128  # The size for any quick look, so that one decoding of a JPEG serves all.
-MOST_NAMED = 10  # Skipped images beyond these are only counted in the log.
+# How many images decide the working size, the colour and the scale of a set.
+SUMMARY_IMAGES = 256
+# How many new images have their scale compared with that of the training images.
+SCALE_CHECK_IMAGES = 64
+# Every quick look at an image asks for this size, so that one decoding of a JPEG serves them all.
+LOOKED_AT = 128, 128
+# Skipped images beyond this many are only counted in the log.
+MAX_NAMED_SKIPS = 10
+# Pillow's modes whose arrays are not plain gray or colour.
+CONVERTED_MODES = "1", "P", "LA", "RGBA", "CMYK", "YCbCr"
 
 
-@dataclass(frozen=True)
-class Dataset:
-    name: str  # for messages
+@dataclass(frozen=True, kw_only=True)
+class Dataset(Samples):
+    """Images from one or more sources. Selecting some of them reads nothing."""
+
     sources: list[Source]
-    owners: Array  # each image's source
-    rows: Array  # and its row there
-    labels: Array  # str objects; the empty string where there is no label
-    groups: Array | None = None  # str objects, if the images have groups
-    grouped_by: tuple[str, ...] = ()  # the columns and other signs that the groups come from
+    source_numbers: Array  # for each image, the position of its source in `sources`
+    source_indices: Array  # for each image, its index within that source
     columns: Columns = field(default_factory=Columns)
     scale: float | None = None  # a factor for every pixel
-    plane: str = USUAL_PLANE  # how a stack becomes one image
-    skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
-    known_digests: Array | None = None
-    splits: frozenset[str] = frozenset()  # that its sources have; these images are of one
-    spare_labels: LabelTable | None = None  # the rows of --labels that are about other images
+    plane: str = DEFAULT_PLANE  # how a stack becomes one image
+    splits: frozenset[str] = frozenset()  # those that the sources have; these images are of one
+    spare_labels: LabelTable | None = None  # the records of --labels that are about other images
 
     @classmethod
     def of(cls, sources: list[Source]) -> Self:
+        """Make a data set of all the images of these sources."""
         counts = [len(source.labels) for source in sources]
         return cls(
-            first_and_count([source.name for source in sources]),
-            sources,
-            np.repeat(np.arange(len(sources), dtype=np.int32), counts),
-            np.concatenate([np.arange(count) for count in counts]),
-            np.concatenate([source.labels for source in sources]),
+            name=first_and_count([source.name for source in sources]),
+            labels=np.concatenate([source.labels for source in sources]),
+            sources=sources,
+            source_numbers=np.repeat(np.arange(len(sources), dtype=np.int32), counts),
+            source_indices=np.concatenate([np.arange(count) for count in counts]),
             columns=_joined_columns(sources),
         )
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    @classmethod
+    def from_arrays(cls, images: Any, labels: Any = None, name: str = "X") -> Self:
+        """Make a data set of a stack of images, or of arrays or Pillow images of any sizes."""
+        sources: list[Source]
+        if _are_separate(images):
+            sources = [_source_of_one(name, image, index) for index, image in enumerate(images)]
+        else:
+            sources = [StackSource(name, np.asarray(images), None, SourceSettings())]
+        dataset = replace(cls.of(sources), name=name)
+        return dataset if labels is None else dataset.with_labels(labels)
 
-    def __getitem__(self, which: Array | slice) -> Self:
+    def with_labels(self, labels: Any) -> Self:
+        """Return these images with other labels, which may be numbers or text."""
+        names = labels_of_array("y", labels)
+        if len(names) != len(self):
+            raise SettingsError(
+                f"{self.name}: it has {len(self):,} images but {len(names):,} labels"
+            )
+        return replace(self, labels=names)
+
+    def without_labels(self) -> Self:
+        """Return these images with every label blank."""
+        return replace(self, labels=np.full(len(self), "", object))
+
+    def __getitem__(self, indices: Array | slice) -> Self:
         return replace(
-            self,
-            owners=self.owners[which],
-            rows=self.rows[which],
-            labels=self.labels[which],
-            groups=None if self.groups is None else self.groups[which],
-            known_digests=None if self.known_digests is None else self.known_digests[which],
-            columns=self.columns[which],
+            super().__getitem__(indices),
+            source_numbers=self.source_numbers[indices],
+            source_indices=self.source_indices[indices],
+            columns=self.columns[indices],
         )
 
     def followed_by(self, other: Self) -> Self:
-        """Both sets as one."""
+        """Join two data sets into one."""
+        other_numbers = other.source_numbers + len(self.sources)
         return replace(
             self,
             sources=self.sources + other.sources,
-            owners=np.r_[self.owners, other.owners + len(self.sources)],
-            rows=np.r_[self.rows, other.rows],
-            labels=np.r_[self.labels, other.labels],
+            source_numbers=np.concatenate([self.source_numbers, other_numbers]),
+            source_indices=np.concatenate([self.source_indices, other.source_indices]),
+            labels=np.concatenate([self.labels, other.labels]),
             groups=join_names([self.groups, other.groups], [len(self), len(other)]),
             skipped=self.skipped | other.skipped,
             columns=_joined_columns([self, other]),
             known_digests=np.concatenate([self.digests(), other.digests()]),
         )
 
-    def ids(self) -> list[str]:
-        return list(self.each_id())
-
-    def each_id(self) -> Iterator[str]:
-        return (name for source, rows in self._runs() for name in map(source.id, rows.tolist()))
-
     def detached(self) -> "Dataset":
-        """Just these images, in a form that can be sent to another machine."""
-        sources = [source.detached(rows) for source, rows in self._runs()]
+        """Return just these images, in a form that can be sent to another machine."""
+        sources = [source.detached(indices) for source, indices in self._by_source()]
         if not sources:
             return replace(self, sources=[], skipped={}, columns=Columns())
         return replace(Dataset.of(sources), scale=self.scale, plane=self.plane)
 
     @property
-    def classes(self) -> list[str]:
-        return encode_labels(self.labels)[1]
-
-    @property
     def leaves_unlabelled(self) -> bool:
         """Whether a blank label is deliberate, as in a table, unlike a file outside any class."""
-        return self.spare_labels is not None or all(s.leaves_unlabelled for s in self.sources)
+        if self.spare_labels is not None:
+            return True
+        return all(source.leaves_unlabelled for source in self.sources)
 
-    def hashed(self) -> Self:
-        """These images with their digests, which every selection of them then has too."""
-        return replace(self, known_digests=self.digests())
+    # Ids and digests are computed when they are asked for, because a large set has many.
+
+    def ids(self) -> list[str]:
+        return list(self.each_id())
+
+    def each_id(self) -> Iterator[str]:
+        """Yield the ids one at a time."""
+        for source, indices in self._by_source():
+            yield from map(source.id, indices.tolist())
 
     def digests(self) -> Array:
-        """A hash of each image: uint8 N×16."""
         if self.known_digests is not None:
             return self.known_digests
+        if not len(self):
+            return self._hash()
+        return collect(lambda indices: self[indices]._hash(), len(self), 256, "hashing")
 
-        def of_batch(which: Array) -> Array:
-            hashes = [d for source, rows in self[which]._runs() for d in source.digests(rows)]
-            if self.scale:
-                hashes = [digest(plain, repr(self.scale).encode()) for plain in hashes]
-            return np.frombuffer(b"".join(hashes), np.uint8).reshape(-1, DIGEST_BYTES)
+    def _hash(self) -> Array:
+        hashes = []
+        for source, indices in self._by_source():
+            hashes += source.digests(indices)
+        if self.scale:
+            hashes = [digest(unscaled, repr(self.scale).encode()) for unscaled in hashes]
+        return np.frombuffer(b"".join(hashes), np.uint8).reshape(-1, DIGEST_BYTES)
 
-        return collect(of_batch, len(self), 256, "hashing") if len(self) else of_batch(self.rows)
+    def hashed(self) -> Self:
+        """Return these images with their digests computed, so that no selection hashes again."""
+        return replace(self, known_digests=self.digests())
 
-    def faults(self, preprocessing: Preprocessing | None = None) -> dict[int, UnreadableImage]:
-        """By place, why an image cannot be read, or cannot be prepared in this way."""
+    # Checking the images.
 
-        def of_batch(places: Array) -> dict[int, UnreadableImage]:
-            faults = {}
-            for place in places.tolist():
+    def read_errors(self, preprocessing: Preprocessing | None = None) -> dict[int, UnreadableImage]:
+        """Return, by index, the error of each image that cannot be read or preprocessed."""
+
+        def errors_in(indices: Array) -> dict[int, UnreadableImage]:
+            errors = {}
+            for index in indices.tolist():
                 try:
                     if preprocessing:
-                        self[place : place + 1].load(preprocessing)
+                        self[index : index + 1].load(preprocessing)
                     else:
-                        self.decode(place, LOOKED_AT)
-                except UnreadableImage as fault:
-                    faults[place] = fault
-            return faults
+                        self.decode(index, LOOKED_AT)
+                except UnreadableImage as error:
+                    errors[index] = error
+            return errors
 
-        checked = map_rows(of_batch, len(self), 64, "checking")
-        return {place: fault for _, faults in checked for place, fault in faults.items()}
+        all_errors: dict[int, UnreadableImage] = {}
+        for _, errors in map_rows(errors_in, len(self), 64, "checking"):
+            all_errors |= errors
+        return all_errors
 
     def readable(self) -> Self:
-        """Without the images that cannot be read, which are logged and kept in `skipped`."""
-        bad = self.faults()
-        for fault in list(bad.values())[:MOST_NAMED]:
-            note(f"skipped {fault.name}: {fault.reason}")
-        if bad:
-            note(f"{self.name}: skipped {len(bad):,} of {len(self):,} images")
-        kept = self[np.delete(np.arange(len(self)), list(bad))]
-        return replace(kept, skipped={fault.name: fault.reason for fault in bad.values()})
+        """Leave out the images that cannot be read. They are logged, and listed in `skipped`."""
+        errors = self.read_errors()
+        for error in list(errors.values())[:MAX_NAMED_SKIPS]:
+            note(f"skipped {error.name}: {error.reason}")
+        if errors:
+            note(f"{self.name}: skipped {len(errors):,} of {len(self):,} images")
+        kept = self[np.delete(np.arange(len(self)), list(errors))]
+        return replace(kept, skipped={error.name: error.reason for error in errors.values()})
 
     @cached_property
     def summaries(self) -> list[ImageSummary]:
-        """Summaries of a fixed sample of the images, in which a rare class is well represented."""
-        sampled = self[even_sample(encode_labels(self.labels)[0], SAMPLE, 0)]
+        """Facts about a fixed sample of the images, in which rare classes are well represented."""
+        class_indices = encode_labels(self.labels)[0]
+        sampled = self[even_sample(class_indices, SUMMARY_IMAGES, 0)]
+        ids = sampled.ids()
 
-        def summary(place: int, name: str) -> ImageSummary:
-            stack = sampled.decode(place, LOOKED_AT)
-            return ImageSummary.of(name, stack.dtype.name, self.floats(stack)[0])
+        def summary(index: int) -> ImageSummary:
+            stack = sampled.decode(index, LOOKED_AT)
+            return ImageSummary.of(ids[index], stack.dtype.name, self.floats(stack)[0])
 
-        return list(in_threads(lambda named: summary(*named), enumerate(sampled.ids())))
+        return list(in_threads(summary, range(len(sampled))))
 
-    def preprocessing(self, given: Mapping[str, Any]) -> Preprocessing:
-        """The given preprocessing, completed from a sample of the images."""
-        return Preprocessing.for_images(self.summaries, ImageSettings.pick(given))
+    def preprocessing(self, settings: ImageSettings) -> Preprocessing:
+        """Return the preprocessing that the settings ask for, completed to suit these images."""
+        return Preprocessing.for_images(self.summaries, settings)
 
-    def require_scale(self, preprocessing: Preprocessing, screened: bool = False) -> None:
-        """Refuse pixels on another scale than in training, unless --scale or --contrast is set."""
-        if len(self) and not self.scale and preprocessing.contrast == "none":
-            known = "summaries" in vars(self)
-            sampled = self if known else self[sample(len(self), SCALE_SAMPLE, 0)]
-            if error := preprocessing.scale_error(sampled.summaries, screened):
-                raise HybridNetError(f"{self.name}: {error}")
+    def require_scale(self, preprocessing: Preprocessing, checked_later: bool = False) -> None:
+        """Refuse pixels on another scale than in training, unless --scale or --contrast is set.
 
-    def load(self, preprocessing: Preprocessing, least: Size | None = None) -> Array:
-        """A batch of images as float32 N×C×H×W, read on this thread.
+        If each image is `checked_later`, only a set that is mostly on another scale is refused.
+        """
+        if not len(self) or self.scale or preprocessing.contrast != "none":
+            return
+        has_summaries = "summaries" in vars(self)
+        sampled = self if has_summaries else self[sample(len(self), SCALE_CHECK_IMAGES, 0)]
+        error = preprocessing.scale_error(sampled.summaries, checked_later)
+        if error:
+            raise HybridNetError(f"{self.name}: {error}")
 
-        A JPEG is decoded at the `least` size or more; by default the working size.
+    # Reading pixels.
+
+    def load(self, preprocessing: Preprocessing, min_size: Size | None = None) -> Array:
+        """Read a batch of images on this thread, as float32 N×C×H×W.
+
+        A JPEG may be decoded smaller, but not below `min_size`: by default, the working size.
         """
         parts = []
-        for source, rows in self._runs():
+        for source, indices in self._by_source():
             done = 0
-            for stack in source.read(rows, least or preprocessing.size, self.plane):
+            for stack in source.read(indices, min_size or preprocessing.size, self.plane):
                 try:
                     parts.append(preprocessing.apply(self.floats(stack)))
                 except ValueError as error:
-                    raise UnreadableImage(source.id(rows[done]), str(error)) from None
+                    raise UnreadableImage(source.id(indices[done]), str(error)) from None
                 done += len(stack)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def load_all(self, preprocessing: Preprocessing) -> Array:
-        """Any number of images as float32 N×C×H×W, read in threads."""
+        """Read any number of images in threads, as float32 N×C×H×W."""
         batch = rows_within(BATCH_BYTES, 4 * prod(preprocessing.shape), 64)
-        return collect(lambda rows: self[rows].load(preprocessing), len(self), batch, "reading")
+        return collect(lambda part: self[part].load(preprocessing), len(self), batch, "reading")
 
-    def decode(self, place: int, size: Size) -> Array:
-        """One image, 1×H×W×C of its own type. It may be decoded smaller, but not below `size`."""
-        [stack] = self.sources[self.owners[place]].read(self.rows[[place]], size, self.plane)
+    def decode(self, index: int, min_size: Size) -> Array:
+        """Read one image, as 1×H×W×C of its own type. It is not decoded below `min_size`."""
+        source = self.sources[self.source_numbers[index]]
+        [stack] = source.read(self.source_indices[[index]], min_size, self.plane)
         return stack
 
     def floats(self, stack: Array) -> Array:
-        """Decoded images as float32, on the scale that was asked for."""
+        """Convert decoded images to float32, on the scale that was asked for."""
         floats = as_floats(stack)
-        return floats / np.float32(1 / self.scale) if self.scale and self.scale != 1 else floats
+        if self.scale and self.scale != 1:
+            return floats / np.float32(1 / self.scale)
+        return floats
 
-    def _runs(self) -> Iterator[tuple[Source, Array]]:
-        """Each stretch of images that come from one source."""
-        starts = np.flatnonzero(np.diff(self.owners, prepend=-1))
-        for start, rows in zip(starts, np.split(self.rows, starts[1:]), strict=False):
-            yield self.sources[self.owners[start]], rows
+    def _by_source(self) -> Iterator[tuple[Source, Array]]:
+        """Yield each run of consecutive images that share a source, with their indices in it."""
+        starts = np.flatnonzero(np.diff(self.source_numbers, prepend=-1))
+        for start, end in pairwise([*starts, len(self)]):
+            yield self.sources[self.source_numbers[start]], self.source_indices[start:end]
 
 
 def _joined_columns(parts: Sequence[Source | Dataset]) -> Columns:
-    """The columns of several sets in turn. A set that lacks one has blanks in it."""
+    """Join the columns of several sets. A set that lacks a column has blanks in it."""
     ends = np.cumsum([0, *(len(part.labels) for part in parts)])
-    spans = zip(pairwise(ends), parts, strict=True)
-    return placed_columns(ends[-1], [(slice(*span), part.columns) for span, part in spans])
+    spans = [slice(start, end) for start, end in pairwise(ends)]
+    columns = [part.columns for part in parts]
+    return placed_columns(ends[-1], list(zip(spans, columns, strict=True)))
+
+
+def _are_separate(images: Any) -> bool:
+    """Tell whether each image is an array of its own, so that their sizes may differ."""
+    if isinstance(images, list | tuple):
+        return all(np.ndim(image) in (2, 3) for image in images)
+    return getattr(images, "dtype", None) == np.dtype(object)
+
+
+def _source_of_one(name: str, image: Any, index: int) -> StackSource:
+    if getattr(image, "mode", "") in CONVERTED_MODES:
+        image = image.convert("RGB")
+    pixels = np.asarray(image)
+    stack = pixels[None, ..., None] if pixels.ndim == 2 else pixels[None]
+    source = StackSource(name, stack, None, SourceSettings())
+    source.numbers = [index]
+    return source

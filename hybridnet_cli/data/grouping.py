@@ -47,7 +47,7 @@ def with_named_groups(images: Dataset, settings: GroupSettings, required: bool =
 
     Unless a group is `required`, a pattern need not match every id.
     """
-    if settings.groups == "none":
+    if settings.ignores_groups:
         return images
     if settings.group_pattern:
         groups = groups_by_pattern(images.each_id(), settings.group_pattern, required)

@@ -98,13 +98,14 @@ def with_copies(groups: Sequence[str] | Array | None, digests: Array) -> Array |
 
 
 def components(count: int, pairs: Array) -> Array:
-    """For each of `count` rows, the least row that a chain of these M×2 pairs links it to."""
-    roots = np.arange(count)
-    while not np.array_equal(*(ends := roots[pairs.T])):
-        np.minimum.at(roots, ends.max(axis=0), ends.min(axis=0))
-        while not np.array_equal(roots, further := roots[roots]):
-            roots = further
-    return roots
+    """Return, for each of `count` images, the first image that a chain of M×2 pairs links it to."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
+    numbers = connected_components(graph, directed=False)[1]
+    first_members = np.unique(numbers, return_index=True)[1]
+    return first_members[numbers]
 
 
 def group_numbers(groups: Sequence[str] | Array | None) -> Any:

@@ -33,7 +33,7 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.runtime.sampling import stratified_sample
-from hybridnet_cli.settings.keywords import Paths
+from hybridnet_cli.settings.fields import Paths
 from hybridnet_cli.settings.sources import SourceSettings
 
 STDIN = Path("-")
@@ -49,8 +49,9 @@ def path_list(paths: Paths) -> list[Path]:
     return listed
 
 
-def open_images(paths: Paths, request: Request, seed: int) -> Dataset:
-    """List the images and their labels. None is decoded yet."""
+def open_images(paths: Paths, request: Request | None = None, seed: int = 0) -> Dataset:
+    """List the images at these paths, with their labels and groups. None is decoded yet."""
+    request = request or Request(SourceSettings())
     sources: list[Source] = []
     for loose, group in groupby(path_list(paths), _is_image_file):
         if loose:
@@ -154,7 +155,7 @@ def _wanted_split(images: Dataset, request: Request) -> Dataset:
     column = images.columns.tidied.get(SPLIT)
     if column and not any(source.splits for source in images.sources):
         names = np.array([split_named(name) or "" for name in column()], object)
-        divided = np.isin(images.owners, images.owners[names != ""])
+        divided = np.isin(images.source_numbers, images.source_numbers[names != ""])
         rows = np.flatnonzero(divided)
         splits, ids = set(names) - {""}, images[rows].ids()
         wanted = rows[request.rows_of_split(images.name, names[rows].tolist(), ids)]

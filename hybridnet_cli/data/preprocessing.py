@@ -12,7 +12,7 @@ from hybridnet_cli.data.contrast import CONTRASTS
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
-from hybridnet_cli.settings.general import ImageSettings
+from hybridnet_cli.settings.images import ImageSettings
 
 USUAL_AREA = 64 * 64  # For a single network, larger images are shrunk to this.
 SCALE_GAP = 8  # Brightest pixels this many times apart are on different scales.

@@ -1,1 +1,1 @@
-"""The interface for scikit-learn and torch: arrays in memory, over the stages' own code."""
+"""The interface for scikit-learn and torch. It works on arrays in memory."""

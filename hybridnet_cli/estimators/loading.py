@@ -3,35 +3,44 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hybridnet_cli.estimators import heads
-from hybridnet_cli.estimators.extractors import transformer_in
+from hybridnet_cli.estimators.classifiers import Classifier
+from hybridnet_cli.estimators.extractors import as_transformer
+from hybridnet_cli.estimators.image_classifier import ImageClassifier
 from hybridnet_cli.estimators.stores import FeatureStore
-from hybridnet_cli.pipeline.inputs import read_model, training_digests
-from hybridnet_cli.settings.keywords import PathLike
+from hybridnet_cli.settings.fields import PathLike
 from hybridnet_cli.store import files
+from hybridnet_cli.store.models import load_extractor, load_model
 
-CLASSIFIERS = (
-    heads.SvmClassifier,
-    heads.AttentionClassifier,
-    heads.KnnClassifier,
-    heads.MlpClassifier,
-)
+HEAD_CLASSIFIERS = {
+    "svm": heads.SvmClassifier,
+    "attn": heads.AttentionClassifier,
+    "knn": heads.KnnClassifier,
+    "mlp": heads.MlpClassifier,
+}
 
 
 def load(path: PathLike) -> Any:
-    """An extractor as a transformer, a model as a classifier, or a store as a FeatureStore."""
+    """Open an extractor as a transformer, a model as a classifier, or a store as a FeatureStore.
+
+    A model from `run` or from `ImageClassifier` gives an `ImageClassifier`. One from a `train-`
+    command gives the estimator of its head.
+    """
     with files.open_file(Path(path), "filters", "encoder", "model", "features") as file:
         header = files.read_header(file)
-        if header.kind == "features":
-            return FeatureStore(path)
-        extractor = transformer_in(file)
-        if header.kind != "model":
-            return extractor
-        model, digests = read_model(file), training_digests(file)
-    classifier = next(kind for kind in CLASSIFIERS if kind._head == model.kind)(extractor)
+        # Only `run` makes a model from a recipe. Its older files are marked as its work instead.
+        is_from_run = "recipe" in header.settings or files.is_work_file(file)
+    if header.kind == "features":
+        return FeatureStore(path)
+    if header.kind != "model":
+        return as_transformer(load_extractor(Path(path)), header)
+
+    model = load_model(Path(path))
+    classifier: Classifier
+    if is_from_run:
+        classifier = ImageClassifier()._adopt_model(model)
+    else:
+        classifier = HEAD_CLASSIFIERS[model.head.name]()._adopt_model(model)
+        classifier.set_params(extractor=classifier.extractor_)
     classifier._adopt(header.settings)
-    classifier._header, classifier._model, classifier._digests = header, model, digests
-    classifier.extractor_, classifier.classes_ = extractor, np.sort(model.classes)
     return classifier

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.estimators.extractors import Transformer, transformer_in
+from hybridnet_cli.estimators.extractors import Transformer, as_transformer
 from hybridnet_cli.features.rows import batch_rows
-from hybridnet_cli.pipeline.job import finished_paths
+from hybridnet_cli.pipeline.reading import finished_paths
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.threads import collect
-from hybridnet_cli.settings.keywords import Paths
-from hybridnet_cli.store import files
+from hybridnet_cli.settings.fields import Paths
+from hybridnet_cli.store.models import load_extractor
 from hybridnet_cli.store.stores import Store
 
 
@@ -38,8 +38,7 @@ class FeatureStore:
     @cached_property
     def extractor(self) -> Transformer:
         """The fitted transformer that made these features."""
-        with files.open_with_extractor(self._store.paths[0]) as file:
-            return transformer_in(file)
+        return as_transformer(load_extractor(self._store.paths[0]))
 
     def __len__(self) -> int:
         return self.shape[0]

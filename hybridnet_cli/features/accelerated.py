@@ -1,7 +1,6 @@
 """An extractor in torch, from the families' modules: for GPUs, and for export."""
 
 from collections.abc import Callable, Iterable, Sequence
-from math import prod
 from threading import Lock
 
 import numpy as np
@@ -11,16 +10,12 @@ from torch import Tensor, nn
 from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.features.augmentation import Augmentation
 from hybridnet_cli.features.blend import Blend, inputs_for
-from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.torch_ops import joined
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Axes, Reduction
 from hybridnet_cli.features.views import HELLINGER, Layout, View
-from hybridnet_cli.runtime.arrays import Array, rows_within, taken
+from hybridnet_cli.runtime.arrays import Array, taken
 from hybridnet_cli.runtime.devices import open_device, using_torch
-
-# A batch's most features and pixels. More would start fewer kernels, and take more of the memory.
-DEVICE_BYTES, DEVICE_PIXELS = 2**27, 2**18
 
 
 class RowsModule(nn.Module):
@@ -103,17 +98,6 @@ class DeviceExtractor:
             with self._in_use:
                 rows = self.module(views_of, copies).flatten(1)
             out[:] = rows.cpu().numpy()
-
-
-def device_batch(extractor: Extractor) -> int:
-    """How many images to transform at once on a device, where each step has a cost of starting."""
-    families, layout = extractor.blend.families, extractor.layout
-    slow = any(family.pretrained or family.reads_originals for family in families)
-    if slow or extractor.reduction:
-        return extractor.batch
-    pixels = layout.copies * max(prod(family.branch.size) for family in families)
-    rows = rows_within(DEVICE_BYTES, layout.row_bytes, DEVICE_PIXELS // pixels)
-    return max(extractor.batch, rows)
 
 
 def _stacks(images: Array | Originals) -> Iterable[Tensor]:

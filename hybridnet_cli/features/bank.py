@@ -1,7 +1,8 @@
-"""The feature bank: each view of each image is computed once, and kept. It sees no labels."""
+"""The feature bank: the one cache of features, which never sees a label."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.branches import layout_of
 from hybridnet_cli.features.extractor import Extractor, ImageFeatures
 from hybridnet_cli.features.families.base import Branch, Family
+from hybridnet_cli.features.families.windows.oddness import WindowMemory
 from hybridnet_cli.features.gram import gram_of_rows
+from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.features.rows import Features
 from hybridnet_cli.features.views import Layout
@@ -20,35 +23,215 @@ from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import Spool, free_memory
 from hybridnet_cli.runtime.threads import in_threads, map_rows
 
-MOST_BYTES = 2**30  # of rows in memory. Further rows go to a temporary file.
+# Features beyond this many bytes go to a temporary file.
+MAX_BYTES = 2**30
+
+
+class AnomalyView(NamedTuple):
+    """The branch that gives anomaly scores, with the size of its memory of patches."""
+
+    branch: Branch
+    # The memory is this many times the usual size, as only the good images' share of it is used.
+    oversampling: float
+
+
+class FeatureBank:
+    """The features of one data set under a plan, and under any weighted choice of its branches.
+
+    Nothing is learned or computed before it is asked for, and nothing twice. The bank holds no
+    labels, so all the folds of a cross-validation can share it.
+    """
+
+    def __init__(self, images: Dataset, plan: Plan, context: Context) -> None:
+        self.images = images.without_labels()
+        self.plan = plan
+        self.context = context
+        self._budget = min(MAX_BYTES, free_memory(context.memory) // 3)
+        self._families: dict[Branch, Family] = {}
+        self._tables = self._empty_tables()
+        self._grams: dict[tuple[Branch, bytes], Array] = {}
+        self._extractors: dict[Plan, Extractor] = {}
+        self._features_by_plan: dict[Plan, Features] = {}
+        self._memories: dict[AnomalyView, WindowMemory] = {}
+        self._anomaly_scores: dict[tuple[AnomalyView, bytes, bytes], Array] = {}
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    # Extractors and features.
+
+    def extractor(self, plan: Plan) -> Extractor:
+        """Return the plan's extractor, learned from all the images."""
+        if plan not in self._extractors:
+            blend = self._blend(plan.branches)
+            self._extractors[plan] = plan.learn(self.images, self.context, blend)
+        return self._extractors[plan]
+
+    def features(self, plan: Plan) -> Features:
+        """Return the features of all the images, as the plan's extractor gives them."""
+        if plan.reduce and plan not in self._features_by_plan:
+            self.adopt(plan, self.extractor(plan))
+        if plan in self._features_by_plan:
+            return self._features_by_plan[plan]
+        tables = self._filled_tables(plan.branches, np.arange(len(self)))
+        return _JoinedTables(tables, self.extractor(plan).layout)
+
+    def keep_extractor(self, plan: Plan, extractor: Extractor) -> None:
+        """Use filters that were learned earlier, as another machine may learn them differently."""
+        branches = map(_unweighted, plan.branches)
+        families = dict(zip(branches, extractor.blend.families, strict=True))
+        self._families = families | self._families
+        self._extractors.setdefault(plan, extractor)
+
+    def adopt(self, plan: Plan, extractor: Extractor, features: Features | None = None) -> None:
+        """Use this extractor for a plan, with its features if they exist, as in a store."""
+        self._extractors[plan] = extractor
+        self._features_by_plan[plan] = (
+            self._extract_all(extractor) if features is None else features
+        )
+
+    def has_adopted(self, plan: Plan) -> bool:
+        """Tell whether the plan's extractor and features are already in the bank."""
+        return plan in self._features_by_plan
+
+    # Gram matrices.
+
+    def grams(self, branches: Sequence[Branch], indices: Array) -> list[Array]:
+        """Return each branch's float32 Gram matrix of these images, as if its weight were 1."""
+        keys = [(_unweighted(branch), indices.tobytes()) for branch in branches]
+        new_keys = [key for key in keys if key not in self._grams]
+        tables = self._filled_tables([branch for branch, _ in new_keys], indices)
+        new_grams = in_threads(lambda table: table.gram(indices), tables)
+        grams = self._grams | dict(zip(new_keys, new_grams, strict=True))
+        if sum(gram.nbytes for gram in grams.values()) <= self._budget:
+            self._grams = grams
+        return [grams[key] for key in keys]
+
+    def gram(self, plan: Plan) -> Array:
+        """Return the float64 Gram matrix of all the images: the weighted sum of the branches'.
+
+        The plan must have neither augmentation nor reduction.
+        """
+        total = np.zeros((len(self), len(self)))
+        grams = self.grams(plan.branches, np.arange(len(self)))
+        for branch, gram in zip(plan.branches, grams, strict=True):
+            total += np.float64(branch.weight**2) * gram
+        return total
+
+    # Anomaly scores.
+
+    def anomaly_family(self, view: AnomalyView, reference: Array) -> Family:
+        """Return the branch that scores new images against the `reference` images."""
+        return self._memory(view).family_of(reference)
+
+    def anomaly_scores(
+        self, view: AnomalyView, references: Sequence[Array], groups: Array
+    ) -> list[Array]:
+        """Return, for each set of reference images, the anomaly score of every image against it.
+
+        An image is never compared with those of its own group. Each call that has a new set makes
+        one pass over the images, so ask for all the sets at once.
+        """
+        keys = [(view, reference.tobytes(), groups.tobytes()) for reference in references]
+        if any(key not in self._anomaly_scores for key in keys):
+            scores = self._memory(view).held_out_oddness(references, groups)
+            self._anomaly_scores.update(zip(keys, scores.T, strict=True))
+        return [self._anomaly_scores[key] for key in keys]
+
+    def _memory(self, view: AnomalyView) -> WindowMemory:
+        if view not in self._memories:
+            originals = Pixels(self.images, self.plan.preprocessing).source(view.branch)
+            seed = self.context.seed
+            self._memories[view] = WindowMemory(view.branch, originals, seed, view.oversampling)
+        return self._memories[view]
+
+    # Computing what is missing.
+
+    def _blend(self, branches: Sequence[Branch]) -> Blend:
+        """Return these branches, learned. Branches that differ only in weight are learned once."""
+        new = [branch for branch in map(_unweighted, branches) if branch not in self._families]
+        if new:
+            learned = Blend.learn(new, self.images, self.plan.preprocessing, self.context)
+            self._families.update(zip(new, learned.families, strict=True))
+        return Blend(
+            [replace(self._families[_unweighted(branch)], branch=branch) for branch in branches]
+        )
+
+    def _empty_tables(self) -> dict[Branch, "_Table"]:
+        """Make a table for each branch. Its memory is claimed only as it is filled."""
+        copies = len(augmentations_for(self.plan.augment))
+        branches = map(_unweighted, self.plan.branches)
+        layouts = {branch: replace(layout_of([branch]), copies=copies) for branch in branches}
+        image_bytes = sum(layout.row_bytes for layout in layouts.values()) or 1
+        in_memory = min(len(self), self._budget // image_bytes)
+        return {branch: _Table(layout, len(self), in_memory) for branch, layout in layouts.items()}
+
+    def _filled_tables(self, branches: Sequence[Branch], indices: Array) -> list["_Table"]:
+        """Return the branches' tables, once they hold these images. One pass fills them all."""
+        branches = list(map(_unweighted, branches))
+        missing = {branch: self._tables[branch].lacks(indices) for branch in branches}
+        incomplete = [branch for branch in missing if missing[branch].any()]
+        if incomplete:
+            is_missing = np.any([missing[branch] for branch in incomplete], axis=0)
+            self._fill_tables(incomplete, indices[is_missing])
+        return [self._tables[branch] for branch in branches]
+
+    def _fill_tables(self, branches: Sequence[Branch], indices: Array) -> None:
+        plan = replace(self.plan, branches=tuple(branches), reduce=0)
+        extractor = plan.learn(self.images, self.context, self._blend(branches))
+        read = ImageFeatures(self.images, extractor).read
+        task_size = extractor.task_size(len(indices))
+        for batch, features in map_rows(read, indices, task_size, "extracting"):
+            by_copy = features.reshape(len(features), extractor.layout.copies, -1)
+            for branch, member in zip(branches, extractor.blend.members, strict=True):
+                columns = by_copy[:, :, member.spans[0].start : member.spans[-1].stop]
+                self._tables[branch].add(indices[batch], columns.reshape(len(features), -1))
+
+    def _extract_all(self, extractor: Extractor) -> Features:
+        """Compute the features of an extractor whose branches cannot be kept apart."""
+        count = len(self)
+        layout = extractor.layout
+        table = _Table(layout, count, min(count, self._budget // layout.row_bytes))
+        read = ImageFeatures(self.images, extractor).read
+        for batch, features in map_rows(read, count, extractor.task_size(count), "extracting"):
+            table.add(np.arange(batch.start, batch.stop), features)
+        return table
+
+
+def _unweighted(branch: Branch) -> Branch:
+    return replace(branch, weight=1)
 
 
 class _Table:
-    """Rows of features by image, kept in the order in which they were computed."""
+    """Features by image, kept in the order in which they were computed."""
 
-    def __init__(self, layout: Layout, images: int, rows_in_memory: int) -> None:
-        self.layout, self.places = layout, np.full(images, -1)
-        self._spool = Spool(rows_in_memory, (layout.size,), layout.dtype)
+    def __init__(self, layout: Layout, image_count: int, in_memory: int) -> None:
+        self.layout = layout
+        self._positions = np.full(image_count, -1)  # in the spool; −1 until it is computed
+        self._spool = Spool(in_memory, (layout.size,), layout.dtype)
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self._positions)
 
-    def add(self, rows: Array, values: Array) -> None:
-        new = self.places[rows] < 0
-        self.places[rows[new]] = self._spool.length + np.arange(np.count_nonzero(new))
-        self._spool.append(values[new].astype(self.layout.dtype, copy=False))
+    def lacks(self, indices: Array) -> Array:
+        return self._positions[indices] < 0
 
-    def read(self, rows: Array) -> Array:
-        return self._spool[self.places[rows]]
+    def add(self, indices: Array, features: Array) -> None:
+        is_new = self.lacks(indices)
+        self._positions[indices[is_new]] = self._spool.length + np.arange(np.count_nonzero(is_new))
+        self._spool.append(features[is_new].astype(self.layout.dtype, copy=False))
 
-    def gram(self, rows: Array) -> Array:
-        """The float32 Gram matrix of these images, without their augmented copies."""
-        return gram_of_rows(self.read(rows), self.layout.single).astype(np.float32)
+    def read(self, indices: Array) -> Array:
+        return self._spool[self._positions[indices]]
+
+    def gram(self, indices: Array) -> Array:
+        """Return the float32 Gram matrix of these images, without their augmented copies."""
+        return gram_of_rows(self.read(indices), self.layout.single).astype(np.float32)
 
 
 @dataclass(frozen=True)
-class _Joined:
-    """Several branches' tables, as the rows of one extractor."""
+class _JoinedTables:
+    """The tables of several branches, read as the features of one extractor."""
 
     tables: Sequence[_Table]
     layout: Layout
@@ -56,117 +239,7 @@ class _Joined:
     def __len__(self) -> int:
         return len(self.tables[0])
 
-    def read(self, rows: Array) -> Array:
-        shape = len(rows), self.layout.copies, -1
-        parts = [table.read(rows).reshape(shape) for table in self.tables]
-        return np.concatenate(parts, axis=2, dtype=self.layout.dtype).reshape(len(rows), -1)
-
-
-class FeatureBank:
-    """The features of one data set under one plan, and under any weighted choice of its branches.
-
-    Nothing is learned or computed before it is asked for.
-    """
-
-    def __init__(self, images: Dataset, plan: Plan, context: Context) -> None:
-        self.images, self.plan, self.context = images, plan, context
-        self._families: dict[Branch, Family] = {}
-        self._grams: dict[tuple[Branch, bytes], Array] = {}
-        self._extractors: dict[Plan, Extractor] = {}
-        self._whole_rows: dict[Plan, Features] = {}
-        self._budget = min(MOST_BYTES, free_memory(context.memory) // 3)
-        self._tables = self._empty_tables()
-
-    def extractor(self, plan: Plan) -> Extractor:
-        if plan not in self._extractors:
-            blend = self._blend(plan.branches)
-            self._extractors[plan] = plan.learn(self.images, self.context, blend)
-        return self._extractors[plan]
-
-    def keep_filters(self, plan: Plan, extractor: Extractor) -> None:
-        """Take a plan's extractor from a file, since another machine may learn it otherwise."""
-        families = dict(zip(map(_unweighted, plan.branches), extractor.blend.families, strict=True))
-        self._families = families | self._families
-        self._extractors.setdefault(plan, extractor)
-
-    def adopt(self, plan: Plan, features: Features) -> None:
-        """Take a plan's rows from elsewhere, such as a store, in place of computing them."""
-        self._whole_rows[plan] = features
-
-    def features(self, plan: Plan) -> Features:
-        """The rows of all the images, as the plan's extractor gives them."""
-        if plan.reduce and plan not in self._whole_rows:
-            self._whole_rows[plan] = self.compute_all(self.extractor(plan))
-        if plan in self._whole_rows:
-            return self._whole_rows[plan]
-        tables = self._computed(plan.branches, np.arange(len(self.images)))
-        return _Joined(tables, self.extractor(plan).layout)
-
-    def compute_all(self, extractor: Extractor) -> Features:
-        """The rows of all the images from an extractor whose branches cannot be kept apart."""
-        count, layout = len(self.images), extractor.layout
-        table = _Table(layout, count, min(count, self._budget // layout.row_bytes))
-        read = ImageFeatures(self.images, extractor).read
-        for batch, values in map_rows(read, count, extractor.task_size(count), "extracting"):
-            table.add(np.arange(batch.start, batch.stop), values)
-        return table
-
-    def grams(self, branches: Sequence[Branch], rows: Array) -> list[Array]:
-        """Each branch's float32 Gram matrix of these images, as if its weight were 1."""
-        keys = [(_unweighted(branch), rows.tobytes()) for branch in branches]
-        new = [key for key in keys if key not in self._grams]
-        tables = self._computed([branch for branch, _ in new], rows)
-        grams = in_threads(lambda table: table.gram(rows), tables)
-        known = self._grams | dict(zip(new, grams, strict=True))
-        if sum(gram.nbytes for gram in known.values()) <= self._budget:
-            self._grams = known
-        return [known[key] for key in keys]
-
-    def has_gram(self, plan: Plan) -> bool:
-        """Whether `gram` can give this plan's Gram matrix, by adding up those of its branches."""
-        return not (plan.augment or plan.reduce or plan in self._whole_rows)
-
-    def gram(self, plan: Plan) -> Array:
-        """The float64 Gram matrix of all the images."""
-        total = np.zeros((len(self.images),) * 2)
-        grams = self.grams(plan.branches, np.arange(len(self.images)))
-        for branch, gram in zip(plan.branches, grams, strict=True):
-            total += np.float64(branch.weight**2) * gram
-        return total
-
-    def _blend(self, branches: Sequence[Branch]) -> Blend:
-        if new := [key for key in map(_unweighted, branches) if key not in self._families]:
-            learned = Blend.learn(new, self.images, self.plan.preprocessing, self.context)
-            self._families.update(zip(new, learned.families, strict=True))
-        return Blend([replace(self._families[_unweighted(b)], branch=b) for b in branches])
-
-    def _computed(self, branches: Sequence[Branch], rows: Array) -> list[_Table]:
-        """The branches' tables, once they have these rows. One pass over the images serves all."""
-        branches = list(map(_unweighted, branches))
-        missing = {branch: self._tables[branch].places[rows] < 0 for branch in branches}
-        if wanted := [branch for branch in missing if missing[branch].any()]:
-            self._compute(wanted, rows[np.any([missing[branch] for branch in wanted], axis=0)])
-        return [self._tables[branch] for branch in branches]
-
-    def _empty_tables(self) -> dict[Branch, _Table]:
-        """A table for each branch. Its memory is claimed only as it is filled."""
-        copies, count = len(augmentations_for(self.plan.augment)), len(self.images)
-        branches = map(_unweighted, self.plan.branches)
-        layouts = {branch: replace(layout_of([branch]), copies=copies) for branch in branches}
-        row_bytes = sum(layout.row_bytes for layout in layouts.values()) or 1
-        rows = min(count, self._budget // row_bytes)
-        return {branch: _Table(layout, count, rows) for branch, layout in layouts.items()}
-
-    def _compute(self, branches: Sequence[Branch], rows: Array) -> None:
-        plan = replace(self.plan, branches=tuple(branches), reduce=0)
-        extractor = plan.learn(self.images, self.context, self._blend(branches))
-        features, size = ImageFeatures(self.images, extractor), extractor.task_size(len(rows))
-        for batch, values in map_rows(features.read, rows, size, "extracting"):
-            by_copy = values.reshape(len(values), extractor.layout.copies, -1)
-            for branch, (_, _, spans) in zip(branches, extractor.blend.members, strict=True):
-                columns = by_copy[:, :, spans[0].start : spans[-1].stop]
-                self._tables[branch].add(rows[batch], columns.reshape(len(values), -1))
-
-
-def _unweighted(branch: Branch) -> Branch:
-    return replace(branch, weight=1)
+    def read(self, indices: Array) -> Array:
+        shape = len(indices), self.layout.copies, -1
+        parts = [table.read(indices).reshape(shape) for table in self.tables]
+        return np.concatenate(parts, axis=2, dtype=self.layout.dtype).reshape(len(indices), -1)

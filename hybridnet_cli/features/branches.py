@@ -25,8 +25,8 @@ from hybridnet_cli.settings.fields import (
     setting,
     whole,
 )
-from hybridnet_cli.settings.general import ImageSettings
-from hybridnet_cli.settings.network import NetworkSettings, branch_pairs
+from hybridnet_cli.settings.images import ImageSettings
+from hybridnet_cli.settings.network import FeatureOptions, branch_pairs
 
 BACKBONE_VIEWS = 2  # what each model of --pretrained adds to a network that is given
 
@@ -37,7 +37,7 @@ class CommonSettings(Settings):
 
     net: str = setting(TEXT, "The family.", "hybrid")
     size: Size | None = same_setting(ImageSettings, "size")
-    contrast: str = same_setting(ImageSettings, "contrast")
+    contrast: str | None = same_setting(ImageSettings, "contrast")
     weight: float = setting(POSITIVE, "A factor for the branch's normalised views.", 1)
     zoom: float = setting(whole(1, 16), "With 2, it sees the central half of each side.", 1)
     average: str = setting(
@@ -45,11 +45,11 @@ class CommonSettings(Settings):
     )
 
 
-def branches_for(shape: Shape, given: Mapping[str, Any]) -> list[Branch]:
+def branches_for(shape: Shape, options: FeatureOptions) -> list[Branch]:
     """The branches that the settings ask for, over working images of shape C×H×W."""
-    flags = NetworkSettings.own(given)
-    views = [_parsed(text, flags) for text in given.get("branch") or [""]]
-    for name in given.get("pretrained", ()):
+    flags = dict(options.network)
+    views = [_parsed(text, flags) for text in options.blend.branch or [""]]
+    for name in options.blend.pretrained:
         views += backbone_views(name)[:BACKBONE_VIEWS]
     branches = [branch for view in views for branch in configured(shape, flags | view)]
     return list(dict.fromkeys(branches))

@@ -12,7 +12,7 @@ from hybridnet_cli.features.branches import configured
 from hybridnet_cli.features.families.backbone.family import backbone_views, window_network
 from hybridnet_cli.features.families.base import Branch, Shape, family_of
 from hybridnet_cli.settings.fields import Size
-from hybridnet_cli.settings.network import NetworkSettings
+from hybridnet_cli.settings.network import FeatureOptions
 
 FULL = 0  # as a side: the working size itself
 SMALLEST = 16  # Smaller images than twice this side are halved instead.
@@ -66,23 +66,23 @@ VIEWS: list[tuple[int, dict[str, Any]]] = [
 ]
 
 
-def candidate_branches(shape: Shape, original_area: int, given: Mapping[str, Any]) -> list[Branch]:
+def candidate_branches(shape: Shape, original_area: int, options: FeatureOptions) -> list[Branch]:
     """The first --effort views that fit working images of this shape, and every backbone's.
 
     `original_area` is a typical image's before it is shrunk. A network flag that is given holds
     for all views, and --net leaves only those of its family.
     """
-    flags, shrink = NetworkSettings.own(given), ceil((original_area / MOST_WINDOW_AREA) ** 0.5)
+    flags, shrink = dict(options.network), ceil((original_area / MOST_WINDOW_AREA) ** 0.5)
     windows = WINDOWS if original_area > WINDOW_AREA else []
     offered: list[dict[str, Any]] = [{"net": net, "shrink": n * shrink} for net, n in windows]
     offered += [_settings_for(shape[1:], side, settings) for side, settings in VIEWS]
     if "net" in flags:
         offered = [view for view in offered if family_of(view["net"]) is family_of(flags["net"])]
     fitting = dict.fromkeys(_fitting(shape, [view | flags for view in offered]))
-    branches = list(islice(fitting, given.get("effort"))) or configured(shape, flags)
-    pretrained = [view for name in given.get("pretrained", ()) for view in backbone_views(name)]
+    branches = list(islice(fitting, options.effort)) or configured(shape, flags)
+    pretrained = [view for name in options.blend.pretrained for view in backbone_views(name)]
     if pretrained and windows:
-        network = {"net": "backbone-windows", "model": window_network(given["pretrained"])}
+        network = {"net": "backbone-windows", "model": window_network(options.blend.pretrained)}
         pretrained.append(network | {"shrink": shrink})
     return branches + [branch for view in pretrained for branch in configured(shape, view)]
 
@@ -103,11 +103,11 @@ def _fitting(shape: Shape, views: list[dict[str, Any]]) -> Iterator[Branch]:
             yield from configured(shape, view)
 
 
-def oddness_branch(shape: Shape, original_area: int, given: Mapping[str, Any]) -> Branch:
+def anomaly_branch(shape: Shape, original_area: int, options: FeatureOptions) -> Branch:
     """The view that tells an odd image. It reads images shrunk to about the area of --size."""
-    area = prod(given.get("size") or ODDNESS_SIZE)
+    area = prod(options.image.size or ODDNESS_SIZE)
     shrink = min(64, ceil((original_area / area) ** 0.5) or 1)
     view = {"net": "oddness", "shrink": shrink}
-    if given.get("pretrained"):
-        view |= {"net": "backbone-oddness", "model": window_network(given["pretrained"])}
+    if options.blend.pretrained:
+        view |= {"net": "backbone-oddness", "model": window_network(options.blend.pretrained)}
     return configured(shape, view)[0]

@@ -1,6 +1,5 @@
-"""The settings of an extractor, and learning the extractor from them."""
+"""The plan of an extractor: all its settings, decided before anything is learned."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from math import prod
 from typing import Any, Self
@@ -19,67 +18,76 @@ from hybridnet_cli.features.reduction import Reduction
 from hybridnet_cli.features.rows import Copies
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.settings.encoder import EncoderSettings
-from hybridnet_cli.settings.general import ImageSettings
-from hybridnet_cli.settings.network import BlendSettings
+from hybridnet_cli.settings.network import FeatureOptions
 
-WORKING_AREA, PRETRAINED_AREA = 128 * 128, 224 * 224  # at most, of the images that are weighed
+# When views are weighed, larger images are shrunk to this many pixels.
+MAX_WORKING_AREA = 128 * 128
+MAX_PRETRAINED_AREA = 224 * 224
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The preprocessing, branches, augmentation and reduction of an extractor."""
+
     preprocessing: Preprocessing
     branches: tuple[Branch, ...]
     augment: tuple[str, ...] = ()
     reduce: int = 0
 
     @classmethod
-    def of_filters(cls, images: Dataset, given: Mapping[str, Any]) -> Self:
-        """The network that the settings describe, completed from a sample of the images."""
-        preprocessing = images.preprocessing(given)
-        return cls._checked(preprocessing, branches_for(preprocessing.shape, given), given)
+    def of_network(cls, images: Dataset, options: FeatureOptions) -> Self:
+        """Plan the filters or the encoder that the options describe, to suit these images."""
+        if options.encoder:
+            contrast = options.image.contrast or "standard"
+            preprocessing = images.preprocessing(replace(options.image, contrast=contrast))
+            branch = Branch(options.encoder.net, options.encoder, preprocessing.shape)
+            return cls(preprocessing, (branch,))
+        preprocessing = images.preprocessing(options.image)
+        return cls._checked(preprocessing, branches_for(preprocessing.shape, options), options)
 
     @classmethod
-    def of_candidates(cls, images: Dataset, given: Mapping[str, Any]) -> Self:
-        """Every view that is worth weighing, of the whole images."""
-        area = PRETRAINED_AREA if given.get("pretrained") else WORKING_AREA
-        size = within_area(typical_size(images.summaries), area)
-        preprocessing = images.preprocessing({"size": size, **given})
-        branches = candidate_branches(preprocessing.shape, typical_area(images), given)
-        return cls._checked(preprocessing, branches, given)
+    def of_candidates(cls, images: Dataset, options: FeatureOptions) -> Self:
+        """Plan every view that is worth weighing for these images."""
+        area = MAX_PRETRAINED_AREA if options.blend.pretrained else MAX_WORKING_AREA
+        size = options.image.size or within_area(typical_size(images.summaries), area)
+        preprocessing = images.preprocessing(replace(options.image, size=size))
+        branches = candidate_branches(preprocessing.shape, typical_area(images), options)
+        return cls._checked(preprocessing, branches, options)
 
     @classmethod
-    def of_encoder(cls, images: Dataset, given: Mapping[str, Any]) -> Self:
-        preprocessing = images.preprocessing({"contrast": "standard", **given})
-        settings = EncoderSettings.pick(given)
-        return cls(preprocessing, (Branch(settings.net, settings, preprocessing.shape),))
+    def without_branches(cls, images: Dataset, options: FeatureOptions) -> Self:
+        """Plan only the preprocessing, for a model that needs nothing but anomaly scores."""
+        size = within_area(typical_size(images.summaries), MAX_WORKING_AREA)
+        return cls(images.preprocessing(replace(options.image, size=size)), ())
 
     @classmethod
     def _checked(
-        cls, preprocessing: Preprocessing, branches: list[Branch], given: Mapping[str, Any]
+        cls, preprocessing: Preprocessing, branches: list[Branch], options: FeatureOptions
     ) -> Self:
-        largest = max(layout_of(branches).size, *(prod(branch.size) for branch in branches))
-        advice = "--num-filters, --block, --pyramid or --size"
-        ImageSettings.pick(given).require_features(largest, advice)
-        blend = BlendSettings.pick(given)
-        return cls(preprocessing, tuple(branches), tuple(sorted(set(blend.augment))), blend.reduce)
+        pixel_counts = [prod(branch.size) for branch in branches]
+        largest = max(layout_of(branches).size, *pixel_counts)
+        options.image.require_features(largest, "--num-filters, --block, --pyramid or --size")
+        augment = tuple(sorted(set(options.blend.augment)))
+        return cls(preprocessing, tuple(branches), augment, options.blend.reduce)
 
     def settings(self) -> dict[str, Any]:
-        """As a file's header keeps them."""
+        """Return the plan as plain data, as a file's header keeps it."""
         steps = {"augment": self.augment, "reduce": self.reduce}
         return asdict(self.preprocessing) | describe_branches(self.branches) | steps
 
     def learn(self, images: Dataset, context: Context, blend: Blend | None = None) -> Extractor:
-        """Learn the filters, unless `blend` has them already, and any reduction."""
+        """Learn the filters, unless `blend` has them already, and then any reduction."""
         blend = blend or Blend.learn(self.branches, images, self.preprocessing, context)
-        plain = Extractor(self.preprocessing, blend, device=context.device)
-        extractor = replace(plain, augment=self.augment)
+        unaugmented = Extractor(self.preprocessing, blend, device=context.device)
+        extractor = replace(unaugmented, augment=self.augment)
         if not self.reduce:
             return extractor
-        # With images enough, copies would only crowd others out of the sample.
-        plenty = len(images) >= Reduction.sample_size(plain.layout)
-        counts = Copies(ImageFeatures(images, plain if plenty else extractor))
-        learned = Reduction.learn(counts, np.arange(len(counts)), self.reduce, context)
-        if (kept := max(view.width for view in learned.layout.views)) < self.reduce:
-            note(f"--reduce {self.reduce} keeps only {kept}: too few images or features")
-        return replace(extractor, reduction=learned)
+
+        # With enough images, augmented copies would only crowd other images out of the sample.
+        has_enough = len(images) >= Reduction.sample_size(unaugmented.layout)
+        counts = Copies(ImageFeatures(images, unaugmented if has_enough else extractor))
+        reduction = Reduction.learn(counts, np.arange(len(counts)), self.reduce, context)
+        kept = max(view.width for view in reduction.layout.views)
+        if kept < self.reduce:
+            note(f"--reduce {self.reduce} keeps only {kept}: there are too few images or features")
+        return replace(extractor, reduction=reduction)

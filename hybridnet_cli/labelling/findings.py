@@ -12,9 +12,8 @@ from hybridnet_cli.data.grouping import with_lookalikes
 from hybridnet_cli.data.lookalikes import LEAST_CORRELATION, Matches, retake_sets
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.labelling.survey import unit_rows
+from hybridnet_cli.labelling.embeddings import unit_rows
 from hybridnet_cli.labelling.suspects import held_out_scores, isolation
-from hybridnet_cli.pipeline.job import Job
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
@@ -38,13 +37,11 @@ class Suspect(NamedTuple):
     twin: int | None = None  # the row of its look-alike
 
 
-def with_retakes_grouped(job: Job, images: Dataset, matches: Matches) -> Dataset:
+def with_retakes_grouped(images: Dataset, matches: Matches) -> Dataset:
     """Put the retakes of one thing in one group, so that they cannot vouch for its wrong label.
 
     Look-alikes whose labels disagree stay apart, so that the many can outvote the one.
     """
-    if job.splits_by_image:
-        return images
     labels = encode_labels(images.labels)[0]
     if (groups := with_lookalikes(images, labels, matches)[0].groups) is None:
         return images
@@ -63,7 +60,7 @@ def doubtful_labels(images: Dataset, points: Array, seed: int) -> Iterator[Suspe
     if lone := [repr(classes[k]) for k in np.flatnonzero(folds.groups_per_class < 2)]:
         note(f"{images.name}: class {some_of(lone)} has one image or group, so it is not checked")
     held_out = held_out_scores(unit_rows(points[labelled]), folds)
-    scores, labels, rows = held_out.scores, held_out.labels, labelled[held_out.rows]
+    scores, labels, rows = held_out.scores, held_out.labels, labelled[held_out.indices]
     leads = scores.max(axis=1) - scores[range(len(rows)), labels]
     for place in np.flatnonzero(leads > 0):
         likelier = classes[scores[place].argmax()]

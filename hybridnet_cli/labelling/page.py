@@ -3,12 +3,11 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from itertools import chain
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +16,8 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.tables.columns import MISSING
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.labelling.table import table_columns
-from hybridnet_cli.pipeline.job import Job
-from hybridnet_cli.pipeline.outputs import output_path
-from hybridnet_cli.report.advice import command_on
-from hybridnet_cli.report.page import Page, is_page
+from hybridnet_cli.labelling.table import Card, table_columns
+from hybridnet_cli.report.page import Page
 from hybridnet_cli.report.thumbnails import THUMBNAIL_AREA, brightness_range, picture, shrunk
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import some_of
@@ -31,60 +27,54 @@ PAGE_PIXELS = 2**26  # of all pictures together
 MOST_EARLIER = 2000  # pictures of images that were labelled before this round
 
 
-class Card(NamedTuple):
-    """An image on the page."""
+def labelling_html(
+    title: str,
+    images: Dataset,
+    splits: Mapping[str, Dataset],
+    findings: Sequence[Card],
+    command_line: Callable[[str, list[str]], str],
+    total: int = 0,
+) -> str:
+    """Write the page.
 
-    row: int
-    remark: str
-    guess: str = ""
-    twin: int | None = None  # the row of a look-alike, which is shown beside it
-    earlier: bool = False  # labelled before this round
+    `splits` has the images of every split that the saved table must keep. `command_line` writes a
+    command, given its name and arguments. `total` counts the findings, if some are not shown.
+    """
+    page = Page(title)
+    group_column = "group"
+    if len(images.grouped_by) == 1 and images.grouped_by[0] in images.columns.written:
+        group_column = images.grouped_by[0]
+    columns = table_columns(images, splits, group_column)
+    inputs = [images.name, "--labels", "labels.csv"]
+    if all(isinstance(source, FileSource) for source in images.sources):
+        # The table may be saved in any folder.
+        columns["path"] = list(map(os.path.abspath, columns["path"]))
+        inputs = ["labels.csv"]
+    if images.groups is not None:
+        inputs += ["--groups", group_column]
 
+    if total > len(findings) or not findings:
+        page.text("p", f"Shown here: {len(findings):,} of {total:,} findings.")
+    labelled = np.flatnonzero(images.labels != "").tolist()
+    shown = {card.row for card in findings}
+    earlier = [Card(index, "", earlier=True) for index in labelled if index not in shown]
+    if len(earlier) > MOST_EARLIER:
+        page.text("p", f"Of {len(earlier):,} other labelled images, {MOST_EARLIER:,} are here.")
+    _add_labeller(page, columns, group_column, images, [*findings, *earlier[-MOST_EARLIER:]])
 
-class LabellingPage:
-    """Made before the work starts, so that a name that is taken is refused in time."""
-
-    def __init__(self, job: Job, command: str, inputs: Sequence[Path]) -> None:
-        self.job, self.title = job, f"hybridnet {command}"
-        self.path = output_path(job.given["report"], inputs)
-        earlier = self.path.read_text("utf-8", "replace") if self.path.is_file() else ""
-        if not is_page(earlier, self.title):
-            job.outputs.new_file(self.path)
-
-    def write(
-        self, paths: list[Path], images: Dataset, findings: Sequence[Card], total: int = 0
-    ) -> None:
-        """`paths` is where the images are from. `total` counts findings, if some are not shown."""
-        page = Page(self.title)
-        group = images.grouped_by[0] if len(images.grouped_by) == 1 else ""
-        group = group if group in images.columns.written else "group"
-        columns = table_columns(self.job, paths, images, group)
-        inputs = [images.name, "--labels", "labels.csv"]
-        if all(isinstance(source, FileSource) for source in images.sources):
-            # The table may be saved in any folder.
-            columns["path"], inputs = list(map(os.path.abspath, columns["path"])), ["labels.csv"]
-        if images.groups is not None:
-            inputs += ["--groups", group]
-        reading = self.job.without("labels", "label_column", "class_level", "split").given
-        labelled, rows = np.flatnonzero(images.labels != ""), {card.row for card in findings}
-        is_done = len(rows.union(labelled)) == len(images)
-        step, report = ("audit", "audit.html") if is_done else ("suggest", "next.html")
-        if total > len(findings) or not findings:
-            page.text("p", f"Shown here: {len(findings):,} of {total:,} findings.")
-        earlier = [Card(row, "", earlier=True) for row in labelled.tolist() if row not in rows]
-        if len(earlier) > MOST_EARLIER:
-            page.text("p", f"Of {len(earlier):,} other labelled images, {MOST_EARLIER:,} are here.")
-        _add_labeller(page, columns, group, images, [*findings, *earlier[-MOST_EARLIER:]])
-        page.text("h2", "What to do next")
-        page.text("p", f"Save downloads a table of {len(columns['path']):,} images.")
-        if images.skipped:
-            unread = some_of(list(images.skipped))
-            page.text("p", f"It lacks {len(images.skipped):,} files that cannot be read: {unread}")
-        page.text("p", "Move it to the folder where you run hybridnet. For another round:")
-        page.text("pre", command_on(step, [*inputs, "--report", report], reading))
-        page.text("p", "To train on it:")
-        page.text("pre", command_on("run", inputs, reading))
-        page.save(self.path)
+    page.text("h2", "What to do next")
+    page.text("p", f"Save downloads a table of {len(columns['path']):,} images.")
+    if images.skipped:
+        unread = some_of(list(images.skipped))
+        page.text("p", f"It lacks {len(images.skipped):,} files that cannot be read: {unread}")
+    page.text("p", "Move it to the folder where you run hybridnet. For another round:")
+    if len(shown.union(labelled)) == len(images):
+        page.text("pre", command_line("audit", [*inputs, "--report", "audit.html"]))
+    else:
+        page.text("pre", command_line("suggest", [*inputs, "--report", "next.html"]))
+    page.text("p", "To train on it:")
+    page.text("pre", command_line("run", inputs))
+    return page.html()
 
 
 def _add_labeller(

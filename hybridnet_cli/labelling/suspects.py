@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.ridge import FEW_ROWS, inverse, solve
+from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE, inverse, solve
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import Folds, class_weights, tested_rows
 
 RIDGE = 0.3  # It is high, so that a wrong label cannot pull its neighbours along.
@@ -21,7 +21,7 @@ def held_out_scores(points: Array, folds: Folds) -> HeldOutScores:
     """
     weights = class_weights(folds.labels, balance=True)[folds.labels]
     targets = np.eye(folds.labels.max() + 1)[folds.labels]
-    if len(points) <= FEW_ROWS:
+    if len(points) <= MAX_GRAM_SIZE:
         return solve(points @ points.T, RIDGE / weights, targets, folds)[1]
     points, splits = np.pad(points, [(0, 0), (0, 1)], constant_values=1), folds.k_fold(FOLDS)
     scores = np.zeros_like(targets)

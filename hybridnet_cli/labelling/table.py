@@ -1,24 +1,29 @@
-"""The table that the labelling page saves."""
+"""What the labelling page holds: the cards that it shows, and the table that it saves."""
 
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.tables.cells import from_cell
 from hybridnet_cli.data.tables.columns import SPLIT
-from hybridnet_cli.pipeline.job import Job
+
+
+class Card(NamedTuple):
+    """An image on the page."""
+
+    row: int
+    remark: str
+    guess: str = ""
+    twin: int | None = None  # the row of a look-alike, which is shown beside it
+    earlier: bool = False  # labelled before this round
 
 
 def table_columns(
-    job: Job, paths: list[Path], images: Dataset, group_column: str
+    images: Dataset, splits: Mapping[str, Dataset], group_column: str
 ) -> dict[str, list[str]]:
     """Path, label and the user's other columns: of the images, then of their other splits."""
-    chosen = min(images.splits) if len(images.splits) == 1 else job.given.get("split", "train")
-    parts, tables = {chosen: images}, []
-    for split in sorted(images.splits - {chosen}):
-        parts[split] = replace(job, given=job.given | {"split": split}).open(paths)
-    for split, part in parts.items():
+    tables = []
+    for split, part in splits.items():
         table: dict[str, Any] = {"path": part.ids(), "label": part.labels}
         for title, read in part.columns.written.items():
             is_taken = title.lower() in ("path", "label", SPLIT) or (

@@ -1,1 +1,1 @@
-"""From features and labels to a model. See docs/method.md."""
+"""Training and using a model in memory. Nothing here knows about files or flags."""

@@ -1,85 +1,103 @@
-"""The recipe: everything that decides a model, apart from its images."""
+"""The recipe: how a model is made, apart from its images and its targets."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
+from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.originals import typical_area
-from hybridnet_cli.data.preprocessing import typical_size, within_area
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.augmentation import augmentations_for
-from hybridnet_cli.features.candidates import oddness_branch
-from hybridnet_cli.features.families.base import Branch
-from hybridnet_cli.features.plan import WORKING_AREA, Plan
-from hybridnet_cli.learn.ridge import FEW_ROWS
-from hybridnet_cli.settings.families import ENCODERS
-from hybridnet_cli.settings.general import JobSettings
-from hybridnet_cli.settings.heads import (
-    HEADS,
-    HeadChoice,
-    HeadSettings,
-    InspectionSettings,
-    SvmSettings,
-)
-from hybridnet_cli.settings.network import NetworkSettings
-from hybridnet_cli.store import fingerprints
+from hybridnet_cli.features.bank import AnomalyView
+from hybridnet_cli.features.candidates import anomaly_branch
+from hybridnet_cli.features.plan import Plan
+from hybridnet_cli.learn.encoders import EncoderInputs
+from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE
+from hybridnet_cli.learn.targets import Targets
+from hybridnet_cli.settings.heads import HeadSettings, SvmSettings
+from hybridnet_cli.settings.network import FeatureOptions
+from hybridnet_cli.tasks.base import Task
+
+# When few of the images are good, the memory of patches grows by at most this factor.
+MAX_OVERSAMPLING = 4
 
 
 @dataclass(frozen=True)
 class Recipe:
-    plan: Plan  # the preprocessing, branches, augmentation and reduction
-    weighs: bool  # Then the plan's branches are candidates, and `fit` weighs them.
-    head: str
-    head_settings: HeadSettings
-    seed: int
-    inspection: InspectionSettings | None = None  # if there is a good class
-    oddness: Branch | None = None  # then the view that follows the plan's in the model
+    """The features and the head of a model, with every setting decided."""
+
+    plan: Plan
+    head: HeadSettings
+    weighs: bool = False  # whether the plan's branches are candidates, which training weighs
+    anomaly: AnomalyView | None = None  # if the task has a good class
+    encoder: EncoderInputs | None = None  # if the plan is that of an encoder
 
     @classmethod
-    def for_images(cls, images: Dataset, given: Mapping[str, Any]) -> Self:
-        """Complete a user's settings. Views are weighed unless these describe one network."""
-        if "normal" in given:
-            return cls._for_inspection(images, given)
-        one_network = NetworkSettings.own(given).keys() - {"net"} or given.get("branch")
-        weighs = False
-        if given.get("net") in ENCODERS:
-            plan = Plan.of_encoder(images, given)
-        elif not given.get("effort", not one_network):
-            plan = Plan.of_filters(images, given)
-        else:
-            plan, weighs = Plan.of_candidates(images, given), True
-            if len(images) * len(augmentations_for(plan.augment)) <= FEW_ROWS:
-                given = {"loss": "squares", **given}  # the classifier that weighs the views
-        head = HeadChoice.pick(given).head
-        return cls(plan, weighs, head, HEADS[head].pick(given), JobSettings.pick(given).seed)
-
-    @classmethod
-    def _for_inspection(cls, images: Dataset, given: Mapping[str, Any]) -> Self:
-        if given.get("reduce") or given.get("net") in ENCODERS:
+    def for_images(
+        cls,
+        images: Dataset,
+        task: Task,
+        features: FeatureOptions | None = None,
+        head: HeadSettings | None = None,
+    ) -> Self:
+        """Complete a user's options for these training images. By default, views are weighed."""
+        features = features or FeatureOptions()
+        head = head or SvmSettings()
+        if task.normal and (features.blend.reduce or features.encoder):
             raise SettingsError(
                 "a model with a good class goes with neither --reduce nor an encoder"
             )
-        inspection = InspectionSettings.pick(given)
-        if len(images.classes) > 1:  # Faults are rare, and must not be outvoted.
-            others = {k: v for k, v in given.items() if k not in InspectionSettings.own(given)}
-            recipe = cls.for_images(images, {"balance": True} | others)
-        else:
-            size = within_area(typical_size(images.summaries), WORKING_AREA)
-            plan = Plan(images.preprocessing({**given, "size": size}), ())
-            recipe = cls(plan, False, "svm", SvmSettings(), JobSettings.pick(given).seed)
-        oddness = oddness_branch(recipe.plan.preprocessing.shape, typical_area(images), given)
-        return replace(recipe, inspection=inspection, oddness=oddness)
 
-    @property
-    def net(self) -> str:
-        return self.plan.branches[0].net if self.plan.branches else "oddness"
+        if not task.needs_head:
+            recipe = cls(
+                Plan.without_branches(images, features), complete_head(SvmSettings(), task)
+            )
+        elif features.weighs_views:
+            plan = Plan.of_candidates(images, features)
+            # Where it is affordable, the head is the ridge regression that also weighs the views.
+            is_small = len(images) * len(augmentations_for(plan.augment)) <= MAX_GRAM_SIZE
+            head = complete_head(head, task, default_loss="squares" if is_small else "hinge")
+            recipe = cls(plan, head, weighs=True)
+        else:
+            encoder = EncoderInputs() if features.encoder else None
+            recipe = cls(
+                Plan.of_network(images, features), complete_head(head, task), encoder=encoder
+            )
+        if not task.normal:
+            return recipe
+
+        branch = anomaly_branch(recipe.plan.preprocessing.shape, typical_area(images), features)
+        good_count = max(1, int(np.count_nonzero(images.labels == task.normal)))
+        oversampling = min(MAX_OVERSAMPLING, len(images) / good_count)
+        return replace(recipe, anomaly=AnomalyView(branch, oversampling))
 
     def fingerprint(self) -> str:
-        """It also changes when a release computes anything in another way."""
-        features = self.plan.settings(), [asdict(branch.settings) for branch in self.plan.branches]
-        head = self.head, asdict(self.head_settings)
-        parts = [fingerprints.ALGORITHMS, features, self.weighs, head, self.seed]
-        if self.inspection and self.oddness:
-            parts += [asdict(self.inspection), self.oddness.describe()]
+        """Hash the recipe. The result also changes when a release computes anything differently."""
+        parts: list[Any] = [fingerprints.ALGORITHMS, self.plan.settings(), self.weighs]
+        parts += [self.head.head, asdict(self.head)]
+        if self.anomaly:
+            parts.append(self.anomaly.branch.describe())
+        if self.encoder:
+            parts.append(asdict(self.plan.branches[0].settings))
+            parts += [self.encoder.ideal_rule, self.encoder.fingerprints()]
         return fingerprints.fingerprint(parts, {})
+
+    def record(self, targets: Targets) -> dict[str, Any]:
+        """Return the settings that a model of this recipe keeps of its training."""
+        return training_settings(self.head, targets) | {"recipe": self.fingerprint()}
+
+
+def complete_head(head: HeadSettings, task: Task, default_loss: str = "hinge") -> HeadSettings:
+    """Decide the settings of a head that the user has left open."""
+    if head.balance is None:
+        head = replace(head, balance=task.balances_by_default)
+    if isinstance(head, SvmSettings) and head.loss is None:
+        head = replace(head, loss=default_loss)
+    return head
+
+
+def training_settings(head: HeadSettings, targets: Targets) -> dict[str, Any]:
+    """Return the settings that every model keeps of its training."""
+    return {"head": head.head, "seed": targets.folds.seed} | asdict(head) | targets.task.settings()

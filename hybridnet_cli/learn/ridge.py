@@ -1,104 +1,105 @@
-"""Ridge classifiers on a Gram matrix, where one inverse also gives every leave-one-out score.
+"""Ridge regression on a Gram matrix, where one inverse also gives every leave-one-out score.
 
-The objective is the SVM's with the squared error in place of the squared hinge.
+As a classifier, it has the SVM's objective with the squared error in place of the squared hinge.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
 from hybridnet_cli.features.rows import mean_over_copies, rows_of_copies
-from hybridnet_cli.learn.heldout import HeldOutScores
+from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import Folds, class_weights
 
-FEW_ROWS = 2500  # Up to this many rows, working on their Gram matrix pays.
-RIDGES = 0.01, 0.1, 1, 10, 100  # to choose from, in units of the rows' variance
-WEIGHING_RIDGE = 0.03
-LEAST_RIDGE = 1e-5  # of a row's squared length, to outweigh the rounding of the Gram matrix
+# Up to this many feature vectors, it is quicker to work on their Gram matrix than on them.
+MAX_GRAM_SIZE = 2500
+# The ridge penalties to choose from, in units of the features' variance.
+PENALTIES = 0.01, 0.1, 1, 10, 100
+# The smallest penalty, as a share of a vector's squared length. It outweighs the rounding errors
+# of a float32 Gram matrix.
+MIN_PENALTY = 1e-5
 
 
 @dataclass(frozen=True)
 class Ridge:
-    coefficients: Array  # rows × classes. The bias is the weight of a constant feature of 1.
-    c: float
+    """A ridge regression in its dual form. The bias is the weight of a constant feature of 1."""
+
+    coefficients: Array  # training vectors × outputs
+    c: float  # the SVM's C, which is half the inverse of the penalty
     held_out: HeldOutScores
 
     def scores(self, gram: Array) -> Array:
-        """From new images' products with the training rows."""
+        """Score new images, from their products with the training vectors."""
         return (gram + 1) @ self.coefficients
 
 
-def variance_of(gram: Array) -> float:
-    """The rows' mean squared distance from their mean."""
-    return max(float(gram.diagonal().mean(dtype=float) - gram.mean(dtype=float)), 1e-4)
+def fit_ridge(gram: Array, targets: Targets, balance: bool, c: float | None) -> Ridge:
+    """Regress on the targets. Unless C is given, it is lowered for as long as that helps."""
+    folds = targets.folds
+    copies = len(gram) // len(folds)
+    encoded = targets.encoded()
+    weights = class_weights(folds.labels, balance).astype(float)[folds.labels]
+    unit = copies * variance_of(gram)
+    candidates = [c] if c else [float(f"{0.5 / (penalty * unit):.2g}") for penalty in PENALTIES]
 
-
-def inverse(gram: Array, ridge: Array | float) -> Array:
-    """Of a Gram matrix with `ridge` added to its diagonal, in float64."""
-    root = _root_of_inverse(gram.astype(float), ridge)
-    return root @ root.T
+    best_loss = np.inf
+    for candidate in candidates:
+        penalties = 0.5 / (candidate * weights.repeat(copies))
+        coefficients, held_out = solve(gram, penalties, encoded.repeat(copies, axis=0), folds)
+        errors = np.square(held_out.scores - encoded[held_out.indices]).sum(axis=1)
+        loss = errors @ weights[held_out.indices]
+        if loss >= best_loss:
+            break
+        best_loss = loss
+        best = Ridge(coefficients, candidate, held_out)
+    return best
 
 
 def solve(
-    gram: Array, ridge: Array | float, targets: Array, folds: Folds
+    gram: Array, penalty: Array | float, encoded: Array, folds: Folds
 ) -> tuple[Array, HeldOutScores]:
-    """Each row's dual coefficients, and the images' scores when each group is left out in turn.
+    """Return the dual coefficients, and each image's scores when its group is left out.
 
-    `gram` and `targets` have a row for each of the consecutive copies of each image.
+    `gram` and `encoded` have a row for each of the consecutive augmented copies of each image.
     """
-    root = _root_of_inverse(np.add(gram, 1, dtype=float), ridge)  # The 1 is the bias's feature.
-    coefficients = root @ (root.T @ targets)
-    scores = np.empty_like(targets)
+    copies = len(gram) // len(folds)
+    root = _root_of_inverse(np.add(gram, 1, dtype=float), penalty)  # 1 is the bias's feature.
+    coefficients = root @ (root.T @ encoded)
+
+    scores = np.empty_like(encoded)
     for groups in folds.leave_one_group_out():
-        rows = rows_of_copies(groups, len(gram) // len(folds)).reshape(len(groups), -1)
-        # A group's residuals without it are its coefficients over its block of the inverse.
-        root_rows = root[rows]
+        indices = rows_of_copies(groups, copies).reshape(len(groups), -1)
+        # Without a group, its residuals are its coefficients divided by its block of the inverse.
+        root_rows = root[indices]
         blocks = root_rows @ root_rows.transpose(0, 2, 1)
-        scores[rows] = targets[rows] - np.linalg.solve(blocks, coefficients[rows])
-    tested = np.flatnonzero(folds.testable)
+        scores[indices] = encoded[indices] - np.linalg.solve(blocks, coefficients[indices])
+
     scores = mean_over_copies(scores, len(folds))
+    tested = np.flatnonzero(folds.testable)
     return coefficients, HeldOutScores(tested, scores[tested], folds.labels[tested])
 
 
-def _root_of_inverse(gram: Array, ridge: Array | float) -> Array:
-    gram.flat[:: len(gram) + 1] += np.maximum(ridge, LEAST_RIDGE * gram.diagonal().mean())
-    return _invert_by_halves(gram)
+def variance_of(gram: Array) -> float:
+    """Return the mean squared distance of a Gram matrix's vectors from their mean."""
+    return max(float(gram.diagonal().mean(dtype=float) - gram.mean(dtype=float)), 1e-4)
 
 
-def _invert_by_halves(matrix: Array) -> Array:
-    """Overwrite a positive definite matrix with the upper triangular R for which RRᵀ inverts it.
-
-    By halves, so that nearly all the work is matrix products: under half that of an inverse.
-    """
-    if len(matrix) <= 48:
-        matrix[:] = np.linalg.inv(np.linalg.cholesky(matrix, upper=True))
-        return matrix
-    half = len(matrix) // 2
-    first, second = _invert_by_halves(matrix[:half, :half]), matrix[half:, half:]
-    link = first.T @ matrix[:half, half:]
-    second -= link.T @ link
-    matrix[:half, half:] = -(first @ link) @ _invert_by_halves(second)
-    matrix[half:, :half] = 0
-    return matrix
+def inverse(gram: Array, penalty: Array | float) -> Array:
+    """Invert a Gram matrix with the penalty added to its diagonal, in float64."""
+    root = _root_of_inverse(gram.astype(float), penalty)
+    return root @ root.T
 
 
-def leave_one_out(gram: Array, folds: Folds) -> HeldOutScores:
-    """Score a Gram matrix by ridge regression, leaving out one group at a time."""
-    folds = replace(folds, labels=np.unique(folds.labels, return_inverse=True)[1])
-    targets = np.eye(folds.labels.max() + 1)[folds.labels]
-    return solve(gram, WEIGHING_RIDGE * variance_of(gram), targets, folds)[1]
-
-
-def fit_ridge(gram: Array, folds: Folds, balance: bool, c: float | None) -> Ridge:
-    """The SVM with a squared loss. Unless given, C is lowered while the held-out error falls."""
-    copies, weights = len(gram) // len(folds), class_weights(folds.labels, balance).astype(float)
-    labels, signs = folds.labels.repeat(copies), 2 * np.eye(len(weights)) - 1
-    unit, least = copies * variance_of(gram), np.inf
-    for tried in [c] if c else [float(f"{0.5 / (ridge * unit):.2g}") for ridge in RIDGES]:
-        coefficients, held_out = solve(gram, 0.5 / (tried * weights[labels]), signs[labels], folds)
-        errors = np.square(held_out.scores - signs[held_out.labels]).sum(axis=1)
-        if (loss := errors @ weights[held_out.labels]) >= least:
-            break
-        least, best = loss, Ridge(coefficients, tried, held_out)
-    return best
+def _root_of_inverse(gram: Array, penalty: Array | float) -> Array:
+    """Return the triangular R for which RRᵀ inverts the penalised matrix. `gram` is overwritten."""
+    if not len(gram):
+        return gram
+    gram.flat[:: len(gram) + 1] += np.maximum(penalty, MIN_PENALTY * gram.diagonal().mean())
+    # LAPACK works in place on the transpose, which is the same matrix in Fortran's order.
+    factor, status = lapack.dpotrf(gram.T, lower=True, overwrite_a=True)
+    if status:
+        raise np.linalg.LinAlgError("the Gram matrix is not positive definite")
+    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T

@@ -1,7 +1,8 @@
-"""Weighing views by their Gram matrices. docs/method.md has the rule."""
+"""Choosing and weighing views, from their Gram matrices. docs/method.md explains the rule."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,106 +10,189 @@ from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.features.branches import branch_text
 from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.plan import Plan
-from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.ridge import inverse, leave_one_out, variance_of
+from hybridnet_cli.learn.ridge import inverse, solve, variance_of
+from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.validation.splits import Folds
 
-SAMPLE_IMAGES = 500  # The time of weighing grows with the cube of this.
+# Views are weighed on at most this many images. The time grows with the cube of this number.
+SAMPLE_IMAGES = 500
+# Without labels, a view's variance is measured on this many images.
 VARIANCE_IMAGES = 64
-STEPS, NOISE = 10, 0.1  # up the marginal likelihood
-MOST_VIEWS, LEAST_SHARE = 12, 0.01  # Further views cost time and change little.
+# The ridge penalty with which each view is scored alone, in units of its variance.
+SINGLE_VIEW_PENALTY = 0.03
+# The number of steps up the marginal likelihood, and the noise variance that it assumes.
+LIKELIHOOD_STEPS = 10
+LIKELIHOOD_NOISE = 0.1
+# Further or lighter views than these cost time, and change little.
+MAX_VIEWS = 12
+MIN_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class WeightedView:
+    """One of the candidate views that were kept."""
+
+    index: int  # among the candidates
+    weight: float  # the factor for its features
+    share: float  # of the variance of all the kept views
+    # How the view did alone, on held-out images.
+    loss: float | None = None
+    accuracy: float | None = None
 
 
 @dataclass(frozen=True)
 class Weighing:
-    plan: Plan  # with the branches that were kept, each with its weight
-    reasons: list[str]
+    """The views that were chosen from a plan's candidates, and why."""
+
+    candidates: Plan
+    views: tuple[WeightedView, ...]
+    image_count: int = 0  # how many labelled images chose them; 0 if they are weighed equally
+    grouped: bool = False  # whether those images had groups
+
+    @property
+    def plan(self) -> Plan:
+        """The plan of the kept branches, each with its weight."""
+        candidates = self.candidates.branches
+        branches = [replace(candidates[view.index], weight=view.weight) for view in self.views]
+        return replace(self.candidates, branches=tuple(branches))
+
+    @property
+    def reasons(self) -> list[str]:
+        """Lines that explain the choice to a user."""
+        if not self.image_count:
+            return [
+                "the views weigh alike: weighing them needs two classes with two images or groups"
+            ]
+        candidates = self.candidates.branches
+        unit = "group" if self.grouped else "image"
+        lines = [
+            f"views weighed: {len(candidates)}, on {self.image_count:,} images, each {unit} left "
+            "out in turn"
+        ]
+        for view in self.views:
+            line = f"{branch_text(candidates[view.index])}: {view.share:.0%} of the blend"
+            line += f"; alone, loss {view.loss:.3f}"
+            lines.append(
+                line if view.accuracy is None else f"{line}, error {1 - view.accuracy:.1%}"
+            )
+        return lines
+
+    def describe(self) -> dict[str, Any]:
+        """Return the choice as plain data, without the candidates."""
+        views = list(map(asdict, self.views))
+        return {"views": views, "image_count": self.image_count, "grouped": self.grouped}
+
+    @classmethod
+    def restore(cls, candidates: Plan, stored: Mapping[str, Any]) -> Self:
+        """Rebuild a weighing from the result of `describe`, and the same candidates."""
+        views = tuple(WeightedView(**view) for view in stored["views"])
+        return cls(candidates, views, stored["image_count"], stored["grouped"])
 
 
-def weigh(bank: FeatureBank, folds: Folds, rows: Array) -> Weighing:
-    """Weigh the bank's views by the labels of these rows alone. `folds` are of all its images."""
-    shared, branches = folds.shared_sample(SAMPLE_IMAGES), bank.plan.branches
-    places = np.flatnonzero(np.isin(shared, rows))
-    if not (known := folds[shared[places]]).can_validate:
-        return weigh_alike(bank, branches[:MOST_VIEWS])
-    grams = [gram[np.ix_(places, places)] for gram in bank.grams(branches, shared)]
-    kernels = np.stack(list(map(_standardised, grams)))
-    alone = list(in_threads(lambda kernel: leave_one_out(kernel, known), kernels))
-    shares = view_shares(kernels, alone, known)
-    kept = _heaviest(branches, shares)
+def weigh(bank: FeatureBank, targets: Targets, indices: Array | None = None) -> Weighing:
+    """Weigh the bank's views by the labels of these images alone: by default, all that have one."""
+    branches = bank.plan.branches
+    # Every fold takes its part of one shared sample, so that the Gram matrices are computed once.
+    shared = targets.folds.shared_sample(SAMPLE_IMAGES)
+    positions = np.flatnonzero(np.isin(shared, targets.labelled if indices is None else indices))
+    sampled = targets[shared[positions]]
+    if not sampled.folds.can_validate:
+        return weigh_equally(bank, MAX_VIEWS)
+
+    grams = [gram[np.ix_(positions, positions)] for gram in bank.grams(branches, shared)]
+    kernels = np.stack([_standardised(gram) for gram in grams])
+    encoded = sampled.encoded()
+    encoded = encoded[:, np.ptp(encoded, axis=0) > 0]  # The sample may lack some classes.
+
+    def score_alone(kernel: Array) -> tuple[float, float | None]:
+        penalty = SINGLE_VIEW_PENALTY * variance_of(kernel)
+        held_out = solve(kernel, penalty, encoded, sampled.folds)[1]
+        truth = encoded[held_out.indices]
+        task = targets.task
+        return task.loss(held_out.scores, truth), task.accuracy(held_out.scores, truth)
+
+    results = list(in_threads(score_alone, kernels))
+    losses = np.array([loss for loss, _ in results])
+    shares = view_shares(kernels, losses, encoded, sampled.folds)
+    kept = _views_to_keep(branches, shares)
     shares /= shares[kept].sum()
 
-    unit = "group" if known.grouped else "image"
-    reasons = [
-        f"views weighed: {len(branches)}, on {len(known):,} images, each {unit} left out in turn"
-    ]
-    for n in kept:
-        reasons += [f"{branch_text(branches[n])}: {shares[n]:.0%} of the blend; alone, {alone[n]}"]
-    chosen = tuple(_with_share(branches[n], shares[n], grams[n]) for n in kept)
-    return Weighing(replace(bank.plan, branches=chosen), reasons)
+    views = []
+    for index in kept:
+        share = float(shares[index])
+        views.append(WeightedView(index, _weight(share, grams[index]), share, *results[index]))
+    return Weighing(bank.plan, tuple(views), len(sampled), sampled.folds.grouped)
 
 
-def weigh_alike(bank: FeatureBank, branches: Sequence[Branch]) -> Weighing:
-    """Give each of these views the same variance. It needs no labels."""
-    rows = sample(len(bank.images), VARIANCE_IMAGES, bank.context.seed)
-    grams = zip(branches, bank.grams(branches, rows), strict=True)
-    chosen = tuple(_with_share(branch, 1 / len(branches), gram) for branch, gram in grams)
-    reason = "the views weigh alike: weighing them needs two classes with two images or groups"
-    return Weighing(replace(bank.plan, branches=chosen), [reason])
+def weigh_equally(bank: FeatureBank, max_views: int | None = None) -> Weighing:
+    """Give the bank's views, or the first of them, the same variance. It needs no labels."""
+    branches = bank.plan.branches[:max_views]
+    grams = bank.grams(branches, sample(len(bank), VARIANCE_IMAGES, bank.context.seed))
+    share = 1 / len(branches)
+    views = [WeightedView(index, _weight(share, gram), share) for index, gram in enumerate(grams)]
+    return Weighing(bank.plan, tuple(views))
 
 
-def view_shares(kernels: Array, alone: Sequence[HeldOutScores], folds: Folds) -> Array:
-    """Each view's share of the blend, from views × N × N centred kernels of unit variance.
+def view_shares(kernels: Array, losses: Array, encoded: Array, folds: Folds) -> Array:
+    """Return each view's share of the blend.
 
-    A view's merit is how well it does alone. The marginal likelihood then favours views that
-    complement each other. Each errs in its own way with few images, so the two are averaged.
+    `kernels` is views × N × N, each centred and of unit variance, and `losses` says how each view
+    did alone. The first estimate of the shares follows those losses. The second maximises the
+    marginal likelihood of a Gaussian process, which favours views that complement each other. With
+    few images each errs in its own way, so the two are averaged.
     """
-    losses = np.array([max(scores.loss, 1e-6) for scores in alone])
-    merits = (losses.min() / losses) ** (len(folds) ** 0.5)  # More images make it surer.
-    shares = merits = merits / merits.sum()
-    kernels, targets = _by_group(kernels, folds)
-    flat, count = kernels.reshape(len(kernels), -1), len(targets)
-    for _ in range(STEPS):
-        precision = inverse((shares.astype(np.float32) @ flat).reshape(count, count), NOISE)
-        coefficients = precision @ targets
-        fit = flat @ (coefficients @ coefficients.T).ravel().astype(np.float32)
+    losses = losses.clip(1e-6)
+    # With more images, a lead in loss is less likely to be luck.
+    by_loss = (losses.min() / losses) ** (len(folds) ** 0.5)
+    by_loss /= by_loss.sum()
+
+    kernels, encoded = _group_means(kernels, encoded, folds)
+    centred = encoded - encoded.mean(axis=0)
+    count = len(centred)
+    flat = kernels.reshape(len(kernels), -1)
+    by_likelihood = by_loss
+    for _ in range(LIKELIHOOD_STEPS):
+        blended = (by_likelihood.astype(np.float32) @ flat).reshape(count, count)
+        precision = inverse(blended, LIKELIHOOD_NOISE)
+        coefficients = precision @ centred
+        data_fit = flat @ (coefficients @ coefficients.T).ravel().astype(np.float32)
         complexity = flat @ precision.ravel().astype(np.float32)
-        shares = shares * fit.clip(1e-12) / complexity.clip(1e-6)
-        shares /= shares.sum()
-    return (merits + shares) / 2
+        by_likelihood = by_likelihood * data_fit.clip(1e-12) / complexity.clip(1e-6)
+        by_likelihood /= by_likelihood.sum()
+    return (by_loss + by_likelihood) / 2
 
 
-def _with_share(branch: Branch, share: float, gram: Array) -> Branch:
-    """The branch with the weight that brings its features to this variance."""
-    return replace(branch, weight=float(f"{max(share / variance_of(gram), 1e-12) ** 0.5:.3g}"))
+def _weight(share: float, gram: Array) -> float:
+    """Return the factor that gives features with this Gram matrix this much variance."""
+    return float(f"{max(share / variance_of(gram), 1e-12) ** 0.5:.3g}")
 
 
 def _standardised(gram: Array) -> Array:
+    """Return the Gram matrix of the same features, centred and scaled to unit variance."""
     means = gram.mean(axis=0, dtype=float).astype(np.float32)
     return (gram - means - (means - means.mean())[:, None]) / np.float32(variance_of(gram))
 
 
-def _by_group(kernels: Array, folds: Folds) -> tuple[Array, Array]:
-    """The kernels and centred targets of each group's mean image in each class.
+def _group_means(kernels: Array, encoded: Array, folds: Folds) -> tuple[Array, Array]:
+    """Replace the images of each group and stratum by their mean.
 
-    Else a view would be rewarded for knowing retakes.
+    Otherwise a view would be rewarded for recognising retakes.
     """
-    labels = np.unique(folds.labels, return_inverse=True)[1]
-    targets = np.eye(labels.max() + 1)[labels]
-    if folds.grouped:
-        members = np.unique(folds.group_numbers * len(folds) + labels, return_inverse=True)[1]
-        means = np.eye(members.max() + 1, dtype=np.float32)[members].T
-        means /= means.sum(axis=1, keepdims=True)
-        kernels, targets = means @ kernels @ means.T, means @ targets
-    return kernels, targets - targets.mean(axis=0)
+    if not folds.grouped:
+        return kernels, encoded
+    strata = np.unique(folds.labels, return_inverse=True)[1]
+    sets = np.unique(folds.group_numbers * len(folds) + strata, return_inverse=True)[1]
+    averaging = np.eye(sets.max() + 1, dtype=np.float32)[sets].T
+    averaging /= averaging.sum(axis=1, keepdims=True)
+    return averaging @ kernels @ averaging.T, averaging @ encoded
 
 
-def _heaviest(branches: Sequence[Branch], shares: Array) -> list[int]:
-    """The views to keep. One at least tells the parts of an image apart, for heat maps."""
-    order = np.argsort(-shares, kind="stable").tolist()
-    kept = [number for number in order[:MOST_VIEWS] if shares[number] >= LEAST_SHARE]
-    placed = [number for number in order if branches[number].has_places]
-    return list(dict.fromkeys(kept + placed[:1]))
+def _views_to_keep(branches: Sequence[Branch], shares: Array) -> list[int]:
+    """Return the heaviest views, and at least one that can give a heat map."""
+    heaviest_first = np.argsort(-shares, kind="stable").tolist()
+    kept = [index for index in heaviest_first[:MAX_VIEWS] if shares[index] >= MIN_SHARE]
+    localised = [index for index in heaviest_first if branches[index].has_places]
+    return list(dict.fromkeys(kept + localised[:1]))

@@ -12,21 +12,20 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.windows.family import BORDER, SPAN, STRIDE, Windows
-from hybridnet_cli.learn.heads.model import Model
+from hybridnet_cli.learn.model import Model
 from hybridnet_cli.onnx.checking import REFUSED
 from hybridnet_cli.onnx.guard import requirements
-from hybridnet_cli.onnx.heads import probabilities_of
 from hybridnet_cli.onnx.modules import BlockModule, ModelModule, WholeImageModule, window_families
 
 OPSET, IR_VERSION = 18, 9
 TRACED_SIZE = 280, 336  # An example of an image of any size.
 
 
-def graph_of(extractor: Extractor, model: Model) -> onnx.ModelProto:
+def graph_of(model: Model) -> onnx.ModelProto:
+    extractor = model.extractor
     builder, working = _Builder(), extractor.preprocessing
-    windows, classes = window_families(extractor), len(model.classes)
+    windows, classes = window_families(extractor), len(model.task.classes)
     size = ("height", "width") if windows else working.size
     image = torch.zeros(working.channels, *(TRACED_SIZE if windows else working.size))
 
@@ -34,11 +33,11 @@ def graph_of(extractor: Extractor, model: Model) -> onnx.ModelProto:
     for number, family in enumerate(windows):
         examples[peaks := f"peaks{number}"] = BlockModule(family)(image, torch.zeros(2).long())
         nodes += builder.peaks(family, image, peaks)
-    outputs = list(probabilities_of(torch.zeros(classes), model))
+    outputs = list(model.decision.exported_outputs(torch.zeros(classes), model.head.gives_shares))
     of_image = [f"{name}_of_image" for name in outputs]
-    causes = list(requirements(image, extractor, model))
+    causes = list(requirements(image, model))
     results = [*(f"{name}.unchecked" for name in of_image), *causes]
-    nodes += builder.traced(ModelModule(extractor, model), examples, results, bool(windows))
+    nodes += builder.traced(ModelModule(model), examples, results, bool(windows))
     nodes += _refusals(causes, of_image)
     graph = helper.make_graph(
         [_scan(nodes, _value("image"), "images", of_image, outputs)],

@@ -10,8 +10,8 @@ from hybridnet_cli.data.resampling import resampled
 from hybridnet_cli.data.sources.stacks import StackSource
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
-from hybridnet_cli.learn.heads.model import Model
-from hybridnet_cli.learn.screening import PEAK
+from hybridnet_cli.learn.input_checks import PEAK
+from hybridnet_cli.learn.model import Model
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import progress
@@ -46,11 +46,14 @@ class Agreement:
         return f"{self.same_labels:,} of {self.images:,} images get the model's label, and {close}"
 
 
-def agreement(
-    graph: bytes, extractor: Extractor, model: Model, images: Dataset | None, seed: int
-) -> Agreement:
+def agreement(graph: bytes, model: Model, images: Dataset | None, seed: int) -> Agreement:
     """On these images, or else on synthetic ones."""
-    peak = model.screen.examples[:, PEAK].max() if model.screen else extractor.preprocessing.peak
+    extractor = model.extractor
+    peak = (
+        model.input_checks.examples[:, PEAK].max()
+        if model.input_checks
+        else extractor.preprocessing.peak
+    )
     tested = _synthetic_images(extractor, peak, seed) if images is None else images
     answers = _answers(graph, extractor, tested)
     tested = tested[np.array(list(answers))]
@@ -59,10 +62,8 @@ def agreement(
         return model.scores(extractor.transform(tested[rows]))
 
     scores = collect(scores_of, len(tested), extractor.task_size(len(tested)), "classifying")
-    outputs = [scores]
-    if threshold := model.decision.threshold:
-        outputs.append(threshold.moved(scores, -1))
-    wanted = np.stack(list(map(model.any_calibration.probabilities, outputs)))
+    outputs = model.decision.exported_outputs(scores, model.head.gives_shares)
+    wanted = np.stack(list(outputs.values()))
     given = np.stack(list(answers.values()), axis=1)
     gaps = abs(np.log(given.clip(LEAST_PROBABILITY) / wanted.clip(LEAST_PROBABILITY)))
     same = int(np.count_nonzero(given[0].argmax(axis=1) == scores.argmax(axis=1)))

@@ -1,12 +1,11 @@
-"""The heads in torch, from rows of features to scores, and the probabilities from those."""
+"""The heads in torch, from rows of features to scores."""
 
 import torch
 from torch import Tensor, nn
 
 from hybridnet_cli.features.accelerated import RowsModule
-from hybridnet_cli.learn.calibration import SMALLEST_PROBABILITY
+from hybridnet_cli.learn.heads.base import Head
 from hybridnet_cli.learn.heads.knn import TIE_BREAK, Knn
-from hybridnet_cli.learn.heads.model import Head, Model
 from hybridnet_cli.learn.heads.neural import NeuralHead
 from hybridnet_cli.learn.heads.svm import Svm
 from hybridnet_cli.validation.splits import class_weights
@@ -47,20 +46,3 @@ def head_module(head: Head) -> nn.Module:
         return KnnModule(head)
     assert isinstance(head, Svm)
     return SvmModule(head)
-
-
-def probabilities_of(scores: Tensor, model: Model) -> dict[str, Tensor]:
-    """By output name, from a head's scores. The highest of `probabilities` is the label.
-
-    So they include any threshold, and then a second output has them without it.
-    """
-    calibration, threshold = model.any_calibration, model.decision.threshold
-
-    def converted(scores: Tensor) -> Tensor:
-        logits = scores.clamp(SMALLEST_PROBABILITY).log() if calibration.logarithmic else scores
-        return (logits * calibration.sharpness).softmax(dim=-1)
-
-    if not threshold:
-        return {"probabilities": converted(scores)}
-    moved = scores + threshold.offset * (torch.arange(scores.shape[-1]) == threshold.index)
-    return {"probabilities": converted(moved), "before_threshold": converted(scores)}

@@ -12,9 +12,9 @@ from hybridnet_cli.features.augmentation import Augmentation, augmentations_for
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.torch_ops import Constants
 from hybridnet_cli.features.families.windows.family import SPAN, STRIDE, Windows
-from hybridnet_cli.learn.heads.model import Model, head_layout
+from hybridnet_cli.learn.model import Model, head_layout
 from hybridnet_cli.onnx.guard import requirements
-from hybridnet_cli.onnx.heads import head_module, probabilities_of
+from hybridnet_cli.onnx.heads import head_module
 from hybridnet_cli.onnx.images import fitted, with_contrast
 
 
@@ -25,9 +25,10 @@ def window_families(extractor: Extractor) -> list[Windows]:
 
 
 class ModelModule(nn.Module):
-    def __init__(self, extractor: Extractor, model: Model) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.extractor, self.model = extractor, model
+        self.model = model
+        self.extractor = extractor = model.extractor
         self.blend = BlendModule(extractor.blend, extractor.reduction)
         self.head, self.windows = head_module(model.head), window_families(extractor)
 
@@ -49,12 +50,13 @@ class ModelModule(nn.Module):
             return self.blend.families[number](with_contrast(stack, family.branch.contrast))
 
         rows, model = self.blend(views_of, copies)[0], self.model
-        scores = self.head(rows[:, : head_layout(model.layout, model.decision).size]).mean(dim=0)
-        if pass_fail := model.decision.pass_fail:
-            scores = pass_fail.scores(scores[None], rows[-1:, -1])[0]
-        checks = requirements(image, self.extractor, model).values()
+        scores = self.head(rows[:, : head_layout(model.layout, model.task).size]).mean(dim=0)
+        anomaly_score = rows[-1:, -1] if model.task.normal else None
+        scores = model.decision.scores(scores[None], anomaly_score)[0]
+        outputs = model.decision.exported_outputs(scores, model.head.gives_shares)
+        checks = requirements(image, model).values()
         shapes = (2 - met.long()[None] for met in checks)
-        return *probabilities_of(scores, model).values(), *shapes
+        return *outputs.values(), *shapes
 
 
 class WholeImageModule(nn.Module):

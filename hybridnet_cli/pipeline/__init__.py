@@ -1,1 +1,1 @@
-"""What the commands share: the job, and reading and writing each stage's files."""
+"""The stages of work: each reads its inputs, calls the core, and caches the result."""

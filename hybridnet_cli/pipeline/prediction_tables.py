@@ -1,7 +1,7 @@
-"""The tables that `classify` writes, read back to be scored.
+"""Reading back the tables that `classify` writes, so that they can be scored.
 
-A table names the images but not their true labels. Those come from --labels, else from the array
-that an id names, else from the folders in the ids.
+A table names the images, but not their true labels. Those come from --labels, or else from the
+array that an id names, or else from the folders in the ids.
 """
 
 import csv
@@ -11,8 +11,9 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,102 +25,157 @@ from hybridnet_cli.data.tables.cells import from_cell
 from hybridnet_cli.data.tables.names import encode_labels, label_array, one_spelling
 from hybridnet_cli.data.tables.rows import open_text
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.pipeline.job import Job
+from hybridnet_cli.pipeline.reading import Reader
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.settings.sources import SourceSettings
-from hybridnet_cli.validation.predictions import Predictions
+from hybridnet_cli.tasks.base import Predictions
+from hybridnet_cli.tasks.classes import Classes
 
 ASSUMED = (
     "a table has no true labels, so they are taken from the images' {}; if classify had others, "
     "from a manifest, --labels or --dataset, give evaluate the same as --labels or --dataset"
 )
+REMEDY = "give --labels, or evaluate the images with --model"
 
 
-def read_prediction_tables(job: Job, paths: Sequence[Path]) -> tuple[Predictions, int]:
-    """The predictions, with ranks in place of scores, and how many classes each image lists."""
-    rows = [row for path in paths for row in _rows(path)]
-    ids, ranked = [row[0] for row in rows], [row[2:] for row in rows]
-    reasons = [row[1] for row in rows] if any(row[1] for row in rows) else None
-    if twice := [name for name, count in Counter(ids).items() if count > 1]:
-        raise HybridNetError(f"{_name(paths[0])}: {twice[0]} is listed twice; list each image once")
-    depth = min(map(len, ranked))
-    predicted = sorted({name for row in ranked for name in row})
-    truth = _true_labels(job, _name(paths[0]), ids, set(predicted) - {""})
+class _Record(NamedTuple):
+    id: str
+    reason: str  # why it got no label, or empty
+    labels: list[str]  # its best classes, in order
+
+
+def read_prediction_tables(reader: Reader, paths: Sequence[Path]) -> tuple[Predictions, int]:
+    """Return the predictions, with ranks in place of scores, and how many classes each lists."""
+    name = _name(paths[0])
+    records = [record for path in paths for record in _read_records(path)]
+    ids = [record.id for record in records]
+    repeated = [image for image, count in Counter(ids).items() if count > 1]
+    if repeated:
+        raise HybridNetError(f"{name}: {repeated[0]} is listed twice; list each image once")
+
+    predicted = sorted({label for record in records for label in record.labels})
+    truth = _true_labels(reader, name, ids, set(predicted) - {""})
     truth = one_spelling(np.array(truth, object), predicted).tolist()
     classes = encode_labels([*truth, *predicted])[1]
+
+    depth = min(len(record.labels) for record in records)
     scores = np.zeros((len(ids), len(classes)), np.float32)
     for rank in range(depth):
-        listed = encode_labels((row[rank] for row in ranked), classes)[0]
-        scores[listed >= 0, listed[listed >= 0]] = depth - rank
-    return Predictions(ids, classes, scores, truth, reasons=reasons), depth
+        class_indices = encode_labels([record.labels[rank] for record in records], classes)[0]
+        is_listed = class_indices >= 0
+        scores[is_listed, class_indices[is_listed]] = depth - rank
+
+    reasons = [record.reason for record in records]
+    predictions = Predictions(
+        ids, Classes(classes), scores, truth, reasons=reasons if any(reasons) else None
+    )
+    return predictions, depth
 
 
 def _name(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
-def _rows(path: Path) -> list[list[str]]:
-    """For each image, its id, any reason for its rejection, and its best classes."""
+def _read_records(path: Path) -> list[_Record]:
     name = _name(path)
     content = sys.stdin.buffer.read() if path == STDIN else path.read_bytes()
     text = open_text(io.BytesIO(content)).read()
-    if not (start := re.match(r"id([\t,;])label\1score\b", text)):
-        raise SettingsError(f"{name}: these are no predictions; add --model to classify them")
+    start = re.match(r"id([\t,;])label\1score\b", text)
+    if not start:
+        raise SettingsError(f"{name}: these are not predictions; add --model to classify them")
     try:
         header, *rows = filter(any, csv.reader(io.StringIO(text, newline=""), delimiter=start[1]))
     except csv.Error as error:
-        raise HybridNetError(f"{name}: this is no sound table ({error})") from None
-    labels = [n for n, title in enumerate(header) if re.fullmatch("label(_[0-9]+)?", title)]
-    rows = [row for row in rows if row != header]  # Tables that were joined repeat it.
+        raise HybridNetError(f"{name}: it is damaged, or is not a table ({error})") from None
+    rows = [row for row in rows if row != header]  # Tables that were joined repeat their header.
     if not rows:
         raise HybridNetError(f"{name}: the table has no predictions")
-    images = []
+
+    label_titles = [title for title in header if re.fullmatch("label(_[0-9]+)?", title)]
+    required_titles = ["id", "score", *label_titles[1:]]  # Only the first label may be empty.
+    records = []
     for number, row in enumerate(rows, 1):
-        if len(row) != len(header) or not all(row[n] for n in (0, 2, *labels[1:])):
+        cells = dict(zip(header, row, strict=False))
+        if len(row) != len(header) or not all(cells[title] for title in required_titles):
             raise HybridNetError(f"{name}: row {number} is cut short or has other columns")
-        reason = row[header.index("reason")] if "reason" in header else ""
-        reason = reason or ("" if row[1] else "no label")
-        images.append([from_cell(row[0]), reason, *(from_cell(row[n]) for n in labels)])
-    return images
+        reason = cells.get("reason") or ("" if cells["label"] else "no label")
+        labels = [from_cell(cells[title]) for title in label_titles]
+        records.append(_Record(from_cell(cells["id"]), reason, labels))
+    return records
 
 
-def _true_labels(job: Job, name: str, ids: list[str], predicted: set[str]) -> list[str]:
-    if "labels" in job.given:
-        table = read_labels(job.given["labels"], ids, SourceSettings.pick(job.given))
+def _true_labels(reader: Reader, name: str, ids: list[str], predicted: set[str]) -> list[str]:
+    if reader.settings.labels:
+        table = read_labels(reader.settings.labels, ids, reader.settings)
         return table[table.rows_for(ids)].labels.tolist()
     if all(map(ARRAY_ROW.fullmatch, ids)):
-        return _labels_in_arrays(job, name, ids)
-    parents = list(map(folder_name, ids))
-    readings = [label_array(names).tolist() for names in (class_folders(ids), parents)]
-    for image, top, parent in zip(ids, *readings, strict=True):
-        if top != parent and {top, parent} <= predicted:
+        return _labels_in_arrays(reader, name, ids)
+    return _labels_in_folders(name, ids, predicted)
+
+
+def _labels_in_folders(name: str, ids: list[str], predicted: set[str]) -> list[str]:
+    """Take each image's class from the one folder of its path that is named as a predicted class.
+
+    If two of its folders are, nothing says which is meant, so the table is refused.
+    """
+    folders = [label_array(Path(image).parts[:-1]).tolist() for image in ids]
+    # Folders that all the images share, such as `cats/`, are classes only if there are no others.
+    names_by_level = map(set, zip(*folders, strict=False))
+    shared_count = len(list(takewhile(lambda names: len(names) == 1, names_by_level)))
+    parents = label_array(map(folder_name, ids)).tolist()
+    tops = label_array(class_folders(ids)).tolist()
+
+    truth: list[str | None] = []
+    for image, path, parent in zip(ids, folders, parents, strict=True):
+        candidates = _among(path[shared_count:], predicted) or _among([*path, parent], predicted)
+        if len(candidates) > 1:
             raise HybridNetError(
-                f"{name}: the class of {image} could be {top!r} or {parent!r}; give --labels, or "
-                "evaluate the images with --model"
+                f"{name}: the class of {image} could be {candidates[0]!r} or {candidates[1]!r}; "
+                + REMEDY
             )
-    truth = max(readings, key=lambda labels: sum(label in predicted for label in labels))
-    for row, image in enumerate(ids):  # Images from several folders may lie at several depths.
-        named = predicted.intersection(label_array(Path(image).parts[:-1]))
-        if truth[row] not in predicted and len(named) == 1:
-            [truth[row]] = named
-    if predicted.isdisjoint(truth):
+        truth.append(candidates[0] if candidates else None)
+    if not any(truth):
         raise HybridNetError(
             f"{name}: the table has no true labels, and no folder in its ids is named as a class "
-            "that it predicts; give --labels, or evaluate the images with --model"
+            f"that it predicts; {REMEDY}"
         )
+
+    # A class that was never predicted lies at the same level as those that were.
+    levels = [level for level in (tops, parents) if _agrees(level, truth)]
+    labels = []
+    for index, label in enumerate(truth):
+        options = [label] if label else list(dict.fromkeys(level[index] for level in levels))
+        if len(options) != 1:
+            raise HybridNetError(
+                f"{name}: no folder of {ids[index]} is plainly its class; {REMEDY}"
+            )
+        labels.append(options[0])
     note(f"{name}: {ASSUMED.format('folders')}")
-    return truth
+    return labels
 
 
-def _labels_in_arrays(job: Job, name: str, ids: list[str]) -> list[str]:
-    """Ids are FILE:ROW or FILE:ARRAY:ROW."""
+def _among(folders: list[str], classes: set[str]) -> list[str]:
+    return [folder for folder in dict.fromkeys(folders) if folder in classes]
+
+
+def _agrees(level: list[str], truth: list[str | None]) -> bool:
+    """Tell whether a level of folders gives every label that is already known."""
+    return all(label in (None, folder) for label, folder in zip(truth, level, strict=True))
+
+
+def _labels_in_arrays(reader: Reader, name: str, ids: list[str]) -> list[str]:
+    """Look up ids of the form FILE:ROW or FILE:ARRAY:ROW."""
     labels: dict[str, str] = {}
     for source in dict.fromkeys(image.rpartition(":")[0] for image in ids):
-        file, _, array = (source, "", "") if os.path.exists(source) else source.rpartition(":")
-        given = ({"dataset": (array,)} if array else {}) | job.given
-        images = replace(job, given=given).open(file or source, "test")
+        path = source
+        array_reader = reader
+        if not os.path.exists(source) and ":" in source:
+            path, _, array = source.rpartition(":")
+            array_reader = reader.with_settings(dataset=reader.settings.dataset or (array,))
+        images = array_reader.open(path, "test")
         labels.update(zip(images.ids(), images.labels, strict=True))
-    if missing := [image for image in ids if image not in labels]:
+
+    missing = [image for image in ids if image not in labels]
+    if missing:
         raise HybridNetError(f"{name}: it names {missing[0]}, and there is no such image")
     note(f"{name}: {ASSUMED.format('own files')}")
     return [labels[image] for image in ids]

@@ -1,173 +1,187 @@
 """What a person should know about a result, and what to try next.
 
-A piece of advice is a paragraph, and perhaps a command on a second line.
+A piece of advice is a paragraph, with perhaps a command on a second line.
 """
 
 import shlex
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.learn.pass_fail import PassFail
 from hybridnet_cli.runtime.progress import some_of
-from hybridnet_cli.settings.commands import as_flags
-from hybridnet_cli.settings.families import ENCODERS
-from hybridnet_cli.settings.heads import InspectionSettings
-from hybridnet_cli.validation.metrics import Z95
-from hybridnet_cli.validation.predictions import Predictions
+from hybridnet_cli.settings.network import FeatureOptions
+from hybridnet_cli.tasks.base import Predictions
+from hybridnet_cli.tasks.pass_fail import PassFail
+from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
 from hybridnet_cli.validation.results import ClassScores, Scores
+from hybridnet_cli.validation.statistics import Z95
 
-LEAST_IMAGES = 3  # of a class, for its recall to be worth a remark
-EVEN_SHARE = 0.8  # With every class this large beside the largest, --balance changes little.
-WIDE_INTERVAL = 0.2
-USEFUL_AUC = 0.8
-LEAST_FOR_RECALL = 9  # images of a class, which can vouch for a recall of 0.9
-POOR_ACCURACY = 0.9
-LEAST_ACCURACY, CLEAR_SHARE = 0.6, 0.2  # Wrong labels show if this share of the mistakes is clear.
-# The settings that say how images are read.
-READING = "labels split class_level dataset shape label_column plane on_error max_pixels".split()
-
-
-def command_on(command: str, words: Sequence[object], given: Mapping[str, Any]) -> str:
-    """A command to paste, which reads its images as the command with these settings did."""
-    flags = as_flags(command, {name: given[name] for name in READING if name in given})
-    return shlex.join(["hybridnet", command, *map(str, words), *flags])
+MIN_IMAGES = 3  # A class needs this many scored images for its recall to be worth a remark.
+EVEN_SHARE = 0.8  # If every class is this large beside the largest, --balance changes little.
+WIDE_INTERVAL = 0.2  # An accuracy whose interval is wider than this is called rough.
+USEFUL_AUC = 0.8  # A model above this ranks the images well, whatever its accuracy.
+MIN_FOR_RECALL = 9  # This many images of a class can assure a recall of 0.9.
+POOR_ACCURACY = 0.9  # Below this, a better method is worth suggesting.
+# Wrong labels are suspected if the model is at least this accurate,
+MIN_ACCURACY_TO_DOUBT = 0.6
+# and at least this share of its mistakes are confident ones.
+CONFIDENT_SHARE = 0.2
 
 
-def commonest_confusion(scores: Scores) -> str | None:
-    mistakes = np.array(scores["confusion"])
-    np.fill_diagonal(mistakes, 0)
-    if not mistakes.any():
-        return None
-    actual, claimed = np.unravel_index(mistakes.argmax(), mistakes.shape)
-    names, total = scores["classes"], scores["per_class"][actual]["count"]
-    return (
-        f"{mistakes.max()} of {total} images of {names[actual]!r} were taken for {names[claimed]!r}"
-    )
+class TrainingFacts(NamedTuple):
+    """What the advice needs to know about how a classifier was trained."""
+
+    class_sizes: Mapping[str, int]
+    options: FeatureOptions
+    is_balanced: bool  # by --balance
+    min_recall: tuple[str, float] | None
+    was_shrunk: bool
+    was_cropped: bool
 
 
-def _operating_point(scores: Scores, name: str, recall: float) -> list[str]:
-    """What --min-recall did on images that had no part in setting the threshold."""
-    index, confusion = scores["classes"].index(name), np.array(scores["confusion"])
-    found, total = confusion[index, index], confusion[index].sum()
-    alarms, others = confusion[:, index].sum() - found, confusion.sum() - total
-    if not total or not others:
-        return []
-    return [
-        f"Asked to find {100 * recall:g}% of {name!r}, the model found {found:,} of {total:,} "
-        f"({found / total:.0%}). That costs {alarms:,} false alarms among the {others:,} other "
-        f"images ({alarms / others:.0%})."
-    ]
-
-
-def advice_on_labels(
-    predictions: Predictions, paths: Sequence[object], given: Mapping[str, Any]
-) -> list[str]:
-    """A model's own mistakes are mostly close calls, so sure ones point to wrong labels."""
-    truth = encode_labels(predictions.truth, predictions.classes)[0]
-    scores = predictions.scores if predictions.probabilities is None else predictions.probabilities
-    right = scores[truth >= 0].argmax(axis=1) == truth[truth >= 0]
-    leads = np.diff(np.sort(scores[truth >= 0])[:, -2:])[:, 0]
-    if right.mean() < LEAST_ACCURACY:
-        return []
-    clear = np.count_nonzero(leads[~right] > np.median(leads[right]))
-    if clear < max(2, CLEAR_SHARE * np.count_nonzero(~right)):
-        return []
-    advice = (
-        f"The model is sure of another class for {clear:,} images, so their labels may be wrong."
-    )
-    if paths:
-        command = command_on("audit", [*paths, "--report", "audit.html"], given)
-        advice += f" To see the likeliest:\n{command}"
-    return [advice]
-
-
-def _recall_spread(classes: list[ClassScores]) -> float:
-    """The width of the 95% interval of a guesser's balanced accuracy."""
-    share = 1 / len(classes)
-    return 2 * Z95 * share * (share * (1 - share) * sum(1 / c["count"] for c in classes)) ** 0.5
-
-
-def _auc_spread(classes: list[ClassScores]) -> float:
-    """How far above a half a guesser's AUC may lie."""
-    return Z95 * (sum(1 / c["count"] for c in classes) / 3) ** 0.5 / len(classes)
-
-
-def advice_on(
-    scores: Scores,
-    given: Mapping[str, Any],
-    class_sizes: Mapping[str, int],
-    shrunk: bool,
-    cropped: bool,
-) -> list[str]:
-    """`given` are the user's settings; the others describe the training images."""
+def advice_on_classes(scores: Scores, training: TrainingFacts) -> list[str]:
+    """Advise on the scores of a classifier."""
     if not scores["count"]:
         return []
-    advice, (low, high) = [], scores["accuracy_interval"]
-    largest = max(class_sizes.values())
-    balanced = given.get("balance") or min(class_sizes.values()) >= EVEN_SHARE * largest
-    present = [c for c in scores["per_class"] if c["count"]]
-    missed = [c for c in present if c["count"] >= LEAST_IMAGES and (c["recall"] or 0) < 0.5]
-    remedies = ["more labelled images"]
-    if shrunk and not given.get("effort"):
-        remedies.append("a larger --size, if small details decide the class")
-    if cropped:
-        remedies.append("--fit stretch, if the edges matter")
-    # Where a class is rare, a useful model may be no more accurate than the baseline.
-    chance = 1 / len(present) + max(high - low, _recall_spread(present)) / 2
-    useless = low <= scores["baseline"] and scores["balanced_accuracy"] <= chance
-    # A threshold may cost all the accuracy of a model that ranks the images well.
-    useless = useless and (scores["auc"] or 0) <= min(USEFUL_AUC, 0.5 + _auc_spread(present))
-    if "min_recall" in given:
-        advice += _operating_point(scores, *given["min_recall"])
+    advice = []
+    if training.min_recall:
+        advice += _operating_point(scores, *training.min_recall)
+
+    present = [row for row in scores["per_class"] if row["count"]]
+    is_guessing = _is_guessing(scores, present)
     if len(present) == 1:
         advice.append(
             "Only one class could be scored, so the figure says little. Add images to the others."
         )
-    elif useless:
+    elif is_guessing:
         advice.append(
             "The model is no better than guessing, as far as these images can show. Check the "
-            f"labels, and try {'; '.join(remedies)}."
+            f"labels, and try {'; '.join(_remedies(training))}."
         )
-    if missed:
-        worst = min(missed, key=lambda c: c["recall"] or 0)
-        size = class_sizes.get(worst["label"], 0)
-        if "min_recall" not in given and LEAST_FOR_RECALL <= size < EVEN_SHARE * largest:
-            asked = shlex.quote(f"{worst['label']}=0.9")
-            remedies[:0] = [f"--min-recall {asked}, which finds more at the cost of false alarms"]
-        if not balanced:
-            remedies[:0] = ["--balance, which weighs every class the same"]
-        names = some_of([f"{c['label']!r} ({c['recall']:.0%} found)" for c in missed])
-        advice.append(f"The model misses most of {names}. Try {'; '.join(remedies)}.")
-    poor = min(scores["accuracy"], scores["balanced_accuracy"]) < POOR_ACCURACY
-    if poor and not given.get("pretrained") and given.get("net") not in ENCODERS:
+    advice += _missed_classes(present, training)
+
+    is_poor = min(scores["accuracy"], scores["balanced_accuracy"]) < POOR_ACCURACY
+    if is_poor and not training.options.blend.pretrained and not training.options.encoder:
         advice.append(
-            "A pretrained network often errs less: try --pretrained dinov2-small. The first use "
-            "downloads it."
+            "A pretrained network often makes fewer mistakes: try --pretrained dinov2-small. The "
+            "first use downloads it."
         )
-    if high - low > WIDE_INTERVAL and not useless:
+    low, high = scores["accuracy_interval"]
+    if high - low > WIDE_INTERVAL and not is_guessing:
         unit = "groups" if "group_count" in scores else "images"
         advice.append(f"The figure is rough: more {unit} would make it steadier.")
     return advice
 
 
-def advice_on_inspection(scores: Scores, given: Mapping[str, Any], rule: PassFail) -> list[str]:
-    advice, wanted = [], InspectionSettings.pick(given)
-    if not wanted.min_recall and wanted.max_false_alarms * (rule.good_groups + 1) < 1:
+def _is_guessing(scores: Scores, present: list[ClassScores]) -> bool:
+    """Tell whether guessing could have given the accuracy, the balanced accuracy and the AUC.
+
+    All three are needed. Where a class is rare, a useful model may be no more accurate than the
+    baseline. And a threshold may cost all the accuracy of a model that ranks the images well.
+    """
+    low, high = scores["accuracy_interval"]
+    chance = 1 / len(present)
+    inverse_sizes = sum(1 / row["count"] for row in present)
+    # The width of the 95% interval of a guesser's balanced accuracy, and its AUC's reach above 0.5.
+    recall_width = 2 * Z95 * chance * (chance * (1 - chance) * inverse_sizes) ** 0.5
+    auc_reach = Z95 * (inverse_sizes / 3) ** 0.5 / len(present)
+    return (
+        low <= scores["baseline"]
+        and scores["balanced_accuracy"] <= chance + max(high - low, recall_width) / 2
+        and (scores["auc"] or 0) <= min(USEFUL_AUC, 0.5 + auc_reach)
+    )
+
+
+def _remedies(training: TrainingFacts) -> list[str]:
+    remedies = ["more labelled images"]
+    if training.was_shrunk and not training.options.effort:
+        remedies.append("a larger --size, if small details decide the class")
+    if training.was_cropped:
+        remedies.append("--fit stretch, if the edges matter")
+    return remedies
+
+
+def _missed_classes(present: list[ClassScores], training: TrainingFacts) -> list[str]:
+    """Advise on the classes of which less than half is found."""
+    missed = [row for row in present if row["count"] >= MIN_IMAGES and (row["recall"] or 0) < 0.5]
+    if not missed:
+        return []
+    sizes = training.class_sizes
+    even_size = EVEN_SHARE * max(sizes.values())
+    worst = min(missed, key=lambda row: row["recall"] or 0)["label"]
+
+    remedies = []
+    if not training.is_balanced and min(sizes.values()) < even_size:
+        remedies.append("--balance, which weighs every class the same")
+    if not training.min_recall and MIN_FOR_RECALL <= sizes.get(worst, 0) < even_size:
+        value = shlex.quote(f"{worst}=0.9")
+        remedies.append(f"--min-recall {value}, which finds more at the cost of false alarms")
+    remedies += _remedies(training)
+    names = some_of([f"{row['label']!r} ({row['recall']:.0%} found)" for row in missed])
+    return [f"The model misses most of {names}. Try {'; '.join(remedies)}."]
+
+
+def _operating_point(scores: Scores, name: str, recall: float) -> list[str]:
+    """Say what --min-recall did on images that had no part in setting the threshold."""
+    index = scores["classes"].index(name)
+    confusion = np.array(scores["confusion"])
+    hits = confusion[index, index]
+    total = confusion[index].sum()
+    alarms = confusion[:, index].sum() - hits
+    others = confusion.sum() - total
+    if not total or not others:
+        return []
+    return [
+        f"Asked to find {100 * recall:g}% of {name!r}, the model found {hits:,} of {total:,} "
+        f"({hits / total:.0%}). That costs {alarms:,} false alarms among the {others:,} other "
+        f"images ({alarms / others:.0%})."
+    ]
+
+
+def advice_on_labels(predictions: Predictions, audit_command: str) -> list[str]:
+    """Warn of wrong labels if many mistakes are confident. A model's own are mostly close calls."""
+    truth = encode_labels(predictions.truth, predictions.classes)[0]
+    scores = predictions.scores if predictions.probabilities is None else predictions.probabilities
+    scores = scores[truth >= 0]
+    is_right = scores.argmax(axis=1) == truth[truth >= 0]
+    if not len(is_right) or is_right.mean() < MIN_ACCURACY_TO_DOUBT:
+        return []
+
+    runner_up, best = np.sort(scores)[:, -2:].T
+    margins = best - runner_up
+    confident = np.count_nonzero(margins[~is_right] > np.median(margins[is_right]))
+    if confident < max(2, CONFIDENT_SHARE * np.count_nonzero(~is_right)):
+        return []
+    advice = (
+        f"The model is sure of another class for {confident:,} images, so their labels may be "
+        "wrong."
+    )
+    return [f"{advice} To see the likeliest:\n{audit_command}" if audit_command else advice]
+
+
+def advice_on_inspection(
+    scores: Scores, task: PassFail, rule: PassFailRule, is_pretrained: bool
+) -> list[str]:
+    """Advise on the scores of a model with a good class."""
+    advice = []
+    if task.min_recall:
+        if (rule.recall or 0) < task.min_recall[1]:
+            advice.append(
+                f"So few faulty images assure a recall of only {rule.recall:.0%}. Add more."
+            )
+    elif task.max_false_alarms * (rule.good_groups + 1) < 1:
         advice.append(
             "With so few good images, the threshold is only an estimate. Add more of them."
         )
-    if wanted.min_recall and (rule.recall or 0) < wanted.min_recall[1]:
-        advice.append(
-            f"So few faulty images vouch for a recall of only {rule.recall:.0%}. Add more."
-        )
-    if (recall := scores["pass_fail"]["recall"] if "pass_fail" in scores else None) is None:
+
+    recall = scores["pass_fail"]["recall"] if "pass_fail" in scores else None
+    if recall is None:
         advice.append(
             "To learn how many faults it finds, give a folder of faulty images with --test."
         )
-    elif recall < POOR_ACCURACY and not wanted.min_recall:
-        also = "" if given.get("pretrained") else "; --pretrained resnet18"
+    elif recall < POOR_ACCURACY and not task.min_recall:
+        also = "" if is_pretrained else "; --pretrained resnet18"
         advice.append(f"To find more faults, try more images; a higher --max-false-alarms{also}.")
     return advice

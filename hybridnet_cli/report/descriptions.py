@@ -1,120 +1,163 @@
-"""What `run` read, how it prepared and measured, and what to try next, in words."""
+"""What `run` read, how it prepared and measured it, and what to try next, in words."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.preprocessing import Preprocessing, cropped_share
-from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.features.plan import Plan
-from hybridnet_cli.learn.pass_fail import PassFail
-from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial
-from hybridnet_cli.pipeline.training import Outcome
-from hybridnet_cli.report.advice import advice_on, advice_on_inspection, advice_on_labels
+from hybridnet_cli.features.families.base import Branch
+from hybridnet_cli.learn.evaluation import Outcome
+from hybridnet_cli.learn.protocol import GroupedImages, Trial
+from hybridnet_cli.learn.recipe import Recipe
+from hybridnet_cli.report.advice import (
+    TrainingFacts,
+    advice_on_classes,
+    advice_on_inspection,
+    advice_on_labels,
+)
 from hybridnet_cli.settings.fields import show_size
+from hybridnet_cli.settings.network import FeatureOptions
+from hybridnet_cli.tasks.classes import Classes
+from hybridnet_cli.tasks.pass_fail import PassFail
+from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
 from hybridnet_cli.validation.results import Scores
+
+# An image counts as shrunk if both its sides fall below this share of what they were.
+SHRUNK_SHARE = 0.9
 
 
 class Preparation(NamedTuple):
+    """How the images were prepared."""
+
     text: str
-    shrunk: bool
-    cropped: bool
+    was_shrunk: bool
+    was_cropped: bool
 
 
-def summary_text(
-    given: Mapping[str, Any],
-    protocol: ScoringProtocol,
+def describe_run(
+    images: GroupedImages,
     trial: Trial,
+    recipe: Recipe,
+    options: FeatureOptions,
     outcome: Outcome,
     scores: Scores,
-    paths: Sequence[object],
+    audit_command: str,
 ) -> Scores:
-    """`scores` are those of this trial, and `paths` hold the images that were scored."""
-    plan = outcome.weighing.plan
-    prepared = _describe_plan(protocol.images, plan)
+    """Return the keys of a run's result that are text. `scores` are those of this trial."""
+    plan = outcome.weighing.plan if outcome.weighing else recipe.plan
+    branches = list(plan.branches)
+    if recipe.anomaly:
+        branches.append(recipe.anomaly.branch)
+    prepared = _describe_branches(images.train, plan.preprocessing, branches)
     about = {
-        "read": _describe_images(protocol.images),
-        "grouped": protocol.grouping,
+        "read": _describe_images(images.train),
+        "grouped": images.description,
         "prepared": prepared.text,
         "measured": trial.method,
     }
-    if models := dict.fromkeys(b.settings.model for b in plan.branches if b.family.pretrained):
-        about["pretrained"] = ", ".join(map(unquote, models))
-    elif given.get("pretrained"):
+
+    networks = [branch.settings.model for branch in branches if branch.family.pretrained]
+    if networks:
+        about["pretrained"] = ", ".join(map(unquote, dict.fromkeys(networks)))
+    elif options.blend.pretrained:
         about["pretrained"] = "none kept: our own features validated better"
-    if len(trial.splits) > 1 and (unscored := len(trial.train) - scores["count"]):
+    unscored = len(trial.train) - scores["count"]
+    if len(trial.splits) > 1 and unscored:
         about["not scored"] = (
             f"{unscored:,} of the images, which a class could not spare from training"
         )
-    class_sizes = Counter(trial.train.labels)
-    if rule := outcome.model.decision.pass_fail:
-        about["threshold"] = _describe_threshold(rule, outcome.model.classes[rule.normal])
-        advice = advice_on_inspection(scores, given, rule)
-    else:
-        advice = advice_on(scores, given, class_sizes, prepared.shrunk, prepared.cropped)
+
+    task = trial.task
+    decision = outcome.model.decision
+    advice = []
+    if isinstance(task, PassFail) and isinstance(decision, PassFailRule):
+        about["threshold"] = _describe_threshold(decision, task.classes[decision.normal])
+        advice = advice_on_inspection(scores, task, decision, bool(options.blend.pretrained))
+    elif isinstance(task, Classes):
+        training = TrainingFacts(
+            class_sizes=Counter(trial.train.labels),
+            options=options,
+            is_balanced=bool(recipe.head.balance),
+            min_recall=task.min_recall,
+            was_shrunk=prepared.was_shrunk,
+            was_cropped=prepared.was_cropped,
+        )
+        advice = advice_on_classes(scores, training)
         if outcome.predictions and scores["count"]:
-            split = {"split": "test"} if protocol.test and protocol.test.splits else {}
-            advice += advice_on_labels(outcome.predictions, paths, {**given, **split})
-    return {"near_duplicates": protocol.near_duplicates, "about": about, "advice": advice}
+            advice += advice_on_labels(outcome.predictions, audit_command)
+    return {"near_duplicates": images.near_duplicates, "about": about, "advice": advice}
 
 
-def _describe_threshold(rule: PassFail, normal: str) -> str:
+def _describe_threshold(rule: PassFailRule, normal: str) -> str:
     from scipy.special import betaincinv
 
     # The share beyond the k-th highest of n values has a beta distribution.
     rank = np.clip(rule.false_alarms * (rule.good_groups + 1), 1, rule.good_groups)
-    most = betaincinv(rank, rule.good_groups + 1 - rank, 0.95)
+    upper_bound = betaincinv(rank, rule.good_groups + 1 - rank, 0.95)
     finds = f"to find {rule.recall:.0%} of the faults, and " if rule.recall else ""
     return (
-        f"set {finds}so that {rule.false_alarms:.1%} of new {normal!r} images fail; with "
-        f"{rule.good_groups:,} held-out images or groups to go by, the true share is "
-        f"very likely under {most:.0%}"
+        f"set {finds}so that {rule.false_alarms:.1%} of new {normal!r} images fail. It rests on "
+        f"{rule.good_groups:,} good images or groups, so the real rate could be as high as "
+        f"{upper_bound:.0%}"
     )
 
 
 def _describe_images(images: Dataset) -> str:
-    labels, classes = encode_labels(images.labels)
-    sizes = np.bincount(labels)
-    span = f"{sizes.min():,}" + (f" to {sizes.max():,}" if sizes.max() > sizes.min() else "")
-    classed = f"in {len(classes):,} classes of {span}"
-    if len(classes) == 1:
-        classed = f"that all count as {classes[0]!r}"
-    read = f"{len(images):,} images {classed}, from {images.name}"
-    if (reading := images.sources[0].reading) not in ("", "class"):
-        read += f" ({reading})"
-    return read + (f"; skipped {len(images.skipped):,}" if images.skipped else "")
+    sizes = Counter(images.labels)
+    if len(sizes) == 1:
+        classes = f"that all count as {images.labels[0]!r}"
+    else:
+        smallest = min(sizes.values())
+        largest = max(sizes.values())
+        span = f"{smallest:,} to {largest:,}" if largest > smallest else f"{smallest:,}"
+        classes = f"in {len(sizes):,} classes of {span}"
+
+    text = f"{len(images):,} images {classes}, from {images.name}"
+    folder_levels = images.sources[0].reading
+    if folder_levels not in ("", "class"):
+        text += f" ({folder_levels})"
+    if images.skipped:
+        text += f"; skipped {len(images.skipped):,}"
+    return text
 
 
-def _describe_plan(images: Dataset, plan: Plan) -> Preparation:
-    """By the largest size at which any branch sees the images."""
-    shrinks = [b.settings.shrink for b in plan.branches if b.family.reads_originals]
-    sizes = [b.size for b in plan.branches if not b.family.reads_originals]
-    size = min(max(sizes, default=plan.preprocessing.size), plan.preprocessing.size)
-    prepared = _describe_preparation(images, replace(plan.preprocessing, size=size))
+def _describe_branches(
+    images: Dataset, preprocessing: Preprocessing, branches: list[Branch]
+) -> Preparation:
+    """Describe the largest size at which any branch sees the images."""
+    shrinks = [branch.settings.shrink for branch in branches if branch.family.reads_originals]
+    sizes = [branch.size for branch in branches if not branch.family.reads_originals]
+    size = min(max(sizes, default=preprocessing.size), preprocessing.size)
+    prepared = _describe_preprocessing(images, replace(preprocessing, size=size))
     if not shrinks:
         return prepared
     scale = f"1/{min(shrinks)} of each side" if min(shrinks) > 1 else "full size"
     text = f"whole, window by window, at {scale}"
-    return Preparation(f"{text}; also {prepared.text}" if sizes else text, False, False)
+    if sizes:
+        text += f"; also {prepared.text}"
+    return Preparation(text, was_shrunk=False, was_cropped=False)
 
 
-def _describe_preparation(images: Dataset, preprocessing: Preprocessing) -> Preparation:
-    """From a sample of the images. A large JPEG counts at the size at which it was decoded."""
-    sizes = np.array([summary.size for summary in images.summaries])
-    factors = np.array(preprocessing.size) / sizes
-    steps, shrunk = [], bool((factors.max(axis=1) < 0.9).any())
+def _describe_preprocessing(images: Dataset, preprocessing: Preprocessing) -> Preparation:
+    """Describe what happens to a sample of the images. A large JPEG counts at its decoded size."""
+    factors = np.array(preprocessing.size) / [summary.size for summary in images.summaries]
+    steps = []
     if (factors != 1).any():
         steps.append("shrunk" if (factors < 1).any() else "enlarged")
-    if lost := cropped_share(images.summaries, preprocessing.size):
+    lost = cropped_share(images.summaries, preprocessing.size)
+    if lost:
         crop = f"cropped by up to {lost:.0%} of a side"
         steps.append({"crop": crop, "pad": "padded", "stretch": "stretched"}[preprocessing.fit])
+
     channels = preprocessing.channels
     colour = {1: "gray", 3: "colour"}.get(channels, f"{channels} channels")
-    done = f"({' and '.join(steps)})" if steps else "(neither shrunk nor cropped)"
-    text = f"as {show_size(preprocessing.size)} pixels in {colour} {done}"
-    return Preparation(text, shrunk, lost > 0 and preprocessing.fit == "crop")
+    changes = " and ".join(steps) or "neither shrunk nor cropped"
+    return Preparation(
+        f"as {show_size(preprocessing.size)} pixels in {colour} ({changes})",
+        was_shrunk=bool((factors.max(axis=1) < SHRUNK_SHARE).any()),
+        was_cropped=lost > 0 and preprocessing.fit == "crop",
+    )

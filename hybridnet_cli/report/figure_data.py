@@ -1,10 +1,9 @@
-"""What figures are drawn from: one of our files, and perhaps images or stores."""
+"""What figures are drawn from."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from os.path import realpath
-from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -12,104 +11,107 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.opening import limited
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features.extractor import Extractor
-from hybridnet_cli.learn.heads.evidence import Evidence
-from hybridnet_cli.learn.heads.model import Model
-from hybridnet_cli.pipeline.inputs import read_extractor, read_model
-from hybridnet_cli.pipeline.job import Job
-from hybridnet_cli.pipeline.scoring import predictions_to_score
-from hybridnet_cli.store import files
-from hybridnet_cli.store.predictions import read_preprocessing
-from hybridnet_cli.validation.predictions import Predictions
+from hybridnet_cli.features.extractor import Extractor, FeatureTable
+from hybridnet_cli.learn.model import Model
+from hybridnet_cli.tasks.base import Predictions
 
-MOST_IMAGES = 60
+MAX_IMAGES = 60  # in one figure
 
 
 class NothingToDraw(HybridNetError):
-    """The inputs are sound, but this figure needs others."""
+    """The inputs are valid, but this figure needs others."""
+
+    def __init__(self, name: str, needs: str, advice: str = "") -> None:
+        super().__init__(name, needs, advice)
+        self.name = name
+        self.needs = needs
+        self.advice = advice
+
+    def __str__(self) -> str:
+        message = f"{self.name}: this figure needs {self.needs}"
+        return f"{message}; {self.advice}" if self.advice else message
 
 
-@dataclass
+@dataclass(frozen=True)
 class FigureData:
-    """A part that is not set is read or computed when first used."""
+    """Whatever is at hand for drawing. A `require_` method fails if its part is missing."""
 
-    job: Job
-    file: Path
-    inputs: list[Path]  # images or stores
-    cross_validated: bool = False  # Then the predictions are not those of the model in `file`.
+    name: str  # of the model or file, for messages
+    extractor: Extractor | None = None
+    model: Model | None = None
+    preprocessing: Preprocessing | None = None  # how the model prepared the images
+    images: Dataset | None = None
+    features: FeatureTable | None = None
+    predictions: Predictions | None = None
+    cross_validated: bool = False  # If so, the predictions are not those of `model`.
+    seed: int = 0
+    limit: int | None = None  # how many images to draw, if not the figure's default
+    class_name: str | None = None  # the class of a heat map
 
-    def lacks(self, what: str) -> NothingToDraw:
-        return NothingToDraw(f"{self.file}: this figure needs {what}")
+    def with_extractor(self, extractor: Extractor) -> Self:
+        """Add an extractor, with its preprocessing."""
+        return replace(self, extractor=extractor, preprocessing=extractor.preprocessing)
 
-    @cached_property
-    def kind(self) -> str:
-        if "predictions" in vars(self) and not files.kind_of(self.file):  # a table
-            return "predictions"
-        with files.open_file(self.file) as file:
-            return files.read_header(file).kind
+    def with_model(self, model: Model) -> Self:
+        """Add a model, with its extractor."""
+        return replace(self.with_extractor(model.extractor), model=model)
 
-    @cached_property
-    def extractor(self) -> Extractor:
-        if self.kind == "predictions":
+    def lacks(self, needs: str, advice: str = "") -> NothingToDraw:
+        """Return the error that says what a figure needs."""
+        return NothingToDraw(self.name, needs, advice)
+
+    def require_extractor(self) -> Extractor:
+        """Return the extractor."""
+        if not self.extractor:
             raise self.lacks("an extractor, a store or a model, not predictions")
-        with files.open_with_extractor(self.file) as file:
-            return read_extractor(file)
+        return self.extractor
 
-    @cached_property
-    def preprocessing(self) -> Preprocessing | None:
-        if self.kind != "predictions":
-            return self.extractor.preprocessing
-        return read_preprocessing(self.file) if files.kind_of(self.file) else None
-
-    @cached_property
-    def model(self) -> Model | None:
-        if self.kind != "model":
-            return None
-        with files.open_file(self.file) as file:
-            return read_model(file)
-
-    @cached_property
-    def evidence(self) -> Evidence:
+    def require_explaining_model(self) -> Model:
+        """Return the model, if it can give heat maps."""
         if not self.model:
             raise self.lacks("a model")
-        if lacking := (evidence := Evidence(self.extractor, self.model)).lacks:
-            raise self.lacks(lacking)
-        return evidence
+        if self.model.lacks_for_heat_maps:
+            raise self.lacks(self.model.lacks_for_heat_maps)
+        return self.model
 
-    @cached_property
-    def images(self) -> Dataset:
-        if not self.inputs or files.kind_of(self.inputs[0]):
-            raise self.lacks("images too; name them after the file")
-        job = self.job.reading_as(self.preprocessing) if self.preprocessing else self.job
-        return job.open(self.inputs, "test")
+    def require_images(self) -> Dataset:
+        """Return the images."""
+        if self.images is None:
+            raise self.lacks("images too", "name them after the file")
+        return self.images
 
-    @cached_property
-    def predictions(self) -> Predictions:
-        if self.kind == "predictions":
-            return predictions_to_score(self.job, [self.file], None).predictions
-        if self.kind == "model" and self.inputs:
-            return predictions_to_score(self.job, self.inputs, self.file).predictions
-        raise self.lacks("predictions, or a model and then images")
+    def require_features(self) -> FeatureTable:
+        """Return the features of the images or stores."""
+        extractor = self.require_extractor()
+        if self.features is None:
+            raise self.lacks("a store, or images", "name them after the file")
+        if self.features.images is not None:
+            self.features.images.require_scale(extractor.preprocessing, checked_later=True)
+        return self.features
 
-    @property
-    def scored_inputs(self) -> list[Path]:
-        if not self.inputs and self.kind != "features":
-            raise self.lacks("a store, or this file and then images or stores")
-        return self.inputs or [self.file]
+    def require_predictions(self) -> Predictions:
+        """Return the predictions."""
+        if not self.predictions:
+            raise self.lacks("predictions", "give a file of them, or a model and then images")
+        return self.predictions
 
-    def sample_images(self, usual: int) -> tuple[Dataset, list[str]]:
-        """A sample of the images, and a title for each."""
-        count = min(MOST_IMAGES, self.job.given.get("limit", usual))
-        sample = self.images[limited(self.images.labels, count, self.job.seed)]
-        sample.require_scale(self.extractor.preprocessing)
-        names = zip(sample.labels, sample.ids(), strict=True)
-        return sample, [label or name for label, name in names]
+    def sample_images(self, default_count: int) -> tuple[Dataset, list[str]]:
+        """Return a sample of the images, and a title for each."""
+        preprocessing = self.require_extractor().preprocessing
+        images = self.require_images()
+        count = min(MAX_IMAGES, self.limit or default_count)
+        sample = images[limited(images.labels, count, self.seed)]
+        sample.require_scale(preprocessing)
+        titles = [label or name for label, name in zip(sample.labels, sample.ids(), strict=True)]
+        return sample, titles
 
-    def predicted_images(self, rows: Iterable[int]) -> Dataset:
-        """The images of these rows of the predictions, however their paths are written."""
-        places = {realpath(name): place for place, name in enumerate(self.images.ids())}
-        names = [self.predictions.ids[row] for row in rows]
-        if missing := [name for name in names if realpath(name) not in places]:
-            where = self.images.name
-            raise HybridNetError(f"{where}: it lacks {missing[0]}, which {self.file} names")
-        return self.images[np.array([places[realpath(name)] for name in names], int)]
+    def predicted_images(self, indices: Iterable[int]) -> Dataset:
+        """Return the images of these predictions, however their paths are written."""
+        images = self.require_images()
+        positions = {realpath(name): position for position, name in enumerate(images.ids())}
+        ids = self.require_predictions().ids
+        names = [ids[index] for index in indices]
+        for name in names:
+            if realpath(name) not in positions:
+                raise HybridNetError(f"{images.name}: it lacks {name}, which {self.name} names")
+        return images[np.array([positions[realpath(name)] for name in names], int)]

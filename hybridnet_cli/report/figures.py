@@ -1,7 +1,9 @@
-"""Each kind of figure, drawn from one of our files and perhaps from images or stores."""
+"""Each kind of figure that `plot` and the report can draw."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +12,11 @@ from threadpoolctl import threadpool_limits
 from hybridnet_cli.data.opening import limited
 from hybridnet_cli.data.resampling import resampled
 from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.features.gram import gram_of_rows
 from hybridnet_cli.features.pixels import Pixels
-from hybridnet_cli.learn.heads.model import NO_PROBABILITIES
-from hybridnet_cli.pipeline.inputs import open_input
-from hybridnet_cli.pipeline.pairs import pair_scores
+from hybridnet_cli.learn.model import NO_PROBABILITIES
 from hybridnet_cli.report import charts, galleries
 from hybridnet_cli.report.charts import Figure, shortened
 from hybridnet_cli.report.figure_data import FigureData
@@ -23,145 +24,184 @@ from hybridnet_cli.report.heatmaps import heatmap
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.threads import collect, thread_count
 from hybridnet_cli.settings.fields import Size
-from hybridnet_cli.store import files
-from hybridnet_cli.validation.metrics import fault_leads, pass_fail, reliability_bins, score
+from hybridnet_cli.settings.images import ImageSettings
+from hybridnet_cli.tasks import class_metrics
+from hybridnet_cli.tasks.pass_fail import fault_margins, pass_fail_metrics
 
-MOST_FILTERS, MOST_RESPONSES, MOST_MISTAKES = 64, 27, 24
-USUAL_POINTS, USUAL_PAIRS, USUAL_OVERLAYS = 1000, 24, 6
-EMBEDDED_AXES = 50
+# How much one figure shows, so that it stays legible.
+MAX_FILTERS = 64
+MAX_RESPONSES = 27
+MAX_MISTAKES = 24
+DEFAULT_POINTS = 1000
+DEFAULT_PAIRS = 24
+DEFAULT_OVERLAYS = 6
+# t-SNE starts from this many principal components.
+TSNE_COMPONENTS = 50
 
 
 def filters(data: FigureData) -> Figure:
-    banks = {
-        f"{names[view]}, layer {number}": bank
-        for (family, names, _), *_ in data.extractor.blend.sharing
-        for view, layers in family.filter_banks().items()
-        for number, bank in enumerate(layers, 1)
-    }
+    """Draw the filters of every layer."""
+    banks = {}
+    for first, *_ in data.require_extractor().blend.sharing:
+        for view, layers in first.family.filter_banks().items():
+            for number, bank in enumerate(layers, 1):
+                banks[f"{first.names[view]}, layer {number}"] = bank
     if not banks:
         raise data.lacks("an extractor that has learned something")
-    return galleries.mosaics(_first(banks, MOST_FILTERS), "Filters")
+    return galleries.mosaics(_truncated(banks, MAX_FILTERS), "Filters")
 
 
 def responses(data: FigureData) -> Figure:
-    extractor = data.extractor
-    pixels = Pixels(data.images[:1], extractor.preprocessing)
+    """Draw the first layer's responses to the first image."""
+    extractor = data.require_extractor()
+    image = data.require_images()[:1]
+    pixels = Pixels(image, extractor.preprocessing)
     maps: dict[str, Array] = {}
-    for (family, names, _), *_ in extractor.blend.sharing:
-        first_maps = family.first_maps(family.branch.prepare(pixels.source(family.branch)))
-        maps |= {names[view]: images for view, images in first_maps.items()}
+    for first, *_ in extractor.blend.sharing:
+        branch = first.family.branch
+        first_maps = first.family.first_maps(branch.prepare(pixels.source(branch)))
+        maps |= {first.names[view]: images for view, images in first_maps.items()}
     if not maps:
         raise data.lacks("filters, not an encoder")
-    maps = {"image": data.images[:1].load(extractor.preprocessing)} | maps
-    return galleries.mosaics(_first(maps, MOST_RESPONSES), "Responses of layer 1")
+    maps = {"image": image.load(extractor.preprocessing)} | maps
+    return galleries.mosaics(_truncated(maps, MAX_RESPONSES), "Responses of layer 1")
 
 
-def _first(sets: dict[str, Array], most: int) -> dict[str, Array]:
-    return {
-        name + (f": {most} of {len(images)}" if len(images) > most else ""): images[:most]
-        for name, images in sets.items()
-    }
+def _truncated(sets: dict[str, Array], limit: int) -> dict[str, Array]:
+    """Keep the first images of each set, and say so in its title."""
+    truncated = {}
+    for name, images in sets.items():
+        title = f"{name}: {limit} of {len(images)}" if len(images) > limit else name
+        truncated[title] = images[:limit]
+    return truncated
 
 
 def confusion(data: FigureData) -> Figure:
-    scores = score(data.predictions)
+    """Draw the confusion matrix."""
+    predictions = data.require_predictions()
+    scores = predictions.task.metrics(predictions)
+    if not scores.get("confusion"):
+        raise data.lacks("labelled images")
     return charts.confusion(np.array(scores["confusion"]), scores["classes"])
 
 
 def tradeoff(data: FigureData) -> Figure:
+    """Draw the faults found against the false alarms, for every threshold."""
     from sklearn.metrics import roc_curve
 
-    predictions = data.predictions.select(np.flatnonzero(data.predictions.truth))
-    if not predictions.normal or (scores := pass_fail(predictions))["auc"] is None:
+    predictions = data.require_predictions().labelled()
+    scores = pass_fail_metrics(predictions) if predictions.normal else None
+    if not scores or scores["auc"] is None:
         raise data.lacks("good and faulty images, and a model with a good class, from --normal")
-    faulty = np.array(predictions.truth, object) != predictions.normal
-    false_alarms, recalls, _ = roc_curve(faulty, fault_leads(predictions))
+    is_faulty = np.array(predictions.truth, object) != predictions.normal
+    false_alarms, recalls, _ = roc_curve(is_faulty, fault_margins(predictions))
     return charts.tradeoff(false_alarms, recalls, scores)
 
 
 def mistakes(data: FigureData) -> Figure:
-    images, predictions = data.images, data.predictions
-    wrong, guesses = predictions.mistakes(), predictions.labels
-    worst, shown = wrong[:MOST_MISTAKES], np.empty((0, 1, 1, 1))
-    if len(worst):
-        preprocessing = data.preprocessing or images.preprocessing({"fit": "pad"})
-        shown = data.predicted_images(wrong)[:MOST_MISTAKES].load(preprocessing)
-    titles = [
-        f"{shortened(Path(predictions.ids[row]).name)}\n{shortened(predictions.truth[row])}\n"
-        f"→ {shortened(guesses[row])}"
-        for row in worst
-    ]
-    heading = f"The {len(worst)} surest of {len(wrong):,} mistakes"
-    heading += ", as the model saw them" if data.preprocessing else ""
-    return galleries.gallery(shown, titles, heading if titles else "No mistakes")
+    """Draw the images of the most confident mistakes."""
+    images = data.require_images()
+    predictions = data.require_predictions()
+    wrong = predictions.mistakes()
+    if not len(wrong):
+        return galleries.gallery(np.empty((0, 1, 1, 1)), [], "No mistakes")
+
+    worst = wrong[:MAX_MISTAKES]
+    preprocessing = data.preprocessing or images.preprocessing(ImageSettings(fit="pad"))
+    pixels = data.predicted_images(wrong)[:MAX_MISTAKES].load(preprocessing)
+    labels = predictions.labels
+    titles = []
+    for index in worst:
+        name = shortened(Path(predictions.ids[index]).name)
+        titles.append(
+            f"{name}\n{shortened(predictions.truth[index])}\n→ {shortened(labels[index])}"
+        )
+    heading = f"The {len(worst)} most confident of {len(wrong):,} mistakes"
+    if data.preprocessing:
+        heading += ", as the model saw them"
+    return galleries.gallery(pixels, titles, heading)
 
 
 def reliability(data: FigureData) -> Figure:
-    if data.predictions.probabilities is None or not data.predictions.answered.any():
+    """Draw the accuracy of the labels against their probability."""
+    predictions = data.require_predictions()
+    if predictions.probabilities is None or not predictions.answered.any():
         raise data.lacks(f"probabilities, and {NO_PROBABILITIES}")
-    return charts.reliability(*reliability_bins(data.predictions))
+    if not predictions.has_truth.any():
+        raise data.lacks("labelled images")
+    return charts.reliability(*class_metrics.reliability(predictions))
 
 
 def attention(data: FigureData) -> Figure:
+    """Draw the attention weights over some images."""
     model = data.model
-    if not model or not hasattr(model.head, "attention"):
+    if not model or not model.has_attention:
         raise data.lacks("a model from train-attn")
-    extractor, (images, titles) = data.extractor, data.sample_images(USUAL_OVERLAYS)
-    weights = model.head.attention(model.first_copy(extractor.transform(images)))
+    extractor = model.extractor
+    images, titles = data.sample_images(DEFAULT_OVERLAYS)
+    weights = model.attention(extractor.transform(images))
     pixels = images.load(replace(extractor.preprocessing, contrast="none"))
-    cover = {
-        view: _coverage(family if weights[view].shape[1] > 1 else None, pixels.shape[2:])
-        for family, names, _ in extractor.blend.members
-        for view in names.values()
-    }
-    return galleries.overlays(pixels, titles, weights, cover)
+
+    coverage = {}
+    for member in extractor.blend.members:
+        for view in member.names.values():
+            has_cells = weights[view].shape[1] > 1
+            coverage[view] = _coverage(member.family if has_cells else None, pixels.shape[2:])
+    return galleries.overlays(pixels, titles, weights, coverage)
 
 
 def _coverage(family: Family | None, size: Size) -> Array:
-    """cells × H × W: where a family's cells lie at this size, or else one cell for everything."""
-    if (shares := family.coverage() if family else None) is None:
+    """Return cells × H × W: where a family's cells lie, or else one cell that covers everything."""
+    shares = family.coverage() if family else None
+    if shares is None:
         return np.ones((1, *size))
     shares = resampled(shares[:, None], size)[:, 0]
     return shares / shares.sum(axis=(1, 2), keepdims=True).clip(1e-20)
 
 
 def tsne(data: FigureData) -> Figure:
+    """Draw a map in which images with similar features lie close together."""
     from sklearn.decomposition import KernelPCA
     from sklearn.manifold import TSNE
 
-    job, layout, model = data.job, data.extractor.layout, data.model
-    with (
-        files.open_with_extractor(data.file) as file,
-        open_input(job, data.scored_inputs, file) as source,
-    ):
-        rows = limited(source.labels, job.given.get("limit", USUAL_POINTS), job.seed)
-        features = collect(source.features, rows, source.batch, "reading features")
-    if model and hasattr(model.head, "fused"):
-        fused = model.head.fused(model.first_copy(features)).astype(float)
-        gram, what = fused @ fused.T, "the head's last hidden layer"
+    table = data.require_features()
+    labels = table.samples.labels
+    indices = limited(labels, data.limit or DEFAULT_POINTS, data.seed)
+    features = collect(table.features.read, indices, table.batch, "reading features")
+    if data.model and hasattr(data.model.head, "fused"):
+        hidden = data.model.head.fused(data.model.unaugmented_inputs(features)).astype(float)
+        gram = hidden @ hidden.T
+        heading = "t-SNE of the head's last hidden layer"
     else:
-        gram, what = gram_of_rows(features, layout), "the features"
-    if len(rows) < 4 or np.ptp(gram) < 1e-5 * gram.max():
+        gram = gram_of_rows(features, table.features.layout)
+        heading = "t-SNE of the features"
+    count = len(indices)
+    if count < 4 or np.ptp(gram) < 1e-5 * gram.max():
         raise data.lacks("at least four images that differ")
-    axes = KernelPCA(min(EMBEDDED_AXES, len(rows)), kernel="precomputed", eigen_solver="dense")
-    embed = TSNE(perplexity=min(30, (len(rows) - 1) / 3), random_state=job.seed)
+
+    pca = KernelPCA(min(TSNE_COMPONENTS, count), kernel="precomputed", eigen_solver="dense")
+    embedding = TSNE(perplexity=min(30, (count - 1) / 3), random_state=data.seed)
     with threadpool_limits({"blas": 1, "openmp": thread_count()}):
-        points = embed.fit_transform(axes.fit_transform(gram))
-    return charts.embedding(points, *encode_labels(source.labels[rows]), f"t-SNE of {what}")
+        points = embedding.fit_transform(pca.fit_transform(gram))
+    class_indices, classes = encode_labels(labels[indices])
+    return charts.embedding(points, class_indices, classes, heading)
 
 
 def curves(data: FigureData) -> Figure:
-    encoder = data.extractor.blend.families[0].notes
-    head = getattr(data.model and data.model.head, "notes", {})
-    parts = ("encoder", encoder), ("head", head)
-    if not (losses := {name: notes["losses"] for name, notes in parts if notes.get("losses")}):
+    """Draw the training loss of an encoder or a neural head."""
+    notes = {"encoder": data.require_extractor().blend.families[0].notes}
+    if data.model:
+        notes["head"] = data.model.head_parameters.settings
+    losses = {part: values["losses"] for part, values in notes.items() if values.get("losses")}
+    if not losses:
         raise data.lacks("something trained in epochs: an encoder, or an attention or MLP head")
     return charts.curves(losses)
 
 
 def mapping(data: FigureData) -> Figure:
-    extractor = data.extractor
-    images, titles = data.sample_images(USUAL_PAIRS)
+    """Draw an encoder's inputs beside its outputs."""
+    extractor = data.require_extractor()
+    images, titles = data.sample_images(DEFAULT_PAIRS)
     outputs = extractor.blend.families[0].reconstruct(extractor.transform(images))
     if outputs is None:
         raise data.lacks("an encoder from train-encoder, not filters")
@@ -170,7 +210,12 @@ def mapping(data: FigureData) -> Figure:
 
 
 def roc(data: FigureData) -> Figure:
-    return charts.roc(pair_scores(data.job, data.scored_inputs, data.file))
+    """Draw the ROC curve of verification."""
+    from hybridnet_cli.learn.verification import verification_scores
+
+    table = data.require_features()
+    trained = data.model.task.classes if data.model else data.require_extractor().trained_classes
+    return charts.roc(verification_scores(table, trained, data.limit, data.seed))
 
 
 FIGURES: dict[str, Callable[[FigureData], Figure]] = {
@@ -187,3 +232,20 @@ FIGURES: dict[str, Callable[[FigureData], Figure]] = {
     "mapping": mapping,
     "roc": roc,
 }
+FROM_PREDICTIONS = "tradeoff", "confusion", "mistakes", "reliability"
+
+
+def draw(kind: str, data: FigureData) -> Figure:
+    """Draw a kind of figure. A notebook can show it, though pyplot knows nothing of it."""
+    if kind not in FIGURES:
+        raise SettingsError(f"the kind of plot must be one of {', '.join(FIGURES)}, not {kind!r}")
+    figure = FIGURES[kind](data)
+    vars(figure)["_repr_png_"] = partial(encoded, figure, "png")
+    return figure
+
+
+def encoded(figure: Figure, file_format: str) -> bytes:
+    """Return a figure as the content of a PNG, SVG or PDF file."""
+    content = BytesIO()
+    figure.savefig(content, format=file_format)
+    return content.getvalue()

@@ -19,12 +19,13 @@ MOST_LISTED = 200
 
 
 def add_mistakes(page: Page, data: FigureData) -> None:
-    ids, truth, labels = data.predictions.ids, data.predictions.truth, data.predictions.labels
+    predictions = data.require_predictions()
+    ids, truth, labels = predictions.ids, predictions.truth, predictions.labels
     page.text("h2", "Mistakes")
-    if unanswered := np.flatnonzero(~data.predictions.answered).tolist():
+    if unanswered := np.flatnonzero(~predictions.answered).tolist():
         names = some_of([ids[row] for row in unanswered], 20)
         page.text("p", f"Images that got no label: {len(unanswered):,} ({names}).")
-    if not len(wrong := data.predictions.mistakes()):
+    if not len(wrong := predictions.mistakes()):
         return page.text("p", "The model gave no image a wrong label.")
     # Classes take turns, so that a rare class's mistakes are listed too.
     ranks = ranks_in_order(encode_labels(truth)[0][wrong], np.arange(len(wrong)))[0]

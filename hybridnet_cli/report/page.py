@@ -7,13 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from html import escape, unescape
 from io import BytesIO
-from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-
-from hybridnet_cli.runtime.progress import log
-from hybridnet_cli.store.atomic import write_bytes
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
@@ -89,10 +85,9 @@ class Page:
         yield
         self.parts.append("</details>")
 
-    def save(self, path: Path) -> None:
-        html = "\n".join([*self.parts, "</html>\n"])
-        write_bytes(path, [html.encode(errors="backslashreplace")])
-        log.info(f"wrote {path}")
+    def html(self) -> str:
+        """Return the whole page."""
+        return "\n".join([*self.parts, "</html>\n"])
 
 
 def isolated(name: str) -> str:

@@ -2,9 +2,11 @@
 
 from typing import Any, cast
 
-from hybridnet_cli.validation.predictions import ANOMALY
+import numpy as np
+
+from hybridnet_cli.runtime.text import html_table
+from hybridnet_cli.tasks.pass_fail import ANOMALY
 from hybridnet_cli.validation.results import PassFailScores, Scores
-from hybridnet_cli.validation.text import html_table
 
 CLASS_COLUMNS = ["class", "images", "precision", "recall", "specificity"]
 
@@ -126,6 +128,21 @@ def class_rows(scores: Scores) -> list[list[str]]:
         shares = row["precision"], row["recall"], row["specificity"]
         rows.append([row["label"], str(row["count"]), *map(percent, shares)])
     return rows
+
+
+def commonest_confusion(scores: Scores) -> str | None:
+    """Describe the mistake that was made most often, if any was made."""
+    mistakes = np.array(scores["confusion"])
+    np.fill_diagonal(mistakes, 0)
+    if not mistakes.any():
+        return None
+    true_index, predicted_index = np.unravel_index(mistakes.argmax(), mistakes.shape)
+    names = scores["classes"]
+    total = scores["per_class"][true_index]["count"]
+    return (
+        f"{mistakes.max()} of {total} images of {names[true_index]!r} were taken for "
+        f"{names[predicted_index]!r}"
+    )
 
 
 class NotebookScores(dict[str, Any]):

@@ -1,60 +1,74 @@
-"""Which settings each command takes, and the order in which their sources count."""
+"""Which settings each command takes, and how flags, a config file and a preset are combined."""
 
 import difflib
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.settings import effort, encoder, general, heads, labelling, sources
+from hybridnet_cli.settings import encoder, general, heads, network, results, sources, tasks
 from hybridnet_cli.settings.families import FAMILIES
 from hybridnet_cli.settings.fields import Settings, flag, parse
-from hybridnet_cli.settings.general import JobSettings, PresetSettings, ShardSettings
-from hybridnet_cli.settings.network import BlendSettings, NetworkSettings, branch_pairs
+from hybridnet_cli.settings.general import (
+    DeviceSettings,
+    JobSettings,
+    MemorySettings,
+    PresetSettings,
+    ShardSettings,
+    WorkdirSettings,
+)
+from hybridnet_cli.settings.images import ImageSettings
+from hybridnet_cli.settings.network import NetworkSettings, branch_pairs
 from hybridnet_cli.settings.presets import PRESETS
-from hybridnet_cli.settings.training import DeviceSettings
 
 _READING = sources.SourceSettings, DeviceSettings, JobSettings
 _APPLYING = sources.SourceSettings, sources.ScaleSettings, DeviceSettings, JobSettings
-_FILTERS = PresetSettings, NetworkSettings, BlendSettings, general.ImageSettings
-_LEARNING = sources.SourceSettings, DeviceSettings, general.MemorySettings, JobSettings
-_ENCODER = encoder.EncoderSettings, encoder.EncoderSources
-_TRAINING = sources.GroupSettings, general.MemorySettings, JobSettings
-_ANSWERS = general.ColumnSettings, general.RejectSettings, general.ClassifySettings
+_FILTERS = PresetSettings, NetworkSettings, network.BlendSettings, ImageSettings
+_LEARNING = sources.SourceSettings, DeviceSettings, MemorySettings, JobSettings
+_ENCODER = encoder.EncoderSettings, encoder.IdealSettings, sources.UnlabelledSettings
+_TRAINING = tasks.RecallSettings, sources.GroupSettings, MemorySettings, JobSettings
+_LABELLING = results.ReportSettings, network.PretrainedSettings, WorkdirSettings, *_READING
 
 # Each command's groups of settings, in the order of its help.
 GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "learn-filters": (*_FILTERS, *_LEARNING),
-    "train-encoder": (*_ENCODER, PresetSettings, general.ImageSettings, *_READING),
+    "train-encoder": (*_ENCODER, PresetSettings, ImageSettings, *_READING),
     "extract": (ShardSettings, general.ExtractSettings, *_APPLYING),
     "merge": (JobSettings,),
     "export": (sources.LimitSettings, JobSettings),
-    "dump": (general.DumpSettings, general.ColumnSettings, JobSettings),
+    "dump": (results.DumpSettings, results.ColumnSettings, JobSettings),
     "train-svm": (heads.SvmSettings, *_TRAINING),
     "train-attn": (heads.AttentionSettings, PresetSettings, DeviceSettings, *_TRAINING),
     "train-knn": (heads.KnnSettings, *_TRAINING),
     "train-mlp": (heads.MlpSettings, DeviceSettings, *_TRAINING),
-    "plot": (general.PlotSettings, *_APPLYING),
-    "classify": (*_ANSWERS, ShardSettings, *_APPLYING),
-    "evaluate": (
-        general.TopSettings,
-        heads.NormalSettings,
-        general.RejectSettings,
-        general.PairSettings,
-        general.ReportSettings,
+    "plot": (results.PlotSettings, *_APPLYING),
+    "classify": (
+        results.ColumnSettings,
+        results.PredictSettings,
+        results.CountSettings,
+        ShardSettings,
         *_APPLYING,
     ),
-    "audit": (labelling.LabellingSettings, *_READING),
-    "suggest": (labelling.SuggestSettings, labelling.LabellingSettings, *_READING),
-    "tune": (effort.TuneSettings, *_FILTERS, *_LEARNING),
+    "evaluate": (
+        results.TopSettings,
+        tasks.NormalSettings,
+        results.RejectSettings,
+        results.PairSettings,
+        results.ReportSettings,
+        *_APPLYING,
+    ),
+    "audit": _LABELLING,
+    "suggest": (results.SuggestSettings, sources.UnlabelledSettings, *_LABELLING),
+    "tune": (network.EffortSettings, *_FILTERS, *_LEARNING),
     "run": (
-        general.ProtocolSettings,
-        heads.InspectionSettings,
-        effort.EffortSettings,
-        general.ReportSettings,
-        encoder.NetChoice,
+        WorkdirSettings,
+        results.ProtocolSettings,
+        tasks.TaskSettings,
+        network.EffortSettings,
+        results.ReportSettings,
+        network.NetChoice,
         *_FILTERS,
         *_LEARNING,
         sources.ScaleSettings,
@@ -66,7 +80,7 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
 
 
 def declared(command: str) -> dict[str, Field[Any]]:
-    """A command's settings by name. Of two with one name, the first group's stands."""
+    """Return a command's settings by name. If two of its groups share a name, the first counts."""
     by_name: dict[str, Field[Any]] = {}
     for group in GROUPS[command]:
         for setting in fields(group):
@@ -75,94 +89,93 @@ def declared(command: str) -> dict[str, Field[Any]]:
 
 
 def gather(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Checked settings: the arguments that are not None, over the config file, over the preset."""
-    known = declared(command)
+    """Combine a command's arguments with any config file and preset, and check every value.
 
-    def checked(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: parse(name, known[name].metadata["parser"], value)
-            for name, value in values.items()
-            if name in known and value is not None
-        }
+    An argument of None counts as not given. Arguments override the file, which overrides the
+    preset. The result has only the settings that one of them gives.
+    """
+    accepted = declared(command)
+    _refuse_unknown(arguments, accepted)
+    values = _parsed(arguments, accepted)
 
-    _refuse_unknown(arguments, known)
-    given = checked(arguments)
-    if path := given.pop("config", None):
-        config = _read_config(path)
+    config_path = values.pop("config", None)
+    if config_path:
+        config = _read_config(config_path)
         try:
-            given = checked(_without_overridden(config, given, known)) | given
+            values = _under(values, config, accepted)
         except SettingsError as error:
-            raise SettingsError(f"{path}: {error}") from None
-    preset = dict(PRESETS.get(given.pop("preset", ""), {}))
-    return checked(_without_overridden(preset, given, known)) | given
+            raise SettingsError(f"{config_path}: {error}") from None
+
+    preset = PRESETS.get(values.pop("preset", ""), {})
+    return _under(values, preset, accepted)
 
 
-def overridden_flags(arguments: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[str]:
-    """A warning for each network flag that no branch would use."""
-    if "branch" not in given and given.get("net") != "patches":
-        return
-    flags = [name for name, value in NetworkSettings.own(arguments).items() if value is not None]
-    branches = [branch_pairs(text) for text in given.get("branch") or [""]]
-    for name in flags:
-        users = [branch for branch in branches if name not in branch]
-        if not users:
-            yield f"{flag(name)} has no effect: every --branch sets its own"
-        elif name in ("num_filters", "smooth") and all(
-            branch.get("net", given.get("net")) == "patches" for branch in users
-        ):
-            yield f"{flag(name)} has no effect on the patch view"
-
-
-def as_flags(command: str, given: Mapping[str, Any]) -> list[str]:
-    """The flags from which `gather` gives these settings."""
-    known, words = declared(command), []
-    for name, value in given.items():
-        parser = known[name].metadata["parser"]
+def as_flags(command: str, values: Mapping[str, Any]) -> list[str]:
+    """Write settings as a command's flags. Those that the command does not take are left out."""
+    accepted = declared(command)
+    flags = []
+    for name, value in values.items():
+        if name not in accepted:
+            continue
+        parser = accepted[name].metadata["parser"]
         if isinstance(value, bool):
-            words.append(flag(name if value else f"no_{name}"))
+            flags.append(flag(name if value else f"no_{name}"))
         else:
-            words += [f"{flag(name)}={parser.show(v)}" for v in (value if parser.many else [value])]
-    return words
+            items = value if parser.repeatable else [value]
+            flags += [f"{flag(name)}={parser.show(item)}" for item in items]
+    return flags
+
+
+def _parsed(values: Mapping[str, Any], accepted: Mapping[str, Field[Any]]) -> dict[str, Any]:
+    return {
+        name: parse(name, accepted[name].metadata["parser"], value)
+        for name, value in values.items()
+        if name in accepted and value is not None
+    }
+
+
+def _under(
+    values: dict[str, Any], defaults: Mapping[str, Any], accepted: Mapping[str, Field[Any]]
+) -> dict[str, Any]:
+    """Fill in the settings that `values` lacks from those of a config file or a preset."""
+    defaults = dict(defaults)
+
+    # One file serves every command, so its net may be one that only another command takes.
+    net = str(defaults.get("net"))
+    is_family = net in FAMILIES
+    if "net" in accepted and is_family and net not in accepted["net"].metadata["parser"].choices:
+        del defaults["net"]
+
+    defaults = _parsed(defaults, accepted)
+    overriding = NetworkSettings.entries_in(values)
+    if "branch" in defaults and overriding:
+        defaults["branch"] = tuple(_without(text, overriding) for text in defaults["branch"])
+    return defaults | values
+
+
+def _without(branch_text: str, names: Collection[str]) -> str:
+    """Remove these settings from the text of a --branch."""
+    pairs = branch_pairs(branch_text).items()
+    return ":".join(f"{name}={value}" for name, value in pairs if name not in names)
 
 
 def _read_config(path: str) -> dict[str, Any]:
+    """Read a TOML file. It may serve every command, so any command's settings are allowed."""
+    every_setting = {name for command in GROUPS for name in declared(command)}
     try:
-        return parse_config(path, Path(path).read_text("utf-8-sig"))
+        table = tomllib.loads(Path(path).read_text("utf-8-sig"))
+        values = {name.replace("-", "_"): value for name, value in table.items()}
+        _refuse_unknown(values, every_setting)
     except OSError as error:
         raise HybridNetError(f"{path}: {error.strerror}") from None
-    except UnicodeError as error:
-        raise SettingsError(f"{path}: {error}") from None
-
-
-def parse_config(path: str, text: str) -> dict[str, Any]:
-    """One file serves every command, so only a name that no command knows is refused."""
-    try:
-        values = {name.replace("-", "_"): value for name, value in tomllib.loads(text).items()}
-        _refuse_unknown(values, {name: None for command in GROUPS for name in declared(command)})
-    except (SettingsError, tomllib.TOMLDecodeError) as error:
+    except (UnicodeError, SettingsError, tomllib.TOMLDecodeError) as error:
         raise SettingsError(f"{path}: {error}") from None
     return values
 
 
-def _without_overridden(
-    config: dict[str, Any], given: Mapping[str, Any], known: Mapping[str, Field[Any]]
-) -> dict[str, Any]:
-    """A file or preset without another command's net, or the parts of branches that are given."""
-    net = str(config.get("net"))
-    if "net" in known and net in FAMILIES and net not in known["net"].metadata["parser"].words:
-        del config["net"]
-    if "branch" in config and "branch" in known and (names := NetworkSettings.own(given)):
-        texts = parse("branch", known["branch"].metadata["parser"], config["branch"])
-        config["branch"] = [
-            ":".join(f"{k}={v}" for k, v in branch_pairs(text).items() if k not in names)
-            for text in texts
-        ]
-    return config
-
-
-def _refuse_unknown(values: Mapping[str, Any], known: Mapping[str, Any]) -> None:
-    for name in values:
-        if name not in known:
-            near = difflib.get_close_matches(name, known, 1)
-            hint = f"; did you mean {near[0]!r}?" if near else ""
+def _refuse_unknown(names: Collection[str], accepted: Collection[str]) -> None:
+    for name in names:
+        if name not in accepted:
+            similar = difflib.get_close_matches(name, accepted, 1)
+            hint = f"; did you mean {similar[0]!r}?" if similar else ""
             raise SettingsError(f"there is no setting {name!r}{hint}")

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from hybridnet_cli.settings.families import ENCODERS, FAMILIES
+from hybridnet_cli.settings.families import ENCODERS
 from hybridnet_cli.settings.fields import (
     FRACTION,
-    PATHS,
     SWITCH,
     Settings,
     choice,
@@ -19,28 +18,22 @@ from hybridnet_cli.settings.training import TrainingSettings
 
 @dataclass(frozen=True)
 class EncoderSettings(TrainingSettings):
+    """The shape of an encoder, and how it is trained."""
+
     net: str = setting(choice(*ENCODERS), "The encoder, or one of its baselines.", "discriminative")
     layers: tuple[int, ...] = setting(
-        listed(whole(1)), "Layer sizes; the narrowest is the code.", (400, 200, 64)
+        listed(whole(1)), "The sizes of the layers. The narrowest is the code.", (400, 200, 64)
     )
-    noise: float = setting(FRACTION, "The share of input pixels blanked in training.", 0.2)
-    stack: bool = setting(SWITCH, "Train the layers one at a time before all together.", False)
+    noise: float = setting(FRACTION, "The share of input pixels to blank during training.", 0.2)
+    stack: bool = setting(SWITCH, "Train the layers one at a time, and then all together.", False)
 
 
 @dataclass(frozen=True)
-class EncoderSources(Settings):
+class IdealSettings(Settings):
+    """The images that the Discriminative Encoder learns to map each class to."""
+
     ideal: tuple[str, ...] = setting(
         repeated("medoid|mean|CLASS=IMAGE"),
-        "What a class's images are mapped to; may be repeated. [default: mean]",
+        "The image that a class's images are mapped to; may be repeated. [default: mean]",
         (),
-    )
-    unlabelled: tuple[str, ...] = setting(
-        PATHS, "More images, without labels; may be repeated.", ()
-    )
-
-
-@dataclass(frozen=True)
-class NetChoice(Settings):
-    net: str = setting(
-        choice(*FAMILIES), "The kind of features; hybrid is pcanet and tfnet together.", "hybrid"
     )

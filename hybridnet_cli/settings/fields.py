@@ -1,151 +1,201 @@
-"""How a setting is declared and checked. A parser takes a flag's text or a Python value."""
+"""How a setting is declared and checked."""
 
 import operator
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from hybridnet_cli.errors import SettingsError
 
-Size = tuple[int, int]
+Size: TypeAlias = tuple[int, int]  # height and width
+PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Sequence[PathLike]
 
-LARGEST_WHOLE = 2**63 - 1
+MAX_INTEGER = 2**63 - 1
+MIN_BYTES = 2**20
 
 
 class Parser(NamedTuple):
-    metavar: str
-    expected: str
-    convert: Callable[[Any], Any]  # Raises ValueError or TypeError.
-    many: bool = False  # whether its flag may be repeated
-    show: Callable[[Any], str] = str  # A converted value as a flag's text.
-    words: tuple[str, ...] = ()  # for shell completion
+    """Converts a flag's text, or the equivalent Python value, to the value of a setting."""
+
+    metavar: str  # stands for the value in --help
+    expected: str  # describes a valid value in an error message
+    convert: Callable[[Any], Any]  # raises ValueError or TypeError for an invalid value
+    keyword_type: str = "Text"  # the type of its Python keyword, as keywords.py names it
+    repeatable: bool = False  # whether its flag may be given several times
+    show: Callable[[Any], str] = str  # turns a converted value back into a flag's text
+    choices: tuple[str, ...] = ()  # for shell completion
 
 
 def flag(name: str) -> str:
+    """Return the flag of a setting, such as `--min-recall` for `min_recall`."""
     return "--" + name.removesuffix("_").replace("_", "-")
 
 
 def parse(name: str, parser: Parser, value: Any) -> Any:
+    """Convert the value of the named setting, or raise an error that says what it must be."""
     try:
         return parser.convert(value)
     except (ValueError, TypeError, ArithmeticError):
         raise SettingsError(f"{flag(name)} must be {parser.expected}, not {value!r}") from None
 
 
-def setting(parser: Parser, text: str, default: Any = None, short: str | None = None) -> Any:
-    """A field of a settings class, with its help text."""
-    return field(default=default, metadata={"parser": parser, "help": text, "short": short})
+def setting(parser: Parser, help_text: str, default: Any = None, short: str | None = None) -> Any:
+    """Declare a field of a settings class. `short` is a flag of one letter, such as `-k`."""
+    return field(default=default, metadata={"parser": parser, "help": help_text, "short": short})
 
 
 def same_setting(group: type["Settings"], name: str) -> Any:
-    """A field that another settings class has already declared."""
+    """Reuse a field that another settings class has declared."""
     declared = group.__dataclass_fields__[name]
     return field(default=declared.default, metadata=declared.metadata)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """A group of settings, each checked when the group is made."""
+    """A group of related settings. Each value is converted and checked when the group is made."""
 
     def __post_init__(self) -> None:
         for declared in fields(self):
-            if (value := getattr(self, declared.name)) is not None:
+            value = getattr(self, declared.name)
+            if value is not None:
                 parsed = parse(declared.name, declared.metadata["parser"], value)
                 object.__setattr__(self, declared.name, parsed)
 
     @classmethod
-    def own(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The entries of `given` that belong to this group."""
-        return {f.name: given[f.name] for f in fields(cls) if f.name in given}
+    def entries_in(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the entries of `values` that are settings of this group."""
+        names = [declared.name for declared in fields(cls)]
+        return {name: values[name] for name in names if name in values}
 
     @classmethod
-    def pick(cls, given: Mapping[str, Any]) -> Self:
-        """This group as `given` has it, and otherwise at its defaults."""
-        return cls(**cls.own(given))
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        """Make this group from its entries in `values`. The other settings get their defaults."""
+        return cls(**cls.entries_in(values))
 
 
-def _require(condition: bool, value: Any) -> Any:
+def _require(condition: bool) -> None:
     if not condition:
         raise ValueError
-    return value
 
 
-def whole(least: int, most: int = LARGEST_WHOLE) -> Parser:
+def whole(minimum: int, maximum: int = MAX_INTEGER) -> Parser:
+    """Return a parser of whole numbers in this range, both ends included."""
+
     def convert(value: Any) -> int:
         number = int(value) if isinstance(value, str) else operator.index(value)
-        return _require(least <= number <= most, number)
+        _require(minimum <= number <= maximum)
+        return number
 
-    limit = "2^63 - 1" if most == LARGEST_WHOLE else f"{most:,}"
-    return Parser("N", f"a whole number from {least} to {limit}", convert)
+    limit = "2^63 - 1" if maximum == MAX_INTEGER else f"{maximum:,}"
+    return Parser("N", f"a whole number from {minimum} to {limit}", convert, "Integer")
 
 
 def choice(*names: str) -> Parser:
-    expected = "one of " + ", ".join(names)
-    return Parser("|".join(names), expected, lambda v: _require(v in names, v), words=names)
+    """Return a parser that accepts one of these names."""
+
+    def convert(value: Any) -> str:
+        _require(value in names)
+        return value
+
+    return Parser("|".join(names), "one of " + ", ".join(names), convert, choices=names)
 
 
 def listed(item: Parser, empty: bool = False) -> Parser:
+    """Return a parser of values that commas separate. With `empty`, it also accepts `none`."""
+
     def convert(value: Any) -> tuple[Any, ...]:
         if isinstance(value, str):
             value = [] if value in ("", "none") else value.split(",")
         items = value if hasattr(value, "__iter__") else [value]
-        return _require(empty or len(items) > 0, tuple(map(item.convert, items)))
+        _require(empty or len(items) > 0)
+        return tuple(map(item.convert, items))
 
     def show(values: tuple[Any, ...]) -> str:
         return ",".join(map(item.show, values)) or "none"
 
     expected = f"a list with commas, each {item.expected}"
-    return Parser(f"{item.metavar},...", expected, convert, show=show, words=item.words)
+    keyword_type = "Files" if item.keyword_type == "File" else "Several"
+    metavar = f"{item.metavar},..."
+    return Parser(metavar, expected, convert, keyword_type, show=show, choices=item.choices)
 
 
-def repeated(metavar: str, item: Callable[[Any], str] = str) -> Parser:
-    """For a flag that may be given several times: one value, or a list of them."""
+def repeated(metavar: str, convert_item: Callable[[Any], str] = str) -> Parser:
+    """Return a parser for a flag that may be given several times."""
 
     def convert(value: Any) -> tuple[str, ...]:
-        return tuple(map(item, value if isinstance(value, list | tuple) else [value]))
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(map(convert_item, items))
 
-    return Parser(metavar, "one value or a list", convert, many=True)
+    return Parser(metavar, "one value or a list", convert, "Several", repeatable=True)
+
+
+def show_size(size: tuple[int, ...]) -> str:
+    """Write a size or a shape as a flag takes it, such as `28x28`."""
+    return "x".join(map(str, size))
 
 
 def _sides(value: Any) -> tuple[int, ...]:
-    return listed(whole(1)).convert(value.lower().split("x") if isinstance(value, str) else value)
+    if isinstance(value, str):
+        value = value.lower().split("x")
+    return listed(whole(1)).convert(value)
 
 
 def _size(value: Any) -> Size:
     sides = _sides(value)
-    return _require(len(sides) <= 2, (sides[0], sides[-1]))
+    _require(len(sides) <= 2)
+    return sides[0], sides[-1]
 
 
 def _shape(value: Any) -> tuple[int, ...]:
     sides = _sides(value)
-    return _require(len(sides) in (2, 3), (*sides, 1)[:3])
+    _require(len(sides) in (2, 3))
+    return sides if len(sides) == 3 else (*sides, 1)
 
 
 def _bytes(value: Any) -> int:
     text = str(value).strip().upper().removesuffix("B").removesuffix("I")
     power = "KMGT".find(text[-1:]) + 1
-    return whole(2**20).convert(int(float(text[:-1] if power else text) * 1024**power))
+    number = float(text[:-1] if power else text)
+    return whole(MIN_BYTES).convert(int(number * 1024**power))
 
 
 def _shard(value: Any) -> tuple[int, int]:
-    index, count = listed(whole(0)).convert(value.split("/") if isinstance(value, str) else value)
-    return _require(index < count, (index, count))
+    if isinstance(value, str):
+        value = value.split("/")
+    index, count = listed(whole(0)).convert(value)
+    _require(index < count)
+    return index, count
 
 
-def show_size(size: tuple[int, ...]) -> str:
-    return "x".join(map(str, size))
+def _switch(value: Any) -> bool:
+    _require(value in (True, False))
+    return bool(value)
 
 
-BYTES = Parser("SIZE", "an amount such as 500M or 2G", _bytes)
-SHARD = Parser("I/N", "I/N, where I counts from 0 and is below N", _shard)
-SIZE = Parser("HxW", "a size such as 7 or 7x5", _size, show=show_size)
-SHAPE = Parser("HxW[xC]", "a shape such as 28x28 or 32x32x3", _shape, show=show_size)
-SWITCH = Parser("", "true or false", lambda v: _require(v in (True, False), bool(v)))
-TEXT = Parser("TEXT", "text", lambda v: _require(isinstance(v, str), v))
-PATH = Parser("PATH", "a path", os.fspath)
-PATHS = repeated("PATH", os.fspath)
-POSITIVE = Parser(
-    "X", "a number from 1e-20 to 1e20", lambda v: _require(1e-20 <= float(v) <= 1e20, float(v))
-)
-FRACTION = Parser("X", "at least 0 and below 1", lambda v: _require(0 <= float(v) < 1, float(v)))
+def _text(value: Any) -> str:
+    _require(isinstance(value, str))
+    return value
+
+
+def _positive(value: Any) -> float:
+    _require(1e-20 <= float(value) <= 1e20)
+    return float(value)
+
+
+def _fraction(value: Any) -> float:
+    _require(0 <= float(value) < 1)
+    return float(value)
+
+
+BYTES = Parser("SIZE", "an amount such as 500M or 2G", _bytes, "Number")
+SHARD = Parser("I/N", "I/N, where I counts from 0 and is below N", _shard, "Several")
+SIZE = Parser("HxW", "a size such as 7 or 7x5", _size, "Several", show=show_size)
+SHAPE = Parser("HxW[xC]", "a shape such as 28x28 or 32x32x3", _shape, "Several", show=show_size)
+SWITCH = Parser("", "true or false", _switch, "Switch")
+TEXT = Parser("TEXT", "text", _text)
+PATH = Parser("PATH", "a path", os.fspath, "File")
+PATHS = repeated("PATH", os.fspath)._replace(keyword_type="Files")
+POSITIVE = Parser("X", "a number from 1e-20 to 1e20", _positive, "Number")
+FRACTION = Parser("X", "at least 0 and below 1", _fraction, "Number")

@@ -1,8 +1,11 @@
-"""The flags that shape an extractor of filters."""
+"""Settings of the features: the networks of filters, and how they are combined."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from hybridnet_cli.settings.families import FILTER_NETS
+from hybridnet_cli.settings.encoder import EncoderSettings
+from hybridnet_cli.settings.families import FAMILIES, FILTER_NETS
 from hybridnet_cli.settings.fields import (
     FRACTION,
     PATH,
@@ -15,21 +18,27 @@ from hybridnet_cli.settings.fields import (
     setting,
     whole,
 )
+from hybridnet_cli.settings.images import ImageSettings
 
 AUGMENTS = ("mirror", "shift", "zoom", "turn")
+NET_HELP = "The kind of features; hybrid is pcanet and tfnet together."
 
 
 @dataclass(frozen=True)
 class NetworkSettings(Settings):
-    net: str = setting(
-        choice(*FILTER_NETS), "The kind of features; hybrid is pcanet and tfnet together.", "hybrid"
+    """The shape of one network of filters."""
+
+    net: str = setting(choice(*FILTER_NETS), NET_HELP, "hybrid")
+    num_filters: tuple[int, ...] = setting(listed(whole(1)), "How many filters each layer has.")
+    patch: tuple[Size, ...] = setting(
+        listed(SIZE), "The size of the filters in each layer, or one size for all."
     )
-    num_filters: tuple[int, ...] = setting(listed(whole(1)), "Filters in each layer.")
-    patch: tuple[Size, ...] = setting(listed(SIZE), "Filter size in each layer, or one for all.")
-    block: Size = setting(SIZE, "Size of the blocks in which codes are counted.")
+    block: Size = setting(SIZE, "The size of the blocks in which codes are counted.")
     overlap: float = setting(FRACTION, "How far neighbouring blocks overlap.", 0.5)
     pyramid: tuple[int, ...] = setting(
-        listed(whole(1), empty=True), "Pool blocks over these grids, such as 4,2,1, or none.", ()
+        listed(whole(1), empty=True),
+        "Pool the blocks over these grids, such as 4,2,1, or none.",
+        (),
     )
     smooth: int = setting(whole(1), "Average the maps between layers over N×N pixels.", 1)
     atoms: int = setting(
@@ -37,30 +46,39 @@ class NetworkSettings(Settings):
     )
 
 
-def branch_pairs(text: str) -> dict[str, str]:
-    """The text of a --branch, such as `size=32:num-filters=8,8`, as names and unparsed values."""
-    pairs = (pair.partition("=") for pair in text.split(":") if pair)
-    return {name.strip().replace("-", "_"): value for name, _, value in pairs}
+@dataclass(frozen=True)
+class NetChoice(Settings):
+    """The --net of `run`, which may name filters or an encoder."""
+
+    net: str = setting(choice(*FAMILIES), NET_HELP, "hybrid")
 
 
 @dataclass(frozen=True)
-class BlendSettings(Settings):
-    branch: tuple[str, ...] = setting(
-        repeated("NAME=VALUE:..."),
-        "One of several networks side by side, by what sets it apart, such as size=32:block=16. "
-        "May be repeated.",
-        (),
-    )
+class PretrainedSettings(Settings):
+    """The pretrained networks to use."""
+
     pretrained: tuple[str, ...] = setting(
         listed(PATH, empty=True)._replace(metavar="NAME,..."),
-        "Also use a pretrained network: slower, but often more accurate. Try dinov2-small. "
-        "(resnet18 is quicker, and suits inspection.) NAME may also be another ResNet, ViT or "
-        "DINOv2 of the Hugging Face hub, or a folder of one.",
+        "Also use a pretrained network, which is slower but often more accurate. Try dinov2-small, "
+        "or the quicker resnet18 for inspection. NAME may also be another ResNet, ViT or DINOv2 "
+        "on the Hugging Face hub, or a folder that holds one.",
+        (),
+    )
+
+
+@dataclass(frozen=True)
+class BlendSettings(PretrainedSettings):
+    """The networks that work side by side, and what is done with their features."""
+
+    branch: tuple[str, ...] = setting(
+        repeated("NAME=VALUE:..."),
+        "Add a network with these settings, such as size=32:block=16. Repeat it to use several "
+        "networks side by side.",
         (),
     )
     augment: tuple[str, ...] = setting(
         listed(choice(*AUGMENTS), empty=True),
-        "Also train on, and average over, such copies of each image; or none.",
+        "Also train on such copies of each image, and average the predictions over them.",
         (),
     )
     reduce: int = setting(
@@ -68,3 +86,45 @@ class BlendSettings(Settings):
         "Keep this many principal components of each image region; 0 keeps all features.",
         0,
     )
+
+
+@dataclass(frozen=True)
+class EffortSettings(Settings):
+    """How many of the candidate views are weighed."""
+
+    effort: int | None = setting(
+        whole(0),
+        "Try only the first N kinds of features (views). In run, 0 takes a single network. "
+        "[default: all, but in run 0 if a preset or a flag describes the network]",
+    )
+
+
+@dataclass(frozen=True)
+class FeatureOptions:
+    """Everything that a user has said about the features."""
+
+    image: ImageSettings = field(default_factory=ImageSettings)
+    blend: BlendSettings = field(default_factory=BlendSettings)
+    # The settings of `NetworkSettings` that hold for every branch. Each family chooses the others.
+    network: Mapping[str, Any] = field(default_factory=dict)
+    effort: int | None = None
+    encoder: EncoderSettings | None = None  # if the features are those of an encoder
+
+    @property
+    def weighs_views(self) -> bool:
+        """Whether the candidate views are weighed, as they are unless one network is described."""
+        if self.encoder:
+            return False
+        if self.effort is not None:
+            return self.effort > 0
+        describes_network = any(name != "net" for name in self.network)
+        return not describes_network and not self.blend.branch
+
+
+def branch_pairs(text: str) -> dict[str, str]:
+    """Split the text of a --branch, such as `size=32:num-filters=8,8`, into names and values."""
+    values = {}
+    for pair in filter(None, text.split(":")):
+        name, _, value = pair.partition("=")
+        values[name.strip().replace("-", "_")] = value
+    return values

@@ -1,4 +1,4 @@
-"""Named bundles of settings."""
+"""The presets: ready-made settings for the data sets of the papers."""
 
 from typing import Any
 
@@ -20,8 +20,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     ),
     "textures": dict(size=64, gray=True, num_filters=(8, 8), patch=5, block=64),
     "cifar10": _CIFAR,
-    "objects": _CIFAR
-    | dict(
+    "objects": dict(
+        _CIFAR,
         branch=[
             "net=pcanet:atoms=512",
             "net=patches:patch=3",

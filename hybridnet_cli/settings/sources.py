@@ -1,4 +1,4 @@
-"""Settings of reading images."""
+"""Settings of reading images, their labels and their groups."""
 
 import re
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Any
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.settings.fields import (
     PATH,
+    PATHS,
     POSITIVE,
     SHAPE,
     SWITCH,
@@ -20,33 +21,44 @@ from hybridnet_cli.settings.fields import (
     whole,
 )
 
-FACTOR = Parser("X", "a factor such as 255 or 1/255", lambda v: POSITIVE.convert(Fraction(v)))
 
-
-@dataclass(frozen=True)
-class LimitSettings(Settings):
-    limit: int | None = setting(whole(1), "Use a seeded sample of this size, stratified by label.")
+def _factor(value: Any) -> float:
+    return POSITIVE.convert(Fraction(value))
 
 
 def _pattern(value: Any) -> str:
     try:
-        if re.compile(value).groups:
-            return value
+        capture_count = re.compile(value).groups
     except re.error:
-        pass
-    raise ValueError
+        raise ValueError from None
+    if not capture_count:
+        raise ValueError
+    return value
 
 
+FACTOR = Parser("X", "a factor such as 255 or 1/255", _factor, "Number")
 PATTERN = Parser("REGEX", r"a regular expression with a capture, such as '(part\d+)_'", _pattern)
 
 
 @dataclass(frozen=True)
+class LimitSettings(Settings):
+    """The size of a sample of the images."""
+
+    limit: int | None = setting(
+        whole(1), "Use only a random sample of this many images, with the classes in proportion."
+    )
+
+
+@dataclass(frozen=True)
 class GroupSettings(Settings):
+    """How to tell which images show the same patient, part or slide."""
+
     groups: str | None = setting(
         TEXT._replace(metavar="NAME|none"),
         "The column, array or DICOM field that says which images are of one patient, part or "
-        "slide. They are never split between training and scoring. `none` splits by image, and "
-        "scores every test image. [default: found in folders, columns, names and pixels]",
+        "slide. Such images are never split between training and scoring. `none` treats every "
+        "image as independent, and scores every test image. [default: found from folders, "
+        "columns, file names and pixels]",
     )
     group_pattern: str | None = setting(
         PATTERN, r"Take each image's group from its path: the part in brackets, as in '(part\d+)_'."
@@ -57,36 +69,63 @@ class GroupSettings(Settings):
         if self.groups and self.group_pattern:
             raise SettingsError("give either --groups or --group-pattern, not both")
 
+    @property
+    def ignores_groups(self) -> bool:
+        """Whether every image counts as independent, as `--groups none` asks."""
+        return self.groups == "none"
+
 
 @dataclass(frozen=True)
 class SourceSettings(GroupSettings, LimitSettings):
+    """How the images and labels of a source are read."""
+
     labels: str | None = setting(PATH, "Take the labels from this table, list, .npy or IDX file.")
     split: str | None = setting(choice("train", "val", "test"), "Which split of a source to read.")
     class_level: int | None = setting(
         whole(1, 100),
-        "Which level of folders names the class, from 1, not counting splits. [default: found]",
+        "Which level of folders names the class. Count from 1, and skip folders such as train and "
+        "test. [default: found from the folders]",
     )
     dataset: tuple[str, ...] = setting(
         listed(TEXT, empty=True)._replace(metavar="IMAGES[,LABELS]"),
-        "Arrays in a .npz, .mat or HDF5 file.",
+        "The names of the arrays to read from a .npz, .mat or HDF5 file.",
         (),
     )
-    shape: tuple[int, int, int] | None = setting(SHAPE, "Of an image in a table or an array.")
-    channels: str | None = setting(choice("first", "last"), "Where an array has its channels.")
+    shape: tuple[int, int, int] | None = setting(
+        SHAPE, "The shape of each image in a table or an array of pixels."
+    )
+    channels: str | None = setting(
+        choice("first", "last"), "Whether an array has its channels before or after its pixels."
+    )
     label_column: str | None = setting(
-        TEXT._replace(metavar="first|last|none|NAME"), "Where a table has its labels."
+        TEXT._replace(metavar="first|last|none|NAME"), "The column of a table that has the labels."
     )
     on_error: str = setting(
         choice("stop", "skip"),
         "Stop at an unreadable image, or leave it out. (audit always goes on.)",
         "stop",
     )
-    null: bool = setting(SWITCH, "Paths on stdin end in NUL, not in a newline.", False, short="-0")
-    max_pixels: int = setting(whole(1), "Refuse an image with more pixels.", 250_000_000)
+    null: bool = setting(
+        SWITCH, "The paths on standard input end in NUL, not in a newline.", False, short="-0"
+    )
+    max_pixels: int = setting(whole(1), "Refuse an image with more pixels than this.", 250_000_000)
 
 
 @dataclass(frozen=True)
 class ScaleSettings(Settings):
+    """A factor for the pixels of new images."""
+
     scale: float | None = setting(
-        FACTOR, "Multiply pixels by this, to match the training images. In run: the test images'."
+        FACTOR,
+        "Multiply the pixels by this, to match the training images. In run, it applies only to "
+        "the test images.",
+    )
+
+
+@dataclass(frozen=True)
+class UnlabelledSettings(Settings):
+    """Further images that have no labels."""
+
+    unlabelled: tuple[str, ...] = setting(
+        PATHS, "Further images, which have no labels; may be repeated.", ()
     )

@@ -1,17 +1,20 @@
-"""Settings of whatever trains by gradient descent."""
+"""Settings of training by gradient descent, for the neural heads and the encoders."""
 
 from dataclasses import dataclass
 
-from hybridnet_cli.settings.fields import POSITIVE, TEXT, Settings, setting, whole
+from hybridnet_cli.settings.fields import POSITIVE, Settings, setting, whole
 
 
 @dataclass(frozen=True)
 class TrainingSettings(Settings):
-    epochs: int | None = setting(whole(1), "Passes over the data. [default: by the set's size]")
-    batch_size: int | None = setting(whole(2), "Images a step. [default: by the set's size]")
-    learning_rate: float | None = setting(POSITIVE, "The peak rate. [default: by the network]")
+    """How long and how fast a neural network trains."""
 
-
-@dataclass(frozen=True)
-class DeviceSettings(Settings):
-    device: str = setting(TEXT, "Where to compute: cpu, cuda, cuda:N or mps.", "cpu")
+    epochs: int | None = setting(
+        whole(1), "How many passes to make over the images. [default: depends on their number]"
+    )
+    batch_size: int | None = setting(
+        whole(2), "How many images each step takes. [default: depends on their number]"
+    )
+    learning_rate: float | None = setting(
+        POSITIVE, "The highest learning rate of the schedule. [default: depends on the network]"
+    )

@@ -1,1 +1,1 @@
-"""The HDF5 files: their format, fingerprints and atomic writes. docs/format.md is normative."""
+"""Saving, loading and caching what the core makes. docs/format.md defines the files."""

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
+from hybridnet_cli.data import fingerprints
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
-from hybridnet_cli.store import fingerprints
 
 File: TypeAlias = h5py.File
 

@@ -1,41 +1,35 @@
-"""Predictions files."""
+"""Reading and writing files of predictions."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
-from hybridnet_cli.store import files, fingerprints
+from hybridnet_cli.store import files
 from hybridnet_cli.store.shards import in_order
-from hybridnet_cli.store.stores import RowDetails, grouping_of, grouping_setting
+from hybridnet_cli.store.stores import grouping_of, grouping_setting
 from hybridnet_cli.store.writing import label_contents, write_file
-from hybridnet_cli.validation.predictions import Predictions
+from hybridnet_cli.tasks.base import Predictions, Task
+from hybridnet_cli.tasks.choosing import TASKS
 
-REJECTING = "reject", "min_probability"
-# Optional fields of `Predictions`, which are stored under their own names.
-ARRAYS, STRINGS = ("probabilities", "trained_on", "points"), ("reasons", "groups")
-
-
-def header_of(model: str, rows: RowDetails, settings: dict[str, Any]) -> files.Header:
-    images = fingerprints.of_images(rows.digests, rows.labels, groups=rows.groups)
-    settings = {"attention": False} | settings | grouping_setting(rows.grouped_by)
-    return files.Header("predictions", settings, {"model": model, "images": images})
+REJECTION_SETTINGS = "reject", "min_probability"
+# The optional fields of `Predictions`, which are stored under their own names.
+OPTIONAL_ARRAYS = "probabilities", "trained_on", "points"
+OPTIONAL_STRINGS = "reasons", "groups"
 
 
-def _fields(predictions: Predictions, names: Sequence[str]) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(predictions, name)) is not None}
-
-
-def _fingerprint(header: files.Header, predictions: Predictions) -> str:
-    optional = filter(None, [predictions.reasons, predictions.normal])
-    texts = [header.parents, predictions.classes, *optional]
-    return fingerprints.fingerprint(texts, _fields(predictions, ["scores", *ARRAYS]))
+def predictions_header(model: str, samples: Samples, settings: dict[str, Any]) -> files.Header:
+    """Return the header, without its fingerprint, of predictions. `model` is a fingerprint."""
+    settings = {"attention": False} | settings | grouping_setting(samples.grouped_by)
+    return files.Header("predictions", settings, {"model": model, "images": samples.fingerprint()})
 
 
 def write_predictions(
@@ -45,69 +39,119 @@ def write_predictions(
     digests: Array,
     preprocessing: Preprocessing | None,
 ) -> None:
-    """`preprocessing` is the model's, so that a plot can show what the model saw."""
-    contents: dict[str, Any] = {
-        **_fields(predictions, ["ids", "classes", "scores", *ARRAYS, *STRINGS]),
-        "digests": digests,
-        "predicted": predictions.ranking(1)[:, 0].astype("i4"),
-        **label_contents(predictions.truth, "label_classes"),
-        **{f"attention/{view}": weights for view, weights in predictions.attention.items()},
-        "normal": predictions.normal and [predictions.normal],
-        "preprocessing": preprocessing and [fingerprints.canonical(asdict(preprocessing))],
-    }
+    """Write predictions, with the model's preprocessing so that a plot can show what it saw."""
+    names = ["ids", "classes", "scores", *OPTIONAL_ARRAYS, *OPTIONAL_STRINGS]
+    contents = _fields(predictions, names)
+    contents["task"] = [predictions.task.name]
+    contents["digests"] = digests
+    contents["predicted"] = predictions.ranking(1)[:, 0].astype(np.int32)
+    contents |= label_contents(predictions.truth, "label_classes")
+    for view, weights in predictions.attention.items():
+        contents[f"attention/{view}"] = weights
+    if predictions.normal:
+        contents["normal"] = [predictions.normal]
+    if preprocessing:
+        contents["preprocessing"] = [fingerprints.canonical(asdict(preprocessing))]
     write_file(path, replace(header, fingerprint=_fingerprint(header, predictions)), contents)
 
 
 def read_predictions(path: Path) -> Predictions:
-    """A predictions file, checked against its fingerprints."""
+    """Read a predictions file, and check it against its fingerprints."""
     with files.open_file(path, "predictions") as file, files.reporting_damage(path):
-        header, ids = files.read_header(file), files.read_strings(file, "ids")
-        fields: dict[str, Any] = {name: files.read_optional_strings(file, name) for name in STRINGS}
-        fields |= {name: files.read_array(file, name) for name in ARRAYS if name in file}
+        header = files.read_header(file)
+        ids = files.read_strings(file, "ids")
+        normal = files.read_strings(file, "normal")[0] if "normal" in file else None
+        task_class = read_task_class(file, has_good_class=normal is not None)
+        optional: dict[str, Any] = {
+            name: files.read_array(file, name) for name in OPTIONAL_ARRAYS if name in file
+        }
+        optional |= {name: files.read_optional_strings(file, name) for name in OPTIONAL_STRINGS}
         views = file.get("attention", ())
         predictions = Predictions(
             ids,
-            files.read_strings(file, "classes"),
+            task_class(files.read_strings(file, "classes"), normal),
             files.read_array(file, "scores"),
             truth=files.read_labels(file, len(ids), "label_classes").tolist(),
             attention={view: files.read_array(file, f"attention/{view}") for view in views},
-            normal=files.read_strings(file, "normal")[0] if "normal" in file else None,
-            **fields,
+            **optional,
         )
         digests = files.read_array(file, "digests")
-        images = fingerprints.of_images(digests, predictions.truth, groups=predictions.groups)
-        files.require_fingerprint(path, "labels", images, header.parents["images"])
-        computed = _fingerprint(header, predictions)
-        files.require_fingerprint(path, "scores", computed, header.fingerprint)
+
+    images = fingerprints.of_images(digests, predictions.truth, groups=predictions.groups)
+    files.require_fingerprint(path, "labels", images, header.parents["images"])
+    files.require_fingerprint(path, "scores", _fingerprint(header, predictions), header.fingerprint)
     return predictions
 
 
+def read_task_class(file: files.File, has_good_class: bool) -> type[Task]:
+    """Return the task that a model or a predictions file names. Older files name none."""
+    if "task" not in file:
+        return TASKS["pass_fail" if has_good_class else "classes"]
+    [name] = files.read_strings(file, "task")
+    if name not in TASKS:
+        raise HybridNetError(
+            f"{file.filename}: its task is {name!r}, which this release lacks; upgrade hybridnet"
+        )
+    return TASKS[name]
+
+
 def read_preprocessing(path: Path) -> Preprocessing | None:
-    """How the model of a predictions file prepared the images. Version 1 does not say."""
+    """Read how the model of a predictions file prepared the images. Version 1 does not say."""
     with files.open_file(path, "predictions") as file:
         stored = files.read_optional_strings(file, "preprocessing")
     return Preprocessing.restore(json.loads(stored[0])) if stored else None
 
 
-def read_all_predictions(
-    paths: Sequence[Path], whole: bool = True
-) -> tuple[Predictions, RowDetails, files.Header]:
-    """Join files of one model. Gives the predictions, their images and the first header."""
-    headers, digests = [], []
+class JoinedPredictions(NamedTuple):
+    """The contents of several predictions files of one model."""
+
+    predictions: Predictions
+    samples: Samples
+    header: files.Header  # of the first file
+
+
+def read_all_predictions(paths: Sequence[Path], complete: bool = True) -> JoinedPredictions:
+    """Read and join files of one model. If they must be `complete`, a missing shard is refused."""
+    headers = []
+    digests = []
     for path in paths:
         with files.open_file(path, "predictions") as file:
             headers.append(files.read_header(file))
             digests.append(files.read_array(file, "digests"))
-        if headers[-1].parents["model"] != headers[0].parents["model"]:
-            raise HybridNetError(f"{path}: it is from another model than {paths[0]}")
-        if any(headers[-1].settings.get(k) != headers[0].settings.get(k) for k in REJECTING):
+        _require_alike(path, headers[-1], paths[0], headers[0])
+
+    order = in_order(paths, headers, complete)
+    predictions = Predictions.join([read_predictions(paths[index]) for index in order])
+    samples = Samples(
+        name=str(paths[0]),
+        labels=np.array(predictions.truth, object),
+        groups=None if predictions.groups is None else np.array(predictions.groups, object),
+        grouped_by=grouping_of(paths, headers),
+        known_ids=np.array(predictions.ids, object),
+        known_digests=np.concatenate([digests[index] for index in order]),
+    )
+    return JoinedPredictions(predictions, samples, headers[0])
+
+
+def _require_alike(
+    path: Path, header: files.Header, first_path: Path, first_header: files.Header
+) -> None:
+    if header.parents["model"] != first_header.parents["model"]:
+        raise HybridNetError(f"{path}: it is from another model than {first_path}")
+    for name in REJECTION_SETTINGS:
+        if header.settings.get(name) != first_header.settings.get(name):
             raise HybridNetError(
-                f"{path}: it has another --reject or --min-probability than {paths[0]}"
+                f"{path}: it has another --reject or --min-probability than {first_path}"
             )
-    order = in_order(paths, headers, whole)
-    joined = Predictions.join([read_predictions(paths[n]) for n in order])
-    labels = np.array(joined.truth, object)
-    groups = None if joined.groups is None else np.array(joined.groups, object)
-    images = joined.ids, labels, np.concatenate([digests[n] for n in order])
-    rows = RowDetails(str(paths[0]), *images, {}, groups, grouping_of(paths, headers))
-    return joined, rows, headers[0]
+
+
+def _fields(predictions: Predictions, names: Sequence[str]) -> dict[str, Any]:
+    """Return those of the named fields that are not None."""
+    values = {name: getattr(predictions, name) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _fingerprint(header: files.Header, predictions: Predictions) -> str:
+    optional_texts = filter(None, [predictions.reasons, predictions.normal])
+    texts = [header.parents, predictions.classes, *optional_texts]
+    return fingerprints.fingerprint(texts, _fields(predictions, ["scores", *OPTIONAL_ARRAYS]))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.groups import join_names
+from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
-from hybridnet_cli.store import chunks, files, fingerprints
+from hybridnet_cli.store import chunks, files
 from hybridnet_cli.store.shards import Shard, in_order, shard_setting
 from hybridnet_cli.store.writing import Content, EncodedRows, label_contents, write_file
 
@@ -24,35 +24,14 @@ PATIENT, UNLINKED = "PatientID", "patients that separate commands could not link
 MOST_OPEN = 128  # Files; there may be more shards than a process may have open.
 
 
-@dataclass(frozen=True)
-class RowDetails:
-    """What a store says about its rows, apart from their features."""
-
-    name: str  # for messages
-    ids: Sequence[str]
-    labels: Array
-    digests: Array
-    skipped: dict[str, str]  # by id, why an image has no row
-    groups: Array | None = None
-    grouped_by: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, images: Dataset) -> "RowDetails":
-        return cls(
-            images.name,
-            images.ids(),
-            images.labels,
-            images.digests(),
-            images.skipped,
-            images.groups,
-            images.grouped_by,
-        )
-
-    def header(self, extractor: str, layout: Layout, shard: Shard | None = None) -> files.Header:
-        fingerprint = fingerprints.of_images(self.digests, self.labels, extractor, self.groups)
-        settings = {"layout": layout.describe()} | shard_setting(shard)
-        settings |= grouping_setting(self.grouped_by)
-        return files.Header("features", settings, {"extractor": extractor}, fingerprint)
+def store_header(
+    samples: Samples, extractor: str, layout: Layout, shard: Shard | None = None
+) -> files.Header:
+    """Return the header of a store of these samples. `extractor` is a fingerprint."""
+    settings = {"layout": layout.describe()} | shard_setting(shard)
+    settings |= grouping_setting(samples.grouped_by)
+    parents = {"extractor": extractor}
+    return files.Header("features", settings, parents, samples.fingerprint(extractor))
 
 
 def grouping_setting(grouped_by: Sequence[str]) -> dict[str, Any]:
@@ -78,21 +57,21 @@ def grouping_of(paths: Sequence[Path], headers: Sequence[files.Header]) -> tuple
 def write_store(
     path: Path,
     header: files.Header,
-    details: RowDetails,
+    samples: Samples,
     rows: Iterable[bytes],
     extractor: Parameters | None,
 ) -> None:
     """Write encoded rows, with the extractor that made them."""
     contents: dict[str, Content | None] = {
         "extractor": extractor,
-        "ids": details.ids,
-        "digests": details.digests,
-        **label_contents(details.labels),
-        "groups": None if details.groups is None else details.groups.tolist(),
-        "skipped/ids": list(details.skipped) or None,
-        "skipped/reasons": list(details.skipped.values()) or None,
+        "ids": samples.ids(),
+        "digests": samples.digests(),
+        **label_contents(samples.labels),
+        "groups": None if samples.groups is None else samples.groups.tolist(),
+        "skipped/ids": list(samples.skipped) or None,
+        "skipped/reasons": list(samples.skipped.values()) or None,
     }
-    write_file(path, header, contents, EncodedRows(len(details.digests), _layout(header), rows))
+    write_file(path, header, contents, EncodedRows(len(samples.digests()), _layout(header), rows))
 
 
 def _check_contents(file: h5py.File, header: files.Header) -> None:
@@ -188,9 +167,17 @@ class Store(AbstractContextManager["Store"]):
                 skipped.update(zip(ids, files.read_strings(file, "skipped/reasons"), strict=True))
         return skipped
 
-    def details(self) -> RowDetails:
-        rows = self.ids(), self.labels(), self.digests(), self.skipped(), self.groups()
-        return RowDetails(self.name, *rows, grouping_of(self.paths, self.headers))
+    def samples(self) -> Samples:
+        """Read all that the stores say about their images, apart from the features."""
+        return Samples(
+            name=self.name,
+            labels=self.labels(),
+            groups=self.groups(),
+            grouped_by=grouping_of(self.paths, self.headers),
+            skipped=self.skipped(),
+            known_ids=np.array(self.ids(), object),
+            known_digests=self.digests(),
+        )
 
     def _places(self, rows: Array) -> Iterable[tuple[int, int]]:
         """For each row, the number of its file and its row there."""

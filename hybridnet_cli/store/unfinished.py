@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 from isal.isal_zlib import crc32
 
+from hybridnet_cli.data import fingerprints
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
-from hybridnet_cli.store import chunks, files, fingerprints
+from hybridnet_cli.store import chunks, files
 from hybridnet_cli.store.atomic import parts_folder, remove_abandoned
 from hybridnet_cli.store.writing import Content, write_file
 
@@ -127,3 +128,10 @@ class CheckpointFiles:
         fingerprint = fingerprints.of_parameters(state)
         header = replace(self.header, kind="checkpoint", fingerprint=fingerprint)
         write_file(self._path(task), header, {"state": state})
+
+
+@contextmanager
+def checkpoints_for(out: Path, header: files.Header) -> Iterator[CheckpointFiles]:
+    """Keep the checkpoints of training an output, until the block has written it."""
+    with unfinished_work(out, "checkpoint") as folder:
+        yield CheckpointFiles(folder, header)

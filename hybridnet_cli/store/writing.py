@@ -16,11 +16,12 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
+from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.runtime.signals import HeldSignals, holding_signals
-from hybridnet_cli.store import chunks, files, fingerprints
+from hybridnet_cli.store import chunks, files
 from hybridnet_cli.store.atomic import atomically
 
 ROWS_AT_ONCE = 256

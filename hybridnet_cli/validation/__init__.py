@@ -1,1 +1,1 @@
-"""Predictions, and the figures that score them."""
+"""How images are split for scoring, and the statistics of the scores."""

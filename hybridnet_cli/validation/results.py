@@ -2,10 +2,13 @@
 
 from typing import Any, TypeAlias, TypedDict
 
-Share: TypeAlias = float | Any  # None only after `run --holdout 0`, which scores nothing
+# A fraction from 0 to 1, or None if there were no images to measure it on.
+Share: TypeAlias = float | Any
 
 
 class ClassScores(TypedDict):
+    """The scores of one class."""
+
     label: str
     count: int
     precision: float | None
@@ -14,12 +17,15 @@ class ClassScores(TypedDict):
 
 
 class PassFailScores(TypedDict):
-    """Any class but the good one is a fault, and any label but the good one a fail."""
+    """The scores of passing and failing parts.
+
+    An image of any class but the good one is faulty, and any label but the good one is a fail.
+    """
 
     normal: str
     faulty: int
     good: int
-    auc: Share  # These are None where there are no such images.
+    auc: Share
     recall: Share
     recall_interval: list[float] | None
     false_alarms: Share
@@ -28,17 +34,20 @@ class PassFailScores(TypedDict):
 
 
 class Comparison(TypedDict):
-    """Of a new model with an old one, on the same images."""
+    """How a new model differs from an old one on the same images."""
 
     count: int
-    fixed: list[str]  # the ids that only the new one gets right
-    broken: list[str]
-    difference: float  # in accuracy, new less old
+    fixed: list[str]  # the ids of the images that only the new model gets right
+    broken: list[str]  # the ids of those that only the old model gets right
+    difference: float  # the new accuracy minus the old
     difference_interval: list[float]
     verdict: str
 
 
 class Scores(TypedDict, total=False):
+    """The result of `run` or `evaluate`."""
+
+    task: str  # what is predicted: `classes` or `pass_fail`
     count: int
     unlabelled: int
     accuracy: Share
@@ -51,14 +60,15 @@ class Scores(TypedDict, total=False):
     per_class: list[ClassScores]
     confusion: list[list[int]]
     baseline: Share  # the accuracy of always naming the commonest class
-    auc: Share  # each class against the rest, averaged; None for a table, which lacks the scores
+    auc: Share  # of each class against the rest, averaged; None for a table, which lacks the scores
     calibration_error: Share  # None without probabilities
     pass_fail: PassFailScores  # if there is a good class
-    group_count: int  # where the images have groups
+    group_count: int  # if the images have groups
     left_out: int  # images that were not scored, because they or their group were trained on
-    answered: float  # the share that got a label, where images could be turned away
+    answered: float  # the share that got a label, if images could be rejected
     turned_away: int  # images for which a label would be a guess; they count as mistakes
     notes: list[str]  # the text of every warning
+
     # From `run`. With several trials, only the count and the means stand beside `trials`.
     train_count: int
     model: str
@@ -67,9 +77,11 @@ class Scores(TypedDict, total=False):
     advice: list[str]
     deviation: float | None
     trials: list["Scores"]
+
     # From `evaluate` with two models.
     models: list["Scores"]
     comparison: Comparison
+
     # From `evaluate --verification`, with `count` and `auc`.
     class_count: int
     pairs: int

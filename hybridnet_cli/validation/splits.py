@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import group_numbers
+from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import even_sample, ranks_in_order, sample
@@ -38,7 +38,7 @@ class Folds:
     seed: int = 0
 
     @classmethod
-    def of(cls, images: Dataset, seed: int) -> "Folds":
+    def of(cls, images: Samples, seed: int) -> "Folds":
         return cls(encode_labels(images.labels)[0], group_numbers(images.groups), seed)
 
     def __len__(self) -> int:

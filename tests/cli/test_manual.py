@@ -15,6 +15,7 @@ from click.testing import CliRunner
 
 from hybridnet_cli.cli.main import hybridnet as group
 from tests.support import ROOT, SAMPLE, hybridnet
+from tools.generate import GENERATED
 
 BIN = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
 
@@ -72,9 +73,9 @@ def test_the_python_page_works():
     assert Path("model.h5").exists()
 
 
-def test_the_reference_is_not_stale():
-    fresh = subprocess.check_output([sys.executable, ROOT / "docs/reference.py"])
-    assert fresh == (ROOT / "docs/reference.md").read_bytes(), "see docs/reference.py"
+@pytest.mark.parametrize("path", GENERATED)
+def test_a_generated_file_is_up_to_date(path):
+    assert (ROOT / path).read_text("utf-8") == GENERATED[path](), "run python -m tools.generate"
 
 
 def test_links_lead_somewhere():

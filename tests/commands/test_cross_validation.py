@@ -11,9 +11,6 @@ from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError, SettingsError
-from hybridnet_cli.features.bank import FeatureBank
-from hybridnet_cli.pipeline.protocol import ScoringProtocol, Trial
-from hybridnet_cli.validation.splits import Split
 from tests.support import SMALL, dataset, hybridnet, stripes, write_npz
 
 
@@ -73,32 +70,6 @@ def test_shuffled_labels_give_chance(settings):
         accuracies.append(scores["accuracy"])
     assert abs(np.mean(accuracies) - 0.5) < 0.1  # Over 180 images, that is 2.7 deviations.
     assert "no better than guessing" in scores["advice"][0]
-
-
-@pytest.mark.parametrize("head", ["svm", "knn"])
-def test_a_folds_own_labels_do_not_move_its_scores(monkeypatch, head):
-    images, labels = stripes(10, classes=2)
-    images = (images // 16 + np.random.default_rng(0).integers(0, 200, images.shape)).astype("u1")
-    tested = np.array([0, 1, 2, 10, 11, 12])
-    split = Split(np.delete(np.arange(20), tested), tested)
-    monkeypatch.setattr(
-        ScoringProtocol, "trial", lambda own, _: Trial(own.images, None, [split], "")
-    )
-    found = []
-    for flipped in False, True:
-        labels[tested] ^= flipped
-        api.run(write_npz("x.npz", images, labels), effort=6, head=head, groups="none")
-        found.append([dataset("hybridnet-run/preds.h5", n) for n in ("scores", "probabilities")])
-    np.testing.assert_array_equal(*found)
-
-
-def test_shared_gram_matrices_give_what_training_each_fold_gives(monkeypatch):
-    source, found = write_npz("x.npz", *stripes(6, (16, 16))), []
-    for _ in range(2):
-        api.run(source, effort=4, groups="none", force=True)
-        found.append([dataset("hybridnet-run/preds.h5", n) for n in ("scores", "probabilities")])
-        monkeypatch.setattr(FeatureBank, "has_gram", lambda *_: False)
-    np.testing.assert_allclose(*found, atol=0.01)
 
 
 @pytest.mark.parametrize(

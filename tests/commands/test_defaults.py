@@ -18,11 +18,19 @@ from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from hybridnet_cli.pipeline import training
 from tests.commands.test_cross_validation import parts
 from tests.data.codecs.test_instruments import dicom
 from tests.data.support import opened, pixels
-from tests.support import SMALL, dataset, hybridnet, stripes, write_folder, write_idx, write_npz
+from tests.support import (
+    SMALL,
+    dataset,
+    hybridnet,
+    stripes,
+    when_run_says,
+    write_folder,
+    write_idx,
+    write_npz,
+)
 
 MODEL = Path("hybridnet-run/model.h5")
 
@@ -321,20 +329,18 @@ def test_training_images_on_two_scales_are_refused(made):
 
 
 @pytest.mark.parametrize("source", ["images", "images-idx3-ubyte"])
-def test_a_file_that_changes_midway_stops_the_run(monkeypatch, source):
+def test_a_file_that_changes_midway_stops_the_run(source):
     def write(seed):
         images, labels = stripes(seed=seed)
         write_folder(Path("images"), images, labels)
         write_idx(Path("images-idx3-ubyte"), images)
         write_idx(Path("labels-idx1-ubyte"), labels)
 
-    def changing(*arguments, real=training.write_features, **options):
-        write(1)
-        return real(*arguments, **options)
-
     write(0)
-    monkeypatch.setattr(training, "write_features", changing)
-    with pytest.raises(HybridNetError, match=f"^{source}.*changed while it was in use"):
+    with (
+        when_run_says("wrote hybridnet-run/filters.h5", lambda: write(1)),
+        pytest.raises(HybridNetError, match=f"^{source}.*changed while it was in use"),
+    ):
         api.run(source, **SMALL)
     assert not MODEL.exists()
 

@@ -140,7 +140,7 @@ def test_a_model_with_a_good_class_passes_and_fails_alike(faults, network, tiny_
 )
 def test_pixels_on_another_scale_get_no_label(screened, contrast, monkeypatch):
     if not screened:
-        monkeypatch.setattr("hybridnet_cli.learn.screening.Screen.fit", lambda *_: None)
+        monkeypatch.setattr("hybridnet_cli.learn.input_checks.InputChecks.fit", lambda *_: None)
     pixels, labels = sample_images("train")
     source = write_npz("x.npz", pixels.astype(np.float32), labels)
     session = session_of(trained(source, net="pixels", contrast=contrast))
@@ -170,7 +170,7 @@ def test_a_graph_that_answers_otherwise_is_not_written(monkeypatch):
     words = "export", "--model", trained(folder, net="pixels"), "--out", "m.onnx"
     with monkeypatch.context() as patch:
         patch.setattr(heads.SvmModule, "forward", lambda self, rows: -rows @ self.weights)
-        assert "the graph answers otherwise" in hybridnet(*words, status=1).stderr
+        assert "the graph answers differently" in hybridnet(*words, status=1).stderr
     assert not Path("m.onnx").exists()
     Path("m.onnx").write_text("someone's")
     assert "replace it with --force" in hybridnet(*words, status=1).stderr
@@ -181,7 +181,7 @@ def test_a_graph_that_answers_otherwise_is_not_written(monkeypatch):
 def test_what_cannot_be_exported_is_refused_by_name(made, monkeypatch):
     said = hybridnet("export", "--model", made.filters, "--out", "m.onnx", status=1).stderr
     assert "this is a filters file" in said
-    monkeypatch.setattr("hybridnet_cli.commands.export.MOST_BYTES", 100)
+    monkeypatch.setattr("hybridnet_cli.commands.export.MAX_ARRAY_BYTES", 100)
     said = hybridnet("export", "--model", made.model, "--out", "m.onnx", status=1).stderr
     assert "its svm head and filters take" in said
 

@@ -14,9 +14,8 @@ from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.pass_fail import PassFail
-from hybridnet_cli.settings.heads import InspectionSettings
+from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
+from hybridnet_cli.validation.held_out import HeldOutScores
 from tests.support import hybridnet, write_npz
 
 SIDE = 64
@@ -98,7 +97,10 @@ def test_where_lies_on_the_fault(line):
     rows = rows_of(line.test / "pit", "--model", line.model, "--where")
     true = np.array([Path(row["id"]).stem.split("_")[1:] for row in rows], int)
     assert abs(true - np.array([(row["x"], row["y"]) for row in rows], int)).max() <= 14
-    assert api.plot("heatmap", line.model, "heat.png", line.test / "pit", limit=2).exists()
+    figure = api.plot("heatmap", line.model, images=line.test / "pit")
+    rings = [axes.lines[0].get_xydata()[0] for axes in figure.axes if axes.lines]
+    assert len(rings) == min(6, len(true))
+    assert all(abs(true - ring).max(axis=1).min() <= 14 for ring in rings)
 
 
 def test_no_frame_passes_that_cannot_be_judged(line):
@@ -140,10 +142,9 @@ def test_min_recall_of_any_fault_and_shuffled_labels():
 def test_the_threshold_keeps_its_promise_on_average(share):
     random, alarms = np.random.default_rng(0), []
     held_out = HeldOutScores(np.arange(30), np.zeros((30, 1)), np.zeros(30, int))
-    settings = InspectionSettings(normal="good", max_false_alarms=share)
     for _ in range(400):
         old, new = random.gamma(3, size=(2, 30))
-        rule = PassFail.fit(held_out, old, np.arange(30), ["good"], settings)
+        rule = PassFailRule.fit(held_out, old, np.arange(30), 0, 1, max_false_alarms=share)
         alarms.append(rule.scores(np.zeros((30, 1)), new).argmax(axis=1).mean())
     assert np.mean(alarms) == pytest.approx(share, abs=0.012)
 

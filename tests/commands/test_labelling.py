@@ -94,12 +94,12 @@ def test_many_images_are_scored_in_folds_to_the_same_effect(monkeypatch):
     labels = np.r_[np.arange(90) % 3, 3]
     points = np.eye(4)[labels] + np.random.default_rng(0).normal(0, 0.1, (91, 4))
     exact = suspects.held_out_scores(points, Folds(labels))
-    monkeypatch.setattr(suspects, "FEW_ROWS", 50)
+    monkeypatch.setattr(suspects, "MAX_GRAM_SIZE", 50)
     by_folds = suspects.held_out_scores(points, Folds(labels))
-    order = by_folds.rows.argsort()
-    np.testing.assert_array_equal(by_folds.rows[order], exact.rows)
+    order = by_folds.indices.argsort()
+    np.testing.assert_array_equal(by_folds.indices[order], exact.indices)
     assert abs(by_folds.scores[order] - exact.scores).mean() < 0.05
-    np.testing.assert_array_equal(by_folds.scores[order].argmax(axis=1), labels[exact.rows])
+    np.testing.assert_array_equal(by_folds.scores[order].argmax(axis=1), labels[exact.indices])
 
 
 def test_each_choice_lowers_the_variance_most():
@@ -164,18 +164,6 @@ def test_run_mentions_audit_only_if_labels_look_wrong():
             write_npz("x.npz", images, labels), net="covariance", effort=0, groups="none"
         )
         assert any("hybridnet audit" in each for each in scores["advice"]) == bool(changed)
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium")
-    with (
-        playwright.sync_playwright() as driver,
-        driver.chromium.launch(executable_path=program) as browser,
-    ):
-        yield browser
 
 
 @pytest.fixture

@@ -62,26 +62,18 @@ def weighing_report():
     return Path("hybridnet-run/tuned.toml").read_text()
 
 
-@pytest.fixture
-def large_from_100(monkeypatch):
-    """A set of 100 images is large, and its views are weighed on 80."""
-    for module in "validation.splits", "pipeline.protocol", "pipeline.training":
-        monkeypatch.setattr(f"hybridnet_cli.{module}.MANY_IMAGES", 100)
-    monkeypatch.setattr("hybridnet_cli.learn.weighing.SAMPLE_IMAGES", 80)
+def test_more_images_than_the_views_are_weighed_on():
+    assert assert_no_leak(unrelated(520), effort=2, folds=2)["count"] == 520
+    assert "on 500 images" in weighing_report()
 
 
-def test_more_images_than_the_views_are_weighed_on(monkeypatch):
-    monkeypatch.setattr("hybridnet_cli.learn.weighing.SAMPLE_IMAGES", 60)
-    # This seed puts the swapped pair in the sample.
-    assert assert_no_leak(unrelated(80), effort=3, seed=2)["count"] == 80
-    assert "on 60 images" in weighing_report()
-
-
-@pytest.mark.parametrize(("settings", "scored"), [({}, 24), (dict(folds=2), 120)])
-def test_a_large_set(large_from_100, settings, scored):
-    scores = assert_no_leak(unrelated(120), effort=3, loss="hinge", **settings)
-    assert (scores["count"], scores["train_count"]) == (scored, 120)
-    assert "on 80 images" in weighing_report()
+@pytest.mark.parametrize(
+    ("settings", "scored"), [({}, 800), pytest.param(dict(folds=2), 4000, marks=pytest.mark.slow)]
+)
+def test_a_large_set(settings, scored):
+    scores = assert_no_leak(unrelated(4000), net="contrast", effort=2, c=1, **settings)
+    assert (scores["count"], scores["train_count"]) == (scored, 4000)
+    assert "on 500 images" in weighing_report()
 
 
 def test_windows():

@@ -15,8 +15,7 @@ import pytest
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from hybridnet_cli.pipeline import training
-from tests.support import SMALL, dataset, hybridnet, stripes, write_folder, write_npz
+from tests.support import SMALL, dataset, hybridnet, stripes, when_run_says, write_folder, write_npz
 
 
 def test_classify_into_evaluate(made):
@@ -82,42 +81,37 @@ def test_a_report_is_repeated_with_other_resources_and_flags_in_any_order(made):
     assert "stale" not in Path("r.html").read_text()
 
 
-@pytest.mark.parametrize("stage", ["write_features", "write_model", "write_classified"])
+@pytest.mark.parametrize("written", ["filters.h5", "train.h5", "model.h5", "test.h5"])
 @pytest.mark.parametrize("locks", [True, False])
-def test_two_runs_in_one_folder_never_report_each_others_score(made, monkeypatch, stage, locks):
+def test_two_runs_in_one_folder_never_report_each_others_score(made, monkeypatch, written, locks):
     images, labels = stripes()
     shifted = write_npz("shifted.npz", images, (labels + 1) % 3)
     other_test = write_npz("other.npz", *stripes(4, seed=2))
-    real_stage, real_flock, second, waiting = (
-        getattr(training, stage),
-        fcntl.flock,
-        [],
-        threading.Event(),
-    )
+    real_flock = fcntl.flock
+    second_runs = []
+    has_ended_or_waits = threading.Event()
 
     def flock(descriptor, how):
         if not locks:
             raise OSError(errno.ENOLCK, "No locks available")
         if how == fcntl.LOCK_EX:
-            waiting.set()
+            has_ended_or_waits.set()
         real_flock(descriptor, how)
 
-    def overtaken(*arguments, **options):
-        monkeypatch.setattr(training, stage, real_stage)
-        second.append(pool.submit(api.run, shifted, other_test, **SMALL, seed=1, smooth=2))
-        second[0].add_done_callback(lambda _: waiting.set())
-        assert waiting.wait(100)
-        return real_stage(*arguments, **options)
+    def start_second_run():
+        second_runs.append(pool.submit(api.run, shifted, other_test, **SMALL, seed=1, smooth=2))
+        second_runs[0].add_done_callback(lambda _: has_ended_or_waits.set())
+        assert has_ended_or_waits.wait(100)
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr(training, stage, overtaken)
-    with ThreadPoolExecutor(1) as pool:
+    step = f"wrote hybridnet-run/{written}"
+    with ThreadPoolExecutor(1) as pool, when_run_says(step, start_second_run):
         if locks:
             assert api.run(made.folder, made.test, **SMALL)["accuracy"] == 1
         else:
             with pytest.raises(HybridNetError, match=r"another job .* --workdir"):
                 api.run(made.folder, made.test, **SMALL)
-        assert second[0].result()["accuracy"] == 0
+        assert second_runs[0].result()["accuracy"] == 0
 
 
 def test_holdout_0_trains_on_everything_and_scores_nothing(made):

@@ -11,10 +11,11 @@ import numpy as np
 from PIL import Image
 
 import hybridnet_cli as api
-from hybridnet_cli.learn.calibration import Calibration
-from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.shares import shares_by_group
-from hybridnet_cli.validation.comparison import compare
+from hybridnet_cli.tasks.calibration import Calibration
+from hybridnet_cli.tasks.classes import Classes
+from hybridnet_cli.tasks.comparison import compare
+from hybridnet_cli.tasks.shares import shares_by_group
+from hybridnet_cli.validation.held_out import HeldOutScores
 from tests.support import SMALL, hybridnet, stripes, write_folder
 
 
@@ -57,7 +58,12 @@ def test_shares_beat_counting_and_their_intervals_hold():
         calibration = Calibration.fit(HeldOutScores(np.arange(45), scores_of(trained), trained))
         scores = scores_of(labels := random.choice(3, 50, p=random.dirichlet([0.4] * 3)))
         predictions = api.Predictions(
-            ["a/x"] * 50, list("012"), scores, [""] * 50, {}, calibration.probabilities(scores)
+            ["a/x"] * 50,
+            Classes(list("012")),
+            scores,
+            [""] * 50,
+            {},
+            calibration.probabilities(scores),
         )
         rows, true = (
             list(shares_by_group(predictions, calibration, 0)),
@@ -93,7 +99,7 @@ def test_two_models_are_scored_on_what_neither_trained_on(made):
 
 def test_the_paired_interval_counts_groups():
     old = api.Predictions(
-        list(map(str, range(60))), ["a", "b"], np.eye(2)[[1] * 10 + [0] * 50], ["a"] * 60
+        list(map(str, range(60))), Classes(["a", "b"]), np.eye(2)[[1] * 10 + [0] * 50], ["a"] * 60
     )
     new = replace(old, scores=np.eye(2)[[0] * 60])
     assert compare(old, new)["difference_interval"][0] > 0

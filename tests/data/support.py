@@ -2,6 +2,7 @@ import numpy as np
 
 from hybridnet_cli.data.opening import open_images
 from hybridnet_cli.data.request import Request
+from hybridnet_cli.settings.images import ImageSettings
 from hybridnet_cli.settings.sources import SourceSettings
 
 
@@ -11,7 +12,7 @@ def opened(paths, **settings):
 
 def pixels(images, **settings):
     """As the network sees them, but N×H×W×C."""
-    return images.load_all(images.preprocessing(settings)).transpose(0, 2, 3, 1)
+    return images.load_all(images.preprocessing(ImageSettings(**settings))).transpose(0, 2, 3, 1)
 
 
 def assert_reads(paths, images, labels, /, **settings):

@@ -3,6 +3,7 @@ import pickle
 import tempfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import hybridnet_cli as api
-from tests.support import stripes, write_folder
+from tests.support import ROOT, dataset, stripes, write_folder
 
 IMAGES, LABELS = stripes(6, (16, 16))
 NEW, NEW_LABELS = stripes(2, (16, 16), seed=1)
@@ -31,27 +32,92 @@ def test_every_form_of_images_gives_the_model_of_the_command():
         saved = api.info(classifier.save("m.h5", force=True), verify=True)
         assert saved["fingerprint"] == api.info(scores["model"])["fingerprint"]
         assert classifier.scores_["confusion"] == scores["confusion"]
-        assert (
-            classifier.score(images, labels) == 1
-            if labels is not None
-            else classifier.notes_ == scores["notes"]
-        )
+        assert classifier.score(NEW, NEW_LABELS) == 1
+    assert classifier.notes_ == scores["notes"]
 
 
-def test_it_leaves_no_files_and_always_names_a_class(monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", os.getcwd())
-    sized = [np.pad(image, n % 3, "reflect") for n, image in enumerate(IMAGES)]
+def test_it_touches_no_file(monkeypatch):
+    def refuse(*arguments, **_):
+        pytest.fail(f"a file or folder was made: {arguments}")
+
+    monkeypatch.setattr(h5py, "File", refuse)
+    monkeypatch.setattr(tempfile, "mkdtemp", refuse)
+    classifier = api.ImageClassifier(effort=2).fit(IMAGES, LABELS)
+    assert classifier.classify(NEW, per_group=True, where=True).labels == list("001122")
+    assert not os.listdir()
+
+
+def test_predict_names_a_class_where_classify_declines():
+    sized = [np.pad(image, index % 3, "reflect") for index, image in enumerate(IMAGES)]
     classifier = pickle.loads(pickle.dumps(api.ImageClassifier(effort=2).fit(sized, 10 * LABELS)))
     frames = [*NEW, np.full((20, 9), 128, "u1")]
-    assert classifier.predict(frames).tolist()[:-1] == (10 * NEW_LABELS).tolist()
-    assert classifier.predict(frames)[-1] in classifier.classes_
-    np.testing.assert_allclose(classifier.predict_proba(frames).sum(axis=1), 1)
-    assert classifier.classify(frames).labels[-1] == ""
-    assert classifier.plot("confusion")._repr_png_().startswith(b"\x89PNG")
-    assert classifier.plot("heatmap", NEW[:1]).axes
-    assert not os.listdir()
+
+    answers = classifier.classify(frames)
+    assert answers.labels == [*map(str, 10 * NEW_LABELS), ""]
+    assert answers.reasons[-1] == "blank"
+    assert classifier.predict(frames).tolist() == (10 * answers.scores.argmax(axis=1)).tolist()
+    np.testing.assert_allclose(classifier.predict_proba(frames), answers.probabilities, atol=1e-6)
     with pytest.raises(api.HybridNetError, match="--scale"):
         classifier.predict(NEW.astype(float))
+
+
+def test_plots_show_the_held_out_predictions_or_new_images():
+    classifier = api.ImageClassifier(effort=2).fit(IMAGES, LABELS)
+
+    def counts(figure):
+        return [text.get_text() for text in figure.axes[0].texts]
+
+    assert counts(classifier.plot("confusion")) == ["6", "6", "6"]
+    assert counts(classifier.plot("confusion", NEW, NEW_LABELS)) == ["2", "2", "2"]
+    titles = [axes.get_title() for axes in classifier.plot("heatmap", NEW[2:3], class_="2").axes]
+    assert titles[0].endswith("→ 1") and titles[1].startswith("for 2")
+    with pytest.raises(api.HybridNetError, match=r"^the model: .*needs images too; give X and y$"):
+        classifier.plot("heatmap")
+
+
+def test_a_saved_model_loads_as_an_image_classifier_that_answers_alike():
+    fitted = api.ImageClassifier(effort=2, balance=True, seed=3).fit(IMAGES, LABELS)
+    loaded = api.load(fitted.save("model.h5"))
+
+    assert type(loaded) is api.ImageClassifier
+    assert (loaded.balance, loaded.seed) == (True, 3)
+    assert loaded.predict(NEW).tolist() == list("001122")
+    np.testing.assert_array_equal(loaded.predict_proba(NEW), fitted.predict_proba(NEW))
+    assert loaded.classify(NEW).labels == fitted.classify(NEW).labels
+    assert api.info(loaded.save("again.h5"), verify=True) == api.info("model.h5", verify=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("image-classifier", "ImageClassifier"),
+        ("knn", "ImageClassifier"),
+        ("svm-classifier", "SvmClassifier"),
+    ],
+)
+def test_a_released_model_loads_as_the_estimator_that_could_have_made_it(name, kind):
+    folder = ROOT / "tests/released/v3/runs"
+    loaded = api.load(folder / f"{name}.h5")
+    assert type(loaded).__name__ == kind
+    reasons = loaded.classify(np.load(folder / "new.npz")["images"]).reasons
+    assert reasons == dataset(folder / f"{name}-preds.h5", "reasons")
+
+
+@pytest.mark.parametrize("known_faults", [False, True])
+def test_with_a_good_class_no_other_part_passes(known_faults):
+    images, labels = stripes(12, (32, 32))
+    is_trained = labels < (2 if known_faults else 1)
+    classifier = api.ImageClassifier(normal=0, effort=2, find_groups=False)
+    classifier.fit(images[is_trained], labels[is_trained])
+
+    new, _ = stripes(4, (32, 32), seed=1)
+    predicted = classifier.predict([*new, np.full((32, 32), 128, "u1")]).tolist()
+    assert predicted[:4].count("0") >= 3
+    assert predicted[4:8] == ["1" if known_faults else "anomaly"] * 4
+    assert "0" not in predicted[8:]
+    assert classifier.scores_["task"] == "pass_fail"
+    with pytest.raises(api.HybridNetError, match="no calibrated probabilities"):
+        classifier.predict_proba(new)
 
 
 def test_groups_in_cross_validation():

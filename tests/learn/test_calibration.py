@@ -8,8 +8,8 @@ from scipy.special import softmax
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from hybridnet_cli.learn.calibration import Calibration
-from hybridnet_cli.learn.heldout import HeldOutScores
+from hybridnet_cli.tasks.calibration import Calibration
+from hybridnet_cli.validation.held_out import HeldOutScores
 from tests.support import ROOT, SAMPLE, SMALL, dataset, hybridnet, sample_images, stripes, write_npz
 
 
@@ -17,11 +17,11 @@ def test_the_temperature_that_made_the_labels_is_found():
     random = np.random.default_rng(0)
     scores = random.normal(size=(5000, 4))
     labels = (softmax(3 * scores, 1).cumsum(1) < random.random((5000, 1))).sum(1)
-    assert Calibration.fit(HeldOutScores(labels, scores, labels)).sharpness == pytest.approx(
-        3, 0.05
-    )
+    assert Calibration.fit(
+        HeldOutScores(labels, scores, labels)
+    ).inverse_temperature == pytest.approx(3, 0.05)
     flat = Calibration.fit(HeldOutScores(labels, softmax(scores, 1), labels), logarithmic=True)
-    assert flat.sharpness == pytest.approx(3, 0.05)
+    assert flat.inverse_temperature == pytest.approx(3, 0.05)
 
 
 def test_a_few_right_answers_give_no_certainty():

@@ -1,4 +1,4 @@
-import logging
+import os
 import tomllib
 from collections import Counter
 from dataclasses import replace
@@ -12,9 +12,9 @@ from scipy.ndimage import gaussian_filter
 import hybridnet_cli as api
 from hybridnet_cli.data.sources import files as file_sources
 from hybridnet_cli.features.extractor import Extractor
-from hybridnet_cli.learn.heldout import SHARPNESS
-from hybridnet_cli.learn.ridge import WEIGHING_RIDGE, leave_one_out
+from hybridnet_cli.learn.ridge import solve
 from hybridnet_cli.learn.weighing import view_shares
+from hybridnet_cli.tasks.classes import Classes
 from hybridnet_cli.validation.splits import Folds
 from tests.support import SMALL, dataset, hybridnet, stripes, write_folder, write_npz
 
@@ -65,14 +65,26 @@ def test_the_file_serves_every_command_and_gives_what_run_gives(made):
     np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
-def test_run_weighs_once_and_never_on_the_test_images(made, caplog, monkeypatch):
-    api.run(made.folder, made.test, effort=2)
-    monkeypatch.setattr("hybridnet_cli.pipeline.tuning.weigh", None)
-    with caplog.at_level(logging.INFO, "hybridnet"):
-        api.run(made.folder, write_npz("other.npz", *stripes(seed=5)), effort=2, head="knn")
-    assert "train.h5 is up to date" in caplog.text
-    assert "views weighed: 2" in caplog.text
+def test_another_head_reuses_the_weighing_and_the_features(made, monkeypatch):
+    first = api.run(made.folder, made.test, effort=2)
+    branches = api.info(first["model"])["extractor"]["branches"]
+    views_computed = set()
+    transform = Extractor.transform
+
+    def recording(extractor, images, out=None):
+        views_computed.update(family.branch for family in extractor.blend.families)
+        return transform(extractor, images, out)
+
+    monkeypatch.setattr(Extractor, "transform", recording)
+    again = api.run(made.folder, made.test, effort=2)
+    assert again == first
+    assert not views_computed
+
+    store = os.stat("hybridnet-run/train.h5").st_ino
+    api.run(made.folder, write_npz("other.npz", *stripes(seed=5)), effort=2, head="knn")
     assert api.info("hybridnet-run/model.h5")["settings"]["head"] == "knn"
+    assert api.info(first["model"])["extractor"]["branches"] == branches
+    assert os.stat("hybridnet-run/train.h5").st_ino == store
 
 
 @pytest.mark.parametrize("settings", [SMALL, {"effort": 0}, {"preset": "digits"}, {"net": "pca"}])
@@ -146,7 +158,7 @@ def test_a_set_beyond_the_sample_or_the_bank_stores_what_extract_computes(made, 
 def test_rows_beyond_the_banks_memory_change_nothing(made, monkeypatch):
     found = []
     for room in 2**30, 100_000:
-        monkeypatch.setattr("hybridnet_cli.features.bank.MOST_BYTES", room)
+        monkeypatch.setattr("hybridnet_cli.features.bank.MAX_BYTES", room)
         api.run(made.folder, effort=6, force=True)
         found.append([api.info(f"hybridnet-run/{n}.h5")["fingerprint"] for n in ("model", "preds")])
     assert found[0] == found[1]
@@ -162,21 +174,21 @@ def test_an_edited_file_of_settings_is_not_taken_for_the_choice(made):
     assert path.read_text() == text
 
 
-def test_the_shortcut_equals_really_leaving_each_image_out():
+def test_the_shortcut_equals_really_leaving_each_group_out():
     labels = np.array([0, 0, 0, 1, 1, 2, 2, 2, 3])
-    rows = np.random.default_rng(0).normal(size=(9, 40))
-    gram, targets, scores = rows @ rows.T, np.eye(4)[labels], []
-    ridge = WEIGHING_RIDGE * (gram.diagonal().mean() - gram.mean())
-    for image in range(8):
-        out = np.arange(len(rows)) == image
-        system = gram[~out][:, ~out] + 1 + ridge * np.eye((~out).sum())
-        scores.append(((gram[out][:, ~out] + 1) @ np.linalg.solve(system, targets[~out])).mean(0))
-    sizes = np.array([3, 2, 3, 0])  # of the classes, among the images that can be left out
-    scores = np.array(scores) - sizes / 8
-    scores -= scores.mean(axis=1, keepdims=True)
-    odds = np.exp(SHARPNESS * scores / scores.std())
-    wanted = (1 - odds[range(8), labels[:8]] / odds.sum(axis=1)) * 8 / 3 / sizes[labels[:8]]
-    np.testing.assert_allclose(leave_one_out(gram, Folds(labels)).losses, wanted)
+    groups = np.array([0, 0, 1, 2, 3, 4, 5, 5, 6])
+    features = np.random.default_rng(0).normal(size=(9, 40))
+    gram = features @ features.T
+    encoded = 2 * np.eye(4)[labels] - 1
+    expected = []
+    for image in range(8):  # The last class has one group, so it cannot be left out.
+        kept = groups != groups[image]
+        system = gram[kept][:, kept] + 1 + 0.7 * np.eye(kept.sum())
+        expected.append((gram[image, kept] + 1) @ np.linalg.solve(system, encoded[kept]))
+
+    held_out = solve(gram, 0.7, encoded, Folds(labels, groups))[1]
+    assert held_out.indices.tolist() == list(range(8))
+    np.testing.assert_allclose(held_out.scores, expected)
 
 
 def test_a_sample_of_many_small_classes_keeps_them_whole():
@@ -211,11 +223,15 @@ def test_detail_that_only_the_full_size_shows_is_found():
     assert "128x128" in found["branch"][0]
 
 
-def shares_of(rows, folds):
-    centred = [own - own.mean(axis=0) for own in rows.values()]
-    kernels = np.array([own @ own.T / own.var(axis=0).sum() for own in centred], "f4")
-    alone = [leave_one_out(kernel, folds) for kernel in kernels]
-    return dict(zip(rows, view_shares(kernels, alone, folds), strict=True))
+def shares_of(features_by_view, folds):
+    centred = [features - features.mean(axis=0) for features in features_by_view.values()]
+    kernels = np.array([view @ view.T / view.var(axis=0).sum() for view in centred], "f4")
+    labels = folds.labels.astype(str)
+    task = Classes(sorted(set(labels)))
+    encoded = task.encode(labels)
+    alone = [solve(kernel, 0.03, encoded, folds)[1].scores for kernel in kernels]
+    losses = np.array([task.loss(scores, encoded) for scores in alone])
+    return dict(zip(features_by_view, view_shares(kernels, losses, encoded, folds), strict=True))
 
 
 def test_views_that_tell_the_classes_get_the_weight():
@@ -241,5 +257,5 @@ def test_a_sample_keeps_all_of_a_rare_class():
 
 
 def test_a_test_set_of_several_parts_is_scored(made, monkeypatch):
-    monkeypatch.setattr("hybridnet_cli.pipeline.extraction.MOST_PART_ROWS", 16)
+    monkeypatch.setattr("hybridnet_cli.store.extraction.MAX_PART_IMAGES", 16)
     assert api.run(made.folder, write_npz("t.npz", *stripes(20, seed=1)), **SMALL)["count"] == 60

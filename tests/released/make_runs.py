@@ -74,7 +74,7 @@ def make_runs(home):
     classifier.fit(pixels, names).save("image-classifier.h5")
     os.remove("contrast.toml")
     api.SvmClassifier(api.HybridNet(**TINY)).fit(pixels, names).save("svm-classifier.h5")
-    with patch.object(svm, "MOST_EXACT_WEIGHTS", 1):
+    with patch.object(svm, "MAX_FLOAT_WEIGHTS", 1):
         api.train_svm("work/train.h5", "byte-weights.h5")
 
     for name in MODELS:

@@ -2,13 +2,11 @@
 
 import re
 import shlex
-import shutil
 from base64 import b64decode
 from html import unescape
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import hybridnet_cli as api
 from tests.support import SMALL, flags, hybridnet, stripes, write_folder, write_npz
@@ -24,18 +22,12 @@ def mislabelled():
     return images, labels
 
 
-def test_a_reader_finds_a_mistake_by_keyboard_on_a_phone():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium")
+def test_a_reader_finds_a_mistake_by_keyboard_on_a_phone(chromium):
     images, labels = mislabelled()
     folder = write_folder(Path("long" * 20), images, NAMES[labels])
     scores = api.run(folder, **QUICK, epochs=3, report="r.html")
-    with (
-        playwright.sync_playwright() as driver,
-        driver.chromium.launch(executable_path=program) as browser,
-    ):
-        page = browser.new_page(viewport={"width": 390, "height": 800})
+    with chromium.new_context(viewport={"width": 390, "height": 800}) as context:
+        page = context.new_page()
         page.goto(Path("r.html").absolute().as_uri())
         assert "right for 90.0% of 60 images" in page.inner_text("h1 ~ p")
         assert page.locator(".warnings li").all_inner_texts() == scores["notes"] != []

@@ -3,6 +3,7 @@
 import json
 import shlex
 from html.parser import HTMLParser
+from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,9 +12,8 @@ import pytest
 from PIL import Image
 
 import hybridnet_cli as api
-from hybridnet_cli.pipeline.job import Job
-from hybridnet_cli.report.figures import FIGURES, FigureData
 from hybridnet_cli.settings.commands import as_flags, gather
+from hybridnet_cli.store.models import load_extractor
 from tests.support import SMALL, flags, hybridnet, stripes, write_npz
 
 NAMES = np.array(["<script>alert(1)</script>", r"$\frac$", "_a&b\tc"])
@@ -33,26 +33,31 @@ def files(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("kind", "file", "images"),
+    ("kind", "file", "images", "title", "panels"),
     [
-        ("filters", "model", None),
-        ("filters", "encoder", None),
-        ("responses", "filters", "test"),
-        ("confusion", "preds", None),
-        ("confusion", "model", "test_store"),
-        ("mistakes", "preds", "test"),
-        ("reliability", "preds", None),
-        ("attention", "model", "test"),
-        ("tsne", "test_store", None),
-        ("tsne", "model", "test"),
-        ("curves", "encoder", None),
-        ("mapping", "encoder", "test"),
-        ("roc", "test_store", None),
+        ("filters", "model", None, "pca, layer 2", 5),
+        ("filters", "encoder", None, "layer 1", 1),
+        ("responses", "filters", "test", "tensor", 4),
+        ("confusion", "preds", None, "Confusion", 1),
+        ("confusion", "model", "test_store", "Confusion", 1),
+        ("mistakes", "preds", "test", "The 2 most confident of 2 mistakes", 2),
+        ("reliability", "preds", None, "calibration error", 1),
+        ("attention", "model", "test", "Attention over the image", 24),
+        ("tsne", "test_store", None, "t-SNE of the features", 1),
+        ("tsne", "model", "test", "t-SNE of the head's last hidden layer", 1),
+        ("curves", "encoder", None, "Training the encoder", 1),
+        ("mapping", "encoder", "test", "Input and output", 9),
+        ("roc", "test_store", None, "equal error rate", 1),
     ],
 )
-def test_every_kind_is_drawn(files, kind, file, images):
-    drawn = api.plot(kind, getattr(files, file), "x.png", images and getattr(files, images))
-    assert len(np.unique(Image.open(drawn))) > 20
+def test_every_kind_is_drawn(files, kind, file, images, title, panels):
+    figure = api.plot(kind, getattr(files, file), images=images and getattr(files, images))
+    titles = [figure.get_suptitle()]
+    titles += [axes.get_title(place) for axes in figure.axes for place in ("left", "center")]
+    assert any(title in text for text in titles)
+    drawn = [axes for axes in figure.axes if axes.has_data() and axes.get_label() != "<colorbar>"]
+    assert len(drawn) == panels
+    assert Image.open(BytesIO(figure._repr_png_())).format == "PNG"
 
 
 def test_the_command_writes_svg_and_pdf(files):
@@ -62,14 +67,16 @@ def test_the_command_writes_svg_and_pdf(files):
 
 
 def test_figures_show_the_right_data(files):
-    data = FigureData(Job({}), files.model, [files.test])
-    titles = sorted(axes.get_title() for axes in FIGURES["mistakes"](data).axes)
+    def axes_of(kind):
+        return api.plot(kind, files.model, images=files.test).axes
+
+    titles = sorted(axes.get_title() for axes in axes_of("mistakes"))
     assert [title.split("\n")[0] for title in titles] == ["test.npz:0", "test.npz:1"]
-    [line] = FIGURES["curves"](data).axes[0].lines
+    [line] = axes_of("curves")[0].lines
     assert list(line.get_ydata()) == api.info(files.model)["head"]["losses"]
-    counts = [int(text.get_text()) for text in FIGURES["confusion"](data).axes[0].texts]
+    counts = [int(text.get_text()) for text in axes_of("confusion")[0].texts]
     assert counts == [n for row in api.evaluate(files.preds)["confusion"] for n in row if n]
-    corner = data.extractor.blend.families[0].coverage()[2]
+    corner = load_extractor(files.model).blend.families[0].coverage()[2]
     np.testing.assert_allclose(corner[:6, 6:], 1 / 36)
 
 
@@ -79,7 +86,7 @@ def test_figures_show_the_right_data(files):
         ("attention", "filters", "a model from train-attn"),
         ("curves", "filters", "trained in epochs"),
         ("mistakes", "preds", "images too"),
-        ("confusion", "model", "predictions, or a model and then images"),
+        ("confusion", "model", "predictions; give a file of them, or a model and then images"),
         ("filters", "preds", "not predictions"),
     ],
 )

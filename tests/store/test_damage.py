@@ -132,7 +132,7 @@ def test_outputs_of_other_algorithms_are_made_anew(made, monkeypatch, caplog):
         api.train_svm(api.extract(made.folder, filters, "s.h5"), "m.h5")
 
     stages()
-    monkeypatch.setattr("hybridnet_cli.store.fingerprints.ALGORITHMS", -1)
+    monkeypatch.setattr("hybridnet_cli.data.fingerprints.ALGORITHMS", -1)
     caplog.set_level(logging.INFO, "hybridnet")
     stages()
     assert [line.split()[0] for line in caplog.messages] == ["wrote"] * 3

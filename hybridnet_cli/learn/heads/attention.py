@@ -124,6 +124,7 @@ def _cells(rows: Tensor, layout: Layout) -> Tensor:
 
 
 class Attention(NeuralHead):
+    name = "attn"
     schedule = Schedule(rate=4e-3, decay=0.05, epochs=8, steps=100)
 
     @staticmethod

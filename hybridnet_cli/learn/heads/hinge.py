@@ -7,16 +7,16 @@ import numpy as np
 from hybridnet_cli.features.packed import PackedRows
 from hybridnet_cli.features.rows import Copies
 from hybridnet_cli.learn.heads.solver import Centre, Solver, gram_rows
-from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.ridge import FEW_ROWS
+from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import progress
 from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.settings.heads import SvmSettings
+from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import Folds, Split, class_weights
 
-FOLDS = 5  # All are used up to FEW_ROWS rows, and above that only the first.
+FOLDS = 5  # All are used up to MAX_GRAM_SIZE rows, and above that only the first.
 TOLERANCE = 0.1  # Of the projected gradient, as in liblinear. Few rows can afford a tenth of it.
 MOST_PASSES = 1000
 TRIAL_PASSES, TRIAL_WORK = 12, 1e9  # A trial of C gets this many passes or values visited.
@@ -28,8 +28,8 @@ def fit_hinge(
     features: Copies, rows: PackedRows, folds: Folds, bundles: list[slice], settings: SvmSettings
 ) -> tuple[Array, Array, float, HeldOutScores | None]:
     """The weights, the biases, C, and the held-out scores if any class can spare an image."""
-    labels, few = folds.labels.repeat(features.per_image), len(rows) <= FEW_ROWS
-    weights = class_weights(labels, settings.balance)[labels].astype(float)
+    labels, few = folds.labels.repeat(features.per_image), len(rows) <= MAX_GRAM_SIZE
+    weights = class_weights(labels, bool(settings.balance))[labels].astype(float)
     gram, tolerance = few and rows.value_count > len(rows) ** 2, TOLERANCE / (10 if few else 1)
     problem, centre = gram_rows(rows) if gram else rows, Centre.of(rows)
 

@@ -10,13 +10,14 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features.rows import Copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.heads.inputs import Inputs
-from hybridnet_cli.learn.heldout import HeldOutScores
+from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, Parameters, batch_invariant_matmul
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import free_memory
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.settings.heads import KnnSettings
+from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import Folds, class_weights
 
 MOST_TESTED = 500  # images, for the calibration
@@ -25,7 +26,9 @@ TIE_BREAK = 1e-4  # The nearer a neighbour, the more of this its vote gains.
 
 @dataclass(frozen=True)
 class Knn:
+    name: ClassVar[str] = "knn"
     gives_probabilities: ClassVar[bool] = False
+    gives_shares: ClassVar[bool] = True
 
     inputs: Inputs
     rows: Array
@@ -35,8 +38,9 @@ class Knn:
 
     @classmethod
     def train(
-        cls, features: Copies, folds: Folds, settings: KnnSettings, context: Context
+        cls, features: Copies, targets: Targets, settings: KnnSettings, context: Context
     ) -> tuple[Self, HeldOutScores | None]:
+        folds = targets.folds
         labels = folds.labels.repeat(features.per_image)
         if settings.k > len(labels):
             raise SettingsError(f"--k is {settings.k}, but there are only {len(labels)} images")
@@ -50,7 +54,7 @@ class Knn:
                 "the memory; raise --memory, lower --components or use another head"
             )
         rows = collect(lambda r: inputs.of(features.read(r)), len(labels), inputs.batch, "loading")
-        head = cls(inputs, rows, labels, settings.k, settings.balance)
+        head = cls(inputs, rows, labels, settings.k, bool(settings.balance))
         return head, head._leave_groups_out(features, folds)
 
     def _leave_groups_out(self, features: Copies, folds: Folds) -> HeldOutScores | None:

@@ -12,6 +12,7 @@ from hybridnet_cli.runtime.training.loop import Schedule, require_trainable
 
 
 class Mlp(NeuralHead):
+    name = "mlp"
     schedule = Schedule(rate=3e-3, decay=0.05, epochs=10, steps=500)
 
     @staticmethod

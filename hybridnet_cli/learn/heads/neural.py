@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from hybridnet_cli.features.rows import Copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.heads.inputs import Inputs
-from hybridnet_cli.learn.heldout import HeldOutScores
+from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, Parameters, batches
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.devices import open_device, seeded, using_torch
@@ -26,7 +26,8 @@ from hybridnet_cli.runtime.training.loop import (
     train_network,
 )
 from hybridnet_cli.settings.heads import NeuralSettings
-from hybridnet_cli.validation.splits import Folds, class_weights
+from hybridnet_cli.validation.held_out import HeldOutScores
+from hybridnet_cli.validation.splits import class_weights
 
 LABEL_SMOOTHING = 0.1
 MOST_TESTED = 1000  # Enough for a score.
@@ -68,7 +69,9 @@ class Classifier(nn.Module):
 @dataclass(frozen=True)
 class NeuralHead(ABC):
     schedule: ClassVar[Schedule]
+    name: ClassVar[str]
     gives_probabilities: ClassVar[bool] = True
+    gives_shares: ClassVar[bool] = True
 
     inputs: Inputs
     module: Classifier
@@ -81,36 +84,49 @@ class NeuralHead(ABC):
 
     @classmethod
     def train(
-        cls, features: Copies, folds: Folds, settings: NeuralSettings, context: Context
+        cls, features: Copies, targets: Targets, settings: NeuralSettings, context: Context
     ) -> tuple[Self, HeldOutScores | None]:
-        labels, everything = folds.labels.repeat(features.per_image), np.arange(len(folds))
+        """Train on most of the images to get held-out scores, and then again on all of them."""
+        folds = targets.folds
+        labels = folds.labels.repeat(features.per_image)
+        everything = np.arange(len(folds))
         notes = asdict(settings) | {"classes": int(labels.max()) + 1}
 
-        def loaded(images: Array) -> tuple[Inputs, Spool]:
-            """All the rows, with a reduction that is learned from these images."""
-            inputs = Inputs.learn(features, features.rows_of(images), settings.components, context)
-            weights = sum(array.nbytes for array in cls._untrained(inputs, notes, 0).parameters())
-            reserved = WEIGHT_COPIES * weights + 3 * SCALE_SAMPLE * inputs.layout.row_bytes
-            return inputs, inputs.load(features, context.memory, TORCH_BYTES + reserved)
+        def learn_inputs(images: Array) -> Inputs:
+            return Inputs.learn(features, features.rows_of(images), settings.components, context)
 
         can_share = len(folds) >= IMAGES_A_COMPONENT * settings.components
-        shared = loaded(everything) if can_share else None
+        shared_inputs = learn_inputs(everything) if can_share else None
+        shared_table: Spool | None = None
 
-        def fit_on(task: str, images: Array) -> Any:
-            inputs, table = shared or loaded(images)
+        def fit_on(stage: str, images: Array) -> Any:
+            nonlocal shared_table
+            inputs = shared_inputs or learn_inputs(images)
             head = cls(inputs, cls._untrained(inputs, notes, context.seed), dict(notes))
-            head._fit(task, table, labels, features.rows_of(images), settings, context)
+            table = shared_table or head._load(features, context)
+            shared_table = table if can_share else None
+            head._fit(stage, table, labels, features.rows_of(images), settings, context)
             return head
 
         train, test = folds.hold_out(min(settings.validation, MOST_TESTED / len(folds)))
         if not settings.validation or not len(test):
             return fit_on("training", everything), None
-        head, rows = fit_on("validating", train), features.rows_of(test)
-        scores = [head.scores(features.read(rows[b])) for b in batches(len(rows), MATMUL_ROWS)]
+
+        validated = fit_on("validating", train)
+        tested = features.rows_of(test)
+        scores = [
+            validated.scores(features.read(tested[batch]))
+            for batch in batches(len(tested), MATMUL_ROWS)
+        ]
         held_out = HeldOutScores.of_copies(test, np.vstack(scores), folds.labels[test])
-        head = fit_on("training", everything)
-        head.notes["validation_accuracy"] = held_out.accuracy
-        return head, held_out
+        return fit_on("training", everything), held_out
+
+    def _load(self, features: Copies, context: Context) -> Spool:
+        """Load the network's input for every image, leaving enough memory free to train it."""
+        weight_bytes = sum(tensor.nbytes for tensor in self.module.parameters())
+        sample_bytes = 3 * SCALE_SAMPLE * self.inputs.layout.row_bytes
+        reserved = TORCH_BYTES + WEIGHT_COPIES * weight_bytes + sample_bytes
+        return self.inputs.load(features, context.memory, reserved)
 
     @classmethod
     @using_torch()
@@ -133,7 +149,7 @@ class NeuralHead(ABC):
         module.standardise.learn(torch.from_numpy(table[sample_rows]))
         module.to(device)
         targets = torch.from_numpy(labels).long()
-        shares = torch.from_numpy(class_weights(labels, settings.balance)).to(device)
+        shares = torch.from_numpy(class_weights(labels, bool(settings.balance))).to(device)
 
         def loss_of(batch: Array) -> Tensor:
             logits = module(torch.from_numpy(table[rows[batch]]).to(device))

@@ -15,121 +15,145 @@ from hybridnet_cli.features.views import Layout
 from hybridnet_cli.kernels.svm import SLAB, multiply, zero_weights
 from hybridnet_cli.kernels.vectors import GROUP
 from hybridnet_cli.learn.heads.hinge import fit_hinge
-from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.ridge import FEW_ROWS, Ridge, fit_ridge
+from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE, Ridge, fit_ridge
+from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import free_memory
 from hybridnet_cli.runtime.threads import in_threads, thread_count
 from hybridnet_cli.settings.heads import SvmSettings
-from hybridnet_cli.validation.splits import Folds
+from hybridnet_cli.validation.held_out import HeldOutScores
 
-MOST_EXACT_WEIGHTS = 2**25  # They take 128 MiB.
+# More weights than this, which take 128 MiB as float32, are rounded to one byte each.
+MAX_FLOAT_WEIGHTS = 2**25
+# The memory that each solver needs for one entry of a Gram matrix, with its working copies.
+RIDGE_BYTES_PER_ENTRY = 44
+HINGE_BYTES_PER_ENTRY = 28
 
 
 @dataclass(frozen=True)
 class Svm:
+    """One linear function of the normalised features for each output."""
+
+    name: ClassVar[str] = "svm"
     gives_probabilities: ClassVar[bool] = False
+    gives_shares: ClassVar[bool] = False
 
     layout: Layout
-    stored: Array  # classes × D: float32 weights, or int8 ones that `scales` multiply
-    scales: Array | None  # classes × 1
+    stored: Array  # outputs × D: float32 weights, or int8 ones that `scales` multiply
+    scales: Array | None  # outputs × 1
     bias: Array
-    notes: dict[str, Any]
+    notes: dict[str, Any]  # the C that it was trained with
 
     @classmethod
     def train(
-        cls, features: Copies, folds: Folds, settings: SvmSettings, context: Context
+        cls, features: Copies, targets: Targets, settings: SvmSettings, context: Context
     ) -> tuple[Self, HeldOutScores | None]:
+        """Train with the squared hinge loss, or by least squares."""
+        class_count = int(targets.folds.labels.max()) + 1
         if settings.loss == "squares":
-            rows = _packed(features, folds.labels.max() + 1, context, pair_bytes=44)
-            ridge = fit_ridge(gram_of_packed(rows), folds, settings.balance, settings.c)
-            return cls.of_ridge(features, ridge, settings, context, rows), ridge.held_out
-        bundles, few = _bundles(count := int(folds.labels.max()) + 1), len(features) <= FEW_ROWS
-        rows = _packed(features, count, context, pair_bytes=28 * few)
-        solution, bias, c, held_out = fit_hinge(features, rows, folds, bundles, settings)
-        stored, scales = _joined((solution[b] for b in bundles), bundles, features.layout.size)
-        return cls(features.layout, stored, scales, bias, _notes(c, held_out, settings)), held_out
+            packed = _packed(features, class_count, context, RIDGE_BYTES_PER_ENTRY)
+            ridge = fit_ridge(gram_of_packed(packed), targets, bool(settings.balance), settings.c)
+            return cls.of_ridge(features, ridge, context, packed), ridge.held_out
+
+        gram_bytes = HINGE_BYTES_PER_ENTRY if len(features) <= MAX_GRAM_SIZE else 0
+        packed = _packed(features, class_count, context, gram_bytes)
+        bundles = _bundles(class_count)
+        weights, bias, c, held_out = fit_hinge(features, packed, targets.folds, bundles, settings)
+        parts = (weights[classes] for classes in bundles)
+        stored, scales = _joined(parts, bundles, features.layout.size)
+        return cls(features.layout, stored, scales, bias, {"c": c}), held_out
 
     @classmethod
     def of_ridge(
-        cls,
-        features: Features,
-        ridge: Ridge,
-        settings: SvmSettings,
-        context: Context,
-        rows: PackedRows | None = None,
+        cls, features: Features, ridge: Ridge, context: Context, packed: PackedRows | None = None
     ) -> Self:
-        """From the dual coefficients of these features. `rows` has them, if they are packed."""
-        dual, bundles = ridge.coefficients, _bundles(ridge.coefficients.shape[1])
-        packed = rows or _packed(features, dual.shape[1], context, pair_bytes=0)
-        parts = in_threads(lambda classes: packed.weighted_sums(dual[:, classes]), bundles)
+        """Turn dual coefficients into weights. Pass `packed` if the features are packed already."""
+        dual = ridge.coefficients
+        bundles = _bundles(dual.shape[1])
+        vectors = packed or _packed(features, dual.shape[1], context, gram_bytes=0)
+        parts = in_threads(lambda outputs: vectors.weighted_sums(dual[:, outputs]), bundles)
         stored, scales = _joined(parts, bundles, features.layout.size)
-        notes = _notes(ridge.c, ridge.held_out, settings)
-        return cls(features.layout, stored, scales, dual.sum(axis=0).astype(np.float32), notes)
+        bias = dual.sum(axis=0).astype(np.float32)
+        return cls(features.layout, stored, scales, bias, {"c": ridge.c})
 
-    def weights(self, classes: slice = slice(None)) -> Array:
-        """float32 classes × D, over normalised features."""
-        own = self.stored[classes]
-        return own if self.scales is None else own * self.scales[classes]
+    @classmethod
+    def constant(cls, layout: Layout) -> Self:
+        """Make a head with one output that is always 0, for a model that has only one class."""
+        weights = np.zeros((1, layout.size), np.float32)
+        return cls(layout, weights, None, np.zeros(1, np.float32), {})
+
+    def weights(self, outputs: slice = slice(None)) -> Array:
+        """Return the float32 weights, outputs × D, over the normalised features."""
+        stored = self.stored[outputs]
+        return stored if self.scales is None else stored * self.scales[outputs]
 
     @cached_property
-    def _grouped(self) -> list[Array]:
-        grouped = []
-        for classes in batches(len(self.bias), GROUP):
-            grouped.append(zero_weights(self.layout.size))
-            grouped[-1][:, : classes.stop - classes.start] = self.weights(classes).T
-        return grouped
+    def _kernel_weights(self) -> list[Array]:
+        """The weights as the kernel takes them: transposed, for a few outputs at a time."""
+        parts = []
+        for outputs in batches(len(self.bias), GROUP):
+            part = zero_weights(self.layout.size)
+            part[:, : outputs.stop - outputs.start] = self.weights(outputs).T
+            parts.append(part)
+        return parts
 
     def scores(self, features: Array) -> Array:
-        """Decision values, N × classes."""
-        out = np.empty((len(self._grouped), len(features), GROUP), np.float32)
+        """Return the decision values, N × outputs."""
+        out = np.empty((len(self._kernel_weights), len(features), GROUP), np.float32)
         for batch in batches(len(features), batch_rows(self.layout)):
-            rows = pack(features[batch], self.layout, SLAB)
-            for weights, products in zip(self._grouped, out, strict=True):
-                multiply(rows, np.arange(len(rows.squares)), weights, products[batch])
+            packed = pack(features[batch], self.layout, SLAB)
+            for weights, products in zip(self._kernel_weights, out, strict=True):
+                multiply(packed, np.arange(len(packed.squares)), weights, products[batch])
         return np.hstack(list(out))[:, : len(self.bias)] + self.bias
 
     def parameters(self) -> Parameters:
-        scales = {} if self.scales is None else {"scales": self.scales}
-        return Parameters(self.notes, {"weights": self.stored, "bias": self.bias} | scales)
+        """Return its settings and arrays, as they are saved."""
+        arrays = {"weights": self.stored, "bias": self.bias}
+        if self.scales is not None:
+            arrays["scales"] = self.scales
+        return Parameters(self.notes, arrays)
 
     @classmethod
     def restore(cls, stored: Parameters, layout: Layout) -> Self:
+        """Rebuild the head from its `parameters`."""
         arrays = stored.arrays
         return cls(layout, arrays["weights"], arrays.get("scales"), arrays["bias"], stored.settings)
 
 
 def _joined(parts: Iterable[Array], bundles: list[slice], size: int) -> tuple[Array, Array | None]:
-    """The bundles' weights in one array. Very many are rounded to a byte each, with a scale.
+    """Join the bundles' weights. Very many are rounded to bytes, with a scale for each output.
 
     A score sums thousands of weights, so their rounding errors all but cancel.
     """
-    if bundles[-1].stop * size <= MOST_EXACT_WEIGHTS:
+    output_count = bundles[-1].stop
+    if output_count * size <= MAX_FLOAT_WEIGHTS:
         return np.concatenate(list(parts)), None
-    stored, scales = np.empty((bundles[-1].stop, size), np.int8), []
-    for classes, part in zip(bundles, map(np.ascontiguousarray, parts), strict=True):
-        scales.append(abs(part).max(axis=1, keepdims=True).clip(1e-30) / 127)
-        stored[classes] = np.rint(part / scales[-1])
+    stored = np.empty((output_count, size), np.int8)
+    scales = []
+    for outputs, part in zip(bundles, map(np.ascontiguousarray, parts), strict=True):
+        scale = abs(part).max(axis=1, keepdims=True).clip(1e-30) / 127
+        stored[outputs] = np.rint(part / scale)
+        scales.append(scale)
     return stored, np.concatenate(scales)
 
 
-def _bundles(classes: int) -> list[slice]:
-    """The classes that are solved together."""
-    return batches(classes, ceil(classes / ceil(classes / GROUP)))
+def _bundles(output_count: int) -> list[slice]:
+    """Divide the outputs into even bundles, each of which the kernels solve at once."""
+    bundle_count = ceil(output_count / GROUP)
+    return batches(output_count, ceil(output_count / bundle_count))
 
 
-def _packed(features: Features, classes: int, context: Context, pair_bytes: int) -> PackedRows:
-    """The rows, leaving memory for the solvers and for a Gram matrix of so many bytes an entry."""
-    rows, columns = len(features), features.layout.size
-    solvers = 16 * len(_bundles(classes)) * GROUP * (columns + 2 * rows)
-    gram = rows * (rows * pair_bytes + 8 * SLAB * thread_count()) if pair_bytes else 0
-    # A Gram matrix is made by slabs. Work on the rows themselves is quicker without.
-    slab = SLAB if pair_bytes else columns
-    return PackedRows(features, free_memory(context.memory, solvers + gram), slab)
+def _packed(features: Features, output_count: int, context: Context, gram_bytes: int) -> PackedRows:
+    """Pack the features, leaving memory for the solvers and for any Gram matrix.
 
-
-def _notes(c: float, held_out: HeldOutScores | None, settings: SvmSettings) -> dict[str, Any]:
-    if held_out and len(held_out.rows) and not settings.c:
-        return {"c": c, "validation_accuracy": held_out.accuracy}
-    return {"c": c}
+    `gram_bytes` is the memory for each entry of that matrix, or 0 if there will be none.
+    """
+    count = len(features)
+    size = features.layout.size
+    reserved = 16 * len(_bundles(output_count)) * GROUP * (size + 2 * count)
+    if gram_bytes:
+        reserved += count * (count * gram_bytes + 8 * SLAB * thread_count())
+    # A Gram matrix is made a slab at a time. Work on the vectors themselves is quicker without.
+    slab = SLAB if gram_bytes else size
+    return PackedRows(features, free_memory(context.memory, reserved), slab)

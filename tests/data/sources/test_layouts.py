@@ -143,7 +143,9 @@ def test_every_form_gives_the_same_predictions(data):
     images, labels = stripes()
     if data == "orl":
         faces = opened(shared("orl_faces.zip"))
-        images = np.concatenate(list(faces.sources[0].read(faces.rows, (112, 92), "first")))[..., 0]
+        images = np.concatenate(
+            list(faces.sources[0].read(faces.source_indices, (112, 92), "first"))
+        )[..., 0]
         labels = np.array([int(name[1:]) for name in faces.labels])
         assert (images.shape, len(set(labels))) == ((400, 112, 92), 40)
     found = []

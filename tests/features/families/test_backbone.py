@@ -160,7 +160,7 @@ def test_shards_merge_and_a_store_elsewhere_stands_alone(made, resnet):
 def test_a_run_passes_each_image_through_the_backbone_once(made, tiny_models, monkeypatch):
     seen, layers = [], OnnxNetwork.layers
     monkeypatch.setattr(OnnxNetwork, "layers", lambda net, x: seen.append(len(x)) or layers(net, x))
-    monkeypatch.setattr("hybridnet_cli.learn.weighing.LEAST_SHARE", 0)
+    monkeypatch.setattr("hybridnet_cli.learn.weighing.MIN_SHARE", 0)
     scores = api.run(made.folder, pretrained=tiny_models["dinov2"], effort=1, augment="shift")
     assert scores["about"]["pretrained"] == str(tiny_models["dinov2"])
     assert sum(seen) == 24
@@ -222,7 +222,7 @@ def test_a_model_that_will_not_do_is_refused_by_name(made, resnet, spoil, messag
 )
 def test_a_transformer_that_belies_its_config_is_refused(made, tiny_models, changes):
     edit_config(shutil.copytree(tiny_models["dinov2"], Path("net")), **changes)
-    with pytest.raises(HybridNetError, match="network: its weights do not fit its config"):
+    with pytest.raises(HybridNetError, match=r"^net: its weights do not fit its config"):
         api.run(made.folder, branch="net=backbone:model=net")
 
 

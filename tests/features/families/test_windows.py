@@ -11,9 +11,9 @@ from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
+from hybridnet_cli.data.opening import open_images
 from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.features.families.windows.family import Windows
-from hybridnet_cli.pipeline.job import Job
 from tests.support import dataset, hybridnet, write_npz
 
 
@@ -121,7 +121,7 @@ def test_blocks_shards_and_torch_change_nothing(monkeypatch):
 @pytest.mark.parametrize("shrink", [1, 3])
 def test_originals_are_read_whole_though_in_strips(shrink):
     pixels = np.random.default_rng(0).integers(0, 256, (1, 900, 12, 3), "u1")
-    [image] = Originals(Job({}).open(write_npz("x.npz", pixels, [0])), 3, shrink)
+    [image] = Originals(open_images(write_npz("x.npz", pixels, [0])), 3, shrink)
     wanted = (pixels[0] / 255).reshape(900 // shrink, shrink, -1, shrink, 3).mean(axis=(1, 3))
     np.testing.assert_allclose(image, wanted.transpose(2, 0, 1), atol=1e-6)
 
@@ -130,7 +130,7 @@ def test_a_large_jpeg_is_measured_and_read_at_full_size():
     for name in "a/0", "a/1", "b/0", "b/1":
         Path("images", name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", (2400, 2000), 50 + 100 * (name[0] == "a")).save(f"images/{name}.jpg")
-    assert Originals(Job({}).open("images"), 1).read(0).shape == (1, 2000, 2400)
+    assert Originals(open_images("images"), 1).read(0).shape == (1, 2000, 2400)
     tuned = api.tune("images", "tuned.toml", net="windows", augment="none").read_text()
     assert "shrink=2" in tuned
 

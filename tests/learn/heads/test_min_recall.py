@@ -5,8 +5,8 @@ import pytest
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from hybridnet_cli.learn.heldout import HeldOutScores
-from hybridnet_cli.learn.threshold import Threshold
+from hybridnet_cli.tasks.threshold import Threshold
+from hybridnet_cli.validation.held_out import HeldOutScores
 from tests.support import hybridnet, write_npz
 
 PIXELS = {"net": "pixels", "contrast": "none", "groups": "none"}
@@ -25,7 +25,7 @@ def test_a_threshold_keeps_its_recall_on_new_images(images, recall):
     for _ in range(1500):
         scores = random.normal([0, -3, 0], 1, (images + 20, 3))
         held_out = HeldOutScores(np.arange(images), scores[:images], np.ones(images, int))
-        moved = Threshold.fit(held_out, [*"abc"], "b", recall).moved(scores[images:])
+        moved = Threshold.fit(held_out, [*"abc"], "b", recall).apply(scores[images:])
         found.append(np.mean(moved.argmax(axis=1) == 1))
     assert recall - 0.01 < np.mean(found) < recall + 1 / images
 
@@ -64,7 +64,7 @@ def test_each_fold_sets_its_own_threshold(flags):
 def test_what_cannot_be_promised_is_said():
     source = overlapping("x.npz", 40, 0)
     said = hybridnet("run", source, "--net=pixels", "--holdout=0", "--min-recall=9=0.99").stderr
-    assert "8 held-out images of '9' can vouch for a recall of only about 88.9%" in said
+    assert "8 held-out images of '9' can assure a recall of only about 88.9%" in said
     for flags, words in (
         ({"min_recall": "crack=0.9"}, "has no class 'crack'; its classes are '9', '10'"),
         ({"min_recall": "9=95"}, "or crack=0.95"),

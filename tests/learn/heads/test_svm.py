@@ -7,15 +7,17 @@ from sklearn.svm import LinearSVC
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNet
+from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.features.gram import gram_of_packed
 from hybridnet_cli.features.packed import PackedRows
 from hybridnet_cli.features.rows import ArrayFeatures, Copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.heads import hinge, svm
+from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.threads import limit_threads
 from hybridnet_cli.settings.heads import SvmSettings
-from hybridnet_cli.validation.splits import Folds
+from hybridnet_cli.tasks.classes import Classes
 from tests.support import sample_images
 
 
@@ -24,7 +26,9 @@ def real(rows):
 
 
 def trained(features, labels, settings):
-    return svm.Svm.train(Copies(features), Folds(labels), settings, Context())[0]
+    samples = Samples(name="X", labels=labels.astype(str))
+    targets = Targets.of(samples, Classes(samples.classes))
+    return svm.Svm.train(Copies(features), targets, settings, Context())[0]
 
 
 def assert_matches_liblinear(features, rows, labels, c):
@@ -48,8 +52,8 @@ def assert_matches_liblinear(features, rows, labels, c):
 
 @pytest.mark.parametrize("few_rows", [0, 2500], ids=["direct", "gram"])
 def test_counts_match_linear_svc(few_rows, monkeypatch):
-    monkeypatch.setattr(svm, "FEW_ROWS", few_rows)
-    monkeypatch.setattr(hinge, "FEW_ROWS", few_rows)
+    monkeypatch.setattr(svm, "MAX_GRAM_SIZE", few_rows)
+    monkeypatch.setattr(hinge, "MAX_GRAM_SIZE", few_rows)
     monkeypatch.setattr(hinge, "TOLERANCE", 0.01)
     images, names = sample_images("train")
     model = HybridNet(num_filters="4,5", normalize=False).fit(images)
@@ -124,7 +128,7 @@ def test_very_many_weights_take_a_byte_each_and_score_alike(loss, made, monkeypa
             return api.classify(made.store, model).scores, file["head/weights"].nbytes
 
     exact, size = scores_and_size("exact.h5")
-    monkeypatch.setattr(svm, "MOST_EXACT_WEIGHTS", 100)
+    monkeypatch.setattr(svm, "MAX_FLOAT_WEIGHTS", 100)
     rounded, smaller = scores_and_size("rounded.h5")
     assert size == 4 * smaller
     np.testing.assert_allclose(rounded, exact, atol=0.01)

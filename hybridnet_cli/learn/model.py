@@ -1,0 +1,379 @@
+"""The model: a trained classifier, which is an object in memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from hybridnet_cli.data import fingerprints
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.originals import own_size
+from hybridnet_cli.data.samples import Samples
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.features.extractor import Extractor, FeatureTable
+from hybridnet_cli.features.rows import mean_over_copies
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.learn import explanation
+from hybridnet_cli.learn.explanation import HeatMap
+from hybridnet_cli.learn.heads.base import Head, head_class
+from hybridnet_cli.learn.heads.svm import Svm
+from hybridnet_cli.learn.input_checks import InputChecks
+from hybridnet_cli.learn.novelty import NoveltyDetector
+from hybridnet_cli.runtime.arrays import Array, Parameters
+from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.runtime.threads import in_threads, map_rows
+from hybridnet_cli.settings.results import PredictSettings
+from hybridnet_cli.tasks.base import Decision, Predictions, Task
+from hybridnet_cli.tasks.reasons import FOREIGN, UNFAMILIAR, UNSURE, ReasonCounter
+
+DEFAULTS = PredictSettings()
+NO_PROBABILITIES = (
+    "the model has no calibrated probabilities. To get them, train it again: with no good class, "
+    "--validation 0 or discriminative encoder, and with a class that has two groups"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureModel:
+    """A head and its decision, which together turn feature vectors into final scores."""
+
+    task: Task
+    layout: Layout  # of the features that it takes
+    head: Head
+    decision: Decision
+    validation_accuracy: float | None = None  # on the images that the head held out
+
+    def scores(self, features: Array) -> Array:
+        """Score features N×D. The head's scores are averaged over each image's augmented copies."""
+        head_scores = self.head.scores(self.head_inputs(features))
+        if not np.isfinite(head_scores).all():
+            raise HybridNetError(
+                "the model gives scores that are not numbers; check the pixels' --scale, or train "
+                "it again with a lower --learning-rate or another --c"
+            )
+        anomaly_scores = features[:, -1] if self.task.normal else None
+        return self.decision.scores(mean_over_copies(head_scores, len(features)), anomaly_scores)
+
+    def head_inputs(self, features: Array) -> Array:
+        """Return the views that the head takes, as a vector for each copy of each image."""
+        vectors = features.reshape(-1, self.layout.single.size)
+        if not self.task.normal:
+            return vectors
+        layout = head_layout(self.layout, self.task)
+        return np.ascontiguousarray(vectors[:, : layout.size], layout.dtype)
+
+    def unaugmented_inputs(self, features: Array) -> Array:
+        """Return the head's input for each image itself, without its augmented copies."""
+        return self.head_inputs(np.ascontiguousarray(features[:, : self.layout.single.size]))
+
+
+def head_layout(layout: Layout, task: Task) -> Layout:
+    """Return the layout of a head's input, given that of the model's features.
+
+    With a good class, the last view is the anomaly score. A head sees it only if there is no other.
+    """
+    return Layout(layout.views[:-1] or layout.views) if task.normal else layout.single
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    """What a model was trained on, and with which settings. It names no file and no group."""
+
+    settings: dict[str, Any]
+    parents: dict[str, str]  # the fingerprints of its extractor, its images and their features
+    digests: Array  # of the training images
+
+    @classmethod
+    def of(cls, samples: Samples, extractor: Extractor, settings: dict[str, Any]) -> Self:
+        """Record a training on these samples."""
+        parents = {
+            "extractor": extractor.fingerprint,
+            "images": samples.ungrouped_fingerprint(),
+            "features": samples.fingerprint(extractor.fingerprint),
+        }
+        return cls(settings, parents, samples.digests())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(FeatureModel):
+    """Everything that is needed to classify images: it reads no file and no setting."""
+
+    extractor: Extractor
+    training: TrainingRecord
+    novelty: NoveltyDetector | None = None  # A model with a good class has none.
+    input_checks: InputChecks | None = None  # A model that was trained from a store has none.
+    name: str = "the model"  # for messages
+
+    # Predicting.
+
+    def predict(
+        self, images: Dataset | FeatureTable, settings: PredictSettings = DEFAULTS
+    ) -> Predictions:
+        """Label images, or the features that the model's extractor gave for some images.
+
+        An image for which a label could only be a guess gets none, and a reason instead.
+        """
+        predictions = Predictions.join(list(self.predict_batches(images, settings)))
+        counter = ReasonCounter()
+        counter.add(len(predictions.ids), predictions.reasons)
+        counter.warn()
+        return predictions
+
+    def predict_batches(
+        self, images: Dataset | FeatureTable, settings: PredictSettings = DEFAULTS
+    ) -> Iterator[Predictions]:
+        """Yield the predictions a batch at a time, in order. There is always at least one."""
+        self.require_support(settings)
+        table = images
+        if isinstance(table, Dataset):
+            table = FeatureTable.of_images(table, self.extractor)
+        if not len(table):
+            yield self.unanswered([], [], settings)
+            return
+        if table.images is None and settings.where:
+            raise SettingsError("--where needs the images, and not a store of their features")
+        if table.images and settings.reject is not False and not self._checks_inputs(settings):
+            table.images.require_scale(self.extractor.preprocessing, checked_later=True)
+        samples = replace(table.samples, labels=self.task.true_labels(table.samples.labels))
+
+        def predict_batch(indices: Array) -> Predictions:
+            return self._predict_batch(samples[indices], table.features.read(indices), settings)
+
+        for _, batch in map_rows(predict_batch, len(table), table.batch, "classifying"):
+            yield batch
+
+    def _predict_batch(
+        self, samples: Samples, features: Array, settings: PredictSettings
+    ) -> Predictions:
+        images = samples if isinstance(samples, Dataset) else None
+        scores = self.scores(features)
+        batch = Predictions.of(samples, self.task, scores, self.decision.probabilities(scores))
+        reasons = self._reasons(images, features, batch, settings)
+        batch = self.task.resolve_reasons(replace(batch, reasons=reasons))
+        if settings.attention:
+            batch = replace(batch, attention=self.attention(features))
+        if settings.where and images:
+            batch = replace(batch, points=self._strongest_points(images, batch))
+        return batch
+
+    def unanswered(
+        self, ids: list[str], reasons: list[str], settings: PredictSettings
+    ) -> Predictions:
+        """Return predictions with no label, which have the same columns as any others."""
+        zeros = np.zeros((len(ids), len(self.task.classes)), np.float32)
+        return Predictions(
+            ids,
+            self.task,
+            zeros,
+            truth=[""] * len(ids),
+            probabilities=zeros if self.decision.has_probabilities else None,
+            reasons=reasons,
+            points=np.full((len(ids), 2), -1) if settings.where else None,
+        )
+
+    def was_trained_on(self, samples: Samples) -> Array:
+        """Tell, for each image, whether it is one of the training images."""
+        return fingerprints.among(samples.digests(), self.training.digests)
+
+    def require_support(self, settings: PredictSettings) -> None:
+        """Refuse options that this model cannot serve."""
+        if settings.min_probability:
+            self.require_probabilities()
+        if settings.where and self.lacks_for_heat_maps:
+            raise HybridNetError(f"{self.name}: --where needs {self.lacks_for_heat_maps}")
+        if settings.reject and not self.novelty and not self.task.normal:
+            raise HybridNetError(
+                f"{self.name}: --reject needs a model of this release; train it again"
+            )
+        if settings.attention and not self.has_attention:
+            raise HybridNetError(f"{self.name}: --attention needs a model from train-attn")
+
+    def require_probabilities(self) -> None:
+        """Refuse to go on unless the model has calibrated probabilities."""
+        if not self.decision.has_probabilities:
+            raise HybridNetError(f"{self.name}: {NO_PROBABILITIES}")
+
+    # Declining to label an image.
+
+    def require_scale(self, images: Dataset, settings: PredictSettings) -> None:
+        """Refuse a whole set of images that is on another scale than the training images."""
+        is_lenient = self._checks_inputs(settings) or settings.reject is False
+        images.require_scale(self.extractor.preprocessing, checked_later=is_lenient)
+
+    def _declines_guesses(self, settings: PredictSettings) -> bool:
+        # Models of earlier releases cannot tell a foreign image, so they label every image.
+        can_tell = self.novelty is not None and self.novelty.foreign_threshold is not None
+        return settings.reject is not False and (can_tell or self.task.normal is not None)
+
+    def _checks_inputs(self, settings: PredictSettings) -> bool:
+        return self.input_checks is not None and self._declines_guesses(settings)
+
+    def _reasons(
+        self, images: Dataset | None, features: Array, batch: Predictions, settings: PredictSettings
+    ) -> list[str] | None:
+        """Say why each image gets no label. Each later reason replaces an earlier one.
+
+        The result is None if every image gets a label, and no rejection was asked for.
+        """
+        reasons = np.full(len(features), "", object)
+        if settings.min_probability:
+            reasons[batch.confidence < settings.min_probability] = UNSURE
+
+        if self.novelty and settings.reject is not False:
+            novelties = self.novelty.novelty(features)
+            if self.novelty.foreign_threshold is not None:
+                reasons[novelties > self.novelty.foreign_threshold] = FOREIGN
+
+        if images and self._declines_guesses(settings):
+            from_pixels = self._reasons_in_pixels(images)
+            reasons = np.where(from_pixels != "", from_pixels, reasons)
+
+        if self.novelty and settings.reject:
+            reasons[(novelties > self.novelty.threshold) | (reasons == FOREIGN)] = UNFAMILIAR
+        return reasons.tolist() if settings.asks_to_reject or reasons.any() else None
+
+    def _reasons_in_pixels(self, images: Dataset) -> Array:
+        if self.input_checks:
+            return self.input_checks.reasons(images)
+        reasons = np.full(len(images), "", object)
+        if self.extractor.reads_originals:
+            sides = np.array([max(own_size(images, index)) for index in range(len(images))])
+            reasons[sides < self.extractor.min_side] = "magnification"
+        return reasons
+
+    # Explaining.
+
+    def explain(self, images: Dataset, labels: list[str] | None = None) -> list[HeatMap]:
+        """Return a heat map of each image: where the evidence lies for its label in `labels`.
+
+        By default that is its predicted label. With a good class, every map shows where the image
+        is anomalous.
+        """
+        if self.lacks_for_heat_maps:
+            raise HybridNetError(f"{self.name}: a heat map needs {self.lacks_for_heat_maps}")
+        if labels is None:
+            labels = self.predict(images, PredictSettings(reject=False)).labels
+        classes = self.task.classes
+        for label in labels:
+            if label not in classes:
+                names = some_of(list(map(repr, classes)))
+                raise SettingsError(f"{self.name} has no class {label!r}; its classes are {names}")
+
+        def heat_map(index: int) -> HeatMap:
+            image = images[index : index + 1]
+            if self.task.normal:
+                return explanation.anomaly_map(self.extractor, image)
+            assert isinstance(self.head, Svm)
+            class_index = classes.index(labels[index])
+            return explanation.evidence_map(self.extractor, self.head, image, class_index)
+
+        return list(in_threads(heat_map, range(len(images))))
+
+    @property
+    def lacks_for_heat_maps(self) -> str:
+        """What the model would need to give heat maps, or the empty string if it can."""
+        if not self.task.normal and not isinstance(self.head, Svm):
+            return "a model with the SVM head; train-svm makes one from the same store"
+        if not any(family.branch.has_places for family in self.extractor.blend.families):
+            return (
+                "a view with windows or cells, and this model's are all of the whole image; train "
+                "one with --net windows or a smaller --block"
+            )
+        return ""
+
+    def _strongest_points(self, images: Dataset, batch: Predictions) -> Array:
+        points = np.full((len(images), 2), -1)
+        labels = batch.labels
+        for index in np.flatnonzero(batch.answered):
+            [heat_map] = self.explain(images[index : index + 1], [labels[index]])
+            points[index] = heat_map.strongest_point or -1
+        return points
+
+    @property
+    def has_attention(self) -> bool:
+        """Whether the head gives attention weights."""
+        return hasattr(self.head, "attention")
+
+    def attention(self, features: Array) -> dict[str, Array]:
+        """Return the attention head's weights, images × cells, under each view's name."""
+        head: Any = self.head
+        return head.attention(self.unaugmented_inputs(features))
+
+    # As plain data.
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The hash by which files of predictions name their model."""
+        head = fingerprints.of_parameters(self.head_parameters)
+        return fingerprints.of_model(self.extractor.fingerprint, head, self.task.classes)
+
+    @cached_property
+    def head_parameters(self) -> Parameters:
+        """All that was learned apart from the extractor, as it is saved."""
+        head = self.head.parameters()
+        settings = head.settings | self.decision.describe()
+        arrays = dict(head.arrays)
+        if self.validation_accuracy is not None:
+            settings["validation_accuracy"] = self.validation_accuracy
+        if self.novelty:
+            arrays["novelty/examples"] = self.novelty.examples
+            settings["novelty_threshold"] = self.novelty.threshold
+            if self.novelty.foreign_threshold is not None:
+                settings["foreign_threshold"] = self.novelty.foreign_threshold
+        if self.input_checks:
+            arrays["screen/examples"] = self.input_checks.examples
+            settings["screens_originals"] = self.input_checks.reads_originals
+        return Parameters(settings, arrays)
+
+    @classmethod
+    def restore(
+        cls,
+        extractor: Extractor,
+        stored: Parameters,
+        task: Task,
+        decision: Decision,
+        training: TrainingRecord,
+        name: str,
+    ) -> Self:
+        """Rebuild a model, with its `head_parameters` as `stored`."""
+        layout = Layout.restore(extractor.parameters.settings["layout"])
+        decision_keys = decision.describe()
+        settings = {
+            key: value for key, value in stored.settings.items() if key not in decision_keys
+        }
+        validation_accuracy = settings.pop("validation_accuracy", None)
+
+        novelty = None
+        if "novelty_threshold" in settings:
+            novelty = NoveltyDetector(
+                layout,
+                stored.arrays["novelty/examples"],
+                settings.pop("novelty_threshold"),
+                settings.pop("foreign_threshold", None),
+            )
+        input_checks = None
+        if "screens_originals" in settings:
+            input_checks = InputChecks(
+                extractor.preprocessing,
+                settings.pop("screens_originals"),
+                stored.arrays["screen/examples"],
+            )
+
+        head_type = head_class(training.settings["head"])
+        head = head_type.restore(Parameters(settings, stored.arrays), head_layout(layout, task))
+        model = cls(
+            task=task,
+            layout=layout,
+            head=head,
+            decision=decision,
+            validation_accuracy=validation_accuracy,
+            extractor=extractor,
+            training=training,
+            novelty=novelty,
+            input_checks=input_checks,
+            name=name,
+        )
+        vars(model)["head_parameters"] = stored  # An older file keeps its fingerprint this way.
+        return model

@@ -1,0 +1,183 @@
+"""How `run` measures: which images are trained on, and which are scored."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridnet_cli.data import fingerprints
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.grouping import describe_groups, with_lookalikes, with_named_groups
+from hybridnet_cli.data.lookalikes import compare_neighbours
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.learn.targets import Targets
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.settings.results import ProtocolSettings
+from hybridnet_cli.settings.sources import GroupSettings
+from hybridnet_cli.tasks.base import Task
+from hybridnet_cli.tasks.scoring import unseen_indices
+from hybridnet_cli.validation.splits import MANY_IMAGES, USUAL_FOLDS, USUAL_HOLDOUT, Folds, Split
+
+# A model of good parts needs a group to score, one to remember, and one to set the threshold.
+MIN_GOOD_GROUPS = 3
+
+
+class GroupedImages(NamedTuple):
+    """Training and test images whose groups were found together."""
+
+    train: Dataset
+    test: Dataset | None
+    description: str  # of the groups, for the user
+    near_duplicates: int | None  # how many images have a copy or a retake; None if not looked for
+
+
+def find_groups(
+    train: Dataset, test: Dataset | None, task: Task, settings: GroupSettings
+) -> GroupedImages:
+    """Group the images by their names and their pixels. A group may span both sets."""
+    if settings.ignores_groups:
+        return GroupedImages(train, test, "not at all, as --groups none asks", None)
+
+    images = train
+    if test is not None:
+        images = with_named_groups(train.followed_by(test), settings, required=False)
+        ungrouped = np.count_nonzero(images.groups == "")
+        if settings.group_pattern and ungrouped:
+            note(f"{test.name}: {ungrouped:,} images have no group by --group-pattern")
+    # The labels of the test images play no part.
+    strata = np.pad(task.strata(train.labels), (0, len(images) - len(train)), constant_values=-1)
+    images, near_duplicates = with_lookalikes(images, strata, compare_neighbours(images))
+
+    count = len(train)
+    train = replace(train, groups=images[:count].groups, grouped_by=images.grouped_by)
+    if test is not None:
+        test = replace(test, groups=images[count:].groups, grouped_by=images.grouped_by)
+    description = describe_groups(images.groups, images.grouped_by)
+    return GroupedImages(train, test, description, near_duplicates)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One division of the images. It has a test set, splits of the training images, or neither."""
+
+    task: Task
+    train: Dataset
+    method: str  # how it is measured, in words
+    test: Dataset | None = None
+    splits: list[Split] = field(default_factory=list)
+    left_out: int = 0  # images that are not scored, because they or their group are trained on
+    ignores_groups: bool = False
+
+
+class ScoringProtocol:
+    """Divides grouped images into a trial for any seed."""
+
+    def __init__(
+        self,
+        train: Dataset,
+        test: Dataset | None,
+        task: Task,
+        settings: ProtocolSettings,
+        grouping: GroupSettings,
+        trains_slowly: bool = False,
+    ) -> None:
+        """Find the groups. A recipe that `trains_slowly` is scored on one split by default."""
+        has_fixed_split = test is not None or settings.train_per_class
+        if settings.folds and (has_fixed_split or settings.holdout is not None):
+            raise SettingsError("--folds goes with none of --test, --holdout and --train-per-class")
+        if settings.holdout is not None and has_fixed_split:
+            note("--holdout has no effect with test images or --train-per-class")
+
+        self.task = task
+        self.settings = settings
+        self.ignores_groups = grouping.ignores_groups
+        self.images = find_groups(train, test, task, grouping)
+        self._why_one_split = ""
+        if len(train) >= MANY_IMAGES:
+            self._why_one_split = f"from {MANY_IMAGES:,} images on"
+        elif trains_slowly:
+            self._why_one_split = "for a neural head or an encoder"
+
+    def trial(self, seed: int) -> Trial:
+        """Divide the images as the settings ask."""
+        images = self.images.train
+        folds = Targets.of(images, self.task, seed).folds
+        if self.settings.train_per_class:
+            trial = self._with_few_per_class(folds, self.settings.train_per_class)
+        elif self.images.test is not None:
+            trial = self._with_test_set(images, self.images.test)
+        elif self.settings.holdout == 0:
+            trial = Trial(self.task, images, "not at all, as --holdout 0 asks")
+        else:
+            trial = self._with_splits(folds)
+        return replace(trial, ignores_groups=self.ignores_groups)
+
+    def _with_few_per_class(self, folds: Folds, count: int) -> Trial:
+        images = self.images.train
+        sizes = np.bincount(folds.labels)
+        if sizes.min() < count:
+            raise HybridNetError(
+                f"{images.name}: class {self._name_of(folds, sizes.argmin())!r} has only "
+                f"{sizes.min()} images; lower --train-per-class from {count}"
+            )
+        train, test = folds.per_class(count)
+        if self.images.test is not None:
+            return self._with_test_set(images[train], self.images.test)
+        if not len(test):
+            raise HybridNetError(
+                f"{images.name}: no image is left to test on that is not of a group in "
+                "training; add images, lower --train-per-class or give --test"
+            )
+        method = f"on the images left after taking {count} a class"
+        left_out = len(images) - len(train) - len(test)
+        return Trial(self.task, images[train], method, images[test], left_out=left_out)
+
+    def _with_test_set(self, train: Dataset, test: Dataset) -> Trial:
+        trained_on = fingerprints.among(test.digests(), train.digests())
+        training_groups = [] if train.groups is None else train.groups.tolist()
+        unseen = unseen_indices(
+            test.name, test.ids(), trained_on, test.groups, training_groups, self.ignores_groups
+        )
+        method = f"on the {len(unseen):,} test images of {test.name}"
+        return Trial(self.task, train, method, test[unseen], left_out=len(test) - len(unseen))
+
+    def _with_splits(self, folds: Folds) -> Trial:
+        images = self.images.train
+        settings = self.settings
+        if settings.folds or not (settings.holdout or self._why_one_split):
+            splits = folds.k_fold(settings.folds or USUAL_FOLDS)
+            method = f"by {len(splits)}-fold cross-validation"
+        else:
+            share = settings.holdout or USUAL_HOLDOUT
+            splits = [folds.hold_out(share)]
+            method = f"on a held-out {share:.0%} of the images"
+
+        if not self._has_enough_groups(folds) or not any(len(split.test) for split in splits):
+            return self._unscored(folds)
+        if settings.holdout:
+            [split] = splits
+            return Trial(self.task, images[split.train], method, images[split.test])
+        if not settings.folds and self._why_one_split:
+            method += f", as is usual {self._why_one_split}, unless --folds is given"
+        return Trial(self.task, images, f"{method}; then trained on all", splits=splits)
+
+    def _has_enough_groups(self, folds: Folds) -> bool:
+        if not self.task.normal:
+            return folds.can_validate
+        is_good = self.images.train.labels == self.task.normal
+        return len(np.unique(folds.group_numbers[is_good])) >= MIN_GOOD_GROUPS
+
+    def _unscored(self, folds: Folds) -> Trial:
+        images = self.images.train
+        unit = "groups" if folds.grouped else "images"
+        smallest = folds.groups_per_class.argmin()
+        note(
+            f"{images.name}: no figure can be given, as there are too few {unit} to score on: "
+            f"class {self._name_of(folds, smallest)!r} has {folds.groups_per_class[smallest]}. "
+            f"Add other {unit}"
+        )
+        return Trial(self.task, images, f"not at all: there are too few {unit}")
+
+    def _name_of(self, folds: Folds, stratum: np.integer) -> str:
+        """Return the label of a stratum's first image."""
+        return self.images.train.labels[folds.labels == stratum][0]

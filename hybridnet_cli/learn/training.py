@@ -1,0 +1,343 @@
+"""Training: from features and targets to a model. These functions touch no file."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.features.bank import FeatureBank
+from hybridnet_cli.features.blend import Blend
+from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.features.plan import Plan
+from hybridnet_cli.features.rows import Copies, Features, Subset, mean_over_copies
+from hybridnet_cli.features.views import Layout
+from hybridnet_cli.learn.encoders import is_supervised, learn_encoder
+from hybridnet_cli.learn.heads.base import Head, head_class
+from hybridnet_cli.learn.heads.svm import Svm
+from hybridnet_cli.learn.input_checks import InputChecks
+from hybridnet_cli.learn.model import FeatureModel, Model, TrainingRecord
+from hybridnet_cli.learn.novelty import NoveltyDetector
+from hybridnet_cli.learn.recipe import Recipe, complete_head, training_settings
+from hybridnet_cli.learn.ridge import fit_ridge
+from hybridnet_cli.learn.targets import Targets
+from hybridnet_cli.learn.weighing import Weighing, weigh
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
+from hybridnet_cli.runtime.context import Checkpoints, Context
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import progress
+from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.settings.heads import HeadSettings, SvmSettings
+from hybridnet_cli.tasks.base import Decision, Predictions, ValidationScores
+from hybridnet_cli.validation.held_out import HeldOutScores
+from hybridnet_cli.validation.splits import MANY_IMAGES, USUAL_FOLDS, Split
+
+
+def train(
+    bank: FeatureBank,
+    targets: Targets,
+    recipe: Recipe,
+    weighing: Weighing | None = None,
+    checkpoints: Checkpoints | None = None,
+) -> Model:
+    """Train a model on the labelled images of a bank.
+
+    It weighs the views, trains the head, and fits the task's decision to held-out scores. Pass
+    `weighing` if you have already called `weigh`. With `checkpoints`, a neural head can resume.
+    """
+    indices = targets.labelled
+    fitted = _fit_head(bank, targets, recipe, indices, weighing, checkpoints)
+    decision = _fit_decision(bank, targets, recipe, indices, fitted)
+
+    extractor = fitted.extractor()
+    if recipe.anomaly:
+        family = bank.anomaly_family(recipe.anomaly, _good_among(targets, indices))
+        extractor = replace(extractor, blend=Blend([*extractor.blend.families, family]))
+
+    labelled = targets[indices]
+    trained = FeatureModel(
+        task=targets.task,
+        layout=extractor.layout,
+        head=fitted.head(extractor.layout),
+        decision=decision,
+        validation_accuracy=_validation_accuracy(fitted.held_out, labelled, recipe.head),
+    )
+    settings = recipe.record(labelled)
+    return _with_extractor(trained, extractor, fitted.features, labelled, settings)
+
+
+def cross_validate(
+    bank: FeatureBank, targets: Targets, recipe: Recipe, splits: Sequence[Split]
+) -> Predictions:
+    """Predict each split's test images, with a model that has seen only its training labels."""
+    if recipe.anomaly:
+        # One pass over the images serves every split, and the model of all the images too.
+        subsets = [targets.labelled, *(split.train for split in splits)]
+        references = [_good_among(targets, indices) for indices in subsets]
+        bank.anomaly_scores(recipe.anomaly, references, _anomaly_groups(targets))
+
+    parts = []
+    with progress("scoring", len(splits), "folds") as advance:
+        for split in splits:
+            parts.append(_predict_split(bank, targets, recipe, split))
+            advance()
+    order = np.argsort(np.concatenate([split.test for split in splits]))
+    return Predictions.join(parts).select(order)
+
+
+def train_on_features(
+    features: Features, extractor: Extractor, targets: Targets, head: HeadSettings, context: Context
+) -> Model:
+    """Train a model on the features that an extractor has already given, as in a store."""
+    head = complete_head(head, targets.task)
+    saw_labels = bool(extractor.trained_classes)
+    trained = train_head(features, targets, head, context, saw_labels)
+    return _with_extractor(trained, extractor, features, targets, training_settings(head, targets))
+
+
+def train_head(
+    features: Features,
+    targets: Targets,
+    settings: HeadSettings,
+    context: Context,
+    saw_labels: bool = False,
+) -> FeatureModel:
+    """Train a head and its decision on any feature vectors.
+
+    If whatever made the features `saw_labels`, held-out scores would be too good, and are not used.
+    """
+    settings = complete_head(settings, targets.task)
+    head, held_out = head_class(settings.head).train(Copies(features), targets, settings, context)
+    if saw_labels:
+        held_out = None
+    validation = ValidationScores(
+        targets.samples.labels, targets.folds, held_out, head.gives_probabilities
+    )
+    return FeatureModel(
+        task=targets.task,
+        layout=features.layout,
+        head=head,
+        decision=targets.task.fit_decision(validation),
+        validation_accuracy=_validation_accuracy(held_out, targets, settings),
+    )
+
+
+def _with_extractor(
+    trained: FeatureModel,
+    extractor: Extractor,
+    features: Features | None,
+    targets: Targets,
+    settings: dict[str, Any],
+) -> Model:
+    """Complete a model of images, with its means of telling an image that it cannot judge."""
+    samples = targets.samples
+    novelty = None
+    if features is not None and not targets.task.normal:  # Else anomaly scores do that job.
+        novelty = NoveltyDetector.fit(features, targets.folds)
+    input_checks = None
+    if isinstance(samples, Dataset):
+        input_checks = InputChecks.fit(samples, targets.folds, extractor)
+    return Model(
+        task=trained.task,
+        layout=trained.layout,
+        head=trained.head,
+        decision=trained.decision,
+        validation_accuracy=trained.validation_accuracy,
+        extractor=extractor,
+        training=TrainingRecord.of(samples, extractor, settings),
+        novelty=novelty,
+        input_checks=input_checks,
+    )
+
+
+def _validation_accuracy(
+    held_out: HeldOutScores | None, targets: Targets, settings: HeadSettings
+) -> float | None:
+    if not held_out or not settings.reports_validation:
+        return None
+    return targets.task.accuracy(held_out.scores, targets[held_out.indices].encoded())
+
+
+def _predict_split(
+    bank: FeatureBank, targets: Targets, recipe: Recipe, split: Split
+) -> Predictions:
+    fitted = _fit_head(bank, targets, recipe, split.train)
+    decision = _fit_decision(bank, targets, recipe, split.train, fitted)
+    anomaly_scores = _anomaly_scores(bank, targets, recipe, split.train)
+    if anomaly_scores is not None:
+        anomaly_scores = anomaly_scores[split.test]
+    scores = decision.scores(fitted.scores(split.test), anomaly_scores)
+    probabilities = decision.probabilities(scores)
+    return Predictions.of(targets.samples[split.test], targets.task, scores, probabilities)
+
+
+# The head.
+
+
+@dataclass(frozen=True)
+class _FittedHead:
+    """A head that was fitted to some of a bank's images.
+
+    A fold only needs `scores`. So the extractor and the head itself are built only when called for.
+    """
+
+    scores: Callable[[Array], Array]  # of images of the bank, by their indices
+    extractor: Callable[[], Extractor]
+    head: Callable[[Layout], Head]  # for a model whose features have this layout
+    features: Features | None = None  # that it was trained on
+    held_out: HeldOutScores | None = None
+
+
+def _fit_head(
+    bank: FeatureBank,
+    targets: Targets,
+    recipe: Recipe,
+    indices: Array,
+    weighing: Weighing | None = None,
+    checkpoints: Checkpoints | None = None,
+) -> _FittedHead:
+    """Weigh the views and train the head, from the labels of these images alone."""
+    if not targets.task.needs_head:
+        return _FittedHead(
+            scores=lambda scored: np.zeros((len(scored), 1), np.float32),
+            extractor=lambda: Extractor(recipe.plan.preprocessing, Blend([])),
+            head=Svm.constant,
+        )
+    if recipe.encoder:
+        bank = _bank_with_encoder(bank, targets, recipe, indices)
+    plan = (weighing or weigh(bank, targets, indices)).plan if recipe.weighs else recipe.plan
+    if _can_use_gram(bank, recipe):
+        return _fit_on_gram(bank, plan, targets[indices], recipe.head, indices)
+
+    all_features = bank.features(plan)
+    features = Subset(all_features, indices)
+    context = replace(bank.context, checkpoints=checkpoints)
+    head_type = head_class(recipe.head.head)
+    head, held_out = head_type.train(Copies(features), targets[indices], recipe.head, context)
+
+    def score_batch(batch: Array) -> Array:
+        vectors = all_features.read(batch).reshape(-1, features.layout.single.size)
+        return mean_over_copies(head.scores(vectors), len(batch))
+
+    return _FittedHead(
+        scores=partial(collect, score_batch, batch=MATMUL_ROWS, task="scoring"),
+        extractor=partial(bank.extractor, plan),
+        head=lambda _: head,
+        features=features,
+        held_out=None if is_supervised(plan) else held_out,  # The encoder has seen those labels.
+    )
+
+
+def _can_use_gram(bank: FeatureBank, recipe: Recipe) -> bool:
+    """Tell whether the head can be fitted to the Gram matrices that weighed the views."""
+    is_ridge = isinstance(recipe.head, SvmSettings) and recipe.head.loss == "squares"
+    is_plain = not recipe.plan.augment and not recipe.plan.reduce
+    return recipe.weighs and is_ridge and is_plain and len(bank) < MANY_IMAGES
+
+
+def _fit_on_gram(
+    bank: FeatureBank, plan: Plan, targets: Targets, settings: Any, indices: Array
+) -> _FittedHead:
+    """Fit a ridge regression. It scores without reading features, so a fold costs very little."""
+    gram = bank.gram(plan)[:, indices]
+    ridge = fit_ridge(gram[indices], targets, settings.balance, settings.c)
+    features = Subset(bank.features(plan), indices)
+    return _FittedHead(
+        scores=lambda scored: ridge.scores(gram[scored]),
+        extractor=partial(bank.extractor, plan),
+        head=lambda _: Svm.of_ridge(features, ridge, bank.context),
+        features=features,
+        held_out=ridge.held_out,
+    )
+
+
+def _bank_with_encoder(
+    bank: FeatureBank, targets: Targets, recipe: Recipe, indices: Array
+) -> FeatureBank:
+    """Return a bank that has the codes of the recipe's encoder.
+
+    An encoder that learns from labels gets a bank of its own, unless the caller has already put
+    that of all the images in this one.
+    """
+    assert recipe.encoder
+    plan = recipe.plan
+    images = bank.images
+    if is_supervised(plan):
+        images = replace(images, labels=targets.samples.labels)[indices]
+        unseen = np.delete(np.arange(len(bank)), indices)
+        recipe.encoder.require_unseen(bank.images[unseen])
+        if len(unseen) or not bank.has_adopted(plan):
+            bank = FeatureBank(bank.images, plan, bank.context)
+    if not bank.has_adopted(plan):
+        bank.adopt(plan, learn_encoder(images, plan, recipe.encoder, bank.context))
+    return bank
+
+
+# The decision.
+
+
+def _fit_decision(
+    bank: FeatureBank, targets: Targets, recipe: Recipe, indices: Array, fitted: _FittedHead
+) -> Decision:
+    """Fit the task's decision, from the labels of these images alone."""
+    anomaly_scores = _anomaly_scores(bank, targets, recipe, indices)
+    validation = ValidationScores(
+        targets.samples.labels[indices],
+        targets.folds[indices],
+        fitted.held_out,
+        are_probabilities=head_class(recipe.head.head).gives_probabilities,
+        is_optimistic=recipe.weighs,
+        cross_validate=partial(_head_scores_in_folds, bank, targets, recipe, indices),
+        score_training_images=partial(fitted.scores, indices),
+        anomaly_scores=None if anomaly_scores is None else anomaly_scores[indices],
+        anomaly_groups=None if anomaly_scores is None else _anomaly_groups(targets)[indices],
+    )
+    return targets.task.fit_decision(validation)
+
+
+def _head_scores_in_folds(
+    bank: FeatureBank, targets: Targets, recipe: Recipe, indices: Array
+) -> HeldOutScores | None:
+    """Cross-validate the weighing and the head within these images."""
+    folds = targets.folds[indices]
+    splits = folds.k_fold(USUAL_FOLDS)
+    if not splits:
+        return None
+    scores = [
+        _fit_head(bank, targets, recipe, indices[split.train]).scores(indices[split.test])
+        for split in splits
+    ]
+    tested = np.concatenate([split.test for split in splits])
+    return HeldOutScores(tested, np.concatenate(scores), folds.labels[tested])
+
+
+# Anomaly scores.
+
+
+def _anomaly_scores(
+    bank: FeatureBank, targets: Targets, recipe: Recipe, indices: Array
+) -> Array | None:
+    """Score every image of the bank against the good ones among these, if there is a good class."""
+    if not recipe.anomaly:
+        return None
+    reference = _good_among(targets, indices)
+    return bank.anomaly_scores(recipe.anomaly, [reference], _anomaly_groups(targets))[0]
+
+
+def _good_among(targets: Targets, indices: Array) -> Array:
+    return indices[targets.samples.labels[indices] == targets.task.normal]
+
+
+def _anomaly_groups(targets: Targets) -> Array:
+    """Return the groups within which images are not compared when their anomaly is scored."""
+    groups = targets.folds.group_numbers
+    good = _good_among(targets, targets.labelled)
+    if len(set(groups[good])) > 1:
+        return groups
+    note(
+        f"{targets.samples.name}: the good images are all of one group, so other good parts may "
+        "raise far more false alarms; add images of other parts"
+    )
+    return np.arange(len(targets))

@@ -1,0 +1,143 @@
+"""Opening the images that a model is trained on and scored on."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from hybridnet_cli.data import fingerprints
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.tables.names import label_array, one_spelling
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.features.families.encoder.ideals import RULES
+from hybridnet_cli.learn.encoders import EncoderInputs
+from hybridnet_cli.pipeline.reading import Reader
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.settings.fields import Paths
+from hybridnet_cli.tasks.scoring import require_labels
+
+
+def open_training_images(reader: Reader, paths: Paths) -> Dataset:
+    """Open and hash the training images, without any that a table leaves unlabelled."""
+    images = replace(reader, scale=None).open(paths, "train")
+    is_blank = images.labels == ""
+    if is_blank.any() and not is_blank.all() and images.leaves_unlabelled:
+        note(
+            f"{images.name}: left out {is_blank.sum():,} of its {len(images):,} images, which have "
+            f"no label, such as {images[is_blank][:1].ids()[0]}"
+        )
+        images = images[~is_blank]
+    return images.hashed()
+
+
+def open_train_and_test(
+    reader: Reader, train_paths: Paths, test_paths: Paths | None, use_test_split: bool = True
+) -> tuple[Dataset, Dataset | None]:
+    """Open the training images, and the test images if there are any.
+
+    Those are the images of `test_paths`, or else the test or val split of the training sources.
+    """
+    test_reader = reader.for_other_images().without_groups()
+    test_reader = replace(test_reader, wants_labels=not reader.settings.labels)
+    if not test_paths:
+        train = open_training_images(reader, train_paths)
+        if not use_test_split:
+            return train, None
+        if not all(source.splits for source in train.sources):  # The splits are those of a table.
+            test_reader = reader.with_settings(limit=None).without_groups()
+        return train, _test_split(test_reader, train_paths, train, reader.settings.split)
+
+    test = test_reader.open(test_paths, "test")
+    train = open_training_images(replace(reader, other_ids=test.ids()), train_paths)
+    test = _labelled_like(train, test)
+    if not test.classes and len(train.classes) < 2 and os.path.isdir(test.name):
+        # A flat folder of faulty parts is a class, with the folder's name.
+        test = replace(test, labels=label_array([Path(test.name).absolute().name] * len(test)))
+    require_labels(test.name, test.labels)
+    return train, test.hashed()
+
+
+def _test_split(
+    reader: Reader, paths: Paths, train: Dataset, training_split: str | None
+) -> Dataset | None:
+    """Open the sources' test split, or else their val split, if it has classes to score on."""
+    for split in "test", "val":
+        if split == training_split or split not in train.splits:
+            continue
+        test = _labelled_like(train, reader.with_settings(split=split).open(paths))
+        shares_classes = len(train.classes) < 2 or not set(train.classes).isdisjoint(test.classes)
+        if test.classes and shares_classes:
+            return replace(test, name=f"{test.name} ({split} split)").hashed()
+        note(f"{test.name}: the {split} split has none of the classes to score against")
+    return None
+
+
+def _labelled_like(train: Dataset, test: Dataset) -> Dataset:
+    """Give the test images any labels and columns that --labels has, spelt as in training."""
+    spare = train.spare_labels
+    if spare and test.spare_labels is None:
+        records = spare[spare.rows_for(test.ids())]
+        # Where the test folders are classes, a record may be about a training image that is gone.
+        has_class_folders = not set(one_spelling(test.labels, train.classes)).isdisjoint(
+            train.classes
+        )
+        if records.labels.any() and not has_class_folders:
+            test = replace(test, labels=records.labels)
+        test = replace(test, columns=test.columns | records.columns)
+    return replace(test, labels=one_spelling(test.labels, train.classes))
+
+
+def open_encoder_inputs(
+    reader: Reader,
+    unlabelled_paths: tuple[str, ...],
+    ideal_choices: tuple[str, ...],
+    train: Dataset,
+    test: Dataset | None = None,
+) -> EncoderInputs:
+    """Open the images that --unlabelled and --ideal name.
+
+    Unlabelled images that are also training or test images are left out.
+    """
+    reader = reader.for_other_images().without_groups()
+    rule = RULES[0]
+    ideals = {}
+    for choice in ideal_choices:
+        if choice in RULES:
+            rule = choice
+        else:
+            class_name, image = _named_ideal(reader, choice, train)
+            ideals[class_name] = image
+
+    unlabelled = None
+    if unlabelled_paths:
+        unlabelled = reader.open(unlabelled_paths, "train").hashed()
+        used = train if test is None else train.followed_by(test)
+        unlabelled = unlabelled[
+            np.flatnonzero(~fingerprints.among(unlabelled.digests(), used.digests()))
+        ]
+
+    inputs = EncoderInputs(unlabelled, rule, ideals)
+    if test is not None:
+        inputs.require_unseen(test)
+    return inputs
+
+
+def _named_ideal(reader: Reader, choice: str, train: Dataset) -> tuple[str, Dataset]:
+    """Open the image of `CLASS=IMAGE`, which is a file or the id of a training image."""
+    if "=" not in choice:
+        raise SettingsError(f"--ideal must be medoid, mean or CLASS=IMAGE, not {choice!r}")
+    matching = [name for name in train.classes if choice.startswith(f"{name}=")]
+    if not matching:
+        raise HybridNetError(
+            f"--ideal {choice}: {train.name} has no class {choice.split('=')[0]!r}; its "
+            f"classes are {some_of(train.classes)}"
+        )
+    class_name = max(matching, key=len)  # A name may itself have an equals sign.
+    source = choice.removeprefix(f"{class_name}=")
+    ids = train.ids()
+    image = train[np.array([ids.index(source)])] if source in ids else reader.open(source)
+    if len(image) > 1:
+        raise HybridNetError(f"{source}: it holds {len(image):,} images, and --ideal takes one")
+    return class_name, image

@@ -1,0 +1,29 @@
+"""Lines of tables, and tables for notebooks, in which users' text stays text."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from html import escape
+from io import StringIO
+
+import numpy as np
+
+DELIMITERS = {"tsv": "\t", "csv": ","}
+
+
+def table_line(cells: Sequence[str], delimiter: str = "\t") -> str:
+    """Join cells into a line without a line end, with quotes where a cell needs them."""
+    line = StringIO()
+    # Only with its default line end, CRLF, does csv quote cells that hold either kind of break.
+    csv.writer(line, delimiter=delimiter).writerow(cells)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def html_table(rows: Iterable[Sequence[object]], caption: str = "") -> str:
+    """Write rows as an HTML table."""
+
+    def cell(value: object) -> str:
+        text = f"{value:.4f}" if isinstance(value, np.floating) else str(value)
+        return f"<td>{escape(text)}</td>"
+
+    lines = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows)
+    return f"<table><caption>{escape(caption)}</caption>{lines}</table>"

@@ -1,0 +1,140 @@
+"""Settings of how a model is scored, and of what the commands report."""
+
+from dataclasses import dataclass
+
+from hybridnet_cli.settings.fields import (
+    FRACTION,
+    PATH,
+    SWITCH,
+    TEXT,
+    Settings,
+    choice,
+    setting,
+    whole,
+)
+from hybridnet_cli.settings.sources import LimitSettings
+
+
+@dataclass(frozen=True)
+class ProtocolSettings(Settings):
+    """How `run` divides the images between training and scoring."""
+
+    folds: int | None = setting(
+        whole(2, 1000),
+        "Score by cross-validation with this many folds. [default: 5. With 4,000 images or more, "
+        "a neural classifier or an encoder, a fifth of the images is held out instead]",
+    )
+    holdout: float | None = setting(
+        FRACTION, "Set this share of the images aside, and score on them. 0 scores nothing."
+    )
+    train_per_class: int | None = setting(
+        whole(1), "Train on this many images of each class. Without --test, score on the rest."
+    )
+    trials: int = setting(
+        whole(1, 10_000), "Repeat the run with this many seeds, each with its own split.", 1
+    )
+
+
+@dataclass(frozen=True)
+class TopSettings(Settings):
+    """How many classes are reported for an image."""
+
+    top: int | None = setting(whole(1), "Report the N most likely classes.")
+
+
+@dataclass(frozen=True)
+class ColumnSettings(TopSettings):
+    """The optional columns of a table of predictions."""
+
+    probabilities: bool = setting(SWITCH, "Add the probability that each label is right.", False)
+
+
+@dataclass(frozen=True)
+class RejectSettings(Settings):
+    """When a model declines to label an image."""
+
+    reject: bool | None = setting(
+        SWITCH,
+        "--reject gives no label to an image that is at all unlike the training images, and "
+        "--no-reject labels every image. [default: give no label where it could only be a guess]",
+    )
+    min_probability: float | None = setting(
+        FRACTION, "Give no label whose probability is lower than this."
+    )
+
+    @property
+    def asks_to_reject(self) -> bool:
+        """Whether the user asked for more rejections than the default gives."""
+        return bool(self.reject) or self.min_probability is not None
+
+
+@dataclass(frozen=True)
+class PredictSettings(RejectSettings):
+    """The options of `Model.predict`."""
+
+    attention: bool = setting(SWITCH, "Add the attention weight of each view and cell.", False)
+    where: bool = setting(
+        SWITCH, "Add x and y: the pixel with the strongest evidence for the label.", False
+    )
+
+
+@dataclass(frozen=True)
+class CountSettings(Settings):
+    """Whether predictions are counted by group."""
+
+    per_group: bool = setting(
+        SWITCH,
+        "Give the count and share of every class in each group, instead of a row for each image.",
+        False,
+    )
+
+
+@dataclass(frozen=True)
+class PairSettings(Settings):
+    """Whether `evaluate` scores pairs of images."""
+
+    verification: bool = setting(
+        SWITCH,
+        "Score how well the features tell whether two images are of the same class. Classes that "
+        "were trained on are left out.",
+        False,
+    )
+
+
+@dataclass(frozen=True)
+class ReportSettings(Settings):
+    """The place of the HTML page."""
+
+    report: str | None = setting(PATH, "Also write the results as an HTML page with this name.")
+
+
+@dataclass(frozen=True)
+class PlotSettings(Settings):
+    """The options of `plot`."""
+
+    class_: str | None = setting(
+        TEXT._replace(metavar="NAME"),
+        "The class whose evidence a heat map shows. [default: each image's predicted class]",
+    )
+
+
+@dataclass(frozen=True)
+class DumpSettings(LimitSettings):
+    """The options of `dump`."""
+
+    format: str | None = setting(
+        choice("tsv", "csv", "libsvm", "npy"),
+        "The format to write. [default: that of --out's extension, or else tsv]",
+    )
+    only: str | None = setting(
+        choice("ids", "labels", "features"),
+        "Write only this part. [default: everything, but in .npy only the features]",
+    )
+    normalize: bool = setting(SWITCH, "Normalise the features as the classifiers do.", False)
+
+
+@dataclass(frozen=True)
+class SuggestSettings(Settings):
+    """The options of `suggest`."""
+
+    count: int = setting(whole(1, 2000), "How many images to suggest.", 20)

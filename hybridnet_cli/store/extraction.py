@@ -1,0 +1,128 @@
+"""Writing the features of images to a store, in a way that can be stopped and resumed.
+
+The images are taken a batch at a time. Features that an old store or a part already has are copied.
+The rest are computed, in threads or on a Dask cluster, and kept in parts until the store is whole.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from math import ceil
+from pathlib import Path
+
+import numpy as np
+
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.features.rows import BUNDLE, Features, batch_rows
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, batches, rows_within
+from hybridnet_cli.runtime.progress import progress, report_step
+from hybridnet_cli.runtime.threads import map_rows, thread_count
+from hybridnet_cli.settings.general import ExtractSettings
+from hybridnet_cli.store import chunks
+from hybridnet_cli.store.outputs import Outputs
+from hybridnet_cli.store.shards import Shard
+from hybridnet_cli.store.stores import store_header, write_store
+from hybridnet_cli.store.unfinished import Parts, unfinished_work
+from hybridnet_cli.store.workers import compress_features
+
+# The limits of a part: its features before compression, and its images. A stopped job loses up to
+# one part of work, and smaller parts mean more files.
+MAX_PART_BYTES = 2**27
+MAX_PART_IMAGES = 960
+# Each thread gets about this many batches, so that none is idle for long at the end.
+BATCHES_PER_THREAD = 3
+DEFAULTS = ExtractSettings()
+
+
+def extract_to_store(
+    outputs: Outputs,
+    images: Dataset,
+    extractor: Extractor,
+    out: Path,
+    shard: Shard | None = None,
+    settings: ExtractSettings = DEFAULTS,
+) -> None:
+    """Compute the images' features and write them to a store, unless it is up to date."""
+    images.require_scale(extractor.preprocessing)
+    images = images.hashed()
+    header = store_header(images, extractor.fingerprint, extractor.layout, shard)
+    if not outputs.must_write_store(out, header, images):
+        return
+
+    largest = rows_within(MAX_PART_BYTES, extractor.layout.row_bytes, MAX_PART_IMAGES)
+    part_size = settings.part_size or extractor.task_size(len(images), largest)
+    old_stores = [] if outputs.force else [out]
+    is_later_shard = shard is not None and shard.index > 0
+    stored_extractor = None if is_later_shard else extractor.parameters
+    with unfinished_work(out, "part") as folder:
+        parts = Parts(folder, old_stores, extractor.fingerprint, extractor.layout, part_size)
+        with closing(_reused_or_computed(images, extractor, parts, settings.scheduler)) as rows:
+            write_store(out, header, images, rows, stored_extractor)
+    _report(out, len(images), extractor)
+
+
+def save_features(features: Features, images: Dataset, extractor: Extractor, out: Path) -> None:
+    """Write features that have already been computed to a store. It replaces whatever is there."""
+    header = store_header(images, extractor.fingerprint, extractor.layout)
+    write_store(out, header, images, _compressed(features), extractor.parameters)
+    _report(out, len(images), extractor)
+
+
+def _report(out: Path, count: int, extractor: Extractor) -> None:
+    report_step(f"wrote {out}: {count:,} images, {extractor.layout.size:,} features each")
+
+
+def _compressed(features: Features) -> Iterator[bytes]:
+    compress = chunks.Compressor()
+    # It fits its code to the first features that it sees, which must not depend on the threads.
+    compress(features.read(np.arange(1)))
+
+    def compress_batch(indices: Array) -> list[bytes]:
+        return compress(features.read(indices))
+
+    for _, rows in map_rows(compress_batch, len(features), batch_rows(features.layout), "writing"):
+        yield from rows
+
+
+def _reused_or_computed(
+    images: Dataset, extractor: Extractor, parts: Parts, scheduler: str | None
+) -> Generator[bytes]:
+    """Yield each image's compressed features, in order."""
+    digests = images.digests()
+    spans = batches(len(images), _batch_size(len(images), parts))
+    # For each batch that has been handed out: its reused rows, and the positions of the others.
+    pending: deque[tuple[dict[int, bytes], Array]] = deque()
+
+    def images_to_compute() -> Iterator[Dataset]:
+        for span in spans:
+            reused = parts.recall(digests[span])
+            missing = np.delete(np.arange(span.stop - span.start), list(reused))
+            pending.append((reused, missing))
+            yield images[span][missing]
+
+    reused_count = 0
+    with (
+        progress("extracting", len(images)) as advance,
+        closing(compress_features(images_to_compute(), extractor, scheduler)) as results,
+    ):
+        for span, computed in zip(spans, results, strict=True):
+            rows, missing = pending.popleft()
+            reused_count += len(rows)
+            if span.stop < len(images):  # After the last batch, the store itself is finished.
+                parts.keep(digests[span][missing], computed)
+            rows.update(zip(missing.tolist(), computed, strict=True))
+            yield from (rows[position] for position in range(len(rows)))
+            advance(len(rows))
+    if reused_count:
+        new_count = len(images) - reused_count
+        report_step(f"reused the features of {reused_count:,} images, and computed {new_count:,}")
+
+
+def _batch_size(count: int, parts: Parts) -> int:
+    # A real value is rounded according to its place in a matrix product, and that must not depend
+    # on the threads. So every batch starts at a multiple of `step`.
+    step = MATMUL_ROWS if parts.layout.dtype == "float32" else BUNDLE
+    within_part = parts.size - parts.size % step or parts.size
+    even_share = step * ceil(count / (BATCHES_PER_THREAD * thread_count() * step))
+    return min(within_part, even_share or 1)

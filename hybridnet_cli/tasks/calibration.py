@@ -1,0 +1,93 @@
+"""Temperature scaling: from a head's scores to probabilities, by one fitted factor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.validation.held_out import HeldOutScores
+
+# The inverse temperature stays in this range, in units of one over the scores' deviation.
+SEARCH_RANGE = 1e-3, 1e3
+# Label smoothing makes neural heads too modest. This inverse temperature suited their held-out
+# images on real sets, so it is the centre of a log-normal prior with this deviation.
+PRIOR_INVERSE_TEMPERATURE = 1.8
+PRIOR_DEVIATION = 0.5
+MIN_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Gives probabilities as the softmax of the scores times an inverse temperature."""
+
+    inverse_temperature: float
+    logarithmic: bool  # whether the scores are probabilities already, and go in as logarithms
+    # For counting by group: each class's number of held-out images, and its mean probability.
+    class_sizes: list[int] | None = None
+    mix: list[float] | None = None
+
+    @classmethod
+    def fit(cls, held_out: HeldOutScores, logarithmic: bool = False) -> Self:
+        """Find the temperature that minimises the cross-entropy of the held-out scores.
+
+        A few images that are all right must not give certainty. So for plain scores, the targets
+        allow for one more mistake, as in Platt scaling. For probabilities, a prior does that job.
+        """
+        from scipy.optimize import minimize_scalar
+
+        logits = cls(1, logarithmic)._logits(held_out.scores)
+        image_count, class_count = logits.shape
+        target_logits = logits[range(image_count), held_out.labels]
+        if not logarithmic:
+            other_logits = (logits.sum(axis=1) - target_logits) / (class_count - 1)
+            target_logits = target_logits + (other_logits - target_logits) / (image_count + 2)
+
+        def loss(log_factor: float) -> float:
+            factor = np.exp(log_factor)
+            log_totals = np.log(np.exp(factor * logits).sum(axis=1))
+            cross_entropy = np.sum(log_totals - factor * target_logits)
+            distance = (log_factor - np.log(PRIOR_INVERSE_TEMPERATURE)) / PRIOR_DEVIATION
+            return cross_entropy + distance**2 / 2 if logarithmic else cross_entropy
+
+        bounds = np.log(np.divide(SEARCH_RANGE, logits.std() or 1))
+        best = minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-8}).x
+        fitted = cls(float(f"{np.exp(best):.4g}"), logarithmic)
+
+        mix = fitted.probabilities(held_out.scores).mean(axis=0).clip(1e-6)
+        class_sizes = np.bincount(held_out.labels, minlength=class_count).tolist()
+        return replace(
+            fitted, class_sizes=class_sizes, mix=[float(f"{share:.3g}") for share in mix]
+        )
+
+    def probabilities(self, scores: Any) -> Any:
+        """Convert scores, images × classes. An array gives float64, and a tensor gives a tensor."""
+        if not isinstance(scores, np.ndarray):
+            logits = scores.clamp(MIN_PROBABILITY).log() if self.logarithmic else scores
+            return (logits * self.inverse_temperature).softmax(dim=-1)
+        odds = np.exp(self._logits(scores))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def _logits(self, scores: Array) -> Array:
+        """Scale the scores, and shift each image's highest to 0 so that nothing overflows."""
+        values = scores.astype(float)
+        if self.logarithmic:
+            values = np.log(values.clip(MIN_PROBABILITY))
+        return self.inverse_temperature * (values - values.max(axis=1, keepdims=True))
+
+    def describe(self) -> dict[str, Any]:
+        """Return it as plain data. Files call the inverse temperature `sharpness`."""
+        return {
+            "sharpness": self.inverse_temperature,
+            "logarithmic": self.logarithmic,
+            "class_sizes": self.class_sizes,
+            "mix": self.mix,
+        }
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild a calibration from the result of `describe`."""
+        return cls(
+            stored["sharpness"], stored["logarithmic"], stored.get("class_sizes"), stored.get("mix")
+        )

@@ -1,0 +1,276 @@
+"""The task of classification: each image is of exactly one class."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from statistics import fmean, stdev
+from typing import Any, Self
+
+import numpy as np
+
+from hybridnet_cli.data.samples import Samples
+from hybridnet_cli.data.tables.names import encode_labels, one_spelling
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import report_step, some_of
+from hybridnet_cli.settings.heads import HeadSettings, NeuralSettings
+from hybridnet_cli.settings.results import ColumnSettings
+from hybridnet_cli.tasks.base import Decision, Predictions, Task, ValidationScores
+from hybridnet_cli.tasks.calibration import Calibration
+from hybridnet_cli.tasks.class_metrics import class_metrics
+from hybridnet_cli.tasks.threshold import Threshold
+from hybridnet_cli.validation.results import Scores
+from hybridnet_cli.validation.splits import Folds
+
+# The inverse temperature of the loss that ranks the views. A higher one comes nearer to counting
+# mistakes, which is noisy; a lower one favours smooth scores.
+LOSS_INVERSE_TEMPERATURE = 2
+# A class with fewer scored images may go unpredicted by chance, so that is not worth a warning.
+MIN_IMAGES_TO_WARN = 3
+
+
+@dataclass(frozen=True)
+class ClassDecision(Decision):
+    """The calibration of a classifier, and any threshold that favours one class."""
+
+    calibration: Calibration | None = None
+    threshold: Threshold | None = None
+
+    def scores(self, head_scores: Any, anomaly_scores: Any = None) -> Any:
+        return self.threshold.apply(head_scores) if self.threshold else head_scores
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.calibration is not None
+
+    def probabilities(self, scores: Array) -> Array | None:
+        # A threshold changes the label, but no probability.
+        if not self.calibration:
+            return None
+        unmoved = self.threshold.undo(scores) if self.threshold else scores
+        return self.calibration.probabilities(unmoved)
+
+    def exported_outputs(self, scores: Any, are_shares: bool) -> dict[str, Any]:
+        # The highest of `probabilities` must be the label, so they include any threshold.
+        calibration = self.calibration or Calibration(1, logarithmic=are_shares)
+        outputs = {"probabilities": calibration.probabilities(scores)}
+        if self.threshold:
+            outputs["before_threshold"] = calibration.probabilities(self.threshold.undo(scores))
+        return outputs
+
+    @property
+    def held_out_accuracy(self) -> float | None:
+        return self.threshold.accuracy if self.threshold else None
+
+    def announce(self, classes: list[str]) -> None:
+        threshold = self.threshold
+        if not threshold:
+            return
+        name = classes[threshold.index]
+        report_step(
+            f"threshold to find {threshold.recall:.0%} of {name!r}: {threshold.false_alarms:,} "
+            f"false alarms among {threshold.others:,} other held-out images, where there were "
+            f"{threshold.false_alarms_before:,} without --min-recall"
+        )
+        if threshold.assured_recall < threshold.recall:
+            note(
+                f"--min-recall: {threshold.images:,} held-out images of {name!r} can assure a "
+                f"recall of only about {threshold.assured_recall:.1%}; label more of them"
+            )
+
+    def describe(self) -> dict[str, Any]:
+        parts = {}
+        if self.calibration:
+            parts["calibration"] = self.calibration.describe()
+        if self.threshold:
+            parts["threshold"] = asdict(self.threshold)
+        return parts
+
+
+@dataclass(frozen=True)
+class Classes(Task):
+    """Classification. A label is the name of a class, and the strata are the class indices."""
+
+    name = "classes"
+
+    min_recall: tuple[str, float] | None = None  # a class, and the share of it that must be found
+
+    def check(self, samples: Samples, folds: Folds, head: HeadSettings, saw_labels: bool) -> None:
+        require_classes(samples)
+        if self.min_recall:
+            self._check_recall(samples, self.min_recall[0], saw_labels)
+
+        classes = samples.classes
+        sizes = np.bincount(folds.labels)
+        single = [classes[index] for index in np.flatnonzero(sizes == 1)]
+        if single:
+            more = f", like {len(single) - 1} more," if len(single) > 1 else ""
+            message = (
+                f"{samples.name}: class {single[0]!r}{more} has only one image, so it cannot be "
+                "validated"
+            )
+            if isinstance(head, NeuralSettings) and head.validation:
+                raise HybridNetError(f"{message}; add images, use the SVM, or give --validation 0")
+            note(message)
+
+        has_one_group = (folds.groups_per_class == 1) & (sizes > 1)
+        names = [repr(classes[index]) for index in np.flatnonzero(has_one_group)]
+        if names:
+            note(
+                f"{samples.name}: all training images of class {some_of(names)} are of one group, "
+                "so it cannot be validated; add images of another group"
+            )
+
+    def _check_recall(self, samples: Samples, class_name: str, saw_labels: bool) -> None:
+        if not class_name:
+            raise SettingsError("--min-recall needs a class here, as in crack=0.95")
+        if class_name not in samples.classes:
+            raise SettingsError(
+                f"--min-recall: {samples.name} has no class {class_name!r}; its classes are "
+                + some_of(list(map(repr, samples.classes)))
+            )
+        if saw_labels:
+            raise SettingsError(
+                "--min-recall needs held-out scores, and a discriminative encoder has seen every "
+                "label"
+            )
+
+    def encode(self, labels: Array) -> Array:
+        # One column for each class: 1 for the image's own, and −1 for the others.
+        strata = self.strata(labels)
+        return np.where(strata[:, None] == np.arange(strata.max() + 1), 1.0, -1.0)
+
+    def strata(self, labels: Array) -> Array:
+        return encode_labels(labels, self.classes)[0]
+
+    def loss(self, scores: Array, encoded: Array) -> float:
+        """Return the mean of 1 minus the true class's softmax share of the standardised scores.
+
+        Unlike the count of mistakes, this moves with every image. Unlike the squared error, it does
+        not favour smooth scores. Every class has the same weight, and its share of the images is
+        taken off its scores. Otherwise, missing all of a rare class would cost little.
+        """
+        class_indices = encoded.argmax(axis=1)
+        sizes = np.bincount(class_indices, minlength=scores.shape[1])
+        centred = scores / 2 - sizes / sizes.sum()
+        centred -= centred.mean(axis=1, keepdims=True)
+        behind_best = centred - centred.max(axis=1, keepdims=True)
+        odds = np.exp(LOSS_INVERSE_TEMPERATURE * behind_best / (centred.std() or 1))
+        true_shares = odds[range(len(odds)), class_indices] / odds.sum(axis=1)
+        weights = sizes[sizes > 0].mean() / sizes[class_indices]
+        return float(np.mean(weights * (1 - true_shares)))
+
+    def accuracy(self, scores: Array, encoded: Array) -> float:
+        return float(np.mean(scores.argmax(axis=1) == encoded.argmax(axis=1)))
+
+    def fit_decision(self, validation: ValidationScores) -> Decision:
+        calibration = None
+        if validation.of_head:
+            calibration = Calibration.fit(validation.of_head, validation.are_probabilities)
+        threshold = None
+        if self.min_recall:
+            threshold = Threshold.fit(validation.unbiased(), self.classes, *self.min_recall)
+        return ClassDecision(calibration, threshold)
+
+    def settings(self) -> dict[str, Any]:
+        return {"min_recall": self.min_recall}
+
+    @classmethod
+    def restore(cls, classes: list[str], stored: Mapping[str, Any]) -> tuple[Self, Decision]:
+        calibration = (
+            Calibration.restore(stored["calibration"]) if "calibration" in stored else None
+        )
+        threshold = Threshold(**stored["threshold"]) if "threshold" in stored else None
+        return cls(classes), ClassDecision(calibration, threshold)
+
+    def labels(self, scores: Array) -> list[str]:
+        return [self.classes[best] for best in scores.argmax(axis=1)]
+
+    def columns(
+        self, predictions: Predictions, settings: ColumnSettings, keep_rejected: bool = False
+    ) -> dict[str, Any]:
+        columns: dict[str, Any] = {}
+        images = np.arange(len(predictions.ids))
+        for rank, class_indices in enumerate(predictions.ranking(settings.top or 1).T, 1):
+            suffix = f"_{rank}" if rank > 1 else ""
+            if rank == 1 and not keep_rejected:
+                columns["label"] = predictions.labels
+            else:
+                columns[f"label{suffix}"] = [self.classes[index] for index in class_indices]
+            columns[f"score{suffix}"] = predictions.scores[images, class_indices]
+            if settings.probabilities and predictions.probabilities is not None:
+                columns[f"probability{suffix}"] = predictions.probabilities[images, class_indices]
+        return columns
+
+    def true_labels(self, labels: Array) -> Array:
+        return one_spelling(labels, self.classes)
+
+    def metrics(self, predictions: Predictions, top: int | None = None) -> Scores:
+        return class_metrics(predictions, top)
+
+    def warnings(self, scores: Scores) -> list[str]:
+        warnings = []
+        unknown = scores["unknown_classes"]
+        if unknown:
+            warnings.append(
+                f"the model lacks the classes {unknown}; their images count as mistakes"
+            )
+        never_predicted = [
+            row["label"]
+            for row in scores["per_class"] or ()
+            if row["precision"] is None
+            and row["count"] >= MIN_IMAGES_TO_WARN
+            and row["label"] not in (*unknown, self.fallback_label)
+        ]
+        if never_predicted:
+            warnings.append(f"no image was taken for {some_of(never_predicted)}")
+        return warnings
+
+    def mean_metrics(self, trials: list[Scores]) -> Scores:
+        errors = [trial["error"] for trial in trials]
+        return {
+            "accuracy": fmean(trial["accuracy"] for trial in trials),
+            "error": fmean(errors),
+            "balanced_accuracy": fmean(trial["balanced_accuracy"] for trial in trials),
+            "baseline": fmean(trial["baseline"] for trial in trials),
+            "auc": mean_if_known([trial["auc"] for trial in trials]),
+            "calibration_error": mean_if_known([trial["calibration_error"] for trial in trials]),
+            "deviation": stdev(errors) if len(trials) > 1 else None,
+        }
+
+    def mistakes(self, predictions: Predictions) -> Array:
+        scores = predictions.scores
+        truth = self.strata(np.array(predictions.expected, object))
+        is_wrong = (scores.argmax(axis=1) != truth) & predictions.answered & predictions.has_truth
+        wrong = np.flatnonzero(is_wrong)
+        # A class that the model lacks counts as its lowest-scoring one.
+        true_scores = np.where(truth < 0, scores.min(axis=1), scores[range(len(truth)), truth])
+        margins = true_scores - scores.max(axis=1)
+        return wrong[np.argsort(margins[wrong], kind="stable")]
+
+
+def require_all_labelled(samples: Samples) -> None:
+    """Refuse to train unless every image has a label."""
+    unlabelled = np.count_nonzero(samples.labels == "")
+    if unlabelled:
+        raise HybridNetError(
+            f"{samples.name}: {unlabelled:,} of its {len(samples):,} images have no label; put "
+            "each image in its class's folder, or give --labels with the images; two classes are "
+            "needed"
+        )
+
+
+def require_classes(samples: Samples) -> None:
+    """Refuse to train unless every image has a label, and there are at least two classes."""
+    require_all_labelled(samples)
+    classes = samples.classes
+    if len(classes) < 2:
+        raise HybridNetError(
+            f"{samples.name}: all its images are of one class, {classes[0]!r}; training needs two "
+            "or more. To learn from good images alone, use run"
+        )
+
+
+def mean_if_known(values: list[Any]) -> Any:
+    """Average numbers, or lists of numbers. The result is None if any of them is."""
+    return None if None in values else np.mean(values, axis=0).tolist()

@@ -1,0 +1,205 @@
+"""The task of inspection: a part passes if it is of the good class, and otherwise fails."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from hybridnet_cli.data.naming import GOOD_CLASS
+from hybridnet_cli.data.samples import Samples
+from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.errors import HybridNetError, SettingsError
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.settings.heads import HeadSettings
+from hybridnet_cli.settings.tasks import DEFAULT_FALSE_ALARMS
+from hybridnet_cli.tasks.base import Decision, Predictions, ValidationScores
+from hybridnet_cli.tasks.classes import Classes, mean_if_known, require_all_labelled
+from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
+from hybridnet_cli.tasks.reasons import FOREIGN, NOISE
+from hybridnet_cli.tasks.threshold import MARGIN
+from hybridnet_cli.validation.held_out import HeldOutScores
+from hybridnet_cli.validation.results import PassFailScores, Scores
+from hybridnet_cli.validation.splits import Folds
+from hybridnet_cli.validation.statistics import effective_count, roc_auc, wilson_interval
+
+ANOMALY = "anomaly"  # the label of an unusual image that is of no known kind of fault
+MIN_GOOD_IMAGES = 4
+AVERAGED = "auc", "recall", "recall_interval", "false_alarms", "false_alarms_interval"
+
+
+@dataclass(frozen=True)
+class PassFail(Classes):
+    """Inspection. Its classes are the good one, any known kinds of fault, and `anomaly`.
+
+    A head is trained only if there are known faults. In `min_recall`, an empty class name stands
+    for all the faults together.
+    """
+
+    name = "pass_fail"
+
+    max_false_alarms: float = DEFAULT_FALSE_ALARMS
+    has_known_faults: bool = False
+
+    @classmethod
+    def for_training(
+        cls,
+        classes: list[str],
+        normal: str,
+        max_false_alarms: float | None = None,
+        min_recall: tuple[str, float] | None = None,
+    ) -> Self:
+        """Make the task for training images of these classes, of which `normal` is the good one."""
+        return cls(
+            classes if ANOMALY in classes else [*classes, ANOMALY],
+            normal,
+            min_recall,
+            DEFAULT_FALSE_ALARMS if max_false_alarms is None else max_false_alarms,
+            has_known_faults=len(classes) > 1,
+        )
+
+    @property
+    def needs_head(self) -> bool:
+        return self.has_known_faults
+
+    @property
+    def balances_by_default(self) -> bool:
+        return self.has_known_faults  # Faults are rare, and must not be outvoted.
+
+    def check(self, samples: Samples, folds: Folds, head: HeadSettings, saw_labels: bool) -> None:
+        require_all_labelled(samples)
+        if np.count_nonzero(samples.labels == self.normal) < MIN_GOOD_IMAGES:
+            raise HybridNetError(
+                f"{samples.name}: setting a threshold takes at least {MIN_GOOD_IMAGES} good "
+                "images, and 20 are better; add more of them"
+            )
+        if self.has_known_faults:
+            names_class = self.min_recall and self.min_recall[0]
+            classifier = Classes(self.classes, min_recall=self.min_recall if names_class else None)
+            classifier.check(samples, folds, head, saw_labels)
+        elif self.min_recall:
+            raise SettingsError("--min-recall needs faulty images; give --max-false-alarms")
+
+    def fit_decision(self, validation: ValidationScores) -> Decision:
+        assert validation.anomaly_scores is not None and validation.anomaly_groups is not None
+        normal = self.classes.index(self.normal or "")
+        held_out = validation.cross_validate() if self.has_known_faults else None
+        if not held_out or normal not in held_out.labels:
+            assert validation.score_training_images
+            labels = validation.folds.labels
+            scores = validation.score_training_images()
+            held_out = HeldOutScores(np.arange(len(labels)), scores, labels)
+
+        # In a small fold, an image may have no other group to be compared with.
+        anomaly_scores = np.nan_to_num(validation.anomaly_scores[held_out.indices], posinf=0)
+        groups = validation.anomaly_groups[held_out.indices]
+        anomaly = self.classes.index(ANOMALY)
+        rule = PassFailRule.fit(
+            held_out, anomaly_scores, groups, normal, anomaly, self.max_false_alarms
+        )
+        if not self.min_recall:
+            return rule
+
+        fault, recall = self.min_recall
+        if fault:
+            is_fault = held_out.labels == self.classes.index(fault)
+        else:
+            is_fault = held_out.labels != normal
+        return rule.with_recall(held_out, anomaly_scores, is_fault, recall)
+
+    def settings(self) -> dict[str, Any]:
+        threshold = {"max_false_alarms": self.max_false_alarms, "min_recall": self.min_recall}
+        return {"normal": self.normal} | threshold
+
+    @classmethod
+    def restore(cls, classes: list[str], stored: Mapping[str, Any]) -> tuple[Self, Decision]:
+        rule = PassFailRule(**stored["pass_fail"])
+        has_known_faults = len(rule.centres) > 1
+        return cls(classes, classes[rule.normal], has_known_faults=has_known_faults), rule
+
+    def true_labels(self, labels: Array) -> Array:
+        # A folder `ok` is also the good class of a model that calls it `good`.
+        labels = super().true_labels(labels)
+        synonyms = set(filter(GOOD_CLASS.fullmatch, set(labels))) - set(self.classes)
+        if len(synonyms) == 1 and self.normal not in labels:
+            labels[labels == synonyms.pop()] = self.normal
+        return labels
+
+    def resolve_reasons(self, predictions: Predictions) -> Predictions:
+        """Label a readable frame that is very unlike the training images as an anomaly."""
+        if predictions.reasons is None:
+            return predictions
+        is_unusual = np.isin(predictions.reasons, (FOREIGN, NOISE))  # Fine texture can seem noise.
+        anomaly = self.classes.index(ANOMALY)
+        scores = predictions.scores.copy()
+        to_change = is_unusual & (scores.argmax(axis=1) != anomaly)
+        scores[to_change, anomaly] = scores[to_change].max(axis=1) + MARGIN
+        reasons = np.where(is_unusual, "", predictions.reasons).tolist()
+        return replace(predictions, scores=scores, reasons=reasons)
+
+    @property
+    def fallback_label(self) -> str:
+        return ANOMALY  # An image that cannot be judged must never pass.
+
+    def expected_labels(self, truth: list[str]) -> list[str]:
+        # `anomaly` is the right label for a kind of fault that the model lacks.
+        known_labels = {"", *self.classes}
+        return [label if label in known_labels else ANOMALY for label in truth]
+
+    def metrics(self, predictions: Predictions, top: int | None = None) -> Scores:
+        scores = super().metrics(replace(predictions, truth=predictions.expected), top)
+        if not predictions.has_truth.any():
+            return scores
+        pass_fail = pass_fail_metrics(predictions)
+        return scores | {"auc": pass_fail["auc"], "pass_fail": pass_fail}
+
+    def mean_metrics(self, trials: list[Scores]) -> Scores:
+        means = super().mean_metrics(trials)
+        if len(trials) > 1:
+            results: list[Any] = [trial["pass_fail"] for trial in trials]
+            averaged = {key: mean_if_known([result[key] for result in results]) for key in AVERAGED}
+            means["pass_fail"] = results[0] | averaged | {"failed_by_class": {}}
+        return means
+
+
+def pass_fail_metrics(predictions: Predictions) -> PassFailScores:
+    """Count the faults that were found and the false alarms. An image with no label fails."""
+    predictions = predictions.labelled()
+    normal = predictions.normal or ""
+    truth = np.array(predictions.truth, object)
+    is_faulty = truth != normal
+    has_failed = np.array(predictions.labels, object) != normal
+
+    def share_failed(is_member: Array) -> tuple[float | None, list[float] | None]:
+        members = np.flatnonzero(is_member)
+        if not len(members):
+            return None, None
+        share = float(has_failed[members].mean())
+        count = effective_count(predictions.select(members).groups, len(members))
+        return share, wilson_interval(share, count)
+
+    recall, recall_interval = share_failed(is_faulty)
+    false_alarms, false_alarms_interval = share_failed(~is_faulty)
+    true_classes = encode_labels(truth)[1]
+    return {
+        "normal": normal,
+        "faulty": int(is_faulty.sum()),
+        "good": int((~is_faulty).sum()),
+        "auc": roc_auc(fault_margins(predictions), is_faulty),
+        "recall": recall,
+        "recall_interval": recall_interval,
+        "false_alarms": false_alarms,
+        "false_alarms_interval": false_alarms_interval,
+        "failed_by_class": {name: float(has_failed[truth == name].mean()) for name in true_classes},
+    }
+
+
+def fault_margins(predictions: Predictions) -> Array:
+    """Return how far each image's best other label outscores the good one.
+
+    An image that got no label fails, so it gets a higher margin than all the others.
+    """
+    scores = predictions.scores
+    normal = predictions.classes.index(predictions.normal or "")
+    margins = np.delete(scores, normal, axis=1).max(axis=1) - scores[:, normal]
+    return np.where(predictions.answered, margins, abs(margins).max(initial=0) + 1)

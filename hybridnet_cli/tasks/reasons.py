@@ -1,0 +1,50 @@
+"""The reasons for which an image may get no label."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from hybridnet_cli.runtime.notes import note
+
+FOREIGN = "foreign"
+NOISE = "noise"
+UNFAMILIAR = "unfamiliar"
+UNSURE = "unsure"
+# The reasons that --reject and --min-probability give. Any other means: it could only guess.
+ON_REQUEST = UNFAMILIAR, UNSURE
+
+EXPLANATIONS = {
+    "blank": "almost no contrast",
+    NOISE: "little but noise",
+    "scale": "far brighter than the training images, as from another bit depth; see --scale",
+    "dark": "far darker than the training images, as from another bit depth; see --scale",
+    "gray": "the training images were in colour",
+    "magnification": "far smaller than the training images",
+    FOREIGN: "very unlike all the training images; --no-reject labels them",
+    UNFAMILIAR: "by --reject",
+    UNSURE: "by --min-probability",
+    "unreadable": "see the column `reason`",
+}
+
+
+class ReasonCounter:
+    """Counts the images that got no label, by reason, over any number of batches."""
+
+    def __init__(self) -> None:
+        self._counts = Counter[str]()
+        self._image_count = 0
+
+    def add(self, image_count: int, reasons: Iterable[str] | None) -> None:
+        """Count a batch. A reason may have details after a colon."""
+        self._image_count += image_count
+        self._counts.update(reason.partition(":")[0] for reason in reasons or () if reason)
+
+    def warn(self) -> None:
+        """Tell the user how many images got no label, and why, if there were any."""
+        if not self._counts:
+            return
+        parts = [
+            f"{count:,} {reason} ({EXPLANATIONS[reason]})"
+            for reason, count in self._counts.most_common()
+        ]
+        total = self._counts.total()
+        note(f"{total:,} of {self._image_count:,} images got no label: {', '.join(parts)}")
