@@ -1,33 +1,34 @@
-"""Zero-padded, same-size correlation: to maps in the inner layers, straight to codes in the last.
+"""Zero-padded, same-size correlation, which gives maps in the inner layers and codes in the last.
 
 Images go through in *bundles*, one image to each lane of a vector. A pixel is then a whole vector,
 so the loops are the plain ones, no lane idles at a line's end, and taps in the padding are skipped.
 A bundle is float32 maps × channels × H × (W + 2·EDGE) × LANES, with zeros in its edge columns.
-More images than lanes make several bundles in one array: all the maps of one, then of the next.
+The length of its lines, W + 2·EDGE, is its *pitch*. More images than lanes make several bundles in
+one array: all the maps of one, then of the next.
 """
 
-from math import ceil, prod
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import uint64
 
 from hybridnet_cli.kernels import simd
-from hybridnet_cli.kernels.compiling import helper, kernel
+from hybridnet_cli.kernels.compiling import inlined, kernel
 from hybridnet_cli.kernels.vectors import (
     CODE_FILTERS,
     LANES,
     LINE_FILTERS,
     MAP_FILTERS,
-    PIXELS,
-    U,
-    aligned,
+    TILE_PIXELS,
+    aligned_empty,
+    aligned_zeros,
 )
 from hybridnet_cli.runtime.arrays import Array, code_type
 
-EDGE = PIXELS - 1  # A tile may reach this far beyond either end of a line.
-SPARE = max(MAP_FILTERS, CODE_FILTERS)  # Zero filters that fill the last tile.
-SEPARABLE = 1e-6  # A filter this close to an outer product is one.
-NO_FACTORS = np.empty((0, 0)), np.empty((0, 0)), np.empty(0)
+EDGE = TILE_PIXELS - 1  # A tile may reach this far beyond either end of a line.
+SPARE_FILTERS = max(MAP_FILTERS, CODE_FILTERS)  # These filters of zeros fill the last tile.
+SEPARABLE_TOLERANCE = 1e-6  # A filter this close to an outer product counts as one.
 
 
 class Taps(NamedTuple):
@@ -41,87 +42,145 @@ class Taps(NamedTuple):
     across: Array  # w × filters; empty unless the filters are separable
     sources: Array
     bias: Array
-    filters: int
-    factors: int  # 0 unless the filters are separable
+    filter_count: int
+    factor_count: int  # 0 unless the filters are separable
 
 
-def taps_of(weights: Array, bias: Array, separate: bool = True) -> Taps:
-    """From weights L×C×h×w and bias L."""
+class _Factors(NamedTuple):
+    """Separable filters, of which filter f is the outer product down[sources[f]] ⊗ across[f]."""
+
+    down: Array
+    across: Array
+    sources: Array
+
+
+_NO_FACTORS = _Factors(down=np.empty((0, 0)), across=np.empty((0, 0)), sources=np.empty(0))
+
+
+def make_taps(weights: Array, bias: Array, factorize: bool = True) -> Taps:
+    """Lay out filters L×C×h×w and their L biases for the kernels.
+
+    With `factorize`, separable filters are replaced by their factors if that halves the work.
+    """
     count, channels, rows, columns = weights.shape
-    matrices = weights.reshape(count, -1, columns).astype(np.float64)
-    down, across, sources = _factors(matrices) if separate else NO_FACTORS
-    if 2 * (down.size + across.size) > weights.size:  # It would not pay.
-        down, across, sources = NO_FACTORS
-    first = down.reshape(-1, channels, rows, 1) if len(down) else weights
+    factors = _NO_FACTORS
+    if factorize:
+        factors = _factorize(weights.reshape(count, -1, columns).astype(np.float64))
+    if 2 * (factors.down.size + factors.across.size) > weights.size:
+        factors = _NO_FACTORS
 
-    def table(array: Array, dtype: Any = np.float32) -> Array:
-        padding = [(0, 0)] * (array.ndim - 1) + [(0, SPARE)]
-        return np.ascontiguousarray(np.pad(np.moveaxis(array, 0, -1), padding), dtype)
-
-    return Taps(table(first), table(across), table(sources, int), table(bias), count, len(down))
-
-
-def _factors(filters: Array) -> tuple[Array, Array, Array]:
-    """Write matrix f as down[sources[f]] ⊗ across[f]. Gives NO_FACTORS if any is no product."""
-    down, across, sources = list[Array](), [], []
-    for matrix in filters:
-        for source, column in enumerate([*down, np.linalg.svd(matrix, False)[0][:, 0]]):
-            error = np.abs(matrix - np.outer(column, column @ matrix)).max()
-            if error <= SEPARABLE * np.abs(matrix).max():
-                down[source : source + 1] = [column]
-                across.append(column @ matrix)
-                sources.append(source)
-                break
-        else:
-            return NO_FACTORS
-    return np.array(down), np.array(across), np.array(sources)
+    if len(factors.down):
+        weights = factors.down.reshape(-1, channels, rows, 1)
+    return Taps(
+        weights=_filters_last(weights),
+        across=_filters_last(factors.across),
+        sources=_filters_last(factors.sources, int),
+        bias=_filters_last(bias),
+        filter_count=count,
+        factor_count=len(factors.down),
+    )
 
 
-def bundled(images: Array) -> Array:
-    """Images N×C×H×W as bundles of one map."""
+def _filters_last(array: Array, dtype: Any = np.float32) -> Array:
+    """Move the axis of the filters from first to last, and pad it with the spare filters."""
+    padding = [(0, 0)] * (array.ndim - 1) + [(0, SPARE_FILTERS)]
+    padded = np.pad(np.moveaxis(array, 0, -1), padding)
+    return np.ascontiguousarray(padded, dtype)
+
+
+def _factorize(matrices: Array) -> _Factors:
+    """Write each matrix as an outer product, or return no factors if any is not one.
+
+    A matrix shares the column of an earlier one if it can.
+    """
+    down: list[Array] = []
+    across = []
+    sources = []
+    for matrix in matrices:
+        left_vectors, _, _ = np.linalg.svd(matrix, full_matrices=False)
+        columns = [*down, left_vectors[:, 0]]
+        source = _first_factor_of(matrix, columns)
+        if source is None:
+            return _NO_FACTORS
+        if source == len(down):
+            down.append(columns[source])
+        across.append(columns[source] @ matrix)
+        sources.append(source)
+    return _Factors(np.array(down), np.array(across), np.array(sources))
+
+
+def _first_factor_of(matrix: Array, columns: list[Array]) -> int | None:
+    """Return the index of the first unit column that gives the matrix in an outer product."""
+    for index, column in enumerate(columns):
+        error = np.abs(matrix - np.outer(column, column @ matrix)).max()
+        if error <= SEPARABLE_TOLERANCE * np.abs(matrix).max():
+            return index
+    return None
+
+
+def to_bundles(images: Array) -> Array:
+    """Return images N×C×H×W as bundles of one map."""
     count, channels, height, width = images.shape
-    bundle = aligned((ceil(count / LANES), channels, height, width + 2 * EDGE, LANES), np.float32)
+    shape = (ceil(count / LANES), channels, height, width + 2 * EDGE, LANES)
+    bundle = aligned_empty(shape, np.float32)
     _bundle(np.ascontiguousarray(images, np.float32), bundle)
     return bundle
 
 
-def unbundled(bundle: Array, count: int) -> Array:
-    """The bundles of `count` images, as count × maps × channels × H × W."""
-    bundles = bundle.reshape(ceil(count / LANES), -1, *bundle.shape[1:])[..., EDGE:-EDGE, :]
-    return np.concatenate(list(np.moveaxis(bundles, -1, 1)))[:count]
+def from_bundles(bundle: Array, count: int) -> Array:
+    """Return the bundles of `count` images as count × maps × channels × H × W."""
+    bundles = bundle.reshape(ceil(count / LANES), -1, *bundle.shape[1:])
+    lanes_first = np.moveaxis(bundles[..., EDGE:-EDGE, :], -1, 1)
+    return np.concatenate(list(lanes_first))[:count]
 
 
 def convolve(bundle: Array, taps: Taps) -> Array:
-    """A bundle of M maps gives one of M·L maps, each of one channel."""
-    out = aligned((len(bundle) * taps.filters + SPARE, 1, *bundle.shape[2:]), np.float32)
-    _convolve(bundle, taps, _lines(bundle, taps), out)
-    out = out[:-SPARE]
-    out[:, :, :, :EDGE] = out[:, :, :, -EDGE:] = 0
+    """Correlate a bundle of M maps with L filters, giving a bundle of M·L one-channel maps."""
+    map_count = len(bundle) * taps.filter_count
+    out = aligned_empty((map_count + SPARE_FILTERS, 1, *bundle.shape[2:]), np.float32)
+    _convolve(bundle, taps, _blank_lines(bundle, taps), out)
+
+    out = out[:map_count]
+    out[:, :, :, :EDGE] = 0
+    out[:, :, :, -EDGE:] = 0
     return out
 
 
-def convolve_and_hash(bundle: Array, taps: Taps, zero: Array) -> Array:
-    """Codes N×M×H×W, from the bundles of N = len(zero) images.
+def convolve_and_hash(bundle: Array, taps: Taps, thresholds: Array) -> Array:
+    """Return the codes N×M×H×W for the bundles of N images, each of which has a threshold.
 
-    A code has one bit a filter, the first highest, set where its response exceeds zero[n].
+    A code has one bit for each filter, the first highest. It is set where the filter's response
+    exceeds the image's threshold.
     """
-    zeros = np.zeros((ceil(len(zero) / LANES), LANES), np.float32)
-    zeros.ravel()[: len(zero)] = zero
-    shape = len(bundle) // len(zeros), bundle.shape[2], bundle.shape[3] - 2 * EDGE
-    codes = np.empty((zeros.size, max(LANES, prod(shape))), code_type(taps.filters))
-    mixed = aligned((codes.shape[1] + EDGE, LANES), codes.dtype)
-    _convolve_and_hash(bundle, taps, _lines(bundle, taps), zeros, mixed, codes)
-    return np.ascontiguousarray(codes[: len(zero), : prod(shape)]).reshape(-1, *shape)
+    count = len(thresholds)
+    bundle_count = ceil(count / LANES)
+    lane_thresholds = np.zeros((bundle_count, LANES), np.float32)
+    lane_thresholds.ravel()[:count] = thresholds
+
+    map_count = len(bundle) // bundle_count
+    height = bundle.shape[2]
+    width = bundle.shape[3] - 2 * EDGE
+    size = map_count * height * width
+
+    # Codes are transposed LANES at a time, so an image needs room for that many.
+    codes = np.empty((bundle_count * LANES, max(LANES, size)), code_type(taps.filter_count))
+    interleaved = aligned_empty((codes.shape[1] + EDGE, LANES), codes.dtype)
+    lines = _blank_lines(bundle, taps)
+    _convolve_and_hash(bundle, taps, lines, lane_thresholds, interleaved, codes)
+    return np.ascontiguousarray(codes[:count, :size]).reshape(-1, map_count, height, width)
 
 
-def _lines(bundle: Array, taps: Taps) -> Array:
-    lines = aligned((taps.factors + SPARE, *bundle.shape[3:]), np.float32)
-    lines.fill(0)
-    return lines
+def _blank_lines(bundle: Array, taps: Taps) -> Array:
+    """Return room for each factor's response along one line of the bundle."""
+    return aligned_zeros((taps.factor_count + SPARE_FILTERS, *bundle.shape[3:]), np.float32)
+
+
+# In the kernels, b counts bundles, m maps and c channels, and (y, x) is a pixel.
 
 
 @kernel
 def _bundle(images: Array, bundle: Array) -> None:
+    """Copy each image to its lane, with zeros at the edges and in the lanes that are left over."""
     count, channels, height, width = images.shape
     for b in range(len(bundle)):
         for c in range(channels):
@@ -130,91 +189,133 @@ def _bundle(images: Array, bundle: Array) -> None:
                 for x in range(width + 2 * EDGE):
                     for lane in range(LANES):
                         line[x, lane] = 0
+
                 for lane in range(LANES):
-                    if b * LANES + lane < count:
+                    image = b * LANES + lane
+                    if image < count:
                         for x in range(width):
-                            line[U(EDGE + x), lane] = images[U(b * LANES + lane), c, y, x]
+                            line[uint64(EDGE + x), lane] = images[uint64(image), c, y, x]
 
 
-@helper
-def _overlap(at: int, extent: int, side: int, size: int) -> tuple[int, int]:
-    """The taps of a filter of this side that reach the image from `extent` pixels at `at`."""
-    first, last = (side >> 1) - at - extent + 1, size + (side >> 1) - at
-    return first if first > 0 else 0, last if last < side else side
+@inlined
+def _taps_inside(start: int, extent: int, filter_side: int, image_side: int) -> tuple[int, int]:
+    """Return the range of a filter's taps that reach the image, along one axis.
+
+    The filter is centred on any of `extent` pixels from `start` on.
+    """
+    centre = filter_side >> 1
+    first = centre - start - extent + 1
+    stop = image_side + centre - start
+    return (first if first > 0 else 0), (stop if stop < filter_side else filter_side)
 
 
-@helper
-def correlate(sums: Any, bundle: Array, m: int, y: int, x: int, weights: Array, first: int) -> Any:
-    """Add the responses of the filters from `first` on, over a tile at (y, x) of map m."""
+@inlined
+def correlate(
+    sums: Any, bundle: Array, m: int, y: int, x: int, weights: Array, first_filter: int
+) -> Any:
+    """Add the responses of the filters from `first_filter` on to the tile at (y, x) of map m."""
     _, channels, height, pitch, _ = bundle.shape
     _, rows, columns, filters = weights.shape
-    top, bottom = _overlap(y, 1, rows, height)
-    left, right = _overlap(x, PIXELS, columns, pitch - 2 * EDGE)
-    at = (m * channels * height + y + top - (rows >> 1)) * pitch + EDGE + x + left - (columns >> 1)
-    tap = (top * columns + left) * filters + first
-    pixel_walk = at, height * pitch, pitch, 1
-    tap_walk = tap, rows * columns * filters, columns * filters, filters
-    box = channels, bottom - top, right - left
-    return simd.add_taps(sums, bundle, pixel_walk, weights, tap_walk, box)
+    top, bottom = _taps_inside(y, 1, rows, height)
+    left, right = _taps_inside(x, TILE_PIXELS, columns, pitch - 2 * EDGE)
+
+    first_line = m * channels * height + y + top - (rows >> 1)
+    first_pixel = first_line * pitch + EDGE + x + left - (columns >> 1)
+    first_tap = (top * columns + left) * filters + first_filter
+
+    # Each of these goes by channel, row and column.
+    pixel_strides = (height * pitch, pitch, 1)
+    tap_strides = (rows * columns * filters, columns * filters, filters)
+    box = (channels, bottom - top, right - left)
+    return simd.add_taps(
+        sums, bundle, first_pixel, pixel_strides, weights, first_tap, tap_strides, box
+    )
 
 
-@helper
-def _run_down(bundle: Array, m: int, y: int, taps: Taps, lines: Array) -> None:
-    """Each factor's response along line y."""
+@inlined
+def _apply_factors(bundle: Array, m: int, y: int, taps: Taps, lines: Array) -> None:
+    """Fill `lines` with each factor's response along line y of map m."""
     pitch = bundle.shape[3]
-    for first in range(0, taps.factors, LINE_FILTERS):
-        for x in range(0, pitch - 2 * EDGE, PIXELS):
-            sums = simd.start_line_tile(taps.bias, taps.filters)  # The spare biases are zero.
-            sums = correlate(sums, bundle, m, y, x, taps.weights, first)
-            simd.store_tile(sums, lines, first * pitch + EDGE + x, pitch)
+    for first_factor in range(0, taps.factor_count, LINE_FILTERS):
+        for x in range(0, pitch - 2 * EDGE, TILE_PIXELS):
+            sums = simd.start_line_tile(taps.bias, taps.filter_count)  # The spare biases are zero.
+            sums = correlate(sums, bundle, m, y, x, taps.weights, first_factor)
+            simd.store_tile(sums, lines, first_factor * pitch + EDGE + x, pitch)
 
 
-@helper
-def _respond(
-    sums: Any, bundle: Array, m: int, y: int, x: int, taps: Taps, first: int, lines: Array
+@inlined
+def _add_responses(
+    sums: Any, bundle: Array, m: int, y: int, x: int, taps: Taps, first_filter: int, lines: Array
 ) -> Any:
-    if not taps.factors:
-        return correlate(sums, bundle, m, y, x, taps.weights, first)
-    (columns, filters), pitch = taps.across.shape, bundle.shape[3]
-    left, right = _overlap(x, PIXELS, columns, pitch - 2 * EDGE)
-    pixel = EDGE + x + left - (columns >> 1), pitch
-    tap = left * filters + first, filters, right - left, first
-    return simd.add_line_taps(sums, lines, pixel, taps.sources, taps.across, tap)
+    """Do what `correlate` does, but from the factors' `lines` if the filters are separable."""
+    if not taps.factor_count:
+        return correlate(sums, bundle, m, y, x, taps.weights, first_filter)
+
+    columns, filters = taps.across.shape
+    pitch = bundle.shape[3]
+    left, right = _taps_inside(x, TILE_PIXELS, columns, pitch - 2 * EDGE)
+    first_pixel = EDGE + x + left - (columns >> 1)
+    first_tap = left * filters + first_filter
+    tap_count = right - left
+    return simd.add_line_taps(
+        sums,
+        lines,
+        first_pixel,
+        pitch,
+        taps.sources,
+        first_filter,
+        taps.across,
+        first_tap,
+        filters,
+        tap_count,
+    )
 
 
 @kernel
 def _convolve(bundle: Array, taps: Taps, lines: Array, out: Array) -> None:
-    maps, _, height, pitch, _ = bundle.shape
-    for m in range(maps):
+    map_count, _, height, pitch, _ = bundle.shape
+    for m in range(map_count):
         for y in range(height):
-            _run_down(bundle, m, y, taps, lines)
-            for first in range(0, taps.filters, MAP_FILTERS):
-                line = ((m * taps.filters + first) * height + y) * pitch + EDGE
-                for x in range(0, pitch - 2 * EDGE, PIXELS):
-                    sums = simd.start_map_tile(taps.bias, first)
-                    sums = _respond(sums, bundle, m, y, x, taps, first, lines)
-                    simd.store_tile(sums, out, line + x, height * pitch)
+            _apply_factors(bundle, m, y, taps, lines)
+            for first_filter in range(0, taps.filter_count, MAP_FILTERS):
+                out_map = m * taps.filter_count + first_filter
+                line_start = (out_map * height + y) * pitch + EDGE
+                for x in range(0, pitch - 2 * EDGE, TILE_PIXELS):
+                    sums = simd.start_map_tile(taps.bias, first_filter)
+                    sums = _add_responses(sums, bundle, m, y, x, taps, first_filter, lines)
+                    simd.store_tile(sums, out, line_start + x, height * pitch)
 
 
 @kernel
 def _convolve_and_hash(
-    bundle: Array, taps: Taps, lines: Array, zero: Array, mixed: Array, codes: Array
+    bundle: Array, taps: Taps, lines: Array, thresholds: Array, interleaved: Array, codes: Array
 ) -> None:
-    """`mixed` holds one bundle's codes, a vector for each pixel, until they are transposed."""
+    """Fill `codes` with a row for each image.
+
+    `interleaved` holds one bundle's codes, a vector for each pixel, until they are transposed.
+    """
     bundle, taps, lines = simd.borrowed((bundle, taps, lines))
-    maps, height, width = len(bundle) // len(zero), bundle.shape[2], bundle.shape[3] - 2 * EDGE
-    size, spare = codes.shape[1], -taps.filters % CODE_FILTERS
-    for b in range(len(zero)):
-        for m in range(maps):
+    map_count = len(bundle) // len(thresholds)
+    height = bundle.shape[2]
+    width = bundle.shape[3] - 2 * EDGE
+    size = codes.shape[1]
+    spare_bits = -taps.filter_count % CODE_FILTERS  # from the zero filters in the last tile
+
+    for b in range(len(thresholds)):
+        for image_map in range(map_count):
+            m = b * map_count + image_map
             for y in range(height):
-                _run_down(bundle, b * maps + m, y, taps, lines)
-                for x in range(0, width, PIXELS):
+                _apply_factors(bundle, m, y, taps, lines)
+                for x in range(0, width, TILE_PIXELS):
                     signs = simd.no_signs()
-                    for first in range(0, taps.filters, CODE_FILTERS):
-                        sums = simd.start_code_tile(taps.bias, first)
-                        sums = _respond(sums, bundle, b * maps + m, y, x, taps, first, lines)
-                        signs = simd.shift_in_signs(signs, sums, zero, b * LANES)
-                    simd.store_codes(signs, spare, mixed, (m * height + y) * width + x)
+                    for first_filter in range(0, taps.filter_count, CODE_FILTERS):
+                        sums = simd.start_code_tile(taps.bias, first_filter)
+                        sums = _add_responses(sums, bundle, m, y, x, taps, first_filter, lines)
+                        signs = simd.shift_in_signs(signs, sums, thresholds, b * LANES)
+                    pixel = (image_map * height + y) * width + x
+                    simd.store_codes(signs, spare_bits, interleaved, pixel)
+
         for pixel in range(0, size, LANES):
-            at = pixel if pixel + LANES < size else size - LANES
-            simd.transpose(codes, b * LANES * size + at, size, mixed, at * LANES)
+            # The last square overlaps the one before, so as not to pass the end of the row.
+            start = pixel if pixel + LANES < size else size - LANES
+            simd.transpose(codes, b * LANES * size + start, size, interleaved, start * LANES)

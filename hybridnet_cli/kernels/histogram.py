@@ -1,141 +1,196 @@
-"""Histograms of codes in blocks, pooled into cells."""
+"""Histograms of the codes in each block, pooled into cells."""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy import uint64
 
-from hybridnet_cli.kernels.compiling import helper, kernel
+from hybridnet_cli.kernels.compiling import inlined, kernel
 from hybridnet_cli.kernels.simd import borrowed
-from hybridnet_cli.kernels.vectors import U
 from hybridnet_cli.runtime.arrays import Array
 
-SIDE_BY_SIDE = 3  # Maps that are counted together.
-BINS_A_PIXEL = 6  # Counting a pixel takes as long as adding up so many bins of four quarters.
+MAPS_AT_ONCE = 3  # Quarters are counted for this many maps at a time, so that they stay in cache.
+BINS_PER_PIXEL = 6  # Counting a pixel takes as long as adding up so many bins of four quarters.
+
+# The rows of the kernel's scratch array.
+BLOCK_ROW = 0  # one block's histograms
+MAXIMUM_ROW = 1  # the maximum over consecutive blocks that lie in the same cells
+FIRST_QUARTER_ROW = 2  # From here on, each quarter has a row.
 
 
-class Counting(NamedTuple):
-    """What is counted: whole blocks, or the quarters that half-overlapping blocks share."""
+class CountingPlan(NamedTuple):
+    """The parts that are counted: whole blocks, or quarters that half-overlapping blocks share."""
 
-    corners: Array  # flat offsets in the image
-    pixels: Array  # flat offsets from a corner
-    parts: Array  # blocks × 1 or blocks × 4: the places in `corners` of each block's parts
+    corners: Array  # each part's flat offset in the image
+    pixels: Array  # the flat offsets of a part's pixels from its corner
+    parts: Array  # blocks × 1 or blocks × 4: the indices in `corners` of each block's parts
     cells: Array  # blocks × pyramid levels; blocks with the same cells are neighbours
 
 
-def counting_of(corners: Array, pixels: Array, cells: Array, bins: int) -> Counting:
-    """For blocks at these flat offsets, whose pixels h×w lie at these offsets from there.
+def plan_counting(corners: Array, pixels: Array, cells: Array, bins: int) -> CountingPlan:
+    """Choose whether to count whole blocks or their quarters, whichever is quicker.
 
-    Block b belongs to the cells `cells[b]`, one a pyramid level, and a cell is the maximum of its
+    `corners` has the blocks' flat offsets, and `pixels`, h×w, the offsets from there. Block b
+    belongs to the cells `cells[b]`, one for each pyramid level, and a cell is the maximum of its
     blocks. With no levels, block b is cell b.
     """
     if cells.size:
         order = np.lexsort(cells.T)
-        corners, cells = corners[order], cells[order]
+        corners = corners[order]
+        cells = cells[order]
+
     height, width = pixels.shape
-    if height % 2 == width % 2 == 0:
-        starts = np.add.outer(corners, pixels[:: height // 2, :: width // 2].ravel())
-        shared, parts = np.unique(starts, return_inverse=True)
-        if (len(corners) - len(shared) / 4) * pixels.size > len(corners) * bins / BINS_A_PIXEL:
-            quarter = pixels[: height // 2, : width // 2].flatten()
-            return Counting(shared, quarter, parts.reshape(-1, 4), cells)
-    return Counting(corners, pixels.ravel(), np.arange(len(corners))[:, None], cells)
+    if height % 2 == 0 and width % 2 == 0:
+        quarter_offsets = pixels[:: height // 2, :: width // 2].ravel()
+        all_corners = np.add.outer(corners, quarter_offsets)
+        quarter_corners, parts = np.unique(all_corners, return_inverse=True)
+
+        pixels_saved = (len(corners) - len(quarter_corners) / 4) * pixels.size
+        cost_of_adding = len(corners) * bins / BINS_PER_PIXEL
+        if pixels_saved > cost_of_adding:
+            quarter_pixels = pixels[: height // 2, : width // 2].flatten()
+            return CountingPlan(quarter_corners, quarter_pixels, parts.reshape(-1, 4), cells)
+
+    whole_blocks = np.arange(len(corners))[:, None]
+    return CountingPlan(corners, pixels.ravel(), whole_blocks, cells)
 
 
 def block_histograms(
-    codes: Array, counting: Counting, out: Array, start: int, shape: tuple[int, int, int]
+    codes: Array, plan: CountingPlan, out: Array, start: int, shape: tuple[int, int, int]
 ) -> None:
     """Fill out[:, start:] with counts of shape cells × maps × bins, from codes N×maps×H×W."""
-    (_, maps, bins), quartered = shape, counting.parts.shape[1] > 1
-    together = min(SIDE_BY_SIDE, maps) if quartered else maps  # The quarters stay in the cache.
-    scratch = np.zeros((2 + quartered * len(counting.corners), together * bins), out.dtype)
-    _block_histograms(codes.reshape(len(codes), maps, -1), counting, scratch, out, start, shape)
+    _, map_count, bins = shape
+    if plan.parts.shape[1] > 1:
+        quarter_count = len(plan.corners)
+        maps_at_once = min(MAPS_AT_ONCE, map_count)
+    else:
+        quarter_count = 0
+        maps_at_once = map_count
+
+    scratch = np.zeros((FIRST_QUARTER_ROW + quarter_count, maps_at_once * bins), out.dtype)
+    flat_codes = codes.reshape(len(codes), map_count, -1)
+    _block_histograms(flat_codes, plan, scratch, out, start, shape)
 
 
-@helper
-def _clear(counts: Array, row: int, at: int, size: int) -> None:
+@inlined
+def _clear(counts: Array, row: int, start: int, size: int) -> None:
     for i in range(size):
-        counts[row, U(at + i)] = 0
+        counts[row, uint64(start + i)] = 0
 
 
-@helper
-def _raise(counts: Array, row: int, at: int, scratch: Array, source: int, size: int) -> None:
+@inlined
+def _keep_maximum(
+    counts: Array, row: int, start: int, scratch: Array, scratch_row: int, size: int
+) -> None:
+    """Raise each of counts[row, start : start + size] to its match in a row of `scratch`."""
     for i in range(size):
-        old, new = counts[row, U(at + i)], scratch[source, U(i)]
-        counts[row, U(at + i)] = new if new > old else old
+        old = counts[row, uint64(start + i)]
+        new = scratch[scratch_row, uint64(i)]
+        counts[row, uint64(start + i)] = new if new > old else old
 
 
-@helper
-def _count(
+@inlined
+def _count_codes(
     codes: Array,
     n: int,
-    maps: tuple[int, int, int],
+    first_map: int,
+    stop_map: int,
+    bins: int,
     corner: int,
     pixels: Array,
     counts: Array,
     row: int,
-    to: int,
+    start: int,
 ) -> None:
-    """Add the codes of one block to counts[row, to:], a map's bins after another's.
+    """Count the codes in one part of image n into counts[row, start:], map after map.
 
     Neighbouring pixels often share a code, and an increment waits for the last one to the same
     bin. Three maps side by side keep the CPU busy meanwhile.
     """
-    m, last, bins = maps
-    while m + 3 <= last:
+    m = first_map
+    while m + 3 <= stop_map:
         for p in range(len(pixels)):
-            at = U(corner + pixels[p])
-            a, b, c = codes[n, U(m), at], codes[n, U(m + 1), at], codes[n, U(m + 2), at]
-            counts[row, U(to) + U(a)] += 1
-            counts[row, U(to + bins) + U(b)] += 1
-            counts[row, U(to + 2 * bins) + U(c)] += 1
-        m, to = m + 3, to + 3 * bins
-    while m < last:
+            pixel = uint64(corner + pixels[p])
+            first_code = codes[n, uint64(m), pixel]
+            second_code = codes[n, uint64(m + 1), pixel]
+            third_code = codes[n, uint64(m + 2), pixel]
+            counts[row, uint64(start) + uint64(first_code)] += 1
+            counts[row, uint64(start + bins) + uint64(second_code)] += 1
+            counts[row, uint64(start + 2 * bins) + uint64(third_code)] += 1
+        m += 3
+        start += 3 * bins
+
+    while m < stop_map:
         for p in range(len(pixels)):
-            counts[row, U(to) + U(codes[n, U(m), U(corner + pixels[p])])] += 1
-        m, to = m + 1, to + bins
+            code = codes[n, uint64(m), uint64(corner + pixels[p])]
+            counts[row, uint64(start) + uint64(code)] += 1
+        m += 1
+        start += bins
 
 
 @kernel
 def _block_histograms(
     codes: Array,
-    counting: Counting,
+    plan: CountingPlan,
     scratch: Array,
     out: Array,
     start: int,
     shape: tuple[int, int, int],
 ) -> None:
-    """The rows of `scratch` are a block, the maximum of blocks so far, and then the quarters."""
-    codes, counting, scratch, out = borrowed((codes, counting, scratch, out))
-    (corners, pixels, parts, cells), (cell_count, maps, bins) = counting, shape
-    levels, together = cells.shape[1], scratch.shape[1] // bins
+    codes, plan, scratch, out = borrowed((codes, plan, scratch, out))
+    corners, pixels, parts, cells = plan
+    cell_count, map_count, bins = shape
+    levels = cells.shape[1]
+    maps_at_once = scratch.shape[1] // bins
+
     for n in range(len(codes)):
-        _clear(out, n, start, cell_count * maps * bins if levels else 0)
-        for first in range(0, maps, together):
-            last = first + together if first + together < maps else maps
-            map_range, size = (first, last, bins), (last - first) * bins
-            _clear(scratch, 0, 0, scratch.size)
-            for part in range(len(scratch) - 2):
-                _count(codes, n, map_range, corners[part], pixels, scratch, 2 + part, 0)
+        _clear(out, n, start, cell_count * map_count * bins if levels else 0)
+
+        # Each pass counts the maps from `first` up to `stop`.
+        for first in range(0, map_count, maps_at_once):
+            stop = first + maps_at_once if first + maps_at_once < map_count else map_count
+            size = (stop - first) * bins
+
+            _clear(scratch, 0, 0, scratch.size)  # This runs on through all the rows.
+            for quarter in range(len(scratch) - FIRST_QUARTER_ROW):
+                row = FIRST_QUARTER_ROW + quarter
+                _count_codes(codes, n, first, stop, bins, corners[quarter], pixels, scratch, row, 0)
+
             for block in range(len(parts)):
-                counts, row, at = out, n, start + (block * maps + first) * bins
+                # Without a pyramid a block is a cell, so its histograms go straight to `out`.
+                counts = out
+                row = n
+                column = start + (block * map_count + first) * bins
                 if levels:
-                    counts, row, at = scratch, 0, 0
+                    counts = scratch
+                    row = BLOCK_ROW
+                    column = 0
+
                 if parts.shape[1] == 1:
-                    _clear(counts, row, at, size)
-                    _count(codes, n, map_range, corners[block], pixels, counts, row, at)
+                    _clear(counts, row, column, size)
+                    corner = corners[block]
+                    _count_codes(codes, n, first, stop, bins, corner, pixels, counts, row, column)
                 else:
-                    a, b = U(2 + parts[block, 0]), U(2 + parts[block, 1])
-                    c, d = U(2 + parts[block, 2]), U(2 + parts[block, 3])
+                    top_left = uint64(FIRST_QUARTER_ROW + parts[block, 0])
+                    top_right = uint64(FIRST_QUARTER_ROW + parts[block, 1])
+                    bottom_left = uint64(FIRST_QUARTER_ROW + parts[block, 2])
+                    bottom_right = uint64(FIRST_QUARTER_ROW + parts[block, 3])
                     for i in range(size):
-                        total = scratch[a, i] + scratch[b, i] + scratch[c, i] + scratch[d, i]
-                        counts[row, U(at + i)] = total
+                        counts[row, uint64(column + i)] = (
+                            scratch[top_left, i]
+                            + scratch[top_right, i]
+                            + scratch[bottom_left, i]
+                            + scratch[bottom_right, i]
+                        )
+
                 if levels:
-                    _raise(scratch, 1, 0, scratch, 0, size)
-                    ends = block + 1 == len(parts)
+                    # The maximum goes to the cells only when the next block lies in other cells.
+                    _keep_maximum(scratch, MAXIMUM_ROW, 0, scratch, BLOCK_ROW, size)
+                    cells_end = block + 1 == len(parts)
                     for level in range(levels):
-                        ends = ends or cells[block + 1, level] != cells[block, level]
-                    if ends:
+                        cells_end = cells_end or cells[block + 1, level] != cells[block, level]
+                    if cells_end:
                         for level in range(levels):
-                            at = start + (cells[block, level] * maps + first) * bins
-                            _raise(out, n, at, scratch, 1, size)
-                        _clear(scratch, 1, 0, size)
+                            column = start + (cells[block, level] * map_count + first) * bins
+                            _keep_maximum(out, n, column, scratch, MAXIMUM_ROW, size)
+                        _clear(scratch, MAXIMUM_ROW, 0, size)

@@ -1,50 +1,71 @@
-"""Sums over all unpadded patches, without building a patch.
+"""The first and second moments of all unpadded patches, computed without building a patch.
 
-Entry (i, j) of the second moment sums pixel × pixel-a-fixed-lag-away over a window of the image.
-All pairs with one lag share that image of products, so k×k patches cost about 2k² products a
-pixel, not k⁴/2.
+Entry (i, j) of the second moment sums, over a window of the image, the product of each pixel with
+the pixel at a fixed lag from it. All pairs with one lag share that image of products, so k×k
+patches cost about 2k² products for each pixel, not k⁴/2.
 """
 
 import numpy as np
+from numpy import uint64
+from numpy.lib.stride_tricks import sliding_window_view
 
 from hybridnet_cli.kernels.compiling import kernel
-from hybridnet_cli.kernels.vectors import U
 from hybridnet_cli.runtime.arrays import Array
 
 
 def patch_moments(images: Array, patch: tuple[int, int]) -> tuple[int, Array, Array]:
-    """The number of patches in float32 images N×C×H×W, Σp and Σppᵀ (float64, side C·h·w)."""
+    """Return the number of patches p in float32 images N×C×H×W, and the sums Σp and Σppᵀ.
+
+    The sums are float64, with a side of C·h·w.
+    """
+    count, _, height, width = images.shape
+    # As a patch slides over an image, each of its elements visits a window of this size.
+    window = (height - patch[0] + 1, width - patch[1] + 1)
+
+    summed_image = images.sum(axis=0, dtype=np.float64)
+    first = sliding_window_view(summed_image, window, axis=(1, 2)).sum(axis=(3, 4)).ravel()
+    second = _second_moment(images, patch, window)
+    return count * window[0] * window[1], first, second
+
+
+def _second_moment(images: Array, patch: tuple[int, int], window: tuple[int, int]) -> Array:
     count, channels, height, width = images.shape
-    down, across = height - patch[0] + 1, width - patch[1] + 1
-    c, y, x = np.indices((channels, *patch)).reshape(3, -1)
-    offsets = (c * height + y) * width + x
+    channel, y, x = np.indices((channels, *patch)).reshape(3, -1)
+    offsets = (channel * height + y) * width + x  # of a patch's elements, in a flat image
 
-    summed = images.sum(axis=0, dtype=np.float64)
-    windows = np.lib.stride_tricks.sliding_window_view(summed, (down, across), axis=(1, 2))
-
+    # The kernel takes the entries (i, j) of the upper triangle, sorted by their lag.
     i, j = np.triu_indices(len(offsets))
     by_lag = np.argsort(offsets[j] - offsets[i], kind="stable")
     i, j = i[by_lag], j[by_lag]
-    sums = np.empty(len(i))
-    flat = np.ascontiguousarray(images).reshape(count, -1)
-    running = np.empty(flat.shape[1] + 1)
-    _window_sums(flat, offsets[i], offsets[j] - offsets[i], (width, down, across), running, sums)
+    lags = offsets[j] - offsets[i]
+
+    flat_images = np.ascontiguousarray(images).reshape(count, -1)
+    running = np.empty(flat_images.shape[1] + 1)
+    sums = np.empty(len(lags))
+    _window_sums(flat_images, width, offsets[i], lags, window, running, sums)
+
     second = np.empty((len(offsets), len(offsets)))
-    second[i, j] = second[j, i] = sums
-    return count * down * across, windows.sum(axis=(3, 4)).ravel(), second
+    second[i, j] = sums
+    second[j, i] = sums
+    return second
 
 
 @kernel
 def _window_sums(
     images: Array,
+    width: int,
     corners: Array,
     lags: Array,
-    window: tuple[int, int, int],
+    window: tuple[int, int],
     running: Array,
     sums: Array,
 ) -> None:
-    """running[p] holds the sum of the products before pixel p."""
-    (count, size), (width, down, across) = images.shape, window
+    """Sum the products of pixels that are lags[pair] apart, over the window at corners[pair].
+
+    running[p] holds the sum of the current lag's products before pixel p.
+    """
+    count, size = images.shape
+    window_height, window_width = window
     for pair in range(len(lags)):
         lag = lags[pair]
         if pair == 0 or lag != lags[pair - 1]:
@@ -53,10 +74,12 @@ def _window_sums(
             length = size - lag
             for n in range(count):
                 for p in range(length):
-                    running[U(p + 1)] += np.float64(images[n, U(p)]) * images[n, U(p + lag)]
+                    product = np.float64(images[n, uint64(p)]) * images[n, uint64(p + lag)]
+                    running[uint64(p + 1)] += product
             for p in range(length):
                 running[p + 1] += running[p]
+
         sums[pair] = 0
-        for y in range(down):
+        for y in range(window_height):
             start = corners[pair] + y * width
-            sums[pair] += running[start + across] - running[start]
+            sums[pair] += running[start + window_width] - running[start]

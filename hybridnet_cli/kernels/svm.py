@@ -1,8 +1,9 @@
-"""The linear SVM's inner loops, over packed rows and GROUP classes at a time.
+"""The linear SVM's inner loops, which run over packed rows and GROUP classes at a time.
 
-A packed row keeps its non-zero values, each with a one-byte step from the column before: 2 bytes
-a count. Weights are columns × GROUP, so one vector load serves every class of a group.
-Rows are cut into slabs of columns, so that all rows can meet one slab's weights before the next.
+A packed row of the feature matrix keeps its non-zero values, each with a one-byte step from the
+column before, so a count takes 2 bytes. Weights are columns × GROUP, so one vector load serves
+every class of a group. Rows are cut into *slabs* of columns, so that all rows can meet one slab's
+weights before the next.
 """
 
 from typing import Any, NamedTuple
@@ -10,19 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 from numba.extending import overload
+from numpy import uint64
 
 from hybridnet_cli.kernels import simd
-from hybridnet_cli.kernels.compiling import helper, kernel
-from hybridnet_cli.kernels.vectors import GROUP, MASK, U, aligned
+from hybridnet_cli.kernels.compiling import inlined, kernel
+from hybridnet_cli.kernels.vectors import GROUP, MASK_BITS, aligned_zeros
 from hybridnet_cli.runtime.arrays import Array
 
-LONGEST_STEP = 255
+LONGEST_STEP = 255  # A step is one byte.
 SLAB = 4096  # The weights of this many columns fit the cache.
-ROOTS = np.sqrt(np.arange(256, dtype=np.float32))
+SQUARE_ROOTS = np.sqrt(np.arange(256, dtype=np.float32))
 
 
 class Packed(NamedTuple):
-    """Sparse rows. A whole number stands for its square root, and a real value for itself."""
+    """Sparse rows, in which an integer stands for its square root, and a real value for itself."""
 
     steps: Array  # uint8; a longer gap is bridged by stored zeros
     values: Array  # of the features' type, beside `steps`
@@ -33,30 +35,38 @@ class Packed(NamedTuple):
 
 
 def pack_values(features: Array, starts: Array) -> tuple[Array, Array, Array, Array]:
-    """The steps, values and bounds of rows N×D, and each slab's squared length, N×slabs."""
-    count, most = len(features), features.size  # Memory that is never written is never claimed.
-    steps, values = np.empty(most, np.uint8), np.empty(most, features.dtype)
-    bounds, squares = np.empty((count, len(starts)), np.int64), np.empty((count, len(starts) - 1))
+    """Pack features N×D into slabs that begin at `starts`.
+
+    Returns the steps, values and bounds of `Packed`, and each slab's squared length, N×slabs.
+    """
+    count = len(features)
+    # Room for dense rows costs nothing, as memory that is never written is never claimed.
+    steps = np.empty(features.size, np.uint8)
+    values = np.empty(features.size, features.dtype)
+    bounds = np.empty((count, len(starts)), np.int64)
+    squares = np.empty((count, len(starts) - 1))
     _pack(np.ascontiguousarray(features), starts, steps, values, bounds, squares)
+
     used = bounds[-1, -1] if count else 0
     return steps[:used], values[:used], bounds, squares
 
 
 def zero_weights(columns: int) -> Array:
-    """Zeros, columns × GROUP, placed so that no row straddles two cache lines."""
-    weights = aligned((columns, GROUP), np.float32)
-    weights.fill(0)
-    return weights
+    """Return zeros, columns × GROUP, placed so that no row straddles two cache lines."""
+    return aligned_zeros((columns, GROUP), np.float32)
 
 
-def _value(stored: Any) -> Any:
-    """What a stored number stands for: the root of a count, or a real value itself."""
+def _decode(stored: Any) -> Any:
+    """Return what a stored number stands for: the square root of a count, or a real value itself.
+
+    Only kernels call this, and numba takes its body from `_decode_for_type`.
+    """
 
 
-@overload(_value, strict=False)
-def _typed_value(stored: Any) -> Any:
+@overload(_decode, strict=False)
+def _decode_for_type(stored: Any) -> Any:
     if stored == types.uint8:
-        return lambda stored: ROOTS[stored]
+        return lambda stored: SQUARE_ROOTS[stored]
     if isinstance(stored, types.Integer):
         return lambda stored: np.sqrt(np.float32(stored))
     return lambda stored: stored
@@ -70,80 +80,95 @@ def _pack(
     for n in range(len(features)):
         bounds[n, 0] = used
         for slab in range(len(starts) - 1):
-            part = features[n, starts[slab] : starts[slab + 1]]
-            last, square = np.int64(0), 0.0
-            for start in range(0, len(part), MASK):
-                bits = simd.nonzero_bits(part, start, len(part))
+            dense = features[n, starts[slab] : starts[slab + 1]]
+            last_column = np.int64(0)
+            squared_length = 0.0
+            for start in range(0, len(dense), MASK_BITS):
+                bits = simd.nonzero_bits(dense, start, len(dense))
                 while bits:
                     column = start + np.int64(simd.lowest_bit(bits))
-                    bits &= bits - U(1)
-                    while column - last > LONGEST_STEP:
-                        steps[U(used)], values[U(used)] = LONGEST_STEP, 0
-                        last += LONGEST_STEP
+                    bits &= bits - uint64(1)  # Clear that bit.
+                    while column - last_column > LONGEST_STEP:
+                        steps[uint64(used)] = LONGEST_STEP
+                        values[uint64(used)] = 0
+                        last_column += LONGEST_STEP
                         used += 1
-                    steps[U(used)], values[U(used)] = column - last, part[U(column)]
-                    square += np.float64(_value(part[U(column)])) ** 2
-                    last = column
+
+                    value = dense[uint64(column)]
+                    steps[uint64(used)] = column - last_column
+                    values[uint64(used)] = value
+                    squared_length += np.float64(_decode(value)) ** 2
+                    last_column = column
                     used += 1
-            bounds[n, slab + 1], squares[n, slab] = used, square
+            bounds[n, slab + 1] = used
+            squares[n, slab] = squared_length
 
 
 @kernel
 def unpack(rows: Packed, order: Array, slab: int, out: Array) -> None:
-    """out[n] = one slab of row n, and then zeros, for each n in `order`."""
+    """Write one slab of row n to out[n], followed by zeros, for each n in `order`."""
     steps, values, bounds, scales, _, _ = rows
     for n in order:
-        row, column, scale = out[n], 0, scales[n, slab]
-        for at in range(len(row)):
-            row[at] = 0
-        for at in range(bounds[n, slab], bounds[n, slab + 1]):
-            column += steps[U(at)]
-            row[U(column)] = scale * _value(values[U(at)])
+        dense = out[n]
+        scale = scales[n, slab]
+        for i in range(len(dense)):
+            dense[i] = 0
+
+        column = 0
+        for entry in range(bounds[n, slab], bounds[n, slab + 1]):
+            column += steps[uint64(entry)]
+            dense[uint64(column)] = scale * _decode(values[uint64(entry)])
 
 
-@helper
+@inlined
 def _dot(rows: Packed, n: int, slabs: range, weights: Array, total: Any) -> Any:
-    """total + row n × weights. Two sums take turns, as each addition waits for the last."""
+    """Return total + row n × weights, over these slabs."""
     steps, values, bounds, scales, _, starts = rows
     for slab in slabs:
         column = starts[slab]
-        even, odd = simd.zero_group(), simd.zero_group()
-        for at in range(bounds[n, slab], bounds[n, slab + 1]):
-            column += steps[U(at)]
-            value = _value(values[U(at)])
-            even, odd = odd, simd.add_scaled(even, value, simd.load_group(weights, column))
-        total = simd.add_scaled(total, scales[n, slab], simd.add_scaled(even, 1.0, odd))
+        # Two sums take turns, because each addition has to wait for the last one to the same sum.
+        even = simd.zero_group()
+        odd = simd.zero_group()
+        for entry in range(bounds[n, slab], bounds[n, slab + 1]):
+            column += steps[uint64(entry)]
+            value = _decode(values[uint64(entry)])
+            even = simd.add_scaled(even, value, simd.load_group(weights, column))
+            even, odd = odd, even
+        slab_sum = simd.add_scaled(even, 1.0, odd)
+        total = simd.add_scaled(total, scales[n, slab], slab_sum)
     return total
 
 
-@helper
-def _add(rows: Packed, n: int, slabs: range, factors: Any, weights: Array) -> None:
-    """Add row n to each class's weights, times that class's factor."""
+@inlined
+def _add_row(rows: Packed, n: int, slabs: range, factors: Any, weights: Array) -> None:
+    """Add these slabs of row n to each class's weights, times that class's factor."""
     steps, values, bounds, scales, _, starts = rows
     for slab in slabs:
         column = starts[slab]
-        scaled = simd.add_scaled(simd.zero_group(), scales[n, slab], factors)
-        for at in range(bounds[n, slab], bounds[n, slab + 1]):
-            column += steps[U(at)]
-            moved = simd.add_scaled(simd.load_group(weights, column), _value(values[U(at)]), scaled)
-            simd.store_group(weights, column, moved)
+        scaled_factors = simd.add_scaled(simd.zero_group(), scales[n, slab], factors)
+        for entry in range(bounds[n, slab], bounds[n, slab + 1]):
+            column += steps[uint64(entry)]
+            old_weights = simd.load_group(weights, column)
+            value = _decode(values[uint64(entry)])
+            simd.store_group(weights, column, simd.add_scaled(old_weights, value, scaled_factors))
 
 
 @kernel
 def multiply(rows: Packed, order: Array, weights: Array, out: Array) -> None:
-    """out[n] = row n × weights, for each n in `order`."""
+    """Set out[n] to row n × weights, for each n in `order`."""
     for slab in range(len(rows.starts) - 1):
         for n in order:
             total = simd.load_group(out, n) if slab else simd.zero_group()
-            simd.store_group(out, n, _dot(rows, n, range(slab, slab + 1), weights, total))
+            total = _dot(rows, n, range(slab, slab + 1), weights, total)
+            simd.store_group(out, n, total)
 
 
 @kernel
 def accumulate(rows: Packed, order: Array, factors: Array, weights: Array) -> None:
-    """weights += row nᵀ × factors[n], for each n in `order`."""
+    """Add the outer product of row n and factors[n] to the weights, for each n in `order`."""
     for slab in range(len(rows.starts) - 1):
         for n in order:
-            _add(rows, n, range(slab, slab + 1), simd.load_group(factors, n), weights)
+            _add_row(rows, n, range(slab, slab + 1), simd.load_group(factors, n), weights)
 
 
 @kernel
@@ -160,15 +185,22 @@ def descend(
     sums: Array,
     violations: Array,
 ) -> None:
-    """One step of dual coordinate descent (Hsieh et al. 2008, squared hinge) a row in `order`.
+    """Take a step of dual coordinate descent for each row in `order`.
 
-    Each row has its own `c`. `signs` and `alpha` are N×GROUP; a sign of 0 marks an unused class.
-    violations[n] becomes the row's largest projected gradient; a row whose violation is far within
-    `tolerance` is left alone. With `gram`, the rows are those of the Gram matrix and weights[n] is
-    row n's score. The product of two centred rows is their own, less both their `shifts`. `sums`
-    is 2×GROUP: the sum of the signed alphas, and of those times the shifts.
+    The method is that of Hsieh et al. (2008) for the squared hinge loss. Each row has its own `c`.
+    `signs` and `alpha` are N×GROUP; a sign of 0 marks an unused class.
+
+    violations[n] becomes the row's largest projected gradient. A row whose violation is far within
+    `tolerance` is left alone.
+
+    With `gram`, the rows are those of the Gram matrix and weights[n] is row n's score.
+
+    Rows are centred without being changed: the product of two centred rows is their plain product,
+    less both their `shifts`. `sums`, 2×GROUP, keeps the sum of the signed alphas, and the sum of
+    those times the shifts.
     """
-    scores, factors = np.empty(GROUP, np.float32), np.empty(GROUP, np.float32)
+    scores = np.empty(GROUP, np.float32)
+    changes = np.empty(GROUP, np.float32)
     slabs = range(len(rows.starts) - 1)
     for n in order:
         ridge = 0.5 / c[n]
@@ -176,18 +208,22 @@ def descend(
             simd.store_group(scores, 0, simd.load_group(weights, n))
         else:
             simd.store_group(scores, 0, _dot(rows, n, slabs, weights, simd.zero_group()))
-        worst, curvature = 0.0, rows.squares[n] - 2 * shifts[n] + 1 + ridge
+
+        violation = 0.0
+        curvature = rows.squares[n] - 2 * shifts[n] + 1 + ridge
         for k in range(GROUP):
             sign = signs[n, k]
             score = scores[k] + sums[0, k] * (1 - shifts[n]) - sums[1, k]
             gradient = sign * score - sign * sign + ridge * alpha[n, k]
-            worst = max(worst, abs(gradient) if alpha[n, k] > 0 else -gradient)
-            factors[k] = max(-alpha[n, k], -gradient / curvature)
-        violations[n] = worst
-        if worst > tolerance / 4:
+            projected_gradient = abs(gradient) if alpha[n, k] > 0 else -gradient
+            violation = max(violation, projected_gradient)
+            changes[k] = max(-alpha[n, k], -gradient / curvature)
+        violations[n] = violation
+
+        if violation > tolerance / 4:
             for k in range(GROUP):
-                alpha[n, k] += factors[k]
-                factors[k] *= signs[n, k]
-                sums[0, k] += factors[k]
-                sums[1, k] += factors[k] * shifts[n]
-            _add(rows, n, slabs, simd.load_group(factors, 0), weights)
+                alpha[n, k] += changes[k]
+                changes[k] *= signs[n, k]
+                sums[0, k] += changes[k]
+                sums[1, k] += changes[k] * shifts[n]
+            _add_row(rows, n, slabs, simd.load_group(changes, 0), weights)

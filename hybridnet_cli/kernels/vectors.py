@@ -1,4 +1,4 @@
-"""The vectors of the CPU that the kernels are compiled for, and the tiles that suit them."""
+"""The vector registers of the CPU that the kernels are compiled for, and tiles that fit them."""
 
 import os
 from math import prod
@@ -9,7 +9,7 @@ from llvmlite import binding
 
 from hybridnet_cli.runtime.arrays import Array
 
-# numba's variables choose another CPU than this one.
+# With numba's variables, the kernels are compiled for another CPU than this one.
 TRIPLE = binding.get_process_triple()
 CPU = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
 FEATURES = os.environ.get(
@@ -17,30 +17,49 @@ FEATURES = os.environ.get(
 )
 
 
-def _registers() -> tuple[int, int]:
-    """Floats a register, and the number of registers."""
+def _lanes_and_registers() -> tuple[int, int]:
+    """Return the number of floats in a vector register, and the number of such registers."""
+    features = FEATURES.split(",")
     if TRIPLE.startswith(("aarch64", "arm64")):
         return 4, 32
-    if "+avx512f" in FEATURES.split(","):
+    if "+avx512f" in features:
         return 16, 32
-    return (8 if "+avx" in FEATURES.split(",") else 4), 16
+    if "+avx" in features:
+        return 8, 16
+    return 4, 16
 
 
-LANES, REGISTERS = _registers()
+LANES, REGISTERS = _lanes_and_registers()
 
 # A *tile* is the running sums that stay in registers: some filters at some pixels, a vector each.
-# Inner layers usually have 9 or 27 filters, the last has 8, and tensor filters have 3 or 9 factors.
-PIXELS, MAP_FILTERS, CODE_FILTERS = (2, 9, 8) if REGISTERS == 32 else (3, 3, 4)
-LINE_FILTERS = 3
+# Its filters should divide the usual counts: 9 or 27 in an inner layer, 8 in the last layer, and
+# 3 or 9 factors in a bank of tensor filters.
+TILE_PIXELS = 2 if REGISTERS == 32 else 3
+MAP_FILTERS = 9 if REGISTERS == 32 else 3  # in a tile of an inner layer
+CODE_FILTERS = 8 if REGISTERS == 32 else 4  # in a tile of the last layer
+LINE_FILTERS = 3  # in a tile of factors
 
 GROUP = 8  # Classes in one SVM vector. Small groups share few support vectors and suit threads.
-MASK = 64  # Elements that `nonzero_bits` takes at once.
-U = np.uint64  # for indexes: unsigned ones spare numba's test for negative ones
+MASK_BITS = 64  # `nonzero_bits` tests this many elements at once.
+CACHE_LINE_BYTES = 64
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
-    """An empty array that starts on a cache line."""
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Return an uninitialised array that starts on a cache line."""
     size = prod(shape) * np.dtype(dtype).itemsize
-    spare = np.empty(size + 64, np.uint8)
-    skip = -spare.__array_interface__["data"][0] % 64
-    return spare[skip : skip + size].view(dtype).reshape(shape)
+    buffer = np.empty(size + CACHE_LINE_BYTES, np.uint8)
+    address = buffer.__array_interface__["data"][0]
+    start = -address % CACHE_LINE_BYTES
+    return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Return an array of zeros that starts on a cache line."""
+    array = aligned_empty(shape, dtype)
+    array.fill(0)
+    return array
+
+
+def round_up(number: int, multiple: int) -> int:
+    """Return the smallest multiple that is at least `number`."""
+    return number + -number % multiple

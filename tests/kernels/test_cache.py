@@ -1,3 +1,5 @@
+"""The cache of compiled kernels, and what a process needs before it can run one."""
+
 import os
 import shutil
 import subprocess
@@ -29,22 +31,27 @@ def kernels():
 
 
 def run_together(*kinds):
+    """Start a process for each kind of array at once, and return all that they log."""
     variables = {"PATH": os.environ["PATH"], "HOME": str(Path("home").resolve())}
     command = [sys.executable, "-c", USE_A_KERNEL]
-    jobs = [subprocess.Popen([*command, k], env=variables, stderr=subprocess.PIPE) for k in kinds]
-    said = b"".join(job.communicate()[1] for job in jobs)
-    assert not any(job.returncode for job in jobs), said
-    return said
+    processes = [
+        subprocess.Popen([*command, kind], env=variables, stderr=subprocess.PIPE) for kind in kinds
+    ]
+    log = b"".join(process.communicate()[1] for process in processes)
+    assert not any(process.returncode for process in processes), log
+    return log
 
 
 @pytest.mark.slow
-def test_jobs_that_start_together_leave_code_that_is_used_only_while_it_is_sound(kernels):
+def test_jobs_that_start_together_leave_code_that_is_used_only_while_it_is_valid(kernels):
     assert b"compiling" in run_together("writable", "writable", "read-only")
     assert len(list(kernels.glob("__pycache__/*.nbi"))) == 2  # No types share an index.
     assert run_together("writable", "read-only") == b""
+
     with open(kernels / "simd.py", "a") as file:
         file.write("# A change to any of the kernels' files makes the cache stale.\n")
     assert b"compiling" in run_together("writable")
+
     for path in kernels.glob("__pycache__/*.nbc"):
         path.write_bytes(path.read_bytes()[:-100])
     assert b"NUMBA_CACHE_DIR" in run_together("writable")
@@ -71,8 +78,8 @@ def test_info_does_not_import_numba():
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_threads_follow_the_affinity():
     code = "from hybridnet_cli.runtime.threads import thread_count; print(thread_count())"
-    one = {min(os.sched_getaffinity(0))}
-    said = subprocess.check_output(
-        [sys.executable, "-c", code], preexec_fn=lambda: os.sched_setaffinity(0, one)
+    one_cpu = {min(os.sched_getaffinity(0))}
+    output = subprocess.check_output(
+        [sys.executable, "-c", code], preexec_fn=lambda: os.sched_setaffinity(0, one_cpu)
     )
-    assert said == b"1\n"
+    assert output == b"1\n"

@@ -10,17 +10,25 @@ from llvmlite import binding
 
 from tests.support import ROOT
 
+# It prints the number of lanes, and the kinds of register in which the last layer multiplies.
 CHECK = """
 import re, pytest
 from hybridnet_cli.kernels import compiling, vectors
-compiled, loops = compiling.compiled, {}
-compiling.compiled = lambda function, types: loops.setdefault(
-    (function.__name__, types), compiled(function, types)
-)
+
+compile_kernel = compiling.compile_kernel
+dispatchers = {}
+
+def compile_and_keep(function, signature):
+    dispatcher = compile_kernel(function, signature)
+    dispatchers.setdefault(function.__name__, dispatcher)
+    return dispatcher
+
+compiling.compile_kernel = compile_and_keep
 assert not pytest.main(["-q", "tests/kernels/test_twins.py", "-k", "convolve or rectif or roots"])
-loop = next(loop for (name, _), loop in loops.items() if name == "_convolve_and_hash")
-code = loop.inspect_asm(loop.signatures[0])
-print(vectors.LANES, *set(re.findall(r"(?:vfmadd...ps|mulps)\\s.*%([xyz]mm)", code)))
+
+last_layer = dispatchers["_convolve_and_hash"]
+assembly = last_layer.inspect_asm(last_layer.signatures[0])
+print(vectors.LANES, *set(re.findall(r"(?:vfmadd...ps|mulps)\\s.*%([xyz]mm)", assembly)))
 """
 
 
@@ -42,7 +50,7 @@ def test_kernels_match_their_twins_and_fill_the_registers(cpu, features, widths)
         "NUMBA_CPU_FEATURES": ",".join(f"+{name}" for name in features),
         "NUMBA_CACHE_DIR": os.getcwd(),
     }
-    said = subprocess.check_output(
+    output = subprocess.check_output(
         [sys.executable, "-c", CHECK], env=variables, cwd=ROOT, text=True
     )
-    assert said.splitlines()[-1] == widths
+    assert output.splitlines()[-1] == widths

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from hybridnet_cli.features.families.base import Tensor
 from hybridnet_cli.features.families.layers import Layer
-from hybridnet_cli.kernels.convolve import bundled, taps_of
+from hybridnet_cli.kernels.convolve import make_taps, to_bundles
 from hybridnet_cli.kernels.rectify import rectified_sums
 from hybridnet_cli.runtime.arrays import Array, batches, like
 from hybridnet_cli.runtime.threads import in_threads
@@ -84,9 +84,9 @@ def tile_means(images: Any, atoms: Layer, threshold: float, tile: int, floor: fl
         rectified = torch_rectified(images, atoms, threshold, floor).unflatten(2, size)
         return (like(images, down) @ rectified @ like(images, across).T).permute(0, 2, 3, 1)
     regions = np.add.outer(down.argmax(axis=0) * len(across), across.argmax(axis=0))
-    gains = bundled(contrast_gains(np.ascontiguousarray(images), patch, floor))
-    taps = taps_of(*atoms, separate=False)
-    sums = rectified_sums(bundled(images), gains, taps, threshold, regions, count)
+    gains = to_bundles(contrast_gains(np.ascontiguousarray(images), patch, floor))
+    taps = make_taps(*atoms, factorize=False)
+    sums = rectified_sums(to_bundles(images), gains, taps, threshold, regions, count)
     shares = np.outer(down.max(axis=1), across.max(axis=1))[..., None]
     return sums.reshape(count, len(down), len(across), -1) * shares
 

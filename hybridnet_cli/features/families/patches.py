@@ -12,7 +12,7 @@ from hybridnet_cli.features.families.base import Branch, Examples, Tensor
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.pooling import PooledFamily, cell_count
 from hybridnet_cli.features.views import View, counts_view
-from hybridnet_cli.kernels.convolve import Taps, bundled, taps_of
+from hybridnet_cli.kernels.convolve import Taps, make_taps, to_bundles
 from hybridnet_cli.kernels.rectify import rectified_sums
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
@@ -68,7 +68,7 @@ class PatchNetwork(PooledFamily):
 
     @cached_property
     def _taps(self) -> Taps:
-        return taps_of(*self.banks["patches"][0], separate=False)
+        return make_taps(*self.banks["patches"][0], factorize=False)
 
     @cached_property
     def _regions(self) -> tuple[Array, Array]:
@@ -87,7 +87,7 @@ class PatchNetwork(PooledFamily):
 
     def respond(self, images: Array) -> _Responses:
         gains = contrast_gains(images, self.branch.settings.patch[0])
-        return _Responses(bundled(images), bundled(gains), {})
+        return _Responses(to_bundles(images), to_bundles(gains), {})
 
     def pool(self, responses: _Responses, out: Array, spans: Sequence[slice]) -> None:
         (regions, weights), (bundle, gains, known) = self._regions, responses

@@ -14,7 +14,7 @@ import numpy as np
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.families.base import Branch, Family
 from hybridnet_cli.features.families.layers import Layer, layers_in
-from hybridnet_cli.kernels.convolve import Taps, bundled, convolve, taps_of, unbundled
+from hybridnet_cli.kernels.convolve import Taps, convolve, from_bundles, make_taps, to_bundles
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size, show_size
 
@@ -112,12 +112,12 @@ class PooledFamily(Family):
 
     def first_maps(self, image: Array) -> dict[str, Array]:
         return {
-            view: maps_after(image, [taps_of(*layers[0], separate=False)])
+            view: maps_after(image, [make_taps(*layers[0], factorize=False)])
             for view, layers in self.banks.items()
         }
 
 
 def maps_after(images: Array, layers: list[Taps]) -> Array:
     """Images after some layers, each map as an image of its own."""
-    maps = unbundled(reduce(convolve, layers, bundled(images)), len(images))
+    maps = from_bundles(reduce(convolve, layers, to_bundles(images)), len(images))
     return maps.reshape(-1, *maps.shape[2:])

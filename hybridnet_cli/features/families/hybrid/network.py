@@ -14,8 +14,8 @@ from hybridnet_cli.features.families.hybrid.filters import LEARNERS, Moments
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
 from hybridnet_cli.features.families.pooling import PooledFamily, cell_count, maps_after
 from hybridnet_cli.features.views import View, counts_view
-from hybridnet_cli.kernels.convolve import Taps, bundled, convolve, convolve_and_hash, taps_of
-from hybridnet_cli.kernels.histogram import Counting, block_histograms, counting_of
+from hybridnet_cli.kernels.convolve import Taps, convolve, convolve_and_hash, make_taps, to_bundles
+from hybridnet_cli.kernels.histogram import CountingPlan, block_histograms, plan_counting
 from hybridnet_cli.kernels.moments import patch_moments
 from hybridnet_cli.runtime.arrays import Array, batches
 from hybridnet_cli.runtime.context import Context
@@ -70,11 +70,11 @@ class HybridNetwork(PooledFamily):
 
     @cached_property
     def _taps(self) -> list[list[Taps]]:
-        return [[taps_of(*bank) for bank in layers] for layers in self.banks.values()]
+        return [[make_taps(*bank) for bank in layers] for layers in self.banks.values()]
 
     def respond(self, images: Array) -> list[Array]:
         """Each view's codes, N×maps×H×W."""
-        bundle, zero = bundled(images), ROUNDING * np.abs(images).max(axis=(1, 2, 3))
+        bundle, zero = to_bundles(images), ROUNDING * np.abs(images).max(axis=(1, 2, 3))
         return [
             convolve_and_hash(reduce(convolve, inner, bundle), last, zero)
             for *inner, last in self._taps
@@ -85,9 +85,9 @@ class HybridNetwork(PooledFamily):
         return 2 ** self.branch.settings.num_filters[-1]
 
     @cached_property
-    def _counting(self) -> Counting:
+    def _counting(self) -> CountingPlan:
         pixels = self.pooling.pixels.reshape(self.branch.settings.block)
-        return counting_of(self.pooling.corners, pixels, self.pooling.cells, self._bins)
+        return plan_counting(self.pooling.corners, pixels, self.pooling.cells, self._bins)
 
     def pool(self, responses: list[Array], out: Array, spans: Sequence[slice]) -> None:
         for codes, span in zip(responses, spans, strict=True):
@@ -159,7 +159,7 @@ def smoothed(weights: Array, side: int) -> Array:
 
 def next_layer_moments(images: Array, views: list[list[Layer]], patch: Size) -> Moments:
     """The moments of the patches in all views' maps, or in the images if there is no layer yet."""
-    taps = [[taps_of(*bank) for bank in layers] for layers in views if layers]
+    taps = [[make_taps(*bank) for bank in layers] for layers in views if layers]
 
     def sums(batch: slice) -> tuple[int, Array, Array]:
         maps = [maps_after(images[batch], layers) for layers in taps]
