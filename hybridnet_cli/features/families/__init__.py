@@ -1,1 +1,4 @@
-"""Each way to turn an image into numbers. `base` has the interface."""
+"""The families, each of which is one way to turn an image into numbers.
+
+`base` has their interface.
+"""

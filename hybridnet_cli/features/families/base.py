@@ -1,11 +1,12 @@
-"""The interface of a family: one way to turn an image into numbers."""
+"""The interface of a family, which is one way to turn an image into numbers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache
+from functools import cache, partial, reduce
 from importlib import import_module
 from math import prod
+from operator import add
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -25,12 +26,14 @@ else:
     Tensor = Any  # torch is slow to import.
 
 Shape: TypeAlias = tuple[int, int, int]  # C×H×W
-BATCH_PIXELS = 2**15  # Threads seldom wait for Python between batches of this size.
+
+# The pixels in a batch. With fewer, threads would often wait for Python; more take more memory.
+BATCH_PIXELS = 2**15
 
 
 @dataclass(frozen=True)
 class Branch:
-    """A family with all its settings decided: one of the members of an extractor."""
+    """A family with all its settings decided, as one of the members of an extractor."""
 
     net: str
     settings: Any  # of the family's `settings_class`
@@ -42,10 +45,12 @@ class Branch:
 
     @property
     def family(self) -> type["Family"]:
+        """The class that learns and computes this branch."""
         return family_of(self.net)
 
     @property
     def size(self) -> Size:
+        """The height and width of the images that it takes."""
         return self.shape[1:]
 
     @property
@@ -59,9 +64,11 @@ class Branch:
         return self.family.reads_originals or self.family.views_of(self)[0].cells > 1
 
     def zoomed(self, images: Any) -> Any:
-        """The central part of images N×C×H×W that this branch sees."""
+        """Return the central part of images N×C×H×W that this branch sees."""
         height, width = images.shape[2:]
-        top, left = (int(side * (1 - 1 / self.zoom) / 2) for side in (height, width))
+        hidden_fraction = 1 - 1 / self.zoom
+        top = int(height * hidden_fraction / 2)
+        left = int(width * hidden_fraction / 2)
         return images[:, :, top : height - top, left : width - left]
 
     def prepare(self, images: Any) -> Any:
@@ -69,40 +76,50 @@ class Branch:
         return next(self.prepare_each(images, [IDENTITY]))
 
     def prepare_each(self, images: Any, copies: Sequence[Augmentation]) -> Iterator[Any]:
-        """Prepare each copy of the images. Those that only move whole pixels share a resizing."""
+        """Prepare each of these copies of the images.
+
+        Copies that only move whole pixels are all made from one resized image.
+        """
         if self.family.reads_originals:
             yield from [images] * len(copies)
             return
+
         images = self.zoomed(images)
         resized = cache(lambda: IDENTITY(images, self.size))
-        square = images.shape[2] == images.shape[3] and self.size[0] == self.size[1]
+        is_square = images.shape[2] == images.shape[3] and self.size[0] == self.size[1]
+        adjust_contrast = CONTRASTS[self.contrast]
         for copy in copies:
-            shares = not copy.kind or (copy.kind == "turn" and square)
-            yield CONTRASTS[self.contrast](copy(resized() if shares else images, self.size))
+            moves_whole_pixels = not copy.kind or (copy.kind == "turn" and is_square)
+            source = resized() if moves_whole_pixels else images
+            yield adjust_contrast(copy(source, self.size))
 
     def describe(self) -> dict[str, Any]:
-        """As a file keeps it."""
-        common = {"size": self.size, "contrast": self.contrast, "net": self.net}
-        optional = {"weight": self.weight, "zoom": self.zoom, "average": self.average}
-        changed = {key: value for key, value in optional.items() if value != getattr(Branch, key)}
-        return common | self.family.stored_settings(self.settings) | changed
+        """Return the branch's settings as a file keeps them."""
+        description = {"size": self.size, "contrast": self.contrast, "net": self.net}
+        description |= self.family.stored_settings(self.settings)
+        for name in ("weight", "zoom", "average"):
+            default = getattr(Branch, name)
+            if getattr(self, name) != default:
+                description[name] = getattr(self, name)
+        return description
 
 
 @dataclass(frozen=True)
 class Examples:
-    """What a family learns from: prepared images N×C×H×W, of which the first may have labels."""
+    """The prepared images that a family learns from, of which the first may have labels."""
 
-    images: Any  # an array, or `Originals` for a family that reads those
-    labels: Array = field(default_factory=lambda: np.empty(0, int))  # indexes into `classes`
+    images: Any  # an array N×C×H×W, or `Originals` for a family that reads those
+    labels: Array = field(default_factory=lambda: np.empty(0, int))  # indices into `classes`
     classes: Sequence[str] = ()
     ideals: Array | None = None  # classes × pixels: the image that stands for each class
 
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """An instance is a learned branch. `arrays` and `notes` are all that is saved of it.
+    """One way to turn an image into numbers, of which an instance is a learned branch.
 
-    An array's name starts with the view that it belongs to, as in `pca/layer1/weights`.
+    `arrays` and `notes` are all that is saved of it. An array's name starts with the view that it
+    belongs to, as in `pca/layer1/weights`.
     """
 
     branch: Branch
@@ -112,111 +129,145 @@ class Family(ABC):
     settings_class: ClassVar[type[Settings]]
     ignored_settings: ClassVar[tuple[type[Settings], ...]] = ()  # --branch also accepts these.
     note_names: ClassVar[tuple[str, ...]] = ()
-    reads_originals: ClassVar[bool] = False  # It gets `Originals`, by its setting `shrink`.
+    reads_originals: ClassVar[bool] = False  # It gets `Originals`, shrunk by its setting `shrink`.
     pretrained: ClassVar[bool] = False  # It is slow, and its arrays are too large to copy freely.
     stands_alone: ClassVar[bool] = False  # It is never one of several branches.
 
-    # What every family defines.
+    # Every family defines these.
 
     @classmethod
     @abstractmethod
     def views_of(cls, branch: Branch) -> list[View]:
-        """The views that the branch will give."""
+        """Return the views that the branch will give."""
 
     @classmethod
     @abstractmethod
-    def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self: ...
+    def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self:
+        """Learn the branch's arrays from the examples."""
 
     @abstractmethod
     def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
-        """Write each view to its span of the columns of `out`, from what `respond` gave.
+        """Write each view to its span of the columns of `out`, from what `respond` returned.
 
         An image's values must not depend on the images that come with it.
         """
 
     @abstractmethod
     def torch_views(self, images: Tensor, constants: Mapping[str, Tensor]) -> list[Tensor]:
-        """The same views in torch, each N×size. `constants` are `torch_constants` on the device.
+        """Compute the same views as `pool` in torch, each as N×size.
 
-        `images` have been through `torch_respond`.
+        `images` have been through `torch_respond`. `constants` are `torch_constants` on the device.
         """
 
-    # What a family may override.
+    # A family may override these.
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        """Give the branch its settings: the given ones, completed and checked for its shape."""
+        """Return the branch with the given settings, completed and checked for its shape.
+
+        Any further branches that the settings ask for follow it in the list.
+        """
         return [replace(branch, settings=cls.settings_class.pick(given))]
 
     @classmethod
     def stored_settings(cls, settings: Any) -> dict[str, Any]:
+        """Return the settings that a file keeps."""
         return asdict(settings)
 
     @property
+    def views(self) -> list[View]:
+        """The views that this branch gives."""
+        return self.views_of(self.branch)
+
+    @property
     def batch_size(self) -> int:
-        """The most images that `respond` gets at once: whole vectors of them."""
-        return LANES * max(1, min(MATMUL_ROWS, BATCH_PIXELS // prod(self.branch.size)) // LANES)
+        """The most images that `respond` gets at once, which fill a whole number of vectors."""
+        image_count = min(MATMUL_ROWS, BATCH_PIXELS // prod(self.branch.size))
+        return LANES * max(1, image_count // LANES)
 
     @property
     def least_side(self) -> float:
-        """An image whose longer side is shorter than this was probably shrunk too far for it."""
+        """The length below which an image's longer side suggests that it was shrunk too far."""
         return 0
 
-    # Sharing work between branches that differ only in their last step, the pooling.
+    def torch_constants(self) -> dict[str, Any]:
+        """Return the arrays and torch modules that `torch_views` needs, by name."""
+        return self.arrays
+
+    # These share work between branches that differ only in their last step, the pooling.
 
     @classmethod
     def before_pooling(cls, branch: Branch) -> Branch:
-        """Branches for which this is equal share their arrays and the result of `respond`."""
+        """Return the branch without the settings that affect only its pooling.
+
+        Branches for which this is equal share their arrays and the result of `respond`.
+        """
         return replace(branch, weight=1, average="none")
 
     def respond(self, images: Array) -> Any:
-        """The work on prepared images N×C×H×W that comes before the pooling."""
+        """Do the work on prepared images N×C×H×W that comes before the pooling."""
         return images
 
     def torch_respond(self, images: Tensor, constants: Mapping[str, Any]) -> Any:
-        """The part of `torch_views` that such branches share."""
+        """Do the work in torch that comes before `torch_views`, and that such branches share."""
         return images
 
     def input_for(self, copy: Augmentation) -> Augmentation:
-        """The copy of an image whose views stand for `copy`'s: a plainer one, if that will do."""
+        """Return the copy of an image to compute for this one: a plainer one, if that will do."""
         return copy
 
-    # For plots. Each gives nothing where it does not apply.
-
-    def coverage(self) -> Array | None:
-        """cells × H × W: each pixel's share in each cell of this branch's views."""
-        return None
-
-    def filter_banks(self) -> dict[str, list[Array]]:
-        """By view, each layer's filters L×C×h×w."""
-        return {}
-
-    def first_maps(self, image: Array) -> dict[str, Array]:
-        """By view, the first layer's responses L×1×H×W to a prepared image 1×C×H×W."""
-        return {}
-
-    def reconstruct(self, rows: Array) -> Array | None:
-        """The images N×C×H×W that features are mapped back to."""
-        return None
-
-    @property
-    def views(self) -> list[View]:
-        return self.views_of(self.branch)
-
-    def torch_constants(self) -> dict[str, Any]:
-        """Arrays, or torch modules."""
-        return self.arrays
-
     def module(self, *others: "Family") -> "nn.Module":
-        """A torch module from prepared images to the list of views.
+        """Return a torch module that takes prepared images to the list of views.
 
         The views of `others`, which share this branch's responses, follow its own.
         """
         from hybridnet_cli.features.families.torch_ops import FamilyModule
 
-        return FamilyModule([self, *others])
+        # Only the first needs a pretrained network, which makes the responses of all.
+        constants = [self.torch_constants()]
+        constants += [{} if other.pretrained else other.torch_constants() for other in others]
+        return FamilyModule(partial(_shared_torch_views, [self, *others]), constants)
+
+    # These serve plots. Each returns nothing where it does not apply.
+
+    def coverage(self) -> Array | None:
+        """Return each pixel's weight in each cell of this branch's views, as cells × H × W."""
+        return None
+
+    def filter_banks(self) -> dict[str, list[Array]]:
+        """Return each layer's filters L×C×h×w, by view."""
+        return {}
+
+    def first_maps(self, image: Array) -> dict[str, Array]:
+        """Return the first layer's responses L×1×H×W to a prepared image 1×C×H×W, by view."""
+        return {}
+
+    def reconstruct(self, rows: Array) -> Array | None:
+        """Map rows of features back to images N×C×H×W."""
+        return None
 
 
 def family_of(net: str) -> type[Family]:
+    """Import and return the family for a value of --net."""
     module, name = FAMILIES[net].split(":")
     return getattr(import_module(module, __package__), name)
+
+
+def _shared_torch_views(
+    families: Sequence[Family], images: Tensor, constants: Sequence[Mapping[str, Any]]
+) -> list[Tensor]:
+    """Compute the views of families that share their responses, each with its own constants."""
+
+    @cache
+    def respond(symmetry: Augmentation) -> Any:
+        return families[0].torch_respond(symmetry(images), constants[0])
+
+    views = []
+    for family, family_constants in zip(families, constants, strict=True):
+        by_symmetry = [
+            family.torch_views(respond(symmetry), family_constants)
+            for symmetry in family.branch.symmetries
+        ]
+        for copies_of_view in zip(*by_symmetry, strict=True):
+            views.append(reduce(add, copies_of_view))
+    return views

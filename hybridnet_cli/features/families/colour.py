@@ -1,4 +1,4 @@
-"""The colour view: how much of each cell has each colour of a learned palette."""
+"""The colour view, which says how much of each cell has each colour of a learned palette."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,23 +14,32 @@ from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import choice, setting, whole
 
-SAMPLED_PIXELS, ROUNDS = 4000, 8  # of k-means
-SOFTNESS = 2  # in mean squared distances from a pixel to its nearest colour
-FAINTEST = -30  # Lower logits would give denormal numbers, which are slow.
+# More pixels and more rounds of k-means settle the palette better, and take longer.
+SAMPLED_PIXELS = 4000
+KMEANS_ROUNDS = 8
+
+# The softmax's temperature, in mean squared distances from a pixel to its nearest colour. A higher
+# one spreads a pixel over more colours.
+TEMPERATURE = 2
+MIN_LOGIT = -30  # Lower logits would give denormal numbers, which are slow.
 
 
 @dataclass(frozen=True)
 class ColourSettings(MapSettings):
+    """The settings of the colour view."""
+
     pool: str = setting(choice("mean"), "What is kept of a cell.", "mean")
     colours: int = setting(whole(1, 1024), "Colours in the palette.", 32)
 
 
 class Colour(MapFamily):
+    """The family whose maps are each pixel's soft assignment to the colours of a palette."""
+
     settings_class = ColourSettings
     view_name = "colour"
 
     @classmethod
-    def channels(cls, settings: ColourSettings) -> int:
+    def map_count(cls, settings: ColourSettings) -> int:
         return settings.colours
 
     @classmethod
@@ -39,33 +48,46 @@ class Colour(MapFamily):
         return cls(branch, layer_arrays({"colour": [palette]}))
 
     def input_for(self, copy: Augmentation) -> Augmentation:
-        symmetric = self.branch.settings.cells in SYMMETRIC_CELLS
-        return IDENTITY if symmetric and copy.kind != "zoom" else copy
+        """Return the plain image if the cells are symmetric, as only a zoom changes them then."""
+        is_symmetric = self.branch.settings.cells in SYMMETRIC_CELLS
+        return IDENTITY if is_symmetric and copy.kind != "zoom" else copy
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> Any:
-        return colour_shares(images, layers_in(constants, "colour")[0])
+        [palette] = layers_in(constants, "colour")
+        return assign_colours(images, palette)
 
 
 def learn_palette(images: Array, count: int, seed: int) -> Layer:
-    """Colours by k-means, as a dense layer whose output falls with the distance from each."""
+    """Find colours by k-means, as a dense layer whose outputs fall with the distance from each."""
     random = np.random.default_rng(seed)
-    n, y, x = (random.integers(0, images.shape[axis], SAMPLED_PIXELS) for axis in (0, 2, 3))
-    pixels = images[n, :, y, x].astype(float)
+    image_count, _, height, width = images.shape
+    image_indices = random.integers(0, image_count, SAMPLED_PIXELS)
+    y = random.integers(0, height, SAMPLED_PIXELS)
+    x = random.integers(0, width, SAMPLED_PIXELS)
+    pixels = images[image_indices, :, y, x].astype(float)
+
     distinct = np.unique(pixels, axis=0)
     colours = distinct[random.choice(len(distinct), count, replace=len(distinct) < count)]
-    for _ in range(ROUNDS):
+    for _ in range(KMEANS_ROUNDS):
         nearest = (pixels @ colours.T - np.square(colours).sum(axis=1) / 2).argmax(axis=1)
-        sums = np.stack([np.bincount(nearest, channel, count) for channel in pixels.T], axis=1)
-        colours = (colours + sums) / (1 + np.bincount(nearest, minlength=count))[:, None]
-    spread = np.square(pixels - colours[nearest]).sum(axis=1).mean()
-    spread = SOFTNESS * max(spread, 1e-3 * np.square(pixels).sum(axis=1).mean()) or 1
-    return Layer(2 * colours.T / spread, -np.square(colours).sum(axis=1) / spread)
+        sums = [np.bincount(nearest, channel, minlength=count) for channel in pixels.T]
+        sizes = np.bincount(nearest, minlength=count)
+        # A colour counts as one of its own pixels, so one that has no others stays where it is.
+        colours = (colours + np.stack(sums, axis=1)) / (1 + sizes)[:, None]
+
+    squared_distance = np.square(pixels - colours[nearest]).sum(axis=1).mean()
+    min_squared_distance = 1e-3 * np.square(pixels).sum(axis=1).mean()
+    temperature = (TEMPERATURE * max(squared_distance, min_squared_distance)) or 1
+
+    # This is −|pixel − colour|² / temperature, without the term that all colours have in common.
+    return Layer(2 * colours.T / temperature, -np.square(colours).sum(axis=1) / temperature)
 
 
-def colour_shares(images: Any, palette: Layer) -> Any:
-    """N×H×W×colours: each pixel's share in each colour, for arrays or tensors N×C×H×W."""
-    xp, (count, channels, height, width) = namespace(images), images.shape
+def assign_colours(images: Any, palette: Layer) -> Any:
+    """Return each pixel's softmax over the palette, N×H×W×colours, for an array or a tensor."""
+    xp = namespace(images)
+    count, channels, height, width = images.shape
     logits = palette.weights.T @ images.reshape(count, channels, -1) + palette.bias[:, None]
-    odds = xp.exp((logits - xp.amax(logits, axis=1, keepdims=True)).clip(FAINTEST))
-    shares = odds / odds.sum(axis=1, keepdims=True)
-    return shares.swapaxes(1, 2).reshape(count, height, width, -1)
+    odds = xp.exp((logits - xp.amax(logits, axis=1, keepdims=True)).clip(MIN_LOGIT))
+    assignments = odds / odds.sum(axis=1, keepdims=True)
+    return assignments.swapaxes(1, 2).reshape(count, height, width, -1)

@@ -9,33 +9,39 @@ from hybridnet_cli.runtime.arrays import Array, batch_invariant_matmul
 
 
 class Layer(NamedTuple):
-    weights: Any  # a NumPy array or a tensor: filters L×C×h×w, or inputs × outputs if dense
+    """The weights and biases of one layer, as NumPy arrays or as tensors."""
+
+    weights: Any  # filters L×C×h×w, or inputs × outputs if the layer is dense
     bias: Any
 
 
 def layer_arrays(stacks: Mapping[str, Sequence[Layer]]) -> dict[str, Array]:
-    """Each stack's layers as float32, under STACK/layerI/weights and STACK/layerI/bias."""
-    return {
-        f"{stack}/layer{number}/{name}": np.asarray(array, np.float32)
-        for stack, layers in stacks.items()
-        for number, layer in enumerate(layers, 1)
-        for name, array in layer._asdict().items()
-    }
+    """Return each stack's layers as float32, named STACK/layerI/weights and STACK/layerI/bias."""
+    arrays = {}
+    for stack, layers in stacks.items():
+        for number, layer in enumerate(layers, 1):
+            arrays[f"{stack}/layer{number}/weights"] = np.asarray(layer.weights, np.float32)
+            arrays[f"{stack}/layer{number}/bias"] = np.asarray(layer.bias, np.float32)
+    return arrays
 
 
 def layers_in(arrays: Mapping[str, Any], stack: str) -> list[Layer]:
-    count = sum(key.startswith(f"{stack}/layer") for key in arrays) // len(Layer._fields)
+    """Return the layers of one stack, from arrays that are named as by `layer_arrays`."""
+    prefix = f"{stack}/layer"
+    count = len([name for name in arrays if name.startswith(prefix)]) // len(Layer._fields)
     return [
-        Layer(*(arrays[f"{stack}/layer{number + 1}/{name}"] for name in Layer._fields))
-        for number in range(count)
+        Layer(arrays[f"{prefix}{number}/weights"], arrays[f"{prefix}{number}/bias"])
+        for number in range(1, count + 1)
     ]
 
 
-def apply_dense(layers: list[Layer], rows: Array) -> Array:
-    """Rows after a stack of dense layers, with GELU between the layers."""
-    for number, layer in enumerate(layers):
-        rows = batch_invariant_matmul(_gelu(rows) if number else rows, layer.weights) + layer.bias
-    return rows
+def apply_dense(layers: list[Layer], values: Array) -> Array:
+    """Pass values N×D through a stack of dense layers, with GELU between the layers."""
+    for index, layer in enumerate(layers):
+        if index > 0:
+            values = _gelu(values)
+        values = batch_invariant_matmul(values, layer.weights) + layer.bias
+    return values
 
 
 def _gelu(x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The patch view: how strongly each of some typical patches, the *atoms*, occurs in each cell."""
+"""The patch view, which says how strongly each typical patch, or *atom*, occurs in each cell."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 from hybridnet_cli.features.families.atoms import contrast_gains, learn_atoms, torch_rectified
 from hybridnet_cli.features.families.base import Branch, Examples, Tensor
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
-from hybridnet_cli.features.families.pooling import PooledFamily, cell_count
+from hybridnet_cli.features.families.pooling import PooledFamily, count_cells, patch_and_block
 from hybridnet_cli.features.views import View, counts_view
 from hybridnet_cli.kernels.convolve import Taps, make_taps, to_bundles
 from hybridnet_cli.kernels.rectify import rectified_sums
@@ -19,14 +19,19 @@ from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import Settings, Size, same_setting
 from hybridnet_cli.settings.network import NetworkSettings
 
-THRESHOLD = 1.0  # in deviations of an atom's response
-LEVELS = 255  # A view is normalised later, so its largest sum is stored as this count.
-USUAL_ATOMS = 256
-TILES = 8  # a side
+THRESHOLD = 1.0  # Only the part of a response beyond this many deviations counts.
+MAX_COUNT = 255  # A view is normalised later, so its largest sum is stored as this count.
+DEFAULT_ATOMS = 256
+
+# Branches share their sums over a grid of this many tiles along each side. A finer grid would fit
+# more poolings, and its sums would take more memory.
+TILES_PER_SIDE = 8
 
 
 @dataclass(frozen=True)
 class PatchSettings(Settings):
+    """The settings of the patch view."""
+
     patch: tuple[Size, ...] = same_setting(NetworkSettings, "patch")
     block: Size = same_setting(NetworkSettings, "block")
     overlap: float = same_setting(NetworkSettings, "overlap")
@@ -35,73 +40,91 @@ class PatchSettings(Settings):
 
 
 class _Responses(NamedTuple):
-    """The responses are too large to keep. So this has their inputs, and the sums made so far."""
+    """The inputs of the responses, which are too large to keep, and the sums made so far."""
 
     bundle: Array
     gains: Array
-    sums: dict[bytes, Array]  # by their regions
+    cached_sums: dict[bytes, Array]  # by their regions
 
 
 class PatchNetwork(PooledFamily):
-    """It has one layer, whose weights are the atoms with the whitening folded in."""
+    """A network of one layer, whose filters are the atoms with the whitening folded in."""
 
     settings_class = PatchSettings
     ignored_settings = (NetworkSettings,)
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        first_layer = {**given, "patch": given.get("patch", ())[:1]}
-        sizes = cls.patch_and_block(branch.size, first_layer)
-        atoms = {"atoms": given.get("atoms") or USUAL_ATOMS}
-        return super().configure(branch, {**given, **sizes, **atoms})
+        options = dict(given)
+        options["patch"] = options.get("patch", ())[:1]  # There is only one layer.
+        options |= patch_and_block(branch.size, options)
+        options["atoms"] = options.get("atoms") or DEFAULT_ATOMS
+        return super().configure(branch, options)
 
     @classmethod
     def views_of(cls, branch: Branch) -> list[View]:
-        cells = cell_count(branch.size, branch.settings)
-        return [counts_view("patches", cells, 2 * branch.settings.atoms, LEVELS)]
+        cell_count = count_cells(branch.size, branch.settings)
+        return [counts_view("patches", cell_count, 2 * branch.settings.atoms, MAX_COUNT)]
 
     @classmethod
     def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self:
         settings = branch.settings
-        layer = learn_atoms(examples.images, settings.patch[0], settings.atoms, context.seed)
-        return cls(branch, layer_arrays({"patches": [layer]}))
+        atoms = learn_atoms(examples.images, settings.patch[0], settings.atoms, context.seed)
+        return cls(branch, layer_arrays({"patches": [atoms]}))
 
     @cached_property
     def _taps(self) -> Taps:
-        return make_taps(*self.banks["patches"][0], factorize=False)
+        [atoms] = self.banks["patches"]
+        return make_taps(atoms.weights, atoms.bias, factorize=False)
 
     @cached_property
     def _regions(self) -> tuple[Array, Array]:
-        """Regions are sets of pixels that lie in the same cells.
+        """Each pixel's region, H×W, and each region's weight in each cell, cells × regions.
 
-        Gives each pixel's region, H×W, and each region's weight in each cell, cells × regions.
-        They are a fixed grid of tiles where that will do, so that other poolings can share them.
+        A region is a set of pixels that lie in the same cells. The regions are a fixed grid of
+        tiles where that will do, so that other poolings can share their sums.
         """
-        size, shares = self.branch.size, self.pooling.shares(self.branch.size)
-        down, across = (np.arange(side) * TILES // side for side in size)
-        _, first, tiles = np.unique(TILES * down[:, None] + across, True, True)
-        if np.array_equal(shares, shares[:, first[tiles.ravel()]]):
-            return tiles.reshape(size), shares[:, first]
-        weights, regions = np.unique(shares, return_inverse=True, axis=1)
-        return regions.reshape(size), weights
+        size = self.branch.size
+        pixel_weights = self.pooling.pixel_weights(size)
+
+        height, width = size
+        tile_rows = np.arange(height) * TILES_PER_SIDE // height
+        tile_columns = np.arange(width) * TILES_PER_SIDE // width
+        grid = TILES_PER_SIDE * tile_rows[:, None] + tile_columns
+        _, first_pixels, tiles = np.unique(grid, return_index=True, return_inverse=True)
+        tiles_are_uniform = np.array_equal(
+            pixel_weights, pixel_weights[:, first_pixels[tiles.ravel()]]
+        )
+        if tiles_are_uniform:
+            return tiles.reshape(size), pixel_weights[:, first_pixels]
+
+        region_weights, regions = np.unique(pixel_weights, return_inverse=True, axis=1)
+        return regions.reshape(size), region_weights
 
     def respond(self, images: Array) -> _Responses:
         gains = contrast_gains(images, self.branch.settings.patch[0])
-        return _Responses(to_bundles(images), to_bundles(gains), {})
+        return _Responses(to_bundles(images), to_bundles(gains), cached_sums={})
 
     def pool(self, responses: _Responses, out: Array, spans: Sequence[slice]) -> None:
-        (regions, weights), (bundle, gains, known) = self._regions, responses
-        if (sums := known.get(key := regions.tobytes())) is None:
+        regions, region_weights = self._regions
+        bundle, gains, cached_sums = responses
+        key = regions.tobytes()
+        sums = cached_sums.get(key)
+        if sums is None:
             sums = rectified_sums(bundle, gains, self._taps, THRESHOLD, regions, len(out))
-            if weights.shape[1] <= TILES**2:
-                known[key] = sums
-        sums = (weights @ sums).reshape(len(out), -1)
-        out[:, spans[0]] = np.rint(sums * (LEVELS / sums.max(axis=1, keepdims=True).clip(1e-20)))
+            if region_weights.shape[1] <= TILES_PER_SIDE**2:
+                cached_sums[key] = sums
+
+        sums = (region_weights @ sums).reshape(len(out), -1)
+        largest = sums.max(axis=1, keepdims=True).clip(1e-20)
+        out[:, spans[0]] = np.rint(sums * (MAX_COUNT / largest))
 
     def torch_constants(self) -> dict[str, Array]:
-        return self.arrays | {"shares": self.pooling.shares(self.branch.size)}
+        return self.arrays | {"pixel_weights": self.pooling.pixel_weights(self.branch.size)}
 
     def torch_views(self, images: Tensor, constants: Mapping[str, Tensor]) -> list[Tensor]:
-        rectified = torch_rectified(images, layers_in(constants, "patches")[0], THRESHOLD)
-        sums = (constants["shares"] @ rectified.transpose(1, 2)).flatten(1)
-        return [(sums * (LEVELS / sums.amax(dim=1, keepdim=True).clamp(1e-20))).round()]
+        [atoms] = layers_in(constants, "patches")
+        rectified = torch_rectified(images, atoms, THRESHOLD)
+        sums = (constants["pixel_weights"] @ rectified.transpose(1, 2)).flatten(1)
+        largest = sums.amax(dim=1, keepdim=True).clamp(1e-20)
+        return [(sums * (MAX_COUNT / largest)).round()]

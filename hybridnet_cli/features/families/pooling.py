@@ -1,4 +1,4 @@
-"""What the hybrid networks and the patch view share: filters, pooled in blocks and cells.
+"""The pooling of filter responses in blocks and cells, for the hybrid networks and the patch view.
 
 Their settings all have a `block`, an `overlap` and a `pyramid`.
 """
@@ -21,7 +21,7 @@ from hybridnet_cli.settings.fields import Size, show_size
 
 @dataclass(frozen=True)
 class Pooling:
-    """Where the blocks lie, and which cells they fall in."""
+    """The positions of the blocks in an image, and the cells that they fall in."""
 
     corners: Array  # each block's flat offset in the image, row by row
     pixels: Array  # the flat offsets of a block's pixels from its corner
@@ -30,65 +30,92 @@ class Pooling:
 
     @classmethod
     def over(cls, size: Size, settings: Any) -> Self:
-        block, pyramid = settings.block, settings.pyramid
-        offsets = block_offsets(size, block, settings.overlap)
-        y, x = (grid.ravel() for grid in np.meshgrid(*offsets, indexing="ij"))
-        cells, first = np.empty((len(y), len(pyramid)), np.int64), 0
-        for index, level in enumerate(pyramid):
-            row, column = _band(y, block[0], size[0], level), _band(x, block[1], size[1], level)
-            cells[:, index] = first + row * level + column
-            first += level**2
-        pixels = np.add.outer(np.arange(block[0]) * size[1], np.arange(block[1])).ravel()
-        return cls(y * size[1] + x, pixels, cells, first or len(y))
+        """Lay out the blocks and cells that the settings ask for, over images of this size."""
+        height, width = size
+        block_height, block_width = settings.block
+        tops, lefts = block_offsets(size, settings.block, settings.overlap)
+        y = np.repeat(tops, len(lefts))
+        x = np.tile(lefts, len(tops))
 
-    def shares(self, size: Size) -> Array:
-        """cells × pixels: each pixel's weight in a cell that is the mean of its blocks."""
-        shares = np.zeros((self.cell_count, prod(size)), np.float32)
+        cells = np.empty((len(y), len(settings.pyramid)), np.int64)
+        first_cell = 0
+        for index, level in enumerate(settings.pyramid):
+            row = _band_of_centre(y, block_height, height, level)
+            column = _band_of_centre(x, block_width, width, level)
+            cells[:, index] = first_cell + row * level + column
+            first_cell += level**2
+
+        corners = y * width + x
+        pixels = np.add.outer(np.arange(block_height) * width, np.arange(block_width)).ravel()
+        return cls(corners, pixels, cells, count_cells(size, settings))
+
+    def pixel_weights(self, size: Size) -> Array:
+        """Return each pixel's weight in cells that are means of their blocks, as cells × pixels."""
+        counts = np.zeros((self.cell_count, prod(size)), np.float32)
         for block, corner in enumerate(self.corners):
-            for cell in self.cells[block] if self.cells.size else [block]:
-                shares[cell, corner + self.pixels] += 1
-        return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
+            block_cells = self.cells[block] if self.cells.size else [block]
+            for cell in block_cells:
+                counts[cell, corner + self.pixels] += 1
+        return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
 
 
-def cell_count(size: Size, settings: Any) -> int:
-    blocks = prod(map(len, block_offsets(size, settings.block, settings.overlap)))
-    return sum(level**2 for level in settings.pyramid) or blocks
+def count_cells(size: Size, settings: Any) -> int:
+    """Return the number of cells in the pyramid, or of blocks if there is no pyramid."""
+    if settings.pyramid:
+        return sum(level**2 for level in settings.pyramid)
+    tops, lefts = block_offsets(size, settings.block, settings.overlap)
+    return len(tops) * len(lefts)
 
 
 def block_offsets(size: Size, block: Size, overlap: float) -> list[range]:
-    """The blocks' offsets down the image, and across it."""
+    """Return the blocks' offsets down the image, and across it."""
     return [
-        range(0, side - extent + 1, stride(extent, overlap))
-        for side, extent in zip(size, block, strict=True)
+        range(0, side - block_side + 1, stride(block_side, overlap))
+        for side, block_side in zip(size, block, strict=True)
     ]
 
 
-def stride(extent: int, overlap: float) -> int:
-    """(1 − overlap)·extent with halves rounded up, even those that floats put just below."""
-    return max(1, int((1 - overlap) * extent + 0.5 + 1e-9))
+def stride(block_side: int, overlap: float) -> int:
+    """Return (1 − overlap)·block with halves rounded up, even those that floats put just below."""
+    return max(1, int((1 - overlap) * block_side + 0.5 + 1e-9))
 
 
-def _band(offset: Array, extent: int, side: int, level: int) -> Array:
-    """Which of `level` bands holds the centre of a block at `offset`."""
-    return ((offset + (extent + 1) // 2) * level - 1) // side
+def _band_of_centre(offset: Array, block_side: int, side: int, level: int) -> Array:
+    """Return which of `level` bands along a side holds the centre of the block at each offset."""
+    centre = offset + (block_side + 1) // 2
+    return (centre * level - 1) // side
+
+
+def patch_and_block(size: Size, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings `patch` and `block` as given, or else as suits the size of the images."""
+    height, width = size
+    patch_side = 5 if min(size) >= 16 else 3
+    default_patch = (min(patch_side, height), min(patch_side, width))
+    patches = options.get("patch") or (default_patch,)
+    block = options.get("block") or (_default_block_side(height), _default_block_side(width))
+
+    for patch in patches:
+        _require_fit("patch", patch, size)
+    _require_fit("block", block, size)
+    return {"patch": patches, "block": block}
+
+
+def _default_block_side(side: int) -> int:
+    """Return a quarter of the image's side, but at least 4 pixels if the image has them."""
+    return min(side, max(4, round(side / 4)))
+
+
+def _require_fit(name: str, window: Size, size: Size) -> None:
+    """Refuse a patch or a block that is larger than the images."""
+    if window[0] > size[0] or window[1] > size[1]:
+        raise SettingsError(
+            f"a {name} of {show_size(window)} is larger than the {show_size(size)} "
+            f"images; lower --{name} or raise --size"
+        )
 
 
 class PooledFamily(Family):
     """A family of convolution filters whose responses are pooled over blocks."""
-
-    @staticmethod
-    def patch_and_block(size: Size, given: Mapping[str, Any]) -> dict[str, Any]:
-        """These two settings as given, or else as suits the size of the images."""
-        side = 5 if min(size) >= 16 else 3
-        patches = given.get("patch") or ((min(side, size[0]), min(side, size[1])),)
-        block = given.get("block") or tuple(min(n, max(4, round(n / 4))) for n in size)
-        for name, window in [*(("patch", patch) for patch in patches), ("block", block)]:
-            if window[0] > size[0] or window[1] > size[1]:
-                raise SettingsError(
-                    f"a {name} of {show_size(window)} is larger than the {show_size(size)} "
-                    f"images; lower --{name} or raise --size"
-                )
-        return {"patch": patches, "block": block}
 
     @classmethod
     def before_pooling(cls, branch: Branch) -> Branch:
@@ -97,27 +124,29 @@ class PooledFamily(Family):
 
     @cached_property
     def pooling(self) -> Pooling:
+        """The blocks and cells of this branch."""
         return Pooling.over(self.branch.size, self.branch.settings)
 
     @cached_property
     def banks(self) -> dict[str, list[Layer]]:
-        """By view, then layer."""
+        """The banks of filters, by view and then by layer."""
         return {view.name: layers_in(self.arrays, view.name) for view in self.views}
 
     def coverage(self) -> Array:
-        return self.pooling.shares(self.branch.size).reshape(-1, *self.branch.size)
+        return self.pooling.pixel_weights(self.branch.size).reshape(-1, *self.branch.size)
 
     def filter_banks(self) -> dict[str, list[Array]]:
         return {view: [bank.weights for bank in layers] for view, layers in self.banks.items()}
 
     def first_maps(self, image: Array) -> dict[str, Array]:
-        return {
-            view: maps_after(image, [make_taps(*layers[0], factorize=False)])
-            for view, layers in self.banks.items()
-        }
+        maps = {}
+        for view, layers in self.banks.items():
+            taps = make_taps(layers[0].weights, layers[0].bias, factorize=False)
+            maps[view] = apply_layers(image, [taps])
+        return maps
 
 
-def maps_after(images: Array, layers: list[Taps]) -> Array:
-    """Images after some layers, each map as an image of its own."""
+def apply_layers(images: Array, layers: list[Taps]) -> Array:
+    """Pass images through some layers, and return each map as an image of its own."""
     maps = from_bundles(reduce(convolve, layers, to_bundles(images)), len(images))
     return maps.reshape(-1, *maps.shape[2:])

@@ -1,3 +1,5 @@
+"""Pretrained networks: their views, their files, and the ways in which getting one can fail."""
+
 import json
 import os
 import shutil
@@ -19,7 +21,6 @@ from safetensors.torch import load_file, save_file
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from hybridnet_cli.features.families.backbone import hub, weights
-from hybridnet_cli.features.families.backbone.download import downloaded
 from hybridnet_cli.features.families.backbone.onnx_network import OnnxNetwork
 from tests.support import (
     SAMPLE,
@@ -39,11 +40,17 @@ def resnet(tiny_models):
     return shutil.copytree(tiny_models["resnet"], Path("my: net"))
 
 
-def pretrained_arrays(path):
+def stored_configs(path):
+    """Return the name of each pretrained network's config in a file."""
     names = []
     with h5py.File(path) as file:
         file.visit(names.append)
     return [name for name in names if name.endswith("pretrained/config")]
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -66,20 +73,25 @@ def test_the_view_is_what_transformers_computes(
     side = 128 if kind == "resnet" else 224
     images = np.random.default_rng(0).random((2, side, side, 3), "f4")
     pixels = (images - np.float32(mean)) / np.float32(deviation)
+
     model = transformers.AutoModel.from_pretrained(tiny_models[kind])
     options = {"interpolate_pos_encoding": True} if kind == "vit" else {}
     last = model(torch.tensor(pixels).permute(0, 3, 1, 2), **options).last_hidden_state.detach()
-    wanted = (
-        last.mean((2, 3))
-        if kind == "resnet"
-        else torch.cat([last[:, 0], last[:, -7 * 7 :].mean(1)], 1)
-    )
-    edit_config(folder := shutil.copytree(tiny_models[kind], Path("net")), **config)
+    if kind == "resnet":
+        branch = "net=backbone:model=net"
+        wanted = last.mean((2, 3))
+    else:
+        branch = "net=backbone:model=net:pool=token"
+        wanted = torch.cat([last[:, 0], last[:, -7 * 7 :].mean(1)], 1)
+
+    folder = shutil.copytree(tiny_models[kind], Path("net"))
+    edit_config(folder, **config)
     (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))
-    branch = "net=backbone:model=net" + ":pool=token" * (kind != "resnet")
     counts = api.HybridNet(branch=branch, size=side, normalize=False).fit_transform(images)
-    found = np.subtract(*np.split(counts / counts.max(axis=1, keepdims=True), 2, axis=1))
-    np.testing.assert_allclose(found, wanted / wanted.abs().amax(1, keepdim=True), atol=0.005)
+
+    positive, negative = np.split(counts / counts.max(axis=1, keepdims=True), 2, axis=1)
+    scaled_wanted = wanted / wanted.abs().amax(1, keepdim=True)
+    np.testing.assert_allclose(positive - negative, scaled_wanted, atol=0.005)
 
 
 TINY = dict(hidden_size=12, num_hidden_layers=2, num_attention_heads=3, patch_size=8, image_size=40)
@@ -103,13 +115,16 @@ def test_every_layer_in_both_back_ends_is_that_of_transformers(config):
     model = transformers.AutoModel.from_config(config).eval().requires_grad_(False)
     for name, values in model.state_dict().items():
         if values.is_floating_point():
-            values.copy_(0.3 * torch.randn(values.shape).bfloat16().float() + ("_var" in name) * 3)
+            offset = 3 if "_var" in name else 0  # A variance must be positive.
+            values.copy_(0.3 * torch.randn(values.shape).bfloat16().float() + offset)
     model.bfloat16().save_pretrained("net")
     Path("net/preprocessor_config.json").write_text('{"do_normalize": false}')
+
     images = np.random.default_rng(0).random((2, 3, 24, 56), "f4")
     options = {"interpolate_pos_encoding": True} if config.model_type == "vit" else {}
     pixels = torch.tensor(images[:, : config.num_channels])
     states = model.float()(pixels, output_hidden_states=True, **options).hidden_states[1:]
+
     net = api.HybridNet(branch="net=backbone:model=net").fit(images)
     [family] = net._extractor.blend.families
     in_torch = family.torch_constants()["network"].layers(torch.tensor(images))
@@ -134,10 +149,12 @@ print({{"torch", "transformers"}} & set(sys.modules))"""
 def test_a_model_or_a_store_needs_no_other_file(made, resnet):
     scores = api.run(made.folder, made.test, pretrained=resnet, augment="mirror", **SMALL)
     assert scores["about"]["pretrained"] == "my: net"
-    assert len(pretrained_arrays(scores["model"])) == 1  # though two branches use it
+    assert len(stored_configs(scores["model"])) == 1  # though two branches use it
     wanted = dataset("hybridnet-run/preds.h5", "scores")
+
     shutil.rmtree(resnet)
-    store, model = (Path("hybridnet-run", n).rename(n) for n in ("train.h5", "model.h5"))
+    store = Path("hybridnet-run/train.h5").rename("train.h5")
+    model = Path("hybridnet-run/model.h5").rename("model.h5")
     shutil.rmtree("hybridnet-run")
     np.testing.assert_allclose(api.classify(made.test, model).scores, wanted, atol=1e-6)
     model.unlink()
@@ -150,26 +167,34 @@ def test_shards_merge_and_a_store_elsewhere_stands_alone(made, resnet):
     Path("elsewhere").mkdir()
     merged = api.merge(shards, "elsewhere/all.h5")
     assert_same_store(merged, api.extract(made.folder, filters, "all.h5", threads=1))
+
+    counts = dataset(merged, "features").astype(int)
     on_torch = api.extract(made.folder, filters, "torch.h5", device="cpu:0")
-    ours, theirs = (dataset(each, "features").astype(int) for each in (merged, on_torch))
-    assert abs(ours - theirs).sum() <= 0.001 * ours.sum()
+    assert abs(counts - dataset(on_torch, "features")).sum() <= 0.001 * counts.sum()
+
     filters.unlink()
     assert api.info(api.train_svm(merged, "m.h5"), verify=True)
 
 
 def test_a_run_passes_each_image_through_the_backbone_once(made, tiny_models, monkeypatch):
-    seen, layers = [], OnnxNetwork.layers
-    monkeypatch.setattr(OnnxNetwork, "layers", lambda net, x: seen.append(len(x)) or layers(net, x))
+    batch_sizes = []
+    real_layers = OnnxNetwork.layers
+
+    def counting_layers(network, images):
+        batch_sizes.append(len(images))
+        return real_layers(network, images)
+
+    monkeypatch.setattr(OnnxNetwork, "layers", counting_layers)
     monkeypatch.setattr("hybridnet_cli.learn.weighing.LEAST_SHARE", 0)
     scores = api.run(made.folder, pretrained=tiny_models["dinov2"], effort=1, augment="shift")
     assert scores["about"]["pretrained"] == str(tiny_models["dinov2"])
-    assert sum(seen) == 24
+    assert sum(batch_sizes) == 24
 
 
 def test_changed_weights_make_the_filters_anew(made, resnet):
     first = api.info(api.run(made.folder, made.test, pretrained=resnet, **SMALL)["model"])
-    doubled = {k: 2 * v for k, v in load_file(resnet / "model.safetensors").items()}
-    save_file(doubled, resnet / "model.safetensors")
+    path = resnet / "model.safetensors"
+    save_file({name: 2 * values for name, values in load_file(path).items()}, path)
     second = api.info(api.run(made.folder, made.test, pretrained=resnet, **SMALL)["model"])
     assert first["fingerprint"] != second["fingerprint"]
 
@@ -184,13 +209,10 @@ def test_pixels_on_any_scale_reach_the_backbone_alike(tiny_models, change):
     assert cosines.min() > 0.999
 
 
-def edit_config(folder, **changes):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
-def drop_a_weight(folder):
-    save_file(dict(list(load_file(path := folder / "model.safetensors").items())[:8]), path)
+def drop_most_weights(folder):
+    path = folder / "model.safetensors"
+    first_eight = list(load_file(path).items())[:8]
+    save_file(dict(first_eight), path)
 
 
 @pytest.mark.parametrize(
@@ -208,10 +230,10 @@ def drop_a_weight(folder):
         (lambda f: edit_config(f, num_channels=13), "it takes 13 channels"),
         (lambda f: edit_config(f, model_type="vit", patch_size=[8, 16]), "patch_size.*square"),
         (lambda f: edit_config(f, model_type="vit", image_size=[64, 96]), "image_size.*square"),
-        (drop_a_weight, "its weights lack"),
+        (drop_most_weights, "its weights lack"),
     ],
 )
-def test_a_model_that_will_not_do_is_refused_by_name(made, resnet, spoil, message):
+def test_an_unusable_model_is_refused_by_name(made, resnet, spoil, message):
     spoil(resnet)
     with pytest.raises(HybridNetError, match=f"my: net.*{message}"):
         api.run(made.folder, pretrained=resnet, effort=1)
@@ -220,7 +242,7 @@ def test_a_model_that_will_not_do_is_refused_by_name(made, resnet, spoil, messag
 @pytest.mark.parametrize(
     "changes", [{"patch_size": 16}, {"num_attention_heads": 0}, {"layer_norm_eps": None}]
 )
-def test_a_transformer_that_belies_its_config_is_refused(made, tiny_models, changes):
+def test_a_transformer_that_contradicts_its_config_is_refused(made, tiny_models, changes):
     edit_config(shutil.copytree(tiny_models["dinov2"], Path("net")), **changes)
     with pytest.raises(HybridNetError, match="network: its weights do not fit its config"):
         api.run(made.folder, branch="net=backbone:model=net")
@@ -240,16 +262,18 @@ def test_a_model_file_cannot_ask_for_code(made, tiny_models, monkeypatch, key):
     Path("own.py").write_text("open('ran', 'w')")
     asking = {key: "someone/kernel", "auto_map": {"AutoModel": "own.Model"}}
     edit_config(folder, **asking, quantization_config={"quant_method": "mxfp4"})
+
     reached = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda *to, **_: reached.append(to) or [])
     monkeypatch.setattr(socket.socket, "connect", lambda _, to: reached.append(to))
     with monkeypatch.context() as writing:
-        writing.setattr(hub, "architecture_of", dict)
+        writing.setattr(hub, "architecture_keys", dict)
         model = api.run(made.folder, branch="net=backbone:model=net")["model"]
-    assert b"someone/kernel" in dataset(model, *pretrained_arrays(model)).tobytes()
+    assert b"someone/kernel" in dataset(model, *stored_configs(model)).tobytes()
     weights._networks.clear()
     assert len(api.classify(made.test, model).scores)
-    assert not reached and not Path("ran").exists()
+    assert not reached
+    assert not Path("ran").exists()
 
 
 @pytest.mark.parametrize("way", ["link", "storage", "virtual"])
@@ -272,7 +296,8 @@ def test_a_model_file_cannot_point_to_another_file(made, way):
 @pytest.fixture
 def failing_hub(monkeypatch):
     """A cache for the model a/b, and a hub that raises an error and notes what it was asked."""
-    snapshot, asked = Path("cache/models--a--b/snapshots", "c" * 40), []
+    asked = []
+    snapshot = Path("cache/models--a--b/snapshots", "c" * 40)
     snapshot.mkdir(parents=True)
     Path("cache/models--a--b/refs").mkdir()
     Path("cache/models--a--b/refs/main").write_text(snapshot.name)
@@ -287,7 +312,7 @@ def failing_hub(monkeypatch):
         return snapshot, asked
 
     yield fail_with
-    downloaded.cache_clear()
+    hub.download.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -318,8 +343,9 @@ def test_cached_weights_need_no_network(made, tiny_models, failing_hub, kind):
 def test_with_no_network_the_message_says_what_to_do(made):
     with socket.socket() as closed:  # Bound, but it accepts nothing.
         closed.bind(("127.0.0.1", 0))
-        home = {"HF_HOME": "hub", "HF_ENDPOINT": "http://{}:{}".format(*closed.getsockname())}
-        env = {k: v for k, v in os.environ.items() if not k.startswith("HF_")} | home
+        host, port = closed.getsockname()
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        env |= {"HF_HOME": "hub", "HF_ENDPOINT": f"http://{host}:{port}"}
         done = hybridnet_process("run", made.folder, "--pretrained=resnet18", status=1, env=env)
     assert "hf download microsoft/resnet-18" in done.stderr
 
@@ -328,8 +354,8 @@ def test_a_poor_result_suggests_the_flag(tiny_models):
     images, labels = stripes()
     source = write_npz("x.npz", images, np.random.default_rng(0).permutation(labels))
     assert "--pretrained dinov2-small" in hybridnet("run", source, "--effort=1").stdout
-    given = hybridnet("run", source, "--effort=1", "--pretrained", tiny_models["resnet"]).stdout
-    assert "--pretrained" not in given
+    with_flag = hybridnet("run", source, "--effort=1", "--pretrained", tiny_models["resnet"])
+    assert "--pretrained" not in with_flag.stdout
 
 
 @pytest.mark.slow
@@ -340,8 +366,11 @@ def test_the_real_resnet_18_knows_clothes():
         if "cannot be fetched" not in str(error):
             raise
         pytest.skip("needs microsoft/resnet-18 from the Hugging Face hub")
-    assert any("model=resnet18" in b for b in tomllib.loads(Path("t.toml").read_text())["branch"])
-    (train, labels), (test, truth) = sample_images("train"), sample_images("test")
+    branches = tomllib.loads(Path("t.toml").read_text())["branch"]
+    assert any("model=resnet18" in branch for branch in branches)
+
+    train, labels = sample_images("train")
+    test, truth = sample_images("test")
     net = api.HybridNet(branch="net=backbone:model=resnet18:layer=3:cells=grid").fit(train)
     nearest = (net.transform(test[::2]) @ net.transform(train[::2]).T).argmax(axis=1)
     assert np.mean(labels[::2][nearest] == truth[::2]) > 0.6

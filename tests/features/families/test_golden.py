@@ -1,4 +1,4 @@
-"""Against the filters and counts of the HybridNet authors' own program."""
+"""The hybrid network against the filters and counts of the HybridNet authors' own program."""
 
 import numpy as np
 import pytest
@@ -29,15 +29,16 @@ def planes(images):
 
 
 def bank(golden, view, layer):
-    weights, bias = (golden[f"{KEYS[view]}_{part}_{layer}"] for part in ("filters", "bias"))
+    weights = golden[f"{KEYS[view]}_filters_{layer}"]
+    bias = golden[f"{KEYS[view]}_bias_{layer}"]
     return Layer(weights.astype("f4"), (bias / 255).astype("f4"))
 
 
 def network_of(golden):
-    banks = {view: [bank(golden, view, layer) for layer in (1, 2)] for view in KEYS}
+    banks = {view: [bank(golden, view, 1), bank(golden, view, 2)] for view in KEYS}
     settings = NetworkSettings(
-        num_filters=[len(each.bias) for each in banks["pca"]],
-        patch=[each.weights.shape[2:] for each in banks["pca"]],
+        num_filters=[len(layer.bias) for layer in banks["pca"]],
+        patch=[layer.weights.shape[2:] for layer in banks["pca"]],
         block=golden["block"].ravel().tolist(),
         overlap=1 - golden["stride"].flat[0] / golden["block"].flat[0],
         pyramid=golden["pyramid"].astype(int).tolist(),
@@ -50,25 +51,28 @@ def network_of(golden):
 def test_counts(golden, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    network, images = network_of(golden), planes(golden["test_images"])
+    network = network_of(golden)
+    images = planes(golden["test_images"])
     counts = np.empty((len(images), network.layout.size), network.layout.dtype)
-    (DeviceExtractor(network, None, device) if device else network).transform(
-        Pixels(*as_dataset(images)), counts, [IDENTITY]
-    )
+    extractor = DeviceExtractor(network, None, device) if device else network
+    extractor.transform(Pixels(*as_dataset(images)), counts, [IDENTITY])
     wanted = np.stack([golden["pca_counts"], golden["tf_counts"]], 1).reshape(counts.shape)
     assert np.abs(counts.astype(int) - wanted).sum() <= 0.001 * wanted.sum()
 
 
 @pytest.mark.parametrize("layer", [1, 2])
 def test_filters(golden, layer):
-    earlier = [[bank(golden, view, 1)][: layer - 1] for view in KEYS]
-    pca, tensor = (bank(golden, view, layer) for view in KEYS)
+    earlier = [[bank(golden, view, 1)] for view in KEYS] if layer == 2 else [[], []]
+    pca = bank(golden, "pca", layer)
+    tensor = bank(golden, "tensor", layer)
     moments = next_layer_moments(planes(golden["train_images"]), earlier, pca.weights.shape[2:])
 
-    def cosines(ours, theirs):
-        return np.einsum("achw,bchw->ab", theirs.weights, ours.weights)
+    def cosines(learned, wanted):
+        return np.einsum("achw,bchw->ab", wanted.weights, learned.weights)
 
     assert abs(cosines(pca_filters(moments, len(pca.bias)), pca).diagonal()).min() > 0.9999
+
+    # Each of the authors' tensor filters is one of the candidates, up to its sign.
     candidates = tensor_filters(moments, max(9, len(tensor.bias)))
     matches = cosines(candidates, tensor)
     best = abs(matches).argmax(axis=1)

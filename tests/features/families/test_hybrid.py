@@ -1,3 +1,7 @@
+"""PCANet, TFNet and HybridNet, held to their definitions."""
+
+from itertools import product
+
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -26,31 +30,28 @@ def test_any_depth_and_shape_follows_the_definition(net, num_filters, patch, col
     images = np.random.default_rng(0).random((4, 11, 17, colours), np.float32)
     settings = dict(net=net, num_filters=num_filters, patch=patch, block="5x8", overlap=0)
     model = HybridNet(**settings, normalize=False).fit(images)
+    [network] = model._extractor.blend.families
+
     wanted = []
     for image in images.transpose(0, 3, 1, 2):
-        for *inner, last in model._extractor.blend.families[0].banks.values():
+        for layers in network.banks.values():
             maps = image[None]
-            for bank in inner:
-                maps = reference.convolve(maps, *bank).reshape(-1, 1, 11, 17)
-            codes = reference.convolve_and_hash(maps, *last, np.zeros(len(maps)))
-            wanted += [
-                np.bincount(each[y : y + 5, x : x + 8].ravel(), minlength=2 ** len(last.bias))
-                for y in (0, 5)
-                for x in (0, 8)
-                for each in codes
-            ]
+            for weights, bias in layers[:-1]:
+                maps = reference.convolve(maps, weights, bias).reshape(-1, 1, 11, 17)
+            weights, bias = layers[-1]
+            codes = reference.convolve_and_hash(maps, weights, bias, np.zeros(len(maps)))
+            for y, x in product((0, 5), (0, 8)):
+                for block in codes[:, y : y + 5, x : x + 8]:
+                    wanted.append(np.bincount(block.ravel(), minlength=2 ** len(bias)))
     wanted = np.concatenate(wanted)
     assert abs(model.transform(images).ravel() - wanted).sum() <= 0.001 * wanted.sum()
 
 
-def test_strides_round_halves_up():
-    assert [stride(7, 0.5), stride(8, 0.5), stride(7, 0), stride(5, 0.9), stride(15, 0.9)] == [
-        4,
-        4,
-        7,
-        1,
-        2,
-    ]
+@pytest.mark.parametrize(
+    ("block", "overlap", "wanted"), [(7, 0.5, 4), (8, 0.5, 4), (7, 0, 7), (5, 0.9, 1), (15, 0.9, 2)]
+)
+def test_strides_round_halves_up(block, overlap, wanted):
+    assert stride(block, overlap) == wanted
 
 
 def test_pyramid_cells():
@@ -71,21 +72,20 @@ def test_flat_regions_set_no_bits(scale):
 @pytest.mark.parametrize("reduce", [0, 5])
 def test_features_do_not_depend_on_threads_or_batches(reduce):
     images = sample_images("test")[0]
-    one = HybridNet(threads=1, reduce=reduce).fit(images)
-    whole = clone(one).set_params(threads=3).fit_transform(images)
-    parts = [one.transform(part) for part in np.split(images, [1, 8, 77])]
-    np.testing.assert_array_equal(np.concatenate(parts), whole)
+    model = HybridNet(threads=1, reduce=reduce).fit(images)
+    threaded = clone(model).set_params(threads=3).fit_transform(images)
+    parts = [model.transform(part) for part in np.split(images, [1, 8, 77])]
+    np.testing.assert_array_equal(np.concatenate(parts), threaded)
 
 
 def test_normalising_takes_roots_and_gives_each_view_unit_length():
     images = stripes()[0]
     counts = HybridNet(**SMALL, pyramid="2,1", normalize=False).fit_transform(images)
-    rows = HybridNet(**SMALL, pyramid="2,1").fit_transform(images)
+    features = HybridNet(**SMALL, pyramid="2,1").fit_transform(images)
+    assert features.dtype == np.float32
     views = counts.reshape(len(images), 2, -1)
-    assert rows.dtype == np.float32
-    np.testing.assert_allclose(
-        rows.reshape(views.shape) ** 2, views / views.sum(2)[..., None], 1e-5
-    )
+    fractions = views / views.sum(axis=2, keepdims=True)
+    np.testing.assert_allclose(features.reshape(views.shape) ** 2, fractions, rtol=1e-5)
 
 
 def test_large_blocks_do_not_overflow():
@@ -94,7 +94,8 @@ def test_large_blocks_do_not_overflow():
 
 
 def test_reduction_keeps_what_pca_keeps():
-    images, settings = sample_images("train")[0], dict(num_filters="4,6", block=14, overlap=0)
+    images, _ = sample_images("train")
+    settings = dict(num_filters="4,6", block=14, overlap=0)
     cells = HybridNet(**settings).fit_transform(images).reshape(len(images), 8, -1)
     reduced = HybridNet(**settings, reduce=10).fit_transform(images).reshape(len(images), 8, 10)
     np.testing.assert_allclose(reduced.mean(axis=0), 0, atol=1e-6)
@@ -113,7 +114,7 @@ def test_few_images_give_fewer_components():
         (dict(patch=13), "patch of 13x13 is larger than the 12x12 images"),
         (dict(block="4x13"), "block of 4x13 is larger"),
         (dict(num_filters="9,8", patch=3), "9 filters, but a 3x3 patch allows 8"),
-        (dict(num_filters="4,4,4", patch="3,3"), "one entry a layer"),
+        (dict(num_filters="4,4,4", patch="3,3"), "one entry for each layer"),
         (dict(num_filters="4,17", patch=5), "16 at most"),
         (dict(overlap=1), "--overlap must be"),
         (dict(preset="nope"), "--preset must be one of digits"),

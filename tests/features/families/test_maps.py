@@ -1,11 +1,13 @@
 """The covariance and colour views, and the pooling that they share with the backbones."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
-from hybridnet_cli.features.families.maps import _root_of_covariance, cell_masks
+from hybridnet_cli.features.families.maps import cell_masks, root_of_covariance
 from tests.support import write_npz
 
 RANDOM = np.random.default_rng(0)
@@ -18,13 +20,13 @@ def test_the_root_is_that_of_the_covariance(positions, channels):
     covariance = np.cov(samples[0].T)
     values, axes = np.linalg.eigh(covariance / np.trace(covariance))
     exact = axes * np.sqrt(values.clip(0)) @ axes.T
-    assert np.linalg.norm(_root_of_covariance(samples)[0] - exact) < 0.04
+    assert np.linalg.norm(root_of_covariance(samples)[0] - exact) < 0.04
 
 
 @pytest.mark.parametrize("cells", ["whole", "quarters", "grid", "rings"])
 def test_cells_cover_any_map_and_none_is_empty(cells):
-    for size in np.ndindex(6, 6):
-        masks = cell_masks(cells, (size[0] + 1, size[1] + 1))
+    for size in product(range(1, 7), repeat=2):
+        masks = cell_masks(cells, size)
         assert masks.any(axis=0).all()
         assert masks.any(axis=(1, 2)).all()
 
@@ -33,7 +35,10 @@ def test_cells_cover_any_map_and_none_is_empty(cells):
 def test_a_view_over_four_turns_ignores_them(turns, ignored):
     net = api.HybridNet(branch=f"net=covariance:cells=rings:turns={turns}").fit(IMAGES)
     cosines = (net.transform(IMAGES) * net.transform(np.rot90(IMAGES, 1, (1, 2)))).sum(axis=1)
-    assert (cosines > 0.999).all() if ignored else (cosines < 0.95).all()
+    if ignored:
+        assert cosines.min() > 0.999
+    else:
+        assert cosines.max() < 0.95
 
 
 def test_the_search_finds_classes_that_differ_in_colour_alone():
@@ -50,5 +55,6 @@ def test_the_search_finds_classes_that_differ_in_colour_alone():
 @pytest.mark.parametrize("shape", [(1, 1), (2, 40, 3), (9, 9, 5)])
 def test_flat_tiny_and_many_banded_images(net, shape):
     images = np.random.default_rng(0).random((4, *shape), "f4")
-    images[0], images[1] = 0, 0.5
+    images[0] = 0
+    images[1] = 0.5
     assert np.isfinite(api.HybridNet(net=net).fit_transform(images)).all()

@@ -17,28 +17,33 @@ from hybridnet_cli.pipeline.job import Job
 from tests.support import dataset, hybridnet, write_npz
 
 
-def spotted(folder, count, sizes, seed=0, radius=5, place=None):
-    """Every second image has a dark spot, and then its name ends in the spot's x and y."""
+def spotted(folder, count, sizes, seed=0, radius=5, centre=None):
+    """Write images of which every second has a dark spot, and a name that ends in its x and y."""
     random = np.random.default_rng(seed)
     for number in range(count):
         size = sizes[number // 2 % len(sizes)]
-        image, name = 0.6 + gaussian_filter(random.normal(0, 0.1, size), 1), f"good/{number}"
+        image = 0.6 + gaussian_filter(random.normal(0, 0.1, size), 1)
+        name = f"good/{number}"
         if number % 2:
-            y, x = place or (random.integers(radius + 2, side - radius - 2) for side in size)
+            y, x = centre or (random.integers(radius + 2, side - radius - 2) for side in size)
             down, across = np.indices(size)
             image[np.hypot(down - y, across - x) < radius] = 0.1
             name = f"spot/{number}_{x}_{y}"
-        (path := Path(folder, f"{name}.png")).parent.mkdir(parents=True, exist_ok=True)
+
+        path = Path(folder, f"{name}.png")
+        path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.uint8(255 * image)).save(path)
     return folder
 
 
 def distances_from_the_spots(model, folder):
-    words = "plot", "heatmap", model, f"{folder}/spot", "--class=spot", "--out=heat.png", "--force"
-    said = hybridnet(*words).stderr
-    found = np.array(re.findall(r"_(\d+)_(\d+)\.png: .* x (\d+), y (\d+)", said), int)
-    assert len(found) == 6
-    return np.hypot(*(found[:, :2] - found[:, 2:]).T)
+    """Return how far the hottest point of each heat map lies from the image's spot."""
+    flags = ["--class=spot", "--out=heat.png", "--force"]
+    log = hybridnet("plot", "heatmap", model, f"{folder}/spot", *flags).stderr
+    coordinates = np.array(re.findall(r"_(\d+)_(\d+)\.png: .* x (\d+), y (\d+)", log), int)
+    assert len(coordinates) == 6
+    spot_x, spot_y, hottest_x, hottest_y = coordinates.T
+    return np.hypot(spot_x - hottest_x, spot_y - hottest_y)
 
 
 SHAPES = [(60, 200), (150, 70), (90, 90)]
@@ -47,16 +52,18 @@ SHAPES = [(60, 200), (150, 70), (90, 90)]
 def test_a_few_whole_images_are_shared_among_the_threads(monkeypatch):
     images = spotted("train", 6, SHAPES)
     model = api.run(images, branch="net=windows:detectors=8", holdout=0, groups="none")["model"]
-    read, meeting, met = Originals.read, Barrier(2), []
+    real_read = Originals.read
+    barrier = Barrier(2)
+    arrivals = []
 
     def read_beside_another_thread(*arguments):
-        met.append(meeting.wait(60))
-        return read(*arguments)
+        arrivals.append(barrier.wait(60))
+        return real_read(*arguments)
 
     monkeypatch.setattr(Originals, "read", read_beside_another_thread)
     api.extract(images, model, "again.h5", threads=2)
     api.classify(images, model, threads=2)
-    assert len(met) == 12
+    assert len(arrivals) == 12
 
 
 @pytest.mark.parametrize(
@@ -69,7 +76,8 @@ def test_a_few_whole_images_are_shared_among_the_threads(monkeypatch):
     ],
 )
 def test_windows_find_and_show_a_spot_in_any_shape(branch, flags, tiny_models):
-    train, test = spotted("train", 24, SHAPES), spotted("test", 12, [(130, 101), (47, 230)], 1)
+    train = spotted("train", 24, SHAPES)
+    test = spotted("test", 12, [(130, 101), (47, 230)], seed=1)
     scores = api.run(train, test, branch=branch.format(**tiny_models), groups="none", **flags)
     assert scores["auc"] == 1
     assert scores["about"]["prepared"].startswith("whole, window by window")
@@ -79,8 +87,9 @@ def test_windows_find_and_show_a_spot_in_any_shape(branch, flags, tiny_models):
 
 @pytest.mark.parametrize("fit", ["stretch", "pad", "crop"])
 def test_cells_show_a_spot_over_the_original(fit):
-    """A cell's weights know one place, so the spot stays there."""
-    train, test = (spotted(f"set{n}", n, [(48, 96)], n, place=(10, 62)) for n in (24, 12))
+    """A cell's weights belong to one position, so the spot is always at the same one."""
+    train = spotted("train", 24, [(48, 96)], seed=24, centre=(10, 62))
+    test = spotted("test", 12, [(48, 96)], seed=12, centre=(10, 62))
     scores = api.run(train, test, groups="none", net="patches", atoms=8, size=32, block=4, fit=fit)
     assert distances_from_the_spots(scores["model"], test).max() < 10  # Its edge is 5 away.
 
@@ -88,7 +97,8 @@ def test_cells_show_a_spot_over_the_original(fit):
 @pytest.mark.parametrize("view", ["average=mirror", "average=turns", "zoom=2"])
 @pytest.mark.slow
 def test_an_averaged_or_zoomed_view_shows_the_spot_where_it_is(view):
-    train, test = (spotted(f"set{n}", n, [(64, 64)], n, place=(22, 42)) for n in (24, 12))
+    train = spotted("train", 24, [(64, 64)], seed=24, centre=(22, 42))
+    test = spotted("test", 12, [(64, 64)], seed=12, centre=(22, 42))
     scores = api.run(train, test, groups="none", branch=f"net=patches:atoms=8:block=4:{view}")
     assert distances_from_the_spots(scores["model"], test).max() < 10
 
@@ -108,14 +118,16 @@ def test_what_has_no_heat_map_says_why():
 def test_blocks_shards_and_torch_change_nothing(monkeypatch):
     images = spotted("images", 6, [(300, 150), (9, 270), (1, 1)], radius=-2)
     filters = api.learn_filters(images, "filters.h5", branch="net=windows:detectors=16")
-    whole = dataset(api.extract(images, filters, "whole.h5"), "features").astype(int)
+    counts = dataset(api.extract(images, filters, "whole.h5"), "features").astype(int)
     shards = [api.extract(images, filters, f"{n}.h5", shard=(n, 2)) for n in range(2)]
-    np.testing.assert_array_equal(dataset(api.merge(shards, "both.h5"), "features"), whole)
+    np.testing.assert_array_equal(dataset(api.merge(shards, "both.h5"), "features"), counts)
+
     on_torch = dataset(api.extract(images, filters, "torch.h5", device="cpu:0"), "features")
-    assert abs(on_torch - whole).max() <= 1
+    assert abs(on_torch - counts).max() <= 1
+
     monkeypatch.setattr(Windows, "block", 128)
     in_blocks = dataset(api.extract(images, filters, "blocks.h5"), "features")
-    assert abs(in_blocks - whole).mean() < 0.03 * whole[:, :16].mean()
+    assert abs(in_blocks - counts).mean() < 0.03 * counts[:, :16].mean()
 
 
 @pytest.mark.parametrize("shrink", [1, 3])

@@ -1,1 +1,1 @@
-"""Pretrained backbones, for --pretrained."""
+"""The pretrained networks that --pretrained adds."""

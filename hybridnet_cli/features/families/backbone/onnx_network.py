@@ -13,65 +13,98 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.features.families.backbone.architectures import Architecture
+from hybridnet_cli.features.families.backbone.architectures import Architecture, mismatch_error
 from hybridnet_cli.runtime.arrays import Array
 
-OPSET, IR_VERSION = 20, 9
+OPSET = 20
+IR_VERSION = 9
+LOG_ONLY_FATAL_ERRORS = 4
+
+# The activations for which ONNX has an operator that takes no attributes.
+ACTIVATION_OPERATORS = {
+    "relu": "Relu",
+    "leaky_relu": "LeakyRelu",
+    "mish": "Mish",
+    "tanh": "Tanh",
+    "sigmoid": "Sigmoid",
+}
+# The activations that are x · sigmoid(slope · x).
+SIGMOID_SLOPES = {"silu": 1, "quick_gelu": 1.702}
 
 
 class OnnxNetwork:
-    """Each layer has a session, which threads share and each run on its own."""
+    """A network with an onnxruntime session for each layer.
+
+    Threads share the sessions, and a run uses only the thread that calls it.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
-        self.architecture, self._sessions, self._building = architecture, dict[int, Any](), Lock()
+        self.architecture = architecture
+        self._sessions: dict[int, Any] = {}
+        self._sessions_lock = Lock()
 
     def layers(self, images: Array) -> Iterator[tuple[Array, Array | None]]:
-        return self.architecture.layers(images, self._run)
+        """Yield each layer's maps and any class token, as `Architecture.layers` does."""
+        return self.architecture.layers(images, self._run_layer)
 
-    def _run(self, number: int, state: Array) -> list[Array]:
+    def _run_layer(self, index: int, state: Array) -> list[Array]:
         try:
-            with self._building:
-                if number not in self._sessions:
-                    self._sessions[number] = self._session(number, state.ndim)
-            return self._sessions[number].run(None, {"state": np.ascontiguousarray(state, "f4")})
+            with self._sessions_lock:
+                if index not in self._sessions:
+                    self._sessions[index] = self._build_session(index, state.ndim)
+            return self._sessions[index].run(None, {"state": np.ascontiguousarray(state, "f4")})
         except HybridNetError:
             raise
-        except Exception as error:  # onnxruntime's kinds have no common base.
-            raise self.architecture.misfit(error) from None
+        except Exception as error:  # onnxruntime's exception classes have no common base.
+            raise mismatch_error(self.architecture.name, error) from None
 
-    def _session(self, number: int, axes: int) -> Any:
-        graph, options = _Graph(self.architecture), onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
+    def _build_session(self, index: int, input_axes: int) -> Any:
+        graph = _Graph(self.architecture)
+        outputs = self.architecture.layer(graph, index, "state")
+        model = graph.serialize(input_axes, outputs)
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = LOG_ONLY_FATAL_ERRORS
         options.enable_cpu_mem_arena = False  # Each layer would keep its largest image's memory.
-        model = graph.model(axes, *self.architecture.layer(graph, number, "state"))
         return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 class _Graph:
-    """`Operations` that add nodes to a graph. A value is the name of a node's output."""
+    """The `Operations` that add nodes to an ONNX graph, in which a value is known by its name."""
 
     def __init__(self, architecture: Architecture) -> None:
-        self._architecture, self._names = architecture, map("value{}".format, count())
-        self._nodes, self._constants = list[Any](), list[Any]()
+        self._architecture = architecture
+        self._value_numbers = count()
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
 
-    def model(self, axes: int, *outputs: str) -> bytes:
-        """Its input is `state`, with so many axes of any length."""
-        state = helper.make_tensor_value_info("state", TensorProto.FLOAT, [None] * axes)
-        ends = [helper.make_empty_tensor_value_info(self._node("Identity", n)) for n in outputs]
-        graph = helper.make_graph(self._nodes, "layer", [state], ends, self._constants)
-        versions = {"opset_imports": [helper.make_opsetid("", OPSET)], "ir_version": IR_VERSION}
-        return helper.make_model(graph, **versions).SerializeToString()
+    def serialize(self, input_axes: int, outputs: tuple[str, ...]) -> bytes:
+        """Return the graph as a model whose input, `state`, has so many axes of any length."""
+        state = helper.make_tensor_value_info("state", TensorProto.FLOAT, [None] * input_axes)
+        # A ResNet's two outputs are the same value, but each needs a name of its own.
+        copies = [self._node("Identity", output) for output in outputs]
+        output_infos = [helper.make_empty_tensor_value_info(name) for name in copies]
+
+        graph = helper.make_graph(self._nodes, "layer", [state], output_infos, self._constants)
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+        return model.SerializeToString()
+
+    def _new_name(self) -> str:
+        return f"value{next(self._value_numbers)}"
 
     def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        self._nodes.append(helper.make_node(operator, inputs, [next(self._names)], **attributes))
-        return self._nodes[-1].output[0]
+        """Add a node, and return the name of its output."""
+        output = self._new_name()
+        self._nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
 
     def _constant(self, values: Any) -> str:
-        self._constants.append(numpy_helper.from_array(np.asarray(values), next(self._names)))
-        return self._constants[-1].name
-
-    def _bias(self, name: str) -> list[str]:
-        return [self.weight(f"{name}.bias")] if self._architecture.has_bias(name) else []
+        """Add a constant, and return its name."""
+        name = self._new_name()
+        self._constants.append(numpy_helper.from_array(np.asarray(values), name))
+        return name
 
     def weight(self, name: str) -> str:
         return self._constant(self._architecture.weight(name))
@@ -82,66 +115,87 @@ class _Graph:
     def multiply(self, first: str, second: str) -> str:
         return self._node("Mul", first, second)
 
-    def halves(self, tokens: str) -> tuple[str, str]:
-        halves = next(self._names), next(self._names)
+    def split_in_half(self, tokens: str) -> tuple[str, str]:
+        halves = (self._new_name(), self._new_name())
         self._nodes.append(helper.make_node("Split", [tokens], halves, axis=2, num_outputs=2))
         return halves
 
     def activate(self, values: str, function: str) -> str:
-        if function.startswith("gelu"):
-            return self._node("Gelu", values, approximate="none" if function == "gelu" else "tanh")
-        if function not in ("silu", "quick_gelu"):
-            return self._node(function.title().replace("_", ""), values)
-        slope = self._constant(np.float32(1 if function == "silu" else 1.702))
-        return self.multiply(values, self._node("Sigmoid", self.multiply(values, slope)))
+        if function == "gelu":
+            return self._node("Gelu", values, approximate="none")
+        if function == "gelu_tanh":
+            return self._node("Gelu", values, approximate="tanh")
+        if function in SIGMOID_SLOPES:
+            slope = self._constant(np.float32(SIGMOID_SLOPES[function]))
+            gate = self._node("Sigmoid", self.multiply(values, slope))
+            return self.multiply(values, gate)
+        return self._node(ACTIVATION_OPERATORS[function], values)
 
     def convolve(self, maps: str, name: str, stride: int, padding: int) -> str:
-        weights = self.weight(f"{name}.weight"), *self._bias(name)
-        return self._node("Conv", maps, *weights, strides=[stride] * 2, pads=[padding] * 4)
+        inputs = [maps, self.weight(f"{name}.weight")]
+        if self._architecture.has_bias(name):
+            inputs.append(self.weight(f"{name}.bias"))
+        return self._node("Conv", *inputs, strides=[stride] * 2, pads=[padding] * 4)
 
     def batch_norm(self, maps: str, name: str) -> str:
-        parts = "weight", "bias", "running_mean", "running_var"
-        return self._node("BatchNormalization", maps, *(self.weight(f"{name}.{p}") for p in parts))
+        weight = self.weight(f"{name}.weight")
+        bias = self.weight(f"{name}.bias")
+        mean = self.weight(f"{name}.running_mean")
+        variance = self.weight(f"{name}.running_var")
+        return self._node("BatchNormalization", maps, weight, bias, mean, variance)
 
     def max_pool(self, maps: str) -> str:
         return self._node("MaxPool", maps, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
 
     def linear(self, tokens: str, name: str) -> str:
         matrix = self._node("Transpose", self.weight(f"{name}.weight"))
-        product, bias = self._node("MatMul", tokens, matrix), self._bias(name)
-        return self.add(product, *bias) if bias else product
+        product = self._node("MatMul", tokens, matrix)
+        if not self._architecture.has_bias(name):
+            return product
+        return self.add(product, self.weight(f"{name}.bias"))
 
     def layer_norm(self, tokens: str, name: str, epsilon: float) -> str:
-        weights = self.weight(f"{name}.weight"), self.weight(f"{name}.bias")
-        return self._node("LayerNormalization", tokens, *weights, epsilon=float(epsilon))
+        weight = self.weight(f"{name}.weight")
+        bias = self.weight(f"{name}.bias")
+        return self._node("LayerNormalization", tokens, weight, bias, epsilon=float(epsilon))
 
     def attend(self, queries: str, keys: str, values: str, heads: int, width: int) -> str:
-        def by_head(tokens: str, order: list[int]) -> str:
-            apart = self._node("Reshape", tokens, self._constant([0, 0, heads, width]))
-            return self._node("Transpose", apart, perm=order)
+        def by_head(tokens: str, axes: list[int]) -> str:
+            """Reshape to N × tokens × heads × width, and put the axes in this order."""
+            split = self._node("Reshape", tokens, self._constant([0, 0, heads, width]))
+            return self._node("Transpose", split, perm=axes)
 
         products = self._node("MatMul", by_head(queries, [0, 2, 1, 3]), by_head(keys, [0, 2, 3, 1]))
         scaled = self.multiply(products, self._constant(np.float32(width**-0.5)))
-        mixed = self._node("MatMul", self._node("Softmax", scaled), by_head(values, [0, 2, 1, 3]))
+        attention = self._node("Softmax", scaled)
+        mixed = self._node("MatMul", attention, by_head(values, [0, 2, 1, 3]))
         by_token = self._node("Transpose", mixed, perm=[0, 2, 1, 3])
         return self._node("Reshape", by_token, self._constant([0, 0, -1]))
 
     def resize_like(self, maps: str, other: str, antialias: bool) -> str:
-        """Square maps are multiplied by two matrices: Resize would take longer than a layer."""
-        smooth = {"antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1} if antialias else {}
+        """Resize square maps by multiplying them with a resized identity matrix on each axis.
+
+        Applying Resize to the maps themselves would take longer than a whole layer.
+        """
+        attributes: dict[str, Any] = {"mode": "cubic"}
+        if antialias:
+            attributes |= {"antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1}
+
         square = self._node("ConstantOfShape", self._node("Shape", maps, start=2))
         identity = self._node("EyeLike", square)
-        for axis in 2, 3:
-            new = self._node("Shape", other, start=axis, end=axis + 1)
-            shape = self._node("Concat", self._node("Shape", identity, end=1), new, axis=0)
-            matrix = self._node("Resize", identity, "", "", shape, mode="cubic", **smooth)
-            maps = self._node("MatMul", self._node("Transpose", maps, perm=[0, 1, 3, 2]), matrix)
+        for axis in (2, 3):
+            new_side = self._node("Shape", other, start=axis, end=axis + 1)
+            old_side = self._node("Shape", identity, end=1)
+            shape = self._node("Concat", old_side, new_side, axis=0)
+            matrix = self._node("Resize", identity, "", "", shape, **attributes)
+            transposed = self._node("Transpose", maps, perm=[0, 1, 3, 2])
+            maps = self._node("MatMul", transposed, matrix)
         return maps
 
-    def tokens(self, leading: str, maps: str) -> str:
-        flat = self._node("Reshape", maps, self._constant([0, 0, -1]))
-        shape = self._node(
-            "Concat", self._node("Shape", maps, end=1), self._constant([1, 1]), axis=0
-        )
-        parts = self._node("Expand", leading, shape), self._node("Transpose", flat, perm=[0, 2, 1])
-        return self._node("Concat", *parts, axis=1)
+    def to_tokens(self, leading: str, maps: str) -> str:
+        flat_maps = self._node("Reshape", maps, self._constant([0, 0, -1]))
+        image_count = self._node("Shape", maps, end=1)
+        shape = self._node("Concat", image_count, self._constant([1, 1]), axis=0)
+        leading_tokens = self._node("Expand", leading, shape)
+        patch_tokens = self._node("Transpose", flat_maps, perm=[0, 2, 1])
+        return self._node("Concat", leading_tokens, patch_tokens, axis=1)

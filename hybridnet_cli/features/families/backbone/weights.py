@@ -1,4 +1,4 @@
-"""What families that use a pretrained network share: keeping its weights, and feeding it."""
+"""The weights and the input of a pretrained network, for the families that use one."""
 
 import json
 from collections.abc import Mapping
@@ -11,73 +11,91 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from hybridnet_cli.errors import HybridNetError, SettingsError, require_extra
-from hybridnet_cli.features.families.backbone.architectures import Architecture, ResNet, Transformer
-from hybridnet_cli.features.families.backbone.hub import Checkpoint, checkpoint
+from hybridnet_cli.errors import SettingsError, require_extra
+from hybridnet_cli.features.families.backbone.architectures import Architecture, build_architecture
+from hybridnet_cli.features.families.backbone.hub import Checkpoint, open_checkpoint
 from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.runtime.arrays import PRETRAINED, Array, like, namespace
 
-LOCAL = "local"  # what a file calls a network that came from a folder
-OUTLIERS = 0.001  # Of pixels that do not run from 0 to 1, this share at each end is clipped.
+LOCAL_NAME = "local"  # This is what a file calls a network that came from a folder.
 
+# Of pixels that do not run from 0 to 1, this fraction at each end is clipped, so that a few
+# outliers do not squeeze the range of all the others.
+CLIPPED_FRACTION = 0.001
+
+# The networks that are in use, by their checksum and config.
 _networks: WeakValueDictionary[tuple[str, bytes], Any] = WeakValueDictionary()
-_building = Lock()
+_networks_lock = Lock()
 
 
-def quoted(name: str) -> str:
-    """A model's name as a branch holds it."""
-    return quote(name, "/~ ")
+def quote_model_name(name: str) -> str:
+    """Return a model's name as a branch holds it, with colons and the like escaped."""
+    return quote(name, safe="/~ ")
 
 
-def named_checkpoint(net: str, given: Mapping[str, Any]) -> Checkpoint:
-    if "model" not in given:
+def checkpoint_for(net: str, options: Mapping[str, Any]) -> Checkpoint:
+    """Return the model that a branch's settings name."""
+    if "model" not in options:
         raise SettingsError(f"a branch with net={net} needs a model, as in model=resnet18")
-    return checkpoint(unquote(given["model"]))
-
-
-def stored_arrays(view: str, name: str, pixels: Array) -> dict[str, Array]:
-    """A model's arrays, and the values of these pixels that it is to see as black and as white."""
-    arrays = {view + PRETRAINED + key: array for key, array in checkpoint(name).arrays().items()}
-    return arrays | {f"{view}/range": _pixel_range(pixels)}
+    return open_checkpoint(unquote(options["model"]))
 
 
 class PretrainedFamily(Family):
-    """A family whose arrays include what `stored_arrays` gave."""
+    """A family that keeps a pretrained network among its arrays."""
 
     view_name: ClassVar[str]
     pretrained = True
 
     @classmethod
+    def pretrained_arrays(cls, settings: Any, pixels: Array) -> dict[str, Array]:
+        """Return the model's arrays, and the values of these pixels to show as black and white."""
+        checkpoint = open_checkpoint(unquote(settings.model))
+        prefix = cls.view_name + PRETRAINED
+        arrays = {prefix + name: array for name, array in checkpoint.arrays().items()}
+        arrays[f"{cls.view_name}/range"] = _pixel_range(pixels)
+        return arrays
+
+    @classmethod
     def stored_settings(cls, settings: Any) -> dict[str, Any]:
-        """A file never holds the path of a model's folder."""
-        local = Checkpoint(unquote(settings.model)).folder
-        return asdict(settings) | ({"model": LOCAL} if local else {})
+        """Return the settings without the path of a model's folder, which no file may hold."""
+        stored = asdict(settings)
+        if Checkpoint(unquote(settings.model)).folder:
+            stored["model"] = LOCAL_NAME
+        return stored
 
     def architecture(self) -> Architecture:
-        start = self.view_name + PRETRAINED
-        arrays = {k.removeprefix(start): v for k, v in self.arrays.items() if k.startswith(start)}
+        """Build the network from this family's arrays."""
+        prefix = self.view_name + PRETRAINED
+        arrays = {
+            name.removeprefix(prefix): array
+            for name, array in self.arrays.items()
+            if name.startswith(prefix)
+        }
         config = json.loads(arrays["config"].tobytes())
-        kind = ResNet if config["model_type"] == "resnet" else Transformer
-        name = unquote(self.branch.settings.model)
-        name = "the pretrained network" if name == LOCAL else name
-        try:
-            return kind(name, config, arrays)
-        except (ValueError, TypeError, IndexError) as error:
-            raise HybridNetError(f"{name}: its weights do not fit its config ({error})") from None
+
+        model_name = unquote(self.branch.settings.model)
+        if model_name == LOCAL_NAME:
+            model_name = "the pretrained network"
+        return build_architecture(model_name, config, arrays)
 
     @cached_property
     def network(self) -> Any:
-        """On the CPU. Branches and threads share it for as long as any of them is in use."""
+        """The network on the CPU, which branches and threads share for as long as any uses it."""
         require_extra("pretrained", "a pretrained network")
         from hybridnet_cli.features.families.backbone.onnx_network import OnnxNetwork
 
         config = self.arrays[f"{self.view_name}{PRETRAINED}config"].tobytes()
-        key = self.branch.settings.checksum, config
-        with _building:
-            return _networks.get(key) or _networks.setdefault(key, OnnxNetwork(self.architecture()))
+        key = (self.branch.settings.checksum, config)
+        with _networks_lock:
+            network = _networks.get(key)
+            if network is None:
+                network = OnnxNetwork(self.architecture())
+                _networks[key] = network
+            return network
 
     @property
     def constants(self) -> Mapping[str, Any]:
+        """The counterpart of `torch_constants` for NumPy arrays."""
         return self.arrays | {"network": self.network}
 
     def torch_constants(self) -> dict[str, Any]:
@@ -87,23 +105,38 @@ class PretrainedFamily(Family):
         return learned | {"network": TorchNetwork(self.architecture())}
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave the network out of a pickle, as it can be built again from the arrays."""
         return {name: value for name, value in vars(self).items() if name != "network"}
 
 
-def _pixel_range(images: Array) -> Array:
-    if images.min() >= 0 and 0.25 < images.max() <= 1.001:
+def _pixel_range(pixels: Array) -> Array:
+    """Return the values that the network is to see as black and as white."""
+    if pixels.min() >= 0 and 0.25 < pixels.max() <= 1.001:
         return np.array([0, 1], np.float32)
-    low, high = np.quantile(images, [OUTLIERS, 1 - OUTLIERS])
-    return np.array([low, high if high > low else low + 1], np.float32)
+    black, white = np.quantile(pixels, [CLIPPED_FRACTION, 1 - CLIPPED_FRACTION])
+    return np.array([black, white if white > black else black + 1], np.float32)
 
 
-def as_rgb(images: Any, limits: Any) -> Any:
-    """Images N×C×H×W as three channels from 0 to 1. More bands are averaged in three groups."""
+def as_rgb(images: Any, pixel_range: Any) -> Any:
+    """Return images N×C×H×W as three channels that run from 0 to 1 over this range."""
     channels = images.shape[1]
     if channels not in (1, 3):
-        groups = np.arange(max(3, channels)) * 3 // max(3, channels) == np.arange(3)[:, None]
-        mixing = groups if channels > 3 else np.array([[1, 0], [0, 1], [1, 1]])
-        shares = like(images, mixing / mixing.sum(axis=1, keepdims=True))
-        images = (shares @ images.swapaxes(1, 2)).swapaxes(1, 2)
-    scaled = ((images - limits[0]) / (limits[1] - limits[0])).clip(0, 1)
-    return namespace(images).concatenate([scaled] * 3, axis=1) if channels == 1 else scaled
+        mixing = like(images, _mixing_matrix(channels))
+        images = (mixing @ images.swapaxes(1, 2)).swapaxes(1, 2)
+
+    black = pixel_range[0]
+    white = pixel_range[1]
+    scaled = ((images - black) / (white - black)).clip(0, 1)
+    if channels == 1:
+        return namespace(images).concatenate([scaled] * 3, axis=1)
+    return scaled
+
+
+def _mixing_matrix(channels: int) -> Array:
+    """Return the matrix 3×C that averages channels in three groups, or adds the mean of two."""
+    if channels == 2:
+        members = np.array([[1, 0], [0, 1], [1, 1]])
+    else:
+        group_of_channel = np.arange(channels) * 3 // channels
+        members = group_of_channel == np.arange(3)[:, None]
+    return members / members.sum(axis=1, keepdims=True)

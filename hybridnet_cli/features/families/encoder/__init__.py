@@ -1,1 +1,1 @@
-"""The Discriminative Encoder and its baselines: the autoencoder, PCA and the pixels."""
+"""The Discriminative Encoder and its baselines, which are the autoencoder, PCA and the pixels."""

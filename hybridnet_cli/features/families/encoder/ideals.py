@@ -1,4 +1,4 @@
-"""Each class's ideal input."""
+"""The ideal input of each class, to which the Discriminative Encoder maps that class's images."""
 
 import numpy as np
 
@@ -8,15 +8,17 @@ RULES = ("mean", "medoid")
 
 
 def ideal_inputs(rows: Array, labels: Array, rule: str, named: dict[int, Array]) -> Array:
-    """The ideals, classes × pixels. A class that is not `named` takes its mean or its medoid.
+    """Return the ideal inputs, classes × pixels, for images that are flattened to rows.
 
-    The medoid is the image with the least squared distance to the others: the one nearest the mean.
+    A class for which the user has `named` no image takes its mean or its medoid, by the `rule`. The
+    medoid is the image with the least squared distance to the others: the one nearest the mean.
     """
     ideals = np.empty((labels.max() + 1, rows.shape[1]), np.float32)
     for label in range(len(ideals)):
         members = rows[labels == label]
         ideal = members.mean(axis=0)
         if rule == "medoid":
-            ideal = members[np.square(members - ideal).sum(axis=1).argmin()]
+            distances = np.square(members - ideal).sum(axis=1)
+            ideal = members[distances.argmin()]
         ideals[label] = named.get(label, ideal)
     return ideals

@@ -1,8 +1,7 @@
-"""Training a multilayer perceptron, in torch, to map images to target images."""
+"""The training of a multilayer perceptron, in torch, to map images to target images."""
 
 from dataclasses import replace
 from itertools import pairwise
-from math import prod
 
 import numpy as np
 import torch
@@ -17,76 +16,103 @@ from hybridnet_cli.runtime.training.pieces import dropout
 from hybridnet_cli.settings.encoder import EncoderSettings
 
 SCHEDULE = Schedule(rate=2e-3, decay=0.1, epochs=30, steps=3000)
-STACKING = replace(SCHEDULE, epochs=10, steps=1000)
-MIRRORED = replace(SCHEDULE, epochs=90, steps=9000)  # An autoencoder takes longer to converge.
+STACKING_SCHEDULE = replace(SCHEDULE, epochs=10, steps=1000)  # for each layer alone, with --stack
+AUTOENCODER_SCHEDULE = replace(SCHEDULE, epochs=90, steps=9000)  # It takes longer to converge.
+SCALE_IMAGES = 1000  # Up to this many images settle the scale of the pixels.
 
 
 @using_torch()
 def train_perceptron(
     task: str,
-    rows: Array,
-    chosen: Array,
+    images: Array,
+    image_indices: Array,
     targets: Array,
-    wanted: Array,
+    target_indices: Array,
     settings: EncoderSettings,
     context: Context,
 ) -> tuple[list[Layer], list[Layer], list[float]]:
-    """Map rows[chosen[i]] to targets[wanted[i]]. Gives the encoder, the decoder and the losses.
+    """Learn to map images[image_indices[i]] to targets[target_indices[i]], both of them flat.
 
-    Training sees images centred and scaled; the first and last layers absorb that afterwards.
+    Returns the encoder, the decoder and each epoch's loss. Training sees the images centred and
+    scaled; the first and last layers absorb that afterwards.
     """
-    device, pixels = open_device(context.device), rows.shape[1]
-    mean = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
-    scale = float(rows[:: len(rows) // 1000 + 1].var(axis=0).mean()) ** 0.5 or 1
+    device = open_device(context.device)
+    pixel_count = images.shape[1]
+    mean = images.mean(axis=0, dtype=np.float64).astype(np.float32)
+    step = len(images) // SCALE_IMAGES + 1
+    variance = float(images[::step].var(axis=0).mean())
+    scale = variance**0.5 or 1
 
-    def standard(images: Array) -> Tensor:
-        return torch.from_numpy((images - mean) / scale).to(device)
+    def standardise(pixels: Array) -> Tensor:
+        return torch.from_numpy((pixels - mean) / scale).to(device)
 
     def train(name: str, frozen: nn.Module, module: nn.Module, schedule: Schedule) -> list[float]:
+        """Train `module` on what the `frozen` layers make of the images."""
+
         def loss_of(batch: Array) -> Tensor:
             with torch.no_grad():
-                inputs = standard(rows[chosen[batch]])
-                inputs = frozen(dropout(inputs, settings.noise) if settings.noise else inputs)
-            return nn.functional.mse_loss(module(inputs), standard(targets[wanted[batch]]))
+                inputs = standardise(images[image_indices[batch]])
+                if settings.noise:
+                    inputs = dropout(inputs, settings.noise)
+                inputs = frozen(inputs)
+            outputs = module(inputs)
+            return nn.functional.mse_loss(outputs, standardise(targets[target_indices[batch]]))
 
-        return train_network(
-            name, module.to(device), loss_of, len(chosen), schedule, settings, context
-        )
+        module = module.to(device)
+        return train_network(name, module, loss_of, len(image_indices), schedule, settings, context)
 
-    inward, outward = _sizes(settings, pixels)
-    require_trainable(sum(map(prod, pairwise(inward + outward[1:]))), "--layers or --size")
+    encoder_sizes, decoder_sizes = _layer_sizes(settings, pixel_count)
+    all_sizes = encoder_sizes + decoder_sizes[1:]
+    weight_count = sum(inputs * outputs for inputs, outputs in pairwise(all_sizes))
+    require_trainable(weight_count, "--layers or --size")
+
     with seeded(context.seed):
-        encoder, decoder = _stack(inward), _stack(outward)
-        for number in range(1, len(inward) if settings.stack else 0):
+        encoder = _perceptron(encoder_sizes)
+        decoder = _perceptron(decoder_sizes)
+        if settings.stack:
             # Each layer learns to give the target through a decoder that is then thrown away.
-            at = 2 * (number - 1)
-            layer = nn.Sequential(encoder[at : at + 2], nn.Linear(inward[number], pixels))
-            train(f"{task}, layer {number}", encoder[:at], layer, STACKING)
-    schedule = MIRRORED if settings.net == "autoencoder" else SCHEDULE
+            for number, size in enumerate(encoder_sizes[1:], 1):
+                start = 2 * (number - 1)  # A layer is two modules: a linear one and its GELU.
+                layer = nn.Sequential(encoder[start : start + 2], nn.Linear(size, pixel_count))
+                train(f"{task}, layer {number}", encoder[:start], layer, STACKING_SCHEDULE)
+
+    schedule = AUTOENCODER_SCHEDULE if settings.net == "autoencoder" else SCHEDULE
     losses = train(task, nn.Identity(), nn.Sequential(encoder, decoder), schedule)
 
-    (first, *inner), (*outer, last) = _dense(encoder), _dense(decoder)
-    first = Layer(first.weights / scale, first.bias - mean @ first.weights / scale)
-    last = Layer(last.weights * scale, last.bias * scale + mean)
-    return [first, *inner], [*outer, last], losses
+    encoder_layers = _numpy_layers(encoder)
+    weights, bias = encoder_layers[0]
+    encoder_layers[0] = Layer(weights / scale, bias - mean @ weights / scale)
+
+    decoder_layers = _numpy_layers(decoder)
+    weights, bias = decoder_layers[-1]
+    decoder_layers[-1] = Layer(weights * scale, bias * scale + mean)
+    return encoder_layers, decoder_layers, losses
 
 
-def _sizes(settings: EncoderSettings, pixels: int) -> tuple[list[int], list[int]]:
-    """Layer sizes from the image to the code, and from the code to the output."""
-    layers = list(settings.layers)
-    code = max(index for index, size in enumerate(layers) if size == min(layers))
-    inward = [pixels, *layers[: code + 1]]
-    return inward, inward[::-1] if settings.net == "autoencoder" else [*layers[code:], pixels]
+def _layer_sizes(settings: EncoderSettings, pixel_count: int) -> tuple[list[int], list[int]]:
+    """Return the sizes from the image to the code, and those from the code to the output.
+
+    The code is the last of the narrowest layers.
+    """
+    sizes = list(settings.layers)
+    code_index = max(index for index, size in enumerate(sizes) if size == min(sizes))
+    encoder_sizes = [pixel_count, *sizes[: code_index + 1]]
+    if settings.net == "autoencoder":
+        return encoder_sizes, encoder_sizes[::-1]
+    return encoder_sizes, [*sizes[code_index:], pixel_count]
 
 
-def _stack(sizes: list[int]) -> nn.Sequential:
-    pairs = [(nn.Linear(*pair), nn.GELU("tanh")) for pair in pairwise(sizes)]
-    return nn.Sequential(*[module for pair in pairs for module in pair][:-1])
+def _perceptron(sizes: list[int]) -> nn.Sequential:
+    """Return linear layers between these sizes, with GELU after all but the last."""
+    modules: list[nn.Module] = []
+    for inputs, outputs in pairwise(sizes):
+        modules += [nn.Linear(inputs, outputs), nn.GELU("tanh")]
+    return nn.Sequential(*modules[:-1])
 
 
-def _dense(stack: nn.Sequential) -> list[Layer]:
+def _numpy_layers(perceptron: nn.Sequential) -> list[Layer]:
     return [
-        Layer(layer.weight.numpy(force=True).T.copy(), layer.bias.numpy(force=True))
-        for layer in stack
-        if isinstance(layer, nn.Linear)
+        Layer(module.weight.numpy(force=True).T.copy(), module.bias.numpy(force=True))
+        for module in perceptron
+        if isinstance(module, nn.Linear)
     ]

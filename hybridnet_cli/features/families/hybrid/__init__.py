@@ -1,1 +1,1 @@
-"""PCANet, TFNet and HybridNet. See docs/method.md."""
+"""PCANet, TFNet and HybridNet, which docs/method.md describes."""

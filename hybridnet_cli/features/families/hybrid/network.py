@@ -1,4 +1,4 @@
-"""The family of PCANet, TFNet and HybridNet: learning the layers, and taking images to counts."""
+"""The family of PCANet, TFNet and HybridNet, which learns layers and takes images to counts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +12,12 @@ from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.families.base import Branch, Examples, Tensor
 from hybridnet_cli.features.families.hybrid.filters import LEARNERS, Moments
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
-from hybridnet_cli.features.families.pooling import PooledFamily, cell_count, maps_after
+from hybridnet_cli.features.families.pooling import (
+    PooledFamily,
+    apply_layers,
+    count_cells,
+    patch_and_block,
+)
 from hybridnet_cli.features.views import View, counts_view
 from hybridnet_cli.kernels.convolve import Taps, convolve, convolve_and_hash, make_taps, to_bundles
 from hybridnet_cli.kernels.histogram import CountingPlan, block_histograms, plan_counting
@@ -23,9 +28,15 @@ from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.settings.fields import Size, show_size
 from hybridnet_cli.settings.network import NetworkSettings
 
-VIEWS = {"hybrid": ("pca", "tensor"), "pcanet": ("pca",), "tfnet": ("tensor",)}
-MOST_BITS = 16
-ROUNDING = 1e-6  # A response below this share of the image's brightest pixel counts as zero.
+VIEWS = {"hybrid": ("pca", "tensor"), "pcanet": ("pca",), "tfnet": ("tensor",)}  # by --net
+DEFAULT_DEPTH = 2
+DEFAULT_FILTERS = 8  # in a layer
+MAX_CODE_BITS = 16
+ROUNDING = 1e-6  # A response below this fraction of the image's brightest pixel counts as zero.
+
+# Moments are summed over this many images at once. Later layers take fewer, as each has many maps.
+FIRST_LAYER_BATCH = 256
+LATER_LAYER_BATCH = 16
 
 
 class HybridNetwork(PooledFamily):
@@ -35,137 +46,210 @@ class HybridNetwork(PooledFamily):
 
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        """With `atoms`, the patch view follows as a branch of its network."""
-        chosen = {**given, **cls.patch_and_block(branch.size, given), "atoms": 0}
-        patches = chosen["patch"]
-        depth = len(chosen.get("num_filters", patches if len(patches) > 1 else range(2)))
-        chosen["patch"] = patches = patches * depth if len(patches) == 1 else patches
-        usual = [min(8, max(1, rows * columns - 1)) for rows, columns in patches]
-        if branch.shape[0] > 1 and depth > 1:
-            usual[0] *= 2
-        network = replace(branch, settings=NetworkSettings.pick({"num_filters": usual} | chosen))
-        _check(network)
+        """Complete the settings. With `atoms`, the patch view follows as a branch of its own."""
+        options = dict(given)
+        options |= patch_and_block(branch.size, options)
+        options["atoms"] = 0
+
+        depth = _depth(options)
+        if len(options["patch"]) == 1:
+            options["patch"] = options["patch"] * depth
+        if "num_filters" not in options:
+            options["num_filters"] = _default_filter_counts(options["patch"], branch.shape[0])
+
+        network = replace(branch, settings=NetworkSettings.pick(options))
+        _check_settings(network)
+        if not given.get("atoms"):
+            return [network]
         patch_view = replace(branch, net="patches")
-        added = patch_view.family.configure(patch_view, given) if given.get("atoms") else []
-        return [network, *added]
+        return [network, *patch_view.family.configure(patch_view, given)]
 
     @classmethod
     def views_of(cls, branch: Branch) -> list[View]:
         settings = branch.settings
-        width = prod(settings.num_filters[:-1]) * 2 ** settings.num_filters[-1]
-        cells, largest = cell_count(branch.size, settings), prod(settings.block)
-        return [counts_view(name, cells, width, largest) for name in VIEWS[branch.net]]
+        map_count = prod(settings.num_filters[:-1])
+        bins = 2 ** settings.num_filters[-1]
+        cell_count = count_cells(branch.size, settings)
+        max_count = prod(settings.block)
+        return [
+            counts_view(name, cell_count, map_count * bins, max_count) for name in VIEWS[branch.net]
+        ]
 
     @classmethod
     def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self:
-        settings, banks = branch.settings, {view: list[Layer]() for view in VIEWS[branch.net]}
-        sides = [settings.smooth] * (len(settings.patch) - 1) + [1]
-        for count, patch, side in zip(settings.num_filters, settings.patch, sides, strict=True):
+        """Learn each layer of every view from the maps of all the views together."""
+        settings = branch.settings
+        banks: dict[str, list[Layer]] = {view: [] for view in VIEWS[branch.net]}
+        for index, patch in enumerate(settings.patch):
             moments = next_layer_moments(examples.images, list(banks.values()), patch)
+            is_last = index == len(settings.patch) - 1
             for view, layers in banks.items():
-                weights, bias = LEARNERS[view](moments, count)
-                weights = smoothed(weights, side)
+                weights, bias = LEARNERS[view](moments, settings.num_filters[index])
+                weights = smoothed(weights, 1 if is_last else settings.smooth)
                 layers.append(Layer(weights.astype(np.float32), bias.astype(np.float32)))
         return cls(branch, layer_arrays(banks))
 
     @cached_property
-    def _taps(self) -> list[list[Taps]]:
-        return [[make_taps(*bank) for bank in layers] for layers in self.banks.values()]
-
-    def respond(self, images: Array) -> list[Array]:
-        """Each view's codes, N×maps×H×W."""
-        bundle, zero = to_bundles(images), ROUNDING * np.abs(images).max(axis=(1, 2, 3))
-        return [
-            convolve_and_hash(reduce(convolve, inner, bundle), last, zero)
-            for *inner, last in self._taps
-        ]
+    def _taps_by_view(self) -> list[list[Taps]]:
+        return [_taps_of(layers) for layers in self.banks.values()]
 
     @property
     def _bins(self) -> int:
         return 2 ** self.branch.settings.num_filters[-1]
 
     @cached_property
-    def _counting(self) -> CountingPlan:
+    def _counting_plan(self) -> CountingPlan:
         pixels = self.pooling.pixels.reshape(self.branch.settings.block)
         return plan_counting(self.pooling.corners, pixels, self.pooling.cells, self._bins)
 
+    def respond(self, images: Array) -> list[Array]:
+        """Return each view's codes, N×maps×H×W."""
+        bundle = to_bundles(images)
+        thresholds = ROUNDING * np.abs(images).max(axis=(1, 2, 3))
+        return [_codes(bundle, layers, thresholds) for layers in self._taps_by_view]
+
     def pool(self, responses: list[Array], out: Array, spans: Sequence[slice]) -> None:
         for codes, span in zip(responses, spans, strict=True):
-            shape = self.pooling.cell_count, codes.shape[1], self._bins
-            block_histograms(codes, self._counting, out, span.start, shape)
+            shape = (self.pooling.cell_count, codes.shape[1], self._bins)
+            block_histograms(codes, self._counting_plan, out, span.start, shape)
 
     def torch_constants(self) -> dict[str, Array]:
-        blocks = np.add.outer(self.pooling.corners, self.pooling.pixels)
-        places = 2 ** np.arange(self.branch.settings.num_filters[-1])[::-1, None]
-        return self.arrays | {"blocks": blocks, "cells": self.pooling.cells, "places": places}
+        bits = self.branch.settings.num_filters[-1]
+        return self.arrays | {
+            "blocks": np.add.outer(self.pooling.corners, self.pooling.pixels),
+            "cells": self.pooling.cells,
+            "bit_values": 2 ** np.arange(bits)[::-1, None],
+        }
 
     def torch_views(self, images: Tensor, constants: Mapping[str, Tensor]) -> list[Tensor]:
-        from hybridnet_cli.features.families.torch_ops import correlate
-
-        zero, views = ROUNDING * images.abs().amax(dim=(1, 2, 3), keepdim=True), []
-        places = constants["places"].int()
+        thresholds = ROUNDING * images.abs().amax(dim=(1, 2, 3), keepdim=True)
+        bit_values = constants["bit_values"].int()
+        views = []
         for view in self.banks:
-            maps = images
-            for layer in layers_in(constants, view):
-                maps = correlate(maps, *layer).reshape(-1, 1, *images.shape[2:])
-            bits = maps.reshape(len(images), -1, len(places), prod(self.branch.size)) > zero
-            codes = (bits * places).sum(dim=2, dtype=places.dtype).long()
-            codes = codes[:, :, constants["blocks"]].transpose(1, 2)
-            counts = images.new_zeros(*codes.shape[:3], 2 ** len(places))
-            counts.scatter_add_(3, codes, counts.new_ones(()).expand_as(codes))
-            if self.pooling.cells.size:
-                cells = counts.new_zeros(len(counts), self.pooling.cell_count, *counts.shape[2:])
-                for level in constants["cells"].T:
-                    cells.scatter_reduce_(1, level[:, None, None].expand_as(counts), counts, "amax")
-                counts = cells
-            views.append(counts.flatten(1))
+            codes = _torch_codes(images, layers_in(constants, view), thresholds, bit_values)
+            views.append(self._torch_histograms(codes, constants).flatten(1))
         return views
 
+    def _torch_histograms(self, codes: Tensor, constants: Mapping[str, Tensor]) -> Tensor:
+        """Count codes N × maps × pixels in each block, giving N × cells × maps × bins."""
+        import torch
 
-def _check(branch: Branch) -> None:
+        codes = codes[:, :, constants["blocks"]].transpose(1, 2)  # N × blocks × maps × pixels
+        counts = codes.new_zeros(*codes.shape[:3], self._bins, dtype=torch.float32)
+        counts.scatter_add_(3, codes, counts.new_ones(()).expand_as(codes))
+        if not self.pooling.cells.size:
+            return counts
+
+        # In a pyramid, a cell is the maximum of its blocks.
+        cells = counts.new_zeros(len(counts), self.pooling.cell_count, *counts.shape[2:])
+        for block_cells in constants["cells"].T:
+            cells.scatter_reduce_(1, block_cells[:, None, None].expand_as(counts), counts, "amax")
+        return cells
+
+
+def _taps_of(layers: list[Layer]) -> list[Taps]:
+    return [make_taps(layer.weights, layer.bias) for layer in layers]
+
+
+def _codes(bundle: Array, layers: list[Taps], thresholds: Array) -> Array:
+    """Pass a bundle of images through one view's layers, and hash the last layer's responses."""
+    maps = reduce(convolve, layers[:-1], bundle)
+    return convolve_and_hash(maps, layers[-1], thresholds)
+
+
+def _torch_codes(
+    images: Tensor, layers: list[Layer], thresholds: Tensor, bit_values: Tensor
+) -> Tensor:
+    """Compute `_codes` in torch, as N × maps × pixels."""
+    from hybridnet_cli.features.families.torch_ops import correlate
+
+    height, width = images.shape[2:]
+    maps = images
+    for layer in layers:
+        maps = correlate(maps, layer.weights, layer.bias).reshape(-1, 1, height, width)
+    bits = maps.reshape(len(images), -1, len(bit_values), height * width) > thresholds
+    return (bits * bit_values).sum(dim=2, dtype=bit_values.dtype).long()
+
+
+def _depth(options: Mapping[str, Any]) -> int:
+    """Return the number of layers that the settings imply."""
+    if "num_filters" in options:
+        return len(options["num_filters"])
+    if len(options["patch"]) > 1:
+        return len(options["patch"])
+    return DEFAULT_DEPTH
+
+
+def _default_filter_counts(patches: Sequence[Size], channels: int) -> list[int]:
+    """Return each layer's number of filters: fewer for tiny patches, and more for colour."""
+    counts = [min(DEFAULT_FILTERS, max(1, prod(patch) - 1)) for patch in patches]
+    if channels > 1 and len(patches) > 1:
+        counts[0] *= 2
+    return counts
+
+
+def _check_settings(branch: Branch) -> None:
+    """Refuse settings from which no network can be learned."""
     settings = branch.settings
     if len(settings.patch) != len(settings.num_filters):
         raise SettingsError(
-            f"--patch lists {len(settings.patch)} layers and --num-filters "
-            f"{len(settings.num_filters)}; give one entry a layer in each"
+            f"--patch lists {len(settings.patch)} layers, but --num-filters lists "
+            f"{len(settings.num_filters)}; give both one entry for each layer"
         )
-    for layer, (count, patch) in enumerate(zip(settings.num_filters, settings.patch, strict=True)):
-        # Centring a patch costs the PCA view one dimension a channel.
-        most = (1 if layer else branch.shape[0]) * (prod(patch) - ("pca" in VIEWS[branch.net]))
-        if count > most:
+
+    for index, patch in enumerate(settings.patch):
+        channels = branch.shape[0] if index == 0 else 1
+        dimensions = prod(patch)
+        if "pca" in VIEWS[branch.net]:
+            dimensions -= 1  # Centring a patch costs one dimension in each channel.
+        count = settings.num_filters[index]
+        max_count = channels * dimensions
+        if count > max_count:
             raise SettingsError(
-                f"layer {layer + 1} asks for {count} filters, but a {show_size(patch)} patch "
-                f"allows {most}; lower --num-filters or raise --patch"
+                f"layer {index + 1} asks for {count} filters, but a {show_size(patch)} patch "
+                f"allows {max_count}; lower --num-filters or raise --patch"
             )
+
     if settings.smooth > max(branch.size):
         raise SettingsError(
-            f"--smooth {settings.smooth} is wider than the {show_size(branch.size)} images"
+            f"--smooth {settings.smooth} is wider than the {show_size(branch.size)} images; "
+            "lower --smooth or raise --size"
         )
-    if settings.num_filters[-1] > MOST_BITS:
+    if settings.num_filters[-1] > MAX_CODE_BITS:
         raise SettingsError(
-            f"each filter of the last layer doubles the features, so it may have {MOST_BITS} "
+            f"each filter of the last layer doubles the features, so it may have {MAX_CODE_BITS} "
             f"at most, not {settings.num_filters[-1]}; lower the last entry of --num-filters"
         )
 
 
 def smoothed(weights: Array, side: int) -> Array:
     """Widen filters L×C×h×w so that their responses are averaged over side×side pixels."""
-    rows, columns = weights.shape[2:]
-    wider = np.zeros((*weights.shape[:2], rows + side - 1, columns + side - 1))
+    count, channels, rows, columns = weights.shape
+    wider = np.zeros((count, channels, rows + side - 1, columns + side - 1))
     for y, x in np.ndindex(side, side):
         wider[:, :, y : y + rows, x : x + columns] += weights / side**2
     return wider
 
 
 def next_layer_moments(images: Array, views: list[list[Layer]], patch: Size) -> Moments:
-    """The moments of the patches in all views' maps, or in the images if there is no layer yet."""
-    taps = [[make_taps(*bank) for bank in layers] for layers in views if layers]
+    """Return the moments of the patches in all views' maps, or in the images if no layer exists."""
+    taps_by_view = [_taps_of(layers) for layers in views if layers]
 
-    def sums(batch: slice) -> tuple[int, Array, Array]:
-        maps = [maps_after(images[batch], layers) for layers in taps]
-        return patch_moments(np.concatenate(maps) if maps else images[batch], patch)
+    def sum_patches(batch: slice) -> tuple[int, Array, Array]:
+        if not taps_by_view:
+            return patch_moments(images[batch], patch)
+        maps = [apply_layers(images[batch], taps) for taps in taps_by_view]
+        return patch_moments(np.concatenate(maps), patch)
 
-    count, first, second = 0, np.zeros(1), np.zeros(1)
-    for patches, total, products in in_threads(sums, batches(len(images), 16 if taps else 256)):
-        count, first, second = count + patches, first + total, second + products
-    return Moments((len(first) // prod(patch), *patch), first / count, second / count)
+    batch_size = LATER_LAYER_BATCH if taps_by_view else FIRST_LAYER_BATCH
+    sums_by_batch = in_threads(sum_patches, batches(len(images), batch_size))
+    count = 0
+    first = np.zeros(1)
+    second = np.zeros(1)
+    for batch_count, batch_first, batch_second in sums_by_batch:
+        count += batch_count
+        first = first + batch_first
+        second = second + batch_second
+
+    channels = len(first) // prod(patch)
+    return Moments((channels, *patch), first / count, second / count)

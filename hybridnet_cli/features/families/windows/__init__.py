@@ -1,1 +1,1 @@
-"""Families that read whole images, and keep what their most telling windows show."""
+"""The families that read whole images, and keep what their most unusual windows show."""

@@ -1,4 +1,4 @@
-"""The window view: for each of some unusual patterns, how strongly any one window shows it.
+"""The window view, which says how strongly any one window shows each of some unusual patterns.
 
 A *window* is a square of 24 pixels, described by the mean of some feature maps over it. A small
 fault hardly moves an image's mean, but it is the whole of its own window. No label is used here:
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import add
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -29,205 +29,276 @@ from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import in_threads, map_rows
 from hybridnet_cli.settings.fields import Settings, setting, whole
 
-STRIDE = 8  # pixels. Maps have a *place* for each square of this side.
-SPAN = 3  # places a side, in a window
-BORDER = 32  # pixels of its neighbours that a block of a large image is read with
-LEVELS = 255
-SMALLER = 1.6  # An image is too small if the smallest of the usual images is this much larger.
-USUAL_IMAGES, USUAL_WINDOWS = 24, 1500  # settle what is usual
-SCANNED_IMAGES, ODD_WINDOWS = 400, 8  # So many images each offer so many of their oddest windows.
-# In a heat map, a window's part in a detector's evidence goes by this power of its response.
-FOCUS = 8
+STRIDE = 8  # Maps have one position for each square of this many pixels along a side.
+SPAN = 3  # A window covers this many positions along a side.
+
+# A large image is read in blocks of this side, each with a border of its neighbours' pixels.
+# Larger blocks read fewer borders twice, and take more memory.
+BLOCK_SIDE = 768
+BORDER = 32
+
+MAX_COUNT = 255
+
+# An image is too small if the smallest of the sampled training images is this many times larger.
+MAX_SHRINKAGE = 1.6
+
+# A sample of so many images, and so many windows of each, settles what is typical.
+TYPICAL_IMAGES = 24
+TYPICAL_WINDOWS = 1500
+
+# So many images each offer so many of their most anomalous windows to the detectors. More images
+# show rarer faults, and take longer to read.
+SCANNED_IMAGES = 400
+ANOMALOUS_WINDOWS = 8
+
+# In a heat map, a window's part in a detector's evidence goes by this power of its response. A
+# higher power gives more of it to the strongest window.
+EVIDENCE_POWER = 8
+
+Position: TypeAlias = tuple[int, int]  # a row and a column of an image's maps
 
 
 @dataclass(frozen=True)
 class WindowSettings(Settings):
+    """The settings of the families that read windows."""
+
     shrink: int = setting(whole(1, 64), "Divide each side of an image by this first.", 1)
     detectors: int = setting(whole(1, 4096), "Unusual patterns to look for.", 512)
 
 
 class Windows(Family):
-    """The view has each detector's strongest response r as 255·r / (1 + r), and then 255 less each.
+    """A family that keeps each detector's strongest response in any window of an image.
 
-    So every row has the same sum, and normalising it leaves a strong response strong.
+    The view has each such response r as 255·r / (1 + r), and then 255 minus each. So every image's
+    counts have the same sum, and normalising them leaves a strong response strong.
+
+    An image goes through `exposed`, and each of its blocks through `maps_of`, the window means,
+    `described`, `responses` and `peaks`. `view_of` then takes the highest peaks of all the blocks.
+    These steps serve NumPy arrays and torch tensors alike.
     """
 
     reads_originals = True
     batch_size = 1
 
-    @property
-    def block(self) -> int:
-        """The side of the blocks in which a large image is read."""
-        return 768
+    # A subclass defines the maps.
 
     @classmethod
     @abstractmethod
     def learn_maps(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:
-        """The arrays that `maps_of` needs."""
+        """Learn the arrays that `maps_of` needs."""
 
     @abstractmethod
     def maps_of(self, image: Any, constants: Mapping[str, Any]) -> Any:
-        """h×w×D, with a place for each STRIDE pixels or part of them, of an image C×H×W."""
+        """Return the maps h×w×D of an image C×H×W.
+
+        They have a position for every STRIDE pixels, and one for any that are left over.
+        """
+
+    # A subclass may override the other steps.
+
+    @property
+    def block(self) -> int:
+        """The side of the blocks in which a large image is read."""
+        return BLOCK_SIDE
+
+    @property
+    def constants(self) -> Mapping[str, Any]:
+        """The counterpart of `torch_constants` for NumPy arrays."""
+        return self.arrays
 
     @staticmethod
     def exposed(image: Any) -> Any:
         """Adjust the brightness of a whole image C×H×W, before it is cut into blocks."""
         return image
 
+    def described(self, means: Any) -> Any:
+        """Turn the means of the maps over windows into the windows that the detectors take."""
+        return namespace(means).sqrt(means)
+
+    def responses(self, windows: Any, constants: Mapping[str, Any]) -> Any:
+        """Return the responses to windows N×D, as N × detectors."""
+        [detectors] = layers_in(constants, "windows/detectors")
+        responses = windows @ detectors.weights
+        responses += detectors.bias
+        return responses
+
+    def peaks(self, responses: Any) -> Any:
+        """Return what is kept of one block's responses. Of several blocks, the highest count."""
+        return namespace(responses).amax(responses, axis=0)
+
+    def view_of(self, peaks: Any) -> Any:
+        """Turn an image's peaks into its view."""
+        counts = (MAX_COUNT - MAX_COUNT / (1 + peaks.clip(0))).round()
+        return namespace(peaks).concatenate([counts, MAX_COUNT - counts])
+
+    # The rest is built on those steps.
+
     @classmethod
     def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        plain = Branch(branch.net, None, branch.shape, weight=branch.weight)
-        if "size" in given or branch != plain:
+        plain_branch = Branch(branch.net, None, branch.shape, weight=branch.weight)
+        if "size" in given or branch != plain_branch:
             raise SettingsError(
-                f"net={branch.net} reads images as they are, so it has no size, contrast, zoom or "
-                "average; shrink=2 halves each side"
+                f"net={branch.net} reads images as they are, so it takes no size, contrast, zoom "
+                "or average; leave those out. To make images smaller, shrink=2 halves each side"
             )
         return super().configure(branch, given)
 
     @classmethod
     def views_of(cls, branch: Branch) -> list[View]:
-        return [counts_view("windows", 1, 2 * branch.settings.detectors, LEVELS)]
+        return [counts_view("windows", 1, 2 * branch.settings.detectors, MAX_COUNT)]
 
     @classmethod
     def learn(cls, branch: Branch, examples: Examples, context: Context) -> Self:
         seed = context.seed
         images = examples.images[sample(len(examples.images), SCANNED_IMAGES, seed)]
-        few = images[sample(len(images), USUAL_IMAGES, seed)]
-        reader = cls.reader(branch, few, seed)
+        typical_images = images[sample(len(images), TYPICAL_IMAGES, seed)]
+        reader = cls.learn_reader(branch, typical_images, seed)
 
-        def usual(place: int) -> Array:
-            blocks = reader.blocks_of(few.read(place))
-            parts = [block[sample(len(block), USUAL_WINDOWS, seed + place)] for block in blocks]
-            windows = np.concatenate(parts)
-            return windows[sample(len(windows), USUAL_WINDOWS, seed)]
+        def sample_windows(index: int) -> Array:
+            blocks = reader.windows_by_block(typical_images.read(index))
+            samples = [block[sample(len(block), TYPICAL_WINDOWS, seed + index)] for block in blocks]
+            windows = np.concatenate(samples)
+            return windows[sample(len(windows), TYPICAL_WINDOWS, seed)]
 
-        def oddest(places: Array) -> Array:
-            blocks = reader.blocks_of(images.read(places[0]))
-            parts = [whitening.oddest(block, ODD_WINDOWS) for block in blocks]
-            return whitening.oddest(np.concatenate(parts), ODD_WINDOWS)
+        typical = list(in_threads(sample_windows, range(len(typical_images))))
+        whitening = Whitening.fit(np.concatenate(typical))
 
-        seen = list(in_threads(usual, range(len(few))))
-        whitening, count = Whitening.of(np.concatenate(seen)), branch.settings.detectors
-        odd = [part for _, part in map_rows(oddest, len(images), 1, "looking for odd windows")]
-        layer = learn_detectors(odd, seen, whitening, count, seed)
-        return cls(branch, reader.arrays | layer_arrays({"windows/detectors": [layer]}))
+        def find_anomalous_windows(batch: Array) -> Array:
+            [index] = batch
+            blocks = reader.windows_by_block(images.read(index))
+            candidates = [whitening.most_anomalous(block, ANOMALOUS_WINDOWS) for block in blocks]
+            return whitening.most_anomalous(np.concatenate(candidates), ANOMALOUS_WINDOWS)
+
+        results = map_rows(find_anomalous_windows, len(images), 1, "looking for unusual windows")
+        anomalous = [windows for _, windows in results]
+        detectors = learn_detectors(anomalous, typical, whitening, branch.settings.detectors, seed)
+        return cls(branch, reader.arrays | layer_arrays({"windows/detectors": [detectors]}))
 
     @classmethod
-    def reader(cls, branch: Branch, images: Originals, seed: int) -> Self:
-        """A family that can describe windows, and has learned nothing else yet."""
-        least = min(max(own_size(images.images, place)) for place in range(len(images)))
-        sizes = {"windows/least_side": np.array([least / branch.settings.shrink], np.float32)}
-        return cls(branch, cls.learn_maps(branch, images, seed) | sizes)
-
-    def blocks_of(self, image: Array) -> Iterator[Array]:
-        """The windows N×D of each block of an image."""
-        for _, block in self._windows(image, self.constants):
-            yield block.reshape(-1, block.shape[2])
-
-    @property
-    def constants(self) -> Mapping[str, Any]:
-        """What `maps_of` takes with an array."""
-        return self.arrays
+    def learn_reader(cls, branch: Branch, images: Originals, seed: int) -> Self:
+        """Return a family that can describe windows, and has learned nothing else yet."""
+        longer_sides = [max(own_size(images.images, index)) for index in range(len(images))]
+        min_side = np.array([min(longer_sides) / branch.settings.shrink], np.float32)
+        return cls(branch, cls.learn_maps(branch, images, seed) | {"windows/least_side": min_side})
 
     @property
     def least_side(self) -> float:
-        return float(self.arrays["windows/least_side"][0]) * self.branch.settings.shrink / SMALLER
+        training_side = float(self.arrays["windows/least_side"][0]) * self.branch.settings.shrink
+        return training_side / MAX_SHRINKAGE
 
     def input_for(self, copy: Augmentation) -> Augmentation:
-        """Windows lie everywhere already, and each copy would cost another pass."""
+        # Windows lie everywhere already, and each copy would cost another pass.
         return IDENTITY
 
     def pool(self, responses: Originals, out: Array, spans: Sequence[slice]) -> None:
-        for row, name, image in zip(out, responses.images.ids(), responses, strict=True):
-            if max(image.shape[1:]) * self.branch.settings.shrink < self.least_side:
+        images = responses  # `respond` passes them on unchanged.
+        for features, name, image in zip(out, images.images.ids(), images, strict=True):
+            longer_side = max(image.shape[1:]) * self.branch.settings.shrink
+            if longer_side < self.least_side:
                 note(
-                    "some images are far smaller than the training images. Windows need the same "
-                    "magnification, so a shrunken image may pass as faultless",
+                    "some images are far smaller than the training images, so a fault in them may "
+                    "be missed. Give images at the same magnification as the training images",
                     name,
                 )
-            row[spans[0]] = self._counts(image, self.constants)
+            features[spans[0]] = self._view_of_image(image, self.constants)
 
     def torch_views(self, images: Tensor, constants: Mapping[str, Tensor]) -> list[Tensor]:
-        return [namespace(images).stack([self._counts(image, constants) for image in images])]
+        views = [self._view_of_image(image, constants) for image in images]
+        return [namespace(images).stack(views)]
 
-    def _windows(self, image: Any, constants: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
-        """Block by block: the place of its first window, and its windows, h×w×D."""
+    def _view_of_image(self, image: Any, constants: Mapping[str, Any]) -> Any:
+        peaks_by_block = (
+            self.peaks(responses.reshape(-1, responses.shape[2]))
+            for _, responses in self._response_grids(image, constants)
+        )
+        return self.view_of(reduce(namespace(image).maximum, peaks_by_block))
+
+    def windows_by_block(self, image: Array) -> Iterator[Array]:
+        """Yield the windows N×D of each block of an image."""
+        for _, windows in self._window_grids(image, self.constants):
+            yield windows.reshape(-1, windows.shape[2])
+
+    def _window_grids(
+        self, image: Any, constants: Mapping[str, Any]
+    ) -> Iterator[tuple[Position, Any]]:
+        """Yield, for each block, the position of its first window and its windows h×w×D."""
         image = self.exposed(image)
-        ends = (max(1, side - (SPAN - 1) * STRIDE) for side in image.shape[1:])
-        for corner in product(*(range(0, end, self.block) for end in ends)):
-            read = [slice(max(0, at - BORDER), at + self.block + BORDER) for at in corner]
-            means = _window_means(self.maps_of(image[:, read[0], read[1]], constants))
-            top, left = (min(at, BORDER) // STRIDE for at in corner)  # places in the border
-            side = self.block // STRIDE
+        height, width = image.shape[1:]
+        side = self.block // STRIDE
+        for y, x in product(self._block_starts(height), self._block_starts(width)):
+            rows = slice(max(0, y - BORDER), y + self.block + BORDER)
+            columns = slice(max(0, x - BORDER), x + self.block + BORDER)
+            means = _window_means(self.maps_of(image[:, rows, columns], constants))
+
+            # The windows that start in the border belong to other blocks.
+            top = min(y, BORDER) // STRIDE
+            left = min(x, BORDER) // STRIDE
             windows = self.described(means[top : top + side, left : left + side])
-            yield (corner[0] // STRIDE, corner[1] // STRIDE), windows
+            yield (y // STRIDE, x // STRIDE), windows
 
-    def described(self, means: Any) -> Any:
-        """Windows as the detectors take them, from their maps' means."""
-        return namespace(means).sqrt(means)
+    def _block_starts(self, side: int) -> range:
+        """Return the pixels along a side where blocks start. Each needs room for one window."""
+        return range(0, max(1, side - (SPAN - 1) * STRIDE), self.block)
 
-    def responses(self, windows: Any, constants: Mapping[str, Any]) -> Any:
-        """N × detectors, of windows N×D."""
-        [(weights, bias)] = layers_in(constants, "windows/detectors")
-        responses = windows @ weights
-        responses += bias
-        return responses
+    def _response_grids(
+        self, image: Any, constants: Mapping[str, Any]
+    ) -> Iterator[tuple[Position, Any]]:
+        """Yield, for each block, the position of its first window and its responses h×w×L."""
+        for corner, windows in self._window_grids(image, constants):
+            height, width, depth = windows.shape
+            responses = self.responses(windows.reshape(-1, depth), constants)
+            yield corner, responses.reshape(height, width, -1)
 
-    def peaks(self, responses: Any) -> Any:
-        """What is kept of one block's responses. Of several blocks' peaks, the highest count."""
-        return namespace(responses).amax(responses, axis=0)
-
-    def view_of(self, peaks: Any) -> Any:
-        levels = (LEVELS - LEVELS / (1 + peaks.clip(0))).round()
-        return namespace(peaks).concatenate([levels, LEVELS - levels])
-
-    def _responses(self, image: Any, constants: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
-        for where, windows in self._windows(image, constants):
-            flat = self.responses(windows.reshape(-1, windows.shape[2]), constants)
-            yield where, flat.reshape(*windows.shape[:2], -1)
-
-    def _counts(self, image: Any, constants: Mapping[str, Any]) -> Any:
-        blocks = (block for _, block in self._responses(image, constants))
-        peaks = (self.peaks(block.reshape(-1, block.shape[2])) for block in blocks)
-        return self.view_of(reduce(namespace(image).maximum, peaks))
+    # These serve heat maps.
 
     def silence(self) -> Array:
-        """The view of an image to which no detector responds."""
-        return np.repeat([0, LEVELS], self.branch.settings.detectors)
+        """Return the view of an image to which no detector responds."""
+        return np.repeat([0, MAX_COUNT], self.branch.settings.detectors)
 
     def evidence(self, image: Array, parts: Array) -> Array:
-        """h×w: each place's part in a score. `parts` is what each value adds beyond `silence`."""
-        gains = parts.reshape(2, -1).sum(axis=0)
+        """Return each position's part in a score, as h×w.
 
-        def focused() -> Iterator[tuple[Any, Array]]:
-            for where, responses in self._responses(image, self.constants):
-                yield where, responses.clip(0).astype(float) ** FOCUS
+        `parts` is what each value of the view adds to the score, beyond what it adds in `silence`.
+        """
+        detector_parts = parts.reshape(2, -1).sum(axis=0)
 
-        totals = sum(block.sum(axis=(0, 1)) for _, block in focused())
-        shares = gains / np.maximum(totals, 1e-300)
-        return spread_over_places(image, ((where, block @ shares) for where, block in focused()))
+        def window_weights() -> Iterator[tuple[Position, Array]]:
+            for corner, responses in self._response_grids(image, self.constants):
+                yield corner, responses.clip(0).astype(float) ** EVIDENCE_POWER
+
+        # The image is read twice, so that only one block's responses are in memory at a time.
+        totals = sum(weights.sum(axis=(0, 1)) for _, weights in window_weights())
+        part_per_weight = detector_parts / np.maximum(totals, 1e-300)
+        blocks = ((corner, weights @ part_per_weight) for corner, weights in window_weights())
+        return spread_over_windows(image, blocks)
 
 
-def spread_over_places(image: Array, blocks: Iterable[tuple[Any, Array]]) -> Array:
-    """h×w, from a value for each window of each block, which is spread over that window."""
-    heat = np.zeros(list(map(places_along, image.shape[1:])))
+def spread_over_windows(image: Array, blocks: Iterable[tuple[Position, Array]]) -> Array:
+    """Spread each window's value over the positions that it covers, giving a map h×w.
+
+    Each block comes as the position of its first window, and a value for each of its windows.
+    """
+    height, width = image.shape[1:]
+    heat = np.zeros((map_side(height), map_side(width)))
     for (top, left), values in blocks:
         heat[top : top + values.shape[0], left : left + values.shape[1]] = values
     return _window_means(np.pad(heat, (SPAN - 1, 0)))
 
 
-def places_along(side: Any) -> Any:
-    """How many places a map has along this side of an image."""
-    return (side + STRIDE - 1) // STRIDE
+def map_side(image_side: Any) -> Any:
+    """Return how many positions a map has along this side of an image."""
+    return (image_side + STRIDE - 1) // STRIDE
 
 
 def _window_means(maps: Any) -> Any:
-    """Means over SPAN×SPAN places, or all that there are.
+    """Average maps over SPAN×SPAN positions, or over all that there are.
 
-    None overhangs an edge: it would average fewer places, and so often be the oddest by chance.
+    No window overhangs an edge. It would average fewer positions, and so often be the most
+    anomalous by chance.
     """
-    for _ in range(2):
+    for _ in range(2):  # Each pass averages along the first axis, and then swaps the two.
         span = min(SPAN, len(maps))
-        lines: Any = reduce(add, (maps[n : len(maps) - span + 1 + n] for n in range(span)))
-        maps = lines.swapaxes(0, 1) / span
+        count = len(maps) - span + 1
+        sums: Any = reduce(add, [maps[shift : shift + count] for shift in range(span)])
+        maps = sums.swapaxes(0, 1) / span
     return maps
