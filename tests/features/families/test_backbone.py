@@ -138,6 +138,24 @@ def test_every_layer_in_both_back_ends_is_that_of_transformers(config):
             np.testing.assert_allclose(maps, wanted, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("config_class", "patch"), [(transformers.Dinov2Config, 14), (transformers.ViTConfig, 16)]
+)
+def test_a_config_with_no_patch_size_has_that_of_its_architecture(config_class, patch):
+    config = config_class(hidden_size=12, num_hidden_layers=1, num_attention_heads=3)
+    assert config.patch_size == patch
+    transformers.AutoModel.from_config(config).save_pretrained("net")
+    saved = json.loads(Path("net/config.json").read_text())
+    del saved["patch_size"]
+    Path("net/config.json").write_text(json.dumps(saved))
+
+    images, _ = stripes(1)
+    one_patch = api.HybridNet(branch=f"net=backbone:model=net:input={patch}")
+    assert one_patch.fit_transform(images).shape == (3, 2 * 12)
+    with pytest.raises(HybridNetError, match=f"at least {patch}x{patch}"):
+        api.HybridNet(branch=f"net=backbone:model=net:input={patch - 1}").fit(images)
+
+
 def test_a_backbone_needs_neither_torch_nor_transformers(made, tiny_models):
     program = f"""import sys, hybridnet_cli as api
 api.run({str(made.folder)!r}, pretrained={str(tiny_models["dinov2"])!r}, effort=1)

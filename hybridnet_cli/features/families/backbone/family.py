@@ -84,7 +84,7 @@ class Backbone(PretrainedFamily, MapFamily):
 
         default_input = _resnet_size(branch.size) if is_resnet else (TRANSFORMER_SIDE,) * 2
         input_size = options.setdefault("input", default_input)
-        min_side = model.config.get("patch_size", 16)
+        min_side = RESNET_STRIDE if is_resnet else config["patch_size"]
         if min(input_size) < min_side:
             raise SettingsError(
                 f"{model.name} needs an input of at least {min_side}x{min_side}; give the branch "
