@@ -18,14 +18,16 @@ from hybridnet_cli.tasks.pass_fail import PassFail
 from tests.learn.support import prepare
 from tests.support import stripes
 
-SPOT = 44, 16  # x and y
-SPATIAL = dict(effort=0, network=dict(net="pcanet", num_filters=(3, 4), patch=3, block=16))
+SPOT = 40, 24  # x and y
+SPATIAL = dict(
+    effort=0, network=dict(net="pcanet", num_filters=(3, 4), patch=3, block=16, overlap=0)
+)
 
 
 def plates(count, seed):
     """Grainy plates, of which the second half have a striped patch around SPOT."""
     pixels = np.random.default_rng(seed).normal(128, 12, (2 * count, 64, 64)).astype("u1")
-    pixels[count:, 8:24, 36:52] = stripes(count, (16, 16), classes=1, seed=seed)[0]
+    pixels[count:, 16:32, 32:48] = stripes(count, (16, 16), classes=1, seed=seed)[0]
     return pixels, np.repeat(["good", "spot"], count)
 
 
