@@ -1,4 +1,4 @@
-"""Ways to even out the contrast of float32 images N×C×H×W, each image by itself."""
+"""These functions normalise the contrast of float32 images N×C×H×W, each image by itself."""
 
 from collections.abc import Callable
 
@@ -6,39 +6,51 @@ import numpy as np
 
 from hybridnet_cli.runtime.arrays import Array
 
-IMAGE = (1, 2, 3)
-NEIGHBOURHOOD = 1 / 15  # The deviation of the local window, as a share of the shorter side.
-FLOOR = 0.1  # Local contrast below this share of the image's is not raised further.
+IMAGE = (1, 2, 3)  # the axes of one image
+# This is the standard deviation of the local window, as a fraction of the shorter side. A smaller
+# window removes more uneven lighting, and also more of the image's coarse structure.
+NEIGHBOURHOOD = 1 / 15
+# Local contrast below this fraction of the image's mean is not raised further. A lower floor
+# brings out fainter detail, and more noise in flat regions.
+FLOOR = 0.1
 
 
-def _divided(images: Array, by: Array) -> Array:
-    return images / np.where(by > 0, by, 1).astype(np.float32)
+def _divide_unless_zero(images: Array, divisors: Array) -> Array:
+    return images / np.where(divisors > 0, divisors, 1).astype(np.float32)
 
 
-def unit(images: Array) -> Array:
-    return _divided(images, np.sqrt(np.square(images, dtype=float).sum(IMAGE, keepdims=True)))
+def scale_to_unit_norm(images: Array) -> Array:
+    """Divide each image by its Euclidean norm."""
+    norms = np.sqrt(np.square(images, dtype=float).sum(axis=IMAGE, keepdims=True))
+    return _divide_unless_zero(images, norms)
 
 
-def standard(images: Array) -> Array:
-    centred = images - images.mean(IMAGE, np.float64, keepdims=True).astype(np.float32)
-    return unit(centred) * np.float32(images[0].size ** 0.5)
+def standardise(images: Array) -> Array:
+    """Give each image a mean of 0 and a standard deviation of 1."""
+    means = images.mean(axis=IMAGE, dtype=np.float64, keepdims=True)
+    centred = images - means.astype(np.float32)
+    return scale_to_unit_norm(centred) * np.float32(images[0].size ** 0.5)
 
 
-def local(images: Array) -> Array:
-    """Each pixel less its neighbourhood's mean, over its neighbourhood's deviation."""
+def normalise_locally(images: Array) -> Array:
+    """Subtract the mean of each pixel's neighbourhood, and divide by its standard deviation."""
     from scipy.ndimage import gaussian_filter
 
-    def blurred(values: Array) -> Array:
-        return gaussian_filter(values, NEIGHBOURHOOD * min(images.shape[2:]), axes=(2, 3))
+    sigma = NEIGHBOURHOOD * min(images.shape[2:])
 
-    detail = images - blurred(images)
-    spread = np.sqrt(blurred(np.square(detail).mean(axis=1, keepdims=True)))
-    return _divided(detail, spread + FLOOR * spread.mean(IMAGE, keepdims=True))
+    def blur(values: Array) -> Array:
+        return gaussian_filter(values, sigma, axes=(2, 3))
+
+    detail = images - blur(images)
+    deviation = np.sqrt(blur(np.square(detail).mean(axis=1, keepdims=True)))
+    floor = FLOOR * deviation.mean(axis=IMAGE, keepdims=True)
+    return _divide_unless_zero(detail, deviation + floor)
 
 
+# The keys are the values of --contrast.
 CONTRASTS: dict[str, Callable[[Array], Array]] = {
     "none": lambda images: images,
-    "unit": unit,
-    "standard": standard,
-    "local": local,
+    "unit": scale_to_unit_norm,
+    "standard": standardise,
+    "local": normalise_locally,
 }

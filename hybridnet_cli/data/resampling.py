@@ -1,4 +1,4 @@
-"""Resizing and zooming float32 images N×C×H×W."""
+"""These functions resize and zoom float32 images N×C×H×W, by a matrix for each side."""
 
 from functools import cache
 from itertools import pairwise
@@ -12,33 +12,45 @@ from hybridnet_cli.settings.fields import Size
 
 @cache
 def resampling_matrix(old: int, new: int, zoom: float = 1, cubic: bool = False) -> Array:
-    """new × old: linear or cubic, anti-aliased, about the centre, and mirrored at the edges."""
+    """Return the matrix, new × old, that resamples one side from `old` pixels to `new`.
+
+    It is linear or cubic, and anti-aliased. It zooms about the centre, and mirrors the edges.
+    """
     step = old / new / zoom
     centres = (np.arange(new) - (new - 1) / 2) * step + (old - 1) / 2
-    distances = abs(np.arange(-old, 2 * old) - centres[:, None]) / max(1, step)
-    weights = np.maximum(0, 1 - distances)
+    positions = np.arange(-old, 2 * old)  # The side has a mirror image before it and after it.
+    distances = abs(positions - centres[:, None]) / max(1, step)
+
     if cubic:  # Catmull-Rom
-        near, far = np.polyval([1.5, -2.5, 0, 1], distances), distances.clip(1, 2)
-        weights = np.where(distances < 1, near, np.polyval([-0.5, 2.5, -4, 2], far))
-    before, within, after = np.split(weights / weights.sum(axis=1, keepdims=True), 3, axis=1)
+        near_weights = np.polyval([1.5, -2.5, 0, 1], distances)
+        far_weights = np.polyval([-0.5, 2.5, -4, 2], distances.clip(1, 2))
+        weights = np.where(distances < 1, near_weights, far_weights)
+    else:
+        weights = np.maximum(0, 1 - distances)
+    weights = weights / weights.sum(axis=1, keepdims=True)
+
+    before, within, after = np.split(weights, 3, axis=1)
     return (before[:, ::-1] + within + after[:, ::-1]).astype(np.float32)
 
 
 def side_as_tensor(side: Any) -> Any:
-    """A side as a float64 tensor. While a model is exported, it may stand for any number."""
+    """Return a side's length as a float64 tensor. While a model is exported, it may be symbolic."""
     import torch
 
     return torch.scalar_tensor(side, dtype=torch.float64)
 
 
 def resampling_tensor(old: Any, new: Any) -> Any:
-    """The linear `resampling_matrix` in torch, for sides that may stand for any number."""
+    """Return the linear `resampling_matrix` as a tensor, for lengths that may be symbolic."""
     import torch
 
-    step, places = side_as_tensor(old) / side_as_tensor(new), torch.arange(old).double() + 0.5
+    step = side_as_tensor(old) / side_as_tensor(new)
+    positions = torch.arange(old).double() + 0.5
     centres = (torch.arange(new).double()[:, None] + 0.5) * step
-    mirrored = torch.stack([-places, places, 2 * side_as_tensor(old) - places])[:, None]
-    weights = (1 - (mirrored - centres).abs() / step.clamp(1)).clamp(0).sum(dim=0)
+    mirrored = torch.stack([-positions, positions, 2 * side_as_tensor(old) - positions])[:, None]
+
+    distances = (mirrored - centres).abs() / step.clamp(1)
+    weights = (1 - distances).clamp(0).sum(dim=0)
     return (weights / weights.sum(dim=1, keepdim=True)).float()
 
 
@@ -46,21 +58,34 @@ def resampled(images: Any, *sizes: Size, zoom: float = 1) -> Any:
     """Zoom an array or a tensor, then resize it to each size in turn, all in one step."""
     if zoom == 1 and all(size == images.shape[2:] for size in sizes):
         return images
-    down, across = (_chained(sides, zoom) for sides in zip(images.shape[2:], *sizes, strict=True))
-    return like(images, down) @ images @ like(images, across).T
 
-
-def cut_out(plane: Array, box: Array, size: Size) -> Array:
-    """The part of a plane within top, left, bottom and right, at this size. Beyond it lie zeros."""
-    from PIL import Image
-
-    extent = Image.Transform.EXTENT, tuple(box[[1, 0, 3, 2]]), Image.Resampling.BILINEAR
-    return np.asarray(Image.fromarray(plane.astype(np.float32)).transform(size[::-1], *extent))
+    all_sizes = [images.shape[2:], *sizes]
+    vertical = _combined_matrix(tuple(height for height, _ in all_sizes), zoom)
+    horizontal = _combined_matrix(tuple(width for _, width in all_sizes), zoom)
+    return like(images, vertical) @ images @ like(images, horizontal).T
 
 
 @cache
-def _chained(sides: tuple[int, ...], zoom: float) -> Array:
-    matrix = resampling_matrix(sides[0], sides[0], zoom)
-    for old, new in pairwise(sides):
+def _combined_matrix(lengths: tuple[int, ...], zoom: float) -> Array:
+    """Return one matrix that zooms a side of the first length, then resizes it to each other."""
+    matrix = resampling_matrix(lengths[0], lengths[0], zoom)
+    for old, new in pairwise(lengths):
         matrix = resampling_matrix(old, new) @ matrix
     return matrix
+
+
+def cut_out(plane: Array, box: Array, size: Size) -> Array:
+    """Crop a plane H×W to a box, and resize that part to `size`.
+
+    The box is top, left, bottom and right. Where it reaches beyond the plane, the result is zero.
+    """
+    from PIL import Image
+
+    top, left, bottom, right = box
+    height, width = size
+    image = Image.fromarray(plane.astype(np.float32))
+    extent = left, top, right, bottom
+    part = image.transform(
+        (width, height), Image.Transform.EXTENT, extent, Image.Resampling.BILINEAR
+    )
+    return np.asarray(part)

@@ -1,4 +1,6 @@
-from io import BytesIO
+"""Retakes are found, and images that are merely similar are not taken for them."""
+
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from tests.support import SAMPLE, shared
 
 
 def retake(image, random):
-    """Another crop, of up to a tenth on each side, and another exposure and size."""
+    """Crop an image by up to a tenth on each side, and change its exposure and size."""
     left, top, right, bottom = random.uniform(0, 0.1, 4) * np.tile(image.size, 2)
     image = image.convert("RGB").crop((left, top, image.width - right, image.height - bottom))
     exposed = (np.asarray(image) / 255) ** random.uniform(0.7, 1.4) * random.uniform(0.6, 1.3)
@@ -25,38 +27,45 @@ def sets_of(images):
     return retake_sets(compare_neighbours(images), len(images))
 
 
-def share_matched(images):
-    return len({row for rows in sets_of(images) for row in rows}) / len(images)
+def fraction_matched(images):
+    matched = set().union(*sets_of(images))
+    return len(matched) / len(images)
 
 
-def share_reunited(originals, retakes, rows):
-    """`rows` has the place among the originals of each retake's."""
-    sets = [set(each) for each in sets_of(originals.followed_by(retakes))]
-    pairs = enumerate(rows, len(originals))
-    return np.mean([any(each.issuperset(pair) for each in sets) for pair in pairs])
+def fraction_reunited(originals, retakes, original_indices):
+    """Return the fraction of the retakes that are in a set with their own originals."""
+    sets = [set(indices) for indices in sets_of(originals.followed_by(retakes))]
+    reunited = []
+    for retake_index, original_index in enumerate(original_indices, len(originals)):
+        reunited.append(any({retake_index, original_index} <= indices for indices in sets))
+    return np.mean(reunited)
 
 
-def share_found(originals, pictures):
+def fraction_found(originals, pictures):
+    """Make a retake of each picture, given by its index, and return the fraction that is found."""
     random = np.random.default_rng(0)
     Path("retakes").mkdir()
-    for row, picture in pictures.items():
-        retake(picture, random).save(f"retakes/{row}.jpg", quality=int(random.integers(40, 90)))
-    return share_reunited(originals, opened("retakes"), pictures)
+    for index, picture in pictures.items():
+        retake(picture, random).save(f"retakes/{index}.jpg", quality=int(random.integers(40, 90)))
+    return fraction_reunited(originals, opened("retakes"), pictures)
 
 
 @pytest.mark.parametrize("as_if_many", [False, True])
 def test_retakes_of_pieces_of_photographs_are_found(monkeypatch, as_if_many):
     if as_if_many:
-        monkeypatch.setattr(lookalikes, "MOST_CROPPED", 0)
-        monkeypatch.setattr(lookalikes, "CELL_IMAGES", 20)
+        monkeypatch.setattr(lookalikes, "MAX_IMAGES_WITH_CROPS", 0)
+        monkeypatch.setattr(lookalikes, "BUCKET_SIZE", 20)
     corners = [(y, x) for y in range(0, 330, 100) for x in range(0, 540, 100)]
-    pieces = [
-        photo[y : y + 100, x : x + 100] for photo in load_sample_images().images for y, x in corners
-    ]
-    np.save("pieces.npy", pieces := [piece for piece in pieces if piece.std(axis=(0, 1)).min() > 8])
+    pieces = []
+    for photo in load_sample_images().images:
+        pieces += [photo[y : y + 100, x : x + 100] for y, x in corners]
+    pieces = [piece for piece in pieces if piece.std(axis=(0, 1)).min() > 8]
+    np.save("pieces.npy", pieces)
+
     assert len(pieces) > 25
     assert not sets_of(opened("pieces.npy"))
-    assert share_found(opened("pieces.npy"), dict(enumerate(map(Image.fromarray, pieces)))) >= 0.9
+    pictures = dict(enumerate(map(Image.fromarray, pieces)))
+    assert fraction_found(opened("pieces.npy"), pictures) >= 0.9
 
 
 def test_retakes_that_are_turned_a_little_are_found():
@@ -69,21 +78,24 @@ def test_retakes_that_are_turned_a_little_are_found():
         for piece in pieces
     ]
     np.save("turned.npy", turned)
-    images, count = opened("turned.npy"), len(pieces)
-    assert share_reunited(images[:count], images[count:], range(count)) >= 0.9
+    images = opened("turned.npy")
+    count = len(pieces)
+    assert fraction_reunited(images[:count], images[count:], range(count)) >= 0.9
 
 
-def test_seedlings():
-    images = opened(shared("real/seedlings.zip"))
-    assert share_matched(images) <= 0.02
-    pictures = {
-        row: Image.open(BytesIO(images.sources[0]._content(row))) for row in range(0, 480, 8)
-    }
-    assert share_found(images, pictures) >= 0.9
+def test_retakes_of_seedlings_are_found_and_other_seedlings_are_not():
+    path = shared("real/seedlings.zip")
+    images = opened(path)
+    assert fraction_matched(images) <= 0.02
+
+    members = [name.removeprefix(f"{path}/") for name in images.ids()]
+    with zipfile.ZipFile(path) as archive:
+        pictures = {index: Image.open(archive.open(members[index])) for index in range(0, 480, 8)}
+        assert fraction_found(images, pictures) >= 0.9
 
 
 def test_plain_images_are_seldom_taken_for_retakes():
-    assert share_matched(opened(SAMPLE / "train")) < 0.05
+    assert fraction_matched(opened(SAMPLE / "train")) < 0.05
 
 
 def test_blank_images_match_nothing():
