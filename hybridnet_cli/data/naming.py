@@ -1,39 +1,48 @@
-"""What the names of files, folders, columns and arrays say."""
+"""These words and patterns tell what the name of a file, folder, column or array means."""
 
 import re
 
+# For each split, these are the words that name it.
 SPLITS = {
-    "train": "train|training|trainset|trainval|unassigned",
-    "val": "val|valid|validate|validation|valset|dev|eval|evaluation",
-    "test": "test|testing|testset|holdout",
+    "train": ("train", "training", "trainset", "trainval", "unassigned"),
+    "val": ("val", "valid", "validate", "validation", "valset", "dev", "eval", "evaluation"),
+    "test": ("test", "testing", "testset", "holdout"),
 }
-SPLIT_WORDS = {word: split for split, forms in SPLITS.items() for word in forms.split("|")}
-# A name of only these words and ID_WORDS says which thing an image shows. The surest come first.
+SPLIT_OF_WORD = {word: split for split in SPLITS for word in SPLITS[split]}
+# A name made of only these words and ID_WORDS says which patient, part or other thing an image
+# shows. The words that most reliably mean a group come first.
 GROUP_WORDS = (
     "patient pid subject person participant donor animal mouse case group folder study slide "
     "specimen sample lesion serial part item wafer plant plate well batch lot video recording "
     "scene session site series experiment"
 ).split()
 ID_WORDS = "id", "uid", "instance", "no", "nr", "num", "number", "name", "code", "key"
-LABEL_NAMES = "label", "labels", "class", "category", "target", "choice", "diagnosis", "dx", "y"
-INDEX_NAMES = "", "unnamed: 0", "index", "id"
-SPLIT_NAMES = "split", "usage", "partition"
+
+# These are the customary titles of a table's columns, in lower case.
+LABEL_TITLES = "label", "labels", "class", "category", "target", "choice", "diagnosis", "dx", "y"
+INDEX_TITLES = "", "unnamed: 0", "index", "id"
+SPLIT_TITLES = "split", "usage", "partition"
+
 GOOD_CLASS = re.compile("good|ok|okay|normal|pass|healthy|benign|negative", re.IGNORECASE)
+# A folder or label of this name holds the images that have no label yet.
 NO_LABEL = re.compile(
     r"_?(no[-_ ]?labels?|unlabell?ed|untagged|unsorted|to[-_ ]?label)([-_ ]?(images|data))?",
     re.IGNORECASE,
 )
+# Such a word in a lower-case path suggests a segmentation mask.
 MASK_WORD = re.compile(
     r"(?<![a-z])(masks?|ground[-_ ]?truths?|gt|labels?|seg|segmentations?|annotations?|trimaps?"
     r"|targets?)(?![a-z])"
 )
 ARRAY_ROW = re.compile(r".+:[0-9]+", re.DOTALL)  # the id of an image in a file of arrays
+
 DICOM_SUFFIXES = ".dcm", ".dicom"
-SUFFIXES = DICOM_SUFFIXES + tuple(
+IMAGE_SUFFIXES = DICOM_SUFFIXES + tuple(
     ".png .jpg .jpeg .jpe .jfif .bmp .gif .webp .avif .tif .tiff .btf .tf8 .pgm .ppm .pbm .pnm "
     ".heic .heif .hif".split()
 )
-UNREAD_SUFFIXES = tuple(  # images that have to be converted first
+# Images in these formats have to be converted before they can be read.
+UNSUPPORTED_SUFFIXES = tuple(
     ".czi .nd2 .lif .oib .oir .vsi .ims .mrxs .dm3 .dm4 .mrc .nii .nii.gz .nrrd .mha .fits .raw "
     ".cr2 .cr3 .nef .arw .dng .raf .rw2 .orf .jp2 .j2k .jxl .psd .tga .pcx .exr .svg .npy".split()
 )
@@ -41,43 +50,60 @@ TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".xlsx", ".jsonl", ".json", ".xml", ".l
 
 
 def is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+    """Return whether a name ends in the suffix of a supported image format."""
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def split_named(name: str) -> str | None:
-    """The split that a word of the name stands for, as in `x_train` or `PublicTest`."""
-    return next((SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS), None)
-
-
-def without_split(name: str) -> str:
-    """The `x` of `x_train`."""
-    return "_".join(word for word in words(name) if word not in SPLIT_WORDS)
-
-
-def rank_as_group(name: str) -> int:
-    """A place in GROUP_WORDS for `patient_id` or `Patient7`; beyond them for `patient_age`."""
-
-    def rank(word: str) -> int:
-        forms = word, word.removesuffix("id"), word.removesuffix("s")
-        return min((GROUP_WORDS.index(form) for form in forms if form in GROUP_WORDS), default=-1)
-
-    ranks = [rank(word) for word in words(name) if word not in ID_WORDS]
-    return min(ranks) if ranks and min(ranks) >= 0 else len(GROUP_WORDS)
-
-
-def names_group(name: str) -> bool:
-    return rank_as_group(name) < len(GROUP_WORDS)
-
-
-def words(name: str) -> list[str]:
+def words_in(name: str) -> list[str]:
+    """Return the words of a name in lower case, whether it is `snake_case` or `CamelCase`."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
+def split_named(name: str) -> str | None:
+    """Return the split that a word of the name stands for, as in `x_train` or `PublicTest`."""
+    for word in words_in(name):
+        if word in SPLIT_OF_WORD:
+            return SPLIT_OF_WORD[word]
+    return None
+
+
+def without_split(name: str) -> str:
+    """Return a name without its words for a split, such as the `x` of `x_train`."""
+    return "_".join(word for word in words_in(name) if word not in SPLIT_OF_WORD)
+
+
+def rank_as_group(name: str) -> int:
+    """Rank a name by how reliably it means a group, with 0 for the most reliable.
+
+    `patient_id` and `Patient7` get the index of `patient` in GROUP_WORDS. A name with any other
+    word, such as `patient_age`, ranks after all of those.
+    """
+    not_a_group = len(GROUP_WORDS)
+    ranks = [_rank_of_word(word) for word in words_in(name) if word not in ID_WORDS]
+    if not ranks or not_a_group in ranks:
+        return not_a_group
+    return min(ranks)
+
+
+def _rank_of_word(word: str) -> int:
+    forms = word, word.removesuffix("id"), word.removesuffix("s")
+    ranks = [GROUP_WORDS.index(form) for form in forms if form in GROUP_WORDS]
+    return min(ranks, default=len(GROUP_WORDS))
+
+
+def names_group(name: str) -> bool:
+    """Return whether a name means a group, as `patient_id` does."""
+    return rank_as_group(name) < len(GROUP_WORDS)
+
+
 def as_text(path: str) -> str:
-    """A path as valid Unicode: bytes that are not UTF-8 are spelled out, and so is NUL."""
+    """Return a path as valid Unicode, with escapes for NUL and for bytes that are not UTF-8."""
     text = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return text.replace("\0", r"\x00")
 
 
 def first_and_count(names: list[str]) -> str:
-    return names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
+    """Describe a list of names for a message, as in `a.png and 2 more`."""
+    if len(names) == 1:
+        return names[0]
+    return f"{names[0]} and {len(names) - 1:,} more"

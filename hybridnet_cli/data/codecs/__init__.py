@@ -1,1 +1,1 @@
-"""From an image file's bytes to its pixels."""
+"""Decoders turn the bytes of an image file into pixels, with one module for each format."""

@@ -1,4 +1,4 @@
-"""Choosing the decoder for an image file, by its first bytes. Each is imported on first use."""
+"""The first bytes of an image file choose its decoder, which is imported on first use."""
 
 from importlib import import_module
 
@@ -8,47 +8,59 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
 
-HEADER_BYTES = 132  # enough for `format_of`
-TIFF_STARTS = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
-JPEG_START = b"\xff\xd8\xff"
-PILLOW_STARTS = b"\x89PNG", JPEG_START, b"GIF8"  # those that are beyond doubt
+HEADER_BYTES = 132  # `decoder_for` needs this many bytes of a file.
+TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+JPEG_SIGNATURE = b"\xff\xd8\xff"
+# Pillow opens more formats, but only these signatures leave no doubt that a file is an image.
+PILLOW_SIGNATURES = b"\x89PNG", JPEG_SIGNATURE, b"GIF8"
 # Old DICOM files have no preamble, and start with one of the first tags of group 8.
-BARE_DICOM_STARTS = tuple(bytes([8, 0, element, 0]) for element in (0, 1, 5, 8, 0x12, 0x16))
+BARE_DICOM_SIGNATURES = tuple(bytes([8, 0, element, 0]) for element in (0, 1, 5, 8, 0x12, 0x16))
 HEIF_BRANDS = b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"
 
 
-def format_of(start: bytes) -> str | None:
-    """The module that decodes a file, if its first bytes tell."""
-    if start[128:132] == b"DICM" or start.startswith(BARE_DICOM_STARTS):
+def decoder_for(header: bytes) -> str | None:
+    """Return the name of the module that decodes a file, if its first bytes show the format."""
+    if header[128:132] == b"DICM" or header.startswith(BARE_DICOM_SIGNATURES):
         return "dicom"
-    if start.startswith(TIFF_STARTS):
+    if header.startswith(TIFF_SIGNATURES):
         return "tiff"
-    if start[4:8] == b"ftyp" and b"avif" in start[8:40]:
+    if header[4:8] == b"ftyp" and b"avif" in header[8:40]:
         return "pillow"
-    if start[4:8] == b"ftyp" and start[8:12] in HEIF_BRANDS:
+    if header[4:8] == b"ftyp" and header[8:12] in HEIF_BRANDS:
         return "heif"
-    return "pillow" if start.startswith(PILLOW_STARTS) else None
+    if header.startswith(PILLOW_SIGNATURES):
+        return "pillow"
+    return None
 
 
-def decode(name: str, content: bytes, size: Size, most_pixels: int, plane: str) -> Array:
-    """H×W×C, upright and opaque. A JPEG may be decoded smaller, but never below `size`."""
-    module = format_of(content) or ("dicom" if name.lower().endswith(DICOM_SUFFIXES) else "pillow")
-    decoder = import_module(f"{__package__}.{module}")
+def decode(name: str, content: bytes, size: Size, max_pixels: int, plane: str) -> Array:
+    """Decode an image file to an upright, opaque array H×W×C.
+
+    A JPEG may be decoded at a reduced size, but never below `size`. `plane` is the value of
+    --plane. Each decoder's module has a `decode` that takes these same arguments.
+    """
+    module_name = decoder_for(content)
+    if module_name is None:
+        module_name = "dicom" if name.lower().endswith(DICOM_SUFFIXES) else "pillow"
+    decoder = import_module(f"{__package__}.{module_name}")
+
     try:
-        return decoder.decode(name, content, size, most_pixels, plane)
+        return decoder.decode(name, content, size, max_pixels, plane)
     except (HybridNetError, MemoryError):
         raise
-    except Exception as error:  # Decoders raise many kinds.
+    except Exception as error:  # The libraries raise many kinds of error.
         cause = " ".join(str(error).split()) or type(error).__name__
-        valid = isinstance(error, NotImplementedError)
-        fault = "in a form that is not supported" if valid else "damaged or truncated"
-        raise UnreadableImage(name, f"it is {fault} ({cause})") from None
+        if isinstance(error, NotImplementedError):
+            problem = "in a form that is not supported"
+        else:
+            problem = "damaged or truncated"
+        raise UnreadableImage(name, f"it is {problem} ({cause})") from None
 
 
-def draft_scale(content: bytes, size: Size) -> int:
-    """By how much `decode` divides each side of this file."""
-    if not content.startswith(JPEG_START):
+def downscale_factor(content: bytes, size: Size) -> int:
+    """Return the factor by which `decode` shrinks each side of this file's image."""
+    if not content.startswith(JPEG_SIGNATURE):
         return 1
-    from hybridnet_cli.data.codecs.pillow import jpeg_scale
+    from hybridnet_cli.data.codecs.pillow import jpeg_downscale_factor
 
-    return jpeg_scale(content, size)
+    return jpeg_downscale_factor(content, size)

@@ -1,1 +1,1 @@
-"""Where images lie: one module for each kind of folder or container."""
+"""A source holds images, and there is one module for each kind of folder or container."""

@@ -1,4 +1,4 @@
-"""Which axes of an array are an image's rows, columns and channels."""
+"""These functions work out which axes of an array are an image's rows, columns and channels."""
 
 from collections.abc import Callable
 from math import isqrt, prod
@@ -7,41 +7,58 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.sources import SourceSettings
 
-Arrange = Callable[[Array], Array]
+Arrange = Callable[[Array], Array]  # takes a batch of images, as they are stored, to N×H×W×C
 
-MOST_CHANNELS = 8  # A longer axis is taken for channels only if --channels says so.
+# A longer axis is taken for channels only if --channels says so. With a higher limit, the side of
+# a small image could be mistaken for its channels.
+MAX_INFERRED_CHANNELS = 8
 
 
 def arrangement(name: str, shape: tuple[int, ...], settings: SourceSettings) -> Arrange:
-    """A function that takes rows of an array of this shape to N×H×W×C."""
+    """Return a function that takes a batch from an array of this shape to N×H×W×C."""
     if len(shape) not in (2, 3, 4) or 0 in shape[1:]:
-        raise HybridNetError(f"{name}: an array of shape {shape} is no stack of images")
+        raise HybridNetError(
+            f"{name}: an array of shape {shape} is not a stack of images; save it with one image "
+            "for each entry of its first axis"
+        )
+
     if len(shape) == 2:
-        if shape[0] == shape[1] > 1 and not settings.shape:
+        count, length = shape
+        if count == length and length > 1 and not settings.shape:
             raise HybridNetError(
-                f"{name}: an array of shape {shape} may be one image, or one image a row; add an "
-                "axis in front, or give each row's --shape"
+                f"{name}: an array of shape {shape} could be a single image, or have one image in "
+                "each row; add an axis in front if it is a single image, or else give the images' "
+                "--shape"
             )
-        return flat_arrangement(name, shape[1], settings)
+        return flat_arrangement(name, length, settings)
+
     if settings.shape and prod(settings.shape) != prod(shape[1:]):
-        raise HybridNetError(f"{name}: its images have shape {shape[1:]}, unlike --shape")
+        raise HybridNetError(
+            f"{name}: its images have shape {shape[1:]}, which does not match --shape; correct "
+            "that flag or leave it out"
+        )
+
     if len(shape) == 3:
-        if shape[2] in (1, 3, 4) and shape[1] > MOST_CHANNELS and not settings.shape:
+        _, height, width = shape
+        if width in (1, 3, 4) and height > MAX_INFERRED_CHANNELS and not settings.shape:
             raise HybridNetError(
-                f"{name}: an array of shape {shape} may be one colour image; add an axis in front, "
-                f"or give --shape {shape[1]}x{shape[2]} if it is many gray ones"
+                f"{name}: an array of shape {shape} could be a single colour image; add an axis in "
+                f"front if it is, or give --shape {height}x{width} if it is many gray images"
             )
-        return lambda rows: rows[..., None]
-    if (settings.channels or _channel_place(name, shape)) == "first":
-        return lambda rows: rows.transpose(0, 2, 3, 1)
-    return lambda rows: rows
+        return lambda batch: batch[..., None]
+
+    channels = settings.channels or _infer_channel_axis(name, shape)
+    if channels == "first":
+        return lambda batch: batch.transpose(0, 2, 3, 1)
+    return lambda batch: batch
 
 
-def _channel_place(name: str, shape: tuple[int, ...]) -> str:
+def _infer_channel_axis(name: str, shape: tuple[int, ...]) -> str:
+    """Return `first` or `last`, for the end of an image's axes that is short enough."""
     _, first, middle, last = shape
-    if last <= MOST_CHANNELS and last < min(first, middle):
+    if last <= MAX_INFERRED_CHANNELS and last < min(first, middle):
         return "last"
-    if first <= MOST_CHANNELS and first < min(middle, last):
+    if first <= MAX_INFERRED_CHANNELS and first < min(middle, last):
         return "first"
     raise HybridNetError(
         f"{name}: in an array of shape {shape}, the channels could be first or last; say which "
@@ -50,27 +67,44 @@ def _channel_place(name: str, shape: tuple[int, ...]) -> str:
 
 
 def flat_shape(length: int, settings: SourceSettings) -> tuple[int, int, int] | None:
-    """H×W×C of an image of this many values: as given, or else square, in gray or in colour."""
-    shapes = [(isqrt(length // c), isqrt(length // c), c) for c in (1, 3)]
-    fitting = (s for s in ([settings.shape] if settings.shape else shapes) if prod(s) == length > 1)
-    return next(fitting, None)
+    """Return the shape H×W×C of an image that has this many values, if one fits.
+
+    It is that of --shape, or else a square in gray or in colour.
+    """
+    if settings.shape:
+        shapes = [settings.shape]
+    else:
+        gray_side = isqrt(length)
+        colour_side = isqrt(length // 3)
+        shapes = [(gray_side, gray_side, 1), (colour_side, colour_side, 3)]
+
+    for shape in shapes:
+        if prod(shape) == length and length > 1:
+            return shape
+    return None
 
 
-def required_shape(name: str, length: int, settings: SourceSettings) -> tuple[int, int, int]:
-    if shape := flat_shape(length, settings):
+def require_flat_shape(name: str, length: int, settings: SourceSettings) -> tuple[int, int, int]:
+    """Return `flat_shape`, or refuse the file if no shape fits."""
+    shape = flat_shape(length, settings)
+    if shape:
         return shape
-    problem = "do not fill --shape" if settings.shape else "make no square image; give --shape HxW"
+    if settings.shape:
+        problem = "do not match --shape; correct that flag"
+    else:
+        problem = "do not make a square image; give --shape HxW"
     raise HybridNetError(f"{name}: rows of {length:,} values {problem}")
 
 
 def flat_arrangement(name: str, length: int, settings: SourceSettings) -> Arrange:
-    """For images that were flattened row by row."""
-    height, width, channels = required_shape(name, length, settings)
+    """Return the arrangement for images that were flattened row by row."""
+    height, width, channels = require_flat_shape(name, length, settings)
     if channels > 1 and not settings.channels:
         raise HybridNetError(
             f"{name}: its rows are {height}x{width} images of {channels} channels; give "
-            "--channels last if each pixel's values lie together, or first if each plane's do"
+            "--channels last if each pixel's values lie together, or --channels first if each "
+            "channel's do"
         )
     if settings.channels == "first":
-        return lambda rows: rows.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)
-    return lambda rows: rows.reshape(-1, height, width, channels)
+        return lambda batch: batch.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)
+    return lambda batch: batch.reshape(-1, height, width, channels)

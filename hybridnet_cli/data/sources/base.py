@@ -1,4 +1,4 @@
-"""What every source of images offers."""
+"""This module defines what every source of images offers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
@@ -12,38 +12,40 @@ DIGEST_BYTES = 16
 
 
 class Source(ABC):
-    """Numbered images, read on demand and from several threads."""
+    """A numbered set of images, which are read on demand and from several threads."""
 
     name: str
-    labels: Array  # one str object an image; the empty string where there is no label
-    splits: Collection[str] = ()  # the splits of the file or folder that this is one of
-    other_ids: Sequence[str] = ()  # of the images in its other splits
-    reading: str = ""  # what its levels of folders were taken for, as in `split/class`
-    unused_table: str = ""  # the path of a table that might label its images, which lack classes
-    leaves_unlabelled = False  # whether a blank label is deliberate, as in a table
+    labels: Array  # one str object for each image, which is empty where there is no label
+    splits: Collection[str] = ()  # all splits of the file or folder; this source is one of them
+    other_ids: Sequence[str] = ()  # the ids of the images in the other splits
+    reading: str = ""  # what the levels of folders were taken for, as in `split/class`
+    unused_table: str = ""  # if the images lack classes, the path of a table that might label them
+    leaves_unlabelled = False  # whether a blank label is deliberate, as it is in a table
     columns = Columns()
 
     @abstractmethod
     def id(self, row: int) -> str:
-        """The name that an image has in stores, tables and messages."""
+        """Return the name that an image has in stores, tables and messages."""
 
     @abstractmethod
     def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
-        """The images, in small stacks N×H×W×C of their own type, with finite pixels.
+        """Yield the images in small stacks N×H×W×C, in their own dtype and with finite pixels.
 
-        They may be decoded smaller, but never below `size`. `plane` is as --plane.
+        They may be decoded at a reduced size, but never below `size`. `plane` is the value of
+        --plane.
         """
 
     @abstractmethod
     def digests(self, rows: Array) -> list[bytes]:
-        """For each image, a hash that changes whenever its pixels do."""
+        """Return a hash of each image, which changes whenever its pixels do."""
 
     @abstractmethod
     def detached(self, rows: Array) -> "Source":
-        """A source of these images alone, with their ids, that holds no open file."""
+        """Return a source of only these images, which keeps their ids and holds no open file."""
 
 
 def digest(content: bytes | memoryview, prefix: bytes = b"") -> bytes:
-    hashed = sha256(prefix)
-    hashed.update(content)
-    return hashed.digest()[:DIGEST_BYTES]
+    """Return a shortened SHA-256 hash of the prefix followed by the content."""
+    hasher = sha256(prefix)
+    hasher.update(content)
+    return hasher.digest()[:DIGEST_BYTES]

@@ -1,4 +1,4 @@
-"""Image files in a folder that are no examples: masks, and a second copy of the whole tree."""
+"""This module finds image files that are not examples: masks, and a second copy of a folder."""
 
 import re
 from collections import Counter, defaultdict
@@ -13,89 +13,133 @@ from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import sample
 
-LOOKED_AT = 8  # files of each kind
-SURE_WORD = re.compile("mask|truth|gt|seg|anno|trimap")
-MASK_SIZE = 128, 128
-# In a mask, at least this share of the pixels has one of so many commonest levels, out of 64.
-FLAT_SHARE, MASK_LEVELS = 0.97, 6
+# This many files of each kind are read. More would make the verdict safer, and opening slower.
+SAMPLE_SIZE = 8
+SAMPLE_IMAGE_SIZE = 128, 128
+# Unlike `label` and `target`, these words for a mask are seldom part of a class's name.
+STRONG_MASK_WORD = re.compile("mask|truth|gt|seg|anno|trimap")
+# An image is flat if at least MIN_FLAT_FRACTION of its pixels fall in the FLAT_BINS fullest bins
+# of its histogram. A looser test finds more masks with soft edges, and takes more plain
+# photographs for masks.
+HISTOGRAM_BINS = 64
+FLAT_BINS = 6
+MIN_FLAT_FRACTION = 0.97
 
 
-def extra_rows(source: FileSource, paths: list[str]) -> set[int]:
-    """The rows to pass over. `paths` are those of the source's files, from its root."""
-    masks, copies = _masks(source, paths), _second_copies(source, paths)
-    for rows, what in (masks, "masks"), (copies - masks, "files that repeat others one folder up"):
-        if rows:
-            note(f"{source.name}: passed over {len(rows):,} {what}, such as {source.id(min(rows))}")
+def find_extras(source: FileSource, paths: list[str]) -> set[int]:
+    """Return the indices of the files to pass over, and tell the user about them.
+
+    `paths` are those of the source's files, relative to its root.
+    """
+    masks = _find_masks(source, paths)
+    copies = _find_second_copies(source, paths) - masks
+    _note_passed_over(source, masks, "masks")
+    _note_passed_over(source, copies, "copies of files that are one folder further up")
     return masks | copies
 
 
-def _masks(source: FileSource, paths: list[str]) -> set[int]:
-    """Files whose paths mark them as something else, and whose pixels are flat.
+def _note_passed_over(source: FileSource, indices: set[int], description: str) -> None:
+    if indices:
+        example = source.id(min(indices))
+        note(f"{source.name}: passed over {len(indices):,} {description}, such as {example}")
+
+
+def _find_masks(source: FileSource, paths: list[str]) -> set[int]:
+    """Find the files whose paths mark them as something else, and whose pixels are flat.
 
     Two of three more signs are needed: a word that is seldom a class, names that follow those of
     other images, and other images that are not flat.
     """
-    whole_stems = Counter(splitext(path)[0] for path in paths)
-    markers = [_markers(path, whole_stems) for path in paths]
-    everywhere, by_marker = set.intersection(*markers), defaultdict(list)
-    for row, marker in enumerate(markers):
-        by_marker[frozenset(marker - everywhere)].append(row)
-    plain, masks = by_marker.pop(frozenset(), []), set[int]()
-    if not plain or not by_marker:
-        return masks
-    stems = {_stem(paths[row]) for row in plain}
-    for rows in by_marker.values():
-        names = (paths[row] for row in rows)
-        named_after = (_stem(name) in stems or _before_tail(name) in whole_stems for name in names)
-        paired = 2 * sum(named_after) > len(rows)
-        surely = any(SURE_WORD.search(marker) for marker in markers[rows[0]] - everywhere)
-        signs = paired + surely + (not _are_flat(source, plain))
-        if signs >= 2 and _are_flat(source, rows):
-            masks.update(rows)
+    stem_counts = Counter(splitext(path)[0] for path in paths)
+    markers_by_file = [_markers(path, stem_counts) for path in paths]
+    common_markers = set.intersection(*markers_by_file)
+    files_by_markers = defaultdict(list)
+    for index, markers in enumerate(markers_by_file):
+        files_by_markers[frozenset(markers - common_markers)].append(index)
+
+    unmarked = files_by_markers.pop(frozenset(), [])
+    if not unmarked or not files_by_markers:
+        return set()
+    unmarked_names = {_bare_name(paths[index]) for index in unmarked}
+
+    def is_named_after_an_image(path: str) -> bool:
+        return _bare_name(path) in unmarked_names or _without_last_word(path) in stem_counts
+
+    masks: set[int] = set()
+    for distinctive_markers, indices in files_by_markers.items():
+        paired = [index for index in indices if is_named_after_an_image(paths[index])]
+        signs = [
+            any(STRONG_MASK_WORD.search(marker) for marker in distinctive_markers),
+            len(paired) > len(indices) / 2,
+            not _are_flat(source, unmarked),
+        ]
+        if signs.count(True) >= 2 and _are_flat(source, indices):
+            masks.update(indices)
     return masks
 
 
-def _markers(path: str, stems: Counter[str]) -> set[str]:
-    """The words for a mask in a path, or else what sets its name apart from another image's."""
+def _markers(path: str, stem_counts: Counter[str]) -> set[str]:
+    """Return the words for a mask in a path, or else what sets it apart from another image's."""
+    mask_words = MASK_WORD.findall(path.lower())
+    if mask_words:
+        return set(mask_words)
+
     stem, suffix = splitext(path)
-    if named := MASK_WORD.findall(path.lower()):
-        return set(named)
-    if (start := _before_tail(path)) != stem and start in stems:
-        return {stem[len(start) :]}
-    return {suffix} if stems[stem] > 1 and suffix.lower() == ".png" else set()
+    shorter_stem = _without_last_word(path)
+    if shorter_stem != stem and shorter_stem in stem_counts:  # `1_roi.png` beside `1.png`
+        return {stem.removeprefix(shorter_stem)}
+    if stem_counts[stem] > 1 and suffix.lower() == ".png":  # `1.png` beside `1.jpg`
+        return {suffix}
+    return set()
 
 
-def _before_tail(path: str) -> str:
-    """The `cells/1` of `cells/1_roi.png`."""
+def _without_last_word(path: str) -> str:
+    """Return the `cells/1` of `cells/1_roi.png`."""
     return re.sub("[-_. ][A-Za-z]+$", "", splitext(path)[0])
 
 
-def _stem(path: str) -> str:
-    """A file's name, up to any word for a mask that follows."""
-    pieces = MASK_WORD.split(splitext(basename(path))[0].lower())[::2]
-    return next(filter(None, (re.sub(r"[\W_]", "", piece) for piece in pieces)), "")
+def _bare_name(path: str) -> str:
+    """Return the letters and digits of a file's name, up to any word for a mask that follows."""
+    stem = splitext(basename(path))[0].lower()
+    for piece in MASK_WORD.split(stem)[::2]:  # The pieces between these are the words themselves.
+        name = re.sub(r"[\W_]", "", piece)
+        if name:
+            return name
+    return ""
 
 
-def _are_flat(source: FileSource, rows: list[int]) -> bool:
-    shares = []
-    for row in np.array(rows)[sample(len(rows), LOOKED_AT, 0)]:
+def _are_flat(source: FileSource, indices: list[int]) -> bool:
+    """Return whether a typical one of these images has only a few gray levels."""
+    flat_fractions = []
+    for index in np.array(indices)[sample(len(indices), SAMPLE_SIZE, 0)]:
         with suppress(UnreadableImage):  # It gets its error when it is used.
-            [image] = source.read(np.array([row]), MASK_SIZE, "first")
-            counts = np.histogram(image.mean(axis=3), 64)[0]
-            shares.append(np.sort(counts)[-MASK_LEVELS:].sum() / counts.sum())
-    return bool(shares) and bool(np.median(shares) >= FLAT_SHARE)
+            [image] = source.read(np.array([index]), SAMPLE_IMAGE_SIZE, "first")
+            counts, _ = np.histogram(image.mean(axis=3), HISTOGRAM_BINS)
+            flat_fractions.append(np.sort(counts)[-FLAT_BINS:].sum() / counts.sum())
+    if not flat_fractions:
+        return False
+    return bool(np.median(flat_fractions) >= MIN_FLAT_FRACTION)
 
 
-def _second_copies(source: FileSource, paths: list[str]) -> set[int]:
-    """The files of an archive that was unpacked once more inside itself."""
-    row_of, twins = {path: row for row, path in enumerate(paths)}, defaultdict(list)
-    for row, parts in enumerate(path.split("/") for path in paths):
+def _find_second_copies(source: FileSource, paths: list[str]) -> set[int]:
+    """Find the files of an archive that was unpacked once more inside itself."""
+    # Pair each file with any file that has the same path but for one folder.
+    index_of = {path: index for index, path in enumerate(paths)}
+    pairs_by_folder = defaultdict(list)
+    for index, path in enumerate(paths):
+        parts = path.split("/")
         for level in range(len(parts) - 1):
-            if (twin := row_of.get("/".join(parts[:level] + parts[level + 1 :]))) is not None:
-                twins[tuple(parts[: level + 1])].append((row, twin))
-    copies = set[int]()
-    for pairs in (np.array(pairs) for pairs in twins.values() if len(pairs) >= LOOKED_AT):
-        inner, outer = pairs[sample(len(pairs), LOOKED_AT, 0)].T
-        if source.digests(inner) == source.digests(outer):
-            copies.update(pairs[:, 0].tolist())
+            shorter_path = "/".join(parts[:level] + parts[level + 1 :])
+            if shorter_path in index_of:
+                folder = tuple(parts[: level + 1])
+                pairs_by_folder[folder].append((index, index_of[shorter_path]))
+
+    copies: set[int] = set()
+    for pairs in pairs_by_folder.values():
+        if len(pairs) < SAMPLE_SIZE:
+            continue
+        inner, outer = np.array(pairs).T
+        sampled = sample(len(pairs), SAMPLE_SIZE, 0)
+        if source.digests(inner[sampled]) == source.digests(outer[sampled]):
+            copies.update(inner.tolist())
     return copies

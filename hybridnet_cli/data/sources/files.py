@@ -1,4 +1,4 @@
-"""Image files as a source, on a disk or in a zip."""
+"""This source reads image files, on a disk or in a zip."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from zlib import crc32
 import numpy as np
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage, require_finite
-from hybridnet_cli.data.codecs.decoding import decode, draft_scale
+from hybridnet_cli.data.codecs.decoding import decode, downscale_factor
 from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.listing import READ_ERRORS, FileOpener, open_binary
 from hybridnet_cli.data.naming import DICOM_SUFFIXES, as_text, is_image
@@ -25,73 +25,100 @@ from hybridnet_cli.settings.fields import Size
 
 
 class FileSource(Source):
+    """A source with one file for each image. Its labels are blank until the caller sets them."""
+
     def __init__(self, name: str, paths: list[str], request: Request, opener: FileOpener) -> None:
-        self.name, self.paths, self.labels = name, paths, np.full(len(paths), "", object)
-        self.most_pixels, self.opener = request.settings.max_pixels, opener
-        self.decoded_images = request.decoded_images
-        self._checksums: dict[str, int] = {}  # by path, of each file when it was first read
+        self.name = name
+        self.paths = paths
+        self.opener = opener
+        self.labels = np.full(len(paths), "", object)
+        self._max_pixels = request.settings.max_pixels
+        self._cache = request.decoded_images
+        self._checksums: dict[str, int] = {}  # by path, from when each file was first read
         self.columns = self._dicom_columns(request)
 
     def id(self, row: int) -> str:
         return as_text(self.paths[row])
 
     def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
-        for row in rows:
-            content = self._content(row)
-            read = partial(self._decoded, self.id(row), content, size, plane)
-            if self.decoded_images:
-                checksum, scale = self._checksums[self.paths[row]], draft_scale(content, size)
-                yield self.decoded_images.get((self.id(row), plane, checksum, scale), read)
+        for index in rows:
+            name = self.id(index)
+            content = self._content(index)
+            decode_image = partial(self._decode, name, content, size, plane)
+            if self._cache:
+                checksum = self._checksums[self.paths[index]]
+                key = name, plane, checksum, downscale_factor(content, size)
+                yield self._cache.get(key, decode_image)
             else:
-                yield read()
+                yield decode_image()
 
-    def _decoded(self, name: str, content: bytes, size: Size, plane: str) -> Array:
-        return require_finite(decode(name, content, size, self.most_pixels, plane)[None], [name])
+    def _decode(self, name: str, content: bytes, size: Size, plane: str) -> Array:
+        image = decode(name, content, size, self._max_pixels, plane)
+        return require_finite(image[None], [name])
 
     def digests(self, rows: Array) -> list[bytes]:
-        return [digest(self._content(row)) for row in rows]
+        return [digest(self._content(index)) for index in rows]
 
     def detached(self, rows: Array) -> "FileSource":
-        twin = copy(self)
-        twin.paths, twin.labels = [self.paths[row] for row in rows], self.labels[rows]
-        twin.columns, twin.decoded_images, twin._checksums = Columns(), None, {}
-        twin.opener = partial(_open_within, os.getcwd())
-        if self.opener is not open_binary:
-            twin.opener = partial(_open_kept, {self.paths[row]: self._content(row) for row in rows})
-        return twin
+        subset = copy(self)
+        subset.paths = [self.paths[index] for index in rows]
+        subset.labels = self.labels[rows]
+        subset.columns = Columns()
+        subset._cache = None
+        subset._checksums = {}
+        if self.opener is open_binary:
+            subset.opener = partial(_open_relative_to, os.getcwd())
+        else:
+            contents = {self.paths[index]: self._content(index) for index in rows}
+            subset.opener = partial(_open_from_memory, contents)
+        return subset
 
     def _content(self, row: int) -> bytes:
+        """Read a file's bytes, and refuse them if they have changed since it was first read."""
+        path = self.paths[row]
         try:
-            with self.opener(self.paths[row]) as file:
+            with self.opener(path) as file:
                 content = file.read()
         except READ_ERRORS as error:
             reason = getattr(error, "strerror", None) or error
             raise UnreadableImage(self.id(row), f"it cannot be read ({reason})") from None
-        if self._checksums.setdefault(self.paths[row], checksum := crc32(content)) != checksum:
+
+        checksum = crc32(content)
+        first_checksum = self._checksums.setdefault(path, checksum)
+        if checksum != first_checksum:
             raise HybridNetError(f"{self.id(row)}: it changed while it was in use; try again")
         return content
 
     def _dicom_columns(self, request: Request) -> Columns:
+        """Offer PatientID as a column, and any other header field that --groups names."""
         if not any(map(_may_be_dicom, self.paths)):
             return Columns()
         from hybridnet_cli.data.codecs.dicom import field_keyword
 
         keywords = "PatientID", field_keyword(request.settings.groups or "PatientID")
-        read = partial(self._header_groups, request.pseudonyms)
-        return Columns({keyword: partial(read, keyword) for keyword in keywords if keyword})
+        read_groups = partial(self._groups_from_headers, request.pseudonyms)
+        return Columns({keyword: partial(read_groups, keyword) for keyword in keywords if keyword})
 
-    def _header_groups(self, pseudonyms: dict[str, str], keyword: str) -> Array:
-        """No header value is given out. A group is named after the digest of its first file."""
-        from hybridnet_cli.data.codecs.dicom import header_field
+    def _groups_from_headers(self, pseudonyms: dict[str, str], keyword: str) -> Array:
+        """Group the files by a DICOM header field.
+
+        No header value is ever given out. A group is named after the digest of its first file.
+        """
+        from hybridnet_cli.data.codecs.dicom import read_header_field
 
         groups = np.full(len(self.paths), "", object)
-        for row, path in enumerate(self.paths):
-            # A damaged file gets no group here, and an error when it is decoded.
+        for index, path in enumerate(self.paths):
+            if not _may_be_dicom(path):
+                continue
+            # A damaged file gets no group here, and gets its error when it is decoded.
             with suppress(Exception), self.opener(path) as file:
-                if _may_be_dicom(path) and (value := header_field(file, keyword)):
-                    if value not in pseudonyms:
-                        pseudonyms[value] = f"with file {digest(self._content(row)).hex()[:12]}"
-                    groups[row] = pseudonyms[value]
+                value = read_header_field(file, keyword)
+                if not value:
+                    continue
+                if value not in pseudonyms:
+                    file_digest = digest(self._content(index)).hex()
+                    pseudonyms[value] = f"with file {file_digest[:12]}"
+                groups[index] = pseudonyms[value]
         return groups
 
 
@@ -99,21 +126,21 @@ def _may_be_dicom(path: str) -> bool:
     return path.lower().endswith(DICOM_SUFFIXES) or not is_image(path)
 
 
-def _open_within(folder: str, path: str) -> IO[bytes]:
+def _open_relative_to(folder: str, path: str) -> IO[bytes]:
     return open_binary(os.path.join(folder, path))
 
 
-def _open_kept(contents: dict[str, bytes], path: str) -> IO[bytes]:
+def _open_from_memory(contents: dict[str, bytes], path: str) -> IO[bytes]:
     return BytesIO(contents[path])
 
 
 def open_files(name: str, paths: list[str], request: Request) -> FileSource:
-    """Loose files. Each takes the name of its folder as its label."""
+    """Open files that were listed one by one. Each takes the name of its folder as its label."""
     source = FileSource(name, paths, request, open_binary)
     source.labels = label_array(map(folder_name, paths))
     return source
 
 
 def folder_name(path: str) -> str:
-    """The name of the folder that a file lies in."""
+    """Return the name of the folder that holds a file."""
     return os.path.basename(os.path.dirname(os.path.abspath(path)))

@@ -1,4 +1,4 @@
-"""Manifests: tables that list image files, with their labels."""
+"""This source reads a manifest, which is a table that lists image files with their labels."""
 
 import os
 import re
@@ -22,62 +22,67 @@ from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.rows import Table, is_number, read_rows
 from hybridnet_cli.errors import HybridNetError
 
-ZIP = re.compile(r".+?\.zip(?=/)", re.IGNORECASE)
+ZIP_PREFIX = re.compile(r".+?\.zip(?=/)", re.IGNORECASE)  # `parts.zip` in `parts.zip/good/1.png`
 
 
 def open_manifest(path: Path, request: Request) -> FileSource:
-    """Paths are relative to the manifest. A column `split` divides it."""
-    table, folder = Table(str(path)), path.parent
-    sheet, named = find_image_column(table, list(read_rows(table)), partial(names_file, folder))
-    for line, cells in sheet.rows:
-        if not cells[named]:
-            raise HybridNetError(f"{path}: line {line} names no image")
-    listed = LabelTable.of_sheet(sheet, named, request.settings)
-    listing, row_of = cache(_names_by_form), dict[tuple[str, str], int]()
-    splits = listed.splits or [""] * len(listed)
-    for row, (cell, split) in enumerate(zip(listed.images, splits, strict=True)):
-        key = _located(folder, cell, listing), split
-        row_of[key] = listed.agreeing(row_of.get(key, -1), row)
-    paths, listed = [path for path, _ in row_of], listed[np.array(list(row_of.values()))]
-    source = FileSource(str(path), paths, request, _opener(paths, request))
-    source.labels, source.leaves_unlabelled = listed.labels, True
-    source.columns |= listed.columns
+    """Open the images that a manifest lists, by paths that are relative to the manifest.
+
+    A column `split` divides them into splits.
+    """
+    table = Table(str(path))
+    rows = list(read_rows(table))
+    sheet, image_column = find_image_column(table, rows, partial(names_file, path.parent))
+    for row in sheet.rows:
+        if not row.cells[image_column]:
+            raise HybridNetError(
+                f"{path}: line {row.line} names no image; add the file's name, or delete the line"
+            )
+
+    manifest = LabelTable.from_sheet(sheet, image_column, request.settings)
+    paths, manifest = _locate_images(path.parent, manifest)
+    source = FileSource(str(path), paths, request, _make_opener(paths, request))
+    source.labels = manifest.labels
+    source.leaves_unlabelled = True
+    source.columns |= manifest.columns
     return source
 
 
-def _opener(paths: list[str], request: Request) -> FileOpener:
-    """A path may lead into a zip, as the ids of its images do."""
-    zips = {match[0] for path in paths if (match := ZIP.match(path))}
-    zips = set(filter(os.path.isfile, zips))
-    archive = cache(lambda name: Archive(Path(name), request.settings.max_pixels))
-
-    def open_file(path: str) -> IO[bytes]:
-        if (match := ZIP.match(path)) and match[0] in zips and path in archive(match[0]).members:
-            return archive(match[0]).open(path)
-        return open_binary(path)
-
-    return open_file if zips else open_binary
-
-
 def names_file(folder: Path, cell: str) -> bool:
-    """Whether a cell is an image's name, or that of a DICOM file without a suffix."""
-    path = os.path.join(folder, cell)
-    return is_image(cell) or (not is_number(cell) and sniffed(path) == "dicom")
+    """Return whether a cell is the name of an image, or of a DICOM file without a suffix."""
+    if is_image(cell):
+        return True
+    return not is_number(cell) and sniffed(os.path.join(folder, cell)) == "dicom"
 
 
-def _located(folder: Path, name: str, listing: Callable[[str], dict[str, list[str]]]) -> str:
-    """A listed file's path, allowing for backslashes, letter case and Unicode forms."""
-    path = os.path.join(folder if folder != Path() else "", name)
+def _locate_images(folder: Path, manifest: LabelTable) -> tuple[list[str], LabelTable]:
+    """Return each image's path and its row. A file that is repeated in a split counts once."""
+    list_folder = cache(_names_by_caseless_form)
+    splits = manifest.splits or [""] * len(manifest)
+    row_of: dict[tuple[str, str], int] = {}
+    for row, cell in enumerate(manifest.images):
+        key = _locate(folder, cell, list_folder), splits[row]
+        row_of[key] = manifest.row_to_keep(row_of.get(key, -1), row)
+
+    paths = [path for path, _ in row_of]
+    kept_rows = np.array(list(row_of.values()))
+    return paths, manifest[kept_rows]
+
+
+def _locate(folder: Path, name: str, list_folder: Callable[[str], dict[str, list[str]]]) -> str:
+    """Return a listed file's path, allowing for backslashes, letter case and Unicode forms."""
+    path = name if folder == Path() else os.path.join(folder, name)
     if os.path.exists(path):
         return path
-    located = "/" * path.startswith("/")
+
+    located = "/" if path.startswith("/") else ""
     for part in re.split(r"[/\\]", path):
-        fitting = listing(located).get(_caseless(part), [])
-        located = os.path.join(located, fitting[0] if len(fitting) == 1 else part)
+        matches = list_folder(located).get(_caseless(part), [])
+        located = os.path.join(located, matches[0] if len(matches) == 1 else part)
     return located
 
 
-def _names_by_form(folder: str) -> dict[str, list[str]]:
+def _names_by_caseless_form(folder: str) -> dict[str, list[str]]:
     names = defaultdict(list)
     with suppress(OSError, ValueError):
         for name in os.listdir(folder or "."):
@@ -87,3 +92,28 @@ def _names_by_form(folder: str) -> dict[str, list[str]]:
 
 def _caseless(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def _make_opener(paths: list[str], request: Request) -> FileOpener:
+    """Return an opener that also follows a path into a zip, as the ids of a zip's images lead."""
+    prefixes = {_zip_prefix(path) for path in paths}
+    zip_paths = {prefix for prefix in prefixes if os.path.isfile(prefix)}
+    if not zip_paths:
+        return open_binary
+
+    @cache
+    def open_archive(zip_path: str) -> Archive:
+        return Archive(Path(zip_path), request.settings.max_pixels)
+
+    def open_file(path: str) -> IO[bytes]:
+        zip_path = _zip_prefix(path)
+        if zip_path in zip_paths and path in open_archive(zip_path).members:
+            return open_archive(zip_path).open(path)
+        return open_binary(path)
+
+    return open_file
+
+
+def _zip_prefix(path: str) -> str:
+    match = ZIP_PREFIX.match(path)
+    return match[0] if match else ""

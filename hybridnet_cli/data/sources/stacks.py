@@ -1,4 +1,4 @@
-"""Sources whose images are the rows of one array, in memory or in a file."""
+"""This source reads a stack, which is one array of many images, in memory or in a file."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ import numpy as np
 from hybridnet_cli.data.codecs.checks import require_finite
 from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.naming import as_text
-from hybridnet_cli.data.sources.arrangement import MOST_CHANNELS, Arrange, arrangement
+from hybridnet_cli.data.sources.arrangement import MAX_INFERRED_CHANNELS, Arrange, arrangement
 from hybridnet_cli.data.sources.base import Source, digest
 from hybridnet_cli.data.tables.names import labels_of_array
 from hybridnet_cli.errors import HybridNetError
@@ -27,43 +27,58 @@ from hybridnet_cli.settings.fields import Size, show_size
 from hybridnet_cli.settings.sources import SourceSettings
 
 Stream: TypeAlias = IO[bytes] | BufferedIOBase
-Stack: TypeAlias = "Array | FileStack"  # or an HDF5 data set: anything that gives rows on demand
+# An HDF5 data set also serves, as does anything else that can be indexed along its first axis.
+Stack: TypeAlias = "Array | FileStack"
 
 
 class FileStack:
-    """A C-ordered array from a file's present position. Unlike a memory map, it holds no pages."""
+    """A C-ordered array that starts at a file's current position, and is read on demand.
+
+    Unlike a memory map, it keeps no pages of the file in the process's memory.
+    """
 
     def __init__(self, name: Path, file: Stream, shape: tuple[int, ...], dtype: Any) -> None:
-        self.name, self.offset, self.shape, self.dtype = name, file.tell(), shape, np.dtype(dtype)
-        self.descriptor = os.dup(file.fileno())
-        weakref.finalize(self, os.close, self.descriptor)
-        promised = prod(shape) * self.dtype.itemsize
-        self.spare = os.fstat(self.descriptor).st_size - self.offset - promised
-        self._modified = os.fstat(self.descriptor).st_mtime_ns
-        if self.spare < 0:
-            raise HybridNetError(
-                f"{name}: the file is truncated: its header promises {promised:,} bytes of data, "
-                f"and {promised + self.spare:,} follow; copy or download it again"
-            )
+        self.name = name
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+        self._offset = file.tell()
+        self._descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
 
-    def __getitem__(self, rows: Array) -> Array:
-        out = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        size = prod(self.shape[1:]) * self.dtype.itemsize
-        start = 0
-        for run in np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1):
-            target = out[start : start + len(run)]
-            at = self.offset + int(run[0]) * size
-            if os.preadv(self.descriptor, [target.data], at) < target.nbytes:
-                raise HybridNetError(f"{self.name}: the file shrank while it was being read")
-            start += len(run)
-        if os.fstat(self.descriptor).st_mtime_ns != self._modified:
+        status = os.fstat(self._descriptor)
+        self._modified = status.st_mtime_ns
+        promised_bytes = prod(shape) * self.dtype.itemsize
+        actual_bytes = status.st_size - self._offset
+        if actual_bytes < promised_bytes:
+            raise HybridNetError(
+                f"{name}: the file is truncated: its header promises {promised_bytes:,} bytes of "
+                f"data, but only {actual_bytes:,} follow; copy or download it again"
+            )
+        self.extra_bytes = actual_bytes - promised_bytes
+
+    def __getitem__(self, indices: Array) -> Array:
+        """Read these entries of the first axis, with one read for each run of consecutive ones."""
+        out = np.empty((len(indices), *self.shape[1:]), self.dtype)
+        entry_bytes = prod(self.shape[1:]) * self.dtype.itemsize
+        run_starts = np.flatnonzero(np.diff(indices) != 1) + 1
+        filled = 0
+        for run in np.split(indices, run_starts):
+            target = out[filled : filled + len(run)]
+            offset = self._offset + int(run[0]) * entry_bytes
+            if os.preadv(self._descriptor, [target.data], offset) < target.nbytes:
+                raise HybridNetError(
+                    f"{self.name}: the file shrank while it was being read; try again"
+                )
+            filled += len(run)
+
+        if os.fstat(self._descriptor).st_mtime_ns != self._modified:
             raise HybridNetError(f"{self.name}: it changed while it was in use; try again")
         return out
 
 
 @contextmanager
 def scratch_file() -> Iterator[IO[bytes]]:
-    """A nameless file in TMPDIR. A lack of room is blamed on that folder, not on the input."""
+    """Open a nameless file in TMPDIR. A lack of room is blamed on that folder, not on the input."""
     try:
         with tempfile.TemporaryFile() as file:
             yield file
@@ -77,45 +92,69 @@ def scratch_file() -> Iterator[IO[bytes]]:
 
 @contextmanager
 def unpacked(name: Path, stream: Stream, size: int) -> Iterator[IO[bytes]]:
-    """The rest of a compressed stream, `size` bytes by its header, in a file to read at will."""
-    if size > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+    """Unpack the rest of a compressed stream into a temporary file, which can be read in any order.
+
+    `size` is the number of bytes that the stream's header promises. No more are ever unpacked.
+    """
+    folder = tempfile.gettempdir()
+    free_bytes = shutil.disk_usage(folder).free
+    if size > free_bytes:
         raise HybridNetError(
-            f"{name}: it would unpack to {size:,} bytes, and {tempfile.gettempdir()} has room for "
-            f"{free:,}; set TMPDIR to a place with room"
+            f"{name}: it would unpack to {size:,} bytes, and {folder} has room for "
+            f"{free_bytes:,}; set TMPDIR to a place with room"
         )
+
     with scratch_file() as file:
         while piece := stream.read(min(BATCH_BYTES, size - file.tell())):
             file.write(piece)
         if stream.read(1):
-            raise HybridNetError(f"{name}: it is damaged: it has more bytes than its header says")
+            raise HybridNetError(
+                f"{name}: it is damaged: it has more bytes than its header says; copy or download "
+                "it again"
+            )
         file.seek(0)
         yield file
 
 
 def require_image_size(name: Path, shape: tuple[int, ...], settings: SourceSettings) -> None:
-    """Refuse, from its header alone, a stack whose images must exceed --max-pixels."""
-    channels = {3: 1, 4: min(shape[1:], default=1)}.get(len(shape), MOST_CHANNELS)
+    """Refuse a stack, from its shape alone, if its images must exceed --max-pixels."""
+    if len(shape) == 3:
+        channels = 1
+    elif len(shape) == 4:
+        channels = min(shape[1:])
+    else:
+        channels = MAX_INFERRED_CHANNELS
     if prod(shape[1:]) > settings.max_pixels * channels:
-        raise _too_large(name, shape[1:], settings)
+        raise _too_large_error(name, shape[1:], settings.max_pixels)
 
 
-def _too_large(name: object, size: tuple[int, ...], settings: SourceSettings) -> HybridNetError:
-    most = settings.max_pixels
-    return HybridNetError(f"{name}: images of {show_size(size)} exceed --max-pixels {most:,}")
+def _too_large_error(name: object, size: tuple[int, ...], max_pixels: int) -> HybridNetError:
+    return HybridNetError(f"{name}: images of {show_size(size)} exceed --max-pixels {max_pixels:,}")
 
 
-def whole_stack(stack: Stack) -> Array:
+def read_all(stack: Stack) -> Array:
+    """Read a whole stack as one array."""
     if not isinstance(stack, FileStack):
         return stack[()]
-    return stack[np.arange(stack.shape[0])] if prod(stack.shape) else np.empty(0)
+    if prod(stack.shape) == 0:
+        return np.empty(0)
+    return stack[np.arange(stack.shape[0])]
 
 
-def is_bytes(values: Array) -> bool:
-    """Whether all are whole numbers from 0 to 255: 8-bit pixels that have lost their type."""
+def fits_uint8(values: Array) -> bool:
+    """Return whether all values are whole numbers from 0 to 255.
+
+    Such values are taken for 8-bit pixels that have lost their dtype.
+    """
     return bool(((values >= 0) & (values <= 255) & (values == np.rint(values))).all())
 
 
 class StackSource(Source):
+    """A source whose images lie along the first axis of one array.
+
+    `arrange` takes a batch from the stack to N×H×W×C. By default it follows from the shape.
+    """
+
     def __init__(
         self,
         name: str,
@@ -124,46 +163,55 @@ class StackSource(Source):
         settings: SourceSettings,
         arrange: Arrange | None = None,
     ) -> None:
-        """`arrange` takes rows of the stack to N×H×W×C; by default it goes by their shape."""
         if stack.dtype.kind not in "buif":
             raise HybridNetError(f"{name}: pixels must be numbers, not of type {stack.dtype}")
-        self.name, self._text_name, self.stack = name, as_text(name), stack
+        self.name = name
+        self._id_prefix = as_text(name)
+        self.stack = stack
         self.arrange = arrange or arrangement(name, stack.shape, settings)
-        size = self.arrange(np.empty((0, *stack.shape[1:]), stack.dtype)).shape[1:3]
+
+        empty_batch = np.empty((0, *stack.shape[1:]), stack.dtype)
+        size = self.arrange(empty_batch).shape[1:3]
         if prod(size) > settings.max_pixels:
-            raise _too_large(name, size, settings)
+            raise _too_large_error(name, size, settings.max_pixels)
+
         count = stack.shape[0]
-        self.numbers: Sequence[int] = range(count)  # the rows' numbers in ids
+        self.numbers: Sequence[int] = range(count)  # the number in each image's id
         self.labels = labels_of_array(name, np.full(count, "") if labels is None else labels)
         if len(self.labels) != count:
             raise HybridNetError(f"{name}: it has {count:,} images but {len(self.labels):,} labels")
 
     def id(self, row: int) -> str:
-        return f"{self._text_name}:{self.numbers[row]}"
+        return f"{self._id_prefix}:{self.numbers[row]}"
 
     def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
-        for batch, images in self._stacks(rows):
-            yield require_finite(images, map(self.id, batch))
+        for indices, images in self._read_batches(rows):
+            yield require_finite(images, map(self.id, indices))
 
     def digests(self, rows: Array) -> list[bytes]:
         hashes = []
-        for _, images in self._stacks(rows):
-            kind = f"{images.dtype.str}{images.shape[1:]}".encode()
-            hashes += [digest(image.data, kind) for image in np.ascontiguousarray(images)]
+        for _, images in self._read_batches(rows):
+            prefix = f"{images.dtype.str}{images.shape[1:]}".encode()
+            hashes += [digest(image.data, prefix) for image in np.ascontiguousarray(images)]
         return hashes
 
     def detached(self, rows: Array) -> "StackSource":
-        twin = copy(self)
-        twin.columns, twin.numbers = Columns(), [self.numbers[row] for row in rows]
-        twin.stack = np.concatenate([images for _, images in self._stacks(rows)])
-        twin.arrange, twin.labels = np.asarray, self.labels[rows]
-        return twin
+        subset = copy(self)
+        subset.stack = np.concatenate([images for _, images in self._read_batches(rows)])
+        subset.arrange = np.asarray  # These images are already arranged.
+        subset.numbers = [self.numbers[index] for index in rows]
+        subset.labels = self.labels[rows]
+        subset.columns = Columns()
+        return subset
 
-    def _stacks(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        row_bytes = prod(self.stack.shape[1:]) * self.stack.dtype.itemsize
-        for batch in batches(len(rows), rows_within(BATCH_BYTES, row_bytes, len(rows))):
-            rising, places = np.unique(rows[batch], return_inverse=True)  # as h5py wants them
+    def _read_batches(self, indices: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield the indices and the images N×H×W×C of one batch after another."""
+        image_bytes = prod(self.stack.shape[1:]) * self.stack.dtype.itemsize
+        batch_size = rows_within(BATCH_BYTES, image_bytes, len(indices))
+        for batch in batches(len(indices), batch_size):
+            # h5py needs indices that are sorted and distinct.
+            distinct, inverse = np.unique(indices[batch], return_inverse=True)
             try:
-                yield rows[batch], self.arrange(self.stack[rising][places])
+                yield indices[batch], self.arrange(self.stack[distinct][inverse])
             except OSError as error:
                 raise HybridNetError(f"{self.name}: it cannot be read ({error})") from None

@@ -1,4 +1,4 @@
-"""The files in a zip, under the names that they had, whichever system made it."""
+"""This module reads the files in a zip under their original names, whichever system made it."""
 
 import bz2
 import os
@@ -10,61 +10,85 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO
 
-from hybridnet_cli.data.listing import is_stray
+from hybridnet_cli.data.listing import is_hidden
 from hybridnet_cli.runtime.notes import note
 
-MOST_PIXEL_BYTES = 8  # RGBA in 16 bits, not compressed
-PIECE_BYTES = 4096
-UTF8_FLAG, UNICODE_PATH = 0x800, 0x7075
+MAX_BYTES_PER_PIXEL = 8  # This is the size of 16-bit RGBA without compression.
+MAX_METADATA_BYTES = 2**24  # A file may have this many bytes beside its pixels.
+# Only for deflate does zipfile limit how much one read unpacks, so reads are kept small.
+READ_BYTES = 4096
+UTF8_FLAG = 0x800  # This bit of an entry's flags says that its name is in UTF-8.
+UNICODE_PATH_FIELD = 0x7075  # An extra field of this type repeats the name in UTF-8.
 
 
 class Archive:
-    def __init__(self, path: Path, most_pixels: int) -> None:
-        self.zip, self.most_bytes = zipfile.ZipFile(path), MOST_PIXEL_BYTES * most_pixels + 2**24
-        self.members, count = dict[str, zipfile.ZipInfo](), 0
-        for entry in self.zip.infolist():
-            name = _name_of(entry).replace("\\", "/").lstrip("/")
-            if name[-1:] not in "/" and not any(map(is_stray, name.split("/"))):
-                self.members[os.path.join(path, name)] = entry
-                count += 1
-        if hidden := count - len(self.members):
-            note(f"{path}: passed over {hidden:,} files whose names recur; zip it anew")
+    """An open zip. The path of each of its `members` starts with the zip's own path."""
+
+    def __init__(self, path: Path, max_pixels: int) -> None:
+        self._zip = zipfile.ZipFile(path)
+        self._max_bytes = MAX_BYTES_PER_PIXEL * max_pixels + MAX_METADATA_BYTES
+        self.members: dict[str, zipfile.ZipInfo] = {}
+
+        repeated_count = 0
+        for entry in self._zip.infolist():
+            name = _original_name(entry).replace("\\", "/").lstrip("/")
+            is_folder = not name or name.endswith("/")
+            if is_folder or any(map(is_hidden, name.split("/"))):
+                continue
+            member_path = os.path.join(path, name)
+            if member_path in self.members:
+                repeated_count += 1
+            self.members[member_path] = entry
+        if repeated_count:
+            note(
+                f"{path}: passed over {repeated_count:,} files that have the same path as another "
+                "file in it; make the zip again"
+            )
 
     def open(self, path: str) -> IO[bytes]:
+        """Unpack a member into memory, unless it is too large for --max-pixels."""
         entry = self.members[path]
-        if entry.file_size > self.most_bytes:
+        if entry.file_size > self._max_bytes:
             raise ValueError(
                 f"it would unpack to {entry.file_size:,} bytes, more than --max-pixels allows"
             )
+
         content = BytesIO()
-        with self._unpacking(entry) as file:
-            # zipfile bounds what a read unpacks to only for deflate, so the reads are small.
-            while content.tell() <= entry.file_size and (piece := file.read(PIECE_BYTES)):
+        with self._open_stream(entry) as stream:
+            while piece := stream.read(READ_BYTES):
                 content.write(piece)
-        if content.tell() > entry.file_size:
-            raise ValueError("it has more bytes than the zip says")
+                if content.tell() > entry.file_size:
+                    raise ValueError("it has more bytes than the zip says")
         content.seek(0)
         return content
 
-    def _unpacking(self, entry: zipfile.ZipInfo) -> IO[bytes]:
+    def _open_stream(self, entry: zipfile.ZipInfo) -> IO[bytes]:
         if entry.compress_type != zipfile.ZIP_BZIP2:
-            return self.zip.open(entry)
-        packed = copy(entry)  # Even a few bytes of bzip2 can hold gigabytes.
-        packed.compress_type, packed.file_size = zipfile.ZIP_STORED, entry.compress_size
-        del packed.CRC
-        return bz2.open(self.zip.open(packed))
+            return self._zip.open(entry)
+
+        # Even a few bytes of bzip2 can hold gigabytes. So zipfile hands over the compressed bytes
+        # as they are, and bz2 unpacks only as much as each read asks for.
+        raw_entry = copy(entry)
+        raw_entry.compress_type = zipfile.ZIP_STORED
+        raw_entry.file_size = entry.compress_size
+        del raw_entry.CRC
+        return bz2.open(self._zip.open(raw_entry))
 
 
-def _name_of(entry: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 without saying so. Windows tools may add it beside their own code page."""
+def _original_name(entry: zipfile.ZipInfo) -> str:
+    """Return an entry's name, decoded as the system that wrote it meant it."""
     if entry.flag_bits & UTF8_FLAG or entry.filename.isascii():
         return entry.filename
-    extra = entry.extra
-    while len(extra) >= 4:
-        kind, size = struct.unpack_from("<HH", extra)
-        if kind == UNICODE_PATH:
-            return extra[9 : 4 + size].decode(errors="replace")
-        extra = extra[4 + size :]
+
+    # Windows tools write their own code page, and may add the name in UTF-8 in an extra field.
+    fields = entry.extra
+    while len(fields) >= 4:
+        field_type, size = struct.unpack_from("<HH", fields)
+        if field_type == UNICODE_PATH_FIELD:
+            return fields[9 : 4 + size].decode(errors="replace")  # after a version and a checksum
+        fields = fields[4 + size :]
+
+    # macOS writes UTF-8 without saying so, and zipfile has then decoded it as code page 437.
     with suppress(UnicodeError):
         return entry.orig_filename.encode("cp437").decode()
     return entry.filename

@@ -1,1 +1,1 @@
-"""Labels, and the tables that hold them."""
+"""These modules read labels, and the tables that hold them."""

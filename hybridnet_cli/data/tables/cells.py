@@ -1,16 +1,20 @@
-"""Text in a table's cell that stays text when a spreadsheet opens it."""
+"""These functions keep the text in a table's cell from being run as a spreadsheet's formula."""
 
 import re
 
 FORMULA = re.compile(r"'*\s*[=+\-@]")
-NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?|[+-]")
+# These may start as a formula does, but are harmless.
+NUMBER_OR_SIGN = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?|[+-]")
 
 
 def as_cell(text: str) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
+    """Return the text, with an apostrophe in front if a spreadsheet would run it as a formula."""
+    if FORMULA.match(text) and not NUMBER_OR_SIGN.fullmatch(text):
+        return f"'{text}"
+    return text
 
 
 def from_cell(cell: str) -> str:
-    """The text that `as_cell` was given."""
-    return cell[1:] if as_cell(cell[1:]) == cell else cell
+    """Return the text from which `as_cell` made this cell."""
+    unescaped = cell[1:]
+    return unescaped if as_cell(unescaped) == cell else cell

@@ -1,4 +1,4 @@
-"""What each column of a table is: the image, its label, its split, or something to group by."""
+"""This module decides which columns of a table hold the image, its label, its split and groups."""
 
 import re
 from collections.abc import Callable
@@ -7,11 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.data import naming
 from hybridnet_cli.data.groups import Columns
-from hybridnet_cli.data.naming import NO_LABEL, is_image, names_group, split_named, words
+from hybridnet_cli.data.naming import (
+    INDEX_TITLES,
+    LABEL_TITLES,
+    NO_LABEL,
+    SPLIT_TITLES,
+    is_image,
+    names_group,
+    split_named,
+    words_in,
+)
 from hybridnet_cli.data.tables.cells import from_cell
-from hybridnet_cli.data.tables.matching import NamesNoImages
+from hybridnet_cli.data.tables.matching import UnrelatedTable
 from hybridnet_cli.data.tables.names import label_array, one_spelling
 from hybridnet_cli.data.tables.rows import Row, Table, is_number
 from hybridnet_cli.errors import HybridNetError
@@ -19,44 +27,63 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.sources import SourceSettings
 
-SPLIT = "split"  # the name of that column, whatever its title
-SHORT_SPLITS = {"0": "train", "1": "val", "2": "test", "tr": "train", "va": "val", "te": "test"}
+SPLIT = "split"  # The column of splits goes by this name, whatever its title in the table.
+SPLIT_CODES = {"0": "train", "1": "val", "2": "test", "tr": "train", "va": "val", "te": "test"}
+# A column with more distinct values is not taken for splits. A higher limit would allow more
+# spellings, and could mistake classes such as `train` and `test tube` for splits.
+MAX_SPLIT_VALUES = 6
+# Spreadsheets and programs write these where a value is missing.
 MISSING = re.compile(r"NA|N/A|n/a|NaN|nan|NULL|null|<NA>|\?|#[A-Z][A-Z/0_]+[!?]|#N/A|#NV")
-BETWEEN_LABELS = re.compile(r"\s*[|;,+&/\n]\s*")
-MARKS = {"", "0", "0.0", "1", "1.0"}  # the cells of one-hot columns
+LABEL_SEPARATOR = re.compile(r"\s*[|;,+&/\n]\s*")
+ONE_HOT_CELLS = {"", "0", "0.0", "1", "1.0"}
+IMAGE_TITLE_WORDS = {"file", "filename", "image", "img", "name", "path", "id"}
 
 CellTest = Callable[[str], object]
 
 
 class Sheet(NamedTuple):
-    """A table's content. The header is empty if it has none."""
+    """A table's content, divided into its header and its rows. The header may be empty."""
 
     table: Table
     header: list[str]
     rows: list[Row]
 
     def cells(self, column: int) -> list[str]:
+        """Return the cells of one column, without its title."""
         return [row.cells[column] for row in self.rows]
 
-    def label_column(self, columns: list[int], wanted: str | None) -> int | None:
-        """Among `columns`, the one that --label-column means or else one with a customary name."""
-        names = {self.header[column].lower(): column for column in columns} if self.header else {}
-        if wanted is None and {"choice", "annotation_id"} <= names.keys():
-            return names["choice"]  # In Label Studio's export, `label` is what was imported.
-        if wanted is None:
-            return next((names[name] for name in naming.LABEL_NAMES if name in names), None)
-        if wanted == "none":
+    def title(self, column: int) -> str:
+        """Return a column's title, which is empty if the table has no header."""
+        return self.header[column] if self.header else ""
+
+    def label_column(self, columns: list[int], requested: str | None) -> int | None:
+        """Return the one of `columns` that --label-column means, or else has a customary title."""
+        by_title = {}
+        if self.header:
+            by_title = {self.header[column].lower(): column for column in columns}
+        if requested is None and {"choice", "annotation_id"} <= by_title.keys():
+            return by_title["choice"]  # In Label Studio's export, `label` is what was imported.
+        if requested is None:
+            return next((by_title[title] for title in LABEL_TITLES if title in by_title), None)
+        if requested == "none":
             return None
-        places = {"first": columns[0], "last": columns[-1]} if columns else {}
-        if (column := (places | names).get(wanted.lower())) is None:
-            raise HybridNetError(f"{self.table}: it has no column {wanted!r}; check --label-column")
+
+        by_position = {"first": columns[0], "last": columns[-1]} if columns else {}
+        column = (by_position | by_title).get(requested.lower())
+        if column is None:
+            raise HybridNetError(
+                f"{self.table}: it has no column {requested!r}; check --label-column"
+            )
         return column
 
     def labels_in(self, column: int | None) -> Array:
-        """A column's labels, of which a cell must hold one at most. No column gives blanks."""
+        """Return a column's labels, or blanks for no column. A cell may hold one label at most."""
         cells = [""] * len(self.rows) if column is None else self.cells(column)
-        labels = label_array("" if NO_LABEL.fullmatch(cell) else _value(cell) for cell in cells)
+        labels = label_array(
+            "" if NO_LABEL.fullmatch(cell) else _cell_value(cell) for cell in cells
+        )
         classes = {label.casefold() for label in set(labels)} - {""}
+
         first_rows = dict(zip(labels[::-1], self.rows[::-1], strict=True))
         for label, row in first_rows.items():
             if label.startswith(("[{", '{"')) and "choices" not in label:
@@ -64,21 +91,25 @@ class Sheet(NamedTuple):
                     f"{self.table}: line {row.line} has boxes or regions where a label should be; "
                     "label whole images, or check --label-column"
                 )
-            if _joins_classes(label, classes) or label.startswith(('["', "['", '{"choices"')):
-                raise self._several_labels(row, label)
+            is_list = label.startswith(('["', "['", '{"choices"'))
+            if is_list or _joins_classes(label, classes):
+                raise self._several_labels_error(row, label)
         return labels
 
     def one_hot_labels(self, columns: list[int]) -> Array:
-        """The title of the column in which each row has a 1."""
+        """Return for each row the title of the column in which it has a 1."""
         labels = []
         for row in self.rows:
-            titles = [self.header[c] for c in columns if row.cells[c].startswith("1")]
+            titles = [
+                self.header[column] for column in columns if row.cells[column].startswith("1")
+            ]
             if len(titles) > 1:
-                raise self._several_labels(row, " and ".join(titles))
-            labels.append("" if NO_LABEL.fullmatch(label := "".join(titles)) else label)
+                raise self._several_labels_error(row, " and ".join(titles))
+            label = titles[0] if titles else ""
+            labels.append("" if NO_LABEL.fullmatch(label) else label)
         return label_array(labels)
 
-    def _several_labels(self, row: Row, labels: str) -> HybridNetError:
+    def _several_labels_error(self, row: Row, labels: str) -> HybridNetError:
         return HybridNetError(
             f"{self.table}: line {row.line} has several labels, {labels}; keep one for each image, "
             "or give the combination a name of its own"
@@ -86,95 +117,212 @@ class Sheet(NamedTuple):
 
 
 def _joins_classes(label: str, classes: set[str]) -> bool:
-    """Whether a label is several of the classes, as `cat|dog`."""
-    splittings = BETWEEN_LABELS.split(label.casefold()), label.casefold().split()
-    several = any(len(set(parts)) > 1 and classes.issuperset(parts) for parts in splittings)
-    several = several or not classes.isdisjoint(re.findall("([^|;]+)[|;]", label.casefold()))
-    return several and not is_number(label)
+    """Return whether a label lists several classes, as `cat|dog` does."""
+    if is_number(label):
+        return False
+    label = label.casefold()
+    for parts in LABEL_SEPARATOR.split(label), label.split():
+        if len(set(parts)) > 1 and classes.issuperset(parts):
+            return True
+    # These two separators are so rare in a name that one class before them is evidence enough.
+    leading_parts = re.findall("([^|;]+)[|;]", label)
+    return any(part in classes for part in leading_parts)
+
+
+class _ImageEvidence(NamedTuple):
+    """The signs that a column names the images, in the order in which they count.
+
+    Row numbers and labels can match files that are named by numbers, so mere matches come late.
+    """
+
+    has_suffixes: bool
+    is_exact_key: bool
+    exact_count: int  # of the distinct cells that are an image's name exactly
+    is_key: bool  # Every cell is different, and the title is not that of row numbers.
+    match_count: int  # of the distinct cells that name an image in any way
+    has_image_title: bool
 
 
 def find_image_column(
     table: Table, rows: list[Row], names_image: CellTest, is_exact: CellTest = bool
 ) -> tuple[Sheet, int]:
-    """The rows parted from any header, and the column that names the images."""
+    """Return the rows divided from any header, and the column that names the images.
+
+    `names_image` tells whether a cell may name an image, and `is_exact` whether it does exactly.
+    """
     columns = range(len(rows[0].cells))
-    hits = [len({row.cells[c] for row in rows if names_image(row.cells[c])}) for c in columns]
-    if not max(hits):
-        raise NamesNoImages(f"{table}: none of its columns names the images")
+    evidence = [_image_evidence(rows, column, names_image, is_exact) for column in columns]
+    if not any(signs.match_count for signs in evidence):
+        raise UnrelatedTable(f"{table}: none of its columns names the images")
 
-    def merit(column: int) -> tuple[int, ...]:
-        """Row numbers and labels can match files named by numbers, so they come last."""
-        cells = [row.cells[column] for row in rows]
-        counter = cells[0].lower() in naming.INDEX_NAMES and cells[0].lower() != "id"
-        distinct = hits[column] > 0 and len(set(cells)) == len(cells)
-        exact = sum(1 for cell in set(cells) if is_exact(cell) and names_image(cell))
-        fit, has_suffixes = distinct and not counter, any(map(is_image, cells))
-        return has_suffixes, fit and exact > 0, exact, fit, hits[column], _is_titled_image(cells[0])
-
-    named = max(columns, key=merit)
-    if names_image(rows[0].cells[named]) or rows[0].cells[named].isdigit():
-        return Sheet(table, [], rows), named
-    body = {cell for row in rows[2:] for cell in row.cells}
-    depth = 1
-    if len(rows) > 2 and not names_image(title := rows[1].cells[named]):
-        is_header = not re.search("[0-9]", title) and body.isdisjoint(filter(None, rows[1].cells))
-        depth += is_header
-    # Of two header rows, one may hold headings or units. The other has the names that we know.
-    titles = [row.cells for row in rows[:depth]]
-    best, *rest = sorted(titles[::-1], key=_known_titles, reverse=True)
-    header = [title or other for title, other in zip(best, (rest or [best])[0], strict=True)]
-    return Sheet(table, header, [row for row in rows[depth:] if row.cells not in titles]), named
+    image_column = max(columns, key=lambda column: evidence[column])
+    return _split_off_header(table, rows, image_column, names_image), image_column
 
 
-def _known_titles(titles: list[str]) -> int:
-    return sum(title.lower() in naming.LABEL_NAMES or _is_titled_image(title) for title in titles)
+def _image_evidence(
+    rows: list[Row], column: int, names_image: CellTest, is_exact: CellTest
+) -> _ImageEvidence:
+    cells = {row.cells[column] for row in rows}
+    matches = [cell for cell in cells if names_image(cell)]
+    exact_matches = [cell for cell in matches if is_exact(cell)]
+
+    title = rows[0].cells[column]
+    counts_rows = title.lower() in INDEX_TITLES and title.lower() != "id"
+    is_key = bool(matches) and len(cells) == len(rows) and not counts_rows
+    return _ImageEvidence(
+        has_suffixes=any(map(is_image, cells)),
+        is_exact_key=is_key and bool(exact_matches),
+        exact_count=len(exact_matches),
+        is_key=is_key,
+        match_count=len(matches),
+        has_image_title=_is_image_title(title),
+    )
 
 
-def _is_titled_image(title: str) -> bool:
-    return not {"file", "filename", "image", "img", "name", "path", "id"}.isdisjoint(words(title))
+def _split_off_header(
+    table: Table, rows: list[Row], image_column: int, names_image: CellTest
+) -> Sheet:
+    """Divide a table into its header, which takes up to two rows, and the rest."""
+    first_cell = rows[0].cells[image_column]
+    if names_image(first_cell) or first_cell.isdigit():
+        return Sheet(table, [], rows)
+
+    header = rows[0].cells
+    header_rows = [header]
+    if _has_second_header_row(rows, image_column, names_image):
+        header_rows.append(rows[1].cells)
+        header = _merge_header_rows(upper=rows[0].cells, lower=rows[1].cells)
+    # Tables that were joined repeat their header.
+    return Sheet(table, header, [row for row in rows if row.cells not in header_rows])
+
+
+def _has_second_header_row(rows: list[Row], image_column: int, names_image: CellTest) -> bool:
+    """Return whether the second row names no image, and shares no cell with the rows below."""
+    if len(rows) <= 2:
+        return False
+    image_cell = rows[1].cells[image_column]
+    if names_image(image_cell) or re.search("[0-9]", image_cell):
+        return False
+    titles = set(rows[1].cells) - {""}
+    return all(titles.isdisjoint(row.cells) for row in rows[2:])
+
+
+def _merge_header_rows(upper: list[str], lower: list[str]) -> list[str]:
+    """Return the row with more customary titles, with its blanks filled from the other.
+
+    The other row may hold headings or units.
+    """
+    if _count_customary_titles(upper) > _count_customary_titles(lower):
+        return [title or fallback for title, fallback in zip(upper, lower, strict=True)]
+    return [title or fallback for title, fallback in zip(lower, upper, strict=True)]
+
+
+def _count_customary_titles(titles: list[str]) -> int:
+    return sum(1 for title in titles if title.lower() in LABEL_TITLES or _is_image_title(title))
+
+
+def _is_image_title(title: str) -> bool:
+    return any(word in IMAGE_TITLE_WORDS for word in words_in(title))
 
 
 def read_columns(
     sheet: Sheet, image_column: int, settings: SourceSettings, named_only: bool
 ) -> tuple[Array, Columns]:
-    """Each row's label, and the other titled columns. See `LabelTable.read` for `named_only`."""
-    table, header, rows = sheet
-    titles, wanted = header or [""] * len(rows[0].cells), settings.label_column
-    others = [c for c in range(len(titles)) if c != image_column]
-    cells = {c: sheet.cells(c) for c in others}
-    splits = {c: names for c in others if (names := splits_in(titles[c], cells[c]))}
-    split = min(splits, default=None)
-    column, one_hot = sheet.label_column(others, wanted), list[int]()
-    is_y = wanted is None and column is not None and header[column].lower() == "y"
-    if is_y and (named_only or any(titles[c].lower() == "x" for c in others)):
-        column = None  # It may as well be a coordinate.
-    if wanted is None and not header and others and table.path.endswith("val_annotations.txt"):
-        column = others[0]  # In Tiny ImageNet, a box follows.
-    elif column is None and wanted is None:
-        no_labels = (*naming.INDEX_NAMES, (settings.groups or "").lower()) if header else ()
-        possible = [c for c in others if c != split and titles[c].lower() not in no_labels]
-        variety = {c: len(set(cells[c])) for c in possible}
-        fewest = min(variety.values(), default=0)
-        possible = [c for c in possible if not names_group(titles[c]) or variety[c] == fewest]
-        if len(possible) > 1 and header and all(MARKS.issuperset(cells[c]) for c in possible):
-            one_hot = possible if not named_only or table.path.endswith("_classes.csv") else []
-        elif len(possible) > 1 and not named_only:
-            listed = f" ({some_of([header[c] for c in possible], 8)})" if header else ""
-            raise HybridNetError(
-                f"{table}: several columns could be labels{listed}; give --label-column"
-            )
-        elif possible and not named_only:
-            column = possible[0]
-    labels = sheet.one_hot_labels(one_hot) if one_hot else sheet.labels_in(column)
-    used = column, split, *one_hot
-    named = {titles[c]: cells[c] for c in others if titles[c] and c not in used}
-    return labels, other_columns(named, None if split is None or split == column else splits[split])
+    """Return each row's label, and the other columns that have titles.
+
+    With `named_only`, a column is taken for the labels only if its title says so.
+    """
+    width = len(sheet.header or sheet.rows[0].cells)
+    columns = [column for column in range(width) if column != image_column]
+    split_column, splits = _find_split_column(sheet, columns)
+
+    label_columns = _find_label_columns(sheet, columns, split_column, settings, named_only)
+    if len(label_columns) > 1:
+        labels = sheet.one_hot_labels(label_columns)
+    else:
+        labels = sheet.labels_in(label_columns[0] if label_columns else None)
+    if split_column in label_columns:
+        splits = None
+
+    cells_by_title = {
+        sheet.title(column): sheet.cells(column)
+        for column in columns
+        if sheet.title(column) and column != split_column and column not in label_columns
+    }
+    return labels, make_columns(cells_by_title, splits)
 
 
-def other_columns(named: dict[str, list[str]], splits: list[str] | None) -> Columns:
-    """Columns that may give groups, and the column of splits if there is one."""
+def _find_split_column(sheet: Sheet, columns: list[int]) -> tuple[int | None, list[str] | None]:
+    """Return the first column that names splits and each row's split, or None for both."""
+    for column in columns:
+        splits = splits_in(sheet.title(column), sheet.cells(column))
+        if splits:
+            return column, splits
+    return None, None
+
+
+def _find_label_columns(
+    sheet: Sheet,
+    columns: list[int],
+    split_column: int | None,
+    settings: SourceSettings,
+    named_only: bool,
+) -> list[int]:
+    """Return the column of the labels, or several columns if they are one-hot, or none."""
+    label_column = sheet.label_column(columns, settings.label_column)
+    if settings.label_column is not None:
+        return [] if label_column is None else [label_column]
+    if label_column is not None:
+        has_x = any(sheet.title(column).lower() == "x" for column in columns)
+        may_be_coordinate = sheet.title(label_column).lower() == "y" and (named_only or has_x)
+        if not may_be_coordinate:
+            return [label_column]
+    if not sheet.header and sheet.table.path.endswith("val_annotations.txt"):
+        return columns[:1]  # In Tiny ImageNet, a bounding box follows the label.
+
+    other_columns = [column for column in columns if column != split_column]
+    candidates = _possible_label_columns(sheet, other_columns, settings)
+    if _are_one_hot(sheet, candidates):
+        is_roboflow_export = sheet.table.path.endswith("_classes.csv")
+        return candidates if is_roboflow_export or not named_only else []
+    if named_only:
+        return []
+    if len(candidates) > 1:
+        titles = f" ({some_of([sheet.header[c] for c in candidates], 8)})" if sheet.header else ""
+        raise HybridNetError(
+            f"{sheet.table}: several columns could be labels{titles}; give --label-column"
+        )
+    return candidates
+
+
+def _possible_label_columns(
+    sheet: Sheet, columns: list[int], settings: SourceSettings
+) -> list[int]:
+    """Return the columns that are neither an index nor a group."""
+    if sheet.header:
+        other_titles = (*INDEX_TITLES, (settings.groups or "").lower())
+        columns = [column for column in columns if sheet.title(column).lower() not in other_titles]
+
+    # A title such as `plant` may mean the class, if no other column has fewer distinct values.
+    value_counts = {column: len(set(sheet.cells(column))) for column in columns}
+    fewest = min(value_counts.values(), default=0)
+    return [
+        column
+        for column in columns
+        if not names_group(sheet.title(column)) or value_counts[column] == fewest
+    ]
+
+
+def _are_one_hot(sheet: Sheet, columns: list[int]) -> bool:
+    if len(columns) < 2 or not sheet.header:
+        return False
+    return all(ONE_HOT_CELLS.issuperset(sheet.cells(column)) for column in columns)
+
+
+def make_columns(cells_by_title: dict[str, list[str]], splits: list[str] | None) -> Columns:
+    """Return the columns that may give groups, with the column of splits if there is one."""
     columns = Columns()
-    for title, cells in named.items():
+    for title, cells in cells_by_title.items():
         columns.written[title] = partial(np.array, cells, object)
         if title != SPLIT:
             columns.tidied[title] = partial(_group_names, cells)
@@ -184,39 +332,58 @@ def other_columns(named: dict[str, list[str]], splits: list[str] | None) -> Colu
 
 
 def splits_in(title: str, cells: list[str]) -> list[str] | None:
-    """Each row's split, if this is a column of them: by its title, or by what it mostly says."""
-    values, titled = {cell.lower() for cell in cells}, title.lower() in naming.SPLIT_NAMES
-    if (marked := split_named(title)) and values <= {"0", "1", "true", "false"}:  # is_test
-        other = "test" if marked == "train" else "train"
-        return [marked if cell.lower() in ("1", "true") else other for cell in cells]
-    if len(values) > 6 or any(map(is_image, values)):
+    """Return each row's split, if a column's title or most of its cells say that it has splits."""
+    values = {cell.lower() for cell in cells}
+    flagged_split = split_named(title)
+    if flagged_split and values <= {"0", "1", "true", "false"}:  # a column such as `is_test`
+        other_split = "test" if flagged_split == "train" else "train"
+        return [flagged_split if cell.lower() in ("1", "true") else other_split for cell in cells]
+    if len(values) > MAX_SPLIT_VALUES or any(map(is_image, values)):
         return None
-    names = {cell: split_named(cell) or "" for cell in set(cells)}
-    if titled and values <= SHORT_SPLITS.keys() and values != {"0", "1"}:
-        names = {cell: SHORT_SPLITS[cell.lower()] for cell in names}
-    if titled and "train" not in names.values() and any(names.values()):
-        names[""] = "train"
-    splits = [names[cell] for cell in cells]
-    mostly = 2 * splits.count("") < len(splits) and {"train"} < set(splits) - {""}
-    return splits if (titled and any(splits)) or mostly or values == {"unassigned"} else None
+
+    has_split_title = title.lower() in SPLIT_TITLES
+    if has_split_title and values <= SPLIT_CODES.keys() and values != {"0", "1"}:
+        split_of = {cell: SPLIT_CODES[cell.lower()] for cell in set(cells)}
+    else:
+        split_of = {cell: split_named(cell) or "" for cell in set(cells)}
+    named_splits = set(split_of.values()) - {""}
+
+    if has_split_title and named_splits:
+        if "train" not in named_splits:  # Only the held-out rows are marked.
+            split_of[""] = "train"
+        return [split_of[cell] for cell in cells]
+
+    splits = [split_of[cell] for cell in cells]
+    are_mostly_named = splits.count("") < len(splits) / 2
+    has_train_and_another = "train" in named_splits and len(named_splits) > 1
+    if (are_mostly_named and has_train_and_another) or values == {"unassigned"}:
+        return splits
+    return None
 
 
 def _group_names(cells: list[str]) -> Array:
-    """Where each name is written only once, it also holds for the blank rows beneath it."""
-    names = one_spelling(label_array(map(_value, cells)))
-    written = np.flatnonzero(np.array(cells, object) != "")
-    each_once = 1 < len(set(names[written])) == len(written) <= len(cells) / 2
-    if each_once and written[0] == 0:
-        return names[written].repeat(np.diff(written, append=len(cells)))
+    """Return each row's group.
+
+    Where every name is written only once, it also holds for the blank rows beneath it.
+    """
+    names = one_spelling(label_array(map(_cell_value, cells)))
+    filled_rows = np.flatnonzero(np.array(cells, object) != "")
+    are_written_once = len(set(names[filled_rows])) == len(filled_rows)
+    are_sparse = 1 < len(filled_rows) <= len(cells) / 2
+    if are_written_once and are_sparse and filled_rows[0] == 0:
+        run_lengths = np.diff(filled_rows, append=len(cells))
+        return names[filled_rows].repeat(run_lengths)
     return names
 
 
-def _value(cell: str) -> str | float:
-    """What a program wrote as `3.0` or `3.00e+00` is the number; `007` stays text."""
+def _cell_value(cell: str) -> str | float:
+    """Return what a cell means: `3.0` and `3.00e+00` are the number 3, but `007` stays text."""
     if MISSING.fullmatch(cell):
         return ""
-    if cell[:1] == "'" and (MISSING.fullmatch(cell[1:]) or ("." in cell and is_number(cell[1:]))):
-        return cell[1:]  # As in a spreadsheet, the apostrophe says that it is text.
+    if cell.startswith("'"):  # As in a spreadsheet, an apostrophe says that the rest is text.
+        text = cell[1:]
+        if MISSING.fullmatch(text) or ("." in text and is_number(text)):
+            return text
     if "." in cell and "," not in cell and is_number(cell) and float(cell).is_integer():
         return float(cell)
     return from_cell(cell).replace("\xa0", " ")  # A no-break space looks like any other.

@@ -1,4 +1,4 @@
-"""Finding the image that a table's cell names."""
+"""This module finds the image that a table's cell names."""
 
 import os
 import re
@@ -10,70 +10,95 @@ from urllib.parse import unquote
 from hybridnet_cli.data.naming import is_image
 from hybridnet_cli.errors import HybridNetError
 
-UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts it before a file's name.
-WHOLE = re.compile(r"0{0,30}([0-9]{1,30}?)(\.0+)?")
-ELSEWHERE = re.compile(r"/|[A-Za-z]:/|[a-z0-9+-]+://|upload/")  # another machine's path, or a URL
+UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before a file's name.
+INTEGER = re.compile(r"0{0,30}([0-9]{1,30}?)(\.0+)?")  # The first group has no leading zeros.
+# A URL, or a path on another machine, starts like this.
+FOREIGN_PATH = re.compile(r"/|[A-Za-z]:/|[a-z0-9+-]+://|upload/")
+MAX_TAIL_PARTS = 20  # This bounds the work on a cell that has very many slashes.
 
 
-class NamesNoImages(HybridNetError):
-    """The table is not about these images."""
+class UnrelatedTable(HybridNetError):
+    """The error for a table that is not about these images."""
 
 
 class ImageNames:
-    """An image goes by any tail of its path, with or without its suffix, in any Unicode form."""
+    """An index of images by all the names that a table may use for them.
+
+    An image goes by any tail of its path, with or without its suffix, in any Unicode form. The
+    tails of `a/b/1.png` are that path itself, `b/1.png` and `1.png`.
+    """
 
     def __init__(self, ids: Sequence[str]) -> None:
-        self._exact = defaultdict[str, list[int]](list)
-        self._caseless = defaultdict[str, list[int]](list)
-        self._loose = defaultdict[str, list[int]](list)
-        for place, name in enumerate(ids):
-            for tail in _tails(_plain(name)):
+        self._exact: dict[str, list[int]] = defaultdict(list)
+        self._caseless: dict[str, list[int]] = defaultdict(list)
+        self._loose: dict[str, list[int]] = defaultdict(list)
+        for index, image_id in enumerate(ids):
+            tails = _tails(_normalise(image_id))
+            for tail in tails:
                 for form in {tail, _stem(tail)}:
-                    self._exact[form].append(place)
-                    self._caseless[form.casefold()].append(place)
-            self._loose[_loose(_stem(tail))].append(place)
+                    self._exact[form].append(index)
+                    self._caseless[form.casefold()].append(index)
+            file_name = tails[-1]
+            self._loose[_loose_form(_stem(file_name))].append(index)
 
-    def exactly(self, cell: str) -> list[int]:
-        return self._exact.get(_plain(cell), [])
-
-    def _any_case(self, cell: str) -> list[int]:
-        return self.exactly(cell) or self._caseless.get(_plain(cell).casefold(), [])
+    def find_exact(self, cell: str) -> list[int]:
+        """Return the indices of the images that have exactly this name."""
+        return self._exact.get(_normalise(cell), [])
 
     def find(self, cell: str) -> list[int]:
-        """The images that fit best.
+        """Return the indices of the images that fit a cell best.
 
-        Failing the exact name, any case or suffix will do, `1` finds `001.bmp`, and an address or
-        another machine's path is matched by its longest tail.
+        If no image has the exact name, any letter case or suffix will do, and `1` finds `001.bmp`.
+        A URL or another machine's path is matched by its longest tail.
         """
-        if places := self._any_case(cell):
-            return places
-        if not ELSEWHERE.match(name := _plain(cell)):
-            number = self._loose.get(_loose(name), []) if WHOLE.fullmatch(name) else []
-            return number or self._any_case(_stem(name))
-        address = re.split(r"\?(?:d|filepath)=", name)[-1].partition("?")[0]
-        tails = _tails(_plain(unquote(address)))
-        for tail in *_tails(name), *tails:
-            if places := self._any_case(tail):
-                return places
-        uploaded = UPLOAD_PREFIX.sub("", tails[-1])
-        return self._any_case(uploaded) or self._loose.get(_loose(_stem(uploaded)), [])
+        matches = self._find_in_any_case(cell)
+        if matches:
+            return matches
+
+        name = _normalise(cell)
+        if FOREIGN_PATH.match(name):
+            return self._find_foreign(name)
+        if INTEGER.fullmatch(name):
+            matches = self._find_loosely(name)
+        return matches or self._find_in_any_case(_stem(name))
+
+    def _find_foreign(self, name: str) -> list[int]:
+        # Label Studio has the file's path in the URL's query. Any other query is dropped.
+        url_path = re.split(r"\?(?:d|filepath)=", name)[-1].partition("?")[0]
+        url_tails = _tails(_normalise(unquote(url_path)))
+        for tail in _tails(name) + url_tails:
+            matches = self._find_in_any_case(tail)
+            if matches:
+                return matches
+
+        file_name = UPLOAD_PREFIX.sub("", url_tails[-1])
+        return self._find_in_any_case(file_name) or self._find_loosely(_stem(file_name))
+
+    def _find_in_any_case(self, cell: str) -> list[int]:
+        return self.find_exact(cell) or self._caseless.get(_normalise(cell).casefold(), [])
+
+    def _find_loosely(self, stem: str) -> list[int]:
+        return self._loose.get(_loose_form(stem), [])
 
 
-def _plain(name: str) -> str:
+def _normalise(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
 
 
 def _tails(path: str) -> list[str]:
-    parts = path.split("/")[-20:]
-    return [*dict.fromkeys([path, *("/".join(parts[start:]) for start in range(len(parts)))])]
+    """Return a path and its shorter tails, the longest first."""
+    parts = path.split("/")[-MAX_TAIL_PARTS:]
+    tails = ["/".join(parts[start:]) for start in range(len(parts))]
+    return tails if tails[0] == path else [path, *tails]
 
 
 def _stem(name: str) -> str:
     return os.path.splitext(name)[0] if is_image(name) else name
 
 
-def _loose(stem: str) -> str:
-    """A number without its leading zeros, or a name as an upload changes it."""
-    if number := WHOLE.fullmatch(stem):
+def _loose_form(stem: str) -> str:
+    """Return a number without its leading zeros, or a name as an upload would change it."""
+    number = INTEGER.fullmatch(stem)
+    if number:
         return number[1]
     return re.sub(r"[^-\w.]", "", stem.replace(" ", "_"))

@@ -1,4 +1,4 @@
-"""Labels as class names, whatever form they came in, and as class indexes."""
+"""These functions turn labels of any form into class names, and class names into indices."""
 
 import re
 import unicodedata
@@ -12,28 +12,36 @@ from hybridnet_cli.data.naming import as_text
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 
-ALPHABET_PAIRS = 8  # With so many letters in both cases, the case is meant.
+# If this many letters are labels in both cases, the classes are an alphabet and the case is meant.
+# With a lower limit, grades that were typed as both `a` and `A` would become separate classes.
+MIN_ALPHABET_PAIRS = 8
 
 
 def label_array(values: Iterable[object]) -> Array:
-    """One str object an image. The number 3.0 is the class `3`, and NaN is no label."""
-    return np.array(list(map(cache(_name), values)), object)
+    """Return labels as an array of str objects.
+
+    The number 3.0 becomes the class `3`, and NaN becomes a blank.
+    """
+    class_name = cache(_class_name)  # Equal labels then share one string.
+    return np.array([class_name(value) for value in values], object)
 
 
-def _name(value: object) -> str:
+def _class_name(value: object) -> str:
     if isinstance(value, float):
-        return "" if np.isnan(value) else str(int(value) if value.is_integer() else value)
+        if np.isnan(value):
+            return ""
+        return str(int(value)) if value.is_integer() else str(value)
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    # macOS spells accents in file names differently from everyone else.
+    # macOS spells accents in file names differently from every other system.
     return unicodedata.normalize("NFC", as_text(text))
 
 
 def labels_of_array(name: object, labels: Array) -> Array:
-    """From a vector of numbers or strings, or from one-hot rows."""
+    """Return a `label_array` from a vector of numbers or strings, or from one-hot rows."""
     labels = np.asarray(labels)
-    if sum(side != 1 for side in labels.shape) > 1:
-        binary = labels.ndim == 2 and labels.dtype.kind in "buif" and np.isin(labels, (0, 1)).all()
-        if not binary or (labels.sum(axis=1) != 1).any():
+    is_vector = labels.squeeze().ndim <= 1
+    if not is_vector:
+        if not _is_one_hot(labels):
             raise HybridNetError(
                 f"{name}: the labels have shape {labels.shape}; each image must have exactly one"
             )
@@ -41,33 +49,52 @@ def labels_of_array(name: object, labels: Array) -> Array:
     return label_array(labels.ravel().tolist())
 
 
+def _is_one_hot(labels: Array) -> bool:
+    if labels.ndim != 2 or labels.dtype.kind not in "buif":
+        return False
+    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
+
+
 def natural_key(text: str) -> tuple[list[str | int], str]:
-    """Sorts `2` before `10`, the same way in every locale."""
-    parts = re.split(r"([0-9]+)", text)
+    """Return a key that sorts `2` before `10`, in the same way in every locale."""
+    parts = re.split(r"([0-9]+)", text)  # Every second part is a number.
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
 
 
 def encode_labels(
     names: Iterable[str], classes: list[str] | None = None
 ) -> tuple[Array, list[str]]:
-    """Each name's index among the classes (−1 if absent), and the classes: by default, all."""
+    """Return each name's index among the classes, or −1 if it is not one, and also the classes.
+
+    By default, the classes are all the names that are not blank, in natural order.
+    """
     names = list(names)
     if classes is None:
         classes = sorted(set(names) - {""}, key=natural_key)
-    index = {name: number for number, name in enumerate(classes)}
-    return np.fromiter((index.get(name, -1) for name in names), np.int32, len(names)), classes
+    index_of = {name: index for index, name in enumerate(classes)}
+    indices = np.fromiter((index_of.get(name, -1) for name in names), np.int32, len(names))
+    return indices, classes
 
 
 def one_spelling(labels: Array, preferred: Sequence[str] = ()) -> Array:
-    """Labels that differ only in letter case or outer spaces get one spelling.
+    """Give one spelling to the labels that differ only in letter case or in outer spaces.
 
-    It is the `preferred` one, or else the commonest. An alphabet keeps its capitals apart.
+    It is the `preferred` spelling, or else the commonest. An alphabet keeps its capitals apart.
     """
     counts = Counter(labels)
-    names = [*preferred, *(name.strip() for name, _ in counts.most_common())]
-    letters = {name for name in names if len(name) == 1 and name.isalpha()}
-    is_alphabet = len(letters) - len({letter.casefold() for letter in letters}) >= ALPHABET_PAIRS
-    exact = {*preferred, *(letters if is_alphabet else ())}
-    spellings = {name.strip().casefold(): name for name in reversed(names)}
-    new = {name: name if name in exact else spellings[name.strip().casefold()] for name in counts}
-    return np.array([new[label] for label in labels], object)
+    spellings = list(preferred) + [label.strip() for label, _ in counts.most_common()]
+    best_spellings: dict[str, str] = {}
+    for spelling in spellings:
+        best_spellings.setdefault(spelling.strip().casefold(), spelling)
+
+    unchanged = set(preferred)
+    letters = {spelling for spelling in spellings if len(spelling) == 1 and spelling.isalpha()}
+    pair_count = len(letters) - len({letter.casefold() for letter in letters})
+    if pair_count >= MIN_ALPHABET_PAIRS:
+        unchanged |= letters
+
+    respelt = {
+        label: label if label in unchanged else best_spellings[label.strip().casefold()]
+        for label in counts
+    }
+    return np.array([respelt[label] for label in labels], object)

@@ -1,9 +1,10 @@
-"""Tables as rows of cells."""
+"""This module reads a table as rows of cells, whatever its format, encoding and delimiter."""
 
 import csv
 import io
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
@@ -12,26 +13,34 @@ from typing import IO, NamedTuple, cast
 from xml.etree.ElementTree import ParseError
 
 from hybridnet_cli.data.listing import FileOpener, open_binary
-from hybridnet_cli.data.naming import SUFFIXES, is_image
+from hybridnet_cli.data.naming import IMAGE_SUFFIXES, is_image
 from hybridnet_cli.data.tables.exports import excel_rows, export_rows
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.progress import log
 
-FIRST_LINES = 50  # Lines that settle the delimiter and the table's width.
+# This many lines decide the delimiter and the table's width. More would be safer, and slower.
+SAMPLE_LINES = 50
 TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
-LISTED_PATH = re.compile(
-    rf'^ ?"?([^"]{{1,4096}}?({"|".join(map(re.escape, SUFFIXES))}))"?[ \t]+(?=\S)', re.IGNORECASE
+ANY_IMAGE_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
+# This matches an image's path, which may contain spaces, at the start of `my cat.png 3`.
+LEADING_PATH = re.compile(
+    rf'^ ?"?([^"]{{1,4096}}?({ANY_IMAGE_SUFFIX}))"?[ \t]+(?=\S)', re.IGNORECASE
 )
-# What Excel saves in: Unicode, or the code page of Windows, MS-DOS or the Macintosh.
+# Excel saves in Unicode, or in a code page of Windows, MS-DOS or the Macintosh.
 ENCODINGS = (
     "utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp874 cp932 gb18030 "
     "cp949 big5hkscs cp850 mac-roman"
 ).split()
-TELLING_CELL, MOST_TELLING_LINES = re.compile(rb"[A-Za-z]*[\x80-\xff][^,;\t\r\n]*"), 2000
+NON_ASCII_CELL = re.compile(rb"[A-Za-z]*[\x80-\xff][^,;\t\r\n]*")
+# The encoding is detected from this many lines that are not ASCII. More would be safer, and slower.
+ENCODING_SAMPLE_LINES = 2000
+
 csv.field_size_limit(2**31 - 1)  # A cell may hold a whole image.
 
 
 class Row(NamedTuple):
+    """A row of a table, with the number of its line in the file."""
+
     line: int
     cells: list[str]
 
@@ -48,112 +57,158 @@ class Table:
 
 
 def read_rows(table: Table) -> Iterator[Row]:
-    """Rows of one width, trimmed, without blank rows, empty last columns, a title or a total."""
+    """Yield a table's rows, all of one width and with their cells trimmed.
+
+    Blank rows, empty last columns, a title above the table and a total below it are left out.
+    """
     try:
         with open_text(table.opener(table.path)) as text:
-            rows = _without_total(table, _raw_rows(table, text))
-            head = list(islice(rows, FIRST_LINES))
-            width = _width(head)
-            while width > 1 and _is_title(head[0].cells):
-                del head[0]
-            width = max([width, *(_filled(row.cells) for row in head[:1])])
-            for line, cells in chain(head, rows):
-                if (filled := _filled(cells)) > width:
-                    raise HybridNetError(
-                        f"{table}: line {line} has {filled:,} cells, and others have {width:,}"
-                    )
-                yield Row(line, cells[:filled] + [""] * (width - filled))
+            rows = _without_total(table, _parse(table, text))
+            yield from _with_equal_widths(table, rows)
     except UnicodeError:
-        problem = "its encoding is unknown or mixed; save it as UTF-8"
-        raise HybridNetError(f"{table}: {problem}") from None
+        raise HybridNetError(
+            f"{table}: its encoding is unknown or mixed; save it as UTF-8"
+        ) from None
     except (csv.Error, json.JSONDecodeError, ParseError) as error:
-        raise HybridNetError(f"{table}: this is no sound table ({error})") from None
+        raise HybridNetError(f"{table}: it is damaged, or is not a table ({error})") from None
 
 
 def open_text(file: IO[bytes]) -> io.TextIOWrapper:
-    """A file as text. Its encoding is guessed from the cells that are not plain ASCII."""
+    """Open a file as text, in the encoding that is detected from its cells that are not ASCII."""
     import chardet
 
-    lines = islice((line for line in file if not line.isascii()), MOST_TELLING_LINES)
-    telling = b" ".join(dict.fromkeys(TELLING_CELL.findall(b"".join(lines))))
+    non_ascii_lines = (line for line in file if not line.isascii())
+    cells = NON_ASCII_CELL.findall(b"".join(islice(non_ascii_lines, ENCODING_SAMPLE_LINES)))
+    distinct_cells = b" ".join(dict.fromkeys(cells))
+    detected = chardet.detect(distinct_cells, include_encodings=ENCODINGS, compat_names=False)
+
     file.seek(0)
-    encoding = chardet.detect(telling, include_encodings=ENCODINGS, compat_names=False)["encoding"]
-    return io.TextIOWrapper(file, encoding or "utf-8", newline="")
+    return io.TextIOWrapper(file, detected["encoding"] or "utf-8", newline="")
 
 
-def _raw_rows(table: Table, text: io.TextIOWrapper) -> Iterator[Row]:
-    if table.path.lower().endswith(".xlsx"):
-        return _trimmed(enumerate(excel_rows(table.path, cast(IO[bytes], text.buffer)), 1))
-    if table.path.lower().endswith((".json", ".jsonl", ".labels", ".xml")):
-        return _trimmed(enumerate(export_rows(table.path, text.read())))
-    delimiters = " " if table.path.lower().endswith(".amat") else "\t,;|"
-    top = list(islice(text, FIRST_LINES))
-    tried = {d: list(_split(top, d, strict=False)) for d in delimiters}
-    delimiter = max(tried, key=lambda d: _usual_widths(tried[d]))
-    listed = any(LISTED_PATH.match(row.cells[0]) for row in tried[delimiter])
-    if listed and _usual_widths(tried[delimiter])[0] == 1:
-        delimiter = " "  # `my cat.png 3`, as Caffe's lists have it
-    return _split(chain(top, text), delimiter, strict=True)
+def _parse(table: Table, text: io.TextIOWrapper) -> Iterator[Row]:
+    """Return the rows that are not blank, read in the format that the table's suffix names."""
+    lower_path = table.path.lower()
+    if lower_path.endswith(".xlsx"):
+        sheet_rows = excel_rows(table.path, cast(IO[bytes], text.buffer))
+        return _trim(enumerate(sheet_rows, 1))
+    if lower_path.endswith((".json", ".jsonl", ".labels", ".xml")):
+        # The header is not in the file, so it is line 0 and the first record is line 1.
+        return _trim(enumerate(export_rows(table.path, text.read())))
+
+    first_lines = list(islice(text, SAMPLE_LINES))
+    delimiter = " " if lower_path.endswith(".amat") else _detect_delimiter(first_lines)
+    return _parse_delimited(chain(first_lines, text), delimiter, strict=True)
 
 
-def _split(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Row]:
-    if delimiter == " ":
-        lines = (LISTED_PATH.sub(r'"\1" ', line).replace("\t", " ").strip() for line in lines)
+def _detect_delimiter(lines: list[str]) -> str:
+    """Return the delimiter that gives the widest rows."""
+    rows_by_delimiter = {
+        delimiter: list(_parse_delimited(lines, delimiter, strict=False)) for delimiter in "\t,;|"
+    }
+    best = max(rows_by_delimiter, key=lambda key: _typical_widths(rows_by_delimiter[key]))
+
+    rows = rows_by_delimiter[best]
+    filled_width, _ = _typical_widths(rows)
+    if filled_width == 1 and any(LEADING_PATH.match(row.cells[0]) for row in rows):
+        return " "  # Caffe's lists have lines such as `my cat.png 3`.
+    return best
+
+
+def _parse_delimited(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Row]:
+    if delimiter == " ":  # Quotes keep a path with spaces in one cell.
+        lines = (LEADING_PATH.sub(r'"\1" ', line).replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    return _trimmed((reader.line_num, record) for record in reader)
+    return _trim((reader.line_num, cells) for cells in reader)
 
 
-def _trimmed(records: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
-    rows = (Row(line, [cell.strip(" \t\xa0") for cell in cells]) for line, cells in records)
-    return (row for row in rows if any(row.cells))
+def _trim(numbered_rows: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
+    """Strip the spaces around each cell, and leave out the rows that are then blank."""
+    for line, cells in numbered_rows:
+        cells = [cell.strip(" \t\xa0") for cell in cells]
+        if any(cells):
+            yield Row(line, cells)
 
 
 def _without_total(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
-    """A last row that names no image is dropped if it is the only one that says `Total`."""
-    totals = 0
-    for row, following in pairwise(chain(rows, [None])):
-        assert row
-        # A table of pixels may have its labels last, and so the word too.
-        ends = [next(filter(None, row.cells)), *row.cells[4:][-1:]]
-        is_total = any(map(TOTAL.fullmatch, ends)) and not any(map(is_image, row.cells[:4]))
-        totals += is_total
-        if is_total and totals == 1 and not following and len(row.cells) > 1:
-            log.info(f"{table}: line {row.line} is a total, and is left out")
-        else:
-            yield row
+    """Leave out the last row, if it is the only one that looks like a total."""
+    total_count = 0
+    for row, next_row in pairwise(chain(rows, [None])):
+        assert row is not None
+        if _looks_like_total(row.cells):
+            total_count += 1
+            if total_count == 1 and next_row is None and len(row.cells) > 1:
+                log.info(f"{table}: line {row.line} is a total, and is left out")
+                continue
+        yield row
 
 
-def _filled(cells: list[str]) -> int:
-    """The number of cells, less the blank ones at the end."""
-    return len(cells) - next(place for place, cell in enumerate(reversed(cells)) if cell)
+def _looks_like_total(cells: list[str]) -> bool:
+    """Return whether a row has a word such as `Total` at one end, and names no image."""
+    ends = [next(cell for cell in cells if cell)]
+    if len(cells) > 4:  # A table of pixels may have its labels last, and so this word too.
+        ends.append(cells[-1])
+    return any(map(TOTAL.fullmatch, ends)) and not any(map(is_image, cells[:4]))
 
 
-def _usual_widths(rows: list[Row]) -> tuple[int, int]:
-    """The commonest width of a row: without its blank last cells, and as written."""
-    filled, written = (multimode(count(row.cells) for row in rows) for count in (_filled, len))
-    return max(filled, default=0), max(written, default=0)
+def _with_equal_widths(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
+    """Leave out any title above the table, and pad or cut each row to the table's width."""
+    first_rows = list(islice(rows, SAMPLE_LINES))
+    width = _table_width(first_rows)
+    while width > 1 and _is_title(first_rows[0].cells):
+        del first_rows[0]
+    if first_rows:  # A header may name columns that are blank below it.
+        width = max(width, _filled_width(first_rows[0].cells))
+
+    for line, cells in chain(first_rows, rows):
+        filled_width = _filled_width(cells)
+        if filled_width > width:
+            raise HybridNetError(
+                f"{table}: line {line} has {filled_width:,} cells, but other lines have {width:,}"
+            )
+        yield Row(line, cells[:filled_width] + [""] * (width - filled_width))
 
 
-def _width(rows: list[Row]) -> int:
-    """The table's width: that of most rows, or more if most rows leave a last column blank.
+def _filled_width(cells: list[str]) -> int:
+    """Return the number of cells, not counting the blank ones at the end."""
+    width = len(cells)
+    while not cells[width - 1]:
+        width -= 1
+    return width
 
-    Such a column's cells must differ in kind from those that end the other rows. Else they could
-    belong to rows that were pushed to the right.
+
+def _typical_widths(rows: list[Row]) -> tuple[int, int]:
+    """Return the commonest width of a row without its blank last cells, and then with them."""
+    filled_widths = multimode(_filled_width(row.cells) for row in rows)
+    written_widths = multimode(len(row.cells) for row in rows)
+    return max(filled_widths, default=0), max(written_widths, default=0)
+
+
+def _table_width(rows: list[Row]) -> int:
+    """Return the width of most rows, or more if most rows leave a last column blank.
+
+    Such a column's cells must differ in kind from those that end the other rows. Otherwise they
+    could belong to rows that were pushed to the right.
     """
-    usual, written = _usual_widths(rows)
-    ends = set()
-    for _, cells in rows:
-        if len(cells) <= written:
-            last = cells[(filled := _filled(cells)) - 1]
-            ends.add((filled, (is_image(last), is_number(last))))
-    return max([usual, *(filled for filled, kind in ends if (usual, kind) not in ends)])
+    typical_width, written_width = _typical_widths(rows)
+    last_kinds_by_width = defaultdict(set)
+    for row in rows:
+        if len(row.cells) <= written_width:
+            width = _filled_width(row.cells)
+            last_cell = row.cells[width - 1]
+            last_kinds_by_width[width].add((is_image(last_cell), is_number(last_cell)))
+
+    typical_kinds = last_kinds_by_width[typical_width]
+    other_widths = [width for width, kinds in last_kinds_by_width.items() if kinds - typical_kinds]
+    return max([typical_width, *other_widths])
 
 
 def _is_title(cells: list[str]) -> bool:
-    return _filled(cells) == 1 and not is_image(cells[0]) and not is_number(cells[0])
+    return _filled_width(cells) == 1 and not is_image(cells[0]) and not is_number(cells[0])
 
 
 def is_number(cell: str) -> bool:
+    """Return whether a cell is a number, with either a decimal point or a decimal comma."""
     try:
         float(cell.replace(",", "."))
     except ValueError:

@@ -1,4 +1,4 @@
-"""TIFF, DICOM, HEIC and AVIF, checked on pixel values."""
+"""TIFF, DICOM, HEIC and AVIF files are decoded to the right pixel values."""
 
 import logging
 import shutil
@@ -27,12 +27,14 @@ RANDOM = np.random.default_rng(0)
 COLOUR = stripes(1, (24, 32))[0].transpose(1, 2, 0).copy()
 
 
-def read(path, most=10**6, plane="mean"):
-    return decode(str(path), Path(path).read_bytes(), (99, 99), most, plane)
+def read(path, max_pixels=10**6, plane="mean"):
+    return decode(str(path), Path(path).read_bytes(), (99, 99), max_pixels, plane)
 
 
 def tiff(array, **options):
-    tifffile.imwrite("x.tif", array, **{"photometric": "minisblack", "metadata": None} | options)
+    """Write an array to `x.tif`, and read it back."""
+    defaults = {"photometric": "minisblack", "metadata": None}
+    tifffile.imwrite("x.tif", array, **(defaults | options))
     return read("x.tif")
 
 
@@ -85,11 +87,8 @@ def test_what_the_samples_mean():
     four = RANDOM.integers(0, 256, (6, 8, 4), np.uint8)
     np.testing.assert_array_equal(tiff(four, photometric="rgb", extrasamples=["unspecified"]), four)
     half = np.full((6, 8, 4), [10000, 0, 30000, 32768], np.uint16)
-    assert tiff(half, photometric="rgb", extrasamples=["assocalpha"])[0, 0].tolist() == [
-        42767,
-        32767,
-        62767,
-    ]
+    composited = tiff(half, photometric="rgb", extrasamples=["assocalpha"])
+    assert composited[0, 0].tolist() == [42767, 32767, 62767]
 
 
 @pytest.mark.parametrize(
@@ -102,10 +101,8 @@ def test_channels_are_kept_and_a_stack_says_how_it_was_read(kind, caplog):
     wanted = dict(first=planes[0], middle=planes[3], max=planes.max(0), mean=planes.mean(0).round())
     for plane, image in wanted.items():
         np.testing.assert_array_equal(read("x.tif", plane=plane), image.astype("u2"), strict=True)
-        assert (
-            f"x.tif, of 6: some files are stacks, and each becomes one image by --plane {plane}"
-            in caplog.text
-        )
+        message = f"some files are stacks, and each becomes one image by --plane {plane}"
+        assert f"x.tif (6 planes): {message}" in caplog.text
 
 
 def test_any_format_may_hold_a_stack():
@@ -159,16 +156,18 @@ def test_deep_colour_keeps_its_low_bits():
     Path("x.avif").write_bytes(imagecodecs.avif_encode(deep, level=100, bitspersample=12))
     for name in "x.ppm", "x.avif":
         assert abs(read(name) / 65535 * 4095 - deep).max() < 0.1, name
+
     exif = Image.Exif()
     exif[0x112] = 6
     turned = b"\xff\xd8\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes()
     Path("x.jpg").write_bytes(turned + imagecodecs.jpeg8_encode(deep, 100)[2:])
     assert abs(read("x.jpg") / 65535 * 4095 - np.rot90(deep, 3)).max() < 2
     with pytest.raises(HybridNetError, match="8x16 pixels exceed"):
-        read("x.jpg", most=99)
+        read("x.jpg", max_pixels=99)
+
     white_and_red = np.array([[[100, 0, 0], [54.29, 80.8, 69.89]]]) * [655.35, 256, 256]
-    found = tiff(white_and_red.astype("u2"), photometric="cielab") / 65535
-    np.testing.assert_allclose(found, [[[1, 1, 1], [1, 0, 0]]], atol=0.01)
+    rgb = tiff(white_and_red.astype("u2"), photometric="cielab") / 65535
+    np.testing.assert_allclose(rgb, [[[1, 1, 1], [1, 0, 0]]], atol=0.01)
 
 
 def test_an_array_saved_without_axes_keeps_its_bands():
@@ -178,8 +177,8 @@ def test_an_array_saved_without_axes_keeps_its_bands():
 
 def test_missing_values_get_the_mean_of_their_band(caplog):
     image = np.float32([[[1, 10], [3, -9]], [[np.nan, 30], [np.inf, 20]]])
-    found = tiff(image, planarconfig="contig", extratags=[(42113, "s", 0, "-9", True)])
-    assert found.tolist() == [[[1, 10], [3, 20]], [[2, 30], [2, 20]]]
+    filled = tiff(image, planarconfig="contig", extratags=[(42113, "s", 0, "-9", True)])
+    assert filled.tolist() == [[[1, 10], [3, 20]], [[2, 30], [2, 20]]]
     assert "band's mean" in caplog.text
 
 
@@ -192,11 +191,12 @@ def test_a_truncated_tiff_is_refused(compression):
 
 
 def dicom(path, stored, meaning="MONOCHROME2", lossless=False, **fields):
+    """Write a DICOM file. `meaning` is its PhotometricInterpretation."""
     scan = pydicom.Dataset()
-    scan.SOPClassUID, scan.SOPInstanceUID = pydicom.uid.SecondaryCaptureImageStorage, "1.2.3"
-    scan.set_pixel_data(
-        stored, meaning, 12 if stored.itemsize > 1 else 8, generate_instance_uid=False
-    )
+    scan.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    scan.SOPInstanceUID = "1.2.3"
+    bits = 12 if stored.itemsize > 1 else 8
+    scan.set_pixel_data(stored, meaning, bits, generate_instance_uid=False)
     scan.update(fields)
     if lossless:
         scan.file_meta.TransferSyntaxUID = pydicom.uid.JPEGLSLossless
@@ -207,23 +207,24 @@ def dicom(path, stored, meaning="MONOCHROME2", lossless=False, **fields):
 
 
 def test_dicom_values():
-    gray, rescale = (
-        RANDOM.integers(0, 4096, (6, 8), np.uint16),
-        dict(RescaleSlope=2, RescaleIntercept=-9),
-    )
+    gray = RANDOM.integers(0, 4096, (6, 8), np.uint16)
+    rescale = dict(RescaleSlope=2, RescaleIntercept=-9)
     np.testing.assert_array_equal(read(dicom("a", gray))[..., 0], gray.astype("f4"), strict=True)
     rescaled = 2.0 * gray - 9
     inverted = read(dicom("b", gray.min() + gray.max() - gray, "MONOCHROME1", **rescale))
     np.testing.assert_array_equal(inverted[..., 0], rescaled)
+
     table = pydicom.Dataset()
     table.add_new("LUTDescriptor", "US", [3, 0, 16])
     table.add_new("LUTData", "US", [10, 20, 100])
     looked_up = dicom("b", np.uint16([[0, 1, 2]]), "MONOCHROME1", ModalityLUTSequence=[table])
     assert read(looked_up).ravel().tolist() == [100, 90, 10]
+
     padded = np.int16([[-2000, -1990, 5, 7, 40]])
     padding = dict(PixelPaddingValue=-2000, PixelPaddingRangeLimit=-1900)
     assert read(dicom("b", padded, **padding)).ravel().tolist() == [5, 5, 5, 7, 40]
     assert read(dicom("b", padded, "MONOCHROME1", **padding)).ravel().tolist() == [5, 5, 40, 38, 5]
+
     signed = gray.astype("i2") - 2048
     np.testing.assert_array_equal(read(dicom("c", signed, lossless=True))[..., 0], signed)
     np.testing.assert_array_equal(read(dicom("d", COLOUR, "RGB")), COLOUR, strict=True)
@@ -232,13 +233,16 @@ def test_dicom_values():
 def test_dicom_compressions():
     def compressed(syntax, stream, stored, meaning):
         scan = pydicom.dcmread(dicom("x.dcm", stored, meaning))
-        scan.file_meta.TransferSyntaxUID, scan.PixelData = syntax, encapsulate([bytes(stream)])
+        scan.file_meta.TransferSyntaxUID = syntax
+        scan.PixelData = encapsulate([bytes(stream)])
         scan.save_as("x.dcm")
         return read("x.dcm")
 
-    uid, lossless = pydicom.uid, partial(imagecodecs.jpeg8_encode, lossless=True)
+    uid = pydicom.uid
+    lossless = partial(imagecodecs.jpeg8_encode, lossless=True)
     j2k = partial(imagecodecs.jpeg2k_encode, codecformat="j2k", reversible=True)
-    gray, deep = COLOUR[..., :1].copy(), COLOUR.astype("u2") * 16
+    gray = COLOUR[..., :1].copy()
+    deep = COLOUR.astype("u2") * 16
     signed = deep[..., :1].astype("i2") - 2048
     jfif = b"\xff\xd8\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0" + lossless(COLOUR)[2:]
     for syntax, stream, image, meaning in [
@@ -248,9 +252,10 @@ def test_dicom_compressions():
         (uid.JPEG2000Lossless, j2k(signed, bitspersample=12), signed, "MONOCHROME2"),
     ]:
         np.testing.assert_array_equal(compressed(syntax, stream, image.squeeze(), meaning), image)
+
     ybr = pydicom.pixels.convert_color_space(COLOUR, "RGB", "YBR_FULL")
-    found = compressed(uid.JPEGLSLossless, imagecodecs.jpegls_encode(ybr), ybr, "YBR_FULL")
-    assert abs(found.astype(int) - COLOUR).max() <= 1
+    rgb = compressed(uid.JPEGLSLossless, imagecodecs.jpegls_encode(ybr), ybr, "YBR_FULL")
+    assert abs(rgb.astype(int) - COLOUR).max() <= 1
     with pytest.raises(HybridNetError, match="in a form that is not supported"):
         compressed(uid.MPEG2MPML, b"film", COLOUR, "RGB")
     with pytest.raises(HybridNetError, match="damaged"):
@@ -258,8 +263,8 @@ def test_dicom_compressions():
 
 
 def test_dicom_that_is_meant_to_have_no_image_is_passed_over():
-    whole = Path(dicom("scans/a/1.dcm", COLOUR, "RGB")).read_bytes()
-    Path("scans/a/cut.dcm").write_bytes(whole[: whole.index(b"\x28\0\2\0US")])
+    content = Path(dicom("scans/a/1.dcm", COLOUR, "RGB")).read_bytes()
+    Path("scans/a/cut.dcm").write_bytes(content[: content.index(b"\x28\0\2\0US")])
     state = pydicom.dcmread("scans/a/cut.dcm")
     state.SOPClassUID = pydicom.uid.GrayscaleSoftcopyPresentationStateStorage
     for name in "state.dcm", "PS0001":
@@ -283,6 +288,7 @@ def test_patients_are_groups_and_no_file_names_one():
     source = shutil.make_archive("scans", "zip", "scans")
     assert api.run(source, **SMALL, groups="patientid", report="r.html")["group_count"] == 12
     assert len(set(dataset("hybridnet-run/train.h5", "groups"))) == 12
+
     written = b"".join(p.read_bytes() for p in [*Path("hybridnet-run").iterdir(), Path("r.html")])
     hashes = [hashed(b"MRN-00003").hexdigest()[:8].encode() for hashed in (md5, sha1, sha256)]
     assert not any(secret in written for secret in [b"MRN-", b"Secret", *hashes])
@@ -295,7 +301,8 @@ def test_patients_are_groups_and_no_file_names_one():
 @pytest.mark.parametrize("suffix", ["heic", "avif"])
 def test_phone_photographs_are_upright(suffix):
     pillow_heif.register_heif_opener()
-    gray, exif = np.dstack([COLOUR[..., 1]] * 3), Image.Exif()
+    gray = np.dstack([COLOUR[..., 1]] * 3)
+    exif = Image.Exif()
     exif[0x112] = 6
     Image.fromarray(np.rot90(gray)).save(f"x.{suffix}", quality=95, exif=exif.tobytes())
     assert abs(read(f"x.{suffix}").astype(int) - gray).mean() < 3
@@ -311,7 +318,7 @@ def test_the_pixel_limit_holds_before_decoding():
     tiff(COLOUR[..., 0])
     for name in "x.heic", "x.avif", "x.tif", "bands.tif", dicom("x.dcm", COLOUR[..., 0].copy()):
         with pytest.raises(HybridNetError, match=f"{name}: .*--max-pixels 500"):
-            read(name, most=500)
+            read(name, max_pixels=500)
 
 
 def test_images_that_are_passed_over_get_a_warning(made, caplog):
@@ -322,9 +329,9 @@ def test_images_that_are_passed_over_get_a_warning(made, caplog):
     (folder / "0/notes.md").write_text("fine")
     shutil.copy(folder / "0/000.png", folder / "0/no suffix")
     assert len(opened("set", split="train")) == 24
-    said = [record.message for record in caplog.records if record.levelno == logging.WARNING]
-    assert "passed over 2 images of another format" in said[0]
-    assert "passed over 8 images that are in none of the splits" in said[1]
+    warnings = [record.message for record in caplog.records if record.levelno == logging.WARNING]
+    assert "passed over 2 images of another format" in warnings[0]
+    assert "passed over 8 images that are in none of the splits" in warnings[1]
 
 
 def test_zips_from_windows_and_macos(made):
@@ -333,7 +340,8 @@ def test_zips_from_windows_and_macos(made):
             archive.writestr(zipfile.ZipInfo(name), (made.folder / "0/000.png").read_bytes())
     Path("x.zip").write_bytes(Path("x.zip").read_bytes().replace(b"/eee/", "/e\u0301/".encode()))
     images = opened("x.zip")
-    assert (images.labels.tolist(), len(images.digests())) == (["a", "é"], 2)
+    assert images.labels.tolist() == ["a", "é"]
+    assert len(images.digests()) == 2
 
 
 def test_forms_that_could_be_mistaken():
@@ -342,16 +350,22 @@ def test_forms_that_could_be_mistaken():
         np.testing.assert_array_equal(
             tiff(red, photometric="rgb", extratags=[(42113, "s", 0, marker, True)]), red
         )
+
     hole = np.float32([[np.finfo("f4").min, 2]])
     assert tiff(hole, extratags=[(42113, "s", 0, "-3.40282e+38", True)]).ravel().tolist() == [2, 2]
+
     four = RANDOM.uniform(0, 3000, (6, 8, 4))
     np.testing.assert_array_equal(tiff(four, photometric="rgb"), four)
+
     with tifffile.TiffWriter("x.tif") as writer:
         writer.write(COLOUR[::4, ::4], subfiletype=1, metadata=None)
         writer.write(COLOUR, metadata=None)
     np.testing.assert_array_equal(read("x.tif"), COLOUR)
-    scan = pydicom.dcmread(dicom("a", gray := COLOUR[..., 0].astype("u2"), RescaleSlope=None))
-    scan.preamble, scan.file_meta = None, pydicom.dataset.FileMetaDataset()
+
+    gray = COLOUR[..., 0].astype("u2")
+    scan = pydicom.dcmread(dicom("a", gray, RescaleSlope=None))
+    scan.preamble = None
+    scan.file_meta = pydicom.dataset.FileMetaDataset()
     scan.save_as("bare", implicit_vr=False, little_endian=True)
     np.testing.assert_array_equal(read("bare")[..., 0], gray)
     assert len(opened("bare")) == 1

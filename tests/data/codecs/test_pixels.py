@@ -1,4 +1,4 @@
-"""Image files, checked on pixel values."""
+"""Common image files are decoded and prepared to the right pixel values."""
 
 import struct
 import zlib
@@ -20,49 +20,73 @@ def read(path, **settings):
     return pixels(opened(path), **settings)[0]
 
 
+def png_chunks(content):
+    chunks = {}
+    offset = 8
+    while offset < len(content):
+        length, kind = struct.unpack_from(">I4s", content, offset)
+        chunks[kind] = chunks.get(kind, b"") + content[offset + 8 : offset + 8 + length]
+        offset += length + 12
+    return chunks
+
+
+def undo_png_filters(lines, pixel_bytes):
+    """Return the bytes of each line, whose first byte names its filter."""
+    grid = np.pad(lines[:, 1:], [(1, 0), (pixel_bytes, 0)])
+    for y, x in np.ndindex(lines[:, 1:].shape):
+        left = grid[y + 1, x]
+        above = grid[y, x + pixel_bytes]
+        corner = grid[y, x]
+        paeth = min((left, above, corner), key=lambda value: abs(left + above - corner - value))
+        predictions = [0, left, above, (left + above) // 2, paeth]
+        grid[y + 1, x + pixel_bytes] += predictions[lines[y, 0]]
+        grid[y + 1, x + pixel_bytes] %= 256
+    return grid[1:, pixel_bytes:].astype("u1")
+
+
 def png_by_the_book(path):
-    """A plain PNG without interlacing, decoded from the specification and laid on white."""
-    content, at, chunks = path.read_bytes(), 8, {}
-    while at < len(content):
-        length, kind = struct.unpack_from(">I4s", content, at)
-        chunks[kind] = chunks.get(kind, b"") + content[at + 8 : at + 8 + length]
-        at += length + 12
+    """Decode a PNG without interlacing as the specification says, and lay it on white.
+
+    Return its values from 0 to 1, and the highest level of the dtype that should hold them.
+    """
+    chunks = png_chunks(path.read_bytes())
     width, height, depth, colour = struct.unpack_from(">IIBB", chunks[b"IHDR"])
     channels = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}[colour]
     lines = np.frombuffer(zlib.decompress(chunks[b"IDAT"]), "u1").reshape(height, -1).astype(int)
-    step = max(1, channels * depth // 8)
-    grid = np.pad(lines[:, 1:], [(1, 0), (step, 0)])
-    for y, x in np.ndindex(lines[:, 1:].shape):
-        a, b, c = grid[y + 1, x], grid[y, x + step], grid[y, x]
-        guess = [0, a, b, (a + b) // 2, min((a, b, c), key=lambda v: abs(a + b - c - v))]
-        grid[y + 1, x + step] = (grid[y + 1, x + step] + guess[lines[y, 0]]) % 256
-    bits = np.unpackbits(grid[1:, step:].astype("u1"), axis=1)[:, : width * channels * depth]
+    lines = undo_png_filters(lines, pixel_bytes=max(1, channels * depth // 8))
+    bits = np.unpackbits(lines, axis=1)[:, : width * channels * depth]
     samples = bits.reshape(height, width, channels, depth) @ 2 ** np.arange(depth)[::-1]
-    values, alpha = samples / (2**depth - 1), 1
+
+    values = samples / (2**depth - 1)
+    alpha = 1
     if colour == 3:
         values = np.frombuffer(chunks[b"PLTE"], "u1").reshape(-1, 3)[samples[..., 0]] / 255
         alpha = np.frombuffer(chunks.get(b"tRNS", b"").ljust(256, b"\xff"), "u1")[samples] / 255
     elif colour in (4, 6):
-        values, alpha = values[..., :-1], values[..., -1:]
+        alpha = values[..., -1:]
+        values = values[..., :-1]
     elif b"tRNS" in chunks:
         alpha = (samples != np.frombuffer(chunks[b"tRNS"], ">u2")).any(axis=2, keepdims=True)
     return values * alpha + 1 - alpha, 65535 if depth == 16 else 255
 
 
-def write_png(path, samples, depth, colour, more=(), height=None):
+def write_png(path, samples, depth, colour, extra_chunks=(), height=None):
+    """Write a PNG, whose header may claim another `height` than the samples have."""
     bits = (samples[..., None] >> np.arange(depth)[::-1] & 1).reshape(len(samples), -1)
     data = np.pad(np.packbits(bits, axis=1), [(0, 0), (1, 0)]).tobytes()
     header = struct.pack(">II5B", samples.shape[1], height or len(samples), depth, colour, 0, 0, 0)
+    chunks = [(b"IHDR", header), *extra_chunks, (b"IDAT", zlib.compress(data)), (b"IEND", b"")]
+
     content = b"\x89PNG\r\n\x1a\n"
-    for kind, body in [(b"IHDR", header), *more, (b"IDAT", zlib.compress(data)), (b"IEND", b"")]:
+    for kind, body in chunks:
         content += struct.pack(">I", len(body)) + kind + body
         content += struct.pack(">I", zlib.crc32(kind + body))
     Path(path).write_bytes(content)
     return Path(path)
 
 
-def assert_png(path, twin):
-    wanted, levels = png_by_the_book(twin)
+def assert_png(path, reference_path):
+    wanted, levels = png_by_the_book(reference_path)
     assert abs(read(path) - wanted).max() <= 0.51 / levels, path.name
 
 
@@ -90,8 +114,8 @@ def test_pngsuite():
 def test_depth_and_transparency(depth, colour, channels):
     samples = np.random.default_rng(0).integers(0, 2**depth, (5, 7, channels))
     key = [(b"tRNS", samples[0, 0].astype(">u2").tobytes())] if colour < 4 else []
-    for more in ([], key):
-        path = write_png("x.png", samples, depth, colour, more)
+    for extra_chunks in ([], key):
+        path = write_png("x.png", samples, depth, colour, extra_chunks)
         assert_png(path, path)
 
 

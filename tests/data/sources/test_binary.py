@@ -1,3 +1,5 @@
+"""IDX, CIFAR and NumPy files are read, and damaged ones are refused by name."""
+
 import numpy as np
 import pytest
 

@@ -1,4 +1,4 @@
-"""HDF5 that points elsewhere, and MATLAB's compact storage."""
+"""HDF5 files may point to data elsewhere, and MATLAB files may store values compactly."""
 
 import os
 from pathlib import Path
@@ -15,14 +15,16 @@ from tests.support import stripes
 IMAGES, LABELS = stripes(2)
 
 
-def test_links():
+def test_links_are_followed_and_a_broken_one_is_named():
     os.mkdir("data")
     with h5py.File("data/frames.h5", "w") as file:
         file["detector/frames"] = IMAGES
     with h5py.File("data/set.h5", "w") as file:
         file["entry/data"] = h5py.ExternalLink("frames.h5", "/detector/frames")
-        file["images"], file["entry/loop"] = h5py.SoftLink("/entry/data"), h5py.SoftLink("/")
-        file["entry/kinds"], file["labels"] = LABELS, h5py.SoftLink("/entry/kinds")
+        file["entry/loop"] = h5py.SoftLink("/")
+        file["entry/kinds"] = LABELS
+        file["images"] = h5py.SoftLink("/entry/data")
+        file["labels"] = h5py.SoftLink("/entry/kinds")
     assert_reads("data/set.h5", IMAGES, LABELS)
     assert_reads("data/set.h5", IMAGES, LABELS, dataset="entry/data,entry/kinds")
     os.mkdir("moved")
@@ -31,30 +33,35 @@ def test_links():
 
 
 @pytest.mark.parametrize("fault", ["", "file", "name", "short", "gap"])
-def test_virtual_data(fault):
+def test_virtual_data_must_be_complete(fault):
     os.mkdir("data")
     layout = h5py.VirtualLayout(IMAGES.shape, "u1")
-    for n, rows in enumerate([np.s_[:3], np.s_[3:]][: 1 if fault == "gap" else 2]):
-        with h5py.File(f"data/{'x' if n and fault == 'file' else n}.h5", "w") as file:
-            file["other" if n and fault == "name" else "frames"] = IMAGES[rows][
-                : 2 if fault == "short" else 3
-            ]
-        layout[rows] = h5py.VirtualSource(f"{n}.h5", "frames", (3, 12, 12))
+    frames_per_file = 2 if fault == "short" else 3
+    with h5py.File("data/0.h5", "w") as file:
+        file["frames"] = IMAGES[:frames_per_file]
+    with h5py.File("data/x.h5" if fault == "file" else "data/1.h5", "w") as file:
+        file["other" if fault == "name" else "frames"] = IMAGES[3 : 3 + frames_per_file]
+
+    layout[:3] = h5py.VirtualSource("0.h5", "frames", (3, 12, 12))
+    if fault != "gap":
+        layout[3:] = h5py.VirtualSource("1.h5", "frames", (3, 12, 12))
     with h5py.File("data/set.h5", "w") as file:
         file.create_virtual_dataset("images", layout)
-    if not fault:
-        return assert_reads("data/set.h5", IMAGES, None)
-    with pytest.raises(HybridNetError, match=r"set.h5: /images claims shape .* source"):
-        opened("data/set.h5")
+
+    if fault:
+        with pytest.raises(HybridNetError, match=r"set.h5: /images claims shape .* source"):
+            opened("data/set.h5")
+    else:
+        assert_reads("data/set.h5", IMAGES, None)
 
 
-def test_external_storage():
+def test_external_storage_must_be_complete():
     IMAGES.tofile("raw.bin")
     with h5py.File("set.h5", "w") as file:
         file.create_dataset("images", IMAGES.shape, "u1", external=[("raw.bin", 0, IMAGES.nbytes)])
     assert_reads("set.h5", IMAGES, None)
     os.truncate("raw.bin", 500)
-    with pytest.raises(HybridNetError, match=r"raw.bin.*missing or short"):
+    with pytest.raises(HybridNetError, match=r"raw.bin.*missing or too short"):
         opened("set.h5")
 
 

@@ -1,4 +1,4 @@
-"""Folders, archives and files of arrays, as people lay them out."""
+"""Folders, archives and files of arrays are read as people lay them out."""
 
 import pickle
 import shutil
@@ -20,7 +20,7 @@ OTHERS, OTHER_LABELS = stripes(2, (10, 14), seed=1)
 COLOUR = np.stack([IMAGES, 255 - IMAGES, IMAGES // 2], axis=3)
 
 
-def test_strays_and_wrapping_folders_are_passed_over(tmp_path):
+def test_hidden_files_and_wrapping_folders_are_passed_over(tmp_path):
     root = write_folder(tmp_path / "outer/set", IMAGES, LABELS)
     for name in (".DS_Store", "0/._000.png", "__MACOSX/0/000.png", "1/Thumbs.db", "notes.txt"):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -146,13 +146,15 @@ def test_every_form_gives_the_same_predictions(data):
         images = np.concatenate(list(faces.sources[0].read(faces.rows, (112, 92), "first")))[..., 0]
         labels = np.array([int(name[1:]) for name in faces.labels])
         assert (images.shape, len(set(labels))) == ((400, 112, 92), 40)
-    found = []
+
+    results = []
     for number, source in enumerate(six_forms(images, labels)):
         shape = dict(shape=images.shape[1:]) if source == "faces.mat" else {}
         api.run(source, train_per_class=2, workdir=str(number), groups="none", **SMALL, **shape)
-        found.append(api.classify(f"{number}/test.h5", f"{number}/model.h5"))
-        assert found[-1].truth == found[0].truth
-        np.testing.assert_array_equal(found[-1].scores, found[0].scores)
+        results.append(api.classify(f"{number}/test.h5", f"{number}/model.h5"))
+    for predictions in results[1:]:
+        assert predictions.truth == results[0].truth
+        np.testing.assert_array_equal(predictions.scores, results[0].scores)
 
 
 def test_splits_within_longer_names(tmp_path):

@@ -1,4 +1,4 @@
-"""What each level of folders is taken for."""
+"""Each level of folders is taken for a split, a class, a group or a mere wrapper."""
 
 import shutil
 from pathlib import Path
@@ -16,11 +16,16 @@ IMAGES, LABELS = stripes(8, (16, 16), classes=2)
 
 
 def write(pattern, classes=("dent", "good"), images=IMAGES):
-    """Each image has a class c, a number n, and two groups: one in its class, one across them."""
+    """Save the images in `set/`, at paths that follow a pattern.
+
+    Its fields are the class `c`, the number `n`, the `split`, and three kinds of group: `within`
+    stays within a class, while `across` and `half` cut across the classes.
+    """
     for n, (image, label) in enumerate(zip(images, LABELS, strict=True)):
         split = "train" if n % 4 else "test"
-        name = pattern.format(c=classes[label], n=n, own=n // 2, any=n % 4, half=n % 2, split=split)
-        (path := Path("set", name)).parent.mkdir(parents=True, exist_ok=True)
+        groups = dict(within=n // 2, across=n % 4, half=n % 2)
+        path = Path("set", pattern.format(c=classes[label], n=n, split=split, **groups))
+        path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(path)
     return "set"
 
@@ -31,19 +36,20 @@ def write(pattern, classes=("dent", "good"), images=IMAGES):
         ("{c}/{n}.png", "class", None),
         ("{c}/images/{n}.png", "class", None),
         ("{c}/{c}/{n}.png", "class", None),
-        ("{c}/rec{own}/{n}.png", "class/group", 8),
-        ("{c}/scans/rec{own}/{n}.png", "class/group", 8),
-        ("{c}/day{half}/mouse{own}/{n}.png", "class/group", 8),
-        ("{c}/patient{own}/series{half}/{n}.png", "class/group", 8),
-        ("91{any}0/{c}/{n}.png", "group/class", 4),
-        ("patient{own}/visit{n}/{c}/{n}.png", "group/class", 8),
+        ("{c}/rec{within}/{n}.png", "class/group", 8),
+        ("{c}/scans/rec{within}/{n}.png", "class/group", 8),
+        ("{c}/day{half}/mouse{within}/{n}.png", "class/group", 8),
+        ("{c}/patient{within}/series{half}/{n}.png", "class/group", 8),
+        ("91{across}0/{c}/{n}.png", "group/class", 4),
+        ("patient{within}/visit{n}/{c}/{n}.png", "group/class", 8),
     ],
 )
 def test_classes_and_groups(pattern, reading, groups):
     images = opened(write(pattern))
     assert sorted(images.labels) == ["dent"] * 8 + ["good"] * 8
     assert images.sources[0].reading == reading
-    assert (images.groups if images.groups is None else len(set(images.groups))) == groups
+    group_count = None if images.groups is None else len(set(images.groups))
+    assert group_count == groups
 
 
 def test_two_likely_readings_need_the_flag():
@@ -90,11 +96,8 @@ def test_masks_are_passed_over(pattern):
 def test_a_test_folder_among_the_classes_is_a_split():
     write("{c}/{n}.png")
     write("test/{c}/{n}.png", images=IMAGES[::-1])
-    assert (
-        opened("set", split="train").classes
-        == opened("set", split="test").classes
-        == ["dent", "good"]
-    )
+    for split in "train", "test":
+        assert opened("set", split=split).classes == ["dent", "good"]
 
 
 def test_a_table_among_folders_that_are_no_classes():
@@ -102,7 +105,7 @@ def test_a_table_among_folders_that_are_no_classes():
     Path("set/l.csv").write_text("file,dx\n" + "".join(f"{n},{LABELS[n]}\n" for n in range(16)))
     assert opened("set").classes == ["0", "1"]
     Path("set/part_0").rename("set/front")
-    with pytest.raises(HybridNetError, match="give other classes"):
+    with pytest.raises(HybridNetError, match="give different classes"):
         opened("set")
     assert opened("set", label_column="none").classes == ["front", "part_1"]
 

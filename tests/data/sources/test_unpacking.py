@@ -20,7 +20,8 @@ def write_idx(shape, content):
 
 def write_npz(shape, content):
     header = {"descr": "|u1", "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(start := io.BytesIO(), header)
+    start = io.BytesIO()
+    np.lib.format.write_array_header_1_0(start, header)
     with zipfile.ZipFile("x.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("images.npy", start.getvalue() + content)
     return "x.npz"
@@ -36,12 +37,12 @@ def write_npz(shape, content):
         ((2**32 - 1, 10_000, 10_000), 100, "would unpack to .* TMPDIR"),
     ],
 )
-def test_arrays(write, shape, size, message):
+def test_an_array_of_the_wrong_size_is_refused(write, shape, size, message):
     with pytest.raises(HybridNetError, match=f"^x.*{message}"):
         opened(write(shape, bytes(size)))
 
 
-def test_an_image_in_a_zip():
+def test_an_oversized_image_in_a_zip_is_refused():
     with zipfile.ZipFile("x.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a/1.png", bytes(2**25))
     with pytest.raises(HybridNetError, match=r"a/1.png: .*would unpack to 33,554,432 bytes"):
@@ -57,7 +58,7 @@ def test_an_image_in_a_zip():
         ("x.amat", b"1 2 3 " + b"8" * 90 + b" 1", "x.amat:0: .*NaN or infinite"),
     ],
 )
-def test_what_fuzzing_found(name, content, message):
+def test_malformed_files_are_refused_without_warnings(name, content, message):
     Path(name).write_bytes(content)
     with pytest.raises(HybridNetError, match=message):
         pixels(opened(name))

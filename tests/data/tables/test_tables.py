@@ -1,3 +1,5 @@
+"""Tables of pixels, manifests and files of labels are read in all their usual forms."""
+
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +27,9 @@ def write(name, rows, delimiter=",", end="\n", start=""):
 @pytest.mark.parametrize("header", [None, "label", "digit"])
 @pytest.mark.parametrize("first", [True, False])
 def test_pixel_tables(style, header, first):
-    rows = [(header, NAMES)] * bool(header) + list(zip(LABELS, ROWS, strict=True))
+    rows = list(zip(LABELS, ROWS, strict=True))
+    if header:
+        rows.insert(0, (header, NAMES))
     table = [[label, *row] if first else [*row, label] for label, row in rows]
     assert_reads(write("x.csv", table, **style), IMAGES, LABELS)
 
@@ -36,13 +40,13 @@ def test_tables_from_pandas_and_numpy():
     assert_reads("x.csv", IMAGES, LABELS)
 
 
-def test_amat():
+def test_an_amat_file_has_its_labels_last():
     np.savetxt("x.amat", np.c_[ROWS / 255, LABELS], "  %.8e")
     np.testing.assert_allclose(pixels(opened("x.amat"))[..., 0], IMAGES / 255, 1e-6)
     assert opened("x.amat").labels.tolist() == list(map(str, LABELS))
 
 
-def test_kaggles_own():
+def test_a_pixel_table_from_kaggle():
     path = shared("formats/hmnist_8_8_L.csv")
     table = np.loadtxt(path, np.uint8, delimiter=",", skiprows=1)
     assert_reads(path, table[:, :-1].reshape(-1, 8, 8), table[:, -1])
@@ -91,14 +95,16 @@ def test_manifests(paths):
 
 @pytest.mark.parametrize("delimiter", ",;\t")
 @pytest.mark.parametrize("headed", [True, False])
-@pytest.mark.parametrize("known", [(), (0, 1), (5, 11)])
-def test_most_labels_may_be_blank(paths, delimiter, headed, known):
-    labels = ["cat" if n in known else "" for n in range(12)]
-    rows = [("path", "label")] * headed + list(zip(paths, labels, strict=True))
+@pytest.mark.parametrize("labelled", [(), (0, 1), (5, 11)])
+def test_most_labels_may_be_blank(paths, delimiter, headed, labelled):
+    labels = ["cat" if n in labelled else "" for n in range(12)]
+    header = [("path", "label")] if headed else []
+    rows = header + list(zip(paths, labels, strict=True))
     assert_reads(write("data/m.csv", rows, delimiter), IMAGES, labels)
-    if known:
+    if labelled:
         assert_reads("data/img", IMAGES, labels, labels="data/m.csv")
-        rows = [(*NAMES, "label")] * headed + list(np.c_[ROWS, labels])
+        header = [(*NAMES, "label")] if headed else []
+        rows = header + list(np.c_[ROWS, labels])
         assert_reads(write("x.csv", rows, delimiter), IMAGES, labels)
 
 
@@ -117,8 +123,10 @@ def test_a_row_pushed_into_a_blank_column_is_named(paths, form, headed):
         "label last": ([*NAMES, "label"], np.c_[ROWS, words]),
         "manifest": (["path", "label"], np.c_[paths, words]),
     }[form]
-    rows = [[*row, ""] for row in [header] * headed + list(cells)]
-    rows[5] = [rows[5][0], 7, *rows[5][1:-1]]
+    rows = [header, *cells] if headed else cells
+    rows = [[*row, ""] for row in rows]
+    rows[5].insert(1, 7)
+    rows[5].pop()
     with pytest.raises(HybridNetError, match=f"line 6 has {len(header) + 1} cells"):
         opened(write("data/x.csv", rows))
 
@@ -134,12 +142,16 @@ def test_label_files(paths):
 
 
 def damaged(content, random):
-    content, at = bytearray(content), int(len(content) * random.random() ** 3)
-    how = random.integers(4)
-    if how == 0:
-        return content[:at]
+    """Cut the content short, or insert or overwrite a few bytes, most often near its start."""
+    content = bytearray(content)
+    offset = int(len(content) * random.random() ** 3)
+    kind = ["cut", "insert", "overwrite", "replace a run"][random.integers(4)]
+    if kind == "cut":
+        return content[:offset]
+
     noise = random.bytes(3) if random.random() < 0.5 else random.choice([b'"', b"\n", b",", b"\0"])
-    content[at : at + [0, len(noise), random.integers(40)][how - 1]] = noise
+    lengths = {"insert": 0, "overwrite": len(noise), "replace a run": random.integers(40)}
+    content[offset : offset + lengths[kind]] = noise
     return content
 
 
@@ -148,16 +160,20 @@ def damaged(content, random):
     ["x-idx3-ubyte", "x-idx3-ubyte.gz", "x.bin", "x.csv", "x.amat", "m.csv", "x.npy", "x.npz"],
 )
 def test_damaged_files_are_read_or_named(name, paths):
-    write_idx(Path("x-idx3-ubyte"), IMAGES), write_idx(Path("x-idx3-ubyte.gz"), IMAGES)
-    (
-        write("x.csv", [["label", *NAMES], *np.c_[LABELS, ROWS]]),
-        write("x.amat", np.c_[ROWS, LABELS], " "),
-    )
+    write_idx(Path("x-idx3-ubyte"), IMAGES)
+    write_idx(Path("x-idx3-ubyte.gz"), IMAGES)
+    write("x.csv", [["label", *NAMES], *np.c_[LABELS, ROWS]])
+    write("x.amat", np.c_[ROWS, LABELS], " ")
     write("m.csv", [(f"data/{path}", 1) for path in paths])
-    np.zeros((2, 3073), "u1").tofile("x.bin"), np.save("x.npy", IMAGES), write_npz("x.npz", IMAGES)
-    sound, random, refused = Path(name).read_bytes(), np.random.default_rng(0), []
+    np.zeros((2, 3073), "u1").tofile("x.bin")
+    np.save("x.npy", IMAGES)
+    write_npz("x.npz", IMAGES)
+
+    intact = Path(name).read_bytes()
+    random = np.random.default_rng(0)
+    refused = []
     for _ in range(150):
-        Path(name).write_bytes(damaged(sound, random))
+        Path(name).write_bytes(damaged(intact, random))
         try:
             assert np.isfinite(pixels(opened(name))).all()
         except HybridNetError as error:
@@ -197,15 +213,20 @@ def test_words_for_a_missing_label_are_no_classes(paths, word):
 @pytest.mark.parametrize(
     ("encoding", "word"),
     [
-        *(("cp1252", "beschädigt"), ("utf-16", "rayé"), ("utf-8-sig", "rayé"), ("cp1251", "брак")),
-        *(("cp932", "不良品"), ("gbk", "划痕"), ("mac-roman", "défaut"), ("cp1250", "pęknięcie")),
+        ("cp1252", "beschädigt"),
+        ("utf-16", "rayé"),
+        ("utf-8-sig", "rayé"),
+        ("cp1251", "брак"),
+        ("cp932", "不良品"),
+        ("gbk", "划痕"),
+        ("mac-roman", "défaut"),
+        ("cp1250", "pęknięcie"),
     ],
 )
 def test_the_encodings_of_excel(paths, encoding, word):
     labels = ["ok"] * 8 + [word] * 4
-    text = Path(
-        write("m.csv", [("file", "label"), *zip(paths, labels, strict=True)], ";")
-    ).read_text()
+    write("m.csv", [("file", "label"), *zip(paths, labels, strict=True)], ";")
+    text = Path("m.csv").read_text()
     Path("data/m.csv").write_bytes(text.encode(encoding))
     assert_reads("data/m.csv", IMAGES, labels)
 
@@ -248,7 +269,7 @@ def test_a_repeated_row_counts_once_and_must_agree(paths):
 
 
 def test_a_group_that_is_written_once_holds_for_the_rows_beneath(paths):
-    patients = [f"P{n // 4}" * (n % 4 == 0) for n in range(12)]
+    patients = [f"P{n // 4}" if n % 4 == 0 else "" for n in range(12)]
     rows = [("file", "state", "patient"), *zip(paths, [0, 1] * 6, patients, strict=True)]
     assert opened(write("data/m.csv", rows)).groups.tolist() == [f"P{n // 4}" for n in range(12)]
 
@@ -265,9 +286,8 @@ def test_pixel_columns_go_by_their_numbers():
 
 
 def test_a_whole_image_in_one_cell():
-    rows = zip(
-        LABELS, (" ".join(map(str, r)) for r in ROWS), ["Training", "PublicTest"] * 6, strict=True
-    )
+    cells = [" ".join(map(str, row)) for row in ROWS]
+    rows = zip(LABELS, cells, ["Training", "PublicTest"] * 6, strict=True)
     write("x.csv", [("emotion", "pixels", "Usage"), *rows])
     assert_reads("x.csv", IMAGES[1::2], LABELS[1::2], split="test")
 
@@ -299,9 +319,7 @@ def test_a_table_with_empty_labels_says_so(paths):
     ],
 )
 def test_ways_to_mark_the_test_rows(paths, title, train, test):
-    write(
-        "data/m.csv",
-        [("file", title, "label"), *zip(paths, [train, test] * 6, LABELS, strict=True)],
-    )
+    rows = zip(paths, [train, test] * 6, LABELS, strict=True)
+    write("data/m.csv", [("file", title, "label"), *rows])
     assert_reads("data/m.csv", IMAGES[1::2], LABELS[1::2], split="test")
     assert_reads("data/img", IMAGES[::2], LABELS[::2], labels="data/m.csv", split="train")

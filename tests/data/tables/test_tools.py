@@ -1,4 +1,4 @@
-"""Labels as spreadsheets and labelling tools write them."""
+"""Labels are read as spreadsheets and labelling tools write them."""
 
 import json
 import shutil
@@ -20,9 +20,11 @@ WORDS = [["ant", "bee", "cat"][k] for k in LABELS]
 
 
 def files(pattern):
+    """Save the images in `images/`, numbered from 1 by a pattern, and return their names."""
     names = [pattern.format(n + 1) for n in range(12)]
     for name, image in zip(names, IMAGES, strict=True):
-        (path := Path("images", name)).parent.mkdir(parents=True, exist_ok=True)
+        path = Path("images", name)
+        path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(path)
     return names
 
@@ -47,13 +49,14 @@ def test_excel_with_a_title_a_total_numeric_ids_and_groups(caplog):
 @pytest.mark.parametrize("zipped", [False, True])
 @pytest.mark.parametrize("name", ["metadata.jsonl", "metadata.csv"])
 def test_hugging_face_folders(name, zipped):
-    rows = [
-        ("file_name", "text", "label"),
-        *zip(files("train/a/{}.png"), "x" * 12, WORDS, strict=True),
-    ]
-    rows = [(row[0].removeprefix("train/"), *row[1:]) for row in rows]
-    lines = [[json.dumps(dict(zip(rows[0], row, strict=True)))] for row in rows[1:]]
-    write(f"images/train/{name}", rows if name.endswith("csv") else lines)
+    paths = [path.removeprefix("train/") for path in files("train/a/{}.png")]
+    header = "file_name", "text", "label"
+    rows = [(path, "x", word) for path, word in zip(paths, WORDS, strict=True)]
+    if name.endswith("csv"):
+        write(f"images/train/{name}", [header, *rows])
+    else:
+        records = [dict(zip(header, row, strict=True)) for row in rows]
+        write(f"images/train/{name}", [[json.dumps(record)] for record in records])
     shutil.copytree("images/train/a", "images/test")
     source = shutil.make_archive("x", "zip", "images") if zipped else "images"
     assert_reads(source, IMAGES, WORDS, split="train")
@@ -63,11 +66,9 @@ def test_hugging_face_folders(name, zipped):
 
 def test_tiny_imagenet():
     names = [Path(name).name for name in files("images/val_{}.png")]
-    write(
-        "images/val_annotations.txt",
-        [(*row, 0, 1, 3, 4) for row in zip(names, WORDS, strict=True)],
-        "\t",
-    )
+    box = 0, 1, 3, 4
+    rows = [(name, word, *box) for name, word in zip(names, WORDS, strict=True)]
+    write("images/val_annotations.txt", rows, "\t")
     assert_reads("images", IMAGES, WORDS)
 
 
@@ -77,20 +78,18 @@ def test_tiny_imagenet():
 )
 def test_label_studio(address):
     files("my {}.png")
-    pairs = [(address.format(n + 1), word) for n, word in enumerate(WORDS)]
-    write(
-        "e.csv",
-        [("annotator", "choice", "id", "image"), *((1, w, n, a) for n, (a, w) in enumerate(pairs))],
-    )
-    answers = [[{"result": [{"from_name": "kind", "value": {"choices": [w]}}]}] for w in WORDS]
-    tasks = [
-        {"id": 1, "data": {"image": a}, "annotations": own}
-        for (a, _), own in zip(pairs, answers, strict=True)
-    ]
+    rows = [("annotator", "choice", "id", "image")]
+    tasks = []
+    for n, word in enumerate(WORDS):
+        url = address.format(n + 1)
+        rows.append((1, word, n, url))
+        annotation = {"result": [{"from_name": "kind", "value": {"choices": [word]}}]}
+        tasks.append({"id": 1, "data": {"image": url}, "annotations": [annotation]})
+    write("e.csv", rows)
     Path("e.json").write_text(json.dumps(tasks))
     for table in "e.csv", "e.json":
         assert_reads("images", IMAGES, WORDS, labels=table)
-    tasks[0]["annotations"] += answers[-1]
+    tasks[0]["annotations"] += tasks[-1]["annotations"]
     Path("e.json").write_text(json.dumps(tasks))
     with pytest.raises(HybridNetError, match=r"line 1 has several labels, .*ant.*cat"):
         opened("images", labels="e.json")
@@ -127,9 +126,8 @@ def test_an_unused_table_and_unused_rows_get_a_warning(caplog):
 def test_columns_and_rows_that_could_be_mistaken():
     files("{:03}.png")
     grades = [*WORDS[:-1], "average"]
-    rows = [
-        (number, f"{n + 1:03}", grades[n]) for number, n in enumerate([*range(10, -1, -1), 11], 1)
-    ]
+    order = [*range(10, -1, -1), 11]
+    rows = [(number, f"{n + 1:03}", grades[n]) for number, n in enumerate(order, 1)]
     assert_reads("images", IMAGES, grades, labels=write("l.csv", [("no", "x", "label"), *rows]))
     write("l.jsonl", [[json.dumps({"file_name": "001.png", "label": ["ant", "bee"]})]])
     with pytest.raises(HybridNetError, match="keep one for each image"):
@@ -146,7 +144,7 @@ def test_metadata_that_agrees_or_has_no_labels_leaves_the_class_folders(column, 
 
 
 def exports(names):
-    """By file name, what each tool writes."""
+    """Return the text that each tool writes, by the name of its file."""
     pairs = list(zip(names, WORDS, strict=True))
     tags = "".join(f'<image name="{name}"><tag label="{word}"/></image>' for name, word in pairs)
     one_hot = [["filename", "ant", "bee", "cat"], *np.c_[names, np.eye(3, dtype=int)[LABELS]]]
@@ -175,17 +173,15 @@ def test_exports_are_read_from_the_folder_alone(name):
 
 
 def test_a_faulty_export_stops_the_reading_of_its_folder():
-    rows = [
-        ("filename", "ant", "bee"),
-        *((name, 1, int(name == "3.png")) for name in files("{}.png")),
-    ]
-    write("images/_classes.csv", rows)
+    rows = [(name, 1, int(name == "3.png")) for name in files("{}.png")]
+    write("images/_classes.csv", [("filename", "ant", "bee"), *rows])
     with pytest.raises(HybridNetError, match="line 4 has several labels, ant and bee"):
         opened("images")
 
 
 def test_merged_cells_hold_for_all_their_rows():
-    sheet = (book := openpyxl.Workbook()).active
+    book = openpyxl.Workbook()
+    sheet = book.active
     for row in [("file", "label"), *zip(files("{}.png"), WORDS, strict=True)]:
         sheet.append(row)
     for top in 2, 6, 10:
@@ -197,23 +193,25 @@ def test_merged_cells_hold_for_all_their_rows():
 @pytest.mark.parametrize("how", ["column", "headless column", "folders", "--test", "same names"])
 def test_one_table_serves_training_and_test(how):
     splits = ["train", "train", "train", "test"] * 3
-    names = [
-        f"{n // 4 if how == 'same names' and n % 4 in (0, 3) else n + 10}.png" for n in range(12)
-    ]
+    names = [f"{n + 10}.png" for n in range(12)]
+    if how == "same names":  # Each test image has the name of a training image.
+        names[0::4] = names[3::4] = ["0.png", "1.png", "2.png"]
     for name, split, image in zip(names, splits, IMAGES, strict=True):
-        (folder := Path("images", "" if "column" in how else split)).mkdir(
-            parents=True, exist_ok=True
-        )
+        folder = Path("images") if "column" in how else Path("images", split)
+        folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / name)
+
     rows = [("file", "label", "set"), *zip(names, WORDS, splits, strict=True)]
-    write(
-        "l.csv",
-        [row[: 2 if how in ("folders", "--test") else 3] for row in rows[how.startswith("head") :]],
-    )
+    if how == "headless column":
+        rows = rows[1:]
+    if how in ("folders", "--test"):
+        rows = [row[:2] for row in rows]
+    write("l.csv", rows)
+
     paths = ("images/train", "images/test") if how == "--test" else ["images"]
     scores = api.run(*paths, labels="l.csv", net="pixels", groups="none")
     assert (scores["train_count"], scores["count"], scores["notes"]) == (9, 3, [])
-    assert [each["count"] for each in scores["per_class"]] == [1, 1, 1]
+    assert [record["count"] for record in scores["per_class"]] == [1, 1, 1]
 
 
 def test_the_table_of_one_split_does_not_label_files_of_the_same_names_in_another():
