@@ -134,7 +134,7 @@ def _find_columns(sheet: Sheet, settings: SourceSettings) -> tuple[list[int], in
     if label_column is None and requested is None:
         other_columns = sorted(set(columns) - set(pixel_columns))
         if len(other_columns) > 1:
-            raise HybridNetError(f"{table}: several columns could be labels; give --label-column")
+            raise sheet.ambiguous_labels_error(other_columns)
         if other_columns:
             label_column = other_columns[0]
         elif not image_cells and not flat_shape(len(columns), settings):

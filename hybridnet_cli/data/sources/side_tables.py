@@ -12,10 +12,11 @@ import numpy as np
 
 from hybridnet_cli.data.groups import placed_columns
 from hybridnet_cli.data.listing import is_hidden
-from hybridnet_cli.data.naming import TABLE_SUFFIXES, as_text, split_named
+from hybridnet_cli.data.naming import LABEL_TITLES, TABLE_SUFFIXES, as_text, split_named
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.sources.levels import are_identifiers
+from hybridnet_cli.data.tables.columns import AmbiguousColumns
 from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.matching import ImageNames, UnrelatedTable
 from hybridnet_cli.data.tables.rows import Table, read_rows
@@ -72,8 +73,12 @@ def use_side_tables(source: FileSource, paths: list[str], request: Request) -> b
             if _could_label_images(source, Table(path, source.opener), image_names)
         ]
         if len(related_paths) == 1:
-            with suppress(HybridNetError):  # It was not asked for, so it may be anything.
+            try:
                 tables = _read_tables(source, ids, related_paths, request)
+            except AmbiguousColumns:
+                raise
+            except HybridNetError:
+                pass  # It was not asked for, so it may be anything.
 
     labels = np.full(len(ids), "", object)
     for table in tables:
@@ -164,13 +169,25 @@ def _read_tables(
             )
             rows = table.rows_for(names)
         except HybridNetError as error:
-            if len(set(source.labels)) == 1 and not isinstance(error, UnrelatedTable):
+            if _must_stop(error, source, request):
                 raise
             note(f"{error}. So this table is not used")  # Its name may be a coincidence.
             continue
         is_named = (rows >= 0) & is_in_source
         tables.append(_SideTable(indices[is_named], table[rows[is_named]]))
     return tables
+
+
+def _must_stop(error: HybridNetError, source: FileSource, request: Request) -> bool:
+    """Return whether an error in a table stops the job, instead of leaving the table unused."""
+    if isinstance(error, AmbiguousColumns):
+        # Only the user can settle it, but it matters only if the table is to give the labels.
+        requested = request.settings.label_column
+        if not request.wants_labels or requested == "none":
+            return False
+        return requested is not None or any(title.lower() in LABEL_TITLES for title in error.header)
+    lacks_class_folders = len(set(source.labels)) == 1
+    return lacks_class_folders and not isinstance(error, UnrelatedTable)
 
 
 def _indices_beneath(folder: str, ids: list[str], order: list[int]) -> Array:

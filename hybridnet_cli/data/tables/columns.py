@@ -1,7 +1,7 @@
 """This module decides which columns of a table hold the image, its label, its split and groups."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.naming import (
     INDEX_TITLES,
     LABEL_TITLES,
+    MASK_WORD,
     NO_LABEL,
     SPLIT_TITLES,
     is_image,
@@ -36,9 +37,20 @@ MAX_SPLIT_VALUES = 6
 MISSING = re.compile(r"NA|N/A|n/a|NaN|nan|NULL|null|<NA>|\?|#[A-Z][A-Z/0_]+[!?]|#N/A|#NV")
 LABEL_SEPARATOR = re.compile(r"\s*[|;,+&/\n]\s*")
 ONE_HOT_CELLS = {"", "0", "0.0", "1", "1.0"}
-IMAGE_TITLE_WORDS = {"file", "filename", "image", "img", "name", "path", "id"}
+IMAGE_TITLE_WORDS = {"file", "filename", "image", "img", "path"}
+# A column could serve for the images if it names at least this fraction as many as the best one.
+# A lower value refuses more tables in which a measurement happens to match files' numbers.
+MIN_RIVAL_FRACTION = 0.8
 
 CellTest = Callable[[str], object]
+
+
+class AmbiguousColumns(HybridNetError):
+    """The error for a table in which several columns could be the labels, or the images."""
+
+    def __init__(self, message: str, header: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.header = header
 
 
 class Sheet(NamedTuple):
@@ -56,25 +68,45 @@ class Sheet(NamedTuple):
         """Return a column's title, which is empty if the table has no header."""
         return self.header[column] if self.header else ""
 
+    def describe_choice(self, columns: list[int]) -> str:
+        """List columns for a message, as in `column 2 ('label') or column 3 ('class')`."""
+        names = []
+        for column in columns:
+            title = f" ({self.title(column)!r})" if self.title(column) else ""
+            names.append(f"column {column + 1}{title}")
+        return f"{some_of(names[:-1], 8)} or {names[-1]}"
+
     def label_column(self, columns: list[int], requested: str | None) -> int | None:
-        """Return the one of `columns` that --label-column means, or else has a customary title."""
-        by_title = {}
-        if self.header:
-            by_title = {self.header[column].lower(): column for column in columns}
-        if requested is None and {"choice", "annotation_id"} <= by_title.keys():
-            return by_title["choice"]  # In Label Studio's export, `label` is what was imported.
-        if requested is None:
-            return next((by_title[title] for title in LABEL_TITLES if title in by_title), None)
+        """Return the one of `columns` that --label-column means, or else has a customary title.
+
+        If several have such a title and their cells differ, the table is refused.
+        """
         if requested == "none":
             return None
+        titles = LABEL_TITLES if requested is None else (requested.lower(),)
+        titled = [column for column in columns if self.title(column).lower() in titles]
+        if any(self.cells(column) != self.cells(titled[0]) for column in titled[1:]):
+            raise self.ambiguous_labels_error(titled)
+        if titled:
+            return titled[0]
+        if requested is None:
+            return None
 
-        by_position = {"first": columns[0], "last": columns[-1]} if columns else {}
-        column = (by_position | by_title).get(requested.lower())
-        if column is None:
-            raise HybridNetError(
-                f"{self.table}: it has no column {requested!r}; check --label-column"
-            )
-        return column
+        if columns and requested.lower() == "first":
+            return columns[0]
+        if columns and requested.lower() == "last":
+            return columns[-1]
+        raise HybridNetError(f"{self.table}: it has no column {requested!r}; check --label-column")
+
+    def ambiguous_labels_error(self, columns: list[int]) -> AmbiguousColumns:
+        """Return the error that asks the user which of these columns has the labels."""
+        titles = {self.title(column).lower() for column in columns} - {""}
+        if len(titles) == len(columns):
+            advice = "give --label-column with the title of the right one"
+        else:
+            advice = "give each column a title of its own, and choose one with --label-column"
+        message = f"{self.table}: the labels could be in {self.describe_choice(columns)}; {advice}"
+        return AmbiguousColumns(message, self.header)
 
     def labels_in(self, column: int | None) -> Array:
         """Return a column's labels, or blanks for no column. A cell may hold one label at most."""
@@ -140,7 +172,6 @@ class _ImageEvidence(NamedTuple):
     exact_count: int  # of the distinct cells that are an image's name exactly
     is_key: bool  # Every cell is different, and the title is not that of row numbers.
     match_count: int  # of the distinct cells that name an image in any way
-    has_image_title: bool
 
 
 def find_image_column(
@@ -149,14 +180,53 @@ def find_image_column(
     """Return the rows divided from any header, and the column that names the images.
 
     `names_image` tells whether a cell may name an image, and `is_exact` whether it does exactly.
+    If several columns could serve and they name different images, then a title such as `file`
+    must single one out, or the table is refused.
     """
     columns = range(len(rows[0].cells))
     evidence = [_image_evidence(rows, column, names_image, is_exact) for column in columns]
     if not any(signs.match_count for signs in evidence):
         raise UnrelatedTable(f"{table}: none of its columns names the images")
 
-    image_column = max(columns, key=lambda column: evidence[column])
-    return _split_off_header(table, rows, image_column, names_image), image_column
+    best = max(columns, key=lambda column: evidence[column])
+    sheet = _split_off_header(table, rows, best, names_image)
+    candidates = [
+        column
+        for column in columns
+        if _rivals(evidence[column], evidence[best])
+        and not _is_row_number_title(rows[0].cells[column])
+    ]
+    titled = [column for column in candidates if _is_image_title(sheet.title(column))]
+    candidates = titled or candidates or [best]
+
+    image_column = max(candidates, key=lambda column: evidence[column])
+    for column in candidates:
+        if not _name_same_images(sheet.cells(column), sheet.cells(image_column)):
+            choice = sheet.describe_choice(sorted([image_column, column]))
+            raise AmbiguousColumns(
+                f"{table}: the images could be named in {choice}; delete the wrong one, or title "
+                "the right one 'file' and the other 'other'",
+                sheet.header,
+            )
+    return sheet, image_column
+
+
+def _rivals(evidence: _ImageEvidence, best: _ImageEvidence) -> bool:
+    """Return whether a column names the images about as well as the best column does."""
+    if evidence.has_suffixes != best.has_suffixes:
+        return False
+    if best.exact_count:
+        return evidence.exact_count >= MIN_RIVAL_FRACTION * best.exact_count
+    return evidence.match_count >= MIN_RIVAL_FRACTION * best.match_count
+
+
+def _name_same_images(cells: list[str], other_cells: list[str]) -> bool:
+    """Return whether each row has the same path twice, or a path and a tail of it."""
+    for pair in zip(cells, other_cells, strict=True):
+        shorter, longer = sorted(pair, key=len)
+        if shorter != longer and not longer.endswith((f"/{shorter}", f"\\{shorter}")):
+            return False
+    return True
 
 
 def _image_evidence(
@@ -166,16 +236,14 @@ def _image_evidence(
     matches = [cell for cell in cells if names_image(cell)]
     exact_matches = [cell for cell in matches if is_exact(cell)]
 
-    title = rows[0].cells[column]
-    counts_rows = title.lower() in INDEX_TITLES and title.lower() != "id"
-    is_key = bool(matches) and len(cells) == len(rows) and not counts_rows
+    is_row_number = _is_row_number_title(rows[0].cells[column])
+    is_key = bool(matches) and len(cells) == len(rows) and not is_row_number
     return _ImageEvidence(
         has_suffixes=any(map(is_image, cells)),
         is_exact_key=is_key and bool(exact_matches),
         exact_count=len(exact_matches),
         is_key=is_key,
         match_count=len(matches),
-        has_image_title=_is_image_title(title),
     )
 
 
@@ -218,11 +286,23 @@ def _merge_header_rows(upper: list[str], lower: list[str]) -> list[str]:
 
 
 def _count_customary_titles(titles: list[str]) -> int:
-    return sum(1 for title in titles if title.lower() in LABEL_TITLES or _is_image_title(title))
+    customary_words = IMAGE_TITLE_WORDS | {"name", "id"}
+    return sum(
+        1
+        for title in titles
+        if title.lower() in LABEL_TITLES or customary_words.intersection(words_in(title))
+    )
 
 
 def _is_image_title(title: str) -> bool:
-    return any(word in IMAGE_TITLE_WORDS for word in words_in(title))
+    """Return whether a title says that its column names images, and not their masks."""
+    words = words_in(title)
+    is_of_masks = any(MASK_WORD.fullmatch(word) for word in words)
+    return not is_of_masks and any(word in IMAGE_TITLE_WORDS for word in words)
+
+
+def _is_row_number_title(title: str) -> bool:
+    return title.lower() in INDEX_TITLES and title.lower() != "id"
 
 
 def read_columns(
@@ -269,14 +349,16 @@ def _find_label_columns(
     named_only: bool,
 ) -> list[int]:
     """Return the column of the labels, or several columns if they are one-hot, or none."""
-    label_column = sheet.label_column(columns, settings.label_column)
     if settings.label_column is not None:
+        label_column = sheet.label_column(columns, settings.label_column)
         return [] if label_column is None else [label_column]
+
+    # A column `y` may be a coordinate, so its title alone does not always make it the labels.
+    doubts_y = named_only or any(sheet.title(column).lower() == "x" for column in columns)
+    eligible = [column for column in columns if not doubts_y or sheet.title(column).lower() != "y"]
+    label_column = sheet.label_column(eligible, requested=None)
     if label_column is not None:
-        has_x = any(sheet.title(column).lower() == "x" for column in columns)
-        may_be_coordinate = sheet.title(label_column).lower() == "y" and (named_only or has_x)
-        if not may_be_coordinate:
-            return [label_column]
+        return [label_column]
     if not sheet.header and sheet.table.path.endswith("val_annotations.txt"):
         return columns[:1]  # In Tiny ImageNet, a bounding box follows the label.
 
@@ -288,24 +370,23 @@ def _find_label_columns(
     if named_only:
         return []
     if len(candidates) > 1:
-        titles = f" ({some_of([sheet.header[c] for c in candidates], 8)})" if sheet.header else ""
-        raise HybridNetError(
-            f"{sheet.table}: several columns could be labels{titles}; give --label-column"
-        )
+        raise sheet.ambiguous_labels_error(candidates)
     return candidates
 
 
 def _possible_label_columns(
     sheet: Sheet, columns: list[int], settings: SourceSettings
 ) -> list[int]:
-    """Return the columns that are neither an index nor a group."""
+    """Return the columns that are not an index, nor clearly a group."""
     if sheet.header:
         other_titles = (*INDEX_TITLES, (settings.groups or "").lower())
         columns = [column for column in columns if sheet.title(column).lower() not in other_titles]
+    if all(names_group(sheet.title(column)) for column in columns):
+        return columns
 
     # A title such as `plant` may mean the class, if no other column has fewer distinct values.
     value_counts = {column: len(set(sheet.cells(column))) for column in columns}
-    fewest = min(value_counts.values(), default=0)
+    fewest = min(value_counts.values())
     return [
         column
         for column in columns
