@@ -170,8 +170,9 @@ class _ImageEvidence(NamedTuple):
     has_suffixes: bool
     is_exact_key: bool
     exact_count: int  # of the distinct cells that are an image's name exactly
-    is_key: bool  # Every cell is different, and the title is not that of row numbers.
+    is_key: bool  # Every cell is different, and they are not row numbers.
     match_count: int  # of the distinct cells that name an image in any way
+    is_row_number: bool  # The title is that of an index, and no cell has an image's suffix.
 
 
 def find_image_column(
@@ -190,12 +191,7 @@ def find_image_column(
 
     best = max(columns, key=lambda column: evidence[column])
     sheet = _split_off_header(table, rows, best, names_image)
-    candidates = [
-        column
-        for column in columns
-        if _rivals(evidence[column], evidence[best])
-        and not _is_row_number_title(rows[0].cells[column])
-    ]
+    candidates = [column for column in columns if _rivals(evidence[column], evidence[best])]
     titled = [column for column in candidates if _is_image_title(sheet.title(column))]
     candidates = titled or candidates or [best]
 
@@ -213,7 +209,7 @@ def find_image_column(
 
 def _rivals(evidence: _ImageEvidence, best: _ImageEvidence) -> bool:
     """Return whether a column names the images about as well as the best column does."""
-    if evidence.has_suffixes != best.has_suffixes:
+    if evidence.is_row_number or evidence.has_suffixes != best.has_suffixes:
         return False
     if best.exact_count:
         return evidence.exact_count >= MIN_RIVAL_FRACTION * best.exact_count
@@ -236,14 +232,17 @@ def _image_evidence(
     matches = [cell for cell in cells if names_image(cell)]
     exact_matches = [cell for cell in matches if is_exact(cell)]
 
-    is_row_number = _is_row_number_title(rows[0].cells[column])
+    has_suffixes = any(map(is_image, cells))
+    title = rows[0].cells[column].lower()
+    is_row_number = title in INDEX_TITLES and title != "id" and not has_suffixes
     is_key = bool(matches) and len(cells) == len(rows) and not is_row_number
     return _ImageEvidence(
-        has_suffixes=any(map(is_image, cells)),
+        has_suffixes=has_suffixes,
         is_exact_key=is_key and bool(exact_matches),
         exact_count=len(exact_matches),
         is_key=is_key,
         match_count=len(matches),
+        is_row_number=is_row_number,
     )
 
 
@@ -299,10 +298,6 @@ def _is_image_title(title: str) -> bool:
     words = words_in(title)
     is_of_masks = any(MASK_WORD.fullmatch(word) for word in words)
     return not is_of_masks and any(word in IMAGE_TITLE_WORDS for word in words)
-
-
-def _is_row_number_title(title: str) -> bool:
-    return title.lower() in INDEX_TITLES and title.lower() != "id"
 
 
 def read_columns(

@@ -91,6 +91,11 @@ def test_two_columns_of_numbers_could_both_name_numbered_files(photos):
     assert_reads("photos", IMAGES, ANIMALS, labels="l.csv")
 
 
+def test_an_untitled_column_of_file_names_is_not_taken_for_row_numbers(photos):
+    write_columns("l.csv", ("", FILES), ("partner", FILES[::-1]), ("label", ANIMALS))
+    assert "column 1 or column 2 ('partner')" in refusal("photos", "--labels", "l.csv")
+
+
 def test_a_pixel_table_with_two_label_columns():
     write("x.csv", [["label", "target", *NAMES], *np.c_[LABELS, LABELS[::-1], ROWS]])
     assert "column 1 ('label') or column 2 ('target')" in refusal("x.csv")
