@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from tests.data.test_lookalikes import retake, share_matched, share_reunited
 
 import hybridnet_cli as api
 from benchmarks.few_labels import REAL
@@ -18,7 +19,6 @@ from hybridnet_cli.settings.sources import SourceSettings
 from hybridnet_cli.store.predictions import read_predictions
 from hybridnet_cli.tasks.class_metrics import reliability
 from hybridnet_cli.tasks.shares import shares_by_group
-from tests.data.test_lookalikes import retake, share_matched, share_reunited
 
 
 def sets(bench: Bench) -> list[Path]:
@@ -124,7 +124,7 @@ def retakes(bench: Bench) -> str:
         images, folder = open_images(path), bench.work / "retakes" / path.stem
         folder.mkdir(parents=True, exist_ok=True)
         for row in (some := np.sort(random.permutation(len(images))[:60])):
-            picture = retake(Image.open(BytesIO(images.sources[0]._content(row))), random)
+            picture = retake(Image.open(BytesIO(images.sources[0].read_bytes(row))), random)
             picture.save(folder / f"{row}.jpg", quality=int(random.integers(40, 90)))
         share, matched = share_reunited(images, open_images(folder), some), share_matched(images)
         rows.append([path.stem, f"{share:.0%}", f"{matched:.0%}"])

@@ -108,7 +108,9 @@ def reference_page() -> str:
     """Return the text of `docs/reference.md`, which is every command's help."""
     from hybridnet_cli.cli.main import hybridnet
 
-    root = click.Context(hybridnet, info_name="hybridnet", terminal_width=100)
+    root = click.Context(
+        hybridnet, None, "hybridnet", terminal_width=100, **hybridnet.context_settings
+    )
     commands = [click.Context(command, root, name) for name, command in hybridnet.commands.items()]
     sections = ["# Command reference\n\nThis page repeats the `--help` of every command.\n"]
     for context in root, *commands:

@@ -4,7 +4,7 @@ from typing import NamedTuple, Unpack, get_args
 
 from hybridnet_cli.commands.job import started
 from hybridnet_cli.commands.labelling import cached_embeddings, claim_page, open_hashed, write_page
-from hybridnet_cli.data.lookalikes import compare_neighbours
+from hybridnet_cli.data.near_duplicates import compare_neighbours
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.labelling import findings
 from hybridnet_cli.labelling.table import Card

@@ -14,11 +14,11 @@ from hybridnet_cli.data.opening import limited
 from hybridnet_cli.data.tables.cells import as_cell
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.features.rows import batch_rows
+from hybridnet_cli.features.vectors import batch_size_for
 from hybridnet_cli.pipeline.reading import finished_paths
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.text import DELIMITERS, table_line
-from hybridnet_cli.runtime.threads import map_rows
+from hybridnet_cli.runtime.threads import map_batches
 from hybridnet_cli.settings.fields import PathLike, Paths
 from hybridnet_cli.settings.keywords import DumpKeywords
 from hybridnet_cli.settings.results import ColumnSettings, DumpSettings, RejectSettings
@@ -90,7 +90,7 @@ class _Table:
 
     def _features(self) -> Iterator[Array]:
         layout = self.store.layout
-        for _, batch in map_rows(self.store.read, self.rows, batch_rows(layout), "dumping"):
+        for _, batch in map_batches(self.store.read, self.rows, batch_size_for(layout), "dumping"):
             yield from layout.normalize(batch) if self.normalized else batch
 
     def delimited(self, delimiter: str) -> Iterator[bytes]:

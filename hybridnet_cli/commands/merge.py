@@ -6,7 +6,7 @@ from typing import Unpack
 from hybridnet_cli.commands.job import Job, started
 from hybridnet_cli.pipeline.reading import finished_paths
 from hybridnet_cli.runtime.progress import log
-from hybridnet_cli.runtime.threads import map_rows
+from hybridnet_cli.runtime.threads import map_batches
 from hybridnet_cli.settings.fields import PathLike, Paths
 from hybridnet_cli.settings.keywords import MergeKeywords
 from hybridnet_cli.store import files
@@ -36,7 +36,7 @@ def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
         samples = store.samples()
         header = store_header(samples, store.extractor, store.layout)
         if job.outputs.must_write_store(out, header, samples):
-            read = map_rows(lambda rows: list(store.encoded(rows)), len(store), BATCH, "merging")
+            read = map_batches(lambda rows: list(store.encoded(rows)), len(store), BATCH, "merging")
             rows = (chunk for _, chunks in read for chunk in chunks)
             extractor = files.read_parameters(store.first_file, "extractor")
             write_store(out, header, samples, rows, extractor)

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from hybridnet_cli.commands.job import started
 from hybridnet_cli.data.groups import with_copies
 from hybridnet_cli.data.samples import Samples
-from hybridnet_cli.data.tables.names import one_spelling
+from hybridnet_cli.data.tables.names import unify_spelling
 from hybridnet_cli.learn.model import Model, TrainingRecord
 from hybridnet_cli.learn.recipe import complete_head, training_settings
 from hybridnet_cli.learn.targets import Targets
@@ -79,7 +79,7 @@ def _train(command: str, features: Paths, out: PathLike, settings: Mapping[str, 
 def _training_samples(store: Store, settings: GroupSettings) -> Samples:
     """Read a store's samples, with one spelling for each class and with copies grouped."""
     stored = store.samples()
-    samples = replace(regrouped(stored, settings), labels=one_spelling(stored.labels))
+    samples = replace(regrouped(stored, settings), labels=unify_spelling(stored.labels))
     if settings.ignores_groups:
         return samples
     groups = with_copies(samples.groups, samples.digests())

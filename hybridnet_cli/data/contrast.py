@@ -6,13 +6,13 @@ import numpy as np
 
 from hybridnet_cli.runtime.arrays import Array
 
-IMAGE = (1, 2, 3)  # the axes of one image
+IMAGE_AXES = (1, 2, 3)  # the axes of one image
 # This is the standard deviation of the local window, as a fraction of the shorter side. A smaller
 # window removes more uneven lighting, and also more of the image's coarse structure.
-NEIGHBOURHOOD = 1 / 15
+LOCAL_SIGMA_FRACTION = 1 / 15
 # Local contrast below this fraction of the image's mean is not raised further. A lower floor
 # brings out fainter detail, and more noise in flat regions.
-FLOOR = 0.1
+LOCAL_CONTRAST_FLOOR = 0.1
 
 
 def _divide_unless_zero(images: Array, divisors: Array) -> Array:
@@ -21,13 +21,13 @@ def _divide_unless_zero(images: Array, divisors: Array) -> Array:
 
 def scale_to_unit_norm(images: Array) -> Array:
     """Divide each image by its Euclidean norm."""
-    norms = np.sqrt(np.square(images, dtype=float).sum(axis=IMAGE, keepdims=True))
+    norms = np.sqrt(np.square(images, dtype=float).sum(axis=IMAGE_AXES, keepdims=True))
     return _divide_unless_zero(images, norms)
 
 
 def standardise(images: Array) -> Array:
     """Give each image a mean of 0 and a standard deviation of 1."""
-    means = images.mean(axis=IMAGE, dtype=np.float64, keepdims=True)
+    means = images.mean(axis=IMAGE_AXES, dtype=np.float64, keepdims=True)
     centred = images - means.astype(np.float32)
     return scale_to_unit_norm(centred) * np.float32(images[0].size ** 0.5)
 
@@ -36,14 +36,14 @@ def normalise_locally(images: Array) -> Array:
     """Subtract the mean of each pixel's neighbourhood, and divide by its standard deviation."""
     from scipy.ndimage import gaussian_filter
 
-    sigma = NEIGHBOURHOOD * min(images.shape[2:])
+    sigma = LOCAL_SIGMA_FRACTION * min(images.shape[2:])
 
     def blur(values: Array) -> Array:
         return gaussian_filter(values, sigma, axes=(2, 3))
 
     detail = images - blur(images)
     deviation = np.sqrt(blur(np.square(detail).mean(axis=1, keepdims=True)))
-    floor = FLOOR * deviation.mean(axis=IMAGE, keepdims=True)
+    floor = LOCAL_CONTRAST_FLOOR * deviation.mean(axis=IMAGE_AXES, keepdims=True)
     return _divide_unless_zero(detail, deviation + floor)
 
 

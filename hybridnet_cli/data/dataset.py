@@ -17,12 +17,12 @@ from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.sources.base import DIGEST_BYTES, Source, digest
 from hybridnet_cli.data.sources.stacks import StackSource
 from hybridnet_cli.data.tables.labels import LabelTable
-from hybridnet_cli.data.tables.names import encode_labels, labels_of_array
+from hybridnet_cli.data.tables.names import encode_labels, labels_from_array
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, rows_within
+from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, batch_size_within
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import even_sample, sample
-from hybridnet_cli.runtime.threads import collect, in_threads, map_rows
+from hybridnet_cli.runtime.threads import collect, in_threads, map_batches
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.images import DEFAULT_PLANE, ImageSettings
 from hybridnet_cli.settings.sources import SourceSettings
@@ -32,7 +32,7 @@ SUMMARY_IMAGES = 256
 # How many new images have their scale compared with that of the training images.
 SCALE_CHECK_IMAGES = 64
 # Every quick look at an image asks for this size, so that one decoding of a JPEG serves them all.
-LOOKED_AT = 128, 128
+PREVIEW_SIZE = 128, 128
 # Skipped images beyond this many are only counted in the log.
 MAX_NAMED_SKIPS = 10
 # Pillow's modes whose arrays are not plain gray or colour.
@@ -78,7 +78,7 @@ class Dataset(Samples):
 
     def with_labels(self, labels: Any) -> Self:
         """Return these images with other labels, which may be numbers or text."""
-        names = labels_of_array("y", labels)
+        names = labels_from_array("y", labels)
         if len(names) != len(self):
             raise SettingsError(
                 f"{self.name}: it has {len(self):,} images but {len(names):,} labels"
@@ -167,13 +167,13 @@ class Dataset(Samples):
                     if preprocessing:
                         self[index : index + 1].load(preprocessing)
                     else:
-                        self.decode(index, LOOKED_AT)
+                        self.decode(index, PREVIEW_SIZE)
                 except UnreadableImage as error:
                     errors[index] = error
             return errors
 
         all_errors: dict[int, UnreadableImage] = {}
-        for _, errors in map_rows(errors_in, len(self), 64, "checking"):
+        for _, errors in map_batches(errors_in, len(self), 64, "checking"):
             all_errors |= errors
         return all_errors
 
@@ -195,7 +195,7 @@ class Dataset(Samples):
         ids = sampled.ids()
 
         def summary(index: int) -> ImageSummary:
-            stack = sampled.decode(index, LOOKED_AT)
+            stack = sampled.decode(index, PREVIEW_SIZE)
             return ImageSummary.of(ids[index], stack.dtype.name, self.floats(stack)[0])
 
         return list(in_threads(summary, range(len(sampled))))
@@ -237,7 +237,7 @@ class Dataset(Samples):
 
     def load_all(self, preprocessing: Preprocessing) -> Array:
         """Read any number of images in threads, as float32 N×C×H×W."""
-        batch = rows_within(BATCH_BYTES, 4 * prod(preprocessing.shape), 64)
+        batch = batch_size_within(BATCH_BYTES, 4 * prod(preprocessing.shape), 64)
         return collect(lambda part: self[part].load(preprocessing), len(self), batch, "reading")
 
     def decode(self, index: int, min_size: Size) -> Array:

@@ -17,8 +17,8 @@ from hybridnet_cli.data.groups import (
     linked,
     links_within,
 )
-from hybridnet_cli.data.lookalikes import Matches, retake_sets
-from hybridnet_cli.data.naming import GROUP_WORDS, names_group, rank_as_group
+from hybridnet_cli.data.naming import GROUP_WORDS, is_group_name, rank_as_group
+from hybridnet_cli.data.near_duplicates import Matches, retake_sets
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.tables.names import label_array
 from hybridnet_cli.errors import HybridNetError
@@ -94,7 +94,7 @@ def _likely_groups(images: Dataset) -> Iterator[tuple[str, Array]]:
         pairs = len(set(zip(names[known], labels[known], strict=True)))
         within_classes = 3 * len(set(labels)) <= count <= len(names) / 2 and pairs <= 1.1 * count
         informative = len(set(names)) > 1 and (names != labels).any()
-        if informative and (names_group(column) or within_classes):
+        if informative and (is_group_name(column) or within_classes):
             yield column, names
     if not any(isinstance(source, FileSource) for source in images.sources):
         return
@@ -124,7 +124,7 @@ def _originals(stems: list[str], labels: Array) -> Array:
     return label_array("/".join(key) if key in copied else "" for key in keys)
 
 
-def with_lookalikes(images: Dataset, labels: Array, matches: Matches) -> tuple[Dataset, int]:
+def with_near_duplicates(images: Dataset, labels: Array, matches: Matches) -> tuple[Dataset, int]:
     """Join the groups by exact copies and by retakes, and count the images that have either.
 
     `labels` are class indexes, or −1 for an image that is not trained on. Where most of a class

@@ -18,7 +18,7 @@ from hybridnet_cli.runtime.arrays import Array
 
 Readers: TypeAlias = dict[str, Callable[[], Array]]  # by title, a way to read one text an image
 
-LOOKALIKES = "look-alikes"  # starts the name of a group that was found in the pixels
+NEAR_DUPLICATES = "look-alikes"  # starts the name of a group that was found in the pixels
 
 
 class NoSuchGroups(HybridNetError):
@@ -79,7 +79,7 @@ def linked(groups: Sequence[str] | Array | None, count: int, links: Array) -> Ar
         return None if groups is None else names
     roots = components(count, np.r_[links, links_within(group_numbers(names))])
     several = np.flatnonzero(np.bincount(roots) > 1)
-    taken, numbered = set(names), (f"{LOOKALIKES} {number}" for number in itertools.count(1))
+    taken, numbered = set(names), (f"{NEAR_DUPLICATES} {number}" for number in itertools.count(1))
     name_of = dict(zip(several.tolist(), (n for n in numbered if n not in taken), strict=False))
     named = np.flatnonzero(names != "")[::-1]
     name_of.update(zip(roots[named].tolist(), names[named], strict=True))

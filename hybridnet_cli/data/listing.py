@@ -35,7 +35,7 @@ def is_hidden(name: str) -> bool:
     return (name.startswith(".") and name != ".") or name.lower() in SYSTEM_NAMES
 
 
-def sniffed(path: str, opener: FileOpener = open_binary) -> str | None:
+def sniff_decoder(path: str, opener: FileOpener = open_binary) -> str | None:
     """Return the name of the decoder that a file's first bytes call for, if any."""
     with suppress(*READ_ERRORS):
         if opener is open_binary and not os.path.isfile(path):  # Never wait on a pipe.
@@ -89,7 +89,7 @@ def _kind_of_file(path: str, opener: FileOpener) -> Literal["image", "unsupporte
     if lower_path.endswith(naming.TABLE_SUFFIXES):
         return "other"
 
-    decoder = sniffed(path, opener)
+    decoder = sniff_decoder(path, opener)
     if decoder == "dicom":
         return "other" if _is_imageless_dicom(path, opener) else "image"
     if decoder or lower_path.endswith(naming.UNSUPPORTED_SUFFIXES):
@@ -101,7 +101,7 @@ def _is_imageless_dicom(path: str, opener: FileOpener) -> bool:
     from hybridnet_cli.data.codecs.dicom import is_imageless
 
     with suppress(Exception):  # A damaged file gets its error when it is decoded.
-        if sniffed(path, opener) == "dicom":
+        if sniff_decoder(path, opener) == "dicom":
             with opener(path) as file:
                 return is_imageless(file)
     return False

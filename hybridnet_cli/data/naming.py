@@ -34,7 +34,7 @@ MASK_WORD = re.compile(
     r"(?<![a-z])(masks?|ground[-_ ]?truths?|gt|labels?|seg|segmentations?|annotations?|trimaps?"
     r"|targets?)(?![a-z])"
 )
-ARRAY_ROW = re.compile(r".+:[0-9]+", re.DOTALL)  # the id of an image in a file of arrays
+ARRAY_IMAGE_ID = re.compile(r".+:[0-9]+", re.DOTALL)  # the id of an image in a file of arrays
 
 DICOM_SUFFIXES = ".dcm", ".dicom"
 IMAGE_SUFFIXES = DICOM_SUFFIXES + tuple(
@@ -91,7 +91,7 @@ def _rank_of_word(word: str) -> int:
     return min(ranks, default=len(GROUP_WORDS))
 
 
-def names_group(name: str) -> bool:
+def is_group_name(name: str) -> bool:
     """Return whether a name means a group, as `patient_id` does."""
     return rank_as_group(name) < len(GROUP_WORDS)
 

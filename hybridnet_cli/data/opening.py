@@ -12,20 +12,20 @@ import numpy as np
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import with_named_groups
 from hybridnet_cli.data.groups import Columns
-from hybridnet_cli.data.listing import STDIN_NAME, arriving_paths, images_among, sniffed
+from hybridnet_cli.data.listing import STDIN_NAME, arriving_paths, images_among, sniff_decoder
 from hybridnet_cli.data.naming import TABLE_SUFFIXES, first_and_count, is_image, split_named
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources import binary, folders, hdf5, manifests, matlab, numpy_files
 from hybridnet_cli.data.sources.base import Source
 from hybridnet_cli.data.sources.files import open_files
 from hybridnet_cli.data.sources.pixel_tables import open_pixel_table
-from hybridnet_cli.data.tables.columns import SPLIT
+from hybridnet_cli.data.tables.columns import SPLIT_COLUMN
 from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.names import (
     encode_labels,
     label_array,
-    labels_of_array,
-    one_spelling,
+    labels_from_array,
+    unify_spelling,
 )
 from hybridnet_cli.data.tables.rows import Table, read_rows
 from hybridnet_cli.errors import HybridNetError
@@ -69,7 +69,7 @@ def open_images(paths: Paths, request: Request | None = None, seed: int = 0) -> 
     if settings.labels:
         images = _labelled_by_table(images, settings.labels, request)
     images = _wanted_split(images, request)
-    labels = one_spelling(images.labels)
+    labels = unify_spelling(images.labels)
     if len(respelt := np.flatnonzero(labels != images.labels)):
         old, new = images.labels[respelt[0]], labels[respelt[0]]
         note(f"{images.name}: spellings such as {old!r} are taken for {new!r}")
@@ -93,7 +93,7 @@ def limited(labels: Array, limit: int | None, seed: int) -> Array:
 
 
 def _is_image_file(path: Path) -> bool:
-    return (is_image(path.name) or sniffed(str(path)) == "dicom") and not path.is_dir()
+    return (is_image(path.name) or sniff_decoder(str(path)) == "dicom") and not path.is_dir()
 
 
 @contextmanager
@@ -118,14 +118,14 @@ def read_labels(file: str, ids: Sequence[str], settings: SourceSettings) -> Labe
             vector = binary.read_idx(path)
         else:
             return LabelTable.read(Table(str(path)), ids, settings)
-        return LabelTable.in_order(str(path), labels_of_array(path, vector), ids)
+        return LabelTable.in_order(str(path), labels_from_array(path, vector), ids)
 
 
 def _labelled_by_table(images: Dataset, file: str, request: Request) -> Dataset:
     """The table may also name the images of other splits, or of --test."""
     table = read_labels(file, ids := images.ids(), request.settings)
     others = [*request.other_ids, *(name for s in images.sources for name in s.other_ids)]
-    rows = table.rows_for(ids + others if SPLIT in table.columns.tidied else ids)[: len(ids)]
+    rows = table.rows_for(ids + others if SPLIT_COLUMN in table.columns.tidied else ids)[: len(ids)]
     if rows.max() < 0:
         raise HybridNetError(f"{table.name}: it labels none of the images, such as {ids[0]}")
     if not (matched := table[rows]).labels.any():
@@ -134,9 +134,9 @@ def _labelled_by_table(images: Dataset, file: str, request: Request) -> Dataset:
             "fill them in, or check --label-column"
         )
     spare = table[np.setdiff1d(np.arange(len(table)), rows)]
-    if SPLIT not in table.columns.tidied and len(spare):
-        spare = spare.naming_none_of(ids)  # A row may be there twice.
-    if len(spare) and len(stray := spare.naming_none_of(ids + others)):
+    if SPLIT_COLUMN not in table.columns.tidied and len(spare):
+        spare = spare.unmatched_rows(ids)  # A row may be there twice.
+    if len(spare) and len(stray := spare.unmatched_rows(ids + others)):
         note(
             f"{table.name}: {len(stray):,} of its {len(table):,} rows name none of the images, "
             f"such as {stray.images[0]!r}; if they should, check their names and the folder"
@@ -152,7 +152,7 @@ def _labelled_by_table(images: Dataset, file: str, request: Request) -> Dataset:
 def _wanted_split(images: Dataset, request: Request) -> Dataset:
     """Folders and files of arrays have chosen their split. A table's column is applied here."""
     splits = set.intersection(*(set(source.splits) for source in images.sources))
-    column = images.columns.tidied.get(SPLIT)
+    column = images.columns.tidied.get(SPLIT_COLUMN)
     if column and not any(source.splits for source in images.sources):
         names = np.array([split_named(name) or "" for name in column()], object)
         divided = np.isin(images.source_numbers, images.source_numbers[names != ""])

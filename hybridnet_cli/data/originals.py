@@ -16,7 +16,7 @@ from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.settings.fields import Size
 
-UNSHRUNK = 2**30, 2**30  # A source never decodes an image below the size that it is asked for.
+FULL_SIZE = 2**30, 2**30  # A source never decodes an image below the size that it is asked for.
 # Lines are converted so many at a time, so that no whole image is held in floats twice.
 STRIP = 128
 MEASURED = 13  # images, for the typical area
@@ -40,7 +40,7 @@ class Originals:
 
     def read(self, place: int) -> Array:
         """float32 C×H×W."""
-        stack = self.images.decode(place, UNSHRUNK)
+        stack = self.images.decode(place, FULL_SIZE)
         height, width = (-(-side // self.shrink) for side in stack.shape[1:3])
         out = np.empty((self.channels, height, width), np.float32)
         for lines in batches(height, STRIP):
@@ -61,8 +61,8 @@ def _shrunk(planes: Array, factor: int) -> Array:
     return planes if factor == 1 else np.array([Image.fromarray(p).reduce(factor) for p in planes])
 
 
-def own_size(images: Dataset, place: int) -> Size:
-    return images.decode(place, UNSHRUNK).shape[1:3]
+def original_size(images: Dataset, place: int) -> Size:
+    return images.decode(place, FULL_SIZE).shape[1:3]
 
 
 def typical_area(images: Dataset) -> int:
@@ -70,6 +70,6 @@ def typical_area(images: Dataset) -> int:
 
     The images are decoded anew, since their summaries may be of JPEGs that were decoded smaller.
     """
-    sizes = in_threads(partial(own_size, images), sample(len(images), MEASURED, 0))
+    sizes = in_threads(partial(original_size, images), sample(len(images), MEASURED, 0))
     areas = [prod(size) if min(size) >= LEAST_SIDE else 0 for size in sizes]
     return int(np.quantile(areas, 0.75))

@@ -39,7 +39,7 @@ class Request:
     """How to open a source."""
 
     settings: SourceSettings
-    usual_split: str | None = None  # The command's choice where --split makes none.
+    default_split: str | None = None  # The command's choice where --split makes none.
     # By a DICOM header value, the name of its group. One job's sources share these.
     pseudonyms: dict[str, str] = field(default_factory=dict)
     wants_labels: bool = True
@@ -51,7 +51,7 @@ class Request:
         """Which of a source's splits to read. None if it has none."""
         if not present:
             return None
-        default = next(iter(present)) if len(present) == 1 else self.usual_split
+        default = next(iter(present)) if len(present) == 1 else self.default_split
         wanted = self.settings.split or default
         if wanted not in present:
             listed = " and ".join(split for split in SPLITS if split in present)

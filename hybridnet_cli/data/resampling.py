@@ -74,7 +74,7 @@ def _combined_matrix(lengths: tuple[int, ...], zoom: float) -> Array:
     return matrix
 
 
-def cut_out(plane: Array, box: Array, size: Size) -> Array:
+def crop_and_resize(plane: Array, box: Array, size: Size) -> Array:
     """Crop a plane H×W to a box, and resize that part to `size`.
 
     The box is top, left, bottom and right. Where it reaches beyond the plane, the result is zero.

@@ -19,7 +19,7 @@ from hybridnet_cli.estimators.base import Estimator, as_dataset, plain_reader
 from hybridnet_cli.estimators.extractors import Transformer, as_transformer
 from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.features.extractor import FeatureTable
-from hybridnet_cli.features.rows import ArrayFeatures
+from hybridnet_cli.features.vectors import ArrayFeatures
 from hybridnet_cli.learn.evaluation import predict_and_look_up
 from hybridnet_cli.learn.model import NO_PROBABILITIES, FeatureModel, Model
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array

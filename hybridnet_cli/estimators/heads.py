@@ -11,14 +11,14 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d, vali
 from hybridnet_cli.commands.job import started
 from hybridnet_cli.data.groups import with_copies
 from hybridnet_cli.data.samples import Samples
-from hybridnet_cli.data.tables.names import labels_of_array
+from hybridnet_cli.data.tables.names import labels_from_array
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.estimators import arguments
 from hybridnet_cli.estimators.base import as_dataset
 from hybridnet_cli.estimators.classifiers import Classifier, closing_store
 from hybridnet_cli.estimators.extractors import Transformer
 from hybridnet_cli.estimators.stores import FeatureStore
-from hybridnet_cli.features.rows import ArrayFeatures, Features
+from hybridnet_cli.features.vectors import ArrayFeatures, Features
 from hybridnet_cli.features.views import Layout, View
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.learn.training import train_head, train_on_features
@@ -53,7 +53,7 @@ class HeadClassifier(Classifier):
         keywords = self._as_keywords("extractor", "cells")
         with started(f"train-{self._head}", keywords) as job, closing_store(X):
             samples, features = self._training_features(X, labels)
-            groups = None if groups is None else labels_of_array("groups", groups)
+            groups = None if groups is None else labels_from_array("groups", groups)
             if self.extractor_:
                 groups = with_copies(groups, samples.digests())
             samples = replace(samples, name="y", labels=labels, groups=groups)

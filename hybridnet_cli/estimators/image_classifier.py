@@ -10,7 +10,7 @@ from hybridnet_cli.commands.job import Job, started
 from hybridnet_cli.commands.run import run_trials
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import Columns
-from hybridnet_cli.data.tables.names import label_array, labels_of_array
+from hybridnet_cli.data.tables.names import label_array, labels_from_array
 from hybridnet_cli.estimators.arguments import ImageClassifierArguments
 from hybridnet_cli.estimators.base import as_dataset, as_paths
 from hybridnet_cli.estimators.classifiers import Classifier
@@ -67,6 +67,6 @@ def _open(job: Job, X: Any, y: Any) -> tuple[Dataset, Dataset | None]:
 
 def _with_groups(images: Dataset, groups: Any) -> Dataset:
     check_consistent_length(images.labels, groups)
-    names = labels_of_array("groups", groups)
+    names = labels_from_array("groups", groups)
     columns = Columns({"groups": names.copy})
     return replace(images, groups=names, grouped_by=("groups",), columns=columns)

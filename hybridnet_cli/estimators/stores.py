@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.estimators.extractors import Transformer, as_transformer
-from hybridnet_cli.features.rows import batch_rows
+from hybridnet_cli.features.vectors import batch_size_for
 from hybridnet_cli.pipeline.reading import finished_paths
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.threads import collect
@@ -51,7 +51,7 @@ class FeatureStore:
         if one:
             features = self._read(rows.reshape(1))
         elif rows.size:
-            flat, batch = rows.ravel(), batch_rows(self._store.layout)
+            flat, batch = rows.ravel(), batch_size_for(self._store.layout)
             features = collect(self._read, flat, batch, "reading features")
         if isinstance(which, slice):
             return features[:, *columns]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.features.augmentation import Augmentation
 from hybridnet_cli.features.blend import Blend, inputs_for
-from hybridnet_cli.features.families.torch_ops import joined
+from hybridnet_cli.features.families.torch_ops import concatenate
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Axes, Reduction
 from hybridnet_cli.features.views import HELLINGER, Layout, View
@@ -92,7 +92,7 @@ class DeviceExtractor:
         def views_of(number: int, _: list[Augmentation]) -> list[Tensor]:
             stacks = (part.to(self.device) for copy in prepared[number] for part in _stacks(copy))
             views = zip(*map(self.module.families[number], stacks), strict=True)
-            return [joined(view).to(kind) for view in views]
+            return [concatenate(view).to(kind) for view in views]
 
         with using_torch(), torch.inference_mode():
             with self._in_use:

@@ -12,16 +12,16 @@ from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.branches import layout_of
 from hybridnet_cli.features.extractor import Extractor, ImageFeatures
 from hybridnet_cli.features.families.base import Branch, Family
-from hybridnet_cli.features.families.windows.oddness import WindowMemory
-from hybridnet_cli.features.gram import gram_of_rows
+from hybridnet_cli.features.families.windows.anomaly import WindowMemory
+from hybridnet_cli.features.gram import gram_matrix
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.plan import Plan
-from hybridnet_cli.features.rows import Features
+from hybridnet_cli.features.vectors import Features
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import Spool, free_memory
-from hybridnet_cli.runtime.threads import in_threads, map_rows
+from hybridnet_cli.runtime.threads import in_threads, map_batches
 
 # Features beyond this many bytes go to a temporary file.
 MAX_BYTES = 2**30
@@ -134,7 +134,7 @@ class FeatureBank:
         """
         keys = [(view, reference.tobytes(), groups.tobytes()) for reference in references]
         if any(key not in self._anomaly_scores for key in keys):
-            scores = self._memory(view).held_out_oddness(references, groups)
+            scores = self._memory(view).held_out_scores(references, groups)
             self._anomaly_scores.update(zip(keys, scores.T, strict=True))
         return [self._anomaly_scores[key] for key in keys]
 
@@ -181,7 +181,7 @@ class FeatureBank:
         extractor = plan.learn(self.images, self.context, self._blend(branches))
         read = ImageFeatures(self.images, extractor).read
         task_size = extractor.task_size(len(indices))
-        for batch, features in map_rows(read, indices, task_size, "extracting"):
+        for batch, features in map_batches(read, indices, task_size, "extracting"):
             by_copy = features.reshape(len(features), extractor.layout.copies, -1)
             for branch, member in zip(branches, extractor.blend.members, strict=True):
                 columns = by_copy[:, :, member.spans[0].start : member.spans[-1].stop]
@@ -193,7 +193,7 @@ class FeatureBank:
         layout = extractor.layout
         table = _Table(layout, count, min(count, self._budget // layout.row_bytes))
         read = ImageFeatures(self.images, extractor).read
-        for batch, features in map_rows(read, count, extractor.task_size(count), "extracting"):
+        for batch, features in map_batches(read, count, extractor.task_size(count), "extracting"):
             table.add(np.arange(batch.start, batch.stop), features)
         return table
 
@@ -226,7 +226,7 @@ class _Table:
 
     def gram(self, indices: Array) -> Array:
         """Return the float32 Gram matrix of these images, without their augmented copies."""
-        return gram_of_rows(self.read(indices), self.layout.single).astype(np.float32)
+        return gram_matrix(self.read(indices), self.layout.single).astype(np.float32)
 
 
 @dataclass(frozen=True)

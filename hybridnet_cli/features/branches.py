@@ -20,10 +20,10 @@ from hybridnet_cli.settings.fields import (
     Settings,
     Size,
     choice,
+    integer,
     parse,
     same_setting,
     setting,
-    whole,
 )
 from hybridnet_cli.settings.images import ImageSettings
 from hybridnet_cli.settings.network import FeatureOptions, branch_pairs
@@ -39,7 +39,7 @@ class CommonSettings(Settings):
     size: Size | None = same_setting(ImageSettings, "size")
     contrast: str | None = same_setting(ImageSettings, "contrast")
     weight: float = setting(POSITIVE, "A factor for the branch's normalised views.", 1)
-    zoom: float = setting(whole(1, 16), "With 2, it sees the central half of each side.", 1)
+    zoom: float = setting(integer(1, 16), "With 2, it sees the central half of each side.", 1)
     average: str = setting(
         choice(*SYMMETRIES), "Add up the views of the mirror image, or of all eight turns.", "none"
     )

@@ -9,7 +9,7 @@ from typing import Any
 from hybridnet_cli.data.preprocessing import within_area
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.branches import configured
-from hybridnet_cli.features.families.backbone.family import backbone_views, window_network
+from hybridnet_cli.features.families.backbone.family import backbone_views, choose_window_model
 from hybridnet_cli.features.families.base import Branch, Shape, family_of
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.network import FeatureOptions
@@ -82,7 +82,10 @@ def candidate_branches(shape: Shape, original_area: int, options: FeatureOptions
     branches = list(islice(fitting, options.effort)) or configured(shape, flags)
     pretrained = [view for name in options.blend.pretrained for view in backbone_views(name)]
     if pretrained and windows:
-        network = {"net": "backbone-windows", "model": window_network(options.blend.pretrained)}
+        network = {
+            "net": "backbone-windows",
+            "model": choose_window_model(options.blend.pretrained),
+        }
         pretrained.append(network | {"shrink": shrink})
     return branches + [branch for view in pretrained for branch in configured(shape, view)]
 
@@ -109,5 +112,5 @@ def anomaly_branch(shape: Shape, original_area: int, options: FeatureOptions) ->
     shrink = min(64, ceil((original_area / area) ** 0.5) or 1)
     view = {"net": "oddness", "shrink": shrink}
     if options.blend.pretrained:
-        view |= {"net": "backbone-oddness", "model": window_network(options.blend.pretrained)}
+        view |= {"net": "backbone-oddness", "model": choose_window_model(options.blend.pretrained)}
     return configured(shape, view)[0]

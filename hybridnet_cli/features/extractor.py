@@ -15,9 +15,9 @@ from hybridnet_cli.features.augmentation import augmentations_for
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Reduction
-from hybridnet_cli.features.rows import BUNDLE, Features, Subset, batch_rows
+from hybridnet_cli.features.vectors import BUNDLE, Features, Subset, batch_size_for
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, Parameters, batches, rows_within
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, Parameters, batch_size_within, batches
 
 # Images that are read whole are shared out in at least this many tasks. The number is fixed,
 # because the rounding of a batch must not depend on the number of threads.
@@ -51,7 +51,7 @@ class Extractor:
     @property
     def min_side(self) -> float:
         """The length below which an image's longer side was probably shrunk too far."""
-        return max(family.least_side for family in self.blend.families)
+        return max(family.min_side for family in self.blend.families)
 
     @property
     def trained_classes(self) -> list[str]:
@@ -93,7 +93,7 @@ class Extractor:
         """How many images to transform at once on a CPU."""
         if self.reduction:
             return max(1, MATMUL_ROWS // self.layout.copies // BUNDLE) * BUNDLE
-        size = batch_rows(self.layout)
+        size = batch_size_for(self.layout)
         return min(BUNDLE, size) if self.reads_originals else size
 
     @property
@@ -104,7 +104,9 @@ class Extractor:
         if self.device == "cpu" or is_slow or self.reduction:
             return self.batch
         pixels = self.layout.copies * max(prod(family.branch.size) for family in families)
-        size = rows_within(DEVICE_BATCH_BYTES, self.layout.row_bytes, DEVICE_BATCH_PIXELS // pixels)
+        size = batch_size_within(
+            DEVICE_BATCH_BYTES, self.layout.row_bytes, DEVICE_BATCH_PIXELS // pixels
+        )
         return max(self.batch, size)
 
     def task_size(self, count: int, limit: int | None = None) -> int:
@@ -179,7 +181,7 @@ class FeatureTable:
     @classmethod
     def of_features(cls, samples: Samples, features: Features) -> Self:
         """Pair samples with features that have been computed already."""
-        return cls(samples, features, max(MATMUL_ROWS, batch_rows(features.layout)))
+        return cls(samples, features, max(MATMUL_ROWS, batch_size_for(features.layout)))
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -5,14 +5,14 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from hybridnet_cli.features.rows import Features, batch_rows
+from hybridnet_cli.features.vectors import Features, batch_size_for
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.kernels import svm
-from hybridnet_cli.kernels.svm import SLAB, Packed
-from hybridnet_cli.kernels.vectors import GROUP
+from hybridnet_cli.kernels.svm import SLAB_COLUMNS, Packed
+from hybridnet_cli.kernels.vectors import GROUP_SIZE
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.memory import Spool
-from hybridnet_cli.runtime.threads import map_rows, thread_count
+from hybridnet_cli.runtime.threads import map_batches, thread_count
 
 STAGE_VALUES = 2**19  # Each thread reads about this many values from disk at a time.
 
@@ -36,14 +36,16 @@ def pack(features: Array, layout: Layout, width: int) -> Packed:
     return Packed(steps, values, bounds, scales, lengths, starts)
 
 
-class PackedRows:
+class PackedVectors:
     """Every row of stretch features, packed: in memory as far as it goes, and then on disk."""
 
-    def __init__(self, features: Features, memory: int | None = None, slab: int = SLAB) -> None:
+    def __init__(
+        self, features: Features, memory: int | None = None, slab: int = SLAB_COLUMNS
+    ) -> None:
         """`memory` is the bytes that the rows may take, and `slab` the widest slab."""
         layout, count = features.layout, len(features)
         self.columns, starts = layout.size, slab_starts(layout, slab)
-        longest = layout.size + layout.size // svm.LONGEST_STEP + 1
+        longest = layout.size + layout.size // svm.MAX_STEP + 1
         # Room for dense rows costs nothing: memory that is never written is never claimed.
         capacity, self._stage = count * longest, max(STAGE_VALUES, longest)
         staging = self._stage * thread_count()
@@ -67,7 +69,7 @@ class PackedRows:
         def load(rows: Array) -> Packed:
             return pack(features.read(rows), layout, slab)
 
-        for place, part in map_rows(load, count, batch_rows(layout), "loading"):
+        for place, part in map_batches(load, count, batch_size_for(layout), "loading"):
             self.packed.bounds[place] = part.bounds + steps.length
             self.packed.scales[place], self.packed.squares[place] = part.scales, part.squares
             steps.append(part.steps)
@@ -112,14 +114,14 @@ class PackedRows:
 
     def products(self, order: Array, weights: Array) -> Array:
         """These rows × weights, for weights from `svm.zero_weights`."""
-        products = np.empty((len(self), GROUP), np.float32)
+        products = np.empty((len(self), GROUP_SIZE), np.float32)
         for packed, stretch in self.visit(order):
             svm.multiply(packed, stretch, weights, products)
         return products[order]
 
     def weighted_sums(self, factors: Array) -> Array:
         """factorsᵀ × rows, for factors N × K where K is GROUP at most."""
-        padded = np.zeros((len(self), GROUP), np.float32)
+        padded = np.zeros((len(self), GROUP_SIZE), np.float32)
         padded[:, : factors.shape[1]] = factors
         sums = svm.zero_weights(self.columns)
         for packed, order in self.visit(np.flatnonzero(factors.any(axis=1))):

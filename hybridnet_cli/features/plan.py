@@ -15,7 +15,7 @@ from hybridnet_cli.features.candidates import candidate_branches
 from hybridnet_cli.features.extractor import Extractor, ImageFeatures
 from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.reduction import Reduction
-from hybridnet_cli.features.rows import Copies
+from hybridnet_cli.features.vectors import Copies
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.network import FeatureOptions

@@ -8,14 +8,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hybridnet_cli.features.rows import Features, batch_rows
+from hybridnet_cli.features.vectors import Features, batch_size_for
 from hybridnet_cli.features.views import Layout, View
 from hybridnet_cli.runtime.arrays import Array, batch_invariant_matmul
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import free_memory
 from hybridnet_cli.runtime.progress import progress
 from hybridnet_cli.runtime.sampling import sample
-from hybridnet_cli.runtime.threads import for_each, map_rows, thread_count
+from hybridnet_cli.runtime.threads import for_each, map_batches, thread_count
 
 SAMPLE_BYTES = 3 * 2**30  # The counts that a reduction is learned from stay within this size,
 SAMPLE_IMAGES = 10_000  # and within this number of images.
@@ -85,7 +85,7 @@ class Reduction:
             last = np.searchsorted(ends, ends[first] + columns, "right") - 1
             group = range(first, max(first + 1, last))
             loaded |= {n: np.empty((len(rows), ends[n + 1] - ends[n]), layout.dtype) for n in group}
-            deque(map_rows(load_cells, len(rows), batch_rows(layout), "sampling"), 0)
+            deque(map_batches(load_cells, len(rows), batch_size_for(layout), "sampling"), 0)
             with progress("reduction", len(group), "cells") as advance:
                 for_each(learn_cell, group)
         return cls(layout, axes)

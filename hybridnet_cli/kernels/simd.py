@@ -19,7 +19,7 @@ from numba.extending import intrinsic, models, register_model
 from hybridnet_cli.kernels.compiling import inlined
 from hybridnet_cli.kernels.vectors import (
     CODE_FILTERS,
-    GROUP,
+    GROUP_SIZE,
     LANES,
     LINE_FILTERS,
     MAP_FILTERS,
@@ -493,25 +493,25 @@ def nonzero_bits(array: Array, start: int, size: int) -> np.uint64:
 # Operations on groups, for the SVM. A group is a vector with one value for each of GROUP classes.
 
 
-@_operation(_Vector(GROUP))
+@_operation(_Vector(GROUP_SIZE))
 def zero_group(emit: _Emitter) -> Any:
     """Return a group of zeros."""
-    return ir.VectorType(ir.FloatType(), GROUP)(None)
+    return ir.VectorType(ir.FloatType(), GROUP_SIZE)(None)
 
 
-@_operation(_Vector(GROUP))
+@_operation(_Vector(GROUP_SIZE))
 def load_group(emit: _Emitter, array: Any, row: Any) -> Any:
     """Return array[row], of an array whose rows are GROUP long."""
-    return emit.load(array, emit.times(row, GROUP), GROUP)
+    return emit.load(array, emit.times(row, GROUP_SIZE), GROUP_SIZE)
 
 
 @_operation(types.none)
 def store_group(emit: _Emitter, array: Any, row: Any, group: Any) -> None:
     """Set array[row] = group."""
-    emit.store(group, array, emit.times(row, GROUP))
+    emit.store(group, array, emit.times(row, GROUP_SIZE))
 
 
 @_operation(LIKE_FIRST_ARGUMENT)
 def add_scaled(emit: _Emitter, total: Any, factor: Any, group: Any) -> Any:
     """Return total + factor * group."""
-    return emit.multiply_add(emit.splat(factor, GROUP), group, total)
+    return emit.multiply_add(emit.splat(factor, GROUP_SIZE), group, total)

@@ -1,7 +1,7 @@
 """The linear SVM's inner loops, which run over packed rows and GROUP classes at a time.
 
 A packed row of the feature matrix keeps its non-zero values, each with a one-byte step from the
-column before, so a count takes 2 bytes. Weights are columns × GROUP, so one vector load serves
+column before, so a count takes 2 bytes. Weights are columns × GROUP_SIZE, so one vector load serves
 every class of a group. Rows are cut into *slabs* of columns, so that all rows can meet one slab's
 weights before the next.
 """
@@ -15,11 +15,11 @@ from numpy import uint64
 
 from hybridnet_cli.kernels import simd
 from hybridnet_cli.kernels.compiling import inlined, kernel
-from hybridnet_cli.kernels.vectors import GROUP, MASK_BITS, aligned_zeros
+from hybridnet_cli.kernels.vectors import GROUP_SIZE, MASK_BITS, aligned_zeros
 from hybridnet_cli.runtime.arrays import Array
 
-LONGEST_STEP = 255  # A step is one byte.
-SLAB = 4096  # The weights of this many columns fit the cache.
+MAX_STEP = 255  # A step is one byte.
+SLAB_COLUMNS = 4096  # The weights of this many columns fit the cache.
 SQUARE_ROOTS = np.sqrt(np.arange(256, dtype=np.float32))
 
 
@@ -52,8 +52,8 @@ def pack_values(features: Array, starts: Array) -> tuple[Array, Array, Array, Ar
 
 
 def zero_weights(columns: int) -> Array:
-    """Return zeros, columns × GROUP, placed so that no row straddles two cache lines."""
-    return aligned_zeros((columns, GROUP), np.float32)
+    """Return zeros, columns × GROUP_SIZE, placed so that no row straddles two cache lines."""
+    return aligned_zeros((columns, GROUP_SIZE), np.float32)
 
 
 def _decode(stored: Any) -> Any:
@@ -88,10 +88,10 @@ def _pack(
                 while bits:
                     column = start + np.int64(simd.lowest_bit(bits))
                     bits &= bits - uint64(1)  # Clear that bit.
-                    while column - last_column > LONGEST_STEP:
-                        steps[uint64(used)] = LONGEST_STEP
+                    while column - last_column > MAX_STEP:
+                        steps[uint64(used)] = MAX_STEP
                         values[uint64(used)] = 0
-                        last_column += LONGEST_STEP
+                        last_column += MAX_STEP
                         used += 1
 
                     value = dense[uint64(column)]
@@ -188,7 +188,7 @@ def descend(
     """Take a step of dual coordinate descent for each row in `order`.
 
     The method is that of Hsieh et al. (2008) for the squared hinge loss. Each row has its own `c`.
-    `signs` and `alpha` are N×GROUP; a sign of 0 marks an unused class.
+    `signs` and `alpha` are N×GROUP_SIZE; a sign of 0 marks an unused class.
 
     violations[n] becomes the row's largest projected gradient. A row whose violation is far within
     `tolerance` is left alone.
@@ -196,11 +196,11 @@ def descend(
     With `gram`, the rows are those of the Gram matrix and weights[n] is row n's score.
 
     Rows are centred without being changed: the product of two centred rows is their plain product,
-    less both their `shifts`. `sums`, 2×GROUP, keeps the sum of the signed alphas, and the sum of
-    those times the shifts.
+    less both their `shifts`. `sums`, 2×GROUP_SIZE, keeps the sum of the signed alphas, and the sum
+    of those times the shifts.
     """
-    scores = np.empty(GROUP, np.float32)
-    changes = np.empty(GROUP, np.float32)
+    scores = np.empty(GROUP_SIZE, np.float32)
+    changes = np.empty(GROUP_SIZE, np.float32)
     slabs = range(len(rows.starts) - 1)
     for n in order:
         ridge = 0.5 / c[n]
@@ -211,7 +211,7 @@ def descend(
 
         violation = 0.0
         curvature = rows.squares[n] - 2 * shifts[n] + 1 + ridge
-        for k in range(GROUP):
+        for k in range(GROUP_SIZE):
             sign = signs[n, k]
             score = scores[k] + sums[0, k] * (1 - shifts[n]) - sums[1, k]
             gradient = sign * score - sign * sign + ridge * alpha[n, k]
@@ -221,7 +221,7 @@ def descend(
         violations[n] = violation
 
         if violation > tolerance / 4:
-            for k in range(GROUP):
+            for k in range(GROUP_SIZE):
                 alpha[n, k] += changes[k]
                 changes[k] *= signs[n, k]
                 sums[0, k] += changes[k]

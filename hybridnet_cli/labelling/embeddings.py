@@ -7,7 +7,7 @@ from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.features.extractor import ImageFeatures
 from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.features.reduction import folded, principal_axes
-from hybridnet_cli.features.rows import batch_rows
+from hybridnet_cli.features.vectors import batch_size_for
 from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.learn.weighing import weigh, weigh_equally
@@ -45,7 +45,7 @@ def _embed(bank: FeatureBank, plan: Plan) -> Array:
     def fold(rows: Array) -> Array:
         return folded(layout.normalize(features.read(rows)) - mean, FOLDED_WIDTH)
 
-    spanning, batch = sample(count, AXIS_IMAGES, seed), batch_rows(layout)
+    spanning, batch = sample(count, AXIS_IMAGES, seed), batch_size_for(layout)
     sampled = collect(fold, spanning, batch, "embedding")
     sampled -= (centre := sampled.mean(axis=0))
     axes = principal_axes(sampled, AXES, np.random.default_rng(seed))

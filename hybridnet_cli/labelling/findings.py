@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.data.dataset import LOOKED_AT, Dataset
-from hybridnet_cli.data.grouping import with_lookalikes
-from hybridnet_cli.data.lookalikes import LEAST_CORRELATION, Matches, retake_sets
+from hybridnet_cli.data.dataset import PREVIEW_SIZE, Dataset
+from hybridnet_cli.data.grouping import with_near_duplicates
+from hybridnet_cli.data.near_duplicates import MIN_CORRELATION, Matches, retake_sets
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.labelling.embeddings import unit_rows
@@ -43,7 +43,7 @@ def with_retakes_grouped(images: Dataset, matches: Matches) -> Dataset:
     Look-alikes whose labels disagree stay apart, so that the many can outvote the one.
     """
     labels = encode_labels(images.labels)[0]
-    if (groups := with_lookalikes(images, labels, matches)[0].groups) is None:
+    if (groups := with_near_duplicates(images, labels, matches)[0].groups) is None:
         return images
     pairs = Counter(group for group, label in set(zip(groups, labels, strict=True)) if label >= 0)
     named = np.full(len(images), "", object) if images.groups is None else images.groups
@@ -77,7 +77,7 @@ def duplicates(images: Dataset, matches: Matches) -> Iterator[Suspect]:
     sets = np.arange(len(images))
     for rows in retake_sets(matches, len(images)):
         sets[rows] = rows[0]
-    retakes = np.equal(*sets[matches.pairs.T]) & (matches.correlations >= LEAST_CORRELATION)
+    retakes = np.equal(*sets[matches.pairs.T]) & (matches.correlations >= MIN_CORRELATION)
     alike = retakes | (matches.correlations >= NEARLY_IDENTICAL)
     pairs, correlations = matches.pairs[alike], matches.correlations[alike]
     both_ways = np.r_[pairs, pairs[:, ::-1]].tolist(), np.tile(correlations, 2).tolist()
@@ -95,7 +95,7 @@ def duplicates(images: Dataset, matches: Matches) -> Iterator[Suspect]:
 
 def outliers(images: Dataset, points: Array, seed: int) -> Iterator[Suspect]:
     def spread(rows: Array) -> Array:
-        small = images[rows].load(Preprocessing((32, 32), 1, "stretch"), LOOKED_AT)
+        small = images[rows].load(Preprocessing((32, 32), 1, "stretch"), PREVIEW_SIZE)
         return np.ptp(small, axis=(1, 2, 3))
 
     brightest = np.median([summary.peak for summary in images.summaries])

@@ -13,8 +13,9 @@ import numpy as np
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.naming import LABEL_TITLES
 from hybridnet_cli.data.sources.files import FileSource
-from hybridnet_cli.data.tables.columns import MISSING
+from hybridnet_cli.data.tables.columns import MISSING_VALUE
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.labelling.table import Card, table_columns
 from hybridnet_cli.report.page import Page
@@ -52,6 +53,8 @@ def labelling_html(
         inputs = ["labels.csv"]
     if images.groups is not None:
         inputs += ["--groups", group_column]
+    if any(title.lower() in LABEL_TITLES for title in columns if title != "label"):
+        inputs += ["--label-column", "label"]  # One of the user's own columns could pass for it.
 
     if total > len(findings) or not findings:
         page.text("p", f"Shown here: {len(findings):,} of {total:,} findings.")
@@ -87,7 +90,7 @@ def _add_labeller(
         "classes": encode_labels(columns["label"])[1],
         "digests": [digest[:8].tobytes().hex() for digest in images.digests()],
         "cards": _with_pictures(images, cards),
-        "missing": MISSING.pattern,
+        "missing": MISSING_VALUE.pattern,
     }
     # With every < escaped, no name can end the element.
     content = json.dumps(data).replace("<", "\\u003c")

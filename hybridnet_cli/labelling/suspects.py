@@ -7,7 +7,7 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.validation.held_out import HeldOutScores
-from hybridnet_cli.validation.splits import Folds, class_weights, tested_rows
+from hybridnet_cli.validation.splits import Folds, class_weights, tested_indices
 
 RIDGE = 0.3  # It is high, so that a wrong label cannot pull its neighbours along.
 FOLDS = 10
@@ -29,7 +29,7 @@ def held_out_scores(points: Array, folds: Folds) -> HeldOutScores:
         weighted = points[train].T * weights[train]
         coefficients = inverse(weighted @ points[train], RIDGE) @ (weighted @ targets[train])
         scores[test] = points[test] @ coefficients
-    rows = tested_rows(splits)
+    rows = tested_indices(splits)
     return HeldOutScores(rows, scores[rows], folds.labels[rows])
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.tables.cells import from_cell
-from hybridnet_cli.data.tables.columns import SPLIT
+from hybridnet_cli.data.tables.columns import SPLIT_COLUMN
 
 
 class Card(NamedTuple):
@@ -26,13 +26,13 @@ def table_columns(
     for split, part in splits.items():
         table: dict[str, Any] = {"path": part.ids(), "label": part.labels}
         for title, read in part.columns.written.items():
-            is_taken = title.lower() in ("path", "label", SPLIT) or (
+            is_taken = title.lower() in ("path", "label", SPLIT_COLUMN) or (
                 title == group_column and images.grouped_by not in ((), (title,))
             )
             table[f"old {title}" if is_taken else title] = list(map(from_cell, read()))
         if part.groups is not None:
             table[group_column] = part.groups
-        tables.append(table | ({SPLIT: [split] * len(part)} if images.splits else {}))
+        tables.append(table | ({SPLIT_COLUMN: [split] * len(part)} if images.splits else {}))
     titles = dict.fromkeys(title for table in tables for title in table)
     return {
         title: [cell for table in tables for cell in table.get(title, [""] * len(table["path"]))]

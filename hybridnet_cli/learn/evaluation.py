@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.grouping import with_lookalikes
+from hybridnet_cli.data.grouping import with_near_duplicates
 from hybridnet_cli.data.groups import with_copies
-from hybridnet_cli.data.lookalikes import compare_neighbours
+from hybridnet_cli.data.near_duplicates import compare_neighbours
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.features.extractor import FeatureTable
@@ -90,5 +90,5 @@ def with_duplicates_grouped(table: FeatureTable) -> FeatureTable:
         return replace(table, samples=replace(samples, groups=groups))
     images = table.images.hashed()
     class_indices = encode_labels(images.labels)[0]
-    grouped = with_lookalikes(images, class_indices, compare_neighbours(images))[0]
+    grouped = with_near_duplicates(images, class_indices, compare_neighbours(images))[0]
     return replace(table, samples=grouped)

@@ -10,14 +10,14 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.originals import own_size
+from hybridnet_cli.data.originals import original_size
 from hybridnet_cli.data.preprocessing import Preprocessing, within_area
-from hybridnet_cli.data.resampling import cut_out
+from hybridnet_cli.data.resampling import crop_and_resize
 from hybridnet_cli.features.blend import pooled
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.base import Branch, Family
+from hybridnet_cli.features.families.windows.anomaly import AnomalyScore
 from hybridnet_cli.features.families.windows.family import STRIDE, Windows
-from hybridnet_cli.features.families.windows.oddness import Oddness
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.learn.heads.svm import Svm
 from hybridnet_cli.runtime.arrays import Array
@@ -48,10 +48,10 @@ class HeatMap(NamedTuple):
 
 def anomaly_map(extractor: Extractor, image: Dataset) -> HeatMap:
     """Show where one image is anomalous. The extractor's last branch gives the anomaly scores."""
-    family = cast(Oddness, extractor.blend.families[-1])
+    family = cast(AnomalyScore, extractor.blend.families[-1])
     [original] = Pixels(image, extractor.preprocessing).source(family.branch)
-    size = own_size(image, 0)
-    heat = _resampled(family.oddness_map(original), _edges_in_windows(original), size)
+    size = original_size(image, 0)
+    heat = _resampled(family.anomaly_map(original), _edges_in_windows(original), size)
     return HeatMap(heat.astype(np.float32), size)
 
 
@@ -63,7 +63,7 @@ def evidence_map(extractor: Extractor, svm: Svm, image: Dataset, class_index: in
     features = extractor.transform(image)
     contributions = layout.normalize(features)[0] * weights
 
-    size = own_size(image, 0)
+    size = original_size(image, 0)
     pixels = Pixels(image, extractor.preprocessing)
     heat = np.zeros(within_area(size, MAX_AREA), np.float32)
     for family, _, spans in extractor.blend.members:
@@ -71,7 +71,7 @@ def evidence_map(extractor: Extractor, svm: Svm, image: Dataset, class_index: in
         if isinstance(family, Windows):
             # A window's evidence is what it adds over an image in which no detector responds.
             silent = features.copy()
-            silent[0, columns] = family.silence()
+            silent[0, columns] = family.baseline_view()
             gains = contributions[columns] - layout.normalize(silent)[0, columns] * weights[columns]
             [original] = pixels.source(family.branch)
             heat += _resampled(family.evidence(original, gains), _edges_in_windows(original), size)
@@ -136,4 +136,4 @@ def _edges_in_branch(size: Size, preprocessing: Preprocessing, branch: Branch) -
 def _resampled(contributions: Array, edges: Array, size: Size) -> Array:
     """Resample the part of a map within these edges to a heat map of an image of this size."""
     area = np.prod(edges[2:] - edges[:2])
-    return cut_out(contributions * area / 100, edges, within_area(size, MAX_AREA))
+    return crop_and_resize(contributions * area / 100, edges, within_area(size, MAX_AREA))

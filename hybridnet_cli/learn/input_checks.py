@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.originals import UNSHRUNK
+from hybridnet_cli.data.originals import FULL_SIZE
 from hybridnet_cli.data.preprocessing import SCALE_GAP, Preprocessing, within_area
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.ridge import inverse
@@ -109,7 +109,7 @@ class InputChecks:
 
     def statistics(self, images: Dataset) -> Array:
         """Measure images, as float32 images × statistics."""
-        min_size = UNSHRUNK if self.reads_originals else self.preprocessing.size
+        min_size = FULL_SIZE if self.reads_originals else self.preprocessing.size
         shrinking = Preprocessing(self._size, self.preprocessing.channels, "stretch")
         pixels = images.load(shrinking, min_size)
         gray = pixels.mean(axis=1)

@@ -9,11 +9,11 @@ import numpy as np
 
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.originals import own_size
+from hybridnet_cli.data.originals import original_size
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features.extractor import Extractor, FeatureTable
-from hybridnet_cli.features.rows import mean_over_copies
+from hybridnet_cli.features.vectors import mean_over_copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn import explanation
 from hybridnet_cli.learn.explanation import HeatMap
@@ -23,7 +23,7 @@ from hybridnet_cli.learn.input_checks import InputChecks
 from hybridnet_cli.learn.novelty import NoveltyDetector
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.progress import some_of
-from hybridnet_cli.runtime.threads import in_threads, map_rows
+from hybridnet_cli.runtime.threads import in_threads, map_batches
 from hybridnet_cli.settings.results import PredictSettings
 from hybridnet_cli.tasks.base import Decision, Predictions, Task
 from hybridnet_cli.tasks.reasons import FOREIGN, UNFAMILIAR, UNSURE, ReasonCounter
@@ -141,7 +141,7 @@ class Model(FeatureModel):
         def predict_batch(indices: Array) -> Predictions:
             return self._predict_batch(samples[indices], table.features.read(indices), settings)
 
-        for _, batch in map_rows(predict_batch, len(table), table.batch, "classifying"):
+        for _, batch in map_batches(predict_batch, len(table), table.batch, "classifying"):
             yield batch
 
     def _predict_batch(
@@ -239,7 +239,7 @@ class Model(FeatureModel):
             return self.input_checks.reasons(images)
         reasons = np.full(len(images), "", object)
         if self.extractor.reads_originals:
-            sides = np.array([max(own_size(images, index)) for index in range(len(images))])
+            sides = np.array([max(original_size(images, index)) for index in range(len(images))])
             reasons[sides < self.extractor.min_side] = "magnification"
         return reasons
 
@@ -276,7 +276,7 @@ class Model(FeatureModel):
         """What the model would need to give heat maps, or the empty string if it can."""
         if not self.task.normal and not isinstance(self.head, Svm):
             return "a model with the SVM head; train-svm makes one from the same store"
-        if not any(family.branch.has_places for family in self.extractor.blend.families):
+        if not any(family.branch.is_spatial for family in self.extractor.blend.families):
             return (
                 "a view with windows or cells, and this model's are all of the whole image; train "
                 "one with --net windows or a smaller --block"

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from hybridnet_cli.features.reduction import folded
-from hybridnet_cli.features.rows import Features, batch_rows
+from hybridnet_cli.features.vectors import Features, batch_size_for
 from hybridnet_cli.features.views import HELLINGER, Layout
 from hybridnet_cli.learn import ridge
 from hybridnet_cli.runtime.arrays import Array
@@ -38,7 +38,10 @@ class NoveltyDetector:
         """The threshold comes from each example's novelty when its group is left out."""
         layout, rows = features.layout, stratified_sample(folds.labels, MOST_EXAMPLES, folds.seed)
         examples = collect(
-            lambda part: sketch(features.read(part), layout), rows, batch_rows(layout), "sketching"
+            lambda part: sketch(features.read(part), layout),
+            rows,
+            batch_size_for(layout),
+            "sketching",
         )
         _, _, noise, inverse = cls(layout, examples, 0)._process
         novelties, labels = np.empty(len(rows)), folds.labels[rows]

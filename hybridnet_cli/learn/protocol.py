@@ -7,8 +7,8 @@ import numpy as np
 
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.grouping import describe_groups, with_lookalikes, with_named_groups
-from hybridnet_cli.data.lookalikes import compare_neighbours
+from hybridnet_cli.data.grouping import describe_groups, with_named_groups, with_near_duplicates
+from hybridnet_cli.data.near_duplicates import compare_neighbours
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.notes import note
@@ -16,7 +16,13 @@ from hybridnet_cli.settings.results import ProtocolSettings
 from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.tasks.base import Task
 from hybridnet_cli.tasks.scoring import unseen_indices
-from hybridnet_cli.validation.splits import MANY_IMAGES, USUAL_FOLDS, USUAL_HOLDOUT, Folds, Split
+from hybridnet_cli.validation.splits import (
+    DEFAULT_FOLDS,
+    DEFAULT_HOLDOUT,
+    MANY_IMAGES,
+    Folds,
+    Split,
+)
 
 # A model of good parts needs a group to score, one to remember, and one to set the threshold.
 MIN_GOOD_GROUPS = 3
@@ -46,7 +52,7 @@ def find_groups(
             note(f"{test.name}: {ungrouped:,} images have no group by --group-pattern")
     # The labels of the test images play no part.
     strata = np.pad(task.strata(train.labels), (0, len(images) - len(train)), constant_values=-1)
-    images, near_duplicates = with_lookalikes(images, strata, compare_neighbours(images))
+    images, near_duplicates = with_near_duplicates(images, strata, compare_neighbours(images))
 
     count = len(train)
     train = replace(train, groups=images[:count].groups, grouped_by=images.grouped_by)
@@ -145,10 +151,10 @@ class ScoringProtocol:
         images = self.images.train
         settings = self.settings
         if settings.folds or not (settings.holdout or self._why_one_split):
-            splits = folds.k_fold(settings.folds or USUAL_FOLDS)
+            splits = folds.k_fold(settings.folds or DEFAULT_FOLDS)
             method = f"by {len(splits)}-fold cross-validation"
         else:
-            share = settings.holdout or USUAL_HOLDOUT
+            share = settings.holdout or DEFAULT_HOLDOUT
             splits = [folds.hold_out(share)]
             method = f"on a held-out {share:.0%} of the images"
 

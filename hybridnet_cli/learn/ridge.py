@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from hybridnet_cli.features.rows import mean_over_copies, rows_of_copies
+from hybridnet_cli.features.vectors import indices_of_copies, mean_over_copies
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.validation.held_out import HeldOutScores
@@ -71,7 +71,7 @@ def solve(
 
     scores = np.empty_like(encoded)
     for groups in folds.leave_one_group_out():
-        indices = rows_of_copies(groups, copies).reshape(len(groups), -1)
+        indices = indices_of_copies(groups, copies).reshape(len(groups), -1)
         # Without a group, its residuals are its coefficients divided by its block of the inverse.
         root_rows = root[indices]
         blocks = root_rows @ root_rows.transpose(0, 2, 1)

@@ -12,7 +12,7 @@ from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.plan import Plan
-from hybridnet_cli.features.rows import Copies, Features, Subset, mean_over_copies
+from hybridnet_cli.features.vectors import Copies, Features, Subset, mean_over_copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.encoders import is_supervised, learn_encoder
 from hybridnet_cli.learn.heads.base import Head, head_class
@@ -32,7 +32,7 @@ from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.settings.heads import HeadSettings, SvmSettings
 from hybridnet_cli.tasks.base import Decision, Predictions, ValidationScores
 from hybridnet_cli.validation.held_out import HeldOutScores
-from hybridnet_cli.validation.splits import MANY_IMAGES, USUAL_FOLDS, Split
+from hybridnet_cli.validation.splits import DEFAULT_FOLDS, MANY_IMAGES, Split
 
 
 def train(
@@ -302,7 +302,7 @@ def _head_scores_in_folds(
 ) -> HeldOutScores | None:
     """Cross-validate the weighing and the head within these images."""
     folds = targets.folds[indices]
-    splits = folds.k_fold(USUAL_FOLDS)
+    splits = folds.k_fold(DEFAULT_FOLDS)
     if not splits:
         return None
     scores = [

@@ -8,7 +8,7 @@ from sklearn.metrics import auc, roc_curve
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import FeatureTable
-from hybridnet_cli.features.gram import gram_of_rows
+from hybridnet_cli.features.gram import gram_matrix
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log, some_of
@@ -44,7 +44,7 @@ def verification_scores(
         log.info(f"{name}: pairing a sample of {len(sampled):,} images; --limit changes it")
 
     features = collect(table.features.read, indices[sampled], table.batch, "reading features")
-    return score_pairs(gram_of_rows(features, table.features.layout), class_indices[sampled])
+    return score_pairs(gram_matrix(features, table.features.layout), class_indices[sampled])
 
 
 def score_pairs(gram: Array, labels: Array) -> Scores:

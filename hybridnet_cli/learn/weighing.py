@@ -194,5 +194,5 @@ def _views_to_keep(branches: Sequence[Branch], shares: Array) -> list[int]:
     """Return the heaviest views, and at least one that can give a heat map."""
     heaviest_first = np.argsort(-shares, kind="stable").tolist()
     kept = [index for index in heaviest_first[:MAX_VIEWS] if shares[index] >= MIN_SHARE]
-    localised = [index for index in heaviest_first if branches[index].has_places]
+    localised = [index for index in heaviest_first if branches[index].is_spatial]
     return list(dict.fromkeys(kept + localised[:1]))

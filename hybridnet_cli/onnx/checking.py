@@ -77,7 +77,7 @@ def _synthetic_images(extractor: Extractor, peak: float, seed: int) -> Dataset:
     size, count = working.size, DRAWN_IMAGES
     for family in (f for f in extractor.blend.families if f.reads_originals):
         shrink = family.branch.settings.shrink
-        width = max(size[1], 811 * shrink, int(family.least_side) + 1)
+        width = max(size[1], 811 * shrink, int(family.min_side) + 1)
         size, count = (101 * shrink, width), DRAWN_WHOLE_IMAGES
     pixels = sum(
         resampled(random.random((count, working.channels, side, side), np.float32) ** 2, size)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hybridnet_cli.data.contrast import FLOOR, IMAGE, NEIGHBOURHOOD
+from hybridnet_cli.data.contrast import IMAGE_AXES, LOCAL_CONTRAST_FLOOR, LOCAL_SIGMA_FRACTION
 from hybridnet_cli.data.resampling import side_as_tensor
 from hybridnet_cli.settings.fields import Size
 
@@ -42,12 +42,14 @@ def with_contrast(images: Tensor, contrast: str) -> Tensor:
     if contrast == "local":
         detail = images - _blurred(images)
         spread = _blurred(detail.square().mean(dim=1, keepdim=True)).sqrt()
-        return _divided(detail, spread + FLOOR * spread.mean(IMAGE, keepdim=True))
+        return _divided(
+            detail, spread + LOCAL_CONTRAST_FLOOR * spread.mean(IMAGE_AXES, keepdim=True)
+        )
     if contrast == "standard":
-        centred = images - images.double().mean(IMAGE, keepdim=True).float()
+        centred = images - images.double().mean(IMAGE_AXES, keepdim=True).float()
         return with_contrast(centred, "unit") * images[0].numel() ** 0.5
     assert contrast == "unit"
-    return _divided(images, images.double().square().sum(IMAGE, keepdim=True).sqrt().float())
+    return _divided(images, images.double().square().sum(IMAGE_AXES, keepdim=True).sqrt().float())
 
 
 def _divided(images: Tensor, by: Tensor) -> Tensor:
@@ -57,7 +59,7 @@ def _divided(images: Tensor, by: Tensor) -> Tensor:
 def _blurred(images: Tensor) -> Tensor:
     from scipy.ndimage import gaussian_filter1d
 
-    deviation = NEIGHBOURHOOD * min(images.shape[2:])
+    deviation = LOCAL_SIGMA_FRACTION * min(images.shape[2:])
     down, across = (
         torch.tensor(gaussian_filter1d(np.eye(side), deviation, axis=0))
         for side in images.shape[2:]

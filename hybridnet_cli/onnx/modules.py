@@ -69,7 +69,7 @@ class WholeImageModule(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         factor = self.family.branch.settings.shrink
         shrunk = avg_pool2d(image[None], factor, ceil_mode=True, count_include_pad=False)[0]
-        return self.family.exposed(shrunk)
+        return self.family.normalise_exposure(shrunk)
 
 
 class BlockModule(nn.Module):
@@ -90,5 +90,7 @@ class BlockModule(nn.Module):
             within.append(in_block & (places + span <= side_as_tensor(count)))
             padded = pad(means, (0, 0, 0, 0, 0, SPAN - 1))
             means = (sum(padded[places + n] for n in range(SPAN)) / span.float()).transpose(0, 1)
-        responses = self.family.responses(self.family.described(means).flatten(0, 1), constants)
+        responses = self.family.responses(
+            self.family.describe_windows(means).flatten(0, 1), constants
+        )
         return self.family.peaks(responses * (within[0][:, None] & within[1]).reshape(-1, 1))

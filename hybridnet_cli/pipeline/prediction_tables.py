@@ -17,12 +17,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.data.naming import ARRAY_ROW
+from hybridnet_cli.data.naming import ARRAY_IMAGE_ID
 from hybridnet_cli.data.opening import STDIN, read_labels
 from hybridnet_cli.data.sources.files import folder_name
-from hybridnet_cli.data.sources.folders import class_folders
+from hybridnet_cli.data.sources.folders import labels_from_folders
 from hybridnet_cli.data.tables.cells import from_cell
-from hybridnet_cli.data.tables.names import encode_labels, label_array, one_spelling
+from hybridnet_cli.data.tables.names import encode_labels, label_array, unify_spelling
 from hybridnet_cli.data.tables.rows import open_text
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.pipeline.reading import Reader
@@ -54,7 +54,7 @@ def read_prediction_tables(reader: Reader, paths: Sequence[Path]) -> tuple[Predi
 
     predicted = sorted({label for record in records for label in record.labels})
     truth = _true_labels(reader, name, ids, set(predicted) - {""})
-    truth = one_spelling(np.array(truth, object), predicted).tolist()
+    truth = unify_spelling(np.array(truth, object), predicted).tolist()
     classes = encode_labels([*truth, *predicted])[1]
 
     depth = min(len(record.labels) for record in records)
@@ -107,7 +107,7 @@ def _true_labels(reader: Reader, name: str, ids: list[str], predicted: set[str])
     if reader.settings.labels:
         table = read_labels(reader.settings.labels, ids, reader.settings)
         return table[table.rows_for(ids)].labels.tolist()
-    if all(map(ARRAY_ROW.fullmatch, ids)):
+    if all(map(ARRAY_IMAGE_ID.fullmatch, ids)):
         return _labels_in_arrays(reader, name, ids)
     return _labels_in_folders(name, ids, predicted)
 
@@ -122,7 +122,7 @@ def _labels_in_folders(name: str, ids: list[str], predicted: set[str]) -> list[s
     names_by_level = map(set, zip(*folders, strict=False))
     shared_count = len(list(takewhile(lambda names: len(names) == 1, names_by_level)))
     parents = label_array(map(folder_name, ids)).tolist()
-    tops = label_array(class_folders(ids)).tolist()
+    tops = label_array(labels_from_folders(ids)).tolist()
 
     truth: list[str | None] = []
     for image, path, parent in zip(ids, folders, parents, strict=True):

@@ -76,7 +76,7 @@ class Reader(Request):
             kind = None if is_image(path.name) else files.kind_of(path)
             if kind:
                 raise HybridNetError(f"{path}: this is {files.KINDS[kind]}; expected images")
-        images = open_images(paths, replace(self, usual_split=default_split), self.seed)
+        images = open_images(paths, replace(self, default_split=default_split), self.seed)
         images = replace(images, scale=self.scale, plane=self.plane)
 
         shard = None

@@ -31,7 +31,7 @@ from hybridnet_cli.store.stores import Store, store_header
 from hybridnet_cli.store.tuned import TunedFile, weighing_inputs
 from hybridnet_cli.store.workdir import Workdir
 from hybridnet_cli.tasks.base import Predictions
-from hybridnet_cli.validation.splits import MANY_IMAGES, tested_rows
+from hybridnet_cli.validation.splits import MANY_IMAGES, tested_indices
 
 
 def run_trial_in(
@@ -146,7 +146,7 @@ def _held_out_header(trial: Trial, model: Model) -> Header:
 
 
 def _tested(trial: Trial) -> Dataset:
-    return trial.train[tested_rows(trial.splits)]
+    return trial.train[tested_indices(trial.splits)]
 
 
 def _has_held_out(workdir: Workdir, trial: Trial, model: Model) -> bool:

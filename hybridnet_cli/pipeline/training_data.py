@@ -8,7 +8,7 @@ import numpy as np
 
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.tables.names import label_array, one_spelling
+from hybridnet_cli.data.tables.names import label_array, unify_spelling
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features.families.encoder.ideals import RULES
 from hybridnet_cli.learn.encoders import EncoderInputs
@@ -80,13 +80,13 @@ def _labelled_like(train: Dataset, test: Dataset) -> Dataset:
     if spare and test.spare_labels is None:
         records = spare[spare.rows_for(test.ids())]
         # Where the test folders are classes, a record may be about a training image that is gone.
-        has_class_folders = not set(one_spelling(test.labels, train.classes)).isdisjoint(
+        has_class_folders = not set(unify_spelling(test.labels, train.classes)).isdisjoint(
             train.classes
         )
         if records.labels.any() and not has_class_folders:
             test = replace(test, labels=records.labels)
         test = replace(test, columns=test.columns | records.columns)
-    return replace(test, labels=one_spelling(test.labels, train.classes))
+    return replace(test, labels=unify_spelling(test.labels, train.classes))
 
 
 def open_encoder_inputs(

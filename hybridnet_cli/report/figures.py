@@ -14,7 +14,7 @@ from hybridnet_cli.data.resampling import resampled
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.families.base import Family
-from hybridnet_cli.features.gram import gram_of_rows
+from hybridnet_cli.features.gram import gram_matrix
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.learn.model import NO_PROBABILITIES
 from hybridnet_cli.report import charts, galleries
@@ -173,7 +173,7 @@ def tsne(data: FigureData) -> Figure:
         gram = hidden @ hidden.T
         heading = "t-SNE of the head's last hidden layer"
     else:
-        gram = gram_of_rows(features, table.features.layout)
+        gram = gram_matrix(features, table.features.layout)
         heading = "t-SNE of the features"
     count = len(indices)
     if count < 4 or np.ptp(gram) < 1e-5 * gram.max():

@@ -66,6 +66,6 @@ def batch_invariant_matmul(rows: Array, matrix: Array) -> Array:
     return out
 
 
-def rows_within(budget: int, row_bytes: int, most: int = 256) -> int:
+def batch_size_within(budget: int, row_bytes: int, most: int = 256) -> int:
     """How many rows make a batch of about `budget` bytes."""
     return max(1, min(most, budget // row_bytes))

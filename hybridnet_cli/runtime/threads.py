@@ -107,7 +107,7 @@ def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
     deque(in_threads(work, items), maxlen=0)
 
 
-def map_rows(
+def map_batches(
     work: Callable[[Array], R], rows: int | Array, batch: int, task: str
 ) -> Iterator[tuple[slice, R]]:
     """Call `work` on batches of row numbers, in threads and with progress; yield in order."""
@@ -123,7 +123,7 @@ def map_rows(
 def collect(read: Callable[[Array], Array], rows: int | Array, batch: int, task: str) -> Array:
     """As `map_rows`, but join the results into one array. There must be at least one row."""
     whole, count = np.empty(0), rows if isinstance(rows, int) else len(rows)
-    for place, part in map_rows(read, rows, batch, task):
+    for place, part in map_batches(read, rows, batch, task):
         if place.start == 0:
             whole = np.empty((count, *part.shape[1:]), part.dtype)
         whole[place] = part

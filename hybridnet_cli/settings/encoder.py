@@ -8,10 +8,10 @@ from hybridnet_cli.settings.fields import (
     SWITCH,
     Settings,
     choice,
+    integer,
     listed,
     repeated,
     setting,
-    whole,
 )
 from hybridnet_cli.settings.training import TrainingSettings
 
@@ -22,7 +22,7 @@ class EncoderSettings(TrainingSettings):
 
     net: str = setting(choice(*ENCODERS), "The encoder, or one of its baselines.", "discriminative")
     layers: tuple[int, ...] = setting(
-        listed(whole(1)), "The sizes of the layers. The narrowest is the code.", (400, 200, 64)
+        listed(integer(1)), "The sizes of the layers. The narrowest is the code.", (400, 200, 64)
     )
     noise: float = setting(FRACTION, "The share of input pixels to blank during training.", 0.2)
     stack: bool = setting(SWITCH, "Train the layers one at a time, and then all together.", False)

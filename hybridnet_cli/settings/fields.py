@@ -80,7 +80,7 @@ def _require(condition: bool) -> None:
         raise ValueError
 
 
-def whole(minimum: int, maximum: int = MAX_INTEGER) -> Parser:
+def integer(minimum: int, maximum: int = MAX_INTEGER) -> Parser:
     """Return a parser of whole numbers in this range, both ends included."""
 
     def convert(value: Any) -> int:
@@ -139,7 +139,7 @@ def show_size(size: tuple[int, ...]) -> str:
 def _sides(value: Any) -> tuple[int, ...]:
     if isinstance(value, str):
         value = value.lower().split("x")
-    return listed(whole(1)).convert(value)
+    return listed(integer(1)).convert(value)
 
 
 def _size(value: Any) -> Size:
@@ -158,13 +158,13 @@ def _bytes(value: Any) -> int:
     text = str(value).strip().upper().removesuffix("B").removesuffix("I")
     power = "KMGT".find(text[-1:]) + 1
     number = float(text[:-1] if power else text)
-    return whole(MIN_BYTES).convert(int(number * 1024**power))
+    return integer(MIN_BYTES).convert(int(number * 1024**power))
 
 
 def _shard(value: Any) -> tuple[int, int]:
     if isinstance(value, str):
         value = value.split("/")
-    index, count = listed(whole(0)).convert(value)
+    index, count = listed(integer(0)).convert(value)
     _require(index < count)
     return index, count
 

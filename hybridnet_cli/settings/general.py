@@ -10,8 +10,8 @@ from hybridnet_cli.settings.fields import (
     TEXT,
     Settings,
     choice,
+    integer,
     setting,
-    whole,
 )
 from hybridnet_cli.settings.presets import PRESETS
 
@@ -23,9 +23,9 @@ class JobSettings(Settings):
     force: bool = setting(SWITCH, "Write the output again, even if a file is in its place.", False)
     config: str | None = setting(PATH, "A TOML file of settings; flags and variables override it.")
     threads: int | None = setting(
-        whole(1, 4096), "How many threads to use. [default: OMP_NUM_THREADS, or the usable CPUs]"
+        integer(1, 4096), "How many threads to use. [default: OMP_NUM_THREADS, or the usable CPUs]"
     )
-    seed: int = setting(whole(0, 2**32 - 1), "The seed of every random choice.", 0)
+    seed: int = setting(integer(0, 2**32 - 1), "The seed of every random choice.", 0)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class ExtractSettings(Settings):
         TEXT._replace(metavar="ADDRESS"), "Compute on this Dask cluster."
     )
     part_size: int | None = setting(
-        whole(1),
+        integer(1),
         "Save the progress after this many images, so that a stopped job can resume. "
         "[default: up to 960]",
     )

@@ -9,9 +9,9 @@ from hybridnet_cli.settings.fields import (
     SWITCH,
     Settings,
     choice,
+    integer,
     listed,
     setting,
-    whole,
 )
 from hybridnet_cli.settings.training import TrainingSettings
 
@@ -55,7 +55,7 @@ class ReducingSettings(HeadSettings):
     """The settings of a head that first reduces its features to principal components."""
 
     components: int = setting(
-        whole(1),
+        integer(1),
         "How many principal components k-NN and the neural classifiers keep of each image region.",
         100,
     )
@@ -67,7 +67,7 @@ class KnnSettings(ReducingSettings):
 
     head = "knn"
 
-    k: int = setting(whole(1), "How many neighbours vote.", 3, short="-k")
+    k: int = setting(integer(1), "How many neighbours vote.", 3, short="-k")
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class AttentionSettings(NeuralSettings):
         "the same weight (mean).",
         "cells",
     )
-    dim: int = setting(whole(1), "The length d of the attention's context vector.", 50)
+    dim: int = setting(integer(1), "The length d of the attention's context vector.", 50)
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class MlpSettings(NeuralSettings):
     head = "mlp"
 
     hidden: tuple[int, ...] = setting(
-        listed(whole(1), empty=True), "The sizes of the hidden layers.", (256,)
+        listed(integer(1), empty=True), "The sizes of the hidden layers.", (256,)
     )
 
 

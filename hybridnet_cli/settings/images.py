@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.settings.fields import SIZE, SWITCH, Settings, Size, choice, setting, whole
+from hybridnet_cli.settings.fields import SIZE, SWITCH, Settings, Size, choice, integer, setting
 
 # Unlike the maximum, the mean keeps dark objects, and does not grow with the number of planes.
 DEFAULT_PLANE = "mean"
@@ -32,7 +32,7 @@ class ImageSettings(Settings):
         "Bring each image to unit length (unit), to zero mean and unit variance (standard), or to "
         "even local contrast (local). [default: none for filters, standard for encoders]",
     )
-    max_features: int = setting(whole(1), "The most features that an image may have.", 2**25)
+    max_features: int = setting(integer(1), "The most features that an image may have.", 2**25)
 
     def require_features(self, count: int, flags_to_change: str) -> None:
         """Refuse a job in which each image would have more values than --max-features."""

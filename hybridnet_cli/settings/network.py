@@ -13,10 +13,10 @@ from hybridnet_cli.settings.fields import (
     Settings,
     Size,
     choice,
+    integer,
     listed,
     repeated,
     setting,
-    whole,
 )
 from hybridnet_cli.settings.images import ImageSettings
 
@@ -29,20 +29,20 @@ class NetworkSettings(Settings):
     """The shape of one network of filters."""
 
     net: str = setting(choice(*FILTER_NETS), NET_HELP, "hybrid")
-    num_filters: tuple[int, ...] = setting(listed(whole(1)), "How many filters each layer has.")
+    num_filters: tuple[int, ...] = setting(listed(integer(1)), "How many filters each layer has.")
     patch: tuple[Size, ...] = setting(
         listed(SIZE), "The size of the filters in each layer, or one size for all."
     )
     block: Size = setting(SIZE, "The size of the blocks in which codes are counted.")
     overlap: float = setting(FRACTION, "How far neighbouring blocks overlap.", 0.5)
     pyramid: tuple[int, ...] = setting(
-        listed(whole(1), empty=True),
+        listed(integer(1), empty=True),
         "Pool the blocks over these grids, such as 4,2,1, or none.",
         (),
     )
-    smooth: int = setting(whole(1), "Average the maps between layers over N×N pixels.", 1)
+    smooth: int = setting(integer(1), "Average the maps between layers over N×N pixels.", 1)
     atoms: int = setting(
-        whole(0, 2**14), "Also measure how strongly this many typical patches occur.", 0
+        integer(0, 2**14), "Also measure how strongly this many typical patches occur.", 0
     )
 
 
@@ -82,7 +82,7 @@ class BlendSettings(PretrainedSettings):
         (),
     )
     reduce: int = setting(
-        whole(0),
+        integer(0),
         "Keep this many principal components of each image region; 0 keeps all features.",
         0,
     )
@@ -93,7 +93,7 @@ class EffortSettings(Settings):
     """How many of the candidate views are weighed."""
 
     effort: int | None = setting(
-        whole(0),
+        integer(0),
         "Try only the first N kinds of features (views). In run, 0 takes a single network. "
         "[default: all, but in run 0 if a preset or a flag describes the network]",
     )

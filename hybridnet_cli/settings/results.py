@@ -9,8 +9,8 @@ from hybridnet_cli.settings.fields import (
     TEXT,
     Settings,
     choice,
+    integer,
     setting,
-    whole,
 )
 from hybridnet_cli.settings.sources import LimitSettings
 
@@ -20,7 +20,7 @@ class ProtocolSettings(Settings):
     """How `run` divides the images between training and scoring."""
 
     folds: int | None = setting(
-        whole(2, 1000),
+        integer(2, 1000),
         "Score by cross-validation with this many folds. [default: 5. With 4,000 images or more, "
         "a neural classifier or an encoder, a fifth of the images is held out instead]",
     )
@@ -28,10 +28,10 @@ class ProtocolSettings(Settings):
         FRACTION, "Set this share of the images aside, and score on them. 0 scores nothing."
     )
     train_per_class: int | None = setting(
-        whole(1), "Train on this many images of each class. Without --test, score on the rest."
+        integer(1), "Train on this many images of each class. Without --test, score on the rest."
     )
     trials: int = setting(
-        whole(1, 10_000), "Repeat the run with this many seeds, each with its own split.", 1
+        integer(1, 10_000), "Repeat the run with this many seeds, each with its own split.", 1
     )
 
 
@@ -39,7 +39,7 @@ class ProtocolSettings(Settings):
 class TopSettings(Settings):
     """How many classes are reported for an image."""
 
-    top: int | None = setting(whole(1), "Report the N most likely classes.")
+    top: int | None = setting(integer(1), "Report the N most likely classes.")
 
 
 @dataclass(frozen=True)
@@ -137,4 +137,4 @@ class DumpSettings(LimitSettings):
 class SuggestSettings(Settings):
     """The options of `suggest`."""
 
-    count: int = setting(whole(1, 2000), "How many images to suggest.", 20)
+    count: int = setting(integer(1, 2000), "How many images to suggest.", 20)

@@ -16,9 +16,9 @@ from hybridnet_cli.settings.fields import (
     Parser,
     Settings,
     choice,
+    integer,
     listed,
     setting,
-    whole,
 )
 
 
@@ -45,7 +45,7 @@ class LimitSettings(Settings):
     """The size of a sample of the images."""
 
     limit: int | None = setting(
-        whole(1), "Use only a random sample of this many images, with the classes in proportion."
+        integer(1), "Use only a random sample of this many images, with the classes in proportion."
     )
 
 
@@ -82,7 +82,7 @@ class SourceSettings(GroupSettings, LimitSettings):
     labels: str | None = setting(PATH, "Take the labels from this table, list, .npy or IDX file.")
     split: str | None = setting(choice("train", "val", "test"), "Which split of a source to read.")
     class_level: int | None = setting(
-        whole(1, 100),
+        integer(1, 100),
         "Which level of folders names the class. Count from 1, and skip folders such as train and "
         "test. [default: found from the folders]",
     )
@@ -108,7 +108,9 @@ class SourceSettings(GroupSettings, LimitSettings):
     null: bool = setting(
         SWITCH, "The paths on standard input end in NUL, not in a newline.", False, short="-0"
     )
-    max_pixels: int = setting(whole(1), "Refuse an image with more pixels than this.", 250_000_000)
+    max_pixels: int = setting(
+        integer(1), "Refuse an image with more pixels than this.", 250_000_000
+    )
 
 
 @dataclass(frozen=True)

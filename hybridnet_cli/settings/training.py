@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hybridnet_cli.settings.fields import POSITIVE, Settings, setting, whole
+from hybridnet_cli.settings.fields import POSITIVE, Settings, integer, setting
 
 
 @dataclass(frozen=True)
@@ -10,10 +10,10 @@ class TrainingSettings(Settings):
     """How long and how fast a neural network trains."""
 
     epochs: int | None = setting(
-        whole(1), "How many passes to make over the images. [default: depends on their number]"
+        integer(1), "How many passes to make over the images. [default: depends on their number]"
     )
     batch_size: int | None = setting(
-        whole(2), "How many images each step takes. [default: depends on their number]"
+        integer(2), "How many images each step takes. [default: depends on their number]"
     )
     learning_rate: float | None = setting(
         POSITIVE, "The highest learning rate of the schedule. [default: depends on the network]"

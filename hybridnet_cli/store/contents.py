@@ -6,8 +6,8 @@ from typing import Any, TypedDict
 
 import h5py
 
-from hybridnet_cli.features.rows import batch_rows
-from hybridnet_cli.runtime.threads import map_rows
+from hybridnet_cli.features.vectors import batch_size_for
+from hybridnet_cli.runtime.threads import map_batches
 from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import read_predictions
 from hybridnet_cli.store.stores import Store
@@ -73,6 +73,6 @@ def verify(path: Path) -> None:
             files.read_parameters(file, "extractor")
     if kind == "features":
         with Store([path], whole=False) as store:
-            deque(map_rows(store.read, len(store), batch_rows(store.layout), "verifying"), 0)
+            deque(map_batches(store.read, len(store), batch_size_for(store.layout), "verifying"), 0)
     elif kind == "predictions":
         read_predictions(path)

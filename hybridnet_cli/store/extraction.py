@@ -14,10 +14,10 @@ import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.features.extractor import Extractor
-from hybridnet_cli.features.rows import BUNDLE, Features, batch_rows
-from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, batches, rows_within
+from hybridnet_cli.features.vectors import BUNDLE, Features, batch_size_for
+from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, batch_size_within, batches
 from hybridnet_cli.runtime.progress import progress, report_step
-from hybridnet_cli.runtime.threads import map_rows, thread_count
+from hybridnet_cli.runtime.threads import map_batches, thread_count
 from hybridnet_cli.settings.general import ExtractSettings
 from hybridnet_cli.store import chunks
 from hybridnet_cli.store.outputs import Outputs
@@ -50,7 +50,7 @@ def extract_to_store(
     if not outputs.must_write_store(out, header, images):
         return
 
-    largest = rows_within(MAX_PART_BYTES, extractor.layout.row_bytes, MAX_PART_IMAGES)
+    largest = batch_size_within(MAX_PART_BYTES, extractor.layout.row_bytes, MAX_PART_IMAGES)
     part_size = settings.part_size or extractor.task_size(len(images), largest)
     old_stores = [] if outputs.force else [out]
     is_later_shard = shard is not None and shard.index > 0
@@ -81,7 +81,9 @@ def _compressed(features: Features) -> Iterator[bytes]:
     def compress_batch(indices: Array) -> list[bytes]:
         return compress(features.read(indices))
 
-    for _, rows in map_rows(compress_batch, len(features), batch_rows(features.layout), "writing"):
+    for _, rows in map_batches(
+        compress_batch, len(features), batch_size_for(features.layout), "writing"
+    ):
         yield from rows
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.naming import GOOD_CLASS
-from hybridnet_cli.data.tables.names import label_array, one_spelling
+from hybridnet_cli.data.tables.names import label_array, unify_spelling
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.tasks import TaskSettings
@@ -72,7 +72,7 @@ def _good_class(images: Dataset, normal: str | None) -> str:
     """Find the good class among several: the one that --normal names, or else by its name."""
     classes = images.classes
     if normal:
-        candidates = one_spelling(label_array([normal]), classes).tolist()
+        candidates = unify_spelling(label_array([normal]), classes).tolist()
     else:
         candidates = list(filter(GOOD_CLASS.fullmatch, classes))
     if len(candidates) != 1 or candidates[0] not in classes:

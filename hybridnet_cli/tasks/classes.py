@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from hybridnet_cli.data.samples import Samples
-from hybridnet_cli.data.tables.names import encode_labels, one_spelling
+from hybridnet_cli.data.tables.names import encode_labels, unify_spelling
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
@@ -203,7 +203,7 @@ class Classes(Task):
         return columns
 
     def true_labels(self, labels: Array) -> Array:
-        return one_spelling(labels, self.classes)
+        return unify_spelling(labels, self.classes)
 
     def metrics(self, predictions: Predictions, top: int | None = None) -> Scores:
         return class_metrics(predictions, top)

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from hybridnet_cli.data.groups import LOOKALIKES
-from hybridnet_cli.data.naming import ARRAY_ROW
+from hybridnet_cli.data.groups import NEAR_DUPLICATES
+from hybridnet_cli.data.naming import ARRAY_IMAGE_ID
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
@@ -84,9 +84,9 @@ def _named_groups(predictions: Predictions) -> list[str]:
     """Return each image's group. One with no named group goes with its folder or file of arrays."""
     groups = list(predictions.groups or [""] * len(predictions.ids))
     for index, image in enumerate(predictions.ids):
-        if groups[index] and not groups[index].startswith(LOOKALIKES):
+        if groups[index] and not groups[index].startswith(NEAR_DUPLICATES):
             continue
-        if ARRAY_ROW.fullmatch(image):
+        if ARRAY_IMAGE_ID.fullmatch(image):
             groups[index] = image.rpartition(":")[0]
         else:
             groups[index] = os.path.dirname(image) or "."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from hybridnet_cli.features.rows import mean_over_copies
+from hybridnet_cli.features.vectors import mean_over_copies
 from hybridnet_cli.runtime.arrays import Array
 
 

@@ -15,7 +15,7 @@ from hybridnet_cli.runtime.sampling import even_sample, ranks_in_order, sample
 
 LEAST_PER_CLASS = 4  # in a sample
 MANY_IMAGES = 4000  # From here on, one held-out part scores well enough, and folds take long.
-USUAL_FOLDS, USUAL_HOLDOUT = 5, 0.2
+DEFAULT_FOLDS, DEFAULT_HOLDOUT = 5, 0.2
 
 
 class Split(NamedTuple):
@@ -109,7 +109,7 @@ class Folds:
         """
         rows = np.flatnonzero(self.labels >= 0)
         if len(rows) >= MANY_IMAGES:
-            rows = rows[self[rows].hold_out(USUAL_HOLDOUT).train]
+            rows = rows[self[rows].hold_out(DEFAULT_HOLDOUT).train]
         return rows[self[rows].validation_sample(size)]
 
     def validation_sample(self, size: int) -> Array:
@@ -159,7 +159,7 @@ class Folds:
         return np.where(spared, -1, folds)
 
 
-def tested_rows(splits: Sequence[Split]) -> Array:
+def tested_indices(splits: Sequence[Split]) -> Array:
     return np.sort(np.concatenate([split.test for split in splits]))
 
 

@@ -9,7 +9,7 @@ import hybridnet_cli as api
 from hybridnet_cli import HybridNet, HybridNetError, SettingsError
 from hybridnet_cli.data.resampling import resampled
 from hybridnet_cli.features.augmentation import augmentations_for
-from hybridnet_cli.features.families.hybrid.network import smoothed
+from hybridnet_cli.features.families.hybrid.network import smooth_filters
 from hybridnet_cli.kernels import reference
 from tests.support import SMALL, dataset, hybridnet, sample_images, stripes, write_npz
 
@@ -53,7 +53,7 @@ def test_smoothing_is_a_mean_over_the_maps():
     random = np.random.default_rng(0)
     image, weights = random.random((1, 2, 12, 12)), random.random((3, 2, 3, 5))
     wanted = uniform_filter(reference.convolve(image, weights, np.ones(3)), 3, axes=(2, 3))
-    ours = reference.convolve(image, smoothed(weights, 3), np.ones(3))
+    ours = reference.convolve(image, smooth_filters(weights, 3), np.ones(3))
     np.testing.assert_allclose(ours[..., 1:-1, 1:-1], wanted[..., 1:-1, 1:-1])
 
 

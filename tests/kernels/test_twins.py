@@ -214,14 +214,14 @@ def test_svm_kernels(dtype, density, slab):
     count, columns = dense.shape
     packed = pack(features, Layout.restore({"views": VIEWS, "dtype": dtype, "copies": 1}), slab)
     order = np.concatenate([random.permutation(count) for _ in range(3)])
-    signs = random.choice(np.float32([-1, 1]), (count, svm.GROUP))
+    signs = random.choice(np.float32([-1, 1]), (count, svm.GROUP_SIZE))
 
     mean = dense.mean(axis=0)
     shifts = dense @ mean - mean @ mean / 2
     c = np.full(count, 2.0)
     alpha = np.zeros_like(signs)
     weights = svm.zero_weights(columns)
-    sums = np.zeros((2, svm.GROUP))
+    sums = np.zeros((2, svm.GROUP_SIZE))
     violations = np.zeros(count, "f4")
     svm.descend(packed, order, False, shifts, signs, c, 0.0, alpha, weights, sums, violations)
     wanted_alpha, wanted_weights, wanted_bias = reference.descend(dense - mean, order, signs, 2)

@@ -9,9 +9,10 @@ import pytest
 from hybridnet_cli import HybridNetError, SettingsError
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.features.extractor import FeatureTable
-from hybridnet_cli.features.rows import ArrayFeatures
+from hybridnet_cli.features.vectors import ArrayFeatures
 from hybridnet_cli.learn.training import train
 from hybridnet_cli.settings.heads import KnnSettings
+from hybridnet_cli.settings.network import BlendSettings
 from hybridnet_cli.settings.results import PredictSettings
 from hybridnet_cli.store.models import load_model, save_model
 from hybridnet_cli.tasks.pass_fail import PassFail
@@ -19,9 +20,7 @@ from tests.learn.support import prepare
 from tests.support import stripes
 
 SPOT = 40, 24  # x and y
-SPATIAL = dict(
-    effort=0, network=dict(net="pcanet", num_filters=(3, 4), patch=3, block=16, overlap=0)
-)
+SPATIAL = dict(effort=0, blend=BlendSettings(branch="net=windows:detectors=32"))
 
 
 def plates(count, seed):

@@ -11,7 +11,7 @@ from hybridnet_cli.data.naming import split_named, without_split
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.base import Source
 from hybridnet_cli.data.sources.stacks import Stack, StackSource, read_all
-from hybridnet_cli.data.tables.names import labels_of_array
+from hybridnet_cli.data.tables.names import labels_from_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 
@@ -50,7 +50,7 @@ def open_container(
     source.splits = splits
 
     def read_column(array_name: str) -> Array:
-        return labels_of_array(name, read_all(open_array(array_name)))
+        return labels_from_array(name, read_all(open_array(array_name)))
 
     source.columns = Columns()
     for array_name in _vectors(shapes, len(source.labels), split_named(images_name)):

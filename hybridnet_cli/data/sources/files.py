@@ -43,7 +43,7 @@ class FileSource(Source):
     def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
         for index in rows:
             name = self.id(index)
-            content = self._content(index)
+            content = self.read_bytes(index)
             decode_image = partial(self._decode, name, content, size, plane)
             if self._cache:
                 checksum = self._checksums[self.paths[index]]
@@ -57,7 +57,7 @@ class FileSource(Source):
         return require_finite(image[None], [name])
 
     def digests(self, rows: Array) -> list[bytes]:
-        return [digest(self._content(index)) for index in rows]
+        return [digest(self.read_bytes(index)) for index in rows]
 
     def detached(self, rows: Array) -> "FileSource":
         subset = copy(self)
@@ -69,11 +69,11 @@ class FileSource(Source):
         if self.opener is open_binary:
             subset.opener = partial(_open_relative_to, os.getcwd())
         else:
-            contents = {self.paths[index]: self._content(index) for index in rows}
+            contents = {self.paths[index]: self.read_bytes(index) for index in rows}
             subset.opener = partial(_open_from_memory, contents)
         return subset
 
-    def _content(self, row: int) -> bytes:
+    def read_bytes(self, row: int) -> bytes:
         """Read a file's bytes, and refuse them if they have changed since it was first read."""
         path = self.paths[row]
         try:
@@ -116,7 +116,7 @@ class FileSource(Source):
                 if not value:
                     continue
                 if value not in pseudonyms:
-                    file_digest = digest(self._content(index)).hex()
+                    file_digest = digest(self.read_bytes(index)).hex()
                     pseudonyms[value] = f"with file {file_digest[:12]}"
                 groups[index] = pseudonyms[value]
         return groups

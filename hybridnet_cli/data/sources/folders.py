@@ -98,7 +98,7 @@ def _relative_paths(root: Path, paths: list[str]) -> list[str]:
     return [path.removeprefix(prefix) for path in paths]
 
 
-def class_folders(paths: list[str]) -> list[str]:
+def labels_from_folders(paths: list[str]) -> list[str]:
     """Return the label that each file would get in a folder that held only these files."""
     levels = FolderLevels("", [path.lstrip("/") for path in paths])
     indices = range(len(paths))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from hybridnet_cli.data import naming
-from hybridnet_cli.data.naming import GOOD_CLASS, NO_LABEL, names_group, split_named
+from hybridnet_cli.data.naming import GOOD_CLASS, NO_LABEL, is_group_name, split_named
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.progress import some_of
 
@@ -102,7 +102,7 @@ def _inner_could_be_classes(outer_names: set[str], inner_names: set[str]) -> boo
     if any(map(GOOD_CLASS.fullmatch, outer_names)):
         return False
     if are_identifiers(inner_names):
-        return _are_numbered_groups(outer_names) and not all(map(names_group, inner_names))
+        return _are_numbered_groups(outer_names) and not all(map(is_group_name, inner_names))
     return True
 
 
@@ -117,7 +117,7 @@ def _inner_must_be_classes(outer_names: set[str], inner_names: set[str]) -> bool
 
 def _are_numbered_groups(names: set[str]) -> bool:
     """Return whether all names are like `patient7`."""
-    return all(_has_digit(name) and names_group(name) for name in names)
+    return all(_has_digit(name) and is_group_name(name) for name in names)
 
 
 def are_identifiers(names: set[str]) -> bool:

@@ -12,7 +12,7 @@ from typing import IO
 
 import numpy as np
 
-from hybridnet_cli.data.listing import FileOpener, open_binary, sniffed
+from hybridnet_cli.data.listing import FileOpener, open_binary, sniff_decoder
 from hybridnet_cli.data.naming import is_image
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.files import FileSource
@@ -52,7 +52,7 @@ def names_file(folder: Path, cell: str) -> bool:
     """Return whether a cell is the name of an image, or of a DICOM file without a suffix."""
     if is_image(cell):
         return True
-    return not is_number(cell) and sniffed(os.path.join(folder, cell)) == "dicom"
+    return not is_number(cell) and sniff_decoder(os.path.join(folder, cell)) == "dicom"
 
 
 def _locate_images(folder: Path, manifest: LabelTable) -> tuple[list[str], LabelTable]:

@@ -20,9 +20,9 @@ from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.naming import as_text
 from hybridnet_cli.data.sources.arrangement import MAX_INFERRED_CHANNELS, Arrange, arrangement
 from hybridnet_cli.data.sources.base import Source, digest
-from hybridnet_cli.data.tables.names import labels_of_array
+from hybridnet_cli.data.tables.names import labels_from_array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, batches, rows_within
+from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, batch_size_within, batches
 from hybridnet_cli.settings.fields import Size, show_size
 from hybridnet_cli.settings.sources import SourceSettings
 
@@ -177,7 +177,7 @@ class StackSource(Source):
 
         count = stack.shape[0]
         self.numbers: Sequence[int] = range(count)  # the number in each image's id
-        self.labels = labels_of_array(name, np.full(count, "") if labels is None else labels)
+        self.labels = labels_from_array(name, np.full(count, "") if labels is None else labels)
         if len(self.labels) != count:
             raise HybridNetError(f"{name}: it has {count:,} images but {len(self.labels):,} labels")
 
@@ -207,7 +207,7 @@ class StackSource(Source):
     def _read_batches(self, indices: Array) -> Iterator[tuple[Array, Array]]:
         """Yield the indices and the images N×H×W×C of one batch after another."""
         image_bytes = prod(self.stack.shape[1:]) * self.stack.dtype.itemsize
-        batch_size = rows_within(BATCH_BYTES, image_bytes, len(indices))
+        batch_size = batch_size_within(BATCH_BYTES, image_bytes, len(indices))
         for batch in batches(len(indices), batch_size):
             # h5py needs indices that are sorted and distinct.
             distinct, inverse = np.unique(indices[batch], return_inverse=True)

@@ -14,27 +14,27 @@ from hybridnet_cli.data.naming import (
     MASK_WORD,
     NO_LABEL,
     SPLIT_TITLES,
+    is_group_name,
     is_image,
-    names_group,
     split_named,
     words_in,
 )
 from hybridnet_cli.data.tables.cells import from_cell
 from hybridnet_cli.data.tables.matching import UnrelatedTable
-from hybridnet_cli.data.tables.names import label_array, one_spelling
+from hybridnet_cli.data.tables.names import label_array, unify_spelling
 from hybridnet_cli.data.tables.rows import Row, Table, is_number
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.sources import SourceSettings
 
-SPLIT = "split"  # The column of splits goes by this name, whatever its title in the table.
+SPLIT_COLUMN = "split"  # The column of splits goes by this name, whatever its title in the table.
 SPLIT_CODES = {"0": "train", "1": "val", "2": "test", "tr": "train", "va": "val", "te": "test"}
 # A column with more distinct values is not taken for splits. A higher limit would allow more
 # spellings, and could mistake classes such as `train` and `test tube` for splits.
 MAX_SPLIT_VALUES = 6
 # Spreadsheets and programs write these where a value is missing.
-MISSING = re.compile(r"NA|N/A|n/a|NaN|nan|NULL|null|<NA>|\?|#[A-Z][A-Z/0_]+[!?]|#N/A|#NV")
+MISSING_VALUE = re.compile(r"NA|N/A|n/a|NaN|nan|NULL|null|<NA>|\?|#[A-Z][A-Z/0_]+[!?]|#N/A|#NV")
 LABEL_SEPARATOR = re.compile(r"\s*[|;,+&/\n]\s*")
 ONE_HOT_CELLS = {"", "0", "0.0", "1", "1.0"}
 IMAGE_TITLE_WORDS = {"file", "filename", "image", "img", "path"}
@@ -376,7 +376,7 @@ def _possible_label_columns(
     if sheet.header:
         other_titles = (*INDEX_TITLES, (settings.groups or "").lower())
         columns = [column for column in columns if sheet.title(column).lower() not in other_titles]
-    if all(names_group(sheet.title(column)) for column in columns):
+    if all(is_group_name(sheet.title(column)) for column in columns):
         return columns
 
     # A title such as `plant` may mean the class, if no other column has fewer distinct values.
@@ -385,7 +385,7 @@ def _possible_label_columns(
     return [
         column
         for column in columns
-        if not names_group(sheet.title(column)) or value_counts[column] == fewest
+        if not is_group_name(sheet.title(column)) or value_counts[column] == fewest
     ]
 
 
@@ -400,10 +400,10 @@ def make_columns(cells_by_title: dict[str, list[str]], splits: list[str] | None)
     columns = Columns()
     for title, cells in cells_by_title.items():
         columns.written[title] = partial(np.array, cells, object)
-        if title != SPLIT:
+        if title != SPLIT_COLUMN:
             columns.tidied[title] = partial(_group_names, cells)
     if splits is not None:
-        columns.tidied[SPLIT] = partial(label_array, splits)
+        columns.tidied[SPLIT_COLUMN] = partial(label_array, splits)
     return columns
 
 
@@ -442,7 +442,7 @@ def _group_names(cells: list[str]) -> Array:
 
     Where every name is written only once, it also holds for the blank rows beneath it.
     """
-    names = one_spelling(label_array(map(_cell_value, cells)))
+    names = unify_spelling(label_array(map(_cell_value, cells)))
     filled_rows = np.flatnonzero(np.array(cells, object) != "")
     are_written_once = len(set(names[filled_rows])) == len(filled_rows)
     are_sparse = 1 < len(filled_rows) <= len(cells) / 2
@@ -454,11 +454,11 @@ def _group_names(cells: list[str]) -> Array:
 
 def _cell_value(cell: str) -> str | float:
     """Return what a cell means: `3.0` and `3.00e+00` are the number 3, but `007` stays text."""
-    if MISSING.fullmatch(cell):
+    if MISSING_VALUE.fullmatch(cell):
         return ""
     if cell.startswith("'"):  # As in a spreadsheet, an apostrophe says that the rest is text.
         text = cell[1:]
-        if MISSING.fullmatch(text) or ("." in text and is_number(text)):
+        if MISSING_VALUE.fullmatch(text) or ("." in text and is_number(text)):
             return text
     if "." in cell and "," not in cell and is_number(cell) and float(cell).is_integer():
         return float(cell)

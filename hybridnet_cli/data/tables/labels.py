@@ -8,7 +8,7 @@ import numpy as np
 
 from hybridnet_cli.data.groups import Columns, placed_columns
 from hybridnet_cli.data.naming import LABEL_TITLES, is_image, split_named
-from hybridnet_cli.data.tables.columns import SPLIT, Sheet, find_image_column, read_columns
+from hybridnet_cli.data.tables.columns import SPLIT_COLUMN, Sheet, find_image_column, read_columns
 from hybridnet_cli.data.tables.matching import ImageNames, UnrelatedTable
 from hybridnet_cli.data.tables.rows import Table, read_rows
 from hybridnet_cli.errors import HybridNetError
@@ -75,9 +75,9 @@ class LabelTable:
     @property
     def splits(self) -> list[str]:
         """Each row's split, or an empty list if no column names them."""
-        if SPLIT not in self.columns.tidied:
+        if SPLIT_COLUMN not in self.columns.tidied:
             return []
-        return list(self.columns.tidied[SPLIT]())
+        return list(self.columns.tidied[SPLIT_COLUMN]())
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -138,7 +138,7 @@ class LabelTable:
             )
         return earlier
 
-    def naming_none_of(self, ids: Sequence[str]) -> Self:
+    def unmatched_rows(self, ids: Sequence[str]) -> Self:
         """Return a table of the rows that name none of these images."""
         image_names = ImageNames(ids)
         is_unmatched = [not image_names.find(cell) for cell in self.images]

@@ -36,7 +36,7 @@ def _class_name(value: object) -> str:
     return unicodedata.normalize("NFC", as_text(text))
 
 
-def labels_of_array(name: object, labels: Array) -> Array:
+def labels_from_array(name: object, labels: Array) -> Array:
     """Return a `label_array` from a vector of numbers or strings, or from one-hot rows."""
     labels = np.asarray(labels)
     is_vector = labels.squeeze().ndim <= 1
@@ -76,7 +76,7 @@ def encode_labels(
     return indices, classes
 
 
-def one_spelling(labels: Array, preferred: Sequence[str] = ()) -> Array:
+def unify_spelling(labels: Array, preferred: Sequence[str] = ()) -> Array:
     """Give one spelling to the labels that differ only in letter case or in outer spaces.
 
     It is the `preferred` spelling, or else the commonest. An alphabet keeps its capitals apart.

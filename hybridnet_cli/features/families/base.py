@@ -59,7 +59,7 @@ class Branch:
         return SYMMETRIES[self.average]
 
     @property
-    def has_places(self) -> bool:
+    def is_spatial(self) -> bool:
         """Whether its views tell one part of an image from another."""
         return self.family.reads_originals or self.family.views_of(self)[0].cells > 1
 
@@ -186,7 +186,7 @@ class Family(ABC):
         return LANES * max(1, image_count // LANES)
 
     @property
-    def least_side(self) -> float:
+    def min_side(self) -> float:
         """The length below which an image's longer side suggests that it was shrunk too far."""
         return 0
 

@@ -12,7 +12,7 @@ from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_i
 from hybridnet_cli.features.families.maps import SYMMETRIC_CELLS, MapFamily, MapSettings
 from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.settings.fields import choice, setting, whole
+from hybridnet_cli.settings.fields import choice, integer, setting
 
 # More pixels and more rounds of k-means settle the palette better, and take longer.
 SAMPLED_PIXELS = 4000
@@ -29,7 +29,7 @@ class ColourSettings(MapSettings):
     """The settings of the colour view."""
 
     pool: str = setting(choice("mean"), "What is kept of a cell.", "mean")
-    colours: int = setting(whole(1, 1024), "Colours in the palette.", 32)
+    colours: int = setting(integer(1, 1024), "Colours in the palette.", 32)
 
 
 class Colour(MapFamily):

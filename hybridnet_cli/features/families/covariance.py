@@ -15,7 +15,7 @@ from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings, permuted_columns
 from hybridnet_cli.runtime.arrays import Array, like, namespace, taken
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.settings.fields import setting, whole
+from hybridnet_cli.settings.fields import integer, setting
 
 PATCH_SIDE = 5
 THRESHOLD = 0.5  # Only the part of a response beyond this many deviations counts.
@@ -30,8 +30,8 @@ MAX_MAP_SIDE = 43
 class CovarianceSettings(MapSettings):
     """The settings of the covariance view."""
 
-    atoms: int = setting(whole(4, 112), "Typical patches; each gives two maps.", 32)
-    colours: int = setting(whole(1, 32), "Typical colours; each gives a map.", 8)
+    atoms: int = setting(integer(4, 112), "Typical patches; each gives two maps.", 32)
+    colours: int = setting(integer(1, 32), "Typical colours; each gives a map.", 8)
 
     def __post_init__(self) -> None:
         super().__post_init__()

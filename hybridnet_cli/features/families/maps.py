@@ -18,7 +18,7 @@ from hybridnet_cli.features.families.base import Branch, Family
 from hybridnet_cli.features.views import View, counts_view
 from hybridnet_cli.kernels import reference, roots
 from hybridnet_cli.runtime.arrays import Array, like, namespace, taken
-from hybridnet_cli.settings.fields import Settings, Size, choice, setting, whole
+from hybridnet_cli.settings.fields import Settings, Size, choice, integer, setting
 
 MAX_COUNT = 255  # A view is normalised later, so its largest value is stored as this count.
 
@@ -42,7 +42,9 @@ class MapSettings(Settings):
 
     pool: str = setting(choice("covariance", "mean"), "What is kept of a cell.", "covariance")
     cells: str = setting(choice(*CELLS_PER_SIDE, "rings"), "How the image is divided.", "whole")
-    turns: int = setting(whole(1, 4), "Average the view over so many quarter turns: 1, 2 or 4.", 1)
+    turns: int = setting(
+        integer(1, 4), "Average the view over so many quarter turns: 1, 2 or 4.", 1
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

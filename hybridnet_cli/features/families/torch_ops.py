@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
-from hybridnet_cli.runtime.arrays import rows_within
+from hybridnet_cli.runtime.arrays import batch_size_within
 
 # The memory for the patches of one matrix product. With less, more GPU kernels have to be started.
 MAX_UNFOLDED_BYTES = 2**28
@@ -64,15 +64,15 @@ def correlate(maps: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
 
     # torch's `unfold` function would start a GPU kernel for each map.
     windows = padded.unfold(2, rows, 1).unfold(3, columns, 1).permute(0, 1, 4, 5, 2, 3)
-    maps_at_once = rows_within(MAX_UNFOLDED_BYTES, maps[0].nbytes * rows * columns, len(maps))
+    maps_at_once = batch_size_within(MAX_UNFOLDED_BYTES, maps[0].nbytes * rows * columns, len(maps))
     filters = weights.flatten(1)
     responses = []
     for batch in windows.split(maps_at_once):
         batch_filters = filters.expand(len(batch), -1, -1)
         responses.append(bias[:, None].baddbmm(batch_filters, batch.flatten(1, 3).flatten(2)))
-    return joined(responses)
+    return concatenate(responses)
 
 
-def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+def concatenate(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Concatenate tensors like `torch.cat`, but without copying a single one."""
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)

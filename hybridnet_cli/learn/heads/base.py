@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any, ClassVar, Protocol, Self
 
-from hybridnet_cli.features.rows import Copies
+from hybridnet_cli.features.vectors import Copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.arrays import Array, Parameters

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hybridnet_cli.features.packed import PackedRows
-from hybridnet_cli.features.rows import Copies
+from hybridnet_cli.features.packed import PackedVectors
+from hybridnet_cli.features.vectors import Copies
 from hybridnet_cli.learn.heads.solver import Centre, Solver, gram_rows
 from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE
 from hybridnet_cli.runtime.arrays import Array
@@ -25,7 +25,7 @@ LEAST_GAIN = 0.02  # The search ends once a step lowers the validation loss by l
 
 
 def fit_hinge(
-    features: Copies, rows: PackedRows, folds: Folds, bundles: list[slice], settings: SvmSettings
+    features: Copies, rows: PackedVectors, folds: Folds, bundles: list[slice], settings: SvmSettings
 ) -> tuple[Array, Array, float, HeldOutScores | None]:
     """The weights, the biases, C, and the held-out scores if any class can spare an image."""
     labels, few = folds.labels.repeat(features.per_image), len(rows) <= MAX_GRAM_SIZE
@@ -96,7 +96,7 @@ class _Validation:
         passes = min(MOST_PASSES, max(TRIAL_PASSES, affordable))
 
         def of_split(number: int) -> Array:
-            train, test = map(self.features.rows_of, self.splits[number])
+            train, test = map(self.features.indices_of, self.splits[number])
 
             def of_bundle(solver: Solver) -> Array:
                 solver.solve(train, c * self.weights, self.tolerance, passes)
@@ -106,7 +106,7 @@ class _Validation:
 
         scores = np.vstack(list(in_threads(of_split, range(len(self.splits)))))
         images = np.concatenate([split.test for split in self.splits])
-        tested = self.features.rows_of(images)
+        tested = self.features.indices_of(images)
         truth = self.labels[tested]
         signs = np.where(truth[:, None] == np.arange(scores.shape[1]), 1, -1)
         loss = np.square(np.maximum(0, 1 - signs * scores)).mean(axis=1) @ self.weights[tested]

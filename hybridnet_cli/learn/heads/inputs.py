@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 
 from hybridnet_cli.features.reduction import Reduction
-from hybridnet_cli.features.rows import Features, batch_rows
+from hybridnet_cli.features.vectors import Features, batch_size_for
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import Spool, free_memory
-from hybridnet_cli.runtime.threads import map_rows, thread_count
+from hybridnet_cli.runtime.threads import map_batches, thread_count
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Inputs:
 
     @property
     def batch(self) -> int:
-        return MATMUL_ROWS if self.reduction else batch_rows(self.source)
+        return MATMUL_ROWS if self.reduction else batch_size_for(self.source)
 
     @property
     def working_bytes(self) -> int:
@@ -52,7 +52,7 @@ class Inputs:
         """Load all rows, and leave `reserved` bytes of the memory free."""
         affordable = free_memory(memory, reserved + self.working_bytes) // self.layout.row_bytes
         table = Spool(min(len(features), affordable), (self.layout.size,), np.float32)
-        for _, rows in map_rows(
+        for _, rows in map_batches(
             lambda r: self.of(features.read(r)), len(features), self.batch, "loading"
         ):
             table.append(rows)

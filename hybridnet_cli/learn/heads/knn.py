@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.features.rows import Copies
+from hybridnet_cli.features.vectors import Copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.heads.inputs import Inputs
 from hybridnet_cli.learn.targets import Targets
@@ -68,7 +68,7 @@ class Knn:
         def vote(rows: Array) -> Array:
             return self._vote(self.rows[rows], groups[rows, None] == groups)
 
-        scores = collect(vote, features.rows_of(tested), MATMUL_ROWS, "validating")
+        scores = collect(vote, features.indices_of(tested), MATMUL_ROWS, "validating")
         return HeldOutScores.of_copies(tested, scores, folds.labels[tested])
 
     @cached_property

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from hybridnet_cli.features.rows import Copies
+from hybridnet_cli.features.vectors import Copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.heads.inputs import Inputs
 from hybridnet_cli.learn.targets import Targets
@@ -93,7 +93,7 @@ class NeuralHead(ABC):
         notes = asdict(settings) | {"classes": int(labels.max()) + 1}
 
         def learn_inputs(images: Array) -> Inputs:
-            return Inputs.learn(features, features.rows_of(images), settings.components, context)
+            return Inputs.learn(features, features.indices_of(images), settings.components, context)
 
         can_share = len(folds) >= IMAGES_A_COMPONENT * settings.components
         shared_inputs = learn_inputs(everything) if can_share else None
@@ -105,7 +105,7 @@ class NeuralHead(ABC):
             head = cls(inputs, cls._untrained(inputs, notes, context.seed), dict(notes))
             table = shared_table or head._load(features, context)
             shared_table = table if can_share else None
-            head._fit(stage, table, labels, features.rows_of(images), settings, context)
+            head._fit(stage, table, labels, features.indices_of(images), settings, context)
             return head
 
         train, test = folds.hold_out(min(settings.validation, MOST_TESTED / len(folds)))
@@ -113,7 +113,7 @@ class NeuralHead(ABC):
             return fit_on("training", everything), None
 
         validated = fit_on("validating", train)
-        tested = features.rows_of(test)
+        tested = features.indices_of(test)
         scores = [
             validated.scores(features.read(tested[batch]))
             for batch in batches(len(tested), MATMUL_ROWS)

@@ -11,21 +11,21 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hybridnet_cli.features.gram import gram_of_packed
-from hybridnet_cli.features.packed import PackedRows
-from hybridnet_cli.features.rows import ArrayFeatures
+from hybridnet_cli.features.packed import PackedVectors
+from hybridnet_cli.features.vectors import ArrayFeatures
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.kernels.svm import descend, zero_weights
-from hybridnet_cli.kernels.vectors import GROUP
+from hybridnet_cli.kernels.vectors import GROUP_SIZE
 from hybridnet_cli.runtime.arrays import Array
 
 LEAST_VARIANCE = 1e-3  # of the squared length. Below it, centring would leave mostly rounding.
 STAGE = 0.25  # All rows are looked at again once the worst violation has fallen to this share.
 
 
-def gram_rows(rows: PackedRows) -> PackedRows:
+def gram_rows(rows: PackedVectors) -> PackedVectors:
     """The Gram matrix in the place of the rows, for the solver to work on."""
     gram = gram_of_packed(rows).astype(np.float32)
-    result = PackedRows(ArrayFeatures(gram, Layout.plain("gram", len(rows))))
+    result = PackedVectors(ArrayFeatures(gram, Layout.plain("gram", len(rows))))
     result.packed.squares[:] = gram.diagonal()
     return result
 
@@ -39,7 +39,7 @@ class Centre(NamedTuple):
     offset: float  # A row's shift is its product with the mean, less this.
 
     @classmethod
-    def of(cls, rows: PackedRows) -> "Centre":
+    def of(cls, rows: PackedVectors) -> "Centre":
         weights = zero_weights(rows.columns)
         weights[:, 0] = mean = rows.weighted_sums(np.full((len(rows), 1), 1 / len(rows)))[0]
         products = rows.products(np.arange(len(rows)), weights)[:, 0].astype(float)
@@ -54,15 +54,21 @@ class Solver:
     """The SVMs of up to GROUP classes. Each `solve` starts from the last one's solution."""
 
     def __init__(
-        self, rows: PackedRows, gram: bool, centre: Centre, labels: Array, classes: slice, seed: int
+        self,
+        rows: PackedVectors,
+        gram: bool,
+        centre: Centre,
+        labels: Array,
+        classes: slice,
+        seed: int,
     ) -> None:
         self.rows, self.gram, self.size = rows, gram, classes.stop - classes.start
         self.centre = centre
-        self.signs = np.zeros((len(rows), GROUP), np.float32)
+        self.signs = np.zeros((len(rows), GROUP_SIZE), np.float32)
         members = labels[:, None] == np.arange(classes.start, classes.stop)
         self.signs[:, : self.size] = np.where(members, 1, -1)
         self.alpha = np.zeros_like(self.signs)
-        self.weights, self.sums = zero_weights(rows.columns), np.zeros((2, GROUP))
+        self.weights, self.sums = zero_weights(rows.columns), np.zeros((2, GROUP_SIZE))
         self.violations = np.zeros(len(rows), np.float32)
         self.random = np.random.default_rng([seed, classes.start])
 
@@ -105,7 +111,7 @@ class Solver:
         offsets = self.sums[0] * (1 - self.centre.shifts[which, None]) - self.sums[1]
         return (products + offsets).astype(np.float32)[:, : self.size]
 
-    def solution(self, rows: PackedRows) -> tuple[Array, Array]:
+    def solution(self, rows: PackedVectors) -> tuple[Array, Array]:
         """The weights, classes × columns of the original rows, and the biases."""
         (total, shifted), mean = self.sums[:, : self.size], self.centre.mean
         if self.gram:

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hybridnet_cli.features.gram import gram_of_packed
-from hybridnet_cli.features.packed import PackedRows, pack
-from hybridnet_cli.features.rows import Copies, Features, batch_rows
+from hybridnet_cli.features.packed import PackedVectors, pack
+from hybridnet_cli.features.vectors import Copies, Features, batch_size_for
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.kernels.svm import SLAB, multiply, zero_weights
-from hybridnet_cli.kernels.vectors import GROUP
+from hybridnet_cli.kernels.svm import SLAB_COLUMNS, multiply, zero_weights
+from hybridnet_cli.kernels.vectors import GROUP_SIZE
 from hybridnet_cli.learn.heads.hinge import fit_hinge
 from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE, Ridge, fit_ridge
 from hybridnet_cli.learn.targets import Targets
@@ -66,7 +66,7 @@ class Svm:
 
     @classmethod
     def of_ridge(
-        cls, features: Features, ridge: Ridge, context: Context, packed: PackedRows | None = None
+        cls, features: Features, ridge: Ridge, context: Context, packed: PackedVectors | None = None
     ) -> Self:
         """Turn dual coefficients into weights. Pass `packed` if the features are packed already."""
         dual = ridge.coefficients
@@ -92,7 +92,7 @@ class Svm:
     def _kernel_weights(self) -> list[Array]:
         """The weights as the kernel takes them: transposed, for a few outputs at a time."""
         parts = []
-        for outputs in batches(len(self.bias), GROUP):
+        for outputs in batches(len(self.bias), GROUP_SIZE):
             part = zero_weights(self.layout.size)
             part[:, : outputs.stop - outputs.start] = self.weights(outputs).T
             parts.append(part)
@@ -100,9 +100,9 @@ class Svm:
 
     def scores(self, features: Array) -> Array:
         """Return the decision values, N × outputs."""
-        out = np.empty((len(self._kernel_weights), len(features), GROUP), np.float32)
-        for batch in batches(len(features), batch_rows(self.layout)):
-            packed = pack(features[batch], self.layout, SLAB)
+        out = np.empty((len(self._kernel_weights), len(features), GROUP_SIZE), np.float32)
+        for batch in batches(len(features), batch_size_for(self.layout)):
+            packed = pack(features[batch], self.layout, SLAB_COLUMNS)
             for weights, products in zip(self._kernel_weights, out, strict=True):
                 multiply(packed, np.arange(len(packed.squares)), weights, products[batch])
         return np.hstack(list(out))[:, : len(self.bias)] + self.bias
@@ -140,20 +140,22 @@ def _joined(parts: Iterable[Array], bundles: list[slice], size: int) -> tuple[Ar
 
 def _bundles(output_count: int) -> list[slice]:
     """Divide the outputs into even bundles, each of which the kernels solve at once."""
-    bundle_count = ceil(output_count / GROUP)
+    bundle_count = ceil(output_count / GROUP_SIZE)
     return batches(output_count, ceil(output_count / bundle_count))
 
 
-def _packed(features: Features, output_count: int, context: Context, gram_bytes: int) -> PackedRows:
+def _packed(
+    features: Features, output_count: int, context: Context, gram_bytes: int
+) -> PackedVectors:
     """Pack the features, leaving memory for the solvers and for any Gram matrix.
 
     `gram_bytes` is the memory for each entry of that matrix, or 0 if there will be none.
     """
     count = len(features)
     size = features.layout.size
-    reserved = 16 * len(_bundles(output_count)) * GROUP * (size + 2 * count)
+    reserved = 16 * len(_bundles(output_count)) * GROUP_SIZE * (size + 2 * count)
     if gram_bytes:
-        reserved += count * (count * gram_bytes + 8 * SLAB * thread_count())
+        reserved += count * (count * gram_bytes + 8 * SLAB_COLUMNS * thread_count())
     # A Gram matrix is made a slab at a time. Work on the vectors themselves is quicker without.
-    slab = SLAB if gram_bytes else size
-    return PackedRows(features, free_memory(context.memory, reserved), slab)
+    slab = SLAB_COLUMNS if gram_bytes else size
+    return PackedVectors(features, free_memory(context.memory, reserved), slab)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.features.views import View
-from hybridnet_cli.settings.fields import Settings, setting, whole
+from hybridnet_cli.settings.fields import Settings, integer, setting
 
 
 @dataclass(frozen=True)
 class BrightnessSettings(Settings):
-    bands: int = setting(whole(1), "Horizontal bands to average over.", 4)
+    bands: int = setting(integer(1), "Horizontal bands to average over.", 4)
 
 
 class Brightness(Family):

@@ -9,8 +9,8 @@ import hybridnet_cli as api
 from hybridnet_cli import HybridNet
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.features.gram import gram_of_packed
-from hybridnet_cli.features.packed import PackedRows
-from hybridnet_cli.features.rows import ArrayFeatures, Copies
+from hybridnet_cli.features.packed import PackedVectors
+from hybridnet_cli.features.vectors import ArrayFeatures, Copies
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.learn.heads import hinge, svm
 from hybridnet_cli.learn.targets import Targets
@@ -78,9 +78,9 @@ def test_rows_that_are_nearly_all_mean_give_numbers():
 def test_the_gram_of_packed_is_the_same_from_disk_and_on_any_threads():
     rows = np.random.default_rng(0).normal(size=(450, 9000)).clip(0)
     with limit_threads(1):
-        near = gram_of_packed(PackedRows(real(rows)))
+        near = gram_of_packed(PackedVectors(real(rows)))
     with limit_threads(3):
-        far = gram_of_packed(PackedRows(real(rows), memory=0))
+        far = gram_of_packed(PackedVectors(real(rows), memory=0))
     np.testing.assert_allclose(near, rows @ rows.T, rtol=1e-5)
     np.testing.assert_array_equal(far, near)
 

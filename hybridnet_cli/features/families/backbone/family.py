@@ -20,7 +20,7 @@ from hybridnet_cli.features.families.base import Branch, Examples
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings
 from hybridnet_cli.runtime.arrays import Array, like, namespace
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.settings.fields import SIZE, TEXT, Size, choice, setting, whole
+from hybridnet_cli.settings.fields import SIZE, TEXT, Size, choice, integer, setting
 
 # By default, a network sees the area of a square of this side. Less is quicker, and errs more.
 RESNET_SIDE = 128
@@ -37,11 +37,13 @@ class BackboneSettings(MapSettings):
 
     pool: str = setting(choice("covariance", "mean", *SUMMARIES), "What is kept of a cell.", "mean")
     model: str = setting(TEXT, "As --pretrained takes it, with %3A for a colon.")
-    layer: int = setting(whole(1), "A ResNet's stage or a transformer's layer. [default: the last]")
+    layer: int = setting(
+        integer(1), "A ResNet's stage or a transformer's layer. [default: the last]"
+    )
     input: Size = setting(SIZE, "The size that the network sees.")
     # These are read from the model.
     architecture: str = setting(TEXT, "The model_type of its config.")
-    width: int = setting(whole(1), "The layer's channels.")
+    width: int = setting(integer(1), "The layer's channels.")
     checksum: str = setting(TEXT, "A hash of the weights.")
 
 
@@ -187,7 +189,7 @@ def _transformer_views(depth: int) -> list[dict[str, Any]]:
     return views
 
 
-def window_network(names: Sequence[str]) -> str:
+def choose_window_model(names: Sequence[str]) -> str:
     """Choose the model that reads windows: a ResNet if there is one, as others are far slower."""
     resnets = [name for name in names if open_checkpoint(name).config["model_type"] == "resnet"]
     return quote_model_name(resnets[0] if resnets else names[0])

@@ -85,7 +85,7 @@ class HybridNetwork(PooledFamily):
             is_last = index == len(settings.patch) - 1
             for view, layers in banks.items():
                 weights, bias = LEARNERS[view](moments, settings.num_filters[index])
-                weights = smoothed(weights, 1 if is_last else settings.smooth)
+                weights = smooth_filters(weights, 1 if is_last else settings.smooth)
                 layers.append(Layer(weights.astype(np.float32), bias.astype(np.float32)))
         return cls(branch, layer_arrays(banks))
 
@@ -222,7 +222,7 @@ def _check_settings(branch: Branch) -> None:
         )
 
 
-def smoothed(weights: Array, side: int) -> Array:
+def smooth_filters(weights: Array, side: int) -> Array:
     """Widen filters L×C×h×w so that their responses are averaged over side×side pixels."""
     count, channels, rows, columns = weights.shape
     wider = np.zeros((count, channels, rows + side - 1, columns + side - 1))

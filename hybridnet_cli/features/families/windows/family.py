@@ -15,7 +15,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from hybridnet_cli.data.originals import Originals, own_size
+from hybridnet_cli.data.originals import Originals, original_size
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.families.base import Branch, Examples, Family, Tensor
@@ -26,8 +26,8 @@ from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import sample
-from hybridnet_cli.runtime.threads import in_threads, map_rows
-from hybridnet_cli.settings.fields import Settings, setting, whole
+from hybridnet_cli.runtime.threads import in_threads, map_batches
+from hybridnet_cli.settings.fields import Settings, integer, setting
 
 STRIDE = 8  # Maps have one position for each square of this many pixels along a side.
 SPAN = 3  # A window covers this many positions along a side.
@@ -62,8 +62,8 @@ Position: TypeAlias = tuple[int, int]  # a row and a column of an image's maps
 class WindowSettings(Settings):
     """The settings of the families that read windows."""
 
-    shrink: int = setting(whole(1, 64), "Divide each side of an image by this first.", 1)
-    detectors: int = setting(whole(1, 4096), "Unusual patterns to look for.", 512)
+    shrink: int = setting(integer(1, 64), "Divide each side of an image by this first.", 1)
+    detectors: int = setting(integer(1, 4096), "Unusual patterns to look for.", 512)
 
 
 class Windows(Family):
@@ -72,8 +72,9 @@ class Windows(Family):
     The view has each such response r as 255·r / (1 + r), and then 255 minus each. So every image's
     counts have the same sum, and normalising them leaves a strong response strong.
 
-    An image goes through `exposed`, and each of its blocks through `maps_of`, the window means,
-    `described`, `responses` and `peaks`. `view_of` then takes the highest peaks of all the blocks.
+    An image goes through `normalise_exposure`, and each of its blocks through `maps_of`, the window
+    means, `describe_windows`, `responses` and `peaks`. `view_of` then takes the highest peaks of
+    all the blocks.
     These steps serve NumPy arrays and torch tensors alike.
     """
 
@@ -107,11 +108,11 @@ class Windows(Family):
         return self.arrays
 
     @staticmethod
-    def exposed(image: Any) -> Any:
+    def normalise_exposure(image: Any) -> Any:
         """Adjust the brightness of a whole image C×H×W, before it is cut into blocks."""
         return image
 
-    def described(self, means: Any) -> Any:
+    def describe_windows(self, means: Any) -> Any:
         """Turn the means of the maps over windows into the windows that the detectors take."""
         return namespace(means).sqrt(means)
 
@@ -169,7 +170,7 @@ class Windows(Family):
             candidates = [whitening.most_anomalous(block, ANOMALOUS_WINDOWS) for block in blocks]
             return whitening.most_anomalous(np.concatenate(candidates), ANOMALOUS_WINDOWS)
 
-        results = map_rows(find_anomalous_windows, len(images), 1, "looking for unusual windows")
+        results = map_batches(find_anomalous_windows, len(images), 1, "looking for unusual windows")
         anomalous = [windows for _, windows in results]
         detectors = learn_detectors(anomalous, typical, whitening, branch.settings.detectors, seed)
         return cls(branch, reader.arrays | layer_arrays({"windows/detectors": [detectors]}))
@@ -177,12 +178,12 @@ class Windows(Family):
     @classmethod
     def learn_reader(cls, branch: Branch, images: Originals, seed: int) -> Self:
         """Return a family that can describe windows, and has learned nothing else yet."""
-        longer_sides = [max(own_size(images.images, index)) for index in range(len(images))]
+        longer_sides = [max(original_size(images.images, index)) for index in range(len(images))]
         min_side = np.array([min(longer_sides) / branch.settings.shrink], np.float32)
         return cls(branch, cls.learn_maps(branch, images, seed) | {"windows/least_side": min_side})
 
     @property
-    def least_side(self) -> float:
+    def min_side(self) -> float:
         training_side = float(self.arrays["windows/least_side"][0]) * self.branch.settings.shrink
         return training_side / MAX_SHRINKAGE
 
@@ -194,7 +195,7 @@ class Windows(Family):
         images = responses  # `respond` passes them on unchanged.
         for features, name, image in zip(out, images.images.ids(), images, strict=True):
             longer_side = max(image.shape[1:]) * self.branch.settings.shrink
-            if longer_side < self.least_side:
+            if longer_side < self.min_side:
                 note(
                     "some images are far smaller than the training images, so a fault in them may "
                     "be missed. Give images at the same magnification as the training images",
@@ -222,7 +223,7 @@ class Windows(Family):
         self, image: Any, constants: Mapping[str, Any]
     ) -> Iterator[tuple[Position, Any]]:
         """Yield, for each block, the position of its first window and its windows h×w×D."""
-        image = self.exposed(image)
+        image = self.normalise_exposure(image)
         height, width = image.shape[1:]
         side = self.block // STRIDE
         for y, x in product(self._block_starts(height), self._block_starts(width)):
@@ -233,7 +234,7 @@ class Windows(Family):
             # The windows that start in the border belong to other blocks.
             top = min(y, BORDER) // STRIDE
             left = min(x, BORDER) // STRIDE
-            windows = self.described(means[top : top + side, left : left + side])
+            windows = self.describe_windows(means[top : top + side, left : left + side])
             yield (y // STRIDE, x // STRIDE), windows
 
     def _block_starts(self, side: int) -> range:
@@ -251,14 +252,14 @@ class Windows(Family):
 
     # These serve heat maps.
 
-    def silence(self) -> Array:
+    def baseline_view(self) -> Array:
         """Return the view of an image to which no detector responds."""
         return np.repeat([0, MAX_COUNT], self.branch.settings.detectors)
 
     def evidence(self, image: Array, parts: Array) -> Array:
         """Return each position's part in a score, as h×w.
 
-        `parts` is what each value of the view adds to the score, beyond what it adds in `silence`.
+        `parts` is what each value of the view adds to the score, over that of `baseline_view`.
         """
         detector_parts = parts.reshape(2, -1).sum(axis=0)
 

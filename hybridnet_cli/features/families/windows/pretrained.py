@@ -16,8 +16,8 @@ from hybridnet_cli.features.families.backbone.weights import (
     checkpoint_for,
 )
 from hybridnet_cli.features.families.base import Branch
+from hybridnet_cli.features.families.windows.anomaly import AnomalyScore
 from hybridnet_cli.features.families.windows.family import BORDER, Windows, WindowSettings, map_side
-from hybridnet_cli.features.families.windows.oddness import Oddness
 from hybridnet_cli.runtime.arrays import Array, like, namespace
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import same_setting
@@ -79,11 +79,11 @@ class BackboneWindows(PretrainedFamily, Windows):
             resized.append(xp.moveaxis(_resize(channels_first, map_size), 0, 2))
         return xp.concatenate(resized, axis=2)
 
-    def described(self, means: Any) -> Any:
+    def describe_windows(self, means: Any) -> Any:
         return means
 
 
-class BackboneAnomalyScore(Oddness, BackboneWindows):
+class BackboneAnomalyScore(AnomalyScore, BackboneWindows):
     """The anomaly score over the windows of a pretrained network."""
 
     axis_count = 128

@@ -12,8 +12,8 @@ from hybridnet_cli.data.originals import Originals
 from hybridnet_cli.features.families.atoms import learn_atoms, tile_means
 from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
+from hybridnet_cli.features.families.windows.anomaly import AnomalyScore
 from hybridnet_cli.features.families.windows.family import STRIDE, Windows, WindowSettings, map_side
-from hybridnet_cli.features.families.windows.oddness import Oddness
 from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.runtime.arrays import Array, batches, namespace
 from hybridnet_cli.runtime.sampling import sample
@@ -87,7 +87,7 @@ class ContrastWindows(Windows):
     settings_class = WindowSettings
 
     @staticmethod
-    def exposed(image: Any) -> Any:
+    def normalise_exposure(image: Any) -> Any:
         return image / abs(image).mean().clip(1e-20)
 
     @classmethod
@@ -95,7 +95,7 @@ class ContrastWindows(Windows):
         """Learn the factors that give every map the same mean."""
 
         def mean_energies(index: int) -> Array:
-            return _contrast_energies(cls.exposed(images.read(index))).mean(axis=(0, 1))
+            return _contrast_energies(cls.normalise_exposure(images.read(index))).mean(axis=(0, 1))
 
         by_image = list(in_threads(mean_energies, range(len(images))))
         typical = np.median(by_image, axis=0)
@@ -105,7 +105,7 @@ class ContrastWindows(Windows):
         return _contrast_energies(image) * constants["windows/scales"]
 
 
-class WeightlessAnomalyScore(Oddness, AtomWindows):
+class WeightlessAnomalyScore(AnomalyScore, AtomWindows):
     """The anomaly score over atoms at three scales, contrast at every octave, and colour."""
 
     levels = range(1, 4)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hybridnet_cli.data.near_duplicates import compare_neighbours, retake_sets
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from hybridnet_cli.data import lookalikes
-from hybridnet_cli.data.lookalikes import compare_neighbours, retake_sets
+from hybridnet_cli.data import near_duplicates
 from tests.data.support import opened
 from tests.support import SAMPLE, shared
 
@@ -53,8 +53,8 @@ def fraction_found(originals, pictures):
 @pytest.mark.parametrize("as_if_many", [False, True])
 def test_retakes_of_pieces_of_photographs_are_found(monkeypatch, as_if_many):
     if as_if_many:
-        monkeypatch.setattr(lookalikes, "MAX_IMAGES_WITH_CROPS", 0)
-        monkeypatch.setattr(lookalikes, "BUCKET_SIZE", 20)
+        monkeypatch.setattr(near_duplicates, "MAX_IMAGES_WITH_CROPS", 0)
+        monkeypatch.setattr(near_duplicates, "BUCKET_SIZE", 20)
     corners = [(y, x) for y in range(0, 330, 100) for x in range(0, 540, 100)]
     pieces = []
     for photo in load_sample_images().images:

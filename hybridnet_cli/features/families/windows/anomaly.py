@@ -22,7 +22,7 @@ from hybridnet_cli.features.views import View
 from hybridnet_cli.runtime.arrays import Array, batches, namespace
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.sampling import sample
-from hybridnet_cli.runtime.threads import collect, in_threads, map_rows
+from hybridnet_cli.runtime.threads import collect, in_threads, map_batches
 
 # The memory bank is chosen among so many windows of so many images. More would cover rarer
 # appearances, and take longer.
@@ -36,7 +36,7 @@ WINDOWS_PER_ROUND = 256
 DISTANCE_BATCH = 2048  # A thread compares this many candidates with a round's windows at once.
 
 
-class Oddness(Windows):
+class AnomalyScore(Windows):
     """A family whose view is one number, the image's anomaly score.
 
     A subclass gives the maps. Windows are compared along their principal axes, and a window that
@@ -82,7 +82,7 @@ class Oddness(Windows):
     def view_of(self, peaks: Any) -> Any:
         return peaks
 
-    def oddness_map(self, image: Array) -> Array:
+    def anomaly_map(self, image: Array) -> Array:
         """Return a map h×w of anomaly, which is sharpened so that its highest point stands out."""
         sharpened = []
         ones = []
@@ -116,7 +116,7 @@ class WindowMemory:
 
     def __init__(self, branch: Branch, images: Originals, seed: int, surplus: float = 1) -> None:
         """Choose the windows. With a `surplus` of 2, half the images have enough of them."""
-        family = cast(type[Oddness], branch.family)
+        family = cast(type[AnomalyScore], branch.family)
         indices = sample(len(images), int(surplus * MAX_MEMORY_IMAGES), seed)
         typical = indices[sample(len(indices), TYPICAL_IMAGES, seed)]
 
@@ -141,7 +141,9 @@ class WindowMemory:
 
     def _cache_points(self, indices: Array) -> None:
         """Read these images and keep their points."""
-        results = map_rows(lambda batch: self._points_of(batch[0]), indices, 1, "reading windows")
+        results = map_batches(
+            lambda batch: self._points_of(batch[0]), indices, 1, "reading windows"
+        )
         points_by_image = [blocks for _, blocks in results]
         self._cached_points = dict(zip(indices, points_by_image, strict=True))
 
@@ -161,20 +163,20 @@ class WindowMemory:
         self._memory = np.column_stack([points, half_squares])
         self.source_images = image_of_point[candidates[chosen]]  # for each window in the bank
 
-    def family_of(self, rows: Array) -> Oddness:
+    def family_of(self, rows: Array) -> AnomalyScore:
         """Return the family whose memory bank has the windows of the images with these indices."""
         memory = self._memory[np.isin(self.source_images, rows)]
         arrays = self._reader.arrays | self._projection | {"windows/memory": memory}
         return replace(self._reader, arrays=arrays)
 
-    def held_out_oddness(self, row_sets: Sequence[Array], groups: Array) -> Array:
+    def held_out_scores(self, image_sets: Sequence[Array], groups: Array) -> Array:
         """Return each image's anomaly score against each set of images, as images × sets.
 
         A set is an array of image indices. Its images from the scored image's group are left out.
         """
         sources, starts = np.unique(self.source_images, return_index=True)
         spans = [slice(start, stop) for start, stop in pairwise([*starts, None])]
-        in_set = np.array([np.isin(sources, indices) for indices in row_sets])  # sets × sources
+        in_set = np.array([np.isin(sources, indices) for indices in image_sets])  # sets × sources
 
         def score_image(batch: Array) -> Array:
             [index] = batch
@@ -200,7 +202,7 @@ class WindowMemory:
         return [_project(block, self._projection) for block in blocks]
 
 
-def _principal_axes(reader: Oddness, windows: Array, seed: int) -> dict[str, Array]:
+def _principal_axes(reader: AnomalyScore, windows: Array, seed: int) -> dict[str, Array]:
     """Return the arrays with which `_project` weights windows N×D and projects them."""
     windows = windows[sample(len(windows), PCA_WINDOWS, seed)]
     weights = reader.map_weights(windows)

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.runtime.arrays import BATCH_BYTES, MATMUL_ROWS, Array, rows_within
+from hybridnet_cli.runtime.arrays import BATCH_BYTES, MATMUL_ROWS, Array, batch_size_within
 
 BUNDLE = 16  # The kernels take up to this many images for the price of one.
 
@@ -50,9 +50,9 @@ class Copies:
     def __len__(self) -> int:
         return len(self.whole) * self.per_image
 
-    def rows_of(self, images: Array) -> Array:
+    def indices_of(self, images: Array) -> Array:
         """The rows of these images. A split divides images, so their copies stay together."""
-        return rows_of_copies(images, self.per_image)
+        return indices_of_copies(images, self.per_image)
 
     def read(self, rows: Array) -> Array:
         if self.per_image == 1:
@@ -62,7 +62,7 @@ class Copies:
         return by_copy[places, rows % self.per_image]
 
 
-def rows_of_copies(images: Array, copies: int) -> Array:
+def indices_of_copies(images: Array, copies: int) -> Array:
     """The rows of these images, where each image has `copies` consecutive rows."""
     return np.add.outer(images * copies, np.arange(copies)).ravel()
 
@@ -72,10 +72,10 @@ def mean_over_copies(scores: Array, images: int) -> Array:
     return scores.reshape(images, -1, scores.shape[1]).mean(axis=1)
 
 
-def batch_rows(layout: Layout) -> int:
+def batch_size_for(layout: Layout) -> int:
     """How many rows to handle at once: a multiple of BUNDLE, unless they are huge."""
-    rows = rows_within(BATCH_BYTES, layout.row_bytes, 2 * MATMUL_ROWS)
-    return rows - rows % BUNDLE or rows_within(16 * BATCH_BYTES, layout.row_bytes, BUNDLE)
+    rows = batch_size_within(BATCH_BYTES, layout.row_bytes, 2 * MATMUL_ROWS)
+    return rows - rows % BUNDLE or batch_size_within(16 * BATCH_BYTES, layout.row_bytes, BUNDLE)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.data.dataset import LOOKED_AT, Dataset
+from hybridnet_cli.data.dataset import PREVIEW_SIZE, Dataset
 from hybridnet_cli.data.groups import components
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array, batches
@@ -47,7 +47,7 @@ ROUNDS = (
     _Round(side=THUMBNAIL_SIDE, steps=2, min_correlation=0),
 )
 # Retakes correlate at least this well. A lower value finds more of them, and more false pairs.
-LEAST_CORRELATION = 0.72
+MIN_CORRELATION = 0.72
 # The distance (1 − correlation) between retakes is at most this fraction of their distance to the
 # nearest other image. A higher value takes more plain images, such as digits, for retakes.
 MAX_DISTANCE_RATIO = 0.6
@@ -120,8 +120,8 @@ def compare_neighbours(images: Dataset) -> Matches:
         new_correlations = thumbnails.correlate(candidates[compared], orientations[compared])
         correlations[chosen] = new_correlations[inverse]
 
-        clusters = components(count, candidates[correlations > LEAST_CORRELATION])
-        new_links = chosen[correlations[chosen] > LEAST_CORRELATION]
+        clusters = components(count, candidates[correlations > MIN_CORRELATION])
+        new_links = chosen[correlations[chosen] > MIN_CORRELATION]
         is_growing = np.isin(np.arange(count), clusters[candidates[new_links, 0]])
     return _sorted_matches(candidates, correlations)
 
@@ -148,7 +148,7 @@ def retake_sets(matches: Matches, count: int) -> list[list[int]]:
     retakes = []
 
     def keep_if_isolated(cluster: int, distance_to_others: float) -> None:
-        max_link = min(1 - LEAST_CORRELATION, MAX_DISTANCE_RATIO * distance_to_others)
+        max_link = min(1 - MIN_CORRELATION, MAX_DISTANCE_RATIO * distance_to_others)
         if longest_link[cluster] <= max_link and len(members[cluster]) > 1:
             retakes.append(members[cluster].copy())
 
@@ -178,7 +178,7 @@ class _Thumbnails:
         preprocessing = Preprocessing((THUMBNAIL_SIDE, THUMBNAIL_SIDE), 1, "stretch")
 
         def read(indices: Array) -> Array:
-            gray = images[indices].load(preprocessing, LOOKED_AT)[:, 0]
+            gray = images[indices].load(preprocessing, PREVIEW_SIZE)[:, 0]
             gray -= gray.min(axis=(1, 2), keepdims=True)
             gray /= gray.max(axis=(1, 2), keepdims=True).clip(1e-30)
             return np.rint(255 * gray).astype("u1")
