@@ -24,11 +24,11 @@ class Source(ABC):
     columns = Columns()
 
     @abstractmethod
-    def id(self, row: int) -> str:
+    def id(self, index: int) -> str:
         """Return the name that an image has in stores, tables and messages."""
 
     @abstractmethod
-    def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
+    def read(self, indices: Array, size: Size, plane: str) -> Iterator[Array]:
         """Yield the images in small stacks N×H×W×C, in their own dtype and with finite pixels.
 
         They may be decoded at a reduced size, but never below `size`. `plane` is the value of
@@ -36,11 +36,11 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def digests(self, rows: Array) -> list[bytes]:
+    def digests(self, indices: Array) -> list[bytes]:
         """Return a hash of each image, which changes whenever its pixels do."""
 
     @abstractmethod
-    def detached(self, rows: Array) -> "Source":
+    def detached(self, indices: Array) -> "Source":
         """Return a source of only these images, which keeps their ids and holds no open file."""
 
 

@@ -37,11 +37,11 @@ class FileSource(Source):
         self._checksums: dict[str, int] = {}  # by path, from when each file was first read
         self.columns = self._dicom_columns(request)
 
-    def id(self, row: int) -> str:
-        return as_text(self.paths[row])
+    def id(self, index: int) -> str:
+        return as_text(self.paths[index])
 
-    def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
-        for index in rows:
+    def read(self, indices: Array, size: Size, plane: str) -> Iterator[Array]:
+        for index in indices:
             name = self.id(index)
             content = self.read_bytes(index)
             decode_image = partial(self._decode, name, content, size, plane)
@@ -56,37 +56,37 @@ class FileSource(Source):
         image = decode(name, content, size, self._max_pixels, plane)
         return require_finite(image[None], [name])
 
-    def digests(self, rows: Array) -> list[bytes]:
-        return [digest(self.read_bytes(index)) for index in rows]
+    def digests(self, indices: Array) -> list[bytes]:
+        return [digest(self.read_bytes(index)) for index in indices]
 
-    def detached(self, rows: Array) -> "FileSource":
+    def detached(self, indices: Array) -> "FileSource":
         subset = copy(self)
-        subset.paths = [self.paths[index] for index in rows]
-        subset.labels = self.labels[rows]
+        subset.paths = [self.paths[index] for index in indices]
+        subset.labels = self.labels[indices]
         subset.columns = Columns()
         subset._cache = None
         subset._checksums = {}
         if self.opener is open_binary:
             subset.opener = partial(_open_relative_to, os.getcwd())
         else:
-            contents = {self.paths[index]: self.read_bytes(index) for index in rows}
+            contents = {self.paths[index]: self.read_bytes(index) for index in indices}
             subset.opener = partial(_open_from_memory, contents)
         return subset
 
-    def read_bytes(self, row: int) -> bytes:
+    def read_bytes(self, index: int) -> bytes:
         """Read a file's bytes, and refuse them if they have changed since it was first read."""
-        path = self.paths[row]
+        path = self.paths[index]
         try:
             with self.opener(path) as file:
                 content = file.read()
         except READ_ERRORS as error:
             reason = getattr(error, "strerror", None) or error
-            raise UnreadableImage(self.id(row), f"it cannot be read ({reason})") from None
+            raise UnreadableImage(self.id(index), f"it cannot be read ({reason})") from None
 
         checksum = crc32(content)
         first_checksum = self._checksums.setdefault(path, checksum)
         if checksum != first_checksum:
-            raise HybridNetError(f"{self.id(row)}: it changed while it was in use; try again")
+            raise HybridNetError(f"{self.id(index)}: it changed while it was in use; try again")
         return content
 
     def _dicom_columns(self, request: Request) -> Columns:

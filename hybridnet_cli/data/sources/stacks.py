@@ -181,26 +181,26 @@ class StackSource(Source):
         if len(self.labels) != count:
             raise HybridNetError(f"{name}: it has {count:,} images but {len(self.labels):,} labels")
 
-    def id(self, row: int) -> str:
-        return f"{self._id_prefix}:{self.numbers[row]}"
+    def id(self, index: int) -> str:
+        return f"{self._id_prefix}:{self.numbers[index]}"
 
-    def read(self, rows: Array, size: Size, plane: str) -> Iterator[Array]:
-        for indices, images in self._read_batches(rows):
-            yield require_finite(images, map(self.id, indices))
+    def read(self, indices: Array, size: Size, plane: str) -> Iterator[Array]:
+        for batch, images in self._read_batches(indices):
+            yield require_finite(images, map(self.id, batch))
 
-    def digests(self, rows: Array) -> list[bytes]:
+    def digests(self, indices: Array) -> list[bytes]:
         hashes = []
-        for _, images in self._read_batches(rows):
+        for _, images in self._read_batches(indices):
             prefix = f"{images.dtype.str}{images.shape[1:]}".encode()
             hashes += [digest(image.data, prefix) for image in np.ascontiguousarray(images)]
         return hashes
 
-    def detached(self, rows: Array) -> "StackSource":
+    def detached(self, indices: Array) -> "StackSource":
         subset = copy(self)
-        subset.stack = np.concatenate([images for _, images in self._read_batches(rows)])
+        subset.stack = np.concatenate([images for _, images in self._read_batches(indices)])
         subset.arrange = np.asarray  # These images are already arranged.
-        subset.numbers = [self.numbers[index] for index in rows]
-        subset.labels = self.labels[rows]
+        subset.numbers = [self.numbers[index] for index in indices]
+        subset.labels = self.labels[indices]
         subset.columns = Columns()
         return subset
 
