@@ -1,4 +1,4 @@
-"""hybridnet: image classifiers in seconds on a CPU, from few labels and no pretrained weights.
+"""hybridnet trains image classifiers in seconds on a CPU, with few labels and no pretraining.
 
 The names in `__all__` are the public interface; the modules behind them are not. Each is imported
 on first use, so that the command line starts quickly.
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
 
-_HOMES = {
+# The module that defines each public name.
+_MODULE_OF = {
     "AttentionClassifier": "estimators.heads",
     "DiscriminativeEncoder": "estimators.extractors",
     "FeatureStore": "estimators.stores",
@@ -82,12 +83,13 @@ if TYPE_CHECKING:
     from hybridnet_cli.tasks.base import Predictions as Predictions
     from hybridnet_cli.validation.results import Scores as Scores
 else:
-    __all__ = list(_HOMES)
+    __all__ = list(_MODULE_OF)
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        module = import_module(f"{__name__}.{_MODULE_OF[name]}")
+        return getattr(module, name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -1,4 +1,4 @@
-"""The start of the `hybridnet` command, and of `python -m hybridnet_cli`."""
+"""The `hybridnet` command starts here, and so does `python -m hybridnet_cli`."""
 
 import os
 import signal
@@ -6,25 +6,28 @@ import sys
 
 
 def main() -> None:
+    """Run the command. SIGINT and SIGTERM end it cleanly, even while it is being imported."""
     if os.name != "posix":
         sys.exit("hybridnet: error: it needs Linux or macOS; on Windows, install it in WSL")
-    received: list[int] = []
+    received_signals: list[int] = []
 
-    def leave(number: int, _: object) -> None:
-        """Leaving by an exception lets unfinished files be removed."""
-        received.append(number)
+    def exit_on_signal(number: int, _: object) -> None:
+        """Exit by an exception, so that unfinished files are removed."""
+        received_signals.append(number)
         sys.exit(128 + number)
 
     for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, leave)
+        signal.signal(number, exit_on_signal)
+
     try:
         from hybridnet_cli.cli.main import start
 
         start()
     except Exception:
-        if not received:
+        if not received_signals:
             raise
-        sys.exit(128 + received[0])  # A library that is being imported turns it into an error.
+        # A library that was being imported has turned the exit into another exception.
+        sys.exit(128 + received_signals[0])
 
 
 if __name__ == "__main__":

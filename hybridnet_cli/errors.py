@@ -1,8 +1,8 @@
-"""The errors that a user can mend. Each message names the file, the cause and the way out."""
+"""A user can fix these errors. A message names the file, the cause and the remedy."""
 
 from importlib.util import find_spec
 
-# By extra, the modules that it installs. Each has the name of its package.
+# The modules that each optional extra installs. Each module has the name of its package.
 EXTRAS = {
     "dask": ["distributed"],
     "heic": ["pillow_heif"],
@@ -12,16 +12,18 @@ EXTRAS = {
 
 
 class HybridNetError(Exception):
-    """Bad or mismatched input, or an output that cannot be written."""
+    """An error for bad or mismatched input, or for an output that cannot be written."""
 
 
 class SettingsError(HybridNetError, ValueError):
-    """Settings that are wrong whatever the input."""
+    """An error for settings that are wrong whatever the input."""
 
 
 def require_extra(extra: str, needed_by: str) -> None:
-    if not all(map(find_spec, EXTRAS[extra])):
-        packages = " ".join(EXTRAS[extra]).replace("_", "-")
+    """Refuse to go on unless the packages of an optional extra are installed."""
+    modules = EXTRAS[extra]
+    if not all(find_spec(module) for module in modules):
+        packages = " ".join(modules).replace("_", "-")
         raise HybridNetError(
             f"{needed_by} needs the `{extra}` extra; install it with: pip install {packages}"
         )

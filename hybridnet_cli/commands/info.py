@@ -1,4 +1,4 @@
-"""info: what one of our files holds."""
+"""`info` describes one of our files."""
 
 from pathlib import Path
 
@@ -12,7 +12,8 @@ def info(file: PathLike, verify: bool = False) -> FileInfo:
 
     With `verify`, all of it is read first, and any damage is an error.
     """
+    path = Path(file)
     if not verify:
-        return contents_of(Path(file))
-    contents.verify(Path(file))
-    return contents_of(Path(file)) | {"verified": True}
+        return contents_of(path)
+    contents.verify(path)
+    return contents_of(path) | {"verified": True}

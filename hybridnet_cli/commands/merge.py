@@ -1,5 +1,6 @@
-"""merge: shards, or whole stores, to one file."""
+"""`merge` joins shards, or whole files, into one file."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Unpack
 
@@ -19,15 +20,20 @@ from hybridnet_cli.store.predictions import (
 )
 from hybridnet_cli.store.stores import Store, store_header, write_store
 
-BATCH = 256
+# Each thread reads this many images at a time. More take more memory.
+BATCH_SIZE = 256
 
 
 def merge(shards: Paths, out: PathLike, **settings: Unpack[MergeKeywords]) -> Path:
-    """Join feature stores, or predictions files. The shards of a set must all be there."""
+    """Join feature stores, or predictions files, into one. No shard of a set may be missing."""
     with started("merge", settings) as job:
         paths = finished_paths(shards)
-        join = _merge_predictions if files.kind_of(paths[0]) == "predictions" else _merge_stores
-        join(job, paths, path := output_path(out, paths))
+        is_predictions = files.kind_of(paths[0]) == "predictions"
+        path = output_path(out, paths)
+        if is_predictions:
+            _merge_predictions(job, paths, path)
+        else:
+            _merge_stores(job, paths, path)
         return path
 
 
@@ -35,19 +41,26 @@ def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
     with Store(paths) as store:
         samples = store.samples()
         header = store_header(samples, store.extractor, store.layout)
-        if job.outputs.must_write_store(out, header, samples):
-            read = map_batches(lambda rows: list(store.encoded(rows)), len(store), BATCH, "merging")
-            rows = (chunk for _, chunks in read for chunk in chunks)
-            extractor = files.read_parameters(store.first_file, "extractor")
-            write_store(out, header, samples, rows, extractor)
-            log.info(f"wrote {out}: {len(store):,} images from {len(paths):,} files")
+        if not job.outputs.must_write_store(out, header, samples):
+            return
+        extractor = files.read_parameters(store.first_file, "extractor")
+        write_store(out, header, samples, _compressed_features(store), extractor)
+        log.info(f"wrote {out}: {len(store):,} images from {len(paths):,} files")
+
+
+def _compressed_features(store: Store) -> Iterator[bytes]:
+    for _, chunks in map_batches(store.read_compressed, len(store), BATCH_SIZE, "merging"):
+        yield from chunks
 
 
 def _merge_predictions(job: Job, paths: list[Path], out: Path) -> None:
-    predictions, rows, first = read_all_predictions(paths)
-    settings = {k: v for k, v in first.settings.items() if k not in ("shard", "grouped_by")}
+    predictions, samples, first_header = read_all_predictions(paths)
+    settings = dict(first_header.settings)
+    settings.pop("shard", None)
+    settings.pop("grouped_by", None)
     settings["attention"] = bool(predictions.attention)
-    header = predictions_header(first.parents["model"], rows, settings)
-    if job.outputs.must_write_predictions(out, header, rows):
-        write_predictions(out, header, predictions, rows.digests(), read_preprocessing(paths[0]))
-        log.info(f"wrote {out}: {len(predictions.ids):,} predictions from {len(paths):,} files")
+    header = predictions_header(first_header.parents["model"], samples, settings)
+    if not job.outputs.must_write_predictions(out, header, samples):
+        return
+    write_predictions(out, header, predictions, samples.digests(), read_preprocessing(paths[0]))
+    log.info(f"wrote {out}: {len(predictions.ids):,} predictions from {len(paths):,} files")

@@ -1,4 +1,4 @@
-"""Rows and their targets as a torch Dataset."""
+"""This is the torch Dataset of `FeatureStore`. It is apart so that torch is imported late."""
 
 from typing import Any
 
@@ -8,12 +8,15 @@ from torch.utils.data import Dataset
 from hybridnet_cli.runtime.arrays import Array
 
 
-class Pairs(Dataset[tuple[torch.Tensor, int]]):
-    def __init__(self, rows: Any, targets: Array) -> None:
-        self.rows, self.targets = rows, targets
+class FeatureDataset(Dataset[tuple[torch.Tensor, int]]):
+    """A dataset whose items are an image's features and the index of its class."""
+
+    def __init__(self, features: Any, targets: Array) -> None:
+        self.features = features
+        self.targets = targets
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        return torch.from_numpy(self.rows[index]), int(self.targets[index])
+        return torch.from_numpy(self.features[index]), int(self.targets[index])

@@ -1,4 +1,4 @@
-"""A feature store as a lazy array."""
+"""`FeatureStore` presents a feature store as an array that is read on demand."""
 
 from functools import cached_property
 from typing import Any
@@ -19,19 +19,27 @@ from hybridnet_cli.store.stores import Store
 class FeatureStore:
     """One or more stores as an array N×D, whose rows are read when they are indexed.
 
-    Rows are float32, ready for a classifier, or with `normalize=False` as they are stored.
-    `labels` are names, empty where unknown; `targets` are indexes into `classes`, or −1.
-    `groups` are names too, or None if the store has none.
+    The features are float32 and ready for a classifier. With `normalize=False`, they are as stored.
+
+    Attributes:
+        ids: The name of each image.
+        labels: The label of each image, or an empty string if it has none.
+        classes: The distinct labels.
+        targets: The index of each image's label in `classes`, or −1 if it has none.
+        groups: The name of each image's group. None if the store has no groups.
     """
 
     def __init__(self, paths: Paths, normalize: bool = True) -> None:
         shards = [path.absolute() for path in finished_paths(paths)]
         self._store = Store(shards, whole=len(shards) > 1)
         self._normalizing = normalize
-        self.shape, self.ndim = (len(self._store), self._store.layout.size), 2
-        self.dtype = np.dtype("float32" if self._normalizing else self._store.layout.dtype)
-        with self._store:  # No file stays open, for forked workers would share its offset.
-            self.ids, self.labels = self._store.ids(), self._store.labels()
+        self.shape = len(self._store), self._store.layout.size
+        self.ndim = 2
+        self.dtype = np.dtype("float32" if normalize else self._store.layout.dtype)
+
+        with self._store:  # No file stays open, because forked workers would share its offset.
+            self.ids = self._store.ids()
+            self.labels = self._store.labels()
             self.groups = self._store.groups()
         self.targets, self.classes = encode_labels(self.labels)
 
@@ -44,29 +52,37 @@ class FeatureStore:
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> Array:
-        which, *columns = index if isinstance(index, tuple) else [index]
-        one = isinstance(which, int | np.integer)
-        rows = np.asarray(range(len(self))[which]) if one else np.arange(len(self))[which]
-        features = np.empty((0, self.shape[1]), self.dtype)
-        if one:
+        row_key, *column_keys = index if isinstance(index, tuple) else [index]
+        if isinstance(row_key, int | np.integer):
+            rows = np.asarray(range(len(self))[row_key])
             features = self._read(rows.reshape(1))
-        elif rows.size:
-            flat, batch = rows.ravel(), batch_size_for(self._store.layout)
-            features = collect(self._read, flat, batch, "reading features")
-        if isinstance(which, slice):
-            return features[:, *columns]
-        return features[np.arange(rows.size).reshape(rows.shape), *columns]
+        else:
+            rows = np.arange(len(self))[row_key]
+            features = self._read_in_batches(rows.ravel())
 
-    def _read(self, rows: Array) -> Array:
+        # NumPy pairs an array of rows with an array of columns, but not a slice of rows. So the
+        # rows that were read are indexed with the same kind of key as the caller's.
+        if isinstance(row_key, slice):
+            return features[:, *column_keys]
+        positions = np.arange(rows.size).reshape(rows.shape)
+        return features[positions, *column_keys]
+
+    def _read_in_batches(self, indices: Array) -> Array:
+        if not len(indices):
+            return np.empty((0, self.shape[1]), self.dtype)
+        batch_size = batch_size_for(self._store.layout)
+        return collect(self._read, indices, batch_size, "reading features")
+
+    def _read(self, indices: Array) -> Array:
         with self._store:
-            features = self._store.read(rows)
+            features = self._store.read(indices)
         return self._store.layout.normalize(features) if self._normalizing else features
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)
 
     def dataset(self) -> Any:
-        """A torch Dataset of (row, target). Any number of loader workers may share it."""
-        from hybridnet_cli.estimators.datasets import Pairs
+        """Return a torch Dataset of (features, target). A DataLoader's workers may share it."""
+        from hybridnet_cli.estimators.datasets import FeatureDataset
 
-        return Pairs(self, self.targets)
+        return FeatureDataset(self, self.targets)

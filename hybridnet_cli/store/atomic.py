@@ -1,4 +1,4 @@
-"""Writes that leave either the old file or the whole new one."""
+"""These functions write a file atomically: they leave either the old file or the whole new one."""
 
 import fcntl
 import os
@@ -15,18 +15,26 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.progress import log
 
 HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
+# A draft is named after its target, and after the host and the process that write it.
 DRAFT = re.compile(r"\.(?P<name>.*)\.(?P<host>[0-9a-f]{8})-(?P<pid>[0-9]{1,9})-[0-9a-f]{8}\.tmp")
+# A draft's name has only this much of its target's, so that it is not too long.
+MAX_NAME_LENGTH = 48
+# Another host's draft is deleted once it has been idle for this long. A shorter time frees the disk
+# sooner, but could delete the draft of a slow job.
 ABANDONED_SECONDS = 24 * 3600
 
 
 @contextmanager
 def atomically(target: Path, durable: bool = True) -> Iterator[Path]:
-    """Yield a path of this writer's own beside the target, and rename it on success.
+    """Yield the path of a draft beside the target, and rename it to the target on success.
 
     A `durable` file is synced to the disk first, so that it outlasts a power cut.
     """
-    target = Path(os.path.realpath(target)) if target.is_symlink() else target
-    draft = target.with_name(f".{target.name[:48]}.{HOST}-{os.getpid()}-{secrets.token_hex(4)}.tmp")
+    if target.is_symlink():
+        target = Path(os.path.realpath(target))
+    writer = f"{HOST}-{os.getpid()}-{secrets.token_hex(4)}"
+    draft = target.with_name(f".{target.name[:MAX_NAME_LENGTH]}.{writer}.tmp")
+
     try:
         with created_folder(target.parent):
             try:
@@ -53,14 +61,14 @@ def write_bytes(target: Path, content: Iterable[bytes]) -> None:
 
 @contextmanager
 def created_folder(folder: Path) -> Iterator[None]:
-    """Create a folder and its parents. If the block fails, those that are new and empty go."""
-    new = [path for path in (folder, *folder.parents) if not path.exists()]
+    """Create a folder and its parents. If the block fails, remove the new ones that are empty."""
+    new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         yield
     except BaseException:
         with suppress(OSError):
-            for path in new:
+            for path in new_folders:
                 path.rmdir()
         raise
 
@@ -71,7 +79,8 @@ def exclusive_use(folder: Path) -> Iterator[None]:
     with created_folder(folder):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            with suppress(OSError):  # As on NFS. Then `files.guarding` keeps jobs apart.
+            # Where there are no locks, as on NFS, `files.guarding` keeps jobs apart.
+            with suppress(OSError):
                 try:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
@@ -86,25 +95,29 @@ def exclusive_use(folder: Path) -> Iterator[None]:
 
 
 def parts_folder(target: Path) -> Path:
-    """Where finished work waits until the target is whole."""
+    """Return the hidden folder that holds finished work until the target is complete."""
     return target.with_name(f".{target.name}.parts")
 
 
 def remove_abandoned(folder: Path, target: str | None = None) -> None:
-    """Delete the drafts, of one target or of any, whose writers were killed.
+    """Delete the drafts whose writers were killed: those of one target, or else all of them.
 
     A writer on another host counts as dead once it has not written for a day.
     """
     for path in folder.glob(".*.tmp"):
-        if (draft := DRAFT.fullmatch(path.name)) and (not target or draft["name"] == target[:48]):
-            with suppress(OSError):
-                idle = time.time() - path.stat().st_mtime > ABANDONED_SECONDS
-                dead = not _running(int(draft["pid"])) if draft["host"] == HOST else idle
-                if dead:
-                    path.unlink()
+        draft = DRAFT.fullmatch(path.name)
+        if not draft or (target and draft["name"] != target[:MAX_NAME_LENGTH]):
+            continue
+        with suppress(OSError):
+            if draft["host"] == HOST:
+                is_abandoned = not _is_running(int(draft["pid"]))
+            else:
+                is_abandoned = time.time() - path.stat().st_mtime > ABANDONED_SECONDS
+            if is_abandoned:
+                path.unlink()
 
 
-def _running(pid: int) -> bool:
+def _is_running(pid: int) -> bool:
     try:
         os.kill(pid, 0)
     except ProcessLookupError:

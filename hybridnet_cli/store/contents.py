@@ -1,6 +1,5 @@
-"""What one of our files holds, and whether all of it is sound."""
+"""These functions describe one of our files, and check it for damage."""
 
-from collections import deque
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -14,7 +13,7 @@ from hybridnet_cli.store.stores import Store
 
 
 class FileInfo(TypedDict, total=False):
-    """What `info` returns. The keys from `extractor` on are there where they apply."""
+    """The result of `info`. The keys from `extractor` on are present only where they apply."""
 
     kind: str
     format_version: int
@@ -31,48 +30,62 @@ class FileInfo(TypedDict, total=False):
 
 
 def contents_of(path: Path) -> FileInfo:
-    with files.open_file(path) as opened, files.reporting_damage(path):
-        header = files.read_header(opened)
+    """Describe one of our files, without reading its large arrays."""
+    with files.open_file(path) as file, files.reporting_damage(path):
+        header = files.read_header(file)
         facts: FileInfo = {
             "kind": header.kind,
-            "format_version": files.version_of(opened),
+            "format_version": files.version_of(file),
             "fingerprint": header.fingerprint,
             "parents": header.parents,
             "settings": header.settings,
         }
         for group in ("extractor", "head"):
-            if group in opened:
-                facts[group] = files.read_settings(opened, group)
-        if "ids" in opened:
-            facts["count"] = len(opened["ids"])
-        if "features" in opened:
-            facts["features"] = opened["features"].shape[1]
-            facts["skipped"] = len(opened.get("skipped/ids", ()))
-        if "classes" in opened:
-            facts["classes"] = files.read_strings(opened, "classes")
+            if group in file:
+                facts[group] = files.read_settings(file, group)
+        if "ids" in file:
+            facts["count"] = len(file["ids"])
+        if "features" in file:
+            facts["features"] = file["features"].shape[1]
+            facts["skipped"] = len(file.get("skipped/ids", ()))
+        if "classes" in file:
+            facts["classes"] = files.read_strings(file, "classes")
         return facts
 
 
 def verify(path: Path) -> None:
-    """Read all of a file against its checksums. An error names the first damaged place."""
+    """Check all of a file against its checksums. An error names the first damaged place."""
     with files.open_file(path) as file:
-        kind, names = files.read_header(file).kind, list[str]()
+        kind = files.read_header(file).kind
+        names: list[str] = []
         with files.reporting_damage(path):
             file.visit(names.append)
-            datasets = {n: file[n].dtype for n in names if isinstance(file[n], h5py.Dataset)}
-        for name, dtype in datasets.items():
+            dtypes = {
+                name: file[name].dtype for name in names if isinstance(file[name], h5py.Dataset)
+            }
+
+        # Reading a dataset checks its checksum.
+        for name, dtype in dtypes.items():
             if h5py.check_string_dtype(dtype):
                 files.read_strings(file, name)
             elif name != "features":
                 files.read_array(file, name)
+
+        # Reading parameters checks their fingerprint.
         if kind == "model":
             files.read_model_parts(file)
         elif kind in ("checkpoint", "survey"):
             files.read_parameters(file, "state")
         elif kind in ("filters", "encoder") or "extractor" in names:
             files.read_parameters(file, "extractor")
+
     if kind == "features":
-        with Store([path], whole=False) as store:
-            deque(map_batches(store.read, len(store), batch_size_for(store.layout), "verifying"), 0)
+        _verify_features(path)
     elif kind == "predictions":
         read_predictions(path)
+
+
+def _verify_features(path: Path) -> None:
+    with Store([path], whole=False) as store:
+        for _ in map_batches(store.read, len(store), batch_size_for(store.layout), "verifying"):
+            pass  # Reading a row checks it.

@@ -1,4 +1,4 @@
-"""Feature stores: reading one or several as rows, and writing one."""
+"""A feature store holds the features of a set of images. This module reads and writes stores."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -17,11 +17,14 @@ from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.store import chunks, files
 from hybridnet_cli.store.shards import Shard, in_order, shard_setting
-from hybridnet_cli.store.writing import Content, EncodedRows, label_contents, write_file
+from hybridnet_cli.store.writing import CompressedFeatures, Content, label_contents, write_file
 
+PATIENT = "PatientID"
 # Separate commands name a DICOM patient differently, since no file may keep the header's value.
-PATIENT, UNLINKED = "PatientID", "patients that separate commands could not link"
-MOST_OPEN = 128  # Files; there may be more shards than a process may have open.
+# This entry of `grouped_by` marks groups in which one patient may therefore have several names.
+UNLINKED = "patients that separate commands could not link"
+# There may be more shards than a process may have open files. Fewer means more reopening.
+MAX_OPEN_FILES = 128
 
 
 def store_header(
@@ -35,33 +38,40 @@ def store_header(
 
 
 def grouping_setting(grouped_by: Sequence[str]) -> dict[str, Any]:
+    """Return the entry that records the source of the groups among a header's settings."""
     return {"grouped_by": list(grouped_by)} if grouped_by else {}
 
 
 def grouping_of(paths: Sequence[Path], headers: Sequence[files.Header]) -> tuple[str, ...]:
-    """What the groups of all these files come from. The shards of a set must agree on it."""
-    kinds = [tuple(header.settings.get("grouped_by", ())) for header in headers]
-    by_set: dict[object, tuple[str, ...]] = {}
-    for path, header, of_file in zip(paths, headers, kinds, strict=True):
+    """Return what the groups of all these files come from. The shards of a set must agree on it."""
+    groupings = [tuple(header.settings.get("grouped_by", ())) for header in headers]
+    grouping_by_set: dict[object, tuple[str, ...]] = {}
+    for path, header, grouping in zip(paths, headers, groupings, strict=True):
         shard = Shard.of(header)
-        if by_set.setdefault(shard.listing if shard else path, of_file) != of_file:
+        image_set = shard.listing if shard else path
+        if grouping_by_set.setdefault(image_set, grouping) != grouping:
             raise HybridNetError(
-                f"{path}: it is grouped unlike the other shards; make all with the same --groups "
-                "or --group-pattern"
+                f"{path}: its images are grouped differently from those of the other shards; make "
+                "all the shards with the same --groups or --group-pattern"
             )
-    shared = tuple(kind for kind in kinds[0] if all(kind in of_file for of_file in kinds))
-    apart = sum(PATIENT in of_set for of_set in by_set.values()) > 1
-    return (*shared, UNLINKED) if apart or any(UNLINKED in kind for kind in kinds) else shared
+
+    shared = tuple(
+        source for source in groupings[0] if all(source in grouping for grouping in groupings)
+    )
+    sets_with_patients = [grouping for grouping in grouping_by_set.values() if PATIENT in grouping]
+    if len(sets_with_patients) > 1 or any(UNLINKED in grouping for grouping in groupings):
+        return (*shared, UNLINKED)
+    return shared
 
 
 def write_store(
     path: Path,
     header: files.Header,
     samples: Samples,
-    rows: Iterable[bytes],
+    compressed: Iterable[bytes],
     extractor: Parameters | None,
 ) -> None:
-    """Write encoded rows, with the extractor that made them."""
+    """Write each image's compressed features, with the extractor that made them."""
     contents: dict[str, Content | None] = {
         "extractor": extractor,
         "ids": samples.ids(),
@@ -71,23 +81,27 @@ def write_store(
         "skipped/ids": list(samples.skipped) or None,
         "skipped/reasons": list(samples.skipped.values()) or None,
     }
-    write_file(path, header, contents, EncodedRows(len(samples.digests()), _layout(header), rows))
+    features = CompressedFeatures(len(samples.digests()), _layout(header), compressed)
+    write_file(path, header, contents, features)
 
 
 def _check_contents(file: h5py.File, header: files.Header) -> None:
     """Refuse a store whose labels, images or layout are not those that it was written with."""
-    count, extractor = len(file["features"]), header.parents["extractor"]
-    digests, labels = files.read_array(file, "digests"), files.read_labels(file, count)
+    count = len(file["features"])
+    extractor = header.parents["extractor"]
+    digests = files.read_array(file, "digests")
+    labels = files.read_labels(file, count)
     groups = files.read_optional_strings(file, "groups")
     computed = fingerprints.of_images(digests, labels, extractor, groups)
     files.require_fingerprint(file.filename, "labels or digests", computed, header.fingerprint)
     if not count == len(digests) == len(file["ids"]):
-        raise ValueError("it has not one row for each image")
-    # Version 1 has no checksum of the header.
+        raise ValueError("it does not have one row for each image")
+
+    # Format version 1 has no checksum of the header.
     if files.version_of(file) == 1 and "extractor" in file:
         layout = files.read_settings(file, "extractor")["layout"]
         if Layout.restore(layout) != _layout(header):
-            raise ValueError("its layout is not its extractor's")
+            raise ValueError("the layout of its features does not match its filters")
 
 
 def _layout(header: files.Header) -> Layout:
@@ -95,76 +109,98 @@ def _layout(header: files.Header) -> Layout:
 
 
 class Store(AbstractContextManager["Store"]):
-    """One or more stores from the same extractor, read as one. Shards fall into their order."""
+    """One or more stores from the same extractor, which are read as one.
+
+    Shards are put in their order. With `whole`, an incomplete set of shards is refused.
+    """
 
     def __init__(self, paths: Sequence[Path], whole: bool = True) -> None:
-        """With `whole`, an incomplete set of shards is refused."""
-        self.name = str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
-        headers, counts = [], []
+        self.name = str(paths[0])
+        if len(paths) > 1:
+            self.name += f" and {len(paths) - 1:,} more"
+
+        headers = []
+        counts = []
         for path in paths:
             file = files.open_file(path, "features")
             with file, files.reporting_damage(path, "features"):
-                headers.append(files.read_header(file))
-                self.layout = _layout(headers[-1])
+                header = files.read_header(file)
+                self.layout = _layout(header)
+                headers.append(header)
                 counts.append(len(file["features"]))
-                _check_contents(file, headers[-1])
-        extractors = [header.parents["extractor"] for header in headers]
-        self.extractor = max(dict.fromkeys(extractors), key=extractors.count)  # the commonest
-        example = paths[extractors.index(self.extractor)]
-        for path, fingerprint in zip(paths, extractors, strict=True):
-            require_extractor(path, fingerprint, example, self.extractor)
+                _check_contents(file, header)
+        self.extractor = _shared_extractor(paths, headers)  # a fingerprint
+
         order = in_order(paths, headers, whole)
-        self.paths, self.headers = [paths[n] for n in order], [headers[n] for n in order]
-        self._starts = np.cumsum([0, *(counts[n] for n in order)])
+        self.paths = [paths[position] for position in order]
+        self.headers = [headers[position] for position in order]
+        # The index of each file's first image, and at the end the number of all the images.
+        self._starts = np.cumsum([0] + [counts[position] for position in order])
 
     @cached_property
-    def _opened(self) -> Any:
-        return lru_cache(MOST_OPEN)(self._open)
+    def _open_cached(self) -> Any:
+        """A version of `_open` that keeps the most recently used files open."""
+        return lru_cache(MAX_OPEN_FILES)(self._open)
 
-    def _open(self, number: int) -> tuple[h5py.File, chunks.RowReader]:
-        file = files.open_file(self.paths[number], "features")
-        if files.read_header(file) != self.headers[number]:
-            raise HybridNetError(f"{file.filename}: it was replaced while it was being read")
+    def _open(self, file_index: int) -> tuple[h5py.File, chunks.RowReader]:
+        file = files.open_file(self.paths[file_index], "features")
+        if files.read_header(file) != self.headers[file_index]:
+            raise HybridNetError(
+                f"{file.filename}: it was replaced while it was being read; try again"
+            )
         with files.reporting_damage(file.filename, "features"):
             return file, chunks.RowReader(file, self.layout)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process opens the files anew."""
-        return {name: value for name, value in vars(self).items() if name != "_opened"}
+        """Leave out the open files, so that another process opens them again."""
+        return {name: value for name, value in vars(self).items() if name != "_open_cached"}
 
     def __exit__(self, *_: object) -> None:
-        self._opened.cache_clear()
+        self._open_cached.cache_clear()
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
     @property
     def first_file(self) -> h5py.File:
-        """The first file, which in a whole store has the extractor."""
-        return self._opened(0)[0]
+        """The first file. In a complete store, it has the extractor."""
+        file, _ = self._open_cached(0)
+        return file
 
-    def _files(self) -> Iterable[h5py.File]:
-        return (self._opened(number)[0] for number in range(len(self.paths)))
+    def _files(self) -> Iterator[h5py.File]:
+        for file_index in range(len(self.paths)):
+            file, _ = self._open_cached(file_index)
+            yield file
 
     def ids(self) -> list[str]:
-        return [name for file in self._files() for name in files.read_strings(file, "ids")]
+        """Read the name of each image."""
+        ids = []
+        for file in self._files():
+            ids += files.read_strings(file, "ids")
+        return ids
 
     def labels(self) -> Array:
-        return np.concatenate([files.read_labels(f, len(f["features"])) for f in self._files()])
+        """Read the label of each image, which is the empty string if it has none."""
+        labels = [files.read_labels(file, len(file["features"])) for file in self._files()]
+        return np.concatenate(labels)
 
     def groups(self) -> Array | None:
-        parts = [files.read_optional_strings(file, "groups") for file in self._files()]
-        return join_names(parts, np.diff(self._starts))
+        """Read the group of each image, or return None if no file has groups."""
+        groups = [files.read_optional_strings(file, "groups") for file in self._files()]
+        return join_names(groups, np.diff(self._starts))
 
     def digests(self) -> Array:
+        """Read the hash of each image's content."""
         return np.concatenate([files.read_array(file, "digests") for file in self._files()])
 
     def skipped(self) -> dict[str, str]:
+        """Read the ids of the images that were skipped, each with the reason."""
         skipped: dict[str, str] = {}
         for file in self._files():
             if "skipped" in file:
                 ids = files.read_strings(file, "skipped/ids")
-                skipped.update(zip(ids, files.read_strings(file, "skipped/reasons"), strict=True))
+                reasons = files.read_strings(file, "skipped/reasons")
+                skipped.update(zip(ids, reasons, strict=True))
         return skipped
 
     def samples(self) -> Samples:
@@ -179,42 +215,59 @@ class Store(AbstractContextManager["Store"]):
             known_digests=self.digests(),
         )
 
-    def _places(self, rows: Array) -> Iterable[tuple[int, int]]:
-        """For each row, the number of its file and its row there."""
-        owners = np.searchsorted(self._starts, rows, "right") - 1
-        return zip(owners.tolist(), (rows - self._starts[owners]).tolist(), strict=True)
+    def _locate(self, indices: Array) -> Iterable[tuple[int, int]]:
+        """Return, for each of these images, the index of its file and its row in that file."""
+        file_indices = np.searchsorted(self._starts, indices, "right") - 1
+        rows = indices - self._starts[file_indices]
+        return zip(file_indices.tolist(), rows.tolist(), strict=True)
 
     @contextmanager
-    def _reading(self, owner: int, row: int) -> Iterator[chunks.RowReader]:
-        reader = self._opened(owner)[1]
+    def _reading(self, file_index: int, row: int) -> Iterator[chunks.RowReader]:
+        """Yield a file's reader. If the block fails, report the row as damaged."""
+        _, reader = self._open_cached(file_index)
         try:
             yield reader
         except (OSError, ValueError, RuntimeError):
-            with files.reporting_damage(self.paths[owner], f"row {row} of /features"):
+            with files.reporting_damage(self.paths[file_index], f"row {row} of /features"):
                 raise
 
-    def encoded(self, rows: Array) -> Iterable[bytes]:
-        """These rows' chunks, each checked against its checksum."""
-        for owner, row in self._places(rows):
-            with self._reading(owner, row) as reader:
-                chunk = reader.chunk(row)
-            yield chunk
+    def read_compressed(self, indices: Array) -> list[bytes]:
+        """Read the features of these images as chunks, and check each against its checksum."""
+        compressed = []
+        for file_index, row in self._locate(indices):
+            with self._reading(file_index, row) as reader:
+                compressed.append(reader.chunk(row))
+        return compressed
 
-    def read(self, rows: Array) -> Array:
-        out = np.empty((len(rows), self.layout.size), self.layout.dtype)
-        for target, (owner, row) in zip(out, self._places(rows), strict=True):
-            with self._reading(owner, row) as reader:
-                reader.read(row, target)
-            if target.dtype.kind == "f" and not np.isfinite(target).all():
+    def read(self, indices: Array) -> Array:
+        """Read the features of these images, N×D, in the type in which they are stored."""
+        features = np.empty((len(indices), self.layout.size), self.layout.dtype)
+        for vector, (file_index, row) in zip(features, self._locate(indices), strict=True):
+            with self._reading(file_index, row) as reader:
+                reader.read(row, vector)
+            if vector.dtype.kind == "f" and not np.isfinite(vector).all():
                 raise HybridNetError(
-                    f"{self.paths[owner]}: row {row} of /features has values that are "
+                    f"{self.paths[file_index]}: row {row} of /features has values that are "
                     "NaN or infinite; extract it again with --force"
                 )
-        return out
+        return features
+
+
+def _shared_extractor(paths: Sequence[Path], headers: Sequence[files.Header]) -> str:
+    """Return the fingerprint of the stores' commonest extractor, and refuse any other."""
+    extractors = [header.parents["extractor"] for header in headers]
+    commonest = max(dict.fromkeys(extractors), key=extractors.count)
+    example = paths[extractors.index(commonest)]
+    for path, extractor in zip(paths, extractors, strict=True):
+        require_extractor(path, extractor, example, commonest)
+    return commonest
 
 
 def require_extractor(store: Path | str, used: str, other: Path | str, wanted: str) -> None:
-    """Refuse a store that was not made with the extractor of another file."""
+    """Refuse a store that was not made with the extractor of another file.
+
+    `used` is the fingerprint of the store's extractor, and `wanted` that of the other file's.
+    """
     if used != wanted:
         raise HybridNetError(
             f"{store}: it was extracted with other filters ({used[:12]}) than those of "

@@ -1,7 +1,7 @@
-"""The finished work of an unfinished output: parts of a store, and checkpoints of training.
+"""Parts of a store and checkpoints of training let a stopped job resume.
 
-Both are whole files in a hidden folder beside the output, named by their content. So jobs that
-write one output can share them, and nothing stale can match.
+Both are complete files in a hidden folder beside the output, and are named by their content. So
+jobs that write the same output can share them, and an outdated one is never used.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ from hybridnet_cli.store.writing import Content, write_file
 
 @contextmanager
 def unfinished_work(out: Path, kind: str) -> Iterator[Path]:
-    """The folder of an output's files of this kind, which go once the block has finished it."""
+    """Yield the folder for an output's files of this kind. Delete them if the block succeeds."""
     folder = parts_folder(out)
     remove_abandoned(folder)
     yield folder
@@ -34,84 +34,114 @@ def unfinished_work(out: Path, kind: str) -> Iterator[Path]:
 
 
 class Parts:
-    """Encoded rows by their image's digest, from the parts of earlier runs and from old stores."""
+    """The compressed features that earlier jobs left in parts or in old stores.
+
+    They are looked up by their image's digest. New features are written to `folder`, in parts of
+    at least `size` images. `extractor` is a fingerprint.
+    """
 
     def __init__(
         self, folder: Path, stores: list[Path], extractor: str, layout: Layout, size: int
     ) -> None:
-        self.folder, self.layout, self.size = folder, layout, size
+        self.folder = folder
+        self.layout = layout
+        self.size = size
         self.header = files.Header("part", {}, {"extractor": extractor})
+
         self._sources: list[tuple[Path, files.Header]] = []
-        tables = [np.empty(0, "V16")]
+        keys_by_source = [np.empty(0, "V16")]
         for path in (*stores, *sorted(folder.glob("part-*.h5"))):
             with suppress(HybridNetError), files.open_file(path, "features", "part") as file:
                 header = files.read_header(file)
                 if header.parents == self.header.parents and files.has_current_algorithms(file):
-                    tables.append(fingerprints.keys(files.read_array(file, "digests")))
+                    keys_by_source.append(fingerprints.keys(files.read_array(file, "digests")))
                     self._sources.append((path, header))
-        keys = np.concatenate(tables)
-        self._starts, self._order = np.cumsum(list(map(len, tables))), np.argsort(keys)
-        self._keys = keys[self._order]
-        self._digests: list[Array] = []
-        self._rows: list[bytes] = []
+
+        # The images of all the sources are numbered in one sequence. Each source has a start in it.
+        self._starts = np.cumsum([len(keys) for keys in keys_by_source])
+        all_keys = np.concatenate(keys_by_source)
+        self._order = np.argsort(all_keys)
+        self._sorted_keys = all_keys[self._order]
+
+        # What `keep` has been given since it last wrote a part.
+        self._new_digests: list[Array] = []
+        self._new_chunks: list[bytes] = []
 
     def recall(self, digests: Array) -> dict[int, bytes]:
-        """By place among the digests, the rows that need no computing."""
+        """Return the compressed features that need no computing, by position among the digests."""
         keys = fingerprints.keys(digests)
-        at = np.searchsorted(self._keys, keys)
-        places = np.flatnonzero(np.searchsorted(self._keys, keys, "right") > at)
-        rows = self._order[at[places]]
-        owners = np.searchsorted(self._starts, rows, "right") - 1
-        recalled = {}
-        for owner in np.unique(owners):
-            (path, header), in_file = self._sources[owner], owners == owner
-            # What has gone, changed or been damaged is computed anew.
-            with (
-                suppress(HybridNetError),
-                files.open_file(path) as file,
-                files.reporting_damage(path),
-            ):
-                read = self._reader_of(file)
-                if files.read_header(file) == header:
-                    for place, row in zip(places[in_file], rows[in_file], strict=True):
-                        with suppress(OSError, ValueError):
-                            recalled[int(place)] = read(row - self._starts[owner])
+        match_starts = np.searchsorted(self._sorted_keys, keys, "left")
+        match_stops = np.searchsorted(self._sorted_keys, keys, "right")
+        positions = np.flatnonzero(match_stops > match_starts)
+        indices = self._order[match_starts[positions]]
+        sources = np.searchsorted(self._starts, indices, "right") - 1
+
+        recalled: dict[int, bytes] = {}
+        for source in np.unique(sources):
+            is_in_source = sources == source
+            rows = indices[is_in_source] - self._starts[source]
+            recalled |= self._read_source(source, positions[is_in_source], rows)
         return recalled
 
-    def _reader_of(self, file: files.File) -> Callable[[int], bytes]:
-        """A part's chunks have checksums of their own, so they need no inflating."""
+    def _read_source(self, source: int, positions: Array, rows: Array) -> dict[int, bytes]:
+        """Read these rows of one file, and return each under its position.
+
+        Whatever has been deleted, replaced or damaged is left out, and so is computed again.
+        """
+        path, header = self._sources[source]
+        compressed = {}
+        with suppress(HybridNetError), files.open_file(path) as file, files.reporting_damage(path):
+            read_chunk = self._chunk_reader(file)
+            if files.read_header(file) == header:
+                for position, row in zip(positions, rows, strict=True):
+                    with suppress(OSError, ValueError):
+                        compressed[int(position)] = read_chunk(row)
+        return compressed
+
+    def _chunk_reader(self, file: files.File) -> Callable[[int], bytes]:
+        """Return a function that reads and checks the chunk of one row, of a store or of a part."""
         if "features" in file:
             return chunks.RowReader(file, self.layout).chunk
-        content, bounds = file["chunks"], [0, *files.read_array(file, "ends").tolist()]
+
+        # A part's chunks have checksums of their own, so they need not be decompressed.
+        content = file["chunks"]
+        bounds = [0, *files.read_array(file, "ends").tolist()]
         checksums = files.read_array(file, "crc32s")
 
-        def read(row: int) -> bytes:
-            if crc32(chunk := content[bounds[row] : bounds[row + 1]].tobytes()) != checksums[row]:
+        def read_chunk(row: int) -> bytes:
+            chunk = content[bounds[row] : bounds[row + 1]].tobytes()
+            if crc32(chunk) != checksums[row]:
                 raise ValueError("it fails its checksum")
             return chunk
 
-        return read
+        return read_chunk
 
-    def keep(self, digests: Array, rows: list[bytes]) -> None:
-        """Take new rows, and write a part once there are enough."""
-        self._digests.append(digests)
-        self._rows += rows
-        if len(self._rows) >= self.size:
-            digests = np.concatenate(self._digests)
-            fingerprint = fingerprints.of_images(digests, (), self.header.parents["extractor"])
-            header = replace(self.header, fingerprint=fingerprint)
-            contents: dict[str, Content] = {
-                "digests": digests,
-                "chunks": b"".join(self._rows),
-                "crc32s": np.array(list(map(crc32, self._rows)), np.uint32),
-                "ends": np.cumsum(list(map(len, self._rows))),
-            }
-            write_file(self.folder / f"part-{fingerprint}.h5", header, contents)
-            self._digests, self._rows = [], []
+    def keep(self, digests: Array, compressed: list[bytes]) -> None:
+        """Take the compressed features of more images, and write a part once there are enough."""
+        self._new_digests.append(digests)
+        self._new_chunks += compressed
+        if len(self._new_chunks) >= self.size:
+            self._write_part()
+
+    def _write_part(self) -> None:
+        digests = np.concatenate(self._new_digests)
+        fingerprint = fingerprints.of_images(digests, (), self.header.parents["extractor"])
+        header = replace(self.header, fingerprint=fingerprint)
+        contents: dict[str, Content] = {
+            "digests": digests,
+            "chunks": b"".join(self._new_chunks),
+            "crc32s": np.array([crc32(chunk) for chunk in self._new_chunks], np.uint32),
+            "ends": np.cumsum([len(chunk) for chunk in self._new_chunks]),
+        }
+        write_file(self.folder / f"part-{fingerprint}.h5", header, contents)
+        self._new_digests = []
+        self._new_chunks = []
 
 
 @dataclass(frozen=True)
 class CheckpointFiles:
+    """The checkpoints of training one output, with a file for each task of that training."""
+
     folder: Path
     header: files.Header  # of the output
 
@@ -120,11 +150,13 @@ class CheckpointFiles:
         return self.folder / f"checkpoint-{fingerprints.fingerprint(recipe, {})}.h5"
 
     def load(self, task: str) -> Parameters | None:
+        """Read a task's last state, or return None if its checkpoint is missing or damaged."""
         with suppress(HybridNetError), files.open_file(self._path(task), "checkpoint") as file:
             return files.read_parameters(file, "state")
         return None
 
     def save(self, task: str, state: Parameters) -> None:
+        """Write a task's state, in place of its last one."""
         fingerprint = fingerprints.of_parameters(state)
         header = replace(self.header, kind="checkpoint", fingerprint=fingerprint)
         write_file(self._path(task), header, {"state": state})

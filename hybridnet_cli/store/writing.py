@@ -1,4 +1,4 @@
-"""Writing our HDF5 files, so that a full disk or a signal is an ordinary error.
+"""This module writes our HDF5 files in such a way that a full disk or a signal is a plain error.
 
 HDF5 does not recover from a write that fails: it may crash the process when the file is closed.
 So it writes through `_Sink`, which never reports a failure to it. And signals are held back while
@@ -24,13 +24,17 @@ from hybridnet_cli.runtime.signals import HeldSignals, holding_signals
 from hybridnet_cli.store import chunks, files
 from hybridnet_cli.store.atomic import atomically
 
+# Signals are held back while this many rows are written. More rows take more memory.
 ROWS_AT_ONCE = 256
-WAITING_BYTES = 2**24
+# Writes are gathered up to this size. A larger buffer means fewer system calls, and more memory.
+MAX_BUFFERED_BYTES = 2**24
+# An array is stored in chunks of about this size, each with a checksum.
+ARRAY_CHUNK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class EncodedRows:
-    """The content of /features: one compressed chunk a row."""
+class CompressedFeatures:
+    """The content of /features, as one compressed chunk for each image."""
 
     count: int
     layout: Layout
@@ -44,10 +48,10 @@ def write_file(
     path: Path,
     header: files.Header,
     contents: Mapping[str, Content | None],
-    rows: EncodedRows | None = None,
+    features: CompressedFeatures | None = None,
 ) -> None:
-    """Write the contents that are not None, by name. `path` appears only once it is whole."""
-    durable = header.kind != "part"  # A part is soon deleted, and a damaged one is computed anew.
+    """Write each content that is not None under its name. `path` appears only once it is whole."""
+    durable = header.kind != "part"  # A part is soon deleted, and a damaged one is computed again.
     with (
         holding_signals() as signals,
         atomically(path, durable) as draft,
@@ -60,52 +64,70 @@ def write_file(
                     _add(file, name, content)
                 sink.drain_or_raise()
                 signals.handle_waiting()
-            if rows:
-                _add_rows(file, rows, sink, signals)
+            if features:
+                _add_features(file, features, sink, signals)
         sink.drain_or_raise()
-    if header.kind not in ("part", "checkpoint"):  # Those go once their output is whole.
+
+    # Parts and checkpoints are deleted once their output is complete, so no job relies on them.
+    if header.kind not in ("part", "checkpoint"):
         files.expect(path, header.fingerprint)
 
 
 def label_contents(names: Iterable[str], table: str = "classes") -> dict[str, Content]:
-    """/labels as indexes into a table of classes, unless no label is known."""
-    codes, classes = encode_labels(names)
-    return {"labels": codes, table: classes} if classes else {}
+    """Return /labels as indices into a table of classes, or nothing if no image has a label."""
+    class_indices, classes = encode_labels(names)
+    return {"labels": class_indices, table: classes} if classes else {}
 
 
 def _add(file: Any, name: str, content: Content) -> None:
     if isinstance(content, Parameters):
-        file.create_group(name).attrs.update(
-            settings=fingerprints.canonical(content.settings),
-            fingerprint=fingerprints.of_parameters(content),
-        )
-        for key, array in content.arrays.items():
-            _add(file, f"{name}/{key}", array)
+        _add_parameters(file, name, content)
     elif isinstance(content, bytes):
         file.create_dataset(name, data=np.frombuffer(content, np.uint8))
     elif isinstance(content, np.ndarray):
-        checked = content.ndim > 0 and content.size > 0
-        rows = max(1, min(len(content), 2**20 // content[0].nbytes)) if checked else 0
-        shape = (rows, *content.shape[1:]) if checked else None
-        file.create_dataset(name, data=content, chunks=shape, fletcher32=checked)
+        _add_array(file, name, content)
     else:
-        dataset = file.create_dataset(name, (len(content),), h5py.string_dtype())
-        for batch in batches(len(content), files.STRINGS_AT_ONCE):
-            dataset[batch] = np.array(content[batch], object)
-        dataset.attrs["crc32"] = files.checksum(content)
+        _add_strings(file, name, content)
 
 
-def _add_rows(file: Any, rows: EncodedRows, sink: "_Sink", signals: HeldSignals) -> None:
-    features = chunks.create_features(file, rows.count, rows.layout).id
-    numbered = zip(range(rows.count), rows.chunks, strict=True)
+def _add_parameters(file: Any, name: str, parameters: Parameters) -> None:
+    file.create_group(name).attrs.update(
+        settings=fingerprints.canonical(parameters.settings),
+        fingerprint=fingerprints.of_parameters(parameters),
+    )
+    for key, array in parameters.arrays.items():
+        _add(file, f"{name}/{key}", array)
+
+
+def _add_array(file: Any, name: str, array: Array) -> None:
+    if array.ndim == 0 or array.size == 0:  # These cannot have chunks, and so have no checksum.
+        file.create_dataset(name, data=array)
+        return
+    rows_per_chunk = max(1, min(len(array), ARRAY_CHUNK_BYTES // array[0].nbytes))
+    chunk_shape = (rows_per_chunk, *array.shape[1:])
+    file.create_dataset(name, data=array, chunks=chunk_shape, fletcher32=True)
+
+
+def _add_strings(file: Any, name: str, strings: Sequence[str]) -> None:
+    dataset = file.create_dataset(name, (len(strings),), h5py.string_dtype())
+    for batch in batches(len(strings), files.STRINGS_AT_ONCE):
+        dataset[batch] = np.array(strings[batch], object)
+    dataset.attrs["crc32"] = files.checksum(strings)
+
+
+def _add_features(
+    file: Any, features: CompressedFeatures, sink: "_Sink", signals: HeldSignals
+) -> None:
+    dataset = chunks.create_features(file, features.count, features.layout).id
+    numbered_chunks = zip(range(features.count), features.chunks, strict=True)
     while True:
         sink.drain_or_raise()
-        with signals.released():  # Rows are computed as they are asked for, which takes long.
-            batch = list(islice(numbered, ROWS_AT_ONCE))
+        with signals.released():  # Features are computed as they are asked for, which takes long.
+            batch = list(islice(numbered_chunks, ROWS_AT_ONCE))
         if not batch:
             return
         for row, chunk in batch:
-            features.write_direct_chunk((row, 0), chunk)
+            dataset.write_direct_chunk((row, 0), chunk)
 
 
 class _Sink(io.FileIO):
@@ -117,61 +139,86 @@ class _Sink(io.FileIO):
     def __init__(self, path: Path, durable: bool) -> None:
         super().__init__(path, "x+")
         self.error: OSError | None = None
-        self._unwritten: list[tuple[int, bytearray]] = []
-        self._at, self._end, self._waiting, self._durable = 0, 0, 0, durable
+        self._durable = durable
+        self._position = 0
+        self._size = 0
+        self._buffers: list[tuple[int, bytearray]] = []  # each with its offset in the file
+        self._buffered_bytes = 0
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._end)[whence]
-        return self._at
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = origins[whence] + offset
+        return self._position
 
     def tell(self) -> int:
-        return self._at
+        return self._position
 
     def write(self, data: Any) -> int:
-        start, run = self._unwritten[-1] if self._unwritten else (-1, bytearray())
-        if start + len(run) != self._at:
-            self._unwritten.append((self._at, run := bytearray()))
-        run += data
-        self._at, self._waiting = self._at + len(data), self._waiting + len(data)
-        self._end = max(self._end, self._at)
-        if self._waiting > WAITING_BYTES:
+        self._buffer_at_position().extend(data)
+        self._position += len(data)
+        self._size = max(self._size, self._position)
+        self._buffered_bytes += len(data)
+        if self._buffered_bytes > MAX_BUFFERED_BYTES:
             self.drain()
         return len(data)
 
+    def _buffer_at_position(self) -> bytearray:
+        """Return the last buffer if it ends at the current position, or else start a new one."""
+        if self._buffers:
+            offset, buffer = self._buffers[-1]
+            if offset + len(buffer) == self._position:
+                return buffer
+        buffer = bytearray()
+        self._buffers.append((self._position, buffer))
+        return buffer
+
     def drain(self) -> None:
+        """Write the buffers to the disk. A failure is kept in `error`, and ends all writing."""
+        if self.error:
+            return
         try:
-            for start, run in [] if self.error else self._unwritten:
-                done = 0
-                while done < len(run):
-                    done += os.pwrite(self.fileno(), memoryview(run)[done:], start + done)
-                # This sets the disk to work now, which leaves little for the sync to wait for.
-                if self._durable and hasattr(os, "posix_fadvise"):
-                    os.posix_fadvise(self.fileno(), start, done, os.POSIX_FADV_DONTNEED)
+            for offset, buffer in self._buffers:
+                self._write_to_disk(offset, buffer)
         except OSError as error:
             self.error = error
-        if not self.error:
-            self._unwritten, self._waiting = [], 0
+            return
+        self._buffers = []
+        self._buffered_bytes = 0
+
+    def _write_to_disk(self, offset: int, buffer: bytearray) -> None:
+        written = 0
+        while written < len(buffer):
+            written += os.pwrite(self.fileno(), memoryview(buffer)[written:], offset + written)
+        # This sets the disk to work now, which leaves little for the sync to wait for.
+        if self._durable and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.fileno(), offset, written, os.POSIX_FADV_DONTNEED)
 
     def drain_or_raise(self) -> None:
+        """Write the buffers to the disk, and raise the first failure if there has been one."""
         self.drain()
         if self.error:
             raise self.error
 
     def readinto(self, buffer: Any) -> int:
-        at, out = self.tell(), memoryview(buffer)
-        out[:] = os.pread(self.fileno(), len(out), at).ljust(len(out), b"\0")
-        for start, data in self._unwritten:
-            first, last = max(at, start), min(at + len(out), start + len(data))
+        out = memoryview(buffer)
+        start = self._position
+        stop = start + len(out)
+        out[:] = os.pread(self.fileno(), len(out), start).ljust(len(out), b"\0")
+
+        # What is still in the buffers is newer than what is on the disk.
+        for offset, data in self._buffers:
+            first = max(start, offset)
+            last = min(stop, offset + len(data))
             if first < last:
-                out[first - at : last - at] = data[first - start : last - start]
-        self._at += len(out)
+                out[first - start : last - start] = data[first - offset : last - offset]
+        self._position = stop
         return len(out)
 
     def truncate(self, size: int | None = None) -> int:
         self.drain()
         try:
-            self._end = super().truncate(size)
-            return self._end
+            self._size = super().truncate(size)
+            return self._size
         except OSError as error:
             self.error = self.error or error
             return size or 0

@@ -1,4 +1,4 @@
-"""The figure that `run` reports: folds, groups and look-alikes."""
+"""The figure that `run` reports: folds, groups and near-duplicates."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from tests.support import SMALL, dataset, hybridnet, stripes, write_npz
 
 
 def parts(count=24, shots=4, side=24, seed=0):
-    """Several exposures of each part, whose label cannot be told from its looks."""
+    """Return images, labels and groups: several shots of each part, whose looks hide its label."""
     random = np.random.default_rng(seed)
     fields = gaussian_filter(random.normal(size=(count, side, side)), (0, 1, 1)).repeat(shots, 0)
     gains = random.uniform(100, 200, (len(fields), 1, 1))
@@ -29,7 +29,8 @@ def write_parts():
     lines = ["file,patient,verdict"]
     for number, (image, label, group) in enumerate(zip(images, labels, groups, strict=True)):
         Path(f"images/{label}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(name := f"images/{label}/part{group}_{number}.png")
+        name = f"images/{label}/part{group}_{number}.png"
+        Image.fromarray(image).save(name)
         lines.append(f"{name},P{group},{label}")
     Path("table.csv").write_text("\n".join(lines))
     np.savez("parts.npz", images=images, labels=labels, patient=groups)
@@ -63,7 +64,8 @@ def test_every_image_is_scored_and_the_model_learns_from_all(made):
     ids=["weighing", "knn", "encoder"],
 )
 def test_shuffled_labels_give_chance(settings):
-    random, accuracies = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    accuracies = []
     for _ in range(3):
         images = random.integers(0, 256, (60, 12, 12), np.uint8)
         scores = api.run(write_npz("x.npz", images, random.permutation(60) % 2), **settings)
@@ -97,9 +99,8 @@ def test_groups_change_the_answer(source, settings):
 def test_one_split_keeps_groups_whole(settings):
     write_parts()
     api.run("parts.npz", **SMALL, **settings, groups="patient")
-    seen, unseen = (
-        set(dataset(f"hybridnet-run/{part}.h5", "groups")) for part in ("train", "test")
-    )
+    seen = set(dataset("hybridnet-run/train.h5", "groups"))
+    unseen = set(dataset("hybridnet-run/test.h5", "groups"))
     assert seen and unseen and seen.isdisjoint(unseen)
 
 
@@ -121,18 +122,16 @@ def test_stages_and_estimators_keep_groups():
     plain = api.extract("parts.npz", filters, "plain.h5", groups="none")
     with pytest.raises(HybridNetError, match="keeps no groups"):
         api.train_svm(plain, "x.h5", groups="patient")
-    assert (
-        "each group left out"
-        in api.tune("parts.npz", "t.toml", groups="patient", effort=1).read_text()
-    )
+    tuned = api.tune("parts.npz", "t.toml", groups="patient", effort=1)
+    assert "each group left out" in tuned.read_text()
 
 
 def test_test_images_that_are_all_retakes_are_not_scored():
     images, labels, groups = parts()
     for columns in {}, dict(patient=groups):
-        for name, rows in ("a.npz", np.s_[::2]), ("b.npz", np.s_[1::2]):
+        for name, half in ("a.npz", np.s_[::2]), ("b.npz", np.s_[1::2]):
             arrays = dict(images=images, labels=labels, **columns)
-            np.savez(name, **{key: array[rows] for key, array in arrays.items()})
+            np.savez(name, **{key: array[half] for key, array in arrays.items()})
         with pytest.raises(HybridNetError, match=r"b.npz: nothing is left to score"):
             api.run("a.npz", "b.npz", **SMALL)
 
@@ -143,7 +142,7 @@ def test_a_class_that_all_looks_alike_gets_a_note(caplog):
     assert "most images of class '0' look alike" in caplog.text
 
 
-def test_too_few_groups(caplog):
+def test_too_few_groups_get_a_note_and_unknown_ones_an_error(caplog):
     images, labels = stripes()
     np.savez("x.npz", images=images, labels=labels, own=labels, some=np.r_[[0] * 8, 1:17])
     scores = api.run("x.npz", **SMALL, groups="own")
@@ -175,7 +174,8 @@ def test_what_run_tells_a_person(caplog):
     source = write_npz("x.npz", images, np.r_[labels[:-4], [3] * 4])
     command = "run", source, "--effort=1", "--size=16", "--augment=none", "--groups=none"
     assert "shrunk and stretched" in hybridnet(*command).stdout
-    done = hybridnet(*(command := (*command, "--fit=crop")))
+    command = *command, "--fit=crop"
+    done = hybridnet(*command)
     for words in (
         "36 images in 4 classes of 4 to 12",
         "shrunk and cropped by up to 20%",
@@ -196,7 +196,8 @@ def test_what_run_tells_a_person(caplog):
 
 def test_balance_is_not_advised_for_classes_of_one_size():
     pixels, labels = stripes(8)
-    source, test = write_npz("x.npz", pixels, labels), write_npz("t.npz", pixels, 2 - labels)
+    source = write_npz("x.npz", pixels, labels)
+    test = write_npz("t.npz", pixels, 2 - labels)
     advice = " ".join(api.run(source, test, **SMALL, groups="none")["advice"])
     assert "The model misses most of" in advice
     assert "--balance" not in advice
@@ -216,13 +217,17 @@ def test_a_model_that_is_not_scored_still_keeps_retakes_together(caplog):
 def test_shards_with_and_without_groups_do_not_mix(made):
     api.extract(made.folder, made.filters, "0.h5", shard="0/2", group_pattern=r"(\d\d)\d.png")
     api.extract(made.folder, made.filters, "1.h5", shard="1/2")
-    with pytest.raises(HybridNetError, match=r"1.h5: it is grouped unlike"):
+    with pytest.raises(HybridNetError, match=r"1.h5: its images are grouped differently"):
         api.merge(["0.h5", "1.h5"], "all.h5")
 
 
 def test_a_copy_in_another_group_joins_the_two():
     images, labels, _ = parts(shots=1)
-    for copied in False, True:
-        images[0] = images[2 if copied else 0]
+
+    def group_count():
         np.savez("x.npz", images=images, labels=labels, part=np.arange(len(labels)) // 2)
-        assert api.run("x.npz", groups="part", **SMALL)["group_count"] == 12 - copied
+        return api.run("x.npz", groups="part", **SMALL)["group_count"]
+
+    assert group_count() == 12
+    images[0] = images[2]
+    assert group_count() == 11

@@ -18,7 +18,8 @@ distributed = pytest.importorskip("distributed")
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    home, processes = tmp_path_factory.mktemp("cluster"), []
+    home = tmp_path_factory.mktemp("cluster")
+    processes = []
 
     def dask(*arguments):
         local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
@@ -29,9 +30,9 @@ def cluster(tmp_path_factory):
         dask("scheduler", "--port=0")
         for _ in range(2):
             dask("worker", "--nthreads=1", "--no-nanny")
-        note = home / "at.json"
-        wait_until(lambda: note.exists() and note.read_text().endswith("}"), *processes)
-        address = json.loads(note.read_text())["address"]
+        file = home / "at.json"
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"), *processes)
+        address = json.loads(file.read_text())["address"]
         with distributed.Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
         yield SimpleNamespace(address=address, workers=processes[1:])
@@ -41,7 +42,7 @@ def cluster(tmp_path_factory):
             process.wait()
 
 
-def test_folders_and_archives(made, cluster):
+def test_workers_give_the_same_store_of_a_folder_or_a_zip(made, cluster):
     shutil.copytree(made.folder, "images")
     for source in ("images", shutil.make_archive("images", "zip", "images")):
         api.extract(source, made.filters, "far.h5", scheduler=cluster.address, force=True)
@@ -50,8 +51,8 @@ def test_folders_and_archives(made, cluster):
 
 @pytest.mark.slow
 def test_a_backbone_travels_to_the_workers(made, cluster, tiny_models):
-    own = dict(branch=["net=covariance", "net=colour"], pretrained=tiny_models["resnet"])
-    filters = api.learn_filters(made.folder, "f.h5", **own)
+    settings = dict(branch=["net=covariance", "net=colour"], pretrained=tiny_models["resnet"])
+    filters = api.learn_filters(made.folder, "f.h5", **settings)
     api.extract(made.folder, filters, "far.h5", scheduler=cluster.address)
     assert_same_store("far.h5", api.extract(made.folder, filters, "near.h5"))
 
@@ -65,7 +66,7 @@ def test_a_workers_error_names_the_image(made, cluster):
 
 
 @pytest.mark.slow
-def test_the_loss_of_a_worker(large, cluster):
+def test_the_job_survives_the_loss_of_a_worker(large, cluster):
     process = start(*large.command, "--scheduler", cluster.address)
     wait_until(lambda: len(list(Path().glob(".out.h5.parts/part-*"))) > 5, process)
     cluster.workers[0].kill()

@@ -1,3 +1,5 @@
+"""What `dump` writes, as other programs read it."""
+
 import csv
 from io import StringIO
 
@@ -28,15 +30,15 @@ def test_every_format_reads_back(reduce):
     assert np.load(api.dump(store, "l.npy", only="labels")).tolist() == names.tolist()
 
     api.dump(store, "f.libsvm", normalize=True)
-    found, codes = load_svmlight_file("f.libsvm", n_features=features.shape[1], dtype="f4")
+    dumped, class_indices = load_svmlight_file("f.libsvm", n_features=features.shape[1], dtype="f4")
     wanted = HybridNet(**SMALL, reduce=reduce).fit_transform(images)
-    np.testing.assert_array_equal(found.toarray(), wanted)
-    assert codes.tolist() == labels.tolist()
+    np.testing.assert_array_equal(dumped.toarray(), wanted)
+    assert class_indices.tolist() == labels.tolist()
     with pytest.raises(HybridNetError, match="--force"):
         api.dump(store, "f.npy")
 
 
-def test_predictions(made):
+def test_predictions_are_dumped_as_classify_prints_them(made):
     api.classify(made.store, made.model, "p.h5")
     table = hybridnet("classify", made.store, "-m", made.model, "--top=2").stdout
     assert hybridnet("dump", "p.h5", "--top=2").stdout == table

@@ -17,6 +17,7 @@ from PIL import Image
 import hybridnet_cli as api
 from hybridnet_cli.runtime.training import loop as training
 from hybridnet_cli.store.unfinished import CheckpointFiles
+from tests.store.test_verification import flip
 from tests.support import (
     SMALL,
     assert_same_store,
@@ -28,7 +29,7 @@ from tests.support import (
 )
 
 
-def parts():
+def part_count():
     return len(list(Path(".out.h5.parts").glob("part-*.h5")))
 
 
@@ -68,22 +69,23 @@ def test_another_head_does_not_extract_again(made, caplog):
 def test_killed_at_twenty_random_moments(large):
     random = np.random.default_rng(0)
     for _ in range(20):
-        goal, process = parts() + random.integers(3), start(*large.command)
-        wait_until(lambda goal=goal: parts() >= goal, process)
+        goal = part_count() + random.integers(3)
+        process = start(*large.command)
+        wait_until(lambda goal=goal: part_count() >= goal, process)
         time.sleep(random.uniform(0, 0.003))
         process.kill()
         process.communicate()
         assert not Path("out.h5").exists()
-    assert 0 < 10 * parts() == finish(large)
+    assert 0 < 10 * part_count() == finish(large)
 
 
 def test_sigterm_keeps_the_parts_and_no_draft(large):
     process = start(*large.command)
-    wait_until(parts, process)
+    wait_until(part_count, process)
     process.terminate()
     assert (process.communicate()[1], process.returncode) == ("", 143)
     assert not list(Path().rglob("*.tmp"))
-    assert 10 * parts() == finish(large)
+    assert 10 * part_count() == finish(large)
 
 
 def test_a_write_that_fails_keeps_the_parts(large):
@@ -93,17 +95,17 @@ def test_a_write_that_fails_keeps_the_parts(large):
 
     said = hybridnet_process(*large.command, status=1, preexec_fn=small_files).stderr
     assert said == "hybridnet: error: out.h5: it cannot be written: File too large\n"
-    count, ruined = parts(), min(Path(".out.h5.parts").iterdir())
-    ruined.write_bytes(ruined.read_bytes()[:2000])
-    with h5py.File(flipped := max(Path(".out.h5.parts").iterdir())) as file:
-        place = file["chunks"].id.get_offset() + 50
-    content = bytearray(flipped.read_bytes())
-    content[place] ^= 1
-    flipped.write_bytes(content)
+
+    count = part_count()
+    truncated, *_, flipped = sorted(Path(".out.h5.parts").iterdir())
+    truncated.write_bytes(truncated.read_bytes()[:2000])
+    with h5py.File(flipped) as file:
+        offset = file["chunks"].id.get_offset() + 50
+    flip(flipped, offset)
     assert 10 * (count - 1) - 1 == finish(large)  # The flipped byte costs only its own row.
 
 
-def test_two_jobs_with_one_output(large):
+def test_two_jobs_with_one_output_both_succeed(large):
     for process in [start(*large.command) for _ in range(2)]:
         said = process.communicate()[1]
         assert process.returncode == 0, said
@@ -121,8 +123,10 @@ def test_two_jobs_with_one_output(large):
 def test_training_goes_on_from_its_last_epoch(
     made, monkeypatch, caplog, train, source, settings, saves
 ):
-    source, save, saved = getattr(made, source), CheckpointFiles.save, []
-    whole = train(source, "whole.h5", **settings)
+    source = getattr(made, source)
+    uninterrupted = train(source, "whole.h5", **settings)
+    save = CheckpointFiles.save
+    saved = []
 
     def save_and_stop(*arguments):
         saved.append(save(*arguments))
@@ -136,7 +140,7 @@ def test_training_goes_on_from_its_last_epoch(
         with pytest.raises(KeyboardInterrupt):
             train(source, "out.h5", **settings)
     caplog.set_level(logging.INFO, "hybridnet")
-    assert api.info(train(source, "out.h5", **settings)) == api.info(whole)
+    assert api.info(train(source, "out.h5", **settings)) == api.info(uninterrupted)
     assert f"resuming after epoch {saves % 4}" in caplog.text
     assert sorted(os.listdir()) == ["out.h5", "whole.h5"]
 

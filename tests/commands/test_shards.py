@@ -1,3 +1,5 @@
+"""Jobs that are split with --shard, and joined again."""
+
 import shutil
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from hybridnet_cli.store import chunks, stores
 from tests.support import SMALL, assert_same_store, dataset, hybridnet, stripes, write_npz
 
 
-def cut(images, filters, count, stem="s", **settings):
+def extract_shards(images, filters, count, stem="s", **settings):
     return [
         api.extract(images, filters, f"{stem}{i}.h5", shard=f"{i}/{count}", **settings)
         for i in range(count)
@@ -20,26 +22,26 @@ def cut(images, filters, count, stem="s", **settings):
 
 @pytest.mark.parametrize("count", [1, 7, 30])
 def test_merged_shards_are_the_whole_store(made, count, monkeypatch):
-    shards = cut(made.folder, made.filters, count)
+    shards = extract_shards(made.folder, made.filters, count)
     carrying = ["extractor" in api.info(path) for path in shards]
     assert carrying == [True] + [False] * (count - 1)
     with monkeypatch.context() as patch:
         patch.delattr(chunks, "Compressor")  # Rows are checked, but not compressed again.
-        patch.setattr(stores, "MOST_OPEN", 3)
+        patch.setattr(stores, "MAX_OPEN_FILES", 3)
         api.merge(shards[::-1], "all.h5")
     assert_same_store("all.h5", made.store)
     model = api.train_svm(shards[::-1], "m.h5")
     assert api.info(model)["fingerprint"] == api.info(made.model)["fingerprint"]
 
 
-@pytest.mark.parametrize("more", [dict(reduce=5), dict(net="pca")])
-def test_real_values_do_not_depend_on_the_split(more):
+@pytest.mark.parametrize("settings", [dict(reduce=5), dict(net="pca")])
+def test_real_values_do_not_depend_on_the_split(settings):
     images = write_npz("x.npz", *stripes(70))
-    if "net" in more:
-        filters = api.train_encoder(images, "f.h5", layers=9, **more)
+    if "net" in settings:
+        filters = api.train_encoder(images, "f.h5", layers=9, **settings)
     else:
-        filters = api.learn_filters(images, "f.h5", **SMALL, **more)
-    api.merge(cut(images, filters, 7), "all.h5")
+        filters = api.learn_filters(images, "f.h5", **SMALL, **settings)
+    api.merge(extract_shards(images, filters, 7), "all.h5")
     assert_same_store("all.h5", api.extract(images, filters, "whole.h5"))
 
 
@@ -48,13 +50,13 @@ def test_a_shard_reads_only_its_own_images(made):
     for path in (folder / "2").iterdir():
         path.write_text("ruined")
     assert api.info(api.extract(folder, made.filters, "s.h5", shard="1/3"))["count"] == 8
-    api.merge(cut(folder, made.filters, 3, on_error="skip"), "all.h5")
+    api.merge(extract_shards(folder, made.filters, 3, on_error="skip"), "all.h5")
     assert (api.info("all.h5")["count"], api.info("all.h5")["skipped"]) == (16, 8)
 
 
 @pytest.mark.parametrize("join", [api.merge, api.train_svm])
 def test_wrong_sets_are_refused_by_name(made, join):
-    shards = cut(made.folder, made.filters, 3)
+    shards = extract_shards(made.folder, made.filters, 3)
     shutil.copy("s1.h5", "copy.h5")
     api.extract(made.folder, api.learn_filters(made.test, "f.h5", **SMALL), "alien.h5", shard="0/3")
     api.extract(made.test, made.filters, "stray.h5", shard="2/3")
@@ -64,10 +66,10 @@ def test_wrong_sets_are_refused_by_name(made, join):
         (shards[::2], "s0.h5: its set lacks 1 of 3 shards: 1/3"),
         ([*shards, "copy.h5"], "copy.h5: it is shard 1/3, and so is s1.h5"),
         (["alien.h5", *shards[1:]], "alien.h5: it was extracted with other filters"),
-        ([*shards[:2], "stray.h5"], r"2/3 \(stray.h5 was cut from other images"),
+        ([*shards[:2], "stray.h5"], r"2/3 \(stray.h5 is a shard of other images"),
         ([*shards, "half.h5"], "half.h5: it is one of 2 shards"),
         ([*shards[:2], "late.h5"], "late.h5: it is unfinished"),
-        ([made.store, made.store], "it has the same rows as"),
+        ([made.store, made.store], "it has the same images as"),
     ]:
         with pytest.raises(HybridNetError, match=message):
             join(paths, "out.h5")
@@ -91,25 +93,19 @@ def test_classify_in_shards(made, source):
     shards = sorted(Path().glob("p*.h5"))
     assert api.info(api.merge(shards, "all.h5"), verify=True) == api.info("whole.h5", verify=True)
     assert dataset("all.h5", "ids") == dataset("whole.h5", "ids")
-    apart, whole = (api.evaluate(each, groups="none") for each in (shards, "whole.h5"))
-    assert apart | {"notes": []} == whole | {"notes": []}  # A note names the file.
+    of_shards = api.evaluate(shards, groups="none")
+    of_one_file = api.evaluate("whole.h5", groups="none")
+    assert of_shards | {"notes": []} == of_one_file | {"notes": []}  # A note names the file.
     with pytest.raises(HybridNetError, match="nothing is left to score"):
         api.evaluate(shards)
     with pytest.raises(HybridNetError, match="lacks 1 of 30"):
         api.evaluate(shards[1:])
 
 
-def test_through_the_command(made):
+def test_shards_are_made_and_merged_through_the_command(made):
     for index in range(2):
-        hybridnet(
-            "extract",
-            made.folder,
-            "--filters",
-            made.filters,
-            "-o",
-            f"{index}.h5",
-            f"--shard={index}/2",
-        )
+        flags = "--filters", made.filters, f"--shard={index}/2", "-o", f"{index}.h5"
+        hybridnet("extract", made.folder, *flags)
     hybridnet("merge", "0.h5", "1.h5", "-o", "all.h5")
     with h5py.File("all.h5") as file:
         np.testing.assert_array_equal(file["features"], dataset(made.store, "features"))

@@ -1,3 +1,5 @@
+"""The estimators of single steps, beside scikit-learn's checks and the commands."""
+
 import joblib
 import numpy as np
 import pytest
@@ -42,7 +44,7 @@ def test_heads_pass_the_estimator_checks(head):
         "transformers_unfitted",
     ],
 )
-def test_extractors_pass_the_checks_that_need_no_flat_rows(extractor, check):
+def test_extractors_pass_the_checks_that_need_no_flat_vectors(extractor, check):
     getattr(estimator_checks, f"check_{check}")(type(extractor).__name__, extractor)
 
 
@@ -57,36 +59,49 @@ def test_a_pipeline_in_a_parallel_grid_search_and_through_joblib():
 @pytest.mark.parametrize("extractor", EXTRACTORS)
 def test_an_extractor_is_the_one_that_the_command_makes(extractor):
     images, labels = stripes()
-    fitted, source = clone(extractor).fit(images, labels), write_npz("x.npz", images, labels)
-    given = {k: v for k, v in extractor.get_params().items() if v and k != "normalize"}
-    stage = api.learn_filters if isinstance(extractor, api.HybridNet) else api.train_encoder
-    theirs = stage(source, "theirs.h5", **given)
-    assert api.info(fitted.save("ours.h5"), True)["fingerprint"] == api.info(theirs)["fingerprint"]
-    store = api.load(api.extract(source, "ours.h5", "store.h5"))
-    for twin in api.load(theirs), store.extractor, clone(api.load(theirs)).fit(images, labels):
+    source = write_npz("x.npz", images, labels)
+    settings = {name: value for name, value in extractor.get_params().items() if value}
+    settings.pop("normalize", None)
+    command = api.learn_filters if isinstance(extractor, api.HybridNet) else api.train_encoder
+    from_command = command(source, "command.h5", **settings)
+    fingerprint = api.info(from_command)["fingerprint"]
+
+    from_estimator = clone(extractor).fit(images, labels).save("estimator.h5")
+    assert api.info(from_estimator, verify=True)["fingerprint"] == fingerprint
+
+    store = api.load(api.extract(source, from_estimator, "store.h5"))
+    loaded = api.load(from_command)
+    for twin in loaded, store.extractor, clone(loaded).fit(images, labels):
         np.testing.assert_array_equal(twin.transform(images), store[:])
-    assert api.info(store.extractor.save("again.h5"))["fingerprint"] == store._store.extractor
+    assert api.info(store.extractor.save("again.h5"))["fingerprint"] == fingerprint
 
 
 @pytest.mark.parametrize("head", HEADS)
 def test_a_classifier_of_images_saves_and_loads_a_model_file(head):
-    (images, labels), test = stripes(), stripes(4, seed=1)
+    images, labels = stripes()
+    test_images, test_labels = stripes(4, seed=1)
     extractor = api.HybridNet(**SMALL, augment="shift")
     fitted = clone(HEADS[head]).set_params(extractor=extractor).fit(images, labels)
-    assert fitted.score(*test) == 1
+    assert fitted.score(test_images, test_labels) == 1
     assert api.info(fitted.save("model.h5"), verify=True)["settings"]["head"] == head
-    theirs, loaded = api.classify(write_npz("x.npz", *test), "model.h5"), api.load("model.h5")
+
+    predictions = api.classify(write_npz("x.npz", test_images, test_labels), "model.h5")
+    loaded = api.load("model.h5")
     assert type(loaded) is type(fitted)
-    assert theirs.labels == loaded.predict(test[0]).tolist() == [*map(str, test[1])]
-    for each in fitted, loaded:
-        np.testing.assert_allclose(each.predict_proba(test[0]), theirs.probabilities, atol=1e-5)
+    assert predictions.labels == test_labels.astype(str).tolist()
+    assert predictions.labels == loaded.predict(test_images).tolist()
+    for classifier in fitted, loaded:
+        probabilities = classifier.predict_proba(test_images)
+        np.testing.assert_allclose(probabilities, predictions.probabilities, atol=1e-5)
         if head == "svm":
-            np.testing.assert_allclose(each.decision_function(test[0]), theirs.scores, atol=1e-5)
-    assert clone(loaded).fit(images, labels).score(*test) == 1
+            scores = classifier.decision_function(test_images)
+            np.testing.assert_allclose(scores, predictions.scores, atol=1e-5)
+    assert clone(loaded).fit(images, labels).score(test_images, test_labels) == 1
 
 
 def test_a_head_on_a_store_is_the_one_that_the_command_makes(made):
-    fitted = api.SvmClassifier().fit(store := api.FeatureStore(made.store))
+    store = api.FeatureStore(made.store)
+    fitted = api.SvmClassifier().fit(store)
     assert api.info(fitted.save("model.h5")) == api.info(made.model)
     assert fitted.score(store, store.labels) == 1
     other = api.learn_filters(made.test, "other.h5", **SMALL)
@@ -109,13 +124,15 @@ def test_classes_are_in_scikit_learns_order_and_the_files_in_ours():
     images, labels = stripes(2, classes=12)
     fitted = api.KnnClassifier(api.HybridNet(**SMALL), k=1).fit(images, labels.astype(str))
     assert dataset(fitted.save("m.h5"), "classes") == [str(k) for k in range(12)]
-    for each in fitted, api.load("m.h5"):
-        assert each.classes_.tolist() == sorted(map(str, range(12)))
-        assert (each.classes_[each.predict_proba(images).argmax(1)] == labels.astype(str)).all()
+    for classifier in fitted, api.load("m.h5"):
+        assert classifier.classes_.tolist() == sorted(map(str, range(12)))
+        likeliest = classifier.predict_proba(images).argmax(axis=1)
+        assert (classifier.classes_[likeliest] == labels.astype(str)).all()
 
 
-def test_rows_of_a_store_are_never_taken_for_images(made):
-    fitted, counts = api.load(made.model), api.FeatureStore(made.store, normalize=False)
+def test_features_of_a_store_are_never_taken_for_images(made):
+    fitted = api.load(made.model)
+    counts = api.FeatureStore(made.store, normalize=False)
     assert fitted.score(counts[:], counts.targets) == 1
     with pytest.raises(api.SettingsError, match="normalize=False"):
         fitted.predict(api.FeatureStore(made.store)[:])
@@ -123,8 +140,15 @@ def test_rows_of_a_store_are_never_taken_for_images(made):
 
 @pytest.mark.parametrize("head", HEADS)
 def test_balance_finds_more_of_a_rare_class(head):
-    random, labels = np.random.default_rng(0), np.repeat([0, 1], [380, 20])
-    rows, rare = random.normal(labels[:, None], 1, (400, 2)), random.normal(1, 1, (200, 2))
-    own = clone(HEADS[head]).set_params(**{"k": 9} if head == "knn" else {})
-    plain, balanced = (own.set_params(balance=b).fit(rows, labels).predict(rare) for b in (0, 1))
-    assert balanced.mean() > plain.mean() + 0.25
+    random = np.random.default_rng(0)
+    labels = np.repeat([0, 1], [380, 20])
+    features = random.normal(labels[:, None], 1, (400, 2))
+    of_rare_class = random.normal(1, 1, (200, 2))
+
+    def recall(balance):
+        classifier = clone(HEADS[head]).set_params(balance=balance)
+        if head == "knn":
+            classifier.set_params(k=9)
+        return classifier.fit(features, labels).predict(of_rare_class).mean()
+
+    assert recall(balance=True) > recall(balance=False) + 0.25

@@ -1,3 +1,5 @@
+"""`FeatureStore`, as an array and as a torch Dataset."""
+
 import h5py
 import numpy as np
 import pytest
@@ -11,13 +13,22 @@ from tests.support import dataset, stripes
 @pytest.mark.parametrize(
     "index",
     [
-        *np.s_[3, -1, 2:9:3, ::-1, 5:5, [4, 4, 1], np.arange(24) % 5 == 0],
-        *(np.s_[2, 7], np.s_[1:3, 5:9], np.s_[[1, 2], [3, 4]], np.s_[:, [0, 9]]),
+        3,
+        -1,
+        np.s_[2:9:3],
+        np.s_[::-1],
+        np.s_[5:5],
+        [4, 4, 1],
+        np.arange(24) % 5 == 0,
+        np.s_[2, 7],
+        np.s_[1:3, 5:9],
+        np.s_[[1, 2], [3, 4]],
+        np.s_[:, [0, 9]],
     ],
 )
 def test_a_store_is_indexed_like_its_array(made, index):
-    found = api.FeatureStore(made.store, normalize=False)[index]
-    np.testing.assert_array_equal(found, dataset(made.store, "features")[index], strict=True)
+    features = api.FeatureStore(made.store, normalize=False)[index]
+    np.testing.assert_array_equal(features, dataset(made.store, "features")[index], strict=True)
 
 
 def test_shards_open_as_one_store_with_ids_and_labels(made):
@@ -35,8 +46,10 @@ def test_loader_workers_share_a_store(made, start):
     store = api.FeatureStore(made.store)
     wanted = store[:]
     loader = DataLoader(store.dataset(), 5, num_workers=2, multiprocessing_context=start)
-    rows, targets = map(torch.cat, zip(*loader, strict=True))
-    np.testing.assert_array_equal(rows, wanted)
+    batches = list(loader)
+    features = torch.cat([batch[0] for batch in batches])
+    targets = torch.cat([batch[1] for batch in batches])
+    np.testing.assert_array_equal(features, wanted)
     np.testing.assert_array_equal(targets, store.targets)
 
 

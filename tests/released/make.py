@@ -3,8 +3,8 @@
 The files of earlier versions are never written again: they are what users have.
 """
 
-import json
 import os
+import shutil
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,7 +13,7 @@ import numpy as np
 import hybridnet_cli as api
 from hybridnet_cli.runtime.training import loop as training
 from hybridnet_cli.store.files import FORMAT_VERSION
-from tests.released.make_families import make_families
+from tests.released.make_families import make_families, write_index
 from tests.released.make_runs import make_runs
 from tests.support import stripes, write_folder, write_npz
 
@@ -22,6 +22,7 @@ BLEND = dict(branch=["atoms=3", "size=9:block=4:pyramid=1:contrast=local:smooth=
 
 
 def make():
+    """Write the files of the single steps in this folder, and list them in index.json."""
     pixels, labels = stripes(3, (24, 12))
     images = write_npz("images.npz", pixels, np.array(["a", "é", "=1"])[labels])
     api.tune(images, "tuned.toml", effort=2)
@@ -39,9 +40,7 @@ def make():
     folder = write_folder(Path("folder"), pixels[:2], labels[:2])
     (folder / "0/000.png").write_bytes(b"damaged")
     api.extract(folder, "plain.h5", "skipped.h5", on_error="skip")
-    for path in sorted(folder.rglob("*"), reverse=True):
-        path.unlink() if path.is_file() else path.rmdir()
-    folder.rmdir()
+    shutil.rmtree(folder)
 
     neural = dict(components=2, epochs=3, validation=0)
     api.train_svm("wide-features.h5", "svm.h5")
@@ -57,13 +56,12 @@ def make():
         api.train_mlp("pca-features.h5", "untrained.h5", hidden=2, **neural)
     for name in "unfinished.h5", "untrained.h5":
         os.remove(name)
-    facts = {str(path): api.info(path) for path in sorted(Path().rglob("*.h5"))}
-    marks = {name: [own["kind"], own["fingerprint"]] for name, own in facts.items()}
-    Path("index.json").write_text(json.dumps(marks, indent=0) + "\n")
+    write_index("index.json", sorted(Path().rglob("*.h5")))
 
 
 if __name__ == "__main__":
-    (home := Path(__file__).parent / f"v{FORMAT_VERSION}").mkdir()
+    home = Path(__file__).parent / f"v{FORMAT_VERSION}"
+    home.mkdir()
     os.chdir(home)
     make()
     make_families(home.resolve())

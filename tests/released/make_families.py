@@ -30,6 +30,7 @@ BRANCHES = VERSION_2_BRANCHES | {
 
 
 def save_tiny_networks(folder):
+    """Save a tiny network of each architecture, with random weights."""
     import torch
     import transformers
 
@@ -46,7 +47,17 @@ def save_tiny_networks(folder):
         transformers.AutoModel.from_config(config).save_pretrained(folder / name)
 
 
+def write_index(index_name, paths):
+    """Write the kind and the fingerprint of each of these files, as JSON."""
+    index = {}
+    for path in paths:
+        facts = api.info(path)
+        index[str(path)] = [facts["kind"], facts["fingerprint"]]
+    Path(index_name).write_text(json.dumps(index, indent=0) + "\n")
+
+
 def make_families(home):
+    """Write the filters, store, model and predictions of each family into `home`."""
     pixels, labels = stripes(4, (40, 40))
     tints = np.array([[1, 0.8, 0.6], [0.6, 1, 0.8], [0.8, 0.6, 1]])[labels, None, None]
     images = write_npz(home / "tinted.npz", (pixels[..., None] * tints).astype("u1"), labels)
@@ -59,6 +70,5 @@ def make_families(home):
             store = api.extract(images.name, f"{name}-filters.h5", f"{name}-features.h5")
             model = api.train_svm(store, f"{name}.h5", loss="squares", min_recall="1=0.7")
             api.classify(images.name, model, f"{name}-preds.h5", reject=True)
-    facts = {path.name: api.info(path) for name in BRANCHES for path in home.glob(f"{name}*.h5")}
-    marks = {name: [own["kind"], own["fingerprint"]] for name, own in sorted(facts.items())}
-    Path("families.json").write_text(json.dumps(marks, indent=0) + "\n")
+    file_names = {path.name for name in BRANCHES for path in home.glob(f"{name}*.h5")}
+    write_index("families.json", sorted(file_names))

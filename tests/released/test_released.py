@@ -23,9 +23,10 @@ def version(request, in_scratch_folder):
 
 def test_every_kind_opens_and_verifies(version):
     index = json.loads(Path("index.json").read_text())
-    assert {kind for kind, _ in index.values()} == set(KINDS) - (
-        {"survey"} if version < 3 else set()
-    )
+    expected_kinds = set(KINDS)
+    if version < 3:
+        expected_kinds.remove("survey")
+    assert {kind for kind, _ in index.values()} == expected_kinds
     for name, wanted in index.items():
         facts = api.info(name, verify=True)
         assert [facts["kind"], facts["fingerprint"]] == wanted
@@ -51,9 +52,10 @@ def test_models_give_the_scores_that_they_gave(name):
 def test_shards_merge_settings_load_and_unfinished_work_goes_on(caplog, version):
     merged = api.info(api.merge(["shard-0.h5", "shard-1.h5"], "m.h5"))
     assert merged == api.info("plain-features.h5") | {"format_version": FORMAT_VERSION}
-    assert (
-        api.info(api.learn_filters("images.npz", "f.h5", config="tuned.toml"))["kind"] == "filters"
-    )
+
+    filters = api.learn_filters("images.npz", "f.h5", config="tuned.toml")
+    assert api.info(filters)["kind"] == "filters"
+
     with caplog.at_level(logging.INFO, "hybridnet"):
         api.extract("images.npz", "plain.h5", "unfinished.h5")
         api.train_mlp(

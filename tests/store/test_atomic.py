@@ -1,3 +1,5 @@
+"""Atomic writes, on file systems that refuse to sync."""
+
 import errno
 import os
 import stat
@@ -9,10 +11,10 @@ from hybridnet_cli import HybridNetError
 from hybridnet_cli.store.atomic import write_bytes
 
 
-def refuse_to_sync(monkeypatch, is_refused, number):
+def refuse_to_sync(monkeypatch, is_refused, error_number):
     def sync(descriptor):
         if is_refused(os.fstat(descriptor).st_mode):
-            raise OSError(number, os.strerror(number))
+            raise OSError(error_number, os.strerror(error_number))
 
     monkeypatch.setattr(os, "fsync", sync)
 

@@ -15,7 +15,7 @@ from tests.store.test_verification import flip, ruin_chunk
 from tests.support import ROOT, SMALL, assert_same_store, dataset
 
 
-def test_rows_that_release_0_1_damaged_are_named_and_mended():
+def test_rows_that_release_0_1_damaged_are_named_and_computed_again():
     """overflowed/store.h5 is as hybridnet 0.1.0 wrote it."""
     shutil.copytree(Path(__file__).parent / "overflowed", ".", dirs_exist_ok=True)
     for use in api.train_svm, api.merge:
@@ -25,7 +25,8 @@ def test_rows_that_release_0_1_damaged_are_named_and_mended():
     api.extract("images.npz", "filters.h5", "store.h5")
     fresh = api.extract("images.npz", "filters.h5", "fresh.h5", threads=1)
     assert api.info("store.h5", verify=True) == api.info(fresh, verify=True)
-    assert abs(dataset("store.h5", "features") - dataset(fresh, "features").astype(int)).max() <= 1
+    differences = dataset("store.h5", "features") - dataset(fresh, "features").astype(int)
+    assert abs(differences).max() <= 1
 
 
 def test_a_damaged_row_is_never_copied(made):
@@ -38,10 +39,12 @@ def test_a_damaged_row_is_never_copied(made):
     assert_same_store("bad.h5", api.extract(folder, made.filters, "fresh.h5"))
 
 
+# For each kind of file, a command that reads all of edited.h5.
 USES = {
     "model": lambda made: api.classify(made.test, "edited.h5"),
     "filters": lambda made: api.extract(made.test, "edited.h5", "out.h5"),
     "store": lambda made: api.train_svm("edited.h5", "out.h5"),
+    "preds": lambda made: api.evaluate("edited.h5"),
 }
 
 
@@ -63,7 +66,9 @@ def test_changed_settings_are_refused(made, kind, group, old, new):
     with pytest.raises(HybridNetError, match=r"edited.h5: the file is damaged"):
         USES[kind](made)
     with pytest.raises(HybridNetError, match=r"edited.h5: the file is damaged"):
-        api.load("edited.h5").extractor if kind == "store" else api.load("edited.h5")
+        loaded = api.load("edited.h5")
+        if kind == "store":
+            _ = loaded.extractor  # A store reads it only now.
 
 
 def test_a_changed_layout_in_a_version_1_store_is_refused():
@@ -80,11 +85,14 @@ def test_a_changed_layout_in_a_version_1_store_is_refused():
     [("model", "head/bias"), ("store", "labels"), ("preds", "labels"), ("preds", "scores")],
 )
 def test_changed_arrays_are_refused(made, kind, name):
-    source = getattr(made, kind, None) or (api.classify(made.test, made.model, "p.h5") and "p.h5")
-    with h5py.File(shutil.copy(source, "edited.h5"), "r+") as file:
+    if kind == "preds":
+        api.classify(made.test, made.model, "edited.h5")
+    else:
+        shutil.copy(getattr(made, kind), "edited.h5")
+    with h5py.File("edited.h5", "r+") as file:
         file[name][0] = 2
     with pytest.raises(HybridNetError, match="does not match its fingerprint"):
-        USES.get(kind, lambda _: api.evaluate("edited.h5"))(made)
+        USES[kind](made)
 
 
 @pytest.mark.parametrize(
@@ -98,24 +106,26 @@ def test_changed_arrays_are_refused(made, kind, name):
         dict(chunks=None),
     ],
 )
-def test_a_repacked_store_is_read_and_merged_rightly(made, storage):
+def test_a_repacked_store_is_read_and_merged_correctly(made, storage):
     filters = api.learn_filters(made.folder, "f.h5", **SMALL | dict(size=16, block=16))
-    rows = dataset(store := api.extract(made.folder, filters, "s.h5"), "features")
-    assert rows.dtype == np.uint16
+    store = api.extract(made.folder, filters, "s.h5")
+    features = dataset(store, "features")
+    assert features.dtype == np.uint16
+    storage = dict(chunks=(1, features.shape[1])) | storage
     with h5py.File(shutil.copy(store, "repacked.h5"), "r+") as file:
         del file["features"]
-        file.create_dataset("features", data=rows, **dict(chunks=(1, rows.shape[1])) | storage)
-    np.testing.assert_array_equal(api.FeatureStore("repacked.h5", normalize=False)[:], rows)
+        file.create_dataset("features", data=features, **storage)
+    np.testing.assert_array_equal(api.FeatureStore("repacked.h5", normalize=False)[:], features)
     assert_same_store(api.merge("repacked.h5", "merged.h5"), store)
 
 
 def test_flipped_text_never_changes_a_prediction(made):
     content = made.model.read_bytes()
-    texts = [content.index(start) for start in (b'{"augment"', b'{"balance"', b'{"extractor"')]
-    for at in (start + offset for start in texts for offset in range(2, 60, 7)):
-        flip(shutil.copy(made.model, "bad.h5"), at)
-        with pytest.raises(HybridNetError, match=r"bad.h5: the file is damaged"):
-            api.classify(made.test, "bad.h5")
+    for text in b'{"augment"', b'{"balance"', b'{"extractor"':
+        for offset in range(2, 60, 7):
+            flip(shutil.copy(made.model, "bad.h5"), content.index(text) + offset)
+            with pytest.raises(HybridNetError, match=r"bad.h5: the file is damaged"):
+                api.classify(made.test, "bad.h5")
 
 
 def test_a_damaged_or_faulty_output_is_not_up_to_date(made):
@@ -126,7 +136,7 @@ def test_a_damaged_or_faulty_output_is_not_up_to_date(made):
     assert api.info("knn.h5")["format_version"] > 1
 
 
-def test_outputs_of_other_algorithms_are_made_anew(made, monkeypatch, caplog):
+def test_outputs_of_other_algorithms_are_made_again(made, monkeypatch, caplog):
     def stages():
         filters = api.learn_filters(made.folder, "f.h5", **SMALL)
         api.train_svm(api.extract(made.folder, filters, "s.h5"), "m.h5")

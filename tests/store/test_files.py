@@ -1,3 +1,5 @@
+"""What our files hold, and when one may be replaced."""
+
 import shutil
 
 import h5py
@@ -9,9 +11,10 @@ from hybridnet_cli import HybridNet, HybridNetError
 from tests.support import SMALL, dataset, stripes, write_folder, write_npz
 
 
-@pytest.mark.parametrize("more", [{}, dict(block=18), dict(reduce=4)], ids=["u1", "u2", "f4"])
-def test_plain_h5py_reads_what_the_transformer_gives(more):
-    (images, labels), settings = stripes(size=(18, 20)), SMALL | more
+@pytest.mark.parametrize("changes", [{}, dict(block=18), dict(reduce=4)], ids=["u1", "u2", "f4"])
+def test_plain_h5py_reads_what_the_transformer_gives(changes):
+    images, labels = stripes(size=(18, 20))
+    settings = SMALL | changes
     source = write_npz("x.npz", images, labels)
     store = api.extract(source, api.learn_filters(source, "f.h5", **settings), "s.h5")
     wanted = HybridNet(**settings, normalize=False).fit_transform(images)
@@ -29,9 +32,10 @@ def test_fingerprints_follow_content_and_not_paths(made, tmp_path):
     moved = shutil.copytree(made.folder, tmp_path / "moved")
     filters = api.learn_filters(moved, "f.h5", **SMALL, threads=1)
     store = api.extract(moved, filters, "s.h5")
-    pairs = (filters, made.filters), (store, made.store), (api.train_svm(store, "m.h5"), made.model)
-    for ours, theirs in pairs:
-        assert api.info(ours)["fingerprint"] == api.info(theirs)["fingerprint"]
+    model = api.train_svm(store, "m.h5")
+    for new, old in (filters, made.filters), (store, made.store), (model, made.model):
+        assert api.info(new)["fingerprint"] == api.info(old)["fingerprint"]
+
     (moved / "2").rename(moved / "3")
     relabelled = api.extract(moved, filters, store)
     assert api.info(relabelled)["fingerprint"] != api.info(made.store)["fingerprint"]

@@ -33,9 +33,10 @@ logging.getLogger("hybridnet").addHandler(logging.NullHandler())  # Notes are no
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 for name, write in writers.items():
     write(name)
-    whole, listing = Path(name).read_bytes(), sorted(Path().rglob("*"))
+    content = Path(name).read_bytes()
+    listing = sorted(Path().rglob("*"))
     shares = [n / 12 for n in range(12)] if name.endswith(".h5") else [0.5]
-    for size in (int(share * len(whole)) for share in shares):
+    for size in (int(share * len(content)) for share in shares):
         for out in name, f"new/folder/{name}":
             resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
             try:
@@ -44,21 +45,15 @@ for name, write in writers.items():
             except api.HybridNetError as error:
                 assert str(error) == f"{out}: it cannot be written: File too large", error
             resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-            assert (Path(name).read_bytes(), sorted(Path().rglob("*"))) == (whole, listing)
+            assert Path(name).read_bytes() == content
+            assert sorted(Path().rglob("*")) == listing
 """
 
 
 @pytest.mark.slow
 def test_every_writer_at_many_sizes(made):
-    command = [
-        sys.executable,
-        "-c",
-        EVERY_WRITER,
-        made.folder,
-        made.filters,
-        made.store,
-        made.model,
-    ]
+    inputs = made.folder, made.filters, made.store, made.model
+    command = [sys.executable, "-c", EVERY_WRITER, *inputs]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
@@ -67,7 +62,7 @@ def test_every_writer_at_many_sizes(made):
 @pytest.mark.parametrize(
     ("redirection", "cause"), [(">/dev/full", "No space"), (">&-", "Bad file")]
 )
-def test_standard_output(made, redirection, cause):
+def test_a_failed_write_to_standard_output_gives_one_line(made, redirection, cause):
     command = ["bash", "-c", f'"$@" {redirection}', "-", *COMMAND, "dump", made.store]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)

@@ -16,7 +16,7 @@ import hybridnet_cli
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.signals import holding_signals
 from hybridnet_cli.store import chunks, files
-from hybridnet_cli.store.writing import EncodedRows, write_file
+from hybridnet_cli.store.writing import CompressedFeatures, write_file
 
 SOURCE = os.path.dirname(hybridnet_cli.__file__)
 HEADER = files.Header("part", {}, {}, fingerprint="0" * 32)
@@ -32,32 +32,37 @@ def handler(number, frame):
 
 @pytest.fixture(autouse=True)
 def handled_signal():
-    before = {number: signal.signal(number, handler) for number in (signal.SIGUSR1, signal.SIGUSR2)}
+    numbers = signal.SIGUSR1, signal.SIGUSR2
+    old_handlers = {number: signal.signal(number, handler) for number in numbers}
     yield
-    for number, each in before.items():
-        signal.signal(number, each)
+    for number, old_handler in old_handlers.items():
+        signal.signal(number, old_handler)
 
 
 @pytest.fixture
 def write(made):
+    """A function that writes out.h5. The features pass `through` a function on their way."""
     with files.open_with_extractor(made.filters) as file:
         layout = Layout.restore(files.read_parameters(file, "extractor").settings["layout"])
-    encoded = chunks.Compressor()(np.ones((2, layout.size), layout.dtype))
+    compressed = chunks.Compressor()(np.ones((2, layout.size), layout.dtype))
 
     def write(through=iter):
-        rows = EncodedRows(len(encoded), layout, through(encoded))
-        write_file(Path("out.h5"), HEADER, {"numbers": np.arange(3), "names": ["a", "b"]}, rows)
+        contents = {"numbers": np.arange(3), "names": ["a", "b"]}
+        features = CompressedFeatures(len(compressed), layout, through(compressed))
+        write_file(Path("out.h5"), HEADER, contents, features)
 
     return write
 
 
 @contextmanager
 def signal_at_line(moment):
-    """Signal before the line of our source that runs at this place; yield whether one did."""
-    places, sent, before = count(), [], sys.gettrace()
+    """Raise a signal once so many lines of our source have run. Yield a list that records it."""
+    lines_run = count()
+    sent = []
+    old_trace = sys.gettrace()
 
     def trace(frame, event, _):
-        if event == "line" and next(places) == moment:
+        if event == "line" and next(lines_run) == moment:
             sent.append(True)
             signal.raise_signal(signal.SIGUSR1)
         return trace if frame.f_code.co_filename.startswith(SOURCE) else None
@@ -66,16 +71,18 @@ def signal_at_line(moment):
     try:
         yield sent
     finally:
-        sys.settrace(before)
+        sys.settrace(old_trace)
 
 
 def open_files():
     return h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE)
 
 
-def test_a_signal_at_any_line(write):
+def test_a_signal_at_any_line_leaves_the_whole_file_or_none(write):
     write()
-    whole, already_open, outcomes = Path("out.h5").read_bytes(), open_files(), set()
+    content = Path("out.h5").read_bytes()
+    already_open = open_files()
+    outcomes = set()
     for moment in count():
         Path("out.h5").unlink(missing_ok=True)
         try:
@@ -87,11 +94,11 @@ def test_a_signal_at_any_line(write):
             assert not sent
             break
         assert signal.getsignal(signal.SIGUSR1) is handler
-        outcomes.add(tuple(path.read_bytes() == whole for path in Path().iterdir()))
-    assert outcomes == {(), (True,)}
+        outcomes.add(tuple(path.read_bytes() == content for path in Path().iterdir()))
+    assert outcomes == {(), (True,)}  # The folder is empty, or has only the complete file.
 
 
-def test_a_signal_does_not_wait_for_rows_to_be_computed(write):
+def test_a_signal_does_not_wait_for_features_to_be_computed(write):
     computed = []
 
     def slowly(rows):

@@ -1,3 +1,5 @@
+"""Damage that `info --verify` must find and name."""
+
 import shutil
 from pathlib import Path
 
@@ -9,13 +11,15 @@ from hybridnet_cli import HybridNetError
 from tests.support import hybridnet
 
 
-def flip(path, at):
+def flip(path, offset):
+    """Flip one bit of a file."""
     content = bytearray(Path(path).read_bytes())
-    content[at] ^= 1
+    content[offset] ^= 1
     Path(path).write_bytes(content)
 
 
 def ruin_chunk(source, name, number):
+    """Copy a file to bad.h5, with a flipped bit in one chunk of the named dataset."""
     with h5py.File(shutil.copy(source, "bad.h5")) as file:
         chunk = file[name].id.get_chunk_info(number)
     flip("bad.h5", chunk.byte_offset + chunk.size // 2)
