@@ -1,1 +1,1 @@
-"""Which labels to check and which to give next, and the page on which to give them."""
+"""This package chooses images to check or to label, and writes the page for labelling them."""

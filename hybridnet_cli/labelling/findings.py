@@ -1,4 +1,4 @@
-"""What audit holds against images: doubtful labels, look-alikes and outliers."""
+"""These functions find what `audit` lists: doubtful labels, near-duplicates and outliers."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,95 +13,213 @@ from hybridnet_cli.data.near_duplicates import MIN_CORRELATION, Matches, retake_
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.labelling.embeddings import unit_rows
-from hybridnet_cli.labelling.suspects import held_out_scores, isolation
+from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE, inverse, solve
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect
-from hybridnet_cli.validation.splits import Folds
+from hybridnet_cli.validation.held_out import HeldOutScores
+from hybridnet_cli.validation.splits import Folds, class_weights, tested_indices
 
-NEARLY_IDENTICAL = 0.97  # a correlation
-ISOLATED = 4  # robust deviations
-UNREADABLE, BLANK = 1000.0, 100.0  # Their scores, which put them before the isolated images.
-FLAT = 0.005  # A blank image varies by less than this share of a typical image's brightest pixel.
+# The penalty of the model that checks the labels. It is high, so that a wrong label cannot pull its
+# neighbours along.
+RIDGE_PENALTY = 0.3
+# A large set is checked in this many folds. More folds train on more images, and take longer.
+FOLD_COUNT = 10
+
+# Images with this correlation are near-duplicates whatever their labels. With the same label, a
+# lower correlation is often just a similar face or digit.
+NEARLY_IDENTICAL = 0.97
+
+# An image's isolation is its distance to its neighbour of this rank. So a few foreign images of one
+# kind do not hide each other.
+NEIGHBOUR_RANK = 5
+# Neighbours are sought among this many images. More find closer neighbours, and take longer.
+MAX_COMPARED_IMAGES = 3000
+# A more isolated image is an outlier, in robust standard deviations. A lower limit lists more.
+MAX_ISOLATION = 4
+# A blank image varies by less than this share of a typical image's brightest pixel.
+MAX_BLANK_RANGE = 0.005
+# The scores of unreadable and of blank images, which put them before the isolated ones.
+UNREADABLE = 1000.0
+BLANK = 100.0
 
 Issue = Literal["label", "duplicate", "outlier"]
 
 
 class Suspect(NamedTuple):
-    row: int
+    """An image with an issue. Within an issue, a higher score is worse."""
+
+    row: int  # the index of the image
     issue: Issue
     score: float
     detail: str
     likelier: str = ""  # the class that it looks like
-    twin: int | None = None  # the row of its look-alike
+    twin: int | None = None  # the index of its near-duplicate
+
+
+# Doubtful labels.
 
 
 def with_retakes_grouped(images: Dataset, matches: Matches) -> Dataset:
-    """Put the retakes of one thing in one group, so that they cannot vouch for its wrong label.
+    """Put the retakes of one thing in one group, so that they cannot confirm its wrong label.
 
-    Look-alikes whose labels disagree stay apart, so that the many can outvote the one.
+    Near-duplicates whose labels disagree stay apart, so that the many can outvote the one.
     """
-    labels = encode_labels(images.labels)[0]
-    if (groups := with_near_duplicates(images, labels, matches)[0].groups) is None:
+    class_indices, _ = encode_labels(images.labels)
+    grouped, _ = with_near_duplicates(images, class_indices, matches)
+    if grouped.groups is None:
         return images
-    pairs = Counter(group for group, label in set(zip(groups, labels, strict=True)) if label >= 0)
-    named = np.full(len(images), "", object) if images.groups is None else images.groups
-    return replace(images, groups=np.where([pairs[group] > 1 for group in groups], named, groups))
+
+    distinct_pairs = set(zip(grouped.groups, class_indices, strict=True))
+    class_counts = Counter(group for group, class_index in distinct_pairs if class_index >= 0)
+    disagrees = [class_counts[group] > 1 for group in grouped.groups]
+    old_groups = np.full(len(images), "", object) if images.groups is None else images.groups
+    return replace(images, groups=np.where(disagrees, old_groups, grouped.groups))
 
 
-def doubtful_labels(images: Dataset, points: Array, seed: int) -> Iterator[Suspect]:
-    """Images that a model which has not seen their group takes for another class."""
+def doubtful_labels(images: Dataset, embeddings: Array, seed: int) -> Iterator[Suspect]:
+    """Yield the images that a model, which has not seen their group, takes for another class."""
+    classes = images.classes
     labelled = np.flatnonzero(images.labels != "")
-    folds, classes = Folds.of(images, seed)[labelled], images.classes
+    folds = Folds.of(images, seed)[labelled]
     if not folds.can_validate:
-        note(f"{images.name}: labels are checked only if two classes have two images or groups")
+        note(
+            f"{images.name}: the labels were not checked, because that takes two classes with at "
+            "least two images or groups each"
+        )
         return
-    if lone := [repr(classes[k]) for k in np.flatnonzero(folds.groups_per_class < 2)]:
-        note(f"{images.name}: class {some_of(lone)} has one image or group, so it is not checked")
-    held_out = held_out_scores(unit_rows(points[labelled]), folds)
-    scores, labels, rows = held_out.scores, held_out.labels, labelled[held_out.indices]
-    leads = scores.max(axis=1) - scores[range(len(rows)), labels]
-    for place in np.flatnonzero(leads > 0):
-        likelier = classes[scores[place].argmax()]
-        detail = f"labelled {classes[labels[place]]}; looks like {likelier}"
-        yield Suspect(int(rows[place]), "label", float(leads[place]), detail, likelier)
+    too_small = [repr(classes[index]) for index in np.flatnonzero(folds.groups_per_class < 2)]
+    if too_small:
+        note(
+            f"{images.name}: class {some_of(too_small)} has only one image or group, so its "
+            "labels were not checked"
+        )
+
+    held_out = held_out_scores(unit_rows(embeddings[labelled]), folds)
+    indices = labelled[held_out.indices]
+    scores = held_out.scores
+    leads = scores.max(axis=1) - scores[range(len(scores)), held_out.labels]
+    for position in np.flatnonzero(leads > 0):
+        label = classes[held_out.labels[position]]
+        likelier = classes[scores[position].argmax()]
+        detail = f"labelled {label}; looks like {likelier}"
+        yield Suspect(int(indices[position]), "label", float(leads[position]), detail, likelier)
+
+
+def held_out_scores(embeddings: Array, folds: Folds) -> HeldOutScores:
+    """Score each image by a ridge regression that has not seen its group.
+
+    Every class weighs the same. A large set is scored in folds, which takes time only in proportion
+    to the number of images.
+    """
+    weights = class_weights(folds.labels, balance=True)[folds.labels]
+    targets = np.eye(folds.labels.max() + 1)[folds.labels]
+    if len(embeddings) <= MAX_GRAM_SIZE:
+        _, held_out = solve(embeddings @ embeddings.T, RIDGE_PENALTY / weights, targets, folds)
+        return held_out
+
+    embeddings = np.pad(embeddings, [(0, 0), (0, 1)], constant_values=1)  # for the bias
+    splits = folds.k_fold(FOLD_COUNT)
+    scores = np.zeros_like(targets)
+    for train, test in splits:
+        weighted = embeddings[train].T * weights[train]
+        inverse_covariance = inverse(weighted @ embeddings[train], RIDGE_PENALTY)
+        coefficients = inverse_covariance @ (weighted @ targets[train])
+        scores[test] = embeddings[test] @ coefficients
+    tested = tested_indices(splits)
+    return HeldOutScores(tested, scores[tested], folds.labels[tested])
+
+
+# Near-duplicates.
 
 
 def duplicates(images: Dataset, matches: Matches) -> Iterator[Suspect]:
-    """The later image of each pair with its worst twin, and both if either label may be wrong.
+    """Yield the later image of each pair of near-duplicates, or both if their labels conflict.
 
-    Retakes within a group are no fault.
+    An image is listed once, with its worst pair. Retakes within a group are no issue.
     """
-    ids, labels, worst = images.ids(), images.labels, dict[int, Suspect]()
-    sets = np.arange(len(images))
-    for rows in retake_sets(matches, len(images)):
-        sets[rows] = rows[0]
-    retakes = np.equal(*sets[matches.pairs.T]) & (matches.correlations >= MIN_CORRELATION)
-    alike = retakes | (matches.correlations >= NEARLY_IDENTICAL)
-    pairs, correlations = matches.pairs[alike], matches.correlations[alike]
-    both_ways = np.r_[pairs, pairs[:, ::-1]].tolist(), np.tile(correlations, 2).tolist()
-    for (twin, row), likeness in zip(*both_ways, strict=True):
-        differ = "" != labels[row] != labels[twin] != ""
-        grouped = images.groups is not None and images.groups[row] == images.groups[twin] != ""
-        # With one label, a lower correlation is often just a similar face or digit.
-        if differ or (likeness >= NEARLY_IDENTICAL and twin < row and not grouped):
-            label = f", which is labelled {labels[twin]}" if differ else ""
-            detail = f"looks like {ids[twin]}{label}"
-            if row not in worst or likeness + differ > worst[row].score:
-                worst[row] = Suspect(row, "duplicate", likeness + differ, detail, twin=twin)
+    ids = images.ids()
+    labels = images.labels
+    groups = images.groups
+    worst: dict[int, Suspect] = {}
+    for twin, index, correlation in _similar_pairs(matches, len(images)):
+        are_labelled = labels[index] != "" and labels[twin] != ""
+        labels_conflict = are_labelled and labels[index] != labels[twin]
+        share_group = groups is not None and groups[index] != "" and groups[index] == groups[twin]
+        is_later_copy = correlation >= NEARLY_IDENTICAL and twin < index and not share_group
+
+        if labels_conflict:
+            score = correlation + 1  # Any conflict is worse than any copy.
+            detail = f"looks like {ids[twin]}, which is labelled {labels[twin]}"
+        elif is_later_copy:
+            score = correlation
+            detail = f"looks like {ids[twin]}"
+        else:
+            continue
+        if index not in worst or score > worst[index].score:
+            worst[index] = Suspect(index, "duplicate", score, detail, twin=twin)
     return iter(worst.values())
 
 
-def outliers(images: Dataset, points: Array, seed: int) -> Iterator[Suspect]:
-    def spread(rows: Array) -> Array:
-        small = images[rows].load(Preprocessing((32, 32), 1, "stretch"), PREVIEW_SIZE)
-        return np.ptp(small, axis=(1, 2, 3))
+def _similar_pairs(matches: Matches, count: int) -> Iterator[tuple[int, int, float]]:
+    """Yield the indices and the correlation of retakes and nearly identical images, both ways."""
+    retake_set_of = np.arange(count)
+    for members in retake_sets(matches, count):
+        retake_set_of[members] = members[0]
 
-    brightest = np.median([summary.peak for summary in images.summaries])
-    blank = collect(spread, len(images), 64, "looking for blanks") <= FLAT * brightest
-    for row, score in enumerate(isolation(points, seed).tolist()):
-        if blank[row]:
-            yield Suspect(row, "outlier", BLANK, "it is blank")
-        elif score > ISOLATED:
-            yield Suspect(row, "outlier", score, "it is unlike the other images")
+    in_same_set = retake_set_of[matches.pairs[:, 0]] == retake_set_of[matches.pairs[:, 1]]
+    are_retakes = in_same_set & (matches.correlations >= MIN_CORRELATION)
+    are_similar = are_retakes | (matches.correlations >= NEARLY_IDENTICAL)
+
+    firsts, seconds = matches.pairs[are_similar].T.tolist()
+    correlations = matches.correlations[are_similar].tolist()
+    yield from zip(firsts, seconds, correlations, strict=True)
+    yield from zip(seconds, firsts, correlations, strict=True)
+
+
+# Outliers.
+
+
+def outliers(images: Dataset, embeddings: Array, seed: int) -> Iterator[Suspect]:
+    """Yield the images that are blank, or far from all the others."""
+    is_blank = _find_blanks(images)
+    for index, isolation in enumerate(_isolation(embeddings, seed).tolist()):
+        if is_blank[index]:
+            yield Suspect(index, "outlier", BLANK, "it is blank")
+        elif isolation > MAX_ISOLATION:
+            yield Suspect(index, "outlier", isolation, "it is unlike the other images")
+
+
+def _find_blanks(images: Dataset) -> Array:
+    """Tell, for each image, whether its pixels are all nearly the same."""
+
+    def pixel_ranges(indices: Array) -> Array:
+        previews = images[indices].load(Preprocessing((32, 32), 1, "stretch"), PREVIEW_SIZE)
+        return np.ptp(previews, axis=(1, 2, 3))
+
+    typical_peak = np.median([summary.peak for summary in images.summaries])
+    ranges = collect(pixel_ranges, len(images), 64, "looking for blanks")
+    return ranges <= MAX_BLANK_RANGE * typical_peak
+
+
+def _isolation(embeddings: Array, seed: int) -> Array:
+    """Return each image's distance to its neighbours, in robust deviations above the median."""
+    others = embeddings[sample(len(embeddings), MAX_COMPARED_IMAGES, seed)]
+    if len(others) < 4 * NEIGHBOUR_RANK:
+        return np.zeros(len(embeddings))
+
+    def squared_distances(indices: Array) -> Array:
+        # An image's own squared length does not change the order of its neighbours.
+        partial_sums = np.square(others).sum(axis=1) - 2 * embeddings[indices] @ others.T
+        to_neighbour = np.partition(partial_sums, NEIGHBOUR_RANK)[:, NEIGHBOUR_RANK]
+        return to_neighbour + np.square(embeddings[indices]).sum(axis=1)
+
+    squares = collect(squared_distances, len(embeddings), 256, "comparing images")
+    distances = np.sqrt(squares.clip(0))
+
+    # In a normal distribution, 84% lie below the median plus one standard deviation.
+    median, upper = np.quantile(distances, [0.5, 0.84])
+    deviation = max(upper - median, 0.025 * median, 1e-6)
+    return (distances - median) / deviation

@@ -1,4 +1,4 @@
-"""Which images to label next: those that would tell the most about the others.
+"""This module chooses the images whose labels would tell the most about the others.
 
 The model is a Gaussian process on the cosine of the images' embeddings. Each choice is the image
 that most lowers the variance left at all unlabelled images.
@@ -9,27 +9,44 @@ import numpy as np
 from hybridnet_cli.learn.ridge import inverse
 from hybridnet_cli.runtime.arrays import Array
 
-NOISE = 0.5
-# Added to every cosine. Else two classes of a centred set would seem to tell all about a third.
-CONSTANT = 0.3
+# The variance of a label's noise. With more, a labelled image settles less about its neighbours.
+NOISE_VARIANCE = 0.5
+# This is added to every cosine. Without it, two classes of a centred set would seem to tell all
+# about a third.
+KERNEL_OFFSET = 0.3
 
 
-def next_to_label(known: Array, labels: Array, pool: Array, count: int) -> tuple[list[int], Array]:
-    """Rows of the pool in order, and each one's likeliest class, or −1 if there is none yet.
+def next_to_label(
+    labelled: Array, labels: Array, pool: Array, count: int
+) -> tuple[list[int], Array]:
+    """Choose `count` images of the pool, and return their indices and their likeliest classes.
 
-    `known` and `pool` are embeddings of unit length, and `labels` class indexes of the first.
+    `labelled` and `pool` are embeddings of unit length, and `labels` are the class indices of the
+    former. The best choice comes first. Until two classes have labels, every class is −1.
     """
-    known = np.pad(known, [(0, 0), (0, 1)], constant_values=CONSTANT**0.5)
-    pool = np.pad(pool, [(0, 0), (0, 1)], constant_values=CONSTANT**0.5)
-    covariance = NOISE * inverse(known.T @ known, NOISE)
+    labelled = _with_offset(labelled)
+    pool = _with_offset(pool)
+    weight_covariance = NOISE_VARIANCE * inverse(labelled.T @ labelled, NOISE_VARIANCE)
+
     guesses = np.full(len(pool), -1)
     if labels.max(initial=0) > 0:
         targets = np.eye(labels.max() + 1)[labels]
-        guesses = (pool @ (covariance @ (known.T @ targets))).argmax(axis=1)
-    left, chosen = (pool @ covariance).astype(np.float32) @ pool.T, list[int]()
+        weights = weight_covariance @ (labelled.T @ targets)
+        guesses = (pool @ weights).argmax(axis=1)
+
+    # The covariance of the pool's predictions, given the labels so far and the images chosen.
+    covariance = (pool @ weight_covariance).astype(np.float32) @ pool.T
+    chosen: list[int] = []
     for _ in range(min(count, len(pool))):
-        gains = np.einsum("nm,nm->m", left, left) / (left.diagonal() + NOISE)
+        label_variances = covariance.diagonal() + NOISE_VARIANCE
+        gains = np.einsum("nm,nm->m", covariance, covariance) / label_variances
         gains[chosen] = -1
-        chosen.append(best := int(gains.argmax()))
-        left -= np.outer(left[best], left[best] / (left[best, best] + NOISE))
+        best = int(gains.argmax())
+        chosen.append(best)
+        covariance -= np.outer(covariance[best], covariance[best] / label_variances[best])
     return chosen, guesses[chosen]
+
+
+def _with_offset(embeddings: Array) -> Array:
+    """Append the constant feature that adds KERNEL_OFFSET to the product of any two embeddings."""
+    return np.pad(embeddings, [(0, 0), (0, 1)], constant_values=KERNEL_OFFSET**0.5)

@@ -1,1 +1,1 @@
-"""Figures, drawn from arrays."""
+"""This package presents results to people: as summaries, advice, figures and HTML pages."""

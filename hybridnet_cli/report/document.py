@@ -1,4 +1,4 @@
-"""--report: scores, figures, settings and the command that gave them, as one HTML page."""
+"""The report is one HTML page with a job's scores, figures, settings and command."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,19 +18,20 @@ from hybridnet_cli.report.summaries import (
     CLASS_COLUMNS,
     class_rows,
     commonest_confusion,
+    first_trial,
     headline,
+    only_passes_or_fails,
     plain_summary,
 )
-from hybridnet_cli.tasks.pass_fail import ANOMALY
 from hybridnet_cli.validation.results import Scores
 
-EVIDENCE = {"heat maps of hits": hits, "heat maps of misses": misses}
-EVIDENCE_KEY = (
-    "Under each image, red marks what speaks for the class named there, and blue what speaks "
-    "against it. The ring is where the evidence is strongest."
+HEAT_MAPS = {"heat maps of hits": hits, "heat maps of misses": misses}
+HEAT_MAP_LEGEND = (
+    "Under each image, red marks the evidence for the class that is named there, and blue the "
+    "evidence against it. The ring marks where the evidence is strongest."
 )
 SHOWN_ELSEWHERE = "tradeoff", "confusion", "mistakes", "heatmap", "roc"
-TECHNICAL = {name: draw for name, draw in FIGURES.items() if name not in SHOWN_ELSEWHERE}
+TECHNICAL_FIGURES = {name: draw for name, draw in FIGURES.items() if name not in SHOWN_ELSEWHERE}
 
 
 def report_html(
@@ -48,101 +49,112 @@ def report_html(
     is advice to add to that of the scores.
     """
     page = Page(title)
-    page.parts.append(package_files(__package__).joinpath("report.html").read_text("utf-8"))
-    verdict, *remarks = plain_summary(scores)
-    page.parts.append(f'<p class="verdict"><b>{escape(verdict)}</b></p>')
-    page.text("p", " ".join(remarks))
-    if scores["notes"]:
-        page.text("h2", "Warnings")
-        notes = "".join(f"<li>{escape(note)}</li>" for note in scores["notes"])
-        page.parts.append(f'<ul class="warnings">{notes}</ul>')
+    page.add_html(package_files(__package__).joinpath("report.html").read_text("utf-8"))
+    _add_summary(page, scores)
 
     steps = list(scores.get("advice", ()))
     if scores["count"] and data.predictions and len(data.predictions.mistakes()):
         steps.append("Look through the mistakes below: is the model wrong, or the label?")
     _add_next_steps(page, [*steps, *further_steps])
+
     _add_scores(page, scores, data)
+    _add_settings(page, facts, reasons)
 
-    page.text("h2", "Settings")
-    if reasons:
-        with page.folded("Why these settings were chosen"):
-            page.table([reason] for reason in reasons)
-    with page.folded("All settings"):
-        shown = {name: value for name, value in facts.items() if name not in ("classes", "parents")}
-        page.table(_flat(shown))
-
-    page.text("h2", "To repeat this")
-    page.text("p", f"With hybridnet {__version__}, from the same folder:")
-    page.text("pre", command)
+    page.add_text("h2", "To repeat this")
+    page.add_text("p", f"With hybridnet {__version__}, from the same folder:")
+    page.add_text("pre", command)
     return page.html()
 
 
+def _add_summary(page: Page, scores: Scores) -> None:
+    """Add the result in plain sentences, and then any warnings."""
+    verdict, *remarks = plain_summary(scores)
+    page.add_html(f'<p class="verdict"><b>{escape(verdict)}</b></p>')
+    page.add_text("p", " ".join(remarks))
+    if scores["notes"]:
+        page.add_text("h2", "Warnings")
+        notes = "".join(f"<li>{escape(note)}</li>" for note in scores["notes"])
+        page.add_html(f'<ul class="warnings">{notes}</ul>')
+
+
 def _add_next_steps(page: Page, steps: Sequence[str]) -> None:
+    """Add the advice. Each step is a paragraph, which a line with a command may follow."""
     if steps:
-        page.text("h2", "What to do next")
+        page.add_text("h2", "What to do next")
     for step in steps:
         paragraph, _, command = step.partition("\n")
-        page.text("p", paragraph)
+        page.add_text("p", paragraph)
         if command:
-            page.text("pre", command)
+            page.add_text("pre", command)
 
 
 def _add_scores(page: Page, scores: Scores, data: FigureData) -> None:
-    page.text("h2", "Scores")
-    page.table((headline(scores) | scores.get("about", {})).items())
+    """Add the table of scores, and every table and figure that explains them."""
+    page.add_text("h2", "Scores")
+    lines = headline(scores) | scores.get("about", {})
+    page.add_table(lines.items())
     if "roc" in scores:
-        page.figure("roc", charts.roc(scores))
+        page.add_figure("roc", charts.roc(scores))
         return
     if not scores["count"]:
         return
 
     _add_figures(page, data, {"tradeoff": FIGURES["tradeoff"]})
-    first_trial = scores.get("trials", [scores])[0]
-    if "pass_fail" not in scores or first_trial["classes"][1:] != [ANOMALY]:
-        _add_classes(page, first_trial)
+    if not only_passes_or_fails(scores):
+        _add_classes(page, first_trial(scores))
     add_mistakes(page, data)
-    _add_evidence(page, data)
-    with page.folded("More figures, for specialists"):
-        _add_figures(page, data, TECHNICAL)
+    with page.optional_section("Where the model looks", HEAT_MAP_LEGEND):
+        _add_figures(page, data, HEAT_MAPS)
+    with page.collapsed("More figures, for specialists"):
+        _add_figures(page, data, TECHNICAL_FIGURES)
 
 
 def _add_classes(page: Page, scores: Scores) -> None:
-    page.text("h2", "Classes")
-    page.text(
+    page.add_text("h2", "Classes")
+    page.add_text(
         "p",
         "Precision is how often a label is right. Recall is the share of a class that is found. "
         "Specificity is the share of the other images that are not taken for it.",
     )
-    page.table(class_rows(scores), CLASS_COLUMNS, "numbers")
-    if confusion := commonest_confusion(scores):
-        page.text("p", f"The commonest confusion: {confusion}.")
-    if len(scores["classes"]) <= charts.MOST_WRITTEN:
-        page.text("h3", "What each class was taken for")
-        page.matrix(scores["classes"], scores["confusion"])
+    page.add_table(class_rows(scores), CLASS_COLUMNS, css_class="numbers")
 
-
-def _add_evidence(page: Page, data: FigureData) -> None:
-    """The heading stands only if a figure follows it."""
-    start = len(page.parts)
-    _add_figures(page, data, EVIDENCE)
-    if len(page.parts) > start:
-        page.parts.insert(start, f"<h2>Where the model looks</h2>\n<p>{EVIDENCE_KEY}</p>")
+    confusion = commonest_confusion(scores)
+    if confusion:
+        page.add_text("p", f"The commonest confusion: {confusion}.")
+    if len(scores["classes"]) <= charts.MAX_LEGIBLE_CLASSES:
+        page.add_text("h3", "What each class was taken for")
+        page.add_confusion_matrix(scores["classes"], scores["confusion"])
 
 
 def _add_figures(
     page: Page, data: FigureData, figures: Mapping[str, Callable[[FigureData], charts.Figure]]
 ) -> None:
+    """Add those of these figures that can be drawn from the data."""
     for name, draw in figures.items():
         with suppress(NothingToDraw):
-            page.figure(name, draw(data))
+            page.add_figure(name, draw(data))
 
 
-def _flat(facts: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, str]]:
+def _add_settings(page: Page, facts: Mapping[str, Any], reasons: Sequence[str]) -> None:
+    page.add_text("h2", "Settings")
+    if reasons:
+        with page.collapsed("Why these settings were chosen"):
+            page.add_table([reason] for reason in reasons)
+    with page.collapsed("All settings"):
+        shown = {name: value for name, value in facts.items() if name not in ("classes", "parents")}
+        page.add_table(_flatten(shown))
+
+
+def _flatten(facts: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yield nested facts as rows of a name and a value. Each branch gets a single row."""
     for name, value in facts.items():
         if name == "branches":
             for number, branch in enumerate(value, 1):
-                yield f"{above}branch {number}", ", ".join(map(" ".join, _flat(branch)))
+                settings = [f"{key} {text}" for key, text in _flatten(branch)]
+                yield f"{prefix}branch {number}", ", ".join(settings)
         elif isinstance(value, dict) and name != "layout":
-            yield from _flat(value, "" if name == "settings" else f"{above}{name}: ")
+            inner_prefix = "" if name == "settings" else f"{prefix}{name}: "
+            yield from _flatten(value, inner_prefix)
         elif name not in ("layout", "losses") and value is not None:
-            yield above + name, value if isinstance(value, str) else json.dumps(value)
+            text = value if isinstance(value, str) else json.dumps(value)
+            yield prefix + name, text

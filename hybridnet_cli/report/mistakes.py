@@ -1,6 +1,5 @@
-"""The report's list of mistakes, which report.html lets a reader search and filter."""
+"""This module writes the report's list of mistakes. A script in report.html filters the list."""
 
-from contextlib import suppress
 from functools import partial
 from html import escape
 
@@ -9,56 +8,85 @@ import numpy as np
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.report.figure_data import FigureData, NothingToDraw
-from hybridnet_cli.report.page import Page, isolated
-from hybridnet_cli.report.thumbnails import MOST_LOSSLESS, brightness_range, picture, shrunk
+from hybridnet_cli.report.page import Page, name_as_html
+from hybridnet_cli.report.thumbnails import as_data_url, brightness_range, is_tiny, read_thumbnail
+from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.sampling import ranks_in_order
 from hybridnet_cli.runtime.threads import in_threads
 
-MOST_LISTED = 200
+MAX_LISTED_MISTAKES = 200  # Each has a picture, so more would make the page larger and slower.
+MAX_NAMED_UNANSWERED = 20
 
 
 def add_mistakes(page: Page, data: FigureData) -> None:
+    """Add the section on the images that got no label or a wrong one."""
     predictions = data.require_predictions()
-    ids, truth, labels = predictions.ids, predictions.truth, predictions.labels
-    page.text("h2", "Mistakes")
-    if unanswered := np.flatnonzero(~predictions.answered).tolist():
-        names = some_of([ids[row] for row in unanswered], 20)
-        page.text("p", f"Images that got no label: {len(unanswered):,} ({names}).")
-    if not len(wrong := predictions.mistakes()):
-        return page.text("p", "The model gave no image a wrong label.")
-    # Classes take turns, so that a rare class's mistakes are listed too.
-    ranks = ranks_in_order(encode_labels(truth)[0][wrong], np.arange(len(wrong)))[0]
-    rows = wrong[np.sort(np.argsort(ranks, kind="stable")[:MOST_LISTED])]
-    which = "the surest of each class" if len(rows) < len(wrong) else "the surest first"
-    page.text("p", f"The model's mistakes: {len(wrong):,}. Listed here: {len(rows):,}, {which}.")
-    pictures = [""] * len(rows)
-    with suppress(NothingToDraw):
-        pictures = _pictures(data.predicted_images(rows))
-    page.parts += [
-        '<search><label>Search names <input name="words" type="search"></label>',
-        _class_menu("True class", "truth", [truth[row] for row in rows]),
-        _class_menu("Taken for", "label", [labels[row] for row in rows]),
-        '</search><output></output><ul id="mistakes" tabindex="0" aria-label="Mistakes">',
-    ]
-    for row, image in zip(rows, pictures, strict=True):
-        mistake = f"<b>{isolated(truth[row])}</b>, taken for <b>{isolated(labels[row])}</b>"
-        page.parts.append(f"<li>{image}{mistake}<br>{isolated(ids[row])}</li>")
-    page.parts.append("</ul>")
+    page.add_text("h2", "Mistakes")
+
+    unanswered = [predictions.ids[index] for index in np.flatnonzero(~predictions.answered)]
+    if unanswered:
+        names = some_of(unanswered, MAX_NAMED_UNANSWERED)
+        page.add_text("p", f"Images that got no label: {len(unanswered):,} ({names}).")
+
+    wrong = predictions.mistakes()
+    if not len(wrong):
+        page.add_text("p", "The model gave no image a wrong label.")
+        return
+
+    listed = _choose_mistakes(wrong, predictions.truth)
+    if len(listed) < len(wrong):
+        choice = "the most confident of each class"
+    else:
+        choice = "the most confident first"
+    page.add_text(
+        "p", f"The model's mistakes: {len(wrong):,}. Listed here: {len(listed):,}, {choice}."
+    )
+    _add_list(page, data, listed)
 
 
-def _class_menu(title: str, name: str, classes: list[str]) -> str:
-    texts = map(escape, encode_labels(classes)[1])
-    options = "".join(f'<option value="{text}">{text}' for text in texts)
+def _choose_mistakes(wrong: Array, truth: list[str]) -> Array:
+    """Choose the mistakes to list. Classes take turns, so that a rare one is not left out."""
+    class_indices, _ = encode_labels(truth)
+    ranks_in_class, _ = ranks_in_order(class_indices[wrong], np.arange(len(wrong)))
+    chosen = np.argsort(ranks_in_class, kind="stable")[:MAX_LISTED_MISTAKES]
+    return wrong[np.sort(chosen)]
+
+
+def _add_list(page: Page, data: FigureData, indices: Array) -> None:
+    """Add the fields by which to filter these mistakes, and then the mistakes themselves."""
+    predictions = data.require_predictions().select(indices)
+    try:
+        pictures = _pictures(data.predicted_images(indices))
+    except NothingToDraw:  # There are only predictions, without their images.
+        pictures = [""] * len(indices)
+
+    page.add_html('<search><label>Search names <input name="words" type="search"></label>')
+    page.add_html(_class_menu("True class", "truth", predictions.truth))
+    page.add_html(_class_menu("Taken for", "label", predictions.labels))
+    page.add_html('</search><output></output><ul id="mistakes" tabindex="0" aria-label="Mistakes">')
+    for picture, image_id, truth, label in zip(
+        pictures, predictions.ids, predictions.truth, predictions.labels, strict=True
+    ):
+        mistake = f"<b>{name_as_html(truth)}</b>, taken for <b>{name_as_html(label)}</b>"
+        page.add_html(f"<li>{picture}{mistake}<br>{name_as_html(image_id)}</li>")
+    page.add_html("</ul>")
+
+
+def _class_menu(title: str, name: str, labels: list[str]) -> str:
+    """Return the HTML of a menu that offers each of these labels once."""
+    _, classes = encode_labels(labels)
+    options = "".join(f'<option value="{escape(text)}">{escape(text)}' for text in classes)
     return f'<label>{title} <select name="{name}"><option value="">any{options}</select></label>'
 
 
 def _pictures(images: Dataset) -> list[str]:
-    """Whole images as HTML, on one scale of brightness."""
-    thumbnails = list(in_threads(partial(shrunk, images), range(len(images))))
-    low, high = brightness_range(thumbnails)
-    return [
-        f'<img alt="" class="{"tiny" if image[0].size <= MOST_LOSSLESS else ""}" '
-        f'src="{picture(image, low, high)}">'
-        for image in thumbnails
-    ]
+    """Return the HTML of a thumbnail of each image. All have the same scale of brightness."""
+    thumbnails = list(in_threads(partial(read_thumbnail, images), range(len(images))))
+    black, white = brightness_range(thumbnails)
+    pictures = []
+    for thumbnail in thumbnails:
+        css_class = "tiny" if is_tiny(thumbnail) else ""
+        source = as_data_url(thumbnail, black, white)
+        pictures.append(f'<img alt="" class="{css_class}" src="{source}">')
+    return pictures

@@ -16,7 +16,7 @@ QUICK = dict(net="covariance", effort=0, groups="none")
 
 
 def mislabelled():
-    """Images of which two a class have the next class's label."""
+    """Return images and labels. Two images of each class have the next class's label."""
     images, labels = stripes(20, (24, 24))
     labels[::10] = (labels[::10] + 1) % 3
     return images, labels
@@ -30,7 +30,8 @@ def test_a_reader_finds_a_mistake_by_keyboard_on_a_phone(chromium):
         page = context.new_page()
         page.goto(Path("r.html").absolute().as_uri())
         assert "right for 90.0% of 60 images" in page.inner_text("h1 ~ p")
-        assert page.locator(".warnings li").all_inner_texts() == scores["notes"] != []
+        assert scores["notes"]
+        assert page.locator(".warnings li").all_inner_texts() == scores["notes"]
         assert page.locator(".matrix th").all_inner_texts()[1:] == scores["classes"]
         assert page.locator(".numbers").first.bounding_box()["width"] <= 390 - 32
         listed = page.locator("#mistakes li:visible")
@@ -57,10 +58,12 @@ def test_a_reader_finds_a_mistake_by_keyboard_on_a_phone(chromium):
 
 def test_commands_can_be_pasted_and_numeric_classes_head_their_columns():
     images, labels = mislabelled()
-    np.save("my images.npy", images), np.save("y.npy", labels)
+    np.save("my images.npy", images)
+    np.save("y.npy", labels)
     printed = hybridnet("run", "my images.npy", "--labels=y.npy", *flags(QUICK), "--report=r.html")
     assert re.search(r"as 0 +1 +2\n0 ", printed.stdout)
-    commands = [*map(unescape, re.findall("<pre>(.*?)</pre>", Path("r.html").read_text("utf-8")))]
+    html = Path("r.html").read_text("utf-8")
+    commands = [unescape(block) for block in re.findall("<pre>(.*?)</pre>", html)]
     assert [command.split()[1] for command in commands] == ["audit", "classify", "run"]
     assert f"\n  {commands[0]}\n" in printed.stdout
     for command in commands[:2]:
@@ -68,11 +71,12 @@ def test_commands_can_be_pasted_and_numeric_classes_head_their_columns():
 
 
 def test_a_long_list_is_cut_but_keeps_a_rare_class():
-    images, labels = stripes()
-    api.run(write_npz("x.npz", images, labels), **SMALL, holdout=0, report="none.html")
+    api.run(write_npz("x.npz", *stripes()), **SMALL, holdout=0, report="none.html")
     assert "it is not known how good" in Path("none.html").read_text("utf-8")
-    images, labels = stripes(210, seed=1)
-    write_npz("y.npz", images[:211], np.r_[[1] * 210, 2])
+
+    images, _ = stripes(210, seed=1)
+    wrong_labels = [1] * 210 + [2]
+    write_npz("y.npz", images[:211], wrong_labels)
     api.classify("y.npz", "hybridnet-run/model.h5", out="p.h5")
     api.evaluate("p.h5", report="r.html")
     html = Path("r.html").read_text("utf-8")

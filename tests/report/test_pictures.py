@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections import defaultdict
 from html.parser import HTMLParser
 from io import BytesIO
 from pathlib import Path
@@ -22,7 +23,8 @@ NAMES = np.array(["<script>alert(1)</script>", r"$\frac$", "_a&b\tc"])
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     """A model, and test images of which the first two have a wrong label."""
-    home, (images, labels) = tmp_path_factory.mktemp("pictures"), stripes()
+    home = tmp_path_factory.mktemp("pictures")
+    images, labels = stripes()
     train = write_npz(home / "train.npz", images, NAMES[labels])
     images, labels = stripes(3, seed=1)
     test = write_npz(home / "test.npz", images, NAMES[[1, 2, *labels[2:]]])
@@ -51,7 +53,8 @@ def files(tmp_path_factory):
     ],
 )
 def test_every_kind_is_drawn(files, kind, file, images, title, panels):
-    figure = api.plot(kind, getattr(files, file), images=images and getattr(files, images))
+    inputs = getattr(files, images) if images else None
+    figure = api.plot(kind, getattr(files, file), images=inputs)
     titles = [figure.get_suptitle()]
     titles += [axes.get_title(place) for axes in figure.axes for place in ("left", "center")]
     assert any(title in text for text in titles)
@@ -75,7 +78,8 @@ def test_figures_show_the_right_data(files):
     [line] = axes_of("curves")[0].lines
     assert list(line.get_ydata()) == api.info(files.model)["head"]["losses"]
     counts = [int(text.get_text()) for text in axes_of("confusion")[0].texts]
-    assert counts == [n for row in api.evaluate(files.preds)["confusion"] for n in row if n]
+    confusion = np.array(api.evaluate(files.preds)["confusion"])
+    assert counts == confusion[confusion > 0].tolist()
     corner = load_extractor(files.model).blend.families[0].coverage()[2]
     np.testing.assert_allclose(corner[:6, 6:], 1 / 36)
 
@@ -96,32 +100,39 @@ def test_a_figure_says_what_it_needs(files, kind, file, message):
     assert not Path("x.png").exists()
 
 
-def parsed(path):
-    tags, texts, parser = [], [], HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
-    parser.handle_data = lambda text: texts.append(text) if text.strip() else None
-    parser.feed(Path(path).read_text("utf-8"))
-    return tags, texts
+class ParsedPage(HTMLParser):
+    """The elements and the texts of an HTML file."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.elements = defaultdict(list)  # by tag, the attributes of each element
+        self.texts = []
+        self.feed(Path(path).read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.elements[tag].append(dict(attributes))
+
+    def handle_data(self, text):
+        if text.strip():
+            self.texts.append(text)
 
 
-def test_a_report_is_whole_keeps_names_as_text_and_repeats_the_run(files):
+def test_a_report_is_self_contained_keeps_names_as_text_and_repeats_the_run(files):
     command = "run", files.train, "--test", files.test, *flags(SMALL), "--head=attn", "--json"
     scores = json.loads(hybridnet(*command, "--report", "r.html").stdout)
-    tags, texts = parsed("r.html")
-    pictures = {a["alt"]: a["src"][:10] for tag, a in tags if tag == "img" and a["alt"]}
-    kinds = [
-        "reliability",
-        "attention",
-        "tsne",
-        "curves",
-        "filters",
-        "responses",
-    ]
-    assert pictures == dict.fromkeys(kinds, "data:image")
-    assert [(tag, a) for tag, a in tags if tag in ("script", "link")] == [("script", {})]  # ours
-    assert sum(tag == "img" and not a["alt"] for tag, a in tags) == round(9 * scores["error"]) > 0
-    assert {*NAMES, f"{scores['error']:.2%}"} <= set(texts)
-    again = hybridnet(*shlex.split(texts[-1])[1:], "--json")
+    page = ParsedPage("r.html")
+
+    images = page.elements["img"]
+    assert all(image["src"].startswith("data:image") for image in images)
+    figures = {image["alt"] for image in images if image["alt"]}
+    assert figures == {"reliability", "attention", "tsne", "curves", "filters", "responses"}
+    thumbnails = [image for image in images if not image["alt"]]
+    assert len(thumbnails) == round(9 * scores["error"]) > 0
+    assert page.elements["script"] == [{}]  # That is our own.
+    assert not page.elements["link"]
+    assert {*NAMES, f"{scores['error']:.2%}"} <= set(page.texts)
+
+    again = hybridnet(*shlex.split(page.texts[-1])[1:], "--json")
     assert json.loads(again.stdout) == scores
     assert "wrote" not in again.stderr
 
@@ -129,21 +140,21 @@ def test_a_report_is_whole_keeps_names_as_text_and_repeats_the_run(files):
 def test_a_report_replaces_only_itself(files):
     for _ in range(2):
         api.evaluate(files.preds, report="r.html")
-    assert [a["alt"] for tag, a in parsed("r.html")[0] if tag == "img"] == ["reliability"]
+    assert [image["alt"] for image in ParsedPage("r.html").elements["img"]] == ["reliability"]
     with pytest.raises(api.HybridNetError, match=r"r\.html: it exists"):
         api.evaluate(files.test_store, verification=True, report="r.html")
     api.evaluate(files.test_store, verification=True, report="r.html", force=True)
-    assert "equal error rate" in parsed("r.html")[1]
+    assert "equal error rate" in ParsedPage("r.html").texts
 
 
 def test_settings_come_back_from_their_flags():
-    own = dict(preset="cifar10", patch="7x5,3", shape="2x3x4", scale="1/255", augment="none")
-    given = gather("run", own | dict(memory="2G", branch=["block=4", "patch=3"]))
-    pairs = [word[2:].replace("-", "_").partition("=") for word in as_flags("run", given)]
+    keywords = dict(preset="cifar10", patch="7x5,3", shape="2x3x4", scale="1/255", augment="none")
+    settings = gather("run", keywords | dict(memory="2G", branch=["block=4", "patch=3"]))
+    pairs = [word[2:].replace("-", "_").partition("=") for word in as_flags("run", settings)]
     again = {name: value for name, _, value in pairs if value}
     again["branch"] = [value for name, _, value in pairs if name == "branch"]
     assert ("no_gray", "", "") in pairs
-    assert gather("run", again | {"gray": False}) == given
+    assert gather("run", again | {"gray": False}) == settings
 
 
 def test_a_figure_of_training_images_is_refused_unless_asked_for(made):
