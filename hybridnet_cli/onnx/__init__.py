@@ -1,1 +1,1 @@
-"""A model as an ONNX graph: its torch modules, the loops around them, and a check."""
+"""This package turns a model into an ONNX graph, and checks that the two agree."""

@@ -1,4 +1,8 @@
-"""Tracing the torch modules, and the loops around them: over images, and over an image's blocks."""
+"""This module assembles a model's ONNX graph.
+
+It traces the torch modules, and writes the loops around them itself: one over the images, and for
+each family that reads windows, two over an image's blocks.
+"""
 
 import logging
 import warnings
@@ -15,138 +19,229 @@ from torch import Tensor, nn
 from hybridnet_cli.features.families.windows.family import BORDER, SPAN, STRIDE, Windows
 from hybridnet_cli.learn.model import Model
 from hybridnet_cli.onnx.checking import REFUSED
-from hybridnet_cli.onnx.guard import requirements
+from hybridnet_cli.onnx.guard import passed_checks
 from hybridnet_cli.onnx.modules import BlockModule, ModelModule, WholeImageModule, window_families
 
-OPSET, IR_VERSION = 18, 9
-TRACED_SIZE = 280, 336  # An example of an image of any size.
+OPSET = 18
+IR_VERSION = 9
+TRACED_SIZE = 280, 336  # This is the example for a model that takes images of any size.
+UNCHECKED = ".unchecked"  # This ends the name of an output that the input checks are yet to pass.
 
 
 def graph_of(model: Model) -> onnx.ModelProto:
-    extractor = model.extractor
-    builder, working = _Builder(), extractor.preprocessing
-    windows, classes = window_families(extractor), len(model.task.classes)
-    size = ("height", "width") if windows else working.size
-    image = torch.zeros(working.channels, *(TRACED_SIZE if windows else working.size))
+    """Return the ONNX graph of a model. Its input is `images`, N×C×H×W."""
+    preprocessing = model.extractor.preprocessing
+    class_count = len(model.task.classes)
+    example_scores = torch.zeros(class_count)
+    outputs = list(model.decision.exported_outputs(example_scores, model.head.gives_shares))
+    outputs_of_image = [f"{name}_of_image" for name in outputs]
 
-    nodes, examples = list[Any](), {"image": image}
-    for number, family in enumerate(windows):
-        examples[peaks := f"peaks{number}"] = BlockModule(family)(image, torch.zeros(2).long())
-        nodes += builder.peaks(family, image, peaks)
-    outputs = list(model.decision.exported_outputs(torch.zeros(classes), model.head.gives_shares))
-    of_image = [f"{name}_of_image" for name in outputs]
-    causes = list(requirements(image, model))
-    results = [*(f"{name}.unchecked" for name in of_image), *causes]
-    nodes += builder.traced(ModelModule(model), examples, results, bool(windows))
-    nodes += _refusals(causes, of_image)
+    builder = _Builder()
+    nodes = _nodes_for_one_image(builder, model, outputs_of_image)
+    loop = _scan(nodes, _value_info("image"), "images", outputs_of_image, outputs)
+
+    size = ("height", "width") if window_families(model.extractor) else preprocessing.size
     graph = helper.make_graph(
-        [_scan(nodes, _value("image"), "images", of_image, outputs)],
-        "hybridnet",
-        [_value("images", ["count", working.channels, *size])],
-        [_value(name, ["count", classes]) for name in outputs],
-        builder.constants,
+        nodes=[loop],
+        name="hybridnet",
+        inputs=[_value_info("images", ["count", preprocessing.channels, *size])],
+        outputs=[_value_info(name, ["count", class_count]) for name in outputs],
+        initializer=builder.constants,
     )
     return helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
     )
 
 
-def _value(name: str, shape: Any = None, kind: int = TensorProto.FLOAT) -> Any:
-    return helper.make_tensor_value_info(name, kind, shape)
+def _nodes_for_one_image(builder: "_Builder", model: Model, outputs: list[str]) -> list[Any]:
+    """Return the nodes that compute these outputs from the value named `image`."""
+    preprocessing = model.extractor.preprocessing
+    families = window_families(model.extractor)
+    size = TRACED_SIZE if families else preprocessing.size
+    image = torch.zeros(preprocessing.channels, *size)
+
+    nodes = []
+    examples = {"image": image}
+    for index, family in enumerate(families):
+        name = f"peaks{index}"
+        examples[name] = BlockModule(family)(image, _example_borders())
+        nodes += _PeakSearch(builder, family, name).nodes(image)
+
+    causes = list(passed_checks(image, model))
+    unchecked = [name + UNCHECKED for name in outputs]
+    nodes += builder.trace(
+        ModelModule(model), examples, unchecked + causes, any_size=bool(families)
+    )
+    nodes += _refusal_nodes(causes, outputs)
+    return nodes
+
+
+def _refusal_nodes(causes: list[str], outputs: list[str]) -> list[Any]:
+    """Return the nodes that stop the graph if an input check has failed.
+
+    ONNX has no assertion. So the number 1 is reshaped to the shape that each check gives, which is
+    impossible for [2], in a node that is named after the cause. The outputs are then multiplied by
+    that number, so that they cannot be computed without the checks.
+    """
+    one = "one0"
+    nodes = [helper.make_node("Constant", [], [one], value_floats=[1.0])]
+    for number, cause in enumerate(causes, 1):
+        reshaped = f"one{number}"
+        nodes.append(helper.make_node("Reshape", [one, cause], [reshaped], name=REFUSED + cause))
+        one = reshaped
+    for output in outputs:
+        nodes.append(helper.make_node("Mul", [output + UNCHECKED, one], [output]))
+    return nodes
+
+
+def _example_borders() -> Tensor:
+    return torch.zeros(2).long()
+
+
+def _value_info(name: str, shape: Any = None, element_type: int = TensorProto.FLOAT) -> Any:
+    return helper.make_tensor_value_info(name, element_type, shape)
+
+
+def _identity(source: str, target: str) -> Any:
+    """Return a node that gives a value another name."""
+    return helper.make_node("Identity", [source], [target])
 
 
 def _scan(
     body: list[Any], item: Any, items: str, results: Sequence[str], stacks: Sequence[str]
 ) -> Any:
-    """Run `body` for each item, and stack each of its `results`."""
-    graph = helper.make_graph(body, f"for_{item.name}", [item], list(map(_value, results)))
+    """Return a node that runs `body` for each of the items, and stacks each of its `results`."""
+    outputs = [_value_info(name) for name in results]
+    graph = helper.make_graph(body, f"for_{item.name}", [item], outputs)
     return helper.make_node("Scan", [items], stacks, body=graph, num_scan_inputs=1)
 
 
-def _refusals(causes: list[str], outputs: list[str]) -> list[Any]:
-    """ONNX has no assertion, so a failed check reshapes one number to [2] in a named node."""
-    ones = [f"one{n}" for n in range(len(causes) + 1)]
-    nodes = [helper.make_node("Constant", [], ones[:1], value_floats=[1.0])]
-    for n, cause in enumerate(causes):
-        nodes.append(helper.make_node("Reshape", [ones[n], cause], [ones[n + 1]], REFUSED + cause))
-    return nodes + [helper.make_node("Mul", [f"{o}.unchecked", ones[-1]], [o]) for o in outputs]
-
-
 class _Builder:
+    """A maker of nodes, which gathers the constants that they need for the outermost graph."""
+
     def __init__(self) -> None:
         self.constants: list[TensorProto] = []
 
-    def traced(
-        self, module: nn.Module, examples: dict[str, Tensor], outputs: list[str], any_size: bool
-    ) -> list[Any]:
-        """A module's nodes. With `any_size`, its first input may have any height and width."""
-        sides = dict.fromkeys((1, 2), torch.export.Dim.AUTO)
-        shapes: Any = torch.export.ShapesCollection()
-        shapes[next(iter(examples.values()))] = sides if any_size else {}
-        with _quietly(), torch.no_grad():
-            program = torch.export.export(
-                module.eval(), tuple(examples.values()), dynamic_shapes=shapes, strict=False
-            )
-            exported: Any = torch.onnx.export(program, opset_version=OPSET, verbose=False)
-        graph = onnx.compose.add_prefix_graph(exported.model_proto.graph, f"{outputs[0]}/")
-        for part in *graph.node, *graph.initializer:
-            part.ClearField("metadata_props")  # They name this machine's files.
-        self.constants += graph.initializer
-        entries = zip(examples, graph.input, strict=True)
-        exits = zip(graph.output, outputs, strict=True)
-        return [
-            *(helper.make_node("Identity", [ours], [its.name]) for ours, its in entries),
-            *graph.node,
-            *(helper.make_node("Identity", [its.name], [ours]) for its, ours in exits),
-        ]
-
-    def peaks(self, family: Windows, example: Tensor, result: str) -> list[Any]:
-        """From `image`, each detector's strongest response over the blocks of `Windows`."""
-
-        def node(kind: str, output: str, *inputs: Any, **attributes: Any) -> Any:
-            names = [f"{result}.{i}" if isinstance(i, str) else self._numbers(i) for i in inputs]
-            return helper.make_node(kind, names, [f"{result}.{output}"], **attributes)
-
-        def scan(body: list[Any], axis: str, part: str, stack: str) -> list[Any]:
-            item = _value(f"{result}.{axis}", kind=TensorProto.INT64)
-            return [
-                node("Gather", f"{axis}_end", "ends", int(axis == "left")),
-                node("Range", f"{axis}s", 0, f"{axis}_end", family.block),
-                _scan(body, item, f"{result}.{axis}s", [f"{result}.{part}"], [f"{result}.{stack}"]),
-            ]
-
-        block = {f"{result}.block": example, f"{result}.borders": torch.zeros(2).long()}
-        one_block = [
-            *(node("Unsqueeze", f"{axis}1", axis, [0]) for axis in ("top", "left")),
-            node("Concat", "corner", "top1", "left1", axis=0),
-            node("Min", "borders", "corner", BORDER),
-            node("Sub", "starts", "corner", "borders"),
-            node("Add", "stops", "corner", family.block + BORDER),
-            node("Slice", "block", "image", "starts", "stops", [1, 2]),
-            *self.traced(BlockModule(family), block, [f"{result}.of_block"], any_size=True),
-        ]
-        whole = WholeImageModule(family), {"image": example}, [f"{result}.image"]
-        return [
-            *self.traced(*whole, any_size=True),
-            node("Shape", "size", "image", start=1),
-            node("Sub", "room", "size", (SPAN - 1) * STRIDE),
-            node("Max", "ends", "room", 1),
-            *scan(scan(one_block, "left", "of_block", "of_row"), "top", "of_row", "of_blocks"),
-            node("ReduceMax", "of_image", "of_blocks", [0, 1], keepdims=0),
-            helper.make_node("Identity", [f"{result}.of_image"], [result]),
-        ]
-
-    def _numbers(self, value: int | list[int]) -> str:
+    def add_integers(self, value: int | list[int]) -> str:
+        """Add a constant, and return its name."""
         name = f"numbers{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.array(value, np.int64), name))
         return name
 
+    def trace(
+        self, module: nn.Module, examples: dict[str, Tensor], outputs: list[str], any_size: bool
+    ) -> list[Any]:
+        """Return the nodes of a torch module, given an example of each input under its name.
+
+        With `any_size`, the first input is an image C×H×W of any height and width.
+        """
+        graph = _export(module, tuple(examples.values()), any_size)
+        graph = onnx.compose.add_prefix_graph(graph, f"{outputs[0]}/")
+        for part in *graph.node, *graph.initializer:
+            part.ClearField("metadata_props")  # They name this machine's files.
+        self.constants += graph.initializer
+
+        nodes = []
+        for name, traced_input in zip(examples, graph.input, strict=True):
+            nodes.append(_identity(name, traced_input.name))
+        nodes += graph.node
+        for name, traced_output in zip(outputs, graph.output, strict=True):
+            nodes.append(_identity(traced_output.name, name))
+        return nodes
+
+
+def _export(module: nn.Module, inputs: tuple[Tensor, ...], any_size: bool) -> onnx.GraphProto:
+    shapes: Any = torch.export.ShapesCollection()
+    shapes[inputs[0]] = {1: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO} if any_size else {}
+    with _silence_exporter(), torch.no_grad():
+        program = torch.export.export(module.eval(), inputs, dynamic_shapes=shapes, strict=False)
+        exported: Any = torch.onnx.export(program, opset_version=OPSET, verbose=False)
+    return exported.model_proto.graph
+
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter's remarks are for torch's developers."""
+def _silence_exporter() -> Iterator[None]:
+    """Hide the exporter's warnings, which are meant for torch's developers."""
     with ExitStack() as restore, warnings.catch_warnings(action="ignore"):
-        for logger in map(logging.getLogger, ("torch.onnx", "torch.export", "onnxscript")):
+        for name in "torch.onnx", "torch.export", "onnxscript":
+            logger = logging.getLogger(name)
             restore.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
         yield
+
+
+class _PeakSearch:
+    """The loops that find each detector's strongest response in an image, block by block.
+
+    They read the value named `image`, and give the value named `result`. The names of all their
+    other values start with `result`, so that a graph can have several such searches.
+    """
+
+    def __init__(self, builder: _Builder, family: Windows, result: str) -> None:
+        self.builder = builder
+        self.family = family
+        self.result = result
+
+    def nodes(self, example: Tensor) -> list[Any]:
+        """Return all the nodes, given an example of an image."""
+        one_block = self._nodes_for_one_block(example)
+        nodes = self.builder.trace(
+            WholeImageModule(self.family), {"image": example}, [self._name("image")], any_size=True
+        )
+        # A block starts wherever a window could, and an image always has one block.
+        nodes += [
+            self._node("Shape", "size", "image", start=1),
+            self._node("Sub", "room", "size", (SPAN - 1) * STRIDE),
+            self._node("Max", "ends", "room", 1),
+        ]
+        one_row = self._loop(one_block, axis=1, start="left", result="of_block", stack="of_row")
+        nodes += self._loop(one_row, axis=0, start="top", result="of_row", stack="of_blocks")
+        nodes += [
+            self._node("ReduceMax", "of_image", "of_blocks", [0, 1], keepdims=0),
+            _identity(self._name("of_image"), self.result),
+        ]
+        return nodes
+
+    def _nodes_for_one_block(self, example: Tensor) -> list[Any]:
+        """Return the nodes that cut out the block at `top` and `left`, and find its peaks."""
+        nodes = [
+            self._node("Unsqueeze", "top1", "top", [0]),
+            self._node("Unsqueeze", "left1", "left", [0]),
+            self._node("Concat", "corner", "top1", "left1", axis=0),
+            self._node("Min", "borders", "corner", BORDER),
+            self._node("Sub", "starts", "corner", "borders"),
+            self._node("Add", "stops", "corner", self.family.block + BORDER),
+            self._node("Slice", "block", "image", "starts", "stops", [1, 2]),
+        ]
+        examples = {self._name("block"): example, self._name("borders"): _example_borders()}
+        outputs = [self._name("of_block")]
+        return nodes + self.builder.trace(
+            BlockModule(self.family), examples, outputs, any_size=True
+        )
+
+    def _loop(self, body: list[Any], axis: int, start: str, result: str, stack: str) -> list[Any]:
+        """Return nodes that run `body` for each block along an axis, and stack its `result`.
+
+        `start` is the name under which the body gets the position of the block's first pixel.
+        """
+        end = f"{start}_end"
+        starts = f"{start}s"
+        item = _value_info(self._name(start), element_type=TensorProto.INT64)
+        return [
+            self._node("Gather", end, "ends", axis),
+            self._node("Range", starts, 0, end, self.family.block),
+            _scan(body, item, self._name(starts), [self._name(result)], [self._name(stack)]),
+        ]
+
+    def _node(
+        self, operator: str, output: str, *inputs: str | int | list[int], **attributes: Any
+    ) -> Any:
+        """Return a node. Each input is the name of a value of this search, or else a constant."""
+        input_names = [
+            self._name(value) if isinstance(value, str) else self.builder.add_integers(value)
+            for value in inputs
+        ]
+        return helper.make_node(operator, input_names, [self._name(output)], **attributes)
+
+    def _name(self, local_name: str) -> str:
+        return f"{self.result}.{local_name}"

@@ -1,4 +1,4 @@
-"""The heads in torch, from rows of features to scores."""
+"""These torch modules compute the scores of each head from features N×D."""
 
 import torch
 from torch import Tensor, nn
@@ -12,36 +12,47 @@ from hybridnet_cli.validation.splits import class_weights
 
 
 class SvmModule(nn.Module):
+    """The linear head. Weights that are stored as bytes stay bytes in the graph."""
+
     def __init__(self, svm: Svm) -> None:
         super().__init__()
-        self.rows, self.bias = RowsModule(svm.layout), torch.tensor(svm.bias)
+        self.normalize = RowsModule(svm.layout)
+        self.bias = torch.tensor(svm.bias)
         self.weights = torch.tensor(svm.stored.T).contiguous()
         self.scales = torch.ones(1) if svm.scales is None else torch.tensor(svm.scales[:, 0])
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return self.rows(rows) @ self.weights.float() * self.scales + self.bias
+    def forward(self, features: Tensor) -> Tensor:
+        return self.normalize(features) @ self.weights.float() * self.scales + self.bias
 
 
 class KnnModule(nn.Module):
+    """The nearest-neighbour head. Its scores are each class's share of the votes."""
+
     def __init__(self, knn: Knn) -> None:
         super().__init__()
-        self.rows = RowsModule(knn.inputs.source, knn.inputs.reduction)
-        self.examples, self.labels = torch.tensor(knn.rows.T), torch.tensor(knn.labels).long()
-        self.squares = self.examples.square().sum(dim=0)
-        self.votes = 1 + TIE_BREAK / 2 ** torch.arange(knn.k).float()[:, None]
-        self.shares = torch.tensor(class_weights(knn.labels, knn.balance)).float()
+        self.normalize = RowsModule(knn.inputs.source, knn.inputs.reduction)
+        self.examples = torch.tensor(knn.rows.T)  # D × examples
+        self.labels = torch.tensor(knn.labels).long()
+        self.squared_lengths = self.examples.square().sum(dim=0)
+        ranks = torch.arange(knn.k).float()[:, None]
+        self.vote_by_rank = 1 + TIE_BREAK / 2**ranks
+        self.class_weights = torch.tensor(class_weights(knn.labels, knn.balance)).float()
 
-    def forward(self, rows: Tensor) -> Tensor:
-        nearest = (2 * (self.rows(rows) @ self.examples) - self.squares).topk(len(self.votes))[1]
-        classes = self.labels[nearest][..., None] == torch.arange(len(self.shares))
-        votes = (classes * self.votes).sum(dim=1) * self.shares
+    def forward(self, features: Tensor) -> Tensor:
+        # This is the negative squared distance, but for a term that all the examples share.
+        closeness = 2 * (self.normalize(features) @ self.examples) - self.squared_lengths
+        _, nearest = closeness.topk(len(self.vote_by_rank))
+
+        one_hot = self.labels[nearest][..., None] == torch.arange(len(self.class_weights))
+        votes = (one_hot * self.vote_by_rank).sum(dim=1) * self.class_weights
         return votes / votes.sum(dim=1, keepdim=True)
 
 
 def head_module(head: Head) -> nn.Module:
+    """Return a torch module that gives the same scores as the head."""
     if isinstance(head, NeuralHead):
-        rows = RowsModule(head.inputs.source, head.inputs.reduction)
-        return nn.Sequential(rows, head.module, nn.Softmax(dim=1))
+        normalize = RowsModule(head.inputs.source, head.inputs.reduction)
+        return nn.Sequential(normalize, head.module, nn.Softmax(dim=1))
     if isinstance(head, Knn):
         return KnnModule(head)
     assert isinstance(head, Svm)

@@ -1,4 +1,4 @@
-"""`Preprocessing` in torch, in place of NumPy and Pillow. Tensors are N×C×H×W."""
+"""These functions do in torch what `Preprocessing` does in NumPy. Images are N×C×H×W."""
 
 from typing import Any
 
@@ -11,57 +11,77 @@ from hybridnet_cli.data.resampling import side_as_tensor
 from hybridnet_cli.settings.fields import Size
 
 
-def fitted(images: Tensor, size: Size, fit: str) -> Tensor:
-    """Bring images of any size to this one, with Pillow's bilinear filter."""
-    sides = torch.stack([side_as_tensor(side) for side in images.shape[2:]])
-    wanted = torch.tensor(size)
-    factors = wanted / sides
-    # Of each side: the pixels that are read, and the pixels that they fill.
-    read = wanted / factors.max() if fit == "crop" else sides
-    filled = (sides * factors.min()).round() if fit == "pad" else wanted.double()
-    down, across = (
-        _resizing(images.shape[2 + axis], size[axis], sides[axis], read[axis], filled[axis])
-        for axis in range(2)
-    )
-    return down @ images @ across.T
+def resize(images: Tensor, size: Size, fit: str) -> Tensor:
+    """Bring images of any size to this one, with Pillow's bilinear filter. `fit` is as --fit."""
+    old_sides = torch.stack([side_as_tensor(side) for side in images.shape[2:]])
+    new_sides = torch.tensor(size)
+    factors = new_sides / old_sides
+
+    # Along each side, so many of the old pixels are read, and they fill so many of the new ones.
+    read = new_sides / factors.max() if fit == "crop" else old_sides
+    filled = (old_sides * factors.min()).round() if fit == "pad" else new_sides.double()
+
+    vertical = _resizing_matrix(images.shape[2], size[0], old_sides[0], read[0], filled[0])
+    horizontal = _resizing_matrix(images.shape[3], size[1], old_sides[1], read[1], filled[1])
+    return vertical @ images @ horizontal.T
 
 
-def _resizing(old: Any, new: int, side: Tensor, read: Tensor, filled: Tensor) -> Tensor:
-    """new × old: it maps the middle `read` pixels of a line to the middle `filled` ones."""
-    places, step = torch.arange(new) - ((new - filled) / 2).round(), read / filled
-    centres = (side - read) / 2 + (places + 0.5) * step
-    distances = (torch.arange(old).double() + 0.5 - centres[:, None]).abs() / step.clamp(1)
-    weights = (1 - distances).clamp(0) * ((places >= 0) & (places < filled))[:, None]
+def _resizing_matrix(old: Any, new: int, old_side: Tensor, read: Tensor, filled: Tensor) -> Tensor:
+    """Return the matrix new × old that maps a line's middle `read` pixels to `filled` new ones.
+
+    Those are in the middle too. `old` may be a symbolic size, and `old_side` is its value.
+    """
+    positions = torch.arange(new) - ((new - filled) / 2).round()  # among the filled pixels
+    step = read / filled
+    centres = (old_side - read) / 2 + (positions + 0.5) * step  # among the old pixels
+
+    old_centres = torch.arange(old).double() + 0.5
+    distances = (old_centres - centres[:, None]).abs() / step.clamp(1)
+    triangle = (1 - distances).clamp(0)
+    is_filled = (positions >= 0) & (positions < filled)
+    weights = triangle * is_filled[:, None]
     return (weights / weights.sum(dim=1, keepdim=True).clamp(1e-20)).float()
 
 
-def with_contrast(images: Tensor, contrast: str) -> Tensor:
-    """Sums are in float64, as in NumPy: their rounding would otherwise show on flat ground."""
+def normalise_contrast(images: Tensor, contrast: str) -> Tensor:
+    """Adjust the images as this value of --contrast says.
+
+    Sums are in float64, as in NumPy. Their rounding would otherwise show in flat regions.
+    """
     if contrast == "none":
         return images
     if contrast == "local":
-        detail = images - _blurred(images)
-        spread = _blurred(detail.square().mean(dim=1, keepdim=True)).sqrt()
-        return _divided(
-            detail, spread + LOCAL_CONTRAST_FLOOR * spread.mean(IMAGE_AXES, keepdim=True)
-        )
+        return _normalise_locally(images)
     if contrast == "standard":
         centred = images - images.double().mean(IMAGE_AXES, keepdim=True).float()
-        return with_contrast(centred, "unit") * images[0].numel() ** 0.5
+        return _scale_to_unit_norm(centred) * images[0].numel() ** 0.5
     assert contrast == "unit"
-    return _divided(images, images.double().square().sum(IMAGE_AXES, keepdim=True).sqrt().float())
+    return _scale_to_unit_norm(images)
 
 
-def _divided(images: Tensor, by: Tensor) -> Tensor:
-    return images / torch.where(by > 0, by, 1)
+def _scale_to_unit_norm(images: Tensor) -> Tensor:
+    norms = images.double().square().sum(IMAGE_AXES, keepdim=True).sqrt().float()
+    return _divide_unless_zero(images, norms)
 
 
-def _blurred(images: Tensor) -> Tensor:
+def _normalise_locally(images: Tensor) -> Tensor:
+    detail = images - _blur(images)
+    deviation = _blur(detail.square().mean(dim=1, keepdim=True)).sqrt()
+    floor = LOCAL_CONTRAST_FLOOR * deviation.mean(IMAGE_AXES, keepdim=True)
+    return _divide_unless_zero(detail, deviation + floor)
+
+
+def _divide_unless_zero(images: Tensor, divisors: Tensor) -> Tensor:
+    return images / torch.where(divisors > 0, divisors, 1)
+
+
+def _blur(images: Tensor) -> Tensor:
+    """Apply SciPy's Gaussian filter as two matrices, and round to float32 after each as it does."""
     from scipy.ndimage import gaussian_filter1d
 
-    deviation = LOCAL_SIGMA_FRACTION * min(images.shape[2:])
-    down, across = (
-        torch.tensor(gaussian_filter1d(np.eye(side), deviation, axis=0))
-        for side in images.shape[2:]
-    )
-    return ((down @ images.double()).float().double() @ across.T).float()
+    height, width = images.shape[2:]
+    sigma = LOCAL_SIGMA_FRACTION * min(height, width)
+    vertical = torch.tensor(gaussian_filter1d(np.eye(height), sigma, axis=0))
+    horizontal = torch.tensor(gaussian_filter1d(np.eye(width), sigma, axis=0))
+    blurred_vertically = (vertical @ images.double()).float()
+    return (blurred_vertically.double() @ horizontal.T).float()

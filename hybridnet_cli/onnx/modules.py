@@ -1,4 +1,4 @@
-"""A whole model as torch modules. Each takes one image, so that nearly all shapes are fixed."""
+"""These torch modules make up a model. Each takes one image, so nearly all shapes are fixed."""
 
 from collections.abc import Sequence
 
@@ -13,54 +13,70 @@ from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.torch_ops import Constants
 from hybridnet_cli.features.families.windows.family import SPAN, STRIDE, Windows
 from hybridnet_cli.learn.model import Model, head_layout
-from hybridnet_cli.onnx.guard import requirements
+from hybridnet_cli.onnx.guard import passed_checks
 from hybridnet_cli.onnx.heads import head_module
-from hybridnet_cli.onnx.images import fitted, with_contrast
+from hybridnet_cli.onnx.images import normalise_contrast, resize
 
 
 def window_families(extractor: Extractor) -> list[Windows]:
-    """Branches that differ only in their weight count once."""
-    firsts = [members[0].family for members in extractor.blend.sharing]
-    return [family for family in firsts if isinstance(family, Windows)]
+    """Return the families that read windows. Branches that differ only in weight count once."""
+    families = [members[0].family for members in extractor.blend.sharing]
+    return [family for family in families if isinstance(family, Windows)]
 
 
 class ModelModule(nn.Module):
+    """A model, apart from the search for its window families' peaks."""
+
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
-        self.extractor = extractor = model.extractor
-        self.blend = BlendModule(extractor.blend, extractor.reduction)
-        self.head, self.windows = head_module(model.head), window_families(extractor)
+        self.extractor = model.extractor
+        self.blend = BlendModule(self.extractor.blend, self.extractor.reduction)
+        self.head = head_module(model.head)
+        self.takes_any_size = bool(window_families(self.extractor))
 
     def forward(self, image: Tensor, *peaks: Tensor) -> tuple[Tensor, ...]:
-        """From an image C×H×W, and from what `BlockModule` found for each window family.
+        """Classify an image C×H×W, given what `BlockModule` found for each window family.
 
-        It gives the probabilities, and then a shape for each requirement: [1] if met, or else [2].
+        The model's outputs are followed by a shape for each input check: [1] if the image has
+        passed it, or else [2].
         """
-        working, copies = self.extractor.preprocessing, augmentations_for(self.extractor.augment)
-        images = fitted(image[None], working.size, working.fit) if self.windows else image[None]
-        images, waiting = with_contrast(images, working.contrast), list(peaks)
-
-        def views_of(number: int, inputs: Sequence[Augmentation]) -> list[Tensor]:
-            members = self.extractor.blend.sharing[number]
-            if isinstance(family := members[0].family, Windows):
-                return [family.view_of(waiting.pop(0))[None]] * len(members)
-            zoomed = family.branch.zoomed(images)
-            stack = torch.cat([copy(zoomed, family.branch.size) for copy in inputs])
-            return self.blend.families[number](with_contrast(stack, family.branch.contrast))
-
-        rows, model = self.blend(views_of, copies)[0], self.model
-        scores = self.head(rows[:, : head_layout(model.layout, model.task).size]).mean(dim=0)
-        anomaly_score = rows[-1:, -1] if model.task.normal else None
-        scores = model.decision.scores(scores[None], anomaly_score)[0]
+        model = self.model
+        features = self._features(image, peaks)
+        head_inputs = features[:, : head_layout(model.layout, model.task).size]
+        head_scores = self.head(head_inputs).mean(dim=0)
+        anomaly_score = features[-1:, -1] if model.task.normal else None
+        scores = model.decision.scores(head_scores[None], anomaly_score)[0]
         outputs = model.decision.exported_outputs(scores, model.head.gives_shares)
-        checks = requirements(image, model).values()
-        shapes = (2 - met.long()[None] for met in checks)
+
+        shapes = [2 - passed.long()[None] for passed in passed_checks(image, model).values()]
         return *outputs.values(), *shapes
+
+    def _features(self, image: Tensor, peaks: Sequence[Tensor]) -> Tensor:
+        """Return the features of each augmented copy of the image, copies × D."""
+        preprocessing = self.extractor.preprocessing
+        images = image[None]
+        if self.takes_any_size:
+            images = resize(images, preprocessing.size, preprocessing.fit)
+        images = normalise_contrast(images, preprocessing.contrast)
+        remaining_peaks = iter(peaks)
+
+        def views_of(index: int, augmentations: Sequence[Augmentation]) -> list[Tensor]:
+            members = self.extractor.blend.sharing[index]
+            family = members[0].family
+            if isinstance(family, Windows):
+                view = family.view_of(next(remaining_peaks))[None]
+                return [view] * len(members)
+            branch = family.branch
+            zoomed = branch.zoomed(images)
+            copies = torch.cat([augment(zoomed, branch.size) for augment in augmentations])
+            return self.blend.families[index](normalise_contrast(copies, branch.contrast))
+
+        return self.blend(views_of, augmentations_for(self.extractor.augment))[0]
 
 
 class WholeImageModule(nn.Module):
-    """An image C×H×W as `Windows` cuts its blocks from it."""
+    """The preparation of a whole image C×H×W, before `Windows` cuts it into blocks."""
 
     def __init__(self, family: Windows) -> None:
         super().__init__()
@@ -77,20 +93,38 @@ class BlockModule(nn.Module):
 
     def __init__(self, family: Windows) -> None:
         super().__init__()
-        self.family, self.constants = family, Constants(family.torch_constants())
+        self.family = family
+        self.constants = Constants(family.torch_constants())
 
     def forward(self, block: Tensor, borders: Tensor) -> Tensor:
-        """`block` is C×H×W, with so many pixels of its neighbours above it and to its left."""
+        """Return the peaks of a block C×H×W.
+
+        `borders` says how many of its pixels, at the top and at the left, are its neighbours'.
+        """
         constants = self.constants.by_name()
-        means, within = self.family.maps_of(block, constants), []
-        for first in borders // STRIDE:
-            count = means.shape[0]
-            places, span = torch.arange(count), side_as_tensor(count).clamp(max=SPAN)
-            in_block = (places >= first) & (places < first + self.family.block // STRIDE)
-            within.append(in_block & (places + span <= side_as_tensor(count)))
-            padded = pad(means, (0, 0, 0, 0, 0, SPAN - 1))
-            means = (sum(padded[places + n] for n in range(SPAN)) / span.float()).transpose(0, 1)
-        responses = self.family.responses(
-            self.family.describe_windows(means).flatten(0, 1), constants
-        )
-        return self.family.peaks(responses * (within[0][:, None] & within[1]).reshape(-1, 1))
+        maps = self.family.maps_of(block, constants)
+        first_row, first_column = borders // STRIDE
+        means, is_valid_row = self._average_first_axis(maps, first_row)
+        means, is_valid_column = self._average_first_axis(means, first_column)
+
+        windows = self.family.describe_windows(means).flatten(0, 1)
+        responses = self.family.responses(windows, constants)
+        is_valid = is_valid_row[:, None] & is_valid_column
+        return self.family.peaks(responses * is_valid.reshape(-1, 1))
+
+    def _average_first_axis(self, maps: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+        """Average maps h×w×D over windows along their first axis, and transpose them to w×h×D.
+
+        The second result says which of the h windows lie within the maps and belong to this block,
+        whose own positions start at `first`.
+        """
+        count = maps.shape[0]
+        positions = torch.arange(count)
+        span = side_as_tensor(count).clamp(max=SPAN)
+        is_in_block = (positions >= first) & (positions < first + self.family.block // STRIDE)
+        is_valid = is_in_block & (positions + span <= side_as_tensor(count))
+
+        padded = pad(maps, (0, 0, 0, 0, 0, SPAN - 1))
+        sums = sum(padded[positions + offset] for offset in range(SPAN))
+        means = sums / span.float()
+        return means.transpose(0, 1), is_valid

@@ -28,10 +28,21 @@ def trained(source, **settings):
 
 
 def planes(pixels):
+    """Turn 8-bit images into the graph's input, N×C×H×W from 0 to 1."""
     return pixels.reshape(*pixels.shape[:3], -1).transpose(0, 3, 1, 2) / np.float32(255)
 
 
-OWN_FAMILIES = [
+def metadata_of(session):
+    entries = session.get_modelmeta().custom_metadata_map
+    return {key: json.loads(value) for key, value in entries.items()}
+
+
+def in_colour(gray):
+    """Make three different channels of gray images, and crop them so that they are not square."""
+    return np.stack([gray, gray[:, ::-1], gray // 2], axis=-1)[:, :, 2:]
+
+
+WEIGHTLESS_BRANCHES = [
     "num-filters=3,4:contrast=local:pyramid=2,1",
     "net=patches:atoms=8:size=14x12:weight=0.5",
     "net=covariance:atoms=4:colours=2:cells=rings:turns=4",
@@ -39,7 +50,7 @@ OWN_FAMILIES = [
     "net=colour:colours=4",
 ]
 MODELS = {
-    "blend": dict(branch=OWN_FAMILIES, augment="mirror,shift,zoom,turn", loss="squares"),
+    "blend": dict(branch=WEIGHTLESS_BRANCHES, augment="mirror,shift,zoom,turn", loss="squares"),
     "attention": dict(num_filters="2,4", block=14, reduce=5, head="attn", contrast="unit"),
     "knn": dict(net="pcanet", num_filters="3,4", head="knn", balance=True, components=4),
     "encoder": dict(net="autoencoder", layers="30,20", epochs=3, head="mlp"),
@@ -52,26 +63,35 @@ MODELS = {
         ]
     ),
 }
-SLOW_TO_TRACE = dict.fromkeys(["backbones", "blend"], pytest.mark.slow)
+SLOW_TO_TRACE = "backbones", "blend"
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=SLOW_TO_TRACE.get(n, ())) for n in MODELS])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.slow) if name in SLOW_TO_TRACE else name
+        for name in MODELS
+    ],
+)
 def test_the_graph_answers_as_the_model_does(name, tiny_models):
     settings = dict(MODELS[name])
     if "branch" in settings:
-        settings["branch"] = [each.format(**tiny_models) for each in settings["branch"]]
-    (train, labels), test = (sample_images(part) for part in ("train", "test"))
-    train, test = (np.stack([x, x[:, ::-1], x // 2], -1)[:, :, 2:] for x in (train, test[0]))
+        settings["branch"] = [text.format(**tiny_models) for text in settings["branch"]]
+    gray, labels = sample_images("train")
+    train = in_colour(gray)
+    test = in_colour(sample_images("test")[0])
     model = trained(write_npz("x.npz", train[::3], labels[::3]), **settings)
     session = session_of(model)
     wanted = api.classify(write_npz("t.npz", test), model, reject=False)
 
-    [found] = session.run(None, {"images": planes(test)})
-    about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    [probabilities] = session.run(None, {"images": planes(test)})
+    about = metadata_of(session)
     assert session.get_inputs()[0].shape == ["count", 3, 28, 26]
     assert about["preprocessing"]["size"] == [28, 26]
-    assert np.mean(np.array(about["classes"])[found.argmax(axis=1)] == wanted.labels) >= 0.99
-    assert abs(found - wanted.probabilities).max(axis=1).mean() < 0.003
+    assert (
+        np.mean(np.array(about["classes"])[probabilities.argmax(axis=1)] == wanted.labels) >= 0.99
+    )
+    assert abs(probabilities - wanted.probabilities).max(axis=1).mean() < 0.003
     assert len(set(wanted.labels)) > 5
     assert str(ROOT).encode() not in Path("m.onnx").read_bytes()
 
@@ -87,16 +107,16 @@ def test_the_graph_answers_as_the_model_does(name, tiny_models):
     ids=["own", "resnet", "dinov2", "registers"],
 )
 def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
-    branch = [each.format(**tiny_models) for each in branch]
+    branch = [text.format(**tiny_models) for text in branch]
     model = trained(write_npz("x.npz", *stripes(4, (70, 90))), branch=branch, size=20)
     session = session_of(model)
-    about = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
+    about = metadata_of(session)["preprocessing"]
     assert (about["size"], about["least_side"]) == (None, round(90 / 1.6))
     for size in (70, 90), (9, 17), (33, 1700), (401, 48):
         pixels = stripes(1, size, seed=1)[0]
         wanted = api.classify(write_npz("t.npz", pixels), model).probabilities
-        [found] = session.run(None, {"images": planes(pixels)})
-        np.testing.assert_allclose(found, wanted, atol=0.01)
+        [probabilities] = session.run(None, {"images": planes(pixels)})
+        np.testing.assert_allclose(probabilities, wanted, atol=0.01)
 
 
 def assert_refused(session, pixels, cause):
@@ -108,20 +128,23 @@ def assert_refused(session, pixels, cause):
 @pytest.mark.parametrize("network", [None, "resnet"])
 @pytest.mark.parametrize("faults", [0, 8])
 def test_a_model_with_a_good_class_passes_and_fails_alike(faults, network, tiny_models):
-    write_plates("train", 0, good=24, **dict.fromkeys(["pit", "scratch"] if faults else [], faults))
+    fault_counts = {"pit": faults, "scratch": faults} if faults else {}
+    write_plates("train", 0, good=24, **fault_counts)
     write_plates("test", 1, good=12, pit=4, scratch=4, blob=4)
     model = trained("train", normal="good", effort=4, pretrained=tiny_models.get(network))
     wanted = api.classify("test", model, reject=False)
     pixels = planes(np.array([Image.open(path) for path in wanted.ids]))
     Image.new("L", (64, 64), 128).save("test/good/blank.png")
     said = hybridnet("export", "test", "--model", model, "--out", "m.onnx").stderr
-    assert "24 of 24 images" in said and "the image is blank" in said and "blank.png" in said
+    assert "24 of 24 images" in said
+    assert "blank.png: the ONNX file refuses some images, because the image is blank" in said
 
     session = onnxruntime.InferenceSession("m.onnx")
-    about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
-    [found] = session.run(None, {"images": pixels})
-    assert np.array(about["classes"])[found.argmax(axis=1)].tolist() == wanted.labels
-    assert about["normal"] == "good" and "good" in wanted.labels and len(set(wanted.labels)) > 1
+    about = metadata_of(session)
+    [probabilities] = session.run(None, {"images": pixels})
+    assert np.array(about["classes"])[probabilities.argmax(axis=1)].tolist() == wanted.labels
+    assert about["normal"] == "good"
+    assert {"good"} < set(wanted.labels)
     for blank in 0, 0.5, 1, np.nan:
         assert_refused(session, np.full_like(pixels, blank), "blank")
     assert_refused(session, pixels * 255, "too bright")
@@ -130,7 +153,7 @@ def test_a_model_with_a_good_class_passes_and_fails_alike(faults, network, tiny_
 
 
 @pytest.mark.parametrize(
-    ("screened", "contrast"),
+    ("has_input_checks", "contrast"),
     [
         (True, "none"),
         pytest.param(False, "none", marks=pytest.mark.slow),
@@ -138,20 +161,21 @@ def test_a_model_with_a_good_class_passes_and_fails_alike(faults, network, tiny_
         pytest.param(False, "unit", marks=pytest.mark.slow),
     ],
 )
-def test_pixels_on_another_scale_get_no_label(screened, contrast, monkeypatch):
-    if not screened:
+def test_pixels_on_another_scale_get_no_label(has_input_checks, contrast, monkeypatch):
+    if not has_input_checks:
         monkeypatch.setattr("hybridnet_cli.learn.input_checks.InputChecks.fit", lambda *_: None)
     pixels, labels = sample_images("train")
     source = write_npz("x.npz", pixels.astype(np.float32), labels)
     session = session_of(trained(source, net="pixels", contrast=contrast))
     pixels = planes(sample_images("test")[0]) * 255
-    [wanted], _ = (session.run(None, {"images": pixels / dimming}) for dimming in (1, 3))
+    [wanted] = session.run(None, {"images": pixels})
+    session.run(None, {"images": pixels / 3})  # Somewhat dimmer images must not be refused.
     for factor, cause in (1 / 255, "too dark"), (1 / 16, "too dark"), (16, "too bright"):
         if contrast == "none":
             assert_refused(session, pixels[:1] * factor, cause)
         else:
-            [found] = session.run(None, {"images": pixels * factor})
-            np.testing.assert_allclose(found, wanted, atol=1e-3)
+            [probabilities] = session.run(None, {"images": pixels * factor})
+            np.testing.assert_allclose(probabilities, wanted, atol=1e-3)
 
 
 def test_the_highest_probability_follows_a_threshold():
@@ -159,17 +183,17 @@ def test_the_highest_probability_follows_a_threshold():
     source = write_npz("x.npz", pixels, labels)
     model = trained(source, net="pca", layers=8, min_recall="shirt=0.9")
     wanted = api.classify(source, model, reject=False)
-    found, plain = session_of(model, source).run(None, {"images": planes(pixels)})
-    assert np.array(wanted.classes)[found.argmax(axis=1)].tolist() == wanted.labels
+    probabilities, plain = session_of(model, source).run(None, {"images": planes(pixels)})
+    assert np.array(wanted.classes)[probabilities.argmax(axis=1)].tolist() == wanted.labels
     np.testing.assert_allclose(plain, wanted.probabilities, atol=1e-4)
-    assert (plain.argmax(axis=1) != found.argmax(axis=1)).any()
+    assert (plain.argmax(axis=1) != probabilities.argmax(axis=1)).any()
 
 
 def test_a_graph_that_answers_otherwise_is_not_written(monkeypatch):
     folder = write_folder(Path("train"), *stripes())
     words = "export", "--model", trained(folder, net="pixels"), "--out", "m.onnx"
     with monkeypatch.context() as patch:
-        patch.setattr(heads.SvmModule, "forward", lambda self, rows: -rows @ self.weights)
+        patch.setattr(heads.SvmModule, "forward", lambda self, features: -features @ self.weights)
         assert "the graph answers differently" in hybridnet(*words, status=1).stderr
     assert not Path("m.onnx").exists()
     Path("m.onnx").write_text("someone's")
@@ -189,10 +213,15 @@ def test_what_cannot_be_exported_is_refused_by_name(made, monkeypatch):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_torch_twins_of_the_preprocessing(seed):
     random = np.random.default_rng(seed)
-    own, size = (tuple(random.integers(5, 60, 2).tolist()) for _ in range(2))
-    fit, contrast = ["crop", "pad", "stretch"][seed % 3], list(CONTRASTS)[seed % 4]
-    pixels = random.random((2, *own, 3), np.float32)
-    fitted = images.fitted(torch.tensor(pixels).permute(0, 3, 1, 2), size, fit)
+    height, width = random.integers(5, 60, 2).tolist()
+    size = tuple(random.integers(5, 60, 2).tolist())
+    fit = ["crop", "pad", "stretch"][seed % 3]
+    contrast = list(CONTRASTS)[seed % 4]
+    pixels = random.random((2, height, width, 3), np.float32)
+
+    resized = images.resize(torch.tensor(pixels).permute(0, 3, 1, 2), size, fit)
     wanted = Preprocessing(size, 3, fit, contrast).apply(pixels)
-    np.testing.assert_allclose(images.with_contrast(fitted, contrast), wanted, atol=1e-3)
-    np.testing.assert_allclose(resampling_tensor(*own), resampling_matrix(*own), atol=1e-6)
+    np.testing.assert_allclose(images.normalise_contrast(resized, contrast), wanted, atol=1e-3)
+    np.testing.assert_allclose(
+        resampling_tensor(height, width), resampling_matrix(height, width), atol=1e-6
+    )
