@@ -1,1 +1,1 @@
-"""The command line: flags, messages and exit status."""
+"""This package is the command line: its flags, its help, its messages and its exit status."""

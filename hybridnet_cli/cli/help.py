@@ -1,9 +1,8 @@
-"""Help in sections: what most people need first, and the rest under headings."""
+"""The help comes in sections: first what most people need, and then the rest under headings."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from itertools import chain
 from typing import Any
 
 import click
@@ -41,53 +40,76 @@ HEADINGS: dict[str, tuple[type[Settings], ...]] = {
         general.ExtractSettings,
     ),
 }
-# By command, the options that its help shows first.
-MOST_USED = {
-    "run": "test labels groups class_level normal max_false_alarms min_recall balance pretrained "
-    "report workdir as_json",
-    "audit": "report labels groups group_pattern pretrained workdir",
-    "suggest": "count unlabelled report labels pretrained workdir",
-    "export": "model out limit",
+FIRST_HEADING = "Options"
+# By command, the options that its help shows first, in this order.
+COMMON_OPTIONS = {
+    "run": (
+        "test labels groups class_level normal max_false_alarms min_recall balance pretrained "
+        "report workdir as_json"
+    ).split(),
+    "audit": "report labels groups group_pattern pretrained workdir".split(),
+    "suggest": "count unlabelled report labels pretrained workdir".split(),
+    "export": "model out limit".split(),
 }
-FIRST = "Options"
+MAX_FLAG_WIDTH = 26  # The text of a wider flag starts on the next line.
+MAX_SUMMARY_LENGTH = 80  # of a command, in the list of commands
 
 
 class SectionedCommand(click.Command):
-    """Its first section has the options of MOST_USED, and those that belong under no heading."""
+    """A command whose help lists the options under headings.
+
+    The first section has its COMMON_OPTIONS, and then those that belong under no heading.
+    """
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        first = MOST_USED.get(self.name or "", "").split()
-        headings = {
-            setting.name: heading
-            for heading, groups in reversed(HEADINGS.items())
-            for group in groups
-            for setting in fields(group)
-            if setting.name not in first
-        }
-        rank = {name: place for place, name in enumerate(first)}
+        common_names = COMMON_OPTIONS.get(self.name or "", [])
+
+        def rank(option: click.Option) -> int:
+            if option.name in common_names:
+                return common_names.index(option.name)
+            return len(common_names)
+
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
         sections = defaultdict(list)
-        for option in sorted(self.get_params(ctx), key=lambda o: rank.get(o.name or "", len(rank))):
-            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
-                sections[headings.get(option.name or "", FIRST)].append(record)
-        for heading in FIRST, *HEADINGS:
+        for option in sorted(options, key=rank):
+            record = option.get_help_record(ctx)
+            if record:
+                heading = FIRST_HEADING if option.name in common_names else _heading_of(option)
+                sections[heading].append(record)
+
+        for heading in FIRST_HEADING, *HEADINGS:
             if sections[heading]:
                 with formatter.section(heading):
-                    formatter.write_dl(sections[heading], col_max=26)
+                    formatter.write_dl(sections[heading], col_max=MAX_FLAG_WIDTH)
+
+
+def _heading_of(option: click.Option) -> str:
+    for heading, groups in HEADINGS.items():
+        for group in groups:
+            if any(setting.name == option.name for setting in fields(group)):
+                return heading
+    return FIRST_HEADING
 
 
 class SectionedGroup(click.Group):
-    """Its help lists the commands under headings, in the order given."""
+    """A group whose help lists the commands under headings, in the order given."""
 
-    def __init__(self, *, sections: Mapping[str, Sequence[click.Command]], **rest: Any) -> None:
-        super().__init__(commands=list(chain(*sections.values())), **rest)
+    def __init__(
+        self, *, sections: Mapping[str, Sequence[click.Command]], **attributes: Any
+    ) -> None:
+        commands = [command for section in sections.values() for command in section]
+        super().__init__(commands=commands, **attributes)
         self.sections = sections
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, self.commands))
+        name_width = max(len(name) for name in self.commands)  # It aligns all the sections.
         for heading, commands in self.sections.items():
-            rows = [(f"{c.name:{width}}", c.get_short_help_str(80)) for c in commands]
+            rows = [
+                (f"{command.name:{name_width}}", command.get_short_help_str(MAX_SUMMARY_LENGTH))
+                for command in commands
+            ]
             with formatter.section(heading):
                 formatter.write_dl(rows)

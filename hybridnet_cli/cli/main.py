@@ -1,4 +1,4 @@
-"""The `hybridnet` command: its messages, signals and exit status."""
+"""This is the `hybridnet` command itself, with its messages, signals and exit status."""
 
 import atexit
 import errno
@@ -23,22 +23,25 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.limits import keep_freed_memory
 from hybridnet_cli.runtime.progress import details, log
 
+# These errors come from a full disk, or from an output that is closed.
 WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF
 
 
-class Commands(SectionedGroup):
+class MainGroup(SectionedGroup):
+    """The group of all the commands, which turns their errors into messages."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _exit_status():  # --help and --version print from here.
+        with _reporting_errors():  # --help and --version print from here.
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _exit_status():
+        with _reporting_errors():
             super().invoke(ctx)
             sys.stdout.flush()
 
 
 @contextmanager
-def _exit_status() -> Iterator[None]:
+def _reporting_errors() -> Iterator[None]:
     """Turn an error into one line and an exit status."""
     try:
         yield
@@ -48,16 +51,19 @@ def _exit_status() -> Iterator[None]:
     except HybridNetError as error:
         _fail(str(error), 2 if isinstance(error, SettingsError) else 1)
     except OSError as error:
-        if error.filename or error.errno not in WRITE_ERRORS:
-            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
-        _drop_output()  # Every other writer names its own file.
+        if error.filename:
+            _fail(f"{error.filename}: {error.strerror}", 1)
+        if error.errno not in WRITE_ERRORS:
+            _fail(str(error), 1)
+        # This write was to standard output, because every other writer names its file.
+        _drop_output()
         _fail(f"standard output: it cannot be written: {error.strerror}", 1)
     except MemoryError:
         _fail("out of memory; use fewer images (--limit) or features (--size, --reduce)", 1)
 
 
 def _drop_output() -> None:
-    """Keep Python from trying to write the rest at exit."""
+    """Keep Python from trying to write the rest of standard output at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -69,21 +75,24 @@ def _fail(message: str, status: int) -> NoReturn:
 
 @click.group(
     name="hybridnet",
-    cls=Commands,
+    cls=MainGroup,
     sections={
         "Make and use a classifier": [using.run, using.classify, using.evaluate, using.export],
         "Get better labels": [using.suggest, using.audit],
         "Look inside": [using.plot, using.info, using.dump],
-        "The steps of run, for pipelines and clusters": building.COMMANDS,
+        "The single steps of `run`, for pipelines and clusters": building.COMMANDS,
     },
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Each command has its own --help. A setting comes from its flag, else its HYBRIDNET_* "
-    "variable, else --config, else --preset.",
+    epilog="Each command has its own help, such as `hybridnet run --help`. An option can also be "
+    "set by a variable, such as HYBRIDNET_SEED for --seed, or by a --config file or a --preset. "
+    "The option wins over the variable, that over the file, and that over the preset.",
 )
 @click.version_option(__version__)
-@click.option("--quiet", "-q", is_flag=True, envvar="HYBRIDNET_QUIET", help="Only warn and fail.")
 @click.option(
-    "--verbose", "-v", is_flag=True, envvar="HYBRIDNET_VERBOSE", help="Show every step of run."
+    "--quiet", "-q", is_flag=True, envvar="HYBRIDNET_QUIET", help="Show only warnings and errors."
+)
+@click.option(
+    "--verbose", "-v", is_flag=True, envvar="HYBRIDNET_VERBOSE", help="Show every step of `run`."
 )
 def hybridnet(quiet: bool, verbose: bool) -> None:
     """Turn a folder of images into a classifier in seconds, on a CPU, from few labels.
@@ -96,43 +105,61 @@ def hybridnet(quiet: bool, verbose: bool) -> None:
       hybridnet classify new-photos --model hybridnet-run/model.h5
     """
     # The log goes to standard error for as long as the command runs.
-    handler, context = logging.StreamHandler(), click.get_current_context()
+    handler = logging.StreamHandler()
     handler.addFilter(lambda record: verbose or record.name != details.name)
+    context = click.get_current_context()
     context.call_on_close(partial(log.removeHandler, handler))
     context.call_on_close(partial(log.setLevel, log.level))
     log.addHandler(handler)
     log.setLevel(logging.WARNING if quiet else logging.INFO)
 
 
-def _repeat_lost_signal(lost: Any) -> None:
-    """Python drops an exception that a signal's handler raises within a finaliser."""
-    if lost.exc_type is SystemExit:
-        threading.Timer(0.01, os.kill, [os.getpid(), lost.exc_value.code - 128]).start()
-    else:
-        sys.__unraisablehook__(lost)
-
-
 def start() -> None:
     """Set the process up, and run the command."""
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Spares torch most of its page faults.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # We use our own, so it need start none.
+    _tune_for_speed()
+    _silence_libraries()
+    _prepare_streams()
+    sys.unraisablehook = _repeat_lost_signal
+    hybridnet(prog_name="hybridnet")
+
+
+def _tune_for_speed() -> None:
+    """Set up memory and threads. This must come before NumPy or torch is imported."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # This spares torch most of its page faults.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # We use our own threads instead.
     os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")  # threadpoolctl cannot limit Accelerate.
     keep_freed_memory()
     # Imports make many objects and no garbage. Looking through them is a tenth of a small job.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # The decoders' faults come as errors that name the file.
+
+
+def _silence_libraries() -> None:
+    # What matters of the decoders' warnings comes as our own errors, which name the file.
     warnings.filterwarnings("ignore", module="PIL|pydicom|openpyxl")
     for library in "tifffile", "pydicom", "imagecodecs":
         logging.getLogger(library).disabled = True
     warnings.filterwarnings("ignore", "Glyph .* missing from font")  # The figure shows a box.
+
+
+def _prepare_streams() -> None:
+    """Make sure that the standard streams exist, and that a failed write of a result is noticed."""
     # A stream that was closed gets a stand-in, or the next file to be opened would take its place.
-    # Input then has nothing to read, results cannot be written, and messages go nowhere.
-    for name, access in ("stdin", os.O_RDONLY), ("stdout", os.O_RDONLY), ("stderr", os.O_WRONLY):
-        if getattr(sys, name) is None:
-            mode = "r" if name == "stdin" else "w"
-            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode))
-    # Buffered even under PYTHONUNBUFFERED, where a short write to a full disk would go unnoticed.
+    if sys.stdin is None:
+        sys.stdin = os.fdopen(os.open(os.devnull, os.O_RDONLY), "r")
+    if sys.stdout is None:  # The stand-in is read-only, so that writing a result fails.
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+
+    # Buffer it even under PYTHONUNBUFFERED, where a short write to a full disk would go unnoticed.
     sys.stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
-    sys.unraisablehook = _repeat_lost_signal
-    hybridnet(prog_name="hybridnet")
+
+
+def _repeat_lost_signal(unraisable: Any) -> None:
+    """Send a signal again if Python has dropped its handler's exit, as it does in a finaliser."""
+    if unraisable.exc_type is SystemExit:
+        signal_number = unraisable.exc_value.code - 128
+        threading.Timer(0.01, os.kill, [os.getpid(), signal_number]).start()
+    else:
+        sys.__unraisablehook__(unraisable)

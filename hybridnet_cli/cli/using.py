@@ -1,11 +1,22 @@
-"""The commands that give results. Each imports `tables` late, so that --help needs no NumPy."""
+"""These commands give results: scores, labels, lists and figures.
 
+Their docstrings are their --help. Each imports `tables` late, so that --help needs no NumPy.
+"""
+
+from inspect import cleandoc
 from typing import Any
 
 import click
 
 import hybridnet_cli as api
-from hybridnet_cli.cli.options import FILE, as_json, command, inputs, out, required_file
+from hybridnet_cli.cli.options import (
+    FILE,
+    command,
+    inputs_argument,
+    json_option,
+    out_option,
+    required_file_option,
+)
 
 
 @command(
@@ -13,25 +24,34 @@ from hybridnet_cli.cli.options import FILE, as_json, command, inputs, out, requi
     "sample_data/train",
     "sample_data/train --test sample_data/test --report report.html",
 )
-@inputs("TRAIN")
+@inputs_argument("TRAIN")
 @click.option(
-    "--test", multiple=True, type=FILE, help="Labelled images to score on; may be repeated."
+    "--test",
+    multiple=True,
+    type=FILE,
+    help="Other labelled images, on which to measure the accuracy. It may be repeated.",
 )
-@as_json
+@json_option
 def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Train a classifier on labelled images, and say how accurate it is.
 
-    TRAIN is a folder with a subfolder for each class, a zip of one, a table of paths and labels, or
-    a file of arrays. From good images alone, it learns to tell them from anomalies. The model is
-    model.h5 in the work folder.
+    TRAIN is a folder with a subfolder for each class, a zip of such a folder, a table of paths and
+    labels, or a file of arrays. If all the images are good ones, the model learns to tell good
+    images from anomalies. It is saved as model.h5 in the work folder.
 
-    Without --test, every image is scored by cross-validation, and the model then learns from all of
-    them. Most people need only the first section of options. run chooses its own features, so the
-    defaults under Features hold only with --preset or --effort 0. --limit applies to TRAIN.
+    Without --test, the accuracy is measured by cross-validation: each image is labelled by a model
+    that was trained without it. The saved model then learns from all the images.
+
+    Most people need only the first section of options. This command chooses its own features, so
+    the defaults under Features hold only with --preset or --effort 0. --limit applies to TRAIN.
     """
     from hybridnet_cli.cli import tables
 
-    (tables.print_json if as_json else tables.print_run)(api.run(inputs, test, **settings))
+    scores = api.run(inputs, test, **settings)
+    if as_json:
+        tables.print_json(scores)
+    else:
+        tables.print_run(scores)
 
 
 @command(
@@ -39,13 +59,14 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
     "sample_data/test/bag/0018.png --model model.h5 --top 3",
     "sample_data/test --model model.h5 --out preds.h5",
 )
-@inputs("IMAGES")
-@required_file("--model", "-m", text="The model to classify with.")
-@out("table (.csv, .tsv) or predictions file (.h5)", required=False)
+@inputs_argument("IMAGES")
+@required_file_option("--model", "-m", text="The model to classify with.")
+@out_option("table (.csv, .tsv) or predictions file (.h5)", required=False)
 def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: Any) -> None:
     """Label new images with a model.
 
-    Prints a TSV of id, label and score, unless --out is given. Feature stores may stand for images.
+    It prints a tab-separated table with each image's name, label and score. To save the table for
+    a spreadsheet, add --out results.csv. IMAGES may also be feature stores from `extract`.
     """
     from hybridnet_cli.commands.classify import classify_to_text
 
@@ -62,7 +83,7 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
     "sample_data/test --model model.h5 --json",
     "sample_data/test --model filters.h5 --verification",
 )
-@inputs("PREDS|FEATS|IMAGES")
+@inputs_argument("IMAGES|STORE|PREDICTIONS")
 @click.option(
     "--model",
     "-m",
@@ -71,56 +92,68 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
     envvar="HYBRIDNET_MODEL",
     help="The model to classify with. Give an old one and then a new one to compare them.",
 )
-@as_json
+@json_option
 def evaluate(
     inputs: tuple[str, ...], model: tuple[str, ...], as_json: bool, **settings: Any
 ) -> None:
     """Say how accurate a model is on labelled images.
 
-    It also scores a model on feature stores (FEATS), or predictions that were made earlier.
-    PREDS is a predictions file, a table from classify, or - for one on standard input.
-    With --verification, --model may also be filters or an encoder, and a store needs none.
+    Give --model and either the IMAGES or a STORE of their features from `extract`. Or give only
+    the PREDICTIONS that `classify` made earlier: its .h5 file, its table, or - to read its table
+    from standard input.
+
+    With --verification, --model may also be a filters file or an encoder, and a STORE needs no
+    --model.
     """
     from hybridnet_cli.cli import tables
 
-    (tables.print_json if as_json else tables.print_scores)(api.evaluate(inputs, model, **settings))
+    scores = api.evaluate(inputs, model, **settings)
+    if as_json:
+        tables.print_json(scores)
+    else:
+        tables.print_scores(scores)
 
 
 @command("export", "--model model.h5 --out model.onnx")
 @click.argument("images", nargs=-1, type=FILE)
-@required_file("--model", "-m", text="The model to export.")
-@out("ONNX file")
+@required_file_option("--model", "-m", text="The model to export.")
+@out_option("ONNX file")
 def export(images: tuple[str, ...], model: str, out: str, **settings: Any) -> None:
-    """Write a model as ONNX, to use without hybridnet.
+    """Save a model in the ONNX format, for use without hybridnet.
 
-    Before it is written, the file is run in onnxruntime and must answer as the model does: on
-    IMAGES if you give some, and else on drawn ones. It needs the `onnx` extra.
+    The file is first tested in onnxruntime, and is written only if it gives the same answers as
+    the model. The test uses IMAGES if you give some, and otherwise synthetic images. This command
+    needs the optional `onnx` packages, and says how to install them if they are missing.
     """
     api.export(model, out, images, **settings)
 
 
 @command("audit", "sample_data/train --report audit.html")
-@inputs("IMAGES")
+@inputs_argument("IMAGES")
 def audit(inputs: tuple[str, ...], **settings: Any) -> None:
-    """List likely wrong labels, look-alikes and outliers.
+    """List likely wrong labels, near-duplicates and outliers.
 
-    Prints a TSV of id, issue, score and detail, the worst first within each issue. Unreadable
-    images are listed as outliers. No file of yours is changed.
+    It prints a tab-separated table with each image's name, its issue, a score and the details.
+    Within each issue, the worst images come first. Images that cannot be read are listed as
+    outliers. None of your files is changed.
     """
     from hybridnet_cli.cli import tables
 
-    findings = api.audit(inputs, **settings)
-    rows = ((name, issue, f"{score:.3f}", detail) for name, issue, score, detail in findings)
+    rows = [
+        (finding.id, finding.issue, f"{finding.score:.3f}", finding.detail)
+        for finding in api.audit(inputs, **settings)
+    ]
     tables.print_tsv(["id", "issue", "score", "detail"], rows)
 
 
 @command("suggest", "sample_data/train --unlabelled sample_data/test --count 10 --report next.html")
-@inputs("IMAGES")
+@inputs_argument("IMAGES")
 def suggest(inputs: tuple[str, ...], **settings: Any) -> None:
     """Choose the images to label next.
 
-    It picks from the IMAGES that have no label, and from those of --unlabelled. Prints a TSV of id
-    and guess, in the order in which to label. No file of yours is changed.
+    It chooses among the IMAGES that have no label, and those of --unlabelled. It prints a
+    tab-separated table with each image's name and a guess at its class, the most useful image
+    first. None of your files is changed.
     """
     from hybridnet_cli.cli import tables
 
@@ -130,39 +163,49 @@ def suggest(inputs: tuple[str, ...], **settings: Any) -> None:
 @command("info", "model.h5", "train.h5 --verify")
 @click.argument("file", type=FILE)
 @click.option("--verify", is_flag=True, help="Read all of the file, and fail if it is damaged.")
-@as_json
+@json_option
 def info(file: str, verify: bool, as_json: bool) -> None:
     """Describe a file that hybridnet wrote."""
     from hybridnet_cli.cli import tables
 
-    (tables.print_json if as_json else tables.print_facts)(api.info(file, verify))
+    facts = api.info(file, verify)
+    if as_json:
+        tables.print_json(facts)
+    else:
+        tables.print_facts(facts)
 
 
 @command("dump", "train.h5 --only labels", "train.h5 --normalize --out train.libsvm")
-@inputs("FEATS|PREDS")
-@out("TSV, CSV, libsvm or .npy file", required=False)
+@inputs_argument("STORE|PREDICTIONS")
+@out_option("TSV, CSV, libsvm or .npy file", required=False)
 def dump(inputs: tuple[str, ...], out: str | None, **settings: Any) -> None:
-    """Write ids, labels and features for other programs.
+    """Convert a feature store or a predictions file for other programs.
 
-    In libsvm, classes that are not all whole numbers become their indexes, as `info` lists them.
+    From a STORE, which `extract` makes, it writes each image's name, label and features. From
+    PREDICTIONS, an .h5 file of `classify`, it writes the table of labels. Without --out, the result
+    is printed.
+
+    The libsvm format needs classes that are whole numbers. If yours are not, they are numbered from
+    0, in the order in which `info` lists them.
     """
     api.dump(inputs, out, **settings)
 
 
-PLOTS = """\
-filters FILE             the filter banks, or an encoder's first layer
-responses FILE IMAGE     the first layer's responses in each view
-confusion PREDS          the confusion matrix; or MODEL IMAGES
-tradeoff PREDS           faults found against false alarms; or MODEL IMAGES
-reliability PREDS        accuracy against probability; or MODEL IMAGES
-mistakes MODEL IMAGES    the surest mistakes; or PREDS IMAGES
-attention MODEL IMAGES   attention weights over some images
-heatmap MODEL IMAGES     where in some images the evidence for a class lies
-tsne FEATS               a map of the features; or MODEL IMAGES, of the fused ones
-curves FILE              the training loss of an encoder or a neural head
-mapping FILE IMAGES      an encoder's inputs beside its outputs
-roc FEATS                the ROC curve of verification; or FILE IMAGES"""
-PLOT_KINDS = [line.split()[0] for line in PLOTS.splitlines()]
+# For each kind of figure: the files that it takes, and what it shows.
+PLOT_KINDS = {
+    "filters": ("FILE", "the learned filters, or an encoder's first layer"),
+    "responses": ("FILE IMAGE", "how the first layer of filters responds to an image"),
+    "confusion": ("PREDICTIONS", "which classes are taken for which (the confusion matrix)"),
+    "tradeoff": ("PREDICTIONS", "faults found against false alarms, for every threshold"),
+    "reliability": ("PREDICTIONS", "how often labels are right, against their probability"),
+    "mistakes": ("MODEL IMAGES", "the most confident mistakes; also from PREDICTIONS IMAGES"),
+    "attention": ("MODEL IMAGES", "where a model from `train-attn` looks"),
+    "heatmap": ("MODEL IMAGES", "where in each image the evidence for a class lies"),
+    "tsne": ("STORE", "a map on which similar images lie close; also from MODEL IMAGES"),
+    "curves": ("FILE", "the training loss of an encoder or a neural network"),
+    "mapping": ("FILE IMAGES", "images beside what an encoder turns them into"),
+    "roc": ("STORE", "the ROC curve of verification; also from FILE IMAGES"),
+}
 
 
 @command(
@@ -170,12 +213,27 @@ PLOT_KINDS = [line.split()[0] for line in PLOTS.splitlines()]
     "filters filters.h5 --out filters.png",
     "mistakes model.h5 sample_data/test --out mistakes.pdf",
 )
-@click.argument("kind", metavar="KIND", type=click.Choice(PLOT_KINDS))
+@click.argument("kind", metavar="KIND", type=click.Choice(list(PLOT_KINDS)))
 @click.argument("file", type=FILE)
 @click.argument("images", nargs=-1, type=FILE)
-@out("PNG, SVG or PDF file")
+@out_option("PNG, SVG or PDF file")
 def plot(kind: str, file: str, images: tuple[str, ...], out: str, **settings: Any) -> None:
+    """Draw mistakes, heat maps and other figures.
+
+    The list below shows each KIND of figure, with the files that it takes. STORE is a file from
+    `extract`. FILE is a model, a filters file, an encoder or a STORE. PREDICTIONS is an .h5 file
+    from `classify` or `run`; where a figure takes only that, you can give MODEL IMAGES instead.
+    With MODEL IMAGES, tsne maps the features as the model has combined them.
+    """
     api.plot(kind, file, out, images, **settings)
 
 
-plot.help = "Draw mistakes, heat maps and other figures.\n\n\b\n" + PLOTS
+def _list_of_plot_kinds() -> str:
+    lines = ["\b"]  # After \b, click keeps the line breaks.
+    for kind, (files, description) in PLOT_KINDS.items():
+        usage = f"{kind} {files}"
+        lines.append(f"{usage:<26}{description}")
+    return "\n".join(lines)
+
+
+plot.help = f"{cleandoc(plot.help or '')}\n\n{_list_of_plot_kinds()}"

@@ -1,4 +1,4 @@
-"""Through the real command."""
+"""The command line: its stages, settings, messages, help and exit status."""
 
 import json
 import os
@@ -17,7 +17,8 @@ from tests.support import COMMAND, SAMPLE, SMALL, flags, hybridnet, stripes, wri
 def test_the_first_run_gives_a_model_that_classifies_a_png():
     command = "run", SAMPLE / "train", "--test", SAMPLE / "test", "--effort=2", "--json"
     scores = json.loads(hybridnet(*command).stdout)
-    assert scores["count"] + scores["left_out"] == 150 and scores["left_out"] < 6  # look-alikes
+    assert scores["count"] + scores["left_out"] == 150
+    assert scores["left_out"] < 6  # A few are near-duplicates of training images.
     assert scores["accuracy"] > 0.7
     picture = min((SAMPLE / "test/trouser").iterdir())
     header, row = hybridnet("classify", picture, "--model", scores["model"]).stdout.splitlines()
@@ -51,8 +52,8 @@ def test_flags_beat_variables_beat_the_config_beats_the_preset(made, tmp_path):
     hybridnet(
         "learn-filters", made.test, "-o", "f.h5", "--config=c.toml", "--block=4", env=variables
     )
-    found = json.loads(hybridnet("info", "f.h5", "--json").stdout)["settings"]["branches"][0]
-    chosen = [found[name] for name in ("block", "overlap", "patch", "num_filters")]
+    branch = json.loads(hybridnet("info", "f.h5", "--json").stdout)["settings"]["branches"][0]
+    chosen = [branch[name] for name in ("block", "overlap", "patch", "num_filters")]
     assert chosen == [[4, 4], 0.2, [[5, 5], [5, 5]], [9, 8]]
 
 
@@ -86,7 +87,9 @@ def test_bad_input_gets_one_message_and_leaves_nothing(made, tmp_path, command, 
     write_npz("one.npz", stripes()[0], np.zeros(24))
     write_npz("bare.npz", stripes()[0])
     before = set(tmp_path.rglob("*"))
-    done = hybridnet("-q", *(word.format(**vars(made)) for word in command.split()), status=status)
+
+    words = [word.format(**vars(made)) for word in command.split()]
+    done = hybridnet("-q", *words, status=status)
     assert (done.stdout, len(done.stderr.splitlines())) == ("", 1)
     assert message in done.stderr
     assert set(tmp_path.rglob("*")) == before
@@ -114,13 +117,10 @@ def test_training_images_are_scored_only_on_request(made):
 
 
 def test_help_starts_with_what_most_people_need():
-    first, *rest = hybridnet("run", "--help").stdout.split("Options:\n")[1].split("\n\n")
-    assert re.findall("^  (--[a-z-]+)", first, re.MULTILINE)[:3] == [
-        "--test",
-        "--labels",
-        "--groups",
-    ]
-    counts = [len(re.findall("^  -", each, re.MULTILINE)) for each in (first, *rest)]
+    sections = hybridnet("run", "--help").stdout.split("Options:\n")[1].split("\n\n")
+    first_flags = re.findall("^  (--[a-z-]+)", sections[0], re.MULTILINE)
+    assert first_flags[:3] == ["--test", "--labels", "--groups"]
+    counts = [len(re.findall("^  -", section, re.MULTILINE)) for section in sections]
     assert max(counts) <= 14
     assert sum(counts) == len(declared("run")) + len(["--test", "--json", "--help"])
     assert "hybridnet run photos" in hybridnet("--help").stdout.split("Options:")[0]

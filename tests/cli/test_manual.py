@@ -55,14 +55,21 @@ def test_the_example_in_every_help_works():
         for name in "bag", "coat":
             later = shutil.ignore_patterns("0[1-9]*")
             shutil.copytree(SAMPLE / part / name, f"sample_data/{part}/{name}", ignore=later)
-    examples = {name: re.findall("hybridnet .*", c.epilog) for name, c in group.commands.items()}
-    assert all(examples.values())
-    lines = [line for own in examples.values() for line in own]
-    making = [name for name in group.commands if name.startswith(("learn", "train-", "extract"))]
-    lines.sort(key=lambda line: line.split()[1] not in making)
+
+    lines = []
+    for command in group.commands.values():
+        examples = re.findall("hybridnet .*", command.epilog)
+        assert examples
+        lines += examples
+    # These commands go first, because they make the files that the others read.
+    first = "hybridnet learn", "hybridnet train-", "hybridnet extract"
+    lines.sort(key=lambda line: not line.startswith(first))
+
     quick = {"HYBRIDNET_FORCE": "1", "HYBRIDNET_EFFORT": "1", "HYBRIDNET_EPOCHS": "2"}
     for line in lines:
-        words = [each for word in shlex.split(line)[1:] for each in glob.glob(word) or [word]]
+        words = []
+        for word in shlex.split(line)[1:]:
+            words += glob.glob(word) or [word]
         hybridnet(*words, env=quick)
     assert Path("mistakes.pdf").exists()
 
@@ -78,6 +85,10 @@ def test_a_generated_file_is_up_to_date(path):
     assert (ROOT / path).read_text("utf-8") == GENERATED[path](), "run python -m tools.generate"
 
 
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+
+
 def test_links_lead_somewhere():
     for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
         links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text("utf-8"))
@@ -86,8 +97,7 @@ def test_links_lead_somewhere():
             assert target.exists(), f"{page}: {name}"
             if anchor:
                 headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-                anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-                assert anchor in anchors, f"{page}: {name}#{anchor}"
+                assert anchor in map(anchor_of, headings), f"{page}: {name}#{anchor}"
 
 
 @pytest.mark.parametrize(
@@ -106,15 +116,24 @@ def test_the_architecture_page_shows_the_family_that_is_tested():
     assert shown in (ROOT / "tests/features/families/brightness.py").read_text()
 
 
+def examples_on(page):
+    """Yield each command of a page's console blocks, with the lines that are shown below it."""
+    for block in blocks(f"docs/{page}.md", "console"):
+        for example in block.split("$ ")[1:]:
+            command, *shown = example.splitlines()
+            yield command, shown
+
+
 def replay(*pages):
     """Run the pages' console blocks in order. Each line that they show must be printed."""
     for name in {"sample_data", "docs"} - set(os.listdir()):
         Path(name).symlink_to(ROOT / name)
     faults = []
-    for block in (block for page in pages for block in blocks(f"docs/{page}.md", "console")):
-        for command, *shown in map(str.splitlines, block.split("$ ")[1:]):
+    for page in pages:
+        for command, shown in examples_on(page):
             printed = output_of(command)
-            if missing := lines_missing(shown, printed):
+            missing = lines_missing(shown, printed)
+            if missing:
                 faults.append(f"$ {command}\n{printed}\nIt lacks: {missing}")
     assert not faults, "\n\n".join(faults)
 
@@ -123,21 +142,40 @@ NUMBER = re.compile(r"(?<![\w/.-])(-?\d[\d,]*(?:\.\d+)?%?|\.)(?![\w/])")
 
 
 def lines_missing(shown, printed):
-    lines = printed.splitlines()
-    return [s for s in shown if s != "..." and not any(agree(s, line) for line in lines)]
+    """Return the shown lines that agree with no printed line. A line of `...` is skipped."""
+
+    def is_printed(line):
+        return any(agree(line, printed_line) for printed_line in printed.splitlines())
+
+    return [line for line in shown if line != "..." and not is_printed(line)]
 
 
 def agree(shown, printed):
-    """The words are the same, and the figures as near as another CPU's rounding leaves them."""
-    wanted, found = (NUMBER.split(" ".join(line.split())) for line in (shown, printed))
-    return wanted[::2] == found[::2] and all(map(are_near, wanted[1::2], found[1::2]))
+    """Tell whether the words are the same, and the figures as near as on another CPU."""
+    shown_words, shown_numbers = words_and_numbers(shown)
+    printed_words, printed_numbers = words_and_numbers(printed)
+    return shown_words == printed_words and all(map(are_near, shown_numbers, printed_numbers))
+
+
+def words_and_numbers(line):
+    pieces = NUMBER.split(" ".join(line.split()))
+    return pieces[::2], pieces[1::2]
 
 
 def are_near(shown, printed):
-    """Within 4 points for a percentage, 0.1 or 5% for a decimal, and 2 or 5% for a count."""
-    wanted, found = (float(n.strip("%.").replace(",", "") or 0) for n in (shown, printed))
-    least = 4 if shown.endswith("%") else 0.1 if "." in shown.strip(".") else 2
-    return abs(found - wanted) <= max(least, 0.05 * abs(wanted) * (not shown.endswith("%")))
+    """Allow 4 points for a percentage, 0.1 or 5% for a decimal, and 2 or 5% for a count."""
+    expected = value_of(shown)
+    if shown.endswith("%"):
+        tolerance = 4
+    elif "." in shown.strip("."):
+        tolerance = max(0.1, 0.05 * abs(expected))
+    else:
+        tolerance = max(2, 0.05 * abs(expected))
+    return abs(value_of(printed) - expected) <= tolerance
+
+
+def value_of(number):
+    return float(number.strip("%.").replace(",", "") or 0)  # A lone dot is a count of 0.
 
 
 def test_the_replay_tells_wrong_words_and_figures():
@@ -168,7 +206,8 @@ def figure(name, printed):
 def test_the_pages_from_a_first_classifier_to_shipping():
     Path("predict.py").write_text(*blocks("docs/shipping.md", "python"))
     replay("start", "trust", "shipping")
-    [readme], [start, *_] = blocks("README.md", "text"), blocks("docs/start.md", "console")
+    [readme] = blocks("README.md", "text")
+    start = blocks("docs/start.md", "console")[0]
     assert set(readme.splitlines()) <= set(start.splitlines())
 
 
@@ -189,6 +228,7 @@ def test_the_page_on_labelling():
     with open("labels.csv", "w") as table:  # as the page saves it
         print("path,label", file=table)
         for number, path in enumerate(sorted(SAMPLE.glob("train/s[an]*/*.png"))):
-            print(f"{path},{path.parent.name * (number % 3 == 0)}", file=table)
+            label = path.parent.name if number % 3 == 0 else ""
+            print(f"{path},{label}", file=table)
     rounds = [output_of(command, effort="1") for command in blocks("docs/labelling.md", "sh")]
     assert figure("images", rounds[-1]) == 20

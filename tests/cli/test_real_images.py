@@ -1,4 +1,4 @@
-"""Pipes, odd names, other scales and broken images, through the real command."""
+"""Pipes, unusual names, other scales and broken images, through the real command."""
 
 import csv
 import io
@@ -12,10 +12,10 @@ import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from tests.support import COMMAND, SMALL, dataset, hybridnet, stripes, write_folder, write_npz
 
-ODD_LABELS = ["=1+1", "-1", 'tab\tand "line\nbreak" é']
+UNUSUAL_LABELS = ["=1+1", "-1", 'tab\tand "line\nbreak" é']
 
 
-def table(text):
+def rows_of(text):
     return list(csv.reader(io.StringIO(text), "excel-tab"))[1:]
 
 
@@ -23,28 +23,23 @@ def test_paths_are_classified_as_they_arrive(made):
     command = [*COMMAND, "classify", "-", "--model", made.model]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
         for label in "21":
-            print(
-                made.folder,
-                min((made.folder / label).iterdir()),
-                sep="\n",
-                file=job.stdin,
-                flush=True,
-            )
+            image = min((made.folder / label).iterdir())
+            print(made.folder, image, sep="\n", file=job.stdin, flush=True)
             if label == "2":
                 assert job.stdout.readline() == "id\tlabel\tscore\n"
             assert job.stdout.readline().split("\t")[1] == label
     assert job.returncode == 0
 
 
-def test_odd_names_stay_text(tmp_path):
+def test_unusual_names_stay_text(tmp_path):
     images, labels = stripes()
-    for number, name in enumerate(ODD_LABELS):
+    for number, name in enumerate(UNUSUAL_LABELS):
         write_folder(tmp_path, images[labels == number], [name] * 8)
     model = api.run(tmp_path, **SMALL)["model"]
-    paths = [f"{name}/000.png" for name in ODD_LABELS]
-    rows = table(hybridnet("classify", "-", "-0", "-m", model, input="\0".join(paths)).stdout)
+    paths = [f"{name}/000.png" for name in UNUSUAL_LABELS]
+    rows = rows_of(hybridnet("classify", "-", "-0", "-m", model, input="\0".join(paths)).stdout)
     assert [row[0] for row in rows] == ["'=1+1/000.png", "'-1/000.png", paths[2]]
-    assert [row[1] for row in rows] == ["'=1+1", "-1", ODD_LABELS[2]]
+    assert [row[1] for row in rows] == ["'=1+1", "-1", UNUSUAL_LABELS[2]]
 
 
 def test_a_broken_image_stops_the_job_or_is_skipped(made, tmp_path):
