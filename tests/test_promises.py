@@ -13,7 +13,7 @@ from tests.support import SMALL, dataset, write_npz
 
 
 def assert_nothing_stale(source, settings, change):
-    """After a run with these settings, a changed one gives what it gives in an empty folder."""
+    """Check that a changed setting gives the same in a used folder as in an empty one."""
     api.run(source, **settings, workdir="used")
     before = dataset("used/preds.h5", "scores")
     for folder in "used", "empty":
@@ -44,14 +44,15 @@ def test_good_images_of_one_part_get_a_warning():
 
 
 def test_weights_that_were_tuned_on_some_of_the_scored_images_get_a_warning():
-    images, labels = unrelated(24), np.arange(24) % 2
+    images = unrelated(24)
+    labels = np.arange(24) % 2
     config = api.tune(write_npz("half.npz", images[:12], labels[:12]), "t.toml", effort=2)
     notes = api.run(write_npz("all.npz", images, labels), config=config, folds=2)["notes"]
     assert any("the figure is too good" in note for note in notes)
 
 
 @pytest.mark.parametrize("part", ["head", "classes"])
-def test_a_model_with_a_sound_part_of_another_is_refused(made, part):
+def test_a_model_with_a_valid_part_of_another_is_refused(made, part):
     """The part passes its own checksum, so only the fingerprint of the whole can tell."""
     source = write_npz("x.npz", unrelated(12), ["a", "b", "c"] * 4)
     other = api.train_svm(api.extract(source, made.filters, "other-store.h5"), "other.h5")

@@ -32,7 +32,8 @@ def test_a_functions_keywords_are_its_commands_flags(command):
 
 def test_type_checkers_see_every_exported_name():
     tree = ast.parse(Path(api.__file__).read_text())
-    assert {n.asname for n in ast.walk(tree) if isinstance(n, ast.alias)} - {None} == {*api.__all__}
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.alias)]
+    assert {alias.asname for alias in imports if alias.asname} == set(api.__all__)
 
 
 def test_results_have_only_their_declared_keys(made):
@@ -47,5 +48,5 @@ def test_mypy_catches_a_misspelt_keyword_key_or_function(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)  # for the cache of the project's own check
     lines = mypy.run([str(tmp_path / "script.py")])[0].splitlines()
     errors = [line for line in lines if ": error:" in line]
-    assert len(errors) == 3
-    assert all(map(str.__contains__, errors, ("balanse", "fingerprnt", "evaluat")))
+    for error, misspelling in zip(errors, ["balanse", "fingerprnt", "evaluat"], strict=True):
+        assert misspelling in error

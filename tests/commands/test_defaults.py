@@ -1,4 +1,4 @@
-"""What happens unasked: groups, fair figures, no guessed labels, and nothing lost."""
+"""What happens by default: groups, fair figures, no guessed labels, and nothing lost."""
 
 import csv
 import io
@@ -36,13 +36,14 @@ MODEL = Path("hybridnet-run/model.h5")
 
 
 def unrelated(count=24, seed=0):
-    """Images of which no two look alike, in two classes."""
+    """Return images of which no two look alike, and their labels of two classes."""
     return parts(count, shots=1, seed=seed)[:2]
 
 
 def write_named(name_of, count=24):
-    """`name_of` gives each image's path beneath its class, from its place in the class."""
-    for number, (image, label) in enumerate(zip(*unrelated(count), strict=True)):
+    """Write a folder of classes. `name_of` takes an image's index in its class, and its label."""
+    images, labels = unrelated(count)
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
         path = Path("images", str(label), name_of(number // 2, label))
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(path)
@@ -100,26 +101,30 @@ def test_a_patient_in_the_file_names_is_a_group_but_a_mere_count_is_none():
 
 @pytest.mark.parametrize("split", [dict(holdout=0.25), dict(train_per_class=9)])
 @pytest.mark.parametrize("kind", ["exact copies", "retakes"])
-def test_no_split_parts_copies_or_turned_retakes(kind, split):
+def test_no_split_separates_copies_or_turned_retakes(kind, split):
     images, labels, groups = parts(16, shots=3)
     if kind == "retakes":
-        images[1::3], images[2::3] = np.rot90(images[1::3], 1, (1, 2)), images[2::3, :, ::-1]
+        images[1::3] = np.rot90(images[1::3], 1, (1, 2))
+        images[2::3] = images[2::3, :, ::-1]
     else:
         images = images[::3].repeat(3, 0)
     scores = api.run(write_npz("x.npz", images, labels), **SMALL, **split)
     assert scores["near_duplicates"] == 48
     assert f"16 groups, by {kind};" in scores["about"]["grouped"]
-    seen, unseen = (
-        {groups[int(each.split(":")[1])] for each in dataset(f"hybridnet-run/{part}.h5", "ids")}
-        for part in ("train", "test")
-    )
+
+    def groups_in(store):
+        return {groups[int(image_id.split(":")[1])] for image_id in dataset(store, "ids")}
+
+    seen = groups_in("hybridnet-run/train.h5")
+    unseen = groups_in("hybridnet-run/test.h5")
     assert seen and unseen and seen.isdisjoint(unseen)
 
 
 @pytest.fixture
 def overlapping():
     """Of 12 test images, two are training images and two more are of a training patient."""
-    (images, labels), (fresh, truth) = unrelated(), unrelated(12, seed=1)
+    images, labels = unrelated()
+    fresh, truth = unrelated(12, seed=1)
     fresh[:2] = images[:2]
     np.savez("train.npz", images=images, labels=labels, patient=np.arange(24) // 2)
     np.savez("test.npz", images=fresh, labels=truth, patient=np.r_[50, 51, 3, 4, 60:68])
@@ -152,15 +157,14 @@ def test_evaluate_leaves_out_what_was_trained_on(overlapping):
 def test_copies_in_a_test_set_do_not_narrow_its_interval():
     api.run(write_npz("x.npz", *unrelated()), **SMALL, holdout=0)
     images, labels = unrelated(12, seed=1)
-    once, often = (
-        api.evaluate(write_npz("t.npz", images.repeat(n, 0), labels.repeat(n)), MODEL)
-        for n in (1, 5)
-    )
+    once = api.evaluate(write_npz("t.npz", images, labels), MODEL)
+    often = api.evaluate(write_npz("t.npz", images.repeat(5, 0), labels.repeat(5)), MODEL)
     assert often["accuracy_interval"] == pytest.approx(once["accuracy_interval"])
 
 
 def test_separate_dicom_stores_give_no_validation_accuracy(caplog):
-    for n, (image, label) in enumerate(zip(*unrelated(), strict=True)):
+    images, labels = unrelated()
+    for n, (image, label) in enumerate(zip(images, labels, strict=True)):
         dicom(f"scans/visit{n // 12}/{label}/{n}.dcm", image, PatientID=f"MRN-{n % 12}")
     visits = ["scans/visit0", "scans/visit1"]
     filters = api.learn_filters(visits, "f.h5", **SMALL)
@@ -179,15 +183,16 @@ def tinted(per_class, seed):
 
 @pytest.fixture(scope="module")
 def line(tmp_path_factory):
-    """A model of dim colour images, new ones, and by the reason that it should give, odd ones."""
+    """A model of dim colour images, new images like those, and a bad one for each reason."""
     home = tmp_path_factory.mktemp("line")
     images, labels = tinted(8, 0)
     images[0] = 0  # A stray frame in training must not widen what is judged.
     source = write_npz(home / "x.npz", images, labels)
     model = api.run(source, **SMALL, holdout=0, groups="none", workdir=home / "run")["model"]
     images, labels = tinted(4, 1)
-    image, ramp = images[0], np.linspace(0, 1, 32)[:, None, None]
-    odd = {
+    image = images[0]
+    ramp = np.linspace(0, 1, 32)[:, None, None]
+    bad = {
         "blank": np.full_like(image, 30),
         "noise": np.random.default_rng(0).integers(0, 2, (32, 32, 1)) * [50, 25, 25],
         "scale": image * 5,
@@ -196,25 +201,25 @@ def line(tmp_path_factory):
         "magnification": image[::3, ::3],
         "foreign": np.broadcast_to(ramp * [5, 50, 50], image.shape),
     }
-    paths = {reason: home / f"{reason}.png" for reason in odd}
+    paths = {reason: home / f"{reason}.png" for reason in bad}
     for reason, path in paths.items():
-        Image.fromarray(odd[reason].astype("u1")).save(path)
-    return SimpleNamespace(model=model, new=write_folder(home / "new", images, labels), odd=paths)
+        Image.fromarray(bad[reason].astype("u1")).save(path)
+    return SimpleNamespace(model=model, new=write_folder(home / "new", images, labels), bad=paths)
 
 
 @pytest.mark.parametrize(
     "reason", ["blank", "noise", "scale", "dark", "gray", "magnification", "foreign"]
 )
 def test_classify_gives_no_label_that_is_a_guess(line, reason):
-    found = api.classify([line.new, line.odd[reason]], line.model)
-    assert found.reasons == [""] * 12 + [reason]
-    assert found.labels == [*found.truth[:12], ""]
-    assert f"1 of 13 images got no label: 1 {reason}" in found.notes[-1]
+    predictions = api.classify([line.new, line.bad[reason]], line.model)
+    assert predictions.reasons == [""] * 12 + [reason]
+    assert predictions.labels == [*predictions.truth[:12], ""]
+    assert f"1 of 13 images got no label: 1 {reason}" in predictions.notes[-1]
 
 
-def test_run_and_evaluate_agree_on_a_test_set_with_odd_frames(line):
+def test_run_and_evaluate_agree_on_a_test_set_with_a_blank_frame(line):
     tested = shutil.copytree(line.new, "new")
-    shutil.copy(line.odd["blank"], "new/0")
+    shutil.copy(line.bad["blank"], "new/0")
     scores = api.run(write_npz("x.npz", *tinted(8, 0)), tested, **SMALL)
     assert scores["turned_away"] == 1
     assert scores["accuracy"] == api.evaluate(tested, scores["model"])["accuracy"]
@@ -222,13 +227,13 @@ def test_run_and_evaluate_agree_on_a_test_set_with_odd_frames(line):
 
 def test_no_reject_labels_everything(line):
     for flags, labelled in ([], False), (["--no-reject"], True):
-        done = hybridnet("classify", *line.odd.values(), "--model", line.model, *flags)
+        done = hybridnet("classify", *line.bad.values(), "--model", line.model, *flags)
         rows = csv.DictReader(io.StringIO(done.stdout), delimiter="\t")
-        assert [bool(row["label"]) for row in rows] == [labelled] * len(line.odd)
+        assert [bool(row["label"]) for row in rows] == [labelled] * len(line.bad)
 
 
 def test_images_that_are_turned_away_count_as_mistakes(line):
-    shutil.copy(line.odd["blank"], shutil.copytree(line.new, Path("test")) / "0")
+    shutil.copy(line.bad["blank"], shutil.copytree(line.new, Path("test")) / "0")
     for name in "p.h5", "p.csv":
         api.classify("test", line.model, name)
     for arguments in ("test", line.model), ("p.h5",), ("p.csv",):
@@ -237,8 +242,9 @@ def test_images_that_are_turned_away_count_as_mistakes(line):
 
 
 def test_a_pipe_that_skips_gives_a_row_for_every_frame(line):
-    Path("torn.png").write_bytes((good := line.new / "0/000.png").read_bytes()[:90])
-    paths = [*map(str, (good, "torn.png", line.odd["blank"], "gone.png", good))]
+    good = line.new / "0/000.png"
+    Path("torn.png").write_bytes(good.read_bytes()[:90])
+    paths = [str(good), "torn.png", str(line.bad["blank"]), "gone.png", str(good)]
     words = "classify", "-", "--model", line.model, "--on-error=skip"
     table = hybridnet(*words, input="\n".join(paths)).stdout
     rows = list(csv.DictReader(io.StringIO(table), delimiter="\t"))
@@ -269,7 +275,8 @@ def test_a_run_on_other_images_keeps_the_earlier_model(made):
     for seed in 0, 1:
         api.run(made.folder, **SMALL, holdout=0, seed=seed)
     assert not earlier()
-    before, notes = MODEL.read_bytes(), api.run(made.test, **SMALL, holdout=0)["notes"]
+    before = MODEL.read_bytes()
+    notes = api.run(made.test, **SMALL, holdout=0)["notes"]
     [kept] = earlier()
     assert kept.read_bytes() == before != MODEL.read_bytes()
     assert any(f"kept as {kept}" in note for note in notes)
@@ -285,7 +292,8 @@ def test_a_store_of_the_users_in_the_work_folder_is_kept(made, name):
 def test_an_edited_tuned_file_is_kept(made):
     api.run(made.folder, effort=1, holdout=0)
     tuned = MODEL.with_name("tuned.toml")
-    tuned.write_text(edited := tuned.read_text() + "# my remark\n")
+    edited = tuned.read_text() + "# my remark\n"
+    tuned.write_text(edited)
     api.run(made.folder, effort=1, holdout=0)
     assert [path.read_text() for path in earlier()] == [edited]
 
@@ -296,7 +304,7 @@ def test_tuning_first_does_not_move_the_figure():
     scores = api.run(source, config=api.tune(source, "t.toml", effort=3))
     assert scores["confusion"] == plain["confusion"]
     np.testing.assert_array_equal(
-        *(dataset(f"{folder}/preds.h5", "scores") for folder in ("plain", MODEL.parent))
+        dataset("plain/preds.h5", "scores"), dataset("hybridnet-run/preds.h5", "scores")
     )
 
 

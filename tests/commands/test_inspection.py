@@ -23,7 +23,7 @@ FAULTS = {"pit": (7, 7, -90), "scratch": (2, 22, 100), "blob": (12, 12, 70)}  # 
 
 
 def plate(random, kind):
-    """A grainy plate, and the x and y of its fault."""
+    """Return a grainy plate, and the x and y of its fault."""
     image = 128 + 70 * gaussian_filter(random.normal(size=(SIDE, SIDE)), 1.2)
     height, width, tone = FAULTS.get(kind, (0, 0, 0))
     y, x = random.integers(14, SIDE - 14, 2)
@@ -66,11 +66,8 @@ def test_good_images_alone_find_faults(line):
     assert api.evaluate(line.home / "run/preds.h5")["pass_fail"] == verdicts
     assert set(api.classify(line.test, line.model).labels) == {"good", "anomaly"}
     assert "tradeoff" in (line.home / "report.html").read_text()
-    assert (
-        hybridnet("evaluate", line.home / "run/preds.h5")
-        .stdout.split("\n\n")[-1]
-        .startswith("faults found")
-    )
+    paragraphs = hybridnet("evaluate", line.home / "run/preds.h5").stdout.split("\n\n")
+    assert paragraphs[-1].startswith("faults found")
 
 
 @pytest.mark.parametrize("source", ["parts/train", "parts/train/good"])
@@ -81,7 +78,7 @@ def test_without_faults_recall_is_unknown(line, source):
     assert scores["pass_fail"]["recall"] is None and scores["auc"] is None
     assert scores["pass_fail"]["false_alarms"] < 0.2
     np.testing.assert_array_equal(
-        *(api.classify(line.test, m).scores for m in (scores["model"], line.model))
+        api.classify(line.test, scores["model"]).scores, api.classify(line.test, line.model).scores
     )
 
 
@@ -104,7 +101,8 @@ def test_where_lies_on_the_fault(line):
 
 
 def test_no_frame_passes_that_cannot_be_judged(line):
-    good = np.asarray(Image.open(first := next(line.test.glob("good/*"))))
+    first = next(line.test.glob("good/*"))
+    good = np.asarray(Image.open(first))
     frames = {"blank": good * 0, "small": good[::4, ::4], "other": (good > 128) * good}
     for name, frame in frames.items():
         Image.fromarray(frame).save(f"{name}.png")
@@ -119,13 +117,13 @@ def test_no_frame_passes_that_cannot_be_judged(line):
 
 @pytest.mark.parametrize("unseen", ["pit", "blob"])
 def test_known_faults_get_their_names_and_no_other_passes(unseen):
-    known = [kind for kind in FAULTS if kind != unseen]
-    write_plates("train", 2, good=24, **dict.fromkeys(known, 8))
+    known_faults = [kind for kind in FAULTS if kind != unseen]
+    write_plates("train", 2, good=24, **dict.fromkeys(known_faults, 8))
     write_plates("test", 3, good=20, **dict.fromkeys(FAULTS, 8))
     scores = api.run("train", "test", normal="good", effort=4)
     assert scores["pass_fail"]["false_alarms"] <= 0.2
     assert scores["pass_fail"]["failed_by_class"][unseen] >= 7 / 8
-    for kind in known:
+    for kind in known_faults:
         assert api.classify(f"test/{kind}", scores["model"]).labels.count(kind) >= 6
 
 
@@ -140,7 +138,8 @@ def test_min_recall_of_any_fault_and_shuffled_labels():
 
 @pytest.mark.parametrize("share", [0.1, 0.01])
 def test_the_threshold_keeps_its_promise_on_average(share):
-    random, alarms = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    alarms = []
     held_out = HeldOutScores(np.arange(30), np.zeros((30, 1)), np.zeros(30, int))
     for _ in range(400):
         old, new = random.gamma(3, size=(2, 30))

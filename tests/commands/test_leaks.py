@@ -18,12 +18,12 @@ PREDICTIONS = "hybridnet-run/preds.h5"
 
 
 def unrelated(count, side=12, seed=0):
-    """Images of which no two look alike."""
+    """Return images of which no two look alike."""
     return parts(count, shots=1, side=side, seed=seed)[0]
 
 
 def assert_chance(share, count):
-    """Within about three deviations of a half.
+    """Check that a share is within about three standard deviations of a half.
 
     Folds learn from each other's images, so a figure varies up to √2 times as much as the share of
     heads in `count` tosses of a coin.
@@ -47,7 +47,8 @@ def assert_no_leak(images, **settings):
     scores = run()
     assert_chance(scores["auc"], scores["count"])
     assert_chance(scores["accuracy"], scores["count"])
-    ids, before = dataset(PREDICTIONS, "ids"), dataset(PREDICTIONS, "scores")
+    ids = dataset(PREDICTIONS, "ids")
+    before = dataset(PREDICTIONS, "scores")
 
     last_scored = pairs[int(ids[-1].removeprefix("x.npz:"))]
     labels[last_scored] = 1 - labels[last_scored]

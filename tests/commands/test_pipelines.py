@@ -25,10 +25,11 @@ def test_classify_into_evaluate(made):
     (folder / "2").mkdir()
     (folder / "later").rename(folder / "2/later")
     table = hybridnet("classify", folder, "-m", made.model, "--top=2").stdout
-    found = json.loads(hybridnet("evaluate", "-", "--json", input=table).stdout)
-    wanted = api.evaluate(folder, made.model, top=2)
-    assert found["accuracy"] == wanted["accuracy"] == 14 / 15
-    assert (found["confusion"], found["top_k"]) == (wanted["confusion"], wanted["top_k"])
+    piped = json.loads(hybridnet("evaluate", "-", "--json", input=table).stdout)
+    direct = api.evaluate(folder, made.model, top=2)
+    assert piped["accuracy"] == direct["accuracy"] == 14 / 15
+    assert piped["confusion"] == direct["confusion"]
+    assert piped["top_k"] == direct["top_k"]
 
 
 @pytest.mark.parametrize(("name", "delimiter"), [("p.csv", ","), ("p.tsv", "\t")])
@@ -36,10 +37,10 @@ def test_tables_are_written_and_scored(made, name, delimiter):
     images, labels = stripes(5, seed=1)
     source = write_npz("=a,b.npz", images, [1, *labels[1:]])
     for _ in range(2):
-        found = api.classify(source, made.model, name)
+        predictions = api.classify(source, made.model, name)
     header, *rows = csv.reader(Path(name).read_text().splitlines(), delimiter=delimiter)
     assert (header, rows[0][0]) == (["id", "label", "score"], "'=a,b.npz:0")
-    assert [row[1] for row in rows] == found.labels
+    assert [row[1] for row in rows] == predictions.labels
     assert api.evaluate(name, report="r.html")["accuracy"] == 14 / 15
     Path("labels.txt").write_text("0\n" * 15)
     assert api.evaluate(name, labels="labels.txt")["accuracy"] == 1 / 3

@@ -27,13 +27,14 @@ def test_each_folder_is_counted_with_its_unlabelled_images(made):
     printed = hybridnet("classify", "slides", "--model", model, "--per-group").stdout
     header, *rows = csv.reader(io.StringIO(printed), delimiter="\t")
     assert header == ["group", "class", "count", "share", "low", "high"]
-    assert [row[1:3] for row in rows] == [
-        list(pair) for pair in ("04", "12", "20", "00", "12", "24", ["", "1"])
-    ]
+    assert [row[1] for row in rows] == ["0", "1", "2", "0", "1", "2", ""]
+    assert [int(row[2]) for row in rows] == [4, 2, 0, 0, 2, 4, 1]
     assert [row[0] for row in rows] == ["slides/=one"] * 3 + ["slides/two"] * 4
     share, low, high = np.array([row[3:] for row in rows], float).T
     np.testing.assert_allclose(share, [4 / 6, 2 / 6, 0, 0, 2 / 7, 4 / 7, 1 / 7], atol=0.03)
-    assert (low <= share).all() and (share <= high).all() and high[3] >= 0.14
+    assert (low <= share).all() and (share <= high).all()
+    assert high[3] >= 0.14  # The image with no label may be of this class.
+
     named = api.classify("slides", model, "n.csv", per_group=True, group_pattern="(one|two)")
     assert {row.group for row in named.shares} == {"one", "two"}
     assert list(named.to_pandas().group[:1]) == ["one"]
@@ -42,39 +43,43 @@ def test_each_folder_is_counted_with_its_unlabelled_images(made):
 
 def test_a_model_that_does_not_know_its_training_mix_only_counts():
     released = Path(__file__).parents[1] / "released/v2"
-    found = api.classify(released / "images.npz", released / "svm.h5", per_group=True)
-    assert "plain counts" in found.notes[-1]
-    assert [row.share * len(found.ids) for row in found.shares] == [r.count for r in found.shares]
+    predictions = api.classify(released / "images.npz", released / "svm.h5", per_group=True)
+    assert "plain counts" in predictions.notes[-1]
+    counts = [row.count for row in predictions.shares]
+    assert [row.share * len(predictions.ids) for row in predictions.shares] == counts
 
 
 def test_shares_beat_counting_and_their_intervals_hold():
-    random, errors, held = np.random.default_rng(0), [], []
+    random = np.random.default_rng(0)
 
     def scores_of(labels):
         return 1.5 * np.eye(3)[labels] + random.normal(size=(len(labels), 3))
 
+    errors_of_shares = []
+    errors_of_counting = []
+    intervals_hold = []
     for _ in range(40):
         trained = np.arange(45) % 3
         calibration = Calibration.fit(HeldOutScores(np.arange(45), scores_of(trained), trained))
-        scores = scores_of(labels := random.choice(3, 50, p=random.dirichlet([0.4] * 3)))
+        labels = random.choice(3, 50, p=random.dirichlet([0.4] * 3))
+        scores = scores_of(labels)
         predictions = api.Predictions(
-            ["a/x"] * 50,
-            Classes(list("012")),
-            scores,
-            [""] * 50,
-            {},
-            calibration.probabilities(scores),
+            ids=["a/x"] * 50,
+            task=Classes(["0", "1", "2"]),
+            scores=scores,
+            truth=[""] * 50,
+            probabilities=calibration.probabilities(scores),
         )
-        rows, true = (
-            list(shares_by_group(predictions, calibration, 0)),
-            np.bincount(labels, minlength=3) / 50,
-        )
-        errors.append(
-            abs(np.array([(row.share, row.count / 50) for row in rows]).T - true).sum(axis=1)
-        )
-        held += [row.low <= share <= row.high for row, share in zip(rows, true, strict=True)]
-    corrected, counted = np.mean(errors, axis=0)
-    assert corrected < 0.8 * counted and np.mean(held) >= 0.9
+
+        true_shares = np.bincount(labels, minlength=3) / 50
+        rows = shares_by_group(predictions, calibration, 0)
+        for row, true_share in zip(rows, true_shares, strict=True):
+            errors_of_shares.append(abs(row.share - true_share))
+            errors_of_counting.append(abs(row.count / 50 - true_share))
+            intervals_hold.append(row.low <= true_share <= row.high)
+
+    assert np.mean(errors_of_shares) < 0.8 * np.mean(errors_of_counting)
+    assert np.mean(intervals_hold) >= 0.9
 
 
 def test_two_models_are_scored_on_what_neither_trained_on(made):
@@ -85,7 +90,8 @@ def test_two_models_are_scored_on_what_neither_trained_on(made):
     shutil.copy(next(made.folder.glob("0/*")), "test/0/trained.png")
     words = "evaluate", test, "--model", old["model"], "--model", made.model
     scores = json.loads(hybridnet(*words, "--json").stdout)
-    comparison, (first, second) = scores["comparison"], scores["models"]
+    comparison = scores["comparison"]
+    first, second = scores["models"]
     assert first["count"] == second["count"] == 31 - scores["left_out"] <= 24
     [remark] = [note for note in scores["notes"] if "left out" in note]
     assert f"left out {scores['left_out']} of its 31 images" in remark
@@ -98,14 +104,14 @@ def test_two_models_are_scored_on_what_neither_trained_on(made):
 
 
 def test_the_paired_interval_counts_groups():
-    old = api.Predictions(
-        list(map(str, range(60))), Classes(["a", "b"]), np.eye(2)[[1] * 10 + [0] * 50], ["a"] * 60
-    )
+    ids = [str(index) for index in range(60)]
+    ten_wrong = np.eye(2)[[1] * 10 + [0] * 50]
+    old = api.Predictions(ids, Classes(["a", "b"]), ten_wrong, truth=["a"] * 60)
     new = replace(old, scores=np.eye(2)[[0] * 60])
-    assert compare(old, new)["difference_interval"][0] > 0
-    assert (
-        compare(old, replace(new, groups=[str(n // 10) for n in range(60)]))["difference_interval"][
-            0
-        ]
-        < 0
-    )
+    low, _ = compare(old, new)["difference_interval"]
+    assert low > 0
+
+    # If the ten fixed images are one group, the gain could be luck.
+    groups = [str(index // 10) for index in range(60)]
+    low, _ = compare(old, replace(new, groups=groups))["difference_interval"]
+    assert low < 0
