@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,16 +31,18 @@ GEMM_SIDE = 4096
 
 
 def quickest(call: Callable[[], Any], repeats: int = 3) -> float:
-    """Seconds, without the time that it takes to free the result."""
+    """Return the seconds of the quickest call, without the time to free its result."""
     seconds = []
     for _ in range(repeats):
-        start, result = time.perf_counter(), call()
+        start = time.perf_counter()
+        result = call()
         seconds.append(time.perf_counter() - start)
         del result
     return min(seconds)
 
 
 def processor() -> str:
+    """Describe this machine's CPUs."""
     described = subprocess.check_output(["lscpu"], text=True, env=os.environ | {"LC_ALL": "C"})
     facts = dict(re.findall(r"^\s*(.+?):\s+(.+)$", described, re.MULTILINE))
     sharing = facts["Thread(s) per core"]
@@ -49,20 +50,22 @@ def processor() -> str:
 
 
 def fitted(bench: Bench, preset: str) -> tuple[Any, np.ndarray]:
-    """A transformer on the CPU, and float32 images N×C×H×W."""
-    images = load({"digits": bench.mnist, "cifar10": bench.cifar}[preset][0])[0]
+    """Return a transformer on the CPU, and float32 images N×C×H×W."""
+    sources = {"digits": bench.mnist, "cifar10": bench.cifar}[preset]
+    images, _ = load(sources[0])
     images = np.resize(images, (IMAGES, *images.shape[1:]))
     return api.HybridNet(preset, normalize=False, reduce=0).fit(images[:500]), images
 
 
 def filled(rows: int, width: int) -> np.ndarray:
-    """What any `transform` must do: write to each page of a new array."""
+    """Do only what any `transform` must: write to each page of a new array."""
     out = np.empty((rows, width), np.uint8)
     for_each(lambda batch: out[batch].fill(1), batches(rows, 256))
     return out
 
 
 def best_baseline(blend: Any, images: np.ndarray) -> TorchBaseline:
+    """Return the baseline with the batch size and the memory layout that are quickest."""
     seconds = {}
     for batch, channels_last in product(BASELINE_BATCHES, [False, True]):
         baseline = TorchBaseline(blend, DEVICE, channels_last)
@@ -72,6 +75,7 @@ def best_baseline(blend: Any, images: np.ndarray) -> TorchBaseline:
 
 
 def gpu_column(bench: Bench, preset: str) -> dict[str, str]:
+    """Measure one preset, and return its cells by the title of their row."""
     net, images = fitted(bench, preset)
     wanted = net.transform(images[:500]).astype(np.int16)
     seconds = {"hybridnet, all CPUs": quickest(lambda: net.transform(images))}
@@ -82,25 +86,27 @@ def gpu_column(bench: Bench, preset: str) -> dict[str, str]:
         baseline = best_baseline(net._extractor.blend, images)
         plain = quickest(lambda: baseline.transform(images))
         counts = {"plain torch": baseline.transform(images[:500])}
-    ours = quickest(lambda: net.transform(images), 4)
+    our_seconds = quickest(lambda: net.transform(images), 4)
     counts["hybridnet"] = net.transform(images[:500])
-    seconds = {"hybridnet, GPU": ours, "plain torch, GPU": plain} | seconds
+    seconds = {"hybridnet, GPU": our_seconds, "plain torch, GPU": plain} | seconds
     seconds["only filling a new array"] = quickest(lambda: filled(IMAGES, wanted.shape[1]))
-    column = {f"images a second: {name}": f"{IMAGES / each:,.0f}" for name, each in seconds.items()}
-    column["hybridnet beside plain torch"] = f"{plain / ours:.1f}×"
+
+    column = {f"images a second: {name}": f"{IMAGES / seconds[name]:,.0f}" for name in seconds}
+    column["hybridnet beside plain torch"] = f"{plain / our_seconds:.1f}×"
     column["plain torch's best batch"] = str(baseline.batch)
-    for name, each in counts.items():
-        column[f"counts unlike the CPU's: {name}"] = (
-            f"{abs(each - wanted).sum() / wanted.sum():.4%}"
-        )
+    for name in counts:
+        difference = abs(counts[name] - wanted).sum() / wanted.sum()
+        column[f"counts unlike the CPU's: {name}"] = f"{difference:.4%}"
     return column
 
 
 def gpu(bench: Bench) -> str:
+    """Time `transform` on a GPU, beside plain torch."""
     if DEVICE == "cuda" and not torch.cuda.is_available():
         return "There is no GPU.\n"
     torch.backends.cudnn.benchmark = True
-    digits, cifar = (gpu_column(bench, preset) for preset in ("digits", "cifar10"))
+    digits = gpu_column(bench, "digits")
+    cifar = gpu_column(bench, "cifar10")
     card = torch.cuda.get_device_name() if DEVICE == "cuda" else DEVICE
     rows = [[name, digits[name], cifar[name]] for name in digits]
     hardware = f"{card}; {processor()}; torch {torch.__version__}; {IMAGES:,} images.\n\n"
@@ -108,10 +114,12 @@ def gpu(bench: Bench) -> str:
 
 
 def many_cores(bench: Bench) -> str:
+    """Time several kinds of work on one thread and on all."""
     net, images = fitted(bench, "digits")
     matrix = np.random.default_rng(0).random((GEMM_SIDE, GEMM_SIDE), np.float32)
     bench.work.mkdir(parents=True, exist_ok=True)
-    filters, store = net.save(bench.work / "digits.h5", force=True), Path(bench.work / "store.h5")
+    filters = net.save(bench.work / "digits.h5", force=True)
+    store = bench.work / "store.h5"
 
     def multiply(threads: int) -> float:
         with threadpool_limits(threads):
@@ -140,7 +148,8 @@ def many_cores(bench: Bench) -> str:
     }
     rows = []
     for name, work in works.items():
-        many, one = work(usable_cpus()), work(1)
+        many = work(usable_cpus())
+        one = work(1)
         rows.append([name, f"{one:.2f}", f"{many:.2f}", f"{one / many:.1f}"])
     header = ["seconds", "1 thread", f"{usable_cpus()} threads", "gain"]
     return f"{processor()}.\n\n" + table(header, rows)

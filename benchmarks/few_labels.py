@@ -30,12 +30,13 @@ REAL = (
     "brain_mri busi_ultrasound crc_histology elpv_solar kth_tips mirabest_radio mstar_sar "
     "neu_steel omniglot_alphabets plankton rsscn7_aerial seedlings sign_digits wbc_blood"
 )
-SPLITS, MOST_PER_CLASS = 2, 30
+SPLITS = 2
+MAX_PER_CLASS = 30  # training and test images together
 
 
 @dataclass(frozen=True)
 class Split:
-    """A seeded choice of training images. The others, up to MOST_PER_CLASS in all, are tested."""
+    """A seeded choice of training images. The others, up to MAX_PER_CLASS in all, are tested."""
 
     name: str
     source: Path
@@ -43,20 +44,23 @@ class Split:
     seed: int
 
     def paths(self, bench: Bench) -> tuple[Path, Path]:
-        """The training and the test images, as every method gets them."""
+        """Return the paths of the training and the test images, which every method gets."""
         folder = bench.work / "splits" / f"{self.name}-{self.per_class}-{self.seed}"
         suffix = "" if self.source.suffix == ".zip" else ".npz"
         if not folder.exists():
             draft = folder.with_suffix(".tmp")
             draft.mkdir(parents=True, exist_ok=True)
-            (self._write_arrays if suffix else self._write_files)(draft)
+            if suffix:
+                self._write_arrays(draft)
+            else:
+                self._write_files(draft)
             draft.rename(folder)
         return folder / f"train{suffix}", folder / f"test{suffix}"
 
     def _parts(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         ranks = ranks_in_class(labels, self.seed)[0]
         trained = ranks < self.per_class
-        return {"train": trained, "test": ~trained & (ranks < MOST_PER_CLASS)}
+        return {"train": trained, "test": ~trained & (ranks < MAX_PER_CLASS)}
 
     def _write_files(self, folder: Path) -> None:
         with zipfile.ZipFile(self.source) as archive:
@@ -77,6 +81,9 @@ class Split:
             np.savez(folder / part, images=pixels, labels=labels[chosen])
 
     def run(self, bench: Bench, **flags: str) -> Result:
+        """Measure `hybridnet run` on this split."""
+        options = [f"--{name}={value}" for name, value in flags.items()]
+
         def compute() -> Result:
             train, test = self.paths(bench)
             with TemporaryDirectory(dir=bench.work) as work:
@@ -84,11 +91,10 @@ class Split:
                 cost = measure(hybridnet("run", *words, *options))
             return {"error": json.loads(cost.pop("output"))["error"]} | cost
 
-        options = [f"--{name}={value}" for name, value in flags.items()]
         return bench.remembered([self.name, self.per_class, self.seed, *options], compute)
 
     def rival(self, bench: Bench, name: str) -> Result:
-        """The first split gets a process of its own, like `run`, so that its time compares."""
+        """Measure a rival. Like `run`, the first split gets its own process, for a fair time."""
 
         def compute() -> Result:
             if self.seed:
@@ -100,44 +106,50 @@ class Split:
         return bench.remembered([name, self.name, self.per_class, self.seed], compute)
 
 
-_embedded: dict[tuple[str, bytes], np.ndarray] = {}
+_embeddings: dict[tuple[str, bytes], np.ndarray] = {}  # by the network and the image's hash
 
 
-def rival_error(name: str, *train_and_test: Path) -> float:
-    return small_cnn(*train_and_test) if name == "cnn" else frozen_network(name, *train_and_test)
+def rival_error(name: str, train: Path, test: Path) -> float:
+    """Return the error of the small CNN, or of the named pretrained network."""
+    return small_cnn(train, test) if name == "cnn" else frozen_network(name, train, test)
 
 
-def small_cnn(*train_and_test: Path) -> float:
-    """Trained from nothing at up to 64×64, with mirror images unless the set has a handedness."""
+def load_split(train: Path, test: Path, max_side: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Read the training and the test images as squares of one size, each set with its labels."""
+    sets = [open_images(train), open_images(test)]
+    longest_side = max(max(summary.size) for summary in sets[0].summaries)
+    side = min(max_side, longest_side)
+    preprocessing = sets[0].preprocessing(ImageSettings(size=(side, side)))
+    return [(images.load_all(preprocessing), encode_labels(images.labels)[0]) for images in sets]
+
+
+def small_cnn(train_path: Path, test_path: Path) -> float:
+    """Train from nothing at up to 64×64, with mirror images unless the set has a handedness."""
     from benchmarks import rivals
 
     keep_freed_memory()
-    sets = [open_images(path) for path in train_and_test]
-    side = min(64, max(max(summary.size) for summary in sets[0].summaries))
-    preprocessing = sets[0].preprocessing(ImageSettings(size=side))
-    train, test = (each.load_all(preprocessing) for each in sets)
-    labels, truth = (encode_labels(each.labels)[0] for each in sets)
-    mirror = not train_and_test[0].parent.name.startswith(("omniglot", "sign_digits"))
-    return float(np.mean(rivals.cnn(train, labels, test, mirror, pooled=2, epochs=8) != truth))
+    (train, labels), (test, truth) = load_split(train_path, test_path, max_side=64)
+    mirror = not train_path.parent.name.startswith(("omniglot", "sign_digits"))
+    predicted = rivals.cnn(train, labels, test, mirror, pooled=2, epochs=8)
+    return float(np.mean(predicted != truth))
 
 
-def frozen_network(name: str, *train_and_test: Path) -> float:
-    """A linear SVM's error on a network's embeddings of whole images. Later splits reuse them."""
+def frozen_network(name: str, train_path: Path, test_path: Path) -> float:
+    """Return a linear SVM's error on a network's embeddings, which later splits reuse."""
     from benchmarks import rivals
 
-    def embedded(images: np.ndarray) -> np.ndarray:
+    def embed(images: np.ndarray) -> np.ndarray:
         keys = [(name, sha256(image.tobytes()).digest()) for image in images]
-        if new := [number for number, key in enumerate(keys) if key not in _embedded]:
-            rows = rivals.embed(images[new], name)
-            _embedded.update(zip([keys[number] for number in new], rows, strict=True))
-        return np.stack([_embedded[key] for key in keys])
+        missing = [index for index, key in enumerate(keys) if key not in _embeddings]
+        if missing:
+            embeddings = rivals.embed(images[missing], name)
+            for index, embedding in zip(missing, embeddings, strict=True):
+                _embeddings[keys[index]] = embedding
+        return np.stack([_embeddings[key] for key in keys])
 
-    sets = [open_images(path) for path in train_and_test]
-    side = min(224, max(max(summary.size) for summary in sets[0].summaries))
-    preprocessing = sets[0].preprocessing(ImageSettings(size=side))
-    train, test = (embedded(each.load_all(preprocessing)) for each in sets)
-    labels, truth = (encode_labels(each.labels)[0] for each in sets)
-    return float(np.mean(rivals.linear_svm(train, labels, test) != truth))
+    (train, labels), (test, truth) = load_split(train_path, test_path, max_side=224)
+    predicted = rivals.linear_svm(embed(train), labels, embed(test))
+    return float(np.mean(predicted != truth))
 
 
 METHODS: dict[str, Callable[[Split, Bench], Result]] = {
@@ -164,32 +176,40 @@ def other_sets(bench: Bench) -> dict[str, list[Split]]:
         "CIFAR-10": (bench.cifar[-1], 10),
     }
     return {
-        name: [Split(name, *source, seed) for seed in range(SPLITS)]
-        for name, source in sources.items()
+        name: [Split(name, source, per_class, seed) for seed in range(SPLITS)]
+        for name, (source, per_class) in sources.items()
     }
 
 
 def real_errors(bench: Bench) -> str:
-    """The methods take turns on each set. The last row has the CPU time of the first splits."""
-    results = {
-        name: [[method(split, bench) for split in splits] for method in METHODS.values()]
-        for name, splits in real_sets(bench).items()
-    }
-    errors = {name: list(map(_error, by_method)) for name, by_method in results.items()}
+    """Run the methods in turn on each set. The last row has the CPU time of the first splits."""
+    errors = {}
+    seconds = []
+    for name, splits in real_sets(bench).items():
+        by_method = [[method(split, bench) for split in splits] for method in METHODS.values()]
+        errors[name] = [_error(results) for results in by_method]
+        seconds.append([results[0]["cpu"] for results in by_method])
     errors["mean"] = np.mean(list(errors.values()), axis=0)
-    seconds = np.mean([[runs[0]["cpu"] for runs in row] for row in results.values()], axis=0)
+
     rows = [[name, *(f"{error:.1f}" for error in row)] for name, row in errors.items()]
-    return table(["error", *METHODS], [*rows, ["CPU seconds a set", *map(round, seconds)]])
+    rows.append(["CPU seconds a set", *(f"{mean:.0f}" for mean in np.mean(seconds, axis=0))])
+    return table(["error", *METHODS], rows)
 
 
 def other_errors(bench: Bench) -> str:
+    """Run on the sets of the papers. Only CIFAR-10 is also given to the pretrained network."""
+    methods = ["no flags", "`dinov2-small`", "DINOv2-small alone"]
     rows = []
     for name, splits in other_sets(bench).items():
-        methods = ["no flags", *["`dinov2-small`", "DINOv2-small alone"] * (name == "CIFAR-10")]
-        errors = [_error([METHODS[method](split, bench) for split in splits]) for method in methods]
-        cells = [f"{error:.1f}" for error in errors] + [""] * (3 - len(errors))
-        rows.append([f"{name}, {splits[0].per_class}", *cells])
-    return table(["set, images a class", "no flags", "`dinov2-small`", "DINOv2-small alone"], rows)
+        row = [f"{name}, {splits[0].per_class}"]
+        for method in methods:
+            if method == "no flags" or name == "CIFAR-10":
+                error = _error([METHODS[method](split, bench) for split in splits])
+                row.append(f"{error:.1f}")
+            else:
+                row.append("")
+        rows.append(row)
+    return table(["set, images a class", *methods], rows)
 
 
 def _error(results: list[Result]) -> float:
@@ -198,6 +218,6 @@ def _error(results: list[Result]) -> float:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--rival"]:
-        print(rival_error(sys.argv[2], *map(Path, sys.argv[3:])))
+        print(rival_error(sys.argv[2], Path(sys.argv[3]), Path(sys.argv[4])))
     else:
         main("results.md", [real_errors, other_errors])

@@ -17,12 +17,12 @@ def _panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure
     return figure, [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
 
 
-def _finish(figure: Figure, across: str, path: Path) -> None:
+def _finish(figure: Figure, x_label: str, path: Path) -> None:
     for axes in figure.axes:
         axes.xaxis.set_major_formatter(ScalarFormatter())
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.grid(alpha=0.3)
-    figure.supxlabel(across, fontsize=10)
+    figure.supxlabel(x_label, fontsize=10)
     figure.supylabel("error, %", fontsize=10)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,14 +31,14 @@ def _finish(figure: Figure, across: str, path: Path) -> None:
 
 def lines(
     panels: Mapping[str, tuple[Sequence[float], Mapping[str, Sequence[float]]]],
-    across: str,
+    x_label: str,
     path: Path,
 ) -> None:
-    """By title, the places along a logarithmic axis and each method's errors there."""
+    """Draw a panel for each title, from its x values and each method's errors at those."""
     figure, all_axes = _panels(len(panels), len(panels), (4.8, 3))
-    for axes, (title, (places, errors)) in zip(all_axes, panels.items(), strict=True):
-        for marker, (method, own) in zip(MARKERS, errors.items(), strict=False):
-            axes.plot(places, [100 * error for error in own], marker=marker, label=method)
-        axes.set(xscale="log", xticks=places, ylim=(0, 1.1 * axes.get_ylim()[1]), title=title)
+    for axes, (title, (x, errors_by_method)) in zip(all_axes, panels.items(), strict=True):
+        for marker, (method, errors) in zip(MARKERS, errors_by_method.items(), strict=False):
+            axes.plot(x, [100 * error for error in errors], marker=marker, label=method)
+        axes.set(xscale="log", xticks=x, ylim=(0, 1.1 * axes.get_ylim()[1]), title=title)
         axes.tick_params(labelsize=8)
-    _finish(figure, across, path)
+    _finish(figure, x_label, path)

@@ -1,4 +1,4 @@
-"""Runs the real command, measures it, remembers the result and writes tables into the docs."""
+"""The harness runs and measures commands, keeps their results and writes tables into the docs."""
 
 import argparse
 import compileall
@@ -25,11 +25,16 @@ from hybridnet_cli.settings.images import ImageSettings
 DOCS = Path(__file__).parent.parent / "docs"
 Result = dict[str, Any]
 
+# These are options of glibc's mallopt.
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
+
 # Linux lets a child inherit its parent's peak memory, so a small process of its own starts it.
 _LAUNCHER = """import json, os, subprocess, sys, time
 start = time.perf_counter()
 child = subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE, text=True)
-output, (_, status, usage) = child.stdout.read(), os.wait4(child.pid, 0)
+output = child.stdout.read()
+_, status, usage = os.wait4(child.pid, 0)
 print(json.dumps(dict(seconds=time.perf_counter() - start, cpu=usage.ru_utime + usage.ru_stime,
                       gib=usage.ru_maxrss / 2**20, output=output)))
 sys.exit(bool(status))
@@ -37,30 +42,33 @@ sys.exit(bool(status))
 
 
 def hybridnet(*words: Any) -> list[Any]:
+    """Return the command line that runs hybridnet quietly with these arguments."""
     return [sys.executable, "-m", "hybridnet_cli", "-q", *words]
 
 
 def measure(command: Sequence[Any]) -> Result:
-    """Wall and CPU seconds, peak memory in GiB and the output of a command."""
+    """Run a command, and return its wall and CPU seconds, its peak memory in GiB and its output."""
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
     return json.loads(subprocess.check_output(launch))
 
 
 def keep_freed_memory() -> None:
     """Stop glibc from returning freed arrays to the system, whose page faults slow torch most."""
-    mallopt, mmap_max, trim_threshold = ctypes.CDLL(None).mallopt, -4, -1
-    mallopt(mmap_max, 0)
-    mallopt(trim_threshold, -1)
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(M_MMAP_MAX, 0)
+    mallopt(M_TRIM_THRESHOLD, -1)
 
 
 @dataclass(frozen=True)
 class Bench:
+    """The folders of a benchmark, and its means of running commands."""
+
     data: Path
     work: Path
     figures: Path
 
     def remembered(self, key: Any, compute: Callable[[], Result]) -> Result:
-        """A result is kept once it is complete, so a stopped benchmark goes on where it was."""
+        """Compute a result unless it has been kept, so that a stopped benchmark can resume."""
         name = json.dumps(key, default=str)
         path = self.work / "results" / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.json"
         if not path.exists():
@@ -71,28 +79,37 @@ class Bench:
         return json.loads(path.read_text())
 
     def stage(self, *words: Any) -> Result:
+        """Measure one hybridnet command."""
         return self.remembered(words, lambda: measure(hybridnet(*words)))
 
     def in_turns(self, commands: Mapping[str, Sequence[Any]], rounds: int = 3) -> dict[str, Result]:
-        """Each command's quickest run. They take turns, so that all meet the same machine.
+        """Return each command's quickest run. They take turns, so that all meet the same load.
 
         A command that prints a JSON object adds to its result, and may give its own `seconds`.
         """
 
         def once(words: Sequence[Any]) -> Result:
             result = measure(words)
-            return result | (json.loads(result["output"]) if result["output"][:1] == "{" else {})
+            if result["output"].startswith("{"):
+                result |= json.loads(result["output"])
+            return result
 
         def compute() -> Result:
-            runs = [{name: once(words) for name, words in commands.items()} for _ in range(rounds)]
-            return {n: min((run[n] for run in runs), key=itemgetter("seconds")) for n in commands}
+            runs: dict[str, list[Result]] = {name: [] for name in commands}
+            for _ in range(rounds):
+                for name, words in commands.items():
+                    runs[name].append(once(words))
+            return {name: min(runs[name], key=itemgetter("seconds")) for name in commands}
 
-        return {name: self.remembered(commands, compute)[name] for name in commands}
+        quickest = self.remembered(commands, compute)
+        return {name: quickest[name] for name in commands}
 
     def run(self, *arguments: Any, fresh: bool = False, **flags: Any) -> Result:
-        """`hybridnet run`, split by image. It reuses the last run's stages unless `fresh`."""
+        """Measure `hybridnet run`, without groups. Unless `fresh`, it reuses earlier files."""
         flags = {"groups": "none"} | flags
-        words = [*arguments, *(f"--{k.replace('_', '-')}={v}" for k, v in sorted(flags.items()))]
+        words = list(arguments)
+        for name, value in sorted(flags.items()):
+            words.append(f"--{name.replace('_', '-')}={value}")
 
         def compute() -> Result:
             if fresh:
@@ -104,12 +121,13 @@ class Bench:
 
     @property
     def mnist(self) -> list[Any]:
-        train, test = (self.data / f"mnist/{part}-images-idx3-ubyte" for part in ("train", "t10k"))
-        return [train, "--test", test]
+        folder = self.data / "mnist"
+        return [folder / "train-images-idx3-ubyte", "--test", folder / "t10k-images-idx3-ubyte"]
 
     @property
     def fashion(self) -> list[Any]:
-        train, test = (self.data / f"fashion/{p}-images-idx3-ubyte.gz" for p in ("train", "t10k"))
+        train = self.data / "fashion/train-images-idx3-ubyte.gz"
+        test = self.data / "fashion/t10k-images-idx3-ubyte.gz"
         return [train, "--test", test]
 
     @property
@@ -131,30 +149,43 @@ class Bench:
 
 
 def load(*paths: Path) -> tuple[np.ndarray, np.ndarray]:
-    """float32 images N×C×H×W, and their labels."""
+    """Read float32 images N×C×H×W, and the index of each one's class."""
     images = open_images(paths)
-    return images.load_all(images.preprocessing(ImageSettings())), encode_labels(images.labels)[0]
+    class_indices, _ = encode_labels(images.labels)
+    return images.load_all(images.preprocessing(ImageSettings())), class_indices
 
 
 def percent(result: Result, paper: float | None = None, figure: str = "error") -> str:
-    """Our figure, its deviation if there were trials, and the paper's in brackets."""
-    spread = f" ± {100 * result['deviation']:.2f}" if result.get("deviation") is not None else ""
-    return f"{100 * result[figure]:.2f}{spread}" + (f" ({paper})" if paper is not None else "")
+    """Write our figure, its deviation if there were trials, and the paper's in brackets."""
+    text = f"{100 * result[figure]:.2f}"
+    if result.get("deviation") is not None:
+        text += f" ± {100 * result['deviation']:.2f}"
+    if paper is not None:
+        text += f" ({paper})"
+    return text
 
 
 def cost(result: Result) -> list[str]:
-    digits = 0 if result["seconds"] >= 20 else 1 if result["seconds"] >= 2 else 2
-    return [f"{result['seconds']:.{digits}f} s", f"{result['gib']:.2f} GiB"]
+    """Return the cells of a result's time and memory."""
+    seconds = result["seconds"]
+    if seconds >= 20:
+        decimals = 0
+    elif seconds >= 2:
+        decimals = 1
+    else:
+        decimals = 2
+    return [f"{seconds:.{decimals}f} s", f"{result['gib']:.2f} GiB"]
 
 
 def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> str:
+    """Write a table in Markdown."""
     lines = [header, ["---"] * len(header), *rows]
     return "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
 
 
 def main(page: str, experiments: Sequence[Callable[[Bench], str]]) -> None:
     """Run the experiments that the command line names, and print their tables."""
-    named = {each.__name__.replace("_", "-"): each for each in experiments}
+    named = {experiment.__name__.replace("_", "-"): experiment for experiment in experiments}
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="+", choices=[*named, "all"])
     parser.add_argument("--data", type=Path, required=True, help="the folder of data sets")
@@ -162,8 +193,10 @@ def main(page: str, experiments: Sequence[Callable[[Bench], str]]) -> None:
     parser.add_argument("--write", action="store_true", help=f"update docs/{page} and its figures")
     options = parser.parse_args()
     compileall.compile_dir(DOCS.parent / "hybridnet_cli", quiet=1)  # As pip does on installing.
-    for name in named if "all" in options.names else options.names:
-        figures = DOCS / "figures" if options.write else options.work
+
+    names = list(named) if "all" in options.names else options.names
+    figures = DOCS / "figures" if options.write else options.work
+    for name in names:
         text = named[name](Bench(options.data, options.work, figures))
         print(f"{name}\n\n{text}", flush=True)
         if options.write:

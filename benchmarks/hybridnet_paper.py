@@ -7,7 +7,7 @@ from typing import Any
 from benchmarks import figures, variations
 from benchmarks.harness import Bench, Result, cost, main, percent, table
 
-ATTENTION = {"head": "attn", "validation": 0}
+ATTENTION: dict[str, Any] = {"head": "attn", "validation": 0}
 METHODS: dict[str, dict[str, Any]] = {
     "PCANet": {"net": "pcanet"},
     "TFNet": {"net": "tfnet"},
@@ -19,14 +19,15 @@ SUBSET = 5000
 
 
 def row(bench: Bench, sources: Sequence[Any], paper: Sequence[Any], **flags: Any) -> list[str]:
+    """Return a cell for each method, with its error and the paper's."""
     results = [bench.run(*sources, **flags, **method) for method in METHODS.values()]
-    return [percent(*pair) for pair in zip(results, paper, strict=True)]
+    return [percent(result, published) for result, published in zip(results, paper, strict=True)]
 
 
 def by_class_size(bench: Bench, source: Any, preset: str, paper: dict[int, Any]) -> str:
     rows = [
-        [size, *row(bench, [source], theirs, preset=preset, train_per_class=size, trials=5)]
-        for size, theirs in paper.items()
+        [size, *row(bench, [source], published, preset=preset, train_per_class=size, trials=5)]
+        for size, published in paper.items()
     ]
     return table(["images a class", *METHODS], rows)
 
@@ -46,8 +47,9 @@ def cifar(bench: Bench) -> str:
     rows += [
         ["Attn-HybridNet, three seeds", percent(mean, 18.41), *cost(seeds[-1])],
         ["the same, seed 0", percent(seeds[0]), "", ""],
-        *([f"`--fusion {name}`, seed 0", percent(each), "", ""] for name, each in fusions.items()),
     ]
+    for name, result in fusions.items():
+        rows.append([f"`--fusion {name}`, seed 0", percent(result), "", ""])
     return table(["method", "error", "whole run", "peak memory"], rows)
 
 
@@ -61,10 +63,11 @@ def filters(bench: Bench) -> str:
         (27, 9): (33.94, 34.79, 31.36, 27.70),
     }
     rows = []
-    for (count, patch), theirs in paper.items():
-        own = {} if (count, patch) == (27, 5) else {"num_filters": f"{count},8", "patch": patch}
-        ours = row(bench, bench.cifar, theirs, preset="cifar10", limit=SUBSET, **own)
-        rows.append([f"{count}, 8", patch, *ours])
+    for (count, patch), published in paper.items():
+        is_preset = (count, patch) == (27, 5)
+        changes = {} if is_preset else {"num_filters": f"{count},8", "patch": patch}
+        cells = row(bench, bench.cifar, published, preset="cifar10", limit=SUBSET, **changes)
+        rows.append([f"{count}, 8", patch, *cells])
     return table(["filters", "patch", *METHODS], rows)
 
 
@@ -97,9 +100,9 @@ def mnist_variations(bench: Bench) -> str:
         "rect-image": (13.59, 16.87, 12.91, 10.65),
     }
     rows = []
-    for name, theirs in paper.items():
+    for name, published in paper.items():
         sources = variations.sources(name, bench.data / "mnist", bench.work / "variations")
-        rows.append([f"{name}, rebuilt", *row(bench, sources, theirs, preset="digits")])
+        rows.append([f"{name}, rebuilt", *row(bench, sources, published, preset="digits")])
     return table(["variation", *METHODS], rows)
 
 
@@ -110,25 +113,31 @@ def mnist(bench: Bench) -> str:
 
 def dim(bench: Bench) -> str:
     dims = 10, 50, 100, 150, 200, 400
-    flags = {"preset": "cifar10", "limit": SUBSET} | ATTENTION
-    results = [bench.run(*bench.cifar, **flags, **({} if d == 50 else {"dim": d})) for d in dims]
+    results = []
+    for d in dims:
+        flags = ATTENTION if d == 50 else ATTENTION | {"dim": d}  # 50 is the default.
+        results.append(bench.run(*bench.cifar, preset="cifar10", limit=SUBSET, **flags))
     errors = {"Attn-HybridNet": [result["error"] for result in results]}
     figures.lines({f"CIFAR-10, {SUBSET:,} images": (dims, errors)}, "d", bench.figures / "dim.png")
     return table(["d", *dims], [["error", *map(percent, results)]])
 
 
 def curves(bench: Bench) -> str:
-    panels, rows = {}, []
+    panels = {}
+    rows = []
     for name, sources, preset, sizes in (
         ("MNIST", bench.mnist, "digits", (100, 1000, 3000)),
         ("CIFAR-10", bench.cifar, "cifar10", (100, 1000, SUBSET)),
     ):
-        found = [
-            [bench.run(*sources, preset=preset, limit=size, **flags) for flags in METHODS.values()]
-            for size in sizes
-        ]
-        rows += [[name, f"{n:,}", *map(percent, own)] for n, own in zip(sizes, found, strict=True)]
-        panels[name] = sizes, {m: [own[n]["error"] for own in found] for n, m in enumerate(METHODS)}
+        errors: dict[str, list[float]] = {method: [] for method in METHODS}
+        for size in sizes:
+            cells = []
+            for method, flags in METHODS.items():
+                result = bench.run(*sources, preset=preset, limit=size, **flags)
+                errors[method].append(result["error"])
+                cells.append(percent(result))
+            rows.append([name, f"{size:,}", *cells])
+        panels[name] = sizes, errors
     figures.lines(panels, "training images", bench.figures / "curves.png")
     return table(["set", "training images", *METHODS], rows)
 

@@ -6,7 +6,7 @@ import time
 import zipfile
 from pathlib import Path
 from subprocess import PIPE
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,17 +22,29 @@ SAMPLE = Path(__file__).parent.parent / "sample_data"
 
 
 def work(name: str, *words: Any, repeats: int = 2) -> list[Any]:
+    """Return the command that times one of `benchmarks.workloads`."""
     return [sys.executable, "-m", "benchmarks.workloads", name, repeats, *words]
 
 
 def without(paths: list[Path], command: list[Any]) -> list[Any]:
-    """A command that starts with these files and folders gone."""
+    """Return a command that first deletes these files and folders."""
     return ["sh", "-c", f'rm -rf {" ".join(map(str, paths))} && exec "$@"', "-", *command]
 
 
-def sets(bench: Bench) -> list[tuple[Path, int, str]]:
-    digits, cifar = bench.mnist[0], bench.cifar[0]
-    return [(digits, 4800, "digits"), (bench.yale, 768, "faces"), (cifar, 960, "cifar10")]
+class Case(NamedTuple):
+    """Some images, and the preset with which to transform them."""
+
+    source: Path
+    image_count: int
+    preset: str
+
+
+def sets(bench: Bench) -> list[Case]:
+    return [
+        Case(bench.mnist[0], 4800, "digits"),
+        Case(bench.yale, 768, "faces"),
+        Case(bench.cifar[0], 960, "cifar10"),
+    ]
 
 
 def digit_filters(bench: Bench) -> Path:
@@ -46,7 +58,9 @@ def extraction(bench: Bench, *flags: str) -> list[Any]:
 
 
 def commands(bench: Bench) -> str:
-    run, kernels = bench.work / "speed" / "run", bench.work / "speed" / "kernels"
+    """Time whole commands, as a user runs them."""
+    run = bench.work / "speed" / "run"
+    kernels = bench.work / "speed" / "kernels"
 
     def running(*words: Any) -> list[Any]:
         return without([run], hybridnet("run", *words, "--workdir", run))
@@ -61,13 +75,15 @@ def commands(bench: Bench) -> str:
         "the same, later": sample,
         "`classify`, one PNG": hybridnet("classify", image, "--model", run / "model.h5"),
     }
-    rows = [[n, *cost(r), f"{r['cpu']:.1f} s"] for n, r in bench.in_turns(timed, 1).items()]
+    results = bench.in_turns(timed, rounds=1)
+    rows = [[name, *cost(result), f"{result['cpu']:.1f} s"] for name, result in results.items()]
     return table(["command", "time", "peak memory", "CPU time"], rows)
 
 
 def pipe(bench: Bench) -> str:
-    """From writing a path to reading its row, once the first has been answered."""
-    zipfile.ZipFile(bench.data / "real/ksdd.zip").extractall(surfaces := bench.work / "ksdd")
+    """Time `classify -` from writing a path to reading its row, once the first is answered."""
+    surfaces = bench.work / "ksdd"
+    zipfile.ZipFile(bench.data / "real/ksdd.zip").extractall(surfaces)
     models = {
         "a default model, 28×28": (SAMPLE / "train", SAMPLE / "test"),
         "a window model, 256×640": (surfaces / "ksdd.csv", surfaces),
@@ -76,9 +92,12 @@ def pipe(bench: Bench) -> str:
     for number, (name, (train, folder)) in enumerate(models.items()):
         workdir = bench.work / "speed" / f"pipe-{number}"
         model = api.run(train, limit=60, holdout=0, workdir=workdir)["model"]
-        words, seconds = hybridnet("classify", "-", "--model", model), []
+        words = hybridnet("classify", "-", "--model", model)
+        paths = sorted(path for path in folder.rglob("*") if path.suffix in (".png", ".jpg"))
+        seconds = []
         with subprocess.Popen(words, stdin=PIPE, stdout=PIPE, text=True, bufsize=1) as process:
-            for path in sorted(p for p in folder.rglob("*") if p.suffix in (".png", ".jpg"))[:40]:
+            assert process.stdout
+            for path in paths[:40]:
                 start = time.perf_counter()
                 print(path, file=process.stdin)
                 if process.stdout.readline().startswith("id\t"):
@@ -89,12 +108,15 @@ def pipe(bench: Bench) -> str:
 
 
 def resuming(bench: Bench) -> str:
-    """`extract` is killed when its parts hold three quarters of the store."""
-    command, store = list(map(str, extraction(bench))), bench.work / "speed" / "all.h5"
-    fresh, size = measure(command)["seconds"], store.stat().st_size
+    """Kill `extract` when its parts hold three quarters of the store, and time the rest."""
+    command = [str(word) for word in extraction(bench)]
+    store = bench.work / "speed" / "all.h5"
+    fresh = measure(command)["seconds"]
+    size = store.stat().st_size
     with subprocess.Popen(command) as process:
         while process.poll() is None:
-            if sum(p.stat().st_size for p in parts_folder(store).glob("part*")) > 0.75 * size:
+            size_of_parts = sum(part.stat().st_size for part in parts_folder(store).glob("part*"))
+            if size_of_parts > 0.75 * size:
                 process.kill()
             time.sleep(0.02)
     resumed = measure(command)["seconds"]
@@ -102,108 +124,132 @@ def resuming(bench: Bench) -> str:
     return table(["", "afresh", "with three quarters done", "ratio"], [row])
 
 
-def transforms(bench: Bench, case: tuple[Path, int, str]) -> dict[str, Result]:
+def transforms(bench: Bench, case: Case) -> dict[str, Result]:
+    """Time our transform and its peers. kymatio is slow, so it gets a quarter of the images."""
     return bench.in_turns(
         {
             "hybridnet": work("transform", *case, repeats=5),
             "one thread": work("transform", *case, 1, repeats=3),
             "torch": work("torch_transform", *case),
-            "kymatio": work("scattering", case[0], case[1] // 4, case[2], repeats=1),
+            "kymatio": work(
+                "scattering", case.source, case.image_count // 4, case.preset, repeats=1
+            ),
             "product": work("gemm", usable_cpus(), repeats=8),
             "product, one thread": work("gemm", 1, repeats=4),
         },
-        2,
+        rounds=2,
     )
 
 
 def transform(bench: Bench) -> str:
+    """Compare the rate of `transform` with that of plain torch and of kymatio."""
     rows = []
     for case in sets(bench):
-        found = transforms(bench, case)
-        ours, torch, kymatio = (
-            found[name]["seconds"] for name in ("hybridnet", "torch", "kymatio")
-        )
-        peers = [f"{case[1] / each:,.0f} ({each / ours:.1f}×)" for each in (torch, 4 * kymatio)]
-        rows.append([f"`{case[2]}`", f"{case[1] / ours:,.0f}", *peers])
+        results = transforms(bench, case)
+        our_seconds = results["hybridnet"]["seconds"]
+        row = [f"`{case.preset}`", f"{case.image_count / our_seconds:,.0f}"]
+        for seconds in results["torch"]["seconds"], 4 * results["kymatio"]["seconds"]:
+            row.append(f"{case.image_count / seconds:,.0f} ({seconds / our_seconds:.1f}×)")
+        rows.append(row)
     return table(["images a second", "hybridnet", "torch", "kymatio"], rows)
 
 
 def cores(bench: Bench) -> str:
-    def gain(found: dict[str, Result], many: str, one: str) -> float:
-        return found[one]["seconds"] / found[many]["seconds"]
+    """Compare our gain from all the cores with that of a matrix product."""
 
-    found = {case[2]: transforms(bench, case) for case in sets(bench)}
-    products = [gain(each, "product", "product, one thread") for each in found.values()]
-    gains = {"a matrix product": float(np.median(products))}
-    gains |= {f"`transform`, `{n}`": gain(f, "hybridnet", "one thread") for n, f in found.items()}
+    def gain(results: dict[str, Result], many: str, one: str) -> float:
+        return results[one]["seconds"] / results[many]["seconds"]
+
+    by_preset = {case.preset: transforms(bench, case) for case in sets(bench)}
+    of_products = [
+        gain(results, "product", "product, one thread") for results in by_preset.values()
+    ]
+    product_gain = float(np.median(of_products))
+
+    gains = {"a matrix product": product_gain}
+    for preset, results in by_preset.items():
+        gains[f"`transform`, `{preset}`"] = gain(results, "hybridnet", "one thread")
     extracting = {"all": extraction(bench), "one": extraction(bench, "--threads=1")}
-    gains["`extract`, 60,000 digits"] = gain(bench.in_turns(extracting, 1), "all", "one")
-    rows = [[n, f"{g:.2f}", f"{g / gains['a matrix product']:.0%}"] for n, g in gains.items()]
+    gains["`extract`, 60,000 digits"] = gain(bench.in_turns(extracting, rounds=1), "all", "one")
+
+    rows = [[name, f"{value:.2f}", f"{value / product_gain:.0%}"] for name, value in gains.items()]
     return table(["work", f"gain from {usable_cpus()} cores", "share of the product's"], rows)
 
 
 def kernel(bench: Bench) -> str:
-    """Only the multiply-adds that meet the image count, not those in the padding."""
+    """Compare the convolution's rate with a matrix product's. The padding does not count."""
     commands = {"matrix product": work("gemm", 1, repeats=4)}
     flops = {"matrix product": 2 * GEMM_SIDE**3}
     for source, count, name in sets(bench):
         preset = PRESETS[name]
-        (first, last), patch = preset["num_filters"], preset["patch"]
+        first_filters, last_filters = preset["num_filters"]
+        patch = preset["patch"]
+        channels = 1 if preset["gray"] else 3
         taps = (preset["size"] * patch - patch**2 // 4) ** 2
-        flops[f"`{name}`"] = count * 2 * taps * first * ((1 if preset["gray"] else 3) + last)
+        flops[f"`{name}`"] = count * 2 * taps * first_filters * (channels + last_filters)
         commands[f"`{name}`"] = work("convolution", source, count, name, repeats=4)
-    rates = {n: flops[n] / result["seconds"] for n, result in bench.in_turns(commands, 2).items()}
-    rows = [[n, f"{r / 1e9:.0f}", f"{r / rates['matrix product']:.0%}"] for n, r in rates.items()]
+
+    results = bench.in_turns(commands, rounds=2)
+    rates = {name: flops[name] / result["seconds"] for name, result in results.items()}
+    rows = [
+        [name, f"{rate / 1e9:.0f}", f"{rate / rates['matrix product']:.0%}"]
+        for name, rate in rates.items()
+    ]
     return table(["work", "GFLOPS", "share"], rows)
 
 
 def compared(pairs: list[dict[str, Result]]) -> str:
-    """The second of each pair has its time as a multiple of the first's."""
-    rows = [
-        [name, *cost(result), f"{result['seconds'] / first['seconds']:.1f}×" * (result != first)]
-        for pair in pairs
-        for first in [next(iter(pair.values()))]
-        for name, result in pair.items()
-    ]
+    """Write a table in which the second of each pair has its time as a multiple of the first's."""
+    rows = []
+    for pair in pairs:
+        (first_name, first), (second_name, second) = pair.items()
+        rows.append([first_name, *cost(first), ""])
+        rows.append([second_name, *cost(second), f"{second['seconds'] / first['seconds']:.1f}×"])
     return table(["work", "time", "peak memory", "beside the row above"], rows)
 
 
-def with_errors(found: dict[str, Result]) -> dict[str, Result]:
-    return {f"{name}; error {result['error']:.2%}": result for name, result in found.items()}
-
-
 def training(bench: Bench) -> str:
-    pairs, folder = [], bench.work / "speed"
+    """Time the learning of filters and of the SVM, each beside a library that does the same."""
+    pairs = []
     for net, peer in {"pcanet": "scikit-learn's PCA", "tfnet": "tensorly's Tucker"}.items():
-        case = bench.mnist[0], 3000, net
-        ours = {f"learning filters, `--net {net}`": work("learn", *case)}
-        pairs.append(bench.in_turns(ours | {peer: work("peer_learn", *case, repeats=1)}, 1))
+        arguments = bench.mnist[0], 3000, net
+        learners = {
+            f"learning filters, `--net {net}`": work("learn", *arguments),
+            peer: work("peer_learn", *arguments, repeats=1),
+        }
+        pairs.append(bench.in_turns(learners, rounds=1))
 
-    train, test, model = (folder / f"{name}.h5" for name in ("train", "test", "model"))
-    api.extract(bench.mnist[0], digit_filters(bench), train, limit=10_000)
-    api.extract(bench.mnist[-1], digit_filters(bench), test)
-    api.train_svm(train, model, c=10)
-    svm = {
+    folder = bench.work / "speed"
+    train = api.extract(bench.mnist[0], digit_filters(bench), folder / "train.h5", limit=10_000)
+    test = api.extract(bench.mnist[-1], digit_filters(bench), folder / "test.h5")
+    model = api.train_svm(train, folder / "model.h5", c=10)
+    svms = {
         "`train-svm`, 10,000 digits": hybridnet(
             "train-svm", train, "--c=10", "-o", model, "--force"
         ),
         "LinearSVC's `fit` alone": work("liblinear", train, test, 10, repeats=0),
     }
-    error = {"error": api.evaluate(test, model)["error"]}
-    pairs.append(with_errors({n: error | found for n, found in bench.in_turns(svm, 1).items()}))
-    return compared(pairs)
+    our_error = api.evaluate(test, model)["error"]
+    pair = {}
+    for name, result in bench.in_turns(svms, rounds=1).items():
+        error = result.get("error", our_error)  # Only LinearSVC's result has its own.
+        pair[f"{name}; error {error:.2%}"] = result
+    return compared([*pairs, pair])
 
 
 def classes(bench: Bench) -> str:
-    """Each class is a digit, and a copy of it that is blurred, moved and given noise."""
+    """Time `run` on many classes. Each is a digit, and a blurred, moved and noisy copy of it."""
     digits = np.fromfile(bench.mnist[0], "u1", 1000 * 28 * 28, offset=16).reshape(-1, 28, 28)
     noise = np.random.default_rng(0).integers(0, 32, digits.shape, "u1")
     copies = np.roll(digits, 1, axis=1) // 3 + np.roll(digits, 1, axis=2) // 2 + noise
-    rows, folder = [], bench.work / "speed"
+    folder = bench.work / "speed"
+    rows = []
     for count in 100, 1000:
-        images, labels = np.r_[digits[:count], copies[:count]], np.tile(np.arange(count), 2)
-        np.savez(source := folder / f"{count}.npz", images=images, labels=labels)
-        result = bench.stage("run", source, "--workdir", run := folder / f"{count}-classes")
+        images = np.concatenate([digits[:count], copies[:count]])
+        source = folder / f"{count}.npz"
+        np.savez(source, images=images, labels=np.tile(np.arange(count), 2))
+        run = folder / f"{count}-classes"
+        result = bench.stage("run", source, "--workdir", run)
         megabytes = (run / "model.h5").stat().st_size / 1e6
         rows.append([f"{count:,}", *cost(result), f"{megabytes:.0f} MB"])
     return table(["classes", "time", "peak memory", "model"], rows)

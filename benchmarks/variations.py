@@ -10,36 +10,43 @@ import numpy as np
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-COUNT, SIDE = 10_000, 28
-LEAST_DEVIATION = 20  # Flatter backgrounds are drawn again.
+COUNT = 10_000
+SIDE = 28
+MIN_DEVIATION = 20  # Flatter backgrounds are drawn again.
 
 
 def backgrounds(random: np.random.Generator) -> np.ndarray:
+    """Cut a background for each image from the photographs."""
     photos = [np.asarray(Image.fromarray(p).convert("L")) for p in load_sample_images().images]
     patches: list[np.ndarray] = []
     while len(patches) < COUNT:
         photo = photos[random.integers(len(photos))]
         y, x = random.integers(np.array(photo.shape) - SIDE)
-        if (patch := photo[y : y + SIDE, x : x + SIDE]).std() >= LEAST_DEVIATION:
+        patch = photo[y : y + SIDE, x : x + SIDE]
+        if patch.std() >= MIN_DEVIATION:
             patches.append(patch)
     return np.array(patches)
 
 
 def rectangles(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """One texture within a rectangle and another around it; the label is whether it is tall."""
-    images, inside, labels = backgrounds(random), backgrounds(random), np.empty(COUNT, int)
+    """Draw one texture within a rectangle and another around it. The label is 1 if it is tall."""
+    images = backgrounds(random)
+    inside = backgrounds(random)
+    labels = np.empty(COUNT, int)
     for n in range(COUNT):
         height = width = 0
         while abs(height - width) < 5 or not 0.25 <= height * width / SIDE**2 <= 0.75:
             height, width = random.integers(10, SIDE + 1, 2)
         y, x = random.integers(SIDE - height + 1), random.integers(SIDE - width + 1)
         box = n, slice(y, y + height), slice(x, x + width)
-        images[box], labels[n] = inside[box], height > width
+        images[box] = inside[box]
+        labels[n] = height > width
     return images, labels
 
 
 def build(name: str, mnist: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
-    random = np.random.default_rng(part == "train")
+    """Return the images and the labels of one variation's `train` or `t10k` part."""
+    random = np.random.default_rng(1 if part == "train" else 0)
     if name == "rect-image":
         return rectangles(random)
     images = np.fromfile(mnist / f"{part}-images-idx3-ubyte", "u1", COUNT * SIDE**2, offset=16)

@@ -10,22 +10,25 @@ from benchmarks.harness import Bench, Result, keep_freed_memory, load, main, per
 
 
 def small_cnn(sources: list[Any], mirror: bool) -> Result:
-    """`sources` are the training files, --test and the test file."""
+    """Return the CNN's error. `sources` are the training files, --test and the test file."""
     keep_freed_memory()
-    (train, labels), (test, truth) = load(*sources[:-2]), load(sources[-1])
+    train, labels = load(*sources[:-2])
+    test, truth = load(sources[-1])
     return {"error": np.mean(rivals.cnn(train, labels, test, mirror, pooled=2, epochs=8) != truth)}
 
 
 def whole_sets(bench: Bench) -> str:
-    rows = []
-    for name, (sources, settings) in {
+    """Compare our error on each whole set with the CNN's."""
+    sets: dict[str, tuple[list[Any], dict[str, Any]]] = {
         "MNIST": (bench.mnist, {"config": "benchmarks/mnist.toml"}),
         "Fashion-MNIST": (bench.fashion, {"config": "benchmarks/fashion-mnist.toml"}),
         "CIFAR-10": (bench.cifar, {"preset": "objects"}),
-    }.items():
-        ours = bench.run(*sources, **settings)
-        cnn = bench.remembered(["cnn", name], partial(small_cnn, sources, name != "MNIST"))
-        rows.append([name, percent(ours), percent(cnn)])
+    }
+    rows = []
+    for name, (sources, settings) in sets.items():
+        result = bench.run(*sources, **settings)
+        cnn = bench.remembered(["cnn", name], partial(small_cnn, sources, mirror=name != "MNIST"))
+        rows.append([name, percent(result), percent(cnn)])
     return table(["set", "hybridnet", "small CNN"], rows)
 
 

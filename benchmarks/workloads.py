@@ -21,10 +21,12 @@ from hybridnet_cli.settings.images import ImageSettings
 
 Call = Callable[[], Any]
 GEMM_SIDE = 2048
+# A workload may leave calls here. They are made after the timing, and their results are printed.
+AFTERWARDS: dict[str, Call] = {}
 
 
 def _images(source: str, count: str) -> np.ndarray:
-    """float32 N×C×H×W."""
+    """Read the first images of a source, as float32 N×C×H×W."""
     images = open_images(source)[: int(count)]
     return images.load_all(images.preprocessing(ImageSettings()))
 
@@ -34,14 +36,16 @@ def _fitted(images: np.ndarray, preset: str, **settings: Any) -> Any:
 
 
 def transform(source: str, count: str, preset: str, threads: str | None = None) -> Call:
-    net = _fitted(images := _images(source, count), preset, threads=threads and int(threads))
+    images = _images(source, count)
+    net = _fitted(images, preset, threads=int(threads) if threads else None)
     return lambda: net.transform(images)
 
 
 def torch_transform(source: str, count: str, preset: str) -> Call:
     from benchmarks.torch_baseline import TorchBaseline
 
-    baseline = TorchBaseline(_fitted(images := _images(source, count), preset)._extractor.blend)
+    images = _images(source, count)
+    baseline = TorchBaseline(_fitted(images, preset)._extractor.blend)
     return lambda: baseline.transform(images)
 
 
@@ -60,7 +64,7 @@ def learn(source: str, count: str, net: str) -> Call:
 
 
 def peer_learn(source: str, count: str, net: str) -> Call:
-    """The same one layer, from explicit patches."""
+    """Learn the same single layer with a library, from explicit patches."""
     from sklearn.decomposition import PCA
     from tensorly.decomposition import partial_tucker
 
@@ -84,36 +88,41 @@ def gemm(threads: str) -> Call:
 
 
 def convolution(source: str, count: str, preset: str) -> Call:
-    """The PCA view's layers and hashing, on one thread."""
-
+    """Run the PCA view's layers and hashing, on one thread."""
     images = _images(source, count)
     [network] = _fitted(images, preset, net="pcanet")._extractor.blend.families
-    return lambda: [
-        len(network.respond(images[b])) for b in batches(len(images), network.batch_size)
-    ]
+
+    def respond() -> None:
+        for batch in batches(len(images), network.batch_size):
+            network.respond(images[batch])
+
+    return respond
 
 
 def liblinear(train: str, test: str, c: str) -> Call:
-    """Only the fit is timed. Its error goes with the result."""
+    """Fit scikit-learn's linear SVM. Only the fit is timed, and its error joins the result."""
     from scipy import sparse
     from sklearn.svm import LinearSVC
 
-    seen, unseen, svm = api.load(train), api.load(test), LinearSVC(C=float(c), random_state=0)
-    rows = sparse.vstack([sparse.csr_array(seen[b]) for b in batches(len(seen), 200)], dtype=float)
+    seen = api.FeatureStore(train)
+    unseen = api.FeatureStore(test)
+    features = sparse.vstack(
+        [sparse.csr_array(seen[batch]) for batch in batches(len(seen), 200)], dtype=float
+    )
+    svm = LinearSVC(C=float(c), random_state=0)
 
     def error() -> float:
-        guesses = np.concatenate([svm.predict(unseen[b]) for b in batches(len(unseen), 200)])
-        return float(np.mean(guesses != unseen.targets))
+        guesses = [svm.predict(unseen[batch]) for batch in batches(len(unseen), 200)]
+        return float(np.mean(np.concatenate(guesses) != unseen.targets))
 
     AFTERWARDS["error"] = error
-    return lambda: svm.fit(rows, seen.targets)
+    return lambda: svm.fit(features, seen.targets)
 
-
-AFTERWARDS: dict[str, Call] = {}
 
 if __name__ == "__main__":
     name, repeats, *arguments = sys.argv[1:]
-    call, seconds = globals()[name](*arguments), []
+    call = globals()[name](*arguments)
+    seconds = []
     for _ in range(int(repeats) + 1):
         start = time.perf_counter()
         call()

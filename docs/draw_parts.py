@@ -12,7 +12,8 @@ from scipy.ndimage import gaussian_filter
 
 random = np.random.default_rng(0)
 for plate in range(30):
-    label, surface = ["good", "faulty"][plate % 2], gaussian_filter(random.normal(size=(36, 36)), 1)
+    label = "faulty" if plate % 2 else "good"
+    surface = gaussian_filter(random.normal(size=(36, 36)), 1)
     if label == "faulty":
         surface[random.integers(6, 30), 8:28] -= 0.15
     Path("parts", label).mkdir(parents=True, exist_ok=True)
