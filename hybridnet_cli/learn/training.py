@@ -247,7 +247,7 @@ def _fit_on_gram(
     return _FittedHead(
         scores=lambda scored: ridge.scores(gram[scored]),
         extractor=partial(bank.extractor, plan),
-        head=lambda _: Svm.of_ridge(features, ridge, bank.context),
+        head=lambda _: Svm.of_ridge(features, ridge),
         features=features,
         held_out=ridge.held_out,
     )

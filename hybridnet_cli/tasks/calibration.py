@@ -16,6 +16,7 @@ SEARCH_RANGE = 1e-3, 1e3
 PRIOR_INVERSE_TEMPERATURE = 1.8
 PRIOR_DEVIATION = 0.5
 MIN_PROBABILITY = 1e-12
+BISECTION_STEPS = 30
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,6 @@ class Calibration:
         A few images that are all right must not give certainty. So for plain scores, the targets
         allow for one more mistake, as in Platt scaling. For probabilities, a prior does that job.
         """
-        from scipy.optimize import minimize_scalar
-
         logits = cls(1, logarithmic)._logits(held_out.scores)
         image_count, class_count = logits.shape
         target_logits = logits[range(image_count), held_out.labels]
@@ -44,15 +43,22 @@ class Calibration:
             other_logits = (logits.sum(axis=1) - target_logits) / (class_count - 1)
             target_logits = target_logits + (other_logits - target_logits) / (image_count + 2)
 
-        def loss(log_factor: float) -> float:
+        def slope_of_loss(log_factor: float) -> float:
             factor = np.exp(log_factor)
-            log_totals = np.log(np.exp(factor * logits).sum(axis=1))
-            cross_entropy = np.sum(log_totals - factor * target_logits)
-            distance = (log_factor - np.log(PRIOR_INVERSE_TEMPERATURE)) / PRIOR_DEVIATION
-            return cross_entropy + distance**2 / 2 if logarithmic else cross_entropy
+            expected_logits = (_softmax(factor * logits) * logits).sum(axis=1)
+            slope = factor * np.sum(expected_logits - target_logits)
+            if logarithmic:
+                slope += (log_factor - np.log(PRIOR_INVERSE_TEMPERATURE)) / PRIOR_DEVIATION**2
+            return slope
 
-        bounds = np.log(np.divide(SEARCH_RANGE, logits.std() or 1))
-        best = minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-8}).x
+        # This is a bisection. Importing scipy.optimize for it would cost every run 13 MB and 0.1 s.
+        low, high = np.log(np.divide(SEARCH_RANGE, logits.std() or 1))
+        for _ in range(BISECTION_STEPS):
+            best = (low + high) / 2
+            if slope_of_loss(best) < 0:
+                low = best
+            else:
+                high = best
         fitted = cls(float(f"{np.exp(best):.4g}"), logarithmic)
 
         mix = fitted.probabilities(held_out.scores).mean(axis=0).clip(1e-6)
@@ -66,8 +72,7 @@ class Calibration:
         if not isinstance(scores, np.ndarray):
             logits = scores.clamp(MIN_PROBABILITY).log() if self.logarithmic else scores
             return (logits * self.inverse_temperature).softmax(dim=-1)
-        odds = np.exp(self._logits(scores))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return _softmax(self._logits(scores))
 
     def _logits(self, scores: Array) -> Array:
         """Scale the scores, and shift each image's highest to 0 so that nothing overflows."""
@@ -91,3 +96,8 @@ class Calibration:
         return cls(
             stored["sharpness"], stored["logarithmic"], stored.get("class_sizes"), stored.get("mix")
         )
+
+
+def _softmax(logits: Array) -> Array:
+    odds = np.exp(logits)
+    return odds / odds.sum(axis=1, keepdims=True)

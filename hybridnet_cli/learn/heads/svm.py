@@ -1,6 +1,6 @@
 """The linear SVM head."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
@@ -12,7 +12,7 @@ from hybridnet_cli.features.gram import gram_of_packed
 from hybridnet_cli.features.packed import PackedVectors, pack
 from hybridnet_cli.features.vectors import Copies, Features, batch_size_for
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.kernels.svm import SLAB_COLUMNS, multiply, zero_weights
+from hybridnet_cli.kernels.svm import SLAB_COLUMNS, Packed, accumulate, multiply, zero_weights
 from hybridnet_cli.kernels.vectors import GROUP_SIZE
 from hybridnet_cli.learn.heads.hinge import fit_hinge
 from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE, Ridge, fit_ridge
@@ -20,7 +20,7 @@ from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import free_memory
-from hybridnet_cli.runtime.threads import in_threads, thread_count
+from hybridnet_cli.runtime.threads import in_threads, map_batches, thread_count
 from hybridnet_cli.settings.heads import SvmSettings
 from hybridnet_cli.validation.held_out import HeldOutScores
 
@@ -54,7 +54,10 @@ class Svm:
         if settings.loss == "squares":
             packed = _packed(features, class_count, context, RIDGE_BYTES_PER_ENTRY)
             ridge = fit_ridge(gram_of_packed(packed), targets, bool(settings.balance), settings.c)
-            return cls.of_ridge(features, ridge, context, packed), ridge.held_out
+            dual = ridge.coefficients
+            bundles = _bundles(dual.shape[1])
+            sums = in_threads(lambda outputs: packed.weighted_sums(dual[:, outputs]), bundles)
+            return cls._of_sums(sums, ridge, features.layout), ridge.held_out
 
         gram_bytes = HINGE_BYTES_PER_ENTRY if len(features) <= MAX_GRAM_SIZE else 0
         packed = _packed(features, class_count, context, gram_bytes)
@@ -65,17 +68,16 @@ class Svm:
         return cls(features.layout, stored, scales, bias, {"c": c}), held_out
 
     @classmethod
-    def of_ridge(
-        cls, features: Features, ridge: Ridge, context: Context, packed: PackedVectors | None = None
-    ) -> Self:
-        """Turn dual coefficients into weights. Pass `packed` if the features are packed already."""
+    def of_ridge(cls, features: Features, ridge: Ridge) -> Self:
+        """Turn a ridge regression's dual coefficients into weights over these features."""
+        return cls._of_sums(_weighted_sums(features, ridge.coefficients), ridge, features.layout)
+
+    @classmethod
+    def _of_sums(cls, sums: Iterable[Array], ridge: Ridge, layout: Layout) -> Self:
+        """Make the head from the weights of each bundle of outputs."""
         dual = ridge.coefficients
-        bundles = _bundles(dual.shape[1])
-        vectors = packed or _packed(features, dual.shape[1], context, gram_bytes=0)
-        parts = in_threads(lambda outputs: vectors.weighted_sums(dual[:, outputs]), bundles)
-        stored, scales = _joined(parts, bundles, features.layout.size)
-        bias = dual.sum(axis=0).astype(np.float32)
-        return cls(features.layout, stored, scales, bias, {"c": ridge.c})
+        stored, scales = _joined(sums, _bundles(dual.shape[1]), layout.size)
+        return cls(layout, stored, scales, dual.sum(axis=0).astype(np.float32), {"c": ridge.c})
 
     @classmethod
     def constant(cls, layout: Layout) -> Self:
@@ -119,6 +121,29 @@ class Svm:
         """Rebuild the head from its `parameters`."""
         arrays = stored.arrays
         return cls(layout, arrays["weights"], arrays.get("scales"), arrays["bias"], stored.settings)
+
+
+def _weighted_sums(features: Features, dual: Array) -> Iterator[Array]:
+    """Yield dualᵀ × features for each bundle of outputs, without holding all the features at once.
+
+    The features are read once for as many bundles as fit in `MAX_FLOAT_WEIGHTS`.
+    """
+    layout = features.layout
+    bundles = _bundles(dual.shape[1])
+    bundles_at_once = max(1, MAX_FLOAT_WEIGHTS // (GROUP_SIZE * layout.size))
+
+    def read_packed(indices: Array) -> Packed:
+        return pack(features.read(indices), layout, layout.size)
+
+    for chunk in batches(len(bundles), bundles_at_once):
+        sums = [(outputs, zero_weights(layout.size)) for outputs in bundles[chunk]]
+        reading = map_batches(read_packed, len(features), batch_size_for(layout), "loading")
+        for batch, packed in reading:
+            for outputs, total in sums:
+                factors = np.zeros((batch.stop - batch.start, GROUP_SIZE), np.float32)
+                factors[:, : outputs.stop - outputs.start] = dual[batch, outputs]
+                accumulate(packed, np.arange(len(factors)), factors, total)
+        yield from (total[:, : outputs.stop - outputs.start].T for outputs, total in sums)
 
 
 def _joined(parts: Iterable[Array], bundles: list[slice], size: int) -> tuple[Array, Array | None]:
