@@ -4,6 +4,7 @@ An SVM's score is a sum over features, so it can be divided among the cells and 
 came from. What is divided is the margin of one class over the mean of the other classes.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -13,7 +14,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.originals import original_size
 from hybridnet_cli.data.preprocessing import Preprocessing, within_area
 from hybridnet_cli.data.resampling import crop_and_resize
-from hybridnet_cli.features.blend import pooled
+from hybridnet_cli.features.blend import Blend, pooled
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.base import Branch, Family
 from hybridnet_cli.features.families.windows.anomaly import AnomalyScore
@@ -66,21 +67,33 @@ def evidence_map(extractor: Extractor, svm: Svm, image: Dataset, class_index: in
     size = original_size(image, 0)
     pixels = Pixels(image, extractor.preprocessing)
     heat = np.zeros(within_area(size, MAX_AREA), np.float32)
-    for family, _, spans in extractor.blend.members:
+    for family, responder, spans in _members(extractor.blend):
         columns = slice(spans[0].start, spans[-1].stop)
-        if isinstance(family, Windows):
+        if isinstance(responder, Windows):
             # A window's evidence is what it adds over an image in which no detector responds.
             silent = features.copy()
-            silent[0, columns] = family.baseline_view()
+            silent[0, columns] = responder.baseline_view()
             gains = contributions[columns] - layout.normalize(silent)[0, columns] * weights[columns]
             [original] = pixels.source(family.branch)
-            heat += _resampled(family.evidence(original, gains), _edges_in_windows(original), size)
+            heat += _resampled(
+                responder.evidence(original, gains), _edges_in_windows(original), size
+            )
         elif family.views[0].cells > 1 and family.coverage() is not None:
             prepared = family.branch.prepare(pixels.source(family.branch))
-            by_pixel = _spread_over_cells(family, prepared, contributions[columns])
+            by_pixel = _spread_over_cells(family, responder, prepared, contributions[columns])
             edges = _edges_in_branch(size, extractor.preprocessing, family.branch)
             heat += _resampled(by_pixel, edges, size)
     return HeatMap(heat, size)
+
+
+def _members(blend: Blend) -> Iterator[tuple[Family, Family, list[slice]]]:
+    """Yield each family with its spans, and with the family that computes its responses.
+
+    Of the branches that share a pretrained network, only the first has the network's weights.
+    """
+    for members in blend.sharing:
+        for member in members:
+            yield member.family, members[0].family, member.spans
 
 
 def _margin_weights(extractor: Extractor, svm: Svm, class_index: int) -> Array:
@@ -97,7 +110,9 @@ def _margin_weights(extractor: Extractor, svm: Svm, class_index: int) -> Array:
     return np.concatenate([view_weights.ravel() for view_weights in by_view])
 
 
-def _spread_over_cells(family: Family, prepared: Array, contributions: Array) -> Array:
+def _spread_over_cells(
+    family: Family, responder: Family, prepared: Array, contributions: Array
+) -> Array:
     """Spread each feature's contribution over the pixels of its cell, as h×w.
 
     A feature that sums over an image's turns or mirror images is shared among them by their counts.
@@ -106,7 +121,7 @@ def _spread_over_cells(family: Family, prepared: Array, contributions: Array) ->
     coverage = family.coverage()
     assert coverage is not None
     counts = np.concatenate(
-        [pooled(family, family.respond(symmetry(prepared)), 1, "f4") for symmetry in symmetries]
+        [pooled(family, responder.respond(symmetry(prepared)), 1, "f4") for symmetry in symmetries]
     )
     shares = (abs(counts) + 1e-9) / (abs(counts) + 1e-9).sum(axis=0)
 

@@ -91,3 +91,14 @@ def test_an_option_that_the_head_cannot_serve_is_refused():
         model.explain(NEW)
     with pytest.raises(HybridNetError, match="--attention needs a model from train-attn"):
         model.predict(NEW, PredictSettings(attention=True))
+
+
+def test_a_saved_model_explains_views_that_share_a_pretrained_network(tiny_models):
+    network = f"net=backbone:model={tiny_models['resnet']}"
+    blend = BlendSettings(branch=[network, f"{network}:cells=grid"])
+    model = train(*prepare(*plates(4, seed=0), effort=0, blend=blend))
+    save_model(model, Path("model.h5"))
+    [expected] = model.explain(NEW[3:], ["spot"])
+    [heat_map] = load_model(Path("model.h5")).explain(NEW[3:], ["spot"])
+    assert np.ptp(heat_map.heat) > 0
+    np.testing.assert_allclose(heat_map.heat, expected.heat, atol=1e-6)
