@@ -1,10 +1,11 @@
-"""Finding which images belong together: from names first, and then from their pixels."""
+"""These functions find the images that belong together: first by names, and then by pixels."""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from hybridnet_cli.data.groups import (
     NoSuchGroups,
     group_numbers,
     groups_by_pattern,
-    linked,
-    links_within,
+    join_linked_groups,
+    links_to_first,
 )
 from hybridnet_cli.data.naming import GROUP_WORDS, is_group_name, rank_as_group
 from hybridnet_cli.data.near_duplicates import Matches, retake_sets
@@ -27,19 +28,41 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.sources import GroupSettings
 
-COPIES, RETAKES, FILE_NAMES, BY_PATTERN = "exact copies", "retakes", "file names", "--group-pattern"
-# Images that only seem to belong together may be at most this share of a class.
-LARGEST_SHARE = 0.8
+# What groups can come from, apart from a column. Users see these words, and files keep them.
+COPIES = "exact copies"
+RETAKES = "retakes"
+FILE_NAMES = "file names"
+BY_PATTERN = "--group-pattern"
+
+# Images that only seem to belong together may be at most this share of a class. A larger group
+# would leave too little of the class to test on.
+MAX_SHARE_OF_CLASS = 0.8
+# Whatever its title, a column is taken for groups if it has this many values for each class, and a
+# value has on average no more than this many classes.
+MIN_GROUPS_PER_CLASS = 3
+MAX_CLASSES_PER_GROUP = 1.1
+
+# A word such as `patient`, and a number.
 GROUP_IN_NAME = re.compile(
     rf"(?<![a-z])({'|'.join(GROUP_WORDS)})[-_ ]?(?:id)?[-_ ]?([0-9]{{1,30}})"
 )
 NUMBER = re.compile("[0-9]+")
 # What Roboflow, a script that augments, or a file manager adds to the name of a copy.
 COPY_MARKS = re.compile(
-    r"((_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-f]{32}|[-_ .]+(aug(mented)?|copy|[hv]?flip(ped)?"
-    r"|mirror(ed)?|rotated?|rot(?=[-_]?(90|180|270)))[-_ (]*([0-9]+|[hv]|lr|ud)?\)?)+$",
-    re.IGNORECASE,
+    r"""
+    (
+        (_(jpe?g|png|bmp|tiff?|webp))? \.rf\.[0-9a-f]{32}  # Roboflow's hash
+    |
+        [-_ .]+
+        (aug(mented)? | copy | [hv]?flip(ped)? | mirror(ed)? | rotated? | rot(?=[-_]?(90|180|270)))
+        [-_ (]* ([0-9]+ | [hv] | lr | ud)? \)?  # a number or a direction
+    )+$
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
+
+
+# Groups from names.
 
 
 def with_named_groups(images: Dataset, settings: GroupSettings, required: bool = True) -> Dataset:
@@ -53,114 +76,188 @@ def with_named_groups(images: Dataset, settings: GroupSettings, required: bool =
         groups = groups_by_pattern(images.each_id(), settings.group_pattern, required)
         return replace(images, groups=groups, grouped_by=(BY_PATTERN,))
     if settings.groups:
-        column = _column_named(images, settings.groups)
-        groups = images.columns.tidied[column]()
-        if blank := np.count_nonzero(groups == ""):
-            note(f"{images.name}: {blank:,} images have no {column}, so each is a group of its own")
-        return replace(images, groups=groups, grouped_by=(column,))
-    joined, grouped_by = None, tuple[str, ...]()
-    for column, names in _likely_groups(images):
-        merged = names if joined is None else _joined(joined, names)
-        # Wells recur on every plate. Such a column names a place, and would leave a single group.
-        if joined is None or len(set(merged)) > 1:
-            joined, grouped_by = merged, tuple(dict.fromkeys([*grouped_by, column]))
-    return replace(images, groups=joined, grouped_by=grouped_by)
+        return _with_groups_from_column(images, settings.groups)
+    return _with_likely_groups(images)
 
 
-def _joined(groups: Array, others: Array) -> Any:
-    """Images that share a group in either are in one."""
-    names = np.where(groups == "", others, groups)
-    return linked(names, len(names), links_within(group_numbers(others)))
-
-
-def _column_named(images: Dataset, name: str) -> str:
+def _with_groups_from_column(images: Dataset, name: str) -> Dataset:
+    """Group by the column of this name, in upper or lower case."""
     titles = list(images.columns.tidied)
-    if column := {title.lower(): title for title in titles}.get(name.lower()):
-        return column
-    present = f"it has {some_of(titles, 12)}" if titles else f"try {BY_PATTERN}"
-    raise NoSuchGroups(f"{images.name}: it has no column or array {name!r} for --groups; {present}")
+    titles_by_lower_case = {title.lower(): title for title in titles}
+    title = titles_by_lower_case.get(name.lower())
+    if not title:
+        advice = f"choose one of {some_of(titles, 12)}" if titles else f"try {BY_PATTERN}"
+        raise NoSuchGroups(
+            f"{images.name}: it has no column or array {name!r} for --groups; {advice}"
+        )
+
+    groups = images.columns.tidied[title]()
+    blank_count = np.count_nonzero(groups == "")
+    if blank_count:
+        note(
+            f"{images.name}: {blank_count:,} images have no {title}, so each is a group of its own"
+        )
+    return replace(images, groups=groups, grouped_by=(title,))
 
 
-def _likely_groups(images: Dataset) -> Iterator[tuple[str, Array]]:
-    """Each column whose name, or whose tie to the labels, suggests groups; then names of copies."""
+def _with_likely_groups(images: Dataset) -> Dataset:
+    """Group by all the columns and file names that suggest groups."""
+    candidates = chain(_likely_columns(images), _groups_in_file_names(images))
+    groups = None
+    grouped_by: list[str] = []
+    for origin, names in candidates:
+        if groups is None:
+            groups = names
+        else:
+            merged = _merge_groups(groups, names)
+            # Wells recur on every plate. Such a column names a place, and would leave one group.
+            if len(set(merged)) <= 1:
+                continue
+            groups = merged
+        if origin not in grouped_by:
+            grouped_by.append(origin)
+    return replace(images, groups=groups, grouped_by=tuple(grouped_by))
+
+
+def _merge_groups(groups: Array, other_groups: Array) -> Any:
+    """Put images in one group if they share a group in either of two groupings."""
+    names = np.where(groups == "", other_groups, groups)
+    return join_linked_groups(names, len(names), links_to_first(group_numbers(other_groups)))
+
+
+def _likely_columns(images: Dataset) -> Iterator[tuple[str, Array]]:
+    """Yield each column, after its title, whose title or tie to the labels suggests groups."""
     labels = images.labels
-    for column in sorted(images.columns.tidied, key=rank_as_group):
+    for title in sorted(images.columns.tidied, key=rank_as_group):
         try:
-            names = images.columns.tidied[column]()
+            names = images.columns.tidied[title]()
         except (HybridNetError, OSError, ValueError):  # It was not asked for, so may be anything.
             continue
-        known = names != ""
-        count = len(set(names[known]))
-        pairs = len(set(zip(names[known], labels[known], strict=True)))
-        within_classes = 3 * len(set(labels)) <= count <= len(names) / 2 and pairs <= 1.1 * count
-        informative = len(set(names)) > 1 and (names != labels).any()
-        if informative and (is_group_name(column) or within_classes):
-            yield column, names
+        is_informative = len(set(names)) > 1 and (names != labels).any()
+        if is_informative and (is_group_name(title) or _subdivides_classes(names, labels)):
+            yield title, names
+
+
+def _subdivides_classes(names: Array, labels: Array) -> bool:
+    """Tell whether a column cuts the classes into groups of several images, as patients would."""
+    has_name = names != ""
+    group_count = len(set(names[has_name]))
+    pair_count = len(set(zip(names[has_name], labels[has_name], strict=True)))
+
+    has_enough_groups = group_count >= MIN_GROUPS_PER_CLASS * len(set(labels))
+    has_repeats = group_count <= len(names) / 2
+    keeps_to_classes = pair_count <= MAX_CLASSES_PER_GROUP * group_count
+    return has_enough_groups and has_repeats and keeps_to_classes
+
+
+def _groups_in_file_names(images: Dataset) -> Iterator[tuple[str, Array]]:
+    """Yield any groups that the names of the files spell out, and then any of files and copies."""
     if not any(isinstance(source, FileSource) for source in images.sources):
         return
-    stems = [os.path.splitext(os.path.basename(name))[0] for name in images.each_id()]
-    for names in _named_in_files(stems), _originals(stems, labels):
-        if names.any():
-            yield FILE_NAMES, names
+    stems = [os.path.splitext(os.path.basename(path))[0] for path in images.each_id()]
+
+    named_groups = label_array(map(_group_in_stem, stems))
+    if len(set(named_groups)) > 1:
+        yield FILE_NAMES, named_groups
+
+    groups_of_copies = _groups_of_copies(stems, images.labels)
+    if groups_of_copies.any():
+        yield FILE_NAMES, groups_of_copies
 
 
-def _named_in_files(stems: list[str]) -> Array:
-    """The `patient 6` of `Patient06_img2`. Without a second number it would only count files."""
-
-    def group_in(stem: str) -> str:
-        match = GROUP_IN_NAME.search(stem.lower())
-        return f"{match[1]} {int(match[2])}" if match and len(NUMBER.findall(stem)) > 1 else ""
-
-    names = label_array(map(group_in, stems))
-    return names if len(set(names)) > 1 else names[:0]
+def _group_in_stem(stem: str) -> str:
+    """Return `patient 6` for `Patient06_img2`, or the empty string if the name has no group."""
+    match = GROUP_IN_NAME.search(stem.lower())
+    # Without a second number in the name, the first would only count the files.
+    if not match or len(NUMBER.findall(stem)) < 2:
+        return ""
+    return f"{match[1]} {int(match[2])}"
 
 
-def _originals(stems: list[str], labels: Array) -> Array:
-    """For each file that is named as a copy, and for its original, the name of the original."""
-    keys = [(label, COPY_MARKS.sub("", stem)) for label, stem in zip(labels, stems, strict=True)]
-    sizes, class_sizes = Counter(keys), Counter(labels)
-    copied = {key for key, stem in zip(keys, stems, strict=True) if key[1] != stem}
-    copied = {key for key in copied if 1 < sizes[key] <= LARGEST_SHARE * class_sizes[key[0]]}
-    return label_array("/".join(key) if key in copied else "" for key in keys)
+def _groups_of_copies(stems: list[str], labels: Array) -> Array:
+    """Group each file that is named as a copy with its original, under the original's name."""
+    keys = []  # for each file, its label and the stem of its original
+    copied_keys = set()
+    for label, stem in zip(labels, stems, strict=True):
+        original_stem = COPY_MARKS.sub("", stem)
+        keys.append((label, original_stem))
+        if original_stem != stem:
+            copied_keys.add((label, original_stem))
+
+    group_sizes = Counter(keys)
+    class_sizes = Counter(labels)
+    group_names = {}
+    for label, original_stem in copied_keys:
+        if 1 < group_sizes[label, original_stem] <= MAX_SHARE_OF_CLASS * class_sizes[label]:
+            group_names[label, original_stem] = f"{label}/{original_stem}"
+    return label_array(group_names.get(key, "") for key in keys)
+
+
+# Groups from pixels.
 
 
 def with_near_duplicates(images: Dataset, labels: Array, matches: Matches) -> tuple[Dataset, int]:
     """Join the groups by exact copies and by retakes, and count the images that have either.
 
-    `labels` are class indexes, or −1 for an image that is not trained on. Where most of a class
-    looks alike, that is taken for what the class looks like, and not for retakes.
+    `labels` are class indices, or −1 for an image that is not trained on.
     """
-    sizes, alike_rows = np.bincount(labels + 1)[1:], set[int]()
-    copies, retakes = links_within(images.digests()), [np.empty((0, 2), int)]
-    for rows in map(np.array, retake_sets(matches, len(images))):
-        members = np.bincount(labels[rows] + 1, minlength=len(sizes) + 1)[1:]
-        if (too_many := members > np.maximum(1, LARGEST_SHARE * sizes)).any():
-            alike_rows.update(rows[np.isin(labels[rows], np.flatnonzero(too_many))].tolist())
+    copy_links = links_to_first(images.digests())
+    retake_links = _link_retakes(images, labels, matches)
+
+    grouped_by = list(images.grouped_by)
+    first_copy = copy_links[:, 1]  # for each image, the first one that has the same content
+    if (first_copy != copy_links[:, 0]).any():
+        grouped_by.append(COPIES)
+    # Exact copies are also found as retakes, which is not worth a mention.
+    if (first_copy[retake_links[:, 0]] != first_copy[retake_links[:, 1]]).any():
+        grouped_by.append(RETAKES)
+
+    links = np.concatenate([copy_links, retake_links])
+    groups = join_linked_groups(images.groups, len(images), links)
+    linked_images = np.unique(links[links[:, 0] != links[:, 1]])
+    return replace(images, groups=groups, grouped_by=tuple(grouped_by)), len(linked_images)
+
+
+def _link_retakes(images: Dataset, labels: Array, matches: Matches) -> Array:
+    """Return M×2 pairs of indices, which chain together the images of each set of retakes.
+
+    Where most of a class looks alike, that is taken for what the class looks like, and not for
+    retakes.
+    """
+    class_sizes = np.bincount(labels[labels >= 0])
+    max_members = np.maximum(1, MAX_SHARE_OF_CLASS * class_sizes)
+
+    links = [np.empty((0, 2), int)]
+    alike_indices: set[int] = set()
+    for retakes in retake_sets(matches, len(images)):
+        indices = np.array(retakes)
+        classes = labels[indices]
+        members = np.bincount(classes[classes >= 0], minlength=len(class_sizes))
+        alike_classes = np.flatnonzero(members > max_members)
+        if len(alike_classes):
+            alike_indices.update(indices[np.isin(classes, alike_classes)].tolist())
         else:
-            retakes.append(np.stack([rows[:-1], rows[1:]], axis=1))
-    if alike_rows:
-        names = some_of(sorted({repr(images.labels[row]) for row in alike_rows}))
+            links.append(np.stack([indices[:-1], indices[1:]], axis=1))
+
+    if alike_indices:
+        names = some_of(sorted({repr(images.labels[index]) for index in alike_indices}))
         note(
-            f"{images.name}: most images of class {names} look alike, which is taken for what the "
-            "class looks like. If they all show one thing, the figure holds only for that thing"
+            f"{images.name}: most images of class {names} look alike, and are assumed to show "
+            "different objects. If they all show the same object, the accuracy holds only for that "
+            "one, and you should add images of others"
         )
-    links, originals = np.concatenate([copies, *retakes]), copies[:, 1]
-    kinds = {
-        COPIES: (originals != copies[:, 0]).any(),
-        RETAKES: any(np.not_equal(*originals[pairs.T]).any() for pairs in retakes),
-    }
-    grouped_by = *images.grouped_by, *(kind for kind, present in kinds.items() if present)
-    groups = linked(images.groups, len(images), links)
-    with_twin = np.unique(links[links[:, 0] != links[:, 1]])
-    return replace(images, groups=groups, grouped_by=grouped_by), len(with_twin)
+    return np.concatenate(links)
 
 
 def describe_groups(groups: Any, grouped_by: tuple[str, ...]) -> str:
-    """The line that tells which groups were found, and how to overrule them."""
+    """Return a line that says which groups were found, and how to change them."""
     sizes = np.bincount(group_numbers([] if groups is None else groups))
-    if not (sizes := sizes[sizes > 1]).size:
+    sizes = sizes[sizes > 1]
+    if not len(sizes):
         return f"no images are known to belong together; if some do, give --groups or {BY_PATTERN}"
+    noun = "group" if len(sizes) == 1 else "groups"
     return (
-        f"{sizes.sum():,} images stay together in {len(sizes):,} group{'s' * (len(sizes) > 1)}, by "
-        f"{' and '.join(grouped_by)}; --groups NAME or none overrules this"
+        f"{sizes.sum():,} images stay together in {len(sizes):,} {noun}, by "
+        f"{' and '.join(grouped_by)}; --groups NAME chooses other groups, and --groups none turns "
+        "grouping off"
     )

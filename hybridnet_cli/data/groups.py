@@ -1,11 +1,12 @@
-"""Groups: the images of one patient, part or slide, which a split must keep together.
+"""A group is the images of one patient, part or slide, which a split must keep together.
 
-A group is a name for each image. An image whose name is empty is a group of its own.
+Groups are given as a name for each image. An image whose name is empty is a group of its own. The
+names often come from the columns of a table.
 """
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
@@ -16,13 +17,18 @@ from hybridnet_cli.data.tables.names import encode_labels, label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 
-Readers: TypeAlias = dict[str, Callable[[], Array]]  # by title, a way to read one text an image
+# By the title of each column, a function that reads it, and gives one text for each image.
+Readers: TypeAlias = dict[str, Callable[[], Array]]
 
-NEAR_DUPLICATES = "look-alikes"  # starts the name of a group that was found in the pixels
+# This starts the name of a group that was found in the pixels. Files keep such names.
+NEAR_DUPLICATES = "look-alikes"
 
 
 class NoSuchGroups(HybridNetError):
-    """The source cannot give the groups that were asked for."""
+    """The error that a source cannot give the groups that were asked for."""
+
+
+# Columns.
 
 
 @dataclass(frozen=True)
@@ -35,66 +41,126 @@ class Columns:
     def __or__(self, other: "Columns") -> "Columns":
         return Columns(self.tidied | other.tidied, self.written | other.written)
 
-    def __getitem__(self, rows: Array | slice) -> "Columns":
-        return Columns(_selected(self.tidied, rows), _selected(self.written, rows))
+    def __getitem__(self, indices: Array | slice) -> "Columns":
+        return Columns(_select(self.tidied, indices), _select(self.written, indices))
 
 
-def _selected(readers: Readers, rows: Array | slice) -> Readers:
-    return {title: partial(lambda read: read()[rows], read) for title, read in readers.items()}
+def _select(readers: Readers, indices: Array | slice) -> Readers:
+    """Return readers that give only these images' values."""
+
+    def read_selection(read: Callable[[], Array]) -> Array:
+        return read()[indices]
+
+    return {title: partial(read_selection, read) for title, read in readers.items()}
 
 
 def placed_columns(count: int, parts: Sequence[tuple[Array | slice, Columns]]) -> Columns:
-    """Columns of `count` rows, in which each part fills its rows. The rest are blank."""
+    """Join parts, each with the indices that it fills, into columns for `count` images.
 
-    def column(readers: list[Readers], title: str) -> Array:
+    What no part fills is blank.
+    """
+    tidied = [(indices, columns.tidied) for indices, columns in parts]
+    written = [(indices, columns.written) for indices, columns in parts]
+    return Columns(_join_readers(count, tidied), _join_readers(count, written))
+
+
+def _join_readers(count: int, parts: Sequence[tuple[Array | slice, Readers]]) -> Readers:
+    def read_column(title: str) -> Array:
         values = np.full(count, "", object)
-        for (rows, _), part in zip(parts, readers, strict=True):
-            if title in part:
-                values[rows] = part[title]()
+        for indices, readers in parts:
+            if title in readers:
+                values[indices] = readers[title]()
         return values
 
-    def placed(readers: list[Readers]) -> Readers:
-        return {title: partial(column, readers, title) for part in readers for title in part}
+    titles = [title for _, readers in parts for title in readers]
+    return {title: partial(read_column, title) for title in titles}
 
-    tidied = placed([columns.tidied for _, columns in parts])
-    return Columns(tidied, placed([columns.written for _, columns in parts]))
+
+# Names of groups.
 
 
 def groups_by_pattern(ids: Iterable[str], pattern: str, required: bool = True) -> Array:
-    groups, search = [], re.compile(pattern).search
-    for name in ids:
-        groups.append((match[1] or "") if (match := search(name)) else "")
-        if required and not groups[-1]:
-            raise NoSuchGroups(f"{name}: --group-pattern {pattern} captures nothing in this id")
+    """Return, as each image's group, what a regular expression captures in its id."""
+    expression = re.compile(pattern)
+    groups = []
+    for image_id in ids:
+        match = expression.search(image_id)
+        group = match[1] if match else None
+        if required and not group:
+            raise NoSuchGroups(
+                f"{image_id}: --group-pattern {pattern} captures nothing in this image's name; "
+                "give a pattern whose part in parentheses is found in every name"
+            )
+        groups.append(group or "")
     return label_array(groups)
 
 
-def linked(groups: Sequence[str] | Array | None, count: int, links: Array) -> Array | None:
-    """The groups of `count` images, joined wherever one of these M×2 links leads from row to row.
-
-    A joined group keeps the name of its first named image.
-    """
-    names = np.full(count, "", object) if groups is None else np.array(groups, object)
-    if not (links[:, 0] != links[:, 1]).any():
-        return None if groups is None else names
-    roots = components(count, np.r_[links, links_within(group_numbers(names))])
-    several = np.flatnonzero(np.bincount(roots) > 1)
-    taken, numbered = set(names), (f"{NEAR_DUPLICATES} {number}" for number in itertools.count(1))
-    name_of = dict(zip(several.tolist(), (n for n in numbered if n not in taken), strict=False))
-    named = np.flatnonzero(names != "")[::-1]
-    name_of.update(zip(roots[named].tolist(), names[named], strict=True))
-    return np.array([name_of.get(root, "") for root in roots.tolist()], object)
+def group_numbers(groups: Sequence[str] | Array | None) -> Any:
+    """Return a number for each image's group, or None if there are no groups."""
+    if groups is None:
+        return None
+    numbers, names = encode_labels(groups)
+    unused_numbers = len(names) + np.arange(len(numbers))  # for the images without a name
+    return np.where(numbers < 0, unused_numbers, numbers)
 
 
-def links_within(keys: Any) -> Array:
-    """N×2: each row, and the first row that has the same key. A key may be a row of an array."""
-    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True, axis=0)
-    return np.stack([np.arange(len(keys)), firsts[places.ravel()]], axis=1)
+def join_names(parts: Sequence[Any], counts: Iterable[int]) -> Array | None:
+    """Concatenate the names of several sets of images. A set whose part is None gets blanks."""
+    if all(part is None for part in parts):
+        return None
+    names: list[str] = []
+    for part, count in zip(parts, counts, strict=True):
+        names.extend([""] * count if part is None else part)
+    return np.array(names, object)
+
+
+# Joining groups.
 
 
 def with_copies(groups: Sequence[str] | Array | None, digests: Array) -> Array | None:
-    """These groups, joined so that the exact copies of an image are in one."""
-    return linked(groups, len(digests), links_within(digests))
+    """Join these groups, so that all the exact copies of an image are in one."""
+    return join_linked_groups(groups, len(digests), links_to_first(digests))
+
+
+def join_linked_groups(
+    groups: Sequence[str] | Array | None, count: int, links: Array
+) -> Array | None:
+    """Join the groups of `count` images wherever one of M×2 pairs of indices links two of them.
+
+    A joined group keeps the name of its first named image. If it has none, it gets a new name.
+    """
+    names = np.full(count, "", object) if groups is None else np.array(groups, object)
+    if (links[:, 0] == links[:, 1]).all():
+        return None if groups is None else names
+
+    links_within_groups = links_to_first(group_numbers(names))
+    first_members = components(count, np.concatenate([links, links_within_groups]))
+
+    # A joined group is known by the index of its first image.
+    groups_of_several = np.flatnonzero(np.bincount(first_members) > 1).tolist()
+    name_of_group = dict(zip(groups_of_several, _new_names(set(names)), strict=False))
+    named_images = np.flatnonzero(names != "")[::-1]  # Backwards, so that the first name wins.
+    name_of_group.update(
+        zip(first_members[named_images].tolist(), names[named_images], strict=True)
+    )
+    return np.array([name_of_group.get(group, "") for group in first_members.tolist()], object)
+
+
+def _new_names(used_names: set[str]) -> Iterator[str]:
+    """Yield endless numbered names for groups of near-duplicates."""
+    for number in itertools.count(1):
+        name = f"{NEAR_DUPLICATES} {number}"
+        if name not in used_names:
+            yield name
+
+
+def links_to_first(keys: Any) -> Array:
+    """Pair each index with the first index that has the same key, as N×2.
+
+    A key may be a row of an array.
+    """
+    _, first_indices, key_numbers = np.unique(keys, return_index=True, return_inverse=True, axis=0)
+    return np.stack([np.arange(len(keys)), first_indices[key_numbers.ravel()]], axis=1)
 
 
 def components(count: int, pairs: Array) -> Array:
@@ -102,23 +168,8 @@ def components(count: int, pairs: Array) -> Array:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
-    numbers = connected_components(graph, directed=False)[1]
-    first_members = np.unique(numbers, return_index=True)[1]
-    return first_members[numbers]
-
-
-def group_numbers(groups: Sequence[str] | Array | None) -> Any:
-    """A number for each image's group."""
-    if groups is None:
-        return None
-    numbers, names = encode_labels(groups)
-    return np.where(numbers < 0, len(names) + np.arange(len(numbers)), numbers)
-
-
-def join_names(parts: Sequence[Any], counts: Iterable[int]) -> Array | None:
-    """One name an image from several sets in turn; empty for a set whose part is None."""
-    if all(part is None for part in parts):
-        return None
-    filled = ([""] * n if part is None else part for part, n in zip(parts, counts, strict=True))
-    return np.array([name for part in filled for name in part], object)
+    edges = np.ones(len(pairs), bool)
+    graph = coo_array((edges, (pairs[:, 0], pairs[:, 1])), shape=(count, count))
+    _, component_numbers = connected_components(graph, directed=False)
+    _, first_members = np.unique(component_numbers, return_index=True)
+    return first_members[component_numbers]

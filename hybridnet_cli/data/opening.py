@@ -1,4 +1,4 @@
-"""From the paths that a user gives to a set of images."""
+"""These functions turn the paths that a user gives into a data set of images."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -38,78 +38,164 @@ from hybridnet_cli.settings.sources import SourceSettings
 
 STDIN = Path("-")
 
-
-def path_list(paths: Paths) -> list[Path]:
-    listed = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(p) for p in paths]
-    if not listed:
-        raise HybridNetError("no input was given")
-    for path in listed:
-        if path != STDIN and not path.exists():
-            raise HybridNetError(f"{path}: there is no such file or folder")
-    return listed
+# A table lists files, and not pixels, if one of this many of its first rows and cells names a file.
+SNIFFED_ROWS = 5
+SNIFFED_CELLS = 100
+PICKLE_START = b"\x80"
 
 
 def open_images(paths: Paths, request: Request | None = None, seed: int = 0) -> Dataset:
     """List the images at these paths, with their labels and groups. None is decoded yet."""
     request = request or Request(SourceSettings())
-    sources: list[Source] = []
-    for loose, group in groupby(path_list(paths), _is_image_file):
-        if loose:
-            names = list(map(str, group))
-            names = images_among(first_and_count(names), names) or names
-            sources.append(open_files(first_and_count(names), names, request))
-        else:
-            sources += [_open(path, request) for path in group]
-    if len(sources) > 1 and all(os.path.isdir(s.name) and not any(s.labels) for s in sources):
-        for source in sources:  # These are the class folders themselves.
-            source.labels[:] = label_array([os.path.basename(os.path.abspath(source.name))])
-    images, settings = Dataset.of(sources), request.settings
+    settings = request.settings
+    sources = _open_sources(path_list(paths), request)
+    images = Dataset.of(sources)
     if sources[0].reading not in ("", "class"):
         report_step(f"{sources[0].name}: read as {sources[0].reading}")
+
     if settings.labels:
-        images = _labelled_by_table(images, settings.labels, request)
-    images = _wanted_split(images, request)
-    labels = unify_spelling(images.labels)
-    if len(respelt := np.flatnonzero(labels != images.labels)):
-        old, new = images.labels[respelt[0]], labels[respelt[0]]
-        note(f"{images.name}: spellings such as {old!r} are taken for {new!r}")
-        images = replace(images, labels=labels)
+        images = _with_labels_from_table(images, settings.labels, request)
+    images = _select_split(images, request)
+    images = _with_one_spelling(images)
     if request.finds_groups:
         images = with_named_groups(images, settings)
     return images[limited(images.labels, settings.limit, seed)]
 
 
 def arriving_images(request: Request) -> Iterator[Dataset]:
-    """The images named on standard input, in batches as their paths arrive."""
+    """Yield the images that are named on standard input, in batches as their paths arrive."""
     for paths in arriving_paths(request.settings.null):
         yield Dataset.of([open_files(STDIN_NAME, paths, request)])
 
 
+def path_list(paths: Paths) -> list[Path]:
+    """Return one path or several as a list, and refuse any that does not exist."""
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    listed = [Path(path) for path in paths]
+    if not listed:
+        raise HybridNetError("no input was given; name at least one file or folder")
+    for path in listed:
+        if path != STDIN and not path.exists():
+            raise HybridNetError(f"{path}: there is no such file or folder")
+    return listed
+
+
 def limited(labels: Array, limit: int | None, seed: int) -> Array:
-    """The rows that --limit keeps."""
+    """Return the indices of the images that --limit keeps."""
     if limit is None:
         return np.arange(len(labels))
-    return stratified_sample(encode_labels(labels)[0], limit, seed)
+    class_indices, _ = encode_labels(labels)
+    return stratified_sample(class_indices, limit, seed)
+
+
+# Sources.
+
+
+def _open_sources(paths: list[Path], request: Request) -> list[Source]:
+    """Open each path as a source. Image files that follow each other make a single source."""
+    sources: list[Source] = []
+    for are_image_files, run in groupby(paths, _is_image_file):
+        if are_image_files:
+            names = [str(path) for path in run]
+            names = images_among(first_and_count(names), names) or names
+            sources.append(open_files(first_and_count(names), names, request))
+        else:
+            sources += [_open_source(path, request) for path in run]
+
+    # Several folders that have no classes within them are the class folders themselves.
+    if len(sources) > 1 and all(map(_is_unlabelled_folder, sources)):
+        for source in sources:
+            folder_name = os.path.basename(os.path.abspath(source.name))
+            source.labels[:] = label_array([folder_name])
+    return sources
 
 
 def _is_image_file(path: Path) -> bool:
     return (is_image(path.name) or sniff_decoder(str(path)) == "dicom") and not path.is_dir()
 
 
+def _is_unlabelled_folder(source: Source) -> bool:
+    return os.path.isdir(source.name) and not any(source.labels)
+
+
+def _open_source(path: Path, request: Request) -> Source:
+    with _reporting_damage(path):
+        source = _open_by_kind(path, request)
+    if not len(source.labels):
+        raise HybridNetError(f"{path}: there are no images in it")
+    return source
+
+
+def _open_table(path: Path, request: Request) -> Source:
+    """Open a table that either lists image files, or has an image's pixels in each row."""
+    rows = islice(read_rows(Table(str(path))), SNIFFED_ROWS)
+    cells = chain.from_iterable(row.cells[:SNIFFED_CELLS] for row in rows)
+    if any(manifests.names_file(path.parent, cell) for cell in cells):
+        return manifests.open_manifest(path, request)
+    return open_pixel_table(path, request)
+
+
+OPENERS_BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
+    ".zip": folders.open_zip,
+    ".npy": numpy_files.open_npy,
+    ".npz": numpy_files.open_npz,
+    ".mat": matlab.open_mat,
+    ".bin": binary.open_cifar,
+    ".amat": open_pixel_table,
+    **dict.fromkeys(TABLE_SUFFIXES, _open_table),
+    ".h5": hdf5.open_hdf5,
+    ".hdf5": hdf5.open_hdf5,
+    ".hdf": hdf5.open_hdf5,
+}
+
+
+def _open_by_kind(path: Path, request: Request) -> Source:
+    """Open a path with the reader for its kind, or refuse it if there is none."""
+    if path == STDIN:
+        names = list(chain.from_iterable(arriving_paths(request.settings.null)))
+        return open_files(STDIN_NAME, names, request)
+    if path.is_dir():
+        return folders.open_folder(path, request)
+
+    suffix = path.suffix.lower()
+    if suffix in OPENERS_BY_SUFFIX:
+        return OPENERS_BY_SUFFIX[suffix](path, request)
+    if binary.IDX_NAME.search(path.name):
+        return binary.open_idx(path, request)
+
+    with open(path, "rb") as file:
+        first_byte = file.read(1)
+    if first_byte == PICKLE_START or suffix in (".pkl", ".pickle"):
+        raise HybridNetError(
+            f"{path}: this is a Python pickle, which is never opened because it could run code. "
+            "For CIFAR, download the binary version (data_batch_1.bin and so on); for other "
+            "images, save them as .npz"
+        )
+    raise HybridNetError(
+        f"{path}: images cannot be read from this kind of file; give a folder, an image, an IDX "
+        f"file or a file ending in {', '.join(OPENERS_BY_SUFFIX)}"
+    )
+
+
 @contextmanager
 def _reporting_damage(path: Path) -> Iterator[None]:
+    """Turn whatever a library raises within the block into a message about the file."""
     try:
         yield
     except (HybridNetError, MemoryError):
         raise
     except Exception as error:  # Libraries raise many kinds for a damaged file.
-        where = getattr(error, "filename", None) or path
+        file = getattr(error, "filename", None) or path
         reason = getattr(error, "strerror", None) or error
-        raise HybridNetError(f"{where}: it is damaged or cannot be read ({reason})") from None
+        raise HybridNetError(f"{file}: it is damaged or cannot be read ({reason})") from None
+
+
+# Labels.
 
 
 def read_labels(file: str, ids: Sequence[str], settings: SourceSettings) -> LabelTable:
-    """A --labels file about these images."""
+    """Read a --labels file about the images with these ids."""
     [path] = path_list(file)
     with _reporting_damage(path):
         if path.suffix.lower() == ".npy":
@@ -121,95 +207,105 @@ def read_labels(file: str, ids: Sequence[str], settings: SourceSettings) -> Labe
         return LabelTable.in_order(str(path), labels_from_array(path, vector), ids)
 
 
-def _labelled_by_table(images: Dataset, file: str, request: Request) -> Dataset:
-    """The table may also name the images of other splits, or of --test."""
-    table = read_labels(file, ids := images.ids(), request.settings)
-    others = [*request.other_ids, *(name for s in images.sources for name in s.other_ids)]
-    rows = table.rows_for(ids + others if SPLIT_COLUMN in table.columns.tidied else ids)[: len(ids)]
+def _with_labels_from_table(images: Dataset, file: str, request: Request) -> Dataset:
+    """Give the images the labels and the columns of a --labels file.
+
+    The table may also name the images of other splits, or of --test.
+    """
+    ids = images.ids()
+    table = read_labels(file, ids, request.settings)
+    all_ids = [*ids, *request.other_ids]
+    for source in images.sources:
+        all_ids += source.other_ids
+
+    has_splits = SPLIT_COLUMN in table.columns.tidied
+    rows = table.rows_for(all_ids if has_splits else ids)[: len(ids)]
     if rows.max() < 0:
-        raise HybridNetError(f"{table.name}: it labels none of the images, such as {ids[0]}")
-    if not (matched := table[rows]).labels.any():
+        raise HybridNetError(
+            f"{table.name}: it labels none of the images, such as {ids[0]}; check that it has a "
+            "column with their file names"
+        )
+    matched = table[rows]
+    if not matched.labels.any():
         raise HybridNetError(
             f"{table.name}: it names the images, but their labels are empty or have no column; "
             "fill them in, or check --label-column"
         )
+
     spare = table[np.setdiff1d(np.arange(len(table)), rows)]
-    if SPLIT_COLUMN not in table.columns.tidied and len(spare):
-        spare = spare.unmatched_rows(ids)  # A row may be there twice.
-    if len(spare) and len(stray := spare.unmatched_rows(ids + others)):
+    if len(spare) and not has_splits:
+        spare = spare.unmatched_rows(ids)  # An image may have two rows, of which one was used.
+    if len(spare):
+        _note_stray_rows(spare.unmatched_rows(all_ids), table)
+
+    columns = _columns_with_folders(images, matched.labels) | matched.columns
+    return replace(images, labels=matched.labels, columns=columns, spare_labels=spare)
+
+
+def _note_stray_rows(stray: LabelTable, table: LabelTable) -> None:
+    if len(stray):
         note(
             f"{table.name}: {len(stray):,} of its {len(table):,} rows name none of the images, "
             f"such as {stray.images[0]!r}; if they should, check their names and the folder"
         )
-    columns, subfolders = images.columns, images.columns.tidied.get("folder")
-    many_folders = len(set(images.labels)) > 2 * len(set(matched.labels))
-    if subfolders and many_folders and not subfolders().any():
-        columns |= Columns({"folder": images.labels.copy})  # No classes, so perhaps patients.
-    columns |= matched.columns
-    return replace(images, labels=matched.labels, columns=columns, spare_labels=spare)
 
 
-def _wanted_split(images: Dataset, request: Request) -> Dataset:
-    """Folders and files of arrays have chosen their split. A table's column is applied here."""
-    splits = set.intersection(*(set(source.splits) for source in images.sources))
-    column = images.columns.tidied.get(SPLIT_COLUMN)
-    if column and not any(source.splits for source in images.sources):
-        names = np.array([split_named(name) or "" for name in column()], object)
-        divided = np.isin(images.source_numbers, images.source_numbers[names != ""])
-        rows = np.flatnonzero(divided)
-        splits, ids = set(names) - {""}, images[rows].ids()
-        wanted = rows[request.rows_of_split(images.name, names[rows].tolist(), ids)]
-        images = images[np.union1d(wanted, np.flatnonzero(~divided))]
-        splits = splits if divided.all() else set()
-    elif request.settings.split and (whole := [s for s in images.sources if not s.splits]):
-        raise HybridNetError(f"{whole[0].name}: it has no splits; leave out --split")
-    return replace(images, splits=frozenset(splits))
+def _columns_with_folders(images: Dataset, new_labels: Array) -> Columns:
+    """Return the images' columns, with the folders that had labelled them if those may be groups.
+
+    If there are far more folders than classes, they are no classes, but perhaps patients.
+    """
+    read_subfolders = images.columns.tidied.get("folder")
+    has_many_folders = len(set(images.labels)) > 2 * len(set(new_labels))
+    if read_subfolders and has_many_folders and not read_subfolders().any():
+        return images.columns | Columns({"folder": images.labels.copy})
+    return images.columns
 
 
-def _open(path: Path, request: Request) -> Source:
-    with _reporting_damage(path):
-        source = _open_by_kind(path, request)
-    if not len(source.labels):
-        raise HybridNetError(f"{path}: there are no images in it")
-    return source
-
-
-def _open_table(path: Path, request: Request) -> Source:
-    rows = islice(read_rows(Table(str(path))), 5)
-    named = any(manifests.names_file(path.parent, cell) for row in rows for cell in row.cells[:100])
-    return (manifests.open_manifest if named else open_pixel_table)(path, request)
-
-
-BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
-    ".zip": folders.open_zip,
-    ".npy": numpy_files.open_npy,
-    ".npz": numpy_files.open_npz,
-    ".mat": matlab.open_mat,
-    ".bin": binary.open_cifar,
-    ".amat": open_pixel_table,
-    **dict.fromkeys(TABLE_SUFFIXES, _open_table),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), hdf5.open_hdf5),
-}
-
-
-def _open_by_kind(path: Path, request: Request) -> Source:
-    if path == STDIN:
-        arrived = chain.from_iterable(arriving_paths(request.settings.null))
-        return open_files(STDIN_NAME, list(arrived), request)
-    if path.is_dir():
-        return folders.open_folder(path, request)
-    if opener := BY_SUFFIX.get(path.suffix.lower()):
-        return opener(path, request)
-    if binary.IDX_NAME.search(path.name):
-        return binary.open_idx(path, request)
-    with open(path, "rb") as file:
-        pickled = file.read(1) == b"\x80" or path.suffix.lower() in (".pkl", ".pickle")
-    if pickled:
-        raise HybridNetError(
-            f"{path}: this is a pickle, which could run code and is never loaded; for CIFAR, "
-            "download the binary version (data_batch_1.bin and so on), and else save as .npz"
-        )
-    raise HybridNetError(
-        f"{path}: this is no source of images; give a folder, an image, an IDX file or a file "
-        f"ending in {', '.join(BY_SUFFIX)}"
+def _with_one_spelling(images: Dataset) -> Dataset:
+    """Give each class one spelling, and tell the user if that changes any label."""
+    labels = unify_spelling(images.labels)
+    changed = np.flatnonzero(labels != images.labels)
+    if not len(changed):
+        return images
+    first = changed[0]
+    note(
+        f"{images.name}: labels that differ only in capitals or spaces count as one class, so "
+        f"for instance {images.labels[first]!r} is read as {labels[first]!r}"
     )
+    return replace(images, labels=labels)
+
+
+# Splits.
+
+
+def _select_split(images: Dataset, request: Request) -> Dataset:
+    """Keep the images of the wanted split, and record which splits all the sources have.
+
+    Folders and files of arrays have chosen their split already. A table's column is applied here.
+    """
+    read_splits = images.columns.tidied.get(SPLIT_COLUMN)
+    if read_splits and not any(source.splits for source in images.sources):
+        splits = np.array([split_named(cell) or "" for cell in read_splits()], object)
+        return _select_split_by_column(images, splits, request)
+
+    for source in images.sources:
+        if request.settings.split and not source.splits:
+            raise HybridNetError(f"{source.name}: it has no splits; leave out --split")
+    splits_by_source = [frozenset(source.splits) for source in images.sources]
+    return replace(images, splits=frozenset.intersection(*splits_by_source))
+
+
+def _select_split_by_column(images: Dataset, splits: Array, request: Request) -> Dataset:
+    """Keep the images of the wanted split, and all those of a source that has no splits.
+
+    `splits` has each image's split, or the empty string.
+    """
+    sources_with_splits = images.source_numbers[splits != ""]
+    source_has_splits = np.isin(images.source_numbers, sources_with_splits)  # for each image
+    indices = np.flatnonzero(source_has_splits)
+    positions = request.rows_of_split(images.name, splits[indices].tolist(), images[indices].ids())
+    kept = np.union1d(indices[positions], np.flatnonzero(~source_has_splits))
+
+    common_splits = set(splits) - {""} if source_has_splits.all() else set()
+    return replace(images[kept], splits=frozenset(common_splits))

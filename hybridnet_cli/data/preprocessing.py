@@ -1,4 +1,4 @@
-"""From an image as it was read to the float32 planes that an extractor takes."""
+"""Preprocessing turns an image as it was read into the float32 planes that an extractor takes."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,10 +14,22 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.images import ImageSettings
 
-USUAL_AREA = 64 * 64  # For a single network, larger images are shrunk to this.
-SCALE_GAP = 8  # Brightest pixels this many times apart are on different scales.
-UNIT_RANGE, BYTE_RANGE = 4, 20  # Pixels of 0–1 stay below the first, and 0–255 pass the second.
-LONGEST = 4  # No side is longer than this many sides of a square of the allowed area.
+# For a single network, larger images are shrunk to this area. More pixels keep finer detail, but
+# the time grows with them.
+DEFAULT_AREA = 64 * 64
+# No side is longer than this many sides of a square of the allowed area.
+MAX_SIDE_RATIO = 4
+# Cropping that cuts off no more than this share of a side is not worth a mention.
+NEGLIGIBLE_CROP = 0.03
+
+# Images whose brightest pixels are this many times apart are on different scales. A smaller gap
+# would also refuse images that are only darker.
+SCALE_GAP = 8
+# Pixels on the scale 0–1 stay below the first, and those on the scale 0–255 pass the second.
+MAX_UNIT_PEAK = 4
+MIN_BYTE_PEAK = 20
+# The factors that commonly lie between two scales, such as between 12 bits and 16.
+COMMON_SCALE_FACTORS = (16, 255, 4095, 65535)
 
 
 class ImageSummary(NamedTuple):
@@ -27,125 +39,157 @@ class ImageSummary(NamedTuple):
     dtype: str  # as it was decoded
     size: Size
     channels: int
-    peak: float
+    peak: float  # its largest absolute pixel value
 
     @classmethod
     def of(cls, name: str, dtype: str, image: Array) -> Self:
-        """Of a float32 image H×W×C. Gray that was saved in colour counts as gray."""
-        gray = (image == image[..., :1]).all()
-        channels = 1 if gray else image.shape[2]
-        return cls(name, dtype, image.shape[:2], channels, float(np.abs(image).max()))
+        """Summarise a float32 image H×W×C. Gray that was saved in colour counts as gray."""
+        is_gray = (image == image[..., :1]).all()
+        channels = 1 if is_gray else image.shape[2]
+        return cls(name, dtype, image.shape[:2], channels, peak=float(np.abs(image).max()))
 
 
 @dataclass(frozen=True)
 class Preprocessing:
+    """The working size, the channels and the contrast that every image is brought to."""
+
     size: Size
     channels: int
     fit: str = "crop"
     contrast: str = "none"
     peak: float = 1  # about the largest pixel value of the training images
-    plane: str = "first"  # of a stack; files that do not say took the first
+    plane: str = "first"  # of a stack; a file that does not say means the first
 
     @classmethod
     def for_images(cls, summaries: Sequence[ImageSummary], settings: ImageSettings) -> Self:
         """Complete the settings from a sample of the images."""
-        sizes = Counter(summary.size for summary in summaries)
-        commonest = max(sizes, key=lambda size: (sizes[size], size))
-        size = settings.size or within_area(commonest, USUAL_AREA)
+        size_counts = Counter(summary.size for summary in summaries)
+        commonest_size = max(size_counts, key=lambda size: (size_counts[size], size))
+        size = settings.size or within_area(commonest_size, DEFAULT_AREA)
+
         channels = max(summary.channels for summary in summaries)
         if settings.gray is not None:
             channels = 1 if settings.gray else max(3, channels)
         settings.require_features(channels * size[0] * size[1], "--size")
-        if settings.contrast in (None, "none"):
+
+        contrast = settings.contrast or "none"
+        if contrast == "none":
             _require_one_scale(summaries)
-        peak = float(f"{max(summary.peak for summary in summaries):.2g}")
-        return cls(size, channels, settings.fit, settings.contrast or "none", peak, settings.plane)
 
-    def scale_error(self, summaries: Sequence[ImageSummary], screened: bool) -> str | None:
-        """What is wrong, if these images are on another scale than the training images.
-
-        If each is `screened` later, a few may be, and all may be dark.
-        """
-        peaks = [summary.peak for summary in summaries]
-        peak = float(np.median(peaks)) if screened else max(peaks)
-        low, high = sorted((peak, self.peak))
-        merely_dark = screened and peak < self.peak and not low <= UNIT_RANGE < BYTE_RANGE <= high
-        if not low or high < SCALE_GAP * low or merely_dark:
-            return None
-        factor = min((16, 255, 4095, 65535), key=lambda usual: abs(np.log(high / low / usual)))
-        scale = f"1/{factor}" if peak > self.peak else factor
-        return (
-            f"its pixels reach {peak:.3g}, but those of the training images reached "
-            f"{self.peak:g}; --scale {scale} may suit them, and --scale 1 takes them as they are"
-        )
+        peak = max(summary.peak for summary in summaries)
+        rounded_peak = float(f"{peak:.2g}")
+        return cls(size, channels, settings.fit, contrast, rounded_peak, settings.plane)
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild the preprocessing from the settings that a file keeps."""
         values = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
         values["size"] = tuple(values["size"])
         return cls(**values)
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """The shape of a working image, C×H×W."""
         return self.channels, *self.size
 
+    def scale_error(self, summaries: Sequence[ImageSummary], screened: bool) -> str | None:
+        """Return a message if these images are on another scale than the training images.
+
+        If each image is `screened`, a few may be on another scale, and all may be dark.
+        """
+        peaks = [summary.peak for summary in summaries]
+        peak = float(np.median(peaks)) if screened else max(peaks)
+        low, high = sorted((peak, self.peak))
+        if not low or high < SCALE_GAP * low:
+            return None
+
+        is_unit_against_bytes = low <= MAX_UNIT_PEAK and high >= MIN_BYTE_PEAK
+        is_merely_dark = peak < self.peak and not is_unit_against_bytes
+        if screened and is_merely_dark:
+            return None
+
+        ratio = high / low
+        nearest_factor = min(COMMON_SCALE_FACTORS, key=lambda factor: abs(np.log(ratio / factor)))
+        scale = f"1/{nearest_factor}" if peak > self.peak else nearest_factor
+        return (
+            f"its pixels reach {peak:.3g}, but those of the training images reached "
+            f"{self.peak:g}; try --scale {scale} to bring them to the same scale, or give "
+            "--scale 1 to take them as they are"
+        )
+
     def apply(self, images: Array) -> Array:
-        """float32 images N×H×W×C as N×C×H×W of the working shape."""
+        """Turn float32 images N×H×W×C into N×C×H×W of the working shape."""
         planes = images.transpose(0, 3, 1, 2)
         if self.channels == 1:
             planes = _gray(planes)
         if planes.shape[1] not in (1, self.channels):
-            raise ValueError(f"it has {planes.shape[1]} channels, and {self.channels} are expected")
+            raise ValueError(f"it has {planes.shape[1]} channels, but {self.channels} are expected")
         if planes.shape[2:] != self.size:
-            planes = np.array([[self._resize(plane) for plane in image] for image in planes])
+            planes = np.array([self._resize(image) for image in planes])
+
         out = np.empty((len(planes), *self.shape), np.float32)
-        out[:] = planes
+        out[:] = planes  # A single gray plane fills all the channels.
         return CONTRASTS[self.contrast](out)
 
-    def _resize(self, plane: Array) -> Array:
+    def _resize(self, planes: Array) -> list[Array]:
+        """Bring each plane of one image C×H×W to the working size."""
         from PIL import Image, ImageOps
 
-        image, size = Image.fromarray(np.ascontiguousarray(plane)), self.size[::-1]
-        fits: Any = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}
-        return np.asarray(fits[self.fit](image, size, Image.Resampling.BILINEAR))
+        resizers: Any = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}
+        resize = resizers[self.fit]
+        height, width = self.size
+        resized = []
+        for plane in planes:
+            image = Image.fromarray(np.ascontiguousarray(plane))
+            image = resize(image, (width, height), Image.Resampling.BILINEAR)
+            resized.append(np.asarray(image))
+        return resized
 
 
 def _require_one_scale(summaries: Sequence[ImageSummary]) -> None:
-    """Refuse a set in which the brightest images of two sample types are far apart."""
-    peak = attrgetter("peak")
-    brightest = {summary.dtype: summary for summary in sorted(summaries, key=peak)}.values()
-    dark, bright = min(brightest, key=peak), max(brightest, key=peak)
+    """Refuse a set in which the brightest images of two types of pixel are far apart."""
+    peak_of = attrgetter("peak")
+    # Of the images of one type, the last to be entered stays, and that is the brightest.
+    brightest_by_type = {summary.dtype: summary for summary in sorted(summaries, key=peak_of)}
+    dark = min(brightest_by_type.values(), key=peak_of)
+    bright = max(brightest_by_type.values(), key=peak_of)
     if 0 < SCALE_GAP * dark.peak <= bright.peak:
         raise HybridNetError(
             f"{bright.name}: its {bright.dtype} pixels are read as up to {bright.peak:.3g}, but "
-            f"the {dark.dtype} images, such as {dark.name}, as up to {dark.peak:.3g}; save all "
-            "at one bit depth and scale, or give --contrast unit"
+            f"those of the {dark.dtype} images, such as {dark.name}, only as up to "
+            f"{dark.peak:.3g}; save all the images at one bit depth and scale, or give "
+            "--contrast unit"
         )
 
 
 def typical_size(summaries: Sequence[ImageSummary]) -> Size:
-    """The size of most images, or else their median height and width."""
-    [(commonest, count)] = Counter(summary.size for summary in summaries).most_common(1)
-    height, width = np.median([summary.size for summary in summaries], axis=0)
-    return commonest if 2 * count > len(summaries) else (round(height), round(width))
+    """Return the size that most of the images have, or else their median height and width."""
+    sizes = [summary.size for summary in summaries]
+    [(commonest_size, count)] = Counter(sizes).most_common(1)
+    if 2 * count > len(sizes):
+        return commonest_size
+    height, width = np.median(sizes, axis=0)
+    return round(height), round(width)
 
 
 def cropped_share(summaries: Sequence[ImageSummary], size: Size) -> float:
-    """The most of a side that cropping to this shape cuts off, or 0 if that is next to nothing."""
-    factors = np.array(size) / [summary.size for summary in summaries]
-    lost = float((1 - factors.min(axis=1) / factors.max(axis=1)).max())
-    return lost if lost > 0.03 else 0
+    """Return the largest share of a side that cropping to this shape cuts off, or 0 if tiny."""
+    factors = np.array(size) / [summary.size for summary in summaries]  # images × 2
+    kept_shares = factors.min(axis=1) / factors.max(axis=1)
+    lost_share = float((1 - kept_shares).max())
+    return lost_share if lost_share > NEGLIGIBLE_CROP else 0
 
 
 def within_area(size: Size, area: int) -> Size:
-    """This size, shrunk in proportion if it has more pixels than `area`, and never very long."""
-    shrink, longest = min(1, (area / (size[0] * size[1])) ** 0.5), int(LONGEST * area**0.5)
-    height, width = (min(longest, max(1, round(side * shrink))) for side in size)
+    """Shrink a size in proportion if it has more pixels than `area`, and cap a very long side."""
+    factor = min(1, (area / (size[0] * size[1])) ** 0.5)
+    max_side = int(MAX_SIDE_RATIO * area**0.5)
+    height, width = (min(max_side, max(1, round(side * factor))) for side in size)
     return height, width
 
 
 def as_floats(images: Array) -> Array:
-    """Unsigned integers are divided by their type's maximum; other numbers stay as they are."""
+    """Convert images to float32. Only unsigned integers are scaled, by their type's maximum."""
     floats = images.astype(np.float32)
     if images.dtype.kind == "u":
         floats /= np.float32(np.iinfo(images.dtype).max)
@@ -153,10 +197,13 @@ def as_floats(images: Array) -> Array:
 
 
 def _gray(planes: Array) -> Array:
+    """Turn images N×C×H×W into N×1×H×W."""
     if planes.shape[1] == 1:
         return planes
     if planes.shape[1] != 3:
         return planes.mean(axis=1, keepdims=True)
-    # Rec. 601 luma, arranged so that gray saved as RGB comes back exactly.
-    red, green, blue = planes[:, :1], planes[:, 1:2], planes[:, 2:]
+    red = planes[:, 0:1]
+    green = planes[:, 1:2]
+    blue = planes[:, 2:3]
+    # This is the luma of Rec. 601, arranged so that gray that was saved as RGB comes back exactly.
     return green + 0.299 * (red - green) + 0.114 * (blue - green)

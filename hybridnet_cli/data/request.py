@@ -1,4 +1,4 @@
-"""What a command asks of a source of images."""
+"""A request is what a command asks of a source of images."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -12,35 +12,47 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.sources import SourceSettings
 
-OVERHEAD = 1024  # bytes of keeping an image, beside its pixels
+OVERHEAD_BYTES = 1024  # Keeping an image takes about this much beside its pixels.
 
 
 class DecodedImages:
-    """A cache of decoded images in `room` bytes. It keeps the first ones, or the `latest`."""
+    """A cache of decoded images in `room` bytes. It keeps the first ones, or else the `latest`."""
 
     def __init__(self, room: int, latest: bool = False) -> None:
-        self._room, self._latest = room, latest
-        self._images, self._lock = OrderedDict[Hashable, Array](), Lock()
+        self._free_bytes = room
+        self._keeps_latest = latest
+        self._images = OrderedDict[Hashable, Array]()
+        self._lock = Lock()
 
     def get(self, key: Hashable, decode: Callable[[], Array]) -> Array:
-        if (image := self._images.get(key)) is None:
+        """Return the image with this key from the cache, or else by calling `decode`."""
+        image = self._images.get(key)
+        if image is None:
             image = decode()
             with self._lock:
-                while self._latest and self._images and image.nbytes + OVERHEAD > self._room:
-                    self._room += self._images.popitem(last=False)[1].nbytes + OVERHEAD
-                if image.nbytes + OVERHEAD <= self._room and key not in self._images:
-                    self._images[key] = image
-                    self._room -= image.nbytes + OVERHEAD
+                self._add(key, image)
         return image
+
+    def _add(self, key: Hashable, image: Array) -> None:
+        """Keep an image if there is room for it, or if room can be made."""
+        needed_bytes = image.nbytes + OVERHEAD_BYTES
+        while self._keeps_latest and self._images and needed_bytes > self._free_bytes:
+            _, oldest = self._images.popitem(last=False)
+            self._free_bytes += oldest.nbytes + OVERHEAD_BYTES
+
+        # Another thread may have decoded the same image in the meantime.
+        if needed_bytes <= self._free_bytes and key not in self._images:
+            self._images[key] = image
+            self._free_bytes -= needed_bytes
 
 
 @dataclass(frozen=True)
 class Request:
-    """How to open a source."""
+    """The way in which a command wants a source to be opened."""
 
     settings: SourceSettings
-    default_split: str | None = None  # The command's choice where --split makes none.
-    # By a DICOM header value, the name of its group. One job's sources share these.
+    default_split: str | None = None  # the command's choice, where --split makes none
+    # By a value in a DICOM header, the name of its group. One job's sources share these.
     pseudonyms: dict[str, str] = field(default_factory=dict)
     wants_labels: bool = True
     decoded_images: DecodedImages | None = None
@@ -48,7 +60,7 @@ class Request:
     other_ids: Sequence[str] = ()  # of further images that --labels may name
 
     def split_of(self, name: object, present: Collection[str]) -> str | None:
-        """Which of a source's splits to read. None if it has none."""
+        """Choose which of the splits that are `present` in a source to read, if it has any."""
         if not present:
             return None
         default = next(iter(present)) if len(present) == 1 else self.default_split
@@ -61,11 +73,13 @@ class Request:
         return wanted
 
     def rows_of_split(self, name: object, splits: Sequence[str], ids: Sequence[str]) -> list[int]:
-        """The rows to read. `splits` has each image's split, or the empty string."""
+        """Return the indices of the images to read, from each image's split or the empty string."""
         wanted = self.split_of(name, set(splits) - {""}) or ""
-        if wanted and (outside := splits.count("")):
+        outside_count = splits.count("")
+        if wanted and outside_count:
+            example = as_text(ids[splits.index("")])
             note(
-                f"{name}: passed over {outside:,} images that are in none of the splits train, val "
-                f"and test, such as {as_text(ids[splits.index('')])}; put them in one"
+                f"{name}: passed over {outside_count:,} images that are in none of the splits "
+                f"train, val and test, such as {example}; to use them, put them in one"
             )
-        return [row for row, split in enumerate(splits) if split == wanted]
+        return [index for index, split in enumerate(splits) if split == wanted]
