@@ -1,8 +1,10 @@
-"""The register of families. They are named here and not imported, so that `--help` stays quick."""
+"""This is the register of families. They are named and not imported, so `--help` stays quick."""
 
-# Each value of --net: the family's module, where a dot stands for features/families/, and class.
+# For each value of --net, the family's module and class. A leading dot means features/families/.
 FAMILIES = {
-    **dict.fromkeys(("hybrid", "pcanet", "tfnet"), ".hybrid.network:HybridNetwork"),
+    "hybrid": ".hybrid.network:HybridNetwork",
+    "pcanet": ".hybrid.network:HybridNetwork",
+    "tfnet": ".hybrid.network:HybridNetwork",
     "patches": ".patches:PatchNetwork",
     "covariance": ".covariance:Covariance",
     "colour": ".colour:Colour",
@@ -13,11 +15,16 @@ FAMILIES = {
     "backbone-oddness": ".windows.pretrained:BackboneAnomalyScore",
     "backbone": ".backbone.family:Backbone",
     "backbone-windows": ".windows.pretrained:BackboneWindows",
-    **dict.fromkeys(("discriminative", "autoencoder", "pca", "pixels"), ".encoder.family:Encoder"),
+    "discriminative": ".encoder.family:Encoder",
+    "autoencoder": ".encoder.family:Encoder",
+    "pca": ".encoder.family:Encoder",
+    "pixels": ".encoder.family:Encoder",
 }
 
-ENCODERS = tuple(net for net, home in FAMILIES.items() if home.startswith(".encoder."))
-# What learn-filters makes by --net. A backbone comes by --pretrained, and oddness by --normal.
+ENCODERS = tuple(net for net, location in FAMILIES.items() if location.startswith(".encoder."))
+
+# The values of --net that learn-filters takes. A backbone is asked for with --pretrained instead,
+# and anomaly scores with --normal.
 FILTER_NETS = tuple(
-    net for net in FAMILIES if net not in (*ENCODERS, "oddness") and "backbone" not in net
+    net for net in FAMILIES if net not in ENCODERS and net != "oddness" and "backbone" not in net
 )

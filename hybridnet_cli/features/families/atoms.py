@@ -137,7 +137,8 @@ def contrast_gains(images: Array, patch: Size, floor: float = CONTRAST_FLOOR) ->
     image_variance = squares.mean(axis=(1, 2), keepdims=True)
     min_variance = floor**2 * image_variance + (ROUNDING_FLOOR * brightness[:, 0]) ** 2
 
-    top, left = patch[0] // 2, patch[1] // 2
+    top = patch[0] // 2
+    left = patch[1] // 2
     height, width = variance.shape[1:]
     gains = np.zeros((len(images), *images.shape[2:]), np.float32)
     gains[:, top : top + height, left : left + width] = _gain(variance, min_variance)

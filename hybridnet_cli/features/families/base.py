@@ -162,12 +162,12 @@ class Family(ABC):
     # A family may override these.
 
     @classmethod
-    def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        """Return the branch with the given settings, completed and checked for its shape.
+    def configure(cls, branch: Branch, options: Mapping[str, Any]) -> list[Branch]:
+        """Return the branch with settings from the options, completed and checked for its shape.
 
-        Any further branches that the settings ask for follow it in the list.
+        Any further branches that the options ask for follow it in the list.
         """
-        return [replace(branch, settings=cls.settings_class.pick(given))]
+        return [replace(branch, settings=cls.settings_class.pick(options))]
 
     @classmethod
     def stored_settings(cls, settings: Any) -> dict[str, Any]:
@@ -242,8 +242,8 @@ class Family(ABC):
         """Return the first layer's responses L×1×H×W to a prepared image 1×C×H×W, by view."""
         return {}
 
-    def reconstruct(self, rows: Array) -> Array | None:
-        """Map rows of features back to images N×C×H×W."""
+    def reconstruct(self, features: Array) -> Array | None:
+        """Map features N×D back to images N×C×H×W."""
         return None
 
 

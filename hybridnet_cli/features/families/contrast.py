@@ -66,11 +66,11 @@ class Contrast(Family):
         return [counts_view("contrast", 1, 2 * value_count, MAX_COUNT)]
 
     @classmethod
-    def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
+    def configure(cls, branch: Branch, options: Mapping[str, Any]) -> list[Branch]:
         """Complete the settings, and enlarge tiny images so that they have an octave."""
         channels, height, width = branch.shape
         shape = (channels, max(height, MIN_OCTAVE_SIDE), max(width, MIN_OCTAVE_SIDE))
-        return super().configure(replace(branch, shape=shape), given)
+        return super().configure(replace(branch, shape=shape), options)
 
     @classmethod
     def before_pooling(cls, branch: Branch) -> Branch:

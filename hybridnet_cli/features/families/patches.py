@@ -54,8 +54,8 @@ class PatchNetwork(PooledFamily):
     ignored_settings = (NetworkSettings,)
 
     @classmethod
-    def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        options = dict(given)
+    def configure(cls, branch: Branch, options: Mapping[str, Any]) -> list[Branch]:
+        options = dict(options)
         options["patch"] = options.get("patch", ())[:1]  # There is only one layer.
         options |= patch_and_block(branch.size, options)
         options["atoms"] = options.get("atoms") or DEFAULT_ATOMS

@@ -27,7 +27,9 @@ class Brightness(Family):
         out[:, spans[0]] = self.torch_views(images, self.arrays)[0]
 
     def torch_views(self, images, constants):  # Here the same code serves NumPy too.
-        bands, height = self.branch.settings.bands, images.shape[2]
+        count, channels, height, _ = images.shape
+        bands = self.branch.settings.bands
         whole_bands = images[:, :, : height - height % bands]
-        means = whole_bands.reshape(*images.shape[:2], bands, -1).mean(3)
-        return [(means.swapaxes(1, 2) - constants["bands/mean"]).reshape(len(images), -1)]
+        means = whole_bands.reshape(count, channels, bands, -1).mean(3)
+        centred = means.swapaxes(1, 2) - constants["bands/mean"]
+        return [centred.reshape(count, -1)]

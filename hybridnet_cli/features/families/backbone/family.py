@@ -69,8 +69,8 @@ class Backbone(PretrainedFamily, MapFamily):
     batch_size = 1  # It is as quick, and an image's features cannot depend on any other.
 
     @classmethod
-    def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        options = dict(given)
+    def configure(cls, branch: Branch, options: Mapping[str, Any]) -> list[Branch]:
+        options = dict(options)
         model = checkpoint_for(branch.net, options)
         config = with_defaults(model.config)
         is_resnet = config["model_type"] == "resnet"
@@ -122,10 +122,9 @@ class Backbone(PretrainedFamily, MapFamily):
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> _LazyLayers:
         height, width = images.shape[2:]
-        input_height, input_width = self.branch.settings.input
+        input_size = self.branch.settings.input
         was_turned = (height, width) != self.branch.size
-        if was_turned:
-            input_height, input_width = input_width, input_height
+        input_height, input_width = input_size[::-1] if was_turned else input_size
 
         down = like(images, resampling_matrix(height, input_height, cubic=True))
         across = like(images, resampling_matrix(width, input_width, cubic=True))

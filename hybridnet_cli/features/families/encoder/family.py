@@ -78,9 +78,9 @@ class Encoder(Family):
             return {}
         return {"code": [self._encoder[0].weights.T.reshape(-1, *self.branch.shape)]}
 
-    def reconstruct(self, rows: Array) -> Array:
+    def reconstruct(self, features: Array) -> Array:
         decoder = layers_in(self.arrays, "decoder")
-        return apply_dense(decoder, rows).reshape(-1, *self.branch.shape)
+        return apply_dense(decoder, features).reshape(-1, *self.branch.shape)
 
 
 def _learn_layers(examples: Examples, settings: EncoderSettings, context: Context) -> Trained:

@@ -45,24 +45,24 @@ class HybridNetwork(PooledFamily):
     settings_class = NetworkSettings
 
     @classmethod
-    def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
+    def configure(cls, branch: Branch, options: Mapping[str, Any]) -> list[Branch]:
         """Complete the settings. With `atoms`, the patch view follows as a branch of its own."""
-        options = dict(given)
-        options |= patch_and_block(branch.size, options)
-        options["atoms"] = 0
+        completed = dict(options)
+        completed |= patch_and_block(branch.size, completed)
+        completed["atoms"] = 0
 
-        depth = _depth(options)
-        if len(options["patch"]) == 1:
-            options["patch"] = options["patch"] * depth
-        if "num_filters" not in options:
-            options["num_filters"] = _default_filter_counts(options["patch"], branch.shape[0])
+        depth = _depth(completed)
+        if len(completed["patch"]) == 1:
+            completed["patch"] = completed["patch"] * depth
+        if "num_filters" not in completed:
+            completed["num_filters"] = _default_filter_counts(completed["patch"], branch.shape[0])
 
-        network = replace(branch, settings=NetworkSettings.pick(options))
+        network = replace(branch, settings=NetworkSettings.pick(completed))
         _check_settings(network)
-        if not given.get("atoms"):
+        if not options.get("atoms"):
             return [network]
         patch_view = replace(branch, net="patches")
-        return [network, *patch_view.family.configure(patch_view, given)]
+        return [network, *patch_view.family.configure(patch_view, options)]
 
     @classmethod
     def views_of(cls, branch: Branch) -> list[View]:

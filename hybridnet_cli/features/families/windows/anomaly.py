@@ -163,9 +163,9 @@ class WindowMemory:
         self._memory = np.column_stack([points, half_squares])
         self.source_images = image_of_point[candidates[chosen]]  # for each window in the bank
 
-    def family_of(self, rows: Array) -> AnomalyScore:
+    def family_of(self, indices: Array) -> AnomalyScore:
         """Return the family whose memory bank has the windows of the images with these indices."""
-        memory = self._memory[np.isin(self.source_images, rows)]
+        memory = self._memory[np.isin(self.source_images, indices)]
         arrays = self._reader.arrays | self._projection | {"windows/memory": memory}
         return replace(self._reader, arrays=arrays)
 

@@ -135,14 +135,14 @@ class Windows(Family):
     # The rest is built on those steps.
 
     @classmethod
-    def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
+    def configure(cls, branch: Branch, options: Mapping[str, Any]) -> list[Branch]:
         plain_branch = Branch(branch.net, None, branch.shape, weight=branch.weight)
-        if "size" in given or branch != plain_branch:
+        if "size" in options or branch != plain_branch:
             raise SettingsError(
                 f"net={branch.net} reads images as they are, so it takes no size, contrast, zoom "
                 "or average; leave those out. To make images smaller, shrink=2 halves each side"
             )
-        return super().configure(branch, given)
+        return super().configure(branch, options)
 
     @classmethod
     def views_of(cls, branch: Branch) -> list[View]:

@@ -48,8 +48,8 @@ class BackboneWindows(PretrainedFamily, Windows):
         return TRANSFORMER_SIDE - 2 * BORDER
 
     @classmethod
-    def configure(cls, branch: Branch, given: Mapping[str, Any]) -> list[Branch]:
-        options = dict(given)
+    def configure(cls, branch: Branch, options: Mapping[str, Any]) -> list[Branch]:
+        options = dict(options)
         model = checkpoint_for(branch.net, options)
         options["architecture"] = model.config["model_type"]
         options["checksum"] = model.checksum
