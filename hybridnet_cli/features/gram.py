@@ -1,4 +1,4 @@
-"""Gram matrices: the products of all pairs of normalised rows."""
+"""A Gram matrix holds the products of all the pairs of normalised feature vectors."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -6,43 +6,58 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.features.packed import PackedVectors
-from hybridnet_cli.features.views import Layout
+from hybridnet_cli.features.views import Layout, View
 from hybridnet_cli.kernels.svm import SLAB_COLUMNS
 from hybridnet_cli.runtime.arrays import Array, batches
 from hybridnet_cli.runtime.threads import in_threads, limit_threads, thread_count
 
-PRODUCTS_BYTES = 2**29  # Threads beyond four hold at most this much in unsummed products.
+# Each thread holds a partial Gram matrix until it is added to the total. So many threads may always
+# run, and more only while their matrices stay within this size.
+ALWAYS_ALLOWED_THREADS = 4
+MAX_PARTIAL_BYTES = 2**29
 
 
 def gram_matrix(rows: Array, layout: Layout) -> Array:
-    """The Gram matrix of dense rows N×D."""
+    """Return the float64 Gram matrix of dense features N×D."""
     gram = np.zeros((len(rows), len(rows)))
     for view, span in layout.placed_views:
-        values, slabs = rows[:, span], batches(view.size, SLAB_COLUMNS)
-        part = _sum_of_products(len(rows), lambda slab, v=values: v[:, slab], slabs, view.unscaled)
-        scales = view.scale(part.diagonal())
-        gram += part * scales * scales[:, None]
+        unscaled = _unscaled_gram(view, rows[:, span])
+        scales = view.scale_for(unscaled.diagonal())
+        gram += unscaled * scales * scales[:, None]
     return gram
 
 
 def gram_of_packed(rows: PackedVectors) -> Array:
-    slabs = range(len(rows.packed.starts) - 1)
-    return _sum_of_products(len(rows), rows.dense_slab, slabs, np.asarray)
+    """Return the float64 Gram matrix of packed feature vectors."""
+    slab_numbers = range(len(rows.packed.starts) - 1)
+    return _sum_over_slabs(len(rows), slab_numbers, read=rows.dense_slab, convert=np.asarray)
 
 
-def _sum_of_products(
-    count: int, read: Callable[..., Array], slabs: Iterable[Any], convert: Callable[[Array], Array]
+def _unscaled_gram(view: View, values: Array) -> Array:
+    """Return the Gram matrix of one view's values, after only the first step of normalising."""
+    slabs = batches(view.size, SLAB_COLUMNS)
+    return _sum_over_slabs(
+        len(values), slabs, read=lambda columns: values[:, columns], convert=view.unscaled
+    )
+
+
+def _sum_over_slabs(
+    count: int, slabs: Iterable[Any], read: Callable[..., Array], convert: Callable[[Array], Array]
 ) -> Array:
-    """Multiply a slab of columns at a time. Most columns of counts are empty, and are skipped."""
+    """Add up the Gram matrices of slabs of columns, each of which `read` gives for `count` vectors.
 
-    def product(slab: Any) -> Array:
+    Most columns of counts are empty. Those are dropped before `convert` turns the rest into floats.
+    """
+
+    def gram_of_slab(slab: Any) -> Array:
         values = read(slab)
-        used = values.max(axis=0) if values.dtype.kind == "u" else values.any(axis=0)
-        dense = convert(values.take(np.flatnonzero(used), axis=1))
+        is_used = values.max(axis=0) if values.dtype.kind == "u" else values.any(axis=0)
+        dense = convert(values.take(np.flatnonzero(is_used), axis=1))
         return dense @ dense.T
 
     gram = np.zeros((count, count))
-    with limit_threads(min(thread_count(), max(4, PRODUCTS_BYTES // gram.nbytes))):
-        for part in in_threads(product, slabs):
-            gram += part
+    max_threads = max(ALWAYS_ALLOWED_THREADS, MAX_PARTIAL_BYTES // gram.nbytes)
+    with limit_threads(min(thread_count(), max_threads)):
+        for partial_gram in in_threads(gram_of_slab, slabs):
+            gram += partial_gram
     return gram

@@ -1,4 +1,4 @@
-"""A batch of images as the branches of an extractor take it."""
+"""`Pixels` gives a batch of images to the branches of an extractor, in the form that each takes."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,14 +12,16 @@ from hybridnet_cli.runtime.arrays import Array
 
 @dataclass
 class Pixels:
+    """A batch of images, which is loaded at the working size when a branch first needs that."""
+
     images: Dataset
     preprocessing: Preprocessing
-    _working: Array | None = field(default=None, init=False)
+    _working_images: Array | None = field(default=None, init=False)
 
     def source(self, branch: Branch) -> Any:
-        """What the branch's `prepare` takes: float32 working images N×C×H×W, or `Originals`."""
+        """Return what the branch's `prepare` takes: float32 images N×C×H×W, or `Originals`."""
         if branch.family.reads_originals:
             return Originals(self.images, self.preprocessing.channels, branch.settings.shrink)
-        if self._working is None:
-            self._working = self.images.load(self.preprocessing)
-        return self._working
+        if self._working_images is None:
+            self._working_images = self.images.load(self.preprocessing)
+        return self._working_images

@@ -1,6 +1,6 @@
-"""Reducing each cell of a row's normalised views to its principal components."""
+"""A reduction replaces each cell of the normalised views by its principal components."""
 
-from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from hashlib import shake_128
@@ -17,9 +17,14 @@ from hybridnet_cli.runtime.progress import progress
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import for_each, map_batches, thread_count
 
-SAMPLE_BYTES = 3 * 2**30  # The counts that a reduction is learned from stay within this size,
-SAMPLE_IMAGES = 10_000  # and within this number of images.
-WORKING_BYTES = 6  # Bytes a value while a cell is reduced.
+# The counts that a reduction is learned from stay within this size, and this number of images. A
+# larger sample gives steadier axes, but takes longer.
+SAMPLE_BYTES = 3 * 2**30
+SAMPLE_IMAGES = 10_000
+# While a thread finds the axes of a cell, it needs this many bytes for each of the cell's values.
+WORKING_BYTES_PER_VALUE = 6
+# The subspace iteration follows this many more axes than are wanted, for this many rounds. More of
+# either makes the axes more exact, but takes longer.
 OVERSAMPLING = 28
 POWER_ROUNDS = 2
 
@@ -30,129 +35,211 @@ class Axes(NamedTuple):
     bases: Array  # float32 cells × width × components
     offsets: Array  # float32 cells × components: the projected mean, to be subtracted
 
+    @classmethod
+    def zeros(cls, view: View, components: int) -> Self:
+        """Make room for this many axes of each of a view's cells."""
+        bases = np.zeros((view.cells, view.width, components), np.float32)
+        offsets = np.zeros((view.cells, components), np.float32)
+        return cls(bases, offsets)
+
 
 @dataclass(frozen=True)
 class Reduction:
-    source: Layout
-    axes: list[Axes]
+    """The projection of each cell of each view on that cell's principal axes."""
+
+    source: Layout  # of the features that it takes
+    axes: list[Axes]  # for each view
 
     @staticmethod
     def sample_size(layout: Layout) -> int:
+        """Return the most feature vectors of this layout that a reduction is learned from."""
         return max(2, min(SAMPLE_IMAGES, SAMPLE_BYTES // layout.row_bytes))
 
     @classmethod
     def learn(cls, counts: Features, rows: Array, components: int, context: Context) -> Self:
-        """Learn from a sample of these rows. Few images or a narrow view give fewer components.
+        """Learn from a sample of these vectors. Few images or a narrow view give fewer components.
 
-        The sample is read once for each group of cells that fits in the memory.
+        The sample is read once for each batch of cells that fits in the memory.
         """
-        layout, views, seed = counts.layout, counts.layout.views, context.seed
-        rows = rows[sample(len(rows), cls.sample_size(layout), seed)]
-        components = max(1, min(components, len(rows) - 1, max(view.width for view in views)))
-        kept = [min(components, view.width) for view in views]
-        axes = [
-            Axes(np.zeros((view.cells, view.width, k), "f4"), np.zeros((view.cells, k), "f4"))
-            for view, k in zip(views, kept, strict=True)
-        ]
-        places = [(v, cell) for v, view in enumerate(views) for cell in range(view.cells)]
-        ends = np.cumsum([0, *(views[v].width for v, _ in places)])
-        working = thread_count() * WORKING_BYTES * len(rows) * max(v.width for v in views)
-        free = free_memory(context.memory, working + 4 * layout.size * components)
-        columns = free // (len(rows) * np.dtype(layout.dtype).itemsize)
-        loaded: dict[int, Array] = {}
-        scales = np.empty((len(views), len(rows), 1), np.float32)
+        layout = counts.layout
+        rows = rows[sample(len(rows), cls.sample_size(layout), context.seed)]
+        max_width = max(view.width for view in layout.views)
+        components = max(1, min(components, len(rows) - 1, max_width))
+        axes = [Axes.zeros(view, min(components, view.width)) for view in layout.views]
 
-        def load_cells(batch: Array) -> None:
-            values, at = counts.read(rows[batch]), slice(batch[0], batch[-1] + 1)
-            for number, cell in loaded.items():
-                cell[at] = values[:, ends[number] : ends[number + 1]]
-            scales[:, at] = [view.scales(values[:, span]) for view, span in layout.placed_views]
+        working_bytes = thread_count() * WORKING_BYTES_PER_VALUE * len(rows) * max_width
+        axes_bytes = 4 * layout.size * components
+        column_bytes = len(rows) * np.dtype(layout.dtype).itemsize
+        max_columns = free_memory(context.memory, working_bytes + axes_bytes) // column_bytes
 
-        def learn_cell(number: int) -> None:
-            (view, cell), values = places[number], loaded.pop(number)
-            used = np.flatnonzero(values.any(axis=0))
-            roots = views[view].unscaled(values.take(used, axis=1))
-            roots *= scales[view]
-            mean = roots.mean(axis=0)
-            roots -= mean
-            basis = principal_axes(roots, kept[view], np.random.default_rng([seed, view, cell]))
-            axes[view].bases[cell, used, : basis.shape[1]] = basis
-            axes[view].offsets[cell, : basis.shape[1]] = mean @ basis
-            advance()
-
-        group = range(0)
-        while (first := group.stop) < len(places):
-            last = np.searchsorted(ends, ends[first] + columns, "right") - 1
-            group = range(first, max(first + 1, last))
-            loaded |= {n: np.empty((len(rows), ends[n + 1] - ends[n]), layout.dtype) for n in group}
-            deque(map_batches(load_cells, len(rows), batch_size_for(layout), "sampling"), 0)
-            with progress("reduction", len(group), "cells") as advance:
-                for_each(learn_cell, group)
+        for cells in _batches_of_cells(layout, max_columns):
+            _learn_cells(counts, rows, cells, axes, context.seed)
         return cls(layout, axes)
 
     @cached_property
     def layout(self) -> Layout:
-        pairs = zip(self.source.views, self.axes, strict=True)
-        return Layout(tuple(View(v.name, v.cells, axes.offsets.shape[1]) for v, axes in pairs))
+        """The layout of the reduced features."""
+        views = [
+            View(view.name, view.cells, width=axes.offsets.shape[1])
+            for view, axes in zip(self.source.views, self.axes, strict=True)
+        ]
+        return Layout(tuple(views))
 
     def transform(self, rows: Array, out: Array) -> None:
-        """Write the components of rows N×D to float32 `out`."""
-        views = zip(self.source.placed_views, self.layout.spans, self.axes, strict=True)
-        for (view, source), target, axes in views:
-            cells = rows[:, source].reshape(len(rows), view.cells, -1)
-            unscaled = np.empty(cells[:, 0].shape, np.float32)
-            products = [
-                batch_invariant_matmul(view.unscaled(cells[:, cell], unscaled), basis)
+        """Write the components of features N×D to `out`, which is float32."""
+        for number, (view, span) in enumerate(self.source.placed_views):
+            axes = self.axes[number]
+            cells = rows[:, span].reshape(len(rows), view.cells, -1)
+            buffer = np.empty((len(rows), view.width), np.float32)
+            projections = [
+                batch_invariant_matmul(view.unscaled(cells[:, cell], out=buffer), basis)
                 for cell, basis in enumerate(axes.bases)
             ]
-            scales = view.scales(rows[:, source])
-            out[:, target] = np.hstack(products) * scales - axes.offsets.ravel()
+            # Scaling commutes with the projection, and after it there are fewer values to scale.
+            scales = view.row_scales(rows[:, span])
+            reduced_span = self.layout.spans[number]
+            out[:, reduced_span] = np.hstack(projections) * scales - axes.offsets.ravel()
 
     def arrays(self) -> dict[str, Array]:
-        return {
-            f"reduction/{view.name}/{name}": array
-            for view, axes in zip(self.source.views, self.axes, strict=True)
-            for name, array in axes._asdict().items()
-        }
+        """Return its arrays, as they are saved."""
+        arrays = {}
+        for view, axes in zip(self.source.views, self.axes, strict=True):
+            arrays[f"reduction/{view.name}/bases"] = axes.bases
+            arrays[f"reduction/{view.name}/offsets"] = axes.offsets
+        return arrays
 
     @classmethod
     def restore(cls, arrays: dict[str, Array], source: Layout) -> Self | None:
+        """Rebuild a reduction from its `arrays`, or return None if none of them is among these."""
         if not any(key.startswith("reduction/") for key in arrays):
             return None
-        prefixes = [f"reduction/{view.name}/" for view in source.views]
-        return cls(source, [Axes(arrays[p + "bases"], arrays[p + "offsets"]) for p in prefixes])
+        axes = []
+        for view in source.views:
+            bases = arrays[f"reduction/{view.name}/bases"]
+            offsets = arrays[f"reduction/{view.name}/offsets"]
+            axes.append(Axes(bases, offsets))
+        return cls(source, axes)
+
+
+# Learning the axes.
+
+
+class _Cell(NamedTuple):
+    """One cell of a view, and the columns that it has in the features."""
+
+    view_number: int
+    number: int  # within its view
+    start: int
+    stop: int
+
+
+def _batches_of_cells(layout: Layout, max_columns: int) -> Iterator[list[_Cell]]:
+    """Yield all the cells, in batches that have at most `max_columns` or else a single cell."""
+    batch: list[_Cell] = []
+    for view_number, (view, span) in enumerate(layout.placed_views):
+        for number in range(view.cells):
+            start = span.start + number * view.width
+            stop = start + view.width
+            if batch and stop - batch[0].start > max_columns:
+                yield batch
+                batch = []
+            batch.append(_Cell(view_number, number, start, stop))
+    yield batch
+
+
+def _learn_cells(
+    counts: Features, indices: Array, cells: list[_Cell], axes: list[Axes], seed: int
+) -> None:
+    """Learn the axes of some cells from these vectors, and write them to `axes`."""
+    values_by_cell, scales_by_view = _load_cells(counts, indices, cells)
+
+    def learn_cell(cell: _Cell) -> None:
+        view = counts.layout.views[cell.view_number]
+        values = values_by_cell.pop(cell)  # So its memory is freed once the cell is done.
+        used_columns = np.flatnonzero(values.any(axis=0))
+        normalized = view.unscaled(values.take(used_columns, axis=1))
+        normalized *= scales_by_view[cell.view_number]
+        mean = normalized.mean(axis=0)
+        normalized -= mean
+
+        bases, offsets = axes[cell.view_number]
+        random = np.random.default_rng([seed, cell.view_number, cell.number])
+        basis = principal_axes(normalized, offsets.shape[1], random)
+        axis_count = basis.shape[1]  # There may be fewer than were asked for.
+        bases[cell.number, used_columns, :axis_count] = basis
+        offsets[cell.number, :axis_count] = mean @ basis
+        advance()
+
+    with progress("reduction", len(cells), "cells") as advance:
+        for_each(learn_cell, cells)
+
+
+def _load_cells(
+    counts: Features, indices: Array, cells: list[_Cell]
+) -> tuple[dict[_Cell, Array], Array]:
+    """Read N vectors, and return the values of these cells, and the scales as views × N × 1."""
+    layout = counts.layout
+    values_by_cell = {
+        cell: np.empty((len(indices), cell.stop - cell.start), layout.dtype) for cell in cells
+    }
+    scales_by_view = np.empty((len(layout.views), len(indices), 1), np.float32)
+
+    def load_batch(positions: Array) -> None:
+        features = counts.read(indices[positions])
+        batch = slice(positions[0], positions[-1] + 1)
+        for cell, values in values_by_cell.items():
+            values[batch] = features[:, cell.start : cell.stop]
+        for view_number, (view, span) in enumerate(layout.placed_views):
+            scales_by_view[view_number, batch] = view.row_scales(features[:, span])
+
+    for _ in map_batches(load_batch, len(indices), batch_size_for(layout), "sampling"):
+        pass
+    return values_by_cell, scales_by_view
 
 
 def principal_axes(rows: Array, count: int, random: np.random.Generator) -> Array:
-    """Up to `count` leading axes, as columns, of centred rows; by randomised subspace iteration.
+    """Return up to `count` leading principal axes of centred vectors N×D, as columns.
 
-    Axes along batch the rows do not vary are left out: they would be noise.
+    They are found by randomised subspace iteration. Axes along which the vectors do not vary are
+    left out, as they would be noise. scikit-learn's `randomized_svd` does the same job, but using
+    it would change the features of --reduce, and its import takes over half a second.
     """
-
-    def orthonormal(columns: Array) -> Array:
-        wide = columns.astype(np.float64)
-        energy, turn = np.linalg.eigh(wide.T @ wide)
-        kept = np.flatnonzero(energy > max(1e-10 * energy.max(initial=0), 1e-24))[::-1]
-        return (wide @ (turn[:, kept] / np.sqrt(energy[kept]))).astype(np.float32)
-
     mixtures = random.standard_normal((len(rows), count + OVERSAMPLING), np.float32)
-    axes = orthonormal(rows.T @ mixtures)
+    axes = _orthonormal_basis(rows.T @ mixtures)
     for _ in range(POWER_ROUNDS):
-        axes = orthonormal(rows.T @ orthonormal(rows @ axes))
+        axes = _orthonormal_basis(rows.T @ _orthonormal_basis(rows @ axes))
     return axes[:, :count]
 
 
+def _orthonormal_basis(matrix: Array) -> Array:
+    """Return a matrix's left singular vectors, largest first, and without the negligible ones."""
+    matrix = matrix.astype(np.float64)
+    eigenvalues, eigenvectors = np.linalg.eigh(matrix.T @ matrix)
+    min_eigenvalue = max(1e-10 * eigenvalues.max(initial=0), 1e-24)
+    kept = np.flatnonzero(eigenvalues > min_eigenvalue)[::-1]
+    whitening = eigenvectors[:, kept] / np.sqrt(eigenvalues[kept])
+    return (matrix @ whitening).astype(np.float32)
+
+
+# Shortening vectors without learning.
+
+
 def folded(rows: Array, width: int) -> Array:
-    """Shorten rows to `width` by adding up columns. Random signs keep distances about the same."""
+    """Shorten vectors N×D to `width`, by adding up their columns, as in feature hashing.
+
+    Each column gets a random sign, which keeps distances about the same.
+    """
     if rows.shape[1] <= width:
         return rows
-    rows = np.pad(rows, [(0, 0), (0, -rows.shape[1] % width)])
+    padding = -rows.shape[1] % width
+    rows = np.pad(rows, [(0, 0), (0, padding)])
     rows *= _fixed_signs(rows.shape[1])
     return rows.reshape(len(rows), -1, width).sum(axis=1)
 
 
 @lru_cache(2)
 def _fixed_signs(count: int) -> Array:
-    """Pseudo-random, and the same in every release, since models keep folded rows."""
-    bits = np.unpackbits(np.frombuffer(shake_128().digest(count // 8), np.uint8))
+    """Return pseudo-random signs. They must never change, because models keep folded vectors."""
+    random_bytes = shake_128().digest(count // 8)
+    bits = np.unpackbits(np.frombuffer(random_bytes, np.uint8))
     return 2 * bits.astype(np.float32) - 1

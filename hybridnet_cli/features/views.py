@@ -1,7 +1,7 @@
-"""Views, how each is normalised, and how they lie in a row of features."""
+"""A view is one kind of features, and a layout says how views lie in a feature vector."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Self
@@ -10,12 +10,14 @@ import numpy as np
 
 from hybridnet_cli.runtime.arrays import Array
 
-HELLINGER, NONE = "hellinger", "none"
+# The ways in which a view can be normalised.
+HELLINGER = "hellinger"
+NONE = "none"
 
 
 @dataclass(frozen=True)
 class View:
-    """cells × width features of one kind.
+    """Features of one kind, of which each of `cells` places in the image has `width`.
 
     A head sees `weight` times the normalised values. The Hellinger normalisation is for counts: it
     takes their square roots and scales the view to unit length.
@@ -27,64 +29,56 @@ class View:
     dtype: str = field(default="float32", compare=False)  # the narrowest that holds its values
     normalization: str = NONE
     weight: float = 1
-    largest: int = field(default=0, compare=False)  # of a view of counts, while it is computed
+    # For a view of counts, the largest that it can have. Files do not keep this.
+    largest: int = field(default=0, compare=False)
 
     @property
     def size(self) -> int:
+        """The number of its features."""
         return self.cells * self.width
 
     def unscaled(self, values: Array, out: Array | None = None) -> Array:
-        """The first step of normalising, which takes each value by itself. Gives float32."""
-        step = np.sqrt if self.normalization == HELLINGER else np.positive
-        return step(values, out=out, dtype=np.float32)
+        """Take the first step of normalising, which treats each value alone and gives float32."""
+        if self.normalization == HELLINGER:
+            return np.sqrt(values, out=out, dtype=np.float32)
+        return np.positive(values, out=out, dtype=np.float32)  # This only converts and copies.
 
-    def scale(self, squares: Any) -> Any:
-        """The second step: the factor for each row, from its squared length after the first.
+    def scale_for(self, squared_lengths: Any) -> Any:
+        """Return the factors of the second step, from the squared lengths after the first.
 
-        `squares` may be a NumPy array or a torch tensor.
+        They may be a NumPy array or a torch tensor.
         """
         exponent = -0.5 if self.normalization == HELLINGER else 0
-        return self.weight * squares.clip(1) ** exponent
+        return self.weight * squared_lengths.clip(1) ** exponent
 
-    def scales(self, values: Array) -> Array:
-        """float32 N×1: `scale` for this view's values N×size."""
-        narrow = values.dtype == np.uint8 and self.size < 2**24  # Then uint32 is safe, and quicker.
-        totals = values.sum(axis=1, dtype=np.uint32 if narrow else np.float64, keepdims=True)
-        return self.scale(totals.astype(float)).astype(np.float32)
+    def row_scales(self, values: Array) -> Array:
+        """Return the factors of the second step, as float32 N×1, from the view's values N×size."""
+        # The sum of the counts is the squared length of their roots. uint32 is quicker, where safe.
+        fits_uint32 = values.dtype == np.uint8 and self.size < 2**24
+        totals = values.sum(axis=1, dtype=np.uint32 if fits_uint32 else np.float64, keepdims=True)
+        return self.scale_for(totals.astype(float)).astype(np.float32)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The shape of a row of features: for each copy of the image, its views one after another."""
+    """The structure of a feature vector: for each copy of the image, one view after another."""
 
     views: tuple[View, ...]
     copies: int = 1
 
     @classmethod
     def plain(cls, name: str, width: int) -> Self:
-        """A row of real values with no further structure."""
-        return cls((View(name, 1, width),))
+        """Make the layout of a vector of real values that has no further structure."""
+        return cls((View(name, cells=1, width=width),))
 
     @cached_property
     def dtype(self) -> str:
-        """The type of a row: unsigned if all its views are counts, and else float32."""
-        if any(view.normalization != HELLINGER or view.dtype[0] != "u" for view in self.views):
-            return "float32"
-        return np.result_type(*{view.dtype for view in self.views}).name
-
-    def describe(self) -> dict[str, Any]:
-        """As a file keeps it. A view's normalisation and weight are left out where usual."""
-        usual = {"normalization": _usual_normalization(self.dtype), "weight": 1}
-        views = [asdict(view) for view in self.views]
-        for view in views:
-            del view["dtype"], view["largest"]
-        views = [{k: v for k, v in view.items() if v != usual.get(k)} for view in views]
-        return {"views": views, "dtype": self.dtype, "copies": self.copies}
-
-    @classmethod
-    def restore(cls, stored: Mapping[str, Any]) -> Self:
-        usual = {"dtype": stored["dtype"], "normalization": _usual_normalization(stored["dtype"])}
-        return cls(tuple(View(**usual | view) for view in stored["views"]), stored["copies"])
+        """The type of a vector: unsigned if all its views are counts, and else float32."""
+        for view in self.views:
+            if view.normalization != HELLINGER or not view.dtype.startswith("u"):
+                return "float32"
+        dtypes = {view.dtype for view in self.views}
+        return np.result_type(*dtypes).name
 
     @property
     def single(self) -> Self:
@@ -93,39 +87,65 @@ class Layout:
 
     @cached_property
     def spans(self) -> list[slice]:
-        """Where each view of each copy lies."""
-        ends = accumulate((view.size for view in self.views * self.copies), initial=0)
-        return [slice(*pair) for pair in pairwise(ends)]
+        """The columns of each view of each copy."""
+        sizes = [view.size for view in self.views * self.copies]
+        return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
 
     @property
     def placed_views(self) -> list[tuple[View, slice]]:
+        """Each view of each copy, with its columns."""
         return list(zip(self.views * self.copies, self.spans, strict=True))
 
     @property
     def size(self) -> int:
+        """The number of values in a vector."""
         return self.spans[-1].stop
 
     @property
     def row_bytes(self) -> int:
+        """The number of bytes in a vector."""
         return self.size * np.dtype(self.dtype).itemsize
 
     @property
     def has_counts(self) -> bool:
+        """Whether any of the views is of counts."""
         return any(view.normalization == HELLINGER for view in self.views)
 
     def normalize(self, rows: Array, out: Array | None = None) -> Array:
-        """Rows N×D as a head sees them, in float32."""
-        out = np.empty(rows.shape, np.float32) if out is None else out
+        """Return features N×D as a head sees them, in float32."""
+        if out is None:
+            out = np.empty(rows.shape, np.float32)
         for view, span in self.placed_views:
-            view.unscaled(rows[:, span], out[:, span])
-            out[:, span] *= view.scales(rows[:, span])
+            view.unscaled(rows[:, span], out=out[:, span])
+            out[:, span] *= view.row_scales(rows[:, span])
         return out
+
+    def describe(self) -> dict[str, Any]:
+        """Return the layout as a file keeps it, without default normalisations and weights."""
+        descriptions = []
+        for view in self.views:
+            description = {"name": view.name, "cells": view.cells, "width": view.width}
+            if view.normalization != _default_normalization(self.dtype):
+                description["normalization"] = view.normalization
+            if view.weight != 1:
+                description["weight"] = view.weight
+            descriptions.append(description)
+        return {"views": descriptions, "dtype": self.dtype, "copies": self.copies}
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild a layout from the result of `describe`."""
+        dtype = stored["dtype"]
+        defaults = {"dtype": dtype, "normalization": _default_normalization(dtype)}
+        views = [View(**(defaults | description)) for description in stored["views"]]
+        return cls(tuple(views), stored["copies"])
 
 
 def counts_view(name: str, cells: int, width: int, largest: int) -> View:
-    """A view of counts from 0 to `largest`."""
-    return View(name, cells, width, np.min_scalar_type(largest).name, HELLINGER, largest=largest)
+    """Make a view of counts from 0 to `largest`."""
+    dtype = np.min_scalar_type(largest).name
+    return View(name, cells, width, dtype, normalization=HELLINGER, largest=largest)
 
 
-def _usual_normalization(dtype: str) -> str:
+def _default_normalization(dtype: str) -> str:
     return HELLINGER if np.dtype(dtype).kind == "u" else NONE

@@ -1,12 +1,13 @@
-"""Telling images that are unlike the training images. No label is used.
+"""Novelty detection tells images that are unlike the training images, whatever their class.
 
-An image's *sketch* says which patterns it has, wherever they lie. Its novelty is the variance that
-a Gaussian process over the training sketches leaves at its own: how much of it they cannot explain.
+An image's *sketch* is a short vector that says which patterns it has, wherever they lie. Its
+novelty is the predictive variance, at that sketch, of a Gaussian process over the training
+sketches. That is the part of it which they cannot explain.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,66 +20,123 @@ from hybridnet_cli.runtime.sampling import stratified_sample
 from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.validation.splits import Folds
 
-SKETCH_SIZE, MOST_EXAMPLES = 1024, 400
-NOISE = 0.1  # of the sketches' variance
-FOREIGN_MARGIN = 2  # times the novelty that nine in ten held-out training images stay below
-LEAST_FOREIGN = 0.7  # of the variance. Retakes that were missed make examples seem too familiar.
-FAMILIAR_SHARE = 0.93  # of held-out training images
+# A model keeps at most this many sketches, of at most this many values. More would describe the
+# training images better, but make the model larger and slower.
+MAX_EXAMPLES = 400
+SKETCH_SIZE = 1024
+# The noise of the Gaussian process, as a share of the sketches' variance.
+NOISE = 0.1
+# With --reject, this share of held-out training images would still get a label.
+FAMILIAR_SHARE = 0.93
+# An image is foreign if its novelty is this many times the level that nine in ten held-out training
+# images stay below. A narrower margin catches more foreign images, but declines more proper ones.
+FOREIGN_MARGIN = 2
+# That threshold is at least this share of the sketches' variance, because retakes that were missed
+# make the examples seem too familiar.
+MIN_FOREIGN_THRESHOLD = 0.7
+
+
+class _GaussianProcess(NamedTuple):
+    """A Gaussian process over sketches, whose kernel is their centred product plus a constant."""
+
+    mean: Array  # of the examples
+    centred_examples: Array
+    noise: float
+    precision: Array  # the inverse of the examples' kernel matrix, with the noise added
+
+    @classmethod
+    def fit(cls, examples: Array) -> Self:
+        mean = examples.mean(axis=0, dtype=float)
+        centred = examples - mean
+        variance = max(np.square(centred).sum(axis=1).mean(), 1e-12)
+        noise = NOISE * variance
+        # The constant stands for the mean, which an example that is left out has helped to make.
+        precision = ridge.inverse(centred @ centred.T + variance, noise)
+        return cls(mean, centred, noise, precision)
+
+    @property
+    def constant(self) -> float:
+        """The kernel's constant, which is the variance of the examples."""
+        return self.noise / NOISE
+
+    def predictive_variances(self, sketches: Array) -> Array:
+        centred = sketches - self.mean
+        kernel = centred @ self.centred_examples.T + self.constant
+        explained = np.einsum("nm,nm->n", kernel @ self.precision, kernel)
+        return np.square(centred).sum(axis=1) + self.constant - explained
+
+    def held_out_variances(self, folds: Folds) -> Array:
+        """Return each example's predictive variance when its group is left out."""
+        variances = np.empty(len(folds))
+        for groups in folds.leave_one_group_out():
+            blocks = self.precision[groups[:, :, None], groups[:, None]]
+            with_noise = np.linalg.inv(blocks).diagonal(axis1=1, axis2=2)
+            variances[groups] = (with_noise - self.noise).clip(1e-12)
+        return variances
 
 
 @dataclass(frozen=True)
 class NoveltyDetector:
+    """Sketches of some training images, with the thresholds for the novelty of a new image."""
+
     layout: Layout
-    examples: Array  # float32 sketches of some training images
+    examples: Array  # float32 sketches
     threshold: float  # for --reject
     foreign_threshold: float | None = None  # Beyond this, a label would be a guess.
 
     @classmethod
     def fit(cls, features: Features, folds: Folds) -> Self:
-        """The threshold comes from each example's novelty when its group is left out."""
-        layout, rows = features.layout, stratified_sample(folds.labels, MOST_EXAMPLES, folds.seed)
-        examples = collect(
-            lambda part: sketch(features.read(part), layout),
-            rows,
-            batch_size_for(layout),
-            "sketching",
+        """Sketch a sample of the images, and set the thresholds by their held-out novelties."""
+        layout = features.layout
+        indices = stratified_sample(folds.labels, MAX_EXAMPLES, folds.seed)
+
+        def sketch_batch(batch: Array) -> Array:
+            return sketch(features.read(batch), layout)
+
+        examples = collect(sketch_batch, indices, batch_size_for(layout), "sketching")
+        process = _GaussianProcess.fit(examples)
+        novelties = process.held_out_variances(folds[indices])
+
+        # The factor corrects for the size of the sample, as in conformal prediction.
+        quantile = min(1, FAMILIAR_SHARE * (1 + 1 / len(indices)))
+        threshold = np.quantile(novelties, quantile)
+        foreign_threshold = max(
+            FOREIGN_MARGIN * _high_novelty(novelties, folds.labels[indices]),
+            MIN_FOREIGN_THRESHOLD * process.noise / NOISE,
         )
-        _, _, noise, inverse = cls(layout, examples, 0)._process
-        novelties, labels = np.empty(len(rows)), folds.labels[rows]
-        for groups in folds[rows].leave_one_group_out():
-            blocks = inverse[groups[:, :, None], groups[:, None]]
-            novelties[groups] = (np.linalg.inv(blocks).diagonal(0, 1, 2) - noise).clip(1e-12)
-        threshold = np.quantile(novelties, min(1, FAMILIAR_SHARE * (1 + 1 / len(rows))))
-        # Quantiles, so that a stray frame does not count, but a rare class does.
-        by_class = [np.median(novelties[labels == label]) for label in np.unique(labels)]
-        usual = max(np.quantile(novelties, 0.9), *by_class)
-        foreign = max(FOREIGN_MARGIN * usual, LEAST_FOREIGN * noise / NOISE)
-        return cls(layout, examples, float(f"{threshold:.4g}"), float(f"{foreign:.4g}"))
+        return cls(layout, examples, _rounded(threshold), _rounded(foreign_threshold))
 
     @cached_property
-    def _process(self) -> tuple[Array, Array, float, Array]:
-        """The examples' mean, the centred examples, the noise, and the inverse of the kernel."""
-        mean = self.examples.mean(axis=0, dtype=float)
-        centred = self.examples - mean
-        variance = max(np.square(centred).sum(axis=1).mean(), 1e-12)
-        # The constant stands for the mean, which an example that is left out has helped to make.
-        precision = ridge.inverse(centred @ centred.T + variance, NOISE * variance)
-        return mean, centred, NOISE * variance, precision
+    def _process(self) -> _GaussianProcess:
+        return _GaussianProcess.fit(self.examples)
 
     def novelty(self, features: Array) -> Array:
-        mean, centred, noise, inverse = self._process
-        sketches = sketch(features, self.layout) - mean
-        products = sketches @ centred.T + noise / NOISE
-        explained = np.einsum("nm,nm->n", products @ inverse, products)
-        return np.square(sketches).sum(axis=1) + noise / NOISE - explained
+        """Return the novelty of each image, from features N×D."""
+        return self._process.predictive_variances(sketch(features, self.layout))
+
+
+def _high_novelty(novelties: Array, labels: Array) -> float:
+    """Return a novelty that is high for a training image.
+
+    It is made of quantiles, so that a stray frame does not count, but a rare class does.
+    """
+    class_medians = [np.median(novelties[labels == label]) for label in np.unique(labels)]
+    return max(np.quantile(novelties, 0.9), *class_medians)
+
+
+def _rounded(threshold: float) -> float:
+    return float(f"{threshold:.4g}")
 
 
 def sketch(features: Array, layout: Layout) -> Array:
-    """float32 N × SKETCH_SIZE at most. Counts are summed over their cells, and then normalised."""
-    parts = []
+    """Shorten features N×D to float32 sketches of at most SKETCH_SIZE values.
+
+    Counts are summed over their cells, and then normalised.
+    """
+    normalized_views = []
     for view, span in layout.single.placed_views:
         values = features[:, span]
         if view.normalization == HELLINGER:
             values = values.reshape(len(values), view.cells, -1).sum(axis=1, dtype=np.float32)
-        parts.append(view.unscaled(values) * view.scales(values))
-    return folded(np.hstack(parts), SKETCH_SIZE)
+        normalized_views.append(view.unscaled(values) * view.row_scales(values))
+    return folded(np.hstack(normalized_views), SKETCH_SIZE)

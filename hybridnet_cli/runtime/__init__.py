@@ -1,1 +1,1 @@
-"""What any stage needs to run: arrays, threads, memory, progress and devices."""
+"""This package has what any stage needs to run: arrays, threads, memory, progress and devices."""

@@ -1,4 +1,4 @@
-"""Array types and batching that the whole package shares."""
+"""These are the array types, and the ways of batching, that the whole package shares."""
 
 import sys
 from dataclasses import dataclass, field
@@ -9,52 +9,57 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
-MATMUL_ROWS = 96  # Rows that `batch_invariant_matmul` multiplies at once.
+# The rows that `batch_invariant_matmul` multiplies at once. More would suit BLAS, but a small batch
+# is padded to this many.
+MATMUL_ROWS = 96
+# The typical size of a batch. Larger batches spend less time in Python, but take more memory.
 BATCH_BYTES = 2**23
-PRETRAINED = "/pretrained/"  # in the name of an array that belongs to a pretrained network
+# An array whose name contains this belongs to a pretrained network.
+PRETRAINED = "/pretrained/"
 
 
 def code_type(filters: int) -> np.dtype[Any]:
-    """The smallest type that holds one bit a filter."""
+    """Return the smallest integer type that has one bit for each filter."""
     return np.min_scalar_type(2**filters - 1)
 
 
 @dataclass(frozen=True)
 class Parameters:
-    """Something learned, as plain data: JSON-ready settings and named arrays."""
+    """Something learned, as plain data: settings that JSON can hold, and named arrays."""
 
     settings: dict[str, Any]
     arrays: dict[str, Array] = field(default_factory=dict)
 
 
 def namespace(values: Any) -> Any:
-    """NumPy for an array and torch for a tensor, for code that serves both."""
+    """Return the module NumPy for an array and torch for a tensor, so that code can serve both."""
     return np if isinstance(values, np.ndarray) else sys.modules["torch"]
 
 
 def like(values: Any, constant: Array) -> Any:
-    """A constant as float32 of the same kind as `values`: an array, or a tensor on its device."""
+    """Return a constant in float32, as an array if `values` is one, or a tensor on their device."""
     floats = np.asarray(constant, np.float32)
     return floats if isinstance(values, np.ndarray) else values.new_tensor(floats)
 
 
 def taken(values: Any, places: Array, axis: int) -> Any:
-    """These places along an axis of an array or a tensor."""
+    """Select these indices along an axis of an array or a tensor."""
     if isinstance(values, np.ndarray):
         return values.take(places, axis)
-    return values.index_select(axis, namespace(values).tensor(places, device=values.device))
+    torch = namespace(values)
+    return values.index_select(axis, torch.tensor(places, device=values.device))
 
 
 def batches(count: int, size: int) -> list[slice]:
-    """Consecutive slices of at most `size` that cover `count` rows."""
+    """Divide `count` items into consecutive slices of at most `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def batch_invariant_matmul(rows: Array, matrix: Array) -> Array:
-    """float32 rows @ matrix, where a row's result does not depend on the rows that came with it.
+    """Return rows @ matrix in float32, such that no row's result depends on the other rows.
 
-    BLAS rounds by the shape of a product, so rows are always multiplied MATMUL_ROWS at once.
-    With AVX2, a row's place among those can still move its last bit.
+    BLAS rounds differently for each shape of product, so MATMUL_ROWS are always multiplied at once.
+    With AVX2, a row's position among those can still change its last bit.
     """
     out = np.empty((len(rows), matrix.shape[1]), np.float32)
     for batch in batches(len(rows), MATMUL_ROWS):
@@ -67,5 +72,5 @@ def batch_invariant_matmul(rows: Array, matrix: Array) -> Array:
 
 
 def batch_size_within(budget: int, row_bytes: int, most: int = 256) -> int:
-    """How many rows make a batch of about `budget` bytes."""
+    """Return how many items fit in `budget` bytes, but at least one and at most `most`."""
     return max(1, min(most, budget // row_bytes))

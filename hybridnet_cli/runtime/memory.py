@@ -1,4 +1,4 @@
-"""How much memory is free, and spilling to disk what does not fit."""
+"""This module says how much memory is free, and spills to disk what does not fit."""
 
 import os
 import resource
@@ -17,33 +17,38 @@ from hybridnet_cli.runtime.limits import usable_memory
 from hybridnet_cli.runtime.progress import details
 from hybridnet_cli.runtime.threads import thread_count
 
-MARGIN, MARGIN_PER_THREAD = 2**26, 2**26  # For batches in flight, and code not yet loaded.
-LEAST_FREE = 2**24
+# These bytes are kept free for batches in flight, and for code that is not yet loaded. Wider
+# margins are safer, but send features to disk sooner.
+MARGIN = 2**26
+MARGIN_PER_THREAD = 2**26
+# A job is refused if it would have fewer bytes than this for its features.
+MIN_FREE = 2**24
 
 
-def _in_use() -> int:
+def _bytes_in_use() -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return resident_pages * resource.getpagesize()
 
 
 def free_memory(limit: int | None, reserved: int = 0) -> int:
-    """The bytes under `limit` that are left for rows, after setting `reserved` aside."""
+    """Return the bytes under `limit` that are left for features, after setting `reserved` aside."""
     limit = limit or usable_memory()
-    needed = _in_use() + reserved + MARGIN + MARGIN_PER_THREAD * thread_count()
-    if limit < needed + LEAST_FREE:
+    needed = _bytes_in_use() + reserved + MARGIN + MARGIN_PER_THREAD * thread_count()
+    if limit < needed + MIN_FREE:
         raise HybridNetError(
-            f"this needs at least {(needed + LEAST_FREE) / 2**20:.0f}M of memory and has "
+            f"this job needs at least {(needed + MIN_FREE) / 2**20:.0f}M of memory, but has "
             f"{limit / 2**20:.0f}M; raise --memory, or lower --threads"
         )
     return limit - needed
 
 
 def require_memory(size: int, what: str, advice: str) -> None:
-    """Refuse at once what could not fit even if it had all the memory."""
+    """Refuse something of `size` bytes if it could not fit even in all the memory."""
     if size > usable_memory():
         raise HybridNetError(
-            f"{what} would take {size / 2**30:,.1f} GiB, and the memory is "
+            f"{what} would take {size / 2**30:,.1f} GiB of memory, but there is only "
             f"{usable_memory() / 2**30:,.1f} GiB; {advice}"
         )
 
@@ -51,50 +56,59 @@ def require_memory(size: int, what: str, advice: str) -> None:
 class Spool:
     """An array that is filled in order: in memory up to `capacity` items, and then on disk.
 
-    The disk part is a nameless file in TMPDIR. Unlike a memory map, it keeps no pages in this
-    process. `in_memory` has `spare` more items at its end, for the caller to read items into.
+    The part on disk is a nameless file in TMPDIR. Unlike a memory map, it keeps no pages in this
+    process. `in_memory` has room for `spare` more items at its end, for the caller to read into.
     """
 
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: Any, spare: int = 0) -> None:
-        self.in_memory, self.capacity = np.empty((capacity + spare, *shape), dtype), capacity
+        self.in_memory = np.empty((capacity + spare, *shape), dtype)
+        self.capacity = capacity
         self.length = 0
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        details.info(f"the rows exceed the memory, so some go to a file in {tempfile.gettempdir()}")
+        folder = tempfile.gettempdir()
+        details.info(f"the features do not all fit in memory, so some go to a file in {folder}")
         file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, file.raw.close)
         return file
 
     @property
     def spilled(self) -> bool:
+        """Whether some of the items are on disk."""
         return self.length > self.capacity
 
     def append(self, items: Array) -> None:
-        target = self.in_memory[: self.capacity][self.length : self.length + len(items)]
-        target[:] = items[: len(target)]
+        """Add items at the end."""
+        room = max(0, self.capacity - self.length)
+        count_in_memory = min(len(items), room)
+        self.in_memory[self.length : self.length + count_in_memory] = items[:count_in_memory]
         self.length += len(items)
-        if self.spilled:
-            try:
-                self._file.write(np.ascontiguousarray(items[len(target) :]).data)
-                self._file.flush()
-            except OSError as error:
-                raise HybridNetError(
-                    f"{tempfile.gettempdir()}: {error.strerror}; set TMPDIR, or raise --memory"
-                ) from None
+        if not self.spilled:
+            return
+
+        try:
+            self._file.write(np.ascontiguousarray(items[count_in_memory:]).data)
+            self._file.flush()
+        except OSError as error:
+            raise HybridNetError(
+                f"{tempfile.gettempdir()}: a temporary file cannot be written there "
+                f"({error.strerror}); set TMPDIR to another folder, or raise --memory"
+            ) from None
 
     def read(self, start: int, out: Array) -> None:
         """Fill `out` with the items from `start` on."""
-        near = min(len(out), max(0, self.capacity - start))
-        out[:near] = self.in_memory[start : start + near]
-        if near < len(out):
-            offset = (start + near - self.capacity) * out.strides[0]
-            os.preadv(self._file.fileno(), [out[near:].data], offset)
+        count_in_memory = min(len(out), max(0, self.capacity - start))
+        out[:count_in_memory] = self.in_memory[start : start + count_in_memory]
+        if count_in_memory < len(out):
+            item_bytes = out.strides[0]
+            offset = (start + count_in_memory - self.capacity) * item_bytes
+            os.preadv(self._file.fileno(), [out[count_in_memory:].data], offset)
 
-    def __getitem__(self, places: Array) -> Array:
+    def __getitem__(self, indices: Array) -> Array:
         if not self.spilled:
-            return self.in_memory[places]
-        out = np.empty((len(places), *self.in_memory.shape[1:]), self.in_memory.dtype)
-        for number, place in enumerate(places.tolist()):
-            self.read(place, out[number : number + 1])
+            return self.in_memory[indices]
+        out = np.empty((len(indices), *self.in_memory.shape[1:]), self.in_memory.dtype)
+        for position, index in enumerate(indices.tolist()):
+            self.read(index, out[position : position + 1])
         return out

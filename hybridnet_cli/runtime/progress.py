@@ -1,4 +1,4 @@
-"""Messages and progress. Silent unless the `hybridnet` logger is enabled for INFO."""
+"""Messages and progress are shown only if the `hybridnet` logger is enabled for INFO."""
 
 import logging
 import sys
@@ -9,33 +9,37 @@ from contextvars import ContextVar
 
 log = logging.getLogger("hybridnet")
 details = log.getChild("details")  # The command line shows these only with --verbose.
-_as_details = ContextVar("as_details", default=False)
+_steps_are_details = ContextVar("steps_are_details", default=False)
 
+# Without a terminal, progress is written this often. More often would clutter a log file.
 SECONDS_BETWEEN_LINES = 10
 
 
 def report_step(message: str) -> None:
     """Say what a stage did. Where it is one step of a longer command, that is a detail."""
-    (details if _as_details.get() else log).info(message)
+    logger = details if _steps_are_details.get() else log
+    logger.info(message)
 
 
 @contextmanager
 def steps_as_details() -> Iterator[None]:
-    token = _as_details.set(True)
+    """Log the steps that are reported within the block as details."""
+    token = _steps_are_details.set(True)
     try:
         yield
     finally:
-        _as_details.reset(token)
+        _steps_are_details.reset(token)
 
 
 def some_of(names: Sequence[object], most: int = 4) -> str:
-    """The first few names, for a message."""
-    return ", ".join(map(str, names[:most])) + (", ..." if len(names) > most else "")
+    """List the first few names, for a message."""
+    listed = ", ".join(map(str, names[:most]))
+    return f"{listed}, ..." if len(names) > most else listed
 
 
 @contextmanager
 def progress(task: str, total: int | None, unit: str = "images") -> Iterator[Callable[..., object]]:
-    """Yields `advance(amount)`, which moves a bar on a terminal and elsewhere writes lines."""
+    """Yield a function `advance(amount)`, which moves a bar on a terminal and else writes lines."""
     if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
         from tqdm import tqdm
 
@@ -43,13 +47,15 @@ def progress(task: str, total: int | None, unit: str = "images") -> Iterator[Cal
             yield bar.update
         return
 
-    done, said = 0, time.monotonic()
+    done = 0
+    last_line_time = time.monotonic()
 
     def advance(amount: int = 1) -> None:
-        nonlocal done, said
+        nonlocal done, last_line_time
         done += amount
-        if time.monotonic() - said >= SECONDS_BETWEEN_LINES:
-            said = time.monotonic()
-            log.info(f"{task}: {done:,}{f' of {total:,}' if total else ''} {unit}")
+        if time.monotonic() - last_line_time >= SECONDS_BETWEEN_LINES:
+            last_line_time = time.monotonic()
+            of_total = f" of {total:,}" if total else ""
+            log.info(f"{task}: {done:,}{of_total} {unit}")
 
     yield advance

@@ -1,4 +1,4 @@
-"""Seeded samples of rows. Labels are any sortable array; results are sorted row numbers."""
+"""These functions draw seeded samples, as sorted indices. Labels may be any sortable array."""
 
 import numpy as np
 
@@ -6,31 +6,38 @@ from hybridnet_cli.runtime.arrays import Array
 
 
 def sample(count: int, size: int, seed: int) -> Array:
-    """Up to `size` of `count` rows."""
-    return np.sort(np.random.default_rng(seed).permutation(count)[:size])
+    """Draw up to `size` of the indices below `count`."""
+    shuffled = np.random.default_rng(seed).permutation(count)
+    return np.sort(shuffled[:size])
 
 
 def ranks_in_class(labels: Array, seed: int) -> tuple[Array, Array]:
-    """Each row's place in a shuffle of its class, and the size of that class."""
-    return ranks_in_order(labels, np.random.default_rng(seed).permutation(len(labels)))
+    """Return each item's rank in a shuffle of its class, and the size of that class."""
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    return ranks_in_order(labels, shuffled)
 
 
 def ranks_in_order(labels: Array, order: Array) -> tuple[Array, Array]:
-    """Each row's place in its class when rows come in this order, and the size of that class."""
-    order = order[np.argsort(labels[order], kind="stable")]
-    _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
-    ranks, totals = np.empty((2, len(labels)), np.int64)
-    ranks[order] = np.arange(len(labels)) - np.repeat(starts, sizes)
-    totals[order] = np.repeat(sizes, sizes)
-    return ranks, totals
+    """Return each item's rank in its class when they come in this order, and that class's size."""
+    by_class = order[np.argsort(labels[order], kind="stable")]
+    _, starts, sizes = np.unique(labels[by_class], return_index=True, return_counts=True)
+
+    ranks = np.empty(len(labels), np.int64)
+    ranks[by_class] = np.arange(len(labels)) - np.repeat(starts, sizes)
+    class_sizes = np.empty(len(labels), np.int64)
+    class_sizes[by_class] = np.repeat(sizes, sizes)
+    return ranks, class_sizes
 
 
 def stratified_sample(labels: Array, size: int, seed: int) -> Array:
-    """Up to `size` rows, with classes in proportion and, if there is room, none left out."""
-    ranks, totals = ranks_in_class(labels, seed)
-    return np.sort(np.argsort(ranks / totals, kind="stable")[:size])
+    """Draw up to `size` indices, with the classes in proportion and, given room, none left out."""
+    ranks, class_sizes = ranks_in_class(labels, seed)
+    order = np.argsort(ranks / class_sizes, kind="stable")
+    return np.sort(order[:size])
 
 
 def even_sample(labels: Array, size: int, seed: int) -> Array:
-    """Up to `size` rows, with as many of each class as it has, up to an equal share."""
-    return np.sort(np.argsort(ranks_in_class(labels, seed)[0], kind="stable")[:size])
+    """Draw up to `size` indices, with equally many of each class as far as the classes allow."""
+    ranks, _ = ranks_in_class(labels, seed)
+    order = np.argsort(ranks, kind="stable")
+    return np.sort(order[:size])

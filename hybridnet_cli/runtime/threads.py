@@ -1,4 +1,4 @@
-"""The thread count of a job, and the pool that its work runs in."""
+"""This module keeps the thread count of a job, and runs the job's work in a pool."""
 
 import os
 from collections import deque
@@ -21,15 +21,21 @@ from hybridnet_cli.runtime.progress import progress
 T = TypeVar("T")
 R = TypeVar("R")
 
-_threads: ContextVar[int | None] = ContextVar("threads", default=None)
+# So many tasks may be pending for each thread. More keep the threads busy, but take more memory.
+PENDING_PER_THREAD = 2
+
+_thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
 def thread_count() -> int:
-    """The limit in force; by default OMP_NUM_THREADS, within the CPUs that may be used."""
-    if limit := _threads.get():
+    """Return the limit in force: by default OMP_NUM_THREADS, within the CPUs that may be used."""
+    limit = _thread_limit.get()
+    if limit:
         return limit
-    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return min(usable_cpus(), int(asked)) if asked.isdecimal() and int(asked) else usable_cpus()
+    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if requested.isdecimal() and int(requested) > 0:
+        return min(usable_cpus(), int(requested))
+    return usable_cpus()
 
 
 @contextmanager
@@ -41,58 +47,73 @@ def limit_threads(threads: int | None) -> Iterator[None]:
     """
     if threads is not None and threads < 1:
         raise SettingsError(f"--threads must be at least 1, not {threads}")
-    token = _threads.set(threads or thread_count())
+    token = _thread_limit.set(threads or thread_count())
     try:
         with _serial_blas():
             yield
     finally:
-        _threads.reset(token)
+        _thread_limit.reset(token)
 
 
 def process_wide(
     change: Callable[[], AbstractContextManager[T]],
 ) -> Callable[[], AbstractContextManager[T]]:
-    """Share a change of a global setting: the first thread in makes it, the last out undoes it."""
-    lock, undo, values = Lock(), ExitStack(), list[T]()
+    """Let threads share a context manager that changes a global setting.
+
+    The first thread to enter makes the change, and the last one to leave undoes it.
+    """
+    lock = Lock()
+    undo = ExitStack()
+    user_count = 0
+    value: T  # what the context manager gave to the first thread
 
     @contextmanager
     def shared() -> Iterator[T]:
+        nonlocal user_count, value
         with lock:
-            values.append(value := values[0] if values else undo.enter_context(change()))
+            if user_count == 0:
+                value = undo.enter_context(change())
+            user_count += 1
         try:
             yield value
         finally:
             with lock:
-                values.pop()
-                if not values:
+                user_count -= 1
+                if user_count == 0:
                     undo.close()
 
     return shared
 
 
-_serial_blas = process_wide(lambda: threadpool_limits(1, user_api="blas"))
+@process_wide
+def _serial_blas() -> AbstractContextManager[object]:
+    return threadpool_limits(1, user_api="blas")
 
 
 def in_threads(
     work: Callable[[T], R], items: Iterable[T], stop: Event | None = None
 ) -> Generator[R]:
-    """`map(work, items)`, in order, with only a few results waiting at any time.
+    """Run `work` on each item in the job's threads, and yield the results in order.
 
-    Nested calls run on their caller's thread. `stop` is set once no more results are wanted, so
-    that long work can give up.
+    Only a few results wait at any time. Nested calls run on their caller's thread. `stop` is set
+    once no more results are wanted, so that long work can give up.
     """
-    threads, items = thread_count(), iter(items)
-    first = list(islice(items, 2))
-    if threads == 1 or len(first) < 2:
-        yield from map(work, chain(first, items))
+    threads = thread_count()
+    remaining_items = iter(items)
+    first_two = list(islice(remaining_items, 2))
+    items = chain(first_two, remaining_items)
+    if threads == 1 or len(first_two) < 2:
+        yield from map(work, items)
         return
+
     pending: deque[Future[R]] = deque()
-    pool, context = ThreadPoolExecutor(threads), copy_context()
-    context.run(_threads.set, 1)
+    pool = ThreadPoolExecutor(threads)
+    worker_context = copy_context()
+    worker_context.run(_thread_limit.set, 1)
     try:
-        for item in chain(first, items):
-            pending.append(pool.submit(context.copy().run, work, item))
-            if len(pending) > 2 * threads:
+        for item in items:
+            pending.append(pool.submit(worker_context.copy().run, work, item))
+            if len(pending) > PENDING_PER_THREAD * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -103,28 +124,36 @@ def in_threads(
 
 
 def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
-    """Run `work` on every item, in threads, for its effects."""
+    """Run `work` on every item, in threads, and drop the results."""
     deque(in_threads(work, items), maxlen=0)
 
 
 def map_batches(
     work: Callable[[Array], R], rows: int | Array, batch: int, task: str
 ) -> Iterator[tuple[slice, R]]:
-    """Call `work` on batches of row numbers, in threads and with progress; yield in order."""
-    numbers = np.arange(rows) if isinstance(rows, int) else rows
-    places = batches(len(numbers), batch)
-    with progress(task, len(numbers)) as advance:
-        results = in_threads(lambda place: work(numbers[place]), places)
-        for place, result in zip(places, results, strict=True):
-            yield place, result
-            advance(place.stop - place.start)
+    """Call `work` on batches of indices, in threads, and show the progress.
+
+    A number stands for all the indices below it. The results come in order, each after the slice of
+    the indices that it is for.
+    """
+    all_indices = np.arange(rows) if isinstance(rows, int) else rows
+    spans = batches(len(all_indices), batch)
+    with progress(task, len(all_indices)) as advance:
+        results = in_threads(lambda span: work(all_indices[span]), spans)
+        for span, result in zip(spans, results, strict=True):
+            yield span, result
+            advance(span.stop - span.start)
 
 
 def collect(read: Callable[[Array], Array], rows: int | Array, batch: int, task: str) -> Array:
-    """As `map_rows`, but join the results into one array. There must be at least one row."""
-    whole, count = np.empty(0), rows if isinstance(rows, int) else len(rows)
-    for place, part in map_batches(read, rows, batch, task):
-        if place.start == 0:
-            whole = np.empty((count, *part.shape[1:]), part.dtype)
-        whole[place] = part
-    return whole
+    """Call `read` as `map_batches` does, and join its results into one array.
+
+    There must be at least one index.
+    """
+    count = rows if isinstance(rows, int) else len(rows)
+    joined = np.empty(0)
+    for span, part in map_batches(read, rows, batch, task):
+        if span.start == 0:  # The first result tells the shape and the type.
+            joined = np.empty((count, *part.shape[1:]), part.dtype)
+        joined[span] = part
+    return joined

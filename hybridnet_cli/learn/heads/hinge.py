@@ -1,4 +1,4 @@
-"""Training the SVM with the squared hinge loss, and choosing its C."""
+"""This module trains the SVM with the squared hinge loss, and chooses its C."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from hybridnet_cli.features.packed import PackedVectors
 from hybridnet_cli.features.vectors import Copies
-from hybridnet_cli.learn.heads.solver import Centre, Solver, gram_rows
+from hybridnet_cli.learn.heads.solver import Centring, Solver, packed_gram
 from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
@@ -16,99 +16,160 @@ from hybridnet_cli.settings.heads import SvmSettings
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import Folds, Split, class_weights
 
-FOLDS = 5  # All are used up to MAX_GRAM_SIZE rows, and above that only the first.
-TOLERANCE = 0.1  # Of the projected gradient, as in liblinear. Few rows can afford a tenth of it.
-MOST_PASSES = 1000
-TRIAL_PASSES, TRIAL_WORK = 12, 1e9  # A trial of C gets this many passes or values visited.
-C_POWERS = 3  # C stays within this many powers of ten of 1 / (the rows' variance).
-LEAST_GAIN = 0.02  # The search ends once a step lowers the validation loss by less than this.
+# Up to MAX_GRAM_SIZE vectors, C is validated on all these folds, and above that on the first alone.
+FOLDS = 5
+# The solver stops once no projected gradient exceeds this, as in liblinear, or else after this many
+# passes. With few vectors it can afford a tenth of the tolerance.
+TOLERANCE = 0.1
+MAX_PASSES = 1000
+# A trial of one C may make this many passes, or more while it visits no more values than this.
+MIN_TRIAL_PASSES = 12
+TRIAL_VALUE_BUDGET = 1e9
+# C stays within this many powers of ten of 1 / (the variance of the vectors).
+MAX_C_STEPS = 3
+# The search ends once a step lowers the validation loss by less than this share. Smaller gains
+# would cost more trials, and may be noise.
+MIN_GAIN = 0.02
 
 
 def fit_hinge(
-    features: Copies, rows: PackedVectors, folds: Folds, bundles: list[slice], settings: SvmSettings
+    features: Copies,
+    rows: PackedVectors,
+    folds: Folds,
+    bundles: list[slice],
+    settings: SvmSettings,
 ) -> tuple[Array, Array, float, HeldOutScores | None]:
-    """The weights, the biases, C, and the held-out scores if any class can spare an image."""
-    labels, few = folds.labels.repeat(features.per_image), len(rows) <= MAX_GRAM_SIZE
-    weights = class_weights(labels, bool(settings.balance))[labels].astype(float)
-    gram, tolerance = few and rows.value_count > len(rows) ** 2, TOLERANCE / (10 if few else 1)
-    problem, centre = gram_rows(rows) if gram else rows, Centre.of(rows)
+    """Train an SVM for each class, on features of which `rows` is the packed form.
 
-    def start() -> list[Solver]:
-        return [Solver(problem, gram, centre, labels, classes, folds.seed) for classes in bundles]
+    Each of the `bundles` is some classes that are solved at once. Returns the weights, the biases,
+    C, and the held-out scores if any class can spare an image.
+    """
+    labels = folds.labels.repeat(features.per_image)
+    sample_weights = class_weights(labels, bool(settings.balance))[labels].astype(float)
+    has_few_vectors = len(rows) <= MAX_GRAM_SIZE
+    tolerance = TOLERANCE / 10 if has_few_vectors else TOLERANCE
 
-    power = -round(np.log10(centre.variance or 1))
-    c, solvers, held_out = settings.c or 10.0 ** (power + 1), start(), None
-    if splits := folds.k_fold(FOLDS)[: FOLDS if few else 1]:
-        validation = _Validation(features, splits, labels, weights, 2 * tolerance)
-        begun = [start() for _ in splits]
-        best = validation.attempt(c, begun) if settings.c else validation.choose_c(begun, power)
-        c, held_out = best.c, best.held_out
+    # The solver works on the Gram matrix where that has fewer values than the vectors have.
+    uses_gram = has_few_vectors and rows.value_count > len(rows) ** 2
+    matrix = packed_gram(rows) if uses_gram else rows
+    centring = Centring.of(rows)
+
+    def new_solvers() -> list[Solver]:
+        return [
+            Solver(matrix, uses_gram, centring, labels, classes, folds.seed) for classes in bundles
+        ]
+
+    start_exponent = -round(np.log10(centring.variance or 1))
+    c = settings.c or 10.0 ** (start_exponent + 1)
+    solvers = new_solvers()
+    held_out = None
+
+    splits = folds.k_fold(FOLDS)
+    if not has_few_vectors:
+        splits = splits[:1]
+    if splits:
+        validation = _Validation(features, splits, labels, sample_weights, 2 * tolerance)
+        solvers_by_split = [new_solvers() for _ in splits]
+        if settings.c:
+            best = validation.try_c(c, solvers_by_split)
+        else:
+            best = validation.choose_c(start_exponent, solvers_by_split)
+        c = best.c
+        held_out = best.held_out
         # Starting from a fold's solution saves most of the work, where there is much.
-        solvers = solvers if settings.c and few else best.solvers[0]
+        if not settings.c or not has_few_vectors:
+            solvers = best.solvers_by_split[0]
 
-    def finish(solver: Solver) -> tuple[Array, Array]:
-        if not solver.solve(np.arange(len(rows)), c * weights, tolerance, MOST_PASSES):
+    def solve_on_all(solver: Solver) -> tuple[Array, Array]:
+        if not solver.solve(np.arange(len(rows)), c * sample_weights, tolerance, MAX_PASSES):
             note(f"the SVM has not fully converged at C = {c:g}; try a lower --c")
         return solver.solution(rows)
 
-    solution, bias = map(np.concatenate, zip(*in_threads(finish, solvers), strict=True))
-    return solution, bias, c, held_out
+    solutions = list(in_threads(solve_on_all, solvers))
+    all_weights = np.concatenate([weights for weights, _ in solutions])
+    all_biases = np.concatenate([biases for _, biases in solutions])
+    return all_weights, all_biases, c, held_out
 
 
 @dataclass(frozen=True)
 class _Trial:
+    """The result of validating one value of C."""
+
     c: float
-    solvers: list[list[Solver]]  # by split, then by bundle of classes
+    solvers_by_split: list[list[Solver]]  # within a split, one for each bundle of classes
     loss: float
     held_out: HeldOutScores
 
 
 @dataclass(frozen=True)
 class _Validation:
+    """The splits on which values of C are tried."""
+
     features: Copies
     splits: list[Split]
-    labels: Array  # one for each row, as are the weights
-    weights: Array
+    labels: Array  # one for each vector, as are the sample weights
+    sample_weights: Array
     tolerance: float
 
-    def choose_c(self, solvers: list[list[Solver]], start: int) -> _Trial:
+    def choose_c(self, start_exponent: int, solvers_by_split: list[list[Solver]]) -> _Trial:
         """Move C by powers of ten, up or else down, while the held-out squared hinge loss falls.
 
-        The loss moves with every row, so it is a steadier guide than the count of mistakes.
+        The loss moves with every vector, so it is a steadier guide than the count of mistakes.
         """
         with progress("choosing C", None, "values") as advance:
-            best, power = self.attempt(10.0**start, solvers), start
+            exponent = start_exponent
+            best = self.try_c(10.0**exponent, solvers_by_split)
             for step in (1, -1):
-                while abs(power - start) < C_POWERS:
+                while abs(exponent - start_exponent) < MAX_C_STEPS:
                     advance()
-                    found = self.attempt(10.0 ** (power + step), best.solvers)
-                    if found.loss >= best.loss * (1 - LEAST_GAIN):
+                    trial = self.try_c(10.0 ** (exponent + step), best.solvers_by_split)
+                    if trial.loss >= best.loss * (1 - MIN_GAIN):
                         break
-                    best, power = found, power + step
-                if power != start:
+                    best = trial
+                    exponent += step
+                if exponent != start_exponent:  # A larger C was better, so none smaller is tried.
                     break
         return best
 
-    def attempt(self, c: float, warm_start: list[list[Solver]]) -> _Trial:
-        """Validate one C, in a bounded number of passes: one that needs more is fitting noise."""
-        solvers = [[each.copy() for each in own] for own in warm_start]
-        affordable = TRIAL_WORK / max(1, solvers[0][0].rows.value_count)
-        passes = min(MOST_PASSES, max(TRIAL_PASSES, affordable))
+    def try_c(self, c: float, warm_starts: list[list[Solver]]) -> _Trial:
+        """Validate one C, starting from copies of these solvers.
 
-        def of_split(number: int) -> Array:
-            train, test = map(self.features.indices_of, self.splits[number])
+        The number of passes is bounded, because a C that needs more is fitting noise.
+        """
+        solvers_by_split = []
+        for solvers in warm_starts:
+            solvers_by_split.append([solver.copy() for solver in solvers])
 
-            def of_bundle(solver: Solver) -> Array:
-                solver.solve(train, c * self.weights, self.tolerance, passes)
-                return solver.scores(test)
+        values_per_pass = max(1, solvers_by_split[0][0].matrix.value_count)
+        passes = min(MAX_PASSES, max(MIN_TRIAL_PASSES, TRIAL_VALUE_BUDGET / values_per_pass))
 
-            return np.hstack(list(in_threads(of_bundle, solvers[number])))
+        def score_split(number: int) -> Array:
+            return self._solve_and_score(self.splits[number], solvers_by_split[number], c, passes)
 
-        scores = np.vstack(list(in_threads(of_split, range(len(self.splits)))))
-        images = np.concatenate([split.test for split in self.splits])
-        tested = self.features.indices_of(images)
-        truth = self.labels[tested]
-        signs = np.where(truth[:, None] == np.arange(scores.shape[1]), 1, -1)
-        loss = np.square(np.maximum(0, 1 - signs * scores)).mean(axis=1) @ self.weights[tested]
-        held_out = HeldOutScores.of_copies(images, scores, truth[:: self.features.per_image])
-        return _Trial(c, solvers, loss, held_out)
+        scores = np.vstack(list(in_threads(score_split, range(len(self.splits)))))
+        tested_images = np.concatenate([split.test for split in self.splits])
+        tested = self.features.indices_of(tested_images)
+        loss = _squared_hinge_losses(scores, self.labels[tested]) @ self.sample_weights[tested]
+
+        image_labels = self.labels[tested][:: self.features.per_image]
+        held_out = HeldOutScores.of_copies(tested_images, scores, image_labels)
+        return _Trial(c, solvers_by_split, float(loss), held_out)
+
+    def _solve_and_score(
+        self, split: Split, solvers: list[Solver], c: float, passes: float
+    ) -> Array:
+        """Fit solvers to a split's training images, and score each copy of its test images."""
+        train = self.features.indices_of(split.train)
+        test = self.features.indices_of(split.test)
+
+        def score_bundle(solver: Solver) -> Array:
+            solver.solve(train, c * self.sample_weights, self.tolerance, passes)
+            return solver.scores(test)
+
+        return np.hstack(list(in_threads(score_bundle, solvers)))
+
+
+def _squared_hinge_losses(scores: Array, labels: Array) -> Array:
+    """Return each vector's loss, as the mean over the classes, from scores N × classes."""
+    signs = np.where(labels[:, None] == np.arange(scores.shape[1]), 1, -1)
+    return np.square(np.maximum(0, 1 - signs * scores)).mean(axis=1)

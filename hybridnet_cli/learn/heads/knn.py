@@ -1,4 +1,4 @@
-"""k nearest neighbours by Euclidean distance."""
+"""The k-NN head lets an image's k nearest neighbours vote, by Euclidean distance."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,19 +20,24 @@ from hybridnet_cli.settings.heads import KnnSettings
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import Folds, class_weights
 
-MOST_TESTED = 500  # images, for the calibration
-TIE_BREAK = 1e-4  # The nearer a neighbour, the more of this its vote gains.
+# At most this many images get held-out scores, for the calibration. Each is compared with all the
+# training images, so more would take long.
+MAX_HELD_OUT = 500
+# The nearest neighbour's vote gains this much, and each further one's half as much as the last.
+TIE_BREAK = 1e-4
 
 
 @dataclass(frozen=True)
 class Knn:
+    """The inputs and the labels of all the training images, among which it finds neighbours."""
+
     name: ClassVar[str] = "knn"
     gives_probabilities: ClassVar[bool] = False
     gives_shares: ClassVar[bool] = True
 
     inputs: Inputs
-    rows: Array
-    labels: Array
+    rows: Array  # a matrix with the inputs of each copy of each training image
+    labels: Array  # the class index of each row
     k: int
     balance: bool
 
@@ -40,65 +45,79 @@ class Knn:
     def train(
         cls, features: Copies, targets: Targets, settings: KnnSettings, context: Context
     ) -> tuple[Self, HeldOutScores | None]:
-        folds = targets.folds
-        labels = folds.labels.repeat(features.per_image)
-        if settings.k > len(labels):
-            raise SettingsError(f"--k is {settings.k}, but there are only {len(labels)} images")
-        inputs = Inputs.learn(features, np.arange(len(labels)), settings.components, context)
-        if (
-            len(labels) * inputs.layout.row_bytes
-            > free_memory(context.memory, inputs.working_bytes) / 2
-        ):
-            raise HybridNetError(
-                f"a k-NN model is its {len(labels):,} training rows, which need more than half "
-                "the memory; raise --memory, lower --components or use another head"
+        """Keep every training image, and score some of them with their groups left out."""
+        labels = targets.folds.labels.repeat(features.per_image)
+        count = len(labels)
+        if settings.k > count:
+            raise SettingsError(
+                f"--k is {settings.k}, but there are only {count} images; give a lower --k"
             )
-        rows = collect(lambda r: inputs.of(features.read(r)), len(labels), inputs.batch, "loading")
-        head = cls(inputs, rows, labels, settings.k, bool(settings.balance))
-        return head, head._leave_groups_out(features, folds)
 
-    def _leave_groups_out(self, features: Copies, folds: Folds) -> HeldOutScores | None:
-        """Score some training images by their neighbours in other groups."""
-        groups = folds.group_numbers.repeat(features.per_image)
-        enough = len(groups) - np.bincount(groups)[folds.group_numbers] >= self.k
-        tested = np.flatnonzero(folds.testable & enough)
-        if not len(tested := tested[sample(len(tested), MOST_TESTED, folds.seed)]):
+        inputs = Inputs.learn(features, np.arange(count), settings.components, context)
+        model_bytes = count * inputs.layout.row_bytes
+        if model_bytes > free_memory(context.memory, inputs.working_bytes) / 2:
+            raise HybridNetError(
+                f"a k-NN model keeps the features of all {count:,} training images, which would "
+                "take more than half the memory; raise --memory, lower --components or use "
+                "another head"
+            )
+
+        def read_inputs(indices: Array) -> Array:
+            return inputs.transform(features.read(indices))
+
+        rows = collect(read_inputs, count, inputs.batch_size, "loading")
+        head = cls(inputs, rows, labels, settings.k, bool(settings.balance))
+        return head, head._held_out_scores(features, targets.folds)
+
+    def _held_out_scores(self, features: Copies, folds: Folds) -> HeldOutScores | None:
+        """Score some of the training images by their neighbours in other groups."""
+        groups = folds.group_numbers.repeat(features.per_image)  # for each row
+        rows_in_other_groups = len(groups) - np.bincount(groups)[folds.group_numbers]
+        candidates = np.flatnonzero(folds.testable & (rows_in_other_groups >= self.k))
+        tested = candidates[sample(len(candidates), MAX_HELD_OUT, folds.seed)]
+        if not len(tested):
             return None
 
-        def vote(rows: Array) -> Array:
-            return self._vote(self.rows[rows], groups[rows, None] == groups)
+        def score_batch(indices: Array) -> Array:
+            is_same_group = groups[indices, None] == groups
+            return self._vote(self.rows[indices], is_excluded=is_same_group)
 
-        scores = collect(vote, features.indices_of(tested), MATMUL_ROWS, "validating")
+        scores = collect(score_batch, features.indices_of(tested), MATMUL_ROWS, "validating")
         return HeldOutScores.of_copies(tested, scores, folds.labels[tested])
 
     @cached_property
-    def _squares(self) -> Array:
+    def _squared_lengths(self) -> Array:
         return np.einsum("nd,nd->n", self.rows, self.rows)
 
     def scores(self, features: Array) -> Array:
-        """Each class's share of the votes. Of classes that tie, the nearer gets slightly more."""
-        return self._vote(self.inputs.of(features))
+        """Return each class's share of the votes. Of classes that tie, the nearer gets more."""
+        return self._vote(self.inputs.transform(features))
 
-    def _vote(self, features: Array, barred: Array | None = None) -> Array:
-        distances = self._squares - 2 * batch_invariant_matmul(features, self.rows.T)
-        if barred is not None:
-            distances[barred] = np.inf
-        votes = np.zeros((len(features), self.labels.max() + 1))
-        images = np.arange(len(features))
+    def _vote(self, queries: Array, is_excluded: Array | None = None) -> Array:
+        """Return the shares of the votes for N inputs. `is_excluded` is N × the training rows."""
+        # These squared distances lack the query's own squared length, which changes no ranking.
+        distances = self._squared_lengths - 2 * batch_invariant_matmul(queries, self.rows.T)
+        if is_excluded is not None:
+            distances[is_excluded] = np.inf
+
+        votes = np.zeros((len(queries), self.labels.max() + 1))
+        query_indices = np.arange(len(queries))
         for rank in range(self.k):
             nearest = distances.argmin(axis=1)
-            votes[images, self.labels[nearest]] += 1 + TIE_BREAK / 2**rank
-            distances[images, nearest] = np.inf
+            votes[query_indices, self.labels[nearest]] += 1 + TIE_BREAK / 2**rank
+            distances[query_indices, nearest] = np.inf
+
         votes *= class_weights(self.labels, self.balance)
         return (votes / votes.sum(axis=1, keepdims=True)).astype(np.float32)
 
     def parameters(self) -> Parameters:
-        own = {"rows": self.rows, "labels": self.labels}
-        return Parameters({"k": self.k, "balance": self.balance}, self.inputs.arrays() | own)
+        """Return its settings and arrays, as they are saved."""
+        settings = {"k": self.k, "balance": self.balance}
+        arrays = self.inputs.arrays() | {"rows": self.rows, "labels": self.labels}
+        return Parameters(settings, arrays)
 
     @classmethod
     def restore(cls, stored: Parameters, layout: Layout) -> Self:
-        arrays = stored.arrays
-        return cls(
-            Inputs.restore(arrays, layout), arrays["rows"], arrays["labels"], **stored.settings
-        )
+        """Rebuild the head from its `parameters`."""
+        inputs = Inputs.restore(stored.arrays, layout)
+        return cls(inputs, stored.arrays["rows"], stored.arrays["labels"], **stored.settings)

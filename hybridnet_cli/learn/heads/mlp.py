@@ -1,7 +1,6 @@
-"""A multilayer perceptron as a head."""
+"""The MLP head is a multilayer perceptron."""
 
 from itertools import pairwise
-from math import prod
 from typing import Any
 
 from torch import nn
@@ -12,12 +11,20 @@ from hybridnet_cli.runtime.training.loop import Schedule, require_trainable
 
 
 class Mlp(NeuralHead):
+    """The head that has fully connected layers, with GELU between them."""
+
     name = "mlp"
     schedule = Schedule(rate=3e-3, decay=0.05, epochs=10, steps=500)
 
     @staticmethod
-    def body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
-        sizes = [layout.size, *notes["hidden"]]
-        require_trainable(sum(map(prod, pairwise([*sizes, notes["classes"]]))), "--hidden")
-        hidden = [module for pair in pairwise(sizes) for module in (nn.Linear(*pair), nn.GELU())]
-        return nn.Sequential(*hidden, nn.Linear(sizes[-1], notes["classes"]))
+    def build_body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
+        sizes = [layout.size, *notes["hidden"], notes["classes"]]
+        weight_count = sum(inputs * outputs for inputs, outputs in pairwise(sizes))
+        require_trainable(weight_count, "--hidden")
+
+        layers: list[nn.Module] = []
+        for inputs, outputs in pairwise(sizes):
+            if layers:
+                layers.append(nn.GELU())
+            layers.append(nn.Linear(inputs, outputs))
+        return nn.Sequential(*layers)

@@ -1,8 +1,8 @@
-"""A head that is a torch module: its validation, training and storage."""
+"""This module validates, trains and stores any head that is a torch module."""
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -29,17 +29,22 @@ from hybridnet_cli.settings.heads import NeuralSettings
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import class_weights
 
+# This share of each target is spread over all the classes, which keeps a head from overconfidence.
 LABEL_SMOOTHING = 0.1
-MOST_TESTED = 1000  # Enough for a score.
-SCALE_SAMPLE = 1000
-# With so many, the validated and the final head share a reduction, which sees no labels. With
-# fewer, held-out images would have axes of their own, and would not score as new ones do.
-IMAGES_A_COMPONENT = 10
-TORCH_BYTES = 2**28  # What training takes for code and batches.
+# This many held-out images are enough for a score, and more would be missed in training.
+MAX_HELD_OUT = 1000
+# The mean and the scale of the inputs are measured on this many vectors.
+SCALE_SAMPLE_SIZE = 1000
+# With this many images for each component, the validated and the final head share a reduction,
+# which sees no labels. With fewer, the held-out images would have axes of their own in it, and
+# would not score as new images do.
+MIN_IMAGES_PER_COMPONENT = 10
+# In training, torch takes about this much memory for its code and for batches.
+TORCH_BYTES = 2**28
 
 
 class Standardise(nn.Module):
-    """Centres the features, and brings them to unit variance with one factor for all."""
+    """A layer that centres its inputs, and brings them to unit variance with one factor for all."""
 
     mean: Tensor
     scale: Tensor
@@ -49,38 +54,53 @@ class Standardise(nn.Module):
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(1))
 
-    def learn(self, rows: Tensor) -> None:
-        self.mean.copy_(rows.mean(dim=0))
-        self.scale.fill_(1 / ((rows - self.mean).square().mean().sqrt().item() or 1))
+    def learn(self, inputs: Tensor) -> None:
+        """Set the mean and the scale from a sample of inputs."""
+        self.mean.copy_(inputs.mean(dim=0))
+        deviation = (inputs - self.mean).square().mean().sqrt().item()
+        self.scale.fill_(1 / deviation if deviation else 1)
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean) * self.scale
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs - self.mean) * self.scale
 
 
 class Classifier(nn.Module):
+    """The whole network of a head, from its inputs to the logits of the classes."""
+
     def __init__(self, size: int, body: nn.Module) -> None:
         super().__init__()
-        self.standardise, self.body = Standardise(size), body
+        self.standardise = Standardise(size)
+        self.body = body
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return self.body(self.standardise(rows))
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.body(self.standardise(inputs))
 
 
 @dataclass(frozen=True)
 class NeuralHead(ABC):
-    schedule: ClassVar[Schedule]
+    """A head that is trained by gradient descent. A subclass says what its network is."""
+
     name: ClassVar[str]
+    schedule: ClassVar[Schedule]
     gives_probabilities: ClassVar[bool] = True
     gives_shares: ClassVar[bool] = True
 
     inputs: Inputs
     module: Classifier
-    notes: dict[str, Any]  # the settings, the number of classes and how training went
+    notes: dict[str, Any]  # the settings, the number of classes, and each epoch's loss
 
     @staticmethod
     @abstractmethod
-    def body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
-        """An untrained network from standardised rows to the logits of notes["classes"] classes."""
+    def build_body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
+        """Make an untrained network from standardised inputs to notes["classes"] logits."""
+
+    @classmethod
+    @using_torch()
+    def untrained(cls, inputs: Inputs, notes: dict[str, Any], seed: int) -> Self:
+        """Make a head with random weights."""
+        with seeded(seed):
+            body = cls.build_body(inputs.layout, notes)
+            return cls(inputs, Classifier(inputs.layout.size, body), notes)
 
     @classmethod
     def train(
@@ -88,104 +108,127 @@ class NeuralHead(ABC):
     ) -> tuple[Self, HeldOutScores | None]:
         """Train on most of the images to get held-out scores, and then again on all of them."""
         folds = targets.folds
-        labels = folds.labels.repeat(features.per_image)
-        everything = np.arange(len(folds))
-        notes = asdict(settings) | {"classes": int(labels.max()) + 1}
+        trainer = _Trainer(cls, features, folds.labels, settings, context)
+        all_images = np.arange(len(folds))
+        split = folds.hold_out(min(settings.validation, MAX_HELD_OUT / len(folds)))
+        if not settings.validation or not len(split.test):
+            return trainer.train_from_scratch("training", all_images), None
 
-        def learn_inputs(images: Array) -> Inputs:
-            return Inputs.learn(features, features.indices_of(images), settings.components, context)
+        if len(folds) < MIN_IMAGES_PER_COMPONENT * settings.components:
+            validated = trainer.train_from_scratch("validating", split.train)
+            held_out = trainer.held_out_scores(validated, split.test)
+            return trainer.train_from_scratch("training", all_images), held_out
 
-        can_share = len(folds) >= IMAGES_A_COMPONENT * settings.components
-        shared_inputs = learn_inputs(everything) if can_share else None
-        shared_table: Spool | None = None
+        # Both heads have the same inputs, so these are learned and loaded only once.
+        inputs = trainer.learn_inputs(all_images)
+        validated = trainer.new_head(inputs)
+        table = trainer.load_inputs(validated)
+        trainer.fit(validated, "validating", table, split.train)
+        held_out = trainer.held_out_scores(validated, split.test)
 
-        def fit_on(stage: str, images: Array) -> Any:
-            nonlocal shared_table
-            inputs = shared_inputs or learn_inputs(images)
-            head = cls(inputs, cls._untrained(inputs, notes, context.seed), dict(notes))
-            table = shared_table or head._load(features, context)
-            shared_table = table if can_share else None
-            head._fit(stage, table, labels, features.indices_of(images), settings, context)
-            return head
-
-        train, test = folds.hold_out(min(settings.validation, MOST_TESTED / len(folds)))
-        if not settings.validation or not len(test):
-            return fit_on("training", everything), None
-
-        validated = fit_on("validating", train)
-        tested = features.indices_of(test)
-        scores = [
-            validated.scores(features.read(tested[batch]))
-            for batch in batches(len(tested), MATMUL_ROWS)
-        ]
-        held_out = HeldOutScores.of_copies(test, np.vstack(scores), folds.labels[test])
-        return fit_on("training", everything), held_out
-
-    def _load(self, features: Copies, context: Context) -> Spool:
-        """Load the network's input for every image, leaving enough memory free to train it."""
-        weight_bytes = sum(tensor.nbytes for tensor in self.module.parameters())
-        sample_bytes = 3 * SCALE_SAMPLE * self.inputs.layout.row_bytes
-        reserved = TORCH_BYTES + WEIGHT_COPIES * weight_bytes + sample_bytes
-        return self.inputs.load(features, context.memory, reserved)
-
-    @classmethod
-    @using_torch()
-    def _untrained(cls, inputs: Inputs, notes: dict[str, Any], seed: int) -> Classifier:
-        with seeded(seed):
-            return Classifier(inputs.layout.size, cls.body(inputs.layout, notes))
-
-    @using_torch()
-    def _fit(
-        self,
-        task: str,
-        table: Spool,
-        labels: Array,
-        rows: Array,
-        settings: NeuralSettings,
-        context: Context,
-    ) -> None:
-        device, module = open_device(context.device), self.module
-        sample_rows = rows[sample(len(rows), SCALE_SAMPLE, context.seed)]
-        module.standardise.learn(torch.from_numpy(table[sample_rows]))
-        module.to(device)
-        targets = torch.from_numpy(labels).long()
-        shares = torch.from_numpy(class_weights(labels, bool(settings.balance))).to(device)
-
-        def loss_of(batch: Array) -> Tensor:
-            logits = module(torch.from_numpy(table[rows[batch]]).to(device))
-            wanted = targets[rows[batch]].to(device)
-            losses = cross_entropy(
-                logits, wanted, reduction="none", label_smoothing=LABEL_SMOOTHING
-            )
-            return (losses * shares[wanted]).mean()
-
-        self.notes["losses"] = train_network(
-            task, module, loss_of, len(rows), self.schedule, settings, context
-        )
-        module.cpu()
+        final = trainer.new_head(inputs)
+        trainer.fit(final, "training", table, all_images)
+        return final, held_out
 
     @using_torch()
     @torch.inference_mode()
     def scores(self, features: Array) -> Array:
-        """Probabilities, N × classes."""
-        return self.module(torch.from_numpy(self.inputs.of(features))).softmax(dim=1).numpy()
+        """Return the probabilities, N × classes."""
+        logits = self.module(torch.from_numpy(self.inputs.transform(features)))
+        return logits.softmax(dim=1).numpy()
 
     def fused(self, features: Array) -> Array:
-        """The input of the last linear layer, N × width."""
-        last, taken = (
-            [each for each in self.module.modules() if isinstance(each, nn.Linear)][-1],
-            [],
-        )
-        with last.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])):
+        """Return what the last linear layer gets for these features, as N × its width."""
+        linear_layers = [layer for layer in self.module.modules() if isinstance(layer, nn.Linear)]
+        recorded = []
+
+        def record_input(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+            recorded.append(arguments[0])
+
+        with linear_layers[-1].register_forward_pre_hook(record_input):
             self.scores(features)
-        return taken[0].numpy()
+        return recorded[0].numpy()
 
     def parameters(self) -> Parameters:
+        """Return its settings and arrays, as they are saved."""
         return Parameters(self.notes, self.inputs.arrays() | state_arrays(self.module))
 
     @classmethod
     def restore(cls, stored: Parameters, layout: Layout) -> Self:
-        inputs = Inputs.restore(stored.arrays, layout)
-        module = cls._untrained(inputs, stored.settings, 0)
-        load_arrays(module, stored.arrays)
-        return cls(inputs, module.eval(), stored.settings)
+        """Rebuild the head from its `parameters`."""
+        head = cls.untrained(Inputs.restore(stored.arrays, layout), stored.settings, seed=0)
+        load_arrays(head.module, stored.arrays)
+        head.module.eval()
+        return head
+
+
+HeadT = TypeVar("HeadT", bound=NeuralHead)
+
+
+@dataclass(frozen=True)
+class _Trainer(Generic[HeadT]):
+    """The steps of training a kind of head on some of a set of images, given by their indices."""
+
+    head_type: type[HeadT]
+    features: Copies
+    image_labels: Array
+    settings: NeuralSettings
+    context: Context
+
+    def train_from_scratch(self, task: str, images: Array) -> HeadT:
+        """Learn both a head's inputs and its weights from these images."""
+        head = self.new_head(self.learn_inputs(images))
+        self.fit(head, task, self.load_inputs(head), images)
+        return head
+
+    def learn_inputs(self, images: Array) -> Inputs:
+        indices = self.features.indices_of(images)
+        return Inputs.learn(self.features, indices, self.settings.components, self.context)
+
+    def new_head(self, inputs: Inputs) -> HeadT:
+        notes = asdict(self.settings) | {"classes": int(self.image_labels.max()) + 1}
+        return self.head_type.untrained(inputs, notes, self.context.seed)
+
+    def load_inputs(self, head: HeadT) -> Spool:
+        """Load a head's inputs for all the images, leaving enough memory free to train it."""
+        weight_bytes = sum(tensor.nbytes for tensor in head.module.parameters())
+        sample_bytes = 3 * SCALE_SAMPLE_SIZE * head.inputs.layout.row_bytes
+        reserved = TORCH_BYTES + WEIGHT_COPIES * weight_bytes + sample_bytes
+        return head.inputs.load(self.features, self.context.memory, reserved)
+
+    @using_torch()
+    def fit(self, head: HeadT, task: str, table: Spool, images: Array) -> None:
+        """Train a head's weights on these images. `table` has the inputs of all the images."""
+        device = open_device(self.context.device)
+        module = head.module
+        indices = self.features.indices_of(images)
+        scale_sample = indices[sample(len(indices), SCALE_SAMPLE_SIZE, self.context.seed)]
+        module.standardise.learn(torch.from_numpy(table[scale_sample]))
+        module.to(device)
+
+        labels = self.image_labels.repeat(self.features.per_image)
+        all_targets = torch.from_numpy(labels).long()
+        weights = torch.from_numpy(class_weights(labels, bool(self.settings.balance))).to(device)
+
+        def loss_of(positions: Array) -> Tensor:
+            batch = indices[positions]
+            logits = module(torch.from_numpy(table[batch]).to(device))
+            targets = all_targets[batch].to(device)
+            losses = cross_entropy(
+                logits, targets, reduction="none", label_smoothing=LABEL_SMOOTHING
+            )
+            return (losses * weights[targets]).mean()
+
+        head.notes["losses"] = train_network(
+            task, module, loss_of, len(indices), head.schedule, self.settings, self.context
+        )
+        module.cpu()
+
+    def held_out_scores(self, head: HeadT, images: Array) -> HeldOutScores:
+        """Score images that the head was not trained on."""
+        indices = self.features.indices_of(images)
+        scores = [
+            head.scores(self.features.read(indices[batch]))
+            for batch in batches(len(indices), MATMUL_ROWS)
+        ]
+        return HeldOutScores.of_copies(images, np.vstack(scores), self.image_labels[images])

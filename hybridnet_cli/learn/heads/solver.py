@@ -1,8 +1,8 @@
-"""One-against-the-rest linear SVMs with squared hinge loss, solved in the dual.
+"""This solver fits one-against-the-rest linear SVMs with the squared hinge loss, in the dual.
 
-The objective is liblinear's on centred rows, in which the bias is the weight of a constant feature:
-1, or the rows' deviation if that is more. What all rows share would shorten every step. The rows
-themselves stay sparse.
+The objective is liblinear's, on centred vectors, because a part that all the vectors share would
+shorten every step. The centring is implicit, so the vectors themselves stay sparse. The bias is the
+weight of a constant feature, which is 1, or the vectors' standard deviation if that is more.
 """
 
 import copy
@@ -18,105 +18,156 @@ from hybridnet_cli.kernels.svm import descend, zero_weights
 from hybridnet_cli.kernels.vectors import GROUP_SIZE
 from hybridnet_cli.runtime.arrays import Array
 
-LEAST_VARIANCE = 1e-3  # of the squared length. Below it, centring would leave mostly rounding.
-STAGE = 0.25  # All rows are looked at again once the worst violation has fallen to this share.
+# Vectors are not centred if their variance is below this share of their squared length, because
+# little but rounding errors would be left.
+MIN_VARIANCE_SHARE = 1e-3
+# All the vectors are looked at again once the worst violation among the active ones has fallen to
+# this share. A lower one saves whole passes, but may polish an active set that is wrong.
+RECHECK_SHARE = 0.25
 
 
-def gram_rows(rows: PackedVectors) -> PackedVectors:
-    """The Gram matrix in the place of the rows, for the solver to work on."""
-    gram = gram_of_packed(rows).astype(np.float32)
-    result = PackedVectors(ArrayFeatures(gram, Layout.plain("gram", len(rows))))
-    result.packed.squares[:] = gram.diagonal()
-    return result
+def packed_gram(vectors: PackedVectors) -> PackedVectors:
+    """Return the vectors' Gram matrix, packed so that the solver can work on it in their place."""
+    gram = gram_of_packed(vectors).astype(np.float32)
+    gram_rows = PackedVectors(ArrayFeatures(gram, Layout.plain("gram", len(vectors))))
+    gram_rows.packed.squares[:] = gram.diagonal()  # The solver needs the vectors' own lengths.
+    return gram_rows
 
 
-class Centre(NamedTuple):
-    """Two centred rows, with their constant feature, have the product x·y + 1 less both shifts."""
+class Centring(NamedTuple):
+    """What the solver needs to centre vectors without changing them.
 
-    mean: Array  # of the rows
+    Once two vectors x and y are centred and have their constant feature, their product is
+    x·y + 1 − shift(x) − shift(y).
+    """
+
+    mean: Array  # of the vectors
     variance: float
-    shifts: Array
-    offset: float  # A row's shift is its product with the mean, less this.
+    shifts: Array  # for each vector, its product with the mean, less `offset`
+    offset: float
 
     @classmethod
-    def of(cls, rows: PackedVectors) -> "Centre":
-        weights = zero_weights(rows.columns)
-        weights[:, 0] = mean = rows.weighted_sums(np.full((len(rows), 1), 1 / len(rows)))[0]
-        products = rows.products(np.arange(len(rows)), weights)[:, 0].astype(float)
-        squares = float(rows.packed.squares.mean())
-        if (variance := squares - products.mean()) <= LEAST_VARIANCE * squares:
-            return cls(np.zeros(rows.columns), squares, np.zeros(len(rows)), 0)
-        offset = (products.mean() + max(1, variance) - 1) / 2
+    def of(cls, vectors: PackedVectors) -> "Centring":
+        """Measure these vectors. If they hardly vary, the result leaves them uncentred."""
+        count = len(vectors)
+        [mean] = vectors.weighted_sums(np.full((count, 1), 1 / count))
+        mean_as_weights = zero_weights(vectors.columns)
+        mean_as_weights[:, 0] = mean
+        products = vectors.products(np.arange(count), mean_as_weights)[:, 0].astype(float)
+
+        mean_squared_length = float(vectors.packed.squares.mean())
+        variance = mean_squared_length - products.mean()
+        if variance <= MIN_VARIANCE_SHARE * mean_squared_length:
+            return cls(np.zeros(vectors.columns), mean_squared_length, np.zeros(count), offset=0)
+
+        squared_constant = max(1, variance)
+        offset = (products.mean() + squared_constant - 1) / 2
         return cls(mean.astype(float), variance, products - offset, offset)
 
 
 class Solver:
-    """The SVMs of up to GROUP classes. Each `solve` starts from the last one's solution."""
+    """The SVMs of up to GROUP_SIZE classes. Each `solve` starts from the last one's solution.
+
+    `matrix` holds the feature vectors, or if `is_gram` their Gram matrix. `kernels.svm.descend`
+    describes the arrays of the state.
+    """
 
     def __init__(
         self,
-        rows: PackedVectors,
-        gram: bool,
-        centre: Centre,
+        matrix: PackedVectors,
+        is_gram: bool,
+        centring: Centring,
         labels: Array,
         classes: slice,
         seed: int,
     ) -> None:
-        self.rows, self.gram, self.size = rows, gram, classes.stop - classes.start
-        self.centre = centre
-        self.signs = np.zeros((len(rows), GROUP_SIZE), np.float32)
-        members = labels[:, None] == np.arange(classes.start, classes.stop)
-        self.signs[:, : self.size] = np.where(members, 1, -1)
-        self.alpha = np.zeros_like(self.signs)
-        self.weights, self.sums = zero_weights(rows.columns), np.zeros((2, GROUP_SIZE))
-        self.violations = np.zeros(len(rows), np.float32)
+        self.matrix = matrix
+        self.is_gram = is_gram
+        self.centring = centring
+        self.class_count = classes.stop - classes.start
         self.random = np.random.default_rng([seed, classes.start])
 
+        is_member = labels[:, None] == np.arange(classes.start, classes.stop)
+        self.signs = np.zeros((len(matrix), GROUP_SIZE), np.float32)
+        self.signs[:, : self.class_count] = np.where(is_member, 1, -1)
+
+        self.alpha = np.zeros_like(self.signs)
+        self.weights = zero_weights(matrix.columns)
+        self.sums = np.zeros((2, GROUP_SIZE))
+        self.violations = np.zeros(len(matrix), np.float32)
+
     def copy(self) -> Self:
+        """Return a solver with its own copy of the solution. The two share everything else."""
         twin = copy.copy(self)
-        twin.alpha, twin.sums = self.alpha.copy(), self.sums.copy()
-        twin.weights = zero_weights(self.rows.columns)
+        twin.alpha = self.alpha.copy()
+        twin.sums = self.sums.copy()
+        twin.weights = zero_weights(self.matrix.columns)  # A plain copy might not be aligned.
         twin.weights[:] = self.weights
         return twin
 
     def solve(self, train: Array, c: Array, tolerance: float, passes: float) -> bool:
-        """Fit the rows `train`, which include all earlier ones. False if it has not converged.
+        """Fit the vectors with the indices `train`, and tell whether that has converged.
 
-        `c` has a value for every row.
-        A pass over all rows finds those that matter, and passes over these alone settle them.
-        It has converged when no projected gradient exceeds `tolerance`. It gives up after the
-        work of `passes` whole passes.
+        `train` must include all the vectors of earlier calls, and `c` has a value for every vector.
+        A pass over all of them finds the active ones, and passes over those alone settle them. It
+        has converged when no projected gradient exceeds `tolerance`. It gives up after the work of
+        `passes` whole passes.
         """
-        active, goal = train, tolerance
-        problem = self.gram, self.centre.shifts, self.signs, c, tolerance
+        active = train
+        goal = tolerance
         while passes > 0:
             passes -= len(active) / len(train)
-            state = self.alpha, self.weights, self.sums, self.violations
-            for packed, order in self.rows.visit(self.random.permutation(active)):
-                descend(packed, order, *problem, *state)
-            worst = float(self.violations[active].max())
+            self._make_pass(active, c, tolerance)
+
+            worst_violation = float(self.violations[active].max())
             if len(active) == len(train):
-                if worst <= tolerance:
+                if worst_violation <= tolerance:
                     return True
-                goal = max(tolerance, worst * STAGE)
-            if worst > goal:
-                active = active[self.alpha[active].any(axis=1) | (self.violations[active] > 0)]
+                goal = max(tolerance, worst_violation * RECHECK_SHARE)
+
+            if worst_violation > goal:
+                is_support_vector = self.alpha[active].any(axis=1)
+                active = active[is_support_vector | (self.violations[active] > 0)]
             else:
                 active = train
         return False
 
-    def scores(self, which: Array) -> Array:
-        """len(which) × classes."""
-        products = self.weights[which] if self.gram else self.rows.products(which, self.weights)
-        offsets = self.sums[0] * (1 - self.centre.shifts[which, None]) - self.sums[1]
-        return (products + offsets).astype(np.float32)[:, : self.size]
+    def _make_pass(self, indices: Array, c: Array, tolerance: float) -> None:
+        """Take a step of coordinate descent for each of these vectors, in a random order."""
+        for packed, run in self.matrix.visit(self.random.permutation(indices)):
+            descend(
+                packed,
+                run,
+                self.is_gram,
+                self.centring.shifts,
+                self.signs,
+                c,
+                tolerance,
+                self.alpha,
+                self.weights,
+                self.sums,
+                self.violations,
+            )
 
-    def solution(self, rows: PackedVectors) -> tuple[Array, Array]:
-        """The weights, classes × columns of the original rows, and the biases."""
-        (total, shifted), mean = self.sums[:, : self.size], self.centre.mean
-        if self.gram:
-            weights = rows.weighted_sums((self.alpha * self.signs)[:, : self.size])
+    def scores(self, indices: Array) -> Array:
+        """Return the decision values of these vectors, as N × classes."""
+        if self.is_gram:
+            products = self.weights[indices]
         else:
-            weights = self.weights[:, : self.size].T
-        bias = total * (1 + self.centre.offset) - shifted
-        return (weights - np.outer(total, mean)).astype(np.float32), bias.astype(np.float32)
+            products = self.matrix.products(indices, self.weights)
+        alpha_sums, shifted_sums = self.sums
+        offsets = alpha_sums * (1 - self.centring.shifts[indices, None]) - shifted_sums
+        return (products + offsets).astype(np.float32)[:, : self.class_count]
+
+    def solution(self, vectors: PackedVectors) -> tuple[Array, Array]:
+        """Return the weights, classes × D, and the biases, for the uncentred feature vectors."""
+        if self.is_gram:
+            signed_alpha = (self.alpha * self.signs)[:, : self.class_count]
+            weights = vectors.weighted_sums(signed_alpha)
+        else:
+            weights = self.weights[:, : self.class_count].T
+
+        alpha_sums, shifted_sums = self.sums[:, : self.class_count]
+        biases = alpha_sums * (1 + self.centring.offset) - shifted_sums
+        weights = weights - np.outer(alpha_sums, self.centring.mean)
+        return weights.astype(np.float32), biases.astype(np.float32)

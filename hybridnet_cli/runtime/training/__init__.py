@@ -1,1 +1,1 @@
-"""Gradient descent in torch, shared by the neural heads and the encoders."""
+"""This package does gradient descent in torch, for both the neural heads and the encoders."""

@@ -1,4 +1,4 @@
-"""The one training loop: AdamW under a one-cycle schedule."""
+"""Every network is trained by this loop, which runs AdamW under a one-cycle schedule."""
 
 import time
 from collections.abc import Callable
@@ -13,28 +13,45 @@ from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.context import Checkpoints, Context
 from hybridnet_cli.runtime.memory import require_memory
 from hybridnet_cli.runtime.progress import log, progress
-from hybridnet_cli.runtime.training.pieces import piece_threads, set_gradients
+from hybridnet_cli.runtime.training.pieces import set_gradients, training_threads
 from hybridnet_cli.settings.training import TrainingSettings
 
-WEIGHT_COPIES = 6  # in training: the weights, their gradients, the moments and temporaries
-WARM_UP = 0.25  # The share of the steps over which the rate rises.
-LARGEST_BATCH, SMALLEST_BATCH = 256, 32
-STEPS_PER_EPOCH = 20  # The batch shrinks until an epoch has this many steps.
-LEAST_SECONDS, SAVING_SHARE = 0.5, 0.05  # Epochs too short to be worth a checkpoint go without.
+# Training holds this many arrays the size of the weights: they themselves, their gradients, the
+# optimizer's moments and temporaries.
+WEIGHT_COPIES = 6
+# The learning rate rises over this share of the steps, and falls over the rest.
+WARM_UP_SHARE = 0.25
+
+# By default, the batch shrinks within these limits until an epoch has this many steps. Larger
+# batches take less time for each image, but give a small set few steps.
+MAX_BATCH = 256
+MIN_BATCH = 32
+STEPS_PER_EPOCH = 20
+
+# Training has diverged if an epoch's loss is this many times the loss of the untrained network. In
+# the middle of the cycle the loss may rise far and still come down, but not in the last epoch.
+MAX_LOSS_RATIO = 1000
+MAX_FINAL_LOSS_RATIO = 2
+
+# Epochs that are too short to be worth a checkpoint go without. None is saved before this many
+# seconds have passed, and saving takes at most this share of the time.
+LEAST_SECONDS = 0.5
+SAVING_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How a kind of network trains, unless the settings say otherwise."""
+    """The way in which a kind of network trains, unless the settings say otherwise."""
 
-    rate: float
-    decay: float
-    epochs: int  # at least this many epochs,
-    steps: int  # and at least this many steps
+    rate: float  # the peak learning rate
+    decay: float  # the weight decay
+    # Training lasts for at least this many epochs, and at least this many steps.
+    epochs: int
+    steps: int
 
 
 def require_trainable(weights: int, flag: str) -> None:
-    """Refuse a network whose training could not fit in the memory."""
+    """Refuse a network with so many weights that its training could not fit in memory."""
     require_memory(4 * WEIGHT_COPIES * weights, f"training {weights:,} weights", f"lower {flag}")
 
 
@@ -47,37 +64,50 @@ def train_network(
     settings: TrainingSettings,
     context: Context,
 ) -> list[float]:
-    """Minimise `loss_of(rows)` over batches of `count` rows. Returns each epoch's mean loss."""
-    batch = settings.batch_size or min(LARGEST_BATCH, max(SMALLEST_BATCH, count // STEPS_PER_EPOCH))
-    steps = max(1, count // batch)
-    epochs = settings.epochs or max(schedule.epochs, ceil(schedule.steps / steps))
-    peak = settings.learning_rate or schedule.rate
-    parameters = list(module.train().parameters())
+    """Train a module on `count` examples, and return each epoch's mean loss.
+
+    `loss_of` takes the indices of some of the examples, and returns their mean loss.
+    """
+    default_batch_size = min(MAX_BATCH, max(MIN_BATCH, count // STEPS_PER_EPOCH))
+    batch_size = settings.batch_size or default_batch_size
+    steps_per_epoch = max(1, count // batch_size)
+    epochs = settings.epochs or max(schedule.epochs, ceil(schedule.steps / steps_per_epoch))
+    peak_rate = settings.learning_rate or schedule.rate
+
+    module.train()
+    parameters = list(module.parameters())
     optimizer = torch.optim.AdamW(parameters, weight_decay=schedule.decay, fused=True)
     checkpointer = _Checkpointer(task, module, optimizer, context.checkpoints)
-    losses, untrained = checkpointer.restore()
-    with progress(task, epochs, "epochs") as advance, piece_threads() as in_threads:
+    losses, initial_loss = checkpointer.restore()
+
+    with progress(task, epochs, "epochs") as advance, training_threads() as threaded_map:
         advance(len(losses))
         for epoch in range(len(losses), epochs):
-            # Each epoch has its own seed, so that it does not depend on how it was reached.
-            random, total = np.random.default_rng([context.seed, epoch]), 0.0
-            for step, rows in enumerate(np.array_split(random.permutation(count), steps)):
-                done = (epoch * steps + step + 0.5) / (epochs * steps)
-                optimizer.param_groups[0]["lr"] = peak * _one_cycle(done)
-                total += set_gradients(parameters, loss_of, rows, random, in_threads)
+            # Each epoch has its own seed, so that a resumed run draws the same numbers.
+            random = np.random.default_rng([context.seed, epoch])
+            epoch_batches = np.array_split(random.permutation(count), steps_per_epoch)
+            total_loss = 0.0
+            for step, batch in enumerate(epoch_batches):
+                share_done = (epoch * steps_per_epoch + step + 0.5) / (epochs * steps_per_epoch)
+                optimizer.param_groups[0]["lr"] = peak_rate * _one_cycle(share_done)
+                loss = set_gradients(parameters, loss_of, batch, random, threaded_map)
                 optimizer.step()
-                if not losses and not step:
-                    untrained = total
-            losses.append(total / steps)
-            _require_descent(task, losses, untrained, last=epoch + 1 == epochs)
-            checkpointer.save(losses, untrained)
+                total_loss += loss
+                if epoch == 0 and step == 0:
+                    initial_loss = loss
+
+            losses.append(total_loss / steps_per_epoch)
+            _require_descent(task, losses, initial_loss, is_last_epoch=epoch + 1 == epochs)
+            checkpointer.save(losses, initial_loss)
             advance()
-    module.eval().zero_grad()
+
+    module.eval()
+    module.zero_grad()
     return losses
 
 
 class _Checkpointer:
-    """Saves and restores the state of training, between epochs."""
+    """The keeper of the state of training, which it saves and restores between epochs."""
 
     def __init__(
         self,
@@ -86,53 +116,74 @@ class _Checkpointer:
         optimizer: torch.optim.Optimizer,
         checkpoints: Checkpoints | None,
     ) -> None:
-        self.task, self.module, self.optimizer = task, module, optimizer
-        self.checkpoints, self.due = checkpoints, time.monotonic() + LEAST_SECONDS
+        self.task = task
+        self.module = module
+        self.optimizer = optimizer
+        self.checkpoints = checkpoints
+        self.next_save_time = time.monotonic() + LEAST_SECONDS
 
     def restore(self) -> tuple[list[float], float]:
-        """The losses of the epochs that are done, and the loss before the first."""
-        if not (saved := self.checkpoints and self.checkpoints.load(self.task)):
+        """Load any checkpoint, and return the losses of its epochs and the loss before them."""
+        saved = self.checkpoints.load(self.task) if self.checkpoints else None
+        if not saved:
             return [], 0
+
         load_arrays(self.module, saved.arrays)
-        state = self.optimizer.state_dict()
+        optimizer_state = self.optimizer.state_dict()
         for key, array in saved.arrays.items():
             if key.startswith("optimizer/"):
-                _, number, name = key.split("/")
-                state["state"].setdefault(int(number), {})[name] = torch.from_numpy(array)
-        self.optimizer.load_state_dict(state)
-        log.info(f"{self.task}: resuming after epoch {len(saved.settings['losses'])}")
-        return saved.settings["losses"], saved.settings["untrained"]
+                _, parameter_number, name = key.split("/")
+                parameter_state = optimizer_state["state"].setdefault(int(parameter_number), {})
+                parameter_state[name] = torch.from_numpy(array)
+        self.optimizer.load_state_dict(optimizer_state)
 
-    def save(self, losses: list[float], untrained: float) -> None:
-        if not self.checkpoints or (start := time.monotonic()) < self.due:
+        losses = saved.settings["losses"]
+        log.info(f"{self.task}: resuming after epoch {len(losses)}")
+        return losses, saved.settings["untrained"]
+
+    def save(self, losses: list[float], initial_loss: float) -> None:
+        """Save a checkpoint, if one is due."""
+        start_time = time.monotonic()
+        if not self.checkpoints or start_time < self.next_save_time:
             return
+
         arrays = state_arrays(self.module)
-        for number, state in self.optimizer.state_dict()["state"].items():
-            for name, value in state.items():
-                arrays[f"optimizer/{number}/{name}"] = value.cpu().numpy()
-        notes = {"losses": losses, "untrained": untrained}
-        self.checkpoints.save(self.task, Parameters(notes, arrays))
-        self.due = start + (time.monotonic() - start) / SAVING_SHARE
+        for parameter_number, parameter_state in self.optimizer.state_dict()["state"].items():
+            for name, value in parameter_state.items():
+                arrays[f"optimizer/{parameter_number}/{name}"] = value.cpu().numpy()
+        settings = {"losses": losses, "untrained": initial_loss}
+        self.checkpoints.save(self.task, Parameters(settings, arrays))
+
+        duration = time.monotonic() - start_time
+        self.next_save_time = start_time + duration / SAVING_SHARE
 
 
-def _one_cycle(done: float) -> float:
-    if done < WARM_UP:
-        return done / WARM_UP
-    return (1 + cos(pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
+def _one_cycle(share_done: float) -> float:
+    """Return the learning rate as a share of its peak: a linear rise, and then a cosine fall."""
+    if share_done < WARM_UP_SHARE:
+        return share_done / WARM_UP_SHARE
+    return (1 + cos(pi * (share_done - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))) / 2
 
 
-def _require_descent(task: str, losses: list[float], untrained: float, last: bool) -> None:
-    if not isfinite(losses[-1]) or losses[-1] > untrained * (2 if last else 1000):
+def _require_descent(
+    task: str, losses: list[float], initial_loss: float, is_last_epoch: bool
+) -> None:
+    """Stop training if it has diverged."""
+    max_ratio = MAX_FINAL_LOSS_RATIO if is_last_epoch else MAX_LOSS_RATIO
+    if not isfinite(losses[-1]) or losses[-1] > initial_loss * max_ratio:
         raise HybridNetError(
-            f"{task}: the loss diverged, from {untrained:.3g} to {losses[-1]:.3g} in epoch "
+            f"{task}: the loss diverged, from {initial_loss:.3g} to {losses[-1]:.3g} in epoch "
             f"{len(losses)}; lower --learning-rate"
         )
 
 
 def state_arrays(module: torch.nn.Module) -> dict[str, Array]:
-    return {k.replace(".", "/"): v.cpu().numpy() for k, v in module.state_dict().items()}
+    """Return a module's weights and buffers as arrays, with slashes for the dots in their names."""
+    state = module.state_dict()
+    return {name.replace(".", "/"): tensor.cpu().numpy() for name, tensor in state.items()}
 
 
 def load_arrays(module: torch.nn.Module, arrays: dict[str, Array]) -> None:
-    state = {key: torch.from_numpy(arrays[key.replace(".", "/")]) for key in module.state_dict()}
+    """Load what `state_arrays` gave into a module. Any other arrays are ignored."""
+    state = {name: torch.from_numpy(arrays[name.replace(".", "/")]) for name in module.state_dict()}
     module.load_state_dict(state)

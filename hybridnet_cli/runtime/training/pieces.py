@@ -1,14 +1,13 @@
-"""Training on several threads, with results that do not depend on how many there are.
+"""Training runs on several threads, with results that do not depend on how many there are.
 
-A batch is cut into pieces by its size alone. One thread takes a piece forwards and backwards, with
-random numbers of that piece's own, and the pieces' gradients are added in order.
+A batch is cut into micro-batches, by its size alone. One thread takes a micro-batch forwards and
+backwards, with a random generator of that micro-batch's own, and the gradients are added in order.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import reduce
 from math import ceil
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,22 +19,26 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.devices import use_one_thread
 from hybridnet_cli.runtime.threads import thread_count
 
-PIECE_ROWS = 128  # A batch this large has two pieces; a larger one has pieces of about this size.
+# A batch of this size is cut in two, and a larger one into micro-batches of about this size.
+# Smaller ones would occupy more threads, but each has its own copy of the gradients.
+MICRO_BATCH_SIZE = 128
 
 Map: TypeAlias = Callable[..., Iterator[Any]]
 
 
-class _Piece(NamedTuple):
-    rows: Array
+class _MicroBatch(NamedTuple):
+    """The part of a batch that one thread works on."""
+
+    indices: Array
     random: np.random.Generator
     is_first: bool
 
 
-_piece: ContextVar[_Piece] = ContextVar("piece")  # The one that this thread is working on.
+_current_micro_batch: ContextVar[_MicroBatch] = ContextVar("current_micro_batch")
 
 
 @contextmanager
-def piece_threads() -> Iterator[Map]:
+def training_threads() -> Iterator[Map]:
     """Yield a `map` that runs on the job's threads."""
     with ThreadPoolExecutor(thread_count(), initializer=use_one_thread) as pool:
         yield pool.map if thread_count() > 1 else map
@@ -44,47 +47,78 @@ def piece_threads() -> Iterator[Map]:
 def set_gradients(
     parameters: Sequence[Tensor],
     loss_of: Callable[[Array], Tensor],
-    rows: Array,
+    batch: Array,
     random: np.random.Generator,
-    in_threads: Map,
+    threaded_map: Map,
 ) -> float:
-    """Set each parameter's `grad` to that of a batch's mean loss, and return the loss."""
-    cut = parameters[0].is_cpu and len(rows) >= PIECE_ROWS
-    parts = np.array_split(rows, max(2, len(rows) // PIECE_ROWS) if cut else 1)
-    pieces = [_Piece(part, random.spawn(1)[0], n == 0) for n, part in enumerate(parts)]
+    """Set each parameter's `grad` to the gradient of a batch's mean loss, and return the loss."""
+    is_divided = parameters[0].is_cpu and len(batch) >= MICRO_BATCH_SIZE
+    part_count = max(2, len(batch) // MICRO_BATCH_SIZE) if is_divided else 1
+    micro_batches = [
+        _MicroBatch(indices, random.spawn(1)[0], is_first=number == 0)
+        for number, indices in enumerate(np.array_split(batch, part_count))
+    ]
 
     @torch.enable_grad()
-    def compute(piece: _Piece) -> tuple[float, tuple[Tensor, ...]]:
-        _piece.set(piece)
-        loss = loss_of(piece.rows) * (len(piece.rows) / len(rows))
+    def loss_and_gradients(micro_batch: _MicroBatch) -> tuple[float, tuple[Tensor, ...]]:
+        _current_micro_batch.set(micro_batch)
+        share_of_batch = len(micro_batch.indices) / len(batch)
+        loss = loss_of(micro_batch.indices) * share_of_batch
         return loss.item(), torch.autograd.grad(loss, parameters)
 
-    losses, gradients = zip(*(in_threads if cut else map)(compute, pieces), strict=True)
-    for parameter, *shares in zip(parameters, *gradients, strict=True):
-        # The gradient of a sum is a broadcast view, which cannot be added to in place.
-        parameter.grad = reduce(Tensor.add_, map(Tensor.contiguous, shares))
-    return sum(losses)
+    map_parts: Map = threaded_map if is_divided else map
+    results = list(map_parts(loss_and_gradients, micro_batches))
+    for number, parameter in enumerate(parameters):
+        parameter.grad = _sum_in_place([gradients[number] for _, gradients in results])
+    return sum(loss for loss, _ in results)
+
+
+def _sum_in_place(gradients: list[Tensor]) -> Tensor:
+    """Add up gradients in order, in the memory of the first."""
+    # The gradient of a sum is a broadcast view, which cannot be added to unless it is copied.
+    total = gradients[0].contiguous()
+    for gradient in gradients[1:]:
+        total.add_(gradient.contiguous())
+    return total
 
 
 def dropout(values: Tensor, share: float) -> Tensor:
-    """Dropout that spends one random byte a value: several times quicker on a CPU than torch's."""
-    words = _piece.get().random.bit_generator.random_raw(ceil(values.numel() / 8))
-    dropped = min(255, round(256 * share))
-    kept = words.view(np.uint8)[: values.numel()].reshape(values.shape) >= dropped
-    return values * torch.from_numpy(kept.view(np.uint8)).to(values).mul_(256 / (256 - dropped))
+    """Set about this share of the values to zero, and scale up the others to make up for it.
+
+    It spends one random byte on each value, which on a CPU is several times quicker than torch's.
+    """
+    generator = _current_micro_batch.get().random.bit_generator
+    random_words = generator.random_raw(ceil(values.numel() / 8))
+    random_bytes = random_words.view(np.uint8)[: values.numel()].reshape(values.shape)
+
+    threshold = min(255, round(256 * share))
+    is_kept = random_bytes >= threshold
+    factors = torch.from_numpy(is_kept.view(np.uint8)).to(values)
+    factors.mul_(256 / (256 - threshold))
+    return values * factors
 
 
 class Dropout(nn.Dropout):
-    """`dropout` as a layer."""
+    """A layer that applies `dropout` in training."""
 
     def forward(self, values: Tensor) -> Tensor:
         return dropout(values, self.p) if self.training else values
 
 
 class BatchNorm(nn.BatchNorm1d):
-    """Normalises each piece by itself. Only a batch's first piece moves the running statistics."""
+    """Batch normalisation of each micro-batch by itself.
+
+    Only a batch's first micro-batch updates the running statistics.
+    """
 
     def forward(self, values: Tensor) -> Tensor:
-        if not self.training or _piece.get().is_first:
+        if not self.training or _current_micro_batch.get().is_first:
             return super().forward(values)
-        return nn.functional.batch_norm(values, None, None, self.weight, self.bias, training=True)
+        return nn.functional.batch_norm(
+            values,
+            running_mean=None,
+            running_var=None,
+            weight=self.weight,
+            bias=self.bias,
+            training=True,
+        )
