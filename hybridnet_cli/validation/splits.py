@@ -1,4 +1,4 @@
-"""Folds: the only way in which labelled images are split. No split divides a group."""
+"""`Folds` is the only way in which labelled images are split, and no split divides a group."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +13,18 @@ from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import even_sample, ranks_in_order, sample
 
-LEAST_PER_CLASS = 4  # in a sample
-MANY_IMAGES = 4000  # From here on, one held-out part scores well enough, and folds take long.
-DEFAULT_FOLDS, DEFAULT_HOLDOUT = 5, 0.2
+# A sample leaves out whole classes rather than have room for fewer images of each than this.
+MIN_PER_CLASS = 4
+# From this many images on, one held-out part gives a good enough score, and folds take long.
+MANY_IMAGES = 4000
+DEFAULT_FOLDS = 5
+DEFAULT_HOLDOUT = 0.2
+
+NEVER_TESTED = -1  # in place of the number of a fold
 
 
 class Split(NamedTuple):
-    """Sorted row numbers."""
+    """The sorted indices of the training images and of the test images."""
 
     train: Array
     test: Array
@@ -27,7 +32,7 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Folds:
-    """Seeded, stratified splits of images with these class indexes.
+    """The seeded, stratified splits of images with these class indices.
 
     `groups` has a number for each image; without it, each image is a group of its own. Every split
     keeps some of each class for training, so a class that has only one group is never tested.
@@ -39,14 +44,16 @@ class Folds:
 
     @classmethod
     def of(cls, images: Samples, seed: int) -> "Folds":
-        return cls(encode_labels(images.labels)[0], group_numbers(images.groups), seed)
+        """Make the folds of these images, from their labels and groups."""
+        class_indices, _ = encode_labels(images.labels)
+        return cls(class_indices, group_numbers(images.groups), seed)
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: Array) -> "Folds":
-        groups = None if self.groups is None else self.groups[rows]
-        return Folds(self.labels[rows], groups, self.seed)
+    def __getitem__(self, indices: Array) -> "Folds":
+        groups = None if self.groups is None else self.groups[indices]
+        return Folds(self.labels[indices], groups, self.seed)
 
     @cached_property
     def group_numbers(self) -> Array:
@@ -58,16 +65,20 @@ class Folds:
     @cached_property
     def grouped(self) -> bool:
         """Whether any two images share a group."""
-        return bool(self.group_numbers.max(initial=-1) + 1 < len(self))
+        group_count = self.group_numbers.max(initial=-1) + 1
+        return bool(group_count < len(self))
 
     @cached_property
     def groups_per_class(self) -> Array:
-        classes = self.labels.max() + 1
-        return np.bincount(np.unique(self.group_numbers * classes + self.labels) % classes)
+        """For each class, the number of groups that have an image of it."""
+        class_count = self.labels.max() + 1
+        # One number stands for each pair of a group and a class.
+        pairs = np.unique(self.group_numbers * class_count + self.labels)
+        return np.bincount(pairs % class_count)
 
     @property
     def can_validate(self) -> bool:
-        """Whether two classes have two groups each."""
+        """Whether at least two classes have at least two groups each."""
         return len(self) > 0 and bool(np.count_nonzero(self.groups_per_class > 1) > 1)
 
     @property
@@ -75,99 +86,141 @@ class Folds:
         """For each image, whether its class has another group to learn from."""
         return self.groups_per_class[self.labels] > 1
 
+    # Splits.
+
     def k_fold(self, count: int) -> list[Split]:
-        """Up to `count` splits whose test parts do not overlap."""
+        """Return up to `count` splits whose test parts do not overlap."""
         count = min(count, self.groups_per_class.max())  # More folds could not be stratified.
         if count < 2:
             return []
-        classes, starts, ends = self._places_in_class
-        # Each class starts at another fold, so that small classes do not all miss the same ones.
-        folds = (count * (starts + ends) / 2 + classes).astype(int) % count
-        folds = self._sparing_each_class(folds[self.group_numbers])
-        return [_split(folds == number) for number in np.unique(folds[folds >= 0])]
+
+        classes, starts, ends = self._group_intervals
+        # A group's fold goes by the middle of its interval. Each class starts at another fold, so
+        # that small classes do not all miss the same ones.
+        fold_of_group = (count * (starts + ends) / 2 + classes).astype(int) % count
+        fold_of_image = self._keep_each_class_trainable(fold_of_group[self.group_numbers])
+        used_folds = np.unique(fold_of_image[fold_of_image != NEVER_TESTED])
+        return [_split_by(fold_of_image == fold) for fold in used_folds]
 
     def hold_out(self, share: float) -> Split:
         """Test on about this share of each class, and on at least one group of it."""
-        _, starts, ends = self._places_in_class
-        tested = ((starts == 0) | (starts + ends < 2 * share)) & (ends < 1)
-        return _split(self._sparing_each_class(np.where(tested, 0, -1)[self.group_numbers]) == 0)
+        _, starts, ends = self._group_intervals
+        is_first_of_class = starts == 0
+        is_last_of_class = ends >= 1
+        is_within_share = starts + ends < 2 * share  # by the middle of its interval
+        is_tested = (is_first_of_class | is_within_share) & ~is_last_of_class
+
+        fold_of_group = np.where(is_tested, 0, NEVER_TESTED)
+        fold_of_image = self._keep_each_class_trainable(fold_of_group[self.group_numbers])
+        return _split_by(fold_of_image == 0)
 
     def per_class(self, count: int) -> Split:
         """Train on `count` images of each class, and test on the images of all other groups."""
-        rows = np.random.default_rng(self.seed).permutation(len(self))
-        group_ranks = self._shuffled_groups.argsort()[self.group_numbers[rows]]
-        by_group = rows[np.argsort(group_ranks, kind="stable")]
-        trained = ranks_in_order(self.labels, by_group)[0] < count
-        untouched = ~np.isin(self.group_numbers, self.group_numbers[trained])
-        return Split(np.flatnonzero(trained), np.flatnonzero(untouched))
+        # The images are taken a group at a time, so that few groups are lost to the test part.
+        shuffled = np.random.default_rng(self.seed).permutation(len(self))
+        rank_of_group = self._shuffled_groups.argsort()
+        group_ranks = rank_of_group[self.group_numbers[shuffled]]
+        by_group = shuffled[np.argsort(group_ranks, kind="stable")]
 
-    def shared_sample(self, size: int) -> Array:
-        """Up to `size` labelled rows, on whose Gram matrices every split weighs the views.
-
-        In a large set they avoid the usual held-out part. So the model that is scored and the
-        model of all the images have the same views, and these are computed once.
-        """
-        rows = np.flatnonzero(self.labels >= 0)
-        if len(rows) >= MANY_IMAGES:
-            rows = rows[self[rows].hold_out(DEFAULT_HOLDOUT).train]
-        return rows[self[rows].validation_sample(size)]
-
-    def validation_sample(self, size: int) -> Array:
-        """Up to `size` rows, evenly by class. Of many classes, only some are taken."""
-        if len(self) <= size:
-            return np.arange(len(self))
-        sizes = np.bincount(self.labels)
-        least = 2 if np.count_nonzero(sizes > 1) > 1 else 1  # Skip lone images where we can.
-        classes = np.flatnonzero(sizes >= least)
-        classes = classes[sample(len(classes), max(2, size // LEAST_PER_CLASS), self.seed)]
-        rows = np.flatnonzero(np.isin(self.labels, classes))
-        return rows[even_sample(self.labels[rows], size, self.seed)]
+        ranks, _ = ranks_in_order(self.labels, by_group)
+        is_trained = ranks < count
+        is_tested = ~np.isin(self.group_numbers, self.group_numbers[is_trained])
+        return Split(np.flatnonzero(is_trained), np.flatnonzero(is_tested))
 
     def leave_one_group_out(self) -> list[Array]:
-        """The rows of every group: for each size of group, an array groups × size."""
-        order = np.argsort(self.group_numbers, kind="stable")
-        sizes = np.bincount(self.group_numbers)[self.group_numbers[order]]
-        return [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
+        """Return the indices of each group's images: for each size of group, groups × size."""
+        by_group = np.argsort(self.group_numbers, kind="stable")
+        group_sizes = np.bincount(self.group_numbers)
+        sizes = group_sizes[self.group_numbers[by_group]]
+        return [by_group[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
+
+    # Samples.
+
+    def shared_sample(self, size: int) -> Array:
+        """Draw up to `size` labelled images, on whose Gram matrices every split weighs the views.
+
+        In a large set they avoid the default held-out part. So the model that is scored and the
+        model of all the images have the same views, and these are computed once.
+        """
+        indices = np.flatnonzero(self.labels >= 0)
+        if len(indices) >= MANY_IMAGES:
+            split = self[indices].hold_out(DEFAULT_HOLDOUT)
+            indices = indices[split.train]
+        return indices[self[indices].validation_sample(size)]
+
+    def validation_sample(self, size: int) -> Array:
+        """Draw up to `size` images, evenly by class. Of many classes, only some are taken."""
+        if len(self) <= size:
+            return np.arange(len(self))
+
+        class_sizes = np.bincount(self.labels)
+        classes = np.flatnonzero(class_sizes > 1)  # A class of one image cannot be validated.
+        if len(classes) < 2:
+            classes = np.flatnonzero(class_sizes)
+        max_classes = max(2, size // MIN_PER_CLASS)
+        classes = classes[sample(len(classes), max_classes, self.seed)]
+
+        indices = np.flatnonzero(np.isin(self.labels, classes))
+        return indices[even_sample(self.labels[indices], size, self.seed)]
+
+    # Dealing out the groups.
 
     @cached_property
     def _shuffled_groups(self) -> Array:
-        return np.random.default_rng(self.seed).permutation(self.group_numbers.max() + 1)
+        group_count = self.group_numbers.max() + 1
+        return np.random.default_rng(self.seed).permutation(group_count)
 
     @cached_property
-    def _places_in_class(self) -> tuple[Array, Array, Array]:
-        """Each group's class, and where it starts and ends among that class's shuffled images.
+    def _group_intervals(self) -> tuple[Array, Array, Array]:
+        """Each group's class, and the start and the end of its interval within that class.
 
-        Places run from 0 to 1. A group of several classes goes with the rarest.
+        The groups of a class are shuffled and laid end to end from 0 to 1, each with a length in
+        proportion to its size. A group that has several classes counts as of the rarest.
         """
         rarest_first = np.lexsort([self.labels, self.groups_per_class[self.labels]])
-        _, firsts, sizes = np.unique(
+        _, first_positions, group_sizes = np.unique(
             self.group_numbers[rarest_first], return_index=True, return_counts=True
         )
-        classes = self.labels[rarest_first[firsts]]
-        order = self._shuffled_groups[np.argsort(classes[self._shuffled_groups], kind="stable")]
-        totals, ends = np.bincount(classes, sizes), np.empty(len(sizes))
-        ends[order] = np.cumsum(sizes[order])
-        ends -= (np.cumsum(totals) - totals)[classes]
-        return classes, (ends - sizes) / totals[classes], ends / totals[classes]
+        classes = self.labels[rarest_first[first_positions]]
 
-    def _sparing_each_class(self, folds: Array) -> Array:
-        """Each row's fold, or −1 for a group without which a fold would lack a class to learn."""
-        labels, firsts = np.unique(self.labels, return_index=True)
-        elsewhere = folds != folds[firsts][labels.searchsorted(self.labels)]
-        in_one_fold = ~np.isin(labels, self.labels[elsewhere])
-        spared = np.isin(self.group_numbers, self.group_numbers[firsts[in_one_fold]])
-        return np.where(spared, -1, folds)
+        shuffled = self._shuffled_groups
+        by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+        class_sizes = np.bincount(classes, weights=group_sizes)
+        class_starts = np.cumsum(class_sizes) - class_sizes
+
+        ends = np.empty(len(group_sizes))
+        ends[by_class] = np.cumsum(group_sizes[by_class])
+        ends -= class_starts[classes]
+        starts = ends - group_sizes
+        return classes, starts / class_sizes[classes], ends / class_sizes[classes]
+
+    def _keep_each_class_trainable(self, fold_of_image: Array) -> Array:
+        """Return each image's fold, after taking out the groups that every fold must train on.
+
+        If all of a class is in one fold, that fold would have none of it to learn from. So the
+        group of the class's first image is never tested.
+        """
+        classes, first_images = np.unique(self.labels, return_index=True)
+        first_of_same_class = first_images[classes.searchsorted(self.labels)]
+        is_in_other_fold = fold_of_image != fold_of_image[first_of_same_class]
+        is_all_in_one_fold = ~np.isin(classes, self.labels[is_in_other_fold])
+
+        untested_groups = self.group_numbers[first_images[is_all_in_one_fold]]
+        return np.where(np.isin(self.group_numbers, untested_groups), NEVER_TESTED, fold_of_image)
 
 
 def tested_indices(splits: Sequence[Split]) -> Array:
+    """Return the sorted indices of the test images of all these splits."""
     return np.sort(np.concatenate([split.test for split in splits]))
 
 
-def _split(tested: Array) -> Split:
-    return Split(np.flatnonzero(~tested), np.flatnonzero(tested))
+def _split_by(is_tested: Array) -> Split:
+    return Split(np.flatnonzero(~is_tested), np.flatnonzero(is_tested))
 
 
 def class_weights(labels: Array, balance: bool) -> Array:
-    """float32, by class index: what evens out the classes if `balance` is set, and else 1."""
-    sizes = np.bincount(labels)
-    return (sizes.mean() / sizes if balance else np.ones(len(sizes))).astype(np.float32)
+    """Return a float32 weight for each class: 1, or with `balance` what evens out their sizes."""
+    class_sizes = np.bincount(labels)
+    if not balance:
+        return np.ones(len(class_sizes), np.float32)
+    return (class_sizes.mean() / class_sizes).astype(np.float32)
