@@ -1,3 +1,5 @@
+"""The tests share these fixtures."""
+
 import gc
 import os
 import shutil
@@ -9,14 +11,15 @@ import hybridnet_cli as api
 from hybridnet_cli.runtime.limits import keep_freed_memory
 from tests.support import SMALL, stripes, write_folder, write_idx, write_npz
 
-# As the command does. Else a fifth of the time goes to page faults and to garbage collection.
+# The command does the same. Otherwise a fifth of the time goes to page faults and to collecting
+# garbage.
 keep_freed_memory()
 gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")
 def made(tmp_path_factory):
-    """One small pipeline's files. Tests must not change them."""
+    """The files of one small pipeline, which tests must not change."""
     home = tmp_path_factory.mktemp("made")
     folder = write_folder(home / "train", *stripes())
     test = write_npz(home / "test.npz", *stripes(5, seed=1))
@@ -28,12 +31,19 @@ def made(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_models(tmp_path_factory):
-    """A folder with random weights for each architecture, as transformers saves a classifier."""
+    """For each architecture, a folder of random weights, as transformers saves a classifier."""
     import torch
     import transformers
 
-    home, layers = tmp_path_factory.mktemp("models"), dict(num_hidden_layers=2, patch_size=32)
-    layers |= dict(hidden_size=16, num_attention_heads=2, image_size=64, initializer_range=0.2)
+    home = tmp_path_factory.mktemp("models")
+    layers = dict(
+        num_hidden_layers=2,
+        patch_size=32,
+        hidden_size=16,
+        num_attention_heads=2,
+        image_size=64,
+        initializer_range=0.2,
+    )
     stages = dict(embedding_size=8, hidden_sizes=[8, 12, 16, 24], depths=[1] * 4)
     configs = {
         "resnet": transformers.ResNetConfig(layer_type="basic", **stages),
@@ -45,7 +55,8 @@ def tiny_models(tmp_path_factory):
         torch.manual_seed(0)
         for name, config in configs.items():
             model = transformers.AutoModelForImageClassification.from_config(config)
-            model.save_pretrained(home / name, max_shard_size="100KB" if name == "vit" else "1GB")
+            shard_size = "100KB" if name == "vit" else "1GB"  # One model comes in several files.
+            model.save_pretrained(home / name, max_shard_size=shard_size)
     return {name: home / name for name in configs}
 
 
@@ -65,6 +76,7 @@ def chromium():
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
+    """Run every test in an empty folder of its own."""
     monkeypatch.chdir(tmp_path)
 
 

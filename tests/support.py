@@ -1,4 +1,4 @@
-"""Data and runners that the tests share."""
+"""The tests share these data sets, and these ways to run the command."""
 
 import gzip
 import logging
@@ -29,6 +29,7 @@ SMALL = dict(num_filters="3,4", patch=3, block=6)
 
 
 def shared(name):
+    """Return the path of a data set that lies beside the repository, or skip the test."""
     path = ROOT.parent / "shared" / "data" / name
     if not path.exists():
         pytest.skip(f"needs ../shared/data/{name}, which is not part of the repository")
@@ -37,55 +38,67 @@ def shared(name):
 
 def hybridnet(*arguments, status=0, input=None, env=None):
     """Run the command in this process, and check its exit status."""
-    words = [*map(str, arguments)]
-    done = CliRunner().invoke(group, words, input, env, catch_exceptions=False)
-    assert done.exit_code == status, done.stderr
-    return done
+    words = [str(argument) for argument in arguments]
+    result = CliRunner().invoke(group, words, input=input, env=env, catch_exceptions=False)
+    assert result.exit_code == status, result.stderr
+    return result
 
 
 def hybridnet_process(*arguments, status=0, **options):
     """Run the command in a process of its own, for tests of which the process is the subject."""
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
-    )
-    assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
-    return done
+    command = [*COMMAND, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert result.returncode == status, result.stderr
+    assert "Traceback" not in result.stderr
+    return result
 
 
 def flags(settings):
+    """Write keyword arguments as flags of the command."""
     return [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
 
 
 def stripes(per_class=8, size=(12, 12), classes=3, seed=0):
-    """Noisy uint8 gratings, one direction a class, and their labels."""
+    """Return noisy uint8 gratings, with a direction for each class, and their labels."""
     random = np.random.default_rng(seed)
     labels = np.repeat(np.arange(classes), per_class)
     angle = (np.pi * labels / classes)[:, None, None]
     y, x = np.indices(size)
     phase = random.uniform(0, 1, (len(labels), 1, 1))
     wave = np.sin(1.3 * (x * np.cos(angle) + y * np.sin(angle)) + phase)
-    return np.clip(128 + 90 * wave + random.normal(0, 12, wave.shape), 0, 255).astype("u1"), labels
+    noise = random.normal(0, 12, wave.shape)
+    images = np.clip(128 + 90 * wave + noise, 0, 255).astype("u1")
+    return images, labels
 
 
 def sample_images(part):
+    """Return the images and the labels of the sample data's `train` or `test` part."""
     paths = sorted((SAMPLE / part).glob("*/*.png"))
-    return np.array([Image.open(p) for p in paths]), np.array([p.parent.name for p in paths])
+    images = np.array([Image.open(path) for path in paths])
+    labels = np.array([path.parent.name for path in paths])
+    return images, labels
 
 
 def write_folder(folder, images, labels, suffix=".png"):
+    """Save images as numbered files, in a folder for each class."""
     for number, (image, label) in enumerate(zip(images, labels, strict=True)):
-        (folder / str(label)).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(folder / str(label) / f"{number:03}{suffix}")
+        class_folder = folder / str(label)
+        class_folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(class_folder / f"{number:03}{suffix}")
     return folder
 
 
 def write_npz(path, images, labels=None):
-    np.savez(path, images=images, **({} if labels is None else {"labels": labels}))
+    """Save images, and any labels, as a NumPy archive."""
+    if labels is None:
+        np.savez(path, images=images)
+    else:
+        np.savez(path, images=images, labels=labels)
     return path
 
 
 def write_idx(path, array):
+    """Save an array as bytes in MNIST's IDX format, compressed if the name ends in .gz."""
     content = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
     content += array.astype("u1").tobytes()
     path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
@@ -93,16 +106,17 @@ def write_idx(path, array):
 
 
 def dataset(path, name):
-    """Read with h5py alone."""
+    """Read an array, or a list of strings, from an HDF5 file with h5py alone."""
     with h5py.File(path) as file:
         data = file[name]
         return data.asstr()[()].tolist() if h5py.check_string_dtype(data.dtype) else data[()]
 
 
-def assert_same_store(ours, theirs):
+def assert_same_store(first, second):
+    """Check that two stores have the same contents, and that neither is damaged."""
     for name in ("features", "ids", "labels", "classes", "digests"):
-        np.testing.assert_array_equal(dataset(ours, name), dataset(theirs, name), strict=True)
-    assert api.info(ours, verify=True) == api.info(theirs, verify=True)
+        np.testing.assert_array_equal(dataset(first, name), dataset(second, name), strict=True)
+    assert api.info(first, verify=True) == api.info(second, verify=True)
 
 
 def start(*arguments, **options):
@@ -112,7 +126,7 @@ def start(*arguments, **options):
 
 
 def wait_until(condition, *processes):
-    """Fails if one of the processes ends first."""
+    """Wait until `condition()` holds, and fail if one of the processes ends first."""
     for _ in range(60_000):
         if condition():
             return
@@ -143,6 +157,6 @@ def when_run_says(text, action):
 
 
 def as_dataset(images):
-    """Images N×C×H×W as a data set, and the preprocessing that leaves them as they are."""
+    """Return images N×C×H×W as a data set, with the preprocessing that leaves them as they are."""
     stack = StackSource("images", images, None, SourceSettings(channels="first"))
     return Dataset.of([stack]), Preprocessing(images.shape[2:], images.shape[1])

@@ -1,4 +1,4 @@
-"""Every family and every torch head on a device, held to the results of the CPU's own kernels.
+"""On a device, every family and every torch head gives the results of the CPU's own kernels.
 
 The device is a CUDA GPU if there is one. Otherwise it is `cpu:0`, which takes the same path through
 torch. HYBRIDNET_TEST_DEVICE names another.
@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import hybridnet_cli as api
+from hybridnet_cli.features.accelerated import DeviceExtractor
 from hybridnet_cli.features.families.base import family_of
 from hybridnet_cli.settings.families import ENCODERS, FAMILIES
 from hybridnet_cli.settings.heads import HEADS, NeuralSettings
@@ -37,17 +38,21 @@ FUSIONS = ["cells", "paper", "mean"]
 
 
 def branches():
+    """Yield a branch of each family. `{resnet}` and the like stand for the paths of `models`."""
     for net in FAMILIES:
         if family_of(net).pretrained:
-            yield from (f"{net}:model={{{name}}}" for name in ("resnet", "vit", "dinov2"))
+            for placeholder in ("{resnet}", "{vit}", "{dinov2}"):
+                yield f"{net}:model={placeholder}"
         elif net not in ENCODERS:
             yield net
 
 
 def torch_heads():
+    """Yield each head that trains in torch, with its settings."""
     for head, settings in HEADS.items():
-        if "fusion" in {each.name for each in fields(settings)}:
-            yield from (pytest.param(head, {"fusion": f}, id=f"{head}-{f}") for f in FUSIONS)
+        if "fusion" in {field.name for field in fields(settings)}:
+            for fusion in FUSIONS:
+                yield pytest.param(head, {"fusion": fusion}, id=f"{head}-{fusion}")
         elif issubclass(settings, NeuralSettings):
             yield pytest.param(head, {}, id=head)
 
@@ -73,16 +78,17 @@ def models(tmp_path_factory):
     return {name: home / name for name in configs}
 
 
-def assert_close(ours, wanted):
-    assert (ours.shape, ours.dtype) == (wanted.shape, wanted.dtype)
-    assert wanted.std(axis=0).any()
-    assert abs(ours - wanted.astype(float)).sum() <= 0.001 * abs(wanted).sum(dtype=float)
+def assert_close(actual, expected):
+    """Check that two arrays agree within 0.1% overall, and that the images differ at all."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    assert expected.std(axis=0).any()
+    assert abs(actual - expected.astype(float)).sum() <= 0.001 * abs(expected).sum(dtype=float)
 
 
 def assert_extracts_alike(source, filters):
-    ours = api.extract(source, filters, "device.h5", device=DEVICE)
-    wanted = api.extract(source, filters, "cpu.h5")
-    assert_close(dataset(ours, "features"), dataset(wanted, "features"))
+    actual = api.extract(source, filters, "device.h5", device=DEVICE)
+    expected = api.extract(source, filters, "cpu.h5")
+    assert_close(dataset(actual, "features"), dataset(expected, "features"))
 
 
 @pytest.mark.parametrize(
@@ -93,58 +99,72 @@ def assert_extracts_alike(source, filters):
 @pytest.mark.parametrize("branch", [*branches(), *VARIANTS])
 def test_a_family_gives_the_features_of_the_cpu(branch, images, settings, request):
     if "model" in branch:
-        branch, images = branch.format(**request.getfixturevalue("models")), images[::3]
+        branch = branch.format(**request.getfixturevalue("models"))
+        images = images[::3]
     source = write_npz("x.npz", images)
     filters = api.learn_filters(source, "f.h5", branch=f"net={branch}", device=DEVICE, **settings)
-    # A remembered image has an oddness of 0, which leaves only the rounding to compare.
+    # A training image has an anomaly score of 0, which would leave only the rounding to compare.
     assert_extracts_alike(write_npz("new.npz", images[:, :, ::-1]), filters)
 
 
 @pytest.mark.parametrize("preset", ["digits", "faces", "textures", "cifar10", "objects"])
 def test_a_preset_gives_the_counts_of_the_cpu(preset):
     source = write_npz("x.npz", sample_images("test")[0][:40])
-    assert_extracts_alike(source, api.learn_filters(source, "f.h5", preset=preset, reduce=0))
+    filters = api.learn_filters(source, "f.h5", preset=preset, reduce=0)
+    assert_extracts_alike(source, filters)
 
 
 @pytest.mark.parametrize("normalize", [False, True])
-def test_threads_share_the_device(normalize):
+def test_threads_share_the_device(normalize, monkeypatch):
     images = stripes(1500)[0]
     net = api.HybridNet(**SMALL, normalize=normalize, threads=4).fit(images)
-    wanted = net.transform(images)
-    ours = net.set_params(device=DEVICE).transform(images)
-    assert net._extractor.device == DEVICE
-    assert_close(ours, wanted)
-    np.testing.assert_array_equal(net.set_params(threads=1).transform(images), ours)
+    expected = net.transform(images)
+
+    devices_used = set()
+    transform = DeviceExtractor.transform
+
+    def recording(extractor, *arguments):
+        devices_used.add(extractor.device)
+        return transform(extractor, *arguments)
+
+    monkeypatch.setattr(DeviceExtractor, "transform", recording)
+    actual = net.set_params(device=DEVICE).transform(images)
+    assert devices_used == {torch.device(DEVICE)}
+    assert_close(actual, expected)
+    np.testing.assert_array_equal(net.set_params(threads=1).transform(images), actual)
 
 
 def test_the_callers_low_precision_is_not_used():
     net = api.HybridNet(normalize=False, device=DEVICE, threads=1).fit(GRAY)
-    wanted = net.transform(GRAY)
+    expected = net.transform(GRAY)
     with torch.autocast(torch.device(DEVICE).type, torch.bfloat16):
-        np.testing.assert_array_equal(net.transform(GRAY), wanted)
+        np.testing.assert_array_equal(net.transform(GRAY), expected)
 
 
 @pytest.mark.parametrize("stack", [False, True])
 @pytest.mark.parametrize("net", ENCODERS)
 def test_an_encoder_learns_as_on_the_cpu(net, stack):
-    """Without noise, since each device has random numbers of its own."""
+    """It trains without noise, since each device has random numbers of its own."""
     source = write_npz("x.npz", GRAY, LABELS)
     settings = dict(net=net, layers="12,6", epochs=10, noise=0, stack=stack)
-    ours = api.train_encoder(source, "ours.h5", device=DEVICE, **settings)
-    assert_extracts_alike(source, ours)
-    wanted = api.extract(source, api.train_encoder(source, "wanted.h5", **settings), "codes.h5")
-    assert_close(dataset("device.h5", "features"), dataset(wanted, "features"))
+    encoder = api.train_encoder(source, "device-encoder.h5", device=DEVICE, **settings)
+    assert_extracts_alike(source, encoder)
+    cpu_encoder = api.train_encoder(source, "cpu-encoder.h5", **settings)
+    expected = api.extract(source, cpu_encoder, "codes.h5")
+    assert_close(dataset("device.h5", "features"), dataset(expected, "features"))
 
 
 def test_an_encoder_with_noise_repeats_itself():
     encoder = api.DiscriminativeEncoder("12,6", epochs=10, device=DEVICE)
-    first, second = (encoder.fit_transform(GRAY, LABELS) for _ in range(2))
+    first = encoder.fit_transform(GRAY, LABELS)
+    second = encoder.fit_transform(GRAY, LABELS)
     np.testing.assert_array_equal(first, second)
 
 
 @pytest.mark.parametrize(("head", "settings"), list(torch_heads()))
 def test_a_head_learns_as_on_the_cpu_and_repeats_itself(head, settings, made):
-    train, scores = getattr(api, f"train_{head}"), {}
+    train = getattr(api, f"train_{head}")
+    scores = {}
     for name, device in {"cpu": "cpu", "first": DEVICE, "second": DEVICE}.items():
         model = train(made.store, f"{name}.h5", device=device, **settings)
         scores[name] = api.classify(made.test, model, device=device).scores
@@ -155,6 +175,7 @@ def test_a_head_learns_as_on_the_cpu_and_repeats_itself(head, settings, made):
 
 def test_run_scores_as_the_cpu_does():
     hybridnet("run", SAMPLE / "train", "--test", SAMPLE / "test", "--device", DEVICE)
-    wanted = api.classify(SAMPLE / "test", "hybridnet-run/model.h5")
-    scored = np.isin(wanted.ids, dataset("hybridnet-run/preds.h5", "ids"))  # Not the look-alikes.
-    assert_close(dataset("hybridnet-run/preds.h5", "scores"), wanted.scores[scored])
+    expected = api.classify(SAMPLE / "test", "hybridnet-run/model.h5")
+    # Near-duplicates of the training images are not scored.
+    is_scored = np.isin(expected.ids, dataset("hybridnet-run/preds.h5", "ids"))
+    assert_close(dataset("hybridnet-run/preds.h5", "scores"), expected.scores[is_scored])

@@ -9,24 +9,24 @@ from hybridnet_cli.settings.commands import declared
 from tests.support import SMALL, dataset, stripes, write_npz
 
 
-def branches(source, **settings):
-    return api.info(api.learn_filters(source, "f.h5", force=True, **settings))["extractor"][
-        "branches"
-    ]
+def learned_branches(source, **settings):
+    filters = api.learn_filters(source, "f.h5", force=True, **settings)
+    return api.info(filters)["extractor"]["branches"]
 
 
 def test_flags_and_files_override_the_branches_of_a_preset(made, tmp_path):
     (tmp_path / "c.toml").write_text("atoms = 8\n")
     for settings in dict(atoms=8), dict(config="c.toml"):
-        found = branches(made.test, preset="objects", reduce=0, **settings)
-        assert [each["atoms"] for each in found] == [0, 8, 8, 8]
+        branches = learned_branches(made.test, preset="objects", reduce=0, **settings)
+        assert [branch["atoms"] for branch in branches] == [0, 8, 8, 8]
 
 
 def test_a_value_in_a_branch_means_what_it_does_as_a_flag(made):
-    [found] = branches(made.test, branch="overlap=25e-2:num-filters=2,3")
-    assert (found["overlap"], found["num_filters"]) == (0.25, [2, 3])
+    [branch] = learned_branches(made.test, branch="overlap=25e-2:num-filters=2,3")
+    assert branch["overlap"] == 0.25
+    assert branch["num_filters"] == [2, 3]
     with pytest.raises(SettingsError, match="--block must be"):
-        branches(made.test, branch="block=1-2")
+        learned_branches(made.test, branch="block=1-2")
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_each_view_keeps_as_many_components_as_it_can(made, fusion):
 def test_an_estimator_takes_every_flag_that_is_not_about_files(estimator, command):
     about_files = {*declared("extract"), "unlabelled", "plane"} - {"device", "seed", "threads"}
     arguments = {name.removesuffix("_mode") for name in estimator().get_params()}
-    assert not declared(command).keys() - about_files - arguments
+    assert declared(command).keys() - about_files <= arguments
 
 
 @pytest.mark.parametrize(
@@ -81,13 +81,14 @@ def test_an_estimator_takes_every_flag_that_is_not_about_files(estimator, comman
     ],
 )
 def test_absurd_numbers_are_refused(made, settings):
-    with pytest.raises(SettingsError, match=f"--{next(iter(settings)).replace('_', '-')} "):
+    [name] = settings
+    flag = "--" + name.replace("_", "-")
+    with pytest.raises(SettingsError, match=f"{flag} "):
         api.run(made.folder, **settings)
 
 
 def test_a_nul_in_a_label_is_spelled_out():
     images, labels = stripes()
-    model = api.run(write_npz("x.npz", images, np.array(["a\0b", "a", "b"])[labels]), **SMALL)[
-        "model"
-    ]
+    names = np.array(["a\0b", "a", "b"])[labels]
+    model = api.run(write_npz("x.npz", images, names), **SMALL)["model"]
     assert dataset(model, "classes") == ["a", r"a\x00b", "b"]

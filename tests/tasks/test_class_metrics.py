@@ -1,3 +1,5 @@
+"""The figures of a classification agree with scikit-learn, SciPy and their definitions."""
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -8,62 +10,63 @@ from hybridnet_cli.tasks.class_metrics import class_metrics
 from hybridnet_cli.tasks.classes import Classes
 
 
+def predictions_of(classes, scores, truth, **others):
+    return Predictions([""] * len(truth), Classes(classes), scores, truth, **others)
+
+
+def wilson_interval(successes, count):
+    return list(binomtest(successes, count).proportion_ci(method="wilson"))
+
+
 def test_figures_match_scikit_learn():
+    classes = ["a", "b", "c", "d"]
     random = np.random.default_rng(0)
-    truth = random.choice(list("abcd"), 200, p=[0.5, 0.3, 0.15, 0.05])
-    scores = random.random((200, 4)) + 0.4 * (truth[:, None] == list("abcd"))
-    predictions = Predictions([""] * 200, Classes(list("abcd")), scores, truth.tolist())
-    ours = class_metrics(predictions, 2)
-    guess = predictions.labels
-    precision, recall, _, _ = metrics.precision_recall_fscore_support(truth, guess)
-    interval = binomtest(int((truth == guess).sum()), 200).proportion_ci(method="wilson")
-    assert ours["accuracy"] == pytest.approx(metrics.accuracy_score(truth, guess))
-    assert ours["accuracy_interval"] == pytest.approx(list(interval))
-    assert ours["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(truth, guess))
-    assert ours["top_k"]["2"] == pytest.approx(metrics.top_k_accuracy_score(truth, scores, k=2))
-    assert [each["precision"] for each in ours["per_class"]] == pytest.approx(precision)
-    assert [each["recall"] for each in ours["per_class"]] == pytest.approx(recall)
-    assert ours["baseline"] == np.mean(truth == "a")
-    assert ours["auc"] == pytest.approx(
-        metrics.roc_auc_score(truth[:, None] == list("abcd"), scores)
-    )
-    specificity = [metrics.recall_score(truth != k, np.array(guess) != k) for k in "abcd"]
-    assert [each["specificity"] for each in ours["per_class"]] == pytest.approx(specificity)
-    assert ours["confusion"] == metrics.confusion_matrix(truth, guess).tolist()
+    truth = random.choice(classes, 200, p=[0.5, 0.3, 0.15, 0.05])
+    one_hot = truth[:, None] == classes
+    scores = random.random((200, 4)) + np.where(one_hot, 0.4, 0)
+    predictions = predictions_of(classes, scores, truth.tolist())
+    labels = np.array(predictions.labels)
+    figures = class_metrics(predictions, 2)
+
+    correct_count = np.count_nonzero(truth == labels)
+    assert figures["accuracy"] == pytest.approx(metrics.accuracy_score(truth, labels))
+    assert figures["accuracy_interval"] == pytest.approx(wilson_interval(correct_count, 200))
+    balanced_accuracy = metrics.balanced_accuracy_score(truth, labels)
+    assert figures["balanced_accuracy"] == pytest.approx(balanced_accuracy)
+    assert figures["top_k"]["2"] == pytest.approx(metrics.top_k_accuracy_score(truth, scores, k=2))
+    assert figures["baseline"] == np.mean(truth == "a")
+    assert figures["auc"] == pytest.approx(metrics.roc_auc_score(one_hot, scores))
+    assert figures["confusion"] == metrics.confusion_matrix(truth, labels).tolist()
+
+    precision, recall, _, _ = metrics.precision_recall_fscore_support(truth, labels)
+    specificity = [metrics.recall_score(truth != name, labels != name) for name in classes]
+    assert [row["precision"] for row in figures["per_class"]] == pytest.approx(precision)
+    assert [row["recall"] for row in figures["per_class"]] == pytest.approx(recall)
+    assert [row["specificity"] for row in figures["per_class"]] == pytest.approx(specificity)
 
 
 def test_labels_are_matched_by_name():
     scores = np.eye(3)[[2, 2, 0, 1]]
-    ours = class_metrics(
-        Predictions([""] * 4, Classes(["a", "b", "c"]), scores, ["c", "c", "new", ""])
-    )
-    assert (ours["count"], ours["unlabelled"], ours["unknown_classes"]) == (3, 1, ["new"])
-    assert (ours["accuracy"], ours["balanced_accuracy"]) == (2 / 3, 0.5)
+    figures = class_metrics(predictions_of(["a", "b", "c"], scores, ["c", "c", "new", ""]))
+    assert figures["count"] == 3
+    assert figures["unlabelled"] == 1
+    assert figures["unknown_classes"] == ["new"]
+    assert figures["accuracy"] == 2 / 3
+    assert figures["balanced_accuracy"] == 0.5
 
 
 def test_the_interval_counts_groups():
-    truth, scores = ["a"] * 60, np.eye(2)[[0] * 48 + [1] * 12]
-    ours = class_metrics(
-        Predictions(
-            [""] * 60, Classes(["a", "b"]), scores, truth, groups=[str(n // 6) for n in range(60)]
-        )
-    )
-    assert ours["accuracy_interval"] == pytest.approx(
-        list(binomtest(8, 10).proportion_ci(method="wilson"))
-    )
+    """Of ten groups of six images, eight are all right and two are all wrong."""
+    scores = np.eye(2)[[0] * 48 + [1] * 12]
+    groups = [str(index // 6) for index in range(60)]
+    figures = class_metrics(predictions_of(["a", "b"], scores, ["a"] * 60, groups=groups))
+    assert figures["accuracy_interval"] == pytest.approx(wilson_interval(8, 10))
 
 
 def test_the_calibration_error_is_the_mean_gap_over_ten_bins():
     confidence = np.linspace(0.55, 1, 10).repeat(10)
-    right = np.tile(np.arange(10) < 7, 10)
-    shares = np.c_[confidence, 1 - confidence]
-    ours = class_metrics(
-        Predictions(
-            [""] * 100,
-            Classes(["a", "b"]),
-            shares,
-            np.where(right, "a", "b").tolist(),
-            probabilities=shares,
-        )
-    )
-    assert ours["calibration_error"] == pytest.approx(abs(confidence - 0.7).mean())
+    probabilities = np.column_stack([confidence, 1 - confidence])
+    truth = (["a"] * 7 + ["b"] * 3) * 10  # At each confidence, the accuracy is 0.7.
+    predictions = predictions_of(["a", "b"], probabilities, truth, probabilities=probabilities)
+    figures = class_metrics(predictions)
+    assert figures["calibration_error"] == pytest.approx(abs(confidence - 0.7).mean())

@@ -1,4 +1,5 @@
-import json
+"""The attention head learns with each fusion, and gives its weights."""
+
 import shutil
 
 import h5py
@@ -8,11 +9,12 @@ from scipy.special import softmax
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.support import SMALL, dataset, flags, hybridnet, stripes, write_npz
+from tests.support import SMALL, dataset, hybridnet, stripes, write_npz
 
 
 @pytest.fixture
 def reduced(made):
+    """A store of principal components, which a head takes as they are."""
     filters = api.learn_filters(made.folder, "f.h5", **SMALL, reduce=5)
     return api.extract(made.folder, filters, "reduced.h5")
 
@@ -20,66 +22,58 @@ def reduced(made):
 @pytest.mark.parametrize(("fusion", "cells"), [("cells", 9), ("mean", 9), ("paper", 1)])
 def test_each_fusion_learns_from_counts_and_gives_its_weights(made, fusion, cells):
     model = api.train_attn(made.store, "m.h5", fusion=fusion, dim=7)
-    found = api.classify(made.test, model, "p.h5", attention=True)
+    assert api.info(model)["head"]["validation_accuracy"] == 1
+
+    predictions = api.classify(made.test, model, "p.h5", attention=True)
     # The paper's fusion is nearly linear, and misses one image on some CPUs.
-    assert np.sum(np.array(found.labels) != found.truth) <= (1 if fusion == "paper" else 0)
-    np.testing.assert_allclose(found.scores.sum(axis=1), 1, rtol=1e-5)
+    max_mistakes = 1 if fusion == "paper" else 0
+    assert np.sum(np.array(predictions.labels) != predictions.truth) <= max_mistakes
+    np.testing.assert_allclose(predictions.scores.sum(axis=1), 1, rtol=1e-5)
+
     weights = np.stack([dataset("p.h5", f"attention/{view}") for view in ("pca", "tensor")], 1)
     assert weights.shape == (15, 2, cells)
     np.testing.assert_allclose(weights.sum(axis=(1, 2)), 1, rtol=1e-5)
-    assert (np.ptp(weights) == 0) == (fusion == "mean")
-    assert api.info(model)["head"]["validation_accuracy"] == 1
+    are_uniform = np.ptp(weights) == 0
+    assert are_uniform == (fusion == "mean")
 
 
 def test_the_papers_fusion_is_algorithm_3(reduced):
     model = api.train_attn(reduced, "m.h5", fusion="paper", dim=7)
 
-    def head(name):
+    def stored(name):
         return dataset(model, f"head/{name}")
 
-    rows = (dataset(reduced, "features") - head("standardise/mean")) * head("standardise/scale")
-    f = rows.reshape(len(rows), 2, -1)
-    alpha = softmax(np.tanh(f @ head("body/W/weight").T) @ head("body/w/weight").T, 1)
-    logits = (f * alpha).sum(axis=1) @ head("body/classify/weight").T + head("body/classify/bias")
-    assert head("body/w/weight").shape == (1, 7)
-    np.testing.assert_allclose(api.classify(reduced, model).scores, softmax(logits, 1), atol=1e-5)
+    features = dataset(reduced, "features")
+    standardised = (features - stored("standardise/mean")) * stored("standardise/scale")
+    views = standardised.reshape(len(features), 2, -1)
+    hidden = np.tanh(views @ stored("body/W/weight").T)
+    alpha = softmax(hidden @ stored("body/w/weight").T, axis=1)
+    fused = (views * alpha).sum(axis=1)
+    logits = fused @ stored("body/classify/weight").T + stored("body/classify/bias")
+
+    assert stored("body/w/weight").shape == (1, 7)
+    scores = api.classify(reduced, model).scores
+    np.testing.assert_allclose(scores, softmax(logits, axis=1), atol=1e-5)
 
 
 def test_a_seed_repeats_the_model(made):
-    models = [
-        api.train_attn(made.store, f"{number}.h5", seed=seed, epochs=5)
-        for number, seed in enumerate([3, 3, 4])
-    ]
-    first, same, other = (api.info(model)["fingerprint"] for model in models)
-    assert first == same != other
+    def fingerprint(name, seed):
+        model = api.train_attn(made.store, name, seed=seed, epochs=5)
+        return api.info(model)["fingerprint"]
+
+    first = fingerprint("first.h5", seed=3)
+    assert fingerprint("again.h5", seed=3) == first
+    assert fingerprint("other.h5", seed=4) != first
 
 
-def test_the_commands(made):
+def test_the_commands_print_the_accuracy_and_the_attention_weights(made):
     assert "validation accuracy" in hybridnet("train-attn", made.store, "-o", "m.h5").stderr
-    header, row, *_ = hybridnet("classify", made.test, "-m", "m.h5", "--attention").stdout.split(
-        "\n"
-    )
-    assert header.split("\t")[3::9] == ["attention_pca_0", "attention_tensor_0"]
-    assert sum(map(float, row.split("\t")[3:])) == pytest.approx(1, abs=1e-3)
 
-
-def test_trials_learn_from_their_own_training_part_alone():
-    images, labels = stripes()
-    source = write_npz("x.npz", images, labels)
-    command = "run", source, "--train-per-class=3", "--trials=2", "--json", *flags(SMALL)
-    scores = json.loads(hybridnet(*command).stdout)
-    errors = [trial["error"] for trial in scores["trials"]]
-    assert (scores["error"], scores["deviation"]) == (np.mean(errors), np.std(errors, ddof=1))
-    parts = []
-    for folder in ("hybridnet-run/trial-1", "hybridnet-run/trial-2"):
-        train, test = (dataset(f"{folder}/{name}.h5", "ids") for name in ("train", "test"))
-        rows = [int(name.split(":")[1]) for name in train]
-        assert np.bincount(labels[rows]).tolist() == [3, 3, 3]
-        assert len({*train, *test}) == len(train) + len(test) == 24
-        alone = api.learn_filters(write_npz("t.npz", images[rows]), "f.h5", **SMALL, force=True)
-        assert api.info(alone)["fingerprint"] == api.info(f"{folder}/filters.h5")["fingerprint"]
-        parts.append(rows)
-    assert parts[0] != parts[1]
+    lines = hybridnet("classify", made.test, "-m", "m.h5", "--attention").stdout.splitlines()
+    titles = lines[0].split("\t")[3:]
+    weights = lines[1].split("\t")[3:]
+    assert titles[::9] == ["attention_pca_0", "attention_tensor_0"]
+    assert sum(map(float, weights)) == pytest.approx(1, abs=1e-3)
 
 
 def test_unfit_stores_are_refused(made, reduced, tmp_path):
@@ -88,12 +82,20 @@ def test_unfit_stores_are_refused(made, reduced, tmp_path):
     lone = api.extract(write_npz("lone.npz", images[:17], labels[:17]), made.filters, "lone.h5")
     with h5py.File(shutil.copy(reduced, "nan.h5"), "r+") as file:
         file["features"][4, 2] = np.nan
-    cases = {bare: "no label", lone: "class '2' has only one image", "nan.h5": "row 4 .*NaN"}
-    for store, message in cases.items():
+
+    messages = {bare: "no label", lone: "class '2' has only one image", "nan.h5": "row 4 .*NaN"}
+    for store, message in messages.items():
         with pytest.raises(HybridNetError, match=f"{store}: .*{message}"):
             api.train_attn(store, "m.h5")
+    assert not (tmp_path / "m.h5").exists()
+
+
+def test_an_absent_device_is_refused(reduced, tmp_path):
     with pytest.raises(HybridNetError, match="--device cuda:99"):
         api.train_attn(reduced, "m.h5", device="cuda:99")
+    assert not (tmp_path / "m.h5").exists()
+
+
+def test_another_head_gives_no_attention_weights(made):
     with pytest.raises(HybridNetError, match="needs a model from train-attn"):
         api.classify(made.test, made.model, attention=True)
-    assert not (tmp_path / "m.h5").exists()
