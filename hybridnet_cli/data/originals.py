@@ -43,9 +43,9 @@ class Originals:
     def __iter__(self) -> Iterator[Array]:
         return map(self.read, range(len(self)))
 
-    def read(self, place: int) -> Array:
+    def read(self, index: int) -> Array:
         """Read one image, as float32 C×H×W."""
-        stack = self.images.decode(place, FULL_SIZE)
+        stack = self.images.decode(index, FULL_SIZE)
         height = ceil(stack.shape[1] / self.shrink)
         width = ceil(stack.shape[2] / self.shrink)
 
@@ -56,7 +56,7 @@ class Originals:
             try:
                 [planes] = Preprocessing(strip.shape[1:3], self.channels).apply(strip)
             except ValueError as error:
-                [image_id] = self.images[place : place + 1].ids()
+                [image_id] = self.images[index : index + 1].ids()
                 raise HybridNetError(f"{image_id}: {error}") from None
             out[:, lines] = _shrunk(planes, self.shrink)
         return out
@@ -71,9 +71,9 @@ def _shrunk(planes: Array, factor: int) -> Array:
     return np.array([Image.fromarray(plane).reduce(factor) for plane in planes])
 
 
-def original_size(images: Dataset, place: int) -> Size:
+def original_size(images: Dataset, index: int) -> Size:
     """Decode one image whole, and return its height and width."""
-    return images.decode(place, FULL_SIZE).shape[1:3]
+    return images.decode(index, FULL_SIZE).shape[1:3]
 
 
 def typical_area(images: Dataset) -> int:

@@ -49,22 +49,22 @@ class Blend:
         cls,
         branches: Sequence[Branch],
         images: Dataset,
-        working: Preprocessing,
+        preprocessing: Preprocessing,
         context: Context,
     ) -> Self:
         """Learn the branches without labels, from a seeded sample of the images."""
         # Branches with the same key share what they learn, so only the first of them is learned.
         keys = [branch.family.before_pooling(branch) for branch in branches]
-        sample_size = max(MIN_SAMPLE_IMAGES, SAMPLE_PIXELS // prod(working.size))
+        sample_size = max(MIN_SAMPLE_IMAGES, SAMPLE_PIXELS // prod(preprocessing.size))
 
         @cache
         def load_sample() -> Array:
-            return images[sample(len(images), sample_size, context.seed)].load_all(working)
+            return images[sample(len(images), sample_size, context.seed)].load_all(preprocessing)
 
         def learn_first_with(key: Branch) -> Family:
             branch = branches[keys.index(key)]
             if branch.family.reads_originals:
-                examples = Examples(Pixels(images, working).source(branch))
+                examples = Examples(Pixels(images, preprocessing).source(branch))
             else:
                 examples = Examples(branch.prepare(load_sample()))
             return branch.family.learn(branch, examples, context)
@@ -138,14 +138,14 @@ class Blend:
         return Parameters(settings, arrays)
 
     @classmethod
-    def restore(cls, stored: Parameters, working: Preprocessing) -> Self:
+    def restore(cls, stored: Parameters, preprocessing: Preprocessing) -> Self:
         """Rebuild a blend from its `parameters`."""
         # A family that stands alone has no list of branches, and the contrast in its settings
         # belongs to the preprocessing.
         descriptions = stored.settings.get("branches") or [stored.settings | {"contrast": "none"}]
         families = []
         for description in descriptions:
-            branch = _restore_branch(description, working.channels)
+            branch = _restore_branch(description, preprocessing.channels)
             notes = {name: description[name] for name in branch.family.note_names}
             families.append(branch.family(branch, stored.arrays, notes))
 

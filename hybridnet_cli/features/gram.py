@@ -17,20 +17,20 @@ ALWAYS_ALLOWED_THREADS = 4
 MAX_PARTIAL_BYTES = 2**29
 
 
-def gram_matrix(rows: Array, layout: Layout) -> Array:
+def gram_matrix(features: Array, layout: Layout) -> Array:
     """Return the float64 Gram matrix of dense features N×D."""
-    gram = np.zeros((len(rows), len(rows)))
+    gram = np.zeros((len(features), len(features)))
     for view, span in layout.placed_views:
-        unscaled = _unscaled_gram(view, rows[:, span])
+        unscaled = _unscaled_gram(view, features[:, span])
         scales = view.scale_for(unscaled.diagonal())
         gram += unscaled * scales * scales[:, None]
     return gram
 
 
-def gram_of_packed(rows: PackedVectors) -> Array:
+def gram_of_packed(vectors: PackedVectors) -> Array:
     """Return the float64 Gram matrix of packed feature vectors."""
-    slab_numbers = range(len(rows.packed.starts) - 1)
-    return _sum_over_slabs(len(rows), slab_numbers, read=rows.dense_slab, convert=np.asarray)
+    slab_numbers = range(len(vectors.packed.starts) - 1)
+    return _sum_over_slabs(len(vectors), slab_numbers, read=vectors.dense_slab, convert=np.asarray)
 
 
 def _unscaled_gram(view: View, values: Array) -> Array:

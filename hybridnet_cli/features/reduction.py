@@ -56,24 +56,24 @@ class Reduction:
         return max(2, min(SAMPLE_IMAGES, SAMPLE_BYTES // layout.row_bytes))
 
     @classmethod
-    def learn(cls, counts: Features, rows: Array, components: int, context: Context) -> Self:
+    def learn(cls, counts: Features, indices: Array, components: int, context: Context) -> Self:
         """Learn from a sample of these vectors. Few images or a narrow view give fewer components.
 
         The sample is read once for each batch of cells that fits in the memory.
         """
         layout = counts.layout
-        rows = rows[sample(len(rows), cls.sample_size(layout), context.seed)]
+        indices = indices[sample(len(indices), cls.sample_size(layout), context.seed)]
         max_width = max(view.width for view in layout.views)
-        components = max(1, min(components, len(rows) - 1, max_width))
+        components = max(1, min(components, len(indices) - 1, max_width))
         axes = [Axes.zeros(view, min(components, view.width)) for view in layout.views]
 
-        working_bytes = thread_count() * WORKING_BYTES_PER_VALUE * len(rows) * max_width
+        working_bytes = thread_count() * WORKING_BYTES_PER_VALUE * len(indices) * max_width
         axes_bytes = 4 * layout.size * components
-        column_bytes = len(rows) * np.dtype(layout.dtype).itemsize
+        column_bytes = len(indices) * np.dtype(layout.dtype).itemsize
         max_columns = free_memory(context.memory, working_bytes + axes_bytes) // column_bytes
 
         for cells in _batches_of_cells(layout, max_columns):
-            _learn_cells(counts, rows, cells, axes, context.seed)
+            _learn_cells(counts, indices, cells, axes, context.seed)
         return cls(layout, axes)
 
     @cached_property
@@ -85,18 +85,18 @@ class Reduction:
         ]
         return Layout(tuple(views))
 
-    def transform(self, rows: Array, out: Array) -> None:
+    def transform(self, features: Array, out: Array) -> None:
         """Write the components of features N×D to `out`, which is float32."""
         for number, (view, span) in enumerate(self.source.placed_views):
             axes = self.axes[number]
-            cells = rows[:, span].reshape(len(rows), view.cells, -1)
-            buffer = np.empty((len(rows), view.width), np.float32)
+            cells = features[:, span].reshape(len(features), view.cells, -1)
+            buffer = np.empty((len(features), view.width), np.float32)
             projections = [
                 batch_invariant_matmul(view.unscaled(cells[:, cell], out=buffer), basis)
                 for cell, basis in enumerate(axes.bases)
             ]
             # Scaling commutes with the projection, and after it there are fewer values to scale.
-            scales = view.row_scales(rows[:, span])
+            scales = view.row_scales(features[:, span])
             reduced_span = self.layout.spans[number]
             out[:, reduced_span] = np.hstack(projections) * scales - axes.offsets.ravel()
 
@@ -197,17 +197,17 @@ def _load_cells(
     return values_by_cell, scales_by_view
 
 
-def principal_axes(rows: Array, count: int, random: np.random.Generator) -> Array:
+def principal_axes(centred: Array, count: int, random: np.random.Generator) -> Array:
     """Return up to `count` leading principal axes of centred vectors N×D, as columns.
 
     They are found by randomised subspace iteration. Axes along which the vectors do not vary are
     left out, as they would be noise. scikit-learn's `randomized_svd` does the same job, but using
     it would change the features of --reduce, and its import takes over half a second.
     """
-    mixtures = random.standard_normal((len(rows), count + OVERSAMPLING), np.float32)
-    axes = _orthonormal_basis(rows.T @ mixtures)
+    mixtures = random.standard_normal((len(centred), count + OVERSAMPLING), np.float32)
+    axes = _orthonormal_basis(centred.T @ mixtures)
     for _ in range(POWER_ROUNDS):
-        axes = _orthonormal_basis(rows.T @ _orthonormal_basis(rows @ axes))
+        axes = _orthonormal_basis(centred.T @ _orthonormal_basis(centred @ axes))
     return axes[:, :count]
 
 
@@ -224,17 +224,17 @@ def _orthonormal_basis(matrix: Array) -> Array:
 # Shortening vectors without learning.
 
 
-def folded(rows: Array, width: int) -> Array:
+def folded(vectors: Array, width: int) -> Array:
     """Shorten vectors N×D to `width`, by adding up their columns, as in feature hashing.
 
     Each column gets a random sign, which keeps distances about the same.
     """
-    if rows.shape[1] <= width:
-        return rows
-    padding = -rows.shape[1] % width
-    rows = np.pad(rows, [(0, 0), (0, padding)])
-    rows *= _fixed_signs(rows.shape[1])
-    return rows.reshape(len(rows), -1, width).sum(axis=1)
+    if vectors.shape[1] <= width:
+        return vectors
+    padding = -vectors.shape[1] % width
+    vectors = np.pad(vectors, [(0, 0), (0, padding)])
+    vectors *= _fixed_signs(vectors.shape[1])
+    return vectors.reshape(len(vectors), -1, width).sum(axis=1)
 
 
 @lru_cache(2)

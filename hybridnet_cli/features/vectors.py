@@ -20,7 +20,7 @@ class Features(Protocol):
 
     def __len__(self) -> int: ...
 
-    def read(self, rows: Array) -> Array:
+    def read(self, indices: Array) -> Array:
         """Return the vectors with these indices, as N×D. Several threads may call this at once."""
 
 
@@ -34,56 +34,56 @@ class ArrayFeatures:
     def __len__(self) -> int:
         return len(self.array)
 
-    def read(self, rows: Array) -> Array:
-        return self.array[rows]
+    def read(self, indices: Array) -> Array:
+        return self.array[indices]
 
 
 @dataclass(frozen=True)
 class Subset:
     """Some of the vectors of other features."""
 
-    whole: Features
-    rows: Array  # within the source
+    source: Features
+    indices: Array  # within the source
 
     @property
     def layout(self) -> Layout:
-        return self.whole.layout
+        return self.source.layout
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.indices)
 
-    def read(self, rows: Array) -> Array:
-        return self.whole.read(self.rows[rows])
+    def read(self, indices: Array) -> Array:
+        return self.source.read(self.indices[indices])
 
 
 @dataclass(frozen=True)
 class Copies:
     """Features in which each augmented copy of an image is a vector of its own."""
 
-    whole: Features  # with one vector for each image, in which its copies lie side by side
+    source: Features  # with one vector for each image, in which its copies lie side by side
 
     @property
     def layout(self) -> Layout:
-        return self.whole.layout.single
+        return self.source.layout.single
 
     @property
     def per_image(self) -> int:
         """The number of copies of each image."""
-        return self.whole.layout.copies
+        return self.source.layout.copies
 
     def __len__(self) -> int:
-        return len(self.whole) * self.per_image
+        return len(self.source) * self.per_image
 
     def indices_of(self, images: Array) -> Array:
         """Return the indices of all the copies of these images, which a split keeps together."""
         return indices_of_copies(images, self.per_image)
 
-    def read(self, rows: Array) -> Array:
+    def read(self, indices: Array) -> Array:
         if self.per_image == 1:
-            return self.whole.read(rows)
-        image_indices, copy_numbers = np.divmod(rows, self.per_image)
+            return self.source.read(indices)
+        image_indices, copy_numbers = np.divmod(indices, self.per_image)
         distinct_images, positions = np.unique(image_indices, return_inverse=True)
-        features = self.whole.read(distinct_images)
+        features = self.source.read(distinct_images)
         by_copy = features.reshape(len(distinct_images), self.per_image, -1)
         return by_copy[positions, copy_numbers]
 

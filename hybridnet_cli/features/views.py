@@ -111,13 +111,13 @@ class Layout:
         """Whether any of the views is of counts."""
         return any(view.normalization == HELLINGER for view in self.views)
 
-    def normalize(self, rows: Array, out: Array | None = None) -> Array:
+    def normalize(self, features: Array, out: Array | None = None) -> Array:
         """Return features N×D as a head sees them, in float32."""
         if out is None:
-            out = np.empty(rows.shape, np.float32)
+            out = np.empty(features.shape, np.float32)
         for view, span in self.placed_views:
-            view.unscaled(rows[:, span], out=out[:, span])
-            out[:, span] *= view.row_scales(rows[:, span])
+            view.unscaled(features[:, span], out=out[:, span])
+            out[:, span] *= view.row_scales(features[:, span])
         return out
 
     def describe(self) -> dict[str, Any]:

@@ -42,12 +42,12 @@ def like(values: Any, constant: Array) -> Any:
     return floats if isinstance(values, np.ndarray) else values.new_tensor(floats)
 
 
-def taken(values: Any, places: Array, axis: int) -> Any:
+def taken(values: Any, indices: Array, axis: int) -> Any:
     """Select these indices along an axis of an array or a tensor."""
     if isinstance(values, np.ndarray):
-        return values.take(places, axis)
+        return values.take(indices, axis)
     torch = namespace(values)
-    return values.index_select(axis, torch.tensor(places, device=values.device))
+    return values.index_select(axis, torch.tensor(indices, device=values.device))
 
 
 def batches(count: int, size: int) -> list[slice]:
@@ -71,6 +71,6 @@ def batch_invariant_matmul(rows: Array, matrix: Array) -> Array:
     return out
 
 
-def batch_size_within(budget: int, row_bytes: int, most: int = 256) -> int:
-    """Return how many items fit in `budget` bytes, but at least one and at most `most`."""
-    return max(1, min(most, budget // row_bytes))
+def batch_size_within(budget: int, item_bytes: int, max_size: int = 256) -> int:
+    """Return how many items fit in `budget` bytes, but at least one and at most `max_size`."""
+    return max(1, min(max_size, budget // item_bytes))

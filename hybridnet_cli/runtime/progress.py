@@ -31,10 +31,10 @@ def steps_as_details() -> Iterator[None]:
         _steps_are_details.reset(token)
 
 
-def some_of(names: Sequence[object], most: int = 4) -> str:
+def some_of(names: Sequence[object], max_count: int = 4) -> str:
     """List the first few names, for a message."""
-    listed = ", ".join(map(str, names[:most]))
-    return f"{listed}, ..." if len(names) > most else listed
+    listed = ", ".join(map(str, names[:max_count]))
+    return f"{listed}, ..." if len(names) > max_count else listed
 
 
 @contextmanager

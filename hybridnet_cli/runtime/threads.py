@@ -129,14 +129,14 @@ def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
 
 
 def map_batches(
-    work: Callable[[Array], R], rows: int | Array, batch: int, task: str
+    work: Callable[[Array], R], indices: int | Array, batch: int, task: str
 ) -> Iterator[tuple[slice, R]]:
     """Call `work` on batches of indices, in threads, and show the progress.
 
     A number stands for all the indices below it. The results come in order, each after the slice of
     the indices that it is for.
     """
-    all_indices = np.arange(rows) if isinstance(rows, int) else rows
+    all_indices = np.arange(indices) if isinstance(indices, int) else indices
     spans = batches(len(all_indices), batch)
     with progress(task, len(all_indices)) as advance:
         results = in_threads(lambda span: work(all_indices[span]), spans)
@@ -145,14 +145,14 @@ def map_batches(
             advance(span.stop - span.start)
 
 
-def collect(read: Callable[[Array], Array], rows: int | Array, batch: int, task: str) -> Array:
+def collect(read: Callable[[Array], Array], indices: int | Array, batch: int, task: str) -> Array:
     """Call `read` as `map_batches` does, and join its results into one array.
 
     There must be at least one index.
     """
-    count = rows if isinstance(rows, int) else len(rows)
+    count = indices if isinstance(indices, int) else len(indices)
     joined = np.empty(0)
-    for span, part in map_batches(read, rows, batch, task):
+    for span, part in map_batches(read, indices, batch, task):
         if span.start == 0:  # The first result tells the shape and the type.
             joined = np.empty((count, *part.shape[1:]), part.dtype)
         joined[span] = part

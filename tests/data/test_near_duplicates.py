@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hybridnet_cli.data.near_duplicates import compare_neighbours, retake_sets
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from hybridnet_cli.data import near_duplicates
+from hybridnet_cli.data.near_duplicates import compare_neighbours, retake_sets
 from tests.data.support import opened
 from tests.support import SAMPLE, shared
 

@@ -34,25 +34,25 @@ MIN_GAIN = 0.02
 
 def fit_hinge(
     features: Copies,
-    rows: PackedVectors,
+    vectors: PackedVectors,
     folds: Folds,
     bundles: list[slice],
     settings: SvmSettings,
 ) -> tuple[Array, Array, float, HeldOutScores | None]:
-    """Train an SVM for each class, on features of which `rows` is the packed form.
+    """Train an SVM for each class, on features of which `vectors` is the packed form.
 
     Each of the `bundles` is some classes that are solved at once. Returns the weights, the biases,
     C, and the held-out scores if any class can spare an image.
     """
     labels = folds.labels.repeat(features.per_image)
     sample_weights = class_weights(labels, bool(settings.balance))[labels].astype(float)
-    has_few_vectors = len(rows) <= MAX_GRAM_SIZE
+    has_few_vectors = len(vectors) <= MAX_GRAM_SIZE
     tolerance = TOLERANCE / 10 if has_few_vectors else TOLERANCE
 
     # The solver works on the Gram matrix where that has fewer values than the vectors have.
-    uses_gram = has_few_vectors and rows.value_count > len(rows) ** 2
-    matrix = packed_gram(rows) if uses_gram else rows
-    centring = Centring.of(rows)
+    uses_gram = has_few_vectors and vectors.value_count > len(vectors) ** 2
+    matrix = packed_gram(vectors) if uses_gram else vectors
+    centring = Centring.of(vectors)
 
     def new_solvers() -> list[Solver]:
         return [
@@ -81,9 +81,9 @@ def fit_hinge(
             solvers = best.solvers_by_split[0]
 
     def solve_on_all(solver: Solver) -> tuple[Array, Array]:
-        if not solver.solve(np.arange(len(rows)), c * sample_weights, tolerance, MAX_PASSES):
+        if not solver.solve(np.arange(len(vectors)), c * sample_weights, tolerance, MAX_PASSES):
             note(f"the SVM has not fully converged at C = {c:g}; try a lower --c")
-        return solver.solution(rows)
+        return solver.solution(vectors)
 
     solutions = list(in_threads(solve_on_all, solvers))
     all_weights = np.concatenate([weights for weights, _ in solutions])
