@@ -103,8 +103,21 @@ def pipe(bench: Bench) -> str:
                 if process.stdout.readline().startswith("id\t"):
                     process.stdout.readline()
                 seconds.append(time.perf_counter() - start)
-        rows.append([name, f"{1000 * np.median(seconds[1:]):.0f} ms"])
-    return table(["`classify -`", "one more image"], rows)
+        in_python = _prediction_seconds(model, paths[:40])
+        medians = [f"{1000 * np.median(times[1:]):.0f} ms" for times in (seconds, in_python)]
+        rows.append([name, *medians])
+    return table(["one more image", "`classify -`", "`predict` of a loaded model"], rows)
+
+
+def _prediction_seconds(model: str, paths: list[Path]) -> list[float]:
+    """Time a loaded `ImageClassifier` on one image at a time."""
+    classifier = api.load(model)
+    seconds = []
+    for path in paths:
+        start = time.perf_counter()
+        classifier.predict([path])
+        seconds.append(time.perf_counter() - start)
+    return seconds
 
 
 def resuming(bench: Bench) -> str:

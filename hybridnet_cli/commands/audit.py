@@ -51,11 +51,11 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
 
         ids = readable.ids()
         result = [
-            Finding(ids[suspect.row], suspect.issue, suspect.score, suspect.detail)
+            Finding(ids[suspect.image_index], suspect.issue, suspect.score, suspect.detail)
             for suspect in suspects
         ]
         for name, cause in readable.skipped.items():
-            result.append(Finding(name, "outlier", findings.UNREADABLE, cause))
+            result.append(Finding(name, "outlier", findings.UNREADABLE_SCORE, cause))
         issues = [finding.issue for finding in result]
         counts = ", ".join(f"{issue} {issues.count(issue):,}" for issue in ISSUES)
         log.info(f"{readable.name}: findings among {len(ids):,} images: {counts}")
@@ -67,7 +67,9 @@ def _cards(suspects: list[findings.Suspect]) -> list[Card]:
     for issue in ISSUES:
         of_issue = [suspect for suspect in suspects if suspect.issue == issue]
         for suspect in of_issue[:MAX_SHOWN]:
-            cards.append(Card(suspect.row, suspect.detail, suspect.likelier, suspect.twin))
+            cards.append(
+                Card(suspect.image_index, suspect.detail, suspect.likelier_class, suspect.twin)
+            )
     return cards
 
 

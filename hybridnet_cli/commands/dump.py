@@ -10,7 +10,7 @@ from typing import Unpack
 import numpy as np
 
 from hybridnet_cli.commands.job import Job, started
-from hybridnet_cli.data.opening import limited
+from hybridnet_cli.data.opening import indices_within_limit
 from hybridnet_cli.data.tables.cells import as_cell
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError, SettingsError
@@ -69,7 +69,7 @@ def _content(job: Job, paths: list[Path], file_format: str) -> Iterator[bytes]:
     if files.kind_of(paths[0]) == "predictions":
         yield from _predictions_table(job, paths, file_format)
         return
-    with Store(paths, whole=False) as store:
+    with Store(paths, complete=False) as store:
         selection = _Selection(job, store)
         if file_format in DELIMITERS:
             yield from selection.as_table(DELIMITERS[file_format])
@@ -108,7 +108,7 @@ class _Selection:
         self.normalize = settings.normalize
 
         labels = store.labels()
-        self.indices = limited(labels, settings.limit, job.seed)
+        self.indices = indices_within_limit(labels, settings.limit, job.seed)
         self.text_columns = {
             "ids": np.array(store.ids(), object)[self.indices],
             "labels": labels[self.indices],

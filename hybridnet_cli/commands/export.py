@@ -8,7 +8,7 @@ from hybridnet_cli import __version__
 from hybridnet_cli.commands.job import started
 from hybridnet_cli.errors import HybridNetError, SettingsError, require_extra
 from hybridnet_cli.learn.model import Model
-from hybridnet_cli.onnx.checking import agreement
+from hybridnet_cli.onnx.checking import measure_agreement
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log, report_step
 from hybridnet_cli.settings.fields import PathLike, Paths
@@ -44,7 +44,7 @@ def export(
             tested = job.reader.as_in_training(preprocessing).open(images, "test")
             tested.require_scale(preprocessing)
         content = path.read_bytes() if is_current else _serialised(loaded, metadata)
-        check = agreement(content, loaded, tested, job.seed)
+        check = measure_agreement(content, loaded, tested, job.seed)
         if not check.is_enough:
             raise HybridNetError(
                 f"{model}: nothing was written, because the graph answers differently: {check}"

@@ -15,7 +15,7 @@ from hybridnet_cli.data.naming import TABLE_SUFFIXES
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.labelling.embeddings import unit_rows
+from hybridnet_cli.labelling.embeddings import to_unit_length
 from hybridnet_cli.labelling.next_labels import next_to_label
 from hybridnet_cli.labelling.table import Card
 from hybridnet_cli.pipeline.reading import Reader
@@ -53,7 +53,7 @@ def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggesti
         candidates = _candidates(dataset, count, job.seed)
         # With few labels, views of equal weight choose better than weighed ones.
         embedded = dataset[np.concatenate([labelled, candidates])]
-        embeddings = unit_rows(cached_embeddings(job, embedded, use_labels=False))
+        embeddings = to_unit_length(cached_embeddings(job, embedded, use_labels=False))
         of_labelled, of_candidates = np.split(embeddings, [len(labelled)])
         class_indices, classes = encode_labels(dataset.labels[labelled])
         chosen, best_classes = next_to_label(of_labelled, class_indices, of_candidates, count)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from hybridnet_cli.commands.job import started
-from hybridnet_cli.data.groups import with_copies
+from hybridnet_cli.data.groups import join_exact_copies
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.tables.names import unify_spelling
 from hybridnet_cli.learn.model import Model, TrainingRecord
@@ -26,7 +26,7 @@ from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.settings.tasks import RecallSettings
 from hybridnet_cli.store.models import load_extractor, load_model, model_header, save_model
 from hybridnet_cli.store.outputs import output_path
-from hybridnet_cli.store.stores import UNLINKED, Store
+from hybridnet_cli.store.stores import UNLINKED_PATIENTS, Store
 from hybridnet_cli.store.unfinished import checkpoints_for
 from hybridnet_cli.tasks.classes import Classes
 
@@ -67,7 +67,7 @@ def _train(command: str, features: Paths, out: PathLike, settings: Mapping[str, 
             with checkpoints_for(path, header) as checkpoints:
                 context = replace(job.context, checkpoints=checkpoints)
                 model = train_on_features(store, extractor, targets, head, context)
-                if UNLINKED in samples.grouped_by:
+                if UNLINKED_PATIENTS in samples.grouped_by:
                     model = _without_validation(model, store.name)
                 save_model(model, path)
         else:
@@ -82,7 +82,7 @@ def _training_samples(store: Store, settings: GroupSettings) -> Samples:
     samples = replace(regrouped(stored, settings), labels=unify_spelling(stored.labels))
     if settings.ignores_groups:
         return samples
-    groups = with_copies(samples.groups, samples.digests())
+    groups = join_exact_copies(samples.groups, samples.digests())
     return replace(samples, groups=groups, grouped_by=stored.grouped_by)
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage
-from hybridnet_cli.data.groups import Columns, join_names, placed_columns
+from hybridnet_cli.data.groups import Columns, join_columns, join_names
 from hybridnet_cli.data.naming import first_and_count
 from hybridnet_cli.data.preprocessing import ImageSummary, Preprocessing, as_floats
 from hybridnet_cli.data.samples import Samples
@@ -265,7 +265,7 @@ def _joined_columns(parts: Sequence[Source | Dataset]) -> Columns:
     ends = np.cumsum([0, *(len(part.labels) for part in parts)])
     spans = [slice(start, end) for start, end in pairwise(ends)]
     columns = [part.columns for part in parts]
-    return placed_columns(ends[-1], list(zip(spans, columns, strict=True)))
+    return join_columns(ends[-1], list(zip(spans, columns, strict=True)))
 
 
 def _are_separate(images: Any) -> bool:

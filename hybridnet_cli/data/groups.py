@@ -54,7 +54,7 @@ def _select(readers: Readers, indices: Array | slice) -> Readers:
     return {title: partial(read_selection, read) for title, read in readers.items()}
 
 
-def placed_columns(count: int, parts: Sequence[tuple[Array | slice, Columns]]) -> Columns:
+def join_columns(count: int, parts: Sequence[tuple[Array | slice, Columns]]) -> Columns:
     """Join parts, each with the indices that it fills, into columns for `count` images.
 
     What no part fills is blank.
@@ -117,7 +117,7 @@ def join_names(parts: Sequence[Any], counts: Iterable[int]) -> Array | None:
 # Joining groups.
 
 
-def with_copies(groups: Sequence[str] | Array | None, digests: Array) -> Array | None:
+def join_exact_copies(groups: Sequence[str] | Array | None, digests: Array) -> Array | None:
     """Join these groups, so that all the exact copies of an image are in one."""
     return join_linked_groups(groups, len(digests), links_to_first(digests))
 
@@ -134,7 +134,7 @@ def join_linked_groups(
         return None if groups is None else names
 
     links_within_groups = links_to_first(group_numbers(names))
-    first_members = components(count, np.concatenate([links, links_within_groups]))
+    first_members = first_linked_images(count, np.concatenate([links, links_within_groups]))
 
     # A joined group is known by the index of its first image.
     groups_of_several = np.flatnonzero(np.bincount(first_members) > 1).tolist()
@@ -163,7 +163,7 @@ def links_to_first(keys: Any) -> Array:
     return np.stack([np.arange(len(keys)), first_indices[key_numbers.ravel()]], axis=1)
 
 
-def components(count: int, pairs: Array) -> Array:
+def first_linked_images(count: int, pairs: Array) -> Array:
     """Return, for each of `count` images, the first image that a chain of M×2 pairs links it to."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet_cli.data.dataset import PREVIEW_SIZE, Dataset
-from hybridnet_cli.data.groups import components
+from hybridnet_cli.data.groups import first_linked_images
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.runtime.arrays import Array, batches
 from hybridnet_cli.runtime.sampling import ranks_in_order, sample
@@ -120,7 +120,7 @@ def compare_neighbours(images: Dataset) -> Matches:
         new_correlations = thumbnails.correlate(candidates[compared], orientations[compared])
         correlations[chosen] = new_correlations[inverse]
 
-        clusters = components(count, candidates[correlations > MIN_CORRELATION])
+        clusters = first_linked_images(count, candidates[correlations > MIN_CORRELATION])
         new_links = chosen[correlations[chosen] > MIN_CORRELATION]
         is_growing = np.isin(np.arange(count), clusters[candidates[new_links, 0]])
     return _sorted_matches(candidates, correlations)

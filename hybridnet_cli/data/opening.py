@@ -59,7 +59,7 @@ def open_images(paths: Paths, request: Request | None = None, seed: int = 0) -> 
     images = _with_one_spelling(images)
     if request.finds_groups:
         images = with_named_groups(images, settings)
-    return images[limited(images.labels, settings.limit, seed)]
+    return images[indices_within_limit(images.labels, settings.limit, seed)]
 
 
 def arriving_images(request: Request) -> Iterator[Dataset]:
@@ -81,7 +81,7 @@ def path_list(paths: Paths) -> list[Path]:
     return listed
 
 
-def limited(labels: Array, limit: int | None, seed: int) -> Array:
+def indices_within_limit(labels: Array, limit: int | None, seed: int) -> Array:
     """Return the indices of the images that --limit keeps."""
     if limit is None:
         return np.arange(len(labels))
@@ -304,7 +304,9 @@ def _select_split_by_column(images: Dataset, splits: Array, request: Request) ->
     sources_with_splits = images.source_numbers[splits != ""]
     source_has_splits = np.isin(images.source_numbers, sources_with_splits)  # for each image
     indices = np.flatnonzero(source_has_splits)
-    positions = request.rows_of_split(images.name, splits[indices].tolist(), images[indices].ids())
+    positions = request.indices_of_split(
+        images.name, splits[indices].tolist(), images[indices].ids()
+    )
     kept = np.union1d(indices[positions], np.flatnonzero(~source_has_splits))
 
     common_splits = set(splits) - {""} if source_has_splits.all() else set()

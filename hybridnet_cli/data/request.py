@@ -72,7 +72,9 @@ class Request:
             report_step(f"{name}: reading the {wanted} split")
         return wanted
 
-    def rows_of_split(self, name: object, splits: Sequence[str], ids: Sequence[str]) -> list[int]:
+    def indices_of_split(
+        self, name: object, splits: Sequence[str], ids: Sequence[str]
+    ) -> list[int]:
         """Return the indices of the images to read, from each image's split or the empty string."""
         wanted = self.split_of(name, set(splits) - {""}) or ""
         outside_count = splits.count("")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.runtime.arrays import Array, like
+from hybridnet_cli.runtime.arrays import Array, constant_like
 from hybridnet_cli.settings.fields import Size
 
 
@@ -62,7 +62,7 @@ def resampled(images: Any, *sizes: Size, zoom: float = 1) -> Any:
     all_sizes = [images.shape[2:], *sizes]
     vertical = _combined_matrix(tuple(height for height, _ in all_sizes), zoom)
     horizontal = _combined_matrix(tuple(width for _, width in all_sizes), zoom)
-    return like(images, vertical) @ images @ like(images, horizontal).T
+    return constant_like(images, vertical) @ images @ constant_like(images, horizontal).T
 
 
 @cache

@@ -31,7 +31,7 @@ class FeatureStore:
 
     def __init__(self, paths: Paths, normalize: bool = True) -> None:
         shards = [path.absolute() for path in finished_paths(paths)]
-        self._store = Store(shards, whole=len(shards) > 1)
+        self._store = Store(shards, complete=len(shards) > 1)
         self._normalizing = normalize
         self.shape = len(self._store), self._store.layout.size
         self.ndim = 2

@@ -14,14 +14,14 @@ from hybridnet_cli.features.families.torch_ops import concatenate
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.reduction import Reduction
 from hybridnet_cli.features.views import HELLINGER, Layout, View
-from hybridnet_cli.runtime.arrays import Array, taken
+from hybridnet_cli.runtime.arrays import Array, take
 from hybridnet_cli.runtime.devices import open_device, using_torch
 
 # The type in torch for each type of features. Counts that are wider than a byte take int32.
 TORCH_DTYPES = {"uint8": torch.uint8, "float32": torch.float32}
 
 
-class RowsModule(nn.Module):
+class NormalizeModule(nn.Module):
     """A module that normalises features N×D, and reduces them if there is a reduction."""
 
     def __init__(self, layout: Layout, reduction: Reduction | None = None) -> None:
@@ -56,13 +56,13 @@ def _normalized(view: View, values: Tensor) -> Tensor:
 
 
 class BlendModule(nn.Module):
-    """An extractor's blend and reduction. `families` has a module for each of `Blend.sharing`."""
+    """An extractor's blend and reduction. Branches that share their responses share a module."""
 
     def __init__(self, blend: Blend, reduction: Reduction | None) -> None:
         super().__init__()
         self.blend = blend
-        self.families = nn.ModuleList(map(_shared_module, blend.sharing))
-        self.reduction = RowsModule(blend.layout, reduction) if reduction else nn.Identity()
+        self.families = nn.ModuleList(map(_shared_module, blend.members_by_response))
+        self.reduction = NormalizeModule(blend.layout, reduction) if reduction else nn.Identity()
 
     def forward(
         self,
@@ -75,14 +75,14 @@ class BlendModule(nn.Module):
         module on all the images of the first copy, then on those of the next, and joins the views.
         """
         views_by_name = {}  # each as copies × N × size
-        for number, members in enumerate(self.blend.sharing):
+        for number, members in enumerate(self.blend.members_by_response):
             computed = copies_to_compute(members, copies)
             views = iter(views_of(number, computed))
             for member in members:
                 positions = [computed.index(member.family.input_for(copy)) for copy in copies]
                 for name in member.names.values():
                     by_copy = next(views).unflatten(0, (len(computed), -1))
-                    views_by_name[name] = taken(by_copy, np.array(positions), axis=0)
+                    views_by_name[name] = take(by_copy, np.array(positions), axis=0)
 
         features = torch.cat([views_by_name[view.name] for view in self.blend.layout.views], dim=2)
         reduced = self.reduction(features.flatten(0, 1))
@@ -108,7 +108,7 @@ class DeviceExtractor:
     def transform(self, pixels: Pixels, out: Array, copies: Sequence[Augmentation]) -> None:
         """Write the features of N images' copies to `out`, N × (copies · D)."""
         prepared = []  # by module, and then by copy
-        for members in self.blend.sharing:
+        for members in self.blend.members_by_response:
             branch = members[0].family.branch
             computed = copies_to_compute(members, copies)
             prepared.append(list(branch.prepare_each(pixels.source(branch), computed)))

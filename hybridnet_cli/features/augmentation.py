@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.data.resampling import resampled
-from hybridnet_cli.runtime.arrays import Array, namespace, taken
+from hybridnet_cli.runtime.arrays import Array, namespace, take
 from hybridnet_cli.settings.fields import Size
 
 # A function that alters images, and also brings them to a size.
@@ -24,7 +24,7 @@ def _shifted(images: Array, size: Size, down: int, across: int) -> Array:
         side = images.shape[axis]
         distance = max(1, round(SHIFT * side))
         indices = np.arange(side) - direction * distance
-        images = taken(images, indices.clip(0, side - 1), axis)
+        images = take(images, indices.clip(0, side - 1), axis)
     return resampled(images, size)
 
 

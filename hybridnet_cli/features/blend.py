@@ -105,7 +105,7 @@ class Blend:
         return members
 
     @cached_property
-    def sharing(self) -> list[list[Member]]:
+    def members_by_response(self) -> list[list[Member]]:
         """The members, in sets that share their responses."""
         members_by_key = defaultdict(list)
         for member in self.members:
@@ -116,7 +116,7 @@ class Blend:
     def transform(self, pixels: Pixels, out: Array, copies: Sequence[Augmentation]) -> None:
         """Write the features of N images' copies to `out`, N × (copies · D)."""
         by_copy = out.reshape(len(out), len(copies), -1)
-        for members in self.sharing:
+        for members in self.members_by_response:
             first = members[0].family
             images = pixels.source(first.branch)
             for batch in batches(len(images), first.batch_size):
@@ -129,7 +129,7 @@ class Blend:
         for family, description in zip(self.families, descriptions, strict=True):
             description.update(family.notes)
 
-        first_family_ids = {id(members[0].family) for members in self.sharing}
+        first_family_ids = {id(members[0].family) for members in self.members_by_response}
         arrays: dict[str, Array] = {}
         for member in self.members:
             # Only the first of the branches that share a backbone runs it.
@@ -202,13 +202,13 @@ def _write_views_of_copy(
             continue
 
         by_symmetry = (
-            pooled(family, respond(symmetry), len(out), out.dtype) for symmetry in symmetries
+            pool_views(family, respond(symmetry), len(out), out.dtype) for symmetry in symmetries
         )
         columns = slice(spans[0].start, spans[-1].stop)
         out[:, positions, columns] = reduce(np.add, by_symmetry)[:, None]
 
 
-def pooled(family: Family, responses: Any, count: int, dtype: Any) -> Array:
+def pool_views(family: Family, responses: Any, count: int, dtype: Any) -> Array:
     """Pool a family's responses to `count` images, and return its views side by side."""
     layout = Layout(tuple(family.views))
     features = np.empty((count, layout.size), dtype)

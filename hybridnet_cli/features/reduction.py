@@ -224,7 +224,7 @@ def _orthonormal_basis(matrix: Array) -> Array:
 # Shortening vectors without learning.
 
 
-def folded(vectors: Array, width: int) -> Array:
+def fold_columns(vectors: Array, width: int) -> Array:
     """Shorten vectors N×D to `width`, by adding up their columns, as in feature hashing.
 
     Each column gets a random sign, which keeps distances about the same.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hybridnet_cli.runtime.arrays import Array, code_type, like
+from hybridnet_cli.runtime.arrays import Array, code_type, constant_like
 
 
 def patch_moments(images: Array, patch: tuple[int, int]) -> tuple[int, Array, Array]:
@@ -61,7 +61,7 @@ def inverse_roots(matrices: Any, steps: Array) -> Any:
 
     The result has the type of `matrices`. They may be a tensor, as this version also serves torch.
     """
-    identity = like(matrices, np.eye(matrices.shape[1]))
+    identity = constant_like(matrices, np.eye(matrices.shape[1]))
     root = None
     for number, (a, b) in enumerate(steps.tolist(), 1):
         step = a * identity - b * matrices

@@ -9,7 +9,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.features.extractor import ImageFeatures
 from hybridnet_cli.features.plan import Plan
-from hybridnet_cli.features.reduction import folded, principal_axes
+from hybridnet_cli.features.reduction import fold_columns, principal_axes
 from hybridnet_cli.features.vectors import Features, batch_size_for
 from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.learn.targets import Targets
@@ -60,7 +60,7 @@ def _principal_components(features: Features, count: int, seed: int) -> Array:
     rough_mean = np.mean([read(np.array([index]))[0] for index in mean_indices], axis=0)
 
     def read_folded(indices: Array) -> Array:
-        return folded(read(indices) - rough_mean, FOLDED_WIDTH)
+        return fold_columns(read(indices) - rough_mean, FOLDED_WIDTH)
 
     sampled_indices = sample(count, AXIS_IMAGES, seed)
     sampled = collect(read_folded, sampled_indices, batch_size, "embedding")
@@ -79,6 +79,6 @@ def _principal_components(features: Features, count: int, seed: int) -> Array:
     return embeddings
 
 
-def unit_rows(embeddings: Array) -> Array:
+def to_unit_length(embeddings: Array) -> Array:
     """Scale each embedding to a length of 1."""
     return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True).clip(1e-12)

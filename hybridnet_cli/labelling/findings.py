@@ -12,7 +12,7 @@ from hybridnet_cli.data.grouping import with_near_duplicates
 from hybridnet_cli.data.near_duplicates import MIN_CORRELATION, Matches, retake_sets
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.labelling.embeddings import unit_rows
+from hybridnet_cli.labelling.embeddings import to_unit_length
 from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE, inverse, solve
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
@@ -42,8 +42,8 @@ MAX_ISOLATION = 4
 # A blank image varies by less than this share of a typical image's brightest pixel.
 MAX_BLANK_RANGE = 0.005
 # The scores of unreadable and of blank images, which put them before the isolated ones.
-UNREADABLE = 1000.0
-BLANK = 100.0
+UNREADABLE_SCORE = 1000.0
+BLANK_SCORE = 100.0
 
 Issue = Literal["label", "duplicate", "outlier"]
 
@@ -51,11 +51,11 @@ Issue = Literal["label", "duplicate", "outlier"]
 class Suspect(NamedTuple):
     """An image with an issue. Within an issue, a higher score is worse."""
 
-    row: int  # the index of the image
+    image_index: int
     issue: Issue
     score: float
     detail: str
-    likelier: str = ""  # the class that it looks like
+    likelier_class: str = ""  # the class that it looks like
     twin: int | None = None  # the index of its near-duplicate
 
 
@@ -97,7 +97,7 @@ def doubtful_labels(images: Dataset, embeddings: Array, seed: int) -> Iterator[S
             "labels were not checked"
         )
 
-    held_out = held_out_scores(unit_rows(embeddings[labelled]), folds)
+    held_out = held_out_scores(to_unit_length(embeddings[labelled]), folds)
     indices = labelled[held_out.indices]
     scores = held_out.scores
     leads = scores.max(axis=1) - scores[range(len(scores)), held_out.labels]
@@ -187,7 +187,7 @@ def outliers(images: Dataset, embeddings: Array, seed: int) -> Iterator[Suspect]
     is_blank = _find_blanks(images)
     for index, isolation in enumerate(_isolation(embeddings, seed).tolist()):
         if is_blank[index]:
-            yield Suspect(index, "outlier", BLANK, "it is blank")
+            yield Suspect(index, "outlier", BLANK_SCORE, "it is blank")
         elif isolation > MAX_ISOLATION:
             yield Suspect(index, "outlier", isolation, "it is unlike the other images")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import with_near_duplicates
-from hybridnet_cli.data.groups import with_copies
+from hybridnet_cli.data.groups import join_exact_copies
 from hybridnet_cli.data.near_duplicates import compare_neighbours
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.features.bank import FeatureBank
@@ -86,7 +86,7 @@ def with_duplicates_grouped(table: FeatureTable) -> FeatureTable:
     """Join the groups of test images that are copies, or retakes, of each other."""
     samples = table.samples
     if table.images is None:
-        groups = with_copies(samples.groups, samples.digests())
+        groups = join_exact_copies(samples.groups, samples.digests())
         return replace(table, samples=replace(samples, groups=groups))
     images = table.images.hashed()
     class_indices = encode_labels(images.labels)[0]

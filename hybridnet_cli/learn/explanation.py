@@ -14,7 +14,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.originals import original_size
 from hybridnet_cli.data.preprocessing import Preprocessing, within_area
 from hybridnet_cli.data.resampling import crop_and_resize
-from hybridnet_cli.features.blend import Blend, pooled
+from hybridnet_cli.features.blend import Blend, pool_views
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.base import Branch, Family
 from hybridnet_cli.features.families.windows.anomaly import AnomalyScore
@@ -91,7 +91,7 @@ def _members(blend: Blend) -> Iterator[tuple[Family, Family, list[slice]]]:
 
     Of the branches that share a pretrained network, only the first has the network's weights.
     """
-    for members in blend.sharing:
+    for members in blend.members_by_response:
         for member in members:
             yield member.family, members[0].family, member.spans
 
@@ -121,7 +121,10 @@ def _spread_over_cells(
     coverage = family.coverage()
     assert coverage is not None
     counts = np.concatenate(
-        [pooled(family, responder.respond(symmetry(prepared)), 1, "f4") for symmetry in symmetries]
+        [
+            pool_views(family, responder.respond(symmetry(prepared)), 1, "f4")
+            for symmetry in symmetries
+        ]
     )
     shares = (abs(counts) + 1e-9) / (abs(counts) + 1e-9).sum(axis=0)
 

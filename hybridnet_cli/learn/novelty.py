@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hybridnet_cli.features.reduction import folded
+from hybridnet_cli.features.reduction import fold_columns
 from hybridnet_cli.features.vectors import Features, batch_size_for
 from hybridnet_cli.features.views import HELLINGER, Layout
 from hybridnet_cli.learn import ridge
@@ -139,4 +139,4 @@ def sketch(features: Array, layout: Layout) -> Array:
         if view.normalization == HELLINGER:
             values = values.reshape(len(values), view.cells, -1).sum(axis=1, dtype=np.float32)
         normalized_views.append(view.unscaled(values) * view.row_scales(values))
-    return folded(np.hstack(normalized_views), SKETCH_SIZE)
+    return fold_columns(np.hstack(normalized_views), SKETCH_SIZE)

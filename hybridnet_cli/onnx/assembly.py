@@ -24,7 +24,9 @@ from hybridnet_cli.onnx.modules import BlockModule, ModelModule, WholeImageModul
 
 OPSET = 18
 IR_VERSION = 9
-TRACED_SIZE = 280, 336  # This is the example for a model that takes images of any size.
+# The example for a model that takes images of any size. Every scale of it must span several tiles,
+# because torch takes a length of 1 for a constant.
+TRACED_SIZE = 560, 616
 UNCHECKED = ".unchecked"  # This ends the name of an output that the input checks are yet to pass.
 
 

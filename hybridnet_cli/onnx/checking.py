@@ -66,7 +66,7 @@ class Agreement:
         return f"{same}, and {close}"
 
 
-def agreement(graph: bytes, model: Model, images: Dataset | None, seed: int) -> Agreement:
+def measure_agreement(graph: bytes, model: Model, images: Dataset | None, seed: int) -> Agreement:
     """Compare a serialised graph with its model, on these images or else on synthetic ones."""
     extractor = model.extractor
     tested = _synthetic_images(model, seed) if images is None else images

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from hybridnet_cli.features.accelerated import RowsModule
+from hybridnet_cli.features.accelerated import NormalizeModule
 from hybridnet_cli.learn.heads.base import Head
 from hybridnet_cli.learn.heads.knn import TIE_BREAK, Knn
 from hybridnet_cli.learn.heads.neural import NeuralHead
@@ -16,7 +16,7 @@ class SvmModule(nn.Module):
 
     def __init__(self, svm: Svm) -> None:
         super().__init__()
-        self.normalize = RowsModule(svm.layout)
+        self.normalize = NormalizeModule(svm.layout)
         self.bias = torch.tensor(svm.bias)
         self.weights = torch.tensor(svm.stored.T).contiguous()
         self.scales = torch.ones(1) if svm.scales is None else torch.tensor(svm.scales[:, 0])
@@ -30,8 +30,8 @@ class KnnModule(nn.Module):
 
     def __init__(self, knn: Knn) -> None:
         super().__init__()
-        self.normalize = RowsModule(knn.inputs.source, knn.inputs.reduction)
-        self.examples = torch.tensor(knn.rows.T)  # D × examples
+        self.normalize = NormalizeModule(knn.inputs.source, knn.inputs.reduction)
+        self.examples = torch.tensor(knn.examples.T)  # D × examples
         self.labels = torch.tensor(knn.labels).long()
         self.squared_lengths = self.examples.square().sum(dim=0)
         ranks = torch.arange(knn.k).float()[:, None]
@@ -51,7 +51,7 @@ class KnnModule(nn.Module):
 def head_module(head: Head) -> nn.Module:
     """Return a torch module that gives the same scores as the head."""
     if isinstance(head, NeuralHead):
-        normalize = RowsModule(head.inputs.source, head.inputs.reduction)
+        normalize = NormalizeModule(head.inputs.source, head.inputs.reduction)
         return nn.Sequential(normalize, head.module, nn.Softmax(dim=1))
     if isinstance(head, Knn):
         return KnnModule(head)

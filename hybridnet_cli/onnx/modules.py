@@ -20,7 +20,7 @@ from hybridnet_cli.onnx.images import normalise_contrast, resize
 
 def window_families(extractor: Extractor) -> list[Windows]:
     """Return the families that read windows. Branches that differ only in weight count once."""
-    families = [members[0].family for members in extractor.blend.sharing]
+    families = [members[0].family for members in extractor.blend.members_by_response]
     return [family for family in families if isinstance(family, Windows)]
 
 
@@ -62,7 +62,7 @@ class ModelModule(nn.Module):
         remaining_peaks = iter(peaks)
 
         def views_of(index: int, augmentations: Sequence[Augmentation]) -> list[Tensor]:
-            members = self.extractor.blend.sharing[index]
+            members = self.extractor.blend.members_by_response[index]
             family = members[0].family
             if isinstance(family, Windows):
                 view = family.view_of(next(remaining_peaks))[None]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridnet_cli.data.groups import with_copies
+from hybridnet_cli.data.groups import join_exact_copies
 from hybridnet_cli.data.opening import STDIN
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.errors import SettingsError
@@ -142,6 +142,6 @@ def read_test_set(reader: Reader, paths: list[Path]) -> tuple[TestSet, int | Non
     samples = regrouped(samples, reader.settings)
     groups = samples.groups
     if kind and not ignore_groups:
-        groups = with_copies(groups, samples.digests())
+        groups = join_exact_copies(groups, samples.digests())
     predictions = replace(predictions, groups=None if groups is None else groups.tolist())
     return TestSet.of(str(path), predictions, samples.grouped_by, ignore_groups), listed_classes

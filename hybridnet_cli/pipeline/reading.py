@@ -13,7 +13,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import BY_PATTERN
 from hybridnet_cli.data.groups import groups_by_pattern
 from hybridnet_cli.data.naming import is_image
-from hybridnet_cli.data.opening import arriving_images, limited, open_images, path_list
+from hybridnet_cli.data.opening import arriving_images, indices_within_limit, open_images, path_list
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.samples import Samples
@@ -81,8 +81,8 @@ class Reader(Request):
 
         shard = None
         if self.shard:
-            shard = Shard.cut(*self.shard, images.each_id(), images.labels)
-            images = images[shard.rows(len(images))]
+            shard = Shard.for_listing(*self.shard, images.each_id(), images.labels)
+            images = images[shard.span(len(images))]
         if self.settings.on_error == "skip":
             images = images.readable()
         if not len(images) and not shard:
@@ -104,18 +104,20 @@ class Reader(Request):
             yield OpenedFeatures(FeatureTable.of_images(images, extractor), shard)
             return
 
-        with Store(paths, whole=len(paths) > 1) as store:
+        with Store(paths, complete=len(paths) > 1) as store:
             require_extractor(store.name, store.extractor, extractor_name, extractor.fingerprint)
             if self.settings.labels:
                 raise HybridNetError(
                     f"{store.name}: a store has its own labels; give --labels to extract"
                 )
             table = FeatureTable.of_features(regrouped(store.samples(), self.settings), store)
-            table = table[limited(table.samples.labels, self.settings.limit, self.seed)]
+            table = table[
+                indices_within_limit(table.samples.labels, self.settings.limit, self.seed)
+            ]
             shard = Shard.of(store.headers[0]) if len(paths) == 1 else None
             if self.shard:
-                shard = Shard.cut(*self.shard, table.samples.ids(), table.samples.labels)
-                table = table[np.arange(len(table))[shard.rows(len(table))]]
+                shard = Shard.for_listing(*self.shard, table.samples.ids(), table.samples.labels)
+                table = table[np.arange(len(table))[shard.span(len(table))]]
             yield OpenedFeatures(table, shard)
 
 

@@ -20,7 +20,7 @@ MAX_TICKS = 100  # With more classes, only some are named on an axis.
 MARKERS = "os^Dv<>PX*"  # Once the ten colours are used up, the next ten classes get another marker.
 
 
-def shortened(name: str, longest: int = 24) -> str:
+def shorten(name: str, longest: int = 24) -> str:
     """Return a user's name for something on one line, and without its middle if it is long."""
     name = "".join(letter if letter.isprintable() else " " for letter in name)
     if len(name) <= longest:
@@ -31,7 +31,7 @@ def shortened(name: str, longest: int = 24) -> str:
 
 def _as_plain_text(name: str) -> str:
     """Shorten a name, and keep matplotlib from reading the text between dollars as a formula."""
-    return shortened(name).replace("$", r"\$")
+    return shorten(name).replace("$", r"\$")
 
 
 def _new_chart(width: float, height: float, **labels: str) -> tuple[Figure, Axes]:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.opening import limited
+from hybridnet_cli.data.opening import indices_within_limit
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor, FeatureTable
@@ -100,7 +100,7 @@ class FigureData:
         preprocessing = self.require_extractor().preprocessing
         images = self.require_images()
         count = min(MAX_IMAGES, self.limit or default_count)
-        sample = images[limited(images.labels, count, self.seed)]
+        sample = images[indices_within_limit(images.labels, count, self.seed)]
         sample.require_scale(preprocessing)
         titles = [label or name for label, name in zip(sample.labels, sample.ids(), strict=True)]
         return sample, titles

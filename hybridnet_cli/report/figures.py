@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hybridnet_cli.data.opening import limited
+from hybridnet_cli.data.opening import indices_within_limit
 from hybridnet_cli.data.resampling import resampled
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import SettingsError
@@ -18,7 +18,7 @@ from hybridnet_cli.features.gram import gram_matrix
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.learn.model import NO_PROBABILITIES
 from hybridnet_cli.report import charts, galleries
-from hybridnet_cli.report.charts import Figure, shortened
+from hybridnet_cli.report.charts import Figure, shorten
 from hybridnet_cli.report.figure_data import FigureData
 from hybridnet_cli.report.heatmaps import heatmap
 from hybridnet_cli.runtime.arrays import Array
@@ -42,7 +42,7 @@ TSNE_COMPONENTS = 50
 def filters(data: FigureData) -> Figure:
     """Draw the filters of every layer."""
     banks = {}
-    for first, *_ in data.require_extractor().blend.sharing:
+    for first, *_ in data.require_extractor().blend.members_by_response:
         for view, layers in first.family.filter_banks().items():
             for number, bank in enumerate(layers, 1):
                 banks[f"{first.names[view]}, layer {number}"] = bank
@@ -57,7 +57,7 @@ def responses(data: FigureData) -> Figure:
     image = data.require_images()[:1]
     pixels = Pixels(image, extractor.preprocessing)
     maps: dict[str, Array] = {}
-    for first, *_ in extractor.blend.sharing:
+    for first, *_ in extractor.blend.members_by_response:
         branch = first.family.branch
         first_maps = first.family.first_maps(branch.prepare(pixels.source(branch)))
         maps |= {first.names[view]: images for view, images in first_maps.items()}
@@ -112,10 +112,8 @@ def mistakes(data: FigureData) -> Figure:
     labels = predictions.labels
     titles = []
     for index in worst:
-        name = shortened(Path(predictions.ids[index]).name)
-        titles.append(
-            f"{name}\n{shortened(predictions.truth[index])}\n→ {shortened(labels[index])}"
-        )
+        name = shorten(Path(predictions.ids[index]).name)
+        titles.append(f"{name}\n{shorten(predictions.truth[index])}\n→ {shorten(labels[index])}")
     heading = f"The {len(worst)} most confident of {len(wrong):,} mistakes"
     if data.preprocessing:
         heading += ", as the model saw them"
@@ -166,10 +164,12 @@ def tsne(data: FigureData) -> Figure:
 
     table = data.require_features()
     labels = table.samples.labels
-    indices = limited(labels, data.limit or DEFAULT_POINTS, data.seed)
+    indices = indices_within_limit(labels, data.limit or DEFAULT_POINTS, data.seed)
     features = collect(table.features.read, indices, table.batch, "reading features")
-    if data.model and hasattr(data.model.head, "fused"):
-        hidden = data.model.head.fused(data.model.unaugmented_inputs(features)).astype(float)
+    if data.model and hasattr(data.model.head, "last_layer_inputs"):
+        hidden = data.model.head.last_layer_inputs(data.model.unaugmented_inputs(features)).astype(
+            float
+        )
         gram = hidden @ hidden.T
         heading = "t-SNE of the head's last hidden layer"
     else:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hybridnet_cli.report.charts import shortened
+from hybridnet_cli.report.charts import shorten
 from hybridnet_cli.runtime.arrays import Array
 
 MAX_COLUMNS = 6  # of images with titles
@@ -35,7 +35,7 @@ def pairs(left: Array, right: Array, titles: Sequence[str], heading: str) -> Fig
     left_halves = [_to_unit_range(image) for image in left]
     right_halves = [_to_unit_range(image) for image in right]
     images = np.concatenate([left_halves, right_halves], axis=3)
-    return gallery(images, [shortened(title) for title in titles], heading)
+    return gallery(images, [shorten(title) for title in titles], heading)
 
 
 def mosaics(sets: Mapping[str, Array], heading: str) -> Figure:
@@ -75,7 +75,7 @@ def overlays(
     figure.suptitle("Attention over the image, by view")
     grid = figure.subplots(1 + len(heat), len(images), squeeze=False)
     for index, (title, image) in enumerate(zip(titles, images, strict=True)):
-        _show(grid[0, index], _as_picture(image), shortened(title, 20))
+        _show(grid[0, index], _as_picture(image), shorten(title, 20))
         for row, (view, maps) in enumerate(heat.items(), 1):
             axes = grid[row, index]
             _show(axes, _as_gray_picture(image), f"{view}: {weights[view][index].sum():.0%}")

@@ -9,7 +9,7 @@ from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.learn.explanation import HeatMap
 from hybridnet_cli.report import galleries
-from hybridnet_cli.report.charts import Figure, shortened
+from hybridnet_cli.report.charts import Figure, shorten
 from hybridnet_cli.report.figure_data import FigureData
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.runtime.sampling import ranks_in_order
@@ -85,9 +85,9 @@ def _draw(
             heat_map.heat.shape, model.extractor.preprocessing.channels, "stretch"
         )
         [pixels] = images[index : index + 1].load(resizing)
-        outcome = f"{shortened(images.labels[index])} → {shortened(predicted[index])}"
-        title = f"{shortened(Path(name).name)}\n{outcome}"
-        caption = f"for {shortened(explained[index])}\n{where}"
+        outcome = f"{shorten(images.labels[index])} → {shorten(predicted[index])}"
+        title = f"{shorten(Path(name).name)}\n{outcome}"
+        caption = f"for {shorten(explained[index])}\n{where}"
         panels.append(galleries.HeatPanel(pixels, title, heat_map.heat, caption, _ring(heat_map)))
     report_step("\n".join(findings))
     return galleries.heat_maps(panels, heading)

@@ -15,7 +15,7 @@ MATMUL_ROWS = 96
 # The typical size of a batch. Larger batches spend less time in Python, but take more memory.
 BATCH_BYTES = 2**23
 # An array whose name contains this belongs to a pretrained network.
-PRETRAINED = "/pretrained/"
+PRETRAINED_MARK = "/pretrained/"
 
 
 def code_type(filters: int) -> np.dtype[Any]:
@@ -36,13 +36,13 @@ def namespace(values: Any) -> Any:
     return np if isinstance(values, np.ndarray) else sys.modules["torch"]
 
 
-def like(values: Any, constant: Array) -> Any:
+def constant_like(values: Any, constant: Array) -> Any:
     """Return a constant in float32, as an array if `values` is one, or a tensor on their device."""
     floats = np.asarray(constant, np.float32)
     return floats if isinstance(values, np.ndarray) else values.new_tensor(floats)
 
 
-def taken(values: Any, indices: Array, axis: int) -> Any:
+def take(values: Any, indices: Array, axis: int) -> Any:
     """Select these indices along an axis of an array or a tensor."""
     if isinstance(values, np.ndarray):
         return values.take(indices, axis)

@@ -79,7 +79,7 @@ def exclusive_use(folder: Path) -> Iterator[None]:
     with created_folder(folder):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            # Where there are no locks, as on NFS, `files.guarding` keeps jobs apart.
+            # Where there are no locks, as on NFS, `files.py` keeps jobs apart.
             with suppress(OSError):
                 try:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -86,6 +86,6 @@ def verify(path: Path) -> None:
 
 
 def _verify_features(path: Path) -> None:
-    with Store([path], whole=False) as store:
+    with Store([path], complete=False) as store:
         for _ in map_batches(store.read, len(store), batch_size_for(store.layout), "verifying"):
             pass  # Reading a row checks it.

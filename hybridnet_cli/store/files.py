@@ -47,7 +47,7 @@ class Header:
     parents: dict[str, Any]  # the fingerprints of what the file was made from
     fingerprint: str = ""
 
-    def same_recipe(self, other: "Header") -> bool:
+    def has_same_recipe(self, other: "Header") -> bool:
         """Tell whether two headers have the same kind, settings and parents.
 
         A setting of None was not given, so it equals one that is absent.
@@ -78,12 +78,12 @@ class Header:
         return attributes
 
 
-# Within `guarding`, the fingerprint of each file that the job relies on.
+# While a job guards against others, the fingerprint of each file that it relies on.
 _expected: ContextVar[dict[Path, str] | None] = ContextVar("expected", default=None)
 
 
 @contextmanager
-def guarding() -> Iterator[None]:
+def guarding_against_other_jobs() -> Iterator[None]:
     """Within the block, refuse to open a file that has changed since this job wrote or reused it.
 
     All such files are checked again at the end of the block. Files that are written within it are
@@ -100,7 +100,7 @@ def guarding() -> Iterator[None]:
 
 
 def expect(path: Path, fingerprint: str) -> None:
-    """Tell `guarding` that this job relies on the file as it is now."""
+    """Record that this job relies on the file as it is now, so that a change is noticed."""
     expected = _expected.get()
     if expected is not None:
         expected[path] = fingerprint

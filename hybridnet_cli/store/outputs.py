@@ -89,13 +89,13 @@ class Outputs:
         """As `must_write`. A store follows changes to its images, but is kept from other images."""
 
         def is_current(_: Header) -> bool:
-            with Store([out], whole=False) as old:
+            with Store([out], complete=False) as old:
                 return old.ids() == samples.ids() and old.skipped() == samples.skipped
 
         def is_same_collection(old_header: Header) -> bool:
             if old_header.parents != header.parents or _share(old_header) != _share(header):
                 return False
-            with Store([out], whole=False) as old:
+            with Store([out], complete=False) as old:
                 if not len(old) or fingerprints.among(old.digests(), samples.digests()).any():
                     return True
                 return not set(old.ids()).isdisjoint(samples.ids())
@@ -108,7 +108,7 @@ class Outputs:
         def has_same_ids(_: Header) -> bool:
             return read_predictions(out).ids == samples.ids()
 
-        return self.must_write(out, header, has_same_ids, header.same_recipe)
+        return self.must_write(out, header, has_same_ids, header.has_same_recipe)
 
     def must_replace(
         self, path: Path, is_current: bool = False, is_replaceable: bool = False
@@ -159,8 +159,8 @@ def _is_made_alike(old: Header, new: Header) -> bool:
         return False
     fewer, more = sorted([old.parents, new.parents], key=len)
     if old.kind == "model" and fewer.items() <= more.items():
-        return replace(old, parents=new.parents).same_recipe(new)
-    return old.same_recipe(new)
+        return replace(old, parents=new.parents).has_same_recipe(new)
+    return old.has_same_recipe(new)
 
 
 def _mark_up_to_date(path: Path) -> None:

@@ -14,7 +14,7 @@ from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.store import files
-from hybridnet_cli.store.shards import in_order
+from hybridnet_cli.store.shards import order_of_shards
 from hybridnet_cli.store.stores import grouping_of, grouping_setting
 from hybridnet_cli.store.writing import label_contents, write_file
 from hybridnet_cli.tasks.base import Predictions, Task
@@ -120,7 +120,7 @@ def read_all_predictions(paths: Sequence[Path], complete: bool = True) -> Joined
             digests.append(files.read_array(file, "digests"))
         _require_alike(path, headers[-1], paths[0], headers[0])
 
-    order = in_order(paths, headers, complete)
+    order = order_of_shards(paths, headers, complete)
     predictions = Predictions.join([read_predictions(paths[index]) for index in order])
     samples = Samples(
         name=str(paths[0]),

@@ -23,7 +23,7 @@ class Shard:
     listing: str  # A hash of the whole set's names and labels, which all its shards share.
 
     @classmethod
-    def cut(cls, index: int, count: int, ids: Iterable[str], labels: Iterable[str]) -> Self:
+    def for_listing(cls, index: int, count: int, ids: Iterable[str], labels: Iterable[str]) -> Self:
         """Make a shard of the set that has these ids and labels.
 
         The hash leaves out folders, because the nodes of a cluster may have the images in
@@ -42,7 +42,7 @@ class Shard:
             return None
         return cls(**header.settings["shard"])
 
-    def rows(self, total: int) -> slice:
+    def span(self, total: int) -> slice:
         """Return the shard's span within a set of `total` images."""
         start = self.index * total // self.count
         stop = (self.index + 1) * total // self.count
@@ -66,13 +66,13 @@ class _ShardSet(NamedTuple):
     positions: dict[int, int]  # for each shard's index, the position of its file among the paths
 
 
-def in_order(paths: Sequence[Path], headers: Sequence[Header], whole: bool) -> list[int]:
+def order_of_shards(paths: Sequence[Path], headers: Sequence[Header], complete: bool) -> list[int]:
     """Return the positions of the files, with the shards of each set together and in order.
 
-    A file that is given twice is refused. If the sets must be `whole`, so is a missing shard.
+    A file that is given twice is refused. If the sets must be `complete`, so is a missing shard.
     """
     shard_sets = _sort_into_sets(paths, headers)
-    if whole:
+    if complete:
         _require_same_counts(shard_sets)
         _require_complete(shard_sets)
 

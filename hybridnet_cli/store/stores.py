@@ -16,13 +16,13 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.store import chunks, files
-from hybridnet_cli.store.shards import Shard, in_order, shard_setting
+from hybridnet_cli.store.shards import Shard, order_of_shards, shard_setting
 from hybridnet_cli.store.writing import CompressedFeatures, Content, label_contents, write_file
 
 PATIENT = "PatientID"
 # Separate commands name a DICOM patient differently, since no file may keep the header's value.
 # This entry of `grouped_by` marks groups in which one patient may therefore have several names.
-UNLINKED = "patients that separate commands could not link"
+UNLINKED_PATIENTS = "patients that separate commands could not link"
 # There may be more shards than a process may have open files. Fewer means more reopening.
 MAX_OPEN_FILES = 128
 
@@ -59,8 +59,8 @@ def grouping_of(paths: Sequence[Path], headers: Sequence[files.Header]) -> tuple
         source for source in groupings[0] if all(source in grouping for grouping in groupings)
     )
     sets_with_patients = [grouping for grouping in grouping_by_set.values() if PATIENT in grouping]
-    if len(sets_with_patients) > 1 or any(UNLINKED in grouping for grouping in groupings):
-        return (*shared, UNLINKED)
+    if len(sets_with_patients) > 1 or any(UNLINKED_PATIENTS in grouping for grouping in groupings):
+        return (*shared, UNLINKED_PATIENTS)
     return shared
 
 
@@ -111,10 +111,10 @@ def _layout(header: files.Header) -> Layout:
 class Store(AbstractContextManager["Store"]):
     """One or more stores from the same extractor, which are read as one.
 
-    Shards are put in their order. With `whole`, an incomplete set of shards is refused.
+    Shards are put in their order. With `complete`, a set that lacks a shard is refused.
     """
 
-    def __init__(self, paths: Sequence[Path], whole: bool = True) -> None:
+    def __init__(self, paths: Sequence[Path], complete: bool = True) -> None:
         self.name = str(paths[0])
         if len(paths) > 1:
             self.name += f" and {len(paths) - 1:,} more"
@@ -131,7 +131,7 @@ class Store(AbstractContextManager["Store"]):
                 _check_contents(file, header)
         self.extractor = _shared_extractor(paths, headers)  # a fingerprint
 
-        order = in_order(paths, headers, whole)
+        order = order_of_shards(paths, headers, complete)
         self.paths = [paths[position] for position in order]
         self.headers = [headers[position] for position in order]
         # The index of each file's first image, and at the end the number of all the images.

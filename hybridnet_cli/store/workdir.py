@@ -59,7 +59,7 @@ class Workdir(Outputs):
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """Wait for any other job in the folder, and fail if one changes a file that we rely on."""
-        with exclusive_use(self.folder), files.guarding():
+        with exclusive_use(self.folder), files.guarding_against_other_jobs():
             yield
 
     def _make_room(self, out: Path, old: Header, new: Header, is_replaceable: Test) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.runtime.arrays import Array, like, namespace
+from hybridnet_cli.runtime.arrays import Array, constant_like, namespace
 from hybridnet_cli.tasks.base import Decision
 from hybridnet_cli.tasks.calibration import Calibration
 from hybridnet_cli.tasks.threshold import MARGIN, conformal_limit
@@ -107,7 +107,7 @@ class PassFailRule(Decision):
         columns = np.arange(max(head_scores.shape[1], self.anomaly + 1))
 
         # Among the labels that fail, the chosen one has an offset of 0, and the others less.
-        offsets = like(anomaly_scores, np.where(columns == self.anomaly, 0, -1))
+        offsets = constant_like(anomaly_scores, np.where(columns == self.anomaly, 0, -1))
         if head_scores.shape[1] > 1:
             margins = signals[:, -1:]
             by_fault = head_scores - head_scores[:, [self.normal]] - margins
@@ -116,13 +116,13 @@ class PassFailRule(Decision):
             is_known_fault = (margins > min_margin) & (anomaly_scores[:, None] < max_anomaly_score)
             offsets = xp.where(is_known_fault, by_fault, offsets)
 
-        is_good_column = like(anomaly_scores, columns) == self.normal
+        is_good_column = constant_like(anomaly_scores, columns) == self.normal
         return xp.where(is_good_column, -excess, excess + offsets)
 
     def _evidence(self, signals: Any) -> Any:
         """Return each image's larger signal, once both are standardised."""
-        centres = like(signals, np.array(self.centres))
-        spreads = like(signals, np.array(self.spreads))
+        centres = constant_like(signals, np.array(self.centres))
+        spreads = constant_like(signals, np.array(self.spreads))
         return namespace(signals).amax((signals - centres) / spreads, axis=1)
 
     def exported_outputs(self, scores: Any, are_shares: bool) -> dict[str, Any]:

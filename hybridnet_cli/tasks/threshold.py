@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.runtime.arrays import Array, like
+from hybridnet_cli.runtime.arrays import Array, constant_like
 from hybridnet_cli.validation.held_out import HeldOutScores
 
 # Keeps the image that sets a threshold on the right side of it, despite rounding.
@@ -71,7 +71,7 @@ class Threshold:
 
     def _offsets(self, scores: Any) -> Any:
         is_class = np.arange(scores.shape[-1]) == self.index
-        return like(scores, np.where(is_class, self.offset, 0))
+        return constant_like(scores, np.where(is_class, self.offset, 0))
 
 
 def conformal_limit(values: Array, share: float) -> float:

@@ -111,8 +111,17 @@ def test_shell_completion(words, wanted):
     assert shell(script).split() == [wanted]
 
 
+def test_the_architecture_page_trains_a_model_in_memory(capsys):
+    Path("sample_data").symlink_to(ROOT / "sample_data")
+    exec(blocks("docs/architecture.md", "python")[0], {})
+    accuracy, labels = capsys.readouterr().out.splitlines()
+    assert float(accuracy) > 0.7
+    assert labels.count("'bag'") >= 25
+    assert os.listdir() == ["sample_data"]
+
+
 def test_the_architecture_page_shows_the_family_that_is_tested():
-    [shown] = blocks("docs/architecture.md", "python")
+    shown = blocks("docs/architecture.md", "python")[1]
     assert shown in (ROOT / "tests/features/families/brightness.py").read_text()
 
 

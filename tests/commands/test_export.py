@@ -8,13 +8,14 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
+from scipy.special import softmax
 
 import hybridnet_cli as api
 from hybridnet_cli.data.contrast import CONTRASTS
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.resampling import resampling_matrix, resampling_tensor
 from hybridnet_cli.onnx import heads, images
-from tests.commands.test_inspection import write_plates
+from tests.commands.test_inspection import plate, write_plates
 from tests.support import ROOT, hybridnet, sample_images, stripes, write_folder, write_npz
 
 
@@ -117,6 +118,18 @@ def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
         wanted = api.classify(write_npz("t.npz", pixels), model).probabilities
         [probabilities] = session.run(None, {"images": planes(pixels)})
         np.testing.assert_allclose(probabilities, wanted, atol=0.01)
+
+
+def test_a_model_of_good_parts_takes_frames_larger_than_its_training_images():
+    write_plates("train", 0, good=8)
+    model = trained("train", normal="good")
+    session = session_of(model)
+    tile = plate(np.random.default_rng(1), "good")[0]
+    for repeats in (8, 10), (1, 1):
+        pixels = np.tile(tile, repeats)[None]
+        scores = api.classify(write_npz("t.npz", pixels), model, reject=False).scores
+        [probabilities] = session.run(None, {"images": planes(pixels)})
+        np.testing.assert_allclose(probabilities, softmax(scores, axis=1), atol=0.01)
 
 
 def assert_refused(session, pixels, cause):

@@ -134,8 +134,8 @@ def test_training_goes_on_from_its_last_epoch(
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(training, "LEAST_SECONDS", 0)
-        patch.setattr(training, "SAVING_SHARE", 1)
+        patch.setattr(training, "MIN_SECONDS_BEFORE_SAVING", 0)
+        patch.setattr(training, "MAX_SAVING_SHARE", 1)
         patch.setattr(CheckpointFiles, "save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
             train(source, "out.h5", **settings)

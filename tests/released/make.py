@@ -51,7 +51,10 @@ def make():
     for name in "svm", "knn", "mlp", "cells", "mean", "paper":
         api.classify(images, f"{name}.h5", f"{name}-preds.h5", attention=name in ("cells", "paper"))
 
-    with patch.object(Path, "glob", lambda *_: []), patch.object(training, "LEAST_SECONDS", 0):
+    with (
+        patch.object(Path, "glob", lambda *_: []),
+        patch.object(training, "MIN_SECONDS_BEFORE_SAVING", 0),
+    ):
         api.extract(images, "plain.h5", "unfinished.h5", part_size=5, threads=1)
         api.train_mlp("pca-features.h5", "untrained.h5", hidden=2, **neural)
     for name in "unfinished.h5", "untrained.h5":

@@ -9,7 +9,7 @@ from hybridnet_cli import HybridNetError
 from hybridnet_cli.runtime import memory
 from hybridnet_cli.runtime.devices import using_torch
 from hybridnet_cli.runtime.threads import limit_threads
-from hybridnet_cli.runtime.training.pieces import set_gradients, training_threads
+from hybridnet_cli.runtime.training.micro_batches import set_gradients, training_threads
 from tests.support import stripes, write_npz
 
 

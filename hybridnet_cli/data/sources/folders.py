@@ -48,7 +48,7 @@ def _open_tree(root: Path, paths: list[str], opener: FileOpener, request: Reques
     settings = request.settings
     images = _list_examples(root, paths, opener, request)
     levels = FolderLevels(root, _relative_paths(root, images))
-    indices = request.rows_of_split(root, levels.splits, images)
+    indices = request.indices_of_split(root, levels.splits, images)
     class_level = levels.class_level(indices, settings.class_level, refuse_if_unclear=False)
     labels = levels.labels(indices, class_level)
     groups = label_array(levels.groups(indices, class_level))

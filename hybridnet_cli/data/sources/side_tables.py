@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.data.groups import placed_columns
+from hybridnet_cli.data.groups import join_columns
 from hybridnet_cli.data.listing import is_hidden
 from hybridnet_cli.data.naming import LABEL_TITLES, TABLE_SUFFIXES, as_text, split_named
 from hybridnet_cli.data.request import Request
@@ -84,7 +84,7 @@ def use_side_tables(source: FileSource, paths: list[str], request: Request) -> b
     for table in tables:
         labels[table.indices] = table.rows.labels
     column_parts = [(table.indices, table.rows.columns) for table in tables]
-    source.columns |= placed_columns(len(ids), column_parts)
+    source.columns |= join_columns(len(ids), column_parts)
 
     lacks_classes = request.wants_labels and len(set(source.labels)) == 1
     if not labels.any():

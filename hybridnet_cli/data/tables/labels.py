@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from hybridnet_cli.data.groups import Columns, placed_columns
+from hybridnet_cli.data.groups import Columns, join_columns
 from hybridnet_cli.data.naming import LABEL_TITLES, is_image, split_named
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN, Sheet, find_image_column, read_columns
 from hybridnet_cli.data.tables.matching import ImageNames, UnrelatedTable
@@ -84,7 +84,7 @@ class LabelTable:
 
     def __getitem__(self, rows: Array) -> Self:
         """Return a table of these rows. The number −1 gives a blank row."""
-        padded_columns = placed_columns(len(self) + 1, [(slice(len(self)), self.columns)])
+        padded_columns = join_columns(len(self) + 1, [(slice(len(self)), self.columns)])
         return replace(
             self,
             lines=np.append(self.lines, 0)[rows],

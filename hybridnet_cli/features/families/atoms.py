@@ -13,7 +13,7 @@ from hybridnet_cli.features.families.base import Tensor
 from hybridnet_cli.features.families.layers import Layer
 from hybridnet_cli.kernels.convolve import make_taps, to_bundles
 from hybridnet_cli.kernels.rectify import rectified_sums
-from hybridnet_cli.runtime.arrays import Array, batches, like
+from hybridnet_cli.runtime.arrays import Array, batches, constant_like
 from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.settings.fields import Size
 
@@ -188,7 +188,9 @@ def tile_means(
     across = tile_weights(width, patch[1], tile)
     if not isinstance(images, np.ndarray):
         rectified = torch_rectified(images, atoms, threshold, floor).unflatten(2, (height, width))
-        return (like(images, down) @ rectified @ like(images, across).T).permute(0, 2, 3, 1)
+        return (constant_like(images, down) @ rectified @ constant_like(images, across).T).permute(
+            0, 2, 3, 1
+        )
 
     regions = np.add.outer(down.argmax(axis=0) * len(across), across.argmax(axis=0))
     gains = to_bundles(contrast_gains(np.ascontiguousarray(images), patch, floor))

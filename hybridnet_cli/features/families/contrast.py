@@ -13,7 +13,7 @@ import numpy as np
 from hybridnet_cli.data.resampling import resampled
 from hybridnet_cli.features.families.base import Branch, Examples, Family
 from hybridnet_cli.features.views import View, counts_view
-from hybridnet_cli.runtime.arrays import Array, batches, namespace, taken
+from hybridnet_cli.runtime.arrays import Array, batches, namespace, take
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import Settings, Size, choice, setting
@@ -170,7 +170,7 @@ def _quantiles(planes: Any) -> Any:
     count, channels = planes.shape[:2]
     values = _sort_last_axis(planes.reshape(count, channels, -1))
     ranks = np.rint(QUANTILES * (values.shape[2] - 1)).astype(int)
-    return taken(values, ranks, 2).reshape(count, -1)
+    return take(values, ranks, 2).reshape(count, -1)
 
 
 def _grid_amplitudes(band: Any) -> Any:

@@ -13,7 +13,7 @@ from hybridnet_cli.features.families.base import Branch, Examples
 from hybridnet_cli.features.families.colour import assign_colours, learn_palette
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings, permuted_columns
-from hybridnet_cli.runtime.arrays import Array, like, namespace, taken
+from hybridnet_cli.runtime.arrays import Array, constant_like, namespace, take
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import integer, setting
 
@@ -82,7 +82,7 @@ class Covariance(MapFamily):
         upright = super().pool_over_turns(responses, 1)
         total = upright
         for columns in self._turned_columns[: turns - 1]:
-            total = total + taken(upright, columns, 2)
+            total = total + take(upright, columns, 2)
         return total
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> Any:
@@ -93,8 +93,8 @@ class Covariance(MapFamily):
         [palette] = layers_in(constants, "covariance/palette")
         height, width = images.shape[2:]
         patch_side = atoms.weights.shape[2]
-        down = like(images, tile_weights(height, patch_side, self._tile_side))
-        across = like(images, tile_weights(width, patch_side, self._tile_side))
+        down = constant_like(images, tile_weights(height, patch_side, self._tile_side))
+        across = constant_like(images, tile_weights(width, patch_side, self._tile_side))
         colour_maps = COLOUR_GAIN**2 * assign_colours(down @ images @ across.T, palette)
 
         xp = namespace(images)

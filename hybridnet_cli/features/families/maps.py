@@ -17,7 +17,7 @@ from hybridnet_cli.features.augmentation import Augmentation
 from hybridnet_cli.features.families.base import Branch, Family
 from hybridnet_cli.features.views import View, counts_view
 from hybridnet_cli.kernels import reference, roots
-from hybridnet_cli.runtime.arrays import Array, like, namespace, taken
+from hybridnet_cli.runtime.arrays import Array, constant_like, namespace, take
 from hybridnet_cli.settings.fields import Settings, Size, choice, integer, setting
 
 MAX_COUNT = 255  # A view is normalised later, so its largest value is stored as this count.
@@ -174,7 +174,7 @@ def _cell_means(maps: Any, cells: str) -> Any:
     """Return each map's mean in each cell, as N × cells × C."""
     count, height, width, channels = maps.shape
     masks = cell_masks(cells, (height, width)).reshape(-1, height * width)
-    weights = like(maps, masks / masks.sum(axis=1, keepdims=True))
+    weights = constant_like(maps, masks / masks.sum(axis=1, keepdims=True))
     return weights @ maps.reshape(count, height * width, channels)
 
 
@@ -191,9 +191,9 @@ def _cell_covariances(maps: Any, cells: str) -> Any:
     triangle, factors = _upper_triangle(channels)
     by_cell = []
     for mask in cell_masks(cells, (height, width)):
-        root = root_of_covariance(maps if mask.all() else taken(maps, np.flatnonzero(mask), 1))
-        by_cell.append(taken(root.reshape(count, -1), triangle, 1))
-    return namespace(maps).stack(by_cell, axis=1) * like(maps, factors)
+        root = root_of_covariance(maps if mask.all() else take(maps, np.flatnonzero(mask), 1))
+        by_cell.append(take(root.reshape(count, -1), triangle, 1))
+    return namespace(maps).stack(by_cell, axis=1) * constant_like(maps, factors)
 
 
 def _group_size(map_count: int) -> int:
@@ -227,7 +227,7 @@ def root_of_covariance(samples: Any) -> Any:
     Each covariance is first scaled to unit trace.
     """
     count, channels = samples.shape[1:]
-    mean = like(samples, np.full((1, count), 1 / count)) @ samples
+    mean = constant_like(samples, np.full((1, count), 1 / count)) @ samples
     centred = samples - mean
     transposed = centred.swapaxes(1, 2)
 

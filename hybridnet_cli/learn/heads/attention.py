@@ -12,7 +12,7 @@ from hybridnet_cli.learn.heads.neural import NeuralHead
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.devices import using_torch
 from hybridnet_cli.runtime.training.loop import MAX_BATCH, Schedule, require_trainable
-from hybridnet_cli.runtime.training.pieces import BatchNorm, Dropout, dropout
+from hybridnet_cli.runtime.training.micro_batches import BatchNorm, Dropout, dropout
 
 # Each cell is embedded in this many values, which are shared evenly among the attention heads. A
 # wider embedding can hold more, but the time and the size of the model grow with it.

@@ -36,7 +36,7 @@ class Knn:
     gives_shares: ClassVar[bool] = True
 
     inputs: Inputs
-    rows: Array  # a matrix with the inputs of each copy of each training image
+    examples: Array  # a matrix with the inputs of each copy of each training image
     labels: Array  # the class index of each row
     k: int
     balance: bool
@@ -80,14 +80,14 @@ class Knn:
 
         def score_batch(indices: Array) -> Array:
             is_same_group = groups[indices, None] == groups
-            return self._vote(self.rows[indices], is_excluded=is_same_group)
+            return self._vote(self.examples[indices], is_excluded=is_same_group)
 
         scores = collect(score_batch, features.indices_of(tested), MATMUL_ROWS, "validating")
         return HeldOutScores.of_copies(tested, scores, folds.labels[tested])
 
     @cached_property
     def _squared_lengths(self) -> Array:
-        return np.einsum("nd,nd->n", self.rows, self.rows)
+        return np.einsum("nd,nd->n", self.examples, self.examples)
 
     def scores(self, features: Array) -> Array:
         """Return each class's share of the votes. Of classes that tie, the nearer gets more."""
@@ -96,7 +96,7 @@ class Knn:
     def _vote(self, queries: Array, is_excluded: Array | None = None) -> Array:
         """Return the shares of the votes for N inputs. `is_excluded` is N × the training rows."""
         # These squared distances lack the query's own squared length, which changes no ranking.
-        distances = self._squared_lengths - 2 * batch_invariant_matmul(queries, self.rows.T)
+        distances = self._squared_lengths - 2 * batch_invariant_matmul(queries, self.examples.T)
         if is_excluded is not None:
             distances[is_excluded] = np.inf
 
@@ -113,7 +113,7 @@ class Knn:
     def parameters(self) -> Parameters:
         """Return its settings and arrays, as they are saved."""
         settings = {"k": self.k, "balance": self.balance}
-        arrays = self.inputs.arrays() | {"rows": self.rows, "labels": self.labels}
+        arrays = self.inputs.arrays() | {"rows": self.examples, "labels": self.labels}
         return Parameters(settings, arrays)
 
     @classmethod

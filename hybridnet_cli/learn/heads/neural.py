@@ -137,7 +137,7 @@ class NeuralHead(ABC):
         logits = self.module(torch.from_numpy(self.inputs.transform(features)))
         return logits.softmax(dim=1).numpy()
 
-    def fused(self, features: Array) -> Array:
+    def last_layer_inputs(self, features: Array) -> Array:
         """Return what the last linear layer gets for these features, as N × its width."""
         linear_layers = [layer for layer in self.module.modules() if isinstance(layer, nn.Linear)]
         recorded = []

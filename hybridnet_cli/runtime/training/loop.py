@@ -13,7 +13,7 @@ from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.context import Checkpoints, Context
 from hybridnet_cli.runtime.memory import require_memory
 from hybridnet_cli.runtime.progress import log, progress
-from hybridnet_cli.runtime.training.pieces import set_gradients, training_threads
+from hybridnet_cli.runtime.training.micro_batches import set_gradients, training_threads
 from hybridnet_cli.settings.training import TrainingSettings
 
 # Training holds this many arrays the size of the weights: they themselves, their gradients, the
@@ -35,8 +35,8 @@ MAX_FINAL_LOSS_RATIO = 2
 
 # Epochs that are too short to be worth a checkpoint go without. None is saved before this many
 # seconds have passed, and saving takes at most this share of the time.
-LEAST_SECONDS = 0.5
-SAVING_SHARE = 0.05
+MIN_SECONDS_BEFORE_SAVING = 0.5
+MAX_SAVING_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class _Checkpointer:
         self.module = module
         self.optimizer = optimizer
         self.checkpoints = checkpoints
-        self.next_save_time = time.monotonic() + LEAST_SECONDS
+        self.next_save_time = time.monotonic() + MIN_SECONDS_BEFORE_SAVING
 
     def restore(self) -> tuple[list[float], float]:
         """Load any checkpoint, and return the losses of its epochs and the loss before them."""
@@ -155,7 +155,7 @@ class _Checkpointer:
         self.checkpoints.save(self.task, Parameters(settings, arrays))
 
         duration = time.monotonic() - start_time
-        self.next_save_time = start_time + duration / SAVING_SHARE
+        self.next_save_time = start_time + duration / MAX_SAVING_SHARE
 
 
 def _one_cycle(share_done: float) -> float:

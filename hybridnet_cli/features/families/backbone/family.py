@@ -18,7 +18,7 @@ from hybridnet_cli.features.families.backbone.weights import (
 )
 from hybridnet_cli.features.families.base import Branch, Examples
 from hybridnet_cli.features.families.maps import MapFamily, MapSettings
-from hybridnet_cli.runtime.arrays import Array, like, namespace
+from hybridnet_cli.runtime.arrays import Array, constant_like, namespace
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.fields import SIZE, TEXT, Size, choice, integer, setting
 
@@ -126,8 +126,8 @@ class Backbone(PretrainedFamily, MapFamily):
         was_turned = (height, width) != self.branch.size
         input_height, input_width = input_size[::-1] if was_turned else input_size
 
-        down = like(images, resampling_matrix(height, input_height, cubic=True))
-        across = like(images, resampling_matrix(width, input_width, cubic=True))
+        down = constant_like(images, resampling_matrix(height, input_height, cubic=True))
+        across = constant_like(images, resampling_matrix(width, input_width, cubic=True))
         pixels = as_rgb(down @ images @ across.T, constants["backbone/range"])
         return _LazyLayers(constants["network"].layers(pixels))
 

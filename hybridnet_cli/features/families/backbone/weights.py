@@ -15,7 +15,7 @@ from hybridnet_cli.errors import SettingsError, require_extra
 from hybridnet_cli.features.families.backbone.architectures import Architecture, build_architecture
 from hybridnet_cli.features.families.backbone.hub import Checkpoint, open_checkpoint
 from hybridnet_cli.features.families.base import Family
-from hybridnet_cli.runtime.arrays import PRETRAINED, Array, like, namespace
+from hybridnet_cli.runtime.arrays import PRETRAINED_MARK, Array, constant_like, namespace
 
 LOCAL_NAME = "local"  # This is what a file calls a network that came from a folder.
 
@@ -50,7 +50,7 @@ class PretrainedFamily(Family):
     def pretrained_arrays(cls, settings: Any, pixels: Array) -> dict[str, Array]:
         """Return the model's arrays, and the values of these pixels to show as black and white."""
         checkpoint = open_checkpoint(unquote(settings.model))
-        prefix = cls.view_name + PRETRAINED
+        prefix = cls.view_name + PRETRAINED_MARK
         arrays = {prefix + name: array for name, array in checkpoint.arrays().items()}
         arrays[f"{cls.view_name}/range"] = _pixel_range(pixels)
         return arrays
@@ -65,7 +65,7 @@ class PretrainedFamily(Family):
 
     def architecture(self) -> Architecture:
         """Build the network from this family's arrays."""
-        prefix = self.view_name + PRETRAINED
+        prefix = self.view_name + PRETRAINED_MARK
         arrays = {
             name.removeprefix(prefix): array
             for name, array in self.arrays.items()
@@ -84,7 +84,7 @@ class PretrainedFamily(Family):
         require_extra("pretrained", "a pretrained network")
         from hybridnet_cli.features.families.backbone.onnx_network import OnnxNetwork
 
-        config = self.arrays[f"{self.view_name}{PRETRAINED}config"].tobytes()
+        config = self.arrays[f"{self.view_name}{PRETRAINED_MARK}config"].tobytes()
         key = (self.branch.settings.checksum, config)
         with _networks_lock:
             network = _networks.get(key)
@@ -101,7 +101,9 @@ class PretrainedFamily(Family):
     def torch_constants(self) -> dict[str, Any]:
         from hybridnet_cli.features.families.backbone.torch_network import TorchNetwork
 
-        learned = {name: array for name, array in self.arrays.items() if PRETRAINED not in name}
+        learned = {
+            name: array for name, array in self.arrays.items() if PRETRAINED_MARK not in name
+        }
         return learned | {"network": TorchNetwork(self.architecture())}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -121,7 +123,7 @@ def as_rgb(images: Any, pixel_range: Any) -> Any:
     """Return images N×C×H×W as three channels that run from 0 to 1 over this range."""
     channels = images.shape[1]
     if channels not in (1, 3):
-        mixing = like(images, _mixing_matrix(channels))
+        mixing = constant_like(images, _mixing_matrix(channels))
         images = (mixing @ images.swapaxes(1, 2)).swapaxes(1, 2)
 
     black = pixel_range[0]

@@ -12,7 +12,7 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.devices import open_device, seeded, using_torch
 from hybridnet_cli.runtime.training.loop import Schedule, require_trainable, train_network
-from hybridnet_cli.runtime.training.pieces import dropout
+from hybridnet_cli.runtime.training.micro_batches import dropout
 from hybridnet_cli.settings.encoder import EncoderSettings
 
 SCHEDULE = Schedule(rate=2e-3, decay=0.1, epochs=30, steps=3000)

@@ -18,7 +18,7 @@ from hybridnet_cli.features.families.backbone.weights import (
 from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.families.windows.anomaly import AnomalyScore
 from hybridnet_cli.features.families.windows.family import BORDER, Windows, WindowSettings, map_side
-from hybridnet_cli.runtime.arrays import Array, like, namespace
+from hybridnet_cli.runtime.arrays import Array, constant_like, namespace
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import same_setting
 
@@ -111,7 +111,7 @@ def _resize(planes: Any, size: list[int]) -> Any:
         if is_exporting:
             planes = resampling_tensor(planes.shape[1], side) @ planes
         elif planes.shape[1] != side:
-            planes = like(planes, resampling_matrix(planes.shape[1], side)) @ planes
+            planes = constant_like(planes, resampling_matrix(planes.shape[1], side)) @ planes
         planes = planes.swapaxes(1, 2)
         if is_array:
             planes = np.ascontiguousarray(planes)
