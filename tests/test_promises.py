@@ -39,8 +39,9 @@ def test_another_share_of_false_alarms_leaves_no_stale_threshold():
 
 def test_good_images_of_one_part_get_a_warning():
     np.savez("x.npz", images=unrelated(6, side=32), labels=["good"] * 6, part=[7] * 6)
-    notes = api.run("x.npz", groups="part")["notes"]
-    assert any("the good images are all of one group" in note for note in notes)
+    for _ in "trained", "up to date":
+        notes = api.run("x.npz", groups="part")["notes"]
+        assert any("the good images are all of one group" in note for note in notes)
 
 
 def test_weights_that_were_tuned_on_some_of_the_scored_images_get_a_warning():

@@ -14,8 +14,8 @@ from hybridnet_cli.report.summaries import (
     commonest_confusion,
     comparison_lines,
     first_trial,
+    has_class_table,
     headline,
-    only_passes_or_fails,
 )
 from hybridnet_cli.runtime.text import table_line
 from hybridnet_cli.validation.results import Scores
@@ -57,7 +57,7 @@ def print_scores(scores: Scores) -> None:
     if "about" in scores:
         _print_lines(scores["about"])
         print()
-    if scores.get("confusion") and "pass_fail" not in scores:
+    if has_class_table(scores) and "pass_fail" not in scores:
         _print_classes(scores)
     _print_lines(headline(scores))
     _print_known_faults(scores)
@@ -83,7 +83,7 @@ def print_run(scores: Scores) -> None:
     print()
 
     trial = first_trial(scores)
-    if scores["count"] and "pass_fail" not in scores:
+    if has_class_table(trial) and "pass_fail" not in scores:
         if len(scores["trials"]) > 1:
             print("In the first trial:")
         _print_classes(trial)
@@ -110,7 +110,7 @@ def _print_advice(advice: str) -> None:
 
 def _print_known_faults(scores: Scores) -> None:
     """Print the classes of a model with a good class. They matter less than pass or fail."""
-    if "pass_fail" in scores and scores["count"] and not only_passes_or_fails(scores):
+    if "pass_fail" in scores and has_class_table(scores):
         print()
         _print_classes(scores)
 

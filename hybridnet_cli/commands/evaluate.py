@@ -14,7 +14,7 @@ from hybridnet_cli.data.opening import STDIN, path_list
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.extractor import FeatureTable
 from hybridnet_cli.learn.evaluation import (
-    predict_and_look_up,
+    predict_and_mark_trained,
     scoring_settings,
     with_duplicates_grouped,
 )
@@ -83,7 +83,8 @@ def _evaluated(job: Job, paths: list[Path], model_path: Path | None) -> Iterator
         with predicted_for_scoring(job, paths, model) as (table, predictions):
             test_set = make_test_set(job, table, predictions)
             scores = _score(job, str(paths[0]), test_set, job.settings(TopSettings).top)
-            yield _Evaluation(scores, _as_asked(job, paths[0], test_set.predictions), model, table)
+            scored = _as_pass_fail(job, paths[0], test_set.predictions)
+            yield _Evaluation(scores, scored, model, table)
     else:
         yield _score_earlier_predictions(job, paths)
 
@@ -100,7 +101,7 @@ def predicted_for_scoring(
         require_labels(table.samples.name, table.samples.labels)
         if not ignore_groups:
             table = with_duplicates_grouped(table)
-        yield table, predict_and_look_up(model, table, settings)
+        yield table, predict_and_mark_trained(model, table, settings)
 
 
 def make_test_set(job: Job, table: FeatureTable, predictions: Predictions) -> TestSet:
@@ -111,7 +112,7 @@ def make_test_set(job: Job, table: FeatureTable, predictions: Predictions) -> Te
     )
 
 
-def _as_asked(job: Job, name: object, predictions: Predictions) -> Predictions:
+def _as_pass_fail(job: Job, name: object, predictions: Predictions) -> Predictions:
     """With --normal, treat any model's predictions as passes and fails."""
     normal = job.settings(NormalSettings).normal
     if not normal:
@@ -122,7 +123,7 @@ def _as_asked(job: Job, name: object, predictions: Predictions) -> Predictions:
 
 
 def _score(job: Job, name: str, test_set: TestSet, top: int | None) -> Scores:
-    scores = score(name, _as_asked(job, name, test_set.predictions), top) | test_set.facts
+    scores = score(name, _as_pass_fail(job, name, test_set.predictions), top) | test_set.facts
     return scores | {"notes": notes_so_far()}
 
 
@@ -142,7 +143,7 @@ def _score_earlier_predictions(job: Job, paths: list[Path]) -> _Evaluation:
         scores["auc"] = None
         if "pass_fail" in scores:
             scores["pass_fail"]["auc"] = None
-    return _Evaluation(scores, _as_asked(job, name, test_set.predictions))
+    return _Evaluation(scores, _as_pass_fail(job, name, test_set.predictions))
 
 
 def _score_pairs(job: Job, paths: list[Path], extractor_path: Path | None) -> Scores:
@@ -226,7 +227,7 @@ def _compare_models(job: Job, paths: list[Path], model_paths: list[Path]) -> Sco
         predictions = replace(predictions, groups=new.groups, trained_on=trained_on)
         test_set = make_test_set(job, table, predictions)
         test_set = test_set._replace(predictions=test_set.predictions.labelled())
-        scored.append(_as_asked(job, name, test_set.predictions))
+        scored.append(_as_pass_fail(job, name, test_set.predictions))
         scores = _score(job, name, test_set, job.settings(TopSettings).top)
         results.append(scores | {"model": str(path)})
     return {

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, cast
 
+from hybridnet_cli.commands.choices import training_choices
 from hybridnet_cli.commands.job import Job, started
 from hybridnet_cli.commands.train_encoder import encoder_inputs
 from hybridnet_cli.data.dataset import Dataset
@@ -16,12 +17,13 @@ from hybridnet_cli.learn.evaluation import Outcome, run_trial, score_trial
 from hybridnet_cli.learn.protocol import ScoringProtocol, Trial
 from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.learn.targets import Targets
-from hybridnet_cli.pipeline.training import run_trial_in
+from hybridnet_cli.pipeline.training import run_cached_trial
 from hybridnet_cli.pipeline.training_data import open_train_and_test
 from hybridnet_cli.report.descriptions import describe_run
-from hybridnet_cli.report.summaries import NotebookScores, percent
+from hybridnet_cli.report.summaries import NotebookScores
 from hybridnet_cli.runtime.notes import note, notes_so_far
 from hybridnet_cli.runtime.progress import log, steps_as_details
+from hybridnet_cli.runtime.text import percent
 from hybridnet_cli.settings.commands import declared, gather
 from hybridnet_cli.settings.fields import Paths, flag
 from hybridnet_cli.settings.general import WorkdirSettings
@@ -108,12 +110,13 @@ def run_trials(
             recipe = Recipe.for_images(trial.train, task, job.features, job.head)
         if recipe.encoder:
             recipe = replace(recipe, encoder=encoder_inputs(job, trial.train, trial.test))
+        recipe = replace(recipe, choices=training_choices(job.values))
 
         if workdirs:
             workdir = workdirs[number]
             if not recipe.weighs:
                 workdir.remove_tuned(unless=config)
-            outcome = run_trial_in(workdir, trial, recipe, job.features, context)
+            outcome = run_cached_trial(workdir, trial, recipe, job.features, context)
             results.append(score_trial(trial, outcome) | {"model": str(workdir / MODEL)})
         else:
             outcome = run_trial(trial, recipe, context)

@@ -38,8 +38,10 @@ def tune(images: Paths, out: PathLike, **settings: Unpack[TuneKeywords]) -> Path
 
         path = output_path(out, images)
         old = TunedFile.read(path)
-        is_current = old is not None and old.origin["inputs"] == weighing_inputs(targets, recipe)
-        if not job.outputs.must_replace(path, is_current, is_replaceable=old is not None):
+        origin = old.origin if old else {}
+        is_current = origin.get("inputs") == weighing_inputs(targets, recipe)
+        has_same_images = origin.get("images") == dataset.ungrouped_fingerprint()
+        if not job.outputs.must_replace(path, is_current, is_replaceable=has_same_images):
             return path
 
         weighing = weigh(FeatureBank(dataset, recipe.plan, job.context), targets)

@@ -49,7 +49,7 @@ class Dataset(Samples):
     columns: Columns = field(default_factory=Columns)
     scale: float | None = None  # a factor for every pixel
     plane: str = DEFAULT_PLANE  # how a stack becomes one image
-    splits: frozenset[str] = frozenset()  # those that the sources have; these images are of one
+    splits: frozenset[str] = frozenset()  # all the splits that its sources offer
     spare_labels: LabelTable | None = None  # the records of --labels that are about other images
 
     @classmethod
@@ -204,16 +204,16 @@ class Dataset(Samples):
         """Return the preprocessing that the settings ask for, completed to suit these images."""
         return Preprocessing.for_images(self.summaries, settings)
 
-    def require_scale(self, preprocessing: Preprocessing, checked_later: bool = False) -> None:
+    def require_scale(self, preprocessing: Preprocessing, checks_each_image: bool = False) -> None:
         """Refuse pixels on another scale than in training, unless --scale or --contrast is set.
 
-        If each image is `checked_later`, only a set that is mostly on another scale is refused.
+        If the caller `checks_each_image`, only a set that is mostly on another scale is refused.
         """
         if not len(self) or self.scale or preprocessing.contrast != "none":
             return
         has_summaries = "summaries" in vars(self)
         sampled = self if has_summaries else self[sample(len(self), SCALE_CHECK_IMAGES, 0)]
-        error = preprocessing.scale_error(sampled.summaries, checked_later)
+        error = preprocessing.scale_error(sampled.summaries, checks_each_image)
         if error:
             raise HybridNetError(f"{self.name}: {error}")
 

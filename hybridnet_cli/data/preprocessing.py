@@ -92,20 +92,20 @@ class Preprocessing:
         """The shape of a working image, C×H×W."""
         return self.channels, *self.size
 
-    def scale_error(self, summaries: Sequence[ImageSummary], checked_later: bool) -> str | None:
+    def scale_error(self, summaries: Sequence[ImageSummary], checks_each_image: bool) -> str | None:
         """Return a message if these images are on another scale than the training images.
 
-        If each image is `checked_later`, a few may be on another scale, and all may be dark.
+        If each image is `checks_each_image`, a few may be on another scale, and all may be dark.
         """
         peaks = [summary.peak for summary in summaries]
-        peak = float(np.median(peaks)) if checked_later else max(peaks)
+        peak = float(np.median(peaks)) if checks_each_image else max(peaks)
         low, high = sorted((peak, self.peak))
         if not low or high < SCALE_GAP * low:
             return None
 
         is_unit_against_bytes = low <= MAX_UNIT_PEAK and high >= MIN_BYTE_PEAK
         is_merely_dark = peak < self.peak and not is_unit_against_bytes
-        if checked_later and is_merely_dark:
+        if checks_each_image and is_merely_dark:
             return None
 
         ratio = high / low

@@ -20,8 +20,9 @@ from hybridnet_cli.estimators.extractors import Transformer, as_transformer
 from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.features.extractor import FeatureTable
 from hybridnet_cli.features.vectors import ArrayFeatures
-from hybridnet_cli.learn.evaluation import predict_and_look_up
+from hybridnet_cli.learn.evaluation import predict_and_mark_trained
 from hybridnet_cli.learn.model import NO_PROBABILITIES, FeatureModel, Model
+from hybridnet_cli.pipeline.reading import Reader
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.notes import notes_so_far
 from hybridnet_cli.runtime.threads import collect, limit_threads
@@ -63,7 +64,7 @@ class Classifier(ClassifierMixin, Estimator):
         """Return calibrated probabilities. Lacking those, any head but the SVM gives its scores."""
         scores = self._scores(X)
         probabilities = self._model.decision.probabilities(scores)
-        if probabilities is None and (self._model.task.normal or not self._model.head.gives_shares):
+        if probabilities is None and (self._model.task.normal or not self._model.head.sums_to_one):
             raise HybridNetError(NO_PROBABILITIES)
         return self._in_class_order(scores if probabilities is None else probabilities)
 
@@ -89,11 +90,11 @@ class Classifier(ClassifierMixin, Estimator):
         with started("classify", {"threads": self.threads} | settings) as job, closing_store(X):
             if job.settings(ColumnSettings).probabilities:
                 model.require_probabilities()
-            table = self._table(model, X, y, job.reader.scale)
+            table = self._table(model, X, y, job.reader)
             if table.samples.known_digests is None and table.images is None:
                 predictions = model.predict(table, job.settings(PredictSettings))
             else:
-                predictions = predict_and_look_up(model, table, job.settings(PredictSettings))
+                predictions = predict_and_mark_trained(model, table, job.settings(PredictSettings))
             if job.settings(CountSettings).per_group:
                 predictions = with_shares(predictions, model.decision, model.name, job.seed)
             return replace(predictions, notes=notes_so_far())
@@ -112,7 +113,7 @@ class Classifier(ClassifierMixin, Estimator):
             if X is None:
                 data = replace(data, predictions=getattr(self, "predictions_", None))
             else:
-                table = self._table(model, X, y, job.reader.scale)
+                table = self._table(model, X, y, job.reader)
                 predictions = model.predict(table) if kind in FROM_PREDICTIONS else None
                 data = replace(data, images=table.images, features=table, predictions=predictions)
             try:
@@ -166,7 +167,7 @@ class Classifier(ClassifierMixin, Estimator):
             return scores
 
     def _table(
-        self, model: Model, X: Any, y: Any = None, scale: float | None = None
+        self, model: Model, X: Any, y: Any = None, reader: Reader | None = None
     ) -> FeatureTable:
         """Take X as images, as a store, or as unnormalised features that were read from one."""
         extractor = model.extractor
@@ -177,8 +178,9 @@ class Classifier(ClassifierMixin, Estimator):
 
         is_flat = getattr(X, "ndim", None) == 2
         if not is_flat or X.shape[1] == prod(extractor.preprocessing.shape):
-            reader = plain_reader().as_in_training(extractor.preprocessing)
-            images: Dataset = replace(as_dataset(X, y, reader), scale=scale)
+            reader = (reader or plain_reader()).as_in_training(extractor.preprocessing)
+            reader = replace(reader, wants_labels=False)
+            images: Dataset = replace(as_dataset(X, y, reader), scale=reader.scale)
             return FeatureTable.of_images(images, extractor)
 
         features = np.ascontiguousarray(X)

@@ -24,17 +24,32 @@ class ImageClassifier(ImageClassifierArguments, Classifier):
     """A classifier that chooses its own features. It gives the model that `run` gives.
 
     X is a stack of images, a list of arrays or Pillow images of any sizes, or paths. The arguments
-    are flags of `run`, and `config` takes a file with any others. `find_groups=False` is
-    `--groups none`, unless `fit` is given groups. After `fit`, `scores_` has the held-out scores,
-    `predictions_` the held-out predictions, and `notes_` the text of every warning.
+    are flags of `run`, and `config` takes any others, in a file or a dictionary.
+    `find_groups=False` is `--groups none`, unless `fit` is given groups.
+
+    After `fit`, `scores_` has the held-out scores, `predictions_` the held-out predictions, and
+    `notes_` the text of every warning.
     """
 
     normal: Any = None  # It may be a number, as the labels may.
+    config: Any = None  # It may be a dictionary.
     find_groups: bool = True
+
+    @classmethod
+    def _with_settings(cls, settings: dict[str, Any]) -> Self:
+        """Make a classifier with these settings of `run`. Any that it lacks go into `config`."""
+        classifier = cls()
+        classifier._adopt(settings)
+        arguments = classifier.get_params(deep=False)
+        others = {name: value for name, value in settings.items() if name not in arguments}
+        return classifier.set_params(config=others or None)
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Train and score. Without `y`, paths bring their labels, and arrays count as good."""
         keywords = self._as_keywords("find_groups")
+        if isinstance(self.config, dict):
+            given = {name: value for name, value in keywords.items() if value is not None}
+            keywords = self.config | given | {"config": None}
         if groups is None and not self.find_groups:
             keywords["groups"] = "none"
         if self.normal is not None:

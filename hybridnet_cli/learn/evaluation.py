@@ -45,7 +45,8 @@ def run_trial(trial: Trial, recipe: Recipe, context: Context) -> Outcome:
     model.decision.announce(model.task.classes)
     if trial.test is not None:
         trial.test.require_scale(model.extractor.preprocessing)
-        predictions = predict_and_look_up(model, trial.test, scoring_settings(trial.ignores_groups))
+        settings = scoring_settings(trial.ignores_groups)
+        predictions = predict_and_mark_trained(model, trial.test, settings)
     return Outcome(model, weighing, predictions)
 
 
@@ -74,7 +75,7 @@ def scoring_settings(
     return settings
 
 
-def predict_and_look_up(
+def predict_and_mark_trained(
     model: Model, images: Dataset | FeatureTable, settings: PredictSettings
 ) -> Predictions:
     """Predict, and also mark the images that the model was trained on."""

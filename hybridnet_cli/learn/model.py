@@ -30,8 +30,8 @@ from hybridnet_cli.tasks.reasons import FOREIGN, UNFAMILIAR, UNSURE, ReasonCount
 
 DEFAULTS = PredictSettings()
 NO_PROBABILITIES = (
-    "the model has no calibrated probabilities. To get them, train it again: with no good class, "
-    "--validation 0 or discriminative encoder, and with a class that has two groups"
+    "the model has no calibrated probabilities. To get them, train it again on at least two groups "
+    "of some class, and without a good class, --validation 0 or a discriminative encoder"
 )
 
 
@@ -78,22 +78,37 @@ def head_layout(layout: Layout, task: Task) -> Layout:
 
 
 @dataclass(frozen=True)
+class RecipeRecord:
+    """What a model keeps of the recipe that made it."""
+
+    fingerprint: str
+    choices: dict[str, Any]  # the settings that the user gave
+
+
+@dataclass(frozen=True)
 class TrainingRecord:
     """What a model was trained on, and with which settings. It names no file and no group."""
 
     settings: dict[str, Any]
     parents: dict[str, str]  # the fingerprints of its extractor, its images and their features
     digests: Array  # of the training images
+    recipe: RecipeRecord | None = None  # A model that was trained from a store has none.
 
     @classmethod
-    def of(cls, samples: Samples, extractor: Extractor, settings: dict[str, Any]) -> Self:
+    def of(
+        cls,
+        samples: Samples,
+        extractor: Extractor,
+        settings: dict[str, Any],
+        recipe: RecipeRecord | None = None,
+    ) -> Self:
         """Record a training on these samples."""
         parents = {
             "extractor": extractor.fingerprint,
             "images": samples.ungrouped_fingerprint(),
             "features": samples.fingerprint(extractor.fingerprint),
         }
-        return cls(settings, parents, samples.digests())
+        return cls(settings, parents, samples.digests(), recipe)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,8 +150,8 @@ class Model(FeatureModel):
         if table.images is None and settings.where:
             raise SettingsError("--where needs the images, and not a store of their features")
         if table.images and settings.reject is not False and not self._checks_inputs(settings):
-            table.images.require_scale(self.extractor.preprocessing, checked_later=True)
-        samples = replace(table.samples, labels=self.task.true_labels(table.samples.labels))
+            table.images.require_scale(self.extractor.preprocessing, checks_each_image=True)
+        samples = replace(table.samples, labels=self.task.respell_labels(table.samples.labels))
 
         def predict_batch(indices: Array) -> Predictions:
             return self._predict_batch(samples[indices], table.features.read(indices), settings)
@@ -151,7 +166,7 @@ class Model(FeatureModel):
         scores = self.scores(features)
         batch = Predictions.of(samples, self.task, scores, self.decision.probabilities(scores))
         reasons = self._reasons(images, features, batch, settings)
-        batch = self.task.resolve_reasons(replace(batch, reasons=reasons))
+        batch = self.task.label_rejected(replace(batch, reasons=reasons))
         if settings.attention:
             batch = replace(batch, attention=self.attention(features))
         if settings.where and images:
@@ -181,12 +196,10 @@ class Model(FeatureModel):
         """Refuse options that this model cannot serve."""
         if settings.min_probability:
             self.require_probabilities()
-        if settings.where and self.lacks_for_heat_maps:
-            raise HybridNetError(f"{self.name}: --where needs {self.lacks_for_heat_maps}")
+        if settings.where and self.missing_for_heat_maps:
+            raise HybridNetError(f"{self.name}: --where needs {self.missing_for_heat_maps}")
         if settings.reject and not self.novelty and not self.task.normal:
-            raise HybridNetError(
-                f"{self.name}: --reject needs a model of this release; train it again"
-            )
+            raise HybridNetError(f"{self.name}: it is too old for --reject; train it again")
         if settings.attention and not self.has_attention:
             raise HybridNetError(f"{self.name}: --attention needs a model from train-attn")
 
@@ -200,7 +213,7 @@ class Model(FeatureModel):
     def require_scale(self, images: Dataset, settings: PredictSettings) -> None:
         """Refuse a whole set of images that is on another scale than the training images."""
         is_lenient = self._checks_inputs(settings) or settings.reject is False
-        images.require_scale(self.extractor.preprocessing, checked_later=is_lenient)
+        images.require_scale(self.extractor.preprocessing, checks_each_image=is_lenient)
 
     def _declines_guesses(self, settings: PredictSettings) -> bool:
         # Models of earlier releases cannot tell a foreign image, so they label every image.
@@ -213,7 +226,10 @@ class Model(FeatureModel):
     def _reasons(
         self, images: Dataset | None, features: Array, batch: Predictions, settings: PredictSettings
     ) -> list[str] | None:
-        """Say why each image gets no label. Each later reason replaces an earlier one.
+        """Say why each image gets no label.
+
+        Where several reasons hold, one found in the pixels is given first, then foreign, then
+        unsure. With `reject`, unfamiliar comes before them all, and replaces foreign.
 
         The result is None if every image gets a label, and no rejection was asked for.
         """
@@ -251,8 +267,8 @@ class Model(FeatureModel):
         By default that is its predicted label. With a good class, every map shows where the image
         is anomalous.
         """
-        if self.lacks_for_heat_maps:
-            raise HybridNetError(f"{self.name}: a heat map needs {self.lacks_for_heat_maps}")
+        if self.missing_for_heat_maps:
+            raise HybridNetError(f"{self.name}: a heat map needs {self.missing_for_heat_maps}")
         if labels is None:
             labels = self.predict(images, PredictSettings(reject=False)).labels
         classes = self.task.classes
@@ -272,7 +288,7 @@ class Model(FeatureModel):
         return list(in_threads(heat_map, range(len(images))))
 
     @property
-    def lacks_for_heat_maps(self) -> str:
+    def missing_for_heat_maps(self) -> str:
         """What the model would need to give heat maps, or the empty string if it can."""
         if not self.task.normal and not isinstance(self.head, Svm):
             return "a model with the SVM head; train-svm makes one from the same store"

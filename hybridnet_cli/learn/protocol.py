@@ -50,9 +50,9 @@ def find_groups(
         ungrouped = np.count_nonzero(images.groups == "")
         if settings.group_pattern and ungrouped:
             note(f"{test.name}: {ungrouped:,} images have no group by --group-pattern")
-    # The labels of the test images play no part.
-    strata = np.pad(task.strata(train.labels), (0, len(images) - len(train)), constant_values=-1)
-    images, near_duplicates = with_near_duplicates(images, strata, compare_neighbours(images))
+    classes = np.full(len(images), -1)  # The labels of the test images play no part.
+    classes[: len(train)] = task.strata(train.labels) if task.is_categorical else 0
+    images, near_duplicates = with_near_duplicates(images, classes, compare_neighbours(images))
 
     count = len(train)
     train = replace(train, groups=images[:count].groups, grouped_by=images.grouped_by)
@@ -116,6 +116,12 @@ class ScoringProtocol:
             trial = Trial(self.task, images, "not at all, as --holdout 0 asks")
         else:
             trial = self._with_splits(folds)
+
+        if self.task.normal and self._count_good_groups(trial.train) == 1:
+            note(
+                f"{trial.train.name}: the good images are all of one group, so other good parts "
+                "may raise far more false alarms; add images of other parts"
+            )
         return replace(trial, ignores_groups=self.ignores_groups)
 
     def _with_few_per_class(self, folds: Folds, count: int) -> Trial:
@@ -170,8 +176,11 @@ class ScoringProtocol:
     def _has_enough_groups(self, folds: Folds) -> bool:
         if not self.task.normal:
             return folds.can_validate
-        is_good = self.images.train.labels == self.task.normal
-        return len(np.unique(folds.group_numbers[is_good])) >= MIN_GOOD_GROUPS
+        return self._count_good_groups(self.images.train) >= MIN_GOOD_GROUPS
+
+    def _count_good_groups(self, images: Dataset) -> int:
+        groups = Targets.of(images, self.task).folds.group_numbers
+        return len(np.unique(groups[images.labels == self.task.normal]))
 
     def _unscored(self, folds: Folds) -> Trial:
         images = self.images.train

@@ -1,6 +1,6 @@
 """The recipe: how a model is made, apart from its images and its targets."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from hybridnet_cli.features.bank import AnomalyView
 from hybridnet_cli.features.candidates import anomaly_branch
 from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.learn.encoders import EncoderInputs
+from hybridnet_cli.learn.model import RecipeRecord
 from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.settings.heads import HeadSettings, SvmSettings
@@ -33,6 +34,8 @@ class Recipe:
     weighs: bool = False  # whether the plan's branches are candidates, which training weighs
     anomaly: AnomalyView | None = None  # if the task has a good class
     encoder: EncoderInputs | None = None  # if the plan is that of an encoder
+    # The settings that the user gave. They change nothing here, but the model records them.
+    choices: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def for_images(
@@ -84,13 +87,17 @@ class Recipe:
             parts += [self.encoder.ideal_rule, self.encoder.fingerprints()]
         return fingerprints.fingerprint(parts, {})
 
-    def record(self, targets: Targets) -> dict[str, Any]:
-        """Return the settings that a model of this recipe keeps of its training."""
-        return training_settings(self.head, targets) | {"recipe": self.fingerprint()}
+    def record(self) -> RecipeRecord:
+        """Return what a model keeps of its recipe."""
+        return RecipeRecord(self.fingerprint(), self.choices)
 
 
 def complete_head(head: HeadSettings, task: Task, default_loss: str = "hinge") -> HeadSettings:
     """Decide the settings of a head that the user has left open."""
+    if not task.is_categorical:
+        if not isinstance(head, SvmSettings) or head.loss == "hinge":
+            raise SettingsError(f"only the SVM with --loss squares can predict {task.name}")
+        default_loss = "squares"
     if head.balance is None:
         head = replace(head, balance=task.balances_by_default)
     if isinstance(head, SvmSettings) and head.loss is None:

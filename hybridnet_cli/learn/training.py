@@ -26,11 +26,10 @@ from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.learn.weighing import Weighing, weigh
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.context import Checkpoints, Context
-from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import progress
 from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.settings.heads import HeadSettings, SvmSettings
-from hybridnet_cli.tasks.base import Decision, Predictions, ValidationScores
+from hybridnet_cli.tasks.base import Decision, DecisionInputs, Predictions
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import DEFAULT_FOLDS, MANY_IMAGES, Split
 
@@ -64,8 +63,9 @@ def train(
         decision=decision,
         validation_accuracy=_validation_accuracy(fitted.held_out, labelled, recipe.head),
     )
-    settings = recipe.record(labelled)
-    return _with_extractor(trained, extractor, fitted.features, labelled, settings)
+    settings = training_settings(recipe.head, labelled)
+    record = TrainingRecord.of(labelled.samples, extractor, settings, recipe.record())
+    return _with_extractor(trained, extractor, fitted.features, labelled, record)
 
 
 def cross_validate(
@@ -94,7 +94,8 @@ def train_on_features(
     head = complete_head(head, targets.task)
     saw_labels = bool(extractor.trained_classes)
     trained = train_head(features, targets, head, context, saw_labels)
-    return _with_extractor(trained, extractor, features, targets, training_settings(head, targets))
+    record = TrainingRecord.of(targets.samples, extractor, training_settings(head, targets))
+    return _with_extractor(trained, extractor, features, targets, record)
 
 
 def train_head(
@@ -112,7 +113,7 @@ def train_head(
     head, held_out = head_class(settings.head).train(Copies(features), targets, settings, context)
     if saw_labels:
         held_out = None
-    validation = ValidationScores(
+    validation = DecisionInputs(
         targets.samples.labels, targets.folds, held_out, head.gives_probabilities
     )
     return FeatureModel(
@@ -129,7 +130,7 @@ def _with_extractor(
     extractor: Extractor,
     features: Features | None,
     targets: Targets,
-    settings: dict[str, Any],
+    record: TrainingRecord,
 ) -> Model:
     """Complete a model of images, with its means of telling an image that it cannot judge."""
     samples = targets.samples
@@ -140,13 +141,9 @@ def _with_extractor(
     if isinstance(samples, Dataset):
         input_checks = InputChecks.fit(samples, targets.folds, extractor)
     return Model(
-        task=trained.task,
-        layout=trained.layout,
-        head=trained.head,
-        decision=trained.decision,
-        validation_accuracy=trained.validation_accuracy,
+        **vars(trained),
         extractor=extractor,
-        training=TrainingRecord.of(samples, extractor, settings),
+        training=record,
         novelty=novelty,
         input_checks=input_checks,
     )
@@ -258,8 +255,8 @@ def _bank_with_encoder(
 ) -> FeatureBank:
     """Return a bank that has the codes of the recipe's encoder.
 
-    An encoder that learns from labels gets a bank of its own, unless the caller has already put
-    that of all the images in this one.
+    An encoder that learns from labels gets a bank of its own, unless these are all the images and
+    this bank already holds their encoder.
     """
     assert recipe.encoder
     plan = recipe.plan
@@ -283,7 +280,7 @@ def _fit_decision(
 ) -> Decision:
     """Fit the task's decision, from the labels of these images alone."""
     anomaly_scores = _anomaly_scores(bank, targets, recipe, indices)
-    validation = ValidationScores(
+    validation = DecisionInputs(
         targets.samples.labels[indices],
         targets.folds[indices],
         fitted.held_out,
@@ -331,13 +328,10 @@ def _good_among(targets: Targets, indices: Array) -> Array:
 
 
 def _anomaly_groups(targets: Targets) -> Array:
-    """Return the groups within which images are not compared when their anomaly is scored."""
+    """Return the groups within which images are not compared when their anomaly is scored.
+
+    If the good images are all of one group, they can only be compared with each other.
+    """
     groups = targets.folds.group_numbers
     good = _good_among(targets, targets.labelled)
-    if len(set(groups[good])) > 1:
-        return groups
-    note(
-        f"{targets.samples.name}: the good images are all of one group, so other good parts may "
-        "raise far more false alarms; add images of other parts"
-    )
-    return np.arange(len(targets))
+    return groups if len(set(groups[good])) > 1 else np.arange(len(targets))

@@ -26,7 +26,8 @@ SINGLE_VIEW_PENALTY = 0.03
 # The number of steps up the marginal likelihood, and the noise variance that it assumes.
 LIKELIHOOD_STEPS = 10
 LIKELIHOOD_NOISE = 0.1
-# Further or lighter views than these cost time, and change little.
+# At most this many views are kept, each with at least this share of the weight. Any others would
+# cost time, and change little.
 MAX_VIEWS = 12
 MIN_SHARE = 0.01
 

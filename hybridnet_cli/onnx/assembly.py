@@ -35,7 +35,7 @@ def graph_of(model: Model) -> onnx.ModelProto:
     preprocessing = model.extractor.preprocessing
     class_count = len(model.task.classes)
     example_scores = torch.zeros(class_count)
-    outputs = list(model.decision.exported_outputs(example_scores, model.head.gives_shares))
+    outputs = list(model.decision.exported_outputs(example_scores, model.head.sums_to_one))
     outputs_of_image = [f"{name}_of_image" for name in outputs]
 
     builder = _Builder()

@@ -77,7 +77,7 @@ def measure_agreement(graph: bytes, model: Model, images: Dataset | None, seed: 
         return model.scores(extractor.transform(tested[indices]))
 
     scores = collect(scores_of, len(tested), extractor.task_size(len(tested)), "classifying")
-    outputs = model.decision.exported_outputs(scores, model.head.gives_shares)
+    outputs = model.decision.exported_outputs(scores, model.head.sums_to_one)
 
     # Both are outputs × images × classes.
     of_model = np.stack(list(outputs.values()))

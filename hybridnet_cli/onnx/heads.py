@@ -18,7 +18,7 @@ class SvmModule(nn.Module):
         super().__init__()
         self.normalize = NormalizeModule(svm.layout)
         self.bias = torch.tensor(svm.bias)
-        self.weights = torch.tensor(svm.stored.T).contiguous()
+        self.weights = torch.tensor(svm.raw_weights.T).contiguous()
         self.scales = torch.ones(1) if svm.scales is None else torch.tensor(svm.scales[:, 0])
 
     def forward(self, features: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class ModelModule(nn.Module):
         head_scores = self.head(head_inputs).mean(dim=0)
         anomaly_score = features[-1:, -1] if model.task.normal else None
         scores = model.decision.scores(head_scores[None], anomaly_score)[0]
-        outputs = model.decision.exported_outputs(scores, model.head.gives_shares)
+        outputs = model.decision.exported_outputs(scores, model.head.sums_to_one)
 
         shapes = [2 - passed.long()[None] for passed in passed_checks(image, model).values()]
         return *outputs.values(), *shapes

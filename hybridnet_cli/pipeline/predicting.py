@@ -13,7 +13,7 @@ from hybridnet_cli.data.opening import STDIN
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.extractor import FeatureTable
-from hybridnet_cli.learn.evaluation import predict_and_look_up
+from hybridnet_cli.learn.evaluation import predict_and_mark_trained
 from hybridnet_cli.learn.model import Model
 from hybridnet_cli.pipeline.prediction_tables import read_prediction_tables
 from hybridnet_cli.pipeline.reading import OpenedFeatures, Reader, regrouped
@@ -29,7 +29,7 @@ from hybridnet_cli.store.predictions import (
 )
 from hybridnet_cli.store.shards import Shard, shard_setting
 from hybridnet_cli.tasks.base import Predictions
-from hybridnet_cli.tasks.reasons import ReasonCounter
+from hybridnet_cli.tasks.reasons import UNREADABLE, ReasonCounter
 from hybridnet_cli.tasks.scoring import TestSet
 
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
@@ -87,7 +87,7 @@ def _as_they_arrive(
             if start < end:
                 yield from model.predict_batches(images[start:end], settings)
             if end in errors:
-                reason = f"unreadable: {errors[end].reason}"
+                reason = f"{UNREADABLE}: {errors[end].reason}"
                 yield model.unanswered([errors[end].name], [reason], settings)
             start = end + 1
 
@@ -102,14 +102,14 @@ def predict_to_file(
 ) -> Predictions:
     """Predict and write a predictions file, or read it if it is up to date."""
     samples = replace(table.samples, known_digests=table.samples.digests())
-    samples = replace(samples, labels=model.task.true_labels(samples.labels))
+    samples = replace(samples, labels=model.task.respell_labels(samples.labels))
     recorded: dict[str, Any] = {"attention": settings.attention, "where": settings.where or None}
     recorded |= {"reject": settings.reject, "min_probability": settings.min_probability}
     header = predictions_header(model.fingerprint, samples, recorded | shard_setting(shard))
     if not outputs.must_write_predictions(out, header, samples):
         return read_predictions(out)
 
-    predictions = predict_and_look_up(model, replace(table, samples=samples), settings)
+    predictions = predict_and_mark_trained(model, replace(table, samples=samples), settings)
     write_predictions(out, header, predictions, samples.digests(), model.extractor.preprocessing)
     report_step(f"wrote {out}: {len(predictions.ids):,} predictions")
     return predictions

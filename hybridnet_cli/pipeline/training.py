@@ -34,7 +34,7 @@ from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.validation.splits import MANY_IMAGES, tested_indices
 
 
-def run_trial_in(
+def run_cached_trial(
     workdir: Workdir, trial: Trial, recipe: Recipe, options: FeatureOptions, context: Context
 ) -> Outcome:
     """Train and score. `options` are those that the recipe was made from, for tuned.toml."""
@@ -55,7 +55,7 @@ def run_trial_in(
             extractor = _cached_extractor(workdir, bank, trial.train, targets, recipe, weighing)
             _cache_features(workdir, bank, trial.train, extractor, weighing, open_stores)
 
-        is_scored = model is not None and _has_held_out(workdir, trial, model)
+        is_scored = model is not None and _has_cached_predictions(workdir, trial, model)
         predictions = None
         if is_scored:
             predictions = read_predictions(workdir / names.PREDICTIONS)
@@ -66,7 +66,7 @@ def run_trial_in(
             with workdir.model_checkpoints(targets, recipe) as checkpoints:
                 model = train(bank, targets, recipe, weighing, checkpoints)
                 workdir.save_model(model, weighing)
-            is_scored = _has_held_out(workdir, trial, model)
+            is_scored = _has_cached_predictions(workdir, trial, model)
 
     model.decision.announce(model.task.classes)
     if predictions and not is_scored:
@@ -140,7 +140,9 @@ def _cache_features(
 
 
 def _held_out_header(trial: Trial, model: Model) -> Header:
-    procedure = fingerprints.fingerprint(model.training.settings, {})
+    training = model.training
+    assert training.recipe
+    procedure = fingerprints.fingerprint([training.settings, training.recipe.fingerprint], {})
     settings = {"folds": len(trial.splits), "procedure": procedure}
     return predictions_header(model.fingerprint, _tested(trial), settings)
 
@@ -149,7 +151,7 @@ def _tested(trial: Trial) -> Dataset:
     return trial.train[tested_indices(trial.splits)]
 
 
-def _has_held_out(workdir: Workdir, trial: Trial, model: Model) -> bool:
+def _has_cached_predictions(workdir: Workdir, trial: Trial, model: Model) -> bool:
     """Tell whether the work folder has the cross-validated predictions of this model's recipe."""
     if not trial.splits:
         return False

@@ -19,8 +19,8 @@ from hybridnet_cli.report.summaries import (
     class_rows,
     commonest_confusion,
     first_trial,
+    has_class_table,
     headline,
-    only_passes_or_fails,
     plain_summary,
 )
 from hybridnet_cli.validation.results import Scores
@@ -100,7 +100,7 @@ def _add_scores(page: Page, scores: Scores, data: FigureData) -> None:
         return
 
     _add_figures(page, data, {"tradeoff": FIGURES["tradeoff"]})
-    if not only_passes_or_fails(scores):
+    if has_class_table(scores):
         _add_classes(page, first_trial(scores))
     add_mistakes(page, data)
     with page.optional_section("Where the model looks", HEAT_MAP_LEGEND):

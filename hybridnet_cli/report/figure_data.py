@@ -70,8 +70,8 @@ class FigureData:
         """Return the model, if it can give heat maps."""
         if not self.model:
             raise self.lacks("a model")
-        if self.model.lacks_for_heat_maps:
-            raise self.lacks(self.model.lacks_for_heat_maps)
+        if self.model.missing_for_heat_maps:
+            raise self.lacks(self.model.missing_for_heat_maps)
         return self.model
 
     def require_images(self) -> Dataset:
@@ -86,7 +86,7 @@ class FigureData:
         if self.features is None:
             raise self.lacks("a store, or images", "name them after the file")
         if self.features.images is not None:
-            self.features.images.require_scale(extractor.preprocessing, checked_later=True)
+            self.features.images.require_scale(extractor.preprocessing, checks_each_image=True)
         return self.features
 
     def require_predictions(self) -> Predictions:

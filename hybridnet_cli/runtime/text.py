@@ -1,4 +1,4 @@
-"""Lines of tables, and tables for notebooks, in which users' text stays text."""
+"""Percentages, lines of tables, and tables for notebooks. Users' text stays text in them."""
 
 import csv
 from collections.abc import Iterable, Sequence
@@ -8,6 +8,11 @@ from io import StringIO
 import numpy as np
 
 DELIMITERS = {"tsv": "\t", "csv": ","}
+
+
+def percent(share: float | None) -> str:
+    """Write a share as a percentage, or as a dash if it was not measured."""
+    return "-" if share is None else f"{share:.2%}"
 
 
 def table_line(cells: Sequence[str], delimiter: str = "\t") -> str:

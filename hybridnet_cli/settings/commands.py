@@ -102,12 +102,12 @@ def gather(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     if config_path:
         config = _read_config(config_path)
         try:
-            values = _under(values, config, accepted)
+            values = _with_defaults(values, config, accepted)
         except SettingsError as error:
             raise SettingsError(f"{config_path}: {error}") from None
 
     preset = PRESETS.get(values.pop("preset", ""), {})
-    return _under(values, preset, accepted)
+    return _with_defaults(values, preset, accepted)
 
 
 def as_flags(command: str, values: Mapping[str, Any]) -> list[str]:
@@ -134,7 +134,7 @@ def _parsed(values: Mapping[str, Any], accepted: Mapping[str, Field[Any]]) -> di
     }
 
 
-def _under(
+def _with_defaults(
     values: dict[str, Any], defaults: Mapping[str, Any], accepted: Mapping[str, Field[Any]]
 ) -> dict[str, Any]:
     """Fill in the settings that `values` lacks from those of a config file or a preset."""

@@ -1,9 +1,11 @@
 """Saving and loading models and extractors."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from hybridnet_cli.data import fingerprints
@@ -12,7 +14,7 @@ from hybridnet_cli.data.sources.base import DIGEST_BYTES
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.learn.encoders import EncoderInputs, is_supervised
-from hybridnet_cli.learn.model import Model, TrainingRecord
+from hybridnet_cli.learn.model import Model, RecipeRecord, TrainingRecord
 from hybridnet_cli.runtime.progress import report_step, some_of
 from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import read_task_class
@@ -34,6 +36,8 @@ def save_model(model: Model, path: Path, extras: Mapping[str, Content] | None = 
         "digests": model.training.digests,
         **(extras or {}),
     }
+    if model.training.recipe:
+        contents["recipe"] = [json.dumps(asdict(model.training.recipe))]
     write_file(path, replace(model_header(model.training), fingerprint=model.fingerprint), contents)
     report_step(f"wrote {path}: {_summary(model)}")
 
@@ -60,12 +64,19 @@ def load_model(path: Path, device: str = "cpu") -> Model:
         digests = np.empty((0, DIGEST_BYTES), np.uint8)  # Version 1 does not keep them.
         if "digests" in file:
             digests = files.read_array(file, "digests")
+        recipe = read_recipe(file)
 
     extractor = Extractor.restore(stored_extractor, device)
-    training = TrainingRecord(header.settings, header.parents, digests)
+    training = TrainingRecord(header.settings, header.parents, digests, recipe)
     with files.reporting_damage(path, "its header"):
         task, decision = task_class.restore(classes, stored_head.settings)
         return Model.restore(extractor, stored_head, task, decision, training, str(path))
+
+
+def read_recipe(file: h5py.File) -> RecipeRecord | None:
+    """Read the record of a model's recipe, if it has one."""
+    texts = files.read_optional_strings(file, "recipe")
+    return RecipeRecord(**json.loads(texts[0])) if texts else None
 
 
 def extractor_header(

@@ -23,7 +23,7 @@ from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import Store
 
 # A question about an existing file, which is given its header.
-Test: TypeAlias = Callable[[Header], bool]
+HeaderCheck: TypeAlias = Callable[[Header], bool]
 
 ADVICE = "choose another name, or replace it with --force"
 TEXT_SUFFIXES = ".csv", ".tsv", ".txt", ".json"
@@ -39,8 +39,8 @@ class Outputs:
         self,
         out: Path,
         header: Header,
-        is_current: Test = lambda _: True,
-        is_replaceable: Test = lambda _: False,
+        is_current: HeaderCheck = lambda _: True,
+        is_replaceable: HeaderCheck = lambda _: False,
     ) -> bool:
         """Tell whether `out` has yet to be made as `header` says. Refuse if that would lose a file.
 
@@ -78,7 +78,7 @@ class Outputs:
         self._make_room(out, old, header, is_replaceable)
         return True
 
-    def _make_room(self, out: Path, old: Header, new: Header, is_replaceable: Test) -> None:
+    def _make_room(self, out: Path, old: Header, new: Header, is_replaceable: HeaderCheck) -> None:
         """Prepare to replace one of our files that is not up to date, or refuse to."""
         if old.kind != new.kind:
             raise HybridNetError(f"{out}: it exists and is {files.KINDS[old.kind]}; {ADVICE}")
@@ -86,7 +86,7 @@ class Outputs:
             raise HybridNetError(f"{out}: it was made with other settings or inputs; {ADVICE}")
 
     def must_write_store(self, out: Path, header: Header, samples: Samples) -> bool:
-        """As `must_write`. A store follows changes to its images, but is kept from other images."""
+        """As `must_write`. A store follows changes to its images, but no other set replaces it."""
 
         def is_current(_: Header) -> bool:
             with Store([out], complete=False) as old:

@@ -14,7 +14,7 @@ from hybridnet_cli.data import fingerprints
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.model import Model
-from hybridnet_cli.learn.recipe import Recipe
+from hybridnet_cli.learn.recipe import Recipe, training_settings
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.learn.weighing import Weighing
 from hybridnet_cli.runtime.arrays import Array, Parameters
@@ -23,8 +23,14 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import atomically, exclusive_use
 from hybridnet_cli.store.files import Header
-from hybridnet_cli.store.models import load_extractor, load_model, save_extractor, save_model
-from hybridnet_cli.store.outputs import Outputs, Test
+from hybridnet_cli.store.models import (
+    load_extractor,
+    load_model,
+    read_recipe,
+    save_extractor,
+    save_model,
+)
+from hybridnet_cli.store.outputs import HeaderCheck, Outputs
 from hybridnet_cli.store.tuned import TunedFile, weighing_inputs
 from hybridnet_cli.store.unfinished import checkpoints_for
 from hybridnet_cli.store.writing import Content, write_file
@@ -62,11 +68,10 @@ class Workdir(Outputs):
         with exclusive_use(self.folder), files.guarding_against_other_jobs():
             yield
 
-    def _make_room(self, out: Path, old: Header, new: Header, is_replaceable: Test) -> None:
-        is_other_model = old.kind == "model" and old.parents.get("images") != new.parents.get(
-            "images"
-        )
-        if is_other_model or not _is_work_file(out):
+    def _make_room(self, out: Path, old: Header, new: Header, is_replaceable: HeaderCheck) -> None:
+        """Never refuse, but copy a model of other images, or a file that the user put here."""
+        has_other_images = old.parents.get("images") != new.parents.get("images")
+        if (old.kind == "model" and has_other_images) or not _is_work_file(out):
             self._keep_copy(out)
 
     def remove(self, name: str) -> None:
@@ -91,10 +96,15 @@ class Workdir(Outputs):
     def load_model(self, targets: Targets, recipe: Recipe, device: str) -> Model | None:
         """Return the model, if it was trained on these targets by this recipe."""
 
-        def has_same_groups(old: Header) -> bool:
+        def is_current(old: Header) -> bool:
+            with files.open_file(self / MODEL) as file:
+                record = read_recipe(file)
+            if not record or record.fingerprint != recipe.fingerprint():
+                return False
+            # This fingerprint also covers the groups.
             return old.parents["features"] == targets.samples.fingerprint(old.parents["extractor"])
 
-        if self.must_write(self / MODEL, _untrained_header(targets, recipe), has_same_groups):
+        if self.must_write(self / MODEL, _untrained_header(targets, recipe), is_current):
             return None
         return load_model(self / MODEL, device)
 
@@ -103,7 +113,7 @@ class Workdir(Outputs):
     ) -> AbstractContextManager[Checkpoints]:
         """Keep the checkpoints of training until the block has saved the model."""
         header = _untrained_header(targets, recipe)
-        parents = header.parents | {"groups": targets.samples.fingerprint()}
+        parents = {"samples": targets.samples.fingerprint(), "recipe": recipe.fingerprint()}
         return checkpoints_for(self / MODEL, replace(header, parents=parents))
 
     def save_model(self, model: Model, weighing: Weighing | None) -> None:
@@ -180,7 +190,7 @@ class Workdir(Outputs):
 def _untrained_header(targets: Targets, recipe: Recipe) -> Header:
     """Return as much of a model's header as is known before it is trained."""
     parents = {"images": targets.samples.ungrouped_fingerprint()}
-    return Header("model", recipe.record(targets), parents)
+    return Header("model", training_settings(recipe.head, targets), parents)
 
 
 def _weighing_content(weighing: Weighing | None, **extras: str) -> dict[str, Content]:

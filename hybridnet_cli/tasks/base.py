@@ -24,15 +24,15 @@ NOTEBOOK_ROWS = 20
 
 
 @dataclass(frozen=True)
-class ValidationScores:
-    """What a trained head says about its own training images. A task's decision is fitted to it."""
+class DecisionInputs:
+    """What a task's decision is fitted to: scores of the training images, and ways to get more."""
 
     labels: Array  # the true label of each training image, as text
     folds: Folds
     # The scores that the head held out while it was trained, if it has any.
-    of_head: HeldOutScores | None
+    held_out: HeldOutScores | None
     are_probabilities: bool = False  # whether the head's scores are the output of a softmax
-    # Whether the same images chose the weights of the views, which makes `of_head` too good.
+    # Whether the same images chose the weights of the views, which makes `held_out` too good.
     is_optimistic: bool = False
     # Repeats all of the training in folds, which is unbiased but takes longer.
     cross_validate: Callable[[], HeldOutScores | None] = lambda: None
@@ -44,7 +44,7 @@ class ValidationScores:
 
     def unbiased(self) -> HeldOutScores | None:
         """Return held-out scores that are fit for setting a threshold."""
-        return self.cross_validate() if self.is_optimistic else self.of_head
+        return self.cross_validate() if self.is_optimistic else self.held_out
 
 
 class Decision(ABC):
@@ -67,10 +67,10 @@ class Decision(ABC):
         """Return calibrated probabilities, images × outputs, from the final scores."""
         return None
 
-    def exported_outputs(self, scores: Any, are_shares: bool) -> dict[str, Any]:
+    def exported_outputs(self, scores: Any, sum_to_one: bool) -> dict[str, Any]:
         """Return the outputs of an ONNX graph by name, from arrays or tensors of final scores.
 
-        `are_shares` says whether the head's scores sum to 1, as votes and probabilities do.
+        `sum_to_one` says whether the head's scores sum to 1, as votes and probabilities do.
         """
         return {"scores": scores}
 
@@ -91,6 +91,8 @@ class Task(ABC):
     """
 
     name: ClassVar[str]  # in files and in --json
+    # Whether each stratum is a class. If not, only the least-squares SVM can learn the task.
+    is_categorical: ClassVar[bool] = False
 
     classes: list[str]  # the name of each output: a column of the final scores
     # The label of good images. If it is set, the model also computes anomaly scores against those.
@@ -122,7 +124,7 @@ class Task(ABC):
         return None
 
     @abstractmethod
-    def fit_decision(self, validation: ValidationScores) -> Decision:
+    def fit_decision(self, validation: DecisionInputs) -> Decision:
         """Fit the calibration, thresholds or intervals to held-out scores."""
 
     @property
@@ -161,11 +163,11 @@ class Task(ABC):
         With `keep_rejected`, an image that got no label still shows its likeliest answers.
         """
 
-    def true_labels(self, labels: Array) -> Array:
+    def respell_labels(self, labels: Array) -> Array:
         """Respell the labels of new images to match those that were trained on."""
         return labels
 
-    def resolve_reasons(self, predictions: "Predictions") -> "Predictions":
+    def label_rejected(self, predictions: "Predictions") -> "Predictions":
         """Give an answer to any rejected images for which this task has one."""
         return predictions
 
@@ -195,6 +197,18 @@ class Task(ABC):
     @abstractmethod
     def mistakes(self, predictions: "Predictions") -> Array:
         """Return the indices of the wrong predictions, the worst first."""
+
+    # Summarising the scores of at least one image.
+
+    @staticmethod
+    @abstractmethod
+    def summary_lines(scores: Scores) -> dict[str, str]:
+        """Return the main scores as text, by the name of their line in the summary."""
+
+    @staticmethod
+    @abstractmethod
+    def summary_sentences(scores: Scores) -> list[str]:
+        """Say how good the model is, for the report. The first item is the verdict."""
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,11 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import report_step, some_of
 from hybridnet_cli.settings.heads import HeadSettings, NeuralSettings
 from hybridnet_cli.settings.results import ColumnSettings
-from hybridnet_cli.tasks.base import Decision, Predictions, Task, ValidationScores
+from hybridnet_cli.tasks.base import Decision, DecisionInputs, Predictions, Task
 from hybridnet_cli.tasks.calibration import Calibration
 from hybridnet_cli.tasks.class_metrics import class_metrics
 from hybridnet_cli.tasks.threshold import Threshold
+from hybridnet_cli.tasks.wording import accuracy_lines, accuracy_sentences, count_lines
 from hybridnet_cli.validation.results import Scores
 from hybridnet_cli.validation.splits import Folds
 
@@ -50,9 +51,9 @@ class ClassDecision(Decision):
         unmoved = self.threshold.undo(scores) if self.threshold else scores
         return self.calibration.probabilities(unmoved)
 
-    def exported_outputs(self, scores: Any, are_shares: bool) -> dict[str, Any]:
+    def exported_outputs(self, scores: Any, sum_to_one: bool) -> dict[str, Any]:
         # The highest of `probabilities` must be the label, so they include any threshold.
-        calibration = self.calibration or Calibration(1, logarithmic=are_shares)
+        calibration = self.calibration or Calibration(1, logarithmic=sum_to_one)
         outputs = {"probabilities": calibration.probabilities(scores)}
         if self.threshold:
             outputs["before_threshold"] = calibration.probabilities(self.threshold.undo(scores))
@@ -92,6 +93,7 @@ class Classes(Task):
     """Classification. A label is the name of a class, and the strata are the class indices."""
 
     name = "classes"
+    is_categorical = True
 
     min_recall: tuple[str, float] | None = None  # a class, and the share of it that must be found
 
@@ -163,10 +165,10 @@ class Classes(Task):
     def accuracy(self, scores: Array, encoded: Array) -> float:
         return float(np.mean(scores.argmax(axis=1) == encoded.argmax(axis=1)))
 
-    def fit_decision(self, validation: ValidationScores) -> Decision:
+    def fit_decision(self, validation: DecisionInputs) -> Decision:
         calibration = None
-        if validation.of_head:
-            calibration = Calibration.fit(validation.of_head, validation.are_probabilities)
+        if validation.held_out:
+            calibration = Calibration.fit(validation.held_out, validation.are_probabilities)
         threshold = None
         if self.min_recall:
             threshold = Threshold.fit(validation.unbiased(), self.classes, *self.min_recall)
@@ -202,7 +204,7 @@ class Classes(Task):
                 columns[f"probability{suffix}"] = predictions.probabilities[images, class_indices]
         return columns
 
-    def true_labels(self, labels: Array) -> Array:
+    def respell_labels(self, labels: Array) -> Array:
         return unify_spelling(labels, self.classes)
 
     def metrics(self, predictions: Predictions, top: int | None = None) -> Scores:
@@ -247,6 +249,14 @@ class Classes(Task):
         true_scores = np.where(truth < 0, scores.min(axis=1), scores[range(len(truth)), truth])
         margins = true_scores - scores.max(axis=1)
         return wrong[np.argsort(margins[wrong], kind="stable")]
+
+    @staticmethod
+    def summary_lines(scores: Scores) -> dict[str, str]:
+        return count_lines(scores) | accuracy_lines(scores)
+
+    @staticmethod
+    def summary_sentences(scores: Scores) -> list[str]:
+        return accuracy_sentences(scores)
 
 
 def require_all_labelled(samples: Samples) -> None:

@@ -13,7 +13,8 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.heads import HeadSettings
 from hybridnet_cli.settings.tasks import DEFAULT_FALSE_ALARMS
-from hybridnet_cli.tasks.base import Decision, Predictions, ValidationScores
+from hybridnet_cli.tasks import wording
+from hybridnet_cli.tasks.base import Decision, DecisionInputs, Predictions
 from hybridnet_cli.tasks.classes import Classes, mean_if_known, require_all_labelled
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
 from hybridnet_cli.tasks.reasons import FOREIGN, NOISE
@@ -80,7 +81,7 @@ class PassFail(Classes):
         elif self.min_recall:
             raise SettingsError("--min-recall needs faulty images; give --max-false-alarms")
 
-    def fit_decision(self, validation: ValidationScores) -> Decision:
+    def fit_decision(self, validation: DecisionInputs) -> Decision:
         assert validation.anomaly_scores is not None and validation.anomaly_groups is not None
         normal = self.classes.index(self.normal or "")
         held_out = validation.cross_validate() if self.has_known_faults else None
@@ -117,15 +118,15 @@ class PassFail(Classes):
         has_known_faults = len(rule.centres) > 1
         return cls(classes, classes[rule.normal], has_known_faults=has_known_faults), rule
 
-    def true_labels(self, labels: Array) -> Array:
+    def respell_labels(self, labels: Array) -> Array:
         # A folder `ok` is also the good class of a model that calls it `good`.
-        labels = super().true_labels(labels)
+        labels = super().respell_labels(labels)
         synonyms = set(filter(GOOD_CLASS.fullmatch, set(labels))) - set(self.classes)
         if len(synonyms) == 1 and self.normal not in labels:
             labels[labels == synonyms.pop()] = self.normal
         return labels
 
-    def resolve_reasons(self, predictions: Predictions) -> Predictions:
+    def label_rejected(self, predictions: Predictions) -> Predictions:
         """Label a readable frame that is very unlike the training images as an anomaly."""
         if predictions.reasons is None:
             return predictions
@@ -160,6 +161,22 @@ class PassFail(Classes):
             averaged = {key: mean_if_known([result[key] for result in results]) for key in AVERAGED}
             means["pass_fail"] = results[0] | averaged | {"failed_by_class": {}}
         return means
+
+    @staticmethod
+    def summary_lines(scores: Scores) -> dict[str, str]:
+        lines = wording.pass_fail_lines(scores["pass_fail"]) | wording.count_lines(scores)
+        if only_passes_or_fails(scores.get("trials", [scores])[0]):
+            return lines  # The accuracy would add nothing.
+        return lines | wording.accuracy_lines(scores)
+
+    @staticmethod
+    def summary_sentences(scores: Scores) -> list[str]:
+        return wording.pass_fail_sentences(scores["pass_fail"])
+
+
+def only_passes_or_fails(scores: Scores) -> bool:
+    """Tell whether one trial's scores are of a model with a good class, but no known faults."""
+    return "pass_fail" in scores and scores["classes"][1:] == [ANOMALY]
 
 
 def pass_fail_metrics(predictions: Predictions) -> PassFailScores:

@@ -59,8 +59,8 @@ class PassFailRule(Decision):
         signals = _signals(held_out.scores, anomaly_scores, normal)
         signal_count = signals.shape[1]
 
-        # The signals split the false alarms, unless there are too few good images to tell so small
-        # a share from the whole.
+        # Each signal gets an equal part of the false alarms, but n good images can measure no less
+        # than 1/(n+1).
         smallest_measurable = min(max_false_alarms, 1 / (is_good.sum() + 1))
         share = max(max_false_alarms / signal_count, smallest_measurable, MIN_FALSE_ALARMS)
         centres = np.median(signals[is_good], axis=0)
@@ -100,7 +100,7 @@ class PassFailRule(Decision):
         )
 
     def scores(self, head_scores: Any, anomaly_scores: Any = None) -> Any:
-        """Return scores, images × labels. The best is the distance from the threshold."""
+        """Return scores, images × labels. The winner's is its distance from the threshold."""
         xp = namespace(anomaly_scores)
         signals = _signals(head_scores, anomaly_scores, self.normal)
         excess = (self._evidence(signals) - self.threshold)[:, None]
@@ -125,7 +125,7 @@ class PassFailRule(Decision):
         spreads = constant_like(signals, np.array(self.spreads))
         return namespace(signals).amax((signals - centres) / spreads, axis=1)
 
-    def exported_outputs(self, scores: Any, are_shares: bool) -> dict[str, Any]:
+    def exported_outputs(self, scores: Any, sum_to_one: bool) -> dict[str, Any]:
         # These are not calibrated: they only rank the labels.
         return {"probabilities": Calibration(1, logarithmic=False).probabilities(scores)}
 

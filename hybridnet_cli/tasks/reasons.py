@@ -8,6 +8,7 @@ from hybridnet_cli.runtime.notes import note
 FOREIGN = "foreign"
 NOISE = "noise"
 UNFAMILIAR = "unfamiliar"
+UNREADABLE = "unreadable"
 UNSURE = "unsure"
 # The reasons that --reject and --min-probability give. Any other means: it could only guess.
 ON_REQUEST = UNFAMILIAR, UNSURE
@@ -22,7 +23,7 @@ EXPLANATIONS = {
     FOREIGN: "very unlike all the training images; --no-reject labels them",
     UNFAMILIAR: "by --reject",
     UNSURE: "by --min-probability",
-    "unreadable": "see the column `reason`",
+    UNREADABLE: "see the column `reason`",
 }
 
 

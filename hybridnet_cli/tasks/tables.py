@@ -9,6 +9,7 @@ from hybridnet_cli.data.tables.cells import as_cell
 from hybridnet_cli.runtime.text import table_line
 from hybridnet_cli.settings.results import ColumnSettings
 from hybridnet_cli.tasks.base import GroupShare, Predictions
+from hybridnet_cli.tasks.reasons import UNREADABLE
 
 
 def prediction_lines(
@@ -28,6 +29,9 @@ def _columns(batch: Predictions, settings: ColumnSettings, with_reasons: bool) -
     keep_rejected = with_reasons and settings.top is not None
     for title, values in batch.task.columns(batch, settings, keep_rejected).items():
         columns[title] = _cells(values)
+        if not isinstance(values, np.ndarray):
+            for row in _unreadable_rows(batch):  # These were never scored, so have no candidates.
+                columns[title][row] = ""
 
     if batch.points is not None:
         for title, pixels in zip("xy", batch.points.T, strict=True):
@@ -38,6 +42,11 @@ def _columns(batch: Predictions, settings: ColumnSettings, with_reasons: bool) -
         for cell, cell_weights in enumerate(weights.T):
             columns[f"attention_{view}_{cell}"] = [f"{weight:.5f}" for weight in cell_weights]
     return columns
+
+
+def _unreadable_rows(batch: Predictions) -> list[int]:
+    reasons = batch.reasons or []
+    return [row for row, reason in enumerate(reasons) if reason.startswith(UNREADABLE)]
 
 
 def share_lines(shares: Iterable[GroupShare], delimiter: str) -> str:

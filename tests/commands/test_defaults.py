@@ -253,6 +253,10 @@ def test_a_pipe_that_skips_gives_a_row_for_every_frame(line):
     reasons = [row["reason"].partition(":")[0] for row in rows]
     assert reasons == ["", "unreadable", "blank", "unreadable", ""]
 
+    table = hybridnet(*words, "--top=2", input="torn.png").stdout
+    [row] = csv.DictReader(io.StringIO(table), delimiter="\t")
+    assert (row["label"], row["label_2"]) == ("", "")
+
 
 def test_estimators_refuse_another_scale_and_name_labels_as_the_command_does(made):
     images, labels = stripes()

@@ -120,6 +120,7 @@ def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
         np.testing.assert_allclose(probabilities, wanted, atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_model_of_good_parts_takes_frames_larger_than_its_training_images():
     write_plates("train", 0, good=8)
     model = trained("train", normal="good")

@@ -8,9 +8,11 @@ import numpy as np
 import pandas
 import pytest
 from PIL import Image
+from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import hybridnet_cli as api
+from hybridnet_cli.commands.choices import training_choices
 from tests.support import ROOT, dataset, stripes, write_folder
 
 IMAGES, LABELS = stripes(6, (16, 16))
@@ -88,14 +90,55 @@ def test_a_saved_model_loads_as_an_image_classifier_that_answers_alike():
 
 
 @pytest.mark.parametrize(
+    "settings",
+    [
+        dict(effort=2, head="knn", k=3, augment="mirror"),
+        dict(preset="digits", branch=["num-filters=2,2", "num-filters=3,2:block=8"], c=2),
+        dict(effort=2, normal="0", min_recall=0.9, seed=5),
+    ],
+)
+def test_a_clone_of_a_loaded_model_trains_as_the_run_did(settings):
+    folder = write_folder(Path("images"), IMAGES, LABELS)
+    model = api.run(folder, **settings)["model"]
+    again = clone(api.load(model)).fit(folder).save("again.h5")
+    assert api.info(again)["fingerprint"] == api.info(model)["fingerprint"]
+
+
+def test_the_recorded_settings_hold_no_path():
+    Path("private/network").mkdir(parents=True)
+    choices = training_choices(
+        {
+            "pretrained": ("private/network", "resnet18"),
+            "branch": ("net=backbone:model=private/network",),
+            "ideal": ("medoid", "cat=private/cat.png"),
+            "labels": "private/labels.csv",
+            "workdir": "private",
+        }
+    )
+    assert choices == {
+        "pretrained": ["local", "resnet18"],
+        "branch": ["net=backbone:model=local"],
+        "ideal": ["medoid", "cat=local"],
+    }
+
+
+def test_classify_reads_paths_as_its_keywords_say():
+    folder = write_folder(Path("new"), NEW, NEW_LABELS)
+    (folder / "0/broken.png").write_text("not an image")
+    classifier = api.ImageClassifier(effort=1).fit(IMAGES, LABELS)
+    assert len(classifier.classify(folder, on_error="skip").ids) == len(NEW)
+    assert len(classifier.classify(folder / "1", limit=1).ids) == 1
+
+
+@pytest.mark.parametrize(
     ("name", "kind"),
     [
-        ("image-classifier", "ImageClassifier"),
-        ("knn", "ImageClassifier"),
+        ("image-classifier", "SvmClassifier"),
+        ("knn", "KnnClassifier"),
         ("svm-classifier", "SvmClassifier"),
     ],
 )
-def test_a_released_model_loads_as_the_estimator_that_could_have_made_it(name, kind):
+def test_a_released_model_loads_as_the_estimator_of_its_head(name, kind):
     folder = ROOT / "tests/released/v3/runs"
     loaded = api.load(folder / f"{name}.h5")
     assert type(loaded).__name__ == kind

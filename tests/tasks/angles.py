@@ -52,13 +52,22 @@ class Angles(Task):
 
     def metrics(self, predictions, top=None):
         errors = self._errors(predictions)
-        return {"count": len(errors), "unlabelled": 0, "mae": float(errors.mean())}
+        mae = float(errors.mean()) if len(errors) else None
+        return {"count": len(errors), "unlabelled": 0, "mae": mae}
 
     def mean_metrics(self, trials):
         return {"mae": float(np.mean([trial["mae"] for trial in trials]))}
 
     def mistakes(self, predictions):
         return np.argsort(-self._errors(predictions))
+
+    @staticmethod
+    def summary_lines(scores):
+        return {"mean error": f"{scores['mae']:.3f}"}
+
+    @staticmethod
+    def summary_sentences(scores):
+        return [f"On average, the angle is off by {scores['mae']:.3f}."]
 
     def _errors(self, predictions):
         return abs(predictions.scores[:, 0] - np.array(predictions.truth, float))

@@ -7,7 +7,7 @@ from hybridnet_cli import HybridNetError, Predictions
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.settings.heads import MlpSettings, SvmSettings
 from hybridnet_cli.settings.results import ColumnSettings
-from hybridnet_cli.tasks.base import ValidationScores
+from hybridnet_cli.tasks.base import DecisionInputs
 from hybridnet_cli.tasks.classes import Classes
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import Folds
@@ -26,8 +26,8 @@ def held_out(seed, handicap=0):
     return HeldOutScores(np.arange(300), scores - [0, 0, handicap], labels)
 
 
-def validation(of_head, **others):
-    return ValidationScores(texts("abc" * 100), Folds(of_head.labels), of_head, **others)
+def validation(held_out, **others):
+    return DecisionInputs(texts("abc" * 100), Folds(held_out.labels), held_out, **others)
 
 
 def test_labels_are_encoded_as_signs_and_stratified_by_class():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hybridnet_cli import Predictions
-from hybridnet_cli.tasks.base import ValidationScores
+from hybridnet_cli.tasks.base import DecisionInputs
 from hybridnet_cli.tasks.pass_fail import PassFail
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import Folds
@@ -22,10 +22,10 @@ def parts(seed):
 
 def fitted(task):
     labels, head_scores, anomaly_scores = parts(0)
-    validation = ValidationScores(
+    validation = DecisionInputs(
         np.array(task.classes, object)[labels],
         Folds(labels),
-        of_head=None,
+        held_out=None,
         cross_validate=lambda: HeldOutScores(np.arange(500), head_scores, labels),
         anomaly_scores=anomaly_scores,
         anomaly_groups=np.arange(500),
@@ -61,7 +61,7 @@ def test_a_foreign_frame_is_an_anomaly_and_a_blank_one_keeps_no_label():
     predictions = Predictions(
         list("xyz"), TASK, passing, [""] * 3, reasons=["", "foreign", "blank"]
     )
-    assert TASK.resolve_reasons(predictions).labels == ["good", "anomaly", ""]
+    assert TASK.label_rejected(predictions).labels == ["good", "anomaly", ""]
 
 
 def test_the_metrics_count_any_other_label_as_a_fail():
@@ -75,5 +75,5 @@ def test_the_metrics_count_any_other_label_as_a_fail():
 
 
 def test_another_word_for_good_is_the_good_class():
-    labels = TASK.true_labels(np.array(["OK", "Crack", "dent"], object))
+    labels = TASK.respell_labels(np.array(["OK", "Crack", "dent"], object))
     assert labels.tolist() == ["good", "crack", "dent"]

@@ -24,7 +24,7 @@ class Head(Protocol):
 
     name: ClassVar[str]  # as --head gives it
     gives_probabilities: ClassVar[bool]  # whether its scores are the output of a softmax
-    gives_shares: ClassVar[bool]  # whether an image's scores are positive and sum to 1
+    sums_to_one: ClassVar[bool]  # whether an image's scores are positive and sum to 1
 
     @classmethod
     def train(

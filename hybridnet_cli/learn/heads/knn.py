@@ -33,7 +33,7 @@ class Knn:
 
     name: ClassVar[str] = "knn"
     gives_probabilities: ClassVar[bool] = False
-    gives_shares: ClassVar[bool] = True
+    sums_to_one: ClassVar[bool] = True
 
     inputs: Inputs
     examples: Array  # a matrix with the inputs of each copy of each training image

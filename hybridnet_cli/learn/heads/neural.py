@@ -83,7 +83,7 @@ class NeuralHead(ABC):
     name: ClassVar[str]
     schedule: ClassVar[Schedule]
     gives_probabilities: ClassVar[bool] = True
-    gives_shares: ClassVar[bool] = True
+    sums_to_one: ClassVar[bool] = True
 
     inputs: Inputs
     module: Classifier

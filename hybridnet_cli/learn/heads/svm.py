@@ -37,13 +37,13 @@ class Svm:
 
     name: ClassVar[str] = "svm"
     gives_probabilities: ClassVar[bool] = False
-    gives_shares: ClassVar[bool] = False
+    sums_to_one: ClassVar[bool] = False
 
     layout: Layout
-    stored: Array  # outputs × D: float32 weights, or int8 ones that `scales` multiply
+    raw_weights: Array  # outputs × D: float32 weights, or int8 ones that `scales` multiply
     scales: Array | None  # outputs × 1
     bias: Array
-    notes: dict[str, Any]  # the C that it was trained with
+    fitted_settings: dict[str, Any]  # the C that it was trained with
 
     @classmethod
     def train(
@@ -87,7 +87,7 @@ class Svm:
 
     def weights(self, outputs: slice = slice(None)) -> Array:
         """Return the float32 weights, outputs × D, over the normalised features."""
-        stored = self.stored[outputs]
+        stored = self.raw_weights[outputs]
         return stored if self.scales is None else stored * self.scales[outputs]
 
     @cached_property
@@ -111,10 +111,10 @@ class Svm:
 
     def parameters(self) -> Parameters:
         """Return its settings and arrays, as they are saved."""
-        arrays = {"weights": self.stored, "bias": self.bias}
+        arrays = {"weights": self.raw_weights, "bias": self.bias}
         if self.scales is not None:
             arrays["scales"] = self.scales
-        return Parameters(self.notes, arrays)
+        return Parameters(self.fitted_settings, arrays)
 
     @classmethod
     def restore(cls, stored: Parameters, layout: Layout) -> Self:

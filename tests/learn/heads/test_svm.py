@@ -112,7 +112,8 @@ def test_c_is_low_for_noisy_labels_and_high_for_clean_ones(loss, high, low):
     noisy_labels = random.integers(0, 2, 200)
 
     def chosen_c(labels):
-        return train_svm(plain_features(vectors), labels, SvmSettings(loss=loss)).notes["c"]
+        svm = train_svm(plain_features(vectors), labels, SvmSettings(loss=loss))
+        return svm.fitted_settings["c"]
 
     assert chosen_c(clean_labels) >= high
     assert chosen_c(noisy_labels) <= low

@@ -20,6 +20,7 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import log
 
 SHORT_NAMES = {"resnet18": "microsoft/resnet-18", "dinov2-small": "facebook/dinov2-small"}
+LOCAL_NAME = "local"  # This is what a file calls a network that came from a folder.
 CONFIG_FILE = "config.json"
 PREPROCESSOR_FILE = "preprocessor_config.json"
 WEIGHTS_FILE = "model.safetensors"

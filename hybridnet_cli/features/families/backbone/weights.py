@@ -13,11 +13,9 @@ import numpy as np
 
 from hybridnet_cli.errors import SettingsError, require_extra
 from hybridnet_cli.features.families.backbone.architectures import Architecture, build_architecture
-from hybridnet_cli.features.families.backbone.hub import Checkpoint, open_checkpoint
+from hybridnet_cli.features.families.backbone.hub import LOCAL_NAME, Checkpoint, open_checkpoint
 from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.runtime.arrays import PRETRAINED_MARK, Array, constant_like, namespace
-
-LOCAL_NAME = "local"  # This is what a file calls a network that came from a folder.
 
 # Of pixels that do not run from 0 to 1, this fraction at each end is clipped, so that a few
 # outliers do not squeeze the range of all the others.
