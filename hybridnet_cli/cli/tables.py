@@ -21,7 +21,7 @@ from hybridnet_cli.runtime.text import table_line
 from hybridnet_cli.validation.results import Scores
 
 MAX_MATRIX_CLASSES = 20  # With more classes, each row names only its commonest confusion.
-MAX_LISTED_IMAGES = 20  # that a new model has fixed, and as many that it has broken
+MAX_LISTED_IMAGES = 20  # A comparison lists this many fixed images, and as many broken ones.
 NAME_WIDTH = 19  # of the column at the left of a summary
 TEXT_WIDTH = 100
 NUMBER = re.compile(r"[-\d.]+")

@@ -34,7 +34,7 @@ def export(
         require_extra("onnx", "export")
         _require_exportable(loaded)
         metadata = _metadata(loaded)
-        is_current = not job.outputs.must_replace(path, _metadata_in(path) == metadata)
+        is_current = not job.outputs.must_write_plain_file(path, _metadata_in(path) == metadata)
         if is_current and not images:
             return path
 

@@ -41,7 +41,7 @@ def tune(images: Paths, out: PathLike, **settings: Unpack[TuneKeywords]) -> Path
         origin = old.origin if old else {}
         is_current = origin.get("inputs") == weighing_inputs(targets, recipe)
         has_same_images = origin.get("images") == dataset.ungrouped_fingerprint()
-        if not job.outputs.must_replace(path, is_current, is_replaceable=has_same_images):
+        if not job.outputs.must_write_plain_file(path, is_current, is_replaceable=has_same_images):
             return path
 
         weighing = weigh(FeatureBank(dataset, recipe.plan, job.context), targets)

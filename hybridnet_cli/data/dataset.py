@@ -121,7 +121,7 @@ class Dataset(Samples):
 
     @property
     def leaves_unlabelled(self) -> bool:
-        """Whether a blank label is deliberate, as in a table, unlike a file outside any class."""
+        """Whether blank labels are deliberate: a table's empty cell is, and a stray file is not."""
         if self.spare_labels is not None:
             return True
         return all(source.leaves_unlabelled for source in self.sources)

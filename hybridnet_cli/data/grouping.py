@@ -82,7 +82,7 @@ def with_named_groups(images: Dataset, settings: GroupSettings, required: bool =
 
 def _with_groups_from_column(images: Dataset, name: str) -> Dataset:
     """Group by the column of this name, in upper or lower case."""
-    titles = list(images.columns.tidied)
+    titles = list(images.columns.parsed)
     titles_by_lower_case = {title.lower(): title for title in titles}
     title = titles_by_lower_case.get(name.lower())
     if not title:
@@ -91,7 +91,7 @@ def _with_groups_from_column(images: Dataset, name: str) -> Dataset:
             f"{images.name}: it has no column or array {name!r} for --groups; {advice}"
         )
 
-    groups = images.columns.tidied[title]()
+    groups = images.columns.parsed[title]()
     blank_count = np.count_nonzero(groups == "")
     if blank_count:
         note(
@@ -126,11 +126,11 @@ def _merge_groups(groups: Array, other_groups: Array) -> Any:
 
 
 def _likely_columns(images: Dataset) -> Iterator[tuple[str, Array]]:
-    """Yield each column, after its title, whose title or tie to the labels suggests groups."""
+    """Yield the title and values of each column whose title, or tie to labels, suggests groups."""
     labels = images.labels
-    for title in sorted(images.columns.tidied, key=rank_as_group):
+    for title in sorted(images.columns.parsed, key=rank_as_group):
         try:
-            names = images.columns.tidied[title]()
+            names = images.columns.parsed[title]()
         except (HybridNetError, OSError, ValueError):  # It was not asked for, so may be anything.
             continue
         is_informative = len(set(names)) > 1 and (names != labels).any()

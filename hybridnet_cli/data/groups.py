@@ -35,14 +35,14 @@ class NoSuchGroups(HybridNetError):
 class Columns:
     """What is known of each image beside its label. A column is read only when it is needed."""
 
-    tidied: Readers = field(default_factory=dict)  # These may give groups or splits.
+    parsed: Readers = field(default_factory=dict)  # These may give groups or splits.
     written: Readers = field(default_factory=dict)  # A table's own cells, to be saved unchanged.
 
     def __or__(self, other: "Columns") -> "Columns":
-        return Columns(self.tidied | other.tidied, self.written | other.written)
+        return Columns(self.parsed | other.parsed, self.written | other.written)
 
     def __getitem__(self, indices: Array | slice) -> "Columns":
-        return Columns(_select(self.tidied, indices), _select(self.written, indices))
+        return Columns(_select(self.parsed, indices), _select(self.written, indices))
 
 
 def _select(readers: Readers, indices: Array | slice) -> Readers:
@@ -59,9 +59,9 @@ def join_columns(count: int, parts: Sequence[tuple[Array | slice, Columns]]) -> 
 
     What no part fills is blank.
     """
-    tidied = [(indices, columns.tidied) for indices, columns in parts]
+    parsed = [(indices, columns.parsed) for indices, columns in parts]
     written = [(indices, columns.written) for indices, columns in parts]
-    return Columns(_join_readers(count, tidied), _join_readers(count, written))
+    return Columns(_join_readers(count, parsed), _join_readers(count, written))
 
 
 def _join_readers(count: int, parts: Sequence[tuple[Array | slice, Readers]]) -> Readers:

@@ -63,7 +63,7 @@ DESCRIPTOR_SIDE = 10
 DESCRIPTOR_LENGTH = 48
 # Raising any of the next three misses fewer retakes, and takes longer.
 NEIGHBOURS = 16  # This many are listed for each image.
-PAIRS_PER_PASS = 3  # In one pass, each cluster of near-duplicates is compared with this many.
+PAIRS_PER_PASS = 3  # In one pass, at most this many pairs are aligned for each cluster.
 MAX_PASSES = 6
 
 FULL_FRAME = _Crop(0.0, 0.0, 1.0)

@@ -218,7 +218,7 @@ def _with_labels_from_table(images: Dataset, file: str, request: Request) -> Dat
     for source in images.sources:
         all_ids += source.other_ids
 
-    has_splits = SPLIT_COLUMN in table.columns.tidied
+    has_splits = SPLIT_COLUMN in table.columns.parsed
     rows = table.rows_for(all_ids if has_splits else ids)[: len(ids)]
     if rows.max() < 0:
         raise HybridNetError(
@@ -255,7 +255,7 @@ def _columns_with_folders(images: Dataset, new_labels: Array) -> Columns:
 
     If there are far more folders than classes, they are no classes, but perhaps patients.
     """
-    read_subfolders = images.columns.tidied.get("folder")
+    read_subfolders = images.columns.parsed.get("folder")
     has_many_folders = len(set(images.labels)) > 2 * len(set(new_labels))
     if read_subfolders and has_many_folders and not read_subfolders().any():
         return images.columns | Columns({"folder": images.labels.copy})
@@ -284,7 +284,7 @@ def _select_split(images: Dataset, request: Request) -> Dataset:
 
     Folders and files of arrays have chosen their split already. A table's column is applied here.
     """
-    read_splits = images.columns.tidied.get(SPLIT_COLUMN)
+    read_splits = images.columns.parsed.get(SPLIT_COLUMN)
     if read_splits and not any(source.splits for source in images.sources):
         splits = np.array([split_named(cell) or "" for cell in read_splits()], object)
         return _select_split_by_column(images, splits, request)

@@ -58,7 +58,7 @@ class Preprocessing:
     fit: str = "crop"
     contrast: str = "none"
     peak: float = 1  # about the largest pixel value of the training images
-    plane: str = "first"  # of a stack; a file that does not say means the first
+    plane: str = "first"  # how a stack becomes one image; also for files that lack this setting
 
     @classmethod
     def for_images(cls, summaries: Sequence[ImageSummary], settings: ImageSettings) -> Self:
@@ -95,7 +95,8 @@ class Preprocessing:
     def scale_error(self, summaries: Sequence[ImageSummary], checks_each_image: bool) -> str | None:
         """Return a message if these images are on another scale than the training images.
 
-        If each image is `checks_each_image`, a few may be on another scale, and all may be dark.
+        If the caller `checks_each_image` later, only the median image is compared, and a set that
+        is merely darker is accepted.
         """
         peaks = [summary.peak for summary in summaries]
         peak = float(np.median(peaks)) if checks_each_image else max(peaks)

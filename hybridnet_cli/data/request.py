@@ -16,7 +16,10 @@ OVERHEAD_BYTES = 1024  # Keeping an image takes about this much beside its pixel
 
 
 class DecodedImages:
-    """A cache of decoded images in `room` bytes. It keeps the first ones, or else the `latest`."""
+    """A cache of decoded images, of at most `room` bytes.
+
+    Once it is full it takes no more, or with `latest` it evicts the oldest.
+    """
 
     def __init__(self, room: int, latest: bool = False) -> None:
         self._free_bytes = room

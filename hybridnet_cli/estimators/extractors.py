@@ -59,7 +59,7 @@ class Transformer(TransformerMixin, Estimator):
             else:
                 extractor.transform(images[batch], out[batch])
 
-        task_size = extractor.task_size(len(images), extractor.batch_on_device)
+        task_size = extractor.task_size(len(images), extractor.device_batch_size)
         for_each(fill, batches(len(images), task_size))
         return out
 

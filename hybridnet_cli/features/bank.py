@@ -38,8 +38,9 @@ class AnomalyView(NamedTuple):
 class FeatureBank:
     """The features of one data set under a plan, and under any weighted choice of its branches.
 
-    Nothing is learned or computed before it is asked for, and nothing twice. The bank holds no
-    labels, so all the folds of a cross-validation can share it.
+    Nothing is learned or computed before it is asked for. Results are kept, apart from Gram
+    matrices for which there is no room. The bank holds no labels, so all the folds of a
+    cross-validation can share it.
     """
 
     def __init__(self, images: Dataset, plan: Plan, context: Context) -> None:
@@ -188,7 +189,7 @@ class FeatureBank:
                 self._tables[branch].add(indices[batch], columns.reshape(len(features), -1))
 
     def _extract_all(self, extractor: Extractor) -> Features:
-        """Compute the features of an extractor whose branches cannot be kept apart."""
+        """Compute an extractor's features as one table, as a reduction or an encoder needs."""
         count = len(self)
         layout = extractor.layout
         table = _Table(layout, count, min(count, self._budget // layout.row_bytes))

@@ -69,8 +69,8 @@ class Blend:
                 examples = Examples(branch.prepare(load_sample()))
             return branch.family.learn(branch, examples, context)
 
-        # Many families each learn on one thread. A few learn in turn, each on all the threads, and
-        # so do those that read originals, which are slow.
+        # If there are enough families to occupy the threads, each learns on one. Otherwise they
+        # learn in turn, each on all the threads. Those that read originals always do so.
         quick_keys = [key for key in dict.fromkeys(keys) if not key.family.reads_originals]
         learned: dict[Branch, Family] = {}
         if len(quick_keys) > thread_count() / 2:
@@ -127,7 +127,7 @@ class Blend:
         settings = describe_branches([family.branch for family in self.families])
         descriptions = settings.get("branches", [settings])
         for family, description in zip(self.families, descriptions, strict=True):
-            description.update(family.notes)
+            description.update(family.metadata)
 
         first_family_ids = {id(members[0].family) for members in self.members_by_response}
         arrays: dict[str, Array] = {}
@@ -146,8 +146,8 @@ class Blend:
         families = []
         for description in descriptions:
             branch = _restore_branch(description, preprocessing.channels)
-            notes = {name: description[name] for name in branch.family.note_names}
-            families.append(branch.family(branch, stored.arrays, notes))
+            metadata = {name: description[name] for name in branch.family.metadata_names}
+            families.append(branch.family(branch, stored.arrays, metadata))
 
         # So far each family has all the arrays. The names of the views tell which are whose.
         members = cls(families).members

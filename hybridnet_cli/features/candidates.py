@@ -19,8 +19,8 @@ FULL_SIDE = 0
 SMALL_SIDE = 16
 # A block has at least this side, even if the grid then has fewer blocks than it asks for.
 MIN_BLOCK_SIDE = 4
-# Images with more pixels than the first are also read in windows, and shrunk for that if they have
-# more than the second. Windows see small details, but their time grows with the area.
+# Images larger than the minimum are also read in windows, and any above the maximum are shrunk
+# first. Windows see small details, but their time grows with the area.
 MIN_AREA_FOR_WINDOWS = 2 * 128 * 128
 MAX_AREA_FOR_WINDOWS = 2**22
 # Without --size, images are shrunk to about this area for their anomaly scores. A larger one shows
@@ -34,7 +34,7 @@ _QUARTERS = {"net": "covariance", "cells": "quarters"}
 _TFNET = {"net": "tfnet", "num_filters": (8, 8)}
 _PCANET = {"net": "pcanet", "num_filters": (8, 8)}
 
-# On large images these come first. Each is a family of windows, and what it divides a side by.
+# On large images these come first. Each is a `net`, and the factor by which it shrinks a side.
 WINDOWS = [("windows", 1), ("contrast-windows", 1), ("windows", 2)]
 
 # The most useful come first, for --effort. Each has a side, and shrinks the images to the area of

@@ -56,7 +56,7 @@ class Extractor:
     @property
     def trained_classes(self) -> list[str]:
         """The classes whose labels it learned from. Only a discriminative encoder has any."""
-        return list(self.blend.families[0].notes.get("classes") or ())
+        return list(self.blend.families[0].metadata.get("classes") or ())
 
     def transform(self, images: Dataset, out: Array | None = None) -> Array:
         """Compute the features, N×D, of a batch of images."""
@@ -97,7 +97,7 @@ class Extractor:
         return min(BUNDLE, size) if self.reads_originals else size
 
     @property
-    def batch_on_device(self) -> int:
+    def device_batch_size(self) -> int:
         """How many images to transform at once on its device. A GPU gains from large batches."""
         families = self.blend.families
         is_slow = self.reads_originals or any(family.pretrained for family in families)

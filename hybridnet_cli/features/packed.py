@@ -114,7 +114,7 @@ class PackedVectors:
     def visit(
         self, indices: Array, first_slab: int = 0, end_slab: int = -1
     ) -> Iterator[tuple[Packed, Array]]:
-        """Yield these indices in runs, each after a `Packed` that has the run's vectors in memory.
+        """Yield pairs of a `Packed` and the next run of these indices, whose vectors it holds.
 
         Only the slabs from `first_slab` up to `end_slab` are read from disk. The order is kept
         wherever the vectors lie, so the amount of memory has no effect on the solution.

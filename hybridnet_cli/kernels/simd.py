@@ -490,7 +490,7 @@ def nonzero_bits(array: Array, start: int, size: int) -> np.uint64:
     return bits
 
 
-# Operations on groups, for the SVM. A group is a vector with one value for each of GROUP classes.
+# Operations on groups, for the SVM. A group is a vector of GROUP_SIZE values, one for each class.
 
 
 @_operation(_Vector(GROUP_SIZE))
@@ -501,7 +501,7 @@ def zero_group(emit: _Emitter) -> Any:
 
 @_operation(_Vector(GROUP_SIZE))
 def load_group(emit: _Emitter, array: Any, row: Any) -> Any:
-    """Return array[row], of an array whose rows are GROUP long."""
+    """Return array[row], of an array whose rows are GROUP_SIZE long."""
     return emit.load(array, emit.times(row, GROUP_SIZE), GROUP_SIZE)
 
 

@@ -1,4 +1,4 @@
-"""The linear SVM's inner loops, which run over packed rows and GROUP classes at a time.
+"""The linear SVM's inner loops, which run over packed rows and GROUP_SIZE classes at a time.
 
 A packed row of the feature matrix keeps its non-zero values, each with a one-byte step from the
 column before, so a count takes 2 bytes. Weights are columns × GROUP_SIZE, so one vector load serves

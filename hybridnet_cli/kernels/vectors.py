@@ -39,9 +39,9 @@ MAP_FILTERS = 9 if REGISTERS == 32 else 3  # in a tile of an inner layer
 CODE_FILTERS = 8 if REGISTERS == 32 else 4  # in a tile of the last layer
 LINE_FILTERS = 3  # in a tile of factors
 
-GROUP_SIZE = (
-    8  # Classes in one SVM vector. Small groups share few support vectors and suit threads.
-)
+# The SVM solves this many classes at once, one in each lane of a vector. So few classes have few
+# support vectors between them, and leave enough groups for the threads.
+GROUP_SIZE = 8
 MASK_BITS = 64  # `nonzero_bits` tests this many elements at once.
 CACHE_LINE_BYTES = 64
 

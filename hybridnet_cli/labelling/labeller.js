@@ -19,8 +19,9 @@ function fingerprint(value) {
   return hash;
 }
 
-// The work belongs to this table, and the keys to these images in every round. Each new label is
-// also kept under its image's digest, for a page that is made again after the images have moved.
+// The work is stored under a hash of the whole table. The classes' keyboard keys are stored under a
+// hash of the paths alone, so that they stay the same from round to round. Each new label is also
+// kept under its image's digest, for a page that is made again after the images have moved.
 const WORK = `hybridnet work ${fingerprint([digests, rows.map(row => row.slice(0, 2))])}`;
 const SLOTS = `hybridnet keys ${fingerprint(rows.map(row => row[0]).sort())}`;
 const SAVED = `${WORK} saved`;
@@ -49,9 +50,10 @@ function addClass(slots, name) {
 
 // slots: the class of each key. A removed class leaves a blank, so that no other key changes.
 // renamed: what each of the table's classes is called now. given: the labels given here, by row.
-function freshWork(slots) {
+// earlier: the labels that were given on other pages, by digest.
+function freshWork(slots, earlier) {
   for (const name of classes) addClass(slots, name);
-  const given = {}, earlier = recall(BY_DIGEST) ?? {};
+  const given = {};
   digests.forEach((digest, row) => {
     const [before, after] = earlier[digest] ?? [];
     if (before !== rows[row][1]) return;
@@ -61,7 +63,7 @@ function freshWork(slots) {
   return { slots, renamed: [...classes], given };
 }
 
-let work = recall(WORK) ?? freshWork(recall(SLOTS) ?? []);
+let work = recall(WORK) ?? freshWork(recall(SLOTS) ?? [], recall(BY_DIGEST) ?? {});
 let saved = recall(SAVED);
 let current = cards[0];
 const undoable = [];
@@ -107,7 +109,7 @@ function spelling(typed, except) {
   return work.slots.find(isSame) ?? name;
 }
 
-// To the name of another class, this merges. To no name, it removes.
+// Rename a class. If `to` is another class, the two are merged. If it is empty, the class is removed.
 function rename(from, to) {
   if (from === to) return;
   change(() => {
@@ -325,7 +327,7 @@ byId("edit").onclick = () => {
   byId("editor").showModal();
 };
 byId("reset").onclick = () => {
-  change(() => { work = freshWork([]); });
+  change(() => { work = freshWork([], {}); });
   byId("editor").close();
 };
 byId("save").onclick = save;

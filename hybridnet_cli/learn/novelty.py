@@ -68,7 +68,7 @@ class _GaussianProcess(NamedTuple):
     def held_out_variances(self, folds: Folds) -> Array:
         """Return each example's predictive variance when its group is left out."""
         variances = np.empty(len(folds))
-        for groups in folds.leave_one_group_out():
+        for groups in folds.groups_by_size():
             blocks = self.precision[groups[:, :, None], groups[:, None]]
             with_noise = np.linalg.inv(blocks).diagonal(axis1=1, axis2=2)
             variances[groups] = (with_noise - self.noise).clip(1e-12)

@@ -70,7 +70,7 @@ def solve(
     coefficients = root @ (root.T @ encoded)
 
     scores = np.empty_like(encoded)
-    for groups in folds.leave_one_group_out():
+    for groups in folds.groups_by_size():
         indices = indices_of_copies(groups, copies).reshape(len(groups), -1)
         # Without a group, its residuals are its coefficients divided by its block of the inverse.
         root_rows = root[indices]

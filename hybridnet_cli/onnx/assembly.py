@@ -27,7 +27,7 @@ IR_VERSION = 9
 # The example for a model that takes images of any size. Every scale of it must span several tiles,
 # because torch takes a length of 1 for a constant.
 TRACED_SIZE = 560, 616
-UNCHECKED = ".unchecked"  # This ends the name of an output that the input checks are yet to pass.
+UNCHECKED = ".unchecked"  # This marks an output before it is made to depend on the input checks.
 
 
 def graph_of(model: Model) -> onnx.ModelProto:
@@ -212,7 +212,7 @@ class _PeakSearch:
             self._node("Concat", "corner", "top1", "left1", axis=0),
             self._node("Min", "borders", "corner", BORDER),
             self._node("Sub", "starts", "corner", "borders"),
-            self._node("Add", "stops", "corner", self.family.block + BORDER),
+            self._node("Add", "stops", "corner", self.family.block_side + BORDER),
             self._node("Slice", "block", "image", "starts", "stops", [1, 2]),
         ]
         examples = {self._name("block"): example, self._name("borders"): _example_borders()}
@@ -231,7 +231,7 @@ class _PeakSearch:
         item = _value_info(self._name(start), element_type=TensorProto.INT64)
         return [
             self._node("Gather", end, "ends", axis),
-            self._node("Range", starts, 0, end, self.family.block),
+            self._node("Range", starts, 0, end, self.family.block_side),
             _scan(body, item, self._name(starts), [self._name(result)], [self._name(stack)]),
         ]
 

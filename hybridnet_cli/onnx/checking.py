@@ -27,7 +27,8 @@ SYNTHETIC_IMAGES = 20
 LARGE_SYNTHETIC_IMAGES = 4
 # A synthetic image is a sum of random grids with these sides, each enlarged to the image's size.
 GRID_SIDES = 2, 5, 13, 32, 80
-# After --branch shrink, a large one is at least this size, so that it spans two blocks.
+# For a model that reads windows, a synthetic image has at least this size once its branch has
+# shrunk it, so that it spans two blocks.
 LARGE_HEIGHT = 101
 LARGE_WIDTH = 811
 

@@ -21,7 +21,10 @@ class _Limits(NamedTuple):
 
 
 def passed_checks(image: Tensor, model: Model) -> dict[str, Tensor]:
-    """Tell, for each cause of refusal, whether an image C×H×W is free of it. NaN never is."""
+    """Return whether an image C×H×W passes each check. An image with a NaN does not.
+
+    The key of a check is the message to show if it fails.
+    """
     extractor = model.extractor
     preprocessing = extractor.preprocessing
     limits = _limits_of(model)

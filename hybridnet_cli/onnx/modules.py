@@ -121,7 +121,7 @@ class BlockModule(nn.Module):
         count = maps.shape[0]
         positions = torch.arange(count)
         span = side_as_tensor(count).clamp(max=SPAN)
-        is_in_block = (positions >= first) & (positions < first + self.family.block // STRIDE)
+        is_in_block = (positions >= first) & (positions < first + self.family.block_side // STRIDE)
         is_valid = is_in_block & (positions + span <= side_as_tensor(count))
 
         padded = pad(maps, (0, 0, 0, 0, 0, SPAN - 1))

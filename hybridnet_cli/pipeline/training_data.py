@@ -80,9 +80,8 @@ def _labelled_like(train: Dataset, test: Dataset) -> Dataset:
     if spare and test.spare_labels is None:
         records = spare[spare.rows_for(test.ids())]
         # Where the test folders are classes, a record may be about a training image that is gone.
-        has_class_folders = not set(unify_spelling(test.labels, train.classes)).isdisjoint(
-            train.classes
-        )
+        test_classes = set(unify_spelling(test.labels, train.classes))
+        has_class_folders = not test_classes.isdisjoint(train.classes)
         if records.labels.any() and not has_class_folders:
             test = replace(test, labels=records.labels)
         test = replace(test, columns=test.columns | records.columns)

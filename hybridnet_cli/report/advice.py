@@ -141,7 +141,7 @@ def _operating_point(scores: Scores, name: str, recall: float) -> list[str]:
 
 
 def advice_on_labels(predictions: Predictions, audit_command: str) -> list[str]:
-    """Warn of wrong labels if many mistakes are confident. A model's own are mostly close calls."""
+    """Warn of wrong labels if many mistakes are confident, as a model's own seldom are."""
     truth = encode_labels(predictions.truth, predictions.classes)[0]
     scores = predictions.scores if predictions.probabilities is None else predictions.probabilities
     scores = scores[truth >= 0]

@@ -167,9 +167,8 @@ def tsne(data: FigureData) -> Figure:
     indices = indices_within_limit(labels, data.limit or DEFAULT_POINTS, data.seed)
     features = collect(table.features.read, indices, table.batch, "reading features")
     if data.model and hasattr(data.model.head, "last_layer_inputs"):
-        hidden = data.model.head.last_layer_inputs(data.model.unaugmented_inputs(features)).astype(
-            float
-        )
+        inputs = data.model.unaugmented_inputs(features)
+        hidden = data.model.head.last_layer_inputs(inputs).astype(float)
         gram = hidden @ hidden.T
         heading = "t-SNE of the head's last hidden layer"
     else:
@@ -189,7 +188,7 @@ def tsne(data: FigureData) -> Figure:
 
 def curves(data: FigureData) -> Figure:
     """Draw the training loss of an encoder or a neural head."""
-    notes = {"encoder": data.require_extractor().blend.families[0].notes}
+    notes = {"encoder": data.require_extractor().blend.families[0].metadata}
     if data.model:
         notes["head"] = data.model.head_parameters.settings
     losses = {part: values["losses"] for part, values in notes.items() if values.get("losses")}

@@ -49,7 +49,7 @@ def misses(data: FigureData) -> Figure:
 
 
 def _of_predictions(data: FigureData, indices: list[int], heading: str) -> Figure:
-    """Draw the evidence for the rarer of the true and the predicted class: mostly the fault."""
+    """Draw the evidence for the true class or the predicted one, whichever is rarer."""
     classes = data.require_explaining_model().task.classes
     predictions = data.require_predictions()
     truth = predictions.expected

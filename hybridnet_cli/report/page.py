@@ -83,7 +83,7 @@ class Page:
         self.add_html(f'<div class="scroll"><table class="{css_class}">{body}</table></div>')
 
     def add_figure(self, name: str, figure: Figure) -> None:
-        """Add a figure as SVG. Its text stays text, so that the browser can draw any script."""
+        """Add a figure as SVG. Its text stays text, so the browser can draw any alphabet."""
         svg = BytesIO()
         with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")

@@ -37,7 +37,7 @@ def namespace(values: Any) -> Any:
 
 
 def constant_like(values: Any, constant: Array) -> Any:
-    """Return a constant in float32, as an array if `values` is one, or a tensor on their device."""
+    """Return a constant in float32. If `values` is a tensor, it is one too, on the same device."""
     floats = np.asarray(constant, np.float32)
     return floats if isinstance(values, np.ndarray) else values.new_tensor(floats)
 

@@ -133,8 +133,8 @@ def map_batches(
 ) -> Iterator[tuple[slice, R]]:
     """Call `work` on batches of indices, in threads, and show the progress.
 
-    A number stands for all the indices below it. The results come in order, each after the slice of
-    the indices that it is for.
+    If `indices` is a number n, it means range(n). This yields pairs in order: a batch's slice of
+    the indices, and its result.
     """
     all_indices = np.arange(indices) if isinstance(indices, int) else indices
     spans = batches(len(all_indices), batch)

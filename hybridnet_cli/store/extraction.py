@@ -24,7 +24,7 @@ from hybridnet_cli.store.outputs import Outputs
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import store_header, write_store
 from hybridnet_cli.store.unfinished import Parts, unfinished_work
-from hybridnet_cli.store.workers import compress_features
+from hybridnet_cli.store.workers import compute_compressed_features
 
 # The limits of a part: its features before compression, and its images. A stopped job loses up to
 # one part of work, and smaller parts mean more files.
@@ -106,7 +106,7 @@ def _reused_or_computed(
     reused_count = 0
     with (
         progress("extracting", len(images)) as advance,
-        closing(compress_features(images_to_compute(), extractor, scheduler)) as results,
+        closing(compute_compressed_features(images_to_compute(), extractor, scheduler)) as results,
     ):
         for span, computed in zip(spans, results, strict=True):
             rows, missing = pending.popleft()

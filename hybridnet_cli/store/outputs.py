@@ -86,14 +86,19 @@ class Outputs:
             raise HybridNetError(f"{out}: it was made with other settings or inputs; {ADVICE}")
 
     def must_write_store(self, out: Path, header: Header, samples: Samples) -> bool:
-        """As `must_write`. A store follows changes to its images, but no other set replaces it."""
+        """As `must_write`, for a store.
+
+        One of the same extractor and shard is replaced without --force if it is empty, or if it
+        has an image or an id in common with `samples`.
+        """
 
         def is_current(_: Header) -> bool:
             with Store([out], complete=False) as old:
                 return old.ids() == samples.ids() and old.skipped() == samples.skipped
 
         def is_same_collection(old_header: Header) -> bool:
-            if old_header.parents != header.parents or _share(old_header) != _share(header):
+            is_same_shard = _shard_index_and_count(old_header) == _shard_index_and_count(header)
+            if old_header.parents != header.parents or not is_same_shard:
                 return False
             with Store([out], complete=False) as old:
                 if not len(old) or fingerprints.among(old.digests(), samples.digests()).any():
@@ -110,7 +115,7 @@ class Outputs:
 
         return self.must_write(out, header, has_same_ids, header.has_same_recipe)
 
-    def must_replace(
+    def must_write_plain_file(
         self, path: Path, is_current: bool = False, is_replaceable: bool = False
     ) -> bool:
         """Tell whether a file of any format has yet to be written. Refuse to lose one."""
@@ -125,15 +130,15 @@ class Outputs:
         return True
 
     def new_file(self, path: Path) -> Path:
-        """Return the path, unless it exists. This is for outputs that record no origin."""
-        self.must_replace(path)
+        """Refuse to overwrite an output that does not record how it was made. Return its path."""
+        self.must_write_plain_file(path)
         return path
 
     def write_text(self, path: Path, text: str, is_replaceable: bool = False) -> None:
         """Write a text file, unless it has this very text already."""
         content = text.encode()
         is_current = path.is_file() and path.read_bytes() == content
-        if self.must_replace(path, is_current, is_replaceable):
+        if self.must_write_plain_file(path, is_current, is_replaceable):
             write_bytes(path, [content])
             report_step(f"wrote {path}")
 
@@ -170,7 +175,7 @@ def _mark_up_to_date(path: Path) -> None:
         os.utime(path)
 
 
-def _share(header: Header) -> tuple[int, int] | None:
+def _shard_index_and_count(header: Header) -> tuple[int, int] | None:
     shard = Shard.of(header)
     return (shard.index, shard.count) if shard else None
 

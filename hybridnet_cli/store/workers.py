@@ -18,7 +18,7 @@ from hybridnet_cli.runtime.threads import in_threads, limit_threads
 from hybridnet_cli.store import chunks
 
 
-def compress_features(
+def compute_compressed_features(
     tasks: Iterable[Dataset], extractor: Extractor, scheduler: str | None
 ) -> Generator[list[bytes]]:
     """Yield, for each set of images in order, every image's compressed features."""
@@ -30,7 +30,7 @@ def compress_features(
 
 def _compute(extractor: Extractor, images: Dataset, stop: Event) -> list[bytes]:
     layout = extractor.layout
-    batch_size = extractor.batch_on_device
+    batch_size = extractor.device_batch_size
     buffer = np.empty((min(len(images), batch_size), layout.size), layout.dtype)
     compress = chunks.Compressor()
     rows: list[bytes] = []

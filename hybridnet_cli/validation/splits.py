@@ -127,8 +127,8 @@ class Folds:
         is_tested = ~np.isin(self.group_numbers, self.group_numbers[is_trained])
         return Split(np.flatnonzero(is_trained), np.flatnonzero(is_tested))
 
-    def leave_one_group_out(self) -> list[Array]:
-        """Return the indices of each group's images: for each size of group, groups × size."""
+    def groups_by_size(self) -> list[Array]:
+        """Return an array for each size of group. Each row has the indices of one group."""
         by_group = np.argsort(self.group_numbers, kind="stable")
         group_sizes = np.bincount(self.group_numbers)
         sizes = group_sizes[self.group_numbers[by_group]]
@@ -137,10 +137,10 @@ class Folds:
     # Samples.
 
     def shared_sample(self, size: int) -> Array:
-        """Draw up to `size` labelled images, on whose Gram matrices every split weighs the views.
+        """Draw up to `size` labelled images, which every split uses to weigh the views.
 
-        In a large set they avoid the default held-out part. So the model that is scored and the
-        model of all the images have the same views, and these are computed once.
+        In a large set, none comes from the default held-out part. So the model that is scored and
+        the model of all the images have the same views, and these are computed once.
         """
         indices = np.flatnonzero(self.labels >= 0)
         if len(indices) >= MANY_IMAGES:

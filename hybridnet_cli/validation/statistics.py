@@ -29,9 +29,10 @@ def wilson_interval(share: float, count: float) -> list[float]:
 
 
 def roc_auc(scores: Array, is_positive: Array) -> float | None:
-    """Return the chance that a positive image outscores a negative one, or None if either lacks.
+    """Return the chance that a positive image outscores a negative one.
 
-    This is scikit-learn's `roc_auc_score`, whose import alone would add a seventh to a small run.
+    The result is None if there are no positives, or no negatives. This is scikit-learn's
+    `roc_auc_score`, whose import alone would add a seventh to a small run.
     """
     positives = scores[is_positive]
     negatives = np.sort(scores[~is_positive])

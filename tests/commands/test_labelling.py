@@ -239,6 +239,21 @@ def press(page, *keys):
         page.keyboard.press(key)
 
 
+def test_discarded_changes_stay_discarded(opened):
+    pool(12)
+    api.suggest("pool", count=6, report="next.html")
+    page = opened("next.html")
+    page.fill("#name", "cat")
+    page.press("#name", "Enter")
+    page.get_by_role("button", name="1 cat").click()
+    assert "cat" in {row["label"] for row in save(page).values()}
+
+    page.click("#edit")
+    page.click("#reset")
+    page.reload()
+    assert {row["label"] for row in save(page).values()} == {""}
+
+
 def test_the_page_saves_a_table_that_closes_the_loop(opened):
     pool(12)
     Path("pool/0.png").rename('pool/<script>"é, &.png')

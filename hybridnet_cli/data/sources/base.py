@@ -18,7 +18,7 @@ class Source(ABC):
     labels: Array  # one str object for each image, which is empty where there is no label
     splits: Collection[str] = ()  # all splits of the file or folder; this source is one of them
     other_ids: Sequence[str] = ()  # the ids of the images in the other splits
-    reading: str = ""  # what the levels of folders were taken for, as in `split/class`
+    reading: str = ""  # how it was read: `split/class`, or `labels from metadata.csv`
     unused_table: str = ""  # if the images lack classes, the path of a table that might label them
     leaves_unlabelled = False  # whether a blank label is deliberate, as it is in a table
     columns = Columns()

@@ -57,9 +57,9 @@ def open_container(
         if array_name == labels_name:
             continue
         reader = partial(read_column, array_name)
-        source.columns.tidied[array_name] = reader
+        source.columns.parsed[array_name] = reader
         if split_named(array_name):  # `patient_train` also answers to `patient`.
-            source.columns.tidied[without_split(array_name)] = reader
+            source.columns.parsed[without_split(array_name)] = reader
     return source
 
 

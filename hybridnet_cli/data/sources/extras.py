@@ -45,10 +45,10 @@ def _note_passed_over(source: FileSource, indices: set[int], description: str) -
 
 
 def _find_masks(source: FileSource, paths: list[str]) -> set[int]:
-    """Find the files whose paths mark them as something else, and whose pixels are flat.
+    """Find the segmentation masks: files with a marker in their path, and only a few gray levels.
 
-    Two of three more signs are needed: a word that is seldom a class, names that follow those of
-    other images, and other images that are not flat.
+    Two of these must also hold: the marker is seldom a class's name; most such files are named
+    after another image; the unmarked images have many gray levels.
     """
     stem_counts = Counter(splitext(path)[0] for path in paths)
     markers_by_file = [_markers(path, stem_counts) for path in paths]

@@ -76,9 +76,8 @@ def _open_stack(path: Path, stream: IO[bytes], in_zip: bool = False) -> Stack:
     if in_zip:
         plain_file = stacks.unpacked(path, stream, prod(shape) * dtype.itemsize)
     with plain_file as file:
-        stack = FileStack(
-            path, file, shape, dtype
-        )  # This refuses a truncated file of either order.
+        # FileStack refuses a truncated file, so it is made even for Fortran order.
+        stack = FileStack(path, file, shape, dtype)
         if is_fortran_order:
             return np.memmap(file, dtype, mode="r", offset=file.tell(), shape=shape, order="F")
         return stack

@@ -77,7 +77,7 @@ class Sheet(NamedTuple):
         return f"{some_of(names[:-1], 8)} or {names[-1]}"
 
     def label_column(self, columns: list[int], requested: str | None) -> int | None:
-        """Return the one of `columns` that --label-column means, or else has a customary title.
+        """Return the column that --label-column names, or else the one with a title like `label`.
 
         If several have such a title and their cells differ, the table is refused.
         """
@@ -401,9 +401,9 @@ def make_columns(cells_by_title: dict[str, list[str]], splits: list[str] | None)
     for title, cells in cells_by_title.items():
         columns.written[title] = partial(np.array, cells, object)
         if title != SPLIT_COLUMN:
-            columns.tidied[title] = partial(_group_names, cells)
+            columns.parsed[title] = partial(_group_names, cells)
     if splits is not None:
-        columns.tidied[SPLIT_COLUMN] = partial(label_array, splits)
+        columns.parsed[SPLIT_COLUMN] = partial(label_array, splits)
     return columns
 
 
@@ -440,7 +440,8 @@ def splits_in(title: str, cells: list[str]) -> list[str] | None:
 def _group_names(cells: list[str]) -> Array:
     """Return each row's group.
 
-    Where every name is written only once, it also holds for the blank rows beneath it.
+    If at least half the cells are blank, the first is not, and no name is repeated, then each name
+    is filled down into the blank rows beneath it.
     """
     names = unify_spelling(label_array(map(_cell_value, cells)))
     filled_rows = np.flatnonzero(np.array(cells, object) != "")

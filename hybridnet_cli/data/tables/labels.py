@@ -75,9 +75,9 @@ class LabelTable:
     @property
     def splits(self) -> list[str]:
         """Each row's split, or an empty list if no column names them."""
-        if SPLIT_COLUMN not in self.columns.tidied:
+        if SPLIT_COLUMN not in self.columns.parsed:
             return []
-        return list(self.columns.tidied[SPLIT_COLUMN]())
+        return list(self.columns.parsed[SPLIT_COLUMN]())
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -45,7 +45,7 @@ def learn_atoms(
     patch_count = max(MIN_PATCHES, PATCHES_PER_ATOM * atom_count)
     patches = _sample_patches(images, patch, patch_count, floor, random)
 
-    # Turning a flat patch puts its elements in another order.
+    # Turning a flattened patch puts its elements in another order.
     elements = np.arange(patches.shape[1]).reshape(-1, *patch)
     turned_orders = [np.rot90(elements, turn, (1, 2)).ravel() for turn in range(turns)]
 
@@ -62,7 +62,7 @@ def learn_atoms(
 def _sample_patches(
     images: Array, patch: Size, count: int, floor: float, random: np.random.Generator
 ) -> Array:
-    """Draw flat patches at random, and give each a mean of zero and unit contrast."""
+    """Draw patches at random, flatten them, and give each a mean of zero and unit contrast."""
     windows = sliding_window_view(images, patch, axis=(2, 3))
     image_count, _, height, width = windows.shape[:4]
     image_indices = random.integers(0, image_count, count)
@@ -162,35 +162,34 @@ def _box_means(planes: Array, box: Size) -> Array:
 
 
 @cache
-def tile_weights(side: int, patch: int, tile: int) -> Array:
-    """Return each pixel's weight in the mean of each tile along one side, as tiles × side.
+def square_weights(side: int, patch: int, square: int) -> Array:
+    """Return each pixel's weight in the mean of each square along one side, as squares × side.
 
-    The border, where a patch would cross the edge, belongs to no tile.
+    The border, where a patch would cross the edge, belongs to no square.
     """
     inner_side = side - patch + 1
-    tile_count = max(1, inner_side // tile)
+    square_count = max(1, inner_side // square)
     positions = np.arange(inner_side)
-    members = np.zeros((tile_count, side), np.float32)
-    members[positions * tile_count // inner_side, positions + patch // 2] = 1
+    members = np.zeros((square_count, side), np.float32)
+    members[positions * square_count // inner_side, positions + patch // 2] = 1
     return members / members.sum(axis=1, keepdims=True)
 
 
-def tile_means(
-    images: Any, atoms: Layer, threshold: float, tile: int, floor: float = CONTRAST_FLOOR
+def square_means(
+    images: Any, atoms: Layer, threshold: float, square: int, floor: float = CONTRAST_FLOOR
 ) -> Any:
-    """Average the rectified responses over tiles of about tile×tile pixels.
+    """Average the rectified responses over squares whose side is about `square` pixels.
 
     `images` is a tensor or an array N×C×H×W, and the result is N×h×w×(atoms · 2).
     """
     count, _, height, width = images.shape
     patch = atoms.weights.shape[2:]
-    down = tile_weights(height, patch[0], tile)
-    across = tile_weights(width, patch[1], tile)
+    down = square_weights(height, patch[0], square)
+    across = square_weights(width, patch[1], square)
     if not isinstance(images, np.ndarray):
         rectified = torch_rectified(images, atoms, threshold, floor).unflatten(2, (height, width))
-        return (constant_like(images, down) @ rectified @ constant_like(images, across).T).permute(
-            0, 2, 3, 1
-        )
+        means = constant_like(images, down) @ rectified @ constant_like(images, across).T
+        return means.permute(0, 2, 3, 1)
 
     regions = np.add.outer(down.argmax(axis=0) * len(across), across.argmax(axis=0))
     gains = to_bundles(contrast_gains(np.ascontiguousarray(images), patch, floor))

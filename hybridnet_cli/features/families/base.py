@@ -106,7 +106,7 @@ class Branch:
 
 @dataclass(frozen=True)
 class Examples:
-    """The prepared images that a family learns from, of which the first may have labels."""
+    """The prepared images that a family learns from. Any unlabelled ones come last."""
 
     images: Any  # an array N×C×H×W, or `Originals` for a family that reads those
     labels: Array = field(default_factory=lambda: np.empty(0, int))  # indices into `classes`
@@ -118,17 +118,17 @@ class Examples:
 class Family(ABC):
     """One way to turn an image into numbers, of which an instance is a learned branch.
 
-    `arrays` and `notes` are all that is saved of it. An array's name starts with the view that it
-    belongs to, as in `pca/layer1/weights`.
+    `arrays` and `metadata` are all that is saved of it. An array's name starts with the view that
+    it belongs to, as in `pca/layer1/weights`.
     """
 
     branch: Branch
     arrays: dict[str, Array]
-    notes: dict[str, Any] = field(default_factory=dict)  # by the names in `note_names`
+    metadata: dict[str, Any] = field(default_factory=dict)  # by the names in `metadata_names`
 
     settings_class: ClassVar[type[Settings]]
     ignored_settings: ClassVar[tuple[type[Settings], ...]] = ()  # --branch also accepts these.
-    note_names: ClassVar[tuple[str, ...]] = ()
+    metadata_names: ClassVar[tuple[str, ...]] = ()
     reads_originals: ClassVar[bool] = False  # It gets `Originals`, shrunk by its setting `shrink`.
     pretrained: ClassVar[bool] = False  # It is slow, and its arrays are too large to copy freely.
     stands_alone: ClassVar[bool] = False  # It is never one of several branches.

@@ -100,8 +100,8 @@ class Contrast(Family):
     def pool(self, responses: _Maps, out: Array, spans: Sequence[slice]) -> None:
         out[:, spans[0]] = self._counts(responses, self.arrays)
 
-    def torch_views(self, images: Any, constants: Mapping[str, Any]) -> list[Any]:
-        return [self._counts(images, constants)]
+    def torch_views(self, responses: Any, constants: Mapping[str, Any]) -> list[Any]:
+        return [self._counts(responses, constants)]
 
     def _counts(self, maps: _Maps, constants: Mapping[str, Any]) -> Any:
         pool = self.branch.settings.pool

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.features.families.atoms import learn_atoms, tile_means, tile_weights
+from hybridnet_cli.features.families.atoms import learn_atoms, square_means, square_weights
 from hybridnet_cli.features.families.base import Branch, Examples
 from hybridnet_cli.features.families.colour import assign_colours, learn_palette
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
@@ -87,14 +87,14 @@ class Covariance(MapFamily):
 
     def maps_of(self, images: Any, constants: Mapping[str, Any]) -> Any:
         [atoms] = layers_in(constants, "covariance/atoms")
-        atom_maps = tile_means(images, atoms, THRESHOLD, self._tile_side)
+        atom_maps = square_means(images, atoms, THRESHOLD, self._tile_side)
 
         # The colours are those of the image averaged over the same tiles.
         [palette] = layers_in(constants, "covariance/palette")
         height, width = images.shape[2:]
         patch_side = atoms.weights.shape[2]
-        down = constant_like(images, tile_weights(height, patch_side, self._tile_side))
-        across = constant_like(images, tile_weights(width, patch_side, self._tile_side))
+        down = constant_like(images, square_weights(height, patch_side, self._tile_side))
+        across = constant_like(images, square_weights(width, patch_side, self._tile_side))
         colour_maps = COLOUR_GAIN**2 * assign_colours(down @ images @ across.T, palette)
 
         xp = namespace(images)

@@ -31,7 +31,8 @@ ROOT_SCALES = (1.67, 1.578, 1.385, 1.139)
 ROOT_STEPS = np.array([(1.5 * scale, 0.5 * scale**3) for scale in ROOT_SCALES], np.float32)
 
 VARIANCE_FLOOR = 1e-4  # Maps with less variance than this fraction of their energy count as flat.
-MAX_AUGMENTED_PIXELS = 5000  # A larger view sees no copies but the mirror image, to save time.
+# For a branch with more pixels than this, the only augmentation is mirroring, to save time.
+MAX_AUGMENTED_PIXELS = 5000
 SYMMETRIC_CELLS = ("whole", "rings")  # A turn or a mirror leaves these where they are.
 CELLS_PER_SIDE = {"whole": 1, "quarters": 2, "grid": 4}
 
@@ -118,8 +119,8 @@ class MapFamily(Family):
     def pool(self, responses: Any, out: Array, spans: Sequence[slice]) -> None:
         out[:, spans[0]] = self._counts(responses)
 
-    def torch_views(self, images: Any, constants: Mapping[str, Any]) -> list[Any]:
-        return [self._counts(images)]
+    def torch_views(self, responses: Any, constants: Mapping[str, Any]) -> list[Any]:
+        return [self._counts(responses)]
 
     def pool_over_turns(self, responses: Callable[[int], Any], turns: int) -> Any:
         """Return the values N × cells × values, summed over the first so many quarter turns."""

@@ -40,7 +40,7 @@ class PatchSettings(Settings):
 
 
 class _Responses(NamedTuple):
-    """The inputs of the responses, which are too large to keep, and the sums made so far."""
+    """The images and their gains, with the sums so far. The responses are too large to keep."""
 
     bundle: Array
     gains: Array

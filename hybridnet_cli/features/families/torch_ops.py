@@ -74,5 +74,5 @@ def correlate(maps: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
 
 
 def concatenate(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Concatenate tensors like `torch.cat`, but without copying a single one."""
+    """Concatenate tensors like `torch.cat`. If there is only one, return it without a copy."""
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)

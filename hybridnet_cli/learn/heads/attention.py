@@ -176,12 +176,12 @@ class Attention(NeuralHead):
     schedule = Schedule(rate=4e-3, decay=0.05, epochs=8, steps=100)
 
     @staticmethod
-    def build_body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
-        if notes["fusion"] == "paper":
-            return ViewFusion(layout, notes["classes"], notes["dim"])
-        if notes["fusion"] == "cells":
-            return CellFusion(layout, notes["classes"], notes["dim"])
-        return CellFusion(layout, notes["classes"], dim=None)
+    def build_body(layout: Layout, fitted_settings: dict[str, Any]) -> nn.Module:
+        if fitted_settings["fusion"] == "paper":
+            return ViewFusion(layout, fitted_settings["classes"], fitted_settings["dim"])
+        if fitted_settings["fusion"] == "cells":
+            return CellFusion(layout, fitted_settings["classes"], fitted_settings["dim"])
+        return CellFusion(layout, fitted_settings["classes"], dim=None)
 
     @using_torch()
     @torch.inference_mode()

@@ -16,7 +16,7 @@ from hybridnet_cli.settings.heads import SvmSettings
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import Folds, Split, class_weights
 
-# Up to MAX_GRAM_SIZE vectors, C is validated on all these folds, and above that on the first alone.
+# The number of folds for validating C. Above MAX_GRAM_SIZE vectors, only the first is used.
 FOLDS = 5
 # The solver stops once no projected gradient exceeds this, as in liblinear, or else after this many
 # passes. With few vectors it can afford a tenth of the tolerance.
@@ -36,13 +36,13 @@ def fit_hinge(
     features: Copies,
     vectors: PackedVectors,
     folds: Folds,
-    bundles: list[slice],
+    output_groups: list[slice],
     settings: SvmSettings,
 ) -> tuple[Array, Array, float, HeldOutScores | None]:
     """Train an SVM for each class, on features of which `vectors` is the packed form.
 
-    Each of the `bundles` is some classes that are solved at once. Returns the weights, the biases,
-    C, and the held-out scores if any class can spare an image.
+    Each of the `output_groups` is some classes that are solved at once. Returns the weights, the
+    biases, C, and the held-out scores if any class can spare an image.
     """
     labels = folds.labels.repeat(features.per_image)
     sample_weights = class_weights(labels, bool(settings.balance))[labels].astype(float)
@@ -56,7 +56,8 @@ def fit_hinge(
 
     def new_solvers() -> list[Solver]:
         return [
-            Solver(matrix, uses_gram, centring, labels, classes, folds.seed) for classes in bundles
+            Solver(matrix, uses_gram, centring, labels, classes, folds.seed)
+            for classes in output_groups
         ]
 
     start_exponent = -round(np.log10(centring.variance or 1))
@@ -96,7 +97,7 @@ class _Trial:
     """The result of validating one value of C."""
 
     c: float
-    solvers_by_split: list[list[Solver]]  # within a split, one for each bundle of classes
+    solvers_by_split: list[list[Solver]]  # within a split, one for each group of classes
     loss: float
     held_out: HeldOutScores
 
@@ -162,11 +163,11 @@ class _Validation:
         train = self.features.indices_of(split.train)
         test = self.features.indices_of(split.test)
 
-        def score_bundle(solver: Solver) -> Array:
+        def score_output_group(solver: Solver) -> Array:
             solver.solve(train, c * self.sample_weights, self.tolerance, passes)
             return solver.scores(test)
 
-        return np.hstack(list(in_threads(score_bundle, solvers)))
+        return np.hstack(list(in_threads(score_output_group, solvers)))
 
 
 def _squared_hinge_losses(scores: Array, labels: Array) -> Array:

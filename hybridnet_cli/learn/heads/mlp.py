@@ -17,8 +17,8 @@ class Mlp(NeuralHead):
     schedule = Schedule(rate=3e-3, decay=0.05, epochs=10, steps=500)
 
     @staticmethod
-    def build_body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
-        sizes = [layout.size, *notes["hidden"], notes["classes"]]
+    def build_body(layout: Layout, fitted_settings: dict[str, Any]) -> nn.Module:
+        sizes = [layout.size, *fitted_settings["hidden"], fitted_settings["classes"]]
         weight_count = sum(inputs * outputs for inputs, outputs in pairwise(sizes))
         require_trainable(weight_count, "--hidden")
 

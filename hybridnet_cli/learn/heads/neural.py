@@ -87,20 +87,20 @@ class NeuralHead(ABC):
 
     inputs: Inputs
     module: Classifier
-    notes: dict[str, Any]  # the settings, the number of classes, and each epoch's loss
+    fitted_settings: dict[str, Any]  # the settings, the number of classes, and each epoch's loss
 
     @staticmethod
     @abstractmethod
-    def build_body(layout: Layout, notes: dict[str, Any]) -> nn.Module:
-        """Make an untrained network from standardised inputs to notes["classes"] logits."""
+    def build_body(layout: Layout, fitted_settings: dict[str, Any]) -> nn.Module:
+        """Make an untrained network that maps standardised inputs to a logit for each class."""
 
     @classmethod
     @using_torch()
-    def untrained(cls, inputs: Inputs, notes: dict[str, Any], seed: int) -> Self:
+    def untrained(cls, inputs: Inputs, fitted_settings: dict[str, Any], seed: int) -> Self:
         """Make a head with random weights."""
         with seeded(seed):
-            body = cls.build_body(inputs.layout, notes)
-            return cls(inputs, Classifier(inputs.layout.size, body), notes)
+            body = cls.build_body(inputs.layout, fitted_settings)
+            return cls(inputs, Classifier(inputs.layout.size, body), fitted_settings)
 
     @classmethod
     def train(
@@ -151,7 +151,7 @@ class NeuralHead(ABC):
 
     def parameters(self) -> Parameters:
         """Return its settings and arrays, as they are saved."""
-        return Parameters(self.notes, self.inputs.arrays() | state_arrays(self.module))
+        return Parameters(self.fitted_settings, self.inputs.arrays() | state_arrays(self.module))
 
     @classmethod
     def restore(cls, stored: Parameters, layout: Layout) -> Self:
@@ -186,8 +186,8 @@ class _Trainer(Generic[HeadT]):
         return Inputs.learn(self.features, indices, self.settings.components, self.context)
 
     def new_head(self, inputs: Inputs) -> HeadT:
-        notes = asdict(self.settings) | {"classes": int(self.image_labels.max()) + 1}
-        return self.head_type.untrained(inputs, notes, self.context.seed)
+        fitted_settings = asdict(self.settings) | {"classes": int(self.image_labels.max()) + 1}
+        return self.head_type.untrained(inputs, fitted_settings, self.context.seed)
 
     def load_inputs(self, head: HeadT) -> Spool:
         """Load a head's inputs for all the images, leaving enough memory free to train it."""
@@ -219,7 +219,7 @@ class _Trainer(Generic[HeadT]):
             )
             return (losses * weights[targets]).mean()
 
-        head.notes["losses"] = train_network(
+        head.fitted_settings["losses"] = train_network(
             task, module, loss_of, len(indices), head.schedule, self.settings, self.context
         )
         module.cpu()

@@ -55,16 +55,18 @@ class Svm:
             packed = _packed(features, class_count, context, RIDGE_BYTES_PER_ENTRY)
             ridge = fit_ridge(gram_of_packed(packed), targets, bool(settings.balance), settings.c)
             dual = ridge.coefficients
-            bundles = _bundles(dual.shape[1])
-            sums = in_threads(lambda outputs: packed.weighted_sums(dual[:, outputs]), bundles)
+            output_groups = _output_groups(dual.shape[1])
+            sums = in_threads(lambda outputs: packed.weighted_sums(dual[:, outputs]), output_groups)
             return cls._of_sums(sums, ridge, features.layout), ridge.held_out
 
         gram_bytes = HINGE_BYTES_PER_ENTRY if len(features) <= MAX_GRAM_SIZE else 0
         packed = _packed(features, class_count, context, gram_bytes)
-        bundles = _bundles(class_count)
-        weights, bias, c, held_out = fit_hinge(features, packed, targets.folds, bundles, settings)
-        parts = (weights[classes] for classes in bundles)
-        stored, scales = _joined(parts, bundles, features.layout.size)
+        output_groups = _output_groups(class_count)
+        weights, bias, c, held_out = fit_hinge(
+            features, packed, targets.folds, output_groups, settings
+        )
+        parts = (weights[classes] for classes in output_groups)
+        stored, scales = _joined(parts, output_groups, features.layout.size)
         return cls(features.layout, stored, scales, bias, {"c": c}), held_out
 
     @classmethod
@@ -74,9 +76,9 @@ class Svm:
 
     @classmethod
     def _of_sums(cls, sums: Iterable[Array], ridge: Ridge, layout: Layout) -> Self:
-        """Make the head from the weights of each bundle of outputs."""
+        """Make the head from the weights of each group of outputs."""
         dual = ridge.coefficients
-        stored, scales = _joined(sums, _bundles(dual.shape[1]), layout.size)
+        stored, scales = _joined(sums, _output_groups(dual.shape[1]), layout.size)
         return cls(layout, stored, scales, dual.sum(axis=0).astype(np.float32), {"c": ridge.c})
 
     @classmethod
@@ -124,19 +126,19 @@ class Svm:
 
 
 def _weighted_sums(features: Features, dual: Array) -> Iterator[Array]:
-    """Yield dualᵀ × features for each bundle of outputs, without holding all the features at once.
+    """Yield dualᵀ × features for each group of outputs, without holding all the features at once.
 
-    The features are read once for as many bundles as fit in `MAX_FLOAT_WEIGHTS`.
+    The features are read once for as many groups as fit in `MAX_FLOAT_WEIGHTS`.
     """
     layout = features.layout
-    bundles = _bundles(dual.shape[1])
-    bundles_at_once = max(1, MAX_FLOAT_WEIGHTS // (GROUP_SIZE * layout.size))
+    output_groups = _output_groups(dual.shape[1])
+    groups_at_once = max(1, MAX_FLOAT_WEIGHTS // (GROUP_SIZE * layout.size))
 
     def read_packed(indices: Array) -> Packed:
         return pack(features.read(indices), layout, layout.size)
 
-    for chunk in batches(len(bundles), bundles_at_once):
-        sums = [(outputs, zero_weights(layout.size)) for outputs in bundles[chunk]]
+    for chunk in batches(len(output_groups), groups_at_once):
+        sums = [(outputs, zero_weights(layout.size)) for outputs in output_groups[chunk]]
         reading = map_batches(read_packed, len(features), batch_size_for(layout), "loading")
         for batch, packed in reading:
             for outputs, total in sums:
@@ -146,27 +148,29 @@ def _weighted_sums(features: Features, dual: Array) -> Iterator[Array]:
         yield from (total[:, : outputs.stop - outputs.start].T for outputs, total in sums)
 
 
-def _joined(parts: Iterable[Array], bundles: list[slice], size: int) -> tuple[Array, Array | None]:
-    """Join the bundles' weights. Very many are rounded to bytes, with a scale for each output.
+def _joined(
+    parts: Iterable[Array], output_groups: list[slice], size: int
+) -> tuple[Array, Array | None]:
+    """Join the groups' weights. Very many are rounded to bytes, with a scale for each output.
 
     A score sums thousands of weights, so their rounding errors all but cancel.
     """
-    output_count = bundles[-1].stop
+    output_count = output_groups[-1].stop
     if output_count * size <= MAX_FLOAT_WEIGHTS:
         return np.concatenate(list(parts)), None
     stored = np.empty((output_count, size), np.int8)
     scales = []
-    for outputs, part in zip(bundles, map(np.ascontiguousarray, parts), strict=True):
+    for outputs, part in zip(output_groups, map(np.ascontiguousarray, parts), strict=True):
         scale = abs(part).max(axis=1, keepdims=True).clip(1e-30) / 127
         stored[outputs] = np.rint(part / scale)
         scales.append(scale)
     return stored, np.concatenate(scales)
 
 
-def _bundles(output_count: int) -> list[slice]:
-    """Divide the outputs into even bundles, each of which the kernels solve at once."""
-    bundle_count = ceil(output_count / GROUP_SIZE)
-    return batches(output_count, ceil(output_count / bundle_count))
+def _output_groups(output_count: int) -> list[slice]:
+    """Divide the outputs into even groups, each of which the kernels solve at once."""
+    group_count = ceil(output_count / GROUP_SIZE)
+    return batches(output_count, ceil(output_count / group_count))
 
 
 def _packed(
@@ -178,9 +182,9 @@ def _packed(
     """
     count = len(features)
     size = features.layout.size
-    reserved = 16 * len(_bundles(output_count)) * GROUP_SIZE * (size + 2 * count)
+    reserved = 16 * len(_output_groups(output_count)) * GROUP_SIZE * (size + 2 * count)
     if gram_bytes:
         reserved += count * (count * gram_bytes + 8 * SLAB_COLUMNS * thread_count())
-    # A Gram matrix is made a slab at a time. Work on the vectors themselves is quicker without.
+    # A Gram matrix is made a slab at a time. With no Gram matrix, one whole slab is quicker.
     slab = SLAB_COLUMNS if gram_bytes else size
     return PackedVectors(features, free_memory(context.memory, reserved), slab)

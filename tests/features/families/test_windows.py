@@ -125,7 +125,7 @@ def test_blocks_shards_and_torch_change_nothing(monkeypatch):
     on_torch = dataset(api.extract(images, filters, "torch.h5", device="cpu:0"), "features")
     assert abs(on_torch - counts).max() <= 1
 
-    monkeypatch.setattr(Windows, "block", 128)
+    monkeypatch.setattr(Windows, "block_side", 128)
     in_blocks = dataset(api.extract(images, filters, "blocks.h5"), "features")
     assert abs(in_blocks - counts).mean() < 0.03 * counts[:, :16].mean()
 

@@ -66,7 +66,7 @@ class Backbone(PretrainedFamily, MapFamily):
 
     settings_class = BackboneSettings
     view_name = "backbone"
-    batch_size = 1  # It is as quick, and an image's features cannot depend on any other.
+    batch_size = 1  # More are no quicker, and this way features cannot depend on their batch.
 
     @classmethod
     def configure(cls, branch: Branch, options: Mapping[str, Any]) -> list[Branch]:
@@ -151,10 +151,7 @@ class Backbone(PretrainedFamily, MapFamily):
 
 
 def backbone_views(name: str) -> list[dict[str, Any]]:
-    """Return the settings of a model's most useful views.
-
-    Beside a preset, only the first two are taken.
-    """
+    """Return the settings of a model's most useful views, the best first."""
     config = open_checkpoint(name).config
     depth = len(layer_widths(config))
     views = _resnet_views(depth) if config["model_type"] == "resnet" else _transformer_views(depth)

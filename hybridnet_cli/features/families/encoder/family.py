@@ -26,11 +26,11 @@ Trained: TypeAlias = tuple[list[Layer], list[Layer], list[float]]  # encoder, de
 class Encoder(Family):
     """The family whose one view is the code of a dense encoder.
 
-    Its notes are each epoch's loss, and the classes whose labels it learned from.
+    Its metadata is each epoch's loss, and the classes whose labels it learned from.
     """
 
     settings_class = EncoderSettings
-    note_names = ("losses", "classes")
+    metadata_names = ("losses", "classes")
     stands_alone = True
     batch_size = MATMUL_ROWS
 

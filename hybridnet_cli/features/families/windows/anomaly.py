@@ -114,10 +114,16 @@ class WindowMemory:
     windows count.
     """
 
-    def __init__(self, branch: Branch, images: Originals, seed: int, surplus: float = 1) -> None:
-        """Choose the windows. With a `surplus` of 2, half the images have enough of them."""
+    def __init__(
+        self, branch: Branch, images: Originals, seed: int, oversampling: float = 1
+    ) -> None:
+        """Choose the windows.
+
+        `oversampling` multiplies the images that are read and the windows that are kept, so that
+        enough remain when only those of the good images are used.
+        """
         family = cast(type[AnomalyScore], branch.family)
-        indices = sample(len(images), int(surplus * MAX_MEMORY_IMAGES), seed)
+        indices = sample(len(images), int(oversampling * MAX_MEMORY_IMAGES), seed)
         typical = indices[sample(len(indices), TYPICAL_IMAGES, seed)]
 
         self._images = images
@@ -125,7 +131,7 @@ class WindowMemory:
         self._cached_points: dict[int, list[Array]] = {}  # by image, and then by block
         self._learn_projection(typical, seed)
         self._cache_points(indices)
-        self._choose_windows(indices, int(surplus * family.memory_size), seed)
+        self._choose_windows(indices, int(oversampling * family.memory_size), seed)
 
     def _learn_projection(self, indices: Array, seed: int) -> None:
         """Learn the principal axes from these images, and keep their points."""

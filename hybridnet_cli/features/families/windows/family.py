@@ -98,8 +98,8 @@ class Windows(Family):
     # A subclass may override the other steps.
 
     @property
-    def block(self) -> int:
-        """The side of the blocks in which a large image is read."""
+    def block_side(self) -> int:
+        """The side of the blocks in which a large image is read. --block does not set it."""
         return BLOCK_SIDE
 
     @property
@@ -124,7 +124,7 @@ class Windows(Family):
         return responses
 
     def peaks(self, responses: Any) -> Any:
-        """Return what is kept of one block's responses. Of several blocks, the highest count."""
+        """Return each detector's strongest response in one block of the image."""
         return namespace(responses).amax(responses, axis=0)
 
     def view_of(self, peaks: Any) -> Any:
@@ -225,10 +225,10 @@ class Windows(Family):
         """Yield, for each block, the position of its first window and its windows h×w×D."""
         image = self.normalise_exposure(image)
         height, width = image.shape[1:]
-        side = self.block // STRIDE
+        side = self.block_side // STRIDE
         for y, x in product(self._block_starts(height), self._block_starts(width)):
-            rows = slice(max(0, y - BORDER), y + self.block + BORDER)
-            columns = slice(max(0, x - BORDER), x + self.block + BORDER)
+            rows = slice(max(0, y - BORDER), y + self.block_side + BORDER)
+            columns = slice(max(0, x - BORDER), x + self.block_side + BORDER)
             means = _window_means(self.maps_of(image[:, rows, columns], constants))
 
             # The windows that start in the border belong to other blocks.
@@ -239,7 +239,7 @@ class Windows(Family):
 
     def _block_starts(self, side: int) -> range:
         """Return the pixels along a side where blocks start. Each needs room for one window."""
-        return range(0, max(1, side - (SPAN - 1) * STRIDE), self.block)
+        return range(0, max(1, side - (SPAN - 1) * STRIDE), self.block_side)
 
     def _response_grids(
         self, image: Any, constants: Mapping[str, Any]

@@ -41,9 +41,9 @@ class BackboneWindows(PretrainedFamily, Windows):
     view_name = "windows"
 
     @property
-    def block(self) -> int:
+    def block_side(self) -> int:
         if self.branch.settings.architecture == "resnet":
-            return super().block
+            return super().block_side
         # A transformer's time grows with the square of the pixels that it sees at once.
         return TRANSFORMER_SIDE - 2 * BORDER
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hybridnet_cli.data.originals import Originals
-from hybridnet_cli.features.families.atoms import learn_atoms, tile_means
+from hybridnet_cli.features.families.atoms import learn_atoms, square_means
 from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
 from hybridnet_cli.features.families.windows.anomaly import AnomalyScore
@@ -224,7 +224,7 @@ def _mean_responses(image: Any, atoms: Layer, square: int) -> Any:
     # The kernels take one bundle of tiles at a time, and torch takes them all.
     bundles = batches(len(tiles), LANES) if isinstance(tiles, np.ndarray) else [slice(None)]
     parts = [
-        tile_means(tiles[bundle], atoms, THRESHOLD, square, CONTRAST_FLOOR) for bundle in bundles
+        square_means(tiles[bundle], atoms, THRESHOLD, square, CONTRAST_FLOOR) for bundle in bundles
     ]
 
     side = TILE_SIDE // square
