@@ -15,6 +15,7 @@ from hybridnet_cli.settings.network import (
     NetworkSettings,
     branch_pairs,
 )
+from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.settings.tasks import TaskSettings
 
 TRAINING_GROUPS: tuple[type[Settings], ...] = (
@@ -38,6 +39,10 @@ def training_choices(values: dict[str, Any]) -> dict[str, Any]:
     choices: dict[str, Any] = {}
     for group in TRAINING_GROUPS:
         choices |= group.entries_in(values)
+    if values.get("folds"):
+        choices["folds"] = values["folds"]
+    if GroupSettings.pick(values).ignores_groups:
+        choices["find_groups"] = False  # as ImageClassifier calls it
     without_path = {"pretrained": _network_name, "branch": _branch_text, "ideal": _ideal_text}
     for name in without_path.keys() & choices.keys():
         choices[name] = list(map(without_path[name], choices[name]))

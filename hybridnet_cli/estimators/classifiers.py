@@ -21,7 +21,7 @@ from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.features.extractor import FeatureTable
 from hybridnet_cli.features.vectors import ArrayFeatures
 from hybridnet_cli.learn.evaluation import predict_and_mark_trained
-from hybridnet_cli.learn.model import NO_PROBABILITIES, FeatureModel, Model
+from hybridnet_cli.learn.model import FeatureModel, Model
 from hybridnet_cli.pipeline.reading import Reader
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array
 from hybridnet_cli.runtime.notes import notes_so_far
@@ -65,7 +65,7 @@ class Classifier(ClassifierMixin, Estimator):
         scores = self._scores(X)
         probabilities = self._model.decision.probabilities(scores)
         if probabilities is None and (self._model.task.normal or not self._model.head.sums_to_one):
-            raise HybridNetError(NO_PROBABILITIES)
+            raise HybridNetError(self._model.why_no_probabilities)
         return self._in_class_order(scores if probabilities is None else probabilities)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -15,6 +15,7 @@ from hybridnet_cli.estimators.arguments import ImageClassifierArguments
 from hybridnet_cli.estimators.base import as_dataset, as_paths
 from hybridnet_cli.estimators.classifiers import Classifier
 from hybridnet_cli.pipeline.training_data import open_train_and_test
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import steps_as_details
 from hybridnet_cli.settings.results import ProtocolSettings
 
@@ -56,6 +57,8 @@ class ImageClassifier(ImageClassifierArguments, Classifier):
             [keywords["normal"]] = label_array([self.normal])
 
         with started("run", keywords) as job, steps_as_details():
+            for name in job.values.keys() & {"workdir", "report"}:
+                note(f"{name} has no effect, as ImageClassifier writes no file")
             images, test = _open(job, X, y)
             if groups is not None:
                 images = _with_groups(images, groups)

@@ -29,10 +29,6 @@ from hybridnet_cli.tasks.base import Decision, Predictions, Task
 from hybridnet_cli.tasks.reasons import FOREIGN, UNFAMILIAR, UNSURE, ReasonCounter
 
 DEFAULTS = PredictSettings()
-NO_PROBABILITIES = (
-    "the model has no calibrated probabilities. To get them, train it again on at least two groups "
-    "of some class, and without a good class, --validation 0 or a discriminative encoder"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +51,16 @@ class FeatureModel:
             )
         anomaly_scores = features[:, -1] if self.task.normal else None
         return self.decision.scores(mean_over_copies(head_scores, len(features)), anomaly_scores)
+
+    @property
+    def why_no_probabilities(self) -> str:
+        """The message for a user who asks for probabilities that the model lacks."""
+        if self.task.normal:
+            return "a model with a good class has no calibrated probabilities; use its scores"
+        return (
+            "the model has no calibrated probabilities; train it again. They need a class with two "
+            "groups of images, and go with neither --validation 0 nor a discriminative encoder"
+        )
 
     def head_inputs(self, features: Array) -> Array:
         """Return the views that the head takes, as a vector for each copy of each image."""
@@ -206,7 +212,7 @@ class Model(FeatureModel):
     def require_probabilities(self) -> None:
         """Refuse to go on unless the model has calibrated probabilities."""
         if not self.decision.has_probabilities:
-            raise HybridNetError(f"{self.name}: {NO_PROBABILITIES}")
+            raise HybridNetError(f"{self.name}: {self.why_no_probabilities}")
 
     # Declining to label an image.
 

@@ -16,7 +16,6 @@ from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.features.gram import gram_matrix
 from hybridnet_cli.features.pixels import Pixels
-from hybridnet_cli.learn.model import NO_PROBABILITIES
 from hybridnet_cli.report import charts, galleries
 from hybridnet_cli.report.charts import Figure, shorten
 from hybridnet_cli.report.figure_data import FigureData
@@ -102,6 +101,8 @@ def mistakes(data: FigureData) -> Figure:
     """Draw the images of the most confident mistakes."""
     images = data.require_images()
     predictions = data.require_predictions()
+    if not predictions.has_truth.any():
+        raise data.lacks("labelled images")
     wrong = predictions.mistakes()
     if not len(wrong):
         return galleries.gallery(np.empty((0, 1, 1, 1)), [], "No mistakes")
@@ -124,7 +125,7 @@ def reliability(data: FigureData) -> Figure:
     """Draw the accuracy of the labels against their probability."""
     predictions = data.require_predictions()
     if predictions.probabilities is None or not predictions.answered.any():
-        raise data.lacks(f"probabilities, and {NO_PROBABILITIES}")
+        raise data.lacks("calibrated probabilities")
     if not predictions.has_truth.any():
         raise data.lacks("labelled images")
     return charts.reliability(*class_metrics.reliability(predictions))
@@ -188,10 +189,10 @@ def tsne(data: FigureData) -> Figure:
 
 def curves(data: FigureData) -> Figure:
     """Draw the training loss of an encoder or a neural head."""
-    notes = {"encoder": data.require_extractor().blend.families[0].metadata}
+    parts = {"encoder": data.require_extractor().blend.families[0].metadata}
     if data.model:
-        notes["head"] = data.model.head_parameters.settings
-    losses = {part: values["losses"] for part, values in notes.items() if values.get("losses")}
+        parts["head"] = data.model.head_parameters.settings
+    losses = {part: values["losses"] for part, values in parts.items() if values.get("losses")}
     if not losses:
         raise data.lacks("something trained in epochs: an encoder, or an attention or MLP head")
     return charts.curves(losses)

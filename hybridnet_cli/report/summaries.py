@@ -134,8 +134,9 @@ def commonest_confusion(scores: Scores) -> str | None:
     true_index, predicted_index = np.unravel_index(mistakes.argmax(), mistakes.shape)
     names = scores["classes"]
     total = scores["per_class"][true_index]["count"]
+    verb = "was" if mistakes.max() == 1 else "were"
     return (
-        f"{mistakes.max()} of {total} images of {names[true_index]!r} were taken for "
+        f"{mistakes.max()} of {total} images of {names[true_index]!r} {verb} taken for "
         f"{names[predicted_index]!r}"
     )
 

@@ -94,8 +94,9 @@ class EffortSettings(Settings):
 
     effort: int | None = setting(
         integer(0),
-        "Try only the first N kinds of features (views). In run, 0 takes a single network. "
-        "[default: all, but in run 0 if a preset or a flag describes the network]",
+        "Try only the first N kinds of features (views). Fewer are quicker, and may be less "
+        "accurate. In run, 0 takes a single network, as a preset or a network's flag does. "
+        "[default: all]",
     )
 
 

@@ -55,8 +55,8 @@ class RejectSettings(Settings):
 
     reject: bool | None = setting(
         SWITCH,
-        "--reject gives no label to an image that is at all unlike the training images, and "
-        "--no-reject labels every image. [default: give no label where it could only be a guess]",
+        "By default, an image gets no label only where that could only be a guess. --reject is "
+        "stricter, and gives none to any unfamiliar image. --no-reject labels every image.",
     )
     min_probability: float | None = setting(
         FRACTION, "Give no label whose probability is lower than this."
@@ -72,7 +72,9 @@ class RejectSettings(Settings):
 class PredictSettings(RejectSettings):
     """The options of `Model.predict`."""
 
-    attention: bool = setting(SWITCH, "Add the attention weight of each view and cell.", False)
+    attention: bool = setting(
+        SWITCH, "For a model from train-attn, add the attention weight of each region.", False
+    )
     where: bool = setting(
         SWITCH, "Add x and y: the pixel with the strongest evidence for the label.", False
     )

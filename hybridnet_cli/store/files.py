@@ -140,6 +140,8 @@ def open_file(path: Path, *kinds: str) -> h5py.File:
     wanted = " or ".join(KINDS[kind] for kind in kinds) or "a hybridnet file"
     if not path.exists():
         raise HybridNetError(f"{path}: there is no such file")
+    if path.is_dir():
+        raise HybridNetError(f"{path}: this is a folder; expected {wanted}, which is an .h5 file")
     if not h5py.is_hdf5(path):
         raise HybridNetError(f"{path}: this is not an HDF5 file; expected {wanted}")
 

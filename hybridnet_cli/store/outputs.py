@@ -26,7 +26,8 @@ from hybridnet_cli.store.stores import Store
 HeaderCheck: TypeAlias = Callable[[Header], bool]
 
 ADVICE = "choose another name, or replace it with --force"
-TEXT_SUFFIXES = ".csv", ".tsv", ".txt", ".json"
+# A name with one of these promises another format than HDF5.
+OTHER_SUFFIXES = ".csv", ".tsv", ".txt", ".json", ".xlsx", ".xls", ".ods", ".html", ".onnx"
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,10 @@ class Outputs:
         A file is up to date if it has the header's settings and parents, and `is_current`. Another
         file of the same kind may be replaced without --force if it `is_replaceable`.
         """
-        if out.suffix.lower() in TEXT_SUFFIXES:
+        if out.suffix.lower() in OTHER_SUFFIXES:
             raise SettingsError(
-                f"{out}: --out writes HDF5 here, so name it .h5; for a table, use classify or "
-                "dump with a name that ends in .csv or .tsv"
+                f"{out}: --out must end in .h5. With classify or dump it may also end in .csv or "
+                ".tsv, which a spreadsheet opens"
             )
         _require_regular(out)
         remove_abandoned(out.parent, out.name)

@@ -106,11 +106,11 @@ class Classes(Task):
         sizes = np.bincount(folds.labels)
         single = [classes[index] for index in np.flatnonzero(sizes == 1)]
         if single:
-            more = f", like {len(single) - 1} more," if len(single) > 1 else ""
             message = (
-                f"{samples.name}: class {single[0]!r}{more} has only one image, so it cannot be "
-                "validated"
+                f"{samples.name}: class {single[0]!r} has only one image, so it cannot be validated"
             )
+            if len(single) > 1:
+                message += f"; the same holds for {some_of(list(map(repr, single[1:])))}"
             if isinstance(head, NeuralSettings) and head.validation:
                 raise HybridNetError(f"{message}; add images, use the SVM, or give --validation 0")
             note(message)
@@ -225,7 +225,8 @@ class Classes(Task):
             and row["label"] not in (*unknown, self.fallback_label)
         ]
         if never_predicted:
-            warnings.append(f"no image was taken for {some_of(never_predicted)}")
+            names = some_of(list(map(repr, never_predicted)))
+            warnings.append(f"the model never predicted class {names}")
         return warnings
 
     def mean_metrics(self, trials: list[Scores]) -> Scores:

@@ -75,6 +75,8 @@ def test_plots_show_the_held_out_predictions_or_new_images():
     assert titles[0].endswith("→ 1") and titles[1].startswith("for 2")
     with pytest.raises(api.HybridNetError, match=r"^the model: .*needs images too; give X and y$"):
         classifier.plot("heatmap")
+    with pytest.raises(api.HybridNetError, match="needs labelled images"):
+        classifier.plot("mistakes", NEW)
 
 
 def test_a_saved_model_loads_as_an_image_classifier_that_answers_alike():
@@ -95,13 +97,16 @@ def test_a_saved_model_loads_as_an_image_classifier_that_answers_alike():
         dict(effort=2, head="knn", k=3, augment="mirror"),
         dict(preset="digits", branch=["num-filters=2,2", "num-filters=3,2:block=8"], c=2),
         dict(effort=2, normal="0", min_recall=0.9, seed=5),
+        dict(effort=1, groups="none", folds=2),
     ],
 )
 def test_a_clone_of_a_loaded_model_trains_as_the_run_did(settings):
     folder = write_folder(Path("images"), IMAGES, LABELS)
-    model = api.run(folder, **settings)["model"]
-    again = clone(api.load(model)).fit(folder).save("again.h5")
-    assert api.info(again)["fingerprint"] == api.info(model)["fingerprint"]
+    scores = api.run(folder, **settings)
+    again = clone(api.load(scores["model"])).fit(folder)
+    saved = again.save("again.h5")
+    assert api.info(saved)["fingerprint"] == api.info(scores["model"])["fingerprint"]
+    assert again.scores_["about"] == scores["about"]
 
 
 def test_the_recorded_settings_hold_no_path():
