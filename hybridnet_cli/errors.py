@@ -7,6 +7,7 @@ EXTRAS = {
     "dask": ["distributed"],
     "heic": ["pillow_heif"],
     "onnx": ["onnx", "onnxruntime", "onnxscript"],
+    "parquet": ["pyarrow"],
     "pretrained": ["huggingface_hub", "ml_dtypes", "onnx", "onnxruntime", "safetensors"],
 }
 

@@ -41,12 +41,13 @@ Group = TypeVar("Group", bound=Settings)
 DECODED_BYTES = 2**29
 LATEST_DECODED_BYTES = 2**26
 READ_ONCE = "extract", "classify", "evaluate"
-# For these commands, images without labels are nothing to remark on.
-NEED_NO_LABELS = "classify", "export", "suggest", "learn-filters"
+# These commands go on where it is unclear what the labels are.
+NEED_NO_LABELS = "classify", "export", "learn-filters"
 # The settings that say how images are read, which a command that we suggest must repeat.
 READING_SETTINGS = (
-    "labels split class_level dataset shape label_column plane on_error max_pixels".split()
-)
+    "labels split class_level dataset shape label_column encoding join_channels plane on_error "
+    "max_pixels"
+).split()
 
 
 @dataclass(frozen=True)

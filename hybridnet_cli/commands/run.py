@@ -84,13 +84,15 @@ def run_trials(
     test: Dataset | None,
     workdirs: Sequence[Workdir] = (),
     scored_paths: Sequence[Path] = (),
+    assumes_good: bool = False,
 ) -> RunResult:
     """Train and score, once the images are open. Without `workdirs`, no file is written.
 
     `arguments` are the settings that the caller gave, without those of a file or a preset.
-    `scored_paths` name the images that are scored, for the commands in the advice.
+    `scored_paths` name the images that are scored, for the commands in the advice. With
+    `assumes_good`, images of one class or of none are good parts, whatever their name.
     """
-    task, images = choose_task(images, test, job.settings(TaskSettings))
+    task, images = choose_task(images, test, job.settings(TaskSettings), assumes_good)
     settings = job.settings(ProtocolSettings)
     config = Path(arguments["config"]) if arguments.get("config") else None
     if config and test is None and settings.holdout != 0 and not arguments.get("branch"):

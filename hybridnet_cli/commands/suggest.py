@@ -1,5 +1,6 @@
 """suggest: the images whose labels would help the most."""
 
+from dataclasses import replace
 from math import ceil
 from pathlib import Path
 from typing import NamedTuple, Unpack
@@ -46,7 +47,9 @@ def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggesti
         unlabelled = job.settings(UnlabelledSettings).unlabelled
         pool_paths = path_list(unlabelled) if unlabelled else []
         page = claim_page(job, paths + pool_paths)
-        dataset = _open_with_pool(job.reader, paths, pool_paths, has_page=page is not None)
+        # Folders that are given as unlabelled too are no classes, however they are arranged.
+        reader = replace(job.reader, wants_labels=paths != pool_paths)
+        dataset = _open_with_pool(reader, paths, pool_paths, has_page=page is not None)
 
         count = job.settings(SuggestSettings).count
         labelled = np.flatnonzero(dataset.labels != "")
@@ -79,7 +82,7 @@ def _open_with_pool(
     if not pool_paths:
         return images
 
-    reader = reader.for_other_images()
+    reader = replace(reader.for_other_images(), wants_labels=False)
     try:
         pool = open_hashed(reader, pool_paths)
     except NoSuchGroups as error:

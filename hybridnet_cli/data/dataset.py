@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage
-from hybridnet_cli.data.groups import Columns, join_columns, join_names
+from hybridnet_cli.data.groups import Columns, concatenate_columns, join_names
 from hybridnet_cli.data.naming import first_and_count
 from hybridnet_cli.data.preprocessing import ImageSummary, Preprocessing, as_floats
 from hybridnet_cli.data.samples import Samples
@@ -126,6 +126,11 @@ class Dataset(Samples):
             return True
         return all(source.leaves_unlabelled for source in self.sources)
 
+    @property
+    def channel_files(self) -> tuple[str, ...]:
+        """The names of the channels, if each image is joined from a file for each."""
+        return max(source.channel_files for source in self.sources)
+
     # Ids and digests are computed when they are asked for, because a large set has many.
 
     def ids(self) -> list[str]:
@@ -202,7 +207,8 @@ class Dataset(Samples):
 
     def preprocessing(self, settings: ImageSettings) -> Preprocessing:
         """Return the preprocessing that the settings ask for, completed to suit these images."""
-        return Preprocessing.for_images(self.summaries, settings)
+        preprocessing = Preprocessing.for_images(self.summaries, settings)
+        return replace(preprocessing, channel_files=self.channel_files)
 
     def require_scale(self, preprocessing: Preprocessing, checks_each_image: bool = False) -> None:
         """Refuse pixels on another scale than in training, unless --scale or --contrast is set.
@@ -262,10 +268,7 @@ class Dataset(Samples):
 
 def _joined_columns(parts: Sequence[Source | Dataset]) -> Columns:
     """Join the columns of several sets. A set that lacks a column has blanks in it."""
-    ends = np.cumsum([0, *(len(part.labels) for part in parts)])
-    spans = [slice(start, end) for start, end in pairwise(ends)]
-    columns = [part.columns for part in parts]
-    return join_columns(ends[-1], list(zip(spans, columns, strict=True)))
+    return concatenate_columns([(len(part.labels), part.columns) for part in parts])
 
 
 def _are_separate(images: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hybridnet_cli.data.channel_names import without_plain_channel
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.groups import (
     NoSuchGroups,
@@ -17,10 +18,10 @@ from hybridnet_cli.data.groups import (
     groups_by_pattern,
     join_linked_groups,
     links_to_first,
+    subdivides_classes,
 )
 from hybridnet_cli.data.naming import GROUP_WORDS, is_group_name, rank_as_group
 from hybridnet_cli.data.near_duplicates import Matches, retake_sets
-from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.tables.names import label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
@@ -37,10 +38,6 @@ BY_PATTERN = "--group-pattern"
 # Images that only seem to belong together may be at most this share of a class. A larger group
 # would leave too little of the class to test on.
 MAX_SHARE_OF_CLASS = 0.8
-# Whatever its title, a column is taken for groups if it has this many values for each class, and a
-# value has on average no more than this many classes.
-MIN_GROUPS_PER_CLASS = 3
-MAX_CLASSES_PER_GROUP = 1.1
 
 # A word such as `patient`, and a number.
 GROUP_IN_NAME = re.compile(
@@ -134,25 +131,13 @@ def _likely_columns(images: Dataset) -> Iterator[tuple[str, Array]]:
         except (HybridNetError, OSError, ValueError):  # It was not asked for, so may be anything.
             continue
         is_informative = len(set(names)) > 1 and (names != labels).any()
-        if is_informative and (is_group_name(title) or _subdivides_classes(names, labels)):
+        if is_informative and (is_group_name(title) or subdivides_classes(names, labels)):
             yield title, names
-
-
-def _subdivides_classes(names: Array, labels: Array) -> bool:
-    """Tell whether a column cuts the classes into groups of several images, as patients would."""
-    has_name = names != ""
-    group_count = len(set(names[has_name]))
-    pair_count = len(set(zip(names[has_name], labels[has_name], strict=True)))
-
-    has_enough_groups = group_count >= MIN_GROUPS_PER_CLASS * len(set(labels))
-    has_repeats = group_count <= len(names) / 2
-    keeps_to_classes = pair_count <= MAX_CLASSES_PER_GROUP * group_count
-    return has_enough_groups and has_repeats and keeps_to_classes
 
 
 def _groups_in_file_names(images: Dataset) -> Iterator[tuple[str, Array]]:
     """Yield any groups that the names of the files spell out, and then any of files and copies."""
-    if not any(isinstance(source, FileSource) for source in images.sources):
+    if not any(source.has_file_names for source in images.sources):
         return
     stems = [os.path.splitext(os.path.basename(path))[0] for path in images.each_id()]
 
@@ -175,11 +160,14 @@ def _group_in_stem(stem: str) -> str:
 
 
 def _groups_of_copies(stems: list[str], labels: Array) -> Array:
-    """Group each file that is named as a copy with its original, under the original's name."""
+    """Group each file that is named as a copy with its original, under the original's name.
+
+    So it does with the files of one image's channels, where those were not joined.
+    """
     keys = []  # for each file, its label and the stem of its original
     copied_keys = set()
     for label, stem in zip(labels, stems, strict=True):
-        original_stem = COPY_MARKS.sub("", stem)
+        original_stem = without_plain_channel(COPY_MARKS.sub("", stem))
         keys.append((label, original_stem))
         if original_stem != stem:
             copied_keys.add((label, original_stem))

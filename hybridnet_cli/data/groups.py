@@ -22,6 +22,10 @@ Readers: TypeAlias = dict[str, Callable[[], Array]]
 
 # This starts the name of a group that was found in the pixels. Files keep such names.
 NEAR_DUPLICATES = "look-alikes"
+# Whatever its title, a column is taken for groups if it has this many values for each class, and a
+# value has on average no more than this many classes.
+MIN_GROUPS_PER_CLASS = 3
+MAX_CLASSES_PER_GROUP = 1.1
 
 
 class NoSuchGroups(HybridNetError):
@@ -64,6 +68,14 @@ def join_columns(count: int, parts: Sequence[tuple[Array | slice, Columns]]) -> 
     return Columns(_join_readers(count, parsed), _join_readers(count, written))
 
 
+def concatenate_columns(parts: Sequence[tuple[int, Columns]]) -> Columns:
+    """Join the columns of consecutive sets of images, each of which comes with its count."""
+    ends = np.cumsum([0, *(count for count, _ in parts)])
+    spans = [slice(start, end) for start, end in itertools.pairwise(ends)]
+    columns = [part for _, part in parts]
+    return join_columns(ends[-1], list(zip(spans, columns, strict=True)))
+
+
 def _join_readers(count: int, parts: Sequence[tuple[Array | slice, Readers]]) -> Readers:
     def read_column(title: str) -> Array:
         values = np.full(count, "", object)
@@ -93,6 +105,18 @@ def groups_by_pattern(ids: Iterable[str], pattern: str, required: bool = True) -
             )
         groups.append(group or "")
     return label_array(groups)
+
+
+def subdivides_classes(names: Array, labels: Array) -> bool:
+    """Tell whether a column cuts the classes into groups of several images, as patients would."""
+    has_name = names != ""
+    group_count = len(set(names[has_name]))
+    pair_count = len(set(zip(names[has_name], labels[has_name], strict=True)))
+
+    has_enough_groups = group_count >= MIN_GROUPS_PER_CLASS * len(set(labels))
+    has_repeats = group_count <= np.count_nonzero(has_name) / 2
+    keeps_to_classes = pair_count <= MAX_CLASSES_PER_GROUP * group_count
+    return bool(has_enough_groups and has_repeats and keeps_to_classes)
 
 
 def group_numbers(groups: Sequence[str] | Array | None) -> Any:

@@ -4,7 +4,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 from lzma import LZMAError
 from typing import IO, Literal, TypeAlias, cast
@@ -26,13 +26,27 @@ FileOpener: TypeAlias = Callable[[str], IO[bytes]]
 
 
 def open_binary(path: str) -> IO[bytes]:
-    """Open a file on a disk. This is the `FileOpener` for all files that are not in a zip."""
+    """Open a file on a disk. This is the `FileOpener` for all files that are not in an archive."""
     return open(path, "rb")
+
+
+@contextmanager
+def reporting_damage(path: object) -> Iterator[None]:
+    """Turn whatever a library raises within the block into a message about the file."""
+    try:
+        yield
+    except (HybridNetError, MemoryError):
+        raise
+    except Exception as error:  # Libraries raise many kinds for a damaged file.
+        file = getattr(error, "filename", None) or path
+        reason = getattr(error, "strerror", None) or error
+        raise HybridNetError(f"{file}: it is damaged or cannot be read ({reason})") from None
 
 
 def is_hidden(name: str) -> bool:
     """Return whether a file or folder is hidden, or was left by an operating system or device."""
-    return (name.startswith(".") and name != ".") or name.lower() in SYSTEM_NAMES
+    # Excel keeps a lock file, whose name starts with `~$`, beside a workbook that is open.
+    return (name.startswith((".", "~$")) and name != ".") or name.lower() in SYSTEM_NAMES
 
 
 def sniff_decoder(path: str, opener: FileOpener = open_binary) -> str | None:
@@ -105,6 +119,26 @@ def _is_imageless_dicom(path: str, opener: FileOpener) -> bool:
             with opener(path) as file:
                 return is_imageless(file)
     return False
+
+
+def walk(folder: str, max_depth: int | None = None) -> Iterator[str]:
+    """Yield the relative paths of the files below a folder. Links are followed, but not loops."""
+    return _walk(folder, "", (), max_depth)
+
+
+def _walk(
+    folder: str, prefix: str, ancestors: tuple[str, ...], max_depth: int | None
+) -> Iterator[str]:
+    real_path = os.path.realpath(folder)
+    if real_path in ancestors:
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                yield prefix + entry.name
+            elif not is_hidden(entry.name) and len(ancestors) != max_depth:
+                inner_prefix = f"{prefix}{entry.name}/"
+                yield from _walk(entry.path, inner_prefix, (*ancestors, real_path), max_depth)
 
 
 def arriving_paths(null: bool) -> Iterator[list[str]]:

@@ -1,12 +1,13 @@
 """These words and patterns tell what the name of a file, folder, column or array means."""
 
 import re
+from pathlib import PurePath
 
 # For each split, these are the words that name it.
 SPLITS = {
-    "train": ("train", "training", "trainset", "trainval", "unassigned"),
+    "train": ("train", "training", "trainset", "trainlist", "trainval", "unassigned"),
     "val": ("val", "valid", "validate", "validation", "valset", "dev", "eval", "evaluation"),
-    "test": ("test", "testing", "testset", "holdout"),
+    "test": ("test", "testing", "testset", "testlist", "holdout"),
 }
 SPLIT_OF_WORD = {word: split for split in SPLITS for word in SPLITS[split]}
 # A name made of only these words and ID_WORDS says which patient, part or other thing an image
@@ -21,9 +22,25 @@ ID_WORDS = "id", "uid", "instance", "no", "nr", "num", "number", "name", "code",
 # These are the customary titles of a table's columns, in lower case.
 LABEL_TITLES = "label", "labels", "class", "category", "target", "choice", "diagnosis", "dx", "y"
 INDEX_TITLES = "", "unnamed: 0", "index", "id"
-SPLIT_TITLES = "split", "usage", "partition"
+SPLIT_TITLES = "split", "usage", "partition", "subset"
+# A column with one of these words in its title says how an image was made, or describes its file or
+# its subject. It is taken for the labels only if the user asks for that.
+METADATA_WORDS = frozenset(
+    "camera cam device scanner instrument microscope objective lens magnification zoom exposure "
+    "gain iso aperture focus operator annotator author photographer user shift station date time "
+    "timestamp created updated width height depth size bytes resolution dpi format channel "
+    "channels frame position row col x y z age sex gender note notes comment comments remark "
+    "remarks caption description source url license licence version".split()
+)
 
 GOOD_CLASS = re.compile("good|ok|okay|normal|pass|healthy|benign|negative", re.IGNORECASE)
+# Images of a single class are taken for good parts only if its name has one of the first words, and
+# none of the second.
+GOOD_WORDS = frozenset(("good", "ok", "normal", "pass"))
+NOT_GOOD_WORDS = frozenset(
+    "no non not n ab un vs bad ng nok fail failed reject rejects rejected fault faults faulty "
+    "defect defects defective abnormal anomaly anomalies mixed".split()
+)
 # A folder or label of this name holds the images that have no label yet.
 NO_LABEL = re.compile(
     r"_?(no[-_ ]?labels?|unlabell?ed|untagged|unsorted|to[-_ ]?label)([-_ ]?(images|data))?",
@@ -46,7 +63,10 @@ UNSUPPORTED_SUFFIXES = tuple(
     ".czi .nd2 .lif .oib .oir .vsi .ims .mrxs .dm3 .dm4 .mrc .nii .nii.gz .nrrd .mha .fits .raw "
     ".cr2 .cr3 .nef .arw .dng .raf .rw2 .orf .jp2 .j2k .jxl .psd .tga .pcx .exr .svg .npy".split()
 )
-TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".xlsx", ".jsonl", ".json", ".xml", ".labels"
+TEXT_TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".lst", ".jsonl", ".json", ".xml", ".labels", ".cls"
+TABLE_SUFFIXES = *TEXT_TABLE_SUFFIXES, ".xlsx", ".parquet"
+TAR_SUFFIXES = ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz"
+ARCHIVE_SUFFIXES = ".zip", *TAR_SUFFIXES
 
 
 def is_image(name: str) -> bool:
@@ -65,6 +85,24 @@ def split_named(name: str) -> str | None:
         if word in SPLIT_OF_WORD:
             return SPLIT_OF_WORD[word]
     return None
+
+
+def split_of_table(name: str) -> str:
+    """Return the one split that a table's name says it is about, or else the empty string."""
+    words = words_in(PurePath(name).stem)
+    splits = {SPLIT_OF_WORD[word] for word in words if word in SPLIT_OF_WORD}
+    return splits.pop() if len(splits) == 1 else ""
+
+
+def names_good_parts(name: str) -> bool:
+    """Return whether a name says that all its images are good, as `good_parts` does."""
+    words = words_in(name)
+    return NOT_GOOD_WORDS.isdisjoint(words) and not GOOD_WORDS.isdisjoint(words)
+
+
+def is_metadata_title(title: str) -> bool:
+    """Return whether a column's title says that it describes the image, as `camera_id` does."""
+    return not METADATA_WORDS.isdisjoint(words_in(title))
 
 
 def without_split(name: str) -> str:

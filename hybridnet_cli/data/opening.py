@@ -1,8 +1,7 @@
 """These functions turn the paths that a user gives into a data set of images."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, groupby, islice
 from pathlib import Path
@@ -12,22 +11,37 @@ import numpy as np
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import with_named_groups
 from hybridnet_cli.data.groups import Columns
-from hybridnet_cli.data.listing import STDIN_NAME, arriving_paths, images_among, sniff_decoder
-from hybridnet_cli.data.naming import TABLE_SUFFIXES, first_and_count, is_image, split_named
+from hybridnet_cli.data.listing import (
+    STDIN_NAME,
+    arriving_paths,
+    images_among,
+    open_binary,
+    reporting_damage,
+    sniff_decoder,
+)
+from hybridnet_cli.data.naming import (
+    ARCHIVE_SUFFIXES,
+    TABLE_SUFFIXES,
+    first_and_count,
+    is_image,
+    split_named,
+)
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources import binary, folders, hdf5, manifests, matlab, numpy_files
 from hybridnet_cli.data.sources.base import Source
-from hybridnet_cli.data.sources.files import open_files
+from hybridnet_cli.data.sources.channels import open_files
+from hybridnet_cli.data.sources.parquet import holds_images, open_parquet_files
 from hybridnet_cli.data.sources.pixel_tables import open_pixel_table
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN
 from hybridnet_cli.data.tables.labels import LabelTable
+from hybridnet_cli.data.tables.matching import ImageNames
 from hybridnet_cli.data.tables.names import (
     encode_labels,
     label_array,
     labels_from_array,
     unify_spelling,
 )
-from hybridnet_cli.data.tables.rows import Table, read_rows
+from hybridnet_cli.data.tables.rows import read_rows
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
@@ -108,7 +122,20 @@ def _open_sources(paths: list[Path], request: Request) -> list[Source]:
         for source in sources:
             folder_name = os.path.basename(os.path.abspath(source.name))
             source.labels[:] = label_array([folder_name])
+    _require_same_channels(sources)
     return sources
+
+
+def _require_same_channels(sources: list[Source]) -> None:
+    joined = [source for source in sources if source.channel_files]
+    for source in sources:
+        if joined and source.channel_files != joined[0].channel_files:
+            raise HybridNetError(
+                f"{source.name}: its images do not have the same channels as those of "
+                f"{joined[0].name}, which have a file for each of "
+                f"{', '.join(joined[0].channel_files)}; give --no-join-channels if each file is an "
+                "image of its own"
+            )
 
 
 def _is_image_file(path: Path) -> bool:
@@ -120,7 +147,7 @@ def _is_unlabelled_folder(source: Source) -> bool:
 
 
 def _open_source(path: Path, request: Request) -> Source:
-    with _reporting_damage(path):
+    with reporting_damage(path):
         source = _open_by_kind(path, request)
     if not len(source.labels):
         raise HybridNetError(f"{path}: there are no images in it")
@@ -129,21 +156,42 @@ def _open_source(path: Path, request: Request) -> Source:
 
 def _open_table(path: Path, request: Request) -> Source:
     """Open a table that either lists image files, or has an image's pixels in each row."""
-    rows = islice(read_rows(Table(str(path))), SNIFFED_ROWS)
+    sheets = request.table(path).parts()
+    rows = islice(read_rows(sheets[0]), SNIFFED_ROWS)
     cells = chain.from_iterable(row.cells[:SNIFFED_CELLS] for row in rows)
     if any(manifests.names_file(path.parent, cell) for cell in cells):
-        return manifests.open_manifest(path, request)
-    return open_pixel_table(path, request)
+        return manifests.open_manifest(path, sheets, request)
+
+    try:
+        if len(sheets) > 1:
+            raise HybridNetError(f"{path}: save each sheet of pixels as a file of its own")
+        return open_pixel_table(sheets[0], request)
+    except HybridNetError:
+        # It may name the files without their suffixes, which only a search for them can show.
+        if not manifests.names_nearby_images(path, sheets[0]):
+            raise
+    return manifests.open_manifest(path, sheets, request)
+
+
+def _open_amat(path: Path, request: Request) -> Source:
+    return open_pixel_table(request.table(path), request)
+
+
+def _open_parquet(path: Path, request: Request) -> Source:
+    if holds_images(path):
+        return open_parquet_files(path, [str(path)], open_binary, request)
+    return _open_table(path, request)
 
 
 OPENERS_BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
-    ".zip": folders.open_zip,
+    **dict.fromkeys(ARCHIVE_SUFFIXES, folders.open_archive),
     ".npy": numpy_files.open_npy,
     ".npz": numpy_files.open_npz,
     ".mat": matlab.open_mat,
     ".bin": binary.open_cifar,
-    ".amat": open_pixel_table,
+    ".amat": _open_amat,
     **dict.fromkeys(TABLE_SUFFIXES, _open_table),
+    ".parquet": _open_parquet,
     ".h5": hdf5.open_hdf5,
     ".hdf5": hdf5.open_hdf5,
     ".hdf": hdf5.open_hdf5,
@@ -158,15 +206,15 @@ def _open_by_kind(path: Path, request: Request) -> Source:
     if path.is_dir():
         return folders.open_folder(path, request)
 
-    suffix = path.suffix.lower()
-    if suffix in OPENERS_BY_SUFFIX:
-        return OPENERS_BY_SUFFIX[suffix](path, request)
+    for suffix, open_source in OPENERS_BY_SUFFIX.items():
+        if path.name.lower().endswith(suffix):
+            return open_source(path, request)
     if binary.IDX_NAME.search(path.name):
         return binary.open_idx(path, request)
 
     with open(path, "rb") as file:
         first_byte = file.read(1)
-    if first_byte == PICKLE_START or suffix in (".pkl", ".pickle"):
+    if first_byte == PICKLE_START or path.suffix.lower() in (".pkl", ".pickle"):
         raise HybridNetError(
             f"{path}: this is a Python pickle, which is never opened because it could run code. "
             "For CIFAR, download the binary version (data_batch_1.bin and so on); for other "
@@ -178,33 +226,20 @@ def _open_by_kind(path: Path, request: Request) -> Source:
     )
 
 
-@contextmanager
-def _reporting_damage(path: Path) -> Iterator[None]:
-    """Turn whatever a library raises within the block into a message about the file."""
-    try:
-        yield
-    except (HybridNetError, MemoryError):
-        raise
-    except Exception as error:  # Libraries raise many kinds for a damaged file.
-        file = getattr(error, "filename", None) or path
-        reason = getattr(error, "strerror", None) or error
-        raise HybridNetError(f"{file}: it is damaged or cannot be read ({reason})") from None
-
-
 # Labels.
 
 
-def read_labels(file: str, ids: Sequence[str], settings: SourceSettings) -> LabelTable:
-    """Read a --labels file about the images with these ids."""
+def read_labels(file: str, image_names: ImageNames, request: Request) -> LabelTable:
+    """Read a --labels file about these images."""
     [path] = path_list(file)
-    with _reporting_damage(path):
+    with reporting_damage(path):
         if path.suffix.lower() == ".npy":
             vector = numpy_files.read_npy(path)
         elif binary.IDX_NAME.search(path.name):
             vector = binary.read_idx(path)
         else:
-            return LabelTable.read(Table(str(path)), ids, settings)
-        return LabelTable.in_order(str(path), labels_from_array(path, vector), ids)
+            return LabelTable.read(request.table(path), image_names, request.settings)
+        return LabelTable.in_order(str(path), labels_from_array(path, vector), image_names.ids)
 
 
 def _with_labels_from_table(images: Dataset, file: str, request: Request) -> Dataset:
@@ -213,13 +248,15 @@ def _with_labels_from_table(images: Dataset, file: str, request: Request) -> Dat
     The table may also name the images of other splits, or of --test.
     """
     ids = images.ids()
-    table = read_labels(file, ids, request.settings)
+    image_names = ImageNames(ids)
+    table = read_labels(file, image_names, request)
     all_ids = [*ids, *request.other_ids]
     for source in images.sources:
         all_ids += source.other_ids
+    all_names = ImageNames(all_ids) if len(all_ids) > len(ids) else image_names
 
     has_splits = SPLIT_COLUMN in table.columns.parsed
-    rows = table.rows_for(all_ids if has_splits else ids)[: len(ids)]
+    rows = table.rows_for(all_names if has_splits else image_names)[: len(ids)]
     if rows.max() < 0:
         raise HybridNetError(
             f"{table.name}: it labels none of the images, such as {ids[0]}; check that it has a "
@@ -234,9 +271,10 @@ def _with_labels_from_table(images: Dataset, file: str, request: Request) -> Dat
 
     spare = table[np.setdiff1d(np.arange(len(table)), rows)]
     if len(spare) and not has_splits:
-        spare = spare.unmatched_rows(ids)  # An image may have two rows, of which one was used.
+        # An image may have two rows, of which one was used.
+        spare = spare.unmatched_rows(image_names)
     if len(spare):
-        _note_stray_rows(spare.unmatched_rows(all_ids), table)
+        _note_stray_rows(spare.unmatched_rows(all_names), table)
 
     columns = _columns_with_folders(images, matched.labels) | matched.columns
     return replace(images, labels=matched.labels, columns=columns, spare_labels=spare)

@@ -59,6 +59,7 @@ class Preprocessing:
     contrast: str = "none"
     peak: float = 1  # about the largest pixel value of the training images
     plane: str = "first"  # how a stack becomes one image; also for files that lack this setting
+    channel_files: tuple[str, ...] = ()  # the channels' names, if each had a file of its own
 
     @classmethod
     def for_images(cls, summaries: Sequence[ImageSummary], settings: ImageSettings) -> Self:
@@ -85,6 +86,7 @@ class Preprocessing:
         """Rebuild the preprocessing from the settings that a file keeps."""
         values = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
         values["size"] = tuple(values["size"])
+        values["channel_files"] = tuple(values.get("channel_files", ()))
         return cls(**values)
 
     @property

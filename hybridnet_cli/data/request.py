@@ -5,7 +5,9 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from threading import Lock
 
+from hybridnet_cli.data.listing import FileOpener, open_binary
 from hybridnet_cli.data.naming import SPLITS, as_text
+from hybridnet_cli.data.tables.rows import Table
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
@@ -61,6 +63,11 @@ class Request:
     decoded_images: DecodedImages | None = None
     finds_groups: bool = True
     other_ids: Sequence[str] = ()  # of further images that --labels may name
+    channel_files: tuple[str, ...] | None = None  # as in training; None if they are to be found
+
+    def table(self, path: object, opener: FileOpener = open_binary) -> Table:
+        """Return the table at a path, to be read in any encoding that was asked for."""
+        return Table(str(path), opener, self.settings.encoding)
 
     def split_of(self, name: object, present: Collection[str]) -> str | None:
         """Choose which of the splits that are `present` in a source to read, if it has any."""

@@ -62,7 +62,7 @@ class ImageClassifier(ImageClassifierArguments, Classifier):
             images, test = _open(job, X, y)
             if groups is not None:
                 images = _with_groups(images, groups)
-            result = run_trials(job, keywords, images, test)
+            result = run_trials(job, keywords, images, test, assumes_good=y is None)
 
         model = result.outcome.model
         self._adopt_model(model)

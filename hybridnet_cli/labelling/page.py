@@ -11,8 +11,8 @@ import numpy as np
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.tables.columns import MISSING_VALUE
 from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.data.tables.sheets import MISSING_VALUE
 from hybridnet_cli.labelling.table import Card, SavedTable
 from hybridnet_cli.report.page import Page
 from hybridnet_cli.report.thumbnails import (

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.naming import LABEL_TITLES
-from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.tables.cells import from_cell
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN
 
@@ -46,7 +45,7 @@ class SavedTable:
         ]
         columns = _concatenate(tables)
 
-        if all(isinstance(source, FileSource) for source in images.sources):
+        if all(source.has_file_names for source in images.sources) and not images.channel_files:
             # The table may be saved in any folder, so its paths must be absolute.
             columns["path"] = [os.path.abspath(path) for path in columns["path"]]
             arguments = [FILE_NAME]

@@ -66,7 +66,9 @@ def _batches(
 ) -> Iterator[Predictions]:
     source = reader.settings
     needs_all_paths = source.labels or source.limit or source.groups or source.group_pattern
-    if paths == [STDIN] and stream and not needs_all_paths and not reader.shard:
+    # An image that has a file for each channel is not whole when its first path arrives.
+    has_whole_files = not model.extractor.preprocessing.channel_files
+    if paths == [STDIN] and stream and has_whole_files and not needs_all_paths and not reader.shard:
         yield from _as_they_arrive(reader, model, settings)
     else:
         with open_for_model(reader, paths, model, settings) as opened:

@@ -22,8 +22,8 @@ from hybridnet_cli.data.opening import STDIN, read_labels
 from hybridnet_cli.data.sources.files import folder_name
 from hybridnet_cli.data.sources.folders import labels_from_folders
 from hybridnet_cli.data.tables.cells import from_cell
+from hybridnet_cli.data.tables.matching import ImageNames
 from hybridnet_cli.data.tables.names import encode_labels, label_array, unify_spelling
-from hybridnet_cli.data.tables.rows import open_text
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.pipeline.reading import Reader
 from hybridnet_cli.runtime.notes import note
@@ -46,7 +46,7 @@ class _Record(NamedTuple):
 def read_prediction_tables(reader: Reader, paths: Sequence[Path]) -> tuple[Predictions, int]:
     """Return the predictions, with ranks in place of scores, and how many classes each lists."""
     name = _name(paths[0])
-    records = [record for path in paths for record in _read_records(path)]
+    records = [record for path in paths for record in _read_records(reader, path)]
     ids = [record.id for record in records]
     repeated = [image for image, count in Counter(ids).items() if count > 1]
     if repeated:
@@ -75,13 +75,16 @@ def _name(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
-def _read_records(path: Path) -> list[_Record]:
+def _read_records(reader: Reader, path: Path) -> list[_Record]:
     name = _name(path)
     content = sys.stdin.buffer.read() if path == STDIN else path.read_bytes()
-    text = open_text(io.BytesIO(content)).read()
+    table = reader.table(name, lambda _: io.BytesIO(content))
+    with table.open_text() as file:
+        text = file.read()
     start = re.match(r"id([\t,;])label\1score\b", text)
     if not start:
         raise SettingsError(f"{name}: these are not predictions; add --model to classify them")
+    table.note_encoding()
     try:
         header, *rows = filter(any, csv.reader(io.StringIO(text, newline=""), delimiter=start[1]))
     except csv.Error as error:
@@ -105,8 +108,9 @@ def _read_records(path: Path) -> list[_Record]:
 
 def _true_labels(reader: Reader, name: str, ids: list[str], predicted: set[str]) -> list[str]:
     if reader.settings.labels:
-        table = read_labels(reader.settings.labels, ids, reader.settings)
-        return table[table.rows_for(ids)].labels.tolist()
+        image_names = ImageNames(ids)
+        table = read_labels(reader.settings.labels, image_names, reader)
+        return table[table.rows_for(image_names)].labels.tolist()
     if all(map(ARRAY_IMAGE_ID.fullmatch, ids)):
         return _labels_in_arrays(reader, name, ids)
     return _labels_in_folders(name, ids, predicted)

@@ -59,8 +59,8 @@ class Reader(Request):
         return replace(self, finds_groups=False)
 
     def as_in_training(self, preprocessing: Preprocessing) -> Self:
-        """Return a reader that flattens stacks in the way that the training images were."""
-        return replace(self, plane=preprocessing.plane)
+        """Return a reader that flattens stacks and joins channels as was done in training."""
+        return replace(self, plane=preprocessing.plane, channel_files=preprocessing.channel_files)
 
     # Opening.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.tables.matching import ImageNames
 from hybridnet_cli.data.tables.names import label_array, unify_spelling
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features.families.encoder.ideals import RULES
@@ -51,6 +52,8 @@ def open_train_and_test(
 
     test = test_reader.open(test_paths, "test")
     train = open_training_images(replace(reader, other_ids=test.ids()), train_paths)
+    if test.channel_files != train.channel_files:
+        test = replace(test_reader, channel_files=train.channel_files).open(test_paths, "test")
     test = _labelled_like(train, test)
     if not test.classes and len(train.classes) < 2 and os.path.isdir(test.name):
         # A flat folder of faulty parts is a class, with the folder's name.
@@ -63,6 +66,7 @@ def _test_split(
     reader: Reader, paths: Paths, train: Dataset, training_split: str | None
 ) -> Dataset | None:
     """Open the sources' test split, or else their val split, if it has classes to score on."""
+    reader = replace(reader, channel_files=train.channel_files)
     for split in "test", "val":
         if split == training_split or split not in train.splits:
             continue
@@ -78,7 +82,7 @@ def _labelled_like(train: Dataset, test: Dataset) -> Dataset:
     """Give the test images any labels and columns that --labels has, spelt as in training."""
     spare = train.spare_labels
     if spare and test.spare_labels is None:
-        records = spare[spare.rows_for(test.ids())]
+        records = spare[spare.rows_for(ImageNames(test.ids()))]
         # Where the test folders are classes, a record may be about a training image that is gone.
         test_classes = set(unify_spelling(test.labels, train.classes))
         has_class_folders = not test_classes.isdisjoint(train.classes)

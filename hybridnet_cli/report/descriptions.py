@@ -120,6 +120,8 @@ def _describe_images(images: Dataset) -> str:
     folder_levels = images.sources[0].reading
     if folder_levels not in ("", "class"):
         text += f" ({folder_levels})"
+    if images.channel_files:
+        text += f"; each is joined from a file for the channels {', '.join(images.channel_files)}"
     if images.skipped:
         text += f"; skipped {len(images.skipped):,}"
     return text

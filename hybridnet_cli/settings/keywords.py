@@ -52,6 +52,8 @@ class LearnFiltersKeywords(TypedDict, total=False):
     shape: Several
     channels: Text
     label_column: Text
+    encoding: Text
+    join_channels: Switch
     on_error: Text
     null: Switch
     max_pixels: Integer
@@ -92,6 +94,8 @@ class TrainEncoderKeywords(TypedDict, total=False):
     shape: Several
     channels: Text
     label_column: Text
+    encoding: Text
+    join_channels: Switch
     on_error: Text
     null: Switch
     max_pixels: Integer
@@ -118,6 +122,8 @@ class ExtractKeywords(TypedDict, total=False):
     shape: Several
     channels: Text
     label_column: Text
+    encoding: Text
+    join_channels: Switch
     on_error: Text
     null: Switch
     max_pixels: Integer
@@ -253,6 +259,8 @@ class PlotKeywords(TypedDict, total=False):
     shape: Several
     channels: Text
     label_column: Text
+    encoding: Text
+    join_channels: Switch
     on_error: Text
     null: Switch
     max_pixels: Integer
@@ -285,6 +293,8 @@ class ClassifyKeywords(TypedDict, total=False):
     shape: Several
     channels: Text
     label_column: Text
+    encoding: Text
+    join_channels: Switch
     on_error: Text
     null: Switch
     max_pixels: Integer
@@ -315,6 +325,8 @@ class EvaluateKeywords(TypedDict, total=False):
     shape: Several
     channels: Text
     label_column: Text
+    encoding: Text
+    join_channels: Switch
     on_error: Text
     null: Switch
     max_pixels: Integer
@@ -342,6 +354,8 @@ class AuditKeywords(TypedDict, total=False):
     shape: Several
     channels: Text
     label_column: Text
+    encoding: Text
+    join_channels: Switch
     on_error: Text
     null: Switch
     max_pixels: Integer
@@ -370,6 +384,8 @@ class SuggestKeywords(TypedDict, total=False):
     shape: Several
     channels: Text
     label_column: Text
+    encoding: Text
+    join_channels: Switch
     on_error: Text
     null: Switch
     max_pixels: Integer
@@ -413,6 +429,8 @@ class TuneKeywords(TypedDict, total=False):
     shape: Several
     channels: Text
     label_column: Text
+    encoding: Text
+    join_channels: Switch
     on_error: Text
     null: Switch
     max_pixels: Integer
@@ -466,6 +484,8 @@ class RunKeywords(TypedDict, total=False):
     shape: Several
     channels: Text
     label_column: Text
+    encoding: Text
+    join_channels: Switch
     on_error: Text
     null: Switch
     max_pixels: Integer

@@ -1,5 +1,6 @@
 """Settings of reading images, their labels and their groups."""
 
+import codecs
 import re
 from dataclasses import dataclass
 from fractions import Fraction
@@ -36,6 +37,15 @@ def _pattern(value: Any) -> str:
     return value
 
 
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(value)  # This also refuses codecs that are not of text, such as base64.
+    except LookupError:
+        raise ValueError from None
+    return codecs.lookup(value).name
+
+
+ENCODING = Parser("NAME", "a text encoding such as utf-8, cp1252 or gbk", _encoding)
 FACTOR = Parser("X", "a factor such as 255 or 1/255", _factor, "Number")
 PATTERN = Parser("REGEX", r"a regular expression with a capture, such as '(part\d+)_'", _pattern)
 
@@ -98,7 +108,18 @@ class SourceSettings(GroupSettings, LimitSettings):
         choice("first", "last"), "Whether an array has its channels before or after its pixels."
     )
     label_column: str | None = setting(
-        TEXT._replace(metavar="first|last|none|NAME"), "The column of a table that has the labels."
+        TEXT._replace(metavar="first|last|none|NAME"),
+        "The column of a table that has the labels. `none` takes the labels from the folders, "
+        "whatever the tables among the images say.",
+    )
+    encoding: str | None = setting(
+        ENCODING, "The text encoding of the tables, such as cp1252 or gbk. [default: detected]"
+    )
+    join_channels: bool = setting(
+        SWITCH,
+        "Read files such as x_w1.tif and x_w2.tif as the channels of one image. It is on by "
+        "default.",
+        True,
     )
     on_error: str = setting(
         choice("stop", "skip"),

@@ -1,12 +1,14 @@
 """The register of tasks, and choosing the one that suits some training images."""
 
+import os
+import shlex
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.naming import GOOD_CLASS
+from hybridnet_cli.data.naming import GOOD_CLASS, NOT_GOOD_WORDS, names_good_parts, words_in
+from hybridnet_cli.data.sources.side_files import table_beside
 from hybridnet_cli.data.tables.names import label_array, unify_spelling
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.progress import some_of
@@ -17,20 +19,21 @@ from hybridnet_cli.tasks.pass_fail import PassFail
 
 # By the name that files give it.
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Classes, PassFail)}
-# A lone folder with one of these names only wraps the images, so --normal may rename its class.
-WRAPPER_FOLDERS = "train", "images"
 
 
 def choose_task(
-    images: Dataset, test: Dataset | None, settings: TaskSettings
+    images: Dataset, test: Dataset | None, settings: TaskSettings, assumes_good: bool = False
 ) -> tuple[Task, Dataset]:
     """Choose the task, and return it with the images as they are labelled for it.
 
-    Images of one class, or of none, are all taken to be good parts, and get that class's name.
+    Images of one class, or of none, are good parts if --normal or their name says so, or if the
+    caller `assumes_good`. They then get the good class's name.
     """
     wants_any_fault = settings.min_recall is not None and not settings.min_recall[0]
     if len(set(images.labels)) == 1:
-        normal = _name_of_only_class(images, test, settings.normal)
+        if not settings.normal and not assumes_good:
+            _require_good_name(images)
+        normal = settings.normal or _name_of_only_class(images, test)
         images = replace(images, labels=np.full(len(images), normal, object))
     elif settings.normal or settings.max_false_alarms is not None or wants_any_fault:
         normal = _good_class(images, settings.normal)
@@ -45,27 +48,38 @@ def choose_task(
     return task, images
 
 
-def _name_of_only_class(images: Dataset, test: Dataset | None, normal: str | None) -> str:
+def _name_of_only_class(images: Dataset, test: Dataset | None) -> str:
     """Name the good class of images that all have the same label, or none."""
     classes = images.classes
-    if normal:
-        if classes and classes[0].casefold() not in (normal.casefold(), *WRAPPER_FOLDERS):
-            raise SettingsError(f"--normal: {images.name} has only the class {classes[0]!r}")
-        return normal
-
-    table = images.sources[0].unused_table
-    if table:
-        raise HybridNetError(
-            f"{images.name}: its images have no classes; give --labels {table} if that has them, "
-            "or --normal good if they all show good parts"
-        )
     test_classes = test.classes if test else []
     also_in_test = [name for name in classes if name in test_classes]
-    folder = Path(images.name).absolute().name
-    named_as_good = [
-        name for name in (*classes, *test_classes, folder) if GOOD_CLASS.fullmatch(name)
-    ]
-    return [*also_in_test, *named_as_good, *classes, "good"][0]
+    names = *classes, *test_classes, _source_name(images)
+    named_as_good = filter(GOOD_CLASS.fullmatch, names)
+    return [*also_in_test, *named_as_good, *filter(names_good_parts, classes), "good"][0]
+
+
+def _require_good_name(images: Dataset) -> None:
+    """Refuse images of one class or of none, unless their class or folder is named as good."""
+    label = images.labels[0]
+    if names_good_parts(label):
+        return
+    if names_good_parts(_source_name(images)) and NOT_GOOD_WORDS.isdisjoint(words_in(label)):
+        return
+
+    table = table_beside(images.name, images.ids()) if os.path.isdir(images.name) else None
+    give_labels = f"--labels {shlex.quote(table)}" if table else "a table of them as --labels"
+    problem = f"are all of one class, {label!r}" if label else "have no labels"
+    raise HybridNetError(
+        f"{images.name}: its images {problem}, and training needs two classes or more. To label "
+        "them, put each class in a folder of its own, or use `hybridnet suggest` with --report. If "
+        f"they have labels, give {give_labels}. If they all show good parts, say so with --normal "
+        "good"
+    )
+
+
+def _source_name(images: Dataset) -> str:
+    """Return the name of the images' folder or file."""
+    return os.path.basename(os.path.abspath(images.sources[0].name))
 
 
 def _good_class(images: Dataset, normal: str | None) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources import stacks
-from hybridnet_cli.data.sources.stacks import FileStack, StackSource, Stream
+from hybridnet_cli.data.sources.stacks import FileStack, StackSource
+from hybridnet_cli.data.sources.unpacking import Stream, unpacked
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.threads import collect
@@ -67,7 +68,7 @@ def _idx_stack(path: Path, settings: SourceSettings) -> FileStack:
         shape, dtype = _read_idx_header(path, file)
         stacks.require_image_size(path, shape, settings)
         if is_compressed:
-            with stacks.unpacked(path, file, prod(shape) * dtype.itemsize) as plain_file:
+            with unpacked(path, file, prod(shape) * dtype.itemsize) as plain_file:
                 return FileStack(path, plain_file, shape, dtype)
         stack = FileStack(path, file, shape, dtype)
 

@@ -1,14 +1,17 @@
-"""This module finds image files that are not examples: masks, and a second copy of a folder."""
+"""This module finds image files that are not examples: masks, thumbnails and second copies."""
 
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
+from math import prod
 from os.path import basename, splitext
 
 import numpy as np
 
+from hybridnet_cli.data.channel_names import UNIQUE_ENDING
 from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.naming import MASK_WORD
+from hybridnet_cli.data.originals import FULL_SIZE
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import sample
@@ -24,6 +27,8 @@ STRONG_MASK_WORD = re.compile("mask|truth|gt|seg|anno|trimap")
 HISTOGRAM_BINS = 64
 FLAT_BINS = 6
 MIN_FLAT_FRACTION = 0.97
+THUMBNAIL_WORD = re.compile(r"(?<![a-z])(thumb(nail)?|preview)s?", re.IGNORECASE)
+MAX_THUMBNAIL_AREA = 0.5  # as a share of its image's
 
 
 def find_extras(source: FileSource, paths: list[str]) -> set[int]:
@@ -33,9 +38,11 @@ def find_extras(source: FileSource, paths: list[str]) -> set[int]:
     """
     masks = _find_masks(source, paths)
     copies = _find_second_copies(source, paths) - masks
+    thumbnails = _find_thumbnails(source, paths) - masks - copies
     _note_passed_over(source, masks, "masks")
+    _note_passed_over(source, thumbnails, "thumbnails")
     _note_passed_over(source, copies, "copies of files that are one folder further up")
-    return masks | copies
+    return masks | thumbnails | copies
 
 
 def _note_passed_over(source: FileSource, indices: set[int], description: str) -> None:
@@ -119,6 +126,35 @@ def _are_flat(source: FileSource, indices: list[int]) -> bool:
     if not flat_fractions:
         return False
     return bool(np.median(flat_fractions) >= MIN_FLAT_FRACTION)
+
+
+def _find_thumbnails(source: FileSource, paths: list[str]) -> set[int]:
+    """Find the files that are called thumbnails, are named after other images, and are smaller."""
+    marked = [index for index, path in enumerate(paths) if THUMBNAIL_WORD.search(path)]
+    if not marked:
+        return set()
+    unmarked = np.delete(np.arange(len(paths)), marked)
+    originals = {_without_thumbnail_word(paths[index]): index for index in unmarked}
+    pairs = [
+        (index, originals[name])
+        for index in marked
+        if (name := _without_thumbnail_word(paths[index])) in originals
+    ]
+
+    area_ratios = []
+    for position in sample(len(pairs), SAMPLE_SIZE, 0):
+        with suppress(UnreadableImage):  # It gets its error when it is used.
+            small, large = source.read(np.array(pairs[position]), FULL_SIZE, "first")
+            area_ratios.append(prod(small.shape[1:3]) / prod(large.shape[1:3]))
+    if not area_ratios or np.median(area_ratios) > MAX_THUMBNAIL_AREA:
+        return set()
+    return {index for index, _ in pairs}
+
+
+def _without_thumbnail_word(path: str) -> str:
+    """Return the letters and digits of a file's name, as they would be for its full image."""
+    stem = UNIQUE_ENDING.sub("", splitext(basename(path))[0])
+    return re.sub(r"[\W_]", "", THUMBNAIL_WORD.sub("", stem))
 
 
 def _find_second_copies(source: FileSource, paths: list[str]) -> set[int]:

@@ -1,4 +1,4 @@
-"""This source reads image files, on a disk or in a zip."""
+"""This source reads image files, on a disk or in an archive."""
 
 import os
 from collections.abc import Iterator
@@ -18,7 +18,6 @@ from hybridnet_cli.data.listing import READ_ERRORS, FileOpener, open_binary
 from hybridnet_cli.data.naming import DICOM_SUFFIXES, as_text, is_image
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.base import Source, digest
-from hybridnet_cli.data.tables.names import label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
@@ -26,6 +25,8 @@ from hybridnet_cli.settings.fields import Size
 
 class FileSource(Source):
     """A source with one file for each image. Its labels are blank until the caller sets them."""
+
+    has_file_names = True
 
     def __init__(self, name: str, paths: list[str], request: Request, opener: FileOpener) -> None:
         self.name = name
@@ -132,13 +133,6 @@ def _open_relative_to(folder: str, path: str) -> IO[bytes]:
 
 def _open_from_memory(contents: dict[str, bytes], path: str) -> IO[bytes]:
     return BytesIO(contents[path])
-
-
-def open_files(name: str, paths: list[str], request: Request) -> FileSource:
-    """Open files that were listed one by one. Each takes the name of its folder as its label."""
-    source = FileSource(name, paths, request, open_binary)
-    source.labels = label_array(map(folder_name, paths))
-    return source
 
 
 def folder_name(path: str) -> str:

@@ -1,66 +1,80 @@
-"""These sources read folders of images, and zips of such folders."""
+"""These sources read folders of images, and archives of such folders."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
 from hybridnet_cli.data.groups import Columns
-from hybridnet_cli.data.listing import FileOpener, images_among, is_hidden, open_binary
+from hybridnet_cli.data.listing import FileOpener, images_among, is_hidden, open_binary, walk
 from hybridnet_cli.data.naming import as_text
 from hybridnet_cli.data.request import Request
+from hybridnet_cli.data.sources.archives import Archive
+from hybridnet_cli.data.sources.base import Source
+from hybridnet_cli.data.sources.channels import ImageFiles
 from hybridnet_cli.data.sources.extras import find_extras
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.sources.levels import FolderLevels
-from hybridnet_cli.data.sources.side_tables import use_side_tables
-from hybridnet_cli.data.sources.zips import Archive
+from hybridnet_cli.data.sources.parquet import open_parquet_files
+from hybridnet_cli.data.sources.side_tables import SideTables
+from hybridnet_cli.data.sources.tars import TarArchive
+from hybridnet_cli.data.sources.zips import ZipArchive
 from hybridnet_cli.data.tables.names import label_array, natural_key
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.settings.general import WorkdirSettings
+
+# A work folder of another name than the default is known by having two of these.
+WORK_FILES = {"model.h5", "preds.h5", "filters.h5", "groups.h5", "tuned.toml"}
 
 
-def open_folder(path: Path, request: Request) -> FileSource:
+def open_folder(path: Path, request: Request) -> Source:
     """Open the images in a folder and in all of its subfolders."""
-    paths = [os.path.join(path, name) for name in _walk(str(path))]
+    paths = [os.path.join(path, name) for name in walk(str(path))]
     return _open_tree(path, paths, open_binary, request)
 
 
-def open_zip(path: Path, request: Request) -> FileSource:
-    """Open a zip as if it were the folder that it holds."""
-    archive = Archive(path, request.settings.max_pixels)
+def open_archive(path: Path, request: Request) -> Source:
+    """Open a zip or a tar archive as if it were the folder that it holds."""
+    archive = read_archive(path, request)
     return _open_tree(path, list(archive.members), archive.open, request)
 
 
-def _walk(folder: str, prefix: str = "", ancestors: tuple[str, ...] = ()) -> Iterator[str]:
-    """Yield the relative paths of the files below a folder. Links are followed, but not loops."""
-    real_path = os.path.realpath(folder)
-    if real_path in ancestors:
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.is_dir():
-                yield prefix + entry.name
-            elif not is_hidden(entry.name):
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real_path))
+def read_archive(path: Path, request: Request) -> Archive:
+    """List the files of an archive, of the kind that its suffix names."""
+    archive_class = ZipArchive if path.suffix.lower() == ".zip" else TarArchive
+    return archive_class(path, request.settings.max_pixels)
 
 
-def _open_tree(root: Path, paths: list[str], opener: FileOpener, request: Request) -> FileSource:
-    """Open the images of the wanted split, with the classes and groups that their folders give."""
+def _open_tree(root: Path, paths: list[str], opener: FileOpener, request: Request) -> Source:
+    """Open the images of the wanted split, with the labels that their folders or tables give."""
     settings = request.settings
-    images = _list_examples(root, paths, opener, request)
-    levels = FolderLevels(root, _relative_paths(root, images))
-    indices = request.indices_of_split(root, levels.splits, images)
+    prefix = os.path.join(root, "")
+    paths = _outside_work_folders(root, paths)
+    paths.sort(key=lambda path: natural_key(path.removeprefix(prefix)))
+    examples = _list_examples(root, paths, opener, request)
+    if not examples:
+        return _open_without_image_files(root, paths, opener, request)
+
+    files = ImageFiles(str(root), examples, request, opener)
+    ids = list(map(as_text, files.paths))
+    levels = FolderLevels(root, _relative_paths(root, map(files.place_of, files.paths)))
+    tables = SideTables(paths, ids, np.array(levels.splits, object), opener, request)
+    indices = request.indices_of_split(root, tables.splits.tolist(), ids)
     class_level = levels.class_level(indices, settings.class_level, refuse_if_unclear=False)
     labels = levels.labels(indices, class_level)
     groups = label_array(levels.groups(indices, class_level))
 
-    source = FileSource(str(root), [images[index] for index in indices], request, opener)
+    source = files.source([files.paths[index] for index in indices])
     source.labels = label_array(labels)
-    source.splits = set(levels.splits) - {""}
-    source.columns |= Columns({"folder": groups.copy})
-    source.other_ids = [as_text(path) for path in set(images) - set(source.paths)]
+    source.splits = set(tables.splits) - {""}
+    source.columns |= Columns({"folder": groups.copy}) | tables.columns[np.array(indices)]
+    source.other_ids = np.delete(np.array(ids, object), indices).tolist()
     source.leaves_unlabelled = all(levels.folders[index] for index in indices)
 
-    roles = ["split"] if source.splits else []
+    roles = ["split"] if any(levels.splits) else []
     if groups.any():
         roles += ["class", "group"] if class_level == 0 else ["group", "class"]
     elif any(labels):
@@ -69,31 +83,53 @@ def _open_tree(root: Path, paths: list[str], opener: FileOpener, request: Reques
 
     if settings.labels:
         return source
-    has_table_labels = use_side_tables(source, sorted(paths), request)
+    has_table_labels = tables.settle_labels(source, np.array(indices))
     if request.wants_labels and not has_table_labels:
         # The folders give the labels after all, so any doubt about their levels is an error.
         levels.class_level(indices, settings.class_level, refuse_if_unclear=True)
     return source
 
 
-def _list_examples(root: Path, paths: list[str], opener: FileOpener, request: Request) -> list[str]:
-    """Return the paths of the images in natural order, without masks and second copies."""
-    prefix = os.path.join(root, "")
-    images = images_among(root, paths, opener)
-    images.sort(key=lambda path: natural_key(path.removeprefix(prefix)))
-    if not images:
-        message = f"{root}: there are no images in it"
-        files = sorted(path for path in paths if not is_hidden(os.path.basename(path)))
-        if files:
-            message += f"; if a file holds them, give that file: it has {some_of(files, 8)}"
-        raise HybridNetError(message)
+def _outside_work_folders(root: Path, paths: list[str]) -> list[str]:
+    """Leave out the files of any work folder within the root, such as the figures saved there."""
+    counts = Counter(
+        os.path.dirname(path) for path in paths if os.path.basename(path) in WORK_FILES
+    )
+    work_folders = {folder for folder, count in counts.items() if count > 1}
 
+    def is_work_folder(folder: str) -> bool:
+        has_default_name = os.path.basename(folder) == WorkdirSettings().workdir
+        return folder != str(root) and (has_default_name or folder in work_folders)
+
+    skipped = set(filter(is_work_folder, set(map(os.path.dirname, paths))))
+    return [path for path in paths if os.path.dirname(path) not in skipped]
+
+
+def _list_examples(root: Path, paths: list[str], opener: FileOpener, request: Request) -> list[str]:
+    """Return the paths of the images, without masks, thumbnails and second copies."""
+    images = images_among(root, paths, opener)
+    if not images:
+        return []
     all_images = FileSource(str(root), images, request, opener)
     extras = find_extras(all_images, _relative_paths(root, images))
     return [path for index, path in enumerate(images) if index not in extras]
 
 
-def _relative_paths(root: Path, paths: list[str]) -> list[str]:
+def _open_without_image_files(
+    root: Path, paths: list[str], opener: FileOpener, request: Request
+) -> Source:
+    """Open a folder's Parquet files, or refuse it if it has none."""
+    files = [path for path in paths if not is_hidden(os.path.basename(path))]
+    parquet_paths = [path for path in files if path.lower().endswith(".parquet")]
+    if parquet_paths:
+        return open_parquet_files(root, parquet_paths, opener, request)
+    message = f"{root}: there are no images in it"
+    if files:
+        message += f"; if a file holds them, give that file: it has {some_of(files, 8)}"
+    raise HybridNetError(message)
+
+
+def _relative_paths(root: Path, paths: Iterable[str]) -> list[str]:
     prefix = os.path.join(root, "")
     return [path.removeprefix(prefix) for path in paths]
 

@@ -14,6 +14,7 @@ from hybridnet_cli.data.sources import stacks
 from hybridnet_cli.data.sources.base import Source
 from hybridnet_cli.data.sources.containers import open_container
 from hybridnet_cli.data.sources.stacks import FileStack, Stack, StackSource
+from hybridnet_cli.data.sources.unpacking import unpacked
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 
@@ -74,7 +75,7 @@ def _open_stack(path: Path, stream: IO[bytes], in_zip: bool = False) -> Stack:
 
     plain_file: AbstractContextManager[IO[bytes]] = nullcontext(stream)
     if in_zip:
-        plain_file = stacks.unpacked(path, stream, prod(shape) * dtype.itemsize)
+        plain_file = unpacked(path, stream, prod(shape) * dtype.itemsize)
     with plain_file as file:
         # FileStack refuses a truncated file, so it is made even for Fortran order.
         stack = FileStack(path, file, shape, dtype)

@@ -14,10 +14,12 @@ from hybridnet_cli.data.naming import INDEX_TITLES, SPLIT_TITLES
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.arrangement import flat_arrangement, flat_shape, require_flat_shape
 from hybridnet_cli.data.sources.base import Source
-from hybridnet_cli.data.sources.stacks import FileStack, StackSource, fits_uint8, scratch_file
-from hybridnet_cli.data.tables.columns import Sheet, make_columns, splits_in
+from hybridnet_cli.data.sources.stacks import FileStack, StackSource, fits_uint8
+from hybridnet_cli.data.sources.unpacking import scratch_file
+from hybridnet_cli.data.tables.columns import make_columns, splits_in
 from hybridnet_cli.data.tables.names import natural_key
 from hybridnet_cli.data.tables.rows import Row, Table, is_number, read_rows
+from hybridnet_cli.data.tables.sheets import Sheet
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import log
@@ -33,13 +35,13 @@ MAX_INFERRED_CLASSES = 128
 MIN_SPACES_IN_IMAGE_CELL = 15
 
 
-def open_pixel_table(path: Path, request: Request) -> Source:
+def open_pixel_table(table: Table, request: Request) -> Source:
     """Open a table of pixels.
 
     The pixels go to a temporary file, so that a table of any length fits in memory.
     """
     settings = request.settings
-    table = Table(str(path))
+    path = Path(table.path)
     rows = read_rows(table)
     first_rows = list(islice(rows, SAMPLE_ROWS))
     header = []
@@ -73,6 +75,7 @@ def open_pixel_table(path: Path, request: Request) -> Source:
         file.seek(0)
         stack = FileStack(path, file, (len(label_rows), pixel_count), np.float32)
 
+    table.note_encoding()
     dtype = np.uint8 if is_8_bit else np.float32
     labels = Sheet(table, [], label_rows).labels_in(0)
     source = StackSource(

@@ -1,243 +1,312 @@
-"""This module reads side tables, which lie among a folder's images, as labelling tools put them."""
+"""This module takes labels, splits and groups from the tables that lie among a folder's images.
+
+A table is used where its meaning is plain. Where it may hold labels or splits and its meaning is
+not plain, the job stops and names it, unless the job needs no labels or has them from elsewhere.
+"""
 
 import os
-from bisect import bisect
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.data.groups import join_columns
-from hybridnet_cli.data.listing import is_hidden
-from hybridnet_cli.data.naming import LABEL_TITLES, TABLE_SUFFIXES, as_text, split_named
+from hybridnet_cli.data.groups import join_columns, subdivides_classes
+from hybridnet_cli.data.listing import FileOpener
+from hybridnet_cli.data.naming import (
+    INDEX_TITLES,
+    is_group_name,
+    is_metadata_title,
+    names_good_parts,
+    words_in,
+)
 from hybridnet_cli.data.request import Request
-from hybridnet_cli.data.sources.files import FileSource
+from hybridnet_cli.data.sources.base import Source
 from hybridnet_cli.data.sources.levels import are_identifiers
-from hybridnet_cli.data.tables.columns import AmbiguousColumns
+from hybridnet_cli.data.sources.side_files import SideFile, SideFiles, is_customary
+from hybridnet_cli.data.tables.columns import SPLIT_COLUMN, could_be_labels
 from hybridnet_cli.data.tables.labels import LabelTable
-from hybridnet_cli.data.tables.matching import ImageNames, UnrelatedTable
-from hybridnet_cli.data.tables.rows import Table, read_rows
+from hybridnet_cli.data.tables.rows import is_number
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.runtime.progress import report_step
+from hybridnet_cli.runtime.progress import log, report_step
 
-CUSTOMARY_NAMES = (
-    "metadata.jsonl",  # Hugging Face
-    "metadata.csv",  # Hugging Face
-    "val_annotations.txt",  # Tiny ImageNet
-    "_classes.csv",  # Roboflow
-    "info.labels",  # Edge Impulse
-    "annotations.xml",  # CVAT
-    "labels.json",  # FiftyOne
-)
-# These limit the search for a table of another name. Higher limits would find it in more cases,
-# and slow down the opening of folders that are full of unrelated text files.
-MAX_TABLES_SEARCHED = 10
-MAX_ROWS_SEARCHED = 200
-MAX_COLUMNS_SEARCHED = 199  # A wider table is passed over.
+WAY_OUT = "To take no labels from such files, give --label-column none"
+BOX_COORDINATES = 4
 
 
 class _SideTable(NamedTuple):
-    """What one table says about a source's images."""
+    """What one table says about a folder's images."""
 
+    file: SideFile
     indices: Array  # of the images that it names
     rows: LabelTable  # one for each of those images
 
 
-def use_side_tables(source: FileSource, paths: list[str], request: Request) -> bool:
-    """Give a source the labels and columns from the tables among its folder's files.
+class SideTables:
+    """All that a folder's tables say about its images, whatever their split.
 
-    Return whether a table settles the labels, so that the folders' levels need not.
+    `splits` has each image's split, by the tables or else by its folder, and `columns` the tables'
+    other columns.
     """
-    table_paths = [
-        path
-        for path in paths
-        if path.lower().endswith(TABLE_SUFFIXES) and not is_hidden(os.path.basename(path))
-    ]
-    _note_parquet(paths)
-    ids = [source.id(index) for index in range(len(source.paths))]
-    image_names = cache(lambda: ImageNames(ids))  # This is slow to build, and seldom needed.
 
-    # Read the tables that have customary names, or else the only one that names the images.
-    customary_paths = [path for path in table_paths if os.path.basename(path) in CUSTOMARY_NAMES]
-    tables = _read_tables(source, ids, customary_paths, request)
-    is_customary = bool(tables)
-    if not is_customary and request.wants_labels:
-        related_paths = [
-            path
-            for path in table_paths[:MAX_TABLES_SEARCHED]
-            if _could_label_images(source, Table(path, source.opener), image_names)
-        ]
-        if len(related_paths) == 1:
-            try:
-                tables = _read_tables(source, ids, related_paths, request)
-            except AmbiguousColumns:
-                raise
-            except HybridNetError:
-                pass  # It was not asked for, so it may be anything.
+    def __init__(
+        self, paths: list[str], ids: list[str], splits: Array, opener: FileOpener, request: Request
+    ) -> None:
+        """`paths` are those of all the folder's files, and `splits` those that its folders give."""
+        settings = request.settings
+        self._ids = ids
+        self._settings = settings
+        self._has_split_folders = splits.any()
+        self._label_column = "none" if settings.labels else settings.label_column
+        self._must_be_plain = request.wants_labels and self._label_column != "none"
 
-    labels = np.full(len(ids), "", object)
-    for table in tables:
-        labels[table.indices] = table.rows.labels
-    column_parts = [(table.indices, table.rows.columns) for table in tables]
-    source.columns |= join_columns(len(ids), column_parts)
+        self._tables: list[_SideTable] = []
+        files = SideFiles(paths, ids, splits, opener, request)
+        for sidecars in files.sidecars:
+            with self._unless_unclear():
+                self._add(files.read_sidecars(sidecars))
+        for table in files.tables:
+            with self._unless_unclear():
+                for side_file in files.read_table(table):
+                    self._add(side_file)
 
-    lacks_classes = request.wants_labels and len(set(source.labels)) == 1
-    if not labels.any():
-        if lacks_classes:
-            _note_unused_table(source, table_paths, image_names)
-        return False
-    overrules_folders = is_customary or lacks_classes
-    return _reconcile_with_folders(source, labels, tables[0].rows.name, overrules_folders)
+        self.splits = splits
+        with self._unless_unclear():
+            self.splits = self._merged_splits(splits)
+        parts = [(table.indices, table.rows.columns) for table in self._tables]
+        self.columns = join_columns(len(ids), parts)
+        self.columns.parsed.pop(SPLIT_COLUMN, None)
 
-
-def _note_parquet(paths: list[str]) -> None:
-    for path in paths:
-        if path.endswith("/metadata.parquet"):
-            note(f"{path}: Parquet is not read; if it has the labels, save it as metadata.csv")
-            return
-
-
-def _reconcile_with_folders(
-    source: FileSource, labels: Array, table_name: str, overrules_folders: bool
-) -> bool:
-    """Choose between a table's labels and the folders', and return whether the table counts.
-
-    Unless the table `overrules_folders`, it is an error if both give classes and these differ.
-    """
-    folder_names = set(source.labels)
-    pairs = {(label, folder) for label, folder in zip(labels, source.labels, strict=True) if label}
-    paired_labels = {label for label, _ in pairs}
-    paired_folders = {folder for _, folder in pairs}
-    is_one_to_one = len(pairs) == len(paired_labels) == len(paired_folders)
-    has_class_folders = all(folder_names) and (len(folder_names) > 1 or bool(source.splits))
-    if is_one_to_one and has_class_folders:
-        return True  # The folders give the same classes, and their names stay.
-
-    if not is_one_to_one and not overrules_folders:
-        if np.count_nonzero(labels != "") <= len(labels) / 2:
-            return False
-        if not are_identifiers(folder_names):
-            raise HybridNetError(
-                f"{source.name}: its folders and {table_name} give different classes; give "
-                "--labels with that table to use the table, or --label-column none to use the "
-                "folders"
-            )
-
-    message = (
-        f"{source.name}: the labels come from the table in it; to take them from its folders, "
-        "give --label-column none"
-    )
-    if len(folder_names) > 1:
-        note(message)
-    else:
-        report_step(message)
-    source.labels = labels
-    source.leaves_unlabelled = True
-    source.reading = f"labels from {os.path.basename(table_name)}"
-    return True
-
-
-def _read_tables(
-    source: FileSource, ids: list[str], paths: list[str], request: Request
-) -> list[_SideTable]:
-    """Read each table, and match its rows with the images that lie beneath its folder."""
-    if not paths:
-        return []
-    # A table may also name the images of other splits. Their indices follow the source's own.
-    all_ids = [*ids, *source.other_ids]
-    order = sorted(range(len(all_ids)), key=lambda index: all_ids[index])
-
-    tables = []
-    for path in paths:
-        folder = as_text(os.path.join(os.path.dirname(path), ""))
-        indices = _indices_beneath(folder, all_ids, order)
-        if split_named(os.path.basename(path)):  # The table is about one split alone.
-            indices = indices[indices < len(ids)]
-        is_in_source = indices < len(ids)
-        if not is_in_source.any():
-            continue
-
-        names = [all_ids[index][len(folder) :] for index in indices]
+    @contextmanager
+    def _unless_unclear(self) -> Iterator[None]:
+        """Stop at an error in the block if the job needs the labels, and otherwise go on."""
         try:
-            table = LabelTable.read(
-                Table(path, source.opener), names, request.settings, named_only=True
-            )
-            rows = table.rows_for(names)
+            yield
         except HybridNetError as error:
-            if _must_stop(error, source, request):
-                raise
-            note(f"{error}. So this table is not used")  # Its name may be a coincidence.
-            continue
-        is_named = (rows >= 0) & is_in_source
-        tables.append(_SideTable(indices[is_named], table[rows[is_named]]))
-    return tables
+            if self._must_be_plain:
+                raise HybridNetError(f"{error}. {WAY_OUT}") from None
+            log.info(f"{error}. So this table is not used")
 
+    # Reading.
 
-def _must_stop(error: HybridNetError, source: FileSource, request: Request) -> bool:
-    """Return whether an error in a table stops the job, instead of leaving the table unused."""
-    if isinstance(error, AmbiguousColumns):
-        # Only the user can settle it, but it matters only if the table is to give the labels.
-        requested = request.settings.label_column
-        if not request.wants_labels or requested == "none":
-            return False
-        return requested is not None or any(title.lower() in LABEL_TITLES for title in error.header)
-    lacks_class_folders = len(set(source.labels)) == 1
-    return lacks_class_folders and not isinstance(error, UnrelatedTable)
+    def _add(self, file: SideFile) -> None:
+        """Add a table. If only its labels are unclear, its splits and groups still count."""
+        try:
+            table = self._read(file, self._label_column)
+        except HybridNetError:
+            self._tables.append(self._read(file, "none"))
+            raise
+        self._tables.append(table)
 
-
-def _indices_beneath(folder: str, ids: list[str], order: list[int]) -> Array:
-    """Return the indices of the ids that start with `folder`. `order` sorts the ids."""
-    highest_character = "\U0010ffff"
-    start = bisect(order, folder, key=lambda index: ids[index])
-    stop = bisect(order, folder + highest_character, key=lambda index: ids[index])
-    return np.array(order[start:stop], int)
-
-
-def _could_label_images(
-    source: FileSource, table: Table, image_names: Callable[[], ImageNames]
-) -> bool:
-    """Return whether a table names these images, and is neither predictions nor another split's."""
-    name = os.path.basename(table.path)
-    if "submission" in name.lower():
-        return False
-    table_split = split_named(name)
-    splits_in_path = [split_named(part) for part in source.paths[0].split("/")]
-    if source.splits and table_split and table_split not in splits_in_path:
-        return False
-
-    with suppress(Exception):  # It was not asked for, so it may be anything.
-        rows = list(islice(read_rows(table), MAX_ROWS_SEARCHED))
-        first_cells = rows[0].cells
-        is_predictions = first_cells[:3] == ["id", "label", "score"]
-        if is_predictions or not 2 <= len(first_cells) <= MAX_COLUMNS_SEARCHED:
-            return False
-        for row in rows:
-            if any(image_names().find(cell) for cell in row.cells):
-                return True
-    return False
-
-
-def _note_unused_table(
-    source: FileSource, table_paths: list[str], image_names: Callable[[], ImageNames]
-) -> None:
-    """Point to a table, in the folder or next to it, that names some of these unlabelled images."""
-    tables = [Table(path, source.opener) for path in table_paths[:MAX_TABLES_SEARCHED]]
-    parent = os.path.dirname(os.path.abspath(source.name))
-    with suppress(OSError):
-        names = sorted(name for name in os.listdir(parent) if name.lower().endswith(TABLE_SUFFIXES))
-        for name in names[:MAX_TABLES_SEARCHED]:
-            tables.append(Table(os.path.relpath(os.path.join(parent, name))))
-
-    for table in tables:
-        if _could_label_images(source, table, image_names):
-            source.unused_table = table.path
-            note(
-                f"{source.name}: its {len(source.paths):,} images have no classes, and {table} is "
-                f"not used; if it has their labels, give --labels {table}"
+        is_bare_list = len(file.sheet.rows[0].cells) == 1 and not file.sheet.table.read_cells
+        if is_bare_list and not table.rows.splits and len(table.indices) < len(file.indices):
+            raise HybridNetError(
+                f"{table.rows.name}: it lists {len(table.indices):,} of the {len(file.indices):,} "
+                "images, and does not say what they are. If they are a split, name it train.txt or "
+                "test.txt; if they are a class, give a table with a column `label` as --labels"
             )
-            return
+
+    def _read(self, file: SideFile, label_column: str | None) -> _SideTable:
+        settings = replace(self._settings, label_column=label_column)
+        table = LabelTable.from_sheet(file.sheet, file.image_column, settings, named_only=True)
+        table = table.in_split(file.split)
+        rows = table.rows_for(file.image_names)
+        is_named = rows >= 0
+        if not is_named.any():
+            raise HybridNetError(
+                f"{table.name}: it has the names of these images, but paths such as "
+                f"{table.images[0]} do not lead to them; correct its paths"
+            )
+        return _SideTable(file, file.indices[is_named], table[rows[is_named]])
+
+    # Splits.
+
+    def _merged_splits(self, folder_splits: Array) -> Array:
+        """Return each image's split. A table may hold an image out, but never brings one back."""
+        splits = self._listed_splits()
+        if not self._has_split_folders:
+            listed = set(splits) - {""}
+            if listed == {"train"} and not splits.all():
+                return folder_splits  # The others are only unlabelled.
+            if listed and "train" not in listed:
+                splits[splits == ""] = "train"  # Only the held-out images are listed.
+        is_held_out = np.isin(folder_splits, ("val", "test"))
+        return np.where(is_held_out | (splits == ""), folder_splits, splits)
+
+    def _listed_splits(self) -> Array:
+        """Return each image's split by the tables, of which no two may train and test on it."""
+        splits = np.full(len(self._ids), "", object)
+        listed_in = np.full(len(self._ids), "", object)
+        # A list of the training and validation images together gives way to the list of either.
+        for table in sorted(self._tables, key=_is_of_train_and_val):
+            if not table.rows.splits:
+                continue
+            old = splits[table.indices]
+            new = np.array(table.rows.splits, object)
+            clashes = (old != "") & (new != "") & ((old == "train") != (new == "train"))
+            if clashes.any() and not _is_of_train_and_val(table):
+                index = table.indices[clashes.argmax()]
+                raise HybridNetError(
+                    f"{table.rows.name}: it puts {self._ids[index]} in the {new[clashes.argmax()]} "
+                    f"split, and {listed_in[index]} puts it in the {splits[index]} split; keep "
+                    "only the tables of one division"
+                )
+            is_new = (old == "") | (new == "test")
+            splits[table.indices[is_new]] = new[is_new]
+            listed_in[table.indices[is_new]] = table.rows.name
+        return splits
+
+    # Labels.
+
+    def settle_labels(self, source: Source, indices: Array) -> bool:
+        """Give the tables' labels to the source of these images, unless its folders' are to stay.
+
+        Return whether a table settles the labels, so that the folders' levels need not.
+        """
+        if self._label_column == "none":
+            return False
+        with self._unless_unclear():
+            tables = [table for table in self._tables if table.rows.labels.any()]
+            if not tables:
+                tables = self._with_untitled_labels(source, indices)
+            labels = self._merged_labels(tables)[indices]
+            if labels.any():
+                tables = [table for table in tables if np.isin(table.indices, indices).any()]
+                self._reconcile_with_folders(source, labels, tables)
+                return True
+        return False
+
+    def _with_untitled_labels(self, source: Source, indices: Array) -> list[_SideTable]:
+        """Read the labels from a column whose title does not say so, if nothing else has any."""
+        requested = self._label_column
+        if requested and self._tables:
+            if any(table.rows.has_label_column for table in self._tables):
+                return []
+            name = self._tables[0].rows.name
+            raise HybridNetError(f"{name}: it has no column {requested!r}; check --label-column")
+
+        folders = source.labels
+        values = {title: self.columns.parsed[title]()[indices] for title in self._possible_titles()}
+        if len(set(folders)) > 1:
+            if any(_agree(cells, folders) for cells in values.values()):
+                return []
+            values = {title: cells for title, cells in values.items() if _rivals(cells, folders)}
+        titles = [title for title, cells in values.items() if cells.any()]
+        if not titles:
+            return []
+
+        tables = [table for table in self._tables if titles[0] in table.rows.columns.written]
+        folders_say_nothing = len(set(folders)) == 1 and not _is_named_good(source)
+        if len(titles) == 1 and folders_say_nothing:
+            del source.columns.parsed[titles[0]]
+            del source.columns.written[titles[0]]
+            return [self._read(table.file, titles[0]) for table in tables]
+        raise HybridNetError(
+            f"{tables[0].rows.name}: the labels could be in {' or '.join(map(repr, titles))}; if "
+            "they are, give --label-column with the title of the right column"
+        )
+
+    def _possible_titles(self) -> list[str]:
+        """Return the titles of the columns that could be labels, by their titles and cells."""
+        cells_by_title: dict[str, list[str]] = defaultdict(list)
+        for table in self._tables:
+            if not _is_list_of_boxes(table.file):
+                for title, read_cells in table.rows.columns.written.items():
+                    cells_by_title[title] += read_cells().tolist()
+
+        other_titles = (*INDEX_TITLES, SPLIT_COLUMN, (self._settings.groups or "").lower())
+        return [
+            title
+            for title, cells in cells_by_title.items()
+            if title.lower() not in other_titles
+            and not is_group_name(title)
+            and not is_metadata_title(title)
+            and could_be_labels(cells)
+        ]
+
+    def _merged_labels(self, tables: list[_SideTable]) -> Array:
+        """Return each image's label by these tables, which must not contradict each other."""
+        labels = np.full(len(self._ids), "", object)
+        labelled_in = np.full(len(self._ids), "", object)
+        for table in tables:
+            for index, label in zip(table.indices, table.rows.labels, strict=True):
+                if not labels[index]:
+                    labels[index] = label
+                    labelled_in[index] = table.rows.name
+                elif label.casefold() not in ("", labels[index].casefold()):
+                    raise HybridNetError(
+                        f"{table.rows.name}: it labels {self._ids[index]} as {label!r}, and "
+                        f"{labelled_in[index]} labels it as {labels[index]!r}; give the right "
+                        "table as --labels"
+                    )
+        return labels
+
+    def _reconcile_with_folders(
+        self, source: Source, labels: Array, tables: list[_SideTable]
+    ) -> None:
+        """Use the tables' labels, unless the folders give the same classes or contradict them."""
+        folder_names = set(source.labels)
+        has_class_folders = all(folder_names) and (len(folder_names) > 1 or self._has_split_folders)
+        if has_class_folders and _agree(labels, source.labels):
+            return  # The folders' names stay.
+
+        name = tables[0].rows.name
+        is_meant = self._label_column or any(is_customary(t.file.sheet.table) for t in tables)
+        labels_most = 2 * np.count_nonzero(labels != "") > len(labels)
+        are_no_classes = len(folder_names) == 1 or (are_identifiers(folder_names) and labels_most)
+        if not is_meant and not are_no_classes and not _agree(labels, source.labels):
+            raise HybridNetError(
+                f"{source.name}: its folders and {name} give different classes; to use the table, "
+                "give it as --labels"
+            )
+
+        message = f"{source.name}: the labels come from {name}. {WAY_OUT}"
+        if len(folder_names) > 1:
+            note(message)
+        else:
+            report_step(message)
+        source.labels = labels
+        source.leaves_unlabelled = True
+        source.reading = f"labels from {os.path.basename(name)}"
+
+
+def _agree(labels: Array, folders: Array) -> bool:
+    """Return whether labels name the same classes as the folders, perhaps in other words."""
+    pairs = {
+        (label.casefold(), folder.casefold())
+        for label, folder in zip(labels, folders, strict=True)
+        if label
+    }
+    is_one_to_one = len(pairs) == len(dict(pairs)) == len({folder for _, folder in pairs})
+
+    # A label must not be another folder's name, except for numbers, which may count from 0 or 1.
+    folder_names = {folder.casefold() for folder in set(folders)}
+    is_swapped = any(
+        label != folder and label in folder_names and not is_number(label)
+        for label, folder in pairs
+    )
+    return bool(pairs) and is_one_to_one and not is_swapped
+
+
+def _rivals(cells: Array, folders: Array) -> bool:
+    """Return whether a column could be the classes in place of the folders, and is not groups."""
+    return not are_identifiers(set(cells) - {""}) and not subdivides_classes(cells, folders)
+
+
+def _is_named_good(source: Source) -> bool:
+    folder = os.path.basename(os.path.abspath(source.name))
+    return names_good_parts(source.labels[0]) or names_good_parts(folder)
+
+
+def _is_of_train_and_val(table: _SideTable) -> bool:
+    return "trainval" in words_in(os.path.basename(table.rows.name))
+
+
+def _is_list_of_boxes(file: SideFile) -> bool:
+    """Return whether a table has nothing but each image's box, as those of Tiny ImageNet do."""
+    numbers = list(filter(is_number, file.sheet.rows[0].cells))
+    return not file.sheet.header and len(numbers) == BOX_COORDINATES

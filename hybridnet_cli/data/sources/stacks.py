@@ -1,17 +1,12 @@
 """This source reads a stack, which is one array of many images, in memory or in a file."""
 
-import errno
 import os
-import shutil
-import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from copy import copy
-from io import BufferedIOBase
 from math import prod
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,13 +15,13 @@ from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.naming import as_text
 from hybridnet_cli.data.sources.arrangement import MAX_INFERRED_CHANNELS, Arrange, arrangement
 from hybridnet_cli.data.sources.base import Source, digest
+from hybridnet_cli.data.sources.unpacking import Stream
 from hybridnet_cli.data.tables.names import labels_from_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, batch_size_within, batches
 from hybridnet_cli.settings.fields import Size, show_size
 from hybridnet_cli.settings.sources import SourceSettings
 
-Stream: TypeAlias = IO[bytes] | BufferedIOBase
 # An HDF5 data set also serves, as does anything else that can be indexed along its first axis.
 Stack: TypeAlias = "Array | FileStack"
 
@@ -74,46 +69,6 @@ class FileStack:
         if os.fstat(self._descriptor).st_mtime_ns != self._modified:
             raise HybridNetError(f"{self.name}: it changed while it was in use; try again")
         return out
-
-
-@contextmanager
-def scratch_file() -> Iterator[IO[bytes]]:
-    """Open a nameless file in TMPDIR. A lack of room is blamed on that folder, not on the input."""
-    try:
-        with tempfile.TemporaryFile() as file:
-            yield file
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise HybridNetError(
-            f"{tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a place with room"
-        ) from None
-
-
-@contextmanager
-def unpacked(name: Path, stream: Stream, size: int) -> Iterator[IO[bytes]]:
-    """Unpack the rest of a compressed stream into a temporary file, which can be read in any order.
-
-    `size` is the number of bytes that the stream's header promises. No more are ever unpacked.
-    """
-    folder = tempfile.gettempdir()
-    free_bytes = shutil.disk_usage(folder).free
-    if size > free_bytes:
-        raise HybridNetError(
-            f"{name}: it would unpack to {size:,} bytes, and {folder} has room for "
-            f"{free_bytes:,}; set TMPDIR to a place with room"
-        )
-
-    with scratch_file() as file:
-        while piece := stream.read(min(BATCH_BYTES, size - file.tell())):
-            file.write(piece)
-        if stream.read(1):
-            raise HybridNetError(
-                f"{name}: it is damaged: it has more bytes than its header says; copy or download "
-                "it again"
-            )
-        file.seek(0)
-        yield file
 
 
 def require_image_size(name: Path, shape: tuple[int, ...], settings: SourceSettings) -> None:

@@ -1,7 +1,6 @@
 """This module reads the files in a zip under their original names, whichever system made it."""
 
 import bz2
-import os
 import struct
 import zipfile
 from contextlib import suppress
@@ -10,48 +9,25 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO
 
-from hybridnet_cli.data.listing import is_hidden
-from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.data.sources.archives import Archive
 
-MAX_BYTES_PER_PIXEL = 8  # This is the size of 16-bit RGBA without compression.
-MAX_METADATA_BYTES = 2**24  # A file may have this many bytes beside its pixels.
 # Only for deflate does zipfile limit how much one read unpacks, so reads are kept small.
 READ_BYTES = 4096
 UTF8_FLAG = 0x800  # This bit of an entry's flags says that its name is in UTF-8.
 UNICODE_PATH_FIELD = 0x7075  # An extra field of this type repeats the name in UTF-8.
 
 
-class Archive:
-    """An open zip. The path of each of its `members` starts with the zip's own path."""
+class ZipArchive(Archive):
+    """An open zip, whose files are unpacked when they are read."""
 
     def __init__(self, path: Path, max_pixels: int) -> None:
+        super().__init__(path, max_pixels)
         self._zip = zipfile.ZipFile(path)
-        self._max_bytes = MAX_BYTES_PER_PIXEL * max_pixels + MAX_METADATA_BYTES
-        self.members: dict[str, zipfile.ZipInfo] = {}
-
-        repeated_count = 0
-        for entry in self._zip.infolist():
-            name = _original_name(entry).replace("\\", "/").lstrip("/")
-            is_folder = not name or name.endswith("/")
-            if is_folder or any(map(is_hidden, name.split("/"))):
-                continue
-            member_path = os.path.join(path, name)
-            if member_path in self.members:
-                repeated_count += 1
-            self.members[member_path] = entry
-        if repeated_count:
-            note(
-                f"{path}: passed over {repeated_count:,} files that have the same path as another "
-                "file in it; make the zip again"
-            )
+        self._list_members((_original_name(entry), entry) for entry in self._zip.infolist())
 
     def open(self, path: str) -> IO[bytes]:
-        """Unpack a member into memory, unless it is too large for --max-pixels."""
         entry = self.members[path]
-        if entry.file_size > self._max_bytes:
-            raise ValueError(
-                f"it would unpack to {entry.file_size:,} bytes, more than --max-pixels allows"
-            )
+        self._require_size(entry.file_size)
 
         content = BytesIO()
         with self._open_stream(entry) as stream:

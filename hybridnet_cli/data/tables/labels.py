@@ -6,11 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from hybridnet_cli.data.groups import Columns, join_columns
-from hybridnet_cli.data.naming import LABEL_TITLES, is_image, split_named
-from hybridnet_cli.data.tables.columns import SPLIT_COLUMN, Sheet, find_image_column, read_columns
-from hybridnet_cli.data.tables.matching import ImageNames, UnrelatedTable
+from hybridnet_cli.data.groups import Columns, concatenate_columns, join_columns
+from hybridnet_cli.data.naming import LABEL_TITLES, split_named
+from hybridnet_cli.data.tables.columns import SPLIT_COLUMN, make_columns, read_columns
+from hybridnet_cli.data.tables.image_column import find_image_column
+from hybridnet_cli.data.tables.matching import ImageNames, are_channels_of_one_image
 from hybridnet_cli.data.tables.rows import Table, read_rows
+from hybridnet_cli.data.tables.sheets import Sheet
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.sources import SourceSettings
@@ -25,34 +27,30 @@ class LabelTable:
     images: Array  # the cells that name the images
     labels: Array
     columns: Columns
+    has_label_column: bool = True
 
     @classmethod
-    def read(
-        cls, table: Table, ids: Sequence[str], settings: SourceSettings, named_only: bool = False
-    ) -> Self:
-        """Read a table about the images with these ids.
+    def read(cls, table: Table, image_names: ImageNames, settings: SourceSettings) -> Self:
+        """Read a table that the user gave for some images, or its sheets if those are splits."""
+        parts = table.parts()
+        tables = [cls._read_part(part, image_names, settings) for part in parts]
+        return cls.of_sheets(table.path, parts, tables)
 
-        A table of a single column lists their labels in order. With `named_only`, a column is
-        taken for the labels only if its title says so.
-        """
+    @classmethod
+    def _read_part(cls, table: Table, image_names: ImageNames, settings: SourceSettings) -> Self:
+        """Read one sheet. If it has a single column, that lists the images' labels in order."""
         rows = list(read_rows(table))
         if rows and len(rows[0].cells) > 1:
-            image_names = ImageNames(ids)
-
-            def names_image(cell: str) -> bool:
-                return is_image(cell) or bool(image_names.find(cell))
-
             sheet, image_column = find_image_column(
-                table, rows, names_image, is_exact=image_names.find_exact
+                table, rows, image_names.may_name_image, is_exact=image_names.find_exact
             )
-            return cls.from_sheet(sheet, image_column, settings, named_only)
+            return cls.from_sheet(sheet, image_column, settings)
 
-        if named_only:
-            raise UnrelatedTable(f"{table}: none of its columns names the images")
-        has_header = len(rows) > len(ids) and rows[0].cells[0].lower() in LABEL_TITLES
+        table.note_encoding()
+        has_header = len(rows) > len(image_names.ids) and rows[0].cells[0].lower() in LABEL_TITLES
         if has_header:
             rows = rows[1:]
-        return cls.in_order(str(table), Sheet(table, [], rows).labels_in(0), ids)
+        return cls.in_order(str(table), Sheet(table, [], rows).labels_in(0), image_names.ids)
 
     @classmethod
     def in_order(cls, name: str, labels: Array, ids: Sequence[str]) -> Self:
@@ -66,11 +64,44 @@ class LabelTable:
     def from_sheet(
         cls, sheet: Sheet, image_column: int, settings: SourceSettings, named_only: bool = False
     ) -> Self:
-        """Make a table from a sheet whose column of images is known."""
+        """Make a table from a sheet whose column of images is known.
+
+        With `named_only`, a column is taken for the labels only if its title says so.
+        """
+        sheet.table.note_encoding()
         lines = np.array([row.line for row in sheet.rows])
         images = np.array(sheet.cells(image_column), object)
         labels, columns = read_columns(sheet, image_column, settings, named_only)
-        return cls(sheet.table.path, lines, images, labels, columns)
+        if labels is None:
+            blanks = np.full(len(lines), "", object)
+            return cls(str(sheet.table), lines, images, blanks, columns, has_label_column=False)
+        return cls(str(sheet.table), lines, images, labels, columns)
+
+    @classmethod
+    def of_sheets(cls, name: str, sheets: Sequence[Table], tables: Sequence[Self]) -> Self:
+        """Join the tables that were read from a workbook's sheets, each of which is a split."""
+        if len(tables) == 1:
+            return tables[0]
+        pairs = zip(sheets, tables, strict=True)
+        return cls.join(name, [table.in_split(sheet.split) for sheet, table in pairs])
+
+    @classmethod
+    def join(cls, name: str, tables: Sequence[Self]) -> Self:
+        """Put tables one below another."""
+        return cls(
+            name,
+            np.concatenate([table.lines for table in tables]),
+            np.concatenate([table.images for table in tables]),
+            np.concatenate([table.labels for table in tables]),
+            concatenate_columns([(len(table), table.columns) for table in tables]),
+            any(table.has_label_column for table in tables),
+        )
+
+    def in_split(self, split: str) -> Self:
+        """Return this table with all its rows in one split, unless a column gives their splits."""
+        if not split or self.splits:
+            return self
+        return replace(self, columns=self.columns | make_columns({}, [split] * len(self)))
 
     @property
     def splits(self) -> list[str]:
@@ -93,35 +124,40 @@ class LabelTable:
             columns=padded_columns[rows],
         )
 
-    def rows_for(self, ids: Sequence[str]) -> Array:
+    def rows_for(self, image_names: ImageNames) -> Array:
         """Return for each image the row that names it, or −1."""
+        ids = image_names.ids
         if self.images.tolist() == list(ids) and len(set(ids)) == len(ids):
             return np.arange(len(ids))
 
         # An image that one row names exactly cannot also be another row's loose match.
-        image_names = ImageNames(ids)
         exactly_named: set[int] = set()
         for cell in self.images:
             exactly_named.update(image_names.find_exact(cell))
 
         rows = np.full(len(ids), -1)
-        splits = self.splits
+        splits = self.splits or [""] * len(self)
         for row, cell in enumerate(self.images):
             matches = image_names.find_exact(cell)
             if not matches:
                 matches = [index for index in image_names.find(cell) if index not in exactly_named]
-            if len(matches) > 1 and splits:
-                in_split = [index for index in matches if _is_in_split(ids[index], splits[row])]
-                matches = in_split or matches
-            if len(matches) > 1:
-                raise HybridNetError(
-                    f"{self.name}: line {self.lines[row]}: {cell} could be {ids[matches[0]]} or "
-                    f"{ids[matches[1]]}; give more of its path"
-                )
+            if not matches:  # The rows of an image's channels must agree.
+                matches = image_names.find_by_channel(cell)
             if matches:
-                [index] = matches
+                index = self.only_match(row, splits[row], matches, ids)
                 rows[index] = self.row_to_keep(rows[index], row)
         return rows
+
+    def only_match(self, row: int, split: str, matches: list[int], ids: Sequence[str]) -> int:
+        """Return the one image that a row means. Of several, only one may be in its split."""
+        if len(matches) > 1 and split:
+            matches = [index for index in matches if _is_in_split(ids[index], split)] or matches
+        if len(matches) > 1:
+            raise HybridNetError(
+                f"{self.name}: line {self.lines[row]}: {self.images[row]} could be "
+                f"{ids[matches[0]]} or {ids[matches[1]]}; give more of its path"
+            )
+        return matches[0]
 
     def row_to_keep(self, earlier: int, later: int) -> int:
         """Choose between two rows about one image, and refuse them if their labels differ.
@@ -131,16 +167,18 @@ class LabelTable:
         if earlier < 0 or not self.labels[earlier]:
             return later
         if self.labels[later].casefold() not in ("", self.labels[earlier].casefold()):
+            advice = "keep only the right one"
+            if are_channels_of_one_image(self.images[earlier], self.images[later]):
+                advice += ", or give --no-join-channels if these files are not one image's channels"
             raise HybridNetError(
                 f"{self.name}: line {self.lines[later]} gives {self.images[later]} a second label, "
                 f"{self.labels[later]!r}, after {self.labels[earlier]!r} in line "
-                f"{self.lines[earlier]}; keep only the right one"
+                f"{self.lines[earlier]}; {advice}"
             )
         return earlier
 
-    def unmatched_rows(self, ids: Sequence[str]) -> Self:
+    def unmatched_rows(self, image_names: ImageNames) -> Self:
         """Return a table of the rows that name none of these images."""
-        image_names = ImageNames(ids)
         is_unmatched = [not image_names.find(cell) for cell in self.images]
         return self[np.flatnonzero(is_unmatched)]
 

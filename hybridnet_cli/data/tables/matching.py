@@ -4,21 +4,19 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from urllib.parse import unquote
 
+from hybridnet_cli.data.channel_names import names_without_channel
 from hybridnet_cli.data.naming import is_image
-from hybridnet_cli.errors import HybridNetError
 
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before a file's name.
 INTEGER = re.compile(r"0{0,30}([0-9]{1,30}?)(\.0+)?")  # The first group has no leading zeros.
 # A URL, or a path on another machine, starts like this.
 FOREIGN_PATH = re.compile(r"/|[A-Za-z]:/|[a-z0-9+-]+://|upload/")
+RELATIVE_START = re.compile(r"^(\.\.?/)+")
 MAX_TAIL_PARTS = 20  # This bounds the work on a cell that has very many slashes.
-
-
-class UnrelatedTable(HybridNetError):
-    """The error for a table that is not about these images."""
 
 
 class ImageNames:
@@ -29,17 +27,36 @@ class ImageNames:
     """
 
     def __init__(self, ids: Sequence[str]) -> None:
-        self._exact: dict[str, list[int]] = defaultdict(list)
-        self._caseless: dict[str, list[int]] = defaultdict(list)
-        self._loose: dict[str, list[int]] = defaultdict(list)
-        for index, image_id in enumerate(ids):
-            tails = _tails(_normalise(image_id))
-            for tail in tails:
-                for form in {tail, _stem(tail)}:
-                    self._exact[form].append(index)
-                    self._caseless[form.casefold()].append(index)
-            file_name = tails[-1]
-            self._loose[_loose_form(_stem(file_name))].append(index)
+        self.ids = ids
+
+    # Each index is slow to build, and is often not needed.
+
+    @cached_property
+    def _exact(self) -> dict[str, list[int]]:
+        return self._index_by(_names_of)
+
+    @cached_property
+    def _caseless(self) -> dict[str, list[int]]:
+        return self._index_by(lambda path: _names_of(path.casefold()))
+
+    @cached_property
+    def _loose(self) -> dict[str, list[int]]:
+        return self._index_by(lambda path: {_loose_form(_stem(path.rpartition("/")[2]))})
+
+    @cached_property
+    def _without_channel(self) -> dict[str, list[int]]:
+        return self._index_by(_names_without_channel)
+
+    def _index_by(self, names_of: Callable[[str], set[str]]) -> dict[str, list[int]]:
+        indices_by_name = defaultdict(list)
+        for index, image_id in enumerate(self.ids):
+            for name in names_of(_normalise(image_id)):
+                indices_by_name[name].append(index)
+        return indices_by_name
+
+    def may_name_image(self, cell: str) -> bool:
+        """Return whether a cell names one of these images, or ends as any image's name does."""
+        return is_image(cell) or bool(self.find(cell))
 
     def find_exact(self, cell: str) -> list[int]:
         """Return the indices of the images that have exactly this name."""
@@ -49,7 +66,8 @@ class ImageNames:
         """Return the indices of the images that fit a cell best.
 
         If no image has the exact name, any letter case or suffix will do, and `1` finds `001.bmp`.
-        A URL or another machine's path is matched by its longest tail.
+        A URL or another machine's path is matched by its longest tail. An image that has a file for
+        each channel goes by the name of any of them, and by the part that they share.
         """
         matches = self._find_in_any_case(cell)
         if matches:
@@ -60,7 +78,16 @@ class ImageNames:
             return self._find_foreign(name)
         if INTEGER.fullmatch(name):
             matches = self._find_loosely(name)
-        return matches or self._find_in_any_case(_stem(name))
+        return matches or self._find_in_any_case(_stem(name)) or self.find_by_channel(name)
+
+    def find_by_channel(self, cell: str) -> list[int]:
+        """Return the index of the only image that has this name but for a channel, if any."""
+        stem = _stem(_normalise(cell)).casefold()
+        for shared in stem, *names_without_channel(stem):
+            matches = self._without_channel.get(shared, [])
+            if len(matches) == 1:
+                return matches
+        return []
 
     def _find_foreign(self, name: str) -> list[int]:
         # Label Studio has the file's path in the URL's query. Any other query is dropped.
@@ -81,8 +108,24 @@ class ImageNames:
         return self._loose.get(_loose_form(stem), [])
 
 
+def are_channels_of_one_image(first: str, second: str) -> bool:
+    """Return whether two cells name files that differ only in their channel."""
+    names = names_without_channel(_stem(first))
+    return first != second and any(name in names for name in names_without_channel(_stem(second)))
+
+
 def _normalise(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+    path = unicodedata.normalize("NFC", name).replace("\\", "/")
+    return RELATIVE_START.sub("", path)
+
+
+def _names_of(path: str) -> set[str]:
+    return {form for tail in _tails(path) for form in (tail, _stem(tail))}
+
+
+def _names_without_channel(path: str) -> set[str]:
+    images = names_without_channel(_stem(path).casefold())
+    return {tail for image in images for tail in _tails(image)}
 
 
 def _tails(path: str) -> list[str]:

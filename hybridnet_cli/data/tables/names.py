@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -79,13 +79,22 @@ def encode_labels(
 def unify_spelling(labels: Array, preferred: Sequence[str] = ()) -> Array:
     """Give one spelling to the labels that differ only in letter case or in outer spaces.
 
-    It is the `preferred` spelling, or else the commonest. An alphabet keeps its capitals apart.
+    It is the `preferred` spelling, or else the commonest. An alphabet keeps its capitals apart. A
+    number is also spelt with the leading zeros of the one preferred class that has its value.
     """
     counts = Counter(labels)
     spellings = list(preferred) + [label.strip() for label, _ in counts.most_common()]
     best_spellings: dict[str, str] = {}
     for spelling in spellings:
         best_spellings.setdefault(spelling.strip().casefold(), spelling)
+
+    numbers_by_value = defaultdict(list)
+    for number in filter(str.isdecimal, preferred):
+        numbers_by_value[number.lstrip("0")].append(number)
+    for number in filter(str.isdecimal, spellings):
+        same_value = numbers_by_value[number.lstrip("0")]
+        if len(same_value) == 1:
+            best_spellings[number] = same_value[0]
 
     unchanged = set(preferred)
     letters = {spelling for spelling in spellings if len(spelling) == 1 and spelling.isalpha()}

@@ -5,18 +5,24 @@ import io
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, islice, pairwise
 from statistics import multimode
-from typing import IO, NamedTuple, cast
+from typing import NamedTuple
 from xml.etree.ElementTree import ParseError
 
 from hybridnet_cli.data.listing import FileOpener, open_binary
-from hybridnet_cli.data.naming import IMAGE_SUFFIXES, is_image
-from hybridnet_cli.data.tables.exports import excel_rows, export_rows
+from hybridnet_cli.data.naming import IMAGE_SUFFIXES, LABEL_TITLES, is_image, split_of_table
+from hybridnet_cli.data.tables.cells import CellRows
+from hybridnet_cli.data.tables.exports import export_rows
+from hybridnet_cli.data.tables.parquet import ParquetTable
+from hybridnet_cli.data.tables.workbooks import sheet_readers
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.progress import log, some_of
 
 # This many lines decide the delimiter and the table's width. More would be safer, and slower.
 SAMPLE_LINES = 50
@@ -28,8 +34,8 @@ LEADING_PATH = re.compile(
 )
 # Excel saves in Unicode, or in a code page of Windows, MS-DOS or the Macintosh.
 ENCODINGS = (
-    "utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp874 cp932 gb18030 "
-    "cp949 big5hkscs cp850 mac-roman"
+    "utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 cp932 "
+    "gb18030 cp949 big5hkscs cp850 mac-roman"
 ).split()
 NON_ASCII_CELL = re.compile(rb"[A-Za-z]*[\x80-\xff][^,;\t\r\n]*")
 # The encoding is detected from this many lines that are not ASCII. More would be safer, and slower.
@@ -47,58 +53,130 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """A table's file, on a disk or in a zip."""
+    """A table's file, on a disk or in an archive, or one sheet of a workbook."""
 
     path: str
     opener: FileOpener = open_binary
+    requested_encoding: str | None = None  # by --encoding
+    sheet: str = ""  # Its title is set only if the workbook has several.
+    read_cells: Callable[[], CellRows] | None = None  # for cells that are not parsed from the file
 
     def __str__(self) -> str:
-        return self.path
+        return f"{self.path} (sheet {self.sheet!r})" if self.sheet else self.path
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its cells are parsed from a file of text."""
+        return not self.read_cells and not self.path.lower().endswith((".xlsx", ".parquet"))
+
+    @property
+    def split(self) -> str:
+        """The split that its name or its sheet's title stands for, or the empty string."""
+        return split_of_table(self.sheet) or split_of_table(self.path)
+
+    @cached_property
+    def encoding(self) -> str:
+        """The encoding that was asked for, or else the one that its cells beyond ASCII suggest."""
+        if self.requested_encoding:
+            return "utf-8-sig" if self.requested_encoding == "utf-8" else self.requested_encoding
+        import chardet
+
+        with self.opener(self.path) as file:
+            non_ascii_lines = (line for line in file if not line.isascii())
+            cells = NON_ASCII_CELL.findall(b"".join(islice(non_ascii_lines, ENCODING_SAMPLE_LINES)))
+        distinct_cells = b" ".join(dict.fromkeys(cells))
+        detected = chardet.detect(distinct_cells, include_encodings=ENCODINGS, compat_names=False)
+        return detected["encoding"] or "utf-8"
+
+    @contextmanager
+    def open_text(self, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
+        """Open the file as text. Bytes that are not of its encoding give an error that says so."""
+        try:
+            with io.TextIOWrapper(
+                self.opener(self.path), self.encoding, errors, newline=""
+            ) as text:
+                yield text
+        except UnicodeError:
+            raise HybridNetError(
+                f"{self}: it cannot be read as {self.encoding}; give its --encoding, or save it as "
+                "UTF-8"
+            ) from None
+
+    def note_encoding(self) -> None:
+        """Tell the user which encoding was assumed, unless it is certain."""
+        if self.is_text and not self.requested_encoding and not self.encoding.startswith("utf"):
+            note(
+                f"{self}: it is not Unicode, and was read as {self.encoding}; if its words look "
+                "wrong, give its --encoding, or save it as UTF-8"
+            )
+
+    def sheets(self) -> list["Table"]:
+        """Return a table for each sheet of a workbook that is not empty, or else just this one."""
+        if self.read_cells or not self.path.lower().endswith(".xlsx"):
+            return [self]
+        with self.opener(self.path) as file:
+            readers = sheet_readers(self.path, file)
+        return [
+            replace(self, sheet=title if len(readers) > 1 else "", read_cells=reader)
+            for title, reader in readers.items()
+        ]
+
+    def parts(self) -> list["Table"]:
+        """Return the one table that this file holds, or the sheets of a workbook's splits."""
+        sheets = self.sheets()
+        if len(sheets) <= 1:
+            return sheets or [replace(self, read_cells=lambda: iter([]))]
+
+        candidates = [sheet for sheet in sheets if _suggests_labels(sheet)]
+        of_splits = [sheet for sheet in sheets if split_of_table(sheet.sheet)]
+        if len(of_splits) > 1 and all(sheet in of_splits for sheet in candidates):
+            return of_splits
+        if len(candidates) != 1:
+            titles = some_of([repr(sheet.sheet) for sheet in sheets])
+            raise HybridNetError(
+                f"{self}: the table could be in any of the sheets {titles}; save the right one as "
+                "a file of its own, or name the sheets `train` and `test` if they are splits"
+            )
+        log.info(f"{self}: reading the sheet {candidates[0].sheet!r}")
+        return candidates
+
+
+def _suggests_labels(sheet: Table) -> bool:
+    """Return whether a sheet starts with the names of images, or with a title such as `label`."""
+    assert sheet.read_cells
+    cells = chain.from_iterable(islice(sheet.read_cells(), SAMPLE_LINES))
+    return any(is_image(cell) or cell.lower() in LABEL_TITLES for cell in cells)
 
 
 def read_rows(table: Table) -> Iterator[Row]:
     """Yield a table's rows, all of one width and with their cells trimmed.
 
-    Blank rows, empty last columns, a title above the table and a total below it are left out.
+    Blank rows, empty last columns, a title above the table and a total below it are left out. A
+    workbook must first be divided into its sheets.
     """
     try:
-        with open_text(table.opener(table.path)) as text:
-            rows = _without_total(table, _parse(table, text))
-            yield from _with_equal_widths(table, rows)
-    except UnicodeError:
-        raise HybridNetError(
-            f"{table}: its encoding is unknown or mixed; save it as UTF-8"
-        ) from None
+        yield from _with_equal_widths(table, _without_total(table, _parse(table)))
     except (csv.Error, json.JSONDecodeError, ParseError) as error:
         raise HybridNetError(f"{table}: it is damaged, or is not a table ({error})") from None
 
 
-def open_text(file: IO[bytes]) -> io.TextIOWrapper:
-    """Open a file as text, in the encoding that is detected from its cells that are not ASCII."""
-    import chardet
-
-    non_ascii_lines = (line for line in file if not line.isascii())
-    cells = NON_ASCII_CELL.findall(b"".join(islice(non_ascii_lines, ENCODING_SAMPLE_LINES)))
-    distinct_cells = b" ".join(dict.fromkeys(cells))
-    detected = chardet.detect(distinct_cells, include_encodings=ENCODINGS, compat_names=False)
-
-    file.seek(0)
-    return io.TextIOWrapper(file, detected["encoding"] or "utf-8", newline="")
-
-
-def _parse(table: Table, text: io.TextIOWrapper) -> Iterator[Row]:
-    """Return the rows that are not blank, read in the format that the table's suffix names."""
+def _parse(table: Table) -> Iterator[Row]:
+    """Yield the rows that are not blank, read in the format that the table's suffix names."""
     lower_path = table.path.lower()
-    if lower_path.endswith(".xlsx"):
-        sheet_rows = excel_rows(table.path, cast(IO[bytes], text.buffer))
-        return _trim(enumerate(sheet_rows, 1))
-    if lower_path.endswith((".json", ".jsonl", ".labels", ".xml")):
-        # The header is not in the file, so it is line 0 and the first record is line 1.
-        return _trim(enumerate(export_rows(table.path, text.read())))
-
-    first_lines = list(islice(text, SAMPLE_LINES))
-    delimiter = " " if lower_path.endswith(".amat") else _detect_delimiter(first_lines)
-    return _parse_delimited(chain(first_lines, text), delimiter, strict=True)
+    if table.read_cells:
+        yield from _trim(enumerate(table.read_cells(), 1))
+    elif lower_path.endswith(".parquet"):
+        # Here and in an export, the header is line 0, so that the first record is line 1.
+        with table.opener(table.path) as file:
+            yield from _trim(enumerate(ParquetTable(table.path, file).cell_rows()))
+    elif lower_path.endswith((".json", ".jsonl", ".labels", ".xml")):
+        with table.open_text() as text:
+            yield from _trim(enumerate(export_rows(table.path, text.read())))
+    else:
+        with table.open_text() as text:
+            first_lines = list(islice(text, SAMPLE_LINES))
+            delimiter = " " if lower_path.endswith(".amat") else _detect_delimiter(first_lines)
+            yield from _parse_delimited(chain(first_lines, text), delimiter, strict=True)
 
 
 def _detect_delimiter(lines: list[str]) -> str:

@@ -109,16 +109,16 @@ def test_a_total_is_no_image_unless_it_is_a_class():
     assert len(opened(write("x.csv", rows))) == 12
 
 
-def test_an_unused_table_and_unused_rows_get_a_warning(caplog):
+def test_a_table_beside_the_folder_is_advised_and_unused_rows_get_a_warning(caplog):
     rows = [("file", "kind"), *zip(files("{}.png"), WORDS, strict=True), ("13.png", "ant")]
     write("other.csv", [("a", "b"), ("c", "d")])
-    opened("images")
-    assert not caplog.text
+    with pytest.raises(HybridNetError, match="give a table of them as --labels"):
+        api.run("images")
     write("kinds.csv", rows)
     api.suggest("images", count=1)  # It expects images without labels.
     assert "kinds.csv" not in caplog.text
-    opened("images")
-    assert "12 images have no classes" in caplog.text and "--labels kinds.csv" in caplog.text
+    with pytest.raises(HybridNetError, match=r"have no labels.* give --labels kinds\.csv"):
+        api.run("images")
     opened("images", labels="kinds.csv")
     assert "1 of its 13 rows name none of the images, such as '13.png'" in caplog.text
 

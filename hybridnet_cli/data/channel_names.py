@@ -1,0 +1,102 @@
+"""These patterns find the channel in the name of a file that holds one channel of an image."""
+
+import re
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from hybridnet_cli.data.tables.names import natural_key
+
+COLOURS = "red", "green", "blue"
+STAIN = re.compile(
+    r"dapi|hoechst|dna|[ey]?gfp|[ycrb]fp|mcherry|tdtomato|fitc|tritc|tx[-_ ]?red|texas[-_ ]?red"
+    r"|cy[357]|(af|alexa[-_ ]?)?(405|488|555|561|568|594|640|647)(nm)?|actin|phalloidin|tubulin"
+    r"|mito|nuclei|bf|brightfield|phase|dic|trans|red|green|blue|yellow",
+    re.IGNORECASE,
+)
+# MetaXpress ends each file's name with an identifier of its own.
+UNIQUE_ENDING = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", re.IGNORECASE)
+SEPARATORS = "-_. "
+
+_IN_NAME = "(?=[^/]*$)"  # No folder follows, so that what comes next is the file's own name.
+_AND_STAIN = rf"(?:[-_ ]?(?:{STAIN.pattern})(?![a-z]))?"
+# Each pattern's group `channel` is the channel, and the whole match is what differs between the
+# files of one image. The first pattern that fits a set of files is used.
+PATTERNS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        # Leica and Opera write `_ch00` and `-ch1sk1fk1fl1`.
+        rf"[-_. ]?(?<![a-z])ch(?:an|annel)?[-_ ]?(?P<channel>\d\d?)(?!\d){_AND_STAIN}{_IN_NAME}",
+        # MetaXpress and MetaMorph write `_w1` and `_w1DAPI`.
+        rf"[-_ ]w(?P<channel>\d)(?!\d)[^_/]*{_AND_STAIN}{_IN_NAME}",
+        # Zeiss, Nikon, Yokogawa and ImageJ write `_c1`, `xy01c1`, `Z01C01` and `C1-`.
+        rf"[-_. ]?(?<![a-z])c(?P<channel>\d{{1,3}})(?!\d){_AND_STAIN}(?!.*(?<![a-z])c\d|.*/)",
+        # Cellomics and EVOS write `f00d0`.
+        r"(?<=f\d\d)d(?P<channel>\d)$",
+        # The last word is the channel. See `are_channels`.
+        r"[-_. ](?P<channel>[a-z][a-z0-9]*|\d{3}(?:nm)?)$",
+        # A stain is named elsewhere, as in `DAPI_1`.
+        rf"[-_. ]?(?<![a-z0-9])(?P<channel>{STAIN.pattern})(?![a-z0-9]){_IN_NAME}",
+        # Each channel has a folder.
+        rf"(?<![^/])(?:ch(?:annel)?[-_ ]?|w)(?P<channel>\d\d?)/{_IN_NAME}",
+        rf"(?<![^/])(?!red|green|blue|yellow)(?P<channel>{STAIN.pattern})/{_IN_NAME}",
+    )
+]
+NUMBERED_CHANNEL = PATTERNS[0]
+LAST_WORD = PATTERNS[4]
+
+
+class ChannelFile(NamedTuple):
+    """The two parts of a file's path."""
+
+    image: str  # the path without its channel and its suffix
+    channel: str  # a number such as `1`, or a stain such as `dapi`
+
+
+def split_channel(stem: str, pattern: re.Pattern[str]) -> ChannelFile | None:
+    """Divide a path that has no suffix into its image and its channel, if the pattern fits it."""
+    stem = UNIQUE_ENDING.sub("", stem).rstrip(SEPARATORS)
+    match = pattern.search(stem)
+    if not match:
+        return None
+    channel = match["channel"].lower()
+    before = stem[: match.start()]
+    after = stem[match.end() :]
+    if not before or before.endswith("/"):
+        after = after.lstrip(SEPARATORS)
+    return ChannelFile(before + after, str(int(channel)) if channel.isdigit() else channel)
+
+
+def are_channels(channels: Iterable[str], pattern: re.Pattern[str]) -> bool:
+    """Return whether a pattern has found channels. Among last words, one must be a known stain."""
+    return pattern is not LAST_WORD or any(map(STAIN.fullmatch, channels))
+
+
+def names_without_channel(stem: str) -> list[str]:
+    """Return each name that a file's image could have, if the file is one of its channels."""
+    names = []
+    for pattern in PATTERNS:
+        parts = split_channel(stem, pattern)
+        if parts and are_channels([parts.channel], pattern):
+            names.append(parts.image)
+    return names
+
+
+def without_plain_channel(stem: str) -> str:
+    """Remove a channel from a name, if it leaves no doubt, as `ch1` and `dapi` do.
+
+    `w1` could be a week, `c1` a camera, and `red` the colour of a part.
+    """
+    for pattern in PATTERNS:
+        parts = split_channel(stem, pattern)
+        if not parts:
+            continue
+        is_stain = STAIN.fullmatch(parts.channel) and parts.channel not in (*COLOURS, "yellow")
+        if pattern is NUMBERED_CHANNEL or (is_stain and not parts.channel.isdigit()):
+            return parts.image
+    return stem
+
+
+def in_channel_order(channels: Collection[str]) -> tuple[str, ...]:
+    """Sort channels by name, except that red, green and blue come first and in that order."""
+    others = sorted(set(channels) - set(COLOURS), key=natural_key)
+    return *(colour for colour in COLOURS if colour in channels), *others

@@ -1,0 +1,137 @@
+"""A sheet is a table's content, divided into its header and its rows."""
+
+import re
+from typing import NamedTuple
+
+from hybridnet_cli.data.naming import LABEL_TITLES, NO_LABEL
+from hybridnet_cli.data.tables.cells import from_cell
+from hybridnet_cli.data.tables.exports import regions_error
+from hybridnet_cli.data.tables.names import label_array
+from hybridnet_cli.data.tables.rows import Row, Table, is_number
+from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.progress import some_of
+
+# Spreadsheets and programs write these where a value is missing.
+MISSING_VALUE = re.compile(r"NA|N/A|n/a|NaN|nan|NULL|null|<NA>|\?|#[A-Z][A-Z/0_]+[!?]|#N/A|#NV")
+LABEL_SEPARATOR = re.compile(r"\s*[|;,+&/\n]\s*")
+
+
+class Sheet(NamedTuple):
+    """A table's content, divided into its header and its rows. The header may be empty."""
+
+    table: Table
+    header: list[str]
+    rows: list[Row]
+
+    def cells(self, column: int) -> list[str]:
+        """Return the cells of one column, without its title."""
+        return [row.cells[column] for row in self.rows]
+
+    def title(self, column: int) -> str:
+        """Return a column's title, which is empty if the table has no header."""
+        return self.header[column] if self.header else ""
+
+    def name(self, column: int) -> str:
+        """Return a column's title or, if the table has no header, a name such as `column 2`."""
+        return self.title(column) if self.header else f"column {column + 1}"
+
+    def describe_choice(self, columns: list[int]) -> str:
+        """List columns for a message, as in `column 2 ('label') or column 3 ('class')`."""
+        names = []
+        for column in columns:
+            title = f" ({self.title(column)!r})" if self.title(column) else ""
+            names.append(f"column {column + 1}{title}")
+        return f"{some_of(names[:-1], 8)} or {names[-1]}"
+
+    def label_column(self, columns: list[int], requested: str | None) -> int | None:
+        """Return the column that --label-column names, or else the one with a title like `label`.
+
+        If several have such a title and their cells differ, the table is refused.
+        """
+        if requested == "none":
+            return None
+        titles = LABEL_TITLES if requested is None else (requested.lower(),)
+        titled = [column for column in columns if self.name(column).lower() in titles]
+        if any(self.cells(column) != self.cells(titled[0]) for column in titled[1:]):
+            raise self.ambiguous_labels_error(titled)
+        if titled:
+            return titled[0]
+        if requested is None:
+            return None
+
+        if columns and requested.lower() == "first":
+            return columns[0]
+        if columns and requested.lower() == "last":
+            return columns[-1]
+        raise HybridNetError(f"{self.table}: it has no column {requested!r}; check --label-column")
+
+    def ambiguous_labels_error(self, columns: list[int]) -> HybridNetError:
+        """Return the error that asks the user which of these columns has the labels."""
+        titles = {self.name(column).lower() for column in columns} - {""}
+        if len(titles) == len(columns):
+            advice = "give --label-column with the title of the right one"
+        else:
+            advice = "give each column a title of its own, and choose one with --label-column"
+        choice = self.describe_choice(columns)
+        return HybridNetError(f"{self.table}: the labels could be in {choice}; {advice}")
+
+    def labels_in(self, column: int | None) -> Array:
+        """Return a column's labels, or blanks for no column. A cell may hold one label at most."""
+        cells = [""] * len(self.rows) if column is None else self.cells(column)
+        labels = label_array("" if NO_LABEL.fullmatch(cell) else cell_value(cell) for cell in cells)
+        classes = {label.casefold() for label in set(labels)} - {""}
+
+        first_rows = dict(zip(labels[::-1], self.rows[::-1], strict=True))
+        for label, row in first_rows.items():
+            if label.startswith(("[{", '{"')) and "choices" not in label:
+                raise regions_error(f"{self.table}: line {row.line}")
+            is_list = label.startswith(('["', "['", '{"choices"'))
+            if is_list or _joins_classes(label, classes):
+                raise self._several_labels_error(row, label)
+        return labels
+
+    def one_hot_labels(self, columns: list[int]) -> Array:
+        """Return for each row the title of the column in which it has a 1."""
+        labels = []
+        for row in self.rows:
+            titles = [
+                self.header[column] for column in columns if row.cells[column].startswith("1")
+            ]
+            if len(titles) > 1:
+                raise self._several_labels_error(row, " and ".join(titles))
+            label = titles[0] if titles else ""
+            labels.append("" if NO_LABEL.fullmatch(label) else label)
+        return label_array(labels)
+
+    def _several_labels_error(self, row: Row, labels: str) -> HybridNetError:
+        return HybridNetError(
+            f"{self.table}: line {row.line} has several labels, {labels}; keep one for each image, "
+            "or give the combination a name of its own"
+        )
+
+
+def _joins_classes(label: str, classes: set[str]) -> bool:
+    """Return whether a label lists several classes, as `cat|dog` does."""
+    if is_number(label):
+        return False
+    label = label.casefold()
+    for parts in LABEL_SEPARATOR.split(label), label.split():
+        if len(set(parts)) > 1 and classes.issuperset(parts):
+            return True
+    # These two separators are so rare in a name that one class before them is evidence enough.
+    leading_parts = re.findall("([^|;]+)[|;]", label)
+    return any(part in classes for part in leading_parts)
+
+
+def cell_value(cell: str) -> str | float:
+    """Return what a cell means: `3.0` and `3.00e+00` are the number 3, but `007` stays text."""
+    if MISSING_VALUE.fullmatch(cell):
+        return ""
+    if cell.startswith("'"):  # As in a spreadsheet, an apostrophe says that the rest is text.
+        text = cell[1:]
+        if MISSING_VALUE.fullmatch(text) or ("." in text and is_number(text)):
+            return text
+    if "." in cell and "," not in cell and is_number(cell) and float(cell).is_integer():
+        return float(cell)
+    return from_cell(cell).replace("\xa0", " ")  # A no-break space looks like any other.

@@ -1,0 +1,364 @@
+"""A file among the images that may hold labels or splits is used, or else stops the job by name."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pytest
+from PIL import Image
+
+import hybridnet_cli as api
+from hybridnet_cli import HybridNetError
+from tests.data.support import assert_reads, opened
+from tests.data.tables.test_tables import write
+from tests.support import hybridnet, stripes
+
+IMAGES, LABELS = stripes(4, (12, 12))
+WORDS = np.array(["ant", "bee", "cat"])[LABELS]
+STEMS = np.array([f"img_{number:02}" for number in range(12)])
+NAMES = np.char.add(STEMS, ".png")
+IS_TEST = np.arange(12) % 4 == 3
+PARTS = {"train": ~IS_TEST, "test": IS_TEST}
+SIDES = ["left", "right"] * 6
+
+
+def save(folders):
+    """Save the images below `set`, in one folder or in a folder each."""
+    for folder, name, image in zip(np.broadcast_to(folders, 12), NAMES, IMAGES, strict=True):
+        Path("set", folder).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(Path("set", folder, name))
+
+
+def write_columns(path, **columns):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    return write(path, [list(columns), *zip(*columns.values(), strict=True)])
+
+
+def write_sidecars(pattern, texts):
+    for stem, text in zip(STEMS, texts, strict=True):
+        path = Path("set", pattern.format(stem))
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text if isinstance(text, str) else json.dumps(text))
+
+
+def assert_has_splits(source="set", **settings):
+    for split, is_in in PARTS.items():
+        assert_reads(source, IMAGES[is_in], WORDS[is_in], split=split, **settings)
+
+
+def assert_stops(pattern):
+    with pytest.raises(HybridNetError, match=f"{pattern}.*--label-column none"):
+        opened("set")
+
+
+# Splits.
+
+
+@pytest.mark.parametrize("folders", [WORDS, "images", "."], ids=["classes", "images", "flat"])
+@pytest.mark.parametrize("place", ["set", "set/annotations"])
+@pytest.mark.parametrize(("names", "title"), [(NAMES, "label"), (STEMS, "species")])
+def test_a_table_for_each_split(folders, place, names, title):
+    save(folders)
+    for split, is_in in PARTS.items():
+        write_columns(f"{place}/{split}.csv", id=names[is_in], **{title: WORDS[is_in]})
+    assert_has_splits()
+
+
+@pytest.mark.parametrize(
+    "lists", [["train", "test"], ["test"], ["trainval", "test"], ["trainlist01", "testlist01"]]
+)
+def test_lists_of_splits_beside_class_folders(lists):
+    save(WORDS)
+    Path("set/meta").mkdir()
+    for name in lists:
+        is_in = PARTS["test" if "test" in name else "train"]
+        paths = np.char.add(np.char.add(WORDS, "/"), STEMS)[is_in]
+        write(f"set/meta/{name}.txt", paths[:, None])
+    assert_has_splits()
+
+
+def test_lists_give_the_splits_when_the_labels_come_from_elsewhere():
+    save("images")
+    write("set/test.txt", NAMES[IS_TEST, None])
+    write_columns("labels.csv", file=NAMES, label=WORDS)
+    scores = api.run("set", labels="labels.csv", net="pixels", groups="none")
+    assert (scores["train_count"], scores["count"], scores["notes"]) == (9, 3, [])
+
+
+def test_a_list_holds_out_part_of_a_training_folder():
+    save(np.char.add("train/", WORDS))
+    shutil.copytree("set/train/ant", "set/test/ant")
+    write("set/val.txt", [[f"train/{WORDS[n]}/{NAMES[n]}"] for n in np.flatnonzero(IS_TEST)])
+    assert [len(opened("set", split=split)) for split in ("train", "val", "test")] == [9, 3, 4]
+
+
+def test_an_image_that_is_listed_for_training_and_for_testing_stops_the_job():
+    save(WORDS)
+    write("set/train.txt", NAMES[:, None])
+    write("set/test.txt", NAMES[IS_TEST, None])
+    assert_stops("train.txt: it puts set/ant/img_03.png in the train split, and set/test.txt")
+    assert_reads("set", IMAGES, WORDS, label_column="none")
+
+
+@pytest.mark.parametrize("way", ["--labels", "manifest", "in the folder"])
+def test_a_sheet_for_each_split(way):
+    save(".")
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    for split, is_in in PARTS.items():
+        rows = [("file", "label"), *zip(NAMES[is_in].tolist(), WORDS[is_in].tolist(), strict=True)]
+        sheet = book.create_sheet(split.title())
+        for row in rows:
+            sheet.append(row if split == "train" else row[::-1])
+    book.save("l.xlsx" if way == "--labels" else "set/l.xlsx")
+    if way == "--labels":
+        assert_has_splits(labels="l.xlsx")
+    else:
+        assert_has_splits("set/l.xlsx" if way == "manifest" else "set")
+
+
+def test_the_default_subset_of_cvat_is_for_training():
+    subsets = np.where(IS_TEST, "Test", "default")
+    save(np.char.add("images/", subsets))
+    tags = [
+        f'<image name="{name}" subset="{subset}"><tag label="{word}"/></image>'
+        for name, subset, word in zip(NAMES, subsets, WORDS, strict=True)
+    ]
+    Path("set/annotations.xml").write_text(f"<annotations>{''.join(tags)}</annotations>")
+    assert_has_splits()
+
+
+# Labels.
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        dict(zip(NAMES, WORDS, strict=True)),
+        {name: {"label": word} for name, word in zip(NAMES, WORDS, strict=True)},
+        {word: NAMES[word == WORDS].tolist() for word in WORDS},
+    ],
+)
+def test_json_that_maps_images_and_labels(content):
+    save("images")
+    Path("set/mine.json").write_text(json.dumps(content))
+    assert_reads("set", IMAGES, WORDS)
+
+
+def labelme(flags, shapes=()):
+    flags = {flag: flag in flags for flag in ("__ignore__", "ant", "bee", "cat")}
+    return {"flags": flags, "shapes": shapes, "imagePath": "x.png", "imageData": "A" * 999}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "texts"),
+    [
+        ("{}.json", [labelme([word]) for word in WORDS]),
+        ("{}.png.json", [{"class": word, "exposure": 0.5} for word in WORDS]),
+        ("labels/{}.txt", [f"{word}\r\n" for word in WORDS]),
+        ("{}.cls", WORDS),
+        ("{}.xml", [f"<image><label>{word}</label></image>" for word in WORDS]),
+    ],
+)
+def test_sidecars_give_the_labels(pattern, texts):
+    save(".")
+    write_sidecars(pattern, texts)
+    assert_reads("set", IMAGES, WORDS)
+
+
+def test_labelme_flags_may_be_unset_but_not_several():
+    save(".")
+    write_sidecars("{}.json", map(labelme, [[], ["__ignore__"], *WORDS[2:, None]]))
+    assert opened("set").labels.tolist() == ["", "", *WORDS[2:]]
+    Path("set/img_05.json").write_text(json.dumps(labelme(["ant", "bee"])))
+    assert_stops("img_05.json: it has several labels, ant and bee")
+
+
+BOX = "<bndbox><xmin>1</xmin></bndbox>"
+SIDECARS_WITH_BOXES = {
+    "Annotations/{}.xml": f"<annotation><object><name>ant</name>{BOX}</object></annotation>",
+    "labels/{}.txt": "0 0.5 0.5 0.25 1\n1 0.1 0.2 0.1 0.1\n",
+    "{}.json": labelme([], [{"label": "ant", "points": [[1, 1], [5, 5]]}]),
+}
+TABLES_WITH_BOXES = {
+    "coco.json": json.dumps(
+        {"images": [{"file_name": name} for name in NAMES], "annotations": [{"bbox": [1, 1, 2, 2]}]}
+    ),
+    "annotations.xml": "<a>"
+    + "".join(f'<image name="{name}"><box label="ant"/></image>' for name in NAMES)
+    + "</a>",
+    "boxes.csv": "filename,class,xmin,ymin\n" + "".join(f"{n},ant,1,2\n" * 2 for n in NAMES),
+}
+
+
+@pytest.mark.parametrize("name", [*SIDECARS_WITH_BOXES, *TABLES_WITH_BOXES])
+def test_boxes_are_refused(name, made):
+    save("good")
+    if name in TABLES_WITH_BOXES:
+        Path("set", name).write_text(TABLES_WITH_BOXES[name])
+    else:
+        write_sidecars(name, [SIDECARS_WITH_BOXES[name]] * 12)
+    assert_stops(f"set/{name.format('img_00')}: it has boxes")
+    assert_reads("set", IMAGES, ["good"] * 12, label_column="none")
+    assert len(api.classify("set", made.model).ids) == 12
+
+
+@pytest.mark.parametrize("folders", [WORDS, "good"], ids=["classes", "good"])
+def test_a_column_that_could_be_the_labels_stops_the_job(folders):
+    save(folders)
+    write_columns("set/notes.csv", file=NAMES, verdict=SIDES)
+    assert_stops("notes.csv: the labels could be in 'verdict'")
+    assert_reads("set", IMAGES, SIDES, label_column="verdict")
+    with pytest.raises(HybridNetError, match="it has no column 'verdikt'"):
+        opened("set", label_column="verdikt")
+
+
+def test_two_columns_that_could_be_the_labels_are_both_named():
+    save("images")
+    write_columns("set/train.csv", file=NAMES, disease=WORDS, severity=[0, 1] * 6)
+    assert_stops("train.csv: the labels could be in 'disease' or 'severity'")
+
+
+def test_a_column_that_corrects_the_labels_is_named():
+    save(".")
+    write_columns("l.csv", file=NAMES, label=WORDS, checked=["bee", *[""] * 11])
+    with pytest.raises(HybridNetError, match=r"\('label'\) or column 3 \('checked'\)"):
+        opened("set", labels="l.csv")
+    write_columns("l.csv", file=NAMES, label=LABELS, lamp=LABELS[::-1])
+    assert_reads("set", IMAGES, LABELS, labels="l.csv")
+
+
+def test_two_tables_that_disagree_are_both_named():
+    save(".")
+    write_columns("set/metadata.csv", file_name=NAMES, label=WORDS)
+    write_columns("set/second.csv", file=NAMES, label=WORDS)
+    assert_reads("set", IMAGES, WORDS)
+    write_columns("set/second.csv", file=NAMES, label=WORDS[::-1])
+    assert_stops("second.csv: it labels set/img_00.png as 'cat', and set/metadata.csv labels it")
+
+
+def test_a_few_corrections_to_the_folders_stop_the_job():
+    save(WORDS)
+    write_columns("set/corrections.csv", file=NAMES[:1], label=["bee"])
+    assert_stops("its folders and set/corrections.csv give different classes")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\n".join(NAMES[:2]), "it lists 2 of the 12 images"),
+        ("".join(f"{name},a\n" for name in NAMES) + "x.png,a,b\n", "line 13 has 3 cells"),
+        ("".join(f"elsewhere/{name},a\n" for name in NAMES), "paths such as elsewhere/"),
+    ],
+)
+def test_a_file_whose_meaning_is_not_plain_is_named(text, cause):
+    save("good")
+    Path("set/bad.txt").write_text(text)
+    assert_stops(f"set/bad.txt: .*{cause}")
+
+
+@pytest.mark.parametrize("form", ["json", "json-min", "csv"])
+def test_two_questions_in_label_studio_are_both_named(form):
+    save(".")
+    tasks = []
+    records = []
+    for number, (name, word) in enumerate(zip(NAMES, WORDS, strict=True)):
+        answers = {"species": word} if number else {"label": "blurred"}
+        results = [{"from_name": key, "value": {"choices": [answers[key]]}} for key in answers]
+        tasks.append({"id": number, "data": {"image": name}, "annotations": [{"result": results}]})
+        blanks = {"label": "", "species": ""}
+        records.append({"image": name, "annotation_id": number, "lead_time": 2} | blanks | answers)
+    if form == "csv":
+        table = write("e.csv", [list(records[0]), *(record.values() for record in records)])
+    else:
+        table = "e.json"
+        Path(table).write_text(json.dumps(tasks if form == "json" else records))
+    with pytest.raises(HybridNetError, match=r"\('label'\) or column \d \('species'\)"):
+        opened("set", labels=table)
+    assert_reads("set", IMAGES, ["", *WORDS[1:]], labels=table, label_column="species")
+
+
+def test_ordinary_files_leave_class_folders_alone(made, caplog):
+    save(WORDS)
+    write_columns(
+        "set/about.csv",
+        file=NAMES,
+        camera=SIDES,
+        patient=np.arange(12) // 2,
+        area=np.arange(12) * 7,
+        weight=[0.5, 1.5] * 6,
+    )
+    write("set/index.txt", NAMES[:, None])
+    write(
+        "set/ant/ant_boxes.txt", [(name, 0, n % 2, 9, 9) for n, name in enumerate(NAMES[:4])], " "
+    )
+    write("set/classes.txt", enumerate(["ant", "bee", "cat"]))
+    write_columns("set/sample_submission.csv", file=NAMES, label=["ant"] * 12)
+    write_sidecars("captions/{}.txt", [f"The picture {stem}." for stem in STEMS])
+    write_sidecars("captions/{}.json", [{"gain": n % 2, "time": n} for n in range(12)])
+    Path("set/README.txt").write_text("Ants, bees and cats.\nimg_01.png is blurred.\nThank you.\n")
+    Path("set/~$open.xlsx").write_text("a lock")
+    api.classify("set", made.model, "set/guesses.csv")
+
+    images = opened("set")
+    assert images.labels.tolist() == WORDS.tolist()
+    assert images.grouped_by == ("patient",)
+    assert not caplog.text
+
+
+def test_a_figure_in_the_work_folder_is_no_class(monkeypatch):
+    save(WORDS)
+    monkeypatch.chdir("set")
+    for workdir in "hybridnet-run", "another":
+        hybridnet("run", ".", "--net", "pixels", "--groups", "none", "--workdir", workdir)
+        shutil.copy("ant/img_00.png", f"{workdir}/figure.png")
+    assert_reads(".", IMAGES, WORDS)
+
+
+# Manifests.
+
+
+@pytest.mark.parametrize("names", [STEMS, NAMES, np.char.add("/gone/images/", NAMES)])
+def test_a_manifest_finds_its_images_in_a_folder_below_it(names):
+    save("train_images")
+    shutil.copytree("set/train_images", "set/test_images")
+    write_columns("set/train.csv", id_code=names, diagnosis=LABELS)
+    assert_reads("set/train.csv", IMAGES, LABELS)
+    assert opened("set/train.csv").ids()[0] == "set/train_images/img_00.png"
+
+
+def test_a_list_of_paths_takes_its_labels_from_their_folders():
+    save(WORDS)
+    write("files.txt", [[f"set/{word}/{name}"] for word, name in zip(WORDS, NAMES, strict=True)])
+    assert_reads("files.txt", IMAGES, WORDS)
+
+
+def test_classify_does_not_ask_which_column_has_the_labels(made):
+    save(".")
+    write_columns("set/new.csv", file=NAMES, camera=SIDES, line=WORDS)
+    assert len(api.classify("set/new.csv", made.model).ids) == 12
+
+
+def test_class_numbers_may_lose_their_leading_zeros():
+    save([f"{label:05}" for label in LABELS])
+    np.savez("test.npz", images=stripes(4, seed=1)[0], labels=LABELS)
+    scores = api.run("set", "test.npz", net="pixels", groups="none")
+    assert (scores["classes"], scores["accuracy"]) == (["00000", "00001", "00002"], 1)
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("gbk", "裂"), ("cp1257", "įtrūkęs")])
+def test_an_encoding_that_was_guessed_is_named_and_may_be_given(encoding, word, caplog):
+    save(".")
+    labels = [word, "ok"] * 6
+    text = Path(write_columns("l.csv", file=NAMES, label=labels)).read_text()
+    assert_reads("set", IMAGES, labels, labels="l.csv")
+    Path("l.csv").write_bytes(text.encode(encoding))
+    assert_reads("set", IMAGES, labels, labels="l.csv", encoding=encoding)
+    assert not caplog.text
+    opened("set", labels="l.csv")
+    assert "l.csv: it is not Unicode, and was read as " in caplog.text
+    with pytest.raises(HybridNetError, match=r"l\.csv: it cannot be read as utf-8"):
+        opened("set", labels="l.csv", encoding="utf-8")
+    assert "--encoding must be" in hybridnet("run", "set", "--encoding", "hex", status=2).stderr
