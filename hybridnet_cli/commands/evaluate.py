@@ -16,9 +16,10 @@ from hybridnet_cli.features.extractor import FeatureTable
 from hybridnet_cli.learn.evaluation import (
     predict_and_mark_trained,
     scoring_settings,
-    with_duplicates_grouped,
 )
 from hybridnet_cli.learn.model import Model
+from hybridnet_cli.learn.shortcuts import find_shortcuts
+from hybridnet_cli.pipeline.known_groups import grouped_for_scoring
 from hybridnet_cli.pipeline.predicting import open_for_model, read_test_set
 from hybridnet_cli.report.summaries import NotebookScores
 from hybridnet_cli.runtime.notes import notes_so_far
@@ -80,9 +81,10 @@ def _evaluated(job: Job, paths: list[Path], model_path: Path | None) -> Iterator
         yield _Evaluation(_score_pairs(job, paths, model_path) | {"notes": notes_so_far()})
     elif model_path:
         model = load_model(model_path, job.device)
-        with predicted_for_scoring(job, paths, model) as (table, predictions):
+        with predicted_for_scoring(job, paths, model, model_path) as (table, predictions):
             test_set = make_test_set(job, table, predictions)
-            scores = _score(job, str(paths[0]), test_set, job.settings(TopSettings).top)
+            shortcuts = _shortcuts(table, model)
+            scores = _score(job, str(paths[0]), test_set, job.settings(TopSettings).top) | shortcuts
             scored = _as_pass_fail(job, paths[0], test_set.predictions)
             yield _Evaluation(scores, scored, model, table)
     else:
@@ -91,17 +93,24 @@ def _evaluated(job: Job, paths: list[Path], model_path: Path | None) -> Iterator
 
 @contextmanager
 def predicted_for_scoring(
-    job: Job, paths: list[Path], model: Model
+    job: Job, paths: list[Path], model: Model, model_path: Path
 ) -> Iterator[tuple[FeatureTable, Predictions]]:
-    """Open labelled images or stores, group their duplicates, and predict them."""
+    """Open labelled images or stores, group them, and predict them."""
     ignore_groups = job.reader.settings.ignores_groups
     settings = scoring_settings(ignore_groups, job.settings(PredictSettings))
     with open_for_model(job.reader, paths, model, settings) as (table, _):
         table = replace(table, samples=replace(table.samples, name=str(paths[0])))
         require_labels(table.samples.name, table.samples.labels)
+        if table.images is not None:
+            table = replace(table, samples=table.images.hashed().with_thumbnails())
+        in_trained_group = np.zeros(len(table), bool)
         if not ignore_groups:
-            table = with_duplicates_grouped(table)
-        yield table, predict_and_mark_trained(model, table, settings)
+            samples, in_trained_group = grouped_for_scoring(
+                table.samples, model, model_path, job.reader
+            )
+            table = replace(table, samples=samples)
+        predictions = predict_and_mark_trained(model, table, settings)
+        yield table, replace(predictions, trained_on=in_trained_group | predictions.trained_on)
 
 
 def make_test_set(job: Job, table: FeatureTable, predictions: Predictions) -> TestSet:
@@ -110,6 +119,13 @@ def make_test_set(job: Job, table: FeatureTable, predictions: Predictions) -> Te
     return TestSet.of(
         samples.name, predictions, samples.grouped_by, job.reader.settings.ignores_groups
     )
+
+
+def _shortcuts(table: FeatureTable, model: Model) -> Scores:
+    """Look for shortcuts, unless only the images' features are at hand."""
+    if table.images is None:
+        return {}
+    return {"shortcuts": find_shortcuts([table.images], model.task)}
 
 
 def _as_pass_fail(job: Job, name: object, predictions: Predictions) -> Predictions:
@@ -205,11 +221,10 @@ def _compare_models(job: Job, paths: list[Path], model_paths: list[Path]) -> Sco
 
     by_model = []
     for path in model_paths:
-        with predicted_for_scoring(job, paths, load_model(path, job.device)) as (
-            table,
-            predictions,
-        ):
+        model = load_model(path, job.device)
+        with predicted_for_scoring(job, paths, model, path) as (table, predictions):
             by_model.append(predictions)
+    shortcuts = _shortcuts(table, model)
     # Each model may read another plane of a stack, so an image may be readable for only one.
     readable = set(by_model[0].ids) & set(by_model[1].ids)
     old, new = (
@@ -230,7 +245,7 @@ def _compare_models(job: Job, paths: list[Path], model_paths: list[Path]) -> Sco
         scored.append(_as_pass_fail(job, name, test_set.predictions))
         scores = _score(job, name, test_set, job.settings(TopSettings).top)
         results.append(scores | {"model": str(path)})
-    return {
+    return shortcuts | {
         "task": results[1]["task"],
         "models": [result | {"notes": notes_so_far()} for result in results],
         "comparison": compare(*scored),

@@ -11,6 +11,7 @@ from hybridnet_cli.pipeline.reading import Reader
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.limits import usable_memory
 from hybridnet_cli.runtime.notes import note, taking_notes
+from hybridnet_cli.runtime.progress import numbering_passes
 from hybridnet_cli.runtime.threads import limit_threads
 from hybridnet_cli.settings.commands import as_flags, gather
 from hybridnet_cli.settings.encoder import EncoderSettings
@@ -125,7 +126,7 @@ def started(command: str, arguments: Mapping[str, Any]) -> Iterator[Job]:
     """Check a command's keyword arguments, and run the block with its thread limit in force."""
     values = gather(command, arguments)
     job = Job(command, values, _reader(command, values))
-    with limit_threads(job.settings(JobSettings).threads), taking_notes():
+    with limit_threads(job.settings(JobSettings).threads), taking_notes(), numbering_passes():
         for warning in _overridden_flags(arguments, job):
             note(warning)
         if job.device != "cpu" and not job.settings(ExtractSettings).scheduler:

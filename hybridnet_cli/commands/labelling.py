@@ -20,7 +20,7 @@ from hybridnet_cli.settings.general import WorkdirSettings
 from hybridnet_cli.settings.results import ReportSettings
 from hybridnet_cli.store.atomic import exclusive_use
 from hybridnet_cli.store.files import Header
-from hybridnet_cli.store.workdir import Workdir
+from hybridnet_cli.store.workdir import EMBEDDINGS, LABELLED_EMBEDDINGS, Workdir
 from hybridnet_cli.tasks.classes import Classes
 
 if TYPE_CHECKING:  # It imports matplotlib, which is slow.
@@ -58,11 +58,12 @@ def cached_embeddings(job: Job, images: Dataset, use_labels: bool) -> Array:
     )
 
     workdir = Workdir(job.outputs.force, folder=Path(job.settings(WorkdirSettings).workdir))
+    name = LABELLED_EMBEDDINGS if use_labels else EMBEDDINGS
     with exclusive_use(workdir.folder), steps_as_details():
-        embeddings = workdir.load_embeddings(header)
+        embeddings = workdir.load_embeddings(name, header)
         if embeddings is None:
             embeddings = embed(images, recipe, job.context, use_labels)
-            workdir.save_embeddings(embeddings, header)
+            workdir.save_embeddings(name, embeddings, header)
     return embeddings[order.argsort()]
 
 

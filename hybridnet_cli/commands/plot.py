@@ -7,7 +7,7 @@ from typing import Unpack, overload
 
 from hybridnet_cli.commands.evaluate import make_test_set, predicted_for_scoring
 from hybridnet_cli.commands.job import Job, started
-from hybridnet_cli.data.opening import path_list
+from hybridnet_cli.data.opening import optional_path_list
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.pipeline.predicting import read_test_set
 from hybridnet_cli.report.figure_data import FigureData
@@ -60,7 +60,7 @@ def plot(
     with started("plot", settings) as job, ExitStack() as open_stores:
         if job.settings(PlotSettings).class_ is not None and kind != "heatmap":
             note(f"--class has no effect on plot {kind}")
-        inputs = path_list(images) if images else []
+        inputs = optional_path_list(images)
         if out is None:
             return draw(kind, _read_data(job, kind, Path(file), inputs, open_stores))
 
@@ -100,7 +100,7 @@ def _read_data(
 
     if data.model and kind in FROM_PREDICTIONS:
         table, predictions = open_stores.enter_context(
-            predicted_for_scoring(job, inputs, data.model)
+            predicted_for_scoring(job, inputs, data.model, file)
         )
         data = replace(data, predictions=make_test_set(job, table, predictions).predictions)
     else:

@@ -10,12 +10,13 @@ from hybridnet_cli.commands.choices import training_choices
 from hybridnet_cli.commands.job import Job, started
 from hybridnet_cli.commands.train_encoder import encoder_inputs
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.opening import path_list
+from hybridnet_cli.data.opening import optional_path_list, path_list
 from hybridnet_cli.features.extractor import FeatureTable
 from hybridnet_cli.learn.encoders import is_supervised
 from hybridnet_cli.learn.evaluation import Outcome, run_trial, score_trial
 from hybridnet_cli.learn.protocol import ScoringProtocol, Trial
 from hybridnet_cli.learn.recipe import Recipe
+from hybridnet_cli.learn.shortcuts import find_shortcuts
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.pipeline.training import run_cached_trial
 from hybridnet_cli.pipeline.training_data import open_train_and_test
@@ -54,6 +55,7 @@ class RunResult(NamedTuple):
 def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]) -> Scores:
     """Learn a model from `train`, and score it on `test` or by cross-validation."""
     with started("run", settings) as job, steps_as_details():
+        test_paths = optional_path_list(test)
         workdir = Workdir(job.outputs.force, folder=Path(job.settings(WorkdirSettings).workdir))
         trial_folders = _trial_folders(job, workdir)
         outputs = [folder / name for folder in trial_folders for name in RUN_FILES]
@@ -61,16 +63,16 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
         if job.settings(ReportSettings).report:
             from hybridnet_cli.commands.pages import PageFile
 
-            test_flags = [f"--test={path}" for path in path_list(test)] if test else []
+            test_flags = [f"--test={path}" for path in test_paths]
             report = PageFile.for_report(job, [*path_list(train), *test_flags])
             outputs.append(report.path)
         for path in filter(Path.exists, outputs):
-            output_path(path, train, test or train)
+            output_path(path, train, test_paths or train)
 
         use_test_split = not job.settings(ProtocolSettings).folds
-        images, test_images = open_train_and_test(job.reader, train, test, use_test_split)
+        images, test_images = open_train_and_test(job.reader, train, test_paths, use_test_split)
         with workdir.exclusive():
-            scored_paths = path_list(test or train)
+            scored_paths = path_list(test_paths or train)
             result = run_trials(job, settings, images, test_images, trial_folders, scored_paths)
             if report:
                 _write_report(job, report, result, trial_folders[0], path_list(train))
@@ -119,6 +121,7 @@ def run_trials(
             if not recipe.weighs:
                 workdir.remove_tuned(unless=config)
             outcome = run_cached_trial(workdir, trial, recipe, job.features, context)
+            workdir.save_groups(trial.train, job.reader.settings)
             results.append(score_trial(trial, outcome) | {"model": str(workdir / MODEL)})
         else:
             outcome = run_trial(trial, recipe, context)
@@ -135,6 +138,7 @@ def run_trials(
             log.info(f"trial {number + 1} of {settings.trials}: error {error}")
 
     scores = over_trials(task, results) | description
+    scores["shortcuts"] = find_shortcuts([protocol.images.train, protocol.images.test], task)
     scores["notes"] = notes_so_far()
     return first._replace(scores=cast(Scores, NotebookScores(scores)))
 

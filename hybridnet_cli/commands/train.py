@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from hybridnet_cli.commands.job import started
-from hybridnet_cli.data.groups import join_exact_copies
+from hybridnet_cli.data.grouping import with_duplicates_grouped
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.tables.names import unify_spelling
 from hybridnet_cli.learn.model import Model, TrainingRecord
@@ -77,12 +77,12 @@ def _train(command: str, features: Paths, out: PathLike, settings: Mapping[str, 
 
 
 def _training_samples(store: Store, settings: GroupSettings) -> Samples:
-    """Read a store's samples, with one spelling for each class and with copies grouped."""
+    """Read a store's samples, with one spelling for each class and with duplicates grouped."""
     stored = store.samples()
     samples = replace(regrouped(stored, settings), labels=unify_spelling(stored.labels))
     if settings.ignores_groups:
         return samples
-    groups = join_exact_copies(samples.groups, samples.digests())
+    groups = with_duplicates_grouped(samples).groups
     return replace(samples, groups=groups, grouped_by=stored.grouped_by)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage
+from hybridnet_cli.data.codecs.decoding import FileFormat
 from hybridnet_cli.data.groups import Columns, concatenate_columns, join_names
 from hybridnet_cli.data.naming import first_and_count
 from hybridnet_cli.data.preprocessing import ImageSummary, Preprocessing, as_floats
@@ -18,6 +19,11 @@ from hybridnet_cli.data.sources.base import DIGEST_BYTES, Source, digest
 from hybridnet_cli.data.sources.stacks import StackSource
 from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.names import encode_labels, labels_from_array
+from hybridnet_cli.data.thumbnails import (
+    MAX_KEPT_THUMBNAILS,
+    THUMBNAIL_PREPROCESSING,
+    as_thumbnails,
+)
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, batch_size_within
 from hybridnet_cli.runtime.notes import note
@@ -100,6 +106,9 @@ class Dataset(Samples):
     def followed_by(self, other: Self) -> Self:
         """Join two data sets into one."""
         other_numbers = other.source_numbers + len(self.sources)
+        thumbnails = None
+        if self.known_thumbnails is not None:
+            thumbnails = np.concatenate([self.known_thumbnails, other.thumbnails()])
         return replace(
             self,
             sources=self.sources + other.sources,
@@ -110,6 +119,7 @@ class Dataset(Samples):
             skipped=self.skipped | other.skipped,
             columns=_joined_columns([self, other]),
             known_digests=np.concatenate([self.digests(), other.digests()]),
+            known_thumbnails=thumbnails,
         )
 
     def detached(self) -> "Dataset":
@@ -159,6 +169,25 @@ class Dataset(Samples):
     def hashed(self) -> Self:
         """Return these images with their digests computed, so that no selection hashes again."""
         return replace(self, known_digests=self.digests())
+
+    @property
+    def has_thumbnails(self) -> bool:
+        return True
+
+    def thumbnails(self) -> Array:
+        if self.known_thumbnails is not None:
+            return self.known_thumbnails
+
+        def read(indices: Array) -> Array:
+            return as_thumbnails(self[indices].load(THUMBNAIL_PREPROCESSING, PREVIEW_SIZE))
+
+        return collect(read, len(self), 64, "reading thumbnails")
+
+    def with_thumbnails(self) -> Self:
+        """Return these images with their thumbnails read, unless they are too many to keep."""
+        if not 0 < len(self) < MAX_KEPT_THUMBNAILS:
+            return self
+        return replace(self, known_thumbnails=self.thumbnails())
 
     # Checking the images.
 
@@ -251,6 +280,10 @@ class Dataset(Samples):
         source = self.sources[self.source_numbers[index]]
         [stack] = source.read(self.source_indices[[index]], min_size, self.plane)
         return stack
+
+    def file_format(self, index: int) -> FileFormat | None:
+        """Say how one image's file was saved, if it has a file."""
+        return self.sources[self.source_numbers[index]].file_format(self.source_indices[index])
 
     def floats(self, stack: Array) -> Array:
         """Convert decoded images to float32, on the scale that was asked for."""

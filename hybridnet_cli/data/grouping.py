@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,18 +16,22 @@ from hybridnet_cli.data.groups import (
     NoSuchGroups,
     group_numbers,
     groups_by_pattern,
+    join_exact_copies,
     join_linked_groups,
     links_to_first,
     subdivides_classes,
 )
 from hybridnet_cli.data.naming import GROUP_WORDS, is_group_name, rank_as_group
-from hybridnet_cli.data.near_duplicates import Matches, retake_sets
-from hybridnet_cli.data.tables.names import label_array
+from hybridnet_cli.data.near_duplicates import Matches, compare_neighbours, retake_sets
+from hybridnet_cli.data.samples import Samples
+from hybridnet_cli.data.tables.names import encode_labels, label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.sources import GroupSettings
+
+Images = TypeVar("Images", bound=Samples)
 
 # What groups can come from, apart from a column. Users see these words, and files keep them.
 COPIES = "exact copies"
@@ -184,7 +188,7 @@ def _groups_of_copies(stems: list[str], labels: Array) -> Array:
 # Groups from pixels.
 
 
-def with_near_duplicates(images: Dataset, labels: Array, matches: Matches) -> tuple[Dataset, int]:
+def with_near_duplicates(images: Images, labels: Array, matches: Matches) -> tuple[Images, int]:
     """Join the groups by exact copies and by retakes, and count the images that have either.
 
     `labels` are class indices, or −1 for an image that is not trained on.
@@ -203,10 +207,19 @@ def with_near_duplicates(images: Dataset, labels: Array, matches: Matches) -> tu
     links = np.concatenate([copy_links, retake_links])
     groups = join_linked_groups(images.groups, len(images), links)
     linked_images = np.unique(links[links[:, 0] != links[:, 1]])
-    return replace(images, groups=groups, grouped_by=tuple(grouped_by)), len(linked_images)
+    grouped = replace(images, groups=groups, grouped_by=tuple(dict.fromkeys(grouped_by)))
+    return grouped, len(linked_images)
 
 
-def _link_retakes(images: Dataset, labels: Array, matches: Matches) -> Array:
+def with_duplicates_grouped(images: Images) -> Images:
+    """Join the groups by exact copies and, if the images' thumbnails are known, by retakes."""
+    if not images.has_thumbnails:
+        return replace(images, groups=join_exact_copies(images.groups, images.digests()))
+    class_indices = encode_labels(images.labels)[0]
+    return with_near_duplicates(images, class_indices, compare_neighbours(images))[0]
+
+
+def _link_retakes(images: Samples, labels: Array, matches: Matches) -> Array:
     """Return M×2 pairs of indices, which chain together the images of each set of retakes.
 
     Where most of a class looks alike, that is taken for what the class looks like, and not for

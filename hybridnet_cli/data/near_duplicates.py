@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridnet_cli.data.dataset import PREVIEW_SIZE, Dataset
 from hybridnet_cli.data.groups import first_linked_images
-from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.data.samples import Samples
+from hybridnet_cli.data.thumbnails import THUMBNAIL_SIDE
 from hybridnet_cli.runtime.arrays import Array, batches
 from hybridnet_cli.runtime.sampling import ranks_in_order, sample
 from hybridnet_cli.runtime.threads import collect, in_threads
@@ -37,7 +37,6 @@ class _Round(NamedTuple):
     min_correlation: float  # A pair that does not exceed this is given up.
 
 
-THUMBNAIL_SIDE = 48  # Larger thumbnails show finer detail, and take more time and memory.
 # The coarse rounds are cheap, and discard most pairs. Lower thresholds would miss fewer retakes,
 # and send more pairs on to the costly rounds.
 ROUNDS = (
@@ -78,7 +77,6 @@ BUCKET_SIZE = 1500
 SAMPLE_SIZE = 2000  # This many images give the mean image and the principal components.
 
 # Larger batches have less overhead, and take more memory on each thread.
-READ_BATCH = 64  # images
 DESCRIPTOR_BATCH = 96  # images
 SEARCH_BATCH = 16  # images
 ALIGNMENT_BATCH_PIXELS = 2**16
@@ -91,7 +89,7 @@ class Matches(NamedTuple):
     correlations: Array
 
 
-def compare_neighbours(images: Dataset) -> Matches:
+def compare_neighbours(images: Samples) -> Matches:
     """Compare each image with its nearest neighbours.
 
     Near-duplicates form a cluster, which is then compared with its nearest other images, for as
@@ -174,17 +172,8 @@ def retake_sets(matches: Matches, count: int) -> list[list[int]]:
 class _Thumbnails:
     """Small gray copies of a set's images, which are searched and aligned in their place."""
 
-    def __init__(self, images: Dataset) -> None:
-        preprocessing = Preprocessing((THUMBNAIL_SIDE, THUMBNAIL_SIDE), 1, "stretch")
-
-        def read(indices: Array) -> Array:
-            gray = images[indices].load(preprocessing, PREVIEW_SIZE)[:, 0]
-            gray -= gray.min(axis=(1, 2), keepdims=True)
-            gray /= gray.max(axis=(1, 2), keepdims=True).clip(1e-30)
-            return np.rint(255 * gray).astype("u1")
-
-        self._pixels = collect(read, len(images), READ_BATCH, "reading thumbnails")
-
+    def __init__(self, images: Samples) -> None:
+        self._pixels = images.thumbnails()
         sampled = self._pixels[sample(len(images), SAMPLE_SIZE, 0)]
         # The mean of a few images resembles each of them, so it is shrunk towards zero.
         divisor = len(sampled) + 10

@@ -1,7 +1,7 @@
 """These functions turn the paths that a user gives into a data set of images."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import replace
 from itertools import chain, groupby, islice
 from pathlib import Path
@@ -42,7 +42,7 @@ from hybridnet_cli.data.tables.names import (
     unify_spelling,
 )
 from hybridnet_cli.data.tables.rows import read_rows
-from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import report_step
@@ -86,6 +86,12 @@ def path_list(paths: Paths) -> list[Path]:
     """Return one path or several as a list, and refuse any that does not exist."""
     if isinstance(paths, str | os.PathLike):
         paths = [paths]
+    paths = list(paths)
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise SettingsError(
+            "this function takes the paths of files or folders; for arrays of images, use "
+            "ImageClassifier, or `load` a model and call its methods"
+        )
     listed = [Path(path) for path in paths]
     if not listed:
         raise HybridNetError("no input was given; name at least one file or folder")
@@ -93,6 +99,13 @@ def path_list(paths: Paths) -> list[Path]:
         if path != STDIN and not path.exists():
             raise HybridNetError(f"{path}: there is no such file or folder")
     return listed
+
+
+def optional_path_list(paths: Paths | None) -> list[Path]:
+    """As `path_list`, for an input that may be left out."""
+    if paths is None or (isinstance(paths, Sized) and not len(paths)):
+        return []
+    return path_list(paths)
 
 
 def indices_within_limit(labels: Array, limit: int | None, seed: int) -> Array:

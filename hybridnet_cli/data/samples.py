@@ -24,6 +24,7 @@ class Samples:
     skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
     known_ids: Array | None = None
     known_digests: Array | None = None
+    known_thumbnails: Array | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,6 +39,7 @@ class Samples:
             groups=selected(self.groups),
             known_ids=selected(self.known_ids),
             known_digests=selected(self.known_digests),
+            known_thumbnails=selected(self.known_thumbnails),
         )
 
     @property
@@ -54,6 +56,16 @@ class Samples:
         """Return the hash of each image, as uint8 N×16."""
         assert self.known_digests is not None
         return self.known_digests
+
+    @property
+    def has_thumbnails(self) -> bool:
+        """Whether `thumbnails` can be called. A large or an old store has none."""
+        return self.known_thumbnails is not None
+
+    def thumbnails(self) -> Array:
+        """Return a small gray copy of each image, as uint8 N×H×W."""
+        assert self.known_thumbnails is not None
+        return self.known_thumbnails
 
     def fingerprint(self, extractor: str = "") -> str:
         """Hash the images with their labels and groups, and with any extractor's fingerprint."""

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 from hybridnet_cli.commands.job import started
-from hybridnet_cli.data.groups import join_exact_copies
+from hybridnet_cli.data.grouping import with_duplicates_grouped
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.tables.names import labels_from_array
 from hybridnet_cli.errors import SettingsError
@@ -54,9 +54,9 @@ class HeadClassifier(Classifier):
         with started(f"train-{self._head}", keywords) as job, closing_store(X):
             samples, features = self._training_features(X, labels)
             groups = None if groups is None else labels_from_array("groups", groups)
-            if self.extractor_:
-                groups = join_exact_copies(groups, samples.digests())
             samples = replace(samples, name="y", labels=labels, groups=groups)
+            if self.extractor_:
+                samples = with_duplicates_grouped(samples)
             task = Classes(samples.classes, min_recall=job.settings(RecallSettings).min_recall)
             targets = Targets.of(samples, task, job.seed)
 

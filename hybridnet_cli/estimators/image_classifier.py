@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_consistent_length
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from hybridnet_cli.commands.job import Job, started
 from hybridnet_cli.commands.run import run_trials
@@ -47,6 +47,8 @@ class ImageClassifier(ImageClassifierArguments, Classifier):
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Train and score. Without `y`, paths bring their labels, and arrays count as good."""
+        if y is not None:
+            y = column_or_1d(y, warn=True)
         keywords = self._as_keywords("find_groups")
         if isinstance(self.config, dict):
             given = {name: value for name, value in keywords.items() if value is not None}

@@ -4,10 +4,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.grouping import with_near_duplicates
-from hybridnet_cli.data.groups import join_exact_copies
-from hybridnet_cli.data.near_duplicates import compare_neighbours
-from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.features.extractor import FeatureTable
 from hybridnet_cli.learn.model import Model
@@ -81,15 +77,3 @@ def predict_and_mark_trained(
     """Predict, and also mark the images that the model was trained on."""
     samples = images if isinstance(images, Dataset) else images.samples
     return replace(model.predict(images, settings), trained_on=model.was_trained_on(samples))
-
-
-def with_duplicates_grouped(table: FeatureTable) -> FeatureTable:
-    """Join the groups of test images that are copies, or retakes, of each other."""
-    samples = table.samples
-    if table.images is None:
-        groups = join_exact_copies(samples.groups, samples.digests())
-        return replace(table, samples=replace(samples, groups=groups))
-    images = table.images.hashed()
-    class_indices = encode_labels(images.labels)[0]
-    grouped = with_near_duplicates(images, class_indices, compare_neighbours(images))[0]
-    return replace(table, samples=grouped)

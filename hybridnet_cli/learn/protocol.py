@@ -50,16 +50,26 @@ def find_groups(
         ungrouped = np.count_nonzero(images.groups == "")
         if settings.group_pattern and ungrouped:
             note(f"{test.name}: {ungrouped:,} images have no group by --group-pattern")
+    images = images.with_thumbnails()
     classes = np.full(len(images), -1)  # The labels of the test images play no part.
     classes[: len(train)] = task.strata(train.labels) if task.is_categorical else 0
     images, near_duplicates = with_near_duplicates(images, classes, compare_neighbours(images))
 
     count = len(train)
-    train = replace(train, groups=images[:count].groups, grouped_by=images.grouped_by)
+    train = _grouped_like(train, images[:count])
     if test is not None:
-        test = replace(test, groups=images[count:].groups, grouped_by=images.grouped_by)
+        test = _grouped_like(test, images[count:])
     description = describe_groups(images.groups, images.grouped_by)
     return GroupedImages(train, test, description, near_duplicates)
+
+
+def _grouped_like(images: Dataset, grouped: Dataset) -> Dataset:
+    return replace(
+        images,
+        groups=grouped.groups,
+        grouped_by=grouped.grouped_by,
+        known_thumbnails=grouped.known_thumbnails,
+    )
 
 
 @dataclass(frozen=True)

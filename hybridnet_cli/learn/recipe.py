@@ -20,6 +20,7 @@ from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.settings.heads import HeadSettings, SvmSettings
 from hybridnet_cli.settings.network import FeatureOptions
 from hybridnet_cli.tasks.base import Task
+from hybridnet_cli.tasks.rare_classes import rare_classes
 
 # When few of the images are good, the memory of patches grows by at most this factor.
 MAX_OVERSAMPLING = 4
@@ -98,8 +99,8 @@ def complete_head(head: HeadSettings, task: Task, default_loss: str = "hinge") -
         if not isinstance(head, SvmSettings) or head.loss == "hinge":
             raise SettingsError(f"only the SVM with --loss squares can predict {task.name}")
         default_loss = "squares"
-    if head.balance is None:
-        head = replace(head, balance=task.balances_by_default)
+    if head.balance is None and task.balances_by_default:
+        head = replace(head, balance=True)
     if isinstance(head, SvmSettings) and head.loss is None:
         head = replace(head, loss=default_loss)
     return head
@@ -107,4 +108,7 @@ def complete_head(head: HeadSettings, task: Task, default_loss: str = "hinge") -
 
 def training_settings(head: HeadSettings, targets: Targets) -> dict[str, Any]:
     """Return the settings that every model keeps of its training."""
-    return {"head": head.head, "seed": targets.folds.seed} | asdict(head) | targets.task.settings()
+    settings = {"head": head.head, "seed": targets.folds.seed} | asdict(head)
+    if not rare_classes(np.bincount(targets.folds.labels)).any():
+        settings["balance"] = bool(head.balance)  # The default then is the same as --no-balance.
+    return settings | targets.task.settings()

@@ -114,7 +114,11 @@ def train_head(
     if saw_labels:
         held_out = None
     validation = DecisionInputs(
-        targets.samples.labels, targets.folds, held_out, head.gives_probabilities
+        targets.samples.labels,
+        targets.folds,
+        held_out,
+        are_probabilities=head.gives_probabilities,
+        favours_rare_classes=settings.balance is None,
     )
     return FeatureModel(
         task=targets.task,
@@ -239,7 +243,7 @@ def _fit_on_gram(
 ) -> _FittedHead:
     """Fit a ridge regression. It scores without reading features, so a fold costs very little."""
     gram = bank.gram(plan)[:, indices]
-    ridge = fit_ridge(gram[indices], targets, settings.balance, settings.c)
+    ridge = fit_ridge(gram[indices], targets, bool(settings.balance), settings.c)
     features = Subset(bank.features(plan), indices)
     return _FittedHead(
         scores=lambda scored: ridge.scores(gram[scored]),
@@ -286,6 +290,7 @@ def _fit_decision(
         fitted.held_out,
         are_probabilities=head_class(recipe.head.head).gives_probabilities,
         is_optimistic=recipe.weighs,
+        favours_rare_classes=recipe.head.balance is None,
         cross_validate=partial(_head_scores_in_folds, bank, targets, recipe, indices),
         score_training_images=partial(fitted.scores, indices),
         anomaly_scores=None if anomaly_scores is None else anomaly_scores[indices],

@@ -19,11 +19,13 @@ from hybridnet_cli.report.advice import (
     advice_on_inspection,
     advice_on_labels,
 )
+from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.fields import show_size
 from hybridnet_cli.settings.network import FeatureOptions
-from hybridnet_cli.tasks.classes import Classes
+from hybridnet_cli.tasks.classes import ClassDecision, Classes
 from hybridnet_cli.tasks.pass_fail import PassFail
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
+from hybridnet_cli.tasks.rare_classes import MAX_FALSE_ALARMS
 from hybridnet_cli.validation.results import Scores
 
 # An image counts as shrunk if both its sides fall below this share of what they were.
@@ -78,6 +80,8 @@ def describe_run(
         about["threshold"] = _describe_threshold(decision, task.classes[decision.normal])
         advice = advice_on_inspection(scores, task, decision, bool(options.blend.pretrained))
     elif isinstance(task, Classes):
+        if isinstance(decision, ClassDecision) and decision.rare_offsets:
+            about["rare classes"] = _describe_rare_classes(decision.favoured_classes(task.classes))
         training = TrainingFacts(
             class_sizes=Counter(trial.train.labels),
             options=options,
@@ -103,6 +107,13 @@ def _describe_threshold(rule: PassFailRule, normal: str) -> str:
         f"set {finds}so that {rule.false_alarms:.1%} of new {normal!r} images fail. It rests on "
         f"{rule.good_groups:,} good images or groups, so the real rate could be as high as "
         f"{upper_bound:.0%}"
+    )
+
+
+def _describe_rare_classes(names: list[str]) -> str:
+    return (
+        f"{some_of(list(map(repr, names)))}; to find more of their images, the model may give such "
+        f"a label to up to {MAX_FALSE_ALARMS:.0%} of the others. --no-balance turns this off"
     )
 
 

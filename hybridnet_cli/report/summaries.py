@@ -7,6 +7,7 @@ import numpy as np
 from hybridnet_cli.runtime.text import html_table, percent
 from hybridnet_cli.tasks.choosing import TASKS
 from hybridnet_cli.tasks.pass_fail import only_passes_or_fails
+from hybridnet_cli.tasks.wording import shortcut_sentence
 from hybridnet_cli.validation.results import Scores
 
 CLASS_COLUMNS = ["class", "images", "precision", "recall", "specificity"]
@@ -38,6 +39,8 @@ def plain_summary(scores: Scores) -> list[str]:
 
     trials = scores.get("trials", [scores])
     sentences = TASKS[scores["task"]].summary_sentences(scores)
+    for shortcut in scores.get("shortcuts", ()):
+        sentences[0] += f" But {shortcut_sentence(shortcut)}."
     if scores.get("answered", 1) < 1:
         sentences.append(f"Only {scores['answered']:.1%} of the images got a label.")
     if len(trials) > 1:
@@ -61,10 +64,17 @@ def headline(scores: Scores) -> dict[str, str]:
     if not scores["count"]:
         return {"accuracy": "not measured", "model": scores["model"]}
 
-    lines = TASKS[scores["task"]].summary_lines(scores)
+    lines = TASKS[scores["task"]].summary_lines(scores) | _shortcut_lines(scores)
     if "model" in scores:
         lines["model"] = scores["model"]
     return lines
+
+
+def _shortcut_lines(scores: Scores) -> dict[str, str]:
+    return {
+        f"{shortcut['trait']} warning": shortcut_sentence(shortcut)
+        for shortcut in scores.get("shortcuts", ())
+    }
 
 
 def _verification_lines(scores: Scores) -> dict[str, str]:
@@ -95,7 +105,7 @@ def comparison_lines(scores: Scores) -> dict[str, str]:
     low, high = (100 * end for end in comparison["difference_interval"])
     lines["difference"] = f"{points:+.2f} points (95% interval {low:+.2f} to {high:+.2f})"
     lines["verdict"] = comparison["verdict"]
-    return lines
+    return lines | _shortcut_lines(scores)
 
 
 def _one_line_summary(scores: Scores) -> str:

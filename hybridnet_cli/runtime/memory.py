@@ -1,15 +1,13 @@
 """This module says how much memory is free, and spills to disk what does not fit."""
 
 import os
-import resource
-import sys
 import tempfile
 import weakref
 from functools import cached_property
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import psutil
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
@@ -25,17 +23,11 @@ MARGIN_PER_THREAD = 2**26
 MIN_FREE = 2**24
 
 
-def _bytes_in_use() -> int:
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return resident_pages * resource.getpagesize()
-
-
 def free_memory(limit: int | None, reserved: int = 0) -> int:
     """Return the bytes under `limit` that are left for features, after setting `reserved` aside."""
     limit = limit or usable_memory()
-    needed = _bytes_in_use() + reserved + MARGIN + MARGIN_PER_THREAD * thread_count()
+    in_use = psutil.Process().memory_info().rss
+    needed = in_use + reserved + MARGIN + MARGIN_PER_THREAD * thread_count()
     if limit < needed + MIN_FREE:
         raise HybridNetError(
             f"this job needs at least {(needed + MIN_FREE) / 2**20:.0f}M of memory, but has "

@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +11,10 @@ from contextvars import ContextVar
 log = logging.getLogger("hybridnet")
 details = log.getChild("details")  # The command line shows these only with --verbose.
 _steps_are_details = ContextVar("steps_are_details", default=False)
+# For each task of the current job, how many times it has gone on long enough to be shown.
+_shown_passes: ContextVar[Counter[str] | None] = ContextVar("shown_passes", default=None)
 
+SECONDS_BEFORE_BAR = 0.5
 # Without a terminal, progress is written this often. More often would clutter a log file.
 SECONDS_BETWEEN_LINES = 10
 
@@ -31,6 +35,16 @@ def steps_as_details() -> Iterator[None]:
         _steps_are_details.reset(token)
 
 
+@contextmanager
+def numbering_passes() -> Iterator[None]:
+    """Within the block, which is one job, number each task that is shown a second time."""
+    token = _shown_passes.set(Counter())
+    try:
+        yield
+    finally:
+        _shown_passes.reset(token)
+
+
 def some_of(names: Sequence[object], max_count: int = 4) -> str:
     """List the first few names, for a message."""
     listed = ", ".join(map(str, names[:max_count]))
@@ -40,13 +54,31 @@ def some_of(names: Sequence[object], max_count: int = 4) -> str:
 @contextmanager
 def progress(task: str, total: int | None, unit: str = "images") -> Iterator[Callable[..., object]]:
     """Yield a function `advance(amount)`, which moves a bar on a terminal and else writes lines."""
-    if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
-        from tqdm import tqdm
+    passes = _shown_passes.get()
+    if passes is None:
+        passes = Counter()
+    name = f"{task}, pass {passes[task] + 1}" if passes[task] else task
 
-        with tqdm(desc=task, total=total, unit=f" {unit}", leave=False, delay=0.5) as bar:
-            yield bar.update
-        return
+    has_bar = log.isEnabledFor(logging.INFO) and sys.stderr.isatty()
+    start = time.monotonic()
+    with (_bar if has_bar else _lines)(name, total, unit) as advance:
+        yield advance
+    if time.monotonic() - start >= (SECONDS_BEFORE_BAR if has_bar else SECONDS_BETWEEN_LINES):
+        passes[task] += 1
 
+
+@contextmanager
+def _bar(task: str, total: int | None, unit: str) -> Iterator[Callable[..., object]]:
+    from tqdm import tqdm
+
+    with tqdm(
+        desc=task, total=total, unit=f" {unit}", leave=False, delay=SECONDS_BEFORE_BAR
+    ) as bar:
+        yield bar.update
+
+
+@contextmanager
+def _lines(task: str, total: int | None, unit: str) -> Iterator[Callable[..., object]]:
     done = 0
     last_line_time = time.monotonic()
 

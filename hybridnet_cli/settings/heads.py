@@ -23,7 +23,9 @@ class HeadSettings(Settings):
     head: ClassVar[str]  # its name, as --head gives it
 
     balance: bool | None = setting(
-        SWITCH, "Give every class the same weight, however few images it has."
+        SWITCH,
+        "Give every class the same weight, however few images it has. --no-balance aims only at "
+        "the fewest mistakes. [default: favour rare classes, at up to one false alarm in twenty]",
     )
 
     @property

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.thumbnails import MAX_KEPT_THUMBNAILS
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.vectors import BUNDLE, Features, batch_size_for
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, batch_size_within, batches
@@ -50,6 +51,11 @@ def extract_to_store(
     if not outputs.must_write_store(out, header, images):
         return
 
+    # Shards differ in size by at most one image.
+    smallest_total = (len(images) - 1) * (shard.count if shard else 1)
+    if smallest_total < MAX_KEPT_THUMBNAILS:
+        images = images.with_thumbnails()
+
     largest = batch_size_within(MAX_PART_BYTES, extractor.layout.row_bytes, MAX_PART_IMAGES)
     part_size = settings.part_size or extractor.task_size(len(images), largest)
     old_stores = [] if outputs.force else [out]
@@ -65,7 +71,7 @@ def extract_to_store(
 def save_features(features: Features, images: Dataset, extractor: Extractor, out: Path) -> None:
     """Write features that have already been computed to a store. It replaces whatever is there."""
     header = store_header(images, extractor.fingerprint, extractor.layout)
-    write_store(out, header, images, _compressed(features), extractor.parameters)
+    write_store(out, header, images.with_thumbnails(), _compressed(features), extractor.parameters)
     _report(out, len(images), extractor)
 
 

@@ -19,7 +19,7 @@ from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 File: TypeAlias = h5py.File
 
 FORMAT = "hybridnet"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # Each kind of file, as its header names it, and as messages describe it.
 KINDS = {
     "filters": "a filters file (from learn-filters)",
@@ -28,6 +28,7 @@ KINDS = {
     "model": "a model (from run or a train command)",
     "predictions": "a predictions file (from classify)",
     "survey": "a file of image embeddings (from audit or suggest)",
+    "groups": "a record of the training images' groups (from run)",
     "part": "a part of an unfinished feature store",
     "checkpoint": "a checkpoint of unfinished training",
 }

@@ -149,6 +149,8 @@ def output_path(out: Any, *inputs: Paths) -> Path:
     path = Path(out)
     if path == STDIN:
         raise SettingsError("an output cannot be `-`; name a file, or leave out --out to print")
+    if os.fspath(out).endswith(os.sep):
+        raise SettingsError(f"{out}: this names a folder; give the name of a file to write")
     input_paths = (name for paths in inputs for name in path_list(paths) if name != STDIN)
     if path.exists() and any(map(path.samefile, input_paths)):
         raise HybridNetError(f"{path}: the output is also an input; choose another name")

@@ -12,6 +12,7 @@ import numpy as np
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.groups import join_names
 from hybridnet_cli.data.samples import Samples
+from hybridnet_cli.data.thumbnails import MAX_KEPT_THUMBNAILS
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
@@ -76,6 +77,7 @@ def write_store(
         "extractor": extractor,
         "ids": samples.ids(),
         "digests": samples.digests(),
+        "thumbnails": samples.known_thumbnails,
         **label_contents(samples.labels),
         "groups": None if samples.groups is None else samples.groups.tolist(),
         "skipped/ids": list(samples.skipped) or None,
@@ -193,6 +195,18 @@ class Store(AbstractContextManager["Store"]):
         """Read the hash of each image's content."""
         return np.concatenate([files.read_array(file, "digests") for file in self._files()])
 
+    def thumbnails(self) -> Array | None:
+        """Read the images' thumbnails, if they are few and every file has them."""
+        if len(self) >= MAX_KEPT_THUMBNAILS:
+            return None
+        parts = []
+        for file in self._files():
+            if "thumbnails" in file:
+                parts.append(files.read_array(file, "thumbnails"))
+            elif len(file["features"]):
+                return None
+        return np.concatenate(parts) if parts else None
+
     def skipped(self) -> dict[str, str]:
         """Read the ids of the images that were skipped, each with the reason."""
         skipped: dict[str, str] = {}
@@ -213,6 +227,7 @@ class Store(AbstractContextManager["Store"]):
             skipped=self.skipped(),
             known_ids=np.array(self.ids(), object),
             known_digests=self.digests(),
+            known_thumbnails=self.thumbnails(),
         )
 
     def _locate(self, indices: Array) -> Iterable[tuple[int, int]]:

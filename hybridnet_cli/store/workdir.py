@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from hybridnet_cli.data import fingerprints
+from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.model import Model
@@ -20,6 +21,7 @@ from hybridnet_cli.learn.weighing import Weighing
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.context import Checkpoints
 from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import atomically, exclusive_use
 from hybridnet_cli.store.files import Header
@@ -31,6 +33,7 @@ from hybridnet_cli.store.models import (
     save_model,
 )
 from hybridnet_cli.store.outputs import HeaderCheck, Outputs
+from hybridnet_cli.store.training_groups import TrainingGroups
 from hybridnet_cli.store.tuned import TunedFile, weighing_inputs
 from hybridnet_cli.store.unfinished import checkpoints_for
 from hybridnet_cli.store.writing import Content, write_file
@@ -42,8 +45,11 @@ TRAIN_FEATURES = "train.h5"
 TEST_FEATURES = "test.h5"
 MODEL = "model.h5"
 PREDICTIONS = "preds.h5"
+GROUPS = "groups.h5"
+# The embeddings of suggest, and those of audit, which depend on the labels.
 EMBEDDINGS = "survey.h5"
-RUN_FILES = TUNED, FILTERS, ENCODER, TRAIN_FEATURES, TEST_FEATURES, MODEL, PREDICTIONS
+LABELLED_EMBEDDINGS = "audit.h5"
+RUN_FILES = TUNED, FILTERS, ENCODER, TRAIN_FEATURES, TEST_FEATURES, MODEL, PREDICTIONS, GROUPS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +126,12 @@ class Workdir(Outputs):
         """Save the model, with the weighing that chose its views."""
         save_model(model, self / MODEL, _weighing_content(weighing))
 
+    def save_groups(self, images: Dataset, settings: GroupSettings) -> None:
+        """Record the groups of the training images, for `evaluate`."""
+        groups = TrainingGroups.of(images, settings, self.folder)
+        if self.must_write(self / GROUPS, groups.header):
+            groups.save(self / GROUPS)
+
     # The extractor, and the weighing of its views.
 
     def load_extractor(self, header: Header, device: str) -> Extractor | None:
@@ -173,18 +185,18 @@ class Workdir(Outputs):
 
     # The embeddings of audit and suggest.
 
-    def load_embeddings(self, header: Header) -> Array | None:
+    def load_embeddings(self, name: str, header: Header) -> Array | None:
         """Return the embeddings, if they were computed as the header says."""
-        if self.must_write(self / EMBEDDINGS, header):
+        if self.must_write(self / name, header):
             return None
-        with files.open_file(self / EMBEDDINGS, "survey") as file:
+        with files.open_file(self / name, "survey") as file:
             return files.read_parameters(file, "state").arrays["points"]
 
-    def save_embeddings(self, embeddings: Array, header: Header) -> None:
+    def save_embeddings(self, name: str, embeddings: Array, header: Header) -> None:
         """Save the embeddings."""
         state = Parameters({}, {"points": embeddings})
         header = replace(header, fingerprint=fingerprints.of_parameters(state))
-        write_file(self / EMBEDDINGS, header, {"state": state})
+        write_file(self / name, header, {"state": state})
 
 
 def _untrained_header(targets: Targets, recipe: Recipe) -> Header:

@@ -34,6 +34,7 @@ class DecisionInputs:
     are_probabilities: bool = False  # whether the head's scores are the output of a softmax
     # Whether the same images chose the weights of the views, which makes `held_out` too good.
     is_optimistic: bool = False
+    favours_rare_classes: bool = False  # as is the default, unless --balance is on or off
     # Repeats all of the training in folds, which is unbiased but takes longer.
     cross_validate: Callable[[], HeldOutScores | None] = lambda: None
     # Scores every training image with the head that was trained on it.

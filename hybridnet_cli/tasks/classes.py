@@ -10,7 +10,7 @@ import numpy as np
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.tables.names import encode_labels, unify_spelling
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, constant_like
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import report_step, some_of
 from hybridnet_cli.settings.heads import HeadSettings, NeuralSettings
@@ -18,6 +18,7 @@ from hybridnet_cli.settings.results import ColumnSettings
 from hybridnet_cli.tasks.base import Decision, DecisionInputs, Predictions, Task
 from hybridnet_cli.tasks.calibration import Calibration
 from hybridnet_cli.tasks.class_metrics import class_metrics
+from hybridnet_cli.tasks.rare_classes import rare_class_offsets
 from hybridnet_cli.tasks.threshold import Threshold
 from hybridnet_cli.tasks.wording import accuracy_lines, accuracy_sentences, count_lines
 from hybridnet_cli.validation.results import Scores
@@ -32,31 +33,45 @@ MIN_IMAGES_TO_WARN = 3
 
 @dataclass(frozen=True)
 class ClassDecision(Decision):
-    """The calibration of a classifier, and any threshold that favours one class."""
+    """The calibration of a classifier, and any offsets that favour some of its classes."""
 
     calibration: Calibration | None = None
-    threshold: Threshold | None = None
+    threshold: Threshold | None = None  # of --min-recall
+    rare_offsets: list[float] | None = None  # for each class, if there is no threshold
 
     def scores(self, head_scores: Any, anomaly_scores: Any = None) -> Any:
+        if self.rare_offsets:
+            return head_scores + constant_like(head_scores, np.array(self.rare_offsets))
         return self.threshold.apply(head_scores) if self.threshold else head_scores
+
+    def _head_scores(self, scores: Any) -> Any:
+        """Undo `scores`."""
+        if self.rare_offsets:
+            return scores - constant_like(scores, np.array(self.rare_offsets))
+        return self.threshold.undo(scores) if self.threshold else scores
+
+    def favoured_classes(self, classes: list[str]) -> list[str]:
+        """Return the classes that may be the label where another is more probable."""
+        if self.threshold:
+            return [classes[self.threshold.index]]
+        return [classes[index] for index in np.flatnonzero(self.rare_offsets or [])]
 
     @property
     def has_probabilities(self) -> bool:
         return self.calibration is not None
 
     def probabilities(self, scores: Array) -> Array | None:
-        # A threshold changes the label, but no probability.
+        # An offset changes the label, but no probability.
         if not self.calibration:
             return None
-        unmoved = self.threshold.undo(scores) if self.threshold else scores
-        return self.calibration.probabilities(unmoved)
+        return self.calibration.probabilities(self._head_scores(scores))
 
     def exported_outputs(self, scores: Any, sum_to_one: bool) -> dict[str, Any]:
-        # The highest of `probabilities` must be the label, so they include any threshold.
+        # The highest of `probabilities` must be the label, so they include any offset.
         calibration = self.calibration or Calibration(1, logarithmic=sum_to_one)
         outputs = {"probabilities": calibration.probabilities(scores)}
-        if self.threshold:
-            outputs["before_threshold"] = calibration.probabilities(self.threshold.undo(scores))
+        if self.threshold or self.rare_offsets:
+            outputs["before_threshold"] = calibration.probabilities(self._head_scores(scores))
         return outputs
 
     @property
@@ -80,11 +95,13 @@ class ClassDecision(Decision):
             )
 
     def describe(self) -> dict[str, Any]:
-        parts = {}
+        parts: dict[str, Any] = {}
         if self.calibration:
             parts["calibration"] = self.calibration.describe()
         if self.threshold:
             parts["threshold"] = asdict(self.threshold)
+        if self.rare_offsets:
+            parts["rare_offsets"] = self.rare_offsets
         return parts
 
 
@@ -169,10 +186,16 @@ class Classes(Task):
         calibration = None
         if validation.held_out:
             calibration = Calibration.fit(validation.held_out, validation.are_probabilities)
-        threshold = None
         if self.min_recall:
             threshold = Threshold.fit(validation.unbiased(), self.classes, *self.min_recall)
-        return ClassDecision(calibration, threshold)
+            return ClassDecision(calibration, threshold)
+
+        offsets = None
+        if validation.held_out and validation.favours_rare_classes:
+            class_count = validation.held_out.scores.shape[1]
+            class_sizes = np.bincount(validation.folds.labels, minlength=class_count)
+            offsets = rare_class_offsets(validation.held_out, class_sizes)
+        return ClassDecision(calibration, rare_offsets=offsets)
 
     def settings(self) -> dict[str, Any]:
         return {"min_recall": self.min_recall}
@@ -183,7 +206,7 @@ class Classes(Task):
             Calibration.restore(stored["calibration"]) if "calibration" in stored else None
         )
         threshold = Threshold(**stored["threshold"]) if "threshold" in stored else None
-        return cls(classes), ClassDecision(calibration, threshold)
+        return cls(classes), ClassDecision(calibration, threshold, stored.get("rare_offsets"))
 
     def labels(self, scores: Array) -> list[str]:
         return [self.classes[best] for best in scores.argmax(axis=1)]
@@ -193,15 +216,18 @@ class Classes(Task):
     ) -> dict[str, Any]:
         columns: dict[str, Any] = {}
         images = np.arange(len(predictions.ids))
+        # People read a score as a probability, so it is one wherever the model is calibrated.
+        probabilities = predictions.probabilities
+        scores = predictions.scores if probabilities is None else probabilities
         for rank, class_indices in enumerate(predictions.ranking(settings.top or 1).T, 1):
             suffix = f"_{rank}" if rank > 1 else ""
             if rank == 1 and not keep_rejected:
                 columns["label"] = predictions.labels
             else:
                 columns[f"label{suffix}"] = [self.classes[index] for index in class_indices]
-            columns[f"score{suffix}"] = predictions.scores[images, class_indices]
-            if settings.probabilities and predictions.probabilities is not None:
-                columns[f"probability{suffix}"] = predictions.probabilities[images, class_indices]
+            columns[f"score{suffix}"] = scores[images, class_indices]
+            if settings.probabilities and probabilities is not None:
+                columns[f"probability{suffix}"] = probabilities[images, class_indices]
         return columns
 
     def respell_labels(self, labels: Array) -> Array:

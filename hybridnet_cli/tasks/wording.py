@@ -1,7 +1,16 @@
 """The scores of classes and of inspection, in the words of the summary and the report."""
 
+from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.text import percent
-from hybridnet_cli.validation.results import PassFailScores, Scores
+from hybridnet_cli.validation.results import PassFailScores, Scores, Shortcut
+
+# For each trait that may be a shortcut: what it is called, and how to be rid of it.
+TRAITS = {
+    "size": ("size in pixels", "take or crop all the images at one size"),
+    "format": ("file format or bit depth", "save all the images in one way from the start"),
+    "compression": ("JPEG compression", "save all the images in one way from the start"),
+    "border": ("border", "crop it off"),
+}
 
 
 def count_lines(scores: Scores) -> dict[str, str]:
@@ -64,6 +73,17 @@ def accuracy_sentences(scores: Scores) -> list[str]:
     if recalls[hardest] < trials[0]["accuracy"]:
         sentences.append(f"The hardest class is {hardest!r}, with {recalls[hardest]:.0%} found.")
     return sentences
+
+
+def shortcut_sentence(shortcut: Shortcut) -> str:
+    """Say that a trait of the files may have made the figure too good, and what to do about it."""
+    name, remedy = TRAITS[shortcut["trait"]]
+    classes = some_of(list(map(repr, shortcut["classes"])))
+    return (
+        f"the figure may not hold, because the {name} alone tells which images are {classes} "
+        f"({shortcut['accuracy']:.0%} right), and the model may have learned only that. Unless "
+        f"new images will differ in the same way, {remedy}"
+    )
 
 
 def pass_fail_lines(scores: PassFailScores) -> dict[str, str]:

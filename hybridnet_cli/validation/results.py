@@ -33,6 +33,14 @@ class PassFailScores(TypedDict):
     failed_by_class: dict[str, float]
 
 
+class Shortcut(TypedDict):
+    """A trait of the files that tells some classes from the rest, whatever the images show."""
+
+    trait: str  # `size`, `format`, `compression` or `border`
+    classes: list[str]
+    accuracy: float  # the balanced accuracy of the trait alone, for the class that it tells best
+
+
 class Comparison(TypedDict):
     """How a new model differs from an old one on the same images."""
 
@@ -67,6 +75,7 @@ class Scores(TypedDict, total=False):
     left_out: int  # images that were not scored, because they or their group were trained on
     answered: float  # the share that got a label, if images could be rejected
     turned_away: int  # images for which a label would be a guess; they count as mistakes
+    shortcuts: list[Shortcut]  # if the images themselves were given
     notes: list[str]  # the text of every warning
 
     # From `run`. With several trials, only the count and the means stand beside `trials`.

@@ -39,7 +39,7 @@ def test_the_stages_one_by_one(made):
     assert (scores["count"], scores["accuracy"], scores["error"]) == (15, 1, 0)
     assert "100.00% (95% interval" in hybridnet("evaluate", made.test, "--model", "m.h5").stdout
     facts = json.loads(hybridnet("info", "m.h5", "--json").stdout)
-    assert (facts["kind"], facts["format_version"], facts["classes"]) == ("model", 3, list("012"))
+    assert (facts["kind"], facts["format_version"], facts["classes"]) == ("model", 4, list("012"))
     table = hybridnet("classify", "test.h5", "--model", "m.h5", "--top", 2, "--limit", 3).stdout
     assert [len(line.split("\t")) for line in table.splitlines()] == [5] * 4
 

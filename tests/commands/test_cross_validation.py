@@ -41,6 +41,7 @@ def test_every_image_is_scored_and_the_model_learns_from_all(made):
     assert (scores["count"], scores["train_count"], scores["accuracy"]) == (24, 24, 1)
     assert sorted(os.listdir("hybridnet-run")) == [
         "filters.h5",
+        "groups.h5",
         "model.h5",
         "preds.h5",
         "train.h5",

@@ -145,7 +145,9 @@ def test_evaluate_leaves_out_what_was_trained_on(overlapping):
     api.run(train, **SMALL, holdout=0)
     for source in test, train:
         api.classify(source, MODEL, f"{source}.h5")
-    for arguments in (test, MODEL), (f"{test}.h5",):
+    scores = api.evaluate(test, MODEL)  # Its work folder knows the patients.
+    assert (scores["count"], scores["left_out"]) == (8, 4)
+    for arguments in (test, shutil.copy(MODEL, "alone.h5")), (f"{test}.h5",):
         scores = api.evaluate(*arguments)
         assert (scores["count"], scores["left_out"]) == (10, 2)
         assert api.evaluate(*arguments, groups="none")["count"] == 12

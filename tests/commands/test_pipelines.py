@@ -121,7 +121,8 @@ def test_holdout_0_trains_on_everything_and_scores_nothing(made):
     assert scores.keys() == keys
     assert (scores["accuracy"], scores["count"], scores["train_count"]) == (None, 0, 24)
     assert len(dataset("hybridnet-run/train.h5", "ids")) == 24
-    assert sorted(os.listdir("hybridnet-run")) == ["earlier", "filters.h5", "model.h5", "train.h5"]
+    names = ["earlier", "filters.h5", "groups.h5", "model.h5", "train.h5"]
+    assert sorted(os.listdir("hybridnet-run")) == names
 
 
 def test_real_valued_features_do_not_depend_on_the_threads():

@@ -89,9 +89,13 @@ def test_sigterm_keeps_the_parts_and_no_draft(large):
 
 
 def test_a_write_that_fails_keeps_the_parts(large):
+    with h5py.File(large.store) as file:
+        half_of_features = file["features"].id.get_storage_size() // 2
+
     def small_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, [large.store.stat().st_size // 2] * 2)
+        limit = large.store.stat().st_size - half_of_features
+        resource.setrlimit(resource.RLIMIT_FSIZE, [limit] * 2)
 
     said = hybridnet_process(*large.command, status=1, preexec_fn=small_files).stderr
     assert said == "hybridnet: error: out.h5: it cannot be written: File too large\n"

@@ -105,8 +105,8 @@ def test_the_recipe_fills_in_only_what_the_user_left_open():
     def head_of(task=None, **settings):
         return prepare(PIXELS, LABELS, task, **settings)[2].head
 
-    assert head_of() == SvmSettings(balance=False, loss="squares")
-    assert head_of(effort=0) == SvmSettings(balance=False, loss="hinge")
+    assert head_of() == SvmSettings(loss="squares")
+    assert head_of(effort=0) == SvmSettings(loss="hinge")
     assert head_of(head=SvmSettings(loss="hinge")).loss == "hinge"
     inspection = PassFail.for_training(["0", "1", "2"], "0")
     assert head_of(inspection).balance

@@ -37,7 +37,7 @@ def test_a_threshold_keeps_its_recall_on_new_images(count, recall):
 def test_the_model_keeps_the_threshold_and_its_probabilities(head):
     train = write_overlapping_classes("train.npz", 1000, seed=0)
     test = write_overlapping_classes("test.npz", 1000, seed=1)
-    plain = api.run(train, test, workdir="plain", **PIXELS, **head)
+    plain = api.run(train, test, workdir="plain", balance=False, **PIXELS, **head)
     assert plain["per_class"][0]["recall"] < 0.5
     advice = " ".join(plain["advice"])
     assert "--balance" in advice

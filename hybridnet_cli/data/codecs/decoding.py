@@ -1,6 +1,7 @@
 """The first bytes of an image file choose its decoder, which is imported on first use."""
 
 from importlib import import_module
+from typing import NamedTuple
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.naming import DICOM_SUFFIXES
@@ -16,6 +17,24 @@ PILLOW_SIGNATURES = b"\x89PNG", JPEG_SIGNATURE, b"GIF8"
 # Old DICOM files have no preamble, and start with one of the first tags of group 8.
 BARE_DICOM_SIGNATURES = tuple(bytes([8, 0, element, 0]) for element in (0, 1, 5, 8, 0x12, 0x16))
 HEIF_BRANDS = b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"
+
+
+class FileFormat(NamedTuple):
+    """How an image's file was saved."""
+
+    name: str
+    size: Size | None = None  # of a JPEG, upright, as it may be decoded smaller
+    quantisation: float = 0  # a JPEG's mean step, which rises as its quality falls
+
+
+def file_format(content: bytes) -> FileFormat:
+    """Describe a file from its header."""
+    decoder = decoder_for(content)
+    if decoder not in (None, "pillow"):
+        return FileFormat(decoder)
+    from hybridnet_cli.data.codecs.pillow import describe_file
+
+    return describe_file(content)
 
 
 def decoder_for(header: bytes) -> str | None:

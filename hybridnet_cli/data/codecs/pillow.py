@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 from imagecodecs import avif_decode, jpeg8_decode, png_decode
 from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage, require_pixel_limit
+from hybridnet_cli.data.codecs.decoding import FileFormat
 from hybridnet_cli.data.codecs.planes import (
     ORIENTATION_TAG,
     apply_orientation,
@@ -95,6 +97,18 @@ def jpeg_downscale_factor(content: bytes, size: Size) -> int:
         _request_draft(image, size)
         return round(full_width / image.width)
     return 1
+
+
+def describe_file(content: bytes) -> FileFormat:
+    """Describe a file that `decode` has read."""
+    _, openable = _bit_depth(content)
+    with _without_pillow_limit(), Image.open(BytesIO(openable), formats=FORMATS) as image:
+        if not isinstance(image, JpegImageFile):
+            return FileFormat(image.format or "")
+        is_turned = image.getexif().get(ORIENTATION_TAG) in (5, 6, 7, 8)
+        size = image.size if is_turned else (image.height, image.width)
+        steps = next(iter(image.quantization.values()), [0])
+        return FileFormat("JPEG", size, float(np.mean(steps)))
 
 
 def _request_draft(image: Image.Image, size: Size) -> None:

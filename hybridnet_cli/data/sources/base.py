@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
 
+from hybridnet_cli.data.codecs.decoding import FileFormat
 from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
@@ -39,6 +40,10 @@ class Source(ABC):
     @abstractmethod
     def digests(self, indices: Array) -> list[bytes]:
         """Return a hash of each image, which changes whenever its pixels do."""
+
+    def file_format(self, index: int) -> FileFormat | None:
+        """Say how an image's file was saved, if it has a file of its own."""
+        return None
 
     @abstractmethod
     def detached(self, indices: Array) -> "Source":

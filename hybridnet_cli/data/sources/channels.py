@@ -16,6 +16,7 @@ from hybridnet_cli.data.channel_names import (
     split_channel,
 )
 from hybridnet_cli.data.codecs.checks import UnreadableImage
+from hybridnet_cli.data.codecs.decoding import FileFormat
 from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.listing import FileOpener, open_binary
 from hybridnet_cli.data.preprocessing import as_floats
@@ -225,6 +226,9 @@ class ChannelSource(Source):
 
     def digests(self, indices: Array) -> list[bytes]:
         return [digest(b"".join(self._files.digests(self._files_of(index)))) for index in indices]
+
+    def file_format(self, index: int) -> FileFormat:
+        return self._files.file_format(self._files_of(index)[0])
 
     def detached(self, indices: Array) -> "ChannelSource":
         subset = copy(self)

@@ -12,7 +12,7 @@ from zlib import crc32
 import numpy as np
 
 from hybridnet_cli.data.codecs.checks import UnreadableImage, require_finite
-from hybridnet_cli.data.codecs.decoding import decode, downscale_factor
+from hybridnet_cli.data.codecs.decoding import FileFormat, decode, downscale_factor, file_format
 from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.listing import READ_ERRORS, FileOpener, open_binary
 from hybridnet_cli.data.naming import DICOM_SUFFIXES, as_text, is_image
@@ -21,6 +21,8 @@ from hybridnet_cli.data.sources.base import Source, digest
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
+
+PSEUDONYM_START = "with file "  # A group from a DICOM header is named after one of its files.
 
 
 class FileSource(Source):
@@ -59,6 +61,9 @@ class FileSource(Source):
 
     def digests(self, indices: Array) -> list[bytes]:
         return [digest(self.read_bytes(index)) for index in indices]
+
+    def file_format(self, index: int) -> FileFormat:
+        return file_format(self.read_bytes(index))
 
     def detached(self, indices: Array) -> "FileSource":
         subset = copy(self)
@@ -118,7 +123,7 @@ class FileSource(Source):
                     continue
                 if value not in pseudonyms:
                     file_digest = digest(self.read_bytes(index)).hex()
-                    pseudonyms[value] = f"with file {file_digest[:12]}"
+                    pseudonyms[value] = PSEUDONYM_START + file_digest[:12]
                 groups[index] = pseudonyms[value]
         return groups
 

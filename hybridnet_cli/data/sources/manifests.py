@@ -49,7 +49,7 @@ def open_manifest(path: Path, sheets: list[Table], request: Request) -> Source:
     manifest = LabelTable.of_sheets(str(path), sheets, tables)
 
     paths = manifest.images.tolist()
-    files = ImageFiles(str(path), paths, request, _make_opener(paths, request))
+    files = ImageFiles(str(path), paths, request, make_opener(paths, request))
     paths, manifest = _one_row_for_each_image(manifest, files)
     source = files.source(paths)
     source.labels = manifest.labels
@@ -192,7 +192,7 @@ def _caseless(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _make_opener(paths: list[str], request: Request) -> FileOpener:
+def make_opener(paths: list[str], request: Request) -> FileOpener:
     """Return an opener that also follows a path into an archive, as the ids of its images lead."""
     prefixes = {_archive_prefix(path) for path in paths}
     archives: dict[str, Archive] = {
