@@ -1,18 +1,22 @@
-"""Calibration, rejection and the search for retakes, on the real sets."""
+"""Calibration, rejection, rare classes, and the search for retakes and copies, on the real sets."""
 
+from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 import hybridnet_cli as api
 from benchmarks.few_labels import REAL
 from benchmarks.harness import Bench, main, table
+from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.opening import open_images
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.request import Request
+from hybridnet_cli.data.signatures import are_copies, signatures_of
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.runtime.threads import limit_threads
 from hybridnet_cli.settings.sources import SourceSettings
@@ -166,5 +170,63 @@ def retakes(bench: Bench) -> str:
     return table(["set", "retakes found", "images matched in the set as it is"], rows)
 
 
+def rare(bench: Bench) -> str:
+    """Train on 5 images of one class and 120 of the others, with and without the default."""
+    results: dict[str, list[list[float]]] = {"by default": [], "--no-balance": []}
+    for path in sets(bench):
+        images = open_images(path)
+        if len(images) < 200:
+            continue
+        order = np.random.default_rng(0).permutation(len(images))
+        ids = np.array(images.ids())[order]
+        is_rare = images.labels[order] == images.classes[0]
+        is_trained = np.where(is_rare, is_rare.cumsum() <= 5, (~is_rare).cumsum() <= 120)
+        lines = np.char.add(ids, np.where(is_rare, ",rare\n", ",usual\n"))
+
+        work = bench.work / "rare" / path.stem
+        work.mkdir(parents=True, exist_ok=True)
+        (work / "train.csv").write_text("".join(lines[is_trained]))
+        (work / "test.csv").write_text("".join(lines[~is_trained]))
+        for name, balance in zip(results, (None, False), strict=True):
+            sources = work / "train.csv", work / "test.csv"
+            scores = api.run(*sources, balance=balance, groups="none", workdir=work)
+            found, passed = (row["recall"] or 0 for row in scores["per_class"])
+            results[name].append([found, 1 - passed, scores["accuracy"]])
+
+    rows = [
+        [name, *(f"{mean:.1%}" for mean in np.mean(shares, axis=0))]
+        for name, shares in results.items()
+    ]
+    return table(["mean of the sets", "rare images found", "false alarms", "accuracy"], rows)
+
+
+def as_jpeg(quality: int, picture: Image.Image) -> Image.Image:
+    content = BytesIO()
+    picture.save(content, "JPEG", quality=quality)
+    return Image.open(content)
+
+
+@limit_threads(None)
+def copies(bench: Bench) -> str:
+    """Count the images that are taken for copies of the training images."""
+    changes = {f"JPEG of quality {quality}": partial(as_jpeg, quality) for quality in (95, 75, 50)}
+    changes["half the size"] = partial(ImageOps.scale, factor=0.5)
+
+    def sign(pictures: list[Image.Image]) -> np.ndarray:
+        return signatures_of(Dataset.from_arrays(pictures))
+
+    shares = defaultdict(list)
+    for path in sets(bench):
+        source = open_images(path).sources[0]
+        order = np.random.default_rng(0).permutation(len(source.labels))
+        pictures = [Image.open(BytesIO(source.read_bytes(index))).convert("RGB") for index in order]
+        training = pictures[: 2 * len(pictures) // 3]
+        originals = sign(training)
+        for name, change in changes.items():
+            shares[name].append(are_copies(sign(list(map(change, training))), originals).mean())
+        shares["new images"].append(are_copies(sign(pictures[len(training) :]), originals).mean())
+    return range_table("taken for copies", shares)
+
+
 if __name__ == "__main__":
-    main("results.md", [probabilities, guesses, rejection, shares, retakes])
+    main("results.md", [probabilities, guesses, rejection, shares, retakes, rare, copies])
