@@ -174,7 +174,7 @@ def rare(bench: Bench) -> str:
     """Train on 5 images of one class and 120 of the others, with and without the default."""
     results: dict[str, list[list[float]]] = {"by default": [], "--no-balance": []}
     for path in sets(bench):
-        images = open_images(path)
+        images = open_images(path.resolve())
         if len(images) < 200:
             continue
         order = np.random.default_rng(0).permutation(len(images))
@@ -191,13 +191,13 @@ def rare(bench: Bench) -> str:
             sources = work / "train.csv", work / "test.csv"
             scores = api.run(*sources, balance=balance, groups="none", workdir=work)
             found, passed = (row["recall"] or 0 for row in scores["per_class"])
-            results[name].append([found, 1 - passed, scores["accuracy"]])
+            results[name].append([found, 1 - passed])
 
     rows = [
         [name, *(f"{mean:.1%}" for mean in np.mean(shares, axis=0))]
         for name, shares in results.items()
     ]
-    return table(["mean of the sets", "rare images found", "false alarms", "accuracy"], rows)
+    return table(["mean of the sets", "rare images found", "false alarms"], rows)
 
 
 def as_jpeg(quality: int, picture: Image.Image) -> Image.Image:
