@@ -20,7 +20,7 @@ SEPARATORS = "-_. "
 _IN_NAME = "(?=[^/]*$)"  # No folder follows, so that what comes next is the file's own name.
 _AND_STAIN = rf"(?:[-_ ]?(?:{STAIN.pattern})(?![a-z]))?"
 # Each pattern's group `channel` is the channel, and the whole match is what differs between the
-# files of one image. The first pattern that fits a set of files is used.
+# files of one image, but for any group `kept`. The first pattern that fits a set of files is used.
 PATTERNS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
@@ -28,8 +28,14 @@ PATTERNS = [
         rf"[-_. ]?(?<![a-z])ch(?:an|annel)?[-_ ]?(?P<channel>\d\d?)(?!\d){_AND_STAIN}{_IN_NAME}",
         # MetaXpress and MetaMorph write `_w1` and `_w1DAPI`.
         rf"[-_ ]w(?P<channel>\d)(?!\d)[^_/]*{_AND_STAIN}{_IN_NAME}",
-        # Zeiss, Nikon, Yokogawa and ImageJ write `_c1`, `xy01c1`, `Z01C01` and `C1-`.
-        rf"[-_. ]?(?<![a-z])c(?P<channel>\d{{1,3}})(?!\d){_AND_STAIN}(?!.*(?<![a-z])c\d|.*/)",
+        # IN Cell writes `(fld 1 wv UV - DAPI)`.
+        r" wv (?P<channel>[^()/]+?)(?= z \d|\))",
+        # Yokogawa writes `A02Z01C02`, and Cytation `_02_1_1_GFP_001`, each with two varying parts.
+        r"A\d\d(?P<kept>Z\d+)C(?P<channel>\d\d)$",
+        r"_\d\d(?P<kept>_\d+_\d+)_(?P<channel>[a-z][^_/]*)(?=_\d{3}$)",
+        # Zeiss, Nikon and ImageJ write `_c1`, `xy01c1` and `C1-`. In `r1_c1`, it is a column.
+        rf"(?<!r\d)(?<!r\d\d)(?<![-_. ])[-_. ]*(?<![a-z])c(?P<channel>\d{{1,3}})(?!\d)"
+        rf"{_AND_STAIN}(?!.*(?<![a-z])c\d|.*/)",
         # Cellomics and EVOS write `f00d0`.
         r"(?<=f\d\d)d(?P<channel>\d)$",
         # The last word is the channel. See `are_channels`.
@@ -42,7 +48,7 @@ PATTERNS = [
     )
 ]
 NUMBERED_CHANNEL = PATTERNS[0]
-LAST_WORD = PATTERNS[4]
+LAST_WORD = PATTERNS[7]
 
 
 class ChannelFile(NamedTuple):
@@ -59,7 +65,7 @@ def split_channel(stem: str, pattern: re.Pattern[str]) -> ChannelFile | None:
     if not match:
         return None
     channel = match["channel"].lower()
-    before = stem[: match.start()]
+    before = stem[: match.start()] + match.groupdict().get("kept", "")
     after = stem[match.end() :]
     if not before or before.endswith("/"):
         after = after.lstrip(SEPARATORS)

@@ -48,6 +48,7 @@ GROUP_IN_NAME = re.compile(
     rf"(?<![a-z])({'|'.join(GROUP_WORDS)})[-_ ]?(?:id)?[-_ ]?([0-9]{{1,30}})"
 )
 NUMBER = re.compile("[0-9]+")
+PERSON_WORDS = GROUP_WORDS[: GROUP_WORDS.index("case")]  # and animals
 # What Roboflow, a script that augments, or a file manager adds to the name of a copy.
 COPY_MARKS = re.compile(
     r"""
@@ -92,13 +93,22 @@ def _with_groups_from_column(images: Dataset, name: str) -> Dataset:
             f"{images.name}: it has no column or array {name!r} for --groups; {advice}"
         )
 
-    groups = images.columns.parsed[title]()
+    groups = _read_groups(images, title)
     blank_count = np.count_nonzero(groups == "")
     if blank_count:
         note(
             f"{images.name}: {blank_count:,} images have no {title}, so each is a group of its own"
         )
     return replace(images, groups=groups, grouped_by=(title,))
+
+
+def _read_groups(images: Dataset, title: str) -> Array:
+    """Read a column. A spreadsheet may have turned `003` into `3`, so those get one spelling."""
+    names = images.columns.parsed[title]()
+    spellings: dict[str, str] = {}
+    return label_array(
+        spellings.setdefault(name.lstrip("0"), name) if name.isdecimal() else name for name in names
+    )
 
 
 def _with_likely_groups(images: Dataset) -> Dataset:
@@ -131,7 +141,7 @@ def _likely_columns(images: Dataset) -> Iterator[tuple[str, Array]]:
     labels = images.labels
     for title in sorted(images.columns.parsed, key=rank_as_group):
         try:
-            names = images.columns.parsed[title]()
+            names = _read_groups(images, title)
         except (HybridNetError, OSError, ValueError):  # It was not asked for, so may be anything.
             continue
         is_informative = len(set(names)) > 1 and (names != labels).any()
@@ -157,8 +167,11 @@ def _groups_in_file_names(images: Dataset) -> Iterator[tuple[str, Array]]:
 def _group_in_stem(stem: str) -> str:
     """Return `patient 6` for `Patient06_img2`, or the empty string if the name has no group."""
     match = GROUP_IN_NAME.search(stem.lower())
-    # Without a second number in the name, the first would only count the files.
-    if not match or len(NUMBER.findall(stem)) < 2:
+    if not match:
+        return ""
+    # Without a second number, the first may only count the files, but not in `patient3_front`.
+    names_a_view = match[1] in PERSON_WORDS and match.end() < len(stem)
+    if len(NUMBER.findall(stem)) < 2 and not names_a_view:
         return ""
     return f"{match[1]} {int(match[2])}"
 

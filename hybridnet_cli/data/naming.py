@@ -13,8 +13,8 @@ SPLIT_OF_WORD = {word: split for split in SPLITS for word in SPLITS[split]}
 # A name made of only these words and ID_WORDS says which patient, part or other thing an image
 # shows. The words that most reliably mean a group come first.
 GROUP_WORDS = (
-    "patient pid subject person participant donor animal mouse case group folder study slide "
-    "specimen sample lesion serial part item wafer plant plate well batch lot video recording "
+    "patient pid subject sub person participant donor animal mouse embryo case group folder study "
+    "slide specimen sample lesion serial part item wafer plant plate well batch lot video recording "
     "scene session site series experiment"
 ).split()
 ID_WORDS = "id", "uid", "instance", "no", "nr", "num", "number", "name", "code", "key"
@@ -30,7 +30,7 @@ METADATA_WORDS = frozenset(
     "gain iso aperture focus operator annotator author photographer user shift station date time "
     "timestamp created updated width height depth size bytes resolution dpi format channel "
     "channels frame position row col x y z age sex gender note notes comment comments remark "
-    "remarks caption description source url license licence version".split()
+    "remarks caption description source url license licence version white flash views".split()
 )
 
 GOOD_CLASS = re.compile("good|ok|okay|normal|pass|healthy|benign|negative", re.IGNORECASE)
@@ -39,7 +39,7 @@ GOOD_CLASS = re.compile("good|ok|okay|normal|pass|healthy|benign|negative", re.I
 GOOD_WORDS = frozenset(("good", "ok", "normal", "pass"))
 NOT_GOOD_WORDS = frozenset(
     "no non not n ab un vs bad ng nok fail failed reject rejects rejected fault faults faulty "
-    "defect defects defective abnormal anomaly anomalies mixed".split()
+    "defect defects defective abnormal anomaly anomalies mixed and first second band high low".split()
 )
 # A folder or label of this name holds the images that have no label yet.
 NO_LABEL = re.compile(

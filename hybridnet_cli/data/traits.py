@@ -39,9 +39,10 @@ def traits_of(images: Dataset, index: int) -> Traits:
     size = saved.size or pixels.shape[:2]
     # A JPEG's own tables say more than its blocks do, which also depend on what it shows.
     shows_blocks = not saved.quantisation and _shows_blocks(pixels)
+    channels = 1 if (pixels == pixels[..., :1]).all() else pixels.shape[2]
     return Traits(
         size=tuple(np.log(size).round(2)),
-        format=f"{saved.name} {pixels.dtype} {pixels.shape[2]}",
+        format=f"{saved.name} {pixels.dtype} {channels}",
         compression=(round(np.log1p(saved.quantisation), 1), float(shows_blocks)),
         border=_borders(pixels),
     )

@@ -74,7 +74,8 @@ def _test_split(
         shares_classes = len(train.classes) < 2 or not set(train.classes).isdisjoint(test.classes)
         if test.classes and shares_classes:
             return replace(test, name=f"{test.name} ({split} split)").hashed()
-        note(f"{test.name}: the {split} split has none of the classes to score against")
+        problem = "none of the classes" if test.classes else "no labels"
+        note(f"{test.name}: the {split} split has {problem} to score against")
     return None
 
 

@@ -71,10 +71,8 @@ def headline(scores: Scores) -> dict[str, str]:
 
 
 def _shortcut_lines(scores: Scores) -> dict[str, str]:
-    return {
-        f"{shortcut['trait']} warning": shortcut_sentence(shortcut)
-        for shortcut in scores.get("shortcuts", ())
-    }
+    sentences = list(map(shortcut_sentence, scores.get("shortcuts", ())))
+    return {"warning": ". Also, ".join(sentences)} if sentences else {}
 
 
 def _verification_lines(scores: Scores) -> dict[str, str]:

@@ -69,6 +69,9 @@ def _require_good_name(images: Dataset) -> None:
     table = table_beside(images.name, images.ids()) if os.path.isdir(images.name) else None
     give_labels = f"--labels {shlex.quote(table)}" if table else "a table of them as --labels"
     problem = f"are all of one class, {label!r}" if label else "have no labels"
+    if images.channel_files:
+        channels = ", ".join(images.channel_files)
+        problem += f" ({channels} were taken for channels; if not, give --no-join-channels)"
     raise HybridNetError(
         f"{images.name}: its images {problem}, and training needs two classes or more. To label "
         "them, put each class in a folder of its own, or use `hybridnet suggest` with --report. If "

@@ -291,9 +291,9 @@ def require_all_labelled(samples: Samples) -> None:
     unlabelled = np.count_nonzero(samples.labels == "")
     if unlabelled:
         raise HybridNetError(
-            f"{samples.name}: {unlabelled:,} of its {len(samples):,} images have no label; put "
-            "each image in its class's folder, or give --labels with the images; two classes are "
-            "needed"
+            f"{samples.name}: {unlabelled:,} of its {len(samples):,} images have no label, such as "
+            f"{samples[samples.labels == ''][:1].ids()[0]}; put each image in its class's folder, "
+            "or give --labels with the images"
         )
 
 

@@ -7,7 +7,10 @@ from hybridnet_cli.validation.results import PassFailScores, Scores, Shortcut
 # For each trait that may be a shortcut: what it is called, and how to be rid of it.
 TRAITS = {
     "size": ("size in pixels", "take or crop all the images at one size"),
-    "format": ("file format or bit depth", "save all the images in one way from the start"),
+    "format": (
+        "file format, bit depth or lack of colour",
+        "save all the images in one way from the start",
+    ),
     "compression": ("JPEG compression", "save all the images in one way from the start"),
     "border": ("border", "crop it off"),
 }
@@ -80,8 +83,8 @@ def shortcut_sentence(shortcut: Shortcut) -> str:
     name, remedy = TRAITS[shortcut["trait"]]
     classes = some_of(list(map(repr, shortcut["classes"])))
     return (
-        f"the figure may not hold, because the {name} alone tells which images are {classes} "
-        f"({shortcut['accuracy']:.0%} right), and the model may have learned only that. Unless "
+        f"the figure may not hold on new images. The {name} alone is enough to recognise {classes} "
+        f"{shortcut['accuracy']:.0%} of the time, and the model may have learned only that. Unless "
         f"new images will differ in the same way, {remedy}"
     )
 

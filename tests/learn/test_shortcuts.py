@@ -88,13 +88,13 @@ def test_chance_and_ordinary_images_give_no_shortcut():
 
 def test_it_is_said_wherever_the_figure_is():
     save(["good", "bad"] * 12, ["plain", "frame"] * 12)
-    words = "the border alone tells which images are 'bad', 'good'"
+    words = "The border alone is enough to recognise 'bad', 'good' 100% of the time"
     result = hybridnet("-q", "run", "set", "--net", "pixels", "--report", "r.html")
     assert words in result.stdout
     assert words in result.stderr
     verdict = Path("r.html").read_text().partition('class="verdict"')[2].partition("</p>")[0]
     assert "The model is right" in verdict
-    assert "the border alone" in verdict
+    assert "The border alone" in verdict
 
     printed = hybridnet("run", "set", "--net", "pixels", "--json").stdout
     expected = [{"trait": "border", "classes": ["bad", "good"], "accuracy": 1}]

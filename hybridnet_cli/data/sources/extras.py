@@ -1,4 +1,4 @@
-"""This module finds image files that are not examples: masks, thumbnails and second copies."""
+"""This module finds image files that are not examples: masks, thumbnails, figures and copies."""
 
 import re
 from collections import Counter, defaultdict
@@ -28,6 +28,7 @@ HISTOGRAM_BINS = 64
 FLAT_BINS = 6
 MIN_FLAT_FRACTION = 0.97
 THUMBNAIL_WORD = re.compile(r"(?<![a-z])(thumb(nail)?|preview)s?", re.IGNORECASE)
+FIGURE_MARK = b"Software\0Matplotlib"  # in the header of a PNG
 MAX_THUMBNAIL_AREA = 0.5  # as a share of its image's
 
 
@@ -39,10 +40,12 @@ def find_extras(source: FileSource, paths: list[str]) -> set[int]:
     masks = _find_masks(source, paths)
     copies = _find_second_copies(source, paths) - masks
     thumbnails = _find_thumbnails(source, paths) - masks - copies
+    figures = _find_figures(source, paths)
+    _note_passed_over(source, figures, "figures")
     _note_passed_over(source, masks, "masks")
     _note_passed_over(source, thumbnails, "thumbnails")
     _note_passed_over(source, copies, "copies of files that are one folder further up")
-    return masks | thumbnails | copies
+    return masks | thumbnails | figures | copies
 
 
 def _note_passed_over(source: FileSource, indices: set[int], description: str) -> None:
@@ -155,6 +158,19 @@ def _without_thumbnail_word(path: str) -> str:
     """Return the letters and digits of a file's name, as they would be for its full image."""
     stem = UNIQUE_ENDING.sub("", splitext(basename(path))[0])
     return re.sub(r"[\W_]", "", THUMBNAIL_WORD.sub("", stem))
+
+
+def _find_figures(source: FileSource, paths: list[str]) -> set[int]:
+    """Find the few figures that `plot` has saved beside the folders of images."""
+    outside = [index for index, path in enumerate(paths) if "/" not in path]
+    if 2 * len(outside) > len(paths):
+        return set()
+    figures = set()
+    for index in outside:
+        with suppress(UnreadableImage):  # It gets its error when it is used.
+            if FIGURE_MARK in source.read_bytes(index)[:200]:
+                figures.add(index)
+    return figures
 
 
 def _find_second_copies(source: FileSource, paths: list[str]) -> set[int]:

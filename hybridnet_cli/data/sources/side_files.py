@@ -4,7 +4,6 @@ import os
 import re
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -14,7 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet_cli.data.listing import FileOpener, is_hidden, open_binary, reporting_damage
-from hybridnet_cli.data.naming import TABLE_SUFFIXES, TEXT_TABLE_SUFFIXES, as_text, is_image
+from hybridnet_cli.data.naming import (
+    TABLE_SUFFIXES,
+    TEXT_TABLE_SUFFIXES,
+    as_text,
+    is_image,
+    words_in,
+)
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.tables.image_column import find_image_column
 from hybridnet_cli.data.tables.matching import ImageNames
@@ -36,7 +41,14 @@ CUSTOMARY_NAMES = (
     "annotations.xml",  # CVAT
     "labels.json",  # FiftyOne
 )
-UNREAD_SUFFIXES = ".xls", ".ods", ".numbers"
+# Such a file may hold a table that cannot be read. It matters if its name has one of the words.
+UNREAD_SUFFIXES = ".xls", ".ods", ".numbers", ".csv.gz", ".tsv.gz", ".mat", ".pkl", ".yaml", ".yml"
+SPLIT_WORDS = {"split", "splits"}
+LABEL_WORDS = {"label", "labels", "annotations", "metadata"}
+SPREADSHEET_SUFFIXES = UNREAD_SUFFIXES[:3]
+# A file with one of these words in its name may list the images, but never has their labels. Those
+# of Kaggle's sample submission are made up.
+UNRELATED_WORDS = {"readme", "license", "licence", "attribution", "attributions", "submission"}
 # The tables that hybridnet prints start with these titles. They hold its guesses, and not labels.
 OWN_HEADERS = ["id", "label", "score"], ["id", "issue", "score"], ["id", "guess"]
 # This many characters of a text are searched for the names of images. More would find a table whose
@@ -70,12 +82,11 @@ class SideFiles:
         self._file_names = ImageNames([os.path.basename(image) for image in ids])
         self._scopes: dict[tuple[str, str], tuple[Array, ImageNames]] = {}
 
-        visible = [path for path in paths if not is_hidden(os.path.basename(path))]
-        for path in visible:
-            if path.lower().endswith(UNREAD_SUFFIXES) and request.wants_labels:
-                note("it is not read; if it has labels or splits, save it as .xlsx or .csv", path)
         tables = [
-            request.table(path, opener) for path in visible if path.lower().endswith(TABLE_SUFFIXES)
+            request.table(path, opener)
+            for path in paths
+            if path.lower().endswith((*TABLE_SUFFIXES, *UNREAD_SUFFIXES))
+            and not is_hidden(os.path.basename(path))
         ]
         self.sidecars = self._find_sidecars(tables)
         sidecar_paths = {table.path for of_kind in self.sidecars for table in of_kind.values()}
@@ -103,21 +114,31 @@ class SideFiles:
         rows = [Row(line, cells) for line, cells in enumerate(records, 1)]
         return SideFile(Sheet(table, header, rows), 0, *self._scope("", ""))
 
-    def read_table(self, table: Table) -> Iterator[SideFile]:
-        """Yield a table, or each sheet of a workbook, if it is about the images."""
-        if "submission" in os.path.basename(table.path).lower():  # Kaggle's labels are made up.
-            return
+    def read_table(self, table: Table) -> list[SideFile]:
+        """Return a table, or each sheet of a workbook, if it is about the images."""
+        words = set(words_in(os.path.basename(table.path)))
+        if words & UNRELATED_WORDS:
+            return []
+        if table.path.lower().endswith(UNREAD_SUFFIXES):
+            _report_unread(table, words)
+            return []
+
         with reporting_damage(table.path):
-            for sheet in table.sheets():
-                side_file = self._read_sheet(sheet)
-                if side_file:
-                    yield side_file
+            side_files = list(filter(None, map(self._read_sheet, table.sheets())))
+        if words & SPLIT_WORDS and not side_files and not self._splits.any():
+            raise HybridNetError(
+                f"{table}: it may hold splits, but does not name the images; list their names in "
+                "train.txt and test.txt"
+            )
+        return side_files
 
     def _read_sheet(self, table: Table) -> SideFile | None:
         indices, image_names = self._scope(self._folder_with_images(table.path), table.split)
-        named_count = self._count_names(table, indices)
+        words = _words_in(table)
+        named_count = self._count_names(table, words, indices)
         if not named_count:
-            return None
+            sheet = _sheet_of_groups(table, words, image_names)
+            return sheet and SideFile(sheet, 0, indices, image_names, table.split)
 
         try:
             rows = list(read_rows(table))
@@ -133,6 +154,10 @@ class SideFiles:
                 raise
             return None
 
+        # Checksums and logs have a path at the end of each line.
+        is_one_column = len(rows[0].cells) == 1
+        if is_one_column and not table.split and not any(map(image_names.find, sheet.cells(0))):
+            return None
         is_mostly_about_images = 2 * named_count >= min(len(sheet.rows), len(indices))
         if not is_mostly_about_images and named_count < MIN_NAMED_IMAGES:
             return None
@@ -142,11 +167,13 @@ class SideFiles:
         """Return whether a table has the names of at least half of the images."""
         indices = np.arange(len(self._ids))
         with suppress(HybridNetError), reporting_damage(table.path):
-            named_count = sum(self._count_names(sheet, indices) for sheet in table.sheets())
+            named_count = sum(
+                self._count_names(sheet, _words_in(sheet), indices) for sheet in table.sheets()
+            )
             return 2 * named_count >= len(set(self._file_names.ids))
         return False
 
-    def _count_names(self, table: Table, indices: Array) -> int:
+    def _count_names(self, table: Table, words: set[str], indices: Array) -> int:
         """Count the words in a table that are the file name of one of these images.
 
         Any table may have numbers that are also the names of files. So those count only if they
@@ -154,7 +181,7 @@ class SideFiles:
         """
         in_scope = set(indices.tolist())
         names = set()
-        for word in _words_in(table):
+        for word in words:
             file_name = word.replace("\\", "/").rpartition("/")[2]
             matches = self._file_names.find(file_name) or self._file_names.find(word)
             if not in_scope.isdisjoint(matches):
@@ -191,6 +218,26 @@ class SideFiles:
     @cached_property
     def _order(self) -> list[int]:
         return sorted(range(len(self._ids)), key=lambda index: self._ids[index])
+
+
+def _report_unread(table: Table, words: set[str]) -> None:
+    """Stop at a file that cannot be read if its name says that it has labels or splits."""
+    advice = "if it has labels or splits, save it as .csv or .xlsx"
+    if table.split or words & (SPLIT_WORDS | LABEL_WORDS):
+        raise HybridNetError(f"{table}: this kind of file cannot be read; {advice}")
+    if table.path.lower().endswith(SPREADSHEET_SUFFIXES):
+        note(f"this kind of file cannot be read; {advice}", table.path)
+
+
+def _sheet_of_groups(table: Table, words: set[str], image_names: ImageNames) -> Sheet | None:
+    """Read a table that has a row for each patient or well, as one with a row for each image."""
+    if not any(map(image_names.groups.find, words)):
+        return None
+    try:
+        rows = list(read_rows(table))
+    except HybridNetError:  # Any text may have a folder's name in it.
+        return None
+    return image_names.groups.sheet_of_images(table, rows) if rows else None
 
 
 def is_customary(table: Table) -> bool:

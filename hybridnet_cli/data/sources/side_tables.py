@@ -17,6 +17,7 @@ from hybridnet_cli.data.groups import join_columns, subdivides_classes
 from hybridnet_cli.data.listing import FileOpener
 from hybridnet_cli.data.naming import (
     INDEX_TITLES,
+    first_and_count,
     is_group_name,
     is_metadata_title,
     names_good_parts,
@@ -34,7 +35,7 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log, report_step
 
-WAY_OUT = "To take no labels from such files, give --label-column none"
+WAY_OUT = "To go on without it, give --label-column none, or another table as --labels"
 BOX_COORDINATES = 4
 
 
@@ -62,6 +63,7 @@ class SideTables:
         self._settings = settings
         self._has_split_folders = splits.any()
         self._label_column = "none" if settings.labels else settings.label_column
+        self._wants_labels = request.wants_labels
         self._must_be_plain = request.wants_labels and self._label_column != "none"
 
         self._tables: list[_SideTable] = []
@@ -89,7 +91,9 @@ class SideTables:
         except HybridNetError as error:
             if self._must_be_plain:
                 raise HybridNetError(f"{error}. {WAY_OUT}") from None
-            log.info(f"{error}. So this table is not used")
+            cause = str(error).partition("; ")[0]  # The advice is of no use here.
+            tell = note if self._wants_labels and not self._settings.labels else log.info
+            tell(f"{cause}, so this table is not used")
 
     # Reading.
 
@@ -192,7 +196,9 @@ class SideTables:
         folders = source.labels
         values = {title: self.columns.parsed[title]()[indices] for title in self._possible_titles()}
         if len(set(folders)) > 1:
-            if any(_agree(cells, folders) for cells in values.values()):
+            # Folders such as `P01` may be patients, with whom a column of their names also agrees.
+            agree = [_agree(cells, folders) for cells in values.values()]
+            if any(agree) and not are_identifiers(set(folders)):
                 return []
             values = {title: cells for title, cells in values.items() if _rivals(cells, folders)}
         titles = [title for title, cells in values.items() if cells.any()]
@@ -254,17 +260,20 @@ class SideTables:
         if has_class_folders and _agree(labels, source.labels):
             return  # The folders' names stay.
 
-        name = tables[0].rows.name
+        name = first_and_count([table.rows.name for table in tables])
         is_meant = self._label_column or any(is_customary(t.file.sheet.table) for t in tables)
         labels_most = 2 * np.count_nonzero(labels != "") > len(labels)
         are_no_classes = len(folder_names) == 1 or (are_identifiers(folder_names) and labels_most)
         if not is_meant and not are_no_classes and not _agree(labels, source.labels):
             raise HybridNetError(
-                f"{source.name}: its folders and {name} give different classes; to use the table, "
+                f"{source.name}: its folders and {name} give different classes; to use that table, "
                 "give it as --labels"
             )
 
-        message = f"{source.name}: the labels come from {name}. {WAY_OUT}"
+        message = (
+            f"{source.name}: the labels come from {name}; to take them from the folders, give "
+            "--label-column none"
+        )
         if len(folder_names) > 1:
             note(message)
         else:
@@ -294,7 +303,8 @@ def _agree(labels: Array, folders: Array) -> bool:
 
 def _rivals(cells: Array, folders: Array) -> bool:
     """Return whether a column could be the classes in place of the folders, and is not groups."""
-    return not are_identifiers(set(cells) - {""}) and not subdivides_classes(cells, folders)
+    are_groups = are_identifiers(set(cells) - {""}) or subdivides_classes(cells, folders)
+    return not are_groups and not _agree(cells, folders)
 
 
 def _is_named_good(source: Source) -> bool:

@@ -41,6 +41,11 @@ class LabelTable:
         """Read one sheet. If it has a single column, that lists the images' labels in order."""
         rows = list(read_rows(table))
         if rows and len(rows[0].cells) > 1:
+            by_image = None
+            if not any(map(image_names.may_name_image, rows[-1].cells)):
+                by_image = image_names.groups.sheet_of_images(table, rows)
+            if by_image:
+                return cls.from_sheet(by_image, 0, settings)
             sheet, image_column = find_image_column(
                 table, rows, image_names.may_name_image, is_exact=image_names.find_exact
             )

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from hybridnet_cli.data.channel_names import names_without_channel
 from hybridnet_cli.data.naming import is_image
+from hybridnet_cli.data.tables.group_tables import GroupNames
 
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before a file's name.
 INTEGER = re.compile(r"0{0,30}([0-9]{1,30}?)(\.0+)?")  # The first group has no leading zeros.
@@ -46,6 +47,11 @@ class ImageNames:
     @cached_property
     def _without_channel(self) -> dict[str, list[int]]:
         return self._index_by(_names_without_channel)
+
+    @cached_property
+    def groups(self) -> GroupNames:
+        """The index of the same images by their groups."""
+        return GroupNames(self.ids)
 
     def _index_by(self, names_of: Callable[[str], set[str]]) -> dict[str, list[int]]:
         indices_by_name = defaultdict(list)

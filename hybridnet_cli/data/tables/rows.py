@@ -32,6 +32,7 @@ ANY_IMAGE_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 LEADING_PATH = re.compile(
     rf'^ ?"?([^"]{{1,4096}}?({ANY_IMAGE_SUFFIX}))"?[ \t]+(?=\S)', re.IGNORECASE
 )
+NAME_AND_NUMBERS = re.compile(r"\S*[0-9]\S*( +-?[0-9]+)+")  # such as `beagle_12 5 2`
 # Excel saves in Unicode, or in a code page of Windows, MS-DOS or the Macintosh.
 ENCODINGS = (
     "utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 cp932 "
@@ -190,11 +191,14 @@ def _detect_delimiter(lines: list[str]) -> str:
     filled_width, _ = _typical_widths(rows)
     if filled_width == 1 and any(LEADING_PATH.match(row.cells[0]) for row in rows):
         return " "  # Caffe's lists have lines such as `my cat.png 3`.
+    if filled_width == 1 and NAME_AND_NUMBERS.fullmatch(rows[-1].cells[0]):
+        return " "
     return best
 
 
 def _parse_delimited(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Row]:
     if delimiter == " ":  # Quotes keep a path with spaces in one cell.
+        lines = ("" if line.startswith("#") else line for line in lines)  # a comment
         lines = (LEADING_PATH.sub(r'"\1" ', line).replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     return _trim((reader.line_num, cells) for cells in reader)

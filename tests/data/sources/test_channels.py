@@ -41,6 +41,9 @@ def save(pattern, channels=(1, 2), images=IMAGES):
         ("{c}/C{channel}-cell{n}.png", (1, 2)),
         ("{c}/GFP_mouse{n}_c{channel}.png", (1, 2)),
         ("{c}/plate_A{n:02}f00d{channel}.png", (0, 1)),
+        ("{c}/B - {n:02}(fld 1 wv {channel}).png", ("Blue - FITC", "UV - DAPI")),
+        ("{c}/B{n:02}_{channel}_001.png", ("01_1_1_DAPI", "02_1_1_GFP")),
+        ("{c}/p_B{n:02}_T0001F001L01A0{channel}Z01C0{channel}.png", (1, 2)),
         ("{c}/{n}_{channel}.png", ("DAPI", "Sox2")),
         ("{c}/{channel}_{n}.png", ("DAPI", "GFP")),
         ("{c}/{n}_{channel}.png", ("red", "blue")),
@@ -68,6 +71,11 @@ def test_colour_photographs_are_not_channels(channels):
     save("{c}/mug{n}_{channel}.png", channels, colour)
     images = opened("set")
     assert (len(images), images.groups) == (24, None)
+
+
+def test_the_columns_of_tiles_are_not_channels():
+    save("{c}/tile_r{n}_c{channel}.png")
+    assert len(opened("set")) == 24
 
 
 def test_channels_that_are_not_joined_stay_in_one_group():

@@ -130,6 +130,38 @@ def test_the_default_subset_of_cvat_is_for_training():
     assert_has_splits()
 
 
+@pytest.mark.parametrize("folders", [True, False], ids=["folders", "file names"])
+def test_a_table_with_a_row_for_each_patient(folders):
+    patients = [f"P{number // 2:02}" for number in range(12)]
+    save(patients if folders else ".")
+    if not folders:
+        for patient, name in zip(patients, NAMES, strict=True):
+            Path("set", name).rename(f"set/{patient}_{name}")
+    write_columns("l.csv", patient=patients[::2], name=list("uvwxyz"), diagnosis=WORDS[::2])
+    assert_reads("set", IMAGES, WORDS, labels="l.csv")
+
+    shutil.copy("l.csv", "set")
+    write("set/test.txt", [["P01"], ["P03"]])
+    is_test = np.isin(patients, ["P01", "P03"])
+    assert_reads("set", IMAGES[is_test], WORDS[is_test], split="test")
+    assert len(set(opened("set", split="train").groups)) == 4
+
+
+@pytest.mark.parametrize("name", ["train_test_split.txt", "split.csv.gz", "labels.xls"])
+def test_a_file_that_is_named_for_splits_or_labels_and_gives_none_stops_the_job(name):
+    save(WORDS)
+    Path("set", name).write_text("1 0\n2 1\n")
+    assert_stops(f"set/{name}: ")
+
+
+def test_lists_with_comments_and_no_suffixes():
+    save("images")
+    Path("set/list.txt").write_text(
+        "#Image CLASS-ID\n" + "".join(f"{s} {k}\n" for s, k in zip(STEMS, LABELS, strict=True))
+    )
+    assert_reads("set", IMAGES, LABELS)
+
+
 # Labels.
 
 
@@ -299,6 +331,10 @@ def test_ordinary_files_leave_class_folders_alone(made, caplog):
     write_sidecars("captions/{}.txt", [f"The picture {stem}." for stem in STEMS])
     write_sidecars("captions/{}.json", [{"gain": n % 2, "time": n} for n in range(12)])
     Path("set/README.txt").write_text("Ants, bees and cats.\nimg_01.png is blurred.\nThank you.\n")
+    paths = np.char.add(np.char.add(WORDS, "/"), NAMES)
+    write("set/md5sums.txt", [(f"{n:032x}", "", path) for n, path in enumerate(paths)], " ")
+    write("set/LICENSE.txt", zip(NAMES, ["CC-0", "CC-BY"] * 6, strict=True))
+    write_columns("set/families.csv", class_name=["ant", "bee", "cat"], legs=[6, 6, 4])
     Path("set/~$open.xlsx").write_text("a lock")
     api.classify("set", made.model, "set/guesses.csv")
 
@@ -308,13 +344,16 @@ def test_ordinary_files_leave_class_folders_alone(made, caplog):
     assert not caplog.text
 
 
-def test_a_figure_in_the_work_folder_is_no_class(monkeypatch):
+def test_our_own_figures_are_not_images_of_the_set(monkeypatch):
     save(WORDS)
     monkeypatch.chdir("set")
     for workdir in "hybridnet-run", "another":
         hybridnet("run", ".", "--net", "pixels", "--groups", "none", "--workdir", workdir)
         shutil.copy("ant/img_00.png", f"{workdir}/figure.png")
+    hybridnet("plot", "confusion", "another/preds.h5", "--out", "confusion.png")
     assert_reads(".", IMAGES, WORDS)
+    shutil.copy("ant/img_00.png", "stray.png")
+    assert "have no label, such as ./stray.png" in hybridnet("run", ".", status=1).stderr
 
 
 # Manifests.

@@ -220,4 +220,4 @@ def test_the_table_of_one_split_does_not_label_files_of_the_same_names_in_anothe
     write("images/train.csv", [("file", "label"), *zip(names, WORDS, strict=True)])
     for labels in None, "images/train.csv":
         scores = api.run("images", labels=labels, net="pixels", groups="none")
-        assert "the test split has none of the classes" in scores["notes"][0]
+        assert "the test split has no labels to score against" in scores["notes"][0]
