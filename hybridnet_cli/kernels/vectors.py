@@ -1,30 +1,40 @@
 """The vector registers of the CPU that the kernels are compiled for, and tiles that fit them."""
 
-import os
 from math import prod
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import binding
 
 from hybridnet_cli.runtime.arrays import Array
 
-# With numba's variables, the kernels are compiled for another CPU than this one.
+
+def _target_features() -> list[str]:
+    """Return the features that numba compiles with, such as `+avx2`.
+
+    They may not be this CPU's: numba's variables can name others, and it turns AVX off on some
+    CPUs that have it.
+    """
+    config: Any = numba.config
+    if config.CPU_FEATURES is not None:
+        return config.CPU_FEATURES.split(",")
+    features = binding.get_host_cpu_features().flatten().split(",")
+    return [name for name in features if config.ENABLE_AVX or not name.startswith("+avx")]
+
+
 TRIPLE = binding.get_process_triple()
-CPU = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
-FEATURES = os.environ.get(
-    "NUMBA_CPU_FEATURES", "" if CPU == "generic" else binding.get_host_cpu_features().flatten()
-)
+CPU = numba.config.CPU_NAME or binding.get_host_cpu_name()
+FEATURES = _target_features()
 
 
 def _lanes_and_registers() -> tuple[int, int]:
     """Return the number of floats in a vector register, and the number of such registers."""
-    features = FEATURES.split(",")
     if TRIPLE.startswith(("aarch64", "arm64")):
         return 4, 32
-    if "+avx512f" in features:
+    if "+avx512f" in FEATURES:
         return 16, 32
-    if "+avx" in features:
+    if "+avx" in FEATURES:
         return 8, 16
     return 4, 16
 

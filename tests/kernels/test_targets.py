@@ -54,3 +54,35 @@ def test_kernels_match_their_twins_and_fill_the_registers(cpu, features, widths)
         [sys.executable, "-c", CHECK], env=variables, cwd=ROOT, text=True
     )
     assert output.splitlines()[-1] == widths
+
+
+# LLVM names a Sandy Bridge, on which numba turns AVX off although the CPU has it.
+ON_SANDY_BRIDGE = """
+from llvmlite import binding
+
+features = binding.get_host_cpu_features()
+for name in features:
+    features[name] &= name.startswith(("sse", "ssse", "64bit", "cmov", "cx")) or name == "avx"
+binding.get_host_cpu_features = lambda: type(features)(features)
+binding.get_host_cpu_name = lambda: "sandybridge"
+"""
+needs_avx = pytest.mark.skipif(not binding.get_host_cpu_features().get("avx"), reason="needs AVX")
+
+
+def last_line_on_sandy_bridge(program):
+    variables = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
+    variables["NUMBA_CACHE_DIR"] = os.getcwd()
+    command = [sys.executable, "-c", ON_SANDY_BRIDGE + program]
+    return subprocess.check_output(command, env=variables, cwd=ROOT, text=True).splitlines()[-1]
+
+
+@needs_avx
+def test_vectors_are_narrow_where_numba_turns_avx_off():
+    program = "from hybridnet_cli.kernels.vectors import LANES; print(LANES)"
+    assert last_line_on_sandy_bridge(program) == "4"
+
+
+@pytest.mark.slow
+@needs_avx
+def test_kernels_match_their_twins_where_numba_turns_avx_off():
+    assert last_line_on_sandy_bridge(CHECK) == "4 xmm"
