@@ -25,6 +25,9 @@ from hybridnet_cli.runtime.progress import details, log
 
 # These errors come from a full disk, or from an output that is closed.
 WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF
+# On a CPU and on Apple's GPUs, torch reports a lack of memory as a RuntimeError with these words.
+FAILED_ALLOCATIONS = "can't allocate memory", "MPS backend out of memory"
+MEMORY_ADVICE = "use fewer images (--limit) or features (--size, --reduce)"
 
 
 class MainGroup(SectionedGroup):
@@ -59,7 +62,14 @@ def _reporting_errors() -> Iterator[None]:
         _drop_output()
         _fail(f"standard output: it cannot be written: {error.strerror}", 1)
     except MemoryError:
-        _fail("out of memory; use fewer images (--limit) or features (--size, --reduce)", 1)
+        _fail(f"out of memory; {MEMORY_ADVICE}", 1)
+    except RuntimeError as error:
+        torch = sys.modules.get("torch")  # If it was never imported, the error is not torch's.
+        if torch and isinstance(error, torch.OutOfMemoryError):
+            _fail(f"the device is out of memory; {MEMORY_ADVICE}, or give --device cpu", 1)
+        if any(words in str(error) for words in FAILED_ALLOCATIONS):
+            _fail(f"out of memory; {MEMORY_ADVICE}", 1)
+        raise
 
 
 def _drop_output() -> None:
