@@ -139,6 +139,24 @@ def test_every_layer_in_both_back_ends_is_that_of_transformers(config):
 
 
 @pytest.mark.parametrize(
+    "model_class", [transformers.AutoModel, transformers.AutoModelForImageClassification]
+)
+@pytest.mark.parametrize(
+    "config",
+    [
+        transformers.ViTConfig(**TINY, intermediate_size=8),
+        transformers.Dinov2Config(**TINY),
+        transformers.Dinov2WithRegistersConfig(**TINY, use_swiglu_ffn=True),
+    ],
+)
+def test_weights_are_read_in_both_formats_of_transformers(config, model_class):
+    model = model_class.from_config(config)
+    model.save_pretrained("original")
+    model.save_pretrained("renamed", save_original_format=False)
+    np.testing.assert_equal(hub.Checkpoint("renamed").arrays(), hub.Checkpoint("original").arrays())
+
+
+@pytest.mark.parametrize(
     ("config_class", "patch"), [(transformers.Dinov2Config, 14), (transformers.ViTConfig, 16)]
 )
 def test_a_config_with_no_patch_size_has_that_of_its_architecture(config_class, patch):
@@ -266,6 +284,33 @@ def test_a_transformer_that_contradicts_its_config_is_refused(made, tiny_models,
         api.run(made.folder, branch="net=backbone:model=net")
 
 
+def test_a_weight_of_the_wrong_shape_is_told_as_a_mismatch(made, tiny_models):
+    path = shutil.copytree(tiny_models["dinov2"], Path("net")) / "model.safetensors"
+    name = "dinov2.encoder.layer.0.mlp.fc2.weight"
+    save_file(load_file(path) | {name: torch.ones(16, 5)}, path)
+    with pytest.raises(HybridNetError, match=r"^net: its weights do not fit its config"):
+        api.run(made.folder, branch="net=backbone:model=net")
+
+
+@pytest.mark.parametrize("kind", ["resnet", "registers"])
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (Exception("Unsupported model IR version"), "could not run its layer 1 (Unsupported model"),
+        (Exception("Status Message: std::bad_alloc"), "out of memory"),
+        (MemoryError(), "out of memory"),
+    ],
+)
+def test_a_failure_of_onnxruntime_is_not_blamed_on_the_weights(
+    made, tiny_models, monkeypatch, kind, error, message
+):
+    monkeypatch.setattr("onnxruntime.InferenceSession.run", MagicMock(side_effect=error))
+    branch = f"--branch=net=backbone:model={tiny_models[kind]}"
+    said = hybridnet("run", made.folder, branch, status=1).stderr
+    assert message in said
+    assert "do not fit" not in said
+
+
 def test_a_models_own_code_is_never_run(made, resnet):
     (resnet / "own.py").write_text("open('ran', 'w')")
     edit_config(resnet, auto_map={"AutoModel": "own.Model", "AutoConfig": "own.Config"})
@@ -355,6 +400,18 @@ def test_cached_weights_need_no_network(made, tiny_models, failing_hub, kind):
     shutil.copytree(tiny_models[kind], snapshot, dirs_exist_ok=True)
     api.learn_filters(made.folder, "f.h5", branch="net=backbone:model=a/b")
     assert asked.count(("preprocessor_config.json", snapshot.name)) == 1
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_normalisation_that_is_assumed_gets_a_warning(made, resnet, failing_hub, is_cached):
+    snapshot, _ = failing_hub(errors.LocalEntryNotFoundError("offline"))
+    shutil.copytree(resnet, snapshot, dirs_exist_ok=True)
+    if is_cached:
+        (snapshot / "preprocessor_config.json").write_text('{"image_mean": 0.5, "image_std": 0.5}')
+    words = "learn-filters", made.folder, "--out=f.h5", "--branch=net=backbone:model=a/b"
+    warnings = hybridnet("--quiet", *words).stderr
+    assert warnings.count("a/b: its preprocessor_config.json is missing") == (not is_cached)
+    assert ("[0.485, 0.456, 0.406]" in warnings) == (not is_cached)
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """ResNet, ViT and DINOv2, written over a few operations that onnxruntime and torch each supply.
 
-Weights are named as in the checkpoints that transformers saves.
+Weights are named as in the checkpoints that transformers saves in their original format.
 """
 
 from abc import ABC, abstractmethod

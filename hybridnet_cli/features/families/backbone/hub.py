@@ -4,6 +4,7 @@ Only JSON and safetensors are read, so no code that comes with a model is ever r
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ import numpy as np
 from hybridnet_cli.errors import HybridNetError, require_extra
 from hybridnet_cli.features.families.backbone.architectures import DEFAULTS
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log
 
 SHORT_NAMES = {"resnet18": "microsoft/resnet-18", "dinov2-small": "facebook/dinov2-small"}
@@ -54,6 +56,21 @@ CONFIG_KEYS = {
 }
 IMAGENET_MEAN = [0.485, 0.456, 0.406]
 IMAGENET_DEVIATION = [0.229, 0.224, 0.225]
+
+# With `save_original_format=False`, transformers names weights after its own modules. These
+# patterns and replacements give the original names.
+ORIGINAL_NAMES = {
+    r"\.q_proj\.": ".attention.query.",
+    r"\.k_proj\.": ".attention.key.",
+    r"\.v_proj\.": ".attention.value.",
+    r"\.o_proj\.": ".output.dense.",
+    r"\.down_proj\.": ".weights_out.",
+}
+ORIGINAL_VIT_NAMES = {
+    r"^(vit\.)?layers\.": r"\1encoder.layer.",
+    r"\.mlp\.fc1\.": ".intermediate.dense.",
+    r"\.mlp\.fc2\.": ".output.dense.",
+}
 
 
 @dataclass(frozen=True)
@@ -97,18 +114,27 @@ class Checkpoint:
             config[key] = sides.tolist()[0]
         return architecture_keys(config)
 
-    @property
+    @cached_property
     def normalization(self) -> tuple[Any, Any]:
         """The mean and deviation by which it expects pixels from 0 to 1 to be normalised."""
+        is_vit = self.config["model_type"] == "vit"
+        mean = [0.5] * 3 if is_vit else IMAGENET_MEAN
+        deviation = [0.5] * 3 if is_vit else IMAGENET_DEVIATION
+
         path = self._find_file(PREPROCESSOR_FILE)
-        preprocessor = self._read_json(path) if path else {}
+        if not path:
+            note(
+                f"--pretrained {self.name}: its {PREPROCESSOR_FILE} is missing or cannot be "
+                f"fetched, so pixels are normalised as is usual for its architecture, with the "
+                f"mean {mean} and the deviation {deviation}. If it was trained with others, the "
+                "results will be worse; get that file, and put it beside its config.json"
+            )
+            return mean, deviation
+
+        preprocessor = self._read_json(path)
         if preprocessor.get("do_normalize") is False:
             return [0.0] * 3, [1.0] * 3
-
-        is_vit = self.config["model_type"] == "vit"
-        mean = preprocessor.get("image_mean", [0.5] * 3 if is_vit else IMAGENET_MEAN)
-        deviation = preprocessor.get("image_std", [0.5] * 3 if is_vit else IMAGENET_DEVIATION)
-        return mean, deviation
+        return preprocessor.get("image_mean", mean), preprocessor.get("image_std", deviation)
 
     @cached_property
     def weight_files(self) -> list[Path]:
@@ -148,14 +174,18 @@ class Checkpoint:
             "mean": np.array(mean, np.float32),
             "deviation": np.array(deviation, np.float32),
         }
+        weights = {}
         for path in self.weight_files:
             with self._reading(path):
                 for name, array in load_file(path).items():
                     if name.startswith("classifier."):
                         continue
                     is_integer = array.dtype.kind == "i"
-                    arrays[f"weights/{name}"] = array if is_integer else np.asarray(array, "f4")
-        return arrays
+                    weights[name] = array if is_integer else np.asarray(array, "f4")
+
+        with self._reading(self.weight_files[0]):
+            weights = _in_original_format(weights, self.config["model_type"])
+        return arrays | {f"weights/{name}": array for name, array in weights.items()}
 
     def _find_file(self, name: str) -> Path | None:
         """Return the path of one of its files, or None if it has no such file."""
@@ -179,6 +209,23 @@ class Checkpoint:
 
     def _error(self, cause: str) -> HybridNetError:
         return HybridNetError(f"--pretrained {self.name}: {cause}")
+
+
+def _in_original_format(weights: Mapping[str, Array], model_type: str) -> dict[str, Array]:
+    """Return weights as the original checkpoints have them, however transformers saved them."""
+    replacements = ORIGINAL_NAMES | (ORIGINAL_VIT_NAMES if model_type == "vit" else {})
+    originals = {}
+    for name, array in weights.items():
+        for pattern, replacement in replacements.items():
+            name = re.sub(pattern, replacement, name)
+        originals[name] = array
+
+    # The gates and the values of a SwiGLU layer were originally one matrix.
+    for name in [name for name in originals if ".gate_proj." in name]:
+        gates = originals.pop(name)
+        values = originals.pop(name.replace(".gate_proj.", ".up_proj."))
+        originals[name.replace(".gate_proj.", ".weights_in.")] = np.concatenate([gates, values])
+    return originals
 
 
 def open_checkpoint(name: str) -> Checkpoint:
@@ -228,7 +275,7 @@ def download(model_name: str, file_name: str) -> Path | None:
     except Exception as error:  # The HTTP and Xet clients have exception classes of their own.
         may_be_absent = file_name in (PREPROCESSOR_FILE, WEIGHTS_FILE)
         if config and may_be_absent and any(config.parent.glob("*.safetensors")):
-            return None  # The weights are cached, whole or in shards, and they are all it needs.
+            return None  # The weights are cached, whole or in shards, so the network can run.
         cause = (
             f"there is no such folder, and {repository} cannot be fetched from huggingface.co "
             f"({error.__cause__ or error}). Check the name ({', '.join(SHORT_NAMES)} or "

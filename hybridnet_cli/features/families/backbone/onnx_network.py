@@ -3,14 +3,14 @@
 Its graphs are built here from the weights, so a file has no say in what is run.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 from threading import Lock
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, shape_inference
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.families.backbone.architectures import Architecture, mismatch_error
@@ -19,6 +19,8 @@ from hybridnet_cli.runtime.arrays import Array
 OPSET = 20
 IR_VERSION = 9
 LOG_ONLY_FATAL_ERRORS = 4
+# onnxruntime has no exception class for a lack of memory, but its message has one of these.
+FAILED_ALLOCATIONS = "bad_alloc", "bad allocation", "Failed to allocate memory"
 
 # The activations for which ONNX has an operator that takes no attributes.
 ACTIVATION_OPERATORS = {
@@ -53,16 +55,37 @@ class OnnxNetwork:
                 if index not in self._sessions:
                     self._sessions[index] = self._build_session(index, state.ndim)
             return self._sessions[index].run(None, {"state": np.ascontiguousarray(state, "f4")})
-        except HybridNetError:
+        except (HybridNetError, MemoryError):
             raise
         except Exception as error:  # onnxruntime's exception classes have no common base.
+            raise self._explained(error, index, state.shape) from None
+
+    def _explained(self, error: Exception, index: int, input_shape: Sequence[int]) -> Exception:
+        """Return the error to raise for a layer that failed in onnxruntime."""
+        if any(words in str(error) for words in FAILED_ALLOCATIONS):
+            return MemoryError(str(error))
+        name = self.architecture.name
+        cause = " ".join(str(error).split())
+        try:
+            shape_inference.infer_shapes(self._serialized(index, input_shape), strict_mode=True)
+        except shape_inference.InferenceError:
+            return mismatch_error(name, cause)
+        return HybridNetError(
+            f"{name}: onnxruntime {onnxruntime.__version__} could not run its layer {index + 1} "
+            f"({cause}); try another version of onnxruntime, or another network"
+        )
+
+    def _serialized(self, index: int, input_shape: Sequence[int | None]) -> bytes:
+        """Return the graph of one layer. In its input's shape, None stands for any length."""
+        graph = _Graph(self.architecture)
+        try:
+            outputs = self.architecture.layer(graph, index, "state")
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise mismatch_error(self.architecture.name, error) from None
+        return graph.serialize(input_shape, outputs)
 
     def _build_session(self, index: int, input_axes: int) -> Any:
-        graph = _Graph(self.architecture)
-        outputs = self.architecture.layer(graph, index, "state")
-        model = graph.serialize(input_axes, outputs)
-
+        model = self._serialized(index, [None] * input_axes)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = LOG_ONLY_FATAL_ERRORS
@@ -79,9 +102,9 @@ class _Graph:
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
 
-    def serialize(self, input_axes: int, outputs: tuple[str, ...]) -> bytes:
-        """Return the graph as a model whose input, `state`, has so many axes of any length."""
-        state = helper.make_tensor_value_info("state", TensorProto.FLOAT, [None] * input_axes)
+    def serialize(self, input_shape: Sequence[int | None], outputs: tuple[str, ...]) -> bytes:
+        """Return the graph as a model whose input, `state`, has this shape."""
+        state = helper.make_tensor_value_info("state", TensorProto.FLOAT, input_shape)
         # A ResNet's two outputs are the same value, but each needs a name of its own.
         copies = [self._node("Identity", output) for output in outputs]
         output_infos = [helper.make_empty_tensor_value_info(name) for name in copies]
