@@ -4,10 +4,15 @@ The names in `__all__` are the public interface; the modules behind them are not
 on first use, so that the command line starts quickly.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
+
+# onnxruntime and the Hugging Face hub send telemetry unless these are set before they are imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 # The module that defines each public name.
 _MODULE_OF = {
