@@ -72,16 +72,17 @@ def _require_exportable(model: Model) -> None:
 def _metadata(model: Model) -> dict[str, Any]:
     extractor = model.extractor
     preprocessing = extractor.preprocessing
-    takes_any_size = extractor.reads_originals
+    needs_original = extractor.reads_originals
     return {
         "classes": model.task.classes,
         "normal": model.task.normal,
         "preprocessing": {
-            "size": None if takes_any_size else list(preprocessing.size),
-            "fit": None if takes_any_size else preprocessing.fit,
+            "size": None if needs_original else list(preprocessing.size),
+            "fit": None if needs_original else preprocessing.fit,
             "channels": preprocessing.channels,
             "peak": preprocessing.peak,
             "least_side": round(extractor.min_side),
+            "max_side": model.input_checks.max_side if model.input_checks else None,
         },
         "calibrated": model.decision.has_probabilities,
         "hybridnet": __version__,

@@ -158,6 +158,7 @@ class Classifier(ClassifierMixin, Estimator):
             table = self._table(model, X)
             if table.images is not None:
                 table.images.require_scale(model.extractor.preprocessing)
+                model.warn_of_swapped_colours(table.images)
             fallback = model.task.fallback_label
             if fallback is None:
                 return model.predict(table, LABEL_EVERYTHING).scores

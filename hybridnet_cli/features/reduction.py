@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from hashlib import shake_128
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hybridnet_cli.features.vectors import Features, batch_size_for
 from hybridnet_cli.features.views import Layout, View
-from hybridnet_cli.runtime.arrays import Array, batch_invariant_matmul
+from hybridnet_cli.runtime.arrays import Array, batch_invariant_matmul, constant_like, namespace
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.memory import free_memory
 from hybridnet_cli.runtime.progress import progress
@@ -224,16 +224,18 @@ def _orthonormal_basis(matrix: Array) -> Array:
 # Shortening vectors without learning.
 
 
-def fold_columns(vectors: Array, width: int) -> Array:
+def fold_columns(vectors: Any, width: int) -> Any:
     """Shorten vectors N×D to `width`, by adding up their columns, as in feature hashing.
 
-    Each column gets a random sign, which keeps distances about the same.
+    Each column gets a random sign, which keeps distances about the same. The vectors may be an
+    array or a tensor.
     """
     if vectors.shape[1] <= width:
         return vectors
     padding = -vectors.shape[1] % width
-    vectors = np.pad(vectors, [(0, 0), (0, padding)])
-    vectors *= _fixed_signs(vectors.shape[1])
+    xp = namespace(vectors)
+    vectors = xp.concatenate([vectors, xp.zeros_like(vectors[:, :padding])], axis=1)
+    vectors *= constant_like(vectors, _fixed_signs(vectors.shape[1]))
     return vectors.reshape(len(vectors), -1, width).sum(axis=1)
 
 

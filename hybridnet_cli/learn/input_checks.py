@@ -1,150 +1,202 @@
 """Input checks: telling from its pixels alone that an image is unlike the training images.
 
-The checks compare a few statistics of each image: its brightest pixel, its contrast, its
-colourfulness, its longer side, and its texture. The texture is the contrast at each octave and the
-tint, neither of which depends on the exposure.
+The checks compare a few measurements of each image: its brightest pixel, its contrast, its colours,
+its longer side, and its texture. `InputChecks.failures` is their only definition, which serves both
+`classify` and an exported graph.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from hybridnet_cli.data.codecs.decoding import downscale_factor
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.originals import FULL_SIZE
 from hybridnet_cli.data.preprocessing import SCALE_GAP, Preprocessing, within_area
+from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.features.extractor import Extractor
+from hybridnet_cli.learn.measurements import (
+    COLOUR,
+    CONTRAST,
+    CROP_SIDE,
+    PEAK,
+    SIDE,
+    TEXTURE,
+    Measurements,
+    detail_ratio,
+    measure,
+    octave_contrasts,
+)
 from hybridnet_cli.learn.ridge import inverse
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, constant_like, namespace
 from hybridnet_cli.runtime.sampling import even_sample
-from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.runtime.threads import map_batches
 from hybridnet_cli.settings.fields import Size
-from hybridnet_cli.tasks.reasons import FOREIGN, NOISE
+from hybridnet_cli.tasks.reasons import (
+    BGR,
+    BLANK,
+    DARK,
+    FOREIGN,
+    GRAY,
+    MAGNIFICATION,
+    NOISE,
+    SCALE,
+)
 from hybridnet_cli.validation.splits import Folds
-
-# The columns of an image's statistics.
-PEAK = 0
-CONTRAST = 1
-COLOUR = 2
-SIDE = 3
-TEXTURE = slice(4, None)
 
 MAX_EXAMPLES = 400  # training images whose statistics are kept
 MAX_AREA = 128 * 128  # Images are shrunk to this many pixels before they are measured.
-CROP_SIDE = 128  # of the central crop whose texture is measured at full size
-OCTAVES = 5
 IMAGES_PER_OUTLIER = 50  # One in this many training images may be a stray frame.
+ROUNDING = 1e-6  # Rounding can give a flat image this much contrast, and a gray one this colour.
 
 # Wider margins reject fewer ordinary images, and let more foreign ones through.
 MARGIN = 4  # An image may be this many times beyond the examples in brightness, contrast or colour.
 SIDE_MARGIN = 1.6  # It may be this many times smaller.
+LARGE_SIDE_MARGIN = 4  # It may be this many times larger, where the model shrinks it.
+# A still larger image is a mere enlargement if its texture is typical, and its `detail_ratio` is
+# below this.
+MAX_ENLARGEMENT_DETAIL = 2
 TEXTURE_MARGIN = 2  # Its texture may be this many times as distant as the most unusual example's.
 MIN_TEXTURE_DISTANCE = 3  # The most unusual example counts as at least this distant.
 TEXTURE_NOISE = 0.1  # A change of focus or compression moves the values of a texture this far.
 # Halving an image of white noise halves its contrast, which lowers the logarithm by 0.69.
 NOISE_SLOPE = 0.5
+# Red and blue count as swapped if an image's colour signature is this far from every example's,
+# and swapping them brings it this many times nearer to one.
+MIN_COLOUR_DISTANCE = 0.06
+SWAP_MARGIN = 3
 
 
 @dataclass(frozen=True)
 class InputChecks:
-    """The range of some simple statistics among the training images."""
+    """The range of some simple measurements among the training images."""
 
     preprocessing: Preprocessing  # the model's
     reads_originals: bool  # whether the model reads images whole
     examples: Array  # the statistics of some training images
+    max_side: int | None = None  # Without it, images may be of any size above the smallest.
+    colours: Array | None = None  # signatures of training images, for the order of red and blue
 
     @classmethod
-    def fit(cls, images: Dataset, folds: Folds, extractor: Extractor) -> Self:
-        """Measure a sample of the training images, and drop any stray frames among them."""
+    def fit(cls, images: Dataset, folds: Folds, extractor: Extractor, limits_side: bool) -> Self:
+        """Measure a sample of the training images, and drop any stray frames among them.
+
+        With `limits_side`, images that are far larger than all of them will be refused.
+        """
+        preprocessing = extractor.preprocessing
+        is_rgb = preprocessing.channels == 3
+        checks = cls(preprocessing, extractor.reads_originals, np.empty(0))
+
+        def measure_batch(batch: Array) -> Measurements:
+            return checks._measure(images[batch], with_colours=is_rgb)
+
         indices = even_sample(folds.labels, MAX_EXAMPLES, folds.seed)
-        checks = cls(extractor.preprocessing, extractor.reads_originals, np.empty(0))
-        examples = collect(lambda batch: checks.statistics(images[batch]), indices, 16, "measuring")
+        parts = [part for _, part in map_batches(measure_batch, indices, 16, "measuring")]
+        examples = np.concatenate([part.statistics for part in parts])
         checks = replace(checks, examples=examples)
 
         # A stray frame would widen the limits for all. But a whole class may be unusual.
         trimmed = 1 + len(indices) // IMAGES_PER_OUTLIER
-        is_outlier = checks._reasons(examples, has_scale=False, trimmed=trimmed) != ""
+        failures = checks.failures(Measurements(examples), trimmed=trimmed)
+        is_outlier = np.any(list(failures.values()), axis=0)
         strata = folds.labels[indices]
         is_unusual_class = 2 * np.bincount(strata, is_outlier) >= np.bincount(strata)
-        return replace(checks, examples=examples[~is_outlier | is_unusual_class[strata]])
+
+        max_side = max(LARGE_SIDE_MARGIN * int(examples[:, SIDE].max()), *preprocessing.size)
+        return replace(
+            checks,
+            examples=examples[~is_outlier | is_unusual_class[strata]],
+            max_side=max_side if limits_side else None,
+            colours=np.concatenate([part.colours for part in parts]) if is_rgb else None,
+        )
+
+    @property
+    def size(self) -> Size:
+        """The size to which images are stretched before they are measured."""
+        return within_area(self.preprocessing.size, MAX_AREA)
 
     def reasons(self, images: Dataset) -> Array:
         """Say why each image's label would be a guess. The empty string means that it passes."""
-        return self._reasons(self.statistics(images), has_scale=bool(images.scale))
-
-    def _reasons(self, statistics: Array, has_scale: bool, trimmed: int = 0) -> Array:
-        """Check statistics against the examples, without the `trimmed` most extreme at each end."""
-        ordered = np.sort(self.examples, axis=0)
-        trimmed = min(trimmed, (len(ordered) - 1) // 2)
-        low = ordered[trimmed]
-        high = ordered[-1 - trimmed]
-        peak = statistics[:, PEAK]
-        contrast = statistics[:, CONTRAST]
-
-        scale_matters = self.preprocessing.contrast == "none" and not has_scale
-        is_too_bright = peak > high[PEAK] * MARGIN
-        is_too_dark = (peak < low[PEAK] / MARGIN) & (peak * SCALE_GAP < high[PEAK])
-        is_flat = contrast * high[PEAK] < low[CONTRAST] * peak / MARGIN
-        is_uniform = (contrast == 0) & (low[CONTRAST] > 0)
-        min_side = low[SIDE] if self.reads_originals else min(low[SIDE], max(self._size))
-
-        farthest = np.sort(self._texture_distances(self.examples))[-1 - trimmed]
-        radius = TEXTURE_MARGIN * max(farthest, MIN_TEXTURE_DISTANCE)
-        is_foreign = self._texture_distances(statistics) > radius
-        finest, second_finest = statistics[:, TEXTURE][:, :2].T
-        is_noisy = (finest > high[TEXTURE][0]) & (finest - second_finest > NOISE_SLOPE)
-
-        # The first check that an image fails gives its reason.
-        failures = {
-            "scale": is_too_bright & scale_matters,
-            "blank": is_flat | is_uniform,
-            "dark": is_too_dark & scale_matters,
-            "gray": statistics[:, COLOUR] < low[COLOUR] / MARGIN,
-            "magnification": statistics[:, SIDE] * SIDE_MARGIN < min_side,
-            NOISE: is_foreign & is_noisy,
-            FOREIGN: is_foreign,
-        }
+        measurements = self._measure(images, with_colours=self.colours is not None)
+        failures = self.failures(measurements, has_scale=bool(images.scale))
         return np.select(list(failures.values()), list(failures), "").astype(object)
 
-    def statistics(self, images: Dataset) -> Array:
-        """Measure images, as float32 images × statistics."""
+    def failures(
+        self, measurements: Measurements, has_scale: bool = False, trimmed: int = 0
+    ) -> dict[str, Any]:
+        """Tell which images fail each check, under its reason. It serves arrays and tensors alike.
+
+        The first check that an image fails gives its reason. The limits leave out the `trimmed`
+        most extreme examples at each end.
+        """
+        ordered = np.sort(self.examples, axis=0)
+        trimmed = min(trimmed, (len(ordered) - 1) // 2)
+        low = ordered[trimmed].tolist()
+        high = ordered[-1 - trimmed].tolist()
+        statistics = measurements.statistics
+        peak = statistics[:, PEAK]
+        scale_matters = self.preprocessing.contrast == "none" and not has_scale
+
+        farthest = float(self._example_distances[-1 - trimmed])
+        typical_distance = max(farthest, MIN_TEXTURE_DISTANCE)
+        distances = self._texture_distances(statistics)
+        is_foreign = distances > TEXTURE_MARGIN * typical_distance
+        finest = statistics[:, TEXTURE.start]
+        second_finest = statistics[:, TEXTURE.start + 1]
+        is_noisy = (finest > high[TEXTURE.start]) & (finest - second_finest > NOISE_SLOPE)
+
+        failures = {}
+        if scale_matters:
+            failures[SCALE] = peak > high[PEAK] * MARGIN
+        if low[CONTRAST] > ROUNDING * high[PEAK]:
+            failures[BLANK] = statistics[:, CONTRAST] <= peak * low[CONTRAST] / high[PEAK] / MARGIN
+        if scale_matters:
+            failures[DARK] = peak < min(low[PEAK] / MARGIN, high[PEAK] / SCALE_GAP)
+        if low[COLOUR] > ROUNDING:
+            failures[GRAY] = statistics[:, COLOUR] < low[COLOUR] / MARGIN
+        has_unusual_texture = distances > typical_distance
+        failures[MAGNIFICATION] = self._has_wrong_size(measurements, low[SIDE], has_unusual_texture)
+        if self.colours is not None:
+            failures[BGR] = _has_swapped_colours(measurements.colours, self.colours)
+        failures[NOISE] = is_foreign & is_noisy
+        failures[FOREIGN] = is_foreign
+        return failures
+
+    def _has_wrong_size(
+        self, measurements: Measurements, smallest_side: float, has_unusual_texture: Any
+    ) -> Any:
+        """Tell which images are far smaller or far larger than the training images."""
+        sides = measurements.statistics[:, SIDE]
+        needed_side = smallest_side if self.reads_originals else min(smallest_side, max(self.size))
+        is_too_small = sides * SIDE_MARGIN < needed_side
+        if self.max_side is None:
+            return is_too_small
+        shows_more = has_unusual_texture | (measurements.detail_ratios > MAX_ENLARGEMENT_DETAIL)
+        return is_too_small | ((sides > self.max_side) & shows_more)
+
+    def _measure(self, images: Dataset, with_colours: bool) -> Measurements:
         min_size = FULL_SIZE if self.reads_originals else self.preprocessing.size
-        shrinking = Preprocessing(self._size, self.preprocessing.channels, "stretch")
-        pixels = images.load(shrinking, min_size)
-        gray = pixels.mean(axis=1)
-        brightness = abs(gray).mean(axis=(1, 2)).clip(1e-20)
-        chroma = (pixels - gray[:, None]).reshape(*pixels.shape[:2], -1) / brightness[:, None, None]
+        channels = self.preprocessing.channels
+        pixels = images.load(Preprocessing(self.size, channels, "stretch"), min_size)
 
-        sides = []
-        fine_textures = []
+        sides = np.empty(len(images), np.float32)
+        detail_ratios = np.zeros(len(images), np.float32)  # They matter only above `max_side`.
+        crop_textures = []
         for index in range(len(images)):
-            original = images.decode(index, min_size)
-            sides.append(max(original.shape[1:3]))
-            fine_textures.append(self._fine_texture(original))
+            decoded = images.decode(index, min_size)
+            decoded_size = decoded.shape[1:3]
+            sides[index] = max(decoded_size) * _downscale_factor(images, index, min_size)
+            if self.max_side and sides[index] > self.max_side:
+                [planes] = Preprocessing(decoded_size, channels).apply(images.floats(decoded))
+                detail_ratios[index] = detail_ratio(planes, pixels[index])
+            if self.reads_originals:
+                crop_textures.append(_fine_texture(decoded))
 
-        columns = [
-            abs(pixels).max(axis=(1, 2, 3)),
-            gray.std(axis=(1, 2)),
-            abs(chroma).mean(axis=(1, 2)),
-            np.array(sides),
-            _octave_contrasts(gray),
-            chroma.mean(axis=2),
-            np.array(fine_textures),
-        ]
-        return np.column_stack(columns).astype(np.float32)
-
-    def _fine_texture(self, original: Array) -> Array:
-        """Measure the centre at full size, which shows a change of magnification."""
-        if not self.reads_originals:
-            return np.empty(0)
-        top, left = (max(0, (side - CROP_SIDE) // 2) for side in original.shape[1:3])
-        crop = original[:, top : top + CROP_SIDE, left : left + CROP_SIDE]
-        return _octave_contrasts(crop.mean(axis=3, dtype=np.float32))[0]
-
-    @property
-    def _size(self) -> Size:
-        return within_area(self.preprocessing.size, MAX_AREA)
+        fine_textures = np.concatenate(crop_textures) if crop_textures else None
+        measurements = measure(pixels, sides, fine_textures, with_colours)
+        return measurements._replace(detail_ratios=detail_ratios)
 
     @cached_property
     def _texture_gaussian(self) -> tuple[Array, Array]:
@@ -154,24 +206,42 @@ class InputChecks:
         centred = textures - mean
         return mean, inverse(centred.T @ centred / len(centred), TEXTURE_NOISE**2)
 
-    def _texture_distances(self, statistics: Array) -> Array:
+    @cached_property
+    def _example_distances(self) -> Array:
+        """The distances of the examples' own textures, in ascending order."""
+        return np.sort(self._texture_distances(self.examples))
+
+    def _texture_distances(self, statistics: Any) -> Any:
         """Return the Mahalanobis distance of each image's texture from the examples'."""
-        mean, precision = self._texture_gaussian
+        mean, precision = (constant_like(statistics, part) for part in self._texture_gaussian)
         centred = statistics[:, TEXTURE] - mean
-        return np.sqrt(np.einsum("nd,nd->n", centred @ precision, centred))
+        return namespace(statistics).sqrt(((centred @ precision) * centred).sum(axis=1))
 
 
-def _octave_contrasts(gray: Array) -> Array:
-    """Return N × OCTAVES: the logarithm of the contrast that each halving of N×H×W removes."""
-    gray = gray / abs(gray).mean(axis=(1, 2), keepdims=True).clip(1e-20)
-    energies = np.zeros((len(gray), OCTAVES))
-    for octave in range(OCTAVES):
-        height, width = gray.shape[1:]
-        if min(height, width) < 8:
-            break
-        even = gray[:, : height - height % 2, : width - width % 2]
-        corners = [even[:, y::2, x::2] for y, x in np.ndindex(2, 2)]
-        gray = np.mean(corners, axis=0)
-        errors = [np.square(corner - gray).mean(axis=(1, 2)) for corner in corners]
-        energies[:, octave] = sum(errors) / 4
-    return np.log(energies + 1e-5) / 2
+def _has_swapped_colours(signatures: Any, examples: Array) -> Any:
+    """Tell which colour signatures fit the examples only once red and blue are swapped."""
+    distances = _distances_to_nearest(signatures, examples)
+    swapped_distances = _distances_to_nearest(signatures, examples[:, :, ::-1].copy())
+    return (distances > MIN_COLOUR_DISTANCE) & (distances > SWAP_MARGIN * swapped_distances)
+
+
+def _distances_to_nearest(signatures: Any, examples: Array) -> Any:
+    xp = namespace(signatures)
+    differences = signatures[:, None] - constant_like(signatures, examples)
+    return xp.sqrt(xp.amin(xp.square(differences).sum(axis=(2, 3)), axis=1))
+
+
+def _fine_texture(original: Array) -> Array:
+    """Measure the centre of an image 1×H×W×C at full size, which shows its magnification."""
+    top, left = (max(0, (side - CROP_SIDE) // 2) for side in original.shape[1:3])
+    crop = original[:, top : top + CROP_SIDE, left : left + CROP_SIDE]
+    size = np.array(crop.shape[1:3], np.float32)
+    return octave_contrasts(crop.mean(axis=3, dtype=np.float32), size)
+
+
+def _downscale_factor(images: Dataset, index: int, min_size: Size) -> int:
+    """Return how many times smaller than it is stored an image is decoded, as a JPEG may be."""
+    source = images.sources[images.source_numbers[index]]
+    if min_size == FULL_SIZE or not isinstance(source, FileSource):
+        return 1
+    return downscale_factor(source.read_bytes(images.source_indices[index]), min_size)

@@ -22,13 +22,25 @@ from hybridnet_cli.learn.heads.svm import Svm
 from hybridnet_cli.learn.input_checks import InputChecks
 from hybridnet_cli.learn.novelty import NoveltyDetector
 from hybridnet_cli.runtime.arrays import Array, Parameters
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import in_threads, map_batches
 from hybridnet_cli.settings.results import PredictSettings
 from hybridnet_cli.tasks.base import Decision, Predictions, Task
-from hybridnet_cli.tasks.reasons import FOREIGN, UNFAMILIAR, UNSURE, ReasonCounter
+from hybridnet_cli.tasks.reasons import (
+    BGR,
+    EXPLANATIONS,
+    FOREIGN,
+    MAGNIFICATION,
+    UNFAMILIAR,
+    UNSURE,
+    ReasonCounter,
+)
 
 DEFAULTS = PredictSettings()
+# Where every image gets a label, so many are checked for swapped colours.
+COLOUR_CHECK_IMAGES = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,7 +167,7 @@ class Model(FeatureModel):
             return
         if table.images is None and settings.where:
             raise SettingsError("--where needs the images, and not a store of their features")
-        if table.images and settings.reject is not False and not self._checks_inputs(settings):
+        if table.images and settings.reject is not False and not self.checks_inputs(settings):
             table.images.require_scale(self.extractor.preprocessing, checks_each_image=True)
         samples = replace(table.samples, labels=self.task.respell_labels(table.samples.labels))
 
@@ -218,16 +230,26 @@ class Model(FeatureModel):
 
     def require_scale(self, images: Dataset, settings: PredictSettings) -> None:
         """Refuse a whole set of images that is on another scale than the training images."""
-        is_lenient = self._checks_inputs(settings) or settings.reject is False
+        is_lenient = self.checks_inputs(settings) or settings.reject is False
         images.require_scale(self.extractor.preprocessing, checks_each_image=is_lenient)
 
-    def _declines_guesses(self, settings: PredictSettings) -> bool:
+    def declines_guesses(self, settings: PredictSettings) -> bool:
+        """Tell whether an image whose label could only be a guess gets none."""
         # Models of earlier releases cannot tell a foreign image, so they label every image.
         can_tell = self.novelty is not None and self.novelty.foreign_threshold is not None
         return settings.reject is not False and (can_tell or self.task.normal is not None)
 
-    def _checks_inputs(self, settings: PredictSettings) -> bool:
-        return self.input_checks is not None and self._declines_guesses(settings)
+    def checks_inputs(self, settings: PredictSettings) -> bool:
+        """Tell whether each image goes through the input checks."""
+        return self.input_checks is not None and self.declines_guesses(settings)
+
+    def warn_of_swapped_colours(self, images: Dataset) -> None:
+        """Make a note if some of the images seem to be BGR, for a caller that labels them all."""
+        checks = self.input_checks
+        if checks is None or checks.colours is None or not len(images):
+            return
+        if BGR in checks.reasons(images[sample(len(images), COLOUR_CHECK_IMAGES, 0)]):
+            note(f"{images.name}: some labels may be wrong, because {EXPLANATIONS[BGR]}")
 
     def _reasons(
         self, images: Dataset | None, features: Array, batch: Predictions, settings: PredictSettings
@@ -248,7 +270,7 @@ class Model(FeatureModel):
             if self.novelty.foreign_threshold is not None:
                 reasons[novelties > self.novelty.foreign_threshold] = FOREIGN
 
-        if images and self._declines_guesses(settings):
+        if images and self.declines_guesses(settings):
             from_pixels = self._reasons_in_pixels(images)
             reasons = np.where(from_pixels != "", from_pixels, reasons)
 
@@ -262,7 +284,7 @@ class Model(FeatureModel):
         reasons = np.full(len(images), "", object)
         if self.extractor.reads_originals:
             sides = np.array([max(original_size(images, index)) for index in range(len(images))])
-            reasons[sides < self.extractor.min_side] = "magnification"
+            reasons[sides < self.extractor.min_side] = MAGNIFICATION
         return reasons
 
     # Explaining.
@@ -347,6 +369,10 @@ class Model(FeatureModel):
         if self.input_checks:
             arrays["screen/examples"] = self.input_checks.examples
             settings["screens_originals"] = self.input_checks.reads_originals
+            if self.input_checks.max_side is not None:
+                settings["max_side"] = self.input_checks.max_side
+            if self.input_checks.colours is not None:
+                arrays["screen/colours"] = self.input_checks.colours
         return Parameters(settings, arrays)
 
     @classmethod
@@ -381,6 +407,8 @@ class Model(FeatureModel):
                 extractor.preprocessing,
                 settings.pop("screens_originals"),
                 stored.arrays["screen/examples"],
+                settings.pop("max_side", None),
+                stored.arrays.get("screen/colours"),
             )
 
         head_type = head_class(training.settings["head"])

@@ -7,7 +7,7 @@ sketches. That is the part of it which they cannot explain.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from hybridnet_cli.features.reduction import fold_columns
 from hybridnet_cli.features.vectors import Features, batch_size_for
 from hybridnet_cli.features.views import HELLINGER, Layout
 from hybridnet_cli.learn import ridge
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.runtime.sampling import stratified_sample
 from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.validation.splits import Folds
@@ -57,13 +57,15 @@ class _GaussianProcess(NamedTuple):
     @property
     def constant(self) -> float:
         """The kernel's constant, which is the variance of the examples."""
-        return self.noise / NOISE
+        return float(self.noise / NOISE)
 
-    def predictive_variances(self, sketches: Array) -> Array:
-        centred = sketches - self.mean
-        kernel = centred @ self.centred_examples.T + self.constant
-        explained = np.einsum("nm,nm->n", kernel @ self.precision, kernel)
-        return np.square(centred).sum(axis=1) + self.constant - explained
+    def predictive_variances(self, sketches: Any) -> Any:
+        """Return the variance at each sketch: in float64 for arrays, and float32 for tensors."""
+        as_constant = np.asarray if isinstance(sketches, np.ndarray) else sketches.new_tensor
+        centred = sketches - as_constant(self.mean)
+        kernel = centred @ as_constant(self.centred_examples.T) + self.constant
+        explained = ((kernel @ as_constant(self.precision)) * kernel).sum(axis=1)
+        return (centred * centred).sum(axis=1) + self.constant - explained
 
     def held_out_variances(self, folds: Folds) -> Array:
         """Return each example's predictive variance when its group is left out."""
@@ -110,8 +112,8 @@ class NoveltyDetector:
     def _process(self) -> _GaussianProcess:
         return _GaussianProcess.fit(self.examples)
 
-    def novelty(self, features: Array) -> Array:
-        """Return the novelty of each image, from features N×D."""
+    def novelty(self, features: Any) -> Any:
+        """Return the novelty of each image, from an array or a tensor of features N×D."""
         return self._process.predictive_variances(sketch(features, self.layout))
 
 
@@ -128,15 +130,19 @@ def _rounded(threshold: float) -> float:
     return float(f"{threshold:.4g}")
 
 
-def sketch(features: Array, layout: Layout) -> Array:
-    """Shorten features N×D to float32 sketches of at most SKETCH_SIZE values.
+def sketch(features: Any, layout: Layout) -> Any:
+    """Shorten an array or a tensor of features N×D to float32 sketches of at most SKETCH_SIZE.
 
     Counts are summed over their cells, and then normalised.
     """
+    xp = namespace(features)
     normalized_views = []
     for view, span in layout.single.placed_views:
         values = features[:, span]
         if view.normalization == HELLINGER:
-            values = values.reshape(len(values), view.cells, -1).sum(axis=1, dtype=np.float32)
-        normalized_views.append(view.unscaled(values) * view.row_scales(values))
-    return fold_columns(np.hstack(normalized_views), SKETCH_SIZE)
+            counts = values.reshape(len(values), view.cells, -1).sum(axis=1, dtype=xp.float32)
+            totals = counts.sum(axis=1, keepdims=True)
+            normalized_views.append(xp.sqrt(counts) * view.scale_for(totals))
+        else:
+            normalized_views.append(values * view.weight)
+    return fold_columns(xp.concatenate(normalized_views, axis=1), SKETCH_SIZE)

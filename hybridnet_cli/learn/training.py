@@ -139,7 +139,9 @@ def _with_extractor(
         novelty = NoveltyDetector.fit(features, targets.folds)
     input_checks = None
     if isinstance(samples, Dataset):
-        input_checks = InputChecks.fit(samples, targets.folds, extractor)
+        resizes = not all(family.reads_originals for family in extractor.blend.families)
+        limits_side = resizes and not targets.task.normal
+        input_checks = InputChecks.fit(samples, targets.folds, extractor, limits_side)
     return Model(
         **vars(trained),
         extractor=extractor,

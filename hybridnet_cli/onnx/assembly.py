@@ -18,16 +18,14 @@ from torch import Tensor, nn
 
 from hybridnet_cli.features.families.windows.family import BORDER, SPAN, STRIDE, Windows
 from hybridnet_cli.learn.model import Model
-from hybridnet_cli.onnx.checking import REFUSED
-from hybridnet_cli.onnx.guard import passed_checks
 from hybridnet_cli.onnx.modules import BlockModule, ModelModule, WholeImageModule, window_families
+from hybridnet_cli.onnx.refusals import refusal_nodes
 
 OPSET = 18
 IR_VERSION = 9
-# The example for a model that takes images of any size. Every scale of it must span several tiles,
-# because torch takes a length of 1 for a constant.
+# The size of the image that is traced. Every scale of it must span several tiles, because torch
+# takes a length of 1 for a constant.
 TRACED_SIZE = 560, 616
-UNCHECKED = ".unchecked"  # This marks an output before it is made to depend on the input checks.
 
 
 def graph_of(model: Model) -> onnx.ModelProto:
@@ -42,11 +40,10 @@ def graph_of(model: Model) -> onnx.ModelProto:
     nodes = _nodes_for_one_image(builder, model, outputs_of_image)
     loop = _scan(nodes, _value_info("image"), "images", outputs_of_image, outputs)
 
-    size = ("height", "width") if window_families(model.extractor) else preprocessing.size
     graph = helper.make_graph(
         nodes=[loop],
         name="hybridnet",
-        inputs=[_value_info("images", ["count", preprocessing.channels, *size])],
+        inputs=[_value_info("images", ["count", preprocessing.channels, "height", "width"])],
         outputs=[_value_info(name, ["count", class_count]) for name in outputs],
         initializer=builder.constants,
     )
@@ -57,43 +54,20 @@ def graph_of(model: Model) -> onnx.ModelProto:
 
 def _nodes_for_one_image(builder: "_Builder", model: Model, outputs: list[str]) -> list[Any]:
     """Return the nodes that compute these outputs from the value named `image`."""
-    preprocessing = model.extractor.preprocessing
-    families = window_families(model.extractor)
-    size = TRACED_SIZE if families else preprocessing.size
-    image = torch.zeros(preprocessing.channels, *size)
+    image = torch.zeros(model.extractor.preprocessing.channels, *TRACED_SIZE)
 
     nodes = []
     examples = {"image": image}
-    for index, family in enumerate(families):
+    for index, family in enumerate(window_families(model.extractor)):
         name = f"peaks{index}"
         examples[name] = BlockModule(family)(image, _example_borders())
         nodes += _PeakSearch(builder, family, name).nodes(image)
 
-    causes = list(passed_checks(image, model))
-    unchecked = [name + UNCHECKED for name in outputs]
-    nodes += builder.trace(
-        ModelModule(model), examples, unchecked + causes, any_size=bool(families)
-    )
-    nodes += _refusal_nodes(causes, outputs)
-    return nodes
-
-
-def _refusal_nodes(causes: list[str], outputs: list[str]) -> list[Any]:
-    """Return the nodes that stop the graph if an input check has failed.
-
-    ONNX has no assertion. So the number 1 is reshaped to the shape that each check gives, which is
-    impossible for [2], in a node that is named after the cause. The outputs are then multiplied by
-    that number, so that they cannot be computed without the checks.
-    """
-    one = "one0"
-    nodes = [helper.make_node("Constant", [], [one], value_floats=[1.0])]
-    for number, cause in enumerate(causes, 1):
-        reshaped = f"one{number}"
-        nodes.append(helper.make_node("Reshape", [one, cause], [reshaped], name=REFUSED + cause))
-        one = reshaped
-    for output in outputs:
-        nodes.append(helper.make_node("Mul", [output + UNCHECKED, one], [output]))
-    return nodes
+    module = ModelModule(model)
+    unchecked = {name: f"{name}.unchecked" for name in outputs}
+    shapes = {reason: f"shape.{reason}" for reason in module.refusal_reasons}
+    nodes += builder.trace(module, examples, [*unchecked.values(), *shapes.values()])
+    return nodes + refusal_nodes(shapes, unchecked)
 
 
 def _example_borders() -> Tensor:
@@ -131,13 +105,13 @@ class _Builder:
         return name
 
     def trace(
-        self, module: nn.Module, examples: dict[str, Tensor], outputs: list[str], any_size: bool
+        self, module: nn.Module, examples: dict[str, Tensor], outputs: list[str]
     ) -> list[Any]:
         """Return the nodes of a torch module, given an example of each input under its name.
 
-        With `any_size`, the first input is an image C×H×W of any height and width.
+        The first input is an image C×H×W of any height and width.
         """
-        graph = _export(module, tuple(examples.values()), any_size)
+        graph = _export(module, tuple(examples.values()))
         graph = onnx.compose.add_prefix_graph(graph, f"{outputs[0]}/")
         for part in *graph.node, *graph.initializer:
             part.ClearField("metadata_props")  # They name this machine's files.
@@ -152,9 +126,9 @@ class _Builder:
         return nodes
 
 
-def _export(module: nn.Module, inputs: tuple[Tensor, ...], any_size: bool) -> onnx.GraphProto:
+def _export(module: nn.Module, inputs: tuple[Tensor, ...]) -> onnx.GraphProto:
     shapes: Any = torch.export.ShapesCollection()
-    shapes[inputs[0]] = {1: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO} if any_size else {}
+    shapes[inputs[0]] = {1: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO}
     with _silence_exporter(), torch.no_grad():
         program = torch.export.export(module.eval(), inputs, dynamic_shapes=shapes, strict=False)
         exported: Any = torch.onnx.export(program, opset_version=OPSET, verbose=False)
@@ -188,7 +162,7 @@ class _PeakSearch:
         """Return all the nodes, given an example of an image."""
         one_block = self._nodes_for_one_block(example)
         nodes = self.builder.trace(
-            WholeImageModule(self.family), {"image": example}, [self._name("image")], any_size=True
+            WholeImageModule(self.family), {"image": example}, [self._name("image")]
         )
         # A block starts wherever a window could, and an image always has one block.
         nodes += [
@@ -217,9 +191,7 @@ class _PeakSearch:
         ]
         examples = {self._name("block"): example, self._name("borders"): _example_borders()}
         outputs = [self._name("of_block")]
-        return nodes + self.builder.trace(
-            BlockModule(self.family), examples, outputs, any_size=True
-        )
+        return nodes + self.builder.trace(BlockModule(self.family), examples, outputs)
 
     def _loop(self, body: list[Any], axis: int, start: str, result: str, stack: str) -> list[Any]:
         """Return nodes that run `body` for each block along an axis, and stack its `result`.

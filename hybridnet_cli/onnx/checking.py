@@ -1,6 +1,8 @@
 """This module runs a graph in onnxruntime, and compares its answers with the model's own."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,16 +12,17 @@ from hybridnet_cli.data.resampling import resampled
 from hybridnet_cli.data.sources.stacks import StackSource
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
-from hybridnet_cli.learn.input_checks import PEAK
-from hybridnet_cli.learn.model import Model
+from hybridnet_cli.learn.measurements import PEAK
+from hybridnet_cli.learn.model import DEFAULTS, Model
+from hybridnet_cli.onnx.refusals import CAUSES, reason_in, without_refusals
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import progress
-from hybridnet_cli.runtime.threads import collect, thread_count
+from hybridnet_cli.runtime.threads import thread_count
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.sources import SourceSettings
+from hybridnet_cli.tasks.reasons import DARK, SCALE
 
-REFUSED = "hybridnet refuses: "  # This starts the name of each node that fails on purpose.
 LOG_FATAL_ONLY = 4  # At a lower level, onnxruntime would log each refusal.
 
 # So many synthetic images are checked. Those for a model that reads windows are large, and slow.
@@ -27,13 +30,16 @@ SYNTHETIC_IMAGES = 20
 LARGE_SYNTHETIC_IMAGES = 4
 # A synthetic image is a sum of random grids with these sides, each enlarged to the image's size.
 GRID_SIDES = 2, 5, 13, 32, 80
+# A synthetic image is this many times as high and as wide as the working size, so it is resized.
+SYNTHETIC_FACTORS = 1.2, 1.5
 # For a model that reads windows, a synthetic image has at least this size once its branch has
 # shrunk it, so that it spans two blocks.
 LARGE_HEIGHT = 101
 LARGE_WIDTH = 811
 
-# The graph must give the model's label to this share of the images. One image may always differ.
-MIN_SAME_LABELS = 0.99
+# The graph must give the model's label, or its reason for none, to this share of the images. One
+# image may always differ.
+MIN_SAME_ANSWERS = 0.99
 # Probabilities are compared by their ratio, so that unlikely classes count too, down to this one.
 MIN_PROBABILITY = 1e-6
 # The logarithm of that ratio must be within MAX_GAP for CLOSE_SHARE of the images. Rounding may
@@ -47,50 +53,131 @@ class Agreement:
     """A measure of how closely a graph's answers follow the model's."""
 
     image_count: int
+    is_synthetic: bool  # Synthetic images are of no class, so their labels are not compared.
+    both_refuse: int  # the images that both refuse, for the same reason
+    different: int  # the images with another label or another reason
     gap: float  # in the logarithms of the probabilities; CLOSE_SHARE of the images are within it
-    same_labels: int | None  # None for synthetic images, which are of no class
 
     @property
     def is_enough(self) -> bool:
         """Whether the graph can stand in for the model."""
-        if self.same_labels is not None:
-            max_different = max(1, (1 - MIN_SAME_LABELS) * self.image_count)
-            if self.image_count - self.same_labels > max_different:
-                return False
-        return self.gap <= MAX_GAP
+        max_different = max(1, (1 - MIN_SAME_ANSWERS) * self.image_count)
+        return self.different <= max_different and self.gap <= MAX_GAP
 
     def __str__(self) -> str:
         close = f"nine in ten have every probability within {np.expm1(self.gap):.3%} of the model's"
-        if self.same_labels is None:
-            return f"of {self.image_count} synthetic images, {close}"
-        same = f"{self.same_labels:,} of {self.image_count:,} images get the model's label"
+        if self.is_synthetic:
+            same = f"{self.image_count - self.different} of {self.image_count} synthetic images"
+            return f"{same} are refused or accepted as by the model, and {close}"
+        count = self.image_count - self.both_refuse
+        same = f"{count - self.different:,} of {count:,} images get the model's label"
+        if self.both_refuse:
+            same += f", both refuse {self.both_refuse:,} more"
         return f"{same}, and {close}"
 
 
+class _Answer(NamedTuple):
+    """What a graph or a model says of one image."""
+
+    reason: str  # why it gets no label, or the empty string
+    outputs: Array  # outputs × classes, as they would be if it were not refused
+
+    @property
+    def label(self) -> int:
+        return int(self.outputs[0].argmax())
+
+
 def measure_agreement(graph: bytes, model: Model, images: Dataset | None, seed: int) -> Agreement:
-    """Compare a serialised graph with its model, on these images or else on synthetic ones."""
-    extractor = model.extractor
+    """Compare a serialised graph with its model, on these images or else on synthetic ones.
+
+    The probabilities are compared for refused images too, since most synthetic images are refused.
+    """
+    is_synthetic = images is None
     tested = _synthetic_images(model, seed) if images is None else images
-    answers = _run_graph(graph, extractor, tested)
-    tested = tested[np.array(list(answers))]
+    originals = Originals(tested, model.extractor.preprocessing.channels)
+    running_graph = _RunningGraph(graph)
 
-    def scores_of(indices: Array) -> Array:
-        return model.scores(extractor.transform(tested[indices]))
+    gaps = []
+    different = 0
+    both_refuse = 0
+    with progress("checking", len(tested)) as advance:
+        for image_id, image in zip(tested.ids(), originals, strict=True):
+            of_graph = running_graph.answer(image)
+            of_model = _answer_of_model(model, image, image_id)
+            ratios = of_graph.outputs.clip(MIN_PROBABILITY) / of_model.outputs.clip(MIN_PROBABILITY)
+            gaps.append(abs(np.log(ratios)).max())
 
-    scores = collect(scores_of, len(tested), extractor.task_size(len(tested)), "classifying")
-    outputs = model.decision.exported_outputs(scores, model.head.sums_to_one)
+            if of_graph.reason != of_model.reason:
+                different += 1
+            elif of_graph.reason:
+                both_refuse += 1
+            elif not is_synthetic and of_graph.label != of_model.label:
+                different += 1
+            if of_graph.reason and not is_synthetic:
+                cause = CAUSES[of_graph.reason]
+                note(f"the ONNX file refuses some images, because {cause}", image_id)
+            advance(1)
 
-    # Both are outputs × images × classes.
-    of_model = np.stack(list(outputs.values()))
-    of_graph = np.stack(list(answers.values()), axis=1)
-    ratios = of_graph.clip(MIN_PROBABILITY) / of_model.clip(MIN_PROBABILITY)
-    gap_by_image = abs(np.log(ratios)).max(axis=(0, 2))
-    gap = float(np.quantile(gap_by_image, CLOSE_SHARE, method="lower"))
+    if both_refuse == len(tested) and not is_synthetic:
+        raise HybridNetError(f"{tested.name}: the ONNX file refuses every image, because {cause}")
+    gap = float(np.quantile(gaps, CLOSE_SHARE, method="lower"))
+    return Agreement(len(tested), is_synthetic, both_refuse, different, gap)
 
-    same_labels = None
-    if images is not None:
-        same_labels = int(np.count_nonzero(of_graph[0].argmax(axis=1) == scores.argmax(axis=1)))
-    return Agreement(len(tested), gap, same_labels)
+
+def _answer_of_model(model: Model, image: Array, name: str) -> _Answer:
+    """Classify an image C×H×W by itself, from the very pixels that the graph gets."""
+    dataset = _as_dataset(name, image[None])
+    preprocessing = model.extractor.preprocessing
+    reason = ""
+    if not model.checks_inputs(DEFAULTS):
+        try:
+            model.require_scale(dataset, DEFAULTS)
+        except HybridNetError:
+            reason = SCALE if abs(image).max() > preprocessing.peak else DARK
+        dataset = replace(dataset, scale=1)  # It is then scored on any scale.
+
+    [predictions] = model.predict_batches(dataset)
+    if predictions.reasons and not reason:
+        [reason] = predictions.reasons
+    outputs = model.decision.exported_outputs(predictions.scores, model.head.sums_to_one)
+    return _Answer(reason, np.concatenate(list(outputs.values())))
+
+
+class _RunningGraph:
+    """A serialised graph in onnxruntime."""
+
+    def __init__(self, graph: bytes) -> None:
+        self._graph = graph
+        self._session = _open_session(graph)
+
+    @cached_property
+    def _session_without_refusals(self) -> Any:
+        return _open_session(without_refusals(self._graph))
+
+    def answer(self, image: Array) -> _Answer:
+        """Run the graph on one image C×H×W."""
+        inputs = {"images": image[None]}
+        try:
+            return _Answer("", np.concatenate(self._session.run(None, inputs)))
+        except Exception as error:  # onnxruntime's errors have no public class.
+            reason = reason_in(error)
+            if not reason:
+                raise
+        return _Answer(reason, np.concatenate(self._session_without_refusals.run(None, inputs)))
+
+
+def _open_session(graph: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = thread_count()
+    options.log_severity_level = LOG_FATAL_ONLY
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def _as_dataset(name: str, images: Array) -> Dataset:
+    """Return images N×C×H×W as a data set."""
+    return Dataset.of([StackSource(name, images, None, SourceSettings(channels="first"))])
 
 
 def _synthetic_images(model: Model, seed: int) -> Dataset:
@@ -106,54 +193,17 @@ def _synthetic_images(model: Model, seed: int) -> Dataset:
 
     pixels = sum(draw_blots(side) for side in GRID_SIDES)
     peak = model.input_checks.examples[:, PEAK].max() if model.input_checks else preprocessing.peak
-    stack = np.moveaxis(peak * pixels / np.max(pixels, (1, 2, 3), keepdims=True), 1, 3)
-    source = StackSource("synthetic images", stack, None, SourceSettings(channels="last"))
-    return Dataset.of([source])
+    peaks = np.max(pixels, (1, 2, 3), keepdims=True)
+    return _as_dataset("synthetic images", peak * pixels / peaks)
 
 
 def _synthetic_count_and_size(extractor: Extractor) -> tuple[int, Size]:
     count = SYNTHETIC_IMAGES
-    height, width = extractor.preprocessing.size
+    height, width = np.ceil(np.multiply(extractor.preprocessing.size, SYNTHETIC_FACTORS))
     for family in extractor.blend.families:
         if family.reads_originals:
             shrink = family.branch.settings.shrink
             count = LARGE_SYNTHETIC_IMAGES
             height = LARGE_HEIGHT * shrink
             width = max(width, LARGE_WIDTH * shrink, int(family.min_side) + 1)
-    return count, (height, width)
-
-
-def _run_graph(graph: bytes, extractor: Extractor, images: Dataset) -> dict[int, Array]:
-    """Return an array outputs × classes, by the index of each image that the graph accepts."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = thread_count()
-    options.log_severity_level = LOG_FATAL_ONLY
-    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-
-    answers = {}
-    with progress("checking", len(images)) as advance:
-        for index in range(len(images)):
-            pixels = _graph_input(extractor, images, index)
-            try:
-                answers[index] = np.concatenate(session.run(None, {"images": pixels}))
-            except Exception as error:  # onnxruntime's errors have no public class.
-                if REFUSED not in str(error):
-                    raise
-                # The message has the name of the node that failed, in single quotes.
-                cause = str(error).partition(REFUSED)[2].partition("'")[0]
-                note(f"the ONNX file refuses some images, because {cause}", images.ids()[index])
-            advance(1)
-
-    if not answers:
-        raise HybridNetError(f"{images.name}: the ONNX file refuses every image, because {cause}")
-    return answers
-
-
-def _graph_input(extractor: Extractor, images: Dataset, index: int) -> Array:
-    """Read one image as the graph takes it, 1×C×H×W. The graph adjusts the contrast itself."""
-    preprocessing = extractor.preprocessing
-    if extractor.reads_originals:
-        return Originals(images, preprocessing.channels).read(index)[None]
-    return images[index : index + 1].load(replace(preprocessing, contrast="none"))
+    return count, (int(height), int(width))

@@ -1,66 +1,70 @@
-"""These are the input checks of an ONNX graph, which decide what it refuses to label."""
-
-from typing import NamedTuple
+"""This module applies a model's checks to an image in torch, to decide what a graph refuses."""
 
 import torch
 from torch import Tensor
 
-from hybridnet_cli.data.preprocessing import SCALE_GAP, within_area
+from hybridnet_cli.data.preprocessing import SCALE_GAP
 from hybridnet_cli.data.resampling import side_as_tensor
-from hybridnet_cli.learn.input_checks import CONTRAST, MARGIN, MAX_AREA, PEAK
-from hybridnet_cli.learn.model import Model
+from hybridnet_cli.learn.input_checks import InputChecks
+from hybridnet_cli.learn.measurements import (
+    CROP_SIDE,
+    Measurements,
+    detail_ratio,
+    measure,
+    octave_contrasts,
+)
+from hybridnet_cli.learn.model import DEFAULTS, Model
 from hybridnet_cli.onnx.images import resize
-
-ROUNDING_CONTRAST = 1e-5  # Resizing may give a flat image this much contrast.
-
-
-class _Limits(NamedTuple):
-    min_peak: float  # An image's peak is its brightest pixel.
-    max_peak: float
-    min_contrast: float  # as a share of the image's peak
+from hybridnet_cli.tasks.reasons import DARK, FOREIGN, MAGNIFICATION, SCALE, UNREADABLE
 
 
-def passed_checks(image: Tensor, model: Model) -> dict[str, Tensor]:
-    """Return whether an image C×H×W passes each check. An image with a NaN does not.
+def failed_checks(image: Tensor, features: Tensor, model: Model) -> dict[str, Tensor]:
+    """Tell whether an image C×H×W fails each check that `classify` makes, under its reason.
 
-    The key of a check is the message to show if it fails.
+    `features` are the image's, 1×D. Each result has the shape [1], and the first check that
+    fails gives the reason.
     """
-    extractor = model.extractor
-    preprocessing = extractor.preprocessing
-    limits = _limits_of(model)
+    size = torch.stack([side_as_tensor(side) for side in image.shape[1:]]).float()
+    failures = {UNREADABLE: (~image.isfinite()).float().sum()[None] > 0}
+    if model.input_checks and model.checks_inputs(DEFAULTS):
+        failures |= model.input_checks.failures(_measure(image, size, model.input_checks))
+    else:
+        failures |= _scale_failures(image, model)
+        if model.extractor.reads_originals and model.declines_guesses(DEFAULTS):
+            failures[MAGNIFICATION] = size.max()[None] < model.extractor.min_side
 
-    height, width = image.shape[1:]
-    longer_side = torch.maximum(side_as_tensor(height), side_as_tensor(width))
-    if extractor.reads_originals:
-        image = resize(image[None], within_area(preprocessing.size, MAX_AREA), "stretch")[0]
-    peak = image.abs().max()
-    gray = image.mean(dim=0)
-
-    passed = {}
-    if model.task.normal:
-        deviation = (gray - gray.mean()).square().mean().sqrt()
-        is_large_enough = longer_side >= extractor.min_side
-        passed["the image is far smaller than the training images"] = is_large_enough
-        min_contrast = max(limits.min_contrast, ROUNDING_CONTRAST)
-        passed["the image is blank"] = deviation > min_contrast * peak
-    if preprocessing.contrast == "none":
-        training_peak = preprocessing.peak
-        advice = f"check their scale, as those of the training images reached {training_peak:g}"
-        passed[f"the pixels are far too bright; {advice}"] = peak <= limits.max_peak
-        passed[f"the pixels are far too dark; {advice}"] = peak >= limits.min_peak
-    return passed
+    novelty = model.novelty
+    if novelty and novelty.foreign_threshold is not None:
+        is_novel = novelty.novelty(features) > novelty.foreign_threshold
+        failures[FOREIGN] = failures.get(FOREIGN, is_novel) | is_novel
+    return failures
 
 
-def _limits_of(model: Model) -> _Limits:
-    """Take the limits from the model's input checks, or else from its brightest training pixel."""
-    if not model.input_checks:
-        peak = model.extractor.preprocessing.peak
-        return _Limits(min_peak=peak / SCALE_GAP, max_peak=peak * SCALE_GAP, min_contrast=0.0)
+def _measure(image: Tensor, size: Tensor, checks: InputChecks) -> Measurements:
+    pixels = resize(image[None], checks.size, "stretch")
+    fine_textures = _fine_texture(image, size) if checks.reads_originals else None
+    measurements = measure(pixels, size.max()[None], fine_textures, checks.colours is not None)
+    return measurements._replace(detail_ratios=detail_ratio(image, pixels[0]))
 
-    low = model.input_checks.examples.min(0).tolist()
-    high = model.input_checks.examples.max(0).tolist()
-    return _Limits(
-        min_peak=min(low[PEAK] / MARGIN, high[PEAK] / SCALE_GAP),
-        max_peak=high[PEAK] * MARGIN,
-        min_contrast=low[CONTRAST] / (high[PEAK] or 1) / MARGIN,
-    )
+
+def _fine_texture(image: Tensor, size: Tensor) -> Tensor:
+    """Measure the central crop at full size. A smaller image is padded to the size of the crop."""
+    corner = ((size - CROP_SIDE) / 2).floor().clamp(0)
+    positions = corner[:, None] + torch.arange(CROP_SIDE)  # of the rows and of the columns
+    is_inside = positions < size[:, None]
+    indices = (positions * is_inside).long()
+    crop = image.index_select(1, indices[0]).index_select(2, indices[1]).mean(dim=0)
+    padded = crop * (is_inside[0][:, None] & is_inside[1])
+    return octave_contrasts(padded[None], size.clamp(max=CROP_SIDE))
+
+
+def _scale_failures(image: Tensor, model: Model) -> dict[str, Tensor]:
+    """Check an image as `Preprocessing.scale_error` checks a set that has only this one."""
+    preprocessing = model.extractor.preprocessing
+    if preprocessing.contrast != "none" or not preprocessing.peak:
+        return {}
+    peak = image.abs().max()[None]
+    return {
+        SCALE: peak >= preprocessing.peak * SCALE_GAP,
+        DARK: (peak > 0) & (peak <= preprocessing.peak / SCALE_GAP),
+    }

@@ -23,7 +23,9 @@ def resize(images: Tensor, size: Size, fit: str) -> Tensor:
 
     vertical = _resizing_matrix(images.shape[2], size[0], old_sides[0], read[0], filled[0])
     horizontal = _resizing_matrix(images.shape[3], size[1], old_sides[1], read[1], filled[1])
-    return vertical @ images @ horizontal.T
+    # Pillow sums in float64 and rounds after each side. Flat regions then stay exactly flat.
+    narrowed = (images.double() @ horizontal.T).float()
+    return (vertical @ narrowed.double()).float()
 
 
 def _resizing_matrix(old: Any, new: int, old_side: Tensor, read: Tensor, filled: Tensor) -> Tensor:
@@ -40,7 +42,7 @@ def _resizing_matrix(old: Any, new: int, old_side: Tensor, read: Tensor, filled:
     triangle = (1 - distances).clamp(0)
     is_filled = (positions >= 0) & (positions < filled)
     weights = triangle * is_filled[:, None]
-    return (weights / weights.sum(dim=1, keepdim=True).clamp(1e-20)).float()
+    return weights / weights.sum(dim=1, keepdim=True).clamp(1e-20)
 
 
 def normalise_contrast(images: Tensor, contrast: str) -> Tensor:

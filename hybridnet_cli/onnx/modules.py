@@ -13,9 +13,10 @@ from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.families.torch_ops import Constants
 from hybridnet_cli.features.families.windows.family import SPAN, STRIDE, Windows
 from hybridnet_cli.learn.model import Model, head_layout
-from hybridnet_cli.onnx.guard import passed_checks
+from hybridnet_cli.onnx.guard import failed_checks
 from hybridnet_cli.onnx.heads import head_module
 from hybridnet_cli.onnx.images import normalise_contrast, resize
+from hybridnet_cli.tasks.pass_fail import ANOMALY_REASONS, PassFail
 
 
 def window_families(extractor: Extractor) -> list[Windows]:
@@ -33,31 +34,39 @@ class ModelModule(nn.Module):
         self.extractor = model.extractor
         self.blend = BlendModule(self.extractor.blend, self.extractor.reduction)
         self.head = head_module(model.head)
-        self.takes_any_size = bool(window_families(self.extractor))
+
+        image = torch.zeros(self.extractor.preprocessing.shape)
+        reasons = failed_checks(image, torch.zeros(1, model.layout.single.size), model)
+        labelled = ANOMALY_REASONS if isinstance(model.task, PassFail) else ()
+        self.refusal_reasons = [reason for reason in reasons if reason not in labelled]
 
     def forward(self, image: Tensor, *peaks: Tensor) -> tuple[Tensor, ...]:
         """Classify an image C×H×W, given what `BlockModule` found for each window family.
 
-        The model's outputs are followed by a shape for each input check: [1] if the image has
-        passed it, or else [2].
+        The model's outputs are followed by a shape for each of `refusal_reasons`: [2] if the image
+        is to be refused for it, or else [1].
         """
         model = self.model
         features = self._features(image, peaks)
         head_inputs = features[:, : head_layout(model.layout, model.task).size]
         head_scores = self.head(head_inputs).mean(dim=0)
         anomaly_score = features[-1:, -1] if model.task.normal else None
-        scores = model.decision.scores(head_scores[None], anomaly_score)[0]
-        outputs = model.decision.exported_outputs(scores, model.head.sums_to_one)
+        scores = model.decision.scores(head_scores[None], anomaly_score)
 
-        shapes = [2 - passed.long()[None] for passed in passed_checks(image, model).values()]
+        failures = failed_checks(image, features[:1], model)
+        if isinstance(model.task, PassFail):
+            for reason in ANOMALY_REASONS:
+                if reason in failures:
+                    scores = model.task.favour_anomaly(scores, failures[reason])
+
+        outputs = model.decision.exported_outputs(scores[0], model.head.sums_to_one)
+        shapes = [1 + failures[reason].long() for reason in self.refusal_reasons]
         return *outputs.values(), *shapes
 
     def _features(self, image: Tensor, peaks: Sequence[Tensor]) -> Tensor:
         """Return the features of each augmented copy of the image, copies × D."""
         preprocessing = self.extractor.preprocessing
-        images = image[None]
-        if self.takes_any_size:
-            images = resize(images, preprocessing.size, preprocessing.fit)
+        images = resize(image[None], preprocessing.size, preprocessing.fit)
         images = normalise_contrast(images, preprocessing.contrast)
         remaining_peaks = iter(peaks)
 

@@ -10,7 +10,7 @@ from hybridnet_cli.data.naming import GOOD_CLASS
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError, SettingsError
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, constant_like, namespace
 from hybridnet_cli.settings.heads import HeadSettings
 from hybridnet_cli.settings.tasks import DEFAULT_FALSE_ALARMS
 from hybridnet_cli.tasks import wording
@@ -25,6 +25,8 @@ from hybridnet_cli.validation.splits import Folds
 from hybridnet_cli.validation.statistics import effective_count, roc_auc, wilson_interval
 
 ANOMALY = "anomaly"  # the label of an unusual image that is of no known kind of fault
+# A frame with one of these reasons gets that label instead. Fine texture can seem to be noise.
+ANOMALY_REASONS = NOISE, FOREIGN
 MIN_GOOD_IMAGES = 4
 AVERAGED = "auc", "recall", "recall_interval", "false_alarms", "false_alarms_interval"
 
@@ -130,13 +132,19 @@ class PassFail(Classes):
         """Label a readable frame that is very unlike the training images as an anomaly."""
         if predictions.reasons is None:
             return predictions
-        is_unusual = np.isin(predictions.reasons, (FOREIGN, NOISE))  # Fine texture can seem noise.
-        anomaly = self.classes.index(ANOMALY)
-        scores = predictions.scores.copy()
-        to_change = is_unusual & (scores.argmax(axis=1) != anomaly)
-        scores[to_change, anomaly] = scores[to_change].max(axis=1) + MARGIN
+        is_unusual = np.isin(predictions.reasons, ANOMALY_REASONS)
         reasons = np.where(is_unusual, "", predictions.reasons).tolist()
+        scores = self.favour_anomaly(predictions.scores, is_unusual)
         return replace(predictions, scores=scores, reasons=reasons)
+
+    def favour_anomaly(self, scores: Any, is_unusual: Any) -> Any:
+        """Make `anomaly` the best label of the marked images, in an array or a tensor."""
+        xp = namespace(scores)
+        anomaly = self.classes.index(ANOMALY)
+        is_anomaly_column = constant_like(scores, np.arange(len(self.classes))) == anomaly
+        to_change = is_unusual & (scores.argmax(axis=1) != anomaly)
+        raised = xp.amax(scores, axis=1, keepdims=True) + MARGIN
+        return xp.where(to_change[:, None] & is_anomaly_column, raised, scores)
 
     @property
     def fallback_label(self) -> str:

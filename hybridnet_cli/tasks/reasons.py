@@ -5,8 +5,14 @@ from collections.abc import Iterable
 
 from hybridnet_cli.runtime.notes import note
 
+BGR = "bgr"
+BLANK = "blank"
+DARK = "dark"
 FOREIGN = "foreign"
+GRAY = "gray"
+MAGNIFICATION = "magnification"
 NOISE = "noise"
+SCALE = "scale"
 UNFAMILIAR = "unfamiliar"
 UNREADABLE = "unreadable"
 UNSURE = "unsure"
@@ -14,12 +20,13 @@ UNSURE = "unsure"
 ON_REQUEST = UNFAMILIAR, UNSURE
 
 EXPLANATIONS = {
-    "blank": "almost no contrast",
+    BLANK: "almost no contrast",
     NOISE: "little but noise",
-    "scale": "far brighter than the training images, as from another bit depth; see --scale",
-    "dark": "far darker than the training images, as from another bit depth; see --scale",
-    "gray": "the training images were in colour",
-    "magnification": "far smaller than the training images",
+    SCALE: "far brighter than the training images, as from another bit depth; see --scale",
+    DARK: "far darker than the training images, as from another bit depth; see --scale",
+    GRAY: "the training images were in colour",
+    MAGNIFICATION: "far smaller or far larger than the training images; --no-reject labels them",
+    BGR: "red and blue seem swapped, as in OpenCV's order BGR; convert the images to RGB",
     FOREIGN: "very unlike all the training images; --no-reject labels them",
     UNFAMILIAR: "by --reject",
     UNSURE: "by --min-probability",
