@@ -235,8 +235,7 @@ def _fine_texture(original: Array) -> Array:
     """Measure the centre of an image 1×H×W×C at full size, which shows its magnification."""
     top, left = (max(0, (side - CROP_SIDE) // 2) for side in original.shape[1:3])
     crop = original[:, top : top + CROP_SIDE, left : left + CROP_SIDE]
-    size = np.array(crop.shape[1:3], np.float32)
-    return octave_contrasts(crop.mean(axis=3, dtype=np.float32), size)
+    return octave_contrasts(crop.mean(axis=3, dtype=np.float32))
 
 
 def _downscale_factor(images: Dataset, index: int, min_size: Size) -> int:

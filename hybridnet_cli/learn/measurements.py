@@ -4,6 +4,7 @@ The functions that take pixels serve NumPy arrays and torch tensors alike, so th
 measures what `classify` measures.
 """
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,13 +51,12 @@ def measure(pixels: Any, sides: Any, fine_textures: Any, with_colours: bool) -> 
     centred_gray = gray - gray.mean(axis=2, keepdims=True)
     contrast = _root_mean_square(centred_gray)
 
-    size = constant_like(pixels, np.array([height, width]))
     columns = [
         xp.amax(abs(flat), axis=(1, 2))[:, None],
         contrast,
         abs(chroma).mean(axis=(1, 2))[:, None],
         sides[:, None],
-        octave_contrasts(gray.reshape(count, height, width), size),
+        octave_contrasts(gray.reshape(count, height, width)),
         tint,
     ]
     if fine_textures is not None:
@@ -65,8 +65,8 @@ def measure(pixels: Any, sides: Any, fine_textures: Any, with_colours: bool) -> 
     if not with_colours:
         return Measurements(statistics)
 
-    # A colour signature says, for each channel, how its share of the light lies on average, how it
-    # varies with the brightness, and how much it varies in all.
+    # A colour signature has each channel's mean chroma, how that chroma varies with the brightness,
+    # and how much it varies in all.
     trend = (chroma * centred_gray).mean(axis=2) / contrast.clip(TINY)
     spread = _root_mean_square(chroma - tint[:, :, None])
     signature = [tint, COLOUR_VARIATION_WEIGHT * trend, COLOUR_VARIATION_WEIGHT * spread]
@@ -78,33 +78,42 @@ def _root_mean_square(values: Any) -> Any:
     return xp.sqrt(xp.square(values).mean(axis=2))
 
 
-def octave_contrasts(gray: Any, size: Any) -> Any:
+def octave_contrasts(gray: Any, size: Any = None) -> Any:
     """Return N × OCTAVES: the logarithm of the contrast that each halving of N×H×W removes.
 
-    `size` has the images' height and width as floats. They may be padded beyond that with zeros,
-    because a graph needs fixed shapes.
+    A graph needs fixed shapes, so the images may be padded with zeros. `size` then has their true
+    height and width, as floats.
     """
     xp = namespace(gray)
-    brightness = abs(gray).sum(axis=(1, 2), keepdims=True) / (size[0] * size[1])
+    area = prod(gray.shape[1:]) if size is None else size[0] * size[1]
+    brightness = abs(gray).sum(axis=(1, 2), keepdims=True) / area
     gray = gray / brightness.clip(TINY)
 
-    energies = []
+    energies: list[Any] = []
     while len(energies) < OCTAVES and min(gray.shape[1:]) >= MIN_OCTAVE_SIDE:
-        height = gray.shape[1] // 2
-        width = gray.shape[2] // 2
-        corners = [gray[:, y : 2 * height : 2, x : 2 * width : 2] for y, x in np.ndindex(2, 2)]
-        gray = sum(corners) / 4
-        errors = sum(xp.square(corner - gray) for corner in corners) / 4
+        height, width = gray.shape[1:]
+        rows = [gray[:, y : height - 1 + y : 2] for y in range(2)]
+        corners = xp.stack([row[:, :, x : width - 1 + x : 2] for row in rows for x in range(2)])
+        gray = corners.mean(axis=0)
+        errors = xp.square(corners - gray).mean(axis=0)
+        if size is None:
+            energies.append(errors.mean(axis=(1, 2)))
+        else:
+            has_octave = size.min() >= MIN_OCTAVE_SIDE
+            size = xp.floor(size / 2)
+            energies.append(_mean_within(errors, size) * has_octave)
 
-        has_octave = size.min() >= MIN_OCTAVE_SIDE
-        size = xp.floor(size / 2)
-        is_inside_row = constant_like(gray, np.arange(height))[:, None] < size[0]
-        is_inside_column = constant_like(gray, np.arange(width)) < size[1]
-        total = (errors * (is_inside_row & is_inside_column)).sum(axis=(1, 2))
-        energies.append(total * has_octave / (size[0] * size[1]).clip(1))
-
-    energies += [xp.zeros_like(gray[:, 0, 0])] * (OCTAVES - len(energies))
+    energies += [xp.zeros_like(brightness[:, 0, 0])] * (OCTAVES - len(energies))
     return xp.log(xp.stack(energies, axis=1) + 1e-5) / 2
+
+
+def _mean_within(values: Any, size: Any) -> Any:
+    """Average values N×H×W over the top left corner of this size."""
+    height, width = values.shape[1:]
+    is_inside_row = constant_like(values, np.arange(height)[:, None]) < size[0]
+    is_inside_column = constant_like(values, np.arange(width)) < size[1]
+    total = (values * (is_inside_row & is_inside_column)).sum(axis=(1, 2))
+    return total / (size[0] * size[1]).clip(1)
 
 
 def detail_ratio(original: Any, shrunk: Any) -> Any:

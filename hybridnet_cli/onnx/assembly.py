@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from hybridnet_cli.features.families.windows.family import BORDER, SPAN, STRIDE, Windows
 from hybridnet_cli.learn.model import Model
 from hybridnet_cli.onnx.modules import BlockModule, ModelModule, WholeImageModule, window_families
-from hybridnet_cli.onnx.refusals import refusal_nodes
+from hybridnet_cli.onnx.refusals import SCORES, refusal_nodes
 
 OPSET = 18
 IR_VERSION = 9
@@ -66,7 +66,7 @@ def _nodes_for_one_image(builder: "_Builder", model: Model, outputs: list[str]) 
     module = ModelModule(model)
     unchecked = {name: f"{name}.unchecked" for name in outputs}
     shapes = {reason: f"shape.{reason}" for reason in module.refusal_reasons}
-    nodes += builder.trace(module, examples, [*unchecked.values(), *shapes.values()])
+    nodes += builder.trace(module, examples, [*unchecked.values(), SCORES, *shapes.values()])
     return nodes + refusal_nodes(shapes, unchecked)
 
 

@@ -56,7 +56,7 @@ class Agreement:
     is_synthetic: bool  # Synthetic images are of no class, so their labels are not compared.
     both_refuse: int  # the images that both refuse, for the same reason
     different: int  # the images with another label or another reason
-    gap: float  # in the logarithms of the probabilities; CLOSE_SHARE of the images are within it
+    gap: float  # CLOSE_SHARE of the images are within it; see `_Answer.gap`
 
     @property
     def is_enough(self) -> bool:
@@ -65,7 +65,8 @@ class Agreement:
         return self.different <= max_different and self.gap <= MAX_GAP
 
     def __str__(self) -> str:
-        close = f"nine in ten have every probability within {np.expm1(self.gap):.3%} of the model's"
+        compared = "score and probability" if self.is_synthetic else "probability"
+        close = f"nine in ten have every {compared} within {np.expm1(self.gap):.3%} of the model's"
         if self.is_synthetic:
             same = f"{self.image_count - self.different} of {self.image_count} synthetic images"
             return f"{same} are refused or accepted as by the model, and {close}"
@@ -81,16 +82,30 @@ class _Answer(NamedTuple):
 
     reason: str  # why it gets no label, or the empty string
     outputs: Array  # outputs × classes, as they would be if it were not refused
+    scores: Array | None = None
 
     @property
     def label(self) -> int:
         return int(self.outputs[0].argmax())
 
+    def gap(self, other: "_Answer") -> float:
+        """Return the largest relative difference in the outputs, and in scores if both have them.
+
+        Outputs are compared by the logarithm of their ratio. A score counts as at least 1 in size.
+        """
+        ratios = self.outputs.clip(MIN_PROBABILITY) / other.outputs.clip(MIN_PROBABILITY)
+        differences = abs(np.log(ratios)).ravel()
+        if self.scores is not None and other.scores is not None:
+            in_scores = abs(self.scores - other.scores) / abs(other.scores).clip(1)
+            differences = np.append(differences, in_scores)
+        return float(differences.max())
+
 
 def measure_agreement(graph: bytes, model: Model, images: Dataset | None, seed: int) -> Agreement:
     """Compare a serialised graph with its model, on these images or else on synthetic ones.
 
-    The probabilities are compared for refused images too, since most synthetic images are refused.
+    Synthetic images are mostly refused, or so anomalous that their probabilities are 0 and 1. So
+    the probabilities of refused images are compared too, and so are the scores of synthetic ones.
     """
     is_synthetic = images is None
     tested = _synthetic_images(model, seed) if images is None else images
@@ -102,10 +117,9 @@ def measure_agreement(graph: bytes, model: Model, images: Dataset | None, seed: 
     both_refuse = 0
     with progress("checking", len(tested)) as advance:
         for image_id, image in zip(tested.ids(), originals, strict=True):
-            of_graph = running_graph.answer(image)
+            of_graph = running_graph.answer(image, with_scores=is_synthetic)
             of_model = _answer_of_model(model, image, image_id)
-            ratios = of_graph.outputs.clip(MIN_PROBABILITY) / of_model.outputs.clip(MIN_PROBABILITY)
-            gaps.append(abs(np.log(ratios)).max())
+            gaps.append(of_graph.gap(of_model))
 
             if of_graph.reason != of_model.reason:
                 different += 1
@@ -140,7 +154,7 @@ def _answer_of_model(model: Model, image: Array, name: str) -> _Answer:
     if predictions.reasons and not reason:
         [reason] = predictions.reasons
     outputs = model.decision.exported_outputs(predictions.scores, model.head.sums_to_one)
-    return _Answer(reason, np.concatenate(list(outputs.values())))
+    return _Answer(reason, np.concatenate(list(outputs.values())), predictions.scores)
 
 
 class _RunningGraph:
@@ -154,16 +168,19 @@ class _RunningGraph:
     def _session_without_refusals(self) -> Any:
         return _open_session(without_refusals(self._graph))
 
-    def answer(self, image: Array) -> _Answer:
+    def answer(self, image: Array, with_scores: bool) -> _Answer:
         """Run the graph on one image C×H×W."""
         inputs = {"images": image[None]}
         try:
-            return _Answer("", np.concatenate(self._session.run(None, inputs)))
+            outputs = self._session.run(None, inputs)
         except Exception as error:  # onnxruntime's errors have no public class.
             reason = reason_in(error)
             if not reason:
                 raise
-        return _Answer(reason, np.concatenate(self._session_without_refusals.run(None, inputs)))
+            *outputs, scores = self._session_without_refusals.run(None, inputs)
+            return _Answer(reason, np.concatenate(outputs), scores if with_scores else None)
+        scores = self._session_without_refusals.run(None, inputs)[-1] if with_scores else None
+        return _Answer("", np.concatenate(outputs), scores)
 
 
 def _open_session(graph: bytes) -> Any:

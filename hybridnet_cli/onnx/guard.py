@@ -42,12 +42,12 @@ def failed_checks(image: Tensor, features: Tensor, model: Model) -> dict[str, Te
 
 def _measure(image: Tensor, size: Tensor, checks: InputChecks) -> Measurements:
     pixels = resize(image[None], checks.size, "stretch")
-    fine_textures = _fine_texture(image, size) if checks.reads_originals else None
+    fine_textures = fine_texture(image, size) if checks.reads_originals else None
     measurements = measure(pixels, size.max()[None], fine_textures, checks.colours is not None)
     return measurements._replace(detail_ratios=detail_ratio(image, pixels[0]))
 
 
-def _fine_texture(image: Tensor, size: Tensor) -> Tensor:
+def fine_texture(image: Tensor, size: Tensor) -> Tensor:
     """Measure the central crop at full size. A smaller image is padded to the size of the crop."""
     corner = ((size - CROP_SIDE) / 2).floor().clamp(0)
     positions = corner[:, None] + torch.arange(CROP_SIDE)  # of the rows and of the columns

@@ -43,8 +43,8 @@ class ModelModule(nn.Module):
     def forward(self, image: Tensor, *peaks: Tensor) -> tuple[Tensor, ...]:
         """Classify an image C×H×W, given what `BlockModule` found for each window family.
 
-        The model's outputs are followed by a shape for each of `refusal_reasons`: [2] if the image
-        is to be refused for it, or else [1].
+        The model's outputs are followed by its scores, and then by a shape for each of
+        `refusal_reasons`: [2] if the image is to be refused for it, or else [1].
         """
         model = self.model
         features = self._features(image, peaks)
@@ -61,7 +61,7 @@ class ModelModule(nn.Module):
 
         outputs = model.decision.exported_outputs(scores[0], model.head.sums_to_one)
         shapes = [1 + failures[reason].long() for reason in self.refusal_reasons]
-        return *outputs.values(), *shapes
+        return *outputs.values(), scores[0], *shapes
 
     def _features(self, image: Tensor, peaks: Sequence[Tensor]) -> Tensor:
         """Return the features of each augmented copy of the image, copies × D."""

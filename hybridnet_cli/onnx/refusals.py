@@ -11,6 +11,7 @@ from typing import Any
 from hybridnet_cli.tasks import reasons
 
 REFUSED = "hybridnet refuses: "  # This starts the name of each node that fails on purpose.
+SCORES = "final_scores"  # the name of an image's scores, within the loop over the images
 
 CAUSES = {
     reasons.UNREADABLE: "the image has blank (NaN) or infinite pixels",
@@ -52,13 +53,20 @@ def reason_in(error: Exception) -> str | None:
 
 
 def without_refusals(graph: bytes) -> bytes:
-    """Return a copy of a serialised graph that answers for every image."""
+    """Return a copy of a serialised graph that refuses nothing, and gives the scores last."""
     import onnx
+    from onnx.helper import get_node_attr_value, make_tensor_value_info
 
     model = onnx.load_model_from_string(graph)
     [loop] = model.graph.node
-    for node in onnx.helper.get_node_attr_value(loop, "body").node:
+    body = get_node_attr_value(loop, "body")
+    for node in body.node:
         if node.name.startswith(REFUSED):
             node.op_type = "Identity"
             del node.input[1:]
+
+    stack = f"{SCORES}.stack"
+    body.output.append(make_tensor_value_info(SCORES, onnx.TensorProto.FLOAT, None))
+    loop.output.append(stack)
+    model.graph.output.append(make_tensor_value_info(stack, onnx.TensorProto.FLOAT, None))
     return model.SerializeToString()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from hybridnet_cli.cli.main import hybridnet as group
 from tests.support import ROOT, SAMPLE, hybridnet
@@ -212,9 +213,27 @@ def figure(name, printed):
     return float(re.search(f"^{name} +([0-9.]+)", printed, re.MULTILINE)[1])
 
 
+def assert_the_program_reports_bad_images_and_goes_on():
+    Image.new("L", (28, 28), 90).save("blank.png")
+    Image.new("I;16", (28, 28)).save("deep.png")
+    Path("damaged.png").write_text("no image")
+    with Image.open(SAMPLE / "test/bag/0018.png") as bag:
+        bag.resize((60, 56)).convert("RGB").save("wide.png")
+    bad = "blank.png", "deep.png", "damaged.png", "missing.png"
+    command = [sys.executable, "predict.py", "model.onnx", *bad, "wide.png"]
+    done = subprocess.run(command, capture_output=True, text=True)
+
+    assert done.returncode == 1
+    assert done.stdout.split()[:2] == ["wide.png", "bag"]
+    reports = dict(line.split(" gets no label: ") for line in done.stderr.splitlines())
+    assert tuple(reports) == bad
+    assert reports["blank.png"] == "the image is blank (reason: blank)"
+
+
 def test_the_pages_from_a_first_classifier_to_shipping():
     Path("predict.py").write_text(*blocks("docs/shipping.md", "python"))
     replay("start", "trust", "shipping")
+    assert_the_program_reports_bad_images_and_goes_on()
     [readme] = blocks("README.md", "text")
     start = blocks("docs/start.md", "console")[0]
     assert set(readme.splitlines()) <= set(start.splitlines())

@@ -1,6 +1,7 @@
 """The exported graph, run by onnxruntime alone, against `classify`."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,12 @@ import hybridnet_cli as api
 from hybridnet_cli.data.contrast import CONTRASTS
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.resampling import resampling_matrix, resampling_tensor
-from hybridnet_cli.onnx import heads, images
+from hybridnet_cli.learn.measurements import octave_contrasts
+from hybridnet_cli.onnx import guard, heads, images
+from hybridnet_cli.onnx.refusals import without_refusals
+from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
 from tests.commands.test_inspection import plate, write_plates
+from tests.learn.test_input_checks import tinted_blots
 from tests.support import ROOT, hybridnet, sample_images, stripes, write_folder, write_npz
 
 
@@ -41,6 +46,73 @@ def metadata_of(session):
 def in_colour(gray):
     """Make three different channels of gray images, and crop them so that they are not square."""
     return np.stack([gray, gray[:, ::-1], gray // 2], axis=-1)[:, :, 2:]
+
+
+def resized(image, height, width):
+    return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BICUBIC))
+
+
+def variations_of(image):
+    """Return an 8-bit image in other sizes, and spoiled in many ways, as floats H×W×C."""
+    height, width = image.shape[:2]
+    random = np.random.default_rng(0)
+    sizes = [
+        (height + 5, width * 3 // 2),
+        (height * 2 + 1, width - 3),
+        (height // 3, width // 4),
+        (height * 5, width * 5 + 1),
+        (1, width),
+    ]
+    pixels = np.atleast_3d(image)
+    rows, columns = np.indices((height, width + 3))[..., None]
+    variations = [np.atleast_3d(resized(image, *size)) for size in sizes] + [
+        pixels,
+        pixels[..., ::-1],
+        pixels[..., :1],
+        pixels * (np.arange(pixels.shape[2]) == 2),
+        pixels * 255.0,
+        pixels / 255,
+        pixels * 0,
+        pixels * 0 + 128,
+        np.tile(pixels, (5, 6, 1)),
+        pixels.mean(axis=(0, 1)) * random.uniform(0, 2, rows.shape),
+        pixels.mean(axis=(0, 1)) * (0.2 + 1.6 * rows / height),
+        pixels.mean(axis=(0, 1)) * (1 + 0.9 * np.sin(rows / 2) * np.sin(columns / 3)),
+    ]
+    channels = pixels.shape[2]
+    return [np.float32(variation / 255 * np.ones(channels)) for variation in variations]
+
+
+def answer_of_graph(session, image):
+    """Return the label and the reason that the graph gives to one image H×W×C."""
+    try:
+        [probabilities] = session.run(["probabilities"], {"images": image.transpose(2, 0, 1)[None]})
+    except Exception as error:
+        return "", re.search(r"hybridnet refuses: .*?\(reason: (\w+)\)", str(error))[1]
+    return metadata_of(session)["classes"][probabilities.argmax()], ""
+
+
+def answer_of_classify(model, image):
+    """Return the label and the reason that `classify` gives to one image H×W×C by itself."""
+    try:
+        predictions = api.classify(write_npz("one.npz", image[None]), model, channels="last")
+    except api.HybridNetError as error:
+        if "try --scale" not in str(error):
+            raise
+        return "", "scale" if "--scale 1/" in str(error) else "dark"
+    return predictions.labels[0], (predictions.reasons or [""])[0]
+
+
+def assert_same_answers(session, model, image):
+    """Compare the graph with `classify` on an image's variations, and return their reasons."""
+    variations = variations_of(image)
+    wanted = [answer_of_classify(model, variation) for variation in variations]
+    assert [answer_of_graph(session, variation) for variation in variations] == wanted
+    return {reason for _, reason in wanted}
+
+
+def session_that_refuses_nothing():
+    return onnxruntime.InferenceSession(without_refusals(Path("m.onnx").read_bytes()))
 
 
 WEIGHTLESS_BRANCHES = [
@@ -85,9 +157,9 @@ def test_the_graph_answers_as_the_model_does(name, tiny_models):
     session = session_of(model)
     wanted = api.classify(write_npz("t.npz", test), model, reject=False)
 
-    [probabilities] = session.run(None, {"images": planes(test)})
+    probabilities, _ = session_that_refuses_nothing().run(None, {"images": planes(test)})
     about = metadata_of(session)
-    assert session.get_inputs()[0].shape == ["count", 3, 28, 26]
+    assert session.get_inputs()[0].shape == ["count", 3, "height", "width"]
     assert about["preprocessing"]["size"] == [28, 26]
     assert (
         np.mean(np.array(about["classes"])[probabilities.argmax(axis=1)] == wanted.labels) >= 0.99
@@ -95,6 +167,8 @@ def test_the_graph_answers_as_the_model_does(name, tiny_models):
     assert abs(probabilities - wanted.probabilities).max(axis=1).mean() < 0.003
     assert len(set(wanted.labels)) > 5
     assert str(ROOT).encode() not in Path("m.onnx").read_bytes()
+    reasons = assert_same_answers(session, model, test[0])
+    assert reasons >= {"", "blank", "gray", "magnification", "bgr", "foreign"}
 
 
 @pytest.mark.parametrize(
@@ -113,11 +187,14 @@ def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
     session = session_of(model)
     about = metadata_of(session)["preprocessing"]
     assert (about["size"], about["least_side"]) == (None, round(90 / 1.6))
+    unchecked = session_that_refuses_nothing()
     for size in (70, 90), (9, 17), (33, 1700), (401, 48):
         pixels = stripes(1, size, seed=1)[0]
         wanted = api.classify(write_npz("t.npz", pixels), model).probabilities
-        [probabilities] = session.run(None, {"images": planes(pixels)})
+        probabilities, _ = unchecked.run(None, {"images": planes(pixels)})
         np.testing.assert_allclose(probabilities, wanted, atol=0.01)
+    reasons = assert_same_answers(session, model, stripes(1, (70, 90), seed=1)[0][0])
+    assert reasons >= {"", "blank", "scale", "dark", "magnification", "foreign"}
 
 
 @pytest.mark.slow
@@ -128,7 +205,7 @@ def test_a_model_of_good_parts_takes_frames_larger_than_its_training_images():
     tile = plate(np.random.default_rng(1), "good")[0]
     for repeats in (8, 10), (1, 1):
         pixels = np.tile(tile, repeats)[None]
-        scores = api.classify(write_npz("t.npz", pixels), model, reject=False).scores
+        scores = api.classify(write_npz("t.npz", pixels), model).scores
         [probabilities] = session.run(None, {"images": planes(pixels)})
         np.testing.assert_allclose(probabilities, softmax(scores, axis=1), atol=0.01)
 
@@ -146,7 +223,7 @@ def test_a_model_with_a_good_class_passes_and_fails_alike(faults, network, tiny_
     write_plates("train", 0, good=24, **fault_counts)
     write_plates("test", 1, good=12, pit=4, scratch=4, blob=4)
     model = trained("train", normal="good", effort=4, pretrained=tiny_models.get(network))
-    wanted = api.classify("test", model, reject=False)
+    wanted = api.classify("test", model)
     pixels = planes(np.array([Image.open(path) for path in wanted.ids]))
     Image.new("L", (64, 64), 128).save("test/good/blank.png")
     said = hybridnet("export", "test", "--model", model, "--out", "m.onnx").stderr
@@ -164,6 +241,59 @@ def test_a_model_with_a_good_class_passes_and_fails_alike(faults, network, tiny_
     assert_refused(session, pixels * 255, "too bright")
     assert_refused(session, pixels / 16, "too dark")
     assert_refused(session, pixels[..., ::2, ::2], "smaller")
+    reasons = assert_same_answers(session, model, np.array(Image.open(wanted.ids[0])))
+    assert reasons == {"", "blank", "scale", "dark", "magnification"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["run", "train-svm"])
+@pytest.mark.parametrize("fit", ["crop", "pad", "stretch"])
+def test_the_graph_resizes_and_gives_every_reason(fit, method):
+    pixels, labels = tinted_blots(12, (40, 56))
+    source = write_npz("x.npz", pixels, labels)
+    settings = dict(num_filters="3,4", block=8, size=32, fit=fit)
+    if method == "run":
+        model = trained(source, **settings)
+        wanted = {"", "blank", "scale", "dark", "gray", "magnification", "bgr", "noise", "foreign"}
+    else:
+        filters = api.learn_filters(source, "f.h5", **settings)
+        model = api.train_svm(api.extract(source, filters, "s.h5"), "m.h5")
+        wanted = {"", "scale", "dark", "foreign"}
+    session = session_of(model)
+    new = tinted_blots(6, (40, 56), seed=1)[0]
+    assert assert_same_answers(session, model, new[0]) == wanted
+
+    # A program may also resize the images itself, as the metadata say.
+    about = metadata_of(session)["preprocessing"]
+    assert about["least_side"] == 0
+    working = Preprocessing(tuple(about["size"]), 3, about["fit"]).apply(new / np.float32(255))
+    [probabilities] = session.run(None, {"images": working})
+    expected = api.classify(write_npz("t.npz", new), model).probabilities
+    np.testing.assert_allclose(probabilities, expected, atol=0.01)
+
+
+RELEASED_MODELS = {
+    "v1/images.npz": ["svm", "cells"],
+    "v2/images.npz": ["knn"],
+    "v2/tinted.npz": ["windows"],
+    "v3/images.npz": ["mlp"],
+    "v3/tinted.npz": ["contrast-windows", "vit"],
+    "v3/runs/new.npz": ["attn", "byte-weights", "weighed", "good-only", "known-faults-knn"],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [(source, name) for source, names in RELEASED_MODELS.items() for name in names],
+)
+def test_the_graph_of_a_released_model_refuses_what_classify_does(source, name):
+    source = ROOT / "tests/released" / source
+    model = source.with_name(f"{name}.h5")
+    image = np.load(source)["images"][0]
+    reasons = assert_same_answers(session_of(model), model, image)
+    assert reasons >= {"", "scale", "dark"}
+    assert "bgr" not in reasons
 
 
 @pytest.mark.parametrize(
@@ -216,6 +346,29 @@ def test_a_graph_that_answers_otherwise_is_not_written(monkeypatch):
     assert "m.onnx is up to date" in hybridnet(*words).stderr
 
 
+@pytest.mark.slow
+def test_a_graph_that_refuses_otherwise_is_not_written(monkeypatch):
+    model = trained(write_folder(Path("train"), *stripes()), net="pixels")
+    monkeypatch.setattr("hybridnet_cli.onnx.modules.failed_checks", lambda *_: {})
+    said = hybridnet("export", "--model", model, "--out", "m.onnx", status=1).stderr
+    assert "answers differently: 0 of 20 synthetic images are refused or accepted" in said
+
+
+@pytest.mark.slow
+def test_wrong_anomaly_scores_are_noticed_with_no_images(monkeypatch):
+    write_plates("train", 0, good=8)
+    model = trained("train", normal="good")
+    real_scores = PassFailRule.scores
+
+    def doubled_in_torch(rule, head_scores, anomaly_scores):
+        factor = 2 if torch.is_tensor(anomaly_scores) else 1
+        return real_scores(rule, head_scores, factor * anomaly_scores)
+
+    monkeypatch.setattr(PassFailRule, "scores", doubled_in_torch)
+    said = hybridnet("export", "--model", model, "--out", "m.onnx", status=1).stderr
+    assert "the graph answers differently" in said
+
+
 def test_what_cannot_be_exported_is_refused_by_name(made, monkeypatch):
     said = hybridnet("export", "--model", made.filters, "--out", "m.onnx", status=1).stderr
     assert "this is a filters file" in said
@@ -239,3 +392,12 @@ def test_the_torch_twins_of_the_preprocessing(seed):
     np.testing.assert_allclose(
         resampling_tensor(height, width), resampling_matrix(height, width), atol=1e-6
     )
+
+
+@pytest.mark.parametrize("size", [(1, 40), (7, 9), (17, 200), (65, 127), (301, 131)])
+def test_the_padded_crop_has_the_texture_of_the_plain_one(size):
+    image = np.random.default_rng(0).random((3, *size), np.float32)
+    top, left = (max(0, (side - 128) // 2) for side in size)
+    wanted = octave_contrasts(image.mean(axis=0)[None, top : top + 128, left : left + 128])
+    padded = guard.fine_texture(torch.tensor(image), torch.tensor(size).float())
+    np.testing.assert_allclose(padded, wanted, atol=1e-4)
