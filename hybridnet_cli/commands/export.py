@@ -72,7 +72,9 @@ def _require_exportable(model: Model) -> None:
 def _metadata(model: Model) -> dict[str, Any]:
     extractor = model.extractor
     preprocessing = extractor.preprocessing
-    needs_original = extractor.reads_originals
+    # A program may resize an image itself, unless the input checks would then see its padding.
+    checks_padded_images = preprocessing.fit == "pad" and model.input_checks is not None
+    needs_original = extractor.reads_originals or checks_padded_images
     return {
         "classes": model.task.classes,
         "normal": model.task.normal,

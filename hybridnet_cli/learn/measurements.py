@@ -117,15 +117,17 @@ def _mean_within(values: Any, size: Any) -> Any:
 
 
 def detail_ratio(original: Any, shrunk: Any) -> Any:
-    """Return how many times more detail an image C×H×W has than its shrunken version.
+    """Return how many times more detail an image C×H×W has than its shrunken version."""
+    return _detail(original) / _detail(shrunk).clip(TINY)
 
-    Detail is the total variation along a row and a column, which enlarging does not change.
+
+def _detail(image: Any) -> Any:
+    """Return the total variation along a row and a column, times the variance.
+
+    Enlarging changes neither. Shrinking lowers the first for textures, and the second for lines.
     """
-    return _total_variation(original) / _total_variation(shrunk).clip(TINY)
-
-
-def _total_variation(image: Any) -> Any:
     gray = image.mean(axis=0)
     vertical = abs(gray[1:] - gray[:-1]).sum(axis=0).mean()
     horizontal = abs(gray[:, 1:] - gray[:, :-1]).sum(axis=1).mean()
-    return vertical + horizontal
+    variance = namespace(image).square(gray - gray.mean()).mean()
+    return (vertical + horizontal) * variance

@@ -263,10 +263,13 @@ def test_the_graph_resizes_and_gives_every_reason(fit, method):
     new = tinted_blots(6, (40, 56), seed=1)[0]
     assert assert_same_answers(session, model, new[0]) == wanted
 
-    # A program may also resize the images itself, as the metadata say.
+    # A program may also resize the images itself, where the metadata give a size.
     about = metadata_of(session)["preprocessing"]
     assert about["least_side"] == 0
-    working = Preprocessing(tuple(about["size"]), 3, about["fit"]).apply(new / np.float32(255))
+    assert about["size"] == (None if (fit, method) == ("pad", "run") else [32, 32])
+    working = planes(new)
+    if about["size"]:
+        working = Preprocessing((32, 32), 3, about["fit"]).apply(new / np.float32(255))
     [probabilities] = session.run(None, {"images": working})
     expected = api.classify(write_npz("t.npz", new), model).probabilities
     np.testing.assert_allclose(probabilities, expected, atol=0.01)
@@ -292,7 +295,8 @@ def test_the_graph_of_a_released_model_refuses_what_classify_does(source, name):
     model = source.with_name(f"{name}.h5")
     image = np.load(source)["images"][0]
     reasons = assert_same_answers(session_of(model), model, image)
-    assert reasons >= {"", "scale", "dark"}
+    takes_any_scale = name == "knn"  # It normalises the contrast.
+    assert reasons >= ({""} if takes_any_scale else {"", "scale", "dark"})
     assert "bgr" not in reasons
 
 

@@ -106,3 +106,14 @@ def test_a_released_model_takes_far_larger_images():
     images = np.load(runs / "new.npz")["images"][:4]
     fields = np.tile(images, (1, 5, 5, 1)[: images.ndim])
     assert "magnification" not in reasons_for(fields, runs / "knn.h5")
+
+
+def test_a_page_of_line_drawings_is_no_enlargement_of_one():
+    images = np.full((24, 100, 100), 255, "u1")
+    random = np.random.default_rng(0)
+    for image in images:
+        for start in random.integers(10, 90, random.integers(1, 6)):
+            image[start : start + 2, 10:90] = 0
+    images[1::2] = images[1::2].transpose(0, 2, 1).copy()
+    model = trained(write_npz("x.npz", images, [0, 1] * 12), net="pixels", size=100)
+    assert reasons_for(np.tile(images[:4], (1, 5, 5)), model) == {"magnification"}
