@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from hybridnet_cli.data.codecs.decoding import downscale_factor
+from hybridnet_cli.data.codecs.pillow import DRAFT_MARGIN
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.originals import FULL_SIZE
 from hybridnet_cli.data.preprocessing import SCALE_GAP, Preprocessing, within_area
@@ -187,7 +188,7 @@ class InputChecks:
         for index in range(len(images)):
             decoded = images.decode(index, min_size)
             decoded_size = decoded.shape[1:3]
-            sides[index] = max(decoded_size) * _downscale_factor(images, index, min_size)
+            sides[index] = _stored_side(images, index, decoded_size, min_size)
             if self.max_side and sides[index] > self.max_side:
                 [planes] = Preprocessing(decoded_size, channels).apply(images.floats(decoded))
                 detail_ratios[index] = detail_ratio(planes, pixels[index])
@@ -238,9 +239,11 @@ def _fine_texture(original: Array) -> Array:
     return octave_contrasts(crop.mean(axis=3, dtype=np.float32))
 
 
-def _downscale_factor(images: Dataset, index: int, min_size: Size) -> int:
-    """Return how many times smaller than it is stored an image is decoded, as a JPEG may be."""
+def _stored_side(images: Dataset, index: int, decoded_size: Size, min_size: Size) -> int:
+    """Return an image's longer side as it is stored. A large JPEG is decoded smaller than that."""
     source = images.sources[images.source_numbers[index]]
-    if min_size == FULL_SIZE or not isinstance(source, FileSource):
-        return 1
-    return downscale_factor(source.read_bytes(images.source_indices[index]), min_size)
+    may_be_reduced = min(decoded_size) >= DRAFT_MARGIN * max(min_size)
+    if not may_be_reduced or not isinstance(source, FileSource):
+        return max(decoded_size)
+    content = source.read_bytes(images.source_indices[index])
+    return max(decoded_size) * downscale_factor(content, min_size)

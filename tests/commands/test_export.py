@@ -203,8 +203,8 @@ def test_a_model_of_good_parts_takes_frames_larger_than_its_training_images():
     model = trained("train", normal="good")
     session = session_of(model)
     tile = plate(np.random.default_rng(1), "good")[0]
-    for repeats in (8, 10), (1, 1):
-        pixels = np.tile(tile, repeats)[None]
+    for height, width in (512, 640), (480, 640), (64, 64):
+        pixels = np.tile(tile, (8, 10))[None, :height, :width]
         scores = api.classify(write_npz("t.npz", pixels), model).scores
         [probabilities] = session.run(None, {"images": planes(pixels)})
         np.testing.assert_allclose(probabilities, softmax(scores, axis=1), atol=0.01)
@@ -314,8 +314,11 @@ def test_pixels_on_another_scale_get_no_label(has_input_checks, contrast, monkey
         monkeypatch.setattr("hybridnet_cli.learn.input_checks.InputChecks.fit", lambda *_: None)
     pixels, labels = sample_images("train")
     source = write_npz("x.npz", pixels.astype(np.float32), labels)
-    session = session_of(trained(source, net="pixels", contrast=contrast))
-    pixels = planes(sample_images("test")[0]) * 255
+    model = trained(source, net="pixels", contrast=contrast)
+    session = session_of(model)
+    test = sample_images("test")[0].astype(np.float32)
+    pixels = test[api.classify(write_npz("t.npz", test), model).answered, None]
+    assert len(pixels) >= 145
     [wanted] = session.run(None, {"images": pixels})
     session.run(None, {"images": pixels / 3})  # Somewhat dimmer images must not be refused.
     for factor, cause in (1 / 255, "too dark"), (1 / 16, "too dark"), (16, "too bright"):
