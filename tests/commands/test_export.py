@@ -210,6 +210,18 @@ def test_a_model_of_good_parts_takes_frames_larger_than_its_training_images():
         np.testing.assert_allclose(probabilities, softmax(scores, axis=1), atol=0.01)
 
 
+@pytest.mark.slow
+def test_a_foreign_frame_is_an_anomaly_although_its_score_would_pass():
+    write_plates("train", 0, good=8)
+    model = trained("train", normal="good", max_false_alarms=0.001)
+    frame = plate(np.random.default_rng(1), "good")[0][:, :60, None] / np.float32(255)
+    faint = (frame + frame.mean()) / 2
+    source = write_npz("t.npz", faint[None])
+    assert api.classify(source, model, reject=False).labels == ["good"]
+    assert api.classify(source, model).labels == ["anomaly"]
+    assert answer_of_graph(session_of(model), faint) == ("anomaly", "")
+
+
 def assert_refused(session, pixels, cause):
     with pytest.raises(Exception, match=f"hybridnet refuses: the [a-z ]+ {cause}"):
         session.run(None, {"images": np.asarray(pixels, np.float32)})

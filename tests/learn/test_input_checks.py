@@ -117,3 +117,12 @@ def test_a_page_of_line_drawings_is_no_enlargement_of_one():
     images[1::2] = images[1::2].transpose(0, 2, 1).copy()
     model = trained(write_npz("x.npz", images, [0, 1] * 12), net="pixels", size=100)
     assert reasons_for(np.tile(images[:4], (1, 5, 5)), model) == {"magnification"}
+
+
+def test_gray_is_no_reason_where_a_class_is_gray():
+    """Rounding gives most gray images a trace of colour, but none to these new ones."""
+    images, labels = tinted_blots(6)
+    images[labels == 0] = images[labels == 0][..., :1]
+    model = trained(write_npz("x.npz", images, labels), net="pixels")
+    two_levels = np.where(images[labels == 0] > 130, 255, 0).astype("u1")
+    assert "gray" not in reasons_for(two_levels, model)
