@@ -341,7 +341,13 @@ def test_pixels_on_another_scale_get_no_label(has_input_checks, contrast, monkey
             np.testing.assert_allclose(probabilities, wanted, atol=1e-3)
 
 
-def test_the_highest_probability_follows_a_threshold():
+@pytest.fixture
+def without_input_checks(monkeypatch):
+    """Train models with no input checks, whose graphs take half as long to trace."""
+    monkeypatch.setattr("hybridnet_cli.learn.input_checks.InputChecks.fit", lambda *_: None)
+
+
+def test_the_highest_probability_follows_a_threshold(without_input_checks):
     pixels, labels = sample_images("train")
     source = write_npz("x.npz", pixels, labels)
     model = trained(source, net="pca", layers=8, min_recall="shirt=0.9")
@@ -352,7 +358,7 @@ def test_the_highest_probability_follows_a_threshold():
     assert (plain.argmax(axis=1) != probabilities.argmax(axis=1)).any()
 
 
-def test_a_graph_that_answers_otherwise_is_not_written(monkeypatch):
+def test_a_graph_that_answers_otherwise_is_not_written(monkeypatch, without_input_checks):
     folder = write_folder(Path("train"), *stripes())
     words = "export", "--model", trained(folder, net="pixels"), "--out", "m.onnx"
     with monkeypatch.context() as patch:
