@@ -10,7 +10,7 @@ from hybridnet_cli.errors import HybridNetError, SettingsError, require_extra
 from hybridnet_cli.learn.model import Model
 from hybridnet_cli.onnx.checking import measure_agreement
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.runtime.progress import log, report_step
+from hybridnet_cli.runtime.progress import log, report_step, some_of
 from hybridnet_cli.settings.fields import PathLike, Paths
 from hybridnet_cli.settings.keywords import ExportKeywords
 from hybridnet_cli.store.atomic import write_bytes
@@ -127,8 +127,9 @@ def _explain_probabilities(path: Path, model: Model) -> None:
     decision = model.decision
     if not decision.has_probabilities:
         note(f"{path}: the model is not calibrated, so its `probabilities` only rank the classes")
-    if isinstance(decision, ClassDecision) and decision.threshold:
+    if isinstance(decision, ClassDecision) and decision.favoured_classes(model.task.classes):
+        names = some_of(list(map(repr, decision.favoured_classes(model.task.classes))))
         note(
-            f"{path}: `probabilities` favour {model.task.classes[decision.threshold.index]!r}, as "
-            "--min-recall asks; the output `before_threshold` has the calibrated ones"
+            f"{path}: `probabilities` favour {names}, as the model's labels do; the output "
+            "`before_threshold` has the calibrated ones"
         )

@@ -111,6 +111,7 @@ def run_trials(
         context = replace(job.context, seed=(job.seed + number) % 2**32)
         trial = protocol.trial(context.seed)
         if len(trial.train) < len(images):  # No test image may have a say in the recipe.
+            task.require_enough(trial.train)
             recipe = Recipe.for_images(trial.train, task, job.features, job.head)
         if recipe.encoder:
             recipe = replace(recipe, encoder=encoder_inputs(job, trial.train, trial.test))

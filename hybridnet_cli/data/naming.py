@@ -14,8 +14,8 @@ SPLIT_OF_WORD = {word: split for split in SPLITS for word in SPLITS[split]}
 # shows. The words that most reliably mean a group come first.
 GROUP_WORDS = (
     "patient pid subject sub person participant donor animal mouse embryo case group folder study "
-    "slide specimen sample lesion serial part item wafer plant plate well batch lot video recording "
-    "scene session site series experiment"
+    "slide specimen sample lesion serial part item wafer plant plate well batch lot video "
+    "recording scene session site series experiment"
 ).split()
 ID_WORDS = "id", "uid", "instance", "no", "nr", "num", "number", "name", "code", "key"
 
@@ -39,7 +39,8 @@ GOOD_CLASS = re.compile("good|ok|okay|normal|pass|healthy|benign|negative", re.I
 GOOD_WORDS = frozenset(("good", "ok", "normal", "pass"))
 NOT_GOOD_WORDS = frozenset(
     "no non not n ab un vs bad ng nok fail failed reject rejects rejected fault faults faulty "
-    "defect defects defective abnormal anomaly anomalies mixed and first second band high low".split()
+    "defect defects defective abnormal anomaly anomalies mixed and "
+    "first second band high low".split()
 )
 # A folder or label of this name holds the images that have no label yet.
 NO_LABEL = re.compile(

@@ -25,10 +25,8 @@ MAX_DISTANCE_RATIO = 0.25
 BATCH = 128  # images
 
 
-def signatures_of(samples: Samples) -> Array | None:
-    """Return the images' signatures as float16 N×LENGTH, or None if their pixels are not known."""
-    if not samples.has_thumbnails:
-        return None
+def signatures_of(samples: Samples) -> Array:
+    """Return the signatures of images whose thumbnails are known, as float16 N×LENGTH."""
     return collect(lambda batch: _sign(samples[batch].thumbnails()), len(samples), BATCH, "signing")
 
 

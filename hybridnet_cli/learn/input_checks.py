@@ -11,12 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from hybridnet_cli.data.codecs.decoding import downscale_factor
 from hybridnet_cli.data.codecs.pillow import DRAFT_MARGIN
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.originals import FULL_SIZE
 from hybridnet_cli.data.preprocessing import SCALE_GAP, Preprocessing, within_area
-from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.measurements import (
     COLOUR,
@@ -241,9 +239,6 @@ def _fine_texture(original: Array) -> Array:
 
 def _stored_side(images: Dataset, index: int, decoded_size: Size, min_size: Size) -> int:
     """Return an image's longer side as it is stored. A large JPEG is decoded smaller than that."""
-    source = images.sources[images.source_numbers[index]]
     may_be_reduced = min(decoded_size) >= DRAFT_MARGIN * max(min_size)
-    if not may_be_reduced or not isinstance(source, FileSource):
-        return max(decoded_size)
-    content = source.read_bytes(images.source_indices[index])
-    return max(decoded_size) * downscale_factor(content, min_size)
+    saved = images.file_format(index) if may_be_reduced else None
+    return max(saved.size if saved and saved.size else decoded_size)

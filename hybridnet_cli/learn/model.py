@@ -11,6 +11,7 @@ from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.originals import original_size
 from hybridnet_cli.data.samples import Samples
+from hybridnet_cli.data.signatures import are_copies, signatures_of
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.features.extractor import Extractor, FeatureTable
 from hybridnet_cli.features.vectors import mean_over_copies
@@ -111,6 +112,7 @@ class TrainingRecord:
     parents: dict[str, str]  # the fingerprints of its extractor, its images and their features
     digests: Array  # of the training images
     recipe: RecipeRecord | None = None  # A model that was trained from a store has none.
+    signatures: Array | None = None  # of the training images, if their pixels were at hand
 
     @classmethod
     def of(
@@ -126,7 +128,8 @@ class TrainingRecord:
             "images": samples.ungrouped_fingerprint(),
             "features": samples.fingerprint(extractor.fingerprint),
         }
-        return cls(settings, parents, samples.digests(), recipe)
+        signatures = signatures_of(samples) if samples.has_thumbnails else None
+        return cls(settings, parents, samples.digests(), recipe, signatures)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,8 +210,11 @@ class Model(FeatureModel):
         )
 
     def was_trained_on(self, samples: Samples) -> Array:
-        """Tell, for each image, whether it is one of the training images."""
-        return fingerprints.among(samples.digests(), self.training.digests)
+        """Tell, for each image, whether it is one of the training images or a copy of one."""
+        is_known = fingerprints.among(samples.digests(), self.training.digests)
+        if self.training.signatures is None or not samples.has_thumbnails or not len(samples):
+            return is_known
+        return is_known | are_copies(signatures_of(samples), self.training.signatures)
 
     def require_support(self, settings: PredictSettings) -> None:
         """Refuse options that this model cannot serve."""

@@ -9,6 +9,7 @@ from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import describe_groups, with_named_groups, with_near_duplicates
 from hybridnet_cli.data.near_duplicates import compare_neighbours
+from hybridnet_cli.data.signatures import are_copies, signatures_of
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.notes import note
@@ -156,6 +157,8 @@ class ScoringProtocol:
 
     def _with_test_set(self, train: Dataset, test: Dataset) -> Trial:
         trained_on = fingerprints.among(test.digests(), train.digests())
+        if not self.ignores_groups:
+            trained_on |= are_copies(signatures_of(test), signatures_of(train))
         training_groups = [] if train.groups is None else train.groups.tolist()
         unseen = unseen_indices(
             test.name, test.ids(), trained_on, test.groups, training_groups, self.ignores_groups

@@ -36,6 +36,8 @@ def save_model(model: Model, path: Path, extras: Mapping[str, Content] | None = 
         "digests": model.training.digests,
         **(extras or {}),
     }
+    if model.training.signatures is not None:
+        contents["signatures"] = model.training.signatures
     if model.training.recipe:
         contents["recipe"] = [json.dumps(asdict(model.training.recipe))]
     write_file(path, replace(model_header(model.training), fingerprint=model.fingerprint), contents)
@@ -65,9 +67,10 @@ def load_model(path: Path, device: str = "cpu") -> Model:
         if "digests" in file:
             digests = files.read_array(file, "digests")
         recipe = read_recipe(file)
+        signatures = files.read_array(file, "signatures") if "signatures" in file else None
 
     extractor = Extractor.restore(stored_extractor, device)
-    training = TrainingRecord(header.settings, header.parents, digests, recipe)
+    training = TrainingRecord(header.settings, header.parents, digests, recipe, signatures)
     with files.reporting_damage(path, "its header"):
         task, decision = task_class.restore(classes, stored_head.settings)
         return Model.restore(extractor, stored_head, task, decision, training, str(path))

@@ -108,6 +108,9 @@ class Task(ABC):
         `saw_labels` says whether the extractor learns from the labels too.
         """
 
+    def require_enough(self, samples: Samples) -> None:  # noqa: B027
+        """Refuse too few images. Unlike `check`, this is repeated for a part that is trained on."""
+
     @abstractmethod
     def encode(self, labels: Array) -> Array:
         """Return the float64 matrix that a head regresses on, images × columns."""

@@ -69,13 +69,16 @@ class PassFail(Classes):
     def balances_by_default(self) -> bool:
         return self.has_known_faults  # Faults are rare, and must not be outvoted.
 
-    def check(self, samples: Samples, folds: Folds, head: HeadSettings, saw_labels: bool) -> None:
-        require_all_labelled(samples)
+    def require_enough(self, samples: Samples) -> None:
         if np.count_nonzero(samples.labels == self.normal) < MIN_GOOD_IMAGES:
             raise HybridNetError(
                 f"{samples.name}: setting a threshold takes at least {MIN_GOOD_IMAGES} good "
                 "images, and 20 are better; add more of them"
             )
+
+    def check(self, samples: Samples, folds: Folds, head: HeadSettings, saw_labels: bool) -> None:
+        require_all_labelled(samples)
+        self.require_enough(samples)
         if self.has_known_faults:
             names_class = self.min_recall and self.min_recall[0]
             classifier = Classes(self.classes, min_recall=self.min_recall if names_class else None)

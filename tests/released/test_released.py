@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,8 @@ def version(request, in_scratch_folder):
 def test_every_kind_opens_and_verifies(version):
     index = json.loads(Path("index.json").read_text())
     expected_kinds = set(KINDS)
+    if version < 4:
+        expected_kinds.remove("groups")
     if version < 3:
         expected_kinds.remove("survey")
     assert {kind for kind, _ in index.values()} == expected_kinds
@@ -62,14 +65,14 @@ def test_shards_merge_settings_load_and_unfinished_work_goes_on(caplog, version)
             "pca-features.h5", "untrained.h5", hidden=2, components=2, epochs=3, validation=0
         )
     # Work that other algorithms left unfinished is done again.
-    assert ("reused the features of 5 images" in caplog.text) == (version == FORMAT_VERSION)
-    assert ("resuming after epoch" in caplog.text) == (version == FORMAT_VERSION)
+    assert ("reused the features of 5 images" in caplog.text) == (version >= 3)
+    assert ("resuming after epoch" in caplog.text) == (version >= 3)
     assert api.info("unfinished.h5", verify=True) == merged | {"verified": True}
 
 
 @pytest.mark.parametrize(
     ("version", "name"),
-    [(2, name) for name in VERSION_2_BRANCHES] + [(3, name) for name in BRANCHES],
+    [(2, name) for name in VERSION_2_BRANCHES] + list(product([3, 4], BRANCHES)),
     indirect=["version"],
 )
 def test_every_family_verifies_and_predicts_what_it_did(name):
@@ -90,13 +93,13 @@ def test_an_estimator_on_an_old_store_makes_a_model_that_takes_it(name):
     assert api.classify(f"{name}-features.h5", model).labels == store.labels.tolist()
 
 
-@pytest.mark.parametrize("version", [3], indirect=True)
+@pytest.mark.parametrize("version", [3, 4], indirect=True)
 def test_every_file_of_run_and_the_estimators_verifies():
     for name, fingerprint in json.loads(Path("runs/index.json").read_text()).items():
         assert api.info(f"runs/{name}", verify=True)["fingerprint"] == fingerprint
 
 
-@pytest.mark.parametrize("version", [3], indirect=True)
+@pytest.mark.parametrize("version", [3, 4], indirect=True)
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_of_run_and_the_estimators_answers_as_it_did(name):
     saved = f"runs/{name}-preds.h5"

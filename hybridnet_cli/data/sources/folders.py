@@ -83,7 +83,8 @@ def _open_tree(root: Path, paths: list[str], opener: FileOpener, request: Reques
 
     if settings.labels:
         return source
-    has_table_labels = tables.settle_labels(source, np.array(indices))
+    all_labels = label_array(levels.labels(range(len(ids)), class_level))
+    has_table_labels = tables.settle_labels(source, np.array(indices), all_labels)
     if request.wants_labels and not has_table_labels:
         # The folders give the labels after all, so any doubt about their levels is an error.
         levels.class_level(indices, settings.class_level, refuse_if_unclear=True)

@@ -166,10 +166,11 @@ class SideTables:
 
     # Labels.
 
-    def settle_labels(self, source: Source, indices: Array) -> bool:
+    def settle_labels(self, source: Source, indices: Array, folders: Array) -> bool:
         """Give the tables' labels to the source of these images, unless its folders' are to stay.
 
-        Return whether a table settles the labels, so that the folders' levels need not.
+        `folders` has the label that each image's folder gives, in every split. Return whether a
+        table settles the labels, so that the folders' levels need not.
         """
         if self._label_column == "none":
             return False
@@ -177,12 +178,29 @@ class SideTables:
             tables = [table for table in self._tables if table.rows.labels.any()]
             if not tables:
                 tables = self._with_untitled_labels(source, indices)
-            labels = self._merged_labels(tables)[indices]
-            if labels.any():
+            labels = self._merged_labels(tables)
+            if not labels[indices].any():
+                return False
+            if not self._folders_agree(labels, folders, indices):
                 tables = [table for table in tables if np.isin(table.indices, indices).any()]
-                self._reconcile_with_folders(source, labels, tables)
-                return True
+                self._overrule_folders(source, labels[indices], tables)
+            return True
         return False
+
+    def _folders_agree(self, labels: Array, folders: Array, indices: Array) -> bool:
+        """Return whether these images' folders give the tables' classes, and so their names stay.
+
+        The other splits' folders must agree too, as the few patients of one split may by chance.
+        """
+        names = set(folders[indices])
+        if "" in names or (len(names) == 1 and not self._has_split_folders):
+            return False
+        is_compared = np.isin(np.arange(len(folders)), indices)
+        for split in set(self.splits):
+            in_split = self.splits == split
+            if len(set(folders[in_split])) > 1:
+                is_compared |= in_split
+        return _agree(labels[is_compared], folders[is_compared])
 
     def _with_untitled_labels(self, source: Source, indices: Array) -> list[_SideTable]:
         """Read the labels from a column whose title does not say so, if nothing else has any."""
@@ -251,15 +269,9 @@ class SideTables:
                     )
         return labels
 
-    def _reconcile_with_folders(
-        self, source: Source, labels: Array, tables: list[_SideTable]
-    ) -> None:
-        """Use the tables' labels, unless the folders give the same classes or contradict them."""
+    def _overrule_folders(self, source: Source, labels: Array, tables: list[_SideTable]) -> None:
+        """Use the tables' labels, or stop if the folders may be the classes instead."""
         folder_names = set(source.labels)
-        has_class_folders = all(folder_names) and (len(folder_names) > 1 or self._has_split_folders)
-        if has_class_folders and _agree(labels, source.labels):
-            return  # The folders' names stay.
-
         name = first_and_count([table.rows.name for table in tables])
         is_meant = self._label_column or any(is_customary(t.file.sheet.table) for t in tables)
         labels_most = 2 * np.count_nonzero(labels != "") > len(labels)
