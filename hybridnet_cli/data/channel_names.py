@@ -1,7 +1,7 @@
 """These patterns find the channel in the name of a file that holds one channel of an image."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from hybridnet_cli.data.tables.names import natural_key
@@ -19,13 +19,19 @@ SEPARATORS = "-_. "
 
 _IN_NAME = "(?=[^/]*$)"  # No folder follows, so that what comes next is the file's own name.
 _AND_STAIN = rf"(?:[-_ ]?(?:{STAIN.pattern})(?![a-z]))?"
+# Leica and Opera write `_ch00` and `-ch1sk1fk1fl1`.
+NUMBERED_CHANNEL = re.compile(
+    rf"[-_. ]?(?<![a-z])ch(?:an|annel)?[-_ ]?(?P<channel>\d\d?)(?!\d){_AND_STAIN}{_IN_NAME}",
+    re.IGNORECASE,
+)
+# The last word is the channel. See `are_channels`.
+LAST_WORD = re.compile(r"[-_. ](?P<channel>[a-z][a-z0-9]*|\d{3}(?:nm)?)$", re.IGNORECASE)
 # Each pattern's group `channel` is the channel, and the whole match is what differs between the
 # files of one image, but for any group `kept`. The first pattern that fits a set of files is used.
 PATTERNS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        # Leica and Opera write `_ch00` and `-ch1sk1fk1fl1`.
-        rf"[-_. ]?(?<![a-z])ch(?:an|annel)?[-_ ]?(?P<channel>\d\d?)(?!\d){_AND_STAIN}{_IN_NAME}",
+        NUMBERED_CHANNEL.pattern,
         # MetaXpress and MetaMorph write `_w1` and `_w1DAPI`.
         rf"[-_ ]w(?P<channel>\d)(?!\d)[^_/]*{_AND_STAIN}{_IN_NAME}",
         # IN Cell writes `(fld 1 wv UV - DAPI)`.
@@ -38,8 +44,7 @@ PATTERNS = [
         rf"{_AND_STAIN}(?!.*(?<![a-z])c\d|.*/)",
         # Cellomics and EVOS write `f00d0`.
         r"(?<=f\d\d)d(?P<channel>\d)$",
-        # The last word is the channel. See `are_channels`.
-        r"[-_. ](?P<channel>[a-z][a-z0-9]*|\d{3}(?:nm)?)$",
+        LAST_WORD.pattern,
         # A stain is named elsewhere, as in `DAPI_1`.
         rf"[-_. ]?(?<![a-z0-9])(?P<channel>{STAIN.pattern})(?![a-z0-9]){_IN_NAME}",
         # Each channel has a folder.
@@ -47,8 +52,6 @@ PATTERNS = [
         rf"(?<![^/])(?!red|green|blue|yellow)(?P<channel>{STAIN.pattern})/{_IN_NAME}",
     )
 ]
-NUMBERED_CHANNEL = PATTERNS[0]
-LAST_WORD = PATTERNS[7]
 
 
 class ChannelFile(NamedTuple):
@@ -72,9 +75,15 @@ def split_channel(stem: str, pattern: re.Pattern[str]) -> ChannelFile | None:
     return ChannelFile(before + after, str(int(channel)) if channel.isdigit() else channel)
 
 
-def are_channels(channels: Iterable[str], pattern: re.Pattern[str]) -> bool:
-    """Return whether a pattern has found channels. Among last words, one must be a known stain."""
-    return pattern is not LAST_WORD or any(map(STAIN.fullmatch, channels))
+def are_channels(channels: Collection[str], pattern: re.Pattern[str]) -> bool:
+    """Return whether a pattern has found channels.
+
+    Among last words, one must be a known stain. A colour counts only if all the others are known.
+    """
+    if pattern != LAST_WORD:
+        return True
+    stains = {channel for channel in channels if STAIN.fullmatch(channel)}
+    return stains == set(channels) or not stains <= {*COLOURS, "yellow"}
 
 
 def names_without_channel(stem: str) -> list[str]:
@@ -97,7 +106,7 @@ def without_plain_channel(stem: str) -> str:
         if not parts:
             continue
         is_stain = STAIN.fullmatch(parts.channel) and parts.channel not in (*COLOURS, "yellow")
-        if pattern is NUMBERED_CHANNEL or (is_stain and not parts.channel.isdigit()):
+        if pattern == NUMBERED_CHANNEL or (is_stain and not parts.channel.isdigit()):
             return parts.image
     return stem
 

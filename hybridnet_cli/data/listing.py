@@ -75,7 +75,7 @@ def images_among(name: object, paths: Iterable[str], opener: FileOpener = open_b
             images.append(path)
         elif kind == "unsupported image":
             unsupported.append(path)
-        else:
+        elif not path.lower().endswith(naming.TABLE_SUFFIXES):  # Those are read, or else named.
             other_files.append(path)
 
     if unsupported:

@@ -10,6 +10,10 @@ SPLITS = {
     "test": ("test", "testing", "testset", "testlist", "holdout"),
 }
 SPLIT_OF_WORD = {word: split for split in SPLITS for word in SPLITS[split]}
+# A table with one of these words in its name, such as `test_results.csv`, is not a split.
+REPORT_WORDS = frozenset(
+    "log logs note notes result results report score scores prediction predictions errors".split()
+)
 # A name made of only these words and ID_WORDS says which patient, part or other thing an image
 # shows. The words that most reliably mean a group come first.
 GROUP_WORDS = (
@@ -40,7 +44,7 @@ GOOD_WORDS = frozenset(("good", "ok", "normal", "pass"))
 NOT_GOOD_WORDS = frozenset(
     "no non not n ab un vs bad ng nok fail failed reject rejects rejected fault faults faulty "
     "defect defects defective abnormal anomaly anomalies mixed and "
-    "first second band high low".split()
+    "first second band or maps scratch scratched".split()
 )
 # A folder or label of this name holds the images that have no label yet.
 NO_LABEL = re.compile(
@@ -64,7 +68,18 @@ UNSUPPORTED_SUFFIXES = tuple(
     ".czi .nd2 .lif .oib .oir .vsi .ims .mrxs .dm3 .dm4 .mrc .nii .nii.gz .nrrd .mha .fits .raw "
     ".cr2 .cr3 .nef .arw .dng .raf .rw2 .orf .jp2 .j2k .jxl .psd .tga .pcx .exr .svg .npy".split()
 )
-TEXT_TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".lst", ".jsonl", ".json", ".xml", ".labels", ".cls"
+TEXT_TABLE_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".lst",
+    ".list",
+    ".jsonl",
+    ".json",
+    ".xml",
+    ".labels",
+    ".cls",
+)
 TABLE_SUFFIXES = *TEXT_TABLE_SUFFIXES, ".xlsx", ".parquet"
 TAR_SUFFIXES = ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz"
 ARCHIVE_SUFFIXES = ".zip", *TAR_SUFFIXES
@@ -92,7 +107,7 @@ def split_of_table(name: str) -> str:
     """Return the one split that a table's name says it is about, or else the empty string."""
     words = words_in(PurePath(name).stem)
     splits = {SPLIT_OF_WORD[word] for word in words if word in SPLIT_OF_WORD}
-    return splits.pop() if len(splits) == 1 else ""
+    return splits.pop() if len(splits) == 1 and REPORT_WORDS.isdisjoint(words) else ""
 
 
 def names_good_parts(name: str) -> bool:

@@ -191,7 +191,7 @@ def _open_amat(path: Path, request: Request) -> Source:
 
 
 def _open_parquet(path: Path, request: Request) -> Source:
-    if holds_images(path):
+    if holds_images(str(path)):
         return open_parquet_files(path, [str(path)], open_binary, request)
     return _open_table(path, request)
 

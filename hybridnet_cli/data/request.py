@@ -65,6 +65,11 @@ class Request:
     other_ids: Sequence[str] = ()  # of further images that --labels may name
     channel_files: tuple[str, ...] | None = None  # as in training; None if they are to be found
 
+    @property
+    def needs_own_labels(self) -> bool:
+        """Whether the source must give the labels, as they are wanted and --labels has none."""
+        return self.wants_labels and not self.settings.labels
+
     def table(self, path: object, opener: FileOpener = open_binary) -> Table:
         """Return the table at a path, to be read in any encoding that was asked for."""
         return Table(str(path), opener, self.settings.encoding)

@@ -61,6 +61,7 @@ def are_copies(signatures: Array, originals: Array) -> Array:
             distances.append(np.linalg.norm(queries - distinct[nearest], axis=1))
             rankings[range(len(batch)), nearest] = np.inf
         first, second = distances
-        return (first < MAX_DISTANCE) & (first < MAX_DISTANCE_RATIO * second)
+        has_content = queries.any(axis=1)  # all blank images have the same signature
+        return has_content & (first < MAX_DISTANCE) & (first < MAX_DISTANCE_RATIO * second)
 
     return collect(check, len(signatures), BATCH, "looking for copies")

@@ -15,6 +15,7 @@ BORDER_TOLERANCE = 0.06
 MAX_BORDER_NOISE = 0.4
 # In the next line, this share must differ. With less, an object's flat side could end a border.
 MIN_BORDER_CONTRAST = 0.95
+MAX_BORDER_SPREAD = 0.25  # The pixels of a border vary this much, beside those of other lines.
 # Only so many pixels of each line are compared, which keeps large images quick.
 LINE_SAMPLES = 64
 JPEG_BLOCK = 8
@@ -82,6 +83,10 @@ def _sampled_lines(pixels: Array) -> Array:
 
 def _starts_with_border(lines: Array) -> bool:
     """Return whether the first lines are of one value, and end at a straight, sharp edge."""
+    # In a pattern of stripes, the first line is no more even than the others.
+    spreads = np.median(abs(lines - np.median(lines, axis=1, keepdims=True)), axis=1)
+    if spreads[0] >= MAX_BORDER_SPREAD * np.quantile(spreads, 0.75):
+        return False
     differs = abs(lines - np.median(lines[0])) > BORDER_TOLERANCE * np.ptp(lines)
     shares = differs.mean(axis=1)
     width = int(np.argmax(shares > MAX_BORDER_NOISE))

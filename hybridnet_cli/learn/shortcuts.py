@@ -23,14 +23,17 @@ from hybridnet_cli.tasks.base import Task
 from hybridnet_cli.tasks.wording import shortcut_sentence
 from hybridnet_cli.validation.results import Shortcut
 
-# This many images are looked at. More would find weaker shortcuts among many classes.
-MAX_IMAGES = 200
+# So many images are looked at for each class, within these limits. More would find weaker
+# shortcuts, and take longer.
+IMAGES_PER_CLASS = 8
+MIN_IMAGES = 200
+MAX_IMAGES = 1000
 NEIGHBOURS = 3
 # A trait is a shortcut if it tells a class from the rest with this balanced accuracy. A lower limit
 # would also name traits that only partly go with a class, as real objects' sizes do.
 MIN_ACCURACY = 0.8
 # Chance may give so good a result for some class this often, which matters where images are few.
-MAX_CHANCE = 0.001
+MAX_CHANCE = 0.005
 
 
 def find_shortcuts(image_sets: Iterable[Dataset | None], task: Task) -> list[Shortcut]:
@@ -59,7 +62,7 @@ def _shortcuts_in(images: Dataset) -> list[Shortcut]:
         accuracies = {
             name: _balanced_accuracy(taken, members)
             for name, taken, members in zip(classes, is_taken.T, is_member.T, strict=True)
-            if _chance_of(taken, members) * len(classes) <= MAX_CHANCE
+            if _chance_of(taken, members) * (len(classes) - 1) <= MAX_CHANCE
         }
         told_apart = [name for name in accuracies if accuracies[name] >= MIN_ACCURACY]
         if told_apart:
@@ -74,7 +77,8 @@ def _independent_sample(images: Dataset) -> Dataset:
     groups = np.arange(len(images)) if images.groups is None else group_numbers(images.groups)
     _, firsts = np.unique(np.column_stack([labels, groups]), axis=0, return_index=True)
     firsts = np.sort(firsts[labels[firsts] >= 0])
-    return images[firsts[even_sample(labels[firsts], MAX_IMAGES, 0)]]
+    count = int(np.clip(IMAGES_PER_CLASS * (labels.max() + 1), MIN_IMAGES, MAX_IMAGES))
+    return images[firsts[even_sample(labels[firsts], count, 0)]]
 
 
 def _distances(values: Sequence[Any]) -> Array:
@@ -82,7 +86,11 @@ def _distances(values: Sequence[Any]) -> Array:
     array = np.array(values)
     if array.ndim == 1:
         return (array[:, None] != array).astype(float)
-    return abs(array[:, None] - array).sum(axis=2)
+
+    distances = np.zeros((len(array), len(array)))
+    for column in array.T:
+        distances += abs(column[:, None] - column)
+    return distances
 
 
 def _taken_for_each_class(distances: Array, is_member: Array) -> Array:

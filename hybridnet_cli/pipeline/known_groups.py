@@ -42,7 +42,14 @@ def grouped_for_scoring(
     settings = reader.settings
     has_own_grouping = settings.groups or settings.group_pattern
     grouping = settings if has_own_grouping or record.settings.ignores_groups else record.settings
-    train = _as_dataset(record, path.parent, reader)
+    train = _as_dataset(record, path.parent, reader, samples)
+    if grouping.groups and not _has_column_in_both(grouping.groups, train, samples):
+        note(
+            f"{samples.name}: it and the training images do not both have groups by "
+            f"{grouping.groups!r}, so images of a training group may be scored, which would make "
+            "the figure too good"
+        )
+        return with_duplicates_grouped(samples), np.zeros(len(samples), bool)
     if train.known_thumbnails is not None:
         train, test, *_ = find_groups(train, samples, model.task, grouping)
         assert test is not None
@@ -50,6 +57,10 @@ def grouped_for_scoring(
 
     both = with_named_groups(train.followed_by(samples), grouping, required=False)
     return with_duplicates_grouped(samples), _share_a_group(both[len(train) :], both[: len(train)])
+
+
+def _has_column_in_both(title: str, train: Dataset, test: Dataset) -> bool:
+    return all(title.lower() in map(str.lower, images.columns.parsed) for images in (train, test))
 
 
 def _share_a_group(test: Samples, train: Samples) -> Array:
@@ -83,10 +94,16 @@ class _RecordedSource(Source):
         raise UnreadableImage(self.id(indices[0]), "only its name is on record")
 
 
-def _as_dataset(record: TrainingGroups, work_folder: Path, reader: Reader) -> Dataset:
+def _as_dataset(
+    record: TrainingGroups, work_folder: Path, reader: Reader, test: Dataset
+) -> Dataset:
+    """Return the training images, whose columns are titled as those of the test images are."""
     samples = record.samples
+    test_titles = {title.lower(): title for title in test.columns.parsed}
     columns = {
-        title: _with_current_pseudonyms(title, record, work_folder, reader)
+        test_titles.get(title.lower(), title): _with_current_pseudonyms(
+            title, record, work_folder, reader
+        )
         for title in record.columns
     }
     return replace(

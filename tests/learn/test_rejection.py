@@ -79,7 +79,7 @@ def test_foreign_and_unsure_images_are_rejected(mixed_images, model):
     assert scores["answered"] == predictions.answered.mean()
     assert scores["count"] == predictions.answered.sum()
     direct = api.evaluate(mixed_images, model, groups="none", **rejection)
-    assert scores | {"notes": direct["notes"]} == direct
+    assert scores | {"notes": direct["notes"], "shortcuts": []} == direct
     assert scores["accuracy"] > api.evaluate(mixed_images, model)["accuracy"]
 
 

@@ -145,4 +145,5 @@ def test_outputs_of_other_algorithms_are_made_again(made, monkeypatch, caplog):
     monkeypatch.setattr("hybridnet_cli.data.fingerprints.ALGORITHMS", -1)
     caplog.set_level(logging.INFO, "hybridnet")
     stages()
-    assert [line.split()[0] for line in caplog.messages] == ["wrote"] * 3
+    reports = [record.message for record in caplog.records if record.levelno == logging.INFO]
+    assert [line.split()[0] for line in reports] == ["wrote"] * 3

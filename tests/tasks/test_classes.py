@@ -85,6 +85,6 @@ def test_the_columns_rank_the_classes():
     ],
 )
 def test_labels_that_cannot_be_trained_on_are_refused(letters, task, head, message):
-    samples = Samples(name="photos", labels=texts(letters))
+    samples = Samples(name="photos", labels=texts(letters), known_ids=texts("1234"))
     with pytest.raises(HybridNetError, match=message):
         task.check(samples, Folds(task.strata(samples.labels)), head, saw_labels=False)

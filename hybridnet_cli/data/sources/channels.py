@@ -17,6 +17,7 @@ from hybridnet_cli.data.channel_names import (
 )
 from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.codecs.decoding import FileFormat
+from hybridnet_cli.data.dataset import PREVIEW_SIZE
 from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.listing import FileOpener, open_binary
 from hybridnet_cli.data.preprocessing import as_floats
@@ -38,7 +39,6 @@ FilesByImage: TypeAlias = dict[str, dict[str, str]]
 MAX_CHANNELS = 12
 # The names of this many files show whether a pattern is worth trying on all of them.
 SAMPLE_FILES = 50
-PREVIEW_SIZE = 64, 64
 # A stain that is shown in one colour leaves a plane at no more than this share of the brightest.
 MAX_EMPTY_SHARE = 0.1
 # Beside the channels, an export may have a picture of them all.
@@ -160,7 +160,8 @@ def _groupings(paths: list[str]) -> Iterator[FilesByImage]:
         fitting = [parts for stem in sampled if (parts := split_channel(stem, pattern))]
         if 2 * len(fitting) <= len(sampled):
             continue
-        if not are_channels({parts.channel for parts in fitting}, pattern):
+        channels = {parts.channel for parts in fitting if not OVERLAY_WORD.fullmatch(parts.channel)}
+        if not are_channels(channels, pattern):
             continue
 
         files_by_image: FilesByImage = defaultdict(dict)

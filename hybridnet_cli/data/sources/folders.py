@@ -17,7 +17,7 @@ from hybridnet_cli.data.sources.channels import ImageFiles
 from hybridnet_cli.data.sources.extras import find_extras
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.sources.levels import FolderLevels
-from hybridnet_cli.data.sources.parquet import open_parquet_files
+from hybridnet_cli.data.sources.parquet import holds_images, open_parquet_files
 from hybridnet_cli.data.sources.side_tables import SideTables
 from hybridnet_cli.data.sources.tars import TarArchive
 from hybridnet_cli.data.sources.zips import ZipArchive
@@ -28,6 +28,8 @@ from hybridnet_cli.settings.general import WorkdirSettings
 
 # A work folder of another name than the default is known by having two of these.
 WORK_FILES = {"model.h5", "preds.h5", "filters.h5", "groups.h5", "tuned.toml"}
+# Beside Parquet files that hold images, up to this many image files only illustrate them.
+MAX_ILLUSTRATIONS = 20
 
 
 def open_folder(path: Path, request: Request) -> Source:
@@ -52,11 +54,16 @@ def _open_tree(root: Path, paths: list[str], opener: FileOpener, request: Reques
     """Open the images of the wanted split, with the labels that their folders or tables give."""
     settings = request.settings
     prefix = os.path.join(root, "")
+    paths = [path for path in paths if not is_hidden(os.path.basename(path))]
     paths = _outside_work_folders(root, paths)
     paths.sort(key=lambda path: natural_key(path.removeprefix(prefix)))
     examples = _list_examples(root, paths, opener, request)
+    if len(examples) <= MAX_ILLUSTRATIONS:
+        parquet_paths = [path for path in paths if path.lower().endswith(".parquet")]
+        if parquet_paths and holds_images(parquet_paths[0], opener):
+            return open_parquet_files(root, parquet_paths, opener, request)
     if not examples:
-        return _open_without_image_files(root, paths, opener, request)
+        raise _no_images_error(root, paths)
 
     files = ImageFiles(str(root), examples, request, opener)
     ids = list(map(as_text, files.paths))
@@ -116,18 +123,11 @@ def _list_examples(root: Path, paths: list[str], opener: FileOpener, request: Re
     return [path for index, path in enumerate(images) if index not in extras]
 
 
-def _open_without_image_files(
-    root: Path, paths: list[str], opener: FileOpener, request: Request
-) -> Source:
-    """Open a folder's Parquet files, or refuse it if it has none."""
-    files = [path for path in paths if not is_hidden(os.path.basename(path))]
-    parquet_paths = [path for path in files if path.lower().endswith(".parquet")]
-    if parquet_paths:
-        return open_parquet_files(root, parquet_paths, opener, request)
+def _no_images_error(root: Path, paths: list[str]) -> HybridNetError:
     message = f"{root}: there are no images in it"
-    if files:
-        message += f"; if a file holds them, give that file: it has {some_of(files, 8)}"
-    raise HybridNetError(message)
+    if paths:
+        message += f"; if a file holds them, give that file: it has {some_of(paths, 8)}"
+    return HybridNetError(message)
 
 
 def _relative_paths(root: Path, paths: Iterable[str]) -> list[str]:

@@ -36,7 +36,7 @@ ARCHIVE_PREFIX = re.compile(
 # Where a manifest's names are not paths, its images are looked for this many folders below it. A
 # deeper search would take long in a folder such as the user's home.
 SEARCH_DEPTH = 3
-SNIFFED_ROWS = 20
+SEARCHED_ROWS = 20  # This many rows show whether a table names those images.
 
 
 def open_manifest(path: Path, sheets: list[Table], request: Request) -> Source:
@@ -72,7 +72,7 @@ def names_file(folder: Path, cell: str) -> bool:
 
 def names_nearby_images(path: Path, table: Table) -> bool:
     """Return whether a column of a table starts with the names of different images below it."""
-    rows = list(islice(read_rows(table), SNIFFED_ROWS))
+    rows = list(islice(read_rows(table), SEARCHED_ROWS))
     nearby_images = _images_near(path)
     for cells in zip(*(row.cells for row in rows), strict=True):
         names = {cell for cell in cells if nearby_images.find(cell)}
@@ -108,7 +108,7 @@ def _read_sheet(
     try:
         manifest = LabelTable.from_sheet(sheet, image_column, request.settings)
     except HybridNetError:
-        if request.wants_labels and not request.settings.labels:
+        if request.needs_own_labels:
             raise
         without_labels = replace(request.settings, label_column="none")
         manifest = LabelTable.from_sheet(sheet, image_column, without_labels)

@@ -30,10 +30,10 @@ class ParquetSource(FileSource):
         return Columns()
 
 
-def holds_images(path: Path) -> bool:
+def holds_images(path: str, opener: FileOpener = open_binary) -> bool:
     """Return whether a Parquet file has a column of files, and does not only name them."""
-    with open_binary(str(path)) as file:
-        return bool(ParquetTable(str(path), file).file_columns)
+    with reporting_damage(path), opener(path) as file:
+        return bool(ParquetTable(path, file).file_columns)
 
 
 def open_parquet_files(
@@ -105,7 +105,7 @@ def _read_labels(path: str, parquet: ParquetTable, request: Request) -> LabelTab
     try:
         return read(request.settings.label_column or _declared_label_column(sheet, parquet))
     except HybridNetError:
-        if request.wants_labels and not request.settings.labels:
+        if request.needs_own_labels:
             raise
         return read("none")
 

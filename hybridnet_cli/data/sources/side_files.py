@@ -3,7 +3,6 @@
 import os
 import re
 from bisect import bisect
-from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -14,18 +13,20 @@ import numpy as np
 
 from hybridnet_cli.data.listing import FileOpener, is_hidden, open_binary, reporting_damage
 from hybridnet_cli.data.naming import (
+    LABEL_TITLES,
+    SPLIT_TITLES,
     TABLE_SUFFIXES,
-    TEXT_TABLE_SUFFIXES,
     as_text,
+    is_group_name,
     is_image,
     words_in,
 )
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.tables.image_column import find_image_column
 from hybridnet_cli.data.tables.matching import ImageNames
-from hybridnet_cli.data.tables.rows import LEADING_PATH, Row, Table, is_number, read_rows
+from hybridnet_cli.data.tables.rows import LEADING_PATH, Table, is_number, read_rows
 from hybridnet_cli.data.tables.sheets import Sheet
-from hybridnet_cli.data.tables.sidecars import sidecar_table
+from hybridnet_cli.data.tables.sidecars import Sidecar, find_sidecars, match_sidecars, sidecar_sheet
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
@@ -42,15 +43,18 @@ CUSTOMARY_NAMES = (
     "labels.json",  # FiftyOne
 )
 # Such a file may hold a table that cannot be read. It matters if its name has one of the words.
-UNREAD_SUFFIXES = ".xls", ".ods", ".numbers", ".csv.gz", ".tsv.gz", ".mat", ".pkl", ".yaml", ".yml"
+SPREADSHEET_SUFFIXES = ".xls", ".ods", ".numbers"
+UNREAD_SUFFIXES = *SPREADSHEET_SUFFIXES, ".csv.gz", ".tsv.gz", ".mat", ".pkl", ".yaml", ".yml"
 SPLIT_WORDS = {"split", "splits"}
-LABEL_WORDS = {"label", "labels", "annotations", "metadata"}
-SPREADSHEET_SUFFIXES = UNREAD_SUFFIXES[:3]
-# A file with one of these words in its name may list the images, but never has their labels. Those
-# of Kaggle's sample submission are made up.
-UNRELATED_WORDS = {"readme", "license", "licence", "attribution", "attributions", "submission"}
-# The tables that hybridnet prints start with these titles. They hold its guesses, and not labels.
-OWN_HEADERS = ["id", "label", "score"], ["id", "issue", "score"], ["id", "guess"]
+LABEL_WORDS = {"label", "labels", "annotations"}
+# A file with one of these words in its name may list the images, but never has their labels.
+UNRELATED_WORDS = {"readme", "license", "licence", "attribution", "attributions"}
+SUBMISSION_NAME = re.compile(r"(sample[-_ ]?)?submission", re.IGNORECASE)  # Its labels are made up.
+# The headers of the tables that hybridnet prints, which hold its guesses, and not labels.
+OWN_HEADER = re.compile(
+    r"id,(guess|issue,score,detail|label,score(,((label|score|probability)(_\d+)?|x|y|reason|truth"
+    r"|attention_\w+))*)"
+)
 # This many characters of a text are searched for the names of images. More would find a table whose
 # first rows are all about other images, and slow down a folder that has large unrelated files.
 SEARCHED_CHARACTERS = 2**20
@@ -80,6 +84,7 @@ class SideFiles:
         self._ids = ids
         self._splits = splits
         self._file_names = ImageNames([os.path.basename(image) for image in ids])
+        self.unrelated: list[str] = []  # the tables that were read, and are not about the images
         self._scopes: dict[tuple[str, str], tuple[Array, ImageNames]] = {}
 
         tables = [
@@ -88,36 +93,19 @@ class SideFiles:
             if path.lower().endswith((*TABLE_SUFFIXES, *UNREAD_SUFFIXES))
             and not is_hidden(os.path.basename(path))
         ]
-        self.sidecars = self._find_sidecars(tables)
-        sidecar_paths = {table.path for of_kind in self.sidecars for table in of_kind.values()}
+        self.sidecars = find_sidecars(tables, self._file_names)
+        sidecar_paths = {sidecar.file.path for of_kind in self.sidecars for sidecar in of_kind}
         self.tables = [table for table in tables if table.path not in sidecar_paths]
 
-    def _find_sidecars(self, tables: list[Table]) -> list[dict[str, Table]]:
-        """Return the sidecars of each suffix, by their image's id. A lone file is no sidecar."""
-        by_suffix: dict[str, dict[str, Table]] = defaultdict(dict)
-        for table in tables:
-            stem, suffix = os.path.splitext(as_text(table.path))
-            if suffix.lower() not in TEXT_TABLE_SUFFIXES:
-                continue
-            indices = self._file_names.find_exact(os.path.basename(stem))
-            if indices:
-                images = (self._ids[index] for index in indices)
-                nearest = max(images, key=lambda image: _closeness(image, stem))
-                by_suffix[suffix][nearest] = table
-        return [sidecars for sidecars in by_suffix.values() if len(sidecars) > 1]
-
-    def read_sidecars(self, sidecars: dict[str, Table]) -> SideFile:
-        """Read the sidecars of one kind as a single table."""
-        table = sidecar_table(sidecars)
-        assert table.read_cells
-        header, *records = table.read_cells()
-        rows = [Row(line, cells) for line, cells in enumerate(records, 1)]
-        return SideFile(Sheet(table, header, rows), 0, *self._scope("", ""))
+    def read_sidecars(self, sidecars: list[Sidecar]) -> list[SideFile]:
+        """Read the sidecars of one kind as a single table, unless all their images are gone."""
+        files = match_sidecars(sidecars, self._ids)
+        return [SideFile(sidecar_sheet(files), 0, *self._scope("", ""))] if files else []
 
     def read_table(self, table: Table) -> list[SideFile]:
         """Return a table, or each sheet of a workbook, if it is about the images."""
         words = set(words_in(os.path.basename(table.path)))
-        if words & UNRELATED_WORDS:
+        if words & UNRELATED_WORDS or SUBMISSION_NAME.match(os.path.basename(table.path)):
             return []
         if table.path.lower().endswith(UNREAD_SUFFIXES):
             _report_unread(table, words)
@@ -130,6 +118,8 @@ class SideFiles:
                 f"{table}: it may hold splits, but does not name the images; list their names in "
                 "train.txt and test.txt"
             )
+        if not side_files:
+            self.unrelated.append(table.path)
         return side_files
 
     def _read_sheet(self, table: Table) -> SideFile | None:
@@ -142,7 +132,7 @@ class SideFiles:
 
         try:
             rows = list(read_rows(table))
-            if any(rows[0].cells[: len(header)] == header for header in OWN_HEADERS):
+            if OWN_HEADER.fullmatch(",".join(rows[0].cells)):
                 return None
             if all(is_image(cell) for cell in rows[-1].cells) and len(rows[-1].cells) > 1:
                 return None  # It has nothing but images, such as pairs of them.
@@ -177,7 +167,8 @@ class SideFiles:
         """Count the words in a table that are the file name of one of these images.
 
         Any table may have numbers that are also the names of files. So those count only if they
-        name most of the images, or if the table's own name says what it is.
+        name most of the images, if the table's name says what it is, or if a title says so and the
+        table has few other words.
         """
         in_scope = set(indices.tolist())
         names = set()
@@ -188,7 +179,10 @@ class SideFiles:
                 names.add(word)
 
         number_count = sum(map(is_number, names))
-        if 2 * number_count > len(indices) or table.split or is_customary(table):
+        other_words = {word.lower() for word in words if not is_number(word)}
+        has_telling_title = not other_words.isdisjoint((*LABEL_TITLES, *SPLIT_TITLES))
+        has_classes = has_telling_title and number_count > len(other_words)
+        if 2 * number_count > len(indices) or table.split or is_customary(table) or has_classes:
             return len(names)
         return len(names) - number_count
 
@@ -231,7 +225,7 @@ def _report_unread(table: Table, words: set[str]) -> None:
 
 def _sheet_of_groups(table: Table, words: set[str], image_names: ImageNames) -> Sheet | None:
     """Read a table that has a row for each patient or well, as one with a row for each image."""
-    if not any(map(image_names.groups.find, words)):
+    if not any(image_names.groups.find(word) or is_group_name(word) for word in words):
         return None
     try:
         rows = list(read_rows(table))
@@ -243,13 +237,6 @@ def _sheet_of_groups(table: Table, words: set[str], image_names: ImageNames) -> 
 def is_customary(table: Table) -> bool:
     """Return whether a table has the name under which a labelling tool exports its labels."""
     return os.path.basename(table.path) in CUSTOMARY_NAMES
-
-
-def _closeness(image: str, sidecar: str) -> tuple[bool, int]:
-    """Rank images of one name: first that in the sidecar's folder, then by folders in common."""
-    image_folders = image.split("/")[:-1]
-    sidecar_folders = sidecar.split("/")[:-1]
-    return image_folders == sidecar_folders, len(set(image_folders) & set(sidecar_folders))
 
 
 def _words_in(table: Table) -> set[str]:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,16 +27,17 @@ from hybridnet_cli.data.naming import (
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.base import Source
 from hybridnet_cli.data.sources.levels import are_identifiers
-from hybridnet_cli.data.sources.side_files import SideFile, SideFiles, is_customary
+from hybridnet_cli.data.sources.side_files import LABEL_WORDS, SideFile, SideFiles, is_customary
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN, could_be_labels
 from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.rows import is_number
+from hybridnet_cli.data.tables.sidecars import TEXT_TITLE
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log, report_step
 
-WAY_OUT = "To go on without it, give --label-column none, or another table as --labels"
+HOW_TO_GO_ON = "To go on without it, give --label-column none, or another table as --labels"
 BOX_COORDINATES = 4
 
 
@@ -64,33 +66,37 @@ class SideTables:
         self._has_split_folders = splits.any()
         self._label_column = "none" if settings.labels else settings.label_column
         self._wants_labels = request.wants_labels
-        self._must_be_plain = request.wants_labels and self._label_column != "none"
+        self._stops_at_errors = request.wants_labels and self._label_column != "none"
 
         self._tables: list[_SideTable] = []
         files = SideFiles(paths, ids, splits, opener, request)
-        for sidecars in files.sidecars:
-            with self._unless_unclear():
-                self._add(files.read_sidecars(sidecars))
-        for table in files.tables:
-            with self._unless_unclear():
-                for side_file in files.read_table(table):
+        readers = [partial(files.read_sidecars, sidecars) for sidecars in files.sidecars]
+        readers += [partial(files.read_table, table) for table in files.tables]
+        for read in readers:
+            with self._handling_errors():
+                for side_file in read():
                     self._add(side_file)
+        if files.unrelated:
+            log.info(f"passed over {first_and_count(files.unrelated)}, as not about the images")
 
-        self.splits = splits
-        with self._unless_unclear():
+        try:
             self.splits = self._merged_splits(splits)
+        except HybridNetError:
+            if request.wants_labels:  # No flag makes it safe to train on a test image.
+                raise
+            self.splits = splits
         parts = [(table.indices, table.rows.columns) for table in self._tables]
         self.columns = join_columns(len(ids), parts)
         self.columns.parsed.pop(SPLIT_COLUMN, None)
 
     @contextmanager
-    def _unless_unclear(self) -> Iterator[None]:
+    def _handling_errors(self) -> Iterator[None]:
         """Stop at an error in the block if the job needs the labels, and otherwise go on."""
         try:
             yield
         except HybridNetError as error:
-            if self._must_be_plain:
-                raise HybridNetError(f"{error}. {WAY_OUT}") from None
+            if self._stops_at_errors:
+                raise HybridNetError(f"{error}. {HOW_TO_GO_ON}") from None
             cause = str(error).partition("; ")[0]  # The advice is of no use here.
             tell = note if self._wants_labels and not self._settings.labels else log.info
             tell(f"{cause}, so this table is not used")
@@ -106,8 +112,7 @@ class SideTables:
             raise
         self._tables.append(table)
 
-        is_bare_list = len(file.sheet.rows[0].cells) == 1 and not file.sheet.table.read_cells
-        if is_bare_list and not table.rows.splits and len(table.indices) < len(file.indices):
+        if _is_bare_list(file) and not table.rows.splits and len(table.indices) < len(file.indices):
             raise HybridNetError(
                 f"{table.rows.name}: it lists {len(table.indices):,} of the {len(file.indices):,} "
                 "images, and does not say what they are. If they are a split, name it train.txt or "
@@ -130,16 +135,25 @@ class SideTables:
     # Splits.
 
     def _merged_splits(self, folder_splits: Array) -> Array:
-        """Return each image's split. A table may hold an image out, but never brings one back."""
+        """Return each image's split by the tables. An image in a test or val folder stays in it."""
         splits = self._listed_splits()
         if not self._has_split_folders:
             listed = set(splits) - {""}
             if listed == {"train"} and not splits.all():
-                return folder_splits  # The others are only unlabelled.
+                self._refuse_lone_training_list()
+                return folder_splits  # The table labels some images, and the others have no label.
             if listed and "train" not in listed:
                 splits[splits == ""] = "train"  # Only the held-out images are listed.
         is_held_out = np.isin(folder_splits, ("val", "test"))
         return np.where(is_held_out | (splits == ""), folder_splits, splits)
+
+    def _refuse_lone_training_list(self) -> None:
+        for table in self._tables:
+            if table.rows.splits and _is_bare_list(table.file):
+                raise HybridNetError(
+                    f"{table.rows.name}: it lists only some of the images, and nothing says what "
+                    "the others are for; list the test images in test.txt, or remove this file"
+                )
 
     def _listed_splits(self) -> Array:
         """Return each image's split by the tables, of which no two may train and test on it."""
@@ -174,7 +188,7 @@ class SideTables:
         """
         if self._label_column == "none":
             return False
-        with self._unless_unclear():
+        with self._handling_errors():
             tables = [table for table in self._tables if table.rows.labels.any()]
             if not tables:
                 tables = self._with_untitled_labels(source, indices)
@@ -218,14 +232,18 @@ class SideTables:
             agree = [_agree(cells, folders) for cells in values.values()]
             if any(agree) and not are_identifiers(set(folders)):
                 return []
-            values = {title: cells for title, cells in values.items() if _rivals(cells, folders)}
+            values = {
+                title: cells
+                for title, cells in values.items()
+                if _could_replace_folders(cells, folders)
+            }
         titles = [title for title, cells in values.items() if cells.any()]
         if not titles:
             return []
 
         tables = [table for table in self._tables if titles[0] in table.rows.columns.written]
         folders_say_nothing = len(set(folders)) == 1 and not _is_named_good(source)
-        if len(titles) == 1 and folders_say_nothing:
+        if len(titles) == 1 and folders_say_nothing and _is_for_labels(tables[0].file):
             del source.columns.parsed[titles[0]]
             del source.columns.written[titles[0]]
             return [self._read(table.file, titles[0]) for table in tables]
@@ -278,8 +296,8 @@ class SideTables:
         are_no_classes = len(folder_names) == 1 or (are_identifiers(folder_names) and labels_most)
         if not is_meant and not are_no_classes and not _agree(labels, source.labels):
             raise HybridNetError(
-                f"{source.name}: its folders and {name} give different classes; to use that table, "
-                "give it as --labels"
+                f"{source.name}: its folders and {name} give different classes; to use the latter, "
+                "give --label-column with the title of its labels"
             )
 
         message = (
@@ -304,16 +322,15 @@ def _agree(labels: Array, folders: Array) -> bool:
     }
     is_one_to_one = len(pairs) == len(dict(pairs)) == len({folder for _, folder in pairs})
 
-    # A label must not be another folder's name, except for numbers, which may count from 0 or 1.
+    # A label must not be another folder's name, unless one counts from 0 and the other from 1.
     folder_names = {folder.casefold() for folder in set(folders)}
-    is_swapped = any(
-        label != folder and label in folder_names and not is_number(label)
-        for label, folder in pairs
-    )
+    is_swapped = any(label != folder and label in folder_names for label, folder in pairs)
+    if all(label.isdecimal() and folder.isdecimal() for label, folder in pairs):
+        is_swapped &= len({int(label) - int(folder) for label, folder in pairs}) > 1
     return bool(pairs) and is_one_to_one and not is_swapped
 
 
-def _rivals(cells: Array, folders: Array) -> bool:
+def _could_replace_folders(cells: Array, folders: Array) -> bool:
     """Return whether a column could be the classes in place of the folders, and is not groups."""
     are_groups = are_identifiers(set(cells) - {""}) or subdivides_classes(cells, folders)
     return not are_groups and not _agree(cells, folders)
@@ -326,6 +343,17 @@ def _is_named_good(source: Source) -> bool:
 
 def _is_of_train_and_val(table: _SideTable) -> bool:
     return "trainval" in words_in(os.path.basename(table.rows.name))
+
+
+def _is_bare_list(file: SideFile) -> bool:
+    return len(file.sheet.rows[0].cells) == 1 and file.sheet.table.is_text
+
+
+def _is_for_labels(file: SideFile) -> bool:
+    """Return whether a table's name or form says that it has labels, as `train.csv` does."""
+    words = words_in(os.path.basename(file.sheet.table.path))
+    has_no_titles = file.sheet.header[1:] in ([], [TEXT_TITLE])
+    return bool(file.split) or has_no_titles or not LABEL_WORDS.isdisjoint(words)
 
 
 def _is_list_of_boxes(file: SideFile) -> bool:

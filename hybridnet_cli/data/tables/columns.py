@@ -10,6 +10,7 @@ from hybridnet_cli.data.naming import (
     INDEX_TITLES,
     LABEL_TITLES,
     SPLIT_TITLES,
+    SPLITS,
     is_group_name,
     is_image,
     split_named,
@@ -19,15 +20,19 @@ from hybridnet_cli.data.tables.exports import LABEL_STUDIO_TITLE, regions_error
 from hybridnet_cli.data.tables.names import label_array, unify_spelling
 from hybridnet_cli.data.tables.rows import is_number
 from hybridnet_cli.data.tables.sheets import Sheet, cell_value
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.sources import SourceSettings
 
 SPLIT_COLUMN = "split"  # The column of splits goes by this name, whatever its title in the table.
 SPLIT_CODES = {"0": "train", "1": "val", "2": "test", "tr": "train", "va": "val", "te": "test"}
+AMBIGUOUS_CODES = {"0", "1"}, {"1", "2"}
 # A column with more distinct values is not taken for splits. A higher limit would allow more
 # spellings, and could mistake classes such as `train` and `test tube` for splits.
 MAX_SPLIT_VALUES = 6
 UNMARKED_SPLITS = "", "default"  # The second is what CVAT calls an image of no subset.
+YES = {"1", "true", "yes", "y", "x"}
+NO = {"0", "false", "no", "n", ""}
 ONE_HOT_CELLS = {"", "0", "0.0", "1", "1.0"}
 LABEL_STUDIO_OWN_TITLES = LABEL_STUDIO_TITLE, "annotator", "created_at", "updated_at", "lead_time"
 # A title of a box's left edge, without its punctuation, ends in one of these.
@@ -78,6 +83,14 @@ def _find_split_column(sheet: Sheet, columns: list[int]) -> tuple[int | None, li
         splits = splits_in(sheet.title(column), sheet.cells(column))
         if splits:
             return column, splits
+
+    for column in columns:
+        values = sorted(set(sheet.cells(column)))
+        if sheet.title(column).lower() == SPLIT_COLUMN and 1 < len(values) <= len(SPLITS):
+            raise HybridNetError(
+                f"{sheet.table}: its column {sheet.title(column)!r} has {' and '.join(values)}, "
+                "which could be any splits; write train, val and test, or give it another title"
+            )
     return None, None
 
 
@@ -165,7 +178,7 @@ def _relabels(sheet: Sheet, column: int, label_column: int) -> bool:
         return False
 
     # Unrelated columns often have the same numbers or answers, so then the title must agree too.
-    are_codes = all(map(is_number, values)) or values <= {"true", "false", "yes", "no", "y", "n"}
+    are_codes = all(map(is_number, values)) or values <= YES | NO
     title_words = words_in(sheet.title(column))
     return not are_codes or sheet.title(label_column).lower() in title_words
 
@@ -207,14 +220,14 @@ def splits_in(title: str, cells: list[str]) -> list[str] | None:
     """Return each row's split, if a column's title or most of its cells say that it has splits."""
     values = {cell.lower() for cell in cells}
     flagged_split = split_named(title)
-    if flagged_split and values <= {"0", "1", "true", "false"}:  # a column such as `is_test`
+    if flagged_split and values <= YES | NO and values != {""}:  # a column such as `is_test`
         other_split = "test" if flagged_split == "train" else "train"
-        return [flagged_split if cell.lower() in ("1", "true") else other_split for cell in cells]
+        return [flagged_split if cell.lower() in YES else other_split for cell in cells]
     if len(values) > MAX_SPLIT_VALUES or any(map(is_image, values)):
         return None
 
     has_split_title = title.lower() in SPLIT_TITLES
-    if has_split_title and values <= SPLIT_CODES.keys() and values != {"0", "1"}:
+    if has_split_title and values <= SPLIT_CODES.keys() and values not in AMBIGUOUS_CODES:
         split_of = {cell: SPLIT_CODES[cell.lower()] for cell in set(cells)}
     else:
         split_of = {cell: split_named(cell) or "" for cell in set(cells)}

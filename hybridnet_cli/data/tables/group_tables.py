@@ -4,12 +4,14 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from hybridnet_cli.data.naming import LABEL_TITLES, is_group_name, words_in
 from hybridnet_cli.data.tables.rows import Row, Table, is_number
 from hybridnet_cli.data.tables.sheets import Sheet
 
 WORD_BOUNDARY = re.compile(r"[-_. ]")
+WORD_AND_NUMBER = re.compile(r"([a-z]+)[-_ ]?0*([0-9]+)")
 
 
 class GroupNames:
@@ -22,12 +24,20 @@ class GroupNames:
             *folders, file_name = image.casefold().split("/")
             stem = os.path.splitext(file_name)[0]
             starts = [stem[: boundary.start()] for boundary in WORD_BOUNDARY.finditer(stem)]
-            for name in *folders, *starts, *WORD_BOUNDARY.split(stem):
+            # A number within a name may count anything, so it goes only with the word before it.
+            words = [word for word in WORD_BOUNDARY.split(stem) if not word.isdecimal()]
+            numbered = map(" ".join, WORD_AND_NUMBER.findall(image.casefold()))
+            for name in *folders, *starts, *words, *numbered:
                 self._images[name].add(index)
 
-    def find(self, cell: str) -> set[int]:
-        """Return the indices of the images of the group that a cell names. It cannot be all."""
-        images = self._images.get(cell.casefold(), set())
+    def find(self, cell: str, title: str = "") -> set[int]:
+        """Return the indices of the images of the group that a cell names. It cannot be all.
+
+        Under the title `patient`, the cell `3` also names `patient_03`.
+        """
+        names = [f"{word} {cell.lstrip('0') or '0'}" for word in words_in(title)]
+        matches = (self._images.get(name) for name in (*names, cell.casefold()))
+        images = next(filter(None, matches), set())
         return images if len(images) < len(self._ids) else set()
 
     def sheet_of_images(self, table: Table, rows: list[Row]) -> Sheet | None:
@@ -41,14 +51,15 @@ class GroupNames:
             return None
         [key] = keys
 
-        has_header = not self.find(rows[0].cells[key])
+        key_title = rows[0].cells[key]
+        has_header = not self.find(key_title)
         titles = list(rows[0].cells) if has_header else [f"column {n + 1}" for n in columns]
         if not is_group_name(titles[key]):
             titles[key] = "group"
         image_rows = [
             Row(row.line, [self._ids[index], *row.cells])
             for row in rows
-            for index in sorted(self.find(row.cells[key]))
+            for index in sorted(self.find(row.cells[key], key_title))
         ]
         return Sheet(table, ["", *titles], image_rows)
 
@@ -60,11 +71,12 @@ class GroupNames:
         title = rows[0].cells[column]
         if any(word in LABEL_TITLES for word in words_in(title)):
             return False
-        cells = [row.cells[column] for row in rows if self.find(row.cells[column])]
+        find = partial(self.find, title=title)
+        cells = [row.cells[column] for row in rows if find(row.cells[column])]
         if not cells or (all(map(is_number, cells)) and not is_group_name(title)):
             return False
 
-        named = set().union(*map(self.find, cells))
-        are_distinct = len(named) == sum(len(self.find(cell)) for cell in cells)
+        named = set().union(*map(find, cells))
+        are_distinct = len(named) == sum(len(find(cell)) for cell in cells)
         is_enough = 2 * len(named) > len(self._ids) or (table.split and 2 * len(cells) >= len(rows))
         return are_distinct and bool(is_enough)

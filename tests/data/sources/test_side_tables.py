@@ -98,8 +98,55 @@ def test_an_image_that_is_listed_for_training_and_for_testing_stops_the_job():
     save(WORDS)
     write("set/train.txt", NAMES[:, None])
     write("set/test.txt", NAMES[IS_TEST, None])
-    assert_stops("train.txt: it puts set/ant/img_03.png in the train split, and set/test.txt")
-    assert_reads("set", IMAGES, WORDS, label_column="none")
+    for label_column in None, "none":
+        with pytest.raises(HybridNetError, match=r"img_03\.png in the train split, and set/test"):
+            opened("set", label_column=label_column)
+    Path("set/test.txt").rename("set/train.txt")
+    with pytest.raises(HybridNetError, match=r"train\.txt: it lists only some of the images"):
+        opened("set")
+
+
+@pytest.mark.parametrize(("title", "no", "yes"), [("is_test", "no", "yes"), ("holdout", "", "1")])
+def test_a_column_that_marks_the_test_images(title, no, yes):
+    save(WORDS)
+    write_columns("set/l.csv", file=NAMES, label=WORDS, **{title: np.where(IS_TEST, yes, no)})
+    assert_has_splits()
+    write_columns("set/l.csv", file=NAMES, label=WORDS, split=IS_TEST.astype(int))
+    assert_stops("its column 'split' has 0 and 1")
+
+
+def test_a_log_of_a_test_is_no_split():
+    save(WORDS)
+    write_columns("set/test_log.csv", file=NAMES[:6], seconds=np.arange(6) / 7)
+    assert_reads("set", IMAGES, WORDS)
+
+
+def test_sidecars_keep_to_their_split():
+    for split, is_in in PARTS.items():
+        for folder in "images", "labels":
+            Path(f"set/{split}_{folder}").mkdir(parents=True)
+        for number, (image, word) in enumerate(zip(IMAGES[is_in], WORDS[is_in], strict=True)):
+            Image.fromarray(image).save(f"set/{split}_images/{number}.png")
+            Path(f"set/{split}_labels/{number}_meta.json").write_text(json.dumps({"label": word}))
+    assert_has_splits()
+    Path("set/test_labels").rename("set/other_labels")
+    assert_stops("0_meta.json: it could be about set/test_images/0.png or set/train_images/0.png")
+
+
+def test_the_numbers_of_patients_are_not_those_of_slices():
+    for number, image in enumerate(IMAGES):
+        Path(f"set/patient{number // 4 + 1}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(f"set/patient{number // 4 + 1}/slice_{number % 4}.png")
+    write_columns("set/l.csv", patient=[1, 2, 3], label=["ill", "well", "ill"])
+    assert_reads("set", IMAGES, np.repeat(["ill", "well", "ill"], 4))
+
+
+def test_class_numbers_may_be_shifted_but_not_swapped():
+    save(LABELS.astype(str))
+    write_columns("set/l.csv", file=NAMES, label=LABELS + 1)
+    assert_reads("set", IMAGES, LABELS)
+    write_columns("set/l.csv", file=NAMES, label=2 - LABELS)
+    assert_stops("give different classes")
 
 
 @pytest.mark.parametrize("way", ["--labels", "manifest", "in the folder"])
@@ -237,7 +284,7 @@ def test_boxes_are_refused(name, made):
     assert len(api.classify("set", made.model).ids) == 12
 
 
-@pytest.mark.parametrize("folders", [WORDS, "good"], ids=["classes", "good"])
+@pytest.mark.parametrize("folders", [WORDS, "good", "."], ids=["classes", "good", "flat"])
 def test_a_column_that_could_be_the_labels_stops_the_job(folders):
     save(folders)
     write_columns("set/notes.csv", file=NAMES, verdict=SIDES)
