@@ -121,6 +121,23 @@ def beside_patchcore(bench: Bench) -> str:
     return table(["set", "PatchCore's AUC", "training", "judging an image"], rows)
 
 
+def light(bench: Bench) -> str:
+    """Count the good test images that fail, or get no label, once they are darker or brighter."""
+    gains = 0.5, 0.8, 1, 1.2, 1.6
+    rows = []
+    for name in SETS:
+        folder = laid_out(bench, name)
+        model = api.run(folder / "train", holdout=0, workdir=bench.work / "run")["model"]
+        images = np.array([Image.open(path) for path in sorted(folder.glob("test/good/*"))])
+        row = [name]
+        for gain in gains:
+            np.save(bench.work / "lit.npy", (gain * images.astype(float)).clip(0, 255).astype("u1"))
+            labels = np.array(api.classify(bench.work / "lit.npy", model).labels)
+            row.append(f"{np.mean(labels == 'anomaly'):.0%}; {np.mean(labels == ''):.0%}")
+        rows.append(row)
+    return table(["set", *(f"light ×{gain}" for gain in gains)], rows)
+
+
 def _score_without(bench: Bench, paths: dict[str, list[Path]], normal: str, unseen: str) -> Result:
     """Train on half the images of every kind but one, and test on the other half of all kinds."""
     train = [path for kind in paths if kind != unseen for path in paths[kind][::2]]
@@ -128,10 +145,14 @@ def _score_without(bench: Bench, paths: dict[str, list[Path]], normal: str, unse
     scores = api.run(sorted(train), normal=normal, holdout=0, workdir=bench.work / "run")
     predictions = api.classify(test, scores["model"])
 
+    good = sorted(paths[normal][::2])
+    good_alone = api.run(good, normal=normal, holdout=0, workdir=bench.work / "run")["model"]
+
     labels = np.array(predictions.labels)
     truth = np.array(predictions.truth)
     is_known_fault = ~np.isin(truth, [normal, unseen])
     outcomes = [
+        np.array(api.classify(paths[unseen][1::2], good_alone).labels) != normal,
         labels[truth == unseen] != normal,
         labels[truth == unseen] == "anomaly",
         labels[is_known_fault] == truth[is_known_fault],
@@ -153,9 +174,10 @@ def unseen_kinds(bench: Bench) -> str:
             score = partial(_score_without, bench, paths, normal, unseen)
             shares.append(bench.remembered([name, unseen], score)["shares"])
         rows.append([name, *(f"{share:.0%}" for share in np.mean(shares, axis=0))])
-    header = "set", "unseen kind fails", "as `anomaly`", "known kinds named right", "false alarms"
+    header = ["set", "unseen kind fails, from good images alone", "with the other kinds known"]
+    header += ["as `anomaly`", "known kinds named right", "false alarms"]
     return table(header, rows)
 
 
 if __name__ == "__main__":
-    main("results.md", [good_only, beside_patchcore, unseen_kinds])
+    main("results.md", [good_only, light, beside_patchcore, unseen_kinds])

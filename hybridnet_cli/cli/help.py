@@ -49,6 +49,7 @@ COMMON_OPTIONS = {
     ).split(),
     "audit": "report labels groups group_pattern pretrained workdir".split(),
     "suggest": "count unlabelled report labels pretrained workdir".split(),
+    "serve": "model host port token threshold max_bytes max_pixels".split(),
     "export": "model out limit".split(),
 }
 MAX_FLAG_WIDTH = 26  # The text of a wider flag starts on the next line.

@@ -87,7 +87,13 @@ def _fail(message: str, status: int) -> NoReturn:
     name="hybridnet",
     cls=MainGroup,
     sections={
-        "Make and use a classifier": [using.run, using.classify, using.evaluate, using.export],
+        "Make and use a classifier": [
+            using.run,
+            using.classify,
+            using.evaluate,
+            using.serve,
+            using.export,
+        ],
         "Get better labels": [using.suggest, using.audit],
         "Look inside": [using.plot, using.info, using.dump],
         "The single steps of `run`, for pipelines and clusters": building.COMMANDS,

@@ -10,12 +10,14 @@ from typing import Any
 from hybridnet_cli.data.tables.cells import as_cell
 from hybridnet_cli.report.summaries import (
     CLASS_COLUMNS,
+    THRESHOLD_COLUMNS,
     class_rows,
     commonest_confusion,
     comparison_lines,
     first_trial,
     has_class_table,
     headline,
+    threshold_rows,
 )
 from hybridnet_cli.runtime.text import table_line
 from hybridnet_cli.validation.results import Scores
@@ -59,6 +61,7 @@ def print_scores(scores: Scores) -> None:
         print()
     if has_class_table(scores) and "pass_fail" not in scores:
         _print_classes(scores)
+    _print_thresholds(scores)
     _print_lines(headline(scores))
     _print_known_faults(scores)
 
@@ -90,6 +93,7 @@ def print_run(scores: Scores) -> None:
         confusion = commonest_confusion(trial)
         if confusion:
             print(f"The commonest confusion: {confusion}.\n")
+    _print_thresholds(scores)
     _print_lines(headline(scores))
     _print_known_faults(trial)
 
@@ -106,6 +110,15 @@ def _print_advice(advice: str) -> None:
     print(textwrap.fill(paragraph, TEXT_WIDTH, break_on_hyphens=False))
     if command:
         print(f"  {command}")
+
+
+def _print_thresholds(scores: Scores) -> None:
+    rows = threshold_rows(scores)
+    if not rows:
+        return
+    for threshold, found, false_alarms in THRESHOLD_COLUMNS, *rows:
+        print(f"{threshold:<11}  {found:>12}  {false_alarms:>12}")
+    print()
 
 
 def _print_known_faults(scores: Scores) -> None:

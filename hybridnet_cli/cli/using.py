@@ -3,6 +3,7 @@
 Their docstrings are their --help. Each imports `tables` late, so that --help needs no NumPy.
 """
 
+from functools import partial
 from inspect import cleandoc
 from typing import Any
 
@@ -112,6 +113,20 @@ def evaluate(
         tables.print_json(scores)
     else:
         tables.print_scores(scores)
+
+
+@command("serve", "--model model.h5 --port 8000")
+@required_file_option("--model", "-m", text="The model to answer with.")
+def serve(model: str, **settings: Any) -> None:
+    """Label the images that other programs send over HTTP.
+
+    It prints its address once it is ready, and runs until it is stopped. POST /predict takes an
+    image file as the body, and answers with the columns of `classify` as JSON. GET /health gives
+    the model's fingerprint, the counts so far, and whether the images have drifted.
+    """
+    from hybridnet_cli.commands import serve
+
+    serve.serve(model, partial(print, flush=True), **settings)
 
 
 @command("export", "--model model.h5 --out model.onnx")

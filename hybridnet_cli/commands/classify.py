@@ -8,6 +8,7 @@ from typing import Unpack
 from hybridnet_cli.commands.job import Job, started
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.errors import SettingsError
+from hybridnet_cli.learn.drift import DriftMonitor
 from hybridnet_cli.learn.model import Model
 from hybridnet_cli.pipeline.predicting import open_for_model, predict_paths, predict_to_file
 from hybridnet_cli.runtime.notes import notes_so_far
@@ -45,6 +46,7 @@ def classify(
             options = job.settings(PredictSettings)
             with open_for_model(job.reader, paths, loaded, options) as (table, shard):
                 predictions = predict_to_file(job.outputs, loaded, table, options, path, shard)
+            DriftMonitor().add(predictions)
         else:
             predictions = _predict_all(job, paths, loaded)
         if path and delimiter:

@@ -146,7 +146,7 @@ def _score(job: Job, name: str, test_set: TestSet, top: int | None) -> Scores:
 def _score_earlier_predictions(job: Job, paths: list[Path]) -> _Evaluation:
     name = str(paths[0])
     if job.settings(RejectSettings) != RejectSettings():
-        raise SettingsError(f"{name}: give --reject and --min-probability to classify")
+        raise SettingsError(f"{name}: give --reject, --min-probability and --threshold to classify")
     test_set, listed_classes = read_test_set(job.reader, paths)
     top = job.settings(TopSettings).top or listed_classes
     if top and listed_classes and top > listed_classes:

@@ -27,10 +27,16 @@ from hybridnet_cli.runtime.progress import log, steps_as_details
 from hybridnet_cli.runtime.text import percent
 from hybridnet_cli.settings.commands import declared, gather
 from hybridnet_cli.settings.fields import Paths, flag
-from hybridnet_cli.settings.general import WorkdirSettings
+from hybridnet_cli.settings.general import (
+    DeviceSettings,
+    JobSettings,
+    MemorySettings,
+    WorkdirSettings,
+)
 from hybridnet_cli.settings.heads import NeuralSettings
 from hybridnet_cli.settings.keywords import RunKeywords
 from hybridnet_cli.settings.results import ProtocolSettings, ReportSettings
+from hybridnet_cli.settings.sources import ScaleSettings, SourceSettings
 from hybridnet_cli.settings.tasks import TaskSettings
 from hybridnet_cli.store.outputs import output_path
 from hybridnet_cli.store.stores import Store
@@ -42,6 +48,19 @@ from hybridnet_cli.validation.results import Scores
 
 if TYPE_CHECKING:  # It imports matplotlib, which is slow.
     from hybridnet_cli.commands.pages import PageFile
+
+# The groups of settings that every run uses.
+ALWAYS_USED = (
+    WorkdirSettings,
+    ProtocolSettings,
+    TaskSettings,
+    ReportSettings,
+    SourceSettings,
+    ScaleSettings,
+    DeviceSettings,
+    MemorySettings,
+    JobSettings,
+)
 
 
 class RunResult(NamedTuple):
@@ -102,7 +121,12 @@ def run_trials(
 
     recipe = Recipe.for_images(images, task, job.features, job.head)
     task.check(images, Targets.of(images, task).folds, recipe.head, is_supervised(recipe.plan))
-    _warn_of_idle_settings(job, recipe, arguments)
+    if task.needs_head:
+        _warn_of_idle_settings(job, recipe, arguments)
+    else:
+        _warn_of_settings_for_heads(arguments)
+    if job.values.get("min_recall") and job.values.get("max_false_alarms") is not None:
+        note("--max-false-alarms sets no limit with --min-recall, which decides the threshold")
     trains_slowly = isinstance(recipe.head, NeuralSettings) or recipe.encoder is not None
     protocol = ScoringProtocol(images, test, task, settings, job.reader.settings, trains_slowly)
 
@@ -177,6 +201,20 @@ def _warn_of_idle_settings(job: Job, recipe: Recipe, arguments: Mapping[str, Any
     for name, value in arguments.items():
         if value is not None and name not in used:
             note(f"{flag(name)} has no effect with --net {net} and --head {head}")
+
+
+def _warn_of_settings_for_heads(arguments: Mapping[str, Any]) -> None:
+    """Name the settings that a model of good parts alone, which has no head, does not use."""
+    used = {"size", "gray", "plane", "pretrained"}
+    for group in ALWAYS_USED:
+        used.update(group.entries_in(arguments))
+    for name, value in arguments.items():
+        if value is None or name in used:
+            continue
+        if name == "preset":
+            note("--preset chooses no features for a model of good parts alone")
+        else:
+            note(f"{flag(name)} has no effect on the scores of a model of good parts alone")
 
 
 def _audit_command(job: Job, scored_paths: Sequence[Path], test: Dataset | None) -> str:

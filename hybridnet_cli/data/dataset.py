@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from io import BytesIO
 from itertools import pairwise
 from math import prod
 from typing import Any, Self
@@ -14,8 +15,10 @@ from hybridnet_cli.data.codecs.decoding import FileFormat
 from hybridnet_cli.data.groups import Columns, concatenate_columns, join_names
 from hybridnet_cli.data.naming import first_and_count
 from hybridnet_cli.data.preprocessing import ImageSummary, Preprocessing, as_floats
+from hybridnet_cli.data.request import DecodedImages, Request
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.sources.base import DIGEST_BYTES, Source, digest
+from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.sources.stacks import StackSource
 from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.names import encode_labels, labels_from_array
@@ -41,6 +44,8 @@ SCALE_CHECK_IMAGES = 64
 PREVIEW_SIZE = 128, 128
 # Skipped images beyond this many are only counted in the log.
 MAX_NAMED_SKIPS = 10
+# An image that is given as bytes is decoded only once, unless it then takes more room than this.
+MAX_DECODED_BYTES = 2**28
 # Pillow's modes whose arrays are not plain gray or colour.
 CONVERTED_MODES = "1", "P", "LA", "RGBA", "CMYK", "YCbCr"
 
@@ -81,6 +86,13 @@ class Dataset(Samples):
             sources = [StackSource(name, np.asarray(images), None, SourceSettings())]
         dataset = replace(cls.of(sources), name=name)
         return dataset if labels is None else dataset.with_labels(labels)
+
+    @classmethod
+    def from_bytes(cls, name: str, content: bytes, max_pixels: int) -> Self:
+        """Make a data set of one image, from the content of its file."""
+        cache = DecodedImages(MAX_DECODED_BYTES)
+        request = Request(SourceSettings(max_pixels=max_pixels), decoded_images=cache)
+        return cls.of([FileSource(name, [name], request, lambda _: BytesIO(content))])
 
     def with_labels(self, labels: Any) -> Self:
         """Return these images with other labels, which may be numbers or text."""

@@ -244,7 +244,7 @@ def _link_retakes(images: Samples, labels: Array, matches: Matches) -> Array:
     links = [np.empty((0, 2), int)]
     alike_indices: set[int] = set()
     for retakes in retake_sets(matches, len(images)):
-        indices = np.array(retakes)
+        indices = _without_other_labels(np.array(retakes), images.labels, labels >= 0)
         classes = labels[indices]
         members = np.bincount(classes[classes >= 0], minlength=len(class_sizes))
         alike_classes = np.flatnonzero(members > max_members)
@@ -261,6 +261,17 @@ def _link_retakes(images: Samples, labels: Array, matches: Matches) -> Array:
             "one, and you should add images of others"
         )
     return np.concatenate(links)
+
+
+def _without_other_labels(indices: Array, labels: Array, is_trained: Array) -> Array:
+    """Leave out of a set of retakes any test image whose label none of its training images has.
+
+    A part with a small fault looks just like a good one, and must still be scored.
+    """
+    trained_labels = set(labels[indices[is_trained[indices]]])
+    if not trained_labels:
+        return indices
+    return indices[[labels[index] in trained_labels or not labels[index] for index in indices]]
 
 
 def describe_groups(groups: Any, grouped_by: tuple[str, ...]) -> str:

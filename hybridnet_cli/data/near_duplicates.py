@@ -50,6 +50,14 @@ MIN_CORRELATION = 0.72
 # The distance (1 − correlation) between retakes is at most this fraction of their distance to the
 # nearest other image. A higher value takes more plain images, such as digits, for retakes.
 MAX_DISTANCE_RATIO = 0.6
+# The camera counts as fixed if this share of the fine detail is common to all the images. Distinct
+# parts of one variant, such as one colour, then look as alike as retakes do.
+MIN_SHARED_DETAIL = 0.45
+# So a set with this share of the images, and at least so many, is taken for a variant,
+MIN_VARIANT_SHARE = 0.15
+MIN_VARIANT_IMAGES = 4
+# unless its images differ in no more than this share of their detail, as by the sensor's noise.
+MAX_NOISE = 0.007
 # Each parameter of a warp stays within this: a stretch as a fraction, and a shift as a fraction
 # of half a side. A higher limit allows tighter crops, and more matches by chance.
 MAX_WARP = 0.35
@@ -75,6 +83,7 @@ MAX_IMAGES_WITH_CROPS = 2000
 # faster to search, and separate more true neighbours.
 BUCKET_SIZE = 1500
 SAMPLE_SIZE = 2000  # This many images give the mean image and the principal components.
+SHARED_DETAIL_IMAGES = 200  # This many tell whether the camera is fixed.
 
 # Larger batches have less overhead, and take more memory on each thread.
 DESCRIPTOR_BATCH = 96  # images
@@ -86,7 +95,9 @@ class Matches(NamedTuple):
     """The pairs of images that were compared, the most similar first."""
 
     pairs: Array  # M×2 indices of images
-    correlations: Array
+    correlations: Array  # of the detail that is left once the mean image is subtracted
+    residual_share: float  # how much of an image's detail that is
+    has_fixed_camera: bool
 
 
 def compare_neighbours(images: Samples) -> Matches:
@@ -121,17 +132,17 @@ def compare_neighbours(images: Samples) -> Matches:
         clusters = first_linked_images(count, candidates[correlations > MIN_CORRELATION])
         new_links = chosen[correlations[chosen] > MIN_CORRELATION]
         is_growing = np.isin(np.arange(count), clusters[candidates[new_links, 0]])
-    return _sorted_matches(candidates, correlations)
+    return Matches(*_sorted_pairs(candidates, correlations), *thumbnails.describe_detail())
 
 
-def _sorted_matches(candidates: Array, correlations: Array) -> Matches:
+def _sorted_pairs(candidates: Array, correlations: Array) -> tuple[Array, Array]:
     """List each pair that was compared once, in order of falling correlation."""
     compared_count = np.count_nonzero(~np.isnan(correlations))
     order = np.argsort(-correlations, kind="stable")[:compared_count]  # NaN sorts last.
     pairs = np.sort(candidates[order])
     _, first_occurrences = np.unique(pairs, return_index=True, axis=0)
     distinct = np.sort(first_occurrences)
-    return Matches(pairs[distinct], correlations[order][distinct])
+    return pairs[distinct], correlations[order][distinct]
 
 
 def retake_sets(matches: Matches, count: int) -> list[list[int]]:
@@ -144,10 +155,16 @@ def retake_sets(matches: Matches, count: int) -> list[list[int]]:
     members = {index: [index] for index in range(count)}
     longest_link = [0.0] * count  # by cluster, as a distance of 1 − correlation
     retakes = []
+    variant_size = max(MIN_VARIANT_IMAGES, MIN_VARIANT_SHARE * count)
+
+    def is_variant(cluster: int) -> bool:
+        differs = longest_link[cluster] * matches.residual_share > MAX_NOISE
+        return matches.has_fixed_camera and len(members[cluster]) >= variant_size and differs
 
     def keep_if_isolated(cluster: int, distance_to_others: float) -> None:
         max_link = min(1 - MIN_CORRELATION, MAX_DISTANCE_RATIO * distance_to_others)
-        if longest_link[cluster] <= max_link and len(members[cluster]) > 1:
+        is_isolated = longest_link[cluster] <= max_link
+        if is_isolated and len(members[cluster]) > 1 and not is_variant(cluster):
             retakes.append(members[cluster].copy())
 
     for pair, correlation in zip(matches.pairs.tolist(), matches.correlations, strict=True):
@@ -179,6 +196,17 @@ class _Thumbnails:
         divisor = len(sampled) + 10
         sides = {DESCRIPTOR_SIDE} | {alignment.side for alignment in ROUNDS}
         self._means = {side: _detail(sampled, side).sum(axis=0) / divisor for side in sides}
+
+    def describe_detail(self) -> tuple[float, bool]:
+        """Return the share of the detail that the mean image leaves, and if the camera is fixed."""
+        sampled = self._pixels[sample(len(self._pixels), SHARED_DETAIL_IMAGES, 0)]
+        details = _detail(sampled, THUMBNAIL_SIDE)
+        energy = max(1e-9, np.square(details).sum())
+        residual_share = np.square(details - self._means[THUMBNAIL_SIDE]).sum() / energy
+
+        products_of_pairs = np.square(details.sum(axis=0)).sum() - energy
+        shared_detail = products_of_pairs / energy / max(1, len(details) - 1)
+        return float(residual_share), bool(shared_detail >= MIN_SHARED_DETAIL)
 
     def nearest_neighbours(self) -> tuple[Array, Array]:
         """Return M×2 pairs of an image and a neighbour, the most similar first.

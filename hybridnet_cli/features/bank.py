@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.features.anomalies import AnomalyFit, fit_anomalies
 from hybridnet_cli.features.augmentation import augmentations_for
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.branches import layout_of
 from hybridnet_cli.features.extractor import Extractor, ImageFeatures
 from hybridnet_cli.features.families.base import Branch, Family
-from hybridnet_cli.features.families.windows.anomaly import WindowMemory
+from hybridnet_cli.features.families.windows.memory import WindowMemory
 from hybridnet_cli.features.gram import gram_matrix
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.features.plan import Plan
@@ -31,7 +32,7 @@ class AnomalyView(NamedTuple):
     """The branch that gives anomaly scores, with the size of its memory of patches."""
 
     branch: Branch
-    # The memory is this many times the usual size, as only the good images' share of it is used.
+    # The folds' memory is this many times the usual size, as only the good images' share is used.
     oversampling: float
 
 
@@ -53,8 +54,7 @@ class FeatureBank:
         self._grams: dict[tuple[Branch, bytes], Array] = {}
         self._extractors: dict[Plan, Extractor] = {}
         self._features_by_plan: dict[Plan, Features] = {}
-        self._memories: dict[AnomalyView, WindowMemory] = {}
-        self._anomaly_scores: dict[tuple[AnomalyView, bytes, bytes], Array] = {}
+        self._memories: dict[tuple[AnomalyView, bytes], WindowMemory] = {}
 
     def __len__(self) -> int:
         return len(self.images)
@@ -121,30 +121,31 @@ class FeatureBank:
 
     # Anomaly scores.
 
-    def anomaly_family(self, view: AnomalyView, reference: Array) -> Family:
-        """Return the branch that scores new images against the `reference` images."""
-        return self._memory(view).family_of(reference)
+    def anomalies(self, view: AnomalyView, good: Array, groups: Array) -> AnomalyFit:
+        """Fit anomaly scores to the `good` images, with a memory bank that is learned from them.
 
-    def anomaly_scores(
-        self, view: AnomalyView, references: Sequence[Array], groups: Array
-    ) -> list[Array]:
-        """Return, for each set of reference images, the anomaly score of every image against it.
-
-        An image is never compared with those of its own group. Each call that has a new set makes
-        one pass over the images, so ask for all the sets at once.
+        An image is never compared with those of its own group.
         """
-        keys = [(view, reference.tobytes(), groups.tobytes()) for reference in references]
-        if any(key not in self._anomaly_scores for key in keys):
-            scores = self._memory(view).held_out_scores(references, groups)
-            self._anomaly_scores.update(zip(keys, scores.T, strict=True))
-        return [self._anomaly_scores[key] for key in keys]
+        memory = self._memory(view._replace(oversampling=1), good)
+        return fit_anomalies(memory, [good], groups)[0]
 
-    def _memory(self, view: AnomalyView) -> WindowMemory:
-        if view not in self._memories:
+    def anomalies_in_folds(
+        self, view: AnomalyView, good_sets: Sequence[Array], groups: Array
+    ) -> list[AnomalyFit]:
+        """Fit anomaly scores to the good images of each fold.
+
+        The folds share one memory bank, so that is learned from all the images alike.
+        """
+        return fit_anomalies(self._memory(view, np.arange(len(self))), good_sets, groups)
+
+    def _memory(self, view: AnomalyView, sources: Array) -> WindowMemory:
+        key = (view, sources.tobytes())
+        if key not in self._memories:
             originals = Pixels(self.images, self.plan.preprocessing).source(view.branch)
             seed = self.context.seed
-            self._memories[view] = WindowMemory(view.branch, originals, seed, view.oversampling)
-        return self._memories[view]
+            memory = WindowMemory(view.branch, originals, sources, seed, view.oversampling)
+            self._memories = {key: memory}  # One is enough, and each takes much room.
+        return self._memories[key]
 
     # Computing what is missing.
 

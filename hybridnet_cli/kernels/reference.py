@@ -56,6 +56,17 @@ def rectified_sums(
     return np.einsum("nlsyx,ryx->nrls", rectified, masks).reshape(len(images), len(masks), -1)
 
 
+def halved_energies(image: Array) -> Array:
+    """Return the mean squares over 2×2 pixels of how far an image is above and below its blur."""
+    padded = np.pad(image.astype(np.float64), [(0, 0), (1, 1), (1, 1)], "edge")
+    weights = np.outer([1, 2, 1], [1, 2, 1]) / 16
+    blurred = (sliding_window_view(padded, (3, 3), axis=(1, 2)) * weights).sum(axis=(3, 4))
+    squares = np.square(np.concatenate([image - blurred, blurred - image]).clip(0))
+    _, height, width = image.shape
+    even = np.pad(squares, [(0, 0), (0, height % 2), (0, width % 2)], "edge")
+    return sliding_window_view(even, (2, 2), axis=(1, 2))[:, ::2, ::2].mean(axis=(3, 4))
+
+
 def inverse_roots(matrices: Any, steps: Array) -> Any:
     """Approximate the inverse square roots of matrices N×n×n by Newton-Schulz iteration.
 

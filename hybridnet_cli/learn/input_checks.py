@@ -7,7 +7,7 @@ its longer side, and its texture. `InputChecks.failures` is their only definitio
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -39,6 +39,7 @@ from hybridnet_cli.tasks.reasons import (
     DARK,
     FOREIGN,
     GRAY,
+    LIGHT,
     MAGNIFICATION,
     NOISE,
     SCALE,
@@ -66,6 +67,34 @@ NOISE_SLOPE = 0.5
 # and swapping them brings it this many times nearer to one.
 MIN_COLOUR_DISTANCE = 0.06
 SWAP_MARGIN = 3
+LIGHT_MARGIN = 1.35  # An inspected image may be this many times darker or brighter on average.
+HEADROOM_MARGIN = 3  # Its mean may be this many times nearer to white.
+# An image is unusual, though it gets a label, if its peak or contrast is this many times beyond.
+UNUSUAL_MARGIN = 1.1
+
+
+class Screening(NamedTuple):
+    """What the checks say of some images."""
+
+    reasons: Array  # why each image's label would be a guess, or the empty string if it passes
+    is_unusual: Array  # whether it lies beyond the examples, however slightly
+
+
+class InspectionLimits(NamedTuple):
+    """The range of the training images of a model with a good class."""
+
+    darkest: float  # by the mean of an image
+    brightest: float
+    # A larger image shows a larger part, so only a square of this side at its centre is measured.
+    side: int
+
+    @property
+    def max_brightness(self) -> float:
+        """The mean above which an image is overexposed. Near white, clipping holds it back."""
+        limit = self.brightest * LIGHT_MARGIN
+        if self.brightest >= 1:
+            return limit
+        return min(limit, 1 - (1 - self.brightest) / HEADROOM_MARGIN)
 
 
 @dataclass(frozen=True)
@@ -77,12 +106,13 @@ class InputChecks:
     examples: Array  # the statistics of some training images
     max_side: int | None = None  # Without it, images may be of any size above the smallest.
     colours: Array | None = None  # signatures of training images, for the order of red and blue
+    inspection: InspectionLimits | None = None
 
     @classmethod
-    def fit(cls, images: Dataset, folds: Folds, extractor: Extractor, limits_side: bool) -> Self:
+    def fit(cls, images: Dataset, folds: Folds, extractor: Extractor, inspects: bool) -> Self:
         """Measure a sample of the training images, and drop any stray frames among them.
 
-        With `limits_side`, images that are far larger than all of them will be refused.
+        `inspects` says whether the model has a good class.
         """
         preprocessing = extractor.preprocessing
         is_rgb = preprocessing.channels == 3
@@ -102,25 +132,46 @@ class InputChecks:
         is_outlier = np.any(list(failures.values()), axis=0)
         strata = folds.labels[indices]
         is_unusual_class = 2 * np.bincount(strata, is_outlier) >= np.bincount(strata)
+        is_kept = ~is_outlier | is_unusual_class[strata]
+        colours = np.concatenate([part.colours for part in parts]) if is_rgb else None
+        checks = replace(checks, examples=examples[is_kept], colours=colours)
 
-        max_side = max(LARGE_SIDE_MARGIN * int(examples[:, SIDE].max()), *preprocessing.size)
-        return replace(
-            checks,
-            examples=examples[~is_outlier | is_unusual_class[strata]],
-            max_side=max_side if limits_side else None,
-            colours=np.concatenate([part.colours for part in parts]) if is_rgb else None,
-        )
+        side = int(examples[:, SIDE].max())
+        if inspects:
+            brightness = np.concatenate([part.brightness for part in parts])[is_kept].tolist()
+            limits = InspectionLimits(min(brightness), max(brightness), side)
+            return replace(checks, inspection=limits)
+        if all(family.reads_originals for family in extractor.blend.families):
+            return checks
+        return replace(checks, max_side=max(LARGE_SIDE_MARGIN * side, *preprocessing.size))
 
     @property
     def size(self) -> Size:
         """The size to which images are stretched before they are measured."""
         return within_area(self.preprocessing.size, MAX_AREA)
 
-    def reasons(self, images: Dataset) -> Array:
-        """Say why each image's label would be a guess. The empty string means that it passes."""
+    @property
+    def crop_side(self) -> int:
+        """The side of the central crop whose texture is measured at full size."""
+        return min(CROP_SIDE, self.inspection.side) if self.inspection else CROP_SIDE
+
+    def screen(self, images: Dataset) -> Screening:
+        """Measure images, and put them through the checks."""
         measurements = self._measure(images, with_colours=self.colours is not None)
         failures = self.failures(measurements, has_scale=bool(images.scale))
-        return np.select(list(failures.values()), list(failures), "").astype(object)
+        reasons = np.select(list(failures.values()), list(failures), "").astype(object)
+        return Screening(reasons, (reasons != "") | self._are_unusual(measurements.statistics))
+
+    def _are_unusual(self, statistics: Array) -> Array:
+        typical_distance = max(self._example_distances[-1], MIN_TEXTURE_DISTANCE)
+        is_unusual = self._texture_distances(statistics) > typical_distance
+        if self.preprocessing.contrast != "none" and not self.inspection:
+            return is_unusual
+        for column in PEAK, CONTRAST:
+            values = statistics[:, column]
+            is_unusual |= values < self.examples[:, column].min() / UNUSUAL_MARGIN
+            is_unusual |= values > self.examples[:, column].max() * UNUSUAL_MARGIN
+        return is_unusual
 
     def failures(
         self, measurements: Measurements, has_scale: bool = False, trimmed: int = 0
@@ -153,6 +204,12 @@ class InputChecks:
             failures[BLANK] = statistics[:, CONTRAST] <= peak * low[CONTRAST] / high[PEAK] / MARGIN
         if scale_matters:
             failures[DARK] = peak < min(low[PEAK] / MARGIN, high[PEAK] / SCALE_GAP)
+        if self.inspection:
+            # A large dark fault also lowers the mean, but it leaves the peak as it was.
+            has_low_peak = peak * UNUSUAL_MARGIN < (low[PEAK] + high[PEAK]) / 2
+            is_dim = measurements.brightness * LIGHT_MARGIN < self.inspection.darkest
+            is_bright = measurements.brightness > self.inspection.max_brightness
+            failures[LIGHT] = (is_dim & has_low_peak) | is_bright
         if low[COLOUR] > ROUNDING:
             failures[GRAY] = statistics[:, COLOUR] < low[COLOUR] / MARGIN
         has_unusual_texture = distances > typical_distance
@@ -178,7 +235,8 @@ class InputChecks:
     def _measure(self, images: Dataset, with_colours: bool) -> Measurements:
         min_size = FULL_SIZE if self.reads_originals else self.preprocessing.size
         channels = self.preprocessing.channels
-        pixels = images.load(Preprocessing(self.size, channels, "stretch"), min_size)
+        preparation = Preprocessing(self.size, channels, "stretch")
+        pixels = np.array(images.load(preparation, min_size))
 
         sides = np.empty(len(images), np.float32)
         detail_ratios = np.zeros(len(images), np.float32)  # They matter only above `max_side`.
@@ -190,8 +248,11 @@ class InputChecks:
             if self.max_side and sides[index] > self.max_side:
                 [planes] = Preprocessing(decoded_size, channels).apply(images.floats(decoded))
                 detail_ratios[index] = detail_ratio(planes, pixels[index])
+            if self.inspection and sides[index] > self.inspection.side:
+                centre = images.floats(_centre(decoded, self.inspection.side))
+                [pixels[index]] = preparation.apply(centre)
             if self.reads_originals:
-                crop_textures.append(_fine_texture(decoded))
+                crop_textures.append(_fine_texture(decoded, self.crop_side))
 
         fine_textures = np.concatenate(crop_textures) if crop_textures else None
         measurements = measure(pixels, sides, fine_textures, with_colours)
@@ -230,11 +291,15 @@ def _distances_to_nearest(signatures: Any, examples: Array) -> Any:
     return xp.sqrt(xp.amin(xp.square(differences).sum(axis=(2, 3)), axis=1))
 
 
-def _fine_texture(original: Array) -> Array:
+def _fine_texture(original: Array, side: int) -> Array:
     """Measure the centre of an image 1×H×W×C at full size, which shows its magnification."""
-    top, left = (max(0, (side - CROP_SIDE) // 2) for side in original.shape[1:3])
-    crop = original[:, top : top + CROP_SIDE, left : left + CROP_SIDE]
-    return octave_contrasts(crop.mean(axis=3, dtype=np.float32))
+    return octave_contrasts(_centre(original, side).mean(axis=3, dtype=np.float32))
+
+
+def _centre(original: Array, side: int) -> Array:
+    """Return as much of an image 1×H×W×C as lies in a central square of this side."""
+    top, left = (max(0, (length - side) // 2) for length in original.shape[1:3])
+    return original[:, top : top + side, left : left + side]
 
 
 def _stored_side(images: Dataset, index: int, decoded_size: Size, min_size: Size) -> int:

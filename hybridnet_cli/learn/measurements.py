@@ -32,6 +32,7 @@ class Measurements(NamedTuple):
     """All that the input checks need to know of N images, as arrays or tensors."""
 
     statistics: Any  # N × columns
+    brightness: Any = None  # N
     colours: Any = None  # N×3×C colour signatures, if the checks use them
     detail_ratios: Any = None  # N, if the checks have a largest side
 
@@ -46,7 +47,8 @@ def measure(pixels: Any, sides: Any, fine_textures: Any, with_colours: bool) -> 
     count, channels, height, width = pixels.shape
     flat = pixels.reshape(count, channels, -1)
     gray = flat.mean(axis=1, keepdims=True)
-    chroma = (flat - gray) / abs(gray).mean(axis=2, keepdims=True).clip(TINY)
+    brightness = abs(gray).mean(axis=(1, 2))
+    chroma = (flat - gray) / brightness[:, None, None].clip(TINY)
     tint = chroma.mean(axis=2)
     centred_gray = gray - gray.mean(axis=2, keepdims=True)
     contrast = _root_mean_square(centred_gray)
@@ -63,14 +65,14 @@ def measure(pixels: Any, sides: Any, fine_textures: Any, with_colours: bool) -> 
         columns.append(fine_textures)
     statistics = xp.concatenate(columns, axis=1)
     if not with_colours:
-        return Measurements(statistics)
+        return Measurements(statistics, brightness)
 
     # A colour signature has each channel's mean chroma, how that chroma varies with the brightness,
     # and how much it varies in all.
     trend = (chroma * centred_gray).mean(axis=2) / contrast.clip(TINY)
     spread = _root_mean_square(chroma - tint[:, :, None])
     signature = [tint, COLOUR_VARIATION_WEIGHT * trend, COLOUR_VARIATION_WEIGHT * spread]
-    return Measurements(statistics, xp.stack(signature, axis=1))
+    return Measurements(statistics, brightness, xp.stack(signature, axis=1))
 
 
 def _root_mean_square(values: Any) -> Any:

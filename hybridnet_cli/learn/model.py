@@ -20,7 +20,7 @@ from hybridnet_cli.learn import explanation
 from hybridnet_cli.learn.explanation import HeatMap
 from hybridnet_cli.learn.heads.base import Head, head_class
 from hybridnet_cli.learn.heads.svm import Svm
-from hybridnet_cli.learn.input_checks import InputChecks
+from hybridnet_cli.learn.input_checks import InputChecks, InspectionLimits, Screening
 from hybridnet_cli.learn.novelty import NoveltyDetector
 from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.runtime.notes import note
@@ -186,8 +186,9 @@ class Model(FeatureModel):
         images = samples if isinstance(samples, Dataset) else None
         scores = self.scores(features)
         batch = Predictions.of(samples, self.task, scores, self.decision.probabilities(scores))
-        reasons = self._reasons(images, features, batch, settings)
-        batch = self.task.label_rejected(replace(batch, reasons=reasons))
+        reasons, unfamiliar = self._screen(images, features, batch, settings)
+        batch = self.task.label_rejected(replace(batch, reasons=reasons, unfamiliar=unfamiliar))
+        batch = self.decision.complete(batch, settings.threshold)
         if settings.attention:
             batch = replace(batch, attention=self.attention(features))
         if settings.where and images:
@@ -199,7 +200,7 @@ class Model(FeatureModel):
     ) -> Predictions:
         """Return predictions with no label, which have the same columns as any others."""
         zeros = np.zeros((len(ids), len(self.task.classes)), np.float32)
-        return Predictions(
+        predictions = Predictions(
             ids,
             self.task,
             zeros,
@@ -208,13 +209,15 @@ class Model(FeatureModel):
             reasons=reasons,
             points=np.full((len(ids), 2), -1) if settings.where else None,
         )
+        return self.decision.complete(self.task.label_rejected(predictions))
 
     def was_trained_on(self, samples: Samples) -> Array:
         """Tell, for each image, whether it is one of the training images or a copy of one."""
         is_known = fingerprints.among(samples.digests(), self.training.digests)
         if self.training.signatures is None or not samples.has_thumbnails or not len(samples):
             return is_known
-        return is_known | are_copies(signatures_of(samples), self.training.signatures)
+        look_the_same = are_copies(signatures_of(samples), self.training.signatures)
+        return is_known | (look_the_same & self.task.may_be_trained_on(samples.labels))
 
     def require_support(self, settings: PredictSettings) -> None:
         """Refuse options that this model cannot serve."""
@@ -224,6 +227,10 @@ class Model(FeatureModel):
             raise HybridNetError(f"{self.name}: --where needs {self.missing_for_heat_maps}")
         if settings.reject and not self.novelty and not self.task.normal:
             raise HybridNetError(f"{self.name}: it is too old for --reject; train it again")
+        if settings.reject and self.task.normal:
+            note("--reject has no effect with a good class, as an unfamiliar image already fails")
+        if settings.threshold is not None and not self.task.normal:
+            raise SettingsError(f"{self.name}: --threshold needs a model with a good class")
         if settings.attention and not self.has_attention:
             raise HybridNetError(f"{self.name}: --attention needs a model from train-attn")
 
@@ -254,44 +261,48 @@ class Model(FeatureModel):
         checks = self.input_checks
         if checks is None or checks.colours is None or not len(images):
             return
-        if BGR in checks.reasons(images[sample(len(images), COLOUR_CHECK_IMAGES, 0)]):
+        if BGR in checks.screen(images[sample(len(images), COLOUR_CHECK_IMAGES, 0)]).reasons:
             note(f"{images.name}: some labels may be wrong, because {EXPLANATIONS[BGR]}")
 
-    def _reasons(
+    def _screen(
         self, images: Dataset | None, features: Array, batch: Predictions, settings: PredictSettings
-    ) -> list[str] | None:
-        """Say why each image gets no label.
+    ) -> tuple[list[str] | None, Array]:
+        """Say why each image gets no label, and whether it is unfamiliar.
 
         Where several reasons hold, one found in the pixels is given first, then foreign, then
         unsure. With `reject`, unfamiliar comes before them all, and replaces foreign.
 
-        The result is None if every image gets a label, and no rejection was asked for.
+        The reasons are None if every image gets a label, and no rejection was asked for.
         """
         reasons = np.full(len(features), "", object)
+        is_unfamiliar = np.zeros(len(features), bool)
         if settings.min_probability:
             reasons[batch.confidence < settings.min_probability] = UNSURE
 
         if self.novelty and settings.reject is not False:
             novelties = self.novelty.novelty(features)
+            is_unfamiliar = novelties > self.novelty.threshold
             if self.novelty.foreign_threshold is not None:
                 reasons[novelties > self.novelty.foreign_threshold] = FOREIGN
 
         if images and self.declines_guesses(settings):
-            from_pixels = self._reasons_in_pixels(images)
+            from_pixels, is_unusual = self._screen_pixels(images)
+            is_unfamiliar = is_unfamiliar | is_unusual
             reasons = np.where(from_pixels != "", from_pixels, reasons)
 
         if self.novelty and settings.reject:
             reasons[(novelties > self.novelty.threshold) | (reasons == FOREIGN)] = UNFAMILIAR
-        return reasons.tolist() if settings.asks_to_reject or reasons.any() else None
+        has_reasons = settings.asks_to_reject or reasons.any()
+        return reasons.tolist() if has_reasons else None, is_unfamiliar
 
-    def _reasons_in_pixels(self, images: Dataset) -> Array:
+    def _screen_pixels(self, images: Dataset) -> Screening:
         if self.input_checks:
-            return self.input_checks.reasons(images)
+            return self.input_checks.screen(images)
         reasons = np.full(len(images), "", object)
         if self.extractor.reads_originals:
             sides = np.array([max(original_size(images, index)) for index in range(len(images))])
             reasons[sides < self.extractor.min_side] = MAGNIFICATION
-        return reasons
+        return Screening(reasons, reasons != "")
 
     # Explaining.
 
@@ -377,6 +388,8 @@ class Model(FeatureModel):
             settings["screens_originals"] = self.input_checks.reads_originals
             if self.input_checks.max_side is not None:
                 settings["max_side"] = self.input_checks.max_side
+            if self.input_checks.inspection is not None:
+                settings["inspection_limits"] = self.input_checks.inspection._asdict()
             if self.input_checks.colours is not None:
                 arrays["screen/colours"] = self.input_checks.colours
         return Parameters(settings, arrays)
@@ -409,12 +422,14 @@ class Model(FeatureModel):
             )
         input_checks = None
         if "screens_originals" in settings:
+            limits = settings.pop("inspection_limits", None)
             input_checks = InputChecks(
                 extractor.preprocessing,
                 settings.pop("screens_originals"),
                 stored.arrays["screen/examples"],
                 settings.pop("max_side", None),
                 stored.arrays.get("screen/colours"),
+                InspectionLimits(**limits) if limits else None,
             )
 
         head_type = head_class(training.settings["head"])

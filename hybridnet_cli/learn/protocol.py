@@ -158,7 +158,8 @@ class ScoringProtocol:
     def _with_test_set(self, train: Dataset, test: Dataset) -> Trial:
         trained_on = fingerprints.among(test.digests(), train.digests())
         if not self.ignores_groups:
-            trained_on |= are_copies(signatures_of(test), signatures_of(train))
+            look_the_same = are_copies(signatures_of(test), signatures_of(train))
+            trained_on |= look_the_same & self.task.may_be_trained_on(test.labels)
         training_groups = [] if train.groups is None else train.groups.tolist()
         unseen = unseen_indices(
             test.name, test.ids(), trained_on, test.groups, training_groups, self.ignores_groups

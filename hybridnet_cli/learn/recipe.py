@@ -24,6 +24,8 @@ from hybridnet_cli.tasks.rare_classes import rare_classes
 
 # When few of the images are good, the memory of patches grows by at most this factor.
 MAX_OVERSAMPLING = 4
+# Raise this when models with a good class are trained differently, so that they are made again.
+ANOMALY_METHOD = 2
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Recipe:
                 "a model with a good class goes with neither --reduce nor an encoder"
             )
 
+        if task.normal and task.needs_head and not features.image.contrast:
+            # A change of the light must not look like a known fault.
+            features = replace(features, image=replace(features.image, contrast="unit"))
+
         if not task.needs_head:
             recipe = cls(
                 Plan.without_branches(images, features), complete_head(SvmSettings(), task)
@@ -82,7 +88,7 @@ class Recipe:
         parts: list[Any] = [fingerprints.ALGORITHMS, self.plan.settings(), self.weighs]
         parts += [self.head.head, asdict(self.head)]
         if self.anomaly:
-            parts.append(self.anomaly.branch.describe())
+            parts += [self.anomaly.branch.describe(), ANOMALY_METHOD]
         if self.encoder:
             parts.append(asdict(self.plan.branches[0].settings))
             parts += [self.encoder.ideal_rule, self.encoder.fingerprints()]

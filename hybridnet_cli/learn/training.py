@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.features.anomalies import AnomalyFit
 from hybridnet_cli.features.bank import FeatureBank
 from hybridnet_cli.features.blend import Blend
 from hybridnet_cli.features.extractor import Extractor
@@ -30,7 +31,7 @@ from hybridnet_cli.runtime.progress import progress
 from hybridnet_cli.runtime.threads import collect
 from hybridnet_cli.settings.heads import HeadSettings, SvmSettings
 from hybridnet_cli.tasks.base import Decision, DecisionInputs, Predictions
-from hybridnet_cli.validation.held_out import HeldOutScores
+from hybridnet_cli.validation.held_out import HeldOutAnomalies, HeldOutScores
 from hybridnet_cli.validation.splits import DEFAULT_FOLDS, MANY_IMAGES, Split
 
 
@@ -48,12 +49,13 @@ def train(
     """
     indices = targets.labelled
     fitted = _fit_head(bank, targets, recipe, indices, weighing, checkpoints)
-    decision = _fit_decision(bank, targets, recipe, indices, fitted)
-
     extractor = fitted.extractor()
+    anomalies = None
     if recipe.anomaly:
-        family = bank.anomaly_family(recipe.anomaly, _good_among(targets, indices))
-        extractor = replace(extractor, blend=Blend([*extractor.blend.families, family]))
+        good = _good_among(targets, indices)
+        anomalies = bank.anomalies(recipe.anomaly, good, _anomaly_groups(targets))
+        extractor = replace(extractor, blend=Blend([*extractor.blend.families, anomalies.family]))
+    decision = _fit_decision(bank, targets, recipe, indices, fitted, anomalies)
 
     labelled = targets[indices]
     trained = FeatureModel(
@@ -72,16 +74,16 @@ def cross_validate(
     bank: FeatureBank, targets: Targets, recipe: Recipe, splits: Sequence[Split]
 ) -> Predictions:
     """Predict each split's test images, with a model that has seen only its training labels."""
+    anomalies_by_split: Sequence[AnomalyFit | None] = [None] * len(splits)
     if recipe.anomaly:
-        # One pass over the images serves every split, and the model of all the images too.
-        subsets = [targets.labelled, *(split.train for split in splits)]
-        references = [_good_among(targets, indices) for indices in subsets]
-        bank.anomaly_scores(recipe.anomaly, references, _anomaly_groups(targets))
+        good_sets = [_good_among(targets, split.train) for split in splits]
+        groups = _anomaly_groups(targets)
+        anomalies_by_split = bank.anomalies_in_folds(recipe.anomaly, good_sets, groups)
 
     parts = []
     with progress("scoring", len(splits), "folds") as advance:
-        for split in splits:
-            parts.append(_predict_split(bank, targets, recipe, split))
+        for split, anomalies in zip(splits, anomalies_by_split, strict=True):
+            parts.append(_predict_split(bank, targets, recipe, split, anomalies))
             advance()
     order = np.argsort(np.concatenate([split.test for split in splits]))
     return Predictions.join(parts).select(order)
@@ -143,9 +145,7 @@ def _with_extractor(
         novelty = NoveltyDetector.fit(features, targets.folds)
     input_checks = None
     if isinstance(samples, Dataset):
-        resizes = not all(family.reads_originals for family in extractor.blend.families)
-        limits_side = resizes and not targets.task.normal
-        input_checks = InputChecks.fit(samples, targets.folds, extractor, limits_side)
+        input_checks = InputChecks.fit(samples, targets.folds, extractor, bool(targets.task.normal))
     return Model(
         **vars(trained),
         extractor=extractor,
@@ -164,16 +164,15 @@ def _validation_accuracy(
 
 
 def _predict_split(
-    bank: FeatureBank, targets: Targets, recipe: Recipe, split: Split
+    bank: FeatureBank, targets: Targets, recipe: Recipe, split: Split, anomalies: AnomalyFit | None
 ) -> Predictions:
     fitted = _fit_head(bank, targets, recipe, split.train)
-    decision = _fit_decision(bank, targets, recipe, split.train, fitted)
-    anomaly_scores = _anomaly_scores(bank, targets, recipe, split.train)
-    if anomaly_scores is not None:
-        anomaly_scores = anomaly_scores[split.test]
+    decision = _fit_decision(bank, targets, recipe, split.train, fitted, anomalies)
+    anomaly_scores = anomalies.scores[split.test] if anomalies else None
     scores = decision.scores(fitted.scores(split.test), anomaly_scores)
     probabilities = decision.probabilities(scores)
-    return Predictions.of(targets.samples[split.test], targets.task, scores, probabilities)
+    predictions = Predictions.of(targets.samples[split.test], targets.task, scores, probabilities)
+    return decision.complete(predictions)
 
 
 # The head.
@@ -282,10 +281,14 @@ def _bank_with_encoder(
 
 
 def _fit_decision(
-    bank: FeatureBank, targets: Targets, recipe: Recipe, indices: Array, fitted: _FittedHead
+    bank: FeatureBank,
+    targets: Targets,
+    recipe: Recipe,
+    indices: Array,
+    fitted: _FittedHead,
+    anomalies: AnomalyFit | None,
 ) -> Decision:
     """Fit the task's decision, from the labels of these images alone."""
-    anomaly_scores = _anomaly_scores(bank, targets, recipe, indices)
     validation = DecisionInputs(
         targets.samples.labels[indices],
         targets.folds[indices],
@@ -295,9 +298,14 @@ def _fit_decision(
         favours_rare_classes=recipe.head.balance is None,
         cross_validate=partial(_head_scores_in_folds, bank, targets, recipe, indices),
         score_training_images=partial(fitted.scores, indices),
-        anomaly_scores=None if anomaly_scores is None else anomaly_scores[indices],
-        anomaly_groups=None if anomaly_scores is None else _anomaly_groups(targets)[indices],
     )
+    if anomalies:
+        held_out = HeldOutAnomalies(
+            anomalies.scores[indices],
+            _anomaly_groups(targets)[indices],
+            is_suspect=np.isin(indices, anomalies.suspects),
+        )
+        validation = replace(validation, anomalies=held_out)
     return targets.task.fit_decision(validation)
 
 
@@ -318,16 +326,6 @@ def _head_scores_in_folds(
 
 
 # Anomaly scores.
-
-
-def _anomaly_scores(
-    bank: FeatureBank, targets: Targets, recipe: Recipe, indices: Array
-) -> Array | None:
-    """Score every image of the bank against the good ones among these, if there is a good class."""
-    if not recipe.anomaly:
-        return None
-    reference = _good_among(targets, indices)
-    return bank.anomaly_scores(recipe.anomaly, [reference], _anomaly_groups(targets))[0]
 
 
 def _good_among(targets: Targets, indices: Array) -> Array:

@@ -7,7 +7,6 @@ from hybridnet_cli.data.preprocessing import SCALE_GAP
 from hybridnet_cli.data.resampling import side_as_tensor
 from hybridnet_cli.learn.input_checks import InputChecks
 from hybridnet_cli.learn.measurements import (
-    CROP_SIDE,
     Measurements,
     detail_ratio,
     measure,
@@ -41,21 +40,22 @@ def failed_checks(image: Tensor, features: Tensor, model: Model) -> dict[str, Te
 
 
 def _measure(image: Tensor, size: Tensor, checks: InputChecks) -> Measurements:
-    pixels = resize(image[None], checks.size, "stretch")
-    fine_textures = fine_texture(image, size) if checks.reads_originals else None
+    max_side = checks.inspection.side if checks.inspection else None
+    pixels = resize(image[None], checks.size, "stretch", max_side)
+    fine_textures = fine_texture(image, size, checks.crop_side) if checks.reads_originals else None
     measurements = measure(pixels, size.max()[None], fine_textures, checks.colours is not None)
     return measurements._replace(detail_ratios=detail_ratio(image, pixels[0]))
 
 
-def fine_texture(image: Tensor, size: Tensor) -> Tensor:
+def fine_texture(image: Tensor, size: Tensor, side: int) -> Tensor:
     """Measure the central crop at full size. A smaller image is padded to the size of the crop."""
-    corner = ((size - CROP_SIDE) / 2).floor().clamp(0)
-    positions = corner[:, None] + torch.arange(CROP_SIDE)  # of the rows and of the columns
+    corner = ((size - side) / 2).floor().clamp(0)
+    positions = corner[:, None] + torch.arange(side)  # of the rows and of the columns
     is_inside = positions < size[:, None]
     indices = (positions * is_inside).long()
     crop = image.index_select(1, indices[0]).index_select(2, indices[1]).mean(dim=0)
     padded = crop * (is_inside[0][:, None] & is_inside[1])
-    return octave_contrasts(padded[None], size.clamp(max=CROP_SIDE))
+    return octave_contrasts(padded[None], size.clamp(max=side))
 
 
 def _scale_failures(image: Tensor, model: Model) -> dict[str, Tensor]:

@@ -11,14 +11,21 @@ from hybridnet_cli.data.resampling import side_as_tensor
 from hybridnet_cli.settings.fields import Size
 
 
-def resize(images: Tensor, size: Size, fit: str) -> Tensor:
-    """Bring images of any size to this one, with Pillow's bilinear filter. `fit` is as --fit."""
+def resize(images: Tensor, size: Size, fit: str, max_side: int | None = None) -> Tensor:
+    """Bring images of any size to this one, with Pillow's bilinear filter. `fit` is as --fit.
+
+    With `max_side`, only what lies in a central square of that side is read.
+    """
     old_sides = torch.stack([side_as_tensor(side) for side in images.shape[2:]])
     new_sides = torch.tensor(size)
     factors = new_sides / old_sides
 
     # Along each side, so many of the old pixels are read, and they fill so many of the new ones.
     read = new_sides / factors.max() if fit == "crop" else old_sides
+    if max_side:
+        # The square starts at a whole pixel, which leaves any odd pixel at the far end.
+        read = read.clamp(max=max_side)
+        old_sides = read + 2 * ((old_sides - read) / 2).floor()
     filled = (old_sides * factors.min()).round() if fit == "pad" else new_sides.double()
 
     vertical = _resizing_matrix(images.shape[2], size[0], old_sides[0], read[0], filled[0])

@@ -74,7 +74,10 @@ class ModelModule(nn.Module):
             members = self.extractor.blend.members_by_response[index]
             family = members[0].family
             if isinstance(family, Windows):
-                view = family.view_of(next(remaining_peaks))[None]
+                sides = torch.stack([side_as_tensor(side) for side in image.shape[1:]]).float()
+                height, width = (sides / family.branch.settings.shrink).ceil()
+                view = family.view_of(family.allow_for_area(next(remaining_peaks), height * width))
+                view = view[None]
                 return [view] * len(members)
             branch = family.branch
             zoomed = branch.zoomed(images)

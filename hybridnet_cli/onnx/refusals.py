@@ -18,6 +18,7 @@ CAUSES = {
     reasons.SCALE: "the pixels are far too bright, as on another scale than in training",
     reasons.BLANK: "the image is blank",
     reasons.DARK: "the pixels are far too dark, as on another scale than in training",
+    reasons.LIGHT: "the image is much darker or brighter than the training images",
     reasons.GRAY: "the image is gray, and the training images were in colour",
     reasons.MAGNIFICATION: "the image is far smaller or far larger than the training images",
     reasons.BGR: "the image seems to have red and blue swapped, as in OpenCV; convert it to RGB",

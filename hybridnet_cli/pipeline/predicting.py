@@ -13,6 +13,7 @@ from hybridnet_cli.data.opening import STDIN
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.extractor import FeatureTable
+from hybridnet_cli.learn.drift import DriftMonitor
 from hybridnet_cli.learn.evaluation import predict_and_mark_trained
 from hybridnet_cli.learn.model import Model
 from hybridnet_cli.pipeline.prediction_tables import read_prediction_tables
@@ -55,7 +56,9 @@ def predict_paths(
     With `stream`, paths on standard input are answered as they arrive, if the settings allow it.
     """
     counter = ReasonCounter()
+    drift = DriftMonitor()
     for batch in _batches(reader, paths, model, settings, stream):
+        drift.add(batch)
         counter.add(len(batch.ids), batch.reasons)
         yield batch
     counter.warn()
@@ -107,6 +110,8 @@ def predict_to_file(
     samples = replace(samples, labels=model.task.respell_labels(samples.labels))
     recorded: dict[str, Any] = {"attention": settings.attention, "where": settings.where or None}
     recorded |= {"reject": settings.reject, "min_probability": settings.min_probability}
+    if settings.threshold is not None:
+        recorded["threshold"] = settings.threshold
     header = predictions_header(model.fingerprint, samples, recorded | shard_setting(shard))
     if not outputs.must_write_predictions(out, header, samples):
         return read_predictions(out)

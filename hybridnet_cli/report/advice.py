@@ -183,5 +183,5 @@ def advice_on_inspection(
         )
     elif recall < POOR_ACCURACY and not task.min_recall:
         also = "" if is_pretrained else "; --pretrained resnet18"
-        advice.append(f"To find more faults, try more images; a higher --max-false-alarms{also}.")
+        advice.append(f"To find more faults, try more images; a lower --threshold{also}.")
     return advice

@@ -19,6 +19,7 @@ from hybridnet_cli.report.advice import (
     advice_on_inspection,
     advice_on_labels,
 )
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.fields import show_size
 from hybridnet_cli.settings.network import FeatureOptions
@@ -30,6 +31,7 @@ from hybridnet_cli.validation.results import Scores
 
 # An image counts as shrunk if both its sides fall below this share of what they were.
 SHRUNK_SHARE = 0.9
+MAX_NAMED_SUSPECTS = 10  # --json lists them all.
 
 
 class Preparation(NamedTuple):
@@ -75,9 +77,12 @@ def describe_run(
 
     task = trial.task
     decision = outcome.model.decision
+    described: Scores = {"near_duplicates": images.near_duplicates, "about": about}
     advice = []
     if isinstance(task, PassFail) and isinstance(decision, PassFailRule):
         about["threshold"] = _describe_threshold(decision, task.classes[decision.normal])
+        described["suspects"] = trial.train[np.array(decision.suspects, int)].ids()
+        _warn_of_suspects(described["suspects"])
         advice = advice_on_inspection(scores, task, decision, bool(options.blend.pretrained))
     elif isinstance(task, Classes):
         if isinstance(decision, ClassDecision) and decision.rare_offsets:
@@ -93,7 +98,16 @@ def describe_run(
         advice = advice_on_classes(scores, training)
         if outcome.predictions and scores["count"]:
             advice += advice_on_labels(outcome.predictions, audit_command)
-    return {"near_duplicates": images.near_duplicates, "about": about, "advice": advice}
+    return described | {"advice": advice}
+
+
+def _warn_of_suspects(ids: list[str]) -> None:
+    if ids:
+        note(
+            "these good training images look faulty, so the model leaves them out and will fail "
+            f"parts like them: {some_of(ids, MAX_NAMED_SUSPECTS)}. If they are good, add more "
+            "images like them"
+        )
 
 
 def _describe_threshold(rule: PassFailRule, normal: str) -> str:

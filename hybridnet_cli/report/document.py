@@ -16,12 +16,14 @@ from hybridnet_cli.report.mistakes import add_mistakes
 from hybridnet_cli.report.page import Page
 from hybridnet_cli.report.summaries import (
     CLASS_COLUMNS,
+    THRESHOLD_COLUMNS,
     class_rows,
     commonest_confusion,
     first_trial,
     has_class_table,
     headline,
     plain_summary,
+    threshold_rows,
 )
 from hybridnet_cli.validation.results import Scores
 
@@ -99,6 +101,7 @@ def _add_scores(page: Page, scores: Scores, data: FigureData) -> None:
     if not scores["count"]:
         return
 
+    _add_thresholds(page, scores)
     _add_figures(page, data, {"tradeoff": FIGURES["tradeoff"]})
     if has_class_table(scores):
         _add_classes(page, first_trial(scores))
@@ -107,6 +110,20 @@ def _add_scores(page: Page, scores: Scores, data: FigureData) -> None:
         _add_figures(page, data, HEAT_MAPS)
     with page.collapsed("More figures, for specialists"):
         _add_figures(page, data, TECHNICAL_FIGURES)
+
+
+def _add_thresholds(page: Page, scores: Scores) -> None:
+    rows = threshold_rows(scores)
+    if not rows:
+        return
+    page.add_text("h2", "Other thresholds")
+    page.add_text(
+        "p",
+        "A part fails if its score is above the threshold. To use another one, give it to "
+        "classify or serve as --threshold. The curve below shows every threshold. The AUC is the "
+        "area under it: the chance that a faulty part scores higher than a good one.",
+    )
+    page.add_table(rows, THRESHOLD_COLUMNS, css_class="numbers")
 
 
 def _add_classes(page: Page, scores: Scores) -> None:

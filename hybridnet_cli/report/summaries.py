@@ -11,6 +11,7 @@ from hybridnet_cli.tasks.wording import shortcut_sentence
 from hybridnet_cli.validation.results import Scores
 
 CLASS_COLUMNS = ["class", "images", "precision", "recall", "specificity"]
+THRESHOLD_COLUMNS = ["--threshold", "faults found", "false alarms"]
 
 
 def first_trial(scores: Scores) -> Scores:
@@ -114,6 +115,21 @@ def _one_line_summary(scores: Scores) -> str:
         phrases.append(f"false alarms {percent(pass_fail['false_alarms'])}")
     phrases.append(f"by {scores['model']}")
     return ", ".join(phrases)
+
+
+def threshold_rows(scores: Scores) -> list[list[str]]:
+    """Return a row of text for each threshold, if any, with the columns of THRESHOLD_COLUMNS."""
+    trial = first_trial(scores)
+    if "pass_fail" not in trial:
+        return []
+    return [
+        [
+            "1 (default)" if row["threshold"] == 1 else f"{row['threshold']:.2f}",
+            "unknown" if row["recall"] is None else f"{row['recall']:.1%}",
+            "unknown" if row["false_alarms"] is None else f"{row['false_alarms']:.1%}",
+        ]
+        for row in trial["pass_fail"]["thresholds"]
+    ]
 
 
 # The classes.

@@ -22,6 +22,7 @@ from hybridnet_cli.settings.general import (
 from hybridnet_cli.settings.images import ImageSettings
 from hybridnet_cli.settings.network import NetworkSettings, branch_pairs
 from hybridnet_cli.settings.presets import PRESETS
+from hybridnet_cli.settings.server import ServerSettings
 
 _READING = sources.SourceSettings, DeviceSettings, JobSettings
 _APPLYING = sources.SourceSettings, sources.ScaleSettings, DeviceSettings, JobSettings
@@ -58,6 +59,14 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
         results.PairSettings,
         results.ReportSettings,
         *_APPLYING,
+    ),
+    "serve": (
+        ServerSettings,
+        results.ColumnSettings,
+        results.PredictSettings,
+        sources.ScaleSettings,
+        DeviceSettings,
+        JobSettings,
     ),
     "audit": _LABELLING,
     "suggest": (results.SuggestSettings, sources.UnlabelledSettings, *_LABELLING),

@@ -279,6 +279,7 @@ class ClassifyKeywords(TypedDict, total=False):
     probabilities: Switch
     reject: Switch
     min_probability: Number
+    threshold: Number
     attention: Switch
     where: Switch
     per_group: Switch
@@ -313,6 +314,7 @@ class EvaluateKeywords(TypedDict, total=False):
     normal: Text
     reject: Switch
     min_probability: Number
+    threshold: Number
     verification: Switch
     report: File
     limit: Integer
@@ -330,6 +332,29 @@ class EvaluateKeywords(TypedDict, total=False):
     on_error: Text
     null: Switch
     max_pixels: Integer
+    scale: Number
+    device: Text
+    force: Switch
+    config: File
+    threads: Integer
+    seed: Integer
+
+
+class ServeKeywords(TypedDict, total=False):
+    """The keywords of `serve`."""
+
+    host: Text
+    port: Integer
+    token: Text
+    max_bytes: Number
+    max_pixels: Integer
+    top: Integer
+    probabilities: Switch
+    reject: Switch
+    min_probability: Number
+    threshold: Number
+    attention: Switch
+    where: Switch
     scale: Number
     device: Text
     force: Switch

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hybridnet_cli.settings.fields import (
     FRACTION,
     PATH,
+    POSITIVE,
     SWITCH,
     TEXT,
     Settings,
@@ -51,7 +52,7 @@ class ColumnSettings(TopSettings):
 
 @dataclass(frozen=True)
 class RejectSettings(Settings):
-    """When a model declines to label an image."""
+    """When a model declines to label an image, or fails a part."""
 
     reject: bool | None = setting(
         SWITCH,
@@ -60,6 +61,11 @@ class RejectSettings(Settings):
     )
     min_probability: float | None = setting(
         FRACTION, "Give no label whose probability is lower than this."
+    )
+    threshold: float | None = setting(
+        POSITIVE,
+        "With a good class, fail a part whose score is above this. A lower value finds more "
+        "faults, and raises more false alarms. [default: 1]",
     )
 
     @property

@@ -13,6 +13,7 @@ from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.settings.fields import flag
 from hybridnet_cli.store import files
 from hybridnet_cli.store.shards import order_of_shards
 from hybridnet_cli.store.stores import grouping_of, grouping_setting
@@ -20,9 +21,10 @@ from hybridnet_cli.store.writing import label_contents, write_file
 from hybridnet_cli.tasks.base import Predictions, Task
 from hybridnet_cli.tasks.choosing import TASKS
 
-REJECTION_SETTINGS = "reject", "min_probability"
+# These settings change the labels, so all the files that are joined must agree in them.
+DECIDING_SETTINGS = "reject", "min_probability", "threshold"
 # The optional fields of `Predictions`, which are stored under their own names.
-OPTIONAL_ARRAYS = "probabilities", "trained_on", "points"
+OPTIONAL_ARRAYS = "probabilities", "trained_on", "points", "fault_scores"
 OPTIONAL_STRINGS = "reasons", "groups"
 
 
@@ -138,11 +140,9 @@ def _require_alike(
 ) -> None:
     if header.parents["model"] != first_header.parents["model"]:
         raise HybridNetError(f"{path}: it is from another model than {first_path}")
-    for name in REJECTION_SETTINGS:
+    for name in DECIDING_SETTINGS:
         if header.settings.get(name) != first_header.settings.get(name):
-            raise HybridNetError(
-                f"{path}: it has another --reject or --min-probability than {first_path}"
-            )
+            raise HybridNetError(f"{path}: it has another {flag(name)} than {first_path}")
 
 
 def _fields(predictions: Predictions, names: Sequence[str]) -> dict[str, Any]:

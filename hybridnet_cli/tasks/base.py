@@ -14,12 +14,14 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.text import html_table
 from hybridnet_cli.settings.heads import HeadSettings
 from hybridnet_cli.settings.results import ColumnSettings
-from hybridnet_cli.validation.held_out import HeldOutScores
+from hybridnet_cli.validation.held_out import HeldOutAnomalies, HeldOutScores
 from hybridnet_cli.validation.results import Scores
 from hybridnet_cli.validation.splits import Folds
 
 # The fields of `Predictions` that have an entry for each image.
-PER_IMAGE = "ids", "scores", "truth", "probabilities", "reasons", "groups", "trained_on", "points"
+PER_IMAGE = (
+    "ids scores truth probabilities reasons groups trained_on points fault_scores unfamiliar"
+).split()
 NOTEBOOK_ROWS = 20
 
 
@@ -39,9 +41,7 @@ class DecisionInputs:
     cross_validate: Callable[[], HeldOutScores | None] = lambda: None
     # Scores every training image with the head that was trained on it.
     score_training_images: Callable[[], Array] | None = None
-    # With a good class: each image's anomaly score against the good images of other groups.
-    anomaly_scores: Array | None = None
-    anomaly_groups: Array | None = None
+    anomalies: HeldOutAnomalies | None = None  # if there is a good class
 
     def unbiased(self) -> HeldOutScores | None:
         """Return held-out scores that are fit for setting a threshold."""
@@ -67,6 +67,10 @@ class Decision(ABC):
     def probabilities(self, scores: Array) -> Array | None:
         """Return calibrated probabilities, images × outputs, from the final scores."""
         return None
+
+    def complete(self, predictions: "Predictions", threshold: float | None = None) -> "Predictions":
+        """Add whatever else follows from the final scores, and apply any --threshold."""
+        return predictions
 
     def exported_outputs(self, scores: Any, sum_to_one: bool) -> dict[str, Any]:
         """Return the outputs of an ONNX graph by name, from arrays or tensors of final scores.
@@ -194,6 +198,10 @@ class Task(ABC):
     def mean_metrics(self, trials: list[Scores]) -> Scores:
         """Average the main metrics of one or more trials, and give their `deviation`."""
 
+    def may_be_trained_on(self, labels: Array) -> Array:
+        """Tell, by its label, whether each image could be a copy of a training image."""
+        return np.ones(len(labels), bool)
+
     def expected_labels(self, truth: list[str]) -> list[str]:
         """Return the label that counts as right for each of these true labels."""
         return truth
@@ -244,6 +252,8 @@ class Predictions:
         notes: The text of every warning.
         points: If they were asked for, x and y of each image's strongest evidence, or −1.
         shares: If they were asked for, the share of each class in each group.
+        fault_scores: With a good class, the score of each image, by which it fails above 1.
+        unfamiliar: Whether each image is less like the training images than most of those are.
     """
 
     ids: list[str]
@@ -258,6 +268,8 @@ class Predictions:
     notes: list[str] = field(default_factory=list)
     points: Array | None = None
     shares: list[GroupShare] | None = None
+    fault_scores: Array | None = None
+    unfamiliar: Array | None = None
 
     @classmethod
     def of(

@@ -12,13 +12,14 @@ from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import Array, constant_like, namespace
 from hybridnet_cli.settings.heads import HeadSettings
+from hybridnet_cli.settings.results import ColumnSettings
 from hybridnet_cli.settings.tasks import DEFAULT_FALSE_ALARMS
 from hybridnet_cli.tasks import wording
 from hybridnet_cli.tasks.base import Decision, DecisionInputs, Predictions
 from hybridnet_cli.tasks.classes import Classes, mean_if_known, require_all_labelled
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
 from hybridnet_cli.tasks.reasons import FOREIGN, NOISE
-from hybridnet_cli.tasks.threshold import MARGIN
+from hybridnet_cli.tasks.threshold_table import threshold_table
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.results import PassFailScores, Scores
 from hybridnet_cli.validation.splits import Folds
@@ -27,6 +28,9 @@ from hybridnet_cli.validation.statistics import effective_count, roc_auc, wilson
 ANOMALY = "anomaly"  # the label of an unusual image that is of no known kind of fault
 # A frame with one of these reasons gets that label instead. Fine texture can seem to be noise.
 ANOMALY_REASONS = NOISE, FOREIGN
+# A frame that is rejected lies at least this far beyond the threshold, where a typical good one
+# lies 1 below it.
+PLAIN_EXCESS = 10
 MIN_GOOD_IMAGES = 4
 AVERAGED = "auc", "recall", "recall_interval", "false_alarms", "false_alarms_interval"
 
@@ -87,21 +91,20 @@ class PassFail(Classes):
             raise SettingsError("--min-recall needs faulty images; give --max-false-alarms")
 
     def fit_decision(self, validation: DecisionInputs) -> Decision:
-        assert validation.anomaly_scores is not None and validation.anomaly_groups is not None
+        anomalies = validation.anomalies
+        assert anomalies is not None
         normal = self.classes.index(self.normal or "")
+        is_good = validation.labels == self.normal
         held_out = validation.cross_validate() if self.has_known_faults else None
-        if not held_out or normal not in held_out.labels:
+        if not held_out or not (is_good & ~anomalies.is_suspect)[held_out.indices].any():
             assert validation.score_training_images
             labels = validation.folds.labels
             scores = validation.score_training_images()
             held_out = HeldOutScores(np.arange(len(labels)), scores, labels)
 
-        # In a small fold, an image may have no other group to be compared with.
-        anomaly_scores = np.nan_to_num(validation.anomaly_scores[held_out.indices], posinf=0)
-        groups = validation.anomaly_groups[held_out.indices]
         anomaly = self.classes.index(ANOMALY)
         rule = PassFailRule.fit(
-            held_out, anomaly_scores, groups, normal, anomaly, self.max_false_alarms
+            held_out, anomalies, is_good, normal, anomaly, self.max_false_alarms
         )
         if not self.min_recall:
             return rule
@@ -111,7 +114,7 @@ class PassFail(Classes):
             is_fault = held_out.labels == self.classes.index(fault)
         else:
             is_fault = held_out.labels != normal
-        return rule.with_recall(held_out, anomaly_scores, is_fault, recall)
+        return rule.with_recall(held_out, anomalies.scores[held_out.indices], is_fault, recall)
 
     def settings(self) -> dict[str, Any]:
         threshold = {"max_false_alarms": self.max_false_alarms, "min_recall": self.min_recall}
@@ -132,26 +135,45 @@ class PassFail(Classes):
         return labels
 
     def label_rejected(self, predictions: Predictions) -> Predictions:
-        """Label a readable frame that is very unlike the training images as an anomaly."""
+        """Label a readable frame that is very unlike the training images as an anomaly.
+
+        Any other rejected frame keeps its reason. Its score fails it too, should only that count.
+        """
         if predictions.reasons is None:
             return predictions
         is_unusual = np.isin(predictions.reasons, ANOMALY_REASONS)
         reasons = np.where(is_unusual, "", predictions.reasons).tolist()
-        scores = self.favour_anomaly(predictions.scores, is_unusual)
+        scores = self.favour_anomaly(predictions.scores, ~predictions.answered)
         return replace(predictions, scores=scores, reasons=reasons)
 
     def favour_anomaly(self, scores: Any, is_unusual: Any) -> Any:
-        """Make `anomaly` the best label of the marked images, in an array or a tensor."""
+        """Have the marked images plainly fail as anomalies, in an array or a tensor of scores."""
         xp = namespace(scores)
-        anomaly = self.classes.index(ANOMALY)
-        is_anomaly_column = constant_like(scores, np.arange(len(self.classes))) == anomaly
-        to_change = is_unusual & (scores.argmax(axis=1) != anomaly)
-        raised = xp.amax(scores, axis=1, keepdims=True) + MARGIN
-        return xp.where(to_change[:, None] & is_anomaly_column, raised, scores)
+        normal = self.classes.index(self.normal or "")
+        columns = np.arange(len(self.classes))
+        signs = constant_like(scores, np.where(columns == normal, -1, 1))
+        is_known_fault = [name not in (self.normal, ANOMALY) for name in self.classes]
+        offsets = constant_like(scores, np.where(is_known_fault, -1, 0))
+        excess = (-scores[:, normal : normal + 1]).clip(PLAIN_EXCESS)
+        return xp.where(is_unusual[:, None], signs * excess + offsets, scores)
+
+    def columns(
+        self, predictions: Predictions, settings: ColumnSettings, keep_rejected: bool = False
+    ) -> dict[str, Any]:
+        columns = super().columns(predictions, settings, keep_rejected)
+        if predictions.fault_scores is not None:
+            return columns | {"score": predictions.fault_scores}
+        # A file from before version 4 has no scale for them. This too is above 1 if a part fails.
+        return columns | {"score": 1 - predictions.scores[:, self.classes.index(self.normal or "")]}
 
     @property
     def fallback_label(self) -> str:
         return ANOMALY  # An image that cannot be judged must never pass.
+
+    def may_be_trained_on(self, labels: Array) -> Array:
+        # A part with a small fault can look just like a good training image.
+        trained_labels = {"", *self.classes} - {ANOMALY}
+        return np.array([label in trained_labels for label in self.respell_labels(labels)], bool)
 
     def expected_labels(self, truth: list[str]) -> list[str]:
         # `anomaly` is the right label for a kind of fault that the model lacks.
@@ -165,12 +187,19 @@ class PassFail(Classes):
         pass_fail = pass_fail_metrics(predictions)
         return scores | {"auc": pass_fail["auc"], "pass_fail": pass_fail}
 
+    def warnings(self, scores: Scores) -> list[str]:
+        warnings = super().warnings(scores)
+        if "pass_fail" in scores and scores["pass_fail"]["poor"]:
+            warnings.append(f"the model is {wording.poor_verdict(scores['pass_fail'])}")
+        return warnings
+
     def mean_metrics(self, trials: list[Scores]) -> Scores:
         means = super().mean_metrics(trials)
         if len(trials) > 1:
             results: list[Any] = [trial["pass_fail"] for trial in trials]
             averaged = {key: mean_if_known([result[key] for result in results]) for key in AVERAGED}
             means["pass_fail"] = results[0] | averaged | {"failed_by_class": {}}
+            means["pass_fail"]["poor"] = _is_poor(averaged["recall"], averaged["false_alarms"])
         return means
 
     @staticmethod
@@ -219,7 +248,16 @@ def pass_fail_metrics(predictions: Predictions) -> PassFailScores:
         "false_alarms": false_alarms,
         "false_alarms_interval": false_alarms_interval,
         "failed_by_class": {name: float(has_failed[truth == name].mean()) for name in true_classes},
+        "poor": _is_poor(recall, false_alarms),
+        "thresholds": threshold_table(predictions, is_faulty),
     }
+
+
+def _is_poor(recall: float | None, false_alarms: float | None) -> bool:
+    """Tell whether a model misses most faults, or fails most good parts."""
+    misses_most = recall is not None and recall < 0.5
+    fails_most = false_alarms is not None and false_alarms > 0.5
+    return misses_most or fails_most
 
 
 def fault_margins(predictions: Predictions) -> Array:

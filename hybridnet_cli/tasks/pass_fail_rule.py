@@ -8,13 +8,22 @@ import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array, constant_like, namespace
-from hybridnet_cli.tasks.base import Decision
+from hybridnet_cli.tasks.base import Decision, Predictions
 from hybridnet_cli.tasks.calibration import Calibration
 from hybridnet_cli.tasks.threshold import MARGIN, conformal_limit
-from hybridnet_cli.validation.held_out import HeldOutScores
+from hybridnet_cli.validation.held_out import HeldOutAnomalies, HeldOutScores
 
-# No signal's limit is set for a lower rate of false alarms than this.
+# No threshold is set for a lower rate of false alarms than this.
 MIN_FALSE_ALARMS = 1e-4
+# The anomaly score gets this part of the false alarms, so its limit is the same with and without
+# known faults. The rest is for their signal, and for odd good images like those that were left out.
+ANOMALY_SHARE = 0.8
+# A limit is a plain quantile if this many values lie above it. Otherwise it comes from a fit to the
+# values between these two quantiles.
+MIN_VALUES_ABOVE = 15
+FITTED_POSITIONS = 0.25, 0.9
+# A good image with a near copy has a score of about 0. Its logarithm must not tilt the fit.
+MIN_RATIO_TO_MEDIAN = 0.5
 # An image whose anomaly score is this many times that of every known fault is none of them.
 UNKNOWN_FAULT_FACTOR = 1.25
 
@@ -40,45 +49,55 @@ class PassFailRule(Decision):
     naming: Sequence[float] = (0, 1e30)
     false_alarms: float = 0  # the share of new good images that are expected to fail
     recall: float | None = None  # the share of new faults that the held-out ones assure
+    # The positions, among the training images, of the good ones that looked faulty.
+    suspects: Sequence[int] = ()
 
     @classmethod
     def fit(
         cls,
         held_out: HeldOutScores,
-        anomaly_scores: Array,
-        groups: Array,
+        anomalies: HeldOutAnomalies,
+        is_good: Array,
         normal: int,
         anomaly: int,
         max_false_alarms: float,
     ) -> Self:
         """Set each signal's limit so that this share of new good images fails in all.
 
-        `held_out` has the head's scores. `anomaly_scores` and `groups` are of the same images.
+        `anomalies` and `is_good` are of all the training images. `held_out` has the head's scores
+        of those that could be held out.
         """
-        is_good = held_out.labels == normal
-        signals = _signals(held_out.scores, anomaly_scores, normal)
-        signal_count = signals.shape[1]
+        share = max(max_false_alarms, MIN_FALSE_ALARMS)
+        is_trusted = is_good & ~anomalies.is_suspect
+        good_scores = anomalies.scores[is_trusted].astype(float)
+        centre = float(np.median(good_scores))
+        logarithms = np.log(good_scores.clip(MIN_RATIO_TO_MEDIAN * centre + 1e-9))
+        centres = [centre]
+        limits = [np.exp(_upper_quantile(logarithms, ANOMALY_SHARE * share))]
 
-        # Each signal gets an equal part of the false alarms, but n good images can measure no less
-        # than 1/(n+1).
-        smallest_measurable = min(max_false_alarms, 1 / (is_good.sum() + 1))
-        share = max(max_false_alarms / signal_count, smallest_measurable, MIN_FALSE_ALARMS)
-        centres = np.median(signals[is_good], axis=0)
-        limits = [_upper_quantile(values, share) for values in signals[is_good].T]
-        spreads = (limits - centres).clip(1e-3 * abs(centres) + 1e-9)
+        signals = _signals(held_out.scores, anomalies.scores[held_out.indices], normal)
+        has_known_faults = signals.shape[1] > 1
+        if has_known_faults:
+            good_margins = signals[is_trusted[held_out.indices], -1]
+            centres.append(float(np.median(good_margins)))
+            limits.append(_upper_quantile(good_margins, (1 - ANOMALY_SHARE) * share))
+
+        spreads = np.subtract(limits, centres).clip(1e-3 * np.abs(centres) + 1e-9)
         rule = cls(
             normal,
             anomaly,
-            centres.tolist(),
+            centres,
             spreads.tolist(),
-            good_groups=len(set(groups[is_good])),
-            false_alarms=float(share * signal_count),
+            good_groups=len(set(anomalies.groups[is_trusted])),
+            false_alarms=share,
+            suspects=np.flatnonzero(anomalies.is_suspect).tolist(),
         )
-        if is_good.all():
+        faults = signals[held_out.labels != normal]
+        if not len(faults):
             return rule
 
-        min_margin = (centres[-1] + np.median(signals[~is_good, -1])) / 2
-        max_anomaly_score = UNKNOWN_FAULT_FACTOR * anomaly_scores[~is_good].max()
+        min_margin = (centres[-1] + np.median(faults[:, -1])) / 2
+        max_anomaly_score = UNKNOWN_FAULT_FACTOR * faults[:, 0].max()
         return replace(rule, naming=[float(min_margin), float(max_anomaly_score)])
 
     def with_recall(
@@ -119,6 +138,17 @@ class PassFailRule(Decision):
         is_good_column = constant_like(anomaly_scores, columns) == self.normal
         return xp.where(is_good_column, -excess, excess + offsets)
 
+    def complete(self, predictions: Predictions, threshold: float | None = None) -> Predictions:
+        """Add the fault scores. One that the anomaly score decides is that score over its limit."""
+        limit = self.centres[0] + self.threshold * self.spreads[0]
+        scale = self.spreads[0] / max(limit, 1e-9)
+        scores = predictions.scores
+        fault_scores = 1 - np.float32(scale) * scores[:, self.normal]
+        if threshold is not None:
+            signs = np.where(np.arange(scores.shape[1]) == self.normal, 1, -1)
+            scores = scores + (signs * (threshold - 1) / scale).astype(np.float32)
+        return replace(predictions, scores=scores, fault_scores=fault_scores)
+
     def _evidence(self, signals: Any) -> Any:
         """Return each image's larger signal, once both are standardised."""
         centres = constant_like(signals, np.array(self.centres))
@@ -146,12 +176,15 @@ def _signals(head_scores: Any, anomaly_scores: Any, normal: int) -> Any:
 def _upper_quantile(values: Array, share: float) -> float:
     """Estimate the value that a new one exceeds with this probability.
 
-    Beyond the highest of the values, the tail is taken to be exponential, and to fall off as it
-    does in their top quarter.
+    Unless there are many values, any of the highest may be a fluke. So a normal distribution is
+    then fitted to the middle ones, as a line through their normal probability plot.
     """
-    expected_above = share * (len(values) + 1)
-    if expected_above >= 1:
+    from scipy.special import ndtri
+
+    count = len(values)
+    if share * count >= MIN_VALUES_ABOVE or count < 2:
         return float(np.quantile(values, 1 - share, method="weibull"))
-    tail_start = np.quantile(values, 0.75)
-    mean_excess = (values[values >= tail_start] - tail_start).mean()
-    return float(values.max() - np.log(expected_above) * mean_excess)
+    positions = np.arange(1, count + 1) / (count + 1)
+    is_fitted = (positions >= FITTED_POSITIONS[0]) & (positions <= FITTED_POSITIONS[1])
+    deviation, mean = np.polyfit(ndtri(positions[is_fitted]), np.sort(values)[is_fitted], 1)
+    return float(mean + deviation * ndtri(1 - share))

@@ -10,6 +10,7 @@ BLANK = "blank"
 DARK = "dark"
 FOREIGN = "foreign"
 GRAY = "gray"
+LIGHT = "light"
 MAGNIFICATION = "magnification"
 NOISE = "noise"
 SCALE = "scale"
@@ -24,6 +25,7 @@ EXPLANATIONS = {
     NOISE: "little but noise",
     SCALE: "far brighter than the training images, as from another bit depth; see --scale",
     DARK: "far darker than the training images, as from another bit depth; see --scale",
+    LIGHT: "much darker or brighter than the training images; check the light and the exposure",
     GRAY: "the training images were in colour",
     MAGNIFICATION: "far smaller or far larger than the training images; --no-reject labels them",
     BGR: "red and blue seem swapped, as in OpenCV's order BGR; convert the images to RGB",

@@ -1,6 +1,7 @@
 """Predictions as the tables that `classify` prints."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from hybridnet_cli.settings.results import ColumnSettings
 from hybridnet_cli.tasks.base import GroupShare, Predictions
 from hybridnet_cli.tasks.reasons import UNREADABLE
 
+ATTENTION = "attention_"  # This starts the titles of the attention weights.
+
 
 def prediction_lines(
     batches: Iterable[Predictions], settings: ColumnSettings, with_reasons: bool, delimiter: str
@@ -19,28 +22,38 @@ def prediction_lines(
     for number, batch in enumerate(batches):
         columns = _columns(batch, settings, with_reasons)
         header = [list(columns)] if number == 0 else []
-        rows = zip(*columns.values(), strict=True)
+        rows = zip(*starmap(_cells, columns.items()), strict=True)
         yield _lines([*header, *rows], delimiter)
 
 
+def prediction_records(batch: Predictions, settings: ColumnSettings) -> list[dict[str, Any]]:
+    """Return each row of the table, with its reason, as plain values by the columns' titles."""
+    columns = _columns(batch, settings, with_reasons=True)
+    for title, values in columns.items():
+        if isinstance(values, np.ndarray):
+            columns[title] = list(map(float, _cells(title, values)))
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
 def _columns(batch: Predictions, settings: ColumnSettings, with_reasons: bool) -> dict[str, Any]:
-    columns = {"id": _cells(batch.ids)}
+    """Return each column as an array of floats, or as a list in which None is an empty cell."""
     # Where a column says that an image was rejected, --top can still show its candidates.
     keep_rejected = with_reasons and settings.top is not None
-    for title, values in batch.task.columns(batch, settings, keep_rejected).items():
-        columns[title] = _cells(values)
+    answers = batch.task.columns(batch, settings, keep_rejected)
+    for values in answers.values():
         if not isinstance(values, np.ndarray):
             for row in _unreadable_rows(batch):  # These were never scored, so have no candidates.
-                columns[title][row] = ""
+                values[row] = ""
 
+    columns = {"id": batch.ids} | answers
     if batch.points is not None:
-        for title, pixels in zip("xy", batch.points.T, strict=True):
-            columns[title] = ["" if pixel < 0 else str(pixel) for pixel in pixels]
+        for title, pixels in zip("xy", batch.points.T.tolist(), strict=True):
+            columns[title] = [None if pixel < 0 else pixel for pixel in pixels]
     if with_reasons:
-        columns["reason"] = _cells(batch.reasons or [""] * len(batch.ids))
+        columns["reason"] = batch.reasons or [""] * len(batch.ids)
     for view, weights in batch.attention.items():
         for cell, cell_weights in enumerate(weights.T):
-            columns[f"attention_{view}_{cell}"] = [f"{weight:.5f}" for weight in cell_weights]
+            columns[f"{ATTENTION}{view}_{cell}"] = cell_weights
     return columns
 
 
@@ -53,16 +66,23 @@ def share_lines(shares: Iterable[GroupShare], delimiter: str) -> str:
     """Return the table of `classify --per-group`."""
     rows = [["group", "class", "count", "share", "low", "high"]]
     for row in shares:
-        figures = np.array([row.share, row.low, row.high])
-        rows.append([*_cells([row.group, row.label]), str(row.count), *_cells(figures)])
+        figures = _cells("share", np.array([row.share, row.low, row.high]))
+        rows.append([*map(_cell, [row.group, row.label]), str(row.count), *figures])
     return _lines(rows, delimiter)
 
 
-def _cells(values: Any) -> list[str]:
-    """Format an array of numbers, or protect a list of texts from a spreadsheet's guessing."""
+def _cells(title: str, values: Any) -> list[str]:
+    """Format a column. Its texts are protected from a spreadsheet's guessing."""
     if isinstance(values, np.ndarray):
-        return [f"{value:.4f}" for value in values]
-    return list(map(as_cell, values))
+        decimals = 5 if title.startswith(ATTENTION) else 4
+        return [f"{value:.{decimals}f}" for value in values]
+    return list(map(_cell, values))
+
+
+def _cell(value: str | int | None) -> str:
+    if isinstance(value, str):
+        return as_cell(value)
+    return "" if value is None else str(value)
 
 
 def _lines(rows: Iterable[Sequence[str]], delimiter: str) -> str:

@@ -108,14 +108,26 @@ def pass_fail_lines(scores: PassFailScores) -> dict[str, str]:
         lines["found by kind"] = ", ".join(by_kind)
     if scores["auc"] is not None:
         lines["pass or fail AUC"] = f"{scores['auc']:.4f}"
+    if scores["poor"]:
+        lines["verdict"] = poor_verdict(scores)
     return lines
+
+
+def poor_verdict(scores: PassFailScores) -> str:
+    """Say why a model is poor."""
+    if (scores["false_alarms"] or 0) > 0.5:
+        return "poor: it fails most good parts, so do not rely on it"
+    return "poor: it misses most faults, so do not rely on it"
 
 
 def pass_fail_sentences(scores: PassFailScores) -> list[str]:
     """Say how many faults were found, and how many good parts failed."""
     lines = pass_fail_lines(scores)
+    verdict = f"Faults found: {lines['faults found']}. False alarms: {lines['false alarms']}."
+    if scores["poor"]:
+        verdict = f"The model is {poor_verdict(scores)}. {verdict}"
     return [
-        f"Faults found: {lines['faults found']}. False alarms: {lines['false alarms']}.",
+        verdict,
         f"A part passes only if its label is {scores['normal']!r}. A false alarm is a good part "
         "that fails. If parts were failed at random, the two percentages would be the same.",
     ]

@@ -1,7 +1,7 @@
 """Held-out scores: what a classifier said about images that it was not trained on."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from hybridnet_cli.features.vectors import mean_over_copies
 from hybridnet_cli.runtime.arrays import Array
@@ -22,3 +22,11 @@ class HeldOutScores:
 
     def __len__(self) -> int:
         return len(self.indices)
+
+
+class HeldOutAnomalies(NamedTuple):
+    """The anomaly scores of the training images, each against the good images of other groups."""
+
+    scores: Array
+    groups: Array
+    is_suspect: Array  # whether an image is labelled good, but looks faulty

@@ -16,6 +16,14 @@ class ClassScores(TypedDict):
     specificity: float | None
 
 
+class ThresholdScores(TypedDict):
+    """What one value of --threshold would do."""
+
+    threshold: float
+    recall: Share
+    false_alarms: Share
+
+
 class PassFailScores(TypedDict):
     """The scores of passing and failing parts.
 
@@ -31,6 +39,8 @@ class PassFailScores(TypedDict):
     false_alarms: Share
     false_alarms_interval: list[float] | None
     failed_by_class: dict[str, float]
+    poor: bool  # whether it misses most faults, or fails most good parts
+    thresholds: list[ThresholdScores]
 
 
 class Shortcut(TypedDict):
@@ -82,6 +92,7 @@ class Scores(TypedDict, total=False):
     train_count: int
     model: str
     near_duplicates: int | None  # None if they were not looked for
+    suspects: list[str]  # with a good class, the ids of the good images that look faulty
     about: dict[str, str]  # what was read, how it was prepared and how it was measured
     advice: list[str]
     deviation: float | None

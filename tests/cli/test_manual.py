@@ -1,6 +1,7 @@
 """What the README, the docs and the help show must work as shown."""
 
 import glob
+import json
 import os
 import re
 import shlex
@@ -15,6 +16,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from hybridnet_cli.cli.main import hybridnet as group
+from tests.commands.test_serve import serving
 from tests.support import ROOT, SAMPLE, hybridnet
 from tools.generate import GENERATED
 
@@ -244,9 +246,21 @@ def test_the_page_on_making_it_better():
     replay("start", "improving")
 
 
-@pytest.mark.parametrize(
-    "page", ["inspection", "clusters", pytest.param("papers", marks=pytest.mark.slow)]
-)
+def test_the_pages_on_inspection_and_serving():
+    replay("inspection")
+    if not shutil.which("curl"):
+        pytest.skip("the page on serving needs curl")
+    command = shlex.split(blocks("docs/serving.md", "sh")[0])
+    assert command[:3] == ["hybridnet", "serve", "--model"]
+    with serving(*command[3:]) as server:
+        for example, shown in examples_on("serving"):
+            printed = json.loads(shell(example.replace("http://127.0.0.1:8000", server.url)))
+            for line in shown:
+                assert printed == pytest.approx(json.loads(line), rel=0.05)
+    assert printed["counts"]["labels"] == {"anomaly": 1}
+
+
+@pytest.mark.parametrize("page", ["clusters", pytest.param("papers", marks=pytest.mark.slow)])
 def test_a_page_that_stands_alone(page):
     replay(page)
 

@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
-from hybridnet_cli.validation.held_out import HeldOutScores
+from hybridnet_cli.validation.held_out import HeldOutAnomalies, HeldOutScores
 from tests.support import hybridnet, write_npz
 
 SIDE = 64
@@ -143,7 +143,8 @@ def test_the_threshold_keeps_its_promise_on_average(share):
     held_out = HeldOutScores(np.arange(30), np.zeros((30, 1)), np.zeros(30, int))
     for _ in range(400):
         old, new = random.gamma(3, size=(2, 30))
-        rule = PassFailRule.fit(held_out, old, np.arange(30), 0, 1, max_false_alarms=share)
+        anomalies = HeldOutAnomalies(old, np.arange(30), np.zeros(30, bool))
+        rule = PassFailRule.fit(held_out, anomalies, np.ones(30, bool), 0, 1, share)
         alarms.append(rule.scores(np.zeros((30, 1)), new).argmax(axis=1).mean())
     assert np.mean(alarms) == pytest.approx(share, abs=0.012)
 

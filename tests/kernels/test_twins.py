@@ -12,6 +12,7 @@ from hybridnet_cli.features.families.pooling import Pooling
 from hybridnet_cli.features.packed import pack
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.kernels import (
+    bandpass,
     convolve,
     deflate,
     histogram,
@@ -241,3 +242,12 @@ def test_svm_kernels(dtype, density, slab):
         unpacked = np.ones((count, stop - start), "f4")
         svm.unpack(packed, np.arange(count), number, unpacked)
         np.testing.assert_allclose(unpacked, dense[:, start:stop], atol=1e-6)
+
+
+@for_each_seed
+def test_halved_energies(seed):
+    random = np.random.default_rng(seed)
+    shape = random.choice([1, 3]), *random.integers(1, 40, 2)
+    image = random.random(shape, np.float32)
+    expected = reference.halved_energies(image)
+    np.testing.assert_allclose(bandpass.halved_energies(image), expected, atol=1e-6)

@@ -6,7 +6,7 @@ import pytest
 from hybridnet_cli import Predictions
 from hybridnet_cli.tasks.base import DecisionInputs
 from hybridnet_cli.tasks.pass_fail import PassFail
-from hybridnet_cli.validation.held_out import HeldOutScores
+from hybridnet_cli.validation.held_out import HeldOutAnomalies, HeldOutScores
 from hybridnet_cli.validation.splits import Folds
 
 TASK = PassFail.for_training(["crack", "good"], "good")
@@ -27,8 +27,7 @@ def fitted(task):
         Folds(labels),
         held_out=None,
         cross_validate=lambda: HeldOutScores(np.arange(500), head_scores, labels),
-        anomaly_scores=anomaly_scores,
-        anomaly_groups=np.arange(500),
+        anomalies=HeldOutAnomalies(anomaly_scores, np.arange(500), np.zeros(500, bool)),
     )
     return task.fit_decision(validation)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
+from math import prod
 from operator import add
 from typing import Any, Self, TypeAlias
 
@@ -73,9 +74,8 @@ class Windows(Family):
     counts have the same sum, and normalising them leaves a strong response strong.
 
     An image goes through `normalise_exposure`, and each of its blocks through `maps_of`, the window
-    means, `describe_windows`, `responses` and `peaks`. `view_of` then takes the highest peaks of
-    all the blocks.
-    These steps serve NumPy arrays and torch tensors alike.
+    means, `describe_windows`, `responses` and `peaks`. The highest peaks of all the blocks then go
+    through `allow_for_area` and `view_of`. These steps serve NumPy arrays and torch tensors alike.
     """
 
     reads_originals = True
@@ -107,8 +107,7 @@ class Windows(Family):
         """The counterpart of `torch_constants` for NumPy arrays."""
         return self.arrays
 
-    @staticmethod
-    def normalise_exposure(image: Any) -> Any:
+    def normalise_exposure(self, image: Any) -> Any:
         """Adjust the brightness of a whole image C×H×W, before it is cut into blocks."""
         return image
 
@@ -126,6 +125,14 @@ class Windows(Family):
     def peaks(self, responses: Any) -> Any:
         """Return each detector's strongest response in one block of the image."""
         return namespace(responses).amax(responses, axis=0)
+
+    def block_peaks(self, windows: Any, constants: Mapping[str, Any]) -> Any:
+        """Return the peaks of the responses to one block's windows N×D."""
+        return self.peaks(self.responses(windows, constants))
+
+    def allow_for_area(self, peaks: Any, area: Any) -> Any:
+        """Correct an image's peaks for being higher by chance if it has more pixels."""
+        return peaks
 
     def view_of(self, peaks: Any) -> Any:
         """Turn an image's peaks into its view."""
@@ -209,10 +216,12 @@ class Windows(Family):
 
     def _view_of_image(self, image: Any, constants: Mapping[str, Any]) -> Any:
         peaks_by_block = (
-            self.peaks(responses.reshape(-1, responses.shape[2]))
-            for _, responses in self._response_grids(image, constants)
+            self.block_peaks(windows.reshape(-1, windows.shape[2]), constants)
+            for _, windows in self._window_grids(image, constants)
         )
-        return self.view_of(reduce(namespace(image).maximum, peaks_by_block))
+        peaks = reduce(namespace(image).maximum, peaks_by_block)
+        area = np.float32(prod(image.shape[1:]))
+        return self.view_of(self.allow_for_area(peaks, area))
 
     def windows_by_block(self, image: Array) -> Iterator[Array]:
         """Yield the windows N×D of each block of an image."""
@@ -284,6 +293,11 @@ def spread_over_windows(image: Array, blocks: Iterable[tuple[Position, Array]]) 
     for (top, left), values in blocks:
         heat[top : top + values.shape[0], left : left + values.shape[1]] = values
     return _window_means(np.pad(heat, (SPAN - 1, 0)))
+
+
+def with_unit_brightness(image: Any) -> Any:
+    """Divide an image by its mean brightness."""
+    return image / abs(image).mean().clip(1e-20)
 
 
 def map_side(image_side: Any) -> Any:

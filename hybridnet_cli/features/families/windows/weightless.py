@@ -13,7 +13,14 @@ from hybridnet_cli.features.families.atoms import learn_atoms, square_means
 from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.families.layers import Layer, layer_arrays, layers_in
 from hybridnet_cli.features.families.windows.anomaly import AnomalyScore
-from hybridnet_cli.features.families.windows.family import STRIDE, Windows, WindowSettings, map_side
+from hybridnet_cli.features.families.windows.family import (
+    STRIDE,
+    Windows,
+    WindowSettings,
+    map_side,
+    with_unit_brightness,
+)
+from hybridnet_cli.kernels import bandpass
 from hybridnet_cli.kernels.vectors import LANES
 from hybridnet_cli.runtime.arrays import Array, batches, namespace
 from hybridnet_cli.runtime.sampling import sample
@@ -86,16 +93,15 @@ class ContrastWindows(Windows):
 
     settings_class = WindowSettings
 
-    @staticmethod
-    def normalise_exposure(image: Any) -> Any:
-        return image / abs(image).mean().clip(1e-20)
+    def normalise_exposure(self, image: Any) -> Any:
+        return with_unit_brightness(image)
 
     @classmethod
     def learn_maps(cls, branch: Branch, images: Originals, seed: int) -> dict[str, Array]:
         """Learn the factors that give every map the same mean."""
 
         def mean_energies(index: int) -> Array:
-            return _contrast_energies(cls.normalise_exposure(images.read(index))).mean(axis=(0, 1))
+            return _contrast_energies(with_unit_brightness(images.read(index))).mean(axis=(0, 1))
 
         by_image = list(in_threads(mean_energies, range(len(images))))
         typical = np.median(by_image, axis=0)
@@ -135,21 +141,30 @@ class WeightlessAnomalyScore(AnomalyScore, AtomWindows):
 def _contrast_energies(image: Any) -> Any:
     """Return the squared band-pass responses of each sign, as maps h × w × (C · octaves · 2)."""
     xp = namespace(image)
-    maps = []
+    maps: list[Any] = []
     for octave in range(OCTAVES):
-        blurred = _blur(image, max(1, 2**octave // STRIDE))
-        lighter = (image - blurred).clip(0)
-        darker = (blurred - image).clip(0)
-        maps += [lighter * lighter, darker * darker]
-
         # The image and the maps so far are halved until they have one pixel per position. From
         # then on they keep their size, and the blur widens instead.
         if 2**octave < STRIDE:
+            maps = [*map(_halve, maps), _halved_energies(image)]
             image = _halve(image)
-            maps = [_halve(xp.concatenate(maps))]
         else:
+            blurred = _blur(image, 2**octave // STRIDE)
+            maps.append(_energies(image, blurred))
             image = blurred
     return xp.moveaxis(xp.concatenate(maps), 0, 2)
+
+
+def _energies(image: Any, blurred: Any) -> Any:
+    """Return the squares of how much lighter an image is than its blur, and how much darker."""
+    xp = namespace(image)
+    return xp.square(xp.concatenate([image - blurred, blurred - image]).clip(0))
+
+
+def _halved_energies(image: Any) -> Any:
+    if isinstance(image, np.ndarray):
+        return bandpass.halved_energies(image)
+    return _halve(_energies(image, _blur(image, 1)))
 
 
 def _blur(image: Any, radius: int) -> Any:
@@ -165,6 +180,10 @@ def _blur(image: Any, radius: int) -> Any:
 
 def _halve(image: Any) -> Any:
     """Average an image C×H×W over squares of 2×2 pixels."""
+    if isinstance(image, np.ndarray) and image.shape[1] % 2 == image.shape[2] % 2 == 0:
+        rows = image[:, ::2] + image[:, 1::2]  # Slices are far quicker than the indices below.
+        return (rows[:, :, ::2] + rows[:, :, 1::2]) / 4
+
     for _ in range(2):  # Each pass halves axis 1, and then swaps it with axis 2.
         side = image.shape[1]
         even = 2 * _arange((side + 1) // 2, image)

@@ -1,0 +1,47 @@
+"""Drift is when recent images no longer resemble the training images."""
+
+from collections import deque
+
+from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.tasks.base import Predictions
+from hybridnet_cli.tasks.pass_fail import ANOMALY
+
+RECENT_IMAGES = 30
+# There is drift if so many of them are unfamiliar. Without drift, about one in ten is.
+MIN_UNFAMILIAR = 20
+# There is also drift if so many are anomalies. A run of fewer may well be real faults.
+MIN_ANOMALIES = 27
+
+
+class DriftMonitor:
+    """Watches a stream of predictions, and tells the user the first time that it drifts."""
+
+    def __init__(self) -> None:
+        self._are_unfamiliar = deque[bool](maxlen=RECENT_IMAGES)
+        self._are_anomalies = deque[bool](maxlen=RECENT_IMAGES)
+        self._has_warned = False
+
+    @property
+    def is_drifting(self) -> bool:
+        """Whether the most recent images are unlike the training images."""
+        return (
+            sum(self._are_unfamiliar) >= MIN_UNFAMILIAR or sum(self._are_anomalies) >= MIN_ANOMALIES
+        )
+
+    def add(self, batch: Predictions) -> None:
+        """Take the next predictions. Those of files that could not be read do not count."""
+        if batch.unfamiliar is None:
+            return
+        for image, label, is_unfamiliar in zip(
+            batch.ids, batch.labels, batch.unfamiliar, strict=True
+        ):
+            self._are_unfamiliar.append(bool(is_unfamiliar))
+            self._are_anomalies.append(bool(batch.normal) and label == ANOMALY)
+            if self.is_drifting and not self._has_warned:
+                self._has_warned = True
+                note(
+                    "drift: most recent images no longer resemble the training images, so their "
+                    "labels may be wrong. Check the light, the focus and the samples. If the "
+                    "change is meant to stay, train again with some new images",
+                    image,
+                )
