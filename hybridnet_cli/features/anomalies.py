@@ -17,8 +17,8 @@ MAX_NEIGHBOURS = 4
 
 MIN_IMAGES_TO_SCREEN = 10  # Fewer say too little about how much good images differ.
 # An image looks faulty if the logarithm of its score is this many deviations above the median,
-MIN_DEVIATIONS = 4
-MIN_RATIO = 1.25  # and the score is at least this many times the median.
+MIN_DEVIATIONS = 5
+MIN_RATIO = 1.4  # and the score is at least this many times the median.
 MAX_SUSPECT_SHARE = 0.15  # No more of the images are distrusted.
 DEVIATION_PER_MAD = 1.4826  # for the median absolute deviation of a normal distribution
 

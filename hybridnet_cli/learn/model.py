@@ -187,8 +187,8 @@ class Model(FeatureModel):
         scores = self.scores(features)
         batch = Predictions.of(samples, self.task, scores, self.decision.probabilities(scores))
         reasons, unfamiliar = self._screen(images, features, batch, settings)
-        batch = self.task.label_rejected(replace(batch, reasons=reasons, unfamiliar=unfamiliar))
-        batch = self.decision.complete(batch, settings.threshold)
+        batch = replace(batch, reasons=reasons, unfamiliar=unfamiliar)
+        batch = self.task.label_rejected(self.decision.complete(batch, settings.threshold))
         if settings.attention:
             batch = replace(batch, attention=self.attention(features))
         if settings.where and images:
@@ -209,7 +209,7 @@ class Model(FeatureModel):
             reasons=reasons,
             points=np.full((len(ids), 2), -1) if settings.where else None,
         )
-        return self.decision.complete(self.task.label_rejected(predictions))
+        return self.decision.complete(predictions)
 
     def was_trained_on(self, samples: Samples) -> Array:
         """Tell, for each image, whether it is one of the training images or a copy of one."""

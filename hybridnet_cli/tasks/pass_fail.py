@@ -19,6 +19,7 @@ from hybridnet_cli.tasks.base import Decision, DecisionInputs, Predictions
 from hybridnet_cli.tasks.classes import Classes, mean_if_known, require_all_labelled
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
 from hybridnet_cli.tasks.reasons import FOREIGN, NOISE
+from hybridnet_cli.tasks.threshold import MARGIN
 from hybridnet_cli.tasks.threshold_table import threshold_table
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.results import PassFailScores, Scores
@@ -28,9 +29,6 @@ from hybridnet_cli.validation.statistics import effective_count, roc_auc, wilson
 ANOMALY = "anomaly"  # the label of an unusual image that is of no known kind of fault
 # A frame with one of these reasons gets that label instead. Fine texture can seem to be noise.
 ANOMALY_REASONS = NOISE, FOREIGN
-# A frame that is rejected lies at least this far beyond the threshold, where a typical good one
-# lies 1 below it.
-PLAIN_EXCESS = 10
 MIN_GOOD_IMAGES = 4
 AVERAGED = "auc", "recall", "recall_interval", "false_alarms", "false_alarms_interval"
 
@@ -135,27 +133,22 @@ class PassFail(Classes):
         return labels
 
     def label_rejected(self, predictions: Predictions) -> Predictions:
-        """Label a readable frame that is very unlike the training images as an anomaly.
-
-        Any other rejected frame keeps its reason. Its score fails it too, should only that count.
-        """
+        """Label a readable frame that is very unlike the training images as an anomaly."""
         if predictions.reasons is None:
             return predictions
         is_unusual = np.isin(predictions.reasons, ANOMALY_REASONS)
         reasons = np.where(is_unusual, "", predictions.reasons).tolist()
-        scores = self.favour_anomaly(predictions.scores, ~predictions.answered)
+        scores = self.favour_anomaly(predictions.scores, is_unusual)
         return replace(predictions, scores=scores, reasons=reasons)
 
     def favour_anomaly(self, scores: Any, is_unusual: Any) -> Any:
-        """Have the marked images plainly fail as anomalies, in an array or a tensor of scores."""
+        """Make `anomaly` the best label of the marked images, in an array or a tensor."""
         xp = namespace(scores)
-        normal = self.classes.index(self.normal or "")
-        columns = np.arange(len(self.classes))
-        signs = constant_like(scores, np.where(columns == normal, -1, 1))
-        is_known_fault = [name not in (self.normal, ANOMALY) for name in self.classes]
-        offsets = constant_like(scores, np.where(is_known_fault, -1, 0))
-        excess = (-scores[:, normal : normal + 1]).clip(PLAIN_EXCESS)
-        return xp.where(is_unusual[:, None], signs * excess + offsets, scores)
+        anomaly = self.classes.index(ANOMALY)
+        is_anomaly_column = constant_like(scores, np.arange(len(self.classes))) == anomaly
+        to_change = is_unusual & (scores.argmax(axis=1) != anomaly)
+        raised = xp.amax(scores, axis=1, keepdims=True) + MARGIN
+        return xp.where(to_change[:, None] & is_anomaly_column, raised, scores)
 
     def columns(
         self, predictions: Predictions, settings: ColumnSettings, keep_rejected: bool = False

@@ -22,8 +22,13 @@ ANOMALY_SHARE = 0.8
 # values between these two quantiles.
 MIN_VALUES_ABOVE = 15
 FITTED_POSITIONS = 0.25, 0.9
+# An anomaly score is that of the most unusual windows, so this share of them has the long tail of
+# Gumbel's distribution. That falls to 1/e over so many standard deviations.
+LONG_TAIL_SHARE = 0.04
+TAIL_SCALE = 0.8
 # A good image with a near copy has a score of about 0. Its logarithm must not tilt the fit.
 MIN_RATIO_TO_MEDIAN = 0.5
+REJECTED_SCORE = 10  # The fault score of a rejected image is at least this.
 # An image whose anomaly score is this many times that of every known fault is none of them.
 UNKNOWN_FAULT_FACTOR = 1.25
 
@@ -73,7 +78,7 @@ class PassFailRule(Decision):
         centre = float(np.median(good_scores))
         logarithms = np.log(good_scores.clip(MIN_RATIO_TO_MEDIAN * centre + 1e-9))
         centres = [centre]
-        limits = [np.exp(_upper_quantile(logarithms, ANOMALY_SHARE * share))]
+        limits = [np.exp(_upper_quantile(logarithms, ANOMALY_SHARE * share, LONG_TAIL_SHARE))]
 
         signals = _signals(held_out.scores, anomalies.scores[held_out.indices], normal)
         has_known_faults = signals.shape[1] > 1
@@ -139,11 +144,16 @@ class PassFailRule(Decision):
         return xp.where(is_good_column, -excess, excess + offsets)
 
     def complete(self, predictions: Predictions, threshold: float | None = None) -> Predictions:
-        """Add the fault scores. One that the anomaly score decides is that score over its limit."""
+        """Add the fault scores. One that the anomaly score decides is that score over its limit.
+
+        A rejected image gets a high one, so that it fails even where only the score is read.
+        """
         limit = self.centres[0] + self.threshold * self.spreads[0]
         scale = self.spreads[0] / max(limit, 1e-9)
         scores = predictions.scores
         fault_scores = 1 - np.float32(scale) * scores[:, self.normal]
+        is_rejected = ~predictions.answered
+        fault_scores[is_rejected] = fault_scores[is_rejected].clip(REJECTED_SCORE)
         if threshold is not None:
             signs = np.where(np.arange(scores.shape[1]) == self.normal, 1, -1)
             scores = scores + (signs * (threshold - 1) / scale).astype(np.float32)
@@ -173,13 +183,14 @@ def _signals(head_scores: Any, anomaly_scores: Any, normal: int) -> Any:
     return xp.stack(signals, axis=1)
 
 
-def _upper_quantile(values: Array, share: float) -> float:
+def _upper_quantile(values: Array, share: float, tail_share: float = 0) -> float:
     """Estimate the value that a new one exceeds with this probability.
 
     Unless there are many values, any of the highest may be a fluke. So a normal distribution is
-    then fitted to the middle ones, as a line through their normal probability plot.
+    then fitted to the middle ones, as a line through their normal probability plot. Student's t
+    allows for the error of that fit. Its highest `tail_share` falls off exponentially instead.
     """
-    from scipy.special import ndtri
+    from scipy.special import ndtri, stdtrit
 
     count = len(values)
     if share * count >= MIN_VALUES_ABOVE or count < 2:
@@ -187,4 +198,6 @@ def _upper_quantile(values: Array, share: float) -> float:
     positions = np.arange(1, count + 1) / (count + 1)
     is_fitted = (positions >= FITTED_POSITIONS[0]) & (positions <= FITTED_POSITIONS[1])
     deviation, mean = np.polyfit(ndtri(positions[is_fitted]), np.sort(values)[is_fitted], 1)
-    return float(mean + deviation * ndtri(1 - share))
+    fitted_share = max(share, tail_share)
+    steps = stdtrit(count - 1, 1 - fitted_share) + TAIL_SCALE * np.log(fitted_share / share)
+    return float(mean + deviation * steps)

@@ -4,6 +4,7 @@ import numpy as np
 
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.tasks.base import Predictions
+from hybridnet_cli.tasks.pass_fail_rule import REJECTED_SCORE
 from hybridnet_cli.validation.results import ThresholdScores
 
 # Beside 1, the table has the thresholds that pass these shares of the good images,
@@ -16,7 +17,7 @@ def threshold_table(predictions: Predictions, is_faulty: Array) -> list[Threshol
     """Score some useful thresholds, in rising order. It is empty if there are no fault scores."""
     if predictions.fault_scores is None:
         return []
-    scores = np.where(predictions.answered, predictions.fault_scores, np.inf)
+    scores = predictions.fault_scores
     good = scores[~is_faulty]
     faulty = scores[is_faulty]
 
@@ -28,7 +29,9 @@ def threshold_table(predictions: Predictions, is_faulty: Array) -> list[Threshol
         failing = -np.quantile(-faulty, FOUND_SHARES, method="inverted_cdf")
         hundredths += (np.ceil(100 * failing.astype(float)) - 1).tolist()
 
-    thresholds = [value / 100 for value in sorted(set(hundredths)) if 0 < value < np.inf]
+    # No threshold passes a rejected image, so its score suggests none.
+    highest = 100 * (REJECTED_SCORE - 1)
+    thresholds = [value / 100 for value in sorted(set(hundredths)) if 0 < value < highest]
     return [
         {
             "threshold": threshold,

@@ -256,7 +256,8 @@ def test_the_pages_on_inspection_and_serving():
         for example, shown in examples_on("serving"):
             printed = json.loads(shell(example.replace("http://127.0.0.1:8000", server.url)))
             for line in shown:
-                assert printed == pytest.approx(json.loads(line), rel=0.05)
+                expected = json.loads(line)
+                assert printed == expected | {"score": pytest.approx(expected["score"], rel=0.05)}
     assert printed["counts"]["labels"] == {"anomaly": 1}
 
 

@@ -15,7 +15,7 @@ import hybridnet_cli as api
 from hybridnet_cli.data.contrast import CONTRASTS
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.resampling import resampling_matrix, resampling_tensor
-from hybridnet_cli.learn.measurements import octave_contrasts
+from hybridnet_cli.learn.measurements import CROP_SIDE, octave_contrasts
 from hybridnet_cli.onnx import guard, heads, images
 from hybridnet_cli.onnx.refusals import without_refusals
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
@@ -424,5 +424,5 @@ def test_the_padded_crop_has_the_texture_of_the_plain_one(size):
     image = np.random.default_rng(0).random((3, *size), np.float32)
     top, left = (max(0, (side - 128) // 2) for side in size)
     wanted = octave_contrasts(image.mean(axis=0)[None, top : top + 128, left : left + 128])
-    padded = guard.fine_texture(torch.tensor(image), torch.tensor(size).float())
+    padded = guard.fine_texture(torch.tensor(image), torch.tensor(size).float(), CROP_SIDE)
     np.testing.assert_allclose(padded, wanted, atol=1e-4)

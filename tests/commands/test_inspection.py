@@ -142,7 +142,7 @@ def test_the_threshold_keeps_its_promise_on_average(share):
     alarms = []
     held_out = HeldOutScores(np.arange(30), np.zeros((30, 1)), np.zeros(30, int))
     for _ in range(400):
-        old, new = random.gamma(3, size=(2, 30))
+        old, new = np.exp(0.1 * random.gumbel(size=(2, 30)))  # as the greatest of many windows
         anomalies = HeldOutAnomalies(old, np.arange(30), np.zeros(30, bool))
         rule = PassFailRule.fit(held_out, anomalies, np.ones(30, bool), 0, 1, share)
         alarms.append(rule.scores(np.zeros((30, 1)), new).argmax(axis=1).mean())

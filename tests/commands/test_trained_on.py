@@ -40,6 +40,8 @@ def train_alone(way, images, labels):
 def test_a_model_alone_knows_copies_that_were_saved_anew(way):
     images, labels = unrelated(36)
     model = train_alone(way, images[:24], labels[:24])
+    if way == "good":  # An image with the label of a fault is no copy of a good one.
+        labels = np.full(36, "good")
     save("test/{c}/{n}.jpg", images[:8], labels[:8], quality=90)
     save("test/{c}/{n}.tif", images[8:16].astype("u2") * 257, labels[8:16])
     doubled = images[16:24].repeat(2, axis=1).repeat(2, axis=2)

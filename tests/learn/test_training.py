@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.features.bank import FeatureBank
+from hybridnet_cli.features.families.windows import memory
+from hybridnet_cli.features.families.windows.points import project
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.learn.training import cross_validate, train
 from hybridnet_cli.learn.weighing import weigh
@@ -88,8 +91,18 @@ def test_a_folds_scores_follow_its_training_labels_and_not_its_own(settings):
 
 
 @pytest.mark.parametrize("task", [None, PassFail.for_training(["0", "1"], "0")])
-def test_a_fold_scores_as_the_model_of_its_training_images_does(task):
+def test_a_fold_scores_as_the_model_of_its_training_images_does(task, monkeypatch):
     """A fold takes shortcuts through Gram matrices, and the model reads the pixels."""
+
+    def with_the_memory_of_the_folds(bank, view, good, groups):
+        return bank.anomalies_in_folds(view, [good], groups)[0]
+
+    def project_plainly(blocks_by_image, projection, seed):
+        return [[project(block, projection) for block in blocks] for blocks in blocks_by_image]
+
+    # Otherwise a model's anomaly scores are meant to differ a little from those of a fold.
+    monkeypatch.setattr(memory, "project_held_out", project_plainly)
+    monkeypatch.setattr(FeatureBank, "anomalies", with_the_memory_of_the_folds)
     pixels, labels = noisy_stripes()
     bank, targets, recipe = prepare(pixels, labels, task)
     split = targets.folds.k_fold(3)[0]

@@ -39,7 +39,9 @@ DISTANCE_BATCH = 2048  # A thread compares this many candidates with a round's w
 # The spacing around a window is its mean distance from its nearest few in a sample of the others.
 SPACING_NEIGHBOURS = 3
 SPACING_SAMPLE = 2048
-MAX_SPACING = 4  # It counts as at most this many times larger or smaller than is typical.
+# It is kept within these multiples of the typical spacing. With a higher limit, an odd window would
+# vouch for faults that are somewhat like it.
+SPACING_RANGE = 0.25, 1.3
 
 # Dividing by the brightness cannot undo the clipping of highlights. So the memory bank may also
 # take windows from brighter copies of the images, with these gains in turn,
@@ -198,7 +200,7 @@ def _spacing(points: Array, sources: Array, seed: int) -> Array:
     typical = np.median(spacing)
     if not 0 < typical < np.inf:  # The images are all the same, or too few.
         return np.ones_like(spacing)
-    return (spacing / typical).clip(1 / MAX_SPACING, MAX_SPACING)
+    return (spacing / typical).clip(*SPACING_RANGE)
 
 
 def _draw_points(
