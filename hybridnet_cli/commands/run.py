@@ -125,8 +125,6 @@ def run_trials(
         _warn_of_idle_settings(job, recipe, arguments)
     else:
         _warn_of_settings_for_heads(arguments)
-    if job.values.get("min_recall") and job.values.get("max_false_alarms") is not None:
-        note("--max-false-alarms sets no limit with --min-recall, which decides the threshold")
     trains_slowly = isinstance(recipe.head, NeuralSettings) or recipe.encoder is not None
     protocol = ScoringProtocol(images, test, task, settings, job.reader.settings, trains_slowly)
 

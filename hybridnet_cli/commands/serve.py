@@ -1,5 +1,6 @@
 """serve: from a model to answers over HTTP."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import replace
 from math import ceil
@@ -20,6 +21,9 @@ from hybridnet_cli.store.models import load_model
 from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.web.predicting import PredictionService
 from hybridnet_cli.web.server import listen, require_token_if_public, run_server
+
+# Other commands collect garbage rarely, to save time. A server must free it as it goes.
+OBJECTS_BETWEEN_COLLECTIONS = 700
 
 
 def serve(
@@ -45,6 +49,8 @@ def serve(
 
         with listen(server.host, server.port) as listener:
             _warm_up(model)
+            gc.freeze()
+            gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
             service = PredictionService(model, predict, columns, server.max_bytes)
             log.info("POST an image to /predict, or GET /health. Press Ctrl+C to stop.")
             run_server(listener, service.routes, server.token, announce)

@@ -92,7 +92,9 @@ class Dataset(Samples):
         """Make a data set of one image, from the content of its file."""
         cache = DecodedImages(MAX_DECODED_BYTES)
         request = Request(SourceSettings(max_pixels=max_pixels), decoded_images=cache)
-        return cls.of([FileSource(name, [name], request, lambda _: BytesIO(content))])
+        source = FileSource(name, [name], request, lambda _: BytesIO(content))
+        source.columns = Columns()  # They refer back to the source, which would keep it in memory.
+        return cls.of([source])
 
     def with_labels(self, labels: Any) -> Self:
         """Return these images with other labels, which may be numbers or text."""

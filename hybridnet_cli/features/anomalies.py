@@ -58,7 +58,9 @@ def fit_anomalies(
         exponent = _growth_exponent(scores[trusted], score_as_one)
 
         family = memory.family_of(trusted)
-        growth = np.array([max(1, memory.areas[trusted].max()), exponent], np.float32)
+        areas = memory.areas[trusted]
+        typical_area = np.median(areas[areas > 0]) if areas.any() else 1
+        growth = np.array([typical_area, exponent], np.float32)
         family = replace(family, arrays=family.arrays | {"windows/growth": growth})
         fits.append(AnomalyFit(scores.astype(np.float32), suspects, family))
     return fits

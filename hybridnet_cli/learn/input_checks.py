@@ -112,7 +112,7 @@ class InputChecks:
     def fit(cls, images: Dataset, folds: Folds, extractor: Extractor, inspects: bool) -> Self:
         """Measure a sample of the training images, and drop any stray frames among them.
 
-        `inspects` says whether the model has a good class.
+        `inspects` says that the model has a good class, and that these are its good images.
         """
         preprocessing = extractor.preprocessing
         is_rgb = preprocessing.channels == 3
@@ -138,8 +138,8 @@ class InputChecks:
 
         side = int(examples[:, SIDE].max())
         if inspects:
-            brightness = np.concatenate([part.brightness for part in parts])[is_kept].tolist()
-            limits = InspectionLimits(min(brightness), max(brightness), side)
+            brightness = np.concatenate([part.brightness for part in parts])[is_kept]
+            limits = InspectionLimits(*_range_without_strays(brightness, trimmed), side)
             return replace(checks, inspection=limits)
         if all(family.reads_originals for family in extractor.blend.families):
             return checks
@@ -276,6 +276,16 @@ class InputChecks:
         mean, precision = (constant_like(statistics, part) for part in self._texture_gaussian)
         centred = statistics[:, TEXTURE] - mean
         return namespace(statistics).sqrt(((centred @ precision) * centred).sum(axis=1))
+
+
+def _range_without_strays(brightness: Array, trimmed: int) -> tuple[float, float]:
+    """Return the lowest and highest value, unless the `trimmed` at an end lie far from the rest."""
+    ordered = np.sort(brightness)
+    trimmed = min(trimmed, (len(ordered) - 1) // 2)
+    low = ordered[trimmed] / LIGHT_MARGIN
+    high = ordered[-1 - trimmed] * LIGHT_MARGIN
+    usual = ordered[(ordered >= low) & (ordered <= high)]
+    return float(usual[0]), float(usual[-1])
 
 
 def _has_swapped_colours(signatures: Any, examples: Array) -> Any:

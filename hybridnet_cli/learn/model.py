@@ -187,8 +187,8 @@ class Model(FeatureModel):
         scores = self.scores(features)
         batch = Predictions.of(samples, self.task, scores, self.decision.probabilities(scores))
         reasons, unfamiliar = self._screen(images, features, batch, settings)
-        batch = replace(batch, reasons=reasons, unfamiliar=unfamiliar)
-        batch = self.task.label_rejected(self.decision.complete(batch, settings.threshold))
+        batch = self.task.label_rejected(replace(batch, reasons=reasons, unfamiliar=unfamiliar))
+        batch = self.decision.complete(batch, settings.threshold)
         if settings.attention:
             batch = replace(batch, attention=self.attention(features))
         if settings.where and images:

@@ -67,7 +67,8 @@ def train(
     )
     settings = training_settings(recipe.head, labelled)
     record = TrainingRecord.of(labelled.samples, extractor, settings, recipe.record())
-    return _with_extractor(trained, extractor, fitted.features, labelled, record)
+    is_suspect = np.isin(indices, anomalies.suspects if anomalies else [])
+    return _with_extractor(trained, extractor, fitted.features, labelled, record, is_suspect)
 
 
 def cross_validate(
@@ -137,12 +138,19 @@ def _with_extractor(
     features: Features | None,
     targets: Targets,
     record: TrainingRecord,
+    is_suspect: Array | None = None,
 ) -> Model:
     """Complete a model of images, with its means of telling an image that it cannot judge."""
-    samples = targets.samples
     novelty = None
-    if features is not None and not targets.task.normal:  # Else anomaly scores do that job.
+    if targets.task.normal:
+        # Anomaly scores tell what is novel. No faulty image may widen what the checks let through.
+        assert is_suspect is not None
+        is_good = targets.samples.labels == targets.task.normal
+        targets = targets[np.flatnonzero(is_good & ~is_suspect)]
+    elif features is not None:
         novelty = NoveltyDetector.fit(features, targets.folds)
+
+    samples = targets.samples
     input_checks = None
     if isinstance(samples, Dataset):
         input_checks = InputChecks.fit(samples, targets.folds, extractor, bool(targets.task.normal))

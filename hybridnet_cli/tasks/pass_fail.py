@@ -11,6 +11,7 @@ from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import Array, constant_like, namespace
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.heads import HeadSettings
 from hybridnet_cli.settings.results import ColumnSettings
 from hybridnet_cli.settings.tasks import DEFAULT_FALSE_ALARMS
@@ -45,6 +46,8 @@ class PassFail(Classes):
 
     max_false_alarms: float = DEFAULT_FALSE_ALARMS
     has_known_faults: bool = False
+    # Whether a known fault may look foreign, as the input checks have seen only good images.
+    checks_know_only_good: bool = True
 
     @classmethod
     def for_training(
@@ -72,10 +75,11 @@ class PassFail(Classes):
         return self.has_known_faults  # Faults are rare, and must not be outvoted.
 
     def require_enough(self, samples: Samples) -> None:
-        if np.count_nonzero(samples.labels == self.normal) < MIN_GOOD_IMAGES:
+        distinct = np.unique(samples.digests()[samples.labels == self.normal], axis=0)
+        if len(distinct) < MIN_GOOD_IMAGES:
             raise HybridNetError(
                 f"{samples.name}: setting a threshold takes at least {MIN_GOOD_IMAGES} good "
-                "images, and 20 are better; add more of them"
+                "images that differ, and 20 are better; add more of them"
             )
 
     def check(self, samples: Samples, folds: Folds, head: HeadSettings, saw_labels: bool) -> None:
@@ -122,7 +126,9 @@ class PassFail(Classes):
     def restore(cls, classes: list[str], stored: Mapping[str, Any]) -> tuple[Self, Decision]:
         rule = PassFailRule(**stored["pass_fail"])
         has_known_faults = len(rule.centres) > 1
-        return cls(classes, classes[rule.normal], has_known_faults=has_known_faults), rule
+        task = cls(classes, classes[rule.normal], has_known_faults=has_known_faults)
+        is_from_version_3 = "suspects" not in stored["pass_fail"]
+        return replace(task, checks_know_only_good=not is_from_version_3), rule
 
     def respell_labels(self, labels: Array) -> Array:
         # A folder `ok` is also the good class of a model that calls it `good`.
@@ -146,7 +152,10 @@ class PassFail(Classes):
         xp = namespace(scores)
         anomaly = self.classes.index(ANOMALY)
         is_anomaly_column = constant_like(scores, np.arange(len(self.classes))) == anomaly
-        to_change = is_unusual & (scores.argmax(axis=1) != anomaly)
+        best = scores.argmax(axis=1)
+        to_change = is_unusual & (best != anomaly)
+        if self.checks_know_only_good:
+            to_change = to_change & (best == self.classes.index(self.normal or ""))
         raised = xp.amax(scores, axis=1, keepdims=True) + MARGIN
         return xp.where(to_change[:, None] & is_anomaly_column, raised, scores)
 
@@ -156,7 +165,10 @@ class PassFail(Classes):
         columns = super().columns(predictions, settings, keep_rejected)
         if predictions.fault_scores is not None:
             return columns | {"score": predictions.fault_scores}
-        # A file from before version 4 has no scale for them. This too is above 1 if a part fails.
+        note(
+            "these predictions are from an earlier release. A part fails if its score is above 1, "
+            "but to choose a --threshold, classify the images again"
+        )
         return columns | {"score": 1 - predictions.scores[:, self.classes.index(self.normal or "")]}
 
     @property

@@ -28,7 +28,8 @@ LONG_TAIL_SHARE = 0.04
 TAIL_SCALE = 0.8
 # A good image with a near copy has a score of about 0. Its logarithm must not tilt the fit.
 MIN_RATIO_TO_MEDIAN = 0.5
-REJECTED_SCORE = 10  # The fault score of a rejected image is at least this.
+# The fault score of an image that has no label, or that only the input checks fail.
+REJECTED_SCORE = 10
 # An image whose anomaly score is this many times that of every known fault is none of them.
 UNKNOWN_FAULT_FACTOR = 1.25
 
@@ -113,15 +114,20 @@ class PassFailRule(Decision):
             raise HybridNetError(
                 "--min-recall: no faulty image could be held out; add more of them"
             )
-        evidence = self._evidence(_signals(held_out.scores, anomaly_scores, self.normal))
-        threshold = -conformal_limit(-evidence[is_fault], 1 - recall) - MARGIN
+        signals = _signals(held_out.scores, anomaly_scores, self.normal)
+        threshold = -conformal_limit(-self._evidence(signals[is_fault]), 1 - recall) - MARGIN
+        if threshold <= self.threshold:
+            rule = replace(self, threshold=threshold)
+        else:
+            # The anomaly score keeps its limit, or a new kind of fault would pass more often.
+            wider = self.spreads[1] * threshold / self.threshold
+            rule = replace(self, spreads=[self.spreads[0], wider])
 
         is_good = held_out.labels == self.normal
-        false_alarms = (np.count_nonzero(evidence[is_good] > threshold) + 1) / (is_good.sum() + 1)
+        alarm_count = np.count_nonzero(rule._evidence(signals[is_good]) > rule.threshold)
+        false_alarms = (alarm_count + 1) / (is_good.sum() + 1)
         assured = min(recall, is_fault.sum() / (is_fault.sum() + 1))
-        return replace(
-            self, threshold=threshold, false_alarms=float(false_alarms), recall=float(assured)
-        )
+        return replace(rule, false_alarms=float(false_alarms), recall=float(assured))
 
     def scores(self, head_scores: Any, anomaly_scores: Any = None) -> Any:
         """Return scores, images × labels. The winner's is its distance from the threshold."""
@@ -144,19 +150,22 @@ class PassFailRule(Decision):
         return xp.where(is_good_column, -excess, excess + offsets)
 
     def complete(self, predictions: Predictions, threshold: float | None = None) -> Predictions:
-        """Add the fault scores. One that the anomaly score decides is that score over its limit.
-
-        A rejected image gets a high one, so that it fails even where only the score is read.
-        """
+        """Add the fault scores. One that the anomaly score decides is that score over its limit."""
         limit = self.centres[0] + self.threshold * self.spreads[0]
         scale = self.spreads[0] / max(limit, 1e-9)
         scores = predictions.scores
         fault_scores = 1 - np.float32(scale) * scores[:, self.normal]
-        is_rejected = ~predictions.answered
+
+        # An image that the input checks have failed must fail by its score too.
+        best_fault = np.delete(scores, self.normal, axis=1).max(axis=1)
+        is_overruled = (fault_scores <= 1) & (best_fault > scores[:, self.normal])
+        is_rejected = is_overruled | ~predictions.answered
         fault_scores[is_rejected] = fault_scores[is_rejected].clip(REJECTED_SCORE)
+
         if threshold is not None:
-            signs = np.where(np.arange(scores.shape[1]) == self.normal, 1, -1)
-            scores = scores + (signs * (threshold - 1) / scale).astype(np.float32)
+            excess = (fault_scores - threshold) / scale
+            scores = scores + (excess - best_fault)[:, None]
+            scores[:, self.normal] = -excess
         return replace(predictions, scores=scores, fault_scores=fault_scores)
 
     def _evidence(self, signals: Any) -> Any:

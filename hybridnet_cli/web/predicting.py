@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from hybridnet_cli import __version__
+from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.learn.drift import DriftMonitor
 from hybridnet_cli.learn.model import Model
@@ -102,6 +103,8 @@ class PredictionService:
             async with self._workers:
                 with limit_threads(threads):
                     return await asyncio.to_thread(self._predict, name, content)
+        except UnreadableImage as error:
+            raise HTTPException(HTTPStatus.BAD_REQUEST, f"{error.name}: {error.reason}") from None
         except HybridNetError as error:
             raise HTTPException(HTTPStatus.BAD_REQUEST, str(error)) from None
         finally:

@@ -5,10 +5,11 @@ import secrets
 import signal
 import socket
 from collections.abc import Callable, Sequence
+from urllib.parse import urlsplit
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.datastructures import URL, Headers
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
@@ -18,7 +19,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hybridnet_cli.errors import HybridNetError, SettingsError
 
-MAX_CONNECTIONS = 256  # Any more are answered with status 503.
 SECONDS_TO_FINISH = 10  # Once the server is told to stop, requests in progress get this long.
 
 
@@ -60,7 +60,6 @@ def run_server(
         app,
         lifespan="off",
         log_level="error",
-        limit_concurrency=MAX_CONNECTIONS,
         timeout_graceful_shutdown=SECONDS_TO_FINISH,
     )
     server = uvicorn.Server(config)
@@ -99,11 +98,17 @@ class _AccessControl:
             return JSONResponse({"error": error}, 401, {"WWW-Authenticate": "Bearer"})
 
         # Any web page can make a browser on this machine send requests. These headers show that.
-        origin = headers.get("origin")
-        urls = [URL(scope=scope), URL(origin)] if origin else [URL(scope=scope)]
-        if all(_is_loopback(url.hostname or "") for url in urls):
+        urls = [f"//{host}" for host in headers.getlist("host")] + headers.getlist("origin")
+        if all(map(_names_loopback, urls)):
             return None
         return JSONResponse({"error": "without --token, only localhost may be named"}, 403)
+
+
+def _names_loopback(url: str) -> bool:
+    try:
+        return _is_loopback(urlsplit(url).hostname or "")
+    except ValueError:
+        return False
 
 
 def _is_loopback(host: str) -> bool:

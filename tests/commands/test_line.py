@@ -11,7 +11,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
-from hybridnet_cli import SettingsError
+from hybridnet_cli import HybridNetError, SettingsError
 from tests.commands.test_inspection import plate, rows_of, write_plates
 from tests.support import hybridnet, write_folder, write_npz
 
@@ -161,7 +161,38 @@ def test_known_faults_never_lower_a_part_s_score(line, known):
     assert (with_faults >= without - 1e-4).all()
 
 
+def test_neither_faults_nor_a_stray_frame_widen_the_range_of_light(line):
+    shutil.copytree(line.train, "train")
+    Image.fromarray(plates(1, 5, light=0.45)[0]).save("train/good/dark.png")
+    write_folder(Path("train"), plates(6, 6, "blob", light=0.5), ["burnt"] * 6)
+    model = api.run("train", normal="good", holdout=0, effort=2)["model"]
+    assert share_failed(plates(5, 7, light=0.55), model) == 1
+
+
+def test_min_recall_lets_no_new_kind_of_fault_pass(line):
+    shutil.copytree(line.train, "train")
+    write_plates("train", 2, blob=10)
+    model = api.run("train", normal="good", holdout=0, effort=2, min_recall=0.5)["model"]
+    source = write_npz("new.npz", plates(10, 8, "pit"))
+    without = api.classify(source, line.model).fault_scores
+    assert (api.classify(source, model).fault_scores >= without - 1e-4).all()
+
+
+def test_copies_of_one_good_image_are_too_few():
+    with pytest.raises(HybridNetError, match="at least 4 good images that differ"):
+        api.run(write_npz("good.npz", plates(1, 0).repeat(6, axis=0)))
+
+
 # The score and its threshold.
+
+
+@pytest.mark.parametrize("threshold", [None, 5, 50])
+def test_a_foreign_frame_too_is_decided_by_its_score(line, threshold):
+    frames = np.array([gaussian_filter(plates(1, 0)[0], 3), (plates(1, 0)[0] > 128) * 255], "u1")
+    result = api.classify(write_npz("new.npz", frames), line.model, threshold=threshold)
+    assert (result.fault_scores > 1).all()
+    for label, score in zip(result.labels, result.fault_scores, strict=True):
+        assert label in ("", "anomaly" if score > (threshold or 1) else "good")
 
 
 @pytest.mark.parametrize("name", ["good-only", "known-faults", "known-faults-recall", "new"])

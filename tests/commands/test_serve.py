@@ -1,12 +1,14 @@
 """`serve`, as a real process that gets real requests."""
 
 import csv
+import gc
 import io
 import json
 import os
 import signal
 import socket
 import subprocess
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
@@ -19,6 +21,8 @@ import pytest
 from PIL import Image
 
 import hybridnet_cli as api
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.store.models import load_model
 from hybridnet_cli.web.predicting import MAX_WAITING
 from tests.commands.test_inspection import plate, write_plates
 from tests.support import hybridnet, start, stripes, wait_until, write_folder
@@ -141,7 +145,8 @@ def test_a_bad_request_gets_its_cause_and_the_server_goes_on(line):
 
 def test_a_web_page_from_elsewhere_is_refused(line):
     assert line.server.ask("/health", Host="localhost:1")[0] == 200
-    for headers in {"Host": "shop.example"}, {"Origin": "http://shop.example"}, {"Origin": "null"}:
+    origins = [{"Origin": origin} for origin in ("http://shop.example", "null", "http://[")]
+    for headers in {"Host": "shop.example"}, *origins:
         assert line.server.ask("/predict", line.frame, **headers)[0] == 403
 
 
@@ -159,6 +164,19 @@ def test_it_refuses_what_it_has_no_room_for_and_recovers(line):
         connection.send(line.frame)
         assert answer_on(connection)[0] == 200
         connection.close()
+
+
+def test_an_image_from_bytes_is_freed_without_waiting_for_the_collector(line):
+    model = load_model(Path(line.model))
+    gc.disable()
+    try:
+        image = Dataset.from_bytes("frame", line.frame, 10**6)
+        model.predict(image)
+        source = weakref.ref(image.sources[0])
+        del image
+        assert source() is None
+    finally:
+        gc.enable()
 
 
 def test_it_reports_drift_for_as_long_as_that_lasts(line):

@@ -18,8 +18,8 @@ from hybridnet_cli.features.families.windows.family import (
 )
 from hybridnet_cli.features.families.windows.memory import WindowMemory
 from hybridnet_cli.features.families.windows.points import (
-    distance_matrix,
     distances_to_nearest,
+    memory_matrix,
     project,
 )
 from hybridnet_cli.features.views import View
@@ -72,13 +72,13 @@ class AnomalyScore(Windows):
     def responses(self, windows: Any, constants: Mapping[str, Any]) -> Any:
         """Return each window's distance from the nearest in the memory bank, as N×1."""
         points = project(windows, constants)
-        return distances_to_nearest(points, distance_matrix(constants))[:, None]
+        return distances_to_nearest(points, memory_matrix(constants))[:, None]
 
     def block_peaks(self, windows: Any, constants: Mapping[str, Any]) -> Any:
         if not isinstance(windows, np.ndarray):
             return super().block_peaks(windows, constants)
         points = project(windows, constants)
-        greatest = _greatest_distances(points, distance_matrix(constants), self.scored_windows)
+        greatest = _greatest_distances(points, memory_matrix(constants), self.scored_windows)
         return self.peaks(greatest[:, None])
 
     def peaks(self, responses: Any) -> Any:

@@ -14,8 +14,8 @@ from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.features.families.windows.family import TYPICAL_IMAGES
 from hybridnet_cli.features.families.windows.points import (
     COORDINATES,
-    distance_matrix,
     learn_projection,
+    memory_matrix,
     project,
     project_held_out,
 )
@@ -146,7 +146,7 @@ class WindowMemory:
         spans = [slice(start, stop) for start, stop in pairwise([*starts, None])]
         in_set = np.array([np.isin(sources, indices) for indices in image_sets])  # sets × sources
         count = self.reader.scored_windows
-        matrix = distance_matrix(self._memory)
+        matrix = memory_matrix(self._memory)
 
         def compare_block(index: int, points: Array) -> Array:
             squared_distances = matrix @ points.T

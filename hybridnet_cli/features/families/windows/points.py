@@ -83,7 +83,7 @@ def _residuals(points: Array) -> Array:
     return points[:, SQUARED_LENGTH] - np.square(points[:, COORDINATES]).sum(axis=1)
 
 
-def distance_matrix(constants: Mapping[str, Any]) -> Any:
+def memory_matrix(constants: Mapping[str, Any]) -> Any:
     """Return the matrix whose product with a point is its squared distances from the memory bank.
 
     Each is divided by the spacing around that window of the bank, so the same difference counts for
@@ -99,5 +99,5 @@ def distance_matrix(constants: Mapping[str, Any]) -> Any:
 
 
 def distances_to_nearest(points: Any, matrix: Any) -> Any:
-    """Return each point's distance from the nearest window, given rows of `distance_matrix`."""
+    """Return each point's distance from the nearest window, given rows of `memory_matrix`."""
     return namespace(points).amin(points @ matrix.T, axis=1).clip(0) ** 0.5

@@ -73,10 +73,14 @@ class AtomWindows(Windows):
         width = map_side(image.shape[2])
         pyramid = _pyramid(image, self.levels)
         atoms_by_level = layers_in(constants, "windows/atoms")
-        maps = [
-            _mean_responses(scaled, atoms, STRIDE // 2**level)
-            for scaled, atoms, level in zip(pyramid, atoms_by_level, self.levels, strict=True)
-        ]
+
+        def maps_of_level(arguments: tuple[Any, Layer, int]) -> Any:
+            scaled, atoms, level = arguments
+            return _mean_responses(scaled, atoms, STRIDE // 2**level)
+
+        # Where an image comes alone, its levels share the threads. torch has threads of its own.
+        apply: Any = in_threads if isinstance(image, np.ndarray) else map
+        maps = list(apply(maps_of_level, zip(pyramid, atoms_by_level, self.levels, strict=True)))
 
         # The last tiles reach beyond the image, and that part is left out.
         rows = _arange(height, image)
