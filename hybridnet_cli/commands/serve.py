@@ -51,7 +51,9 @@ def serve(
             _warm_up(model)
             gc.freeze()
             gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-            service = PredictionService(model, predict, columns, server.max_bytes)
+            service = PredictionService(
+                model, predict, columns, options.threshold, server.max_bytes
+            )
             log.info("POST an image to /predict, or GET /health. Press Ctrl+C to stop.")
             run_server(listener, service.routes, server.token, announce)
 

@@ -30,6 +30,7 @@ from hybridnet_cli.learn.measurements import (
 )
 from hybridnet_cli.learn.ridge import inverse
 from hybridnet_cli.runtime.arrays import Array, constant_like, namespace
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import even_sample
 from hybridnet_cli.runtime.threads import map_batches
 from hybridnet_cli.settings.fields import Size
@@ -159,6 +160,12 @@ class InputChecks:
         """Measure images, and put them through the checks."""
         measurements = self._measure(images, with_colours=self.colours is not None)
         failures = self.failures(measurements, has_scale=bool(images.scale))
+        longest_side = measurements.statistics[:, SIDE].max()
+        if self.inspection and longest_side > SIDE_MARGIN * self.inspection.side:
+            note(
+                "some images are far larger than the training images, and are taken for larger "
+                "parts. If they are at a higher magnification instead, good parts will fail"
+            )
         reasons = np.select(list(failures.values()), list(failures), "").astype(object)
         return Screening(reasons, (reasons != "") | self._are_unusual(measurements.statistics))
 

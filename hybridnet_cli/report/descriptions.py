@@ -80,7 +80,7 @@ def describe_run(
     described: Scores = {"near_duplicates": images.near_duplicates, "about": about}
     advice = []
     if isinstance(task, PassFail) and isinstance(decision, PassFailRule):
-        about["threshold"] = _describe_threshold(decision, task.classes[decision.normal])
+        about["threshold"] = _describe_threshold(decision, task.classes[decision.normal], scores)
         described["suspects"] = trial.train[np.array(decision.suspects, int)].ids()
         _warn_of_suspects(described["suspects"])
         advice = advice_on_inspection(scores, task, decision, bool(options.blend.pretrained))
@@ -105,17 +105,20 @@ def _warn_of_suspects(ids: list[str]) -> None:
     if ids:
         note(
             "these good training images look faulty, so the model leaves them out and will fail "
-            f"parts like them: {some_of(ids, MAX_NAMED_SUSPECTS)}. If they are good, add more "
-            "images like them"
+            f"parts like them: {some_of(ids, MAX_NAMED_SUSPECTS)}. If they are faulty, look for "
+            "others too, remove them all and train again: a fault that stays among the good images "
+            "teaches the model to pass it. If they are good, add more images like them"
         )
 
 
-def _describe_threshold(rule: PassFailRule, normal: str) -> str:
+def _describe_threshold(rule: PassFailRule, normal: str, scores: Scores) -> str:
     from scipy.special import betaincinv
 
     # The share beyond the k-th highest of n values has a beta distribution.
     rank = np.clip(rule.false_alarms * (rule.good_groups + 1), 1, rule.good_groups)
     upper_bound = betaincinv(rank, rule.good_groups + 1 - rank, 0.95)
+    if "pass_fail" in scores and scores["pass_fail"]["false_alarms_interval"]:
+        upper_bound = max(upper_bound, scores["pass_fail"]["false_alarms_interval"][1])
     finds = f"to find {rule.recall:.0%} of the faults, and " if rule.recall else ""
     return (
         f"set {finds}so that {rule.false_alarms:.1%} of new {normal!r} images fail. It rests on "

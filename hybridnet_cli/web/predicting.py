@@ -12,6 +12,7 @@ from starlette.routing import Route
 
 from hybridnet_cli import __version__
 from hybridnet_cli.data.codecs.checks import UnreadableImage
+from hybridnet_cli.data.codecs.decoding import decoder_for
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.learn.drift import DriftMonitor
 from hybridnet_cli.learn.model import Model
@@ -34,12 +35,14 @@ class PredictionService:
         model: Model,
         predict: Callable[[str, bytes], Predictions],
         columns: ColumnSettings,
+        threshold: float | None,
         max_bytes: int,
     ) -> None:
-        """`predict` takes the name and the content of an image file."""
+        """`predict` takes the name and content of an image file, and applies any `threshold`."""
         self._model = model
         self._predict = predict
         self._columns = columns
+        self._threshold = (threshold or 1) if model.task.normal else None
         self._max_bytes = max_bytes
 
         self._threads = thread_count()
@@ -54,7 +57,11 @@ class PredictionService:
     @property
     def routes(self) -> list[Route]:
         """The paths that it answers."""
-        return [Route("/predict", self.predict, methods=["POST"]), Route("/health", self.health)]
+        return [
+            Route("/", JSONResponse({"usage": f"GET /health, or POST /predict: {HOW_TO_SEND}"})),
+            Route("/predict", self.predict, methods=["POST"]),
+            Route("/health", self.health),
+        ]
 
     async def health(self, _: Request) -> Response:
         """Name the model, and say what it has answered so far."""
@@ -68,6 +75,7 @@ class PredictionService:
             {
                 "fingerprint": self._model.fingerprint,
                 "version": __version__,
+                "threshold": self._threshold,
                 "counts": counts,
                 "drift": self._drift.is_drifting,
             }
@@ -90,6 +98,9 @@ class PredictionService:
         return JSONResponse(record)
 
     async def _predict_if_room(self, request: Request) -> Predictions:
+        for key in request.query_params.keys() - {"id"}:
+            message = f"the address takes only `id`, and not {key!r}; give any options to serve"
+            raise HTTPException(HTTPStatus.BAD_REQUEST, message)
         if self._in_progress >= self._threads + MAX_WAITING:
             message = "the server is busy; send the image again in a moment"
             raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, message, {"Retry-After": "1"})
@@ -104,7 +115,10 @@ class PredictionService:
                 with limit_threads(threads):
                     return await asyncio.to_thread(self._predict, name, content)
         except UnreadableImage as error:
-            raise HTTPException(HTTPStatus.BAD_REQUEST, f"{error.name}: {error.reason}") from None
+            message = f"{error.name}: {error.reason}"
+            if not decoder_for(content):
+                message += f"; {HOW_TO_SEND}"
+            raise HTTPException(HTTPStatus.BAD_REQUEST, message) from None
         except HybridNetError as error:
             raise HTTPException(HTTPStatus.BAD_REQUEST, str(error)) from None
         finally:

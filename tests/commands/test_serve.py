@@ -114,6 +114,7 @@ def test_it_answers_as_classify_does_and_keeps_count(line):
 
     health = line.server.health()
     assert health["fingerprint"] == api.info(line.model)["fingerprint"]
+    assert health["threshold"] == 1
     assert health["counts"]["images"] == before["images"] + len(rows)
     assert health["counts"]["reasons"]["blank"] == before["reasons"].get("blank", 0) + 1
 
@@ -122,7 +123,7 @@ def test_a_bad_request_gets_its_cause_and_the_server_goes_on(line):
     form = {"Content-Type": "multipart/form-data; boundary=x"}
     cases = [
         (line.frame[:200], {}, 400, "damaged or truncated"),
-        (b"no image", {}, 400, "image: "),
+        (b"part.png", {}, 400, "--data-binary @FILE"),
         (b"", {}, 400, "the body is empty"),
         (png(np.zeros((400, 400), "u1")), {}, 400, "--max-pixels"),
         (bytes(2**21), {}, 413, "--max-bytes"),
@@ -139,6 +140,8 @@ def test_a_bad_request_gets_its_cause_and_the_server_goes_on(line):
         begin_request(connection, 10**12)
         assert answer_on(connection)[0] == 413
     assert line.server.ask("/predict") == (405, {"error": "Method Not Allowed"})
+    assert line.server.ask("/predict?threshold=2", line.frame)[0] == 400
+    assert "POST /predict" in line.server.ask("/")[1]["usage"]
     assert line.server.ask("/other") == (404, {"error": "Not Found"})
     assert line.server.ask("/predict", line.frame)[0] == 200
 
