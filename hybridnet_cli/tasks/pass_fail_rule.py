@@ -68,7 +68,7 @@ class PassFailRule(Decision):
         anomaly: int,
         max_false_alarms: float,
     ) -> Self:
-        """Set each signal's limit so that this share of new good images fails in all.
+        """Set each signal's limit so that about this share of new good images fails in all.
 
         `anomalies` and `is_good` are of all the training images. `held_out` has the head's scores
         of those that could be held out.
@@ -86,7 +86,12 @@ class PassFailRule(Decision):
         if has_known_faults:
             good_margins = signals[is_trusted[held_out.indices], -1]
             centres.append(float(np.median(good_margins)))
-            limits.append(_upper_quantile(good_margins, (1 - ANOMALY_SHARE) * share))
+            # n good images can measure no less than 1/(n+1). A limit far above them all would let
+            # many known faults pass.
+            smallest_measurable = min(share, 1 / (len(good_margins) + 1))
+            margin_share = max((1 - ANOMALY_SHARE) * share, smallest_measurable)
+            limits.append(_upper_quantile(good_margins, margin_share))
+            share = ANOMALY_SHARE * share + margin_share
 
         spreads = np.subtract(limits, centres).clip(1e-3 * np.abs(centres) + 1e-9)
         rule = cls(
