@@ -26,6 +26,9 @@ FITTED_POSITIONS = 0.25, 0.9
 # Gumbel's distribution. That falls to 1/e over so many standard deviations.
 LONG_TAIL_SHARE = 0.04
 TAIL_SCALE = 0.8
+# Fewer good images than this may score alike by luck, so their limit is at least so many medians.
+FEW_IMAGES = 15
+MIN_LIMIT_FOR_FEW = 1.1
 # A good image with a near copy has a score of about 0. Its logarithm must not tilt the fit.
 MIN_RATIO_TO_MEDIAN = 0.5
 # The fault score of an image that has no label, or that only the input checks fail.
@@ -80,6 +83,8 @@ class PassFailRule(Decision):
         logarithms = np.log(good_scores.clip(MIN_RATIO_TO_MEDIAN * centre + 1e-9))
         centres = [centre]
         limits = [np.exp(_upper_quantile(logarithms, ANOMALY_SHARE * share, LONG_TAIL_SHARE))]
+        if len(good_scores) < FEW_IMAGES:
+            limits = [max(limits[0], MIN_LIMIT_FOR_FEW * centre)]
 
         signals = _signals(held_out.scores, anomalies.scores[held_out.indices], normal)
         has_known_faults = signals.shape[1] > 1
