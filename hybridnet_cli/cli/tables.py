@@ -14,13 +14,12 @@ from hybridnet_cli.report.summaries import (
     class_rows,
     commonest_confusion,
     comparison_lines,
-    first_trial,
     has_class_table,
     headline,
     threshold_rows,
 )
 from hybridnet_cli.runtime.text import table_line
-from hybridnet_cli.validation.results import Scores
+from hybridnet_cli.validation.results import Scores, first_trial
 
 MAX_MATRIX_CLASSES = 20  # With more classes, each row names only its commonest confusion.
 MAX_LISTED_IMAGES = 20  # A comparison lists this many fixed images, and as many broken ones.

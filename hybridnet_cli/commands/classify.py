@@ -40,7 +40,7 @@ def classify(
         if path and not delimiter and job.settings(CountSettings).per_group:
             raise SettingsError(f"{path}: --per-group writes a table, so name it .csv or .tsv")
         paths = path_list(inputs)
-        loaded = _load(job, model)
+        loaded = load_for_table(job, model)
 
         if path and not delimiter:
             options = job.settings(PredictSettings)
@@ -60,7 +60,7 @@ def classify_to_text(
     """Classify, and yield the table in pieces, each as soon as it is ready."""
     with started("classify", settings) as job:
         paths = path_list(inputs)
-        loaded = _load(job, model)
+        loaded = load_for_table(job, model)
         if job.settings(CountSettings).per_group:
             batches = iter([_predict_all(job, paths, loaded)])
         else:
@@ -68,7 +68,8 @@ def classify_to_text(
         yield from _table(job, batches, "\t")
 
 
-def _load(job: Job, path: PathLike) -> Model:
+def load_for_table(job: Job, path: PathLike) -> Model:
+    """Load a model, and refuse it if it cannot fill the columns that were asked for."""
     model = load_model(Path(path), job.device)
     if job.settings(ColumnSettings).probabilities:
         model.require_probabilities()

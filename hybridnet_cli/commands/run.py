@@ -124,7 +124,7 @@ def run_trials(
     if task.needs_head:
         _warn_of_idle_settings(job, recipe, arguments)
     else:
-        _warn_of_settings_for_heads(arguments)
+        _warn_of_idle_settings_without_head(arguments)
     trains_slowly = isinstance(recipe.head, NeuralSettings) or recipe.encoder is not None
     protocol = ScoringProtocol(images, test, task, settings, job.reader.settings, trains_slowly)
 
@@ -201,7 +201,7 @@ def _warn_of_idle_settings(job: Job, recipe: Recipe, arguments: Mapping[str, Any
             note(f"{flag(name)} has no effect with --net {net} and --head {head}")
 
 
-def _warn_of_settings_for_heads(arguments: Mapping[str, Any]) -> None:
+def _warn_of_idle_settings_without_head(arguments: Mapping[str, Any]) -> None:
     """Name the settings that a model of good parts alone, which has no head, does not use."""
     used = {"size", "gray", "plane", "pretrained"}
     for group in ALWAYS_USED:

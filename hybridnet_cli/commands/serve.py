@@ -4,11 +4,11 @@ import gc
 from collections.abc import Callable
 from dataclasses import replace
 from math import ceil
-from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 
+from hybridnet_cli.commands.classify import load_for_table
 from hybridnet_cli.commands.job import started
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.learn.model import Model
@@ -17,7 +17,6 @@ from hybridnet_cli.settings.fields import PathLike
 from hybridnet_cli.settings.keywords import ServeKeywords
 from hybridnet_cli.settings.results import ColumnSettings, PredictSettings
 from hybridnet_cli.settings.server import ServerSettings
-from hybridnet_cli.store.models import load_model
 from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.web.predicting import PredictionService
 from hybridnet_cli.web.server import listen, require_token_if_public, run_server
@@ -35,10 +34,8 @@ def serve(
         options = job.settings(PredictSettings)
         columns = job.settings(ColumnSettings)
         require_token_if_public(server.host, server.token)
-        model = load_model(Path(model_path), job.device)
+        model = load_for_table(job, model_path)
         model.require_support(options)
-        if columns.probabilities:
-            model.require_probabilities()
         plane = model.extractor.preprocessing.plane
 
         def predict(name: str, content: bytes) -> Predictions:

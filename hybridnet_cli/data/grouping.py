@@ -238,13 +238,14 @@ def _link_retakes(images: Samples, labels: Array, matches: Matches) -> Array:
     Where most of a class looks alike, that is taken for what the class looks like, and not for
     retakes.
     """
-    class_sizes = np.bincount(labels[labels >= 0])
+    is_trained = labels >= 0
+    class_sizes = np.bincount(labels[is_trained])
     max_members = np.maximum(1, MAX_SHARE_OF_CLASS * class_sizes)
 
     links = [np.empty((0, 2), int)]
     alike_indices: set[int] = set()
     for retakes in retake_sets(matches, len(images)):
-        indices = _without_other_labels(np.array(retakes), images.labels, labels >= 0)
+        indices = _without_other_labels(np.array(retakes), images.labels, is_trained)
         classes = labels[indices]
         members = np.bincount(classes[classes >= 0], minlength=len(class_sizes))
         alike_classes = np.flatnonzero(members > max_members)

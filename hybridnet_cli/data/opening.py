@@ -133,8 +133,7 @@ def _open_sources(paths: list[Path], request: Request) -> list[Source]:
     # Several folders that have no classes within them are the class folders themselves.
     if len(sources) > 1 and all(map(_is_unlabelled_folder, sources)):
         for source in sources:
-            folder_name = os.path.basename(os.path.abspath(source.name))
-            source.labels[:] = label_array([folder_name])
+            source.labels[:] = label_array([source.base_name])
     _require_same_channels(sources)
     return sources
 

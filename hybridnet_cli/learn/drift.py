@@ -7,7 +7,7 @@ from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.tasks.pass_fail import ANOMALY
 
 RECENT_IMAGES = 30
-# There is drift if so many of them are unfamiliar. Without drift, about one in ten is.
+# There is drift if so many of them are unfamiliar.
 MIN_UNFAMILIAR = 20
 # A part that fails may well have a real fault. With those counted too, it takes this many.
 MIN_WITH_FAILED = 27

@@ -170,8 +170,7 @@ class InputChecks:
         return Screening(reasons, (reasons != "") | self._are_unusual(measurements.statistics))
 
     def _are_unusual(self, statistics: Array) -> Array:
-        typical_distance = max(self._example_distances[-1], MIN_TEXTURE_DISTANCE)
-        is_unusual = self._texture_distances(statistics) > typical_distance
+        is_unusual = self._texture_distances(statistics) > self._typical_distance()
         if self.preprocessing.contrast != "none" and not self.inspection:
             return is_unusual
         for column in PEAK, CONTRAST:
@@ -196,8 +195,7 @@ class InputChecks:
         peak = statistics[:, PEAK]
         scale_matters = self.preprocessing.contrast == "none" and not has_scale
 
-        farthest = float(self._example_distances[-1 - trimmed])
-        typical_distance = max(farthest, MIN_TEXTURE_DISTANCE)
+        typical_distance = self._typical_distance(trimmed)
         distances = self._texture_distances(statistics)
         is_foreign = distances > TEXTURE_MARGIN * typical_distance
         finest = statistics[:, TEXTURE.start]
@@ -277,6 +275,10 @@ class InputChecks:
     def _example_distances(self) -> Array:
         """The distances of the examples' own textures, in ascending order."""
         return np.sort(self._texture_distances(self.examples))
+
+    def _typical_distance(self, trimmed: int = 0) -> float:
+        """Return how distant the examples' textures are, without the `trimmed` most distant."""
+        return max(float(self._example_distances[-1 - trimmed]), MIN_TEXTURE_DISTANCE)
 
     def _texture_distances(self, statistics: Any) -> Any:
         """Return the Mahalanobis distance of each image's texture from the examples'."""

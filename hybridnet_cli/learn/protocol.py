@@ -52,7 +52,7 @@ def find_groups(
         if settings.group_pattern and ungrouped:
             note(f"{test.name}: {ungrouped:,} images have no group by --group-pattern")
     images = images.with_thumbnails()
-    classes = np.full(len(images), -1)  # The labels of the test images play no part.
+    classes = np.full(len(images), -1)  # The test images count towards no class.
     classes[: len(train)] = task.strata(train.labels) if task.is_categorical else 0
     images, near_duplicates = with_near_duplicates(images, classes, compare_neighbours(images))
 

@@ -19,13 +19,12 @@ from hybridnet_cli.report.summaries import (
     THRESHOLD_COLUMNS,
     class_rows,
     commonest_confusion,
-    first_trial,
     has_class_table,
     headline,
     plain_summary,
     threshold_rows,
 )
-from hybridnet_cli.validation.results import Scores
+from hybridnet_cli.validation.results import Scores, first_trial
 
 HEAT_MAPS = {"heat maps of hits": hits, "heat maps of misses": misses}
 HEAT_MAP_LEGEND = (

@@ -8,15 +8,10 @@ from hybridnet_cli.runtime.text import html_table, percent
 from hybridnet_cli.tasks.choosing import TASKS
 from hybridnet_cli.tasks.pass_fail import only_passes_or_fails
 from hybridnet_cli.tasks.wording import shortcut_sentence
-from hybridnet_cli.validation.results import Scores
+from hybridnet_cli.validation.results import Scores, first_trial
 
 CLASS_COLUMNS = ["class", "images", "precision", "recall", "specificity"]
 THRESHOLD_COLUMNS = ["--threshold", "faults found", "false alarms"]
-
-
-def first_trial(scores: Scores) -> Scores:
-    """Return the scores of the first trial, or the scores themselves if they have no trials."""
-    return scores.get("trials", [scores])[0]
 
 
 def has_class_table(scores: Scores) -> bool:

@@ -53,7 +53,7 @@ def _name_of_only_class(images: Dataset, test: Dataset | None) -> str:
     classes = images.classes
     test_classes = test.classes if test else []
     also_in_test = [name for name in classes if name in test_classes]
-    names = *classes, *test_classes, _source_name(images)
+    names = *classes, *test_classes, images.sources[0].base_name
     named_as_good = filter(GOOD_CLASS.fullmatch, names)
     return [*also_in_test, *named_as_good, *filter(names_good_parts, classes), "good"][0]
 
@@ -63,7 +63,7 @@ def _require_good_name(images: Dataset) -> None:
     label = images.labels[0]
     if names_good_parts(label):
         return
-    if names_good_parts(_source_name(images)) and NOT_GOOD_WORDS.isdisjoint(words_in(label)):
+    if names_good_parts(images.sources[0].base_name) and NOT_GOOD_WORDS.isdisjoint(words_in(label)):
         return
 
     table = table_beside(images.name, images.ids()) if os.path.isdir(images.name) else None
@@ -78,11 +78,6 @@ def _require_good_name(images: Dataset) -> None:
         f"they have labels, give {give_labels}. If they all show good parts, say so with --normal "
         "good"
     )
-
-
-def _source_name(images: Dataset) -> str:
-    """Return the name of the images' folder or file."""
-    return os.path.basename(os.path.abspath(images.sources[0].name))
 
 
 def _good_class(images: Dataset, normal: str | None) -> str:

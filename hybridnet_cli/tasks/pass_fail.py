@@ -23,7 +23,7 @@ from hybridnet_cli.tasks.reasons import FOREIGN, NOISE
 from hybridnet_cli.tasks.threshold import MARGIN
 from hybridnet_cli.tasks.threshold_table import threshold_table
 from hybridnet_cli.validation.held_out import HeldOutScores
-from hybridnet_cli.validation.results import PassFailScores, Scores
+from hybridnet_cli.validation.results import PassFailScores, Scores, first_trial
 from hybridnet_cli.validation.splits import Folds
 from hybridnet_cli.validation.statistics import effective_count, roc_auc, wilson_interval
 
@@ -74,6 +74,10 @@ class PassFail(Classes):
     def balances_by_default(self) -> bool:
         return self.has_known_faults  # Faults are rare, and must not be outvoted.
 
+    @property
+    def _normal_index(self) -> int:
+        return self.classes.index(self.normal or "")
+
     def require_enough(self, samples: Samples) -> None:
         distinct = np.unique(samples.digests()[samples.labels == self.normal], axis=0)
         if len(distinct) < MIN_GOOD_IMAGES:
@@ -95,7 +99,7 @@ class PassFail(Classes):
     def fit_decision(self, validation: DecisionInputs) -> Decision:
         anomalies = validation.anomalies
         assert anomalies is not None
-        normal = self.classes.index(self.normal or "")
+        normal = self._normal_index
         is_good = validation.labels == self.normal
         held_out = validation.cross_validate() if self.has_known_faults else None
         if not held_out or not (is_good & ~anomalies.is_suspect)[held_out.indices].any():
@@ -155,7 +159,7 @@ class PassFail(Classes):
         best = scores.argmax(axis=1)
         to_change = is_unusual & (best != anomaly)
         if self.checks_know_only_good:
-            to_change = to_change & (best == self.classes.index(self.normal or ""))
+            to_change = to_change & (best == self._normal_index)
         raised = xp.amax(scores, axis=1, keepdims=True) + MARGIN
         return xp.where(to_change[:, None] & is_anomaly_column, raised, scores)
 
@@ -169,7 +173,7 @@ class PassFail(Classes):
             "these predictions are from an earlier release. A part fails if its score is above 1, "
             "but to choose a --threshold, classify the images again"
         )
-        return columns | {"score": 1 - predictions.scores[:, self.classes.index(self.normal or "")]}
+        return columns | {"score": 1 - predictions.scores[:, self._normal_index]}
 
     @property
     def fallback_label(self) -> str:
@@ -210,7 +214,7 @@ class PassFail(Classes):
     @staticmethod
     def summary_lines(scores: Scores) -> dict[str, str]:
         lines = wording.pass_fail_lines(scores["pass_fail"]) | wording.count_lines(scores)
-        if only_passes_or_fails(scores.get("trials", [scores])[0]):
+        if only_passes_or_fails(first_trial(scores)):
             return lines  # The accuracy would add nothing.
         return lines | wording.accuracy_lines(scores)
 

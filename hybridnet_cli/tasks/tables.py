@@ -40,9 +40,10 @@ def _columns(batch: Predictions, settings: ColumnSettings, with_reasons: bool) -
     # Where a column says that an image was rejected, --top can still show its candidates.
     keep_rejected = with_reasons and settings.top is not None
     answers = batch.task.columns(batch, settings, keep_rejected)
+    unreadable_rows = _unreadable_rows(batch)
     for values in answers.values():
         if not isinstance(values, np.ndarray):
-            for row in _unreadable_rows(batch):  # These were never scored, so have no candidates.
+            for row in unreadable_rows:  # These were never scored, so have no candidates.
                 values[row] = ""
 
     columns = {"id": batch.ids} | answers

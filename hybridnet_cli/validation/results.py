@@ -109,3 +109,8 @@ class Scores(TypedDict, total=False):
     equal_error_rate: float
     threshold: float
     roc: dict[str, list[float]]
+
+
+def first_trial(scores: Scores) -> Scores:
+    """Return the scores of the first trial, or the scores themselves if they have no trials."""
+    return scores.get("trials", [scores])[0]

@@ -98,7 +98,9 @@ class PredictionService:
         return JSONResponse(record)
 
     async def _predict_if_room(self, request: Request) -> Predictions:
-        for key in request.query_params.keys() - {"id"}:
+        unknown_keys = request.query_params.keys() - {"id"}
+        if unknown_keys:
+            key = min(unknown_keys)
             message = f"the address takes only `id`, and not {key!r}; give any options to serve"
             raise HTTPException(HTTPStatus.BAD_REQUEST, message)
         if self._in_progress >= self._threads + MAX_WAITING:

@@ -1,5 +1,6 @@
 """This module defines what every source of images offers."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
@@ -24,6 +25,11 @@ class Source(ABC):
     channel_files: tuple[str, ...] = ()  # the channels' names, if each has a file of its own
     leaves_unlabelled = False  # whether a blank label is deliberate, as it is in a table
     columns = Columns()
+
+    @property
+    def base_name(self) -> str:
+        """The name of its own folder or file, even where it was given as `.`."""
+        return os.path.basename(os.path.abspath(self.name))
 
     @abstractmethod
     def id(self, index: int) -> str:

@@ -337,8 +337,7 @@ def _could_replace_folders(cells: Array, folders: Array) -> bool:
 
 
 def _is_named_good(source: Source) -> bool:
-    folder = os.path.basename(os.path.abspath(source.name))
-    return names_good_parts(source.labels[0]) or names_good_parts(folder)
+    return names_good_parts(source.labels[0]) or names_good_parts(source.base_name)
 
 
 def _is_of_train_and_val(table: _SideTable) -> bool:
