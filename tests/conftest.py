@@ -1,7 +1,6 @@
 """The tests share these fixtures."""
 
 import gc
-import os
 import shutil
 from types import SimpleNamespace
 
@@ -62,16 +61,15 @@ def tiny_models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def chromium():
-    """The machine's own Chromium, or else the one that Playwright has installed."""
+    """The Chromium on the PATH."""
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as driver:
-        program = shutil.which("chromium") or shutil.which("google-chrome")
-        program = program or driver.chromium.executable_path
-        if not os.path.exists(program):
-            pytest.skip("needs Chromium, which .ci/run installs")
-        with driver.chromium.launch(executable_path=program) as browser:
-            yield browser
+    programs = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
+    program = next(programs, None)
+    if not program:
+        pytest.skip("needs Chromium on the PATH, without which .ci/run does not start")
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=program) as browser:
+        yield browser
 
 
 @pytest.fixture(autouse=True)

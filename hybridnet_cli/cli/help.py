@@ -47,6 +47,7 @@ COMMON_OPTIONS = {
         "test labels groups class_level normal max_false_alarms min_recall balance pretrained "
         "report workdir as_json"
     ).split(),
+    "label": "labels sort_into workdir pretrained port browser".split(),
     "audit": "report labels groups group_pattern pretrained workdir".split(),
     "suggest": "count unlabelled report labels pretrained workdir".split(),
     "serve": "model host port token threshold max_bytes max_pixels".split(),

@@ -94,7 +94,7 @@ def _fail(message: str, status: int) -> NoReturn:
             using.serve,
             using.export,
         ],
-        "Get better labels": [using.suggest, using.audit],
+        "Give and check labels": [using.label, using.suggest, using.audit],
         "Look inside": [using.plot, using.info, using.dump],
         "The single steps of `run`, for pipelines and clusters": building.COMMANDS,
     },
@@ -119,6 +119,8 @@ def hybridnet(quiet: bool, verbose: bool) -> None:
     \b
       hybridnet run photos
       hybridnet classify new-photos --model hybridnet-run/model.h5
+
+    If your images have no labels yet, start with `hybridnet label photos` instead.
     """
     # The log goes to standard error for as long as the command runs.
     handler = logging.StreamHandler()

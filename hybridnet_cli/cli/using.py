@@ -59,6 +59,7 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
     "classify",
     "sample_data/test/bag/0018.png --model model.h5 --top 3",
     "sample_data/test --model model.h5 --out preds.h5",
+    "sample_data/test --model model.h5 --sort-into sorted",
 )
 @inputs_argument("IMAGES")
 @required_file_option("--model", "-m", text="The model to classify with.")
@@ -67,7 +68,8 @@ def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: A
     """Label new images with a model.
 
     It prints a tab-separated table with each image's name, label and score. To save the table for
-    a spreadsheet, add --out results.csv. IMAGES may also be feature stores from `extract`.
+    a spreadsheet, add --out results.csv. To get a folder of images for each class, add --sort-into
+    sorted. IMAGES may also be feature stores from `extract`.
     """
     from hybridnet_cli.commands.classify import classify_to_text
 
@@ -141,6 +143,23 @@ def export(images: tuple[str, ...], model: str, out: str, **settings: Any) -> No
     needs the optional `onnx` packages, and says how to install them if they are missing.
     """
     api.export(model, out, images, **settings)
+
+
+@command("label", "photos")
+@click.argument("folder", type=FILE)
+def label(folder: str, **settings: Any) -> None:
+    """Label images in your browser, while a model learns from you.
+
+    The app saves each label at once in FOLDER/labels.csv, or in the table that --labels names. Any
+    class folders or labels that are there already are the start. One button saves the model in the
+    work folder. Another sorts copies of all the images into a new folder beside FOLDER, or into
+    that of --sort-into.
+
+    It prints its address once it is ready, and runs until you press Ctrl+C.
+    """
+    from hybridnet_cli.commands import label
+
+    label.label(folder, partial(print, flush=True), **settings)
 
 
 @command("audit", "sample_data/train --report audit.html")

@@ -1,19 +1,25 @@
 """audit: the labels and images that are worth a second look."""
 
-from typing import NamedTuple, Unpack, get_args
+from typing import TYPE_CHECKING, NamedTuple, Unpack, get_args
 
 from hybridnet_cli.commands.job import started
 from hybridnet_cli.commands.labelling import cached_embeddings, claim_page, open_hashed, write_page
 from hybridnet_cli.data.near_duplicates import compare_neighbours
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.labelling import findings
-from hybridnet_cli.labelling.table import Card
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.fields import Paths
 from hybridnet_cli.settings.keywords import AuditKeywords
 
+if TYPE_CHECKING:  # It imports matplotlib, which is slow.
+    from hybridnet_cli.report.listing import Entry
+
 ISSUES = get_args(findings.Issue)
-MAX_SHOWN = 600  # of each issue, on the page
+HEADINGS = {
+    "label": "Labels that may be wrong",
+    "duplicate": "Near-duplicates",
+    "outlier": "Blank or unusual images",
+}
 
 
 class Finding(NamedTuple):
@@ -47,7 +53,7 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
         ]
         suspects.sort(key=_worst_first)
         if page:
-            write_page(job, page, paths, readable, _cards(suspects), len(suspects))
+            write_page(job, page, paths, readable, _sections(suspects))
 
         ids = readable.ids()
         result = [
@@ -62,15 +68,14 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
         return sorted(result, key=_worst_first)
 
 
-def _cards(suspects: list[findings.Suspect]) -> list[Card]:
-    cards = []
-    for issue in ISSUES:
-        of_issue = [suspect for suspect in suspects if suspect.issue == issue]
-        for suspect in of_issue[:MAX_SHOWN]:
-            cards.append(
-                Card(suspect.image_index, suspect.detail, suspect.likelier_class, suspect.twin)
-            )
-    return cards
+def _sections(suspects: list[findings.Suspect]) -> dict[str, list["Entry"]]:
+    from hybridnet_cli.report.listing import Entry
+
+    sections: dict[str, list[Entry]] = {heading: [] for heading in HEADINGS.values()}
+    for suspect in suspects:
+        entry = Entry(suspect.image_index, suspect.detail, suspect.twin)
+        sections[HEADINGS[suspect.issue]].append(entry)
+    return sections
 
 
 def _worst_first(finding: Finding | findings.Suspect) -> tuple[int, float]:

@@ -1,5 +1,6 @@
 """classify: from images or stores, and a model, to predictions."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +11,25 @@ from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.learn.drift import DriftMonitor
 from hybridnet_cli.learn.model import Model
-from hybridnet_cli.pipeline.predicting import open_for_model, predict_paths, predict_to_file
+from hybridnet_cli.pipeline.predicting import (
+    open_for_model,
+    predict_paths,
+    predict_to_file,
+    with_warnings,
+)
 from hybridnet_cli.runtime.notes import notes_so_far
 from hybridnet_cli.runtime.text import DELIMITERS
 from hybridnet_cli.settings.fields import PathLike, Paths
 from hybridnet_cli.settings.keywords import ClassifyKeywords
-from hybridnet_cli.settings.results import ColumnSettings, CountSettings, PredictSettings
+from hybridnet_cli.settings.results import (
+    ColumnSettings,
+    CountSettings,
+    PredictSettings,
+    SortSettings,
+)
 from hybridnet_cli.store.models import load_model
 from hybridnet_cli.store.outputs import output_path
+from hybridnet_cli.store.sorting import require_sortable, sort_into
 from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.tasks.shares import with_shares
 from hybridnet_cli.tasks.tables import prediction_lines, share_lines
@@ -35,6 +47,11 @@ def classify(
     otherwise as HDF5.
     """
     with started("classify", settings) as job:
+        if out is not None and (os.fspath(out).endswith(os.sep) or os.path.isdir(out)):
+            raise SettingsError(
+                f"{out}: this names a folder; give the name of a file to write, or use --sort-into "
+                "to copy the images into a folder for each class"
+            )
         path = None if out is None else output_path(out, inputs, model)
         delimiter = DELIMITERS.get(path.suffix.lower()[1:]) if path else None
         if path and not delimiter and job.settings(CountSettings).per_group:
@@ -42,13 +59,7 @@ def classify(
         paths = path_list(inputs)
         loaded = load_for_table(job, model)
 
-        if path and not delimiter:
-            options = job.settings(PredictSettings)
-            with open_for_model(job.reader, paths, loaded, options) as (table, shard):
-                predictions = predict_to_file(job.outputs, loaded, table, options, path, shard)
-            DriftMonitor().add(predictions)
-        else:
-            predictions = _predict_all(job, paths, loaded)
+        predictions = _predict_all(job, paths, loaded, None if delimiter else path)
         if path and delimiter:
             job.outputs.write_text(path, "".join(_table(job, iter([predictions]), delimiter)))
         return replace(predictions, notes=notes_so_far())
@@ -61,7 +72,7 @@ def classify_to_text(
     with started("classify", settings) as job:
         paths = path_list(inputs)
         loaded = load_for_table(job, model)
-        if job.settings(CountSettings).per_group:
+        if job.settings(CountSettings).per_group or job.settings(SortSettings).sort_into:
             batches = iter([_predict_all(job, paths, loaded)])
         else:
             batches = predict_paths(job.reader, paths, loaded, job.settings(PredictSettings), True)
@@ -76,12 +87,40 @@ def load_for_table(job: Job, path: PathLike) -> Model:
     return model
 
 
-def _predict_all(job: Job, paths: list[Path], model: Model) -> Predictions:
+def _predict_all(job: Job, paths: list[Path], model: Model, out: Path | None = None) -> Predictions:
+    """Predict every image, and do whatever needs them all. `out` is a predictions file to write."""
     per_group = job.settings(CountSettings).per_group
-    batches = predict_paths(job.reader, paths, model, job.settings(PredictSettings), not per_group)
-    predictions = Predictions.join(list(batches))
+    if out or job.settings(SortSettings).sort_into:
+        predictions = _predict_to_files(job, paths, model, out)
+    else:
+        options = job.settings(PredictSettings)
+        batches = predict_paths(job.reader, paths, model, options, stream=not per_group)
+        predictions = Predictions.join(list(batches))
     if per_group:
         return with_shares(predictions, model.decision, model.name, job.seed)
+    return predictions
+
+
+def _predict_to_files(job: Job, paths: list[Path], model: Model, out: Path | None) -> Predictions:
+    """Predict, and write the predictions file, the sorted copies or both."""
+    options = job.settings(PredictSettings)
+    folder = job.settings(SortSettings).sort_into
+    if folder and not model.task.is_categorical:
+        raise SettingsError(
+            f"--sort-into needs classes, and {model.name} predicts {model.task.name}"
+        )
+
+    with open_for_model(job.reader, paths, model, options) as (table, shard):
+        images = require_sortable(table.images, Path(folder)) if folder else None
+        if out:
+            predictions = predict_to_file(job.outputs, model, table, options, out, shard)
+            DriftMonitor().add(predictions)
+        else:
+            predictions = Predictions.join(
+                list(with_warnings(model.predict_batches(table, options)))
+            )
+        if folder and images:
+            sort_into(Path(folder), images, predictions.labels, predictions.classes)
     return predictions
 
 

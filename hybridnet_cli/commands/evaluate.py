@@ -10,6 +10,7 @@ from typing import NamedTuple, Unpack, cast
 import numpy as np
 
 from hybridnet_cli.commands.job import Job, started
+from hybridnet_cli.data.naming import first_and_count
 from hybridnet_cli.data.opening import STDIN, path_list
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.extractor import FeatureTable
@@ -206,7 +207,8 @@ def _evaluate_with_report(job: Job, paths: list[Path], model_path: Path | None) 
         elif files.kind_of(subject) == "predictions":
             data = replace(data, preprocessing=read_preprocessing(subject))
         facts = facts_about(subject)
-        page.write(report_html(page.title, page.command, scores, data, facts, further_steps=steps))
+        new_page = page.new_page(first_and_count(list(map(str, paths))))
+        page.write(report_html(new_page, page.command_line, scores, data, facts, (), steps))
     return scores
 
 

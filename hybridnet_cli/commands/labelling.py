@@ -1,6 +1,6 @@
 """What audit and suggest share: opening their images, embedding them, and writing their page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,10 +9,8 @@ import numpy as np
 from hybridnet_cli.commands.job import Job
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.errors import SettingsError
-from hybridnet_cli.labelling.embeddings import embed
-from hybridnet_cli.labelling.table import Card
-from hybridnet_cli.learn.recipe import Recipe
+from hybridnet_cli.features.plan import Plan
+from hybridnet_cli.labelling.embeddings import embed_fully, embed_quickly, quick_plan
 from hybridnet_cli.pipeline.reading import Reader
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import steps_as_details
@@ -21,24 +19,19 @@ from hybridnet_cli.settings.results import ReportSettings
 from hybridnet_cli.store.atomic import exclusive_use
 from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.workdir import EMBEDDINGS, LABELLED_EMBEDDINGS, Workdir
-from hybridnet_cli.tasks.classes import Classes
 
 if TYPE_CHECKING:  # It imports matplotlib, which is slow.
     from hybridnet_cli.commands.pages import PageFile
+    from hybridnet_cli.report.listing import Entry
 
 
 def claim_page(job: Job, inputs: Sequence[Path]) -> "PageFile | None":
-    """Claim the file of the labelling page, if the job asks for one."""
+    """Claim the file of the page, if the job asks for one."""
     if not job.settings(ReportSettings).report:
         return None
     from hybridnet_cli.commands.pages import PageFile
 
-    page = PageFile.for_labelling(job, inputs)
-    if job.reader.settings.limit:
-        raise SettingsError(
-            "with --limit, the table that --report saves would lose labels; leave out one of them"
-        )
-    return page
+    return PageFile.for_listing(job, inputs)
 
 
 def open_hashed(reader: Reader, paths: list[Path]) -> Dataset:
@@ -47,47 +40,47 @@ def open_hashed(reader: Reader, paths: list[Path]) -> Dataset:
 
 
 def cached_embeddings(job: Job, images: Dataset, use_labels: bool) -> Array:
-    """Return an embedding of each image, from the work folder if it has them."""
+    """Return an embedding of each image, from the work folder if it has them.
+
+    With `use_labels` it is the full embedding, and otherwise the quick one.
+    """
     # They are kept in the order of the digests, which a change of label leaves alone.
     order = np.argsort(fingerprints.keys(images.digests()), kind="stable")
     images = images[order]
-    recipe = Recipe.for_images(images, Classes(images.classes), job.features)
-    source = images.fingerprint() if use_labels else fingerprints.of_images(images.digests())
-    header = Header(
-        "survey", {"recipe": recipe.fingerprint(), "seed": job.seed}, {"images": source}
-    )
+    if use_labels:
+        name = LABELLED_EMBEDDINGS
+        plan = Plan.of_candidates(images, job.features)
+        source = images.fingerprint()
+    else:
+        name = EMBEDDINGS
+        plan = quick_plan(images.without_labels(), job.features)
+        source = fingerprints.of_images(images.digests())
+    recipe = fingerprints.fingerprint([fingerprints.ALGORITHMS, plan.settings()], {})
+    header = Header("survey", {"recipe": recipe, "seed": job.seed}, {"images": source})
 
     workdir = Workdir(job.outputs.force, folder=Path(job.settings(WorkdirSettings).workdir))
-    name = LABELLED_EMBEDDINGS if use_labels else EMBEDDINGS
     with exclusive_use(workdir.folder), steps_as_details():
         embeddings = workdir.load_embeddings(name, header)
         if embeddings is None:
-            embeddings = embed(images, recipe, job.context, use_labels)
+            embed = embed_fully if use_labels else embed_quickly
+            embeddings = embed(images, plan, job.context)
             workdir.save_embeddings(name, embeddings, header)
     return embeddings[order.argsort()]
 
 
 def write_page(
     job: Job,
-    page: "PageFile",
+    page_file: "PageFile",
     paths: list[Path],
     images: Dataset,
-    cards: Sequence[Card],
-    total: int = 0,
+    sections: Mapping[str, Sequence["Entry"]],
 ) -> None:
-    """Write the labelling page. `total` counts the findings, if some have no card."""
-    from hybridnet_cli.labelling.page import labelling_html
+    """Write the page that shows the images of each section."""
+    from hybridnet_cli.report.listing import listing_html
 
-    # The table that the page saves must also keep the images of the sources' other splits.
-    opened = min(images.splits) if len(images.splits) == 1 else job.reader.settings.split or "train"
-    splits = {opened: images}
-    for split in sorted(images.splits - {opened}):
-        splits[split] = job.reader.with_settings(split=split).open(paths)
-
-    def command_line(command: str, arguments: list[str]) -> str:
-        """Write a command that reads the saved table, which has its own labels and splits."""
-        return job.suggest_command(
-            command, arguments, labels=None, label_column=None, class_level=None, split=None
-        )
-
-    page.write(labelling_html(page.title, images, splits, cards, command_line, total))
+    folders = [path for path in paths if path.is_dir()]
+    if len(folders) == len(paths) == 1:
+        command = job.suggest_command("label", folders, split=None)
+    else:
+        command = "hybridnet label FOLDER-OF-IMAGES"
+    page_file.write(listing_html(page_file.new_page(images.name), images, sections, command))

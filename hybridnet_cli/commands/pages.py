@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from hybridnet_cli.commands.job import Job
-from hybridnet_cli.report.page import command_of, is_page
+from hybridnet_cli.report.page import Page, command_of, is_our_page
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.results import ReportSettings
 from hybridnet_cli.store import files
@@ -23,28 +23,32 @@ class PageFile:
     """The place of an HTML page that is about to be written."""
 
     path: Path
-    title: str
-    command: str = ""  # that repeats the job
+    command: str  # its name, such as `run`
+    command_line: str = ""  # that repeats the job
 
     @classmethod
     def for_report(cls, job: Job, arguments: Sequence[object]) -> Self:
         """Claim the file of a report. It may replace only a report of the same command."""
         command = job.as_command_line(arguments, leave_out=("report", "force"))
-        page = cls(_requested_path(job), f"hybridnet {job.command}", command)
+        page = cls(_requested_path(job), job.command, command)
         if _essential_words(command_of(page._old_text())) != _essential_words(command):
             job.outputs.new_file(page.path)
         return page
 
     @classmethod
-    def for_labelling(cls, job: Job, inputs: Sequence[Path]) -> Self:
-        """Claim the file of a labelling page. It may replace that of an earlier round."""
-        page = cls(output_path(_requested_path(job), inputs), f"hybridnet {job.command}")
-        if not is_page(page._old_text(), page.title):
+    def for_listing(cls, job: Job, inputs: Sequence[Path]) -> Self:
+        """Claim the file of the page of `audit` or `suggest`. It may replace an earlier one."""
+        page = cls(output_path(_requested_path(job), inputs), job.command)
+        if not is_our_page(page._old_text(), page.command):
             job.outputs.new_file(page.path)
         return page
 
     def _old_text(self) -> str:
         return self.path.read_text("utf-8", "replace") if self.path.is_file() else ""
+
+    def new_page(self, subject: str) -> Page:
+        """Start the page, about the images of this name."""
+        return Page(self.command, subject)
 
     def write(self, html: str) -> None:
         """Write the page."""

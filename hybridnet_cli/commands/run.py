@@ -249,4 +249,5 @@ def _write_report(
         facts = facts_about(workdir / MODEL)
         reasons = weighing.reasons if weighing else ()
         steps = classify_advice(job, paths, workdir / MODEL)
-        page.write(report_html(page.title, page.command, scores, data, facts, reasons, steps))
+        new_page = page.new_page(trial.train.name)
+        page.write(report_html(new_page, page.command_line, scores, data, facts, reasons, steps))

@@ -1,6 +1,5 @@
 """serve: from a model to answers over HTTP."""
 
-import gc
 from collections.abc import Callable
 from dataclasses import replace
 from math import ceil
@@ -19,10 +18,7 @@ from hybridnet_cli.settings.results import ColumnSettings, PredictSettings
 from hybridnet_cli.settings.server import ServerSettings
 from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.web.predicting import PredictionService
-from hybridnet_cli.web.server import listen, require_token_if_public, run_server
-
-# Other commands collect garbage rarely, to save time. A server must free it as it goes.
-OBJECTS_BETWEEN_COLLECTIONS = 700
+from hybridnet_cli.web.server import api_guard, listen, require_token_if_public, run_server
 
 
 def serve(
@@ -46,13 +42,11 @@ def serve(
 
         with listen(server.host, server.port) as listener:
             _warm_up(model)
-            gc.freeze()
-            gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
             service = PredictionService(
                 model, predict, columns, options.threshold, server.max_bytes
             )
             log.info("POST an image to /predict, or GET /health. Press Ctrl+C to stop.")
-            run_server(listener, service.routes, server.token, announce)
+            run_server(listener, service.routes, api_guard(server.token), announce)
 
 
 def _warm_up(model: Model) -> None:

@@ -11,14 +11,12 @@ from hybridnet_cli.commands.job import started
 from hybridnet_cli.commands.labelling import cached_embeddings, claim_page, open_hashed, write_page
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.groups import NoSuchGroups
 from hybridnet_cli.data.naming import TABLE_SUFFIXES
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.labelling.embeddings import to_unit_length
 from hybridnet_cli.labelling.next_labels import next_to_label
-from hybridnet_cli.labelling.table import Card
 from hybridnet_cli.pipeline.reading import Reader
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
@@ -49,7 +47,7 @@ def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggesti
         page = claim_page(job, paths + pool_paths)
         # Folders that are given as unlabelled too are no classes, however they are arranged.
         reader = replace(job.reader, wants_labels=paths != pool_paths)
-        dataset = _open_with_pool(reader, paths, pool_paths, has_page=page is not None)
+        dataset = _open_with_pool(reader, paths, pool_paths)
 
         count = job.settings(SuggestSettings).count
         labelled = np.flatnonzero(dataset.labels != "")
@@ -64,16 +62,15 @@ def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggesti
         guesses = [classes[best] if best >= 0 else "" for best in best_classes]
         picks = list(zip(candidates[chosen].tolist(), guesses, strict=True))
         if page:
-            write_page(
-                job, page, paths, dataset, [Card(index, "", guess) for index, guess in picks]
-            )
+            from hybridnet_cli.report.listing import Entry
+
+            entries = [Entry(index, f"guess: {guess}" if guess else "") for index, guess in picks]
+            write_page(job, page, paths, dataset, {"Images to label next": entries})
         ids = dataset.ids()
         return [Suggestion(ids[index], guess) for index, guess in picks]
 
 
-def _open_with_pool(
-    reader: Reader, paths: list[Path], pool_paths: list[Path], has_page: bool
-) -> Dataset:
+def _open_with_pool(reader: Reader, paths: list[Path], pool_paths: list[Path]) -> Dataset:
     """Open the images, followed by those of the pool that are not among them."""
     images = open_hashed(reader, paths)
     is_one_folder = not pool_paths and len(set(images.labels)) == 1  # It only wraps the images.
@@ -83,13 +80,7 @@ def _open_with_pool(
         return images
 
     reader = replace(reader.for_other_images(), wants_labels=False)
-    try:
-        pool = open_hashed(reader, pool_paths)
-    except NoSuchGroups as error:
-        note(f"{error}. So add the groups of its images to the saved table yourself")
-        pool = open_hashed(reader.without_groups(), pool_paths)
-    if has_page and len(pool.splits) > 1:
-        note(f"{pool.name}: the page and its table have only one of its splits")
+    pool = open_hashed(reader.without_groups(), pool_paths)
     if not _has_table(reader, pool_paths):
         pool = pool.without_labels()
     return images.followed_by(pool[~fingerprints.among(pool.digests(), images.digests())])

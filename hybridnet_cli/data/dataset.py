@@ -17,9 +17,10 @@ from hybridnet_cli.data.naming import first_and_count
 from hybridnet_cli.data.preprocessing import ImageSummary, Preprocessing, as_floats
 from hybridnet_cli.data.request import DecodedImages, Request
 from hybridnet_cli.data.samples import Samples
-from hybridnet_cli.data.sources.base import DIGEST_BYTES, Source, digest
+from hybridnet_cli.data.sources.base import DIGEST_BYTES, ImageFile, Source, digest
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.sources.stacks import StackSource
+from hybridnet_cli.data.tables.app_format import UNSCORED
 from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.names import encode_labels, labels_from_array
 from hybridnet_cli.data.thumbnails import (
@@ -149,6 +150,12 @@ class Dataset(Samples):
         if self.spare_labels is not None:
             return True
         return all(source.leaves_unlabelled for source in self.sources)
+
+    @property
+    def is_fair_to_score(self) -> Array:
+        """For each image, whether it is typical. Those chosen in `hybridnet label` are not."""
+        read_marks = self.columns.written.get(UNSCORED)
+        return read_marks() == "" if read_marks else np.ones(len(self), bool)
 
     @property
     def channel_files(self) -> tuple[str, ...]:
@@ -298,6 +305,10 @@ class Dataset(Samples):
     def file_format(self, index: int) -> FileFormat | None:
         """Say how one image's file was saved, if it has a file."""
         return self.sources[self.source_numbers[index]].file_format(self.source_indices[index])
+
+    def files(self, index: int) -> list[ImageFile]:
+        """Return the files of one image: one, one for each channel, or none for an array."""
+        return self.sources[self.source_numbers[index]].files(self.source_indices[index])
 
     def floats(self, stack: Array) -> Array:
         """Convert decoded images to float32, on the scale that was asked for."""

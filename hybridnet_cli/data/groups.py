@@ -88,6 +88,18 @@ def _join_readers(count: int, parts: Sequence[tuple[Array | slice, Readers]]) ->
     return {title: partial(read_column, title) for title in titles}
 
 
+def with_folders_as_groups(columns: Columns, folders: Array, labels: Array) -> Columns:
+    """Add the folders that had labelled some images to their columns, if those may be groups.
+
+    If there are far more folders than classes, they are no classes, but perhaps patients.
+    """
+    read_subfolders = columns.parsed.get("folder")
+    has_many_folders = len(set(folders)) > 2 * len(set(labels) - {""})
+    if read_subfolders and has_many_folders and not read_subfolders().any():
+        return columns | Columns({"folder": folders.copy})
+    return columns
+
+
 # Names of groups.
 
 

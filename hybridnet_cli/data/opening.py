@@ -10,7 +10,7 @@ import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import with_named_groups
-from hybridnet_cli.data.groups import Columns
+from hybridnet_cli.data.groups import with_folders_as_groups
 from hybridnet_cli.data.listing import (
     STDIN_NAME,
     arriving_paths,
@@ -22,6 +22,7 @@ from hybridnet_cli.data.listing import (
 from hybridnet_cli.data.naming import (
     ARCHIVE_SUFFIXES,
     TABLE_SUFFIXES,
+    as_text,
     first_and_count,
     is_image,
     split_named,
@@ -268,7 +269,11 @@ def _with_labels_from_table(images: Dataset, file: str, request: Request) -> Dat
     all_names = ImageNames(all_ids) if len(all_ids) > len(ids) else image_names
 
     has_splits = SPLIT_COLUMN in table.columns.parsed
-    rows = table.rows_for(all_names if has_splits else image_names)[: len(ids)]
+    rows = np.full(len(ids), -1)
+    if table.is_from_app:
+        rows = table.rows_below(as_text(images.sources[0].name), ids)
+    if rows.max() < 0:
+        rows = table.rows_for(all_names if has_splits else image_names)[: len(ids)]
     if rows.max() < 0:
         raise HybridNetError(
             f"{table.name}: it labels none of the images, such as {ids[0]}; check that it has a "
@@ -286,30 +291,12 @@ def _with_labels_from_table(images: Dataset, file: str, request: Request) -> Dat
         # An image may have two rows, of which one was used.
         spare = spare.unmatched_rows(image_names)
     if len(spare):
-        _note_stray_rows(spare.unmatched_rows(all_names), table)
+        table.note_stray_rows(spare.unmatched_rows(all_names))
 
-    columns = _columns_with_folders(images, matched.labels) | matched.columns
+    columns = (
+        with_folders_as_groups(images.columns, images.labels, matched.labels) | matched.columns
+    )
     return replace(images, labels=matched.labels, columns=columns, spare_labels=spare)
-
-
-def _note_stray_rows(stray: LabelTable, table: LabelTable) -> None:
-    if len(stray):
-        note(
-            f"{table.name}: {len(stray):,} of its {len(table):,} rows name none of the images, "
-            f"such as {stray.images[0]!r}; if they should, check their names and the folder"
-        )
-
-
-def _columns_with_folders(images: Dataset, new_labels: Array) -> Columns:
-    """Return the images' columns, with the folders that had labelled them if those may be groups.
-
-    If there are far more folders than classes, they are no classes, but perhaps patients.
-    """
-    read_subfolders = images.columns.parsed.get("folder")
-    has_many_folders = len(set(images.labels)) > 2 * len(set(new_labels))
-    if read_subfolders and has_many_folders and not read_subfolders().any():
-        return images.columns | Columns({"folder": images.labels.copy})
-    return images.columns
 
 
 def _with_one_spelling(images: Dataset) -> Dataset:

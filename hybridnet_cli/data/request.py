@@ -62,6 +62,7 @@ class Request:
     wants_labels: bool = True
     decoded_images: DecodedImages | None = None
     finds_groups: bool = True
+    merges_splits: bool = False  # whether all splits are read, with a column that names them
     other_ids: Sequence[str] = ()  # of further images that --labels may name
     channel_files: tuple[str, ...] | None = None  # as in training; None if they are to be found
 
@@ -91,6 +92,8 @@ class Request:
         self, name: object, splits: Sequence[str], ids: Sequence[str]
     ) -> list[int]:
         """Return the indices of the images to read, from each image's split or the empty string."""
+        if self.merges_splits:
+            return list(range(len(splits)))
         wanted = self.split_of(name, set(splits) - {""}) or ""
         outside_count = splits.count("")
         if wanted and outside_count:

@@ -80,7 +80,7 @@ def with_retakes_grouped(images: Dataset, matches: Matches) -> Dataset:
 
 
 def doubtful_labels(images: Dataset, embeddings: Array, seed: int) -> Iterator[Suspect]:
-    """Yield the images that a model, which has not seen their group, takes for another class."""
+    """As `held_out_suspects`, but also tell the user which labels could not be checked."""
     classes = images.classes
     labelled = np.flatnonzero(images.labels != "")
     folds = Folds.of(images, seed)[labelled]
@@ -89,14 +89,23 @@ def doubtful_labels(images: Dataset, embeddings: Array, seed: int) -> Iterator[S
             f"{images.name}: the labels were not checked, because that takes two classes with at "
             "least two images or groups each"
         )
-        return
+        return iter([])
     too_small = [repr(classes[index]) for index in np.flatnonzero(folds.groups_per_class < 2)]
     if too_small:
         note(
             f"{images.name}: class {some_of(too_small)} has only one image or group, so its "
             "labels were not checked"
         )
+    return held_out_suspects(images, embeddings, seed)
 
+
+def held_out_suspects(images: Dataset, embeddings: Array, seed: int) -> Iterator[Suspect]:
+    """Yield the images that a model, which has not seen their group, takes for another class."""
+    classes = images.classes
+    labelled = np.flatnonzero(images.labels != "")
+    folds = Folds.of(images, seed)[labelled]
+    if not folds.can_validate:
+        return
     held_out = held_out_scores(to_unit_length(embeddings[labelled]), folds)
     indices = labelled[held_out.indices]
     scores = held_out.scores

@@ -13,6 +13,7 @@ from hybridnet_cli.data.signatures import are_copies, signatures_of
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.results import ProtocolSettings
 from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.tasks.base import Task
@@ -140,12 +141,13 @@ class ScoringProtocol:
         sizes = np.bincount(folds.labels)
         if sizes.min() < count:
             raise HybridNetError(
-                f"{images.name}: class {self._name_of(folds, sizes.argmin())!r} has only "
+                f"{images.name}: class {quoted(self._name_of(folds, sizes.argmin()))} has only "
                 f"{sizes.min()} images; lower --train-per-class from {count}"
             )
         train, test = folds.per_class(count)
         if self.images.test is not None:
             return self._with_test_set(images[train], self.images.test)
+        test = test[images.is_fair_to_score[test]]
         if not len(test):
             raise HybridNetError(
                 f"{images.name}: no image is left to test on that is not of a group in "
@@ -180,6 +182,10 @@ class ScoringProtocol:
 
         if not self._has_enough_groups(folds) or not any(len(split.test) for split in splits):
             return self._unscored(folds)
+        if not images.is_fair_to_score.all():
+            splits = folds.testing_only(splits, images.is_fair_to_score)
+            if not splits:
+                return self._without_random_sample()
         if settings.holdout:
             [split] = splits
             return Trial(self.task, images[split.train], method, images[split.test])
@@ -200,12 +206,20 @@ class ScoringProtocol:
         images = self.images.train
         unit = "groups" if folds.grouped else "images"
         smallest = folds.groups_per_class.argmin()
+        name = quoted(self._name_of(folds, smallest))
         note(
             f"{images.name}: no figure can be given, as there are too few {unit} to score on: "
-            f"class {self._name_of(folds, smallest)!r} has {folds.groups_per_class[smallest]}. "
-            f"Add other {unit}"
+            f"class {name} has {folds.groups_per_class[smallest]}. Add other {unit}"
         )
         return Trial(self.task, images, f"not at all: there are too few {unit}")
+
+    def _without_random_sample(self) -> Trial:
+        images = self.images.train
+        note(
+            f"{images.name}: no figure can be given, as too few of its labelled images were picked "
+            "at random. Label more of those that `hybridnet label` offers"
+        )
+        return Trial(self.task, images, "not at all: too few images were picked at random")
 
     def _name_of(self, folds: Folds, stratum: np.integer) -> str:
         """Return the label of a stratum's first image."""

@@ -101,23 +101,10 @@ def weigh(bank: FeatureBank, targets: Targets, indices: Array | None = None) -> 
     positions = np.flatnonzero(np.isin(shared, targets.labelled if indices is None else indices))
     sampled = targets[shared[positions]]
     if not sampled.folds.can_validate:
-        return weigh_equally(bank, MAX_VIEWS)
+        return _weigh_equally(bank)
 
     grams = [gram[np.ix_(positions, positions)] for gram in bank.grams(branches, shared)]
-    kernels = np.stack([_standardised(gram) for gram in grams])
-    encoded = sampled.encoded()
-    encoded = encoded[:, np.ptp(encoded, axis=0) > 0]  # The sample may lack some classes.
-
-    def score_alone(kernel: Array) -> tuple[float, float | None]:
-        penalty = SINGLE_VIEW_PENALTY * variance_of(kernel)
-        held_out = solve(kernel, penalty, encoded, sampled.folds)[1]
-        truth = encoded[held_out.indices]
-        task = targets.task
-        return task.loss(held_out.scores, truth), task.accuracy(held_out.scores, truth)
-
-    results = list(in_threads(score_alone, kernels))
-    losses = np.array([loss for loss, _ in results])
-    shares = view_shares(kernels, losses, encoded, sampled.folds)
+    shares, results = score_views(grams, sampled)
     kept = _views_to_keep(branches, shares)
     shares /= shares[kept].sum()
 
@@ -128,9 +115,29 @@ def weigh(bank: FeatureBank, targets: Targets, indices: Array | None = None) -> 
     return Weighing(bank.plan, tuple(views), len(sampled), sampled.folds.grouped)
 
 
-def weigh_equally(bank: FeatureBank, max_views: int | None = None) -> Weighing:
-    """Give the bank's views, or the first of them, the same variance. It needs no labels."""
-    branches = bank.plan.branches[:max_views]
+def score_views(
+    grams: Sequence[Array], sampled: Targets
+) -> tuple[Array, list[tuple[float, float | None]]]:
+    """Return each view's share of the blend, and the loss and accuracy that it has alone."""
+    kernels = np.stack([_standardised(gram) for gram in grams])
+    encoded = sampled.encoded()
+    encoded = encoded[:, np.ptp(encoded, axis=0) > 0]  # The sample may lack some classes.
+
+    def score_alone(kernel: Array) -> tuple[float, float | None]:
+        penalty = SINGLE_VIEW_PENALTY * variance_of(kernel)
+        held_out = solve(kernel, penalty, encoded, sampled.folds)[1]
+        truth = encoded[held_out.indices]
+        task = sampled.task
+        return task.loss(held_out.scores, truth), task.accuracy(held_out.scores, truth)
+
+    results = list(in_threads(score_alone, kernels))
+    losses = np.array([loss for loss, _ in results])
+    return view_shares(kernels, losses, encoded, sampled.folds), results
+
+
+def _weigh_equally(bank: FeatureBank) -> Weighing:
+    """Give the first of the bank's views the same variance. It needs no labels."""
+    branches = bank.plan.branches[:MAX_VIEWS]
     grams = bank.grams(branches, sample(len(bank), VARIANCE_IMAGES, bank.context.seed))
     share = 1 / len(branches)
     views = [WeightedView(index, _weight(share, gram), share) for index, gram in enumerate(grams)]

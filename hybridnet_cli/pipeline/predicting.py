@@ -1,6 +1,6 @@
 """Applying a model to paths, and finding the predictions that `evaluate` scores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -55,9 +55,14 @@ def predict_paths(
 
     With `stream`, paths on standard input are answered as they arrive, if the settings allow it.
     """
+    return with_warnings(_batches(reader, paths, model, settings, stream))
+
+
+def with_warnings(batches: Iterable[Predictions]) -> Iterator[Predictions]:
+    """Pass predictions on, and warn of any drift and of the images that got no label."""
     counter = ReasonCounter()
     drift = DriftMonitor()
-    for batch in _batches(reader, paths, model, settings, stream):
+    for batch in batches:
         drift.add(batch)
         counter.add(len(batch.ids), batch.reasons)
         yield batch

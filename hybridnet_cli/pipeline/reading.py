@@ -83,11 +83,15 @@ class Reader(Request):
         if self.shard:
             shard = Shard.for_listing(*self.shard, images.each_id(), images.labels)
             images = images[shard.span(len(images))]
+        return self.without_unreadable(images), shard
+
+    def without_unreadable(self, images: Dataset) -> Dataset:
+        """Leave out the images that cannot be read, if --on-error asks for that."""
         if self.settings.on_error == "skip":
             images = images.readable()
-        if not len(images) and not shard:
+        if not len(images) and not self.shard:
             raise HybridNetError(f"{images.name}: none of its images can be read")
-        return images, shard
+        return images
 
     def arriving(self) -> Iterator[Dataset]:
         """Yield the images that standard input names, as they arrive. Some may be unreadable."""

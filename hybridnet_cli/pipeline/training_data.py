@@ -8,6 +8,7 @@ import numpy as np
 
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.tables.app_format import LABELLED_BY, MODEL
 from hybridnet_cli.data.tables.matching import ImageNames
 from hybridnet_cli.data.tables.names import label_array, unify_spelling
 from hybridnet_cli.errors import HybridNetError, SettingsError
@@ -22,15 +23,26 @@ from hybridnet_cli.tasks.scoring import require_labels
 
 def open_training_images(reader: Reader, paths: Paths) -> Dataset:
     """Open and hash the training images, without any that a table leaves unlabelled."""
-    images = replace(reader, scale=None).open(paths, "train")
+    reader = replace(reader, scale=None)
+    # Only the labelled images need to be readable, and they may be few among many.
+    images = reader.with_settings(on_error="stop").open(paths, "train")
     is_blank = images.labels == ""
     if is_blank.any() and not is_blank.all() and images.leaves_unlabelled:
-        note(
-            f"{images.name}: left out {is_blank.sum():,} of its {len(images):,} images, which have "
-            f"no label, such as {images[is_blank][:1].ids()[0]}"
-        )
+        _note_unlabelled(images[is_blank], len(images))
         images = images[~is_blank]
-    return images.hashed()
+    return reader.without_unreadable(images).hashed()
+
+
+def _note_unlabelled(unlabelled: Dataset, total: int) -> None:
+    message = (
+        f"{unlabelled.name}: left out {len(unlabelled):,} of its {total:,} images, which have no "
+        f"label, such as {unlabelled[:1].ids()[0]}"
+    )
+    read_labelled_by = unlabelled.columns.written.get(LABELLED_BY)
+    guess_count = np.count_nonzero(read_labelled_by() == MODEL) if read_labelled_by else 0
+    if guess_count:
+        message += f". For {guess_count:,} of them the table has only a model's guess"
+    note(message)
 
 
 def open_train_and_test(

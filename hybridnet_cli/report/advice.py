@@ -10,18 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet_cli.data.tables.names import encode_labels
-from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.network import FeatureOptions
 from hybridnet_cli.tasks.base import Predictions
+from hybridnet_cli.tasks.class_metrics import is_guessing, missed_classes
 from hybridnet_cli.tasks.pass_fail import PassFail
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
+from hybridnet_cli.tasks.wording import list_missed
 from hybridnet_cli.validation.results import ClassScores, Scores
-from hybridnet_cli.validation.statistics import Z95
 
-MIN_IMAGES = 3  # A class needs this many scored images for its recall to be worth a remark.
 EVEN_SHARE = 0.8  # If every class is this large beside the largest, --balance changes little.
 WIDE_INTERVAL = 0.2  # An accuracy whose interval is wider than this is called rough.
-USEFUL_AUC = 0.8  # A model above this ranks the images well, whatever its accuracy.
 MIN_FOR_RECALL = 9  # This many images of a class can assure a recall of 0.9.
 POOR_ACCURACY = 0.9  # Below this, a better method is worth suggesting.
 # Wrong labels are suspected if the model is at least this accurate,
@@ -50,17 +49,16 @@ def advice_on_classes(scores: Scores, training: TrainingFacts) -> list[str]:
         advice += _operating_point(scores, *training.min_recall)
 
     present = [row for row in scores["per_class"] if row["count"]]
-    is_guessing = _is_guessing(scores, present)
     if len(present) == 1:
         advice.append(
             "Only one class could be scored, so the figure says little. Add images to the others."
         )
-    elif is_guessing:
+    elif is_guessing(scores):
         advice.append(
             "The model is no better than guessing, as far as these images can show. Check the "
             f"labels, and try {'; '.join(_remedies(training))}."
         )
-    advice += _missed_classes(present, training)
+    advice += _advice_on_missed(missed_classes(scores), training)
 
     is_poor = min(scores["accuracy"], scores["balanced_accuracy"]) < POOR_ACCURACY
     if is_poor and not training.options.blend.pretrained and not training.options.encoder:
@@ -69,29 +67,10 @@ def advice_on_classes(scores: Scores, training: TrainingFacts) -> list[str]:
             "first use downloads it."
         )
     low, high = scores["accuracy_interval"]
-    if high - low > WIDE_INTERVAL and not is_guessing:
+    if high - low > WIDE_INTERVAL and not is_guessing(scores):
         unit = "groups" if "group_count" in scores else "images"
         advice.append(f"The figure is rough: more {unit} would make it steadier.")
     return advice
-
-
-def _is_guessing(scores: Scores, present: list[ClassScores]) -> bool:
-    """Tell whether guessing could have given the accuracy, the balanced accuracy and the AUC.
-
-    All three are needed. Where a class is rare, a useful model may be no more accurate than the
-    baseline. And a threshold may cost all the accuracy of a model that ranks the images well.
-    """
-    low, high = scores["accuracy_interval"]
-    chance = 1 / len(present)
-    inverse_sizes = sum(1 / row["count"] for row in present)
-    # The width of the 95% interval of a guesser's balanced accuracy, and its AUC's reach above 0.5.
-    recall_width = 2 * Z95 * chance * (chance * (1 - chance) * inverse_sizes) ** 0.5
-    auc_reach = Z95 * (inverse_sizes / 3) ** 0.5 / len(present)
-    return (
-        low <= scores["baseline"]
-        and scores["balanced_accuracy"] <= chance + max(high - low, recall_width) / 2
-        and (scores["auc"] or 0) <= min(USEFUL_AUC, 0.5 + auc_reach)
-    )
 
 
 def _remedies(training: TrainingFacts) -> list[str]:
@@ -103,14 +82,13 @@ def _remedies(training: TrainingFacts) -> list[str]:
     return remedies
 
 
-def _missed_classes(present: list[ClassScores], training: TrainingFacts) -> list[str]:
+def _advice_on_missed(missed: list[ClassScores], training: TrainingFacts) -> list[str]:
     """Advise on the classes of which less than half is found."""
-    missed = [row for row in present if row["count"] >= MIN_IMAGES and (row["recall"] or 0) < 0.5]
     if not missed:
         return []
     sizes = training.class_sizes
     even_size = EVEN_SHARE * max(sizes.values())
-    worst = min(missed, key=lambda row: row["recall"] or 0)["label"]
+    worst = missed[0]["label"]
 
     remedies = []
     if not training.is_balanced and min(sizes.values()) < even_size:
@@ -119,8 +97,7 @@ def _missed_classes(present: list[ClassScores], training: TrainingFacts) -> list
         value = shlex.quote(f"{worst}=0.9")
         remedies.append(f"--min-recall {value}, which finds more at the cost of false alarms")
     remedies += _remedies(training)
-    names = some_of([f"{row['label']!r} ({row['recall']:.0%} found)" for row in missed])
-    return [f"The model misses most of {names}. Try {'; '.join(remedies)}."]
+    return [f"The model misses most of {list_missed(missed)}. Try {'; '.join(remedies)}."]
 
 
 def _operating_point(scores: Scores, name: str, recall: float) -> list[str]:
@@ -134,7 +111,7 @@ def _operating_point(scores: Scores, name: str, recall: float) -> list[str]:
     if not total or not others:
         return []
     return [
-        f"Asked to find {100 * recall:g}% of {name!r}, the model found {hits:,} of {total:,} "
+        f"Asked to find {100 * recall:g}% of {quoted(name)}, the model found {hits:,} of {total:,} "
         f"({hits / total:.0%}). That costs {alarms:,} false alarms among the {others:,} other "
         f"images ({alarms / others:.0%})."
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from math import ceil
 from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
 from matplotlib import colormaps
@@ -23,6 +24,8 @@ MARKERS = "os^Dv<>PX*"  # Once the ten colours are used up, the next ten classes
 def shorten(name: str, longest: int = 24) -> str:
     """Return a user's name for something on one line, and without its middle if it is long."""
     name = "".join(letter if letter.isprintable() else " " for letter in name)
+    if any(east_asian_width(letter) in "WF" for letter in name):
+        longest //= 2  # These letters are twice as wide.
     if len(name) <= longest:
         return name
     half = longest // 2

@@ -21,6 +21,7 @@ from hybridnet_cli.report.advice import (
 )
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.fields import show_size
 from hybridnet_cli.settings.network import FeatureOptions
 from hybridnet_cli.tasks.classes import ClassDecision, Classes
@@ -69,11 +70,9 @@ def describe_run(
         about["pretrained"] = ", ".join(map(unquote, dict.fromkeys(networks)))
     elif options.blend.pretrained:
         about["pretrained"] = "none kept: our own features validated better"
-    unscored = len(trial.train) - scores["count"]
-    if len(trial.splits) > 1 and unscored:
-        about["not scored"] = (
-            f"{unscored:,} of the images, which a class could not spare from training"
-        )
+    unscored = _describe_unscored(trial, scores["count"])
+    if unscored:
+        about["not scored"] = unscored
 
     task = trial.task
     decision = outcome.model.decision
@@ -101,6 +100,20 @@ def describe_run(
     return described | {"advice": advice}
 
 
+def _describe_unscored(trial: Trial, scored_count: int) -> str:
+    """Say which training images cross-validation did not score, if there are any."""
+    phrases = []
+    chosen_count = np.count_nonzero(~trial.train.is_fair_to_score)
+    if trial.splits and chosen_count:
+        phrases.append(f"{chosen_count:,} of the images, which were not picked at random")
+    needed_count = len(trial.train) - chosen_count - scored_count
+    if len(trial.splits) > 1 and needed_count:
+        phrases.append(
+            f"{needed_count:,} of the images, which a class could not spare from training"
+        )
+    return "; ".join(phrases)
+
+
 def _warn_of_suspects(ids: list[str]) -> None:
     if ids:
         note(
@@ -121,23 +134,23 @@ def _describe_threshold(rule: PassFailRule, normal: str, scores: Scores) -> str:
         upper_bound = max(upper_bound, scores["pass_fail"]["false_alarms_interval"][1])
     finds = f"to find {rule.recall:.0%} of the faults, and " if rule.recall else ""
     return (
-        f"set {finds}so that {rule.false_alarms:.1%} of new {normal!r} images fail. It rests on "
-        f"{rule.good_groups:,} good images or groups, so the real rate could be as high as "
-        f"{upper_bound:.0%}"
+        f"set {finds}so that {rule.false_alarms:.1%} of new {quoted(normal)} images fail. It "
+        f"rests on {rule.good_groups:,} good images or groups, so the real rate could be as "
+        f"high as {upper_bound:.0%}"
     )
 
 
 def _describe_rare_classes(names: list[str]) -> str:
     return (
-        f"{some_of(list(map(repr, names)))}; to find more of their images, the model may give such "
-        f"a label to up to {MAX_FALSE_ALARMS:.0%} of the others. --no-balance turns this off"
+        f"{some_of(list(map(quoted, names)))}; to find more of their images, the model may give "
+        f"such a label to up to {MAX_FALSE_ALARMS:.0%} of the others. --no-balance turns this off"
     )
 
 
 def _describe_images(images: Dataset) -> str:
     sizes = Counter(images.labels)
     if len(sizes) == 1:
-        classes = f"that all count as {images.labels[0]!r}"
+        classes = f"that all count as {quoted(images.labels[0])}"
     else:
         smallest = min(sizes.values())
         largest = max(sizes.values())

@@ -4,14 +4,13 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from html import escape
-from importlib.resources import files as package_files
 from typing import Any
 
 from hybridnet_cli import __version__
 from hybridnet_cli.report import charts
+from hybridnet_cli.report.evidence import add_heat_maps
 from hybridnet_cli.report.figure_data import FigureData, NothingToDraw
 from hybridnet_cli.report.figures import FIGURES
-from hybridnet_cli.report.heatmaps import hits, misses
 from hybridnet_cli.report.mistakes import add_mistakes
 from hybridnet_cli.report.page import Page
 from hybridnet_cli.report.summaries import (
@@ -23,20 +22,16 @@ from hybridnet_cli.report.summaries import (
     headline,
     plain_summary,
     threshold_rows,
+    weakness,
 )
 from hybridnet_cli.validation.results import Scores, first_trial
 
-HEAT_MAPS = {"heat maps of hits": hits, "heat maps of misses": misses}
-HEAT_MAP_LEGEND = (
-    "Under each image, red marks the evidence for the class that is named there, and blue the "
-    "evidence against it. The ring marks where the evidence is strongest."
-)
 SHOWN_ELSEWHERE = "tradeoff", "confusion", "mistakes", "heatmap", "roc"
 TECHNICAL_FIGURES = {name: draw for name, draw in FIGURES.items() if name not in SHOWN_ELSEWHERE}
 
 
 def report_html(
-    title: str,
+    page: Page,
     command: str,
     scores: Scores,
     data: FigureData,
@@ -44,13 +39,11 @@ def report_html(
     reasons: Sequence[str] = (),
     further_steps: Sequence[str] = (),
 ) -> str:
-    """Write the report as one page.
+    """Add the report to a new page, and return the whole page.
 
     `facts` describe the model's file, and `reasons` say why its views were chosen. `further_steps`
     is advice to add to that of the scores.
     """
-    page = Page(title)
-    page.add_html(package_files(__package__).joinpath("report.html").read_text("utf-8"))
     _add_summary(page, scores)
 
     steps = list(scores.get("advice", ()))
@@ -69,6 +62,8 @@ def report_html(
 
 def _add_summary(page: Page, scores: Scores) -> None:
     """Add the result in plain sentences, and then any warnings."""
+    if weakness(scores):
+        page.add_html(f'<p class="weakness" role="alert">{escape(weakness(scores))}</p>')
     verdict, *remarks = plain_summary(scores)
     page.add_html(f'<p class="verdict"><b>{escape(verdict)}</b></p>')
     page.add_text("p", " ".join(remarks))
@@ -105,8 +100,7 @@ def _add_scores(page: Page, scores: Scores, data: FigureData) -> None:
     if has_class_table(scores):
         _add_classes(page, first_trial(scores))
     add_mistakes(page, data)
-    with page.optional_section("Where the model looks", HEAT_MAP_LEGEND):
-        _add_figures(page, data, HEAT_MAPS)
+    add_heat_maps(page, data)
     with page.collapsed("More figures, for specialists"):
         _add_figures(page, data, TECHNICAL_FIGURES)
 

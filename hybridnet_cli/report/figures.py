@@ -21,6 +21,7 @@ from hybridnet_cli.report.charts import Figure, shorten
 from hybridnet_cli.report.figure_data import FigureData
 from hybridnet_cli.report.heatmaps import heatmap
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.runtime.threads import collect, thread_count
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.images import ImageSettings
@@ -238,7 +239,9 @@ FROM_PREDICTIONS = "tradeoff", "confusion", "mistakes", "reliability"
 def draw(kind: str, data: FigureData) -> Figure:
     """Draw a kind of figure. A notebook can show it, though pyplot knows nothing of it."""
     if kind not in FIGURES:
-        raise SettingsError(f"the kind of plot must be one of {', '.join(FIGURES)}, not {kind!r}")
+        raise SettingsError(
+            f"the kind of plot must be one of {', '.join(FIGURES)}, not {quoted(kind)}"
+        )
     figure = FIGURES[kind](data)
     vars(figure)["_repr_png_"] = partial(encoded, figure, "png")
     return figure

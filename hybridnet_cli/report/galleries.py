@@ -13,6 +13,7 @@ from hybridnet_cli.runtime.arrays import Array
 
 MAX_COLUMNS = 6  # of images with titles
 MAX_MOSAIC_COLUMNS = 16  # of small images without titles
+MIN_PANEL_INCHES = 2  # A narrower heat map would not have room for its title.
 
 
 def gallery(images: Array, titles: Sequence[str], heading: str) -> Figure:
@@ -124,8 +125,8 @@ def _panel_inches(panels: Sequence[HeatPanel], columns: int) -> tuple[float, flo
     """Return the width and height that suit a heat map of the typical shape, with its text."""
     map_height, map_width = np.median([panel.heat.shape for panel in panels], axis=0)
     max_width = 9 / columns if columns < 5 else 2
-    width = np.clip(3 * map_width / map_height, 1.7, max_width)
-    height = min(3, width * map_height / map_width) + 0.45
+    width = np.clip(3 * map_width / map_height, MIN_PANEL_INCHES, max_width)
+    height = min(3, width * map_height / map_width) + 0.55
     return width, height
 
 

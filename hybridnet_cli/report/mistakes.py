@@ -1,19 +1,16 @@
-"""This module writes the report's list of mistakes. A script in report.html filters the list."""
+"""This module writes the report's list of mistakes. report.js filters the list."""
 
-from functools import partial
 from html import escape
 
 import numpy as np
 
-from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.report.figure_data import FigureData, NothingToDraw
 from hybridnet_cli.report.page import Page, name_as_html
-from hybridnet_cli.report.thumbnails import as_data_url, brightness_range, is_tiny, read_thumbnail
+from hybridnet_cli.report.thumbnails import thumbnails_as_html
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.sampling import ranks_in_order
-from hybridnet_cli.runtime.threads import in_threads
 
 MAX_LISTED_MISTAKES = 200  # Each has a picture, so more would make the page larger and slower.
 MAX_NAMED_UNANSWERED = 20
@@ -57,14 +54,17 @@ def _add_list(page: Page, data: FigureData, indices: Array) -> None:
     """Add the fields by which to filter these mistakes, and then the mistakes themselves."""
     predictions = data.require_predictions().select(indices)
     try:
-        pictures = _pictures(data.predicted_images(indices))
+        pictures = thumbnails_as_html(data.predicted_images(indices))
     except NothingToDraw:  # There are only predictions, without their images.
         pictures = [""] * len(indices)
 
-    page.add_html('<search><label>Search names <input name="words" type="search"></label>')
+    # With autocomplete, Back would restore the fields, but not what they had hidden.
+    field = '<input name="words" type="search" autocomplete="off">'
+    page.add_html(f"<search><label>Search names {field}</label>")
     page.add_html(_class_menu("True class", "truth", predictions.truth))
     page.add_html(_class_menu("Taken for", "label", predictions.labels))
-    page.add_html('</search><output></output><ul id="mistakes" tabindex="0" aria-label="Mistakes">')
+    page.add_html("</search><output></output>")
+    page.add_html('<ul id="mistakes" class="gallery" tabindex="0" aria-label="Mistakes">')
     for picture, image_id, truth, label in zip(
         pictures, predictions.ids, predictions.truth, predictions.labels, strict=True
     ):
@@ -77,16 +77,5 @@ def _class_menu(title: str, name: str, labels: list[str]) -> str:
     """Return the HTML of a menu that offers each of these labels once."""
     _, classes = encode_labels(labels)
     options = "".join(f'<option value="{escape(text)}">{escape(text)}' for text in classes)
-    return f'<label>{title} <select name="{name}"><option value="">any{options}</select></label>'
-
-
-def _pictures(images: Dataset) -> list[str]:
-    """Return the HTML of a thumbnail of each image. All have the same scale of brightness."""
-    thumbnails = list(in_threads(partial(read_thumbnail, images), range(len(images))))
-    black, white = brightness_range(thumbnails)
-    pictures = []
-    for thumbnail in thumbnails:
-        css_class = "tiny" if is_tiny(thumbnail) else ""
-        source = as_data_url(thumbnail, black, white)
-        pictures.append(f'<img alt="" class="{css_class}" src="{source}">')
-    return pictures
+    menu = f'<select name="{name}" autocomplete="off"><option value="">any{options}</select>'
+    return f"<label>{title} {menu}</label>"

@@ -5,28 +5,22 @@ import warnings
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
 from html import escape, unescape
+from importlib.resources import files
 from io import BytesIO
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
-table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
-td, th { text-align: left; padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid #ddd }
-td, pre { white-space: pre-wrap; overflow-wrap: anywhere }
-td:first-child { min-width: 10rem }
-pre { background: #f4f4f4; padding: .8rem }
-img { display: block; max-width: 100%; margin: 1.5rem 0 }
-"""
-WIDE_INCHES = 7  # A wider figure would be illegible if it were shrunk to fit a phone.
+# Longer names than this would make the head of a confusion matrix tall, so they are numbered.
+MAX_COLUMN_NAME = 14
 GENERATOR = '<meta name="generator" content="hybridnet'
 
 
-def is_page(html: str, title: str) -> bool:
-    """Tell whether a text is one of our pages with this title."""
-    return GENERATOR in html and f"<title>{escape(title)}</title>" in html
+def is_our_page(html: str, command: str = "") -> bool:
+    """Tell whether a text is a page that we wrote: with this command, or with any."""
+    return GENERATOR in html and f"<title>hybridnet {command}" in html
 
 
 def command_of(html: str) -> str:
@@ -40,14 +34,18 @@ def command_of(html: str) -> str:
 class Page:
     """An HTML page, to which content is added from top to bottom."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, command: str, subject: str) -> None:
+        """Start the page of a command, about the images that are named `subject`."""
+        today = date.today().isoformat()
         self._parts = [
             '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
             f'{GENERATOR}">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<title>{escape(title)}</title>\n<style>{STYLE}</style>",
+            _element("title", f"hybridnet {command}: {subject}, {today}"),
+            f"<style>{_read_resource('report.css')}</style>",
+            f"<script>{_read_resource('report.js')}</script>",
+            f"<h1>{name_as_html(subject)} <small>hybridnet {command}, {today}</small></h1>",
         ]
-        self.add_text("h1", title)
 
     def add_html(self, html: str) -> None:
         """Add markup as it is. The caller must have escaped any text in it."""
@@ -61,26 +59,29 @@ class Page:
         self, rows: Iterable[Sequence[str]], header: Sequence[str] = (), css_class: str = ""
     ) -> None:
         """Add a table of text."""
-        html_rows = [_header_cells(header)] if header else []
+        html_rows = [_row(_header_cells(header))] if header else []
         for row in rows:
-            html_rows.append([_element("td", cell) for cell in row])
-        self._add_html_rows(html_rows, css_class)
+            html_rows.append(_row(_element("td", cell) for cell in row))
+        self.add_html(f'<table class="{css_class}">{"".join(html_rows)}</table>')
 
     def add_confusion_matrix(self, classes: Sequence[str], counts: Sequence[Sequence[int]]) -> None:
         """Add a table of counts, in which each cell is shaded by its share of its row."""
-        html_rows = [_header_cells(["true class", *classes])]
+        if max(map(len, classes)) > MAX_COLUMN_NAME:
+            numbers = [str(number) for number in range(1, len(classes) + 1)]
+            html_rows = [_row(_header_cells(["true class", *numbers]))]
+            classes = [f"{number}. {name}" for number, name in zip(numbers, classes, strict=True)]
+        else:
+            html_rows = [_row(_header_cells(["true class", *classes]), "upright")]
+
         for name, row in zip(classes, counts, strict=True):
             total = sum(row) or 1
             cells = [_element("td", name)]
             for count in row:
                 shade = (count / total) ** 0.5  # On a root scale, even a few mistakes show.
                 cells.append(f'<td style="--share: {shade:.2f}">{count}</td>')
-            html_rows.append(cells)
-        self._add_html_rows(html_rows, "numbers matrix")
-
-    def _add_html_rows(self, html_rows: Iterable[Sequence[str]], css_class: str) -> None:
-        body = "\n".join(f"<tr>{''.join(cells)}</tr>" for cells in html_rows)
-        self.add_html(f'<div class="scroll"><table class="{css_class}">{body}</table></div>')
+            html_rows.append(_row(cells))
+        attributes = f'class="numbers matrix" style="--classes: {len(classes)}"'
+        self.add_html(f"<table {attributes}>{''.join(html_rows)}</table>")
 
     def add_figure(self, name: str, figure: Figure) -> None:
         """Add a figure as SVG. Its text stays text, so the browser can draw any alphabet."""
@@ -90,9 +91,7 @@ class Page:
             figure.savefig(svg, format="svg")
 
         source = f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode()}"
-        css_class = "wide" if figure.get_figwidth() >= WIDE_INCHES else ""
-        image = f'<img alt="{escape(name)}" class="{css_class}" src="{source}">'
-        self.add_html(f'<div class="scroll">{image}</div>')
+        self.add_html(f'<img alt="{escape(name)}" src="{source}">')
 
     @contextmanager
     def collapsed(self, summary: str) -> Iterator[None]:
@@ -102,14 +101,6 @@ class Page:
         yield
         self.add_html("</details>")
 
-    @contextmanager
-    def optional_section(self, heading: str, introduction: str) -> Iterator[None]:
-        """Put a heading and a paragraph above what is added within the block, if anything is."""
-        start = len(self._parts)
-        yield
-        if len(self._parts) > start:
-            self._parts[start:start] = [_element("h2", heading), _element("p", introduction)]
-
     def html(self) -> str:
         """Return the whole page."""
         return "\n".join([*self._parts, "</html>\n"])
@@ -118,6 +109,14 @@ class Page:
 def name_as_html(name: str) -> str:
     """Escape a user's name. If it runs from right to left, its neighbours keep their order."""
     return _element("bdi", name)
+
+
+def _read_resource(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _row(cells: Iterable[str], css_class: str = "") -> str:
+    return f'<tr class="{css_class}">{"".join(cells)}</tr>\n'
 
 
 def _header_cells(titles: Sequence[str]) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from hybridnet_cli.runtime.text import html_table, percent
+from hybridnet_cli.runtime.text import html_table, percent, quoted
 from hybridnet_cli.tasks.choosing import TASKS
 from hybridnet_cli.tasks.pass_fail import only_passes_or_fails
 from hybridnet_cli.tasks.wording import shortcut_sentence
@@ -21,6 +21,13 @@ def has_class_table(scores: Scores) -> bool:
 
 
 # The summary in sentences.
+
+
+def weakness(scores: Scores) -> str:
+    """Say why the model should not be relied on, or return the empty string."""
+    if "pairs" in scores or not scores["count"]:
+        return ""
+    return TASKS[scores["task"]].weakness(first_trial(scores))
 
 
 def plain_summary(scores: Scores) -> list[str]:
@@ -155,8 +162,8 @@ def commonest_confusion(scores: Scores) -> str | None:
     total = scores["per_class"][true_index]["count"]
     verb = "was" if mistakes.max() == 1 else "were"
     return (
-        f"{mistakes.max()} of {total} images of {names[true_index]!r} {verb} taken for "
-        f"{names[predicted_index]!r}"
+        f"{mistakes.max()} of {total} images of {quoted(names[true_index])} {verb} taken for "
+        f"{quoted(names[predicted_index])}"
     )
 
 

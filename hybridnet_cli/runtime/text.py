@@ -1,6 +1,7 @@
 """Percentages, lines of tables, and tables for notebooks. Users' text stays text in them."""
 
 import csv
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from io import StringIO
@@ -8,11 +9,17 @@ from io import StringIO
 import numpy as np
 
 DELIMITERS = {"tsv": "\t", "csv": ","}
+CONTROL_CODE = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def percent(share: float | None) -> str:
     """Write a share as a percentage, or as a dash if it was not measured."""
     return "-" if share is None else f"{share:.2%}"
+
+
+def quoted(name: str) -> str:
+    """Put a user's name for something in quotes, on one line and without Python's escapes."""
+    return f"'{CONTROL_CODE.sub(' ', name)}'"
 
 
 def table_line(cells: Sequence[str], delimiter: str = "\t") -> str:

@@ -22,7 +22,7 @@ from hybridnet_cli.settings.general import (
 from hybridnet_cli.settings.images import ImageSettings
 from hybridnet_cli.settings.network import NetworkSettings, branch_pairs
 from hybridnet_cli.settings.presets import PRESETS
-from hybridnet_cli.settings.server import ServerSettings
+from hybridnet_cli.settings.server import AppSettings, ServerSettings
 
 _READING = sources.SourceSettings, DeviceSettings, JobSettings
 _APPLYING = sources.SourceSettings, sources.ScaleSettings, DeviceSettings, JobSettings
@@ -49,6 +49,7 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
         results.ColumnSettings,
         results.PredictSettings,
         results.CountSettings,
+        results.SortSettings,
         ShardSettings,
         *_APPLYING,
     ),
@@ -67,6 +68,13 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
         sources.ScaleSettings,
         DeviceSettings,
         JobSettings,
+    ),
+    "label": (
+        AppSettings,
+        results.SortSettings,
+        network.PretrainedSettings,
+        WorkdirSettings,
+        *_READING,
     ),
     "audit": _LABELLING,
     "suggest": (results.SuggestSettings, sources.UnlabelledSettings, *_LABELLING),

@@ -283,6 +283,7 @@ class ClassifyKeywords(TypedDict, total=False):
     attention: Switch
     where: Switch
     per_group: Switch
+    sort_into: File
     shard: Several
     limit: Integer
     groups: Text
@@ -356,6 +357,36 @@ class ServeKeywords(TypedDict, total=False):
     attention: Switch
     where: Switch
     scale: Number
+    device: Text
+    force: Switch
+    config: File
+    threads: Integer
+    seed: Integer
+
+
+class LabelKeywords(TypedDict, total=False):
+    """The keywords of `label`."""
+
+    port: Integer
+    browser: Switch
+    sort_into: File
+    pretrained: Files
+    workdir: File
+    limit: Integer
+    groups: Text
+    group_pattern: Text
+    labels: File
+    split: Text
+    class_level: Integer
+    dataset: Several
+    shape: Several
+    channels: Text
+    label_column: Text
+    encoding: Text
+    join_channels: Switch
+    on_error: Text
+    null: Switch
+    max_pixels: Integer
     device: Text
     force: Switch
     config: File

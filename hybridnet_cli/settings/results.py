@@ -98,6 +98,17 @@ class CountSettings(Settings):
 
 
 @dataclass(frozen=True)
+class SortSettings(Settings):
+    """The place of the sorted copies."""
+
+    sort_into: str | None = setting(
+        PATH._replace(metavar="FOLDER"),
+        "Copy each image into this folder, in a subfolder for its label or else in _no_label. No "
+        "file is moved or overwritten.",
+    )
+
+
+@dataclass(frozen=True)
 class PairSettings(Settings):
     """Whether `evaluate` scores pairs of images."""
 

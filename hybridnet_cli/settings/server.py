@@ -1,8 +1,8 @@
-"""Settings of the HTTP server."""
+"""Settings of the HTTP servers."""
 
 from dataclasses import dataclass
 
-from hybridnet_cli.settings.fields import BYTES, TEXT, Settings, integer, setting
+from hybridnet_cli.settings.fields import BYTES, SWITCH, TEXT, Settings, integer, setting
 
 
 @dataclass(frozen=True)
@@ -22,3 +22,13 @@ class ServerSettings(Settings):
     )
     max_bytes: int = setting(BYTES, "Refuse a request whose body is larger than this.", 2**26)
     max_pixels: int = setting(integer(1), "Refuse an image with more pixels than this.", 50_000_000)
+
+
+@dataclass(frozen=True)
+class AppSettings(Settings):
+    """How the labelling app starts."""
+
+    port: int = setting(integer(0, 65535), "The port to listen on. 0 takes any free one.", 0)
+    browser: bool = setting(
+        SWITCH, "Open the app in your browser. --no-browser only prints its address.", True
+    )

@@ -46,6 +46,7 @@ TEST_FEATURES = "test.h5"
 MODEL = "model.h5"
 PREDICTIONS = "preds.h5"
 GROUPS = "groups.h5"
+REPORT = "report.html"  # of the labelling app
 # The embeddings of suggest, and those of audit, which depend on the labels.
 EMBEDDINGS = "survey.h5"
 LABELLED_EMBEDDINGS = "audit.h5"

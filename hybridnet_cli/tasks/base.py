@@ -222,6 +222,11 @@ class Task(ABC):
     def summary_sentences(scores: Scores) -> list[str]:
         """Say how good the model is, for the report. The first item is the verdict."""
 
+    @staticmethod
+    def weakness(scores: Scores) -> str:
+        """Say why the model of one trial should not be relied on, or return the empty string."""
+        return ""
+
 
 @dataclass(frozen=True)
 class GroupShare:

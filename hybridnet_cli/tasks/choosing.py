@@ -12,6 +12,7 @@ from hybridnet_cli.data.sources.side_files import table_beside
 from hybridnet_cli.data.tables.names import label_array, unify_spelling
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.tasks import TaskSettings
 from hybridnet_cli.tasks.base import Task
 from hybridnet_cli.tasks.classes import Classes
@@ -68,13 +69,13 @@ def _require_good_name(images: Dataset) -> None:
 
     table = table_beside(images.name, images.ids()) if os.path.isdir(images.name) else None
     give_labels = f"--labels {shlex.quote(table)}" if table else "a table of them as --labels"
-    problem = f"are all of one class, {label!r}" if label else "have no labels"
+    problem = f"are all of one class, {quoted(label)}" if label else "have no labels"
     if images.channel_files:
         channels = ", ".join(images.channel_files)
         problem += f" ({channels} were taken for channels; if not, give --no-join-channels)"
     raise HybridNetError(
         f"{images.name}: its images {problem}, and training needs two classes or more. To label "
-        "them, put each class in a folder of its own, or use `hybridnet suggest` with --report. If "
+        "them, put each class in a folder of its own, or use `hybridnet label`. If "
         f"they have labels, give {give_labels}. If they all show good parts, say so with --normal "
         "good"
     )
@@ -90,6 +91,6 @@ def _good_class(images: Dataset, normal: str | None) -> str:
     if len(candidates) != 1 or candidates[0] not in classes:
         raise SettingsError(
             f"{images.name}: give its good class as --normal; its classes are "
-            + some_of(list(map(repr, classes)))
+            + some_of(list(map(quoted, classes)))
         )
     return candidates[0]

@@ -10,10 +10,12 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.tasks.reasons import ON_REQUEST
 from hybridnet_cli.validation.results import ClassScores, Scores
-from hybridnet_cli.validation.statistics import effective_count, roc_auc, wilson_interval
+from hybridnet_cli.validation.statistics import Z95, effective_count, roc_auc, wilson_interval
 
 DEFAULT_TOP = 5
 RELIABILITY_BINS = 10
+MIN_IMAGES_TO_JUDGE = 3  # A class needs this many scored images for its recall to mean anything.
+USEFUL_AUC = 0.8  # A model above this ranks the images well, whatever its accuracy.
 # The keys that are None where no image was scored.
 MEASURES = (
     "accuracy error accuracy_interval balanced_accuracy top_k per_class confusion baseline auc "
@@ -139,3 +141,32 @@ def reliability(predictions: Predictions) -> Reliability:
         accuracy=np.array([is_right[members].mean() for members in bins]),
         counts=np.array([len(members) for members in bins]),
     )
+
+
+def is_guessing(scores: Scores) -> bool:
+    """Tell whether guessing could have given the accuracy, the balanced accuracy and the AUC.
+
+    All three are needed. Where a class is rare, a useful model may be no more accurate than the
+    baseline. And a threshold may cost all the accuracy of a model that ranks the images well.
+    """
+    present = [row for row in scores["per_class"] if row["count"]]
+    if len(present) < 2:
+        return False
+    low, high = scores["accuracy_interval"]
+    chance = 1 / len(present)
+    inverse_sizes = sum(1 / row["count"] for row in present)
+    # The width of the 95% interval of a guesser's balanced accuracy, and its AUC's reach above 0.5.
+    recall_width = 2 * Z95 * chance * (chance * (1 - chance) * inverse_sizes) ** 0.5
+    auc_reach = Z95 * (inverse_sizes / 3) ** 0.5 / len(present)
+    return (
+        low <= scores["baseline"]
+        and scores["balanced_accuracy"] <= chance + max(high - low, recall_width) / 2
+        and (scores["auc"] or 0) <= min(USEFUL_AUC, 0.5 + auc_reach)
+    )
+
+
+def missed_classes(scores: Scores) -> list[ClassScores]:
+    """Return the classes of which less than half is found, the worst first."""
+    judged = [row for row in scores["per_class"] if row["count"] >= MIN_IMAGES_TO_JUDGE]
+    missed = [row for row in judged if (row["recall"] or 0) < 0.5]
+    return sorted(missed, key=lambda row: row["recall"] or 0)

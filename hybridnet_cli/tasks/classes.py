@@ -13,14 +13,15 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import Array, constant_like
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import report_step, some_of
+from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.heads import HeadSettings, NeuralSettings
 from hybridnet_cli.settings.results import ColumnSettings
 from hybridnet_cli.tasks.base import Decision, DecisionInputs, Predictions, Task
 from hybridnet_cli.tasks.calibration import Calibration
-from hybridnet_cli.tasks.class_metrics import class_metrics
+from hybridnet_cli.tasks.class_metrics import class_metrics, is_guessing, missed_classes
 from hybridnet_cli.tasks.rare_classes import rare_class_offsets
 from hybridnet_cli.tasks.threshold import Threshold
-from hybridnet_cli.tasks.wording import accuracy_lines, accuracy_sentences, count_lines
+from hybridnet_cli.tasks.wording import accuracy_lines, accuracy_sentences, count_lines, list_missed
 from hybridnet_cli.validation.results import Scores
 from hybridnet_cli.validation.splits import Folds
 
@@ -84,14 +85,14 @@ class ClassDecision(Decision):
             return
         name = classes[threshold.index]
         report_step(
-            f"threshold to find {threshold.recall:.0%} of {name!r}: {threshold.false_alarms:,} "
-            f"false alarms among {threshold.others:,} other held-out images, where there were "
-            f"{threshold.false_alarms_before:,} without --min-recall"
+            f"threshold to find {threshold.recall:.0%} of {quoted(name)}: "
+            f"{threshold.false_alarms:,} false alarms among {threshold.others:,} other held-out "
+            f"images, where there were {threshold.false_alarms_before:,} without --min-recall"
         )
         if threshold.assured_recall < threshold.recall:
             note(
-                f"--min-recall: {threshold.images:,} held-out images of {name!r} can assure a "
-                f"recall of only about {threshold.assured_recall:.1%}; label more of them"
+                f"--min-recall: {threshold.images:,} held-out images of {quoted(name)} can "
+                f"assure a recall of only about {threshold.assured_recall:.1%}; label more of them"
             )
 
     def describe(self) -> dict[str, Any]:
@@ -124,16 +125,17 @@ class Classes(Task):
         single = [classes[index] for index in np.flatnonzero(sizes == 1)]
         if single:
             message = (
-                f"{samples.name}: class {single[0]!r} has only one image, so it cannot be validated"
+                f"{samples.name}: class {quoted(single[0])} has only one image, so it cannot be "
+                "validated"
             )
             if len(single) > 1:
-                message += f"; the same holds for {some_of(list(map(repr, single[1:])))}"
+                message += f"; the same holds for {some_of(list(map(quoted, single[1:])))}"
             if isinstance(head, NeuralSettings) and head.validation:
                 raise HybridNetError(f"{message}; add images, use the SVM, or give --validation 0")
             note(message)
 
         has_one_group = (folds.groups_per_class == 1) & (sizes > 1)
-        names = [repr(classes[index]) for index in np.flatnonzero(has_one_group)]
+        names = [quoted(classes[index]) for index in np.flatnonzero(has_one_group)]
         if names:
             note(
                 f"{samples.name}: all training images of class {some_of(names)} are of one group, "
@@ -145,8 +147,8 @@ class Classes(Task):
             raise SettingsError("--min-recall needs a class here, as in crack=0.95")
         if class_name not in samples.classes:
             raise SettingsError(
-                f"--min-recall: {samples.name} has no class {class_name!r}; its classes are "
-                + some_of(list(map(repr, samples.classes)))
+                f"--min-recall: {samples.name} has no class {quoted(class_name)}; its classes are "
+                + some_of(list(map(quoted, samples.classes)))
             )
         if saw_labels:
             raise SettingsError(
@@ -251,7 +253,7 @@ class Classes(Task):
             and row["label"] not in (*unknown, self.fallback_label)
         ]
         if never_predicted:
-            names = some_of(list(map(repr, never_predicted)))
+            names = some_of(list(map(quoted, never_predicted)))
             warnings.append(f"the model never predicted class {names}")
         return warnings
 
@@ -285,6 +287,13 @@ class Classes(Task):
     def summary_sentences(scores: Scores) -> list[str]:
         return accuracy_sentences(scores)
 
+    @staticmethod
+    def weakness(scores: Scores) -> str:
+        if is_guessing(scores):
+            return "This model is no better than guessing, so do not rely on it."
+        missed = missed_classes(scores)
+        return f"This model misses most images of {list_missed(missed)}." if missed else ""
+
 
 def require_all_labelled(samples: Samples) -> None:
     """Refuse to train unless every image has a label."""
@@ -303,8 +312,8 @@ def require_classes(samples: Samples) -> None:
     classes = samples.classes
     if len(classes) < 2:
         raise HybridNetError(
-            f"{samples.name}: all its images are of one class, {classes[0]!r}; training needs two "
-            "or more. To learn from good images alone, use run"
+            f"{samples.name}: all its images are of one class, {quoted(classes[0])}; training "
+            "needs two or more. To learn from good images alone, use run"
         )
 
 

@@ -222,6 +222,12 @@ class PassFail(Classes):
     def summary_sentences(scores: Scores) -> list[str]:
         return wording.pass_fail_sentences(scores["pass_fail"])
 
+    @staticmethod
+    def weakness(scores: Scores) -> str:
+        if not scores["pass_fail"]["poor"]:
+            return ""
+        return f"The model is {wording.poor_verdict(scores['pass_fail'])}."
+
 
 def only_passes_or_fails(scores: Scores) -> bool:
     """Tell whether one trial's scores are of a model with a good class, but no known faults."""

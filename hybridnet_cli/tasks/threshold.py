@@ -7,6 +7,7 @@ import numpy as np
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array, constant_like
+from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.validation.held_out import HeldOutScores
 
 # Keeps the image that sets a threshold on the right side of it, despite rounding.
@@ -34,9 +35,9 @@ class Threshold:
         index = classes.index(name)
         if held_out is None or index not in held_out.labels:
             raise HybridNetError(
-                f"--min-recall: no image of {name!r} could be held out to set its threshold; the "
-                "class needs two images or groups, or three for cross-validation, and a neural "
-                "head needs a --validation above 0"
+                f"--min-recall: no image of {quoted(name)} could be held out to set its "
+                "threshold; the class needs two images or groups, or three for cross-validation, "
+                "and a neural head needs a --validation above 0"
             )
         in_class = held_out.labels == index
         scores = held_out.scores.astype(float)

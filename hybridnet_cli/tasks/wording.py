@@ -1,8 +1,8 @@
 """The scores of classes and of inspection, in the words of the summary and the report."""
 
 from hybridnet_cli.runtime.progress import some_of
-from hybridnet_cli.runtime.text import percent
-from hybridnet_cli.validation.results import PassFailScores, Scores, Shortcut
+from hybridnet_cli.runtime.text import percent, quoted
+from hybridnet_cli.validation.results import ClassScores, PassFailScores, Scores, Shortcut
 
 # For each trait that may be a shortcut: what it is called, and how to be rid of it.
 TRAITS = {
@@ -74,14 +74,21 @@ def accuracy_sentences(scores: Scores) -> list[str]:
     recalls = {row["label"]: row["recall"] or 0 for row in trials[0]["per_class"] if row["count"]}
     hardest = min(recalls, key=lambda label: recalls[label])
     if recalls[hardest] < trials[0]["accuracy"]:
-        sentences.append(f"The hardest class is {hardest!r}, with {recalls[hardest]:.0%} found.")
+        sentences.append(
+            f"The hardest class is {quoted(hardest)}, with {recalls[hardest]:.0%} found."
+        )
     return sentences
+
+
+def list_missed(classes: list[ClassScores]) -> str:
+    """List classes, each with the share of it that was found."""
+    return some_of([f"{quoted(row['label'])} ({row['recall']:.0%} found)" for row in classes])
 
 
 def shortcut_sentence(shortcut: Shortcut) -> str:
     """Say that a trait of the files may have made the figure too good, and what to do about it."""
     name, remedy = TRAITS[shortcut["trait"]]
-    classes = some_of(list(map(repr, shortcut["classes"])))
+    classes = some_of(list(map(quoted, shortcut["classes"])))
     return (
         f"the figure may not hold on new images. The {name} alone is enough to recognise {classes} "
         f"{shortcut['accuracy']:.0%} of the time, and the model may have learned only that. Unless "
@@ -100,7 +107,7 @@ def pass_fail_lines(scores: PassFailScores) -> dict[str, str]:
         ),
     }
     by_kind = [
-        f"{kind!r} {share:.0%}"
+        f"{quoted(kind)} {share:.0%}"
         for kind, share in scores["failed_by_class"].items()
         if kind != scores["normal"]
     ]
@@ -124,12 +131,11 @@ def pass_fail_sentences(scores: PassFailScores) -> list[str]:
     """Say how many faults were found, and how many good parts failed."""
     lines = pass_fail_lines(scores)
     verdict = f"Faults found: {lines['faults found']}. False alarms: {lines['false alarms']}."
-    if scores["poor"]:
-        verdict = f"The model is {poor_verdict(scores)}. {verdict}"
     return [
         verdict,
-        f"A part passes only if its label is {scores['normal']!r}. A false alarm is a good part "
-        "that fails. If parts were failed at random, the two percentages would be the same.",
+        f"A part passes only if its label is {quoted(scores['normal'])}. A false alarm is a "
+        "good part that fails. If parts were failed at random, the two percentages would be the "
+        "same.",
     ]
 
 

@@ -127,6 +127,16 @@ class Folds:
         is_tested = ~np.isin(self.group_numbers, self.group_numbers[is_trained])
         return Split(np.flatnonzero(is_trained), np.flatnonzero(is_tested))
 
+    def testing_only(self, splits: Sequence[Split], is_scored: Array) -> list[Split]:
+        """Test only the scored images of each split, and train on those of all other groups."""
+        narrowed = []
+        for split in splits:
+            test = split.test[is_scored[split.test]]
+            shares_group = np.isin(self.group_numbers, self.group_numbers[test])
+            if len(test):
+                narrowed.append(Split(np.flatnonzero(~shares_group), test))
+        return narrowed
+
     def groups_by_size(self) -> list[Array]:
         """Return an array for each size of group. Each row has the indices of one group."""
         by_group = np.argsort(self.group_numbers, kind="stable")

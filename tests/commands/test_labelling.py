@@ -1,13 +1,10 @@
-"""audit and suggest, and the page that closes their loop."""
+"""audit and suggest, and their pages."""
 
 import base64
 import csv
 import io
-import json
 import re
-import shlex
 import shutil
-from html import unescape
 from pathlib import Path
 
 import numpy as np
@@ -43,12 +40,6 @@ def pool(count):
 def true_label(path):
     """Return the class of one of `pool`'s images."""
     return "abc"[int(Path(path).stem) % 3]
-
-
-def page_data(name):
-    """Return what a labelling page gives to its script."""
-    html = Path(name).read_text("utf-8")
-    return json.loads(re.search('application/json">(.*?)</script>', html)[1])
 
 
 def table(rows, header=("path", "label")):
@@ -162,43 +153,6 @@ def test_rounds_of_suggestions_share_their_features_and_lead_to_a_model(caplog):
         api.suggest(table(labels.items()))
 
 
-def test_the_advised_commands_run_when_a_column_of_the_users_could_pass_for_the_labels():
-    paths = pool(18)
-    rows = [(path, true_label(path), "xy"[number % 2]) for number, path in enumerate(paths)]
-    source = table(rows, ("path", "verdict", "class"))
-    hybridnet("audit", source, "--label-column", "verdict", "--report", "audit.html")
-
-    # The saved table takes the place of the user's.
-    header, *saved_rows = page_data("audit.html")["table"]
-    assert {"label", "class"} <= set(header)
-    table(saved_rows, header)
-
-    blocks = re.findall("<pre>(.*?)</pre>", Path("audit.html").read_text("utf-8"))
-    commands = [shlex.split(unescape(block))[1:] for block in blocks]
-    assert [command[0] for command in commands] == ["audit", "run"]
-    for command in commands:
-        hybridnet(*command, env={"HYBRIDNET_EFFORT": "1"})
-    assert api.info("hybridnet-run/model.h5")["classes"] == ["a", "b", "c"]
-
-
-def test_no_label_or_group_is_lost_on_the_way_to_the_page():
-    def saved(*images, **flags):
-        api.suggest(images, count=1, report="page.html", **flags)
-        return {Path(path).stem: rest for path, *rest in page_data("page.html")["table"][1:]}
-
-    paths = pool(12)
-    shutil.make_archive("wrapped", "zip", ".", "pool")
-    assert saved("wrapped.zip")["7"] == [""]
-    rows = [(paths[0], "'1.0", "p"), (paths[1], "'NA", "q")]
-    rows += [(path, "", "r") for path in paths[2:]]
-    assert saved(table(rows, ("path", "label", "group")))["1"] == ["NA", "q"]
-    cells = saved(paths[5], unlabelled="labels.csv", group_pattern=r"(\d).png")
-    assert cells["0"] == ["1.0", "p", "0"]
-    assert cells["11"] == ["", "r", "1"]
-    with pytest.raises(HybridNetError, match="would lose labels"):
-        saved("labels.csv", limit=5)
-
-
 def test_run_mentions_audit_only_if_labels_look_wrong():
     images, labels = textures(90)
     for changed in 0, 8:
@@ -209,165 +163,33 @@ def test_run_mentions_audit_only_if_labels_look_wrong():
         assert any("hybridnet audit" in advice for advice in scores["advice"]) == bool(changed)
 
 
-@pytest.fixture
-def opened(chromium):
-    """A function that opens pages as tabs of one browser, in which no script may fail."""
-    errors = []
+def test_the_pages_are_for_looking_and_point_to_the_app(chromium):
+    paths = pool(30)
+    Path(paths[4]).rename("pool/<b>4.png")
+    paths[4] = "pool/<b>4.png"
+    labels = ["abc"[number % 3] for number in range(30)]
+    labels[4] = "c"
+    api.audit("pool", labels=table(zip(paths, labels, strict=True)), report="audit.html")
+    picks = api.suggest("pool", count=5, report="next.html")
+    assert api.suggest("pool", count=5, report="next.html") == picks  # It replaces its own page.
 
-    def open_tab(name):
-        page = context.new_page()
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(Path(name).absolute().as_uri())
-        return page
-
-    with chromium.new_context() as context:
-        context.set_default_timeout(10_000)
-        yield open_tab
-    assert not errors
-
-
-def save(page):
-    with page.expect_download() as download:
-        page.click("#save")
-    download.value.save_as("downloads/labels.csv")
-    with open("downloads/labels.csv", encoding="utf-8-sig", newline="") as file:
-        return {Path(row.pop("path")).stem: row for row in csv.DictReader(file)}
+    with chromium.new_page() as page:
+        page.goto(Path("audit.html").absolute().as_uri())
+        assert page.inner_text("pre") == "hybridnet label pool --labels=labels.csv"
+        assert page.locator("li").all_inner_texts() == ["labelled c; looks like b\npool/<b>4.png"]
+        page.goto(Path("next.html").absolute().as_uri())
+        assert page.locator("li > bdi").all_inner_texts() == [pick.id for pick in picks]
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [16] * 5
+        assert not page.locator("button, input").count()
 
 
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def test_discarded_changes_stay_discarded(opened):
-    pool(12)
-    api.suggest("pool", count=6, report="next.html")
-    page = opened("next.html")
-    page.fill("#name", "cat")
-    page.press("#name", "Enter")
-    page.get_by_role("button", name="1 cat").click()
-    assert "cat" in {row["label"] for row in save(page).values()}
-
-    page.click("#edit")
-    page.click("#reset")
-    page.reload()
-    assert {row["label"] for row in save(page).values()} == {""}
-
-
-def test_the_page_saves_a_table_that_closes_the_loop(opened):
-    pool(12)
-    Path("pool/0.png").rename('pool/<script>"é, &.png')
-    shutil.make_archive("pool", "zip", "pool")
-    classes = ['</script><b>"x", y', "=1+1", "1.0"]
-
-    first = api.suggest("pool.zip", count=6, report="next.html")
-    page = opened("next.html")
-    for name in classes:
-        page.fill("#name", name)
-        page.press("#name", "Enter")
-    assert page.locator("article img").first.evaluate("image => image.naturalWidth") == 16
-    page.get_by_role("button", name="1 </script>").click()
-    press(page, "2", "3", "1", "2", "3")
-    save(page)
-    assert '"\'=1+1"' in Path("downloads/labels.csv").read_text()
-
-    second = api.suggest("downloads/labels.csv", count=2, report="next.html")
-    page = opened("next.html")
-    press(page, "Enter")
-    assert not page.locator("b").count()
-    assert page.locator("#classes button").all_inner_texts()[1:3] == ["2 =1+1", "3 1.0"]
-    save(page)
-
-    api.run("downloads/labels.csv", effort=0, holdout=0)
-    store = api.FeatureStore("hybridnet-run/train.h5")
-    wanted = {Path(pick.id).name: label for pick, label in zip(first, classes * 2, strict=True)}
-    wanted[Path(second[0].id).name] = second[0].guess
-    names = [Path(image_id).name for image_id in store.ids]
-    assert dict(zip(names, store.labels, strict=True)) == wanted
-
-
-def test_work_on_the_page_survives_and_can_be_corrected(opened):
-    rows = [(path, true_label(path) if n < 6 else "") for n, path in enumerate(pool(30))]
-    picks = [Path(name).stem for name, _ in api.suggest(table(rows), count=20, report="next.html")]
-    page = opened("next.html")
-    press(page, "3", "ArrowLeft", "Enter", "2", "1", "Control+z")  # Enter leaves a given label.
-    page.close()
-    page = opened("next.html")
-    assert page.inner_text("#status") == "2 of 20 done. Kept in this browser; not saved yet."
-    page.evaluate("scrollTo(0, document.body.scrollHeight)")
-    press(page, "1")  # It only brings the picture back.
-    assert [save(page)[name]["label"] for name in picks[:3]] == ["c", "b", ""]
-    assert "Saved" in page.inner_text("#status")
-
-    api.suggest(table(rows[::-1]), count=20, report="again.html")
-    assert [save(opened("again.html"))[name]["label"] for name in picks[:2]] == ["c", "b"]
-
-    page.reload()
-    page.select_option("#filter", "earlier")
-    page.locator("article:visible").first.click()
-    press(page, "Space")
-    assert page.locator("#zoom img").bounding_box()["height"] > 400
-    press(page, "Escape", "2")
-    page.click("#edit")
-    for old, new in ("a", "z"), ("b", "c"):
-        page.get_by_label(f"Name of {old}").fill(new)
-        press(page, "Enter")
-    press(page, "Escape")
-    assert page.locator("#classes button").all_inner_texts() == ["1 z", "3 c", "0 no label"]
-    saved = save(page)
-    assert [saved[name]["label"] for name in [*"0123", *picks[:2]]] == list("ccczcc")
-    page.click("#edit")
-    page.get_by_role("button", name="Remove").last.click()
-    press(page, "Escape")
-    assert {row["label"] for row in save(page).values()} == {"", "z"}
-    page.click("#undo")
-    assert save(page) == saved
-
-
-def test_keys_work_after_each_field_and_a_typed_name_is_not_lost(opened):
-    pool(12)
-    picks = [Path(name).stem for name, _ in api.suggest("pool", count=6, report="next.html")]
-    page = opened("next.html")
-    press(page, "a", "Enter", "b", "Enter")
-    with page.expect_download():
-        press(page, "Control+s")
-    press(page, "Escape", "1")
-    for field in "#filter", "#brightness":
-        page.focus(field)
-        press(page, "2")
-    page.click("#edit")
-    page.get_by_label("Name of a").fill("x")
-    page.get_by_label("Name of b").fill("y")
-    page.get_by_role("button", name="Close").click()
-    saved = save(page)
-    assert [saved[name]["label"] for name in picks[:4]] == ["x", "y", "y", ""]
-
-
-def test_the_audit_page_keeps_columns_and_splits_and_its_commands_work(opened):
-    notes = ["=1+1", "NA", "3.0", "Blur", "blur"] + [""] * 25
-    rows = [
-        (path, "abc"[n % 3], f"p{n // 2}", notes[n], "test" if n > 23 else "train")
-        for n, path in enumerate(pool(30))
-    ]
-    header = "path", "label", "patient", "note", "split"
-    api.audit(table(rows, header), report="audit.html")
-    page = opened("audit.html")
-    wanted = {Path(path).stem: dict(zip(header[1:], rest, strict=True)) for path, *rest in rows}
-    wanted["0"]["note"] = "'=1+1"
-    assert save(page) == wanted
-    shutil.copy("downloads/labels.csv", "labels.csv")
-    _, *words = shlex.split(page.inner_text("pre").splitlines()[0])
-    hybridnet(*words)
-    assert save(opened("audit.html")) == wanted
-
-
-def test_pictures_keep_their_size_and_their_brightness_against_each_other():
-    images = textures(4)[0].repeat(20, axis=1).repeat(20, axis=2)
+def test_pictures_keep_their_brightness_against_each_other():
+    images = textures(4)[0]
     images[0] //= 4
-    api.suggest(write_npz("x.npz", images, np.zeros(4, int)), count=4, report="page.html")
-    pictures = {}
-    for card in page_data("page.html")["cards"]:
-        _, content = card["pictures"][0].split(",")
-        pictures[card["row"]] = Image.open(io.BytesIO(base64.b64decode(content)))
-    assert pictures[0].size == (320, 320)
-    assert np.mean(pictures[0]) < np.mean(pictures[3]) / 3
+    picks = api.suggest(write_npz("x.npz", images), count=4, report="page.html")
+    contents = re.findall('base64,(.*?)"', Path("page.html").read_text("utf-8"))
+    means = {
+        pick.id: np.mean(Image.open(io.BytesIO(base64.b64decode(content))))
+        for pick, content in zip(picks, contents, strict=True)
+    }
+    assert means["x.npz:0"] < means["x.npz:3"] / 3

@@ -42,7 +42,7 @@ def test_names_that_say_so(path, name):
     ["photos", "books", "abnormal", "not_ok", "good_and_bad", "parts/cracked", "good_line/defects"],
 )
 def test_other_names_need_the_flag(path):
-    with pytest.raises(HybridNetError, match=r"hybridnet suggest.*--labels.*--normal good"):
+    with pytest.raises(HybridNetError, match=r"hybridnet label.*--labels.*--normal good"):
         good_class_of(path)
     assert good_class_of(path, normal="fine") == "fine"
 

@@ -4,13 +4,22 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
+from typing import NamedTuple
 
 from hybridnet_cli.data.codecs.decoding import FileFormat
 from hybridnet_cli.data.groups import Columns
+from hybridnet_cli.data.listing import FileOpener
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
 
 DIGEST_BYTES = 16
+
+
+class ImageFile(NamedTuple):
+    """A file on a disk or in an archive, and the function that opens it."""
+
+    path: str
+    opener: FileOpener
 
 
 class Source(ABC):
@@ -50,6 +59,10 @@ class Source(ABC):
     def file_format(self, index: int) -> FileFormat | None:
         """Say how an image's file was saved, if it has a file of its own."""
         return None
+
+    def files(self, index: int) -> list[ImageFile]:
+        """Return the files that hold this image and no other."""
+        return []
 
     @abstractmethod
     def detached(self, indices: Array) -> "Source":

@@ -22,7 +22,7 @@ from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.listing import FileOpener, open_binary
 from hybridnet_cli.data.preprocessing import as_floats
 from hybridnet_cli.data.request import Request
-from hybridnet_cli.data.sources.base import Source, digest
+from hybridnet_cli.data.sources.base import ImageFile, Source, digest
 from hybridnet_cli.data.sources.files import FileSource, folder_name
 from hybridnet_cli.data.tables.names import label_array
 from hybridnet_cli.errors import HybridNetError
@@ -230,6 +230,10 @@ class ChannelSource(Source):
 
     def file_format(self, index: int) -> FileFormat:
         return self._files.file_format(self._files_of(index)[0])
+
+    def files(self, index: int) -> list[ImageFile]:
+        members = self._members[index]
+        return [file for member in members[members >= 0] for file in self._files.files(member)]
 
     def detached(self, indices: Array) -> "ChannelSource":
         subset = copy(self)

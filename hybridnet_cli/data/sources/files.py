@@ -17,7 +17,7 @@ from hybridnet_cli.data.groups import Columns
 from hybridnet_cli.data.listing import READ_ERRORS, FileOpener, open_binary
 from hybridnet_cli.data.naming import DICOM_SUFFIXES, as_text, is_image
 from hybridnet_cli.data.request import Request
-from hybridnet_cli.data.sources.base import Source, digest
+from hybridnet_cli.data.sources.base import ImageFile, Source, digest
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
@@ -64,6 +64,9 @@ class FileSource(Source):
 
     def file_format(self, index: int) -> FileFormat:
         return file_format(self.read_bytes(index))
+
+    def files(self, index: int) -> list[ImageFile]:
+        return [ImageFile(self.paths[index], self.opener)]
 
     def detached(self, indices: Array) -> "FileSource":
         subset = copy(self)

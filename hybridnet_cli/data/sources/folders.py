@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hybridnet_cli.data.groups import Columns
+from hybridnet_cli.data.groups import Columns, with_folders_as_groups
 from hybridnet_cli.data.listing import FileOpener, images_among, is_hidden, open_binary, walk
 from hybridnet_cli.data.naming import as_text
 from hybridnet_cli.data.request import Request
@@ -21,6 +21,7 @@ from hybridnet_cli.data.sources.parquet import holds_images, open_parquet_files
 from hybridnet_cli.data.sources.side_tables import SideTables
 from hybridnet_cli.data.sources.tars import TarArchive
 from hybridnet_cli.data.sources.zips import ZipArchive
+from hybridnet_cli.data.tables.columns import SPLIT_COLUMN
 from hybridnet_cli.data.tables.names import label_array, natural_key
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.progress import some_of
@@ -78,6 +79,8 @@ def _open_tree(root: Path, paths: list[str], opener: FileOpener, request: Reques
     source.labels = label_array(labels)
     source.splits = set(tables.splits) - {""}
     source.columns |= Columns({"folder": groups.copy}) | tables.columns[np.array(indices)]
+    if request.merges_splits and source.splits:
+        source.columns |= Columns({SPLIT_COLUMN: tables.splits.copy})
     source.other_ids = np.delete(np.array(ids, object), indices).tolist()
     source.leaves_unlabelled = all(levels.folders[index] for index in indices)
 
@@ -92,6 +95,8 @@ def _open_tree(root: Path, paths: list[str], opener: FileOpener, request: Reques
         return source
     all_labels = label_array(levels.labels(range(len(ids)), class_level))
     has_table_labels = tables.settle_labels(source, np.array(indices), all_labels)
+    if has_table_labels:
+        source.columns = with_folders_as_groups(source.columns, all_labels[indices], source.labels)
     if request.wants_labels and not has_table_labels:
         # The folders give the labels after all, so any doubt about their levels is an error.
         levels.class_level(indices, settings.class_level, refuse_if_unclear=True)

@@ -22,6 +22,7 @@ from hybridnet_cli.data.naming import (
     words_in,
 )
 from hybridnet_cli.data.request import Request
+from hybridnet_cli.data.tables.app_format import is_app_header
 from hybridnet_cli.data.tables.image_column import find_image_column
 from hybridnet_cli.data.tables.matching import ImageNames
 from hybridnet_cli.data.tables.rows import LEADING_PATH, Table, is_number, read_rows
@@ -96,6 +97,12 @@ class SideFiles:
         self.sidecars = find_sidecars(tables, self._file_names)
         sidecar_paths = {sidecar.file.path for of_kind in self.sidecars for sidecar in of_kind}
         self.tables = [table for table in tables if table.path not in sidecar_paths]
+
+    def read_app_table(self, table: Table) -> SideFile:
+        """Return a table that `hybridnet label` wrote. It may name any image below its folder."""
+        with reporting_damage(table.path):
+            sheet, image_column = find_image_column(table, list(read_rows(table)), is_image)
+        return SideFile(sheet, image_column, np.arange(len(self._ids)), ImageNames(self._ids))
 
     def read_sidecars(self, sidecars: list[Sidecar]) -> list[SideFile]:
         """Read the sidecars of one kind as a single table, unless all their images are gone."""
@@ -232,6 +239,15 @@ def _sheet_of_groups(table: Table, words: set[str], image_names: ImageNames) -> 
     except HybridNetError:  # Any text may have a folder's name in it.
         return None
     return image_names.groups.sheet_of_images(table, rows) if rows else None
+
+
+def is_from_app(table: Table) -> bool:
+    """Return whether `hybridnet label` wrote a table."""
+    if not table.path.lower().endswith(".csv"):
+        return False
+    with suppress(HybridNetError), reporting_damage(table.path), table.open_text("replace") as text:
+        return is_app_header(CELL_BOUNDARY.split(text.readline(SEARCHED_CHARACTERS)))
+    return False
 
 
 def is_customary(table: Table) -> bool:

@@ -18,6 +18,7 @@ from hybridnet_cli.data.groups import join_columns, subdivides_classes
 from hybridnet_cli.data.listing import FileOpener
 from hybridnet_cli.data.naming import (
     INDEX_TITLES,
+    as_text,
     first_and_count,
     is_group_name,
     is_metadata_title,
@@ -27,7 +28,14 @@ from hybridnet_cli.data.naming import (
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.base import Source
 from hybridnet_cli.data.sources.levels import are_identifiers
-from hybridnet_cli.data.sources.side_files import LABEL_WORDS, SideFile, SideFiles, is_customary
+from hybridnet_cli.data.sources.side_files import (
+    LABEL_WORDS,
+    SideFile,
+    SideFiles,
+    is_customary,
+    is_from_app,
+)
+from hybridnet_cli.data.tables import app_format
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN, could_be_labels
 from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.rows import is_number
@@ -36,6 +44,7 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log, report_step
+from hybridnet_cli.runtime.text import quoted
 
 HOW_TO_GO_ON = "To go on without it, give --label-column none, or another table as --labels"
 BOX_COORDINATES = 4
@@ -64,18 +73,27 @@ class SideTables:
         self._ids = ids
         self._settings = settings
         self._has_split_folders = splits.any()
-        self._label_column = "none" if settings.labels else settings.label_column
         self._wants_labels = request.wants_labels
+        files = SideFiles(paths, ids, splits, opener, request)
+        from_app = list(filter(is_from_app, files.tables))
+
+        # The labelling app started from all the other labels, so its table takes their place.
+        requested = "none" if settings.labels else settings.label_column
+        self._follows_app = bool(from_app) and requested in (None, app_format.LABEL)
+        self._label_column = "none" if self._follows_app else requested
         self._stops_at_errors = request.wants_labels and self._label_column != "none"
 
         self._tables: list[_SideTable] = []
-        files = SideFiles(paths, ids, splits, opener, request)
         readers = [partial(files.read_sidecars, sidecars) for sidecars in files.sidecars]
-        readers += [partial(files.read_table, table) for table in files.tables]
+        readers += [
+            partial(files.read_table, table) for table in files.tables if table not in from_app
+        ]
         for read in readers:
             with self._handling_errors():
                 for side_file in read():
                     self._add(side_file)
+        for table in from_app:
+            self._tables.append(self._read_app_table(files.read_app_table(table), requested))
         if files.unrelated:
             log.info(f"passed over {first_and_count(files.unrelated)}, as not about the images")
 
@@ -132,6 +150,14 @@ class SideTables:
             )
         return _SideTable(file, file.indices[is_named], table[rows[is_named]])
 
+    def _read_app_table(self, file: SideFile, label_column: str | None) -> _SideTable:
+        settings = replace(self._settings, label_column=label_column)
+        table = LabelTable.from_sheet(file.sheet, file.image_column, settings, named_only=True)
+        rows = table.rows_below(os.path.dirname(as_text(file.sheet.table.path)), self._ids)
+        if self._wants_labels:
+            table.note_stray_rows(table[np.setdiff1d(np.flatnonzero(table.labels != ""), rows)])
+        return _SideTable(file, np.flatnonzero(rows >= 0), table[rows[rows >= 0]])
+
     # Splits.
 
     def _merged_splits(self, folder_splits: Array) -> Array:
@@ -186,6 +212,9 @@ class SideTables:
         `folders` has the label that each image's folder gives, in every split. Return whether a
         table settles the labels, so that the folders' levels need not.
         """
+        if self._follows_app:
+            self._follow_app(source, indices, folders)
+            return True
         if self._label_column == "none":
             return False
         with self._handling_errors():
@@ -200,6 +229,28 @@ class SideTables:
                 self._overrule_folders(source, labels[indices], tables)
             return True
         return False
+
+    def _follow_app(self, source: Source, indices: Array, folders: Array) -> None:
+        """Use the labels of the app's tables, and say where those differ from the folders."""
+        tables = [table for table in self._tables if table.rows.is_from_app]
+        is_listed = np.zeros(len(self._ids), bool)
+        for table in tables:
+            is_listed[table.indices] = True
+        labels = self._merged_labels(tables)
+        labels = app_format.with_new_images_labelled(labels, is_listed, folders)[indices]
+
+        name = first_and_count([table.rows.name for table in tables])
+        changed = np.flatnonzero((source.labels != "") & (labels != "") & (labels != source.labels))
+        if len(changed) and len(set(source.labels)) > 1 and self._wants_labels:
+            first = changed[0]
+            note(
+                f"{source.name}: the labels come from {name}, which corrects the folders of "
+                f"{len(changed):,} of the images. For instance, {source.id(first)} is labelled "
+                f"{quoted(labels[first])}. To use the folders instead, give --label-column none"
+            )
+        source.labels = labels
+        source.leaves_unlabelled = True
+        source.reading = f"labels from {os.path.basename(name)}"
 
     def _folders_agree(self, labels: Array, folders: Array, indices: Array) -> bool:
         """Return whether these images' folders give the tables' classes, and so their names stay.

@@ -1,6 +1,7 @@
 """This module decides which columns of a table hold the labels, the splits and the groups."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,7 @@ from hybridnet_cli.data.naming import (
     split_named,
     words_in,
 )
+from hybridnet_cli.data.tables import app_format
 from hybridnet_cli.data.tables.exports import LABEL_STUDIO_TITLE, regions_error
 from hybridnet_cli.data.tables.names import label_array, unify_spelling
 from hybridnet_cli.data.tables.rows import is_number
@@ -48,6 +50,14 @@ def read_columns(
     """
     width = len(sheet.header or sheet.rows[0].cells)
     columns = [column for column in range(width) if column != image_column]
+    if sheet.is_from_app:
+        return _read_app_columns(sheet, columns, settings, named_only)
+    return _read_plain_columns(sheet, image_column, columns, settings, named_only)
+
+
+def _read_plain_columns(
+    sheet: Sheet, image_column: int, columns: list[int], settings: SourceSettings, named_only: bool
+) -> tuple[Array | None, Columns]:
     split_column, splits = _find_split_column(sheet, columns)
     if settings.label_column is None:
         _refuse_boxes(sheet, image_column)
@@ -67,6 +77,32 @@ def read_columns(
         if sheet.name(column) and column != split_column and column not in label_columns
     }
     return labels, make_columns(cells_by_title, splits)
+
+
+def _read_app_columns(
+    sheet: Sheet, columns: list[int], settings: SourceSettings, named_only: bool
+) -> tuple[Array | None, Columns]:
+    """Read a table of `hybridnet label`. A label that the model gave counts as no label."""
+    requested = settings.label_column or app_format.LABEL
+    reads_app_labels = requested.lower() == app_format.LABEL
+    ignored = [*app_format.BOOKKEEPING_TITLES, *([] if reads_app_labels else [app_format.LABEL])]
+    labels, others = _read_plain_columns(
+        sheet,
+        sheet.header.index(app_format.PATH),
+        [column for column in columns if sheet.title(column) not in ignored],
+        replace(settings, label_column=requested),
+        named_only,
+    )
+    if labels is None or not reads_app_labels:
+        return labels, others
+
+    labelled_by = sheet.cells_titled(app_format.LABELLED_BY)
+    labels[labelled_by == app_format.MODEL] = ""
+    random_sample = sheet.cells_titled(app_format.RANDOM_SAMPLE)
+    is_scored = app_format.is_fair_to_score(random_sample, labels != "")
+    others.written[app_format.LABELLED_BY] = labelled_by.copy
+    others.written[app_format.UNSCORED] = np.where(is_scored, "", app_format.YES).copy
+    return labels, others
 
 
 def _refuse_boxes(sheet: Sheet, image_column: int) -> None:

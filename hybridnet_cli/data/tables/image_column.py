@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hybridnet_cli.data.naming import INDEX_TITLES, LABEL_TITLES, MASK_WORD, is_image, words_in
+from hybridnet_cli.data.tables.app_format import PATH, is_app_header
 from hybridnet_cli.data.tables.matching import are_channels_of_one_image
 from hybridnet_cli.data.tables.rows import Row, Table
 from hybridnet_cli.data.tables.sheets import Sheet
@@ -41,6 +42,9 @@ def find_image_column(
     If several columns could serve and they name different images, then a title such as `file`
     must single one out, or the table is refused.
     """
+    if is_app_header(rows[0].cells) and len(rows) > 1:
+        return Sheet(table, rows[0].cells, rows[1:]), rows[0].cells.index(PATH)
+
     columns = range(len(rows[0].cells))
     evidence = [_image_evidence(rows, column, names_image, is_exact) for column in columns]
     if not any(signs.match_count for signs in evidence):

@@ -1,5 +1,6 @@
 """Manifests, --labels and every tool's export are all read into the one type defined here."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,6 +9,7 @@ import numpy as np
 
 from hybridnet_cli.data.groups import Columns, concatenate_columns, join_columns
 from hybridnet_cli.data.naming import LABEL_TITLES, split_named
+from hybridnet_cli.data.tables.app_format import path_key
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN, make_columns, read_columns
 from hybridnet_cli.data.tables.image_column import find_image_column
 from hybridnet_cli.data.tables.matching import ImageNames, are_channels_of_one_image
@@ -15,6 +17,7 @@ from hybridnet_cli.data.tables.rows import Table, read_rows
 from hybridnet_cli.data.tables.sheets import Sheet
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.sources import SourceSettings
 
 
@@ -28,6 +31,7 @@ class LabelTable:
     labels: Array
     columns: Columns
     has_label_column: bool = True
+    is_from_app: bool = False  # If so, its paths are exact, and relative to the images' folder.
 
     @classmethod
     def read(cls, table: Table, image_names: ImageNames, settings: SourceSettings) -> Self:
@@ -77,10 +81,15 @@ class LabelTable:
         lines = np.array([row.line for row in sheet.rows])
         images = np.array(sheet.cells(image_column), object)
         labels, columns = read_columns(sheet, image_column, settings, named_only)
-        if labels is None:
-            blanks = np.full(len(lines), "", object)
-            return cls(str(sheet.table), lines, images, blanks, columns, has_label_column=False)
-        return cls(str(sheet.table), lines, images, labels, columns)
+        return cls(
+            str(sheet.table),
+            lines,
+            images,
+            np.full(len(lines), "", object) if labels is None else labels,
+            columns,
+            has_label_column=labels is not None,
+            is_from_app=sheet.is_from_app,
+        )
 
     @classmethod
     def of_sheets(cls, name: str, sheets: Sequence[Table], tables: Sequence[Self]) -> Self:
@@ -153,6 +162,14 @@ class LabelTable:
                 rows[index] = self.row_to_keep(rows[index], row)
         return rows
 
+    def rows_below(self, folder: str, ids: Sequence[str]) -> Array:
+        """Return for each image the row that has exactly its path from this folder, or −1."""
+        row_of: dict[str, int] = {}
+        for row, cell in enumerate(self.images):
+            key = path_key(os.path.join(folder, cell))
+            row_of[key] = self.row_to_keep(row_of.get(key, -1), row)
+        return np.array([row_of.get(path_key(image_id), -1) for image_id in ids], int)
+
     def only_match(self, row: int, split: str, matches: list[int], ids: Sequence[str]) -> int:
         """Return the one image that a row means. Of several, only one may be in its split."""
         if len(matches) > 1 and split:
@@ -186,6 +203,14 @@ class LabelTable:
         """Return a table of the rows that name none of these images."""
         is_unmatched = [not image_names.find(cell) for cell in self.images]
         return self[np.flatnonzero(is_unmatched)]
+
+    def note_stray_rows(self, stray: Self) -> None:
+        """Tell the user about these rows of the table, which name no image."""
+        if len(stray):
+            note(
+                f"{self.name}: {len(stray):,} of its {len(self):,} rows name none of the images, "
+                f"such as {stray.images[0]!r}; if they should, check their names and the folder"
+            )
 
 
 def _is_in_split(path: str, split: str) -> bool:

@@ -3,7 +3,10 @@
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 from hybridnet_cli.data.naming import LABEL_TITLES, NO_LABEL
+from hybridnet_cli.data.tables.app_format import is_app_header
 from hybridnet_cli.data.tables.cells import from_cell
 from hybridnet_cli.data.tables.exports import regions_error
 from hybridnet_cli.data.tables.names import label_array
@@ -23,6 +26,15 @@ class Sheet(NamedTuple):
     table: Table
     header: list[str]
     rows: list[Row]
+
+    @property
+    def is_from_app(self) -> bool:
+        """Whether `hybridnet label` wrote this table."""
+        return is_app_header(self.header)
+
+    def cells_titled(self, title: str) -> Array:
+        """Return the cells of the column with exactly this title."""
+        return np.array(self.cells(self.header.index(title)), object)
 
     def cells(self, column: int) -> list[str]:
         """Return the cells of one column, without its title."""
@@ -80,8 +92,10 @@ class Sheet(NamedTuple):
         """Return a column's labels, or blanks for no column. A cell may hold one label at most."""
         cells = [""] * len(self.rows) if column is None else self.cells(column)
         labels = label_array("" if NO_LABEL.fullmatch(cell) else cell_value(cell) for cell in cells)
-        classes = {label.casefold() for label in set(labels)} - {""}
+        if self.is_from_app:  # Each label was typed as the name of one class.
+            return labels
 
+        classes = {label.casefold() for label in set(labels)} - {""}
         first_rows = dict(zip(labels[::-1], self.rows[::-1], strict=True))
         for label, row in first_rows.items():
             if label.startswith(("[{", '{"')) and "choices" not in label:

@@ -1,0 +1,64 @@
+"""The columns of the table that `hybridnet label` writes, and what they mean for a fair figure."""
+
+import os
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from hybridnet_cli.runtime.arrays import Array
+
+PATH = "path"
+LABEL = "label"
+LABELLED_BY = "labelled_by"
+REVIEWED = "reviewed"
+RANDOM_SAMPLE = "random_sample"
+CHECKSUM = "checksum"
+BOOKKEEPING_TITLES = LABELLED_BY, REVIEWED, RANDOM_SAMPLE, CHECKSUM
+
+PERSON = "person"
+MODEL = "model"
+YES = "yes"
+NO = "no"
+
+# A reader adds this column, which is not in the file. It has YES where `is_fair_to_score` is false.
+UNSCORED = "not scored"
+# A random sample of this size is scored alone. A smaller one would give a very rough figure.
+MIN_RANDOM_SAMPLE = 20
+
+
+def is_app_header(header: Sequence[str]) -> bool:
+    """Tell whether a table with these titles was written by the labelling app."""
+    return {PATH, LABEL, LABELLED_BY, RANDOM_SAMPLE}.issubset(header)
+
+
+def path_key(path: str) -> str:
+    """Return the form of a path in which two spellings of it are equal."""
+    return unicodedata.normalize("NFC", os.path.normpath(path))
+
+
+def is_fair_to_score(random_sample: Array, has_label: Array) -> Array:
+    """Tell which of all a table's images stand for its folder, from their cells of RANDOM_SAMPLE.
+
+    Images that the model or a person chose to label are not typical. A blank cell means that the
+    label was there before the app was used. Nothing is known of how those were chosen, so they give
+    way to the random sample unless they are most of the folder.
+    """
+    is_random = has_label & (random_sample == YES)
+    is_earlier = has_label & (random_sample == "")
+    if is_random.sum() >= MIN_RANDOM_SAMPLE and is_earlier.mean() < 0.5:
+        return is_random
+    return is_random | is_earlier
+
+
+def with_new_images_labelled(labels: Array, is_listed: Array, folders: Array) -> Array:
+    """Give the images that a table does not list their folders' labels, if those are classes.
+
+    A folder that is new counts as a class if all the listed folders still are.
+    """
+    classes = set(labels[is_listed])
+    listed_folders = set(folders[is_listed]) - {""}
+    if listed_folders and listed_folders <= classes:
+        classes.update(folders)
+    is_class = np.array([folder in classes for folder in folders], bool)
+    return np.where(~is_listed & is_class, folders, labels)

@@ -1,0 +1,156 @@
+"""This module writes the report's heat maps. All of them share one scale of colour."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from hybridnet_cli.data.pictures import brightness_range
+from hybridnet_cli.data.preprocessing import within_area
+from hybridnet_cli.data.resampling import resampled
+from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.report.figure_data import FigureData, NothingToDraw
+from hybridnet_cli.report.heatmaps import Explained, explain
+from hybridnet_cli.report.page import Page, name_as_html
+from hybridnet_cli.report.thumbnails import picture_as_html
+from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.sampling import ranks_in_order
+from hybridnet_cli.tasks.base import Predictions
+
+# Each map takes time to compute, and room on the page.
+MAX_FAULTY_PARTS = 24
+MAX_OTHER_IMAGES = 6
+PICTURE_AREA = 320 * 320
+RED = 1, 0, 0
+BLUE = 0, 0, 1
+MAX_OPACITY = 0.85
+
+CLASS_LEGEND = (
+    "Beside each image, red marks the evidence for the class that is named below it, and blue the "
+    "evidence against it. The ring marks where the evidence is strongest."
+)
+INSPECTION_LEGEND = (
+    "Beside each image, red marks what is unlike the good parts. If a part fails, a ring marks the "
+    "most unusual place."
+)
+
+
+def add_heat_maps(page: Page, data: FigureData) -> None:
+    """Add the section on where the model looks, if it can show that."""
+    with suppress(NothingToDraw):
+        predictions = data.require_predictions()
+        choose = _choose_parts if predictions.normal else _choose_images
+        chosen = {
+            heading: indices for heading, indices in choose(predictions).items() if len(indices)
+        }
+        sections = {
+            heading: _explain(data, indices[:MAX_FAULTY_PARTS])
+            for heading, indices in chosen.items()
+        }
+        if sections:
+            _add_sections(page, data, sections, chosen)
+
+
+def _add_sections(
+    page: Page,
+    data: FigureData,
+    sections: Mapping[str, list[Explained]],
+    chosen: Mapping[str, Array],
+) -> None:
+    everything = [one for section in sections.values() for one in section]
+    max_heat = max(abs(one.heat_map.heat).max() for one in everything) or 1
+    black, white = brightness_range(one.pixels for one in everything)
+
+    legend = INSPECTION_LEGEND if data.require_predictions().normal else CLASS_LEGEND
+    legend += " All the maps have the same scale of colour."
+    if data.cross_validated:
+        legend += " They are drawn by the final model, which has been trained on these images."
+    page.add_text("h2", "Where the model looks")
+    page.add_text("p", legend)
+    for heading, section in sections.items():
+        total = len(chosen[heading])
+        page.add_text(
+            "h3", heading if len(section) == total else f"{heading}: {len(section)} of {total:,}"
+        )
+        page.add_html('<ul class="gallery heat-maps">')
+        for one in section:
+            shades = (one.pixels - black) / (white - black or 1)
+            page.add_html(_as_html(one, shades, one.heat_map.heat / max_heat))
+        page.add_html("</ul>")
+
+
+# Choosing the images.
+
+
+def _choose_parts(predictions: Predictions) -> dict[str, Array]:
+    """Choose the faulty parts, the false alarms, and a few good parts to compare them with."""
+    normal = predictions.normal or ""
+    is_good = np.equal(predictions.truth, normal)
+    is_faulty = ~is_good & predictions.has_truth
+    passes = np.equal(predictions.labels, normal)
+    fails = ~passes & predictions.answered
+    return {
+        "Faults that were missed": _classes_in_turn(predictions, is_faulty & passes),
+        "Faults that were found": _classes_in_turn(predictions, is_faulty & fails),
+        "False alarms": _classes_in_turn(predictions, is_good & fails),
+        "Some good parts that passed": np.flatnonzero(is_good & passes)[:MAX_OTHER_IMAGES],
+    }
+
+
+def _choose_images(predictions: Predictions) -> dict[str, Array]:
+    is_right = np.equal(predictions.labels, predictions.expected) & predictions.answered
+    wrong = predictions.mistakes()
+    wrong = wrong[[predictions.expected[index] in predictions.classes for index in wrong]]
+    return {
+        "Some right answers": _classes_in_turn(predictions, is_right)[:MAX_OTHER_IMAGES],
+        "The most confident mistakes": wrong[:MAX_OTHER_IMAGES],
+    }
+
+
+def _classes_in_turn(predictions: Predictions, is_wanted: Array) -> Array:
+    """Order images so that the most confident of each class come first, the rarest class first."""
+    indices = np.flatnonzero(is_wanted)
+    class_indices = encode_labels(predictions.truth)[0]
+    class_sizes = np.bincount(class_indices + 1)[class_indices[indices] + 1]
+    most_confident_first = np.argsort(-predictions.scores[indices].max(axis=1))
+    ranks = ranks_in_order(class_indices[indices], most_confident_first)[0]
+    return indices[np.lexsort([class_sizes, ranks])]
+
+
+def _explain(data: FigureData, indices: Array) -> list[Explained]:
+    """Explain the true class or the predicted one, whichever is rarer."""
+    predictions = data.require_predictions()
+    truth = predictions.expected
+    labels = predictions.labels
+    predicted = [labels[index] for index in indices]
+    explained = [min(truth[index], labels[index], key=truth.count) for index in indices]
+    model = data.require_explaining_model()
+    return explain(model, data.predicted_images(indices), predicted, explained)
+
+
+# Drawing.
+
+
+def _as_html(one: Explained, shades: Array, heat: Array) -> str:
+    """Write an image beside its heat map. `shades` run from 0 to 1, and `heat` from −1 to 1."""
+    size = within_area(heat.shape, PICTURE_AREA)
+    shades = resampled(shades[None], size)[0]
+    heat = resampled(heat[None, None], size)[0]
+    colours = np.where(heat > 0, np.reshape(RED, (3, 1, 1)), np.reshape(BLUE, (3, 1, 1)))
+    opacity = MAX_OPACITY * np.sqrt(abs(heat))
+    overlay = (1 - opacity) * shades.mean(axis=0).clip(0, 1) + opacity * colours
+    if len(shades) != 3:
+        shades = shades.mean(axis=0, keepdims=True)
+
+    ring = ""
+    if one.peak:
+        x, y = np.divide(one.peak, one.heat_map.size[::-1])
+        ring = f'<i class="ring" style="left: {x:.1%}; top: {y:.1%}"></i>'
+    pictures = f"<span>{picture_as_html(shades, 0, 1)}</span>"
+    pictures += f"<span>{picture_as_html(overlay, 0, 1)}{ring}</span>"
+    outcome = f"<b>{name_as_html(one.truth)}</b>"
+    if one.predicted != one.truth:
+        outcome += f", taken for <b>{name_as_html(one.predicted)}</b>"
+    lines = [outcome, f"evidence for {name_as_html(one.explained)}", name_as_html(one.id)]
+    aspect = f"--aspect: {size[1] / size[0]:.3f}"
+    return f'<li><div style="{aspect}">{pictures}</div>{"<br>".join(lines)}</li>'
