@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ import psutil
 from PIL import Image
 
 from benchmarks.few_labels import REAL
-from benchmarks.harness import Bench, Result, hybridnet, load, main, table
+from benchmarks.harness import DOCS, Bench, Result, hybridnet, load, main, table
 from hybridnet_cli.data.naming import is_image
 from hybridnet_cli.data.opening import open_images
 from hybridnet_cli.data.request import Request
@@ -40,6 +40,7 @@ PAGES = 5  # of 8 useful and 4 random images, before the figure is read
 TIME_KEYS = """window.keyTimes = [];
 addEventListener("keydown", event => requestAnimationFrame(() =>
   setTimeout(() => keyTimes.push(performance.now() - event.timeStamp))))"""
+OUTLINED = ".card[aria-selected=true]"
 PICTURES_ARE_SHOWN = """() => {
   const pictures = [...document.querySelectorAll(".card img")];
   return pictures.length && pictures.every(picture => picture.naturalWidth);
@@ -101,37 +102,47 @@ def browser_page() -> Iterator[Any]:
         yield page
 
 
+@contextmanager
+def opened_app(page: Any, folder: Path) -> Iterator[psutil.Process]:
+    """Start the app, and wait until the page shows its first pictures."""
+    command = [*map(str, hybridnet("label", folder, "--no-browser"))]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            page.goto(process.stdout.readline())
+            page.wait_for_function(PICTURES_ARE_SHOWN)
+            yield process
+        finally:
+            process.terminate()
+
+
+def name_classes(page: Any, names: Sequence[str]) -> None:
+    """Add these classes, and go to the pictures."""
+    for name in names:
+        page.keyboard.type(f"{name}\n")
+    page.wait_for_function("count => state.classes.length === count", arg=len(names))
+    page.keyboard.press("Enter")
+
+
 def time_app(folder: Path, truth: dict[str, int]) -> Result:
     """Label images in the real app, from the moment that its command is typed."""
-    command = [*map(str, hybridnet("label", folder, "--no-browser"))]
     with browser_page() as page:
         start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                assert process.stdout
-                page.goto(process.stdout.readline())
-                page.wait_for_function(PICTURES_ARE_SHOWN)
-                result = {"pictures": time.perf_counter() - start}
-                result |= label_images(page, truth, start)
-                page.wait_for_function("() => state.embedded_count === null")
-                result["gib"] = psutil.Process(process.pid).memory_info().rss / 2**30
-            finally:
-                process.terminate()
-    return result
+        with opened_app(page, folder) as process:
+            result = {"pictures": time.perf_counter() - start}
+            result |= label_images(page, truth, start)
+            page.wait_for_function("() => state.embedded_count === null")
+            return result | {"gib": process.memory_info().rss / 2**30}
 
 
 def label_images(page: Any, truth: dict[str, int], start: float) -> Result:
     """Name four classes and label images. After every tenth, wait for the new guesses."""
-    for name in "abcd":
-        page.keyboard.type(f"{name}\n")
-    page.wait_for_function("() => state.classes.length === 4")
-    page.keyboard.press("Enter")
+    name_classes(page, "abcd")
     page.evaluate(TIME_KEYS)
 
     first_guesses = None
     waits = []
     for number in range(1, TIMED_LABELS + 1):
-        path = page.get_attribute(".card[aria-selected=true]", "title")
+        path = page.get_attribute(OUTLINED, "title")
         page.keyboard.press(str(truth[path] + 1))
         pressed = time.perf_counter()
         if number % 10 == 0 and first_guesses:
@@ -204,11 +215,7 @@ def simulate(bench: Bench, name: str, seed: int) -> Result:
     new_images = open_images(elsewhere)
     guesses = np.array(model.classes)[model.scores(embedder.embed(new_images)).argmax(axis=1)]
     actual = float(np.mean(guesses == [truth[Path(path).name] for path in new_images.ids()]))
-    return {
-        "shown": accuracy.share,
-        "actual": actual,
-        "covered": accuracy.low <= actual <= accuracy.high,
-    }
+    return {"shown": accuracy.share, "actual": actual, "low": accuracy.low, "high": accuracy.high}
 
 
 def app_figure(bench: Bench) -> str:
@@ -219,18 +226,39 @@ def app_figure(bench: Bench) -> str:
             for name in REAL.split()
             for seed in range(SEEDS)
         ]
-    shown, actual, covered = (
-        np.array([result[key] for result in results]) for key in ("shown", "actual", "covered")
+    shown, actual, low, high = (
+        np.array([result[key] for result in results]) for key in ("shown", "actual", "low", "high")
     )
-    header = "the app's figure", "on new images", "typical gap", "within the app's interval"
+    header = "the app's figure", "on new images", "typical gap", "below its interval", "above it"
     row = [
         f"{shown.mean():.1%}",
         f"{actual.mean():.1%}",
         f"{100 * np.median(abs(shown - actual)):.1f} points",
-        f"{covered.sum()} of {len(covered)}",
+        f"{np.count_nonzero(actual < low)} of {len(results)}",
+        f"{np.count_nonzero(actual > high)} of {len(results)}",
     ]
     return table(header, [row])
 
 
+def screenshot(bench: Bench) -> str:
+    """Take the manual's picture of the app, with some classes of the sample data."""
+    folder = new_folder(bench.work / "photos")
+    classes = ["bag", "coat", "dress", "sandal", "sneaker"]
+    truth = {}
+    for label, name in enumerate(classes):
+        for path in DOCS.parent.glob(f"sample_data/*/{name}/*.png"):
+            copy = shutil.copy(path, folder / f"{path.parts[-3]}-{path.name}")
+            truth[Path(copy).name] = label
+
+    with browser_page() as page, opened_app(page, folder):
+        name_classes(page, classes)
+        for _ in range(51):
+            page.keyboard.press(str(truth[page.get_attribute(OUTLINED, "title")] + 1))
+            page.wait_for_function("() => !connection.pending.length && !state.is_busy")
+        page.wait_for_function(PICTURES_ARE_SHOWN)
+        page.screenshot(path=bench.figures / "label.png")
+    return "wrote label.png\n"
+
+
 if __name__ == "__main__":
-    main("results.md", [waiting, app_figure])
+    main("results.md", [waiting, app_figure, screenshot])

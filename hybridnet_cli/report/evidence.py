@@ -61,7 +61,8 @@ def _add_sections(
     max_heat = max(abs(one.heat_map.heat).max() for one in everything) or 1
     black, white = brightness_range(one.pixels for one in everything)
 
-    legend = INSPECTION_LEGEND if data.require_predictions().normal else CLASS_LEGEND
+    is_inspection = data.require_explaining_model().task.normal is not None
+    legend = INSPECTION_LEGEND if is_inspection else CLASS_LEGEND
     legend += " All the maps have the same scale of colour."
     if data.cross_validated:
         legend += " They are drawn by the final model, which has been trained on these images."
@@ -75,7 +76,13 @@ def _add_sections(
         page.add_html('<ul class="gallery heat-maps">')
         for one in section:
             shades = (one.pixels - black) / (white - black or 1)
-            page.add_html(_as_html(one, shades, one.heat_map.heat / max_heat))
+            heat = one.heat_map.heat / max_heat
+            if is_inspection:  # Every place is a little unusual, so weak heat must stay faint.
+                page.add_html(_as_html(one, shades, heat, [name_as_html(one.truth)]))
+            else:
+                page.add_html(
+                    _as_html(one, shades, np.sign(heat) * abs(heat) ** 0.5, _outcome(one))
+                )
         page.add_html("</ul>")
 
 
@@ -131,13 +138,21 @@ def _explain(data: FigureData, indices: Array) -> list[Explained]:
 # Drawing.
 
 
-def _as_html(one: Explained, shades: Array, heat: Array) -> str:
+def _outcome(one: Explained) -> list[str]:
+    """Return lines of HTML that say what an image was taken for, and what its map shows."""
+    outcome = f"<b>{name_as_html(one.truth)}</b>"
+    if one.predicted != one.truth:
+        outcome += f", taken for <b>{name_as_html(one.predicted)}</b>"
+    return [outcome, f"evidence for {name_as_html(one.explained)}"]
+
+
+def _as_html(one: Explained, shades: Array, heat: Array, lines: list[str]) -> str:
     """Write an image beside its heat map. `shades` run from 0 to 1, and `heat` from −1 to 1."""
     size = within_area(heat.shape, PICTURE_AREA)
     shades = resampled(shades[None], size)[0]
     heat = resampled(heat[None, None], size)[0]
     colours = np.where(heat > 0, np.reshape(RED, (3, 1, 1)), np.reshape(BLUE, (3, 1, 1)))
-    opacity = MAX_OPACITY * np.sqrt(abs(heat))
+    opacity = MAX_OPACITY * abs(heat)
     overlay = (1 - opacity) * shades.mean(axis=0).clip(0, 1) + opacity * colours
     if len(shades) != 3:
         shades = shades.mean(axis=0, keepdims=True)
@@ -148,9 +163,6 @@ def _as_html(one: Explained, shades: Array, heat: Array) -> str:
         ring = f'<i class="ring" style="left: {x:.1%}; top: {y:.1%}"></i>'
     pictures = f"<span>{picture_as_html(shades, 0, 1)}</span>"
     pictures += f"<span>{picture_as_html(overlay, 0, 1)}{ring}</span>"
-    outcome = f"<b>{name_as_html(one.truth)}</b>"
-    if one.predicted != one.truth:
-        outcome += f", taken for <b>{name_as_html(one.predicted)}</b>"
-    lines = [outcome, f"evidence for {name_as_html(one.explained)}", name_as_html(one.id)]
+    text = "<br>".join([*lines, name_as_html(one.id)])
     aspect = f"--aspect: {size[1] / size[0]:.3f}"
-    return f'<li><div style="{aspect}">{pictures}</div>{"<br>".join(lines)}</li>'
+    return f'<li><div style="{aspect}">{pictures}</div>{text}</li>'

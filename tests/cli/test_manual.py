@@ -73,7 +73,10 @@ def test_the_example_in_every_help_works():
         words = []
         for word in shlex.split(line)[1:]:
             words += glob.glob(word) or [word]
-        hybridnet(*words, env=quick)
+        if words[0] in ("label", "serve"):  # These run until they are stopped.
+            group.commands[words[0]].make_context(words[0], words[1:])
+        else:
+            hybridnet(*words, env=quick)
     assert Path("mistakes.pdf").exists()
 
 
