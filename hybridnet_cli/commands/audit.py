@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, NamedTuple, Unpack, get_args
 
+from hybridnet_cli.commands.embedding import cached_embeddings, claim_page, open_hashed, write_page
 from hybridnet_cli.commands.job import started
-from hybridnet_cli.commands.labelling import cached_embeddings, claim_page, open_hashed, write_page
 from hybridnet_cli.data.near_duplicates import compare_neighbours
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.labelling import findings

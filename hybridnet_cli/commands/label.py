@@ -13,6 +13,7 @@ import numpy as np
 
 from hybridnet_cli.commands.job import Job, started
 from hybridnet_cli.data.opening import path_list
+from hybridnet_cli.data.tables.app_format import TABLE_NAME
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.labelling.learner import Learner
 from hybridnet_cli.labelling.project import Project, Snapshot
@@ -26,8 +27,6 @@ from hybridnet_cli.settings.server import AppSettings
 from hybridnet_cli.store.workdir import MODEL, REPORT
 from hybridnet_cli.web.labelling import LabellingApp, Outcome
 from hybridnet_cli.web.server import LOOPBACK, listen, page_guard, run_server
-
-DEFAULT_TABLE = "labels.csv"
 
 
 def label(
@@ -69,7 +68,7 @@ def _table_path(job: Job, folder: Path) -> Path:
     settings = job.reader.settings
     if settings.limit or settings.split:
         raise SettingsError("label shows every image of the folder; leave out --limit and --split")
-    path = Path(settings.labels) if settings.labels else folder / DEFAULT_TABLE
+    path = Path(settings.labels) if settings.labels else folder / TABLE_NAME
     if path.suffix.lower() != ".csv":
         if not path.is_file():
             raise SettingsError(f"{path}: the name of a new table of labels must end in .csv")
@@ -91,12 +90,16 @@ class _Results:
         self._workdir = Path(job.settings(WorkdirSettings).workdir)
 
     def save_model(self) -> Outcome:
+        """Write the table, and save a model of it."""
+        self._project.write_table()
+        return self._run()
+
+    def _run(self) -> Outcome:
         """Do what `run` does with the folder and its table."""
         from hybridnet_cli.commands.run import run
         from hybridnet_cli.report.page import is_our_page
         from hybridnet_cli.report.summaries import plain_summary, weakness
 
-        self._project.write_table()
         report = self._workdir / REPORT
         if report.is_file() and is_our_page(report.read_text("utf-8", "replace")):
             report.unlink()  # It is about the model that is being replaced.
@@ -117,7 +120,7 @@ class _Results:
         table = self._project.table.path
         left_out = {*AppSettings.entries_in(job.values), "sort_into", "labels", "label_column"}
         settings = {name: value for name, value in job.values.items() if name not in left_out}
-        if table != self._project.folder / DEFAULT_TABLE:
+        if table != self._project.folder / TABLE_NAME:
             settings["labels"] = table
         return settings | {"on_error": "skip"}
 
@@ -125,8 +128,8 @@ class _Results:
         """Save the model, and sort every image by its label, or else by that model's."""
         from hybridnet_cli.store.sorting import NO_LABEL_FOLDER, sort_into
 
-        saved = self.save_model()
-        snapshot = self._project.current
+        snapshot = self._project.write_table()
+        saved = self._run()
         labels, guess_count = self._completed_labels(snapshot)
         folder = self._new_folder()
         sort_into(folder, snapshot.listing.images, labels, sorted(set(labels) - {""}))

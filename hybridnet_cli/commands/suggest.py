@@ -7,8 +7,8 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 
+from hybridnet_cli.commands.embedding import cached_embeddings, claim_page, open_hashed, write_page
 from hybridnet_cli.commands.job import started
-from hybridnet_cli.commands.labelling import cached_embeddings, claim_page, open_hashed, write_page
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.naming import TABLE_SUFFIXES
@@ -16,7 +16,7 @@ from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.labelling.embeddings import to_unit_length
-from hybridnet_cli.labelling.next_labels import next_to_label
+from hybridnet_cli.labelling.next_labels import likeliest_classes, next_to_label
 from hybridnet_cli.pipeline.reading import Reader
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
@@ -56,10 +56,13 @@ def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggesti
         embedded = dataset[np.concatenate([labelled, candidates])]
         embeddings = to_unit_length(cached_embeddings(job, embedded, use_labels=False))
         of_labelled, of_candidates = np.split(embeddings, [len(labelled)])
-        class_indices, classes = encode_labels(dataset.labels[labelled])
-        chosen, best_classes = next_to_label(of_labelled, class_indices, of_candidates, count)
+        chosen = next_to_label(of_labelled, of_candidates, count)
 
-        guesses = [classes[best] if best >= 0 else "" for best in best_classes]
+        guesses = [""] * len(chosen)
+        class_indices, classes = encode_labels(dataset.labels[labelled])
+        if len(classes) > 1:
+            best_classes = likeliest_classes(of_labelled, class_indices, of_candidates[chosen])
+            guesses = [classes[best] for best in best_classes]
         picks = list(zip(candidates[chosen].tolist(), guesses, strict=True))
         if page:
             from hybridnet_cli.report.listing import Entry

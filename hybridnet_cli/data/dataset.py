@@ -154,7 +154,7 @@ class Dataset(Samples):
     @property
     def is_fair_to_score(self) -> Array:
         """For each image, whether it is typical. Those chosen in `hybridnet label` are not."""
-        read_marks = self.columns.written.get(UNSCORED)
+        read_marks = self.columns.about_labels.get(UNSCORED)
         return read_marks() == "" if read_marks else np.ones(len(self), bool)
 
     @property

@@ -6,6 +6,7 @@ names often come from the columns of a table.
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hybridnet_cli.data.naming import are_identifiers
 from hybridnet_cli.data.tables.names import encode_labels, label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
@@ -41,12 +43,21 @@ class Columns:
 
     parsed: Readers = field(default_factory=dict)  # These may give groups or splits.
     written: Readers = field(default_factory=dict)  # A table's own cells, to be saved unchanged.
+    about_labels: Readers = field(default_factory=dict)  # such as who gave each label
 
     def __or__(self, other: "Columns") -> "Columns":
-        return Columns(self.parsed | other.parsed, self.written | other.written)
+        return Columns(
+            self.parsed | other.parsed,
+            self.written | other.written,
+            self.about_labels | other.about_labels,
+        )
 
     def __getitem__(self, indices: Array | slice) -> "Columns":
-        return Columns(_select(self.parsed, indices), _select(self.written, indices))
+        return Columns(
+            _select(self.parsed, indices),
+            _select(self.written, indices),
+            _select(self.about_labels, indices),
+        )
 
 
 def _select(readers: Readers, indices: Array | slice) -> Readers:
@@ -65,7 +76,8 @@ def join_columns(count: int, parts: Sequence[tuple[Array | slice, Columns]]) -> 
     """
     parsed = [(indices, columns.parsed) for indices, columns in parts]
     written = [(indices, columns.written) for indices, columns in parts]
-    return Columns(_join_readers(count, parsed), _join_readers(count, written))
+    about_labels = [(indices, columns.about_labels) for indices, columns in parts]
+    return Columns(*(_join_readers(count, readers) for readers in (parsed, written, about_labels)))
 
 
 def concatenate_columns(parts: Sequence[tuple[int, Columns]]) -> Columns:
@@ -91,11 +103,19 @@ def _join_readers(count: int, parts: Sequence[tuple[Array | slice, Readers]]) ->
 def with_folders_as_groups(columns: Columns, folders: Array, labels: Array) -> Columns:
     """Add the folders that had labelled some images to their columns, if those may be groups.
 
-    If there are far more folders than classes, they are no classes, but perhaps patients.
+    If there are far more folders than classes, they are no classes, but perhaps patients. Unless
+    they are numbered as patients are, each class must then have several. Otherwise they may be
+    classes that the labels have merged.
     """
     read_subfolders = columns.parsed.get("folder")
-    has_many_folders = len(set(folders)) > 2 * len(set(labels) - {""})
-    if read_subfolders and has_many_folders and not read_subfolders().any():
+    if not read_subfolders or read_subfolders().any():
+        return columns
+    pairs = {(folder, label) for folder, label in zip(folders, labels, strict=True) if label}
+    names = {folder for folder, _ in pairs}
+    folder_counts = Counter(label for _, label in pairs)
+    if len(names) <= 2 * len(folder_counts) or not names.isdisjoint(folder_counts):
+        return columns
+    if are_identifiers(names) or min(folder_counts.values()) > 1:
         return columns | Columns({"folder": folders.copy})
     return columns
 

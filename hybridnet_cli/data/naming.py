@@ -56,6 +56,7 @@ MASK_WORD = re.compile(
     r"(?<![a-z])(masks?|ground[-_ ]?truths?|gt|labels?|seg|segmentations?|annotations?|trimaps?"
     r"|targets?)(?![a-z])"
 )
+NUMBERED_CLASS = re.compile(r"((class|grade|label|stage|type)[-_ ]?)?[0-9]{1,2}", re.IGNORECASE)
 ARRAY_IMAGE_ID = re.compile(r".+:[0-9]+", re.DOTALL)  # the id of an image in a file of arrays
 
 DICOM_SUFFIXES = ".dcm", ".dicom"
@@ -148,6 +149,15 @@ def _rank_of_word(word: str) -> int:
 def is_group_name(name: str) -> bool:
     """Return whether a name means a group, as `patient_id` does."""
     return rank_as_group(name) < len(GROUP_WORDS)
+
+
+def are_identifiers(names: set[str]) -> bool:
+    """Return whether names differ only in a number, as `day3` and `day4` do.
+
+    Names such as `grade2` do not count, because they may well be classes.
+    """
+    patterns = {re.sub("[0-9]+", "0", name) for name in names}
+    return len(patterns) == 1 and not any(map(NUMBERED_CLASS.fullmatch, names))
 
 
 def as_text(path: str) -> str:

@@ -14,9 +14,8 @@ import numpy as np
 from hybridnet_cli.data.codecs.checks import UnreadableImage
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.listing import is_hidden, walk
-from hybridnet_cli.data.naming import TABLE_SUFFIXES, as_text, names_good_parts
-from hybridnet_cli.data.sources.levels import are_identifiers
-from hybridnet_cli.data.tables.app_format import path_key, with_new_images_labelled
+from hybridnet_cli.data.naming import TABLE_SUFFIXES, are_identifiers, as_text, names_good_parts
+from hybridnet_cli.data.tables.app_format import NO, path_key, with_new_images_labelled
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN
 from hybridnet_cli.labelling.table import Labels, Record, users_columns
 from hybridnet_cli.runtime.arrays import Array
@@ -77,12 +76,14 @@ class Listing:
             labels = np.full(len(labels), "", object)
         titles = tuple(users_columns(self.images.columns))
         records = self._new_records(labels, titles, np.arange(len(labels)))
+        for index in np.flatnonzero(~self.images.is_fair_to_score & (labels != "")):
+            records[self.paths[index]] = records[self.paths[index]]._replace(random_sample=NO)
         return Labels(records, titles).with_all_classes()
 
     def _has_classes(self) -> bool:
         """Tell whether its labels are classes, and not one wrapper or folders such as `day3`."""
         names = set(self.images.labels) - {""}
-        if self.images.sources[0].reading.startswith("labels from"):
+        if self.images.sources[0].has_table_labels:
             return True
         if len(names) == 1:
             return names_good_parts(min(names)) or "" in self.images.labels
@@ -90,7 +91,7 @@ class Listing:
 
     def update(self, labels: Labels) -> Labels:
         """Give every image a record, and drop those of missing images that say nothing."""
-        records = self._after_moves(labels.records)
+        records = self._after_moves(labels)
         is_listed = np.array([path in records for path in self.paths], bool)
         known = np.array([records.get(path, Record()).label for path in self.paths], object)
         new_labels = with_new_images_labelled(known, is_listed, self.images.labels)
@@ -115,20 +116,37 @@ class Listing:
             records[self.paths[index]] = Record(labels[index], other_cells=cells)
         return records
 
-    def _after_moves(self, records: dict[str, Record]) -> dict[str, Record]:
-        """Let a record follow its file into another subfolder. The checksum must be the same."""
-        lost_by_name: dict[str, dict[str, str]] = defaultdict(dict)  # the paths, by checksum
+    def _after_moves(self, labels: Labels) -> dict[str, Record]:
+        """Let each record follow its file to another name or subfolder, by its checksum."""
+        records = dict(labels.records)
+        lost_by_checksum = defaultdict(list)
         for path, record in records.items():
             if record.checksum and path not in self.index_of:
-                lost_by_name[os.path.basename(path)][record.checksum] = path
+                lost_by_checksum[record.checksum].append(path)
+        if not lost_by_checksum:
+            return records
 
-        records = dict(records)
-        for path in self.paths:
-            lost = lost_by_name.get(os.path.basename(path))
-            if lost and not records.get(path, Record()).labelled_by:
-                old_path = lost.pop(self.checksum(path), None)
-                if old_path:
-                    records[path] = records.pop(old_path)
+        # A file that was copied before its original was deleted already has a blank record.
+        lost_names = {
+            os.path.basename(path) for paths in lost_by_checksum.values() for path in paths
+        }
+        read_splits = self.images.columns.parsed.get(SPLIT_COLUMN)
+        splits = read_splits() if read_splits else [""] * len(self.paths)
+        for path, folder_label, split in zip(self.paths, self.images.labels, splits, strict=True):
+            if path in records and (
+                records[path].label or os.path.basename(path) not in lost_names
+            ):
+                continue
+            lost = lost_by_checksum.get(self.checksum(path))
+            if not lost:
+                continue
+            old_path = lost.pop(0)
+            record = records.pop(old_path)
+            if _has_folders_label(old_path, record) and folder_label in labels.classes:
+                record = record._replace(label=folder_label)  # It was moved to correct its label.
+            if split:
+                record = record._replace(other_cells={**record.other_cells, SPLIT_COLUMN: split})
+            records[path] = record
         return records
 
 
@@ -137,8 +155,12 @@ def is_for_training(record: Record) -> bool:
     return record.other_cells.get(SPLIT_COLUMN, "") in TRAINING_SPLITS
 
 
+def _has_folders_label(path: str, record: Record) -> bool:
+    return not record.labelled_by and record.label in path.split("/")[:-1]
+
+
 def _is_worth_keeping(path: str, record: Record) -> bool:
     """Tell whether the record of a missing image says more than its path did."""
-    has_own_label = record.label and record.label not in path.split("/")[:-1]
+    has_own_label = record.label and not _has_folders_label(path, record)
     has_cells = any(cell for title, cell in record.other_cells.items() if title != SPLIT_COLUMN)
-    return bool(record.labelled_by or has_own_label or has_cells)
+    return bool(has_own_label or has_cells)

@@ -98,6 +98,10 @@ class Embeddings:
         known = self.by_path.get(path)
         return known if known and known.stamp == listing.stamps.get(path) else None
 
+    def checksums(self, listing: Listing) -> dict[str, str]:
+        """Return the checksum of each image that has an embedding."""
+        return {path: self.by_path[path].checksum for path in self.rows(listing)}
+
     def rows(self, listing: Listing) -> dict[str, int]:
         """Return the row of each image that has an embedding, in the listing's random order."""
         known = ((path, self.current(listing, path)) for path in listing.random_order)
@@ -297,5 +301,4 @@ def _most_useful(labelled: Array, candidates: Array) -> list[int]:
     width = candidates[0].size
     labelled = to_unit_length(labelled.reshape(-1, width))
     candidates = to_unit_length(candidates.reshape(-1, width))
-    no_classes = np.zeros(len(labelled), int)
-    return next_to_label(labelled, no_classes, candidates, USEFUL_COUNT)[0]
+    return next_to_label(labelled, candidates, USEFUL_COUNT)

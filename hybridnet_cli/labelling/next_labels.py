@@ -16,23 +16,13 @@ NOISE_VARIANCE = 0.5
 KERNEL_OFFSET = 0.3
 
 
-def next_to_label(
-    labelled: Array, labels: Array, pool: Array, count: int
-) -> tuple[list[int], Array]:
-    """Choose `count` images of the pool, and return their indices and their likeliest classes.
+def next_to_label(labelled: Array, pool: Array, count: int) -> list[int]:
+    """Choose `count` images of the pool, and return their indices, the best first.
 
-    `labelled` and `pool` are embeddings of unit length, and `labels` are the class indices of the
-    former. The best choice comes first. Until two classes have labels, every class is −1.
+    `labelled` and `pool` are embeddings of unit length. The labels themselves do not matter.
     """
-    labelled = _with_offset(labelled)
     pool = _with_offset(pool)
-    weight_covariance = NOISE_VARIANCE * inverse(labelled.T @ labelled, NOISE_VARIANCE)
-
-    guesses = np.full(len(pool), -1)
-    if labels.max(initial=0) > 0:
-        targets = np.eye(labels.max() + 1)[labels]
-        weights = weight_covariance @ (labelled.T @ targets)
-        guesses = (pool @ weights).argmax(axis=1)
+    weight_covariance = _weight_covariance(_with_offset(labelled))
 
     # The covariance of the pool's predictions, given the labels so far and the images chosen.
     covariance = (pool @ weight_covariance).astype(np.float32) @ pool.T
@@ -44,7 +34,19 @@ def next_to_label(
         best = int(gains.argmax())
         chosen.append(best)
         covariance -= np.outer(covariance[best], covariance[best] / label_variances[best])
-    return chosen, guesses[chosen]
+    return chosen
+
+
+def likeliest_classes(labelled: Array, labels: Array, others: Array) -> Array:
+    """Return the class index that the same model gives each of the others."""
+    labelled = _with_offset(labelled)
+    targets = np.eye(labels.max() + 1)[labels]
+    weights = _weight_covariance(labelled) @ (labelled.T @ targets)
+    return (_with_offset(others) @ weights).argmax(axis=1)
+
+
+def _weight_covariance(labelled: Array) -> Array:
+    return NOISE_VARIANCE * inverse(labelled.T @ labelled, NOISE_VARIANCE)
 
 
 def _with_offset(embeddings: Array) -> Array:

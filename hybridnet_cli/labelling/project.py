@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from threading import RLock
@@ -93,9 +93,30 @@ class Project:
                     for path, reason in self.unreadable.copy().items()
                     if path in listing.index_of and stamps.get(path) == old_stamps.get(path)
                 }
-                self.current = Snapshot(listing, listing.update(self.current.labels))
+                labels = listing.update(self.current.labels)
+                if not self.current.labels.records.keys() <= labels.records.keys():
+                    self._undo_steps.clear()  # They name images by paths that are gone.
+                self.current = Snapshot(listing, labels)
         with self._lock:
             self._reload_if_edited()
+
+    def add_checksums(self, checksums: Mapping[str, str]) -> None:
+        """Give a checksum to the labels of the start, so that they follow their files."""
+        with self._lock:
+            self._require_folder()
+            self._reload_if_edited()
+            labels = self.current.labels
+            completed = {
+                path: record._replace(checksum=checksums[path])
+                for path, record in labels.records.items()
+                if record.label and not record.checksum and checksums.get(path)
+            }
+            if not completed:
+                return
+            labels = replace(labels, records=labels.records | completed)
+            if self.table.path.exists() and not self.table.is_users_own:
+                self.table.write(labels)
+            self.current = self.current._replace(labels=labels)
 
     def _reload_if_edited(self) -> None:
         if self.table.has_changed():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet_cli.data.samples import Samples
+from hybridnet_cli.data.tables.app_format import MIN_SCORED
 from hybridnet_cli.learn.ridge import solve
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.learn.weighing import score_views
@@ -19,8 +20,6 @@ from hybridnet_cli.validation.statistics import effective_count, wilson_interval
 RIDGE_PENALTY = 0.05  # in units of the embeddings' variance
 # The views are weighed on at most this many labels. The time grows with the cube of this number.
 WEIGHING_LABELS = 300
-# With fewer scored images, the interval of the accuracy would be too wide to mean anything.
-MIN_SCORED = 10
 
 
 class QuickModel:

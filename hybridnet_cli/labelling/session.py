@@ -103,7 +103,8 @@ class Session:
 
         embeddings = self.learner.embeddings
         count = len(embeddings.array) if embeddings else 0
-        has_labelled = any(labels.records[path].truth for path in paths)
+        records = self.project.current.labels.records  # Labels may have been given meanwhile.
+        has_labelled = any(path in records and records[path].truth for path in paths)
         has_grown = count >= GROWTH_BETWEEN_GUESSES * self._embedded_at_last_round
         if has_labelled or has_grown or not paths:
             self._embedded_at_last_round = count
@@ -111,6 +112,8 @@ class Session:
         if has_labelled:
             self._labelled_embedding_rounds += 1
         if not paths:
+            if embeddings:
+                self.project.add_checksums(embeddings.checksums(listing))
             self._embedded_listing = listing
         return 0
 

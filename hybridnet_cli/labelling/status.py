@@ -1,7 +1,6 @@
 """What the labelling page shows, as plain data."""
 
 from collections import Counter
-from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -131,8 +130,9 @@ class Status:
 
     def doubted(self) -> list[str]:
         """Return the images whose labels look wrong, and have not been reviewed."""
-        paths = [*filter(self._has_changed, self._listing.paths), *self._assessment.doubts]
-        return [path for path in dict.fromkeys(paths) if self._doubt(path) is not None]
+        changed = filter(self._has_changed, self._listing.paths)
+        doubted = filter(self._likelier_class, self._assessment.doubts)
+        return list(dict.fromkeys([*changed, *doubted]))
 
     def skipped(self) -> list[str]:
         """Return the skipped images that still have no label."""
@@ -158,36 +158,30 @@ class Status:
 
     def cards(self, paths: list[str]) -> list[dict[str, Any]]:
         """Describe those of these images that are still in the folder."""
-        return list(self._cards(paths))
+        return [self._card(path) for path in paths if path in self._listing.index_of]
 
-    def _cards(self, paths: list[str]) -> Iterator[dict[str, Any]]:
-        for path in paths:
-            if path not in self._listing.index_of:
-                continue
-            record = self._labels.records[path]
-            guess = self._guesses.by_path.get(path, "")
-            yield {
-                "path": path,
-                "stamp": self._listing.stamps.get(path, ""),
-                "label": record.label,
-                "is_accepted_guess": record.labelled_by == MODEL,
-                "is_skipped": path in self._labels.skipped,
-                "guess": guess if guess in self._labels.classes else "",
-                "doubt": self._doubt(path),
-                "error": self._unreadable.get(path, ""),
-            }
+    def _card(self, path: str) -> dict[str, Any]:
+        record = self._labels.records[path]
+        guess = self._guesses.by_path.get(path, "")
+        return {
+            "path": path,
+            "stamp": self._listing.stamps.get(path, ""),
+            "label": record.label,
+            "is_accepted_guess": record.labelled_by == MODEL,
+            "is_skipped": path in self._labels.skipped,
+            "has_changed": self._has_changed(path),
+            "guess": guess if guess in self._labels.classes else "",
+            "likelier_class": self._likelier_class(path),
+            "error": self._unreadable.get(path, ""),
+        }
 
-    def _doubt(self, path: str) -> str | None:
-        """Return the class that an image looks like, or a blank if it is the file that changed."""
-        if path not in self._listing.index_of:
-            return None
-        if self._has_changed(path):
+    def _likelier_class(self, path: str) -> str:
+        """Return the class that an image looks like, if its label is doubted and not reviewed."""
+        label, likelier = self._assessment.doubts.get(path, ("", ""))
+        if path not in self._listing.index_of or likelier not in self._labels.classes:
             return ""
         record = self._labels.records[path]
-        label, likelier = self._assessment.doubts.get(path, ("", ""))
-        if label and label == record.truth and not record.reviewed:
-            return likelier if likelier in self._labels.classes else None
-        return None
+        return likelier if label == record.truth and not record.reviewed else ""
 
     def _has_changed(self, path: str) -> bool:
         """Tell whether an image's file is no longer the one that was labelled."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from io import StringIO
 from itertools import count
+from operator import attrgetter
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
@@ -36,7 +37,7 @@ UNSAFE_PATH = re.compile(r"[\s'=+\-@]")
 
 
 class Record(NamedTuple):
-    """What the table says about one image. docs/labelling.md explains the cells."""
+    """What the table says about one image. Each field but the last is a column."""
 
     label: str = ""
     labelled_by: str = ""
@@ -191,9 +192,9 @@ def _from_sheet(sheet: Sheet) -> Labels:
             raise HybridNetError(
                 f"{sheet.table}: line {row.line} names {path} a second time; keep only one line"
             )
-        bookkeeping = [cells.get(title, "") for title in BOOKKEEPING_TITLES]
+        bookkeeping = {title: cells.get(title, "") for title in BOOKKEEPING_TITLES}
         other_cells = {title: cells[title] for title in titles}
-        records[path] = Record._make([label, *bookkeeping, other_cells])
+        records[path] = Record(label, other_cells=other_cells, **bookkeeping)
     return Labels(records, tuple(titles))
 
 
@@ -203,10 +204,13 @@ def _as_csv(labels: Labels) -> str:
     other_titles = labels.other_titles
     writer.writerow([PATH, LABEL, *map(_other_cell, other_titles), *BOOKKEEPING_TITLES])
     cached_label_cell = cache(label_cell)
-    for path, (label, *bookkeeping, other_cells) in labels.records.items():
+    bookkeeping_of = attrgetter(*BOOKKEEPING_TITLES)
+    for path, record in labels.records.items():
         path_cell = f"./{path}" if UNSAFE_PATH.match(path) else path
-        others = [_other_cell(other_cells.get(title, "")) for title in other_titles]
-        writer.writerow([path_cell, cached_label_cell(label), *others, *bookkeeping])
+        others = [_other_cell(record.other_cells.get(title, "")) for title in other_titles]
+        writer.writerow(
+            [path_cell, cached_label_cell(record.label), *others, *bookkeeping_of(record)]
+        )
     return text.getvalue()
 
 

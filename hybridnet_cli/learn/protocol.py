@@ -10,6 +10,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import describe_groups, with_named_groups, with_near_duplicates
 from hybridnet_cli.data.near_duplicates import compare_neighbours
 from hybridnet_cli.data.signatures import are_copies, signatures_of
+from hybridnet_cli.data.tables.app_format import MIN_SCORED
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.notes import note
@@ -184,7 +185,7 @@ class ScoringProtocol:
             return self._unscored(folds)
         if not images.is_fair_to_score.all():
             splits = folds.testing_only(splits, images.is_fair_to_score)
-            if not splits:
+            if not splits or images.is_fair_to_score.sum() < MIN_SCORED:
                 return self._without_random_sample()
         if settings.holdout:
             [split] = splits

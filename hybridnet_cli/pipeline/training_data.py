@@ -38,7 +38,7 @@ def _note_unlabelled(unlabelled: Dataset, total: int) -> None:
         f"{unlabelled.name}: left out {len(unlabelled):,} of its {total:,} images, which have no "
         f"label, such as {unlabelled[:1].ids()[0]}"
     )
-    read_labelled_by = unlabelled.columns.written.get(LABELLED_BY)
+    read_labelled_by = unlabelled.columns.about_labels.get(LABELLED_BY)
     guess_count = np.count_nonzero(read_labelled_by() == MODEL) if read_labelled_by else 0
     if guess_count:
         message += f". For {guess_count:,} of them the table has only a model's guess"

@@ -128,7 +128,7 @@ def test_each_choice_lowers_the_variance_most():
     for _ in range(4):
         candidates = set(range(12)) - set(wanted)
         wanted.append(min(candidates, key=lambda index: variance_given([*wanted, index])))
-    chosen, _ = next_to_label(points[:0], np.empty(0, int), points, 4)
+    chosen = next_to_label(points[:0], points, 4)
     assert chosen == wanted
 
 

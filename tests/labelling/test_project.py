@@ -104,8 +104,8 @@ def test_run_follows_the_table_where_it_corrects_a_class_folder(caplog):
 
     give(project, {"a/0.png": "b"})
     truth["a/0.png"] = "b"
-    write_images(["c/new.png", "d/new.png"], seed=1)
-    truth |= {"c/new.png": "c", "d/new.png": "d"}
+    write_images(["c/new.png", "new photos/0.png"], seed=1)
+    truth |= {"c/new.png": "c"}
     project.refresh()
     assert labels_of(project) == as_run_reads() == truth
     assert "corrects the folders of 1 of the images. For instance, photos/a/0.png" in caplog.text
@@ -143,6 +143,51 @@ def test_labels_follow_a_renamed_folder_and_a_moved_file_but_not_a_name():
 
     shutil.copytree("parts/monday", "other")
     assert not labels_of(open_project("other"))
+
+
+def test_the_labels_of_the_start_follow_their_files_too():
+    truth = write_images(CLASS_FOLDERS)
+    project = open_project()
+    give(project, {"a/0.png": "b"})
+    listing = project.current.listing
+    project.add_checksums({path: listing.checksum(path) for path in listing.paths})
+
+    Path("photos/a").rename("photos/ants")
+    Path("photos/b/1.png").rename("photos/c/corrected.png")
+    project.refresh()
+    del truth["b/1.png"]
+    wanted = {path.replace("a/", "ants/"): label for path, label in truth.items()}
+    assert labels_of(project) == wanted | {"ants/0.png": "b", "c/corrected.png": "c"}
+    assert not project.can_undo
+
+
+def test_a_copy_of_the_table_and_an_inner_one_give_way():
+    truth = write_images(numbered(30, "day1/") + numbered(3, "day2/"))
+    inner = open_project("photos/day1")
+    chosen = inner.current.listing.random_order[-3:]
+    give(inner, dict.fromkeys(chosen, "x"))
+    project = open_project()
+    give(project, {"day2/0.png": truth["day2/0.png"]})
+    assert list(saved_rows()["day2/0.png"]) == list(saved_rows("photos/day1/labels.csv")["0.png"])
+    assert saved_rows()[f"day1/{chosen[0]}"]["random_sample"] == "no"
+
+    shutil.copy("photos/labels.csv", "photos/labels - Copy.csv")
+    give(project, {"day2/0.png": "", f"day1/{chosen[0]}": "y", f"day1/{chosen[1]}": ""})
+    assert as_run_reads() == {f"day1/{chosen[0]}": "y", f"day1/{chosen[2]}": "x"}
+
+
+def test_merged_class_folders_do_not_become_groups():
+    write_images([f"{name}/{number}.png" for name in "uvwxyz" for number in range(3)])
+    project = open_project()
+    for old, new in "vu", "wu", "yx", "zx":
+        project.change("", partial(edits.rename_class, old_name=old, typed_name=new))
+    assert open_images("photos").groups is None
+
+
+def test_a_guess_stays_a_guess_when_other_columns_are_deleted():
+    write_images(numbered(3))
+    Path("photos/labels.csv").write_text("path,label,labelled_by\n0.png,x,person\n1.png,y,model\n")
+    assert as_run_reads() == {"0.png": "x"}
 
 
 def test_a_table_of_the_users_is_the_start_and_loses_nothing():

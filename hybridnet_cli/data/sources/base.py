@@ -30,6 +30,7 @@ class Source(ABC):
     splits: Collection[str] = ()  # all splits of the file or folder; this source is one of them
     other_ids: Sequence[str] = ()  # the ids of the images in the other splits
     reading: str = ""  # how it was read: `split/class`, or `labels from metadata.csv`
+    has_table_labels = False  # whether a table among its images overruled its folders
     has_file_names = False  # whether its ids are paths, whose words may name groups
     channel_files: tuple[str, ...] = ()  # the channels' names, if each has a file of its own
     leaves_unlabelled = False  # whether a blank label is deliberate, as it is in a table

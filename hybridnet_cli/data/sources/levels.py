@@ -1,12 +1,17 @@
 """This module decides whether a level of folders is a wrapper, the split, the class or a group."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
 from hybridnet_cli.data import naming
-from hybridnet_cli.data.naming import GOOD_CLASS, NO_LABEL, is_group_name, split_named
+from hybridnet_cli.data.naming import (
+    GOOD_CLASS,
+    NO_LABEL,
+    are_identifiers,
+    is_group_name,
+    split_named,
+)
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.progress import some_of
 
@@ -15,7 +20,6 @@ Folders = list[str]  # the folders that one file lies in, from the outermost
 # The names at a level recur if, on average, each lies in at least this many top-level folders.
 # A lower value finds more classes below the top level, and asks for --class-level more often.
 MIN_RECURRENCE = 1.5
-NUMBERED_CLASS = re.compile(r"((class|grade|label|stage|type)[-_ ]?)?[0-9]{1,2}", re.IGNORECASE)
 
 
 class FolderLevels:
@@ -118,15 +122,6 @@ def _inner_must_be_classes(outer_names: set[str], inner_names: set[str]) -> bool
 def _are_numbered_groups(names: set[str]) -> bool:
     """Return whether all names are like `patient7`."""
     return all(_has_digit(name) and is_group_name(name) for name in names)
-
-
-def are_identifiers(names: set[str]) -> bool:
-    """Return whether names differ only in a number, as `day3` and `day4` do.
-
-    Names such as `grade2` do not count, because they may well be classes.
-    """
-    patterns = {re.sub("[0-9]+", "0", name) for name in names}
-    return len(patterns) == 1 and not any(map(NUMBERED_CLASS.fullmatch, names))
 
 
 def _has_digit(name: str) -> bool:

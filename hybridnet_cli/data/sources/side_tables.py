@@ -18,6 +18,7 @@ from hybridnet_cli.data.groups import join_columns, subdivides_classes
 from hybridnet_cli.data.listing import FileOpener
 from hybridnet_cli.data.naming import (
     INDEX_TITLES,
+    are_identifiers,
     as_text,
     first_and_count,
     is_group_name,
@@ -27,7 +28,6 @@ from hybridnet_cli.data.naming import (
 )
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.base import Source
-from hybridnet_cli.data.sources.levels import are_identifiers
 from hybridnet_cli.data.sources.side_files import (
     LABEL_WORDS,
     SideFile,
@@ -38,7 +38,7 @@ from hybridnet_cli.data.sources.side_files import (
 from hybridnet_cli.data.tables import app_format
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN, could_be_labels
 from hybridnet_cli.data.tables.labels import LabelTable
-from hybridnet_cli.data.tables.rows import is_number
+from hybridnet_cli.data.tables.rows import Table, is_number
 from hybridnet_cli.data.tables.sidecars import TEXT_TITLE
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
@@ -92,8 +92,10 @@ class SideTables:
             with self._handling_errors():
                 for side_file in read():
                     self._add(side_file)
-        for table in from_app:
-            self._tables.append(self._read_app_table(files.read_app_table(table), requested))
+        if settings.labels:  # That table has all the columns that are wanted.
+            from_app = []
+        for table in _current_app_tables(from_app):
+            self._tables.append(self._match_app_table(files.read_app_table(table), requested))
         if files.unrelated:
             log.info(f"passed over {first_and_count(files.unrelated)}, as not about the images")
 
@@ -150,7 +152,8 @@ class SideTables:
             )
         return _SideTable(file, file.indices[is_named], table[rows[is_named]])
 
-    def _read_app_table(self, file: SideFile, label_column: str | None) -> _SideTable:
+    def _match_app_table(self, file: SideFile, label_column: str | None) -> _SideTable:
+        """Match the rows of one of the app's tables with the images, by their exact paths."""
         settings = replace(self._settings, label_column=label_column)
         table = LabelTable.from_sheet(file.sheet, file.image_column, settings, named_only=True)
         rows = table.rows_below(os.path.dirname(as_text(file.sheet.table.path)), self._ids)
@@ -234,9 +237,10 @@ class SideTables:
         """Use the labels of the app's tables, and say where those differ from the folders."""
         tables = [table for table in self._tables if table.rows.is_from_app]
         is_listed = np.zeros(len(self._ids), bool)
+        labels = np.full(len(self._ids), "", object)
         for table in tables:
             is_listed[table.indices] = True
-        labels = self._merged_labels(tables)
+            labels[table.indices] = table.rows.labels
         labels = app_format.with_new_images_labelled(labels, is_listed, folders)[indices]
 
         name = first_and_count([table.rows.name for table in tables])
@@ -250,6 +254,7 @@ class SideTables:
             )
         source.labels = labels
         source.leaves_unlabelled = True
+        source.has_table_labels = True
         source.reading = f"labels from {os.path.basename(name)}"
 
     def _folders_agree(self, labels: Array, folders: Array, indices: Array) -> bool:
@@ -361,7 +366,30 @@ class SideTables:
             report_step(message)
         source.labels = labels
         source.leaves_unlabelled = True
+        source.has_table_labels = True
         source.reading = f"labels from {os.path.basename(name)}"
+
+
+def _current_app_tables(tables: list[Table]) -> list[Table]:
+    """Choose one of the app's tables in each folder, as any others are copies.
+
+    The outermost comes last, so that it overrules those that it started from.
+    """
+    by_folder = defaultdict(list)
+    for table in tables:
+        by_folder[os.path.dirname(table.path)].append(table)
+
+    chosen = []
+    for folder in sorted(by_folder, key=len, reverse=True):
+        candidates = by_folder[folder]
+        usual = [one for one in candidates if os.path.basename(one.path) == app_format.TABLE_NAME]
+        if not usual and len(candidates) > 1:
+            raise HybridNetError(
+                f"{candidates[0]}: it and {candidates[1]} are both from `hybridnet label`; name "
+                f"the current one {app_format.TABLE_NAME}"
+            )
+        chosen.append((usual or candidates)[0])
+    return chosen
 
 
 def _agree(labels: Array, folders: Array) -> bool:

@@ -8,6 +8,8 @@ import numpy as np
 
 from hybridnet_cli.runtime.arrays import Array
 
+TABLE_NAME = "labels.csv"  # unless --labels names another
+
 PATH = "path"
 LABEL = "label"
 LABELLED_BY = "labelled_by"
@@ -21,10 +23,12 @@ MODEL = "model"
 YES = "yes"
 NO = "no"
 
-# A reader adds this column, which is not in the file. It has YES where `is_fair_to_score` is false.
+# Under this key, `Columns.about_labels` has YES wherever `is_fair_to_score` is false.
 UNSCORED = "not scored"
-# A random sample of this size is scored alone. A smaller one would give a very rough figure.
-MIN_RANDOM_SAMPLE = 20
+# With fewer images to score on, the interval of a figure would be too wide to mean anything.
+MIN_SCORED = 10
+# Once the random sample has this size, it is scored without any earlier labels.
+MIN_RANDOM_SAMPLE = 2 * MIN_SCORED
 
 
 def is_app_header(header: Sequence[str]) -> bool:
@@ -52,13 +56,7 @@ def is_fair_to_score(random_sample: Array, has_label: Array) -> Array:
 
 
 def with_new_images_labelled(labels: Array, is_listed: Array, folders: Array) -> Array:
-    """Give the images that a table does not list their folders' labels, if those are classes.
-
-    A folder that is new counts as a class if all the listed folders still are.
-    """
+    """Give the images that a table does not list their folders' labels, if those are classes."""
     classes = set(labels[is_listed])
-    listed_folders = set(folders[is_listed]) - {""}
-    if listed_folders and listed_folders <= classes:
-        classes.update(folders)
     is_class = np.array([folder in classes for folder in folders], bool)
     return np.where(~is_listed & is_class, folders, labels)

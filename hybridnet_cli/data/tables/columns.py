@@ -52,7 +52,11 @@ def read_columns(
     columns = [column for column in range(width) if column != image_column]
     if sheet.is_from_app:
         return _read_app_columns(sheet, columns, settings, named_only)
-    return _read_plain_columns(sheet, image_column, columns, settings, named_only)
+    labels, others = _read_plain_columns(sheet, image_column, columns, settings, named_only)
+    if labels is not None and app_format.LABELLED_BY in sheet.header:
+        # It may be a table of the app's, from which the user has deleted other columns.
+        labels[sheet.cells_titled(app_format.LABELLED_BY) == app_format.MODEL] = ""
+    return labels, others
 
 
 def _read_plain_columns(
@@ -100,8 +104,8 @@ def _read_app_columns(
     labels[labelled_by == app_format.MODEL] = ""
     random_sample = sheet.cells_titled(app_format.RANDOM_SAMPLE)
     is_scored = app_format.is_fair_to_score(random_sample, labels != "")
-    others.written[app_format.LABELLED_BY] = labelled_by.copy
-    others.written[app_format.UNSCORED] = np.where(is_scored, "", app_format.YES).copy
+    others.about_labels[app_format.LABELLED_BY] = labelled_by.copy
+    others.about_labels[app_format.UNSCORED] = np.where(is_scored, "", app_format.YES).copy
     return labels, others
 
 

@@ -14,6 +14,8 @@ let randomPaths = new Set(); // those on the page that measure the model
 let earlierPages = []; // of the first view, for undoing
 let confirmed = new Set(); // the paths on the page that the user has dealt with
 let awaitsJob = false;
+let unsavedCount = 0; // of the changes that a failed connection has lost
+const heldGuesses = new Map(); // by path, the guesses that the selected images show
 const preloaded = document.createElement("div"); // It is never shown.
 
 const grid = new Grid(byId("pictures"), { onSelect: render, onZoom: openZoom });
@@ -33,9 +35,15 @@ function cardOf(path) {
       card.label = change.labels[path];
       card.is_accepted_guess = change.do === "accept";
       card.is_skipped = false;
-      card.doubt = null;
     }
     if (change.paths?.includes(path)) card.is_skipped = true;
+  }
+  // A guess must not change just as the user agrees with it.
+  if (grid.selection.includes(path) && card.guess) {
+    if (!classNames().includes(heldGuesses.get(path))) heldGuesses.set(path, card.guess);
+    card.guess = heldGuesses.get(path);
+  } else {
+    heldGuesses.delete(path);
   }
   // To see the model's answer would sway the label by which the model is measured.
   if (randomPaths.has(path)) {
@@ -90,12 +98,11 @@ function takeList({ cards: listed, start, total }) {
   showPage(listed.map(({ path }) => path));
 }
 
-function showStopped(unsavedCount) {
-  if (unsavedCount || !byId("stopped").open) {
-    const exception = unsavedCount ? `, except perhaps for your last ${counted(unsavedCount, "change")}` : "";
-    byId("stopped-text").textContent = `Your labels are saved${exception}.`;
-  }
-  if (state) render();
+function showStopped(lostCount) {
+  unsavedCount += lostCount;
+  const exception = unsavedCount ? `, except perhaps for your last ${counted(unsavedCount, "change")}` : "";
+  byId("stopped-text").textContent = `Your labels are saved${exception}.`;
+  render();
   byId("stopped").showModal();
 }
 

@@ -68,6 +68,7 @@ class Connection {
     } catch {
       const lost = [...this.#sending.splice(0), ...this.#waiting.splice(0)];
       this.onFailure(lost.length);
+      for (const entry of lost) entry.resolve({ error: "hybridnet did not answer." });
       return;
     }
     const sent = this.#sending.splice(0);

@@ -10,6 +10,13 @@ function focusPictures() {
   byId(byId("zoom").open ? "zoom-frame" : "pictures").focus();
 }
 
+/** Select only the image so many places on, and give the keys to the pictures. */
+function selectOnly(offset) {
+  grid.moveBy(offset, 0, false);
+  focusPictures();
+  render();
+}
+
 /** Have a button do something, and then hand the keys back to the pictures. */
 function onPress(id, action) {
   byId(id).onclick = event => {
@@ -61,7 +68,7 @@ function actionFor(event) {
   if (key === "Delete" || key === "Backspace") return clearSelection;
   if (key === "?") return () => byId("keys").showModal();
   if (key === "+") return isZoomed ? () => toggleMagnifier() : () => byId("new-name").focus();
-  if (key === "Escape" && !isZoomed) return () => (grid.moveTo(grid.cursor), focusPictures());
+  if (key === "Escape" && !isZoomed) return () => selectOnly(0);
   if (key === "PageDown" || key === "PageUp") return () => turnPage(key === "PageUp" ? -1 : 1);
   if (!isOnPictures) return null;
 
@@ -104,11 +111,14 @@ onPress("skip", skipSelection);
 onPress("clear", clearSelection);
 onPress("enlarge", openZoom);
 onPress("show-keys", () => byId("keys").showModal());
-byId("undo").onclick = () => (undo(), focusPictures());
+byId("undo").onclick = () => {
+  undo();
+  focusPictures();
+};
 byId("previous").onclick = () => turnPage(-1);
 byId("next").onclick = () => turnPage(1);
-byId("zoom-previous").onclick = () => (grid.moveBy(-1, 0), focusPictures(), render());
-byId("zoom-next").onclick = () => (grid.moveBy(1, 0), focusPictures(), render());
+byId("zoom-previous").onclick = () => selectOnly(-1);
+byId("zoom-next").onclick = () => selectOnly(1);
 byId("save").onclick = () => startJob("save");
 byId("sort").onclick = () => startJob("sort");
 

@@ -33,8 +33,9 @@ function renderHeader() {
     button.disabled = !state.can_save;
     button.title = state.can_save ? "" : "First label two images in each of two classes.";
   }
-  byId("problem").hidden = !state.problem;
-  byId("problem").textContent = state.problem;
+  const loss = unsavedCount ? `The connection failed, and ${counted(unsavedCount, "change")} may not have been saved.` : "";
+  byId("problem").textContent = state.problem || loss;
+  byId("problem").hidden = !byId("problem").textContent;
 }
 
 function renderToolbar() {
@@ -125,8 +126,8 @@ function labelCaption(card) {
 
 function doubtCaption(card) {
   if (confirmed.has(card.path) && view === "doubts") return ["✓ checked"];
-  if (card.doubt === "") return ["its file has changed"];
-  return card.doubt ? ["looks like ", element("b", {}, named(card.doubt))] : [];
+  if (card.has_changed) return ["its file has changed"];
+  return card.likelier_class ? ["looks like ", element("b", {}, named(card.likelier_class))] : [];
 }
 
 function emptyMessage() {

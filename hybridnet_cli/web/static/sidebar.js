@@ -23,7 +23,7 @@ function renderClasses(classes) {
 
 function renderModel(state) {
   byId("busy").hidden = !state.is_busy;
-  const facts = state.accuracy ? accuracyFacts(state.accuracy) : [hint(whyNoAccuracy(state))];
+  const facts = state.accuracy ? accuracyFacts(state.accuracy, state.skipped_count) : [hint(whyNoAccuracy(state))];
   if (state.needs_more && state.can_save) facts.push(needsMoreFact(state.needs_more));
   if (state.embedded_count !== null) {
     facts.push(hint(`Studying the images: ${number(state.embedded_count)} of ${number(state.image_count)}`));
@@ -41,14 +41,15 @@ function whyNoAccuracy(state) {
   return "Its accuracy will appear here after about 30 labels from the Label tab.";
 }
 
-function accuracyFacts({ share, low, high, scored_count, gain, recent_count }) {
+function accuracyFacts({ share, low, high, scored_count, gain, recent_count }, skippedCount) {
+  const images = skippedCount ? "new images, apart from such as you skip" : "new images";
   const range = element("i", {});
   range.style.setProperty("--low", low);
   range.style.setProperty("--high", high);
   const facts = [
     element("p", { className: "accuracy" }, element("b", {}, percent(share)), " right"),
     element("div", { className: "meter" }, range),
-    hint(`Expect ${percent(low)} to ${percent(high)} on new images. Tested on ${number(scored_count)} that it had not seen.`),
+    hint(`Probably ${percent(low)} to ${percent(high)} on ${images}. Tested on ${number(scored_count)} that it had not seen.`),
   ];
   if (gain !== null) facts.push(gainFact(Math.round(100 * gain), recent_count));
   return facts;
