@@ -106,12 +106,17 @@ class _Results:
         scores = run(self._project.folder, **self._run_settings(), report=report)
 
         model = (self._workdir / MODEL).absolute()
-        model_flag = f"--model {shlex.quote(str(model))}"
+        flags = f"--model {shlex.quote(str(model))} --on-error skip --sort-into sorted"
+        sentences = plain_summary(scores)
+        if scores["count"] and "not scored" in scores["about"]:
+            sentences.insert(
+                0, "The model was tested on labelled images that were picked at random."
+            )
         return Outcome(
             weakness=weakness(scores),
-            paragraphs=[" ".join(plain_summary(scores))],
+            paragraphs=[" ".join(sentences)],
             places={"Model": str(model), "Report": str(report.absolute())},
-            command=f"hybridnet classify NEW-IMAGES {model_flag} --sort-into sorted",
+            command=f"hybridnet classify NEW-IMAGES {flags}",
             report=report.read_bytes(),
         )
 
@@ -130,23 +135,27 @@ class _Results:
 
         snapshot = self._project.write_table()
         saved = self._run()
-        labels, guess_count = self._completed_labels(snapshot)
+        labels = self._completed_labels(snapshot)
         folder = self._new_folder()
         sort_into(folder, snapshot.listing.images, labels, sorted(set(labels) - {""}))
 
+        records = snapshot.labels.records
+        own_count = sum(bool(records[path].truth) for path in snapshot.listing.paths)
+        left_count = labels.count("")
         sentences = [
-            f"Copies of {len(labels):,} images are now in a folder for each class. The model "
-            f"chose the class of {guess_count:,} of them."
+            f"Images sorted by your labels: {own_count:,}. By the model's: "
+            f"{len(labels) - own_count - left_count:,}."
         ]
-        if "" in labels:
+        if left_count:
             sentences.append(
-                f"{labels.count(''):,} could not be read or judged, and are in {NO_LABEL_FOLDER}."
+                f"Left in {NO_LABEL_FOLDER} for you to look at: {left_count:,}. The model gives no "
+                "label to an image that cannot be read, or that is unlike all the labelled ones."
             )
         places = {"Sorted images": str(folder)} | saved.places
         return saved._replace(paragraphs=[" ".join(sentences), *saved.paragraphs], places=places)
 
-    def _completed_labels(self, snapshot: Snapshot) -> tuple[list[str], int]:
-        """Return every image's label, and how many of them the saved model gave."""
+    def _completed_labels(self, snapshot: Snapshot) -> list[str]:
+        """Return every image's label: that of the table, or else that of the saved model."""
         from hybridnet_cli.store.models import load_model
 
         listing, labels = snapshot
@@ -157,7 +166,7 @@ class _Results:
         indices = np.delete(indices, list(errors))
         if len(indices):
             names[indices] = model.predict(listing.images[indices], PredictSettings()).labels
-        return names.tolist(), int(np.count_nonzero(names[indices] != ""))
+        return names.tolist()
 
     def _new_folder(self) -> Path:
         """Return a folder that does not exist, so that no earlier copy is in the wrong class."""

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import reduce
 
 from hybridnet_cli.data.naming import NO_LABEL
 from hybridnet_cli.data.tables.app_format import MODEL, NO, PERSON, YES
@@ -122,6 +123,11 @@ def remove_class(labels: Labels, old_name: str) -> Labels:
     }
     classes = tuple(name for name in labels.classes if name != old_name)
     return replace(labels, records=records, classes=classes)
+
+
+def remove_all_classes(labels: Labels) -> Labels:
+    """Start again without classes, as the folders that gave them were none."""
+    return reduce(remove_class, labels.classes, labels)
 
 
 def class_name(typed_name: str) -> str:

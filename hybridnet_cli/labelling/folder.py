@@ -142,7 +142,7 @@ class Listing:
                 continue
             old_path = lost.pop(0)
             record = records.pop(old_path)
-            if _has_folders_label(old_path, record) and folder_label in labels.classes:
+            if has_folders_label(old_path, record) and folder_label in labels.classes:
                 record = record._replace(label=folder_label)  # It was moved to correct its label.
             if split:
                 record = record._replace(other_cells={**record.other_cells, SPLIT_COLUMN: split})
@@ -155,12 +155,13 @@ def is_for_training(record: Record) -> bool:
     return record.other_cells.get(SPLIT_COLUMN, "") in TRAINING_SPLITS
 
 
-def _has_folders_label(path: str, record: Record) -> bool:
+def has_folders_label(path: str, record: Record) -> bool:
+    """Tell whether an image's label is only the name of a folder that it is in."""
     return not record.labelled_by and record.label in path.split("/")[:-1]
 
 
 def _is_worth_keeping(path: str, record: Record) -> bool:
     """Tell whether the record of a missing image says more than its path did."""
-    has_own_label = record.label and not _has_folders_label(path, record)
+    has_own_label = record.label and not has_folders_label(path, record)
     has_cells = any(cell for title, cell in record.other_cells.items() if title != SPLIT_COLUMN)
     return bool(has_own_label or has_cells)

@@ -1,7 +1,7 @@
 """A folder that is being labelled. Every change is written to its table before it counts."""
 
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -46,6 +46,7 @@ class Project:
         self._seed = seed
         self._lock = RLock()
         self._undo_steps: deque[UndoStep] = deque(maxlen=MAX_UNDO_STEPS)
+        self._replaced_verdicts: dict[str, set[tuple[str, ...]]] = defaultdict(set)  # by path
 
         has_table = table_path.exists()
         listing = self._list_images(stamps_of(folder), reads_tables=not has_table)
@@ -121,15 +122,33 @@ class Project:
     def _reload_if_edited(self) -> None:
         if self.table.has_changed():
             listing = self.current.listing
-            self.current = Snapshot(listing, self._read_table(listing))
+            edited = self._read_table(listing)
+            merged = self._with_newer_labels(edited)
+            if merged is not edited:
+                self.table.write(merged)
+            self.current = Snapshot(listing, merged)
             self._undo_steps.clear()
+
+    def _with_newer_labels(self, edited: Labels) -> Labels:
+        """Restore the labels that were given while a spreadsheet had an older table open."""
+        ours = self.current.labels.records
+        restored = {
+            path: ours[path]._replace(other_cells=record.other_cells)
+            for path, record in edited.records.items()
+            if path in ours
+            and record.verdict != ours[path].verdict
+            and record.verdict in self._replaced_verdicts.get(path, ())
+        }
+        if not restored:
+            return edited
+        return replace(edited, records=edited.records | restored).with_all_classes()
 
     def _require_folder(self) -> None:
         for folder in self.folder, self.table.path.parent:
             if not os.path.isdir(folder):
                 raise HybridNetError(
                     f"{folder} has been moved or renamed. The labels so far are safe. To go on, "
-                    "start `hybridnet label` again with the new name."
+                    "run the command again with the new name."
                 )
 
     # Changes by the user.
@@ -183,6 +202,9 @@ class Project:
 
     def _write(self, labels: Labels) -> None:
         self.table.write(labels)
+        for path, record in self.current.labels.records.items():
+            if labels.records[path] is not record:
+                self._replaced_verdicts[path].add(record.verdict)
         self.current = self.current._replace(labels=labels)
 
     def sampling_order(self, snapshot: Snapshot) -> Iterable[str]:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from functools import cached_property
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any
 
 from hybridnet_cli.data.naming import as_text
 from hybridnet_cli.data.tables.app_format import MODEL
+from hybridnet_cli.labelling.folder import has_folders_label
 from hybridnet_cli.labelling.learner import USEFUL_COUNT, is_offered
 from hybridnet_cli.labelling.session import Session
 
@@ -74,6 +75,7 @@ class Status:
         accuracy = self._assessment.accuracy
         return {
             "classes": classes,
+            "has_only_folder_labels": self._has_only_folder_labels(),
             "image_count": len(records),
             "unreadable_count": len(self._unreadable),
             "skipped_count": len(self.skipped()),
@@ -84,6 +86,11 @@ class Status:
             "random": self.cards(self._next_at_random()),
             "useful": self.cards([path for path in self._guesses.useful if self._waits(path)]),
         }
+
+    def _has_only_folder_labels(self) -> bool:
+        """Tell whether subfolders gave the labels, and the user has yet to give any."""
+        labelled = [(path, record) for path, record in self._labels.records.items() if record.label]
+        return bool(labelled) and all(starmap(has_folders_label, labelled))
 
     def _class_that_needs_more(self, label_counts: Counter[str]) -> dict[str, Any] | None:
         classes = self._labels.classes

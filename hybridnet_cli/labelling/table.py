@@ -51,6 +51,11 @@ class Record(NamedTuple):
         """Its label, unless that is only the model's guess."""
         return "" if self.labelled_by == MODEL else self.label
 
+    @property
+    def verdict(self) -> tuple[str, ...]:
+        """Its label, and who stands behind that."""
+        return self.label, self.labelled_by, self.reviewed
+
 
 @dataclass(frozen=True, eq=False)
 class Labels:

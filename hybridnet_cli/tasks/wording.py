@@ -71,11 +71,13 @@ def accuracy_sentences(scores: Scores) -> list[str]:
     if low <= scores["baseline"]:
         sentences.append("That is not clearly better than the baseline.")
 
+    sizes = {row["label"]: row["count"] for row in trials[0]["per_class"]}
     recalls = {row["label"]: row["recall"] or 0 for row in trials[0]["per_class"] if row["count"]}
     hardest = min(recalls, key=lambda label: recalls[label])
     if recalls[hardest] < trials[0]["accuracy"]:
         sentences.append(
-            f"The hardest class is {quoted(hardest)}, with {recalls[hardest]:.0%} found."
+            f"The hardest class is {quoted(hardest)}, with {recalls[hardest]:.0%} of "
+            f"{sizes[hardest]:,} found."
         )
     return sentences
 

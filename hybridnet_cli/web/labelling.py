@@ -183,6 +183,8 @@ class LabellingApp:
             case {"do": "remove", "name": str(name)}:
                 edit = partial(edits.remove_class, old_name=name)
                 project.change(f"removing {quoted(name)}", edit)
+            case {"do": "remove all"}:
+                project.change("removing all the classes", edits.remove_all_classes)
             case {"do": "undo"}:
                 step = project.undo()
                 return {"undone": step.description, "paths": step.paths}

@@ -234,6 +234,19 @@ def test_an_edit_by_another_program_is_not_overwritten():
     assert as_run_reads() == {"0.png": "x", "1.png": "y", "2.png": "z"}
 
 
+def test_a_spreadsheet_that_saves_an_old_table_keeps_its_edits_and_loses_no_label():
+    write_images(numbered(4))
+    project = open_project()
+    give(project, {"0.png": "x", "1.png": "x"})
+    table = Path("photos/labels.csv")
+    opened = table.read_text()
+    give(project, {"1.png": "y", "2.png": "y"})
+    for label in "z", "another":
+        table.write_text(opened.replace("0.png,x", f"0.png,{label}"))
+        project.refresh()
+        assert as_run_reads() == {"0.png": label, "1.png": "y", "2.png": "y"}
+
+
 def test_a_label_that_cannot_be_written_does_not_count(monkeypatch):
     write_images(numbered(3))
     project = open_project()

@@ -78,7 +78,6 @@ def test_from_a_folder_to_a_model_and_sorted_folders_by_keyboard_alone(open_tab)
             page.keyboard.type(name)
             press(page, "Enter")
         expect(page.locator("#classes bdi")).to_have_text(list(NAMES.values()))
-        press(page, "Enter")
 
         slip = None
         for step in range(36):
@@ -134,6 +133,12 @@ def test_a_slip_a_reload_a_second_tab_and_a_kill_lose_and_invent_nothing(open_ta
     start_labels = {"cat/0.png": "cat", "dog/1.png": "dog"}
     with labelling("--no-browser") as (process, address):
         page = open_tab(address)
+        page.get_by_role("button", name="They are not classes").click()
+        expect(page.locator("#progress")).to_contain_text("0 labelled")
+        page.click("#undo")
+        expect(page.locator("#progress")).to_contain_text("2 labelled")
+        page.reload()
+        page.wait_for_selector(CURRENT)
         paths = page.locator(".card").evaluate_all("cards => cards.map(card => card.title)")
         page.dblclick("#classes .give >> nth=0")
         page.fill("#new-name", "CAT")

@@ -13,6 +13,7 @@ let listTotal = 0;
 let randomPaths = new Set(); // those on the page that measure the model
 let earlierPages = []; // of the first view, for undoing
 let confirmed = new Set(); // the paths on the page that the user has dealt with
+let movesToNextClass = false; // if the list of guesses that is awaited is empty
 let awaitsJob = false;
 let unsavedCount = 0; // of the changes that a failed connection has lost
 const heldGuesses = new Map(); // by path, the guesses that the selected images show
@@ -78,10 +79,11 @@ function takeAnswer(answer, question) {
     known.set(card.path, card);
   }
   cards = known;
+  const hasLostImages = answer.cards.length < question.paths.length;
 
   if (question.list && question.list === wantedList) takeList(answer.list);
   else if (view === "label" && !grid.paths.length) showNextPage();
-  else if (view !== "label" && !grid.paths.length) wantedList ??= list;
+  else if (view !== "label" && (!grid.paths.length || hasLostImages)) wantedList ??= list;
   if (view === "label") preloadNextPage();
   if (awaitsJob && !answer.job?.is_running && !connection.pending.length) {
     awaitsJob = false;
@@ -96,6 +98,9 @@ function takeList({ cards: listed, start, total }) {
   wantedList = null;
   listTotal = total;
   showPage(listed.map(({ path }) => path));
+  const isClassDone = movesToNextClass && !total;
+  movesToNextClass = false;
+  if (isClassDone && firstGuessedClass() !== list.name) openList("guesses", firstGuessedClass());
 }
 
 function showStopped(lostCount) {
@@ -170,7 +175,10 @@ function advance() {
   if (view === "all") grid.moveTo(last + 1);
   else if (next !== undefined) grid.moveTo(next);
   else if (view === "label") showNextPage();
-  else openList(list.kind, list.name, list.start);
+  else {
+    movesToNextClass = view === "guesses";
+    openList(list.kind, list.name, list.start);
+  }
   render();
 }
 

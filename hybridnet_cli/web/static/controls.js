@@ -79,9 +79,19 @@ function actionFor(event) {
   return null;
 }
 
+/** Tell whether a digit in the empty field for a new class is meant as the key of a class. */
+function isEarlyClassKey(event) {
+  const names = classNames();
+  const areWords = names.length > 1 && !names.some(name => /^\d/.test(name));
+  return areWords && !event.target.value && /^[1-9]$/.test(event.key) && event.key <= names.length;
+}
+
 function onKey(event) {
   if (!state || document.querySelector("dialog[open]:not(#zoom)")) return;
-  if (event.target.matches("#new-name") && event.key !== "Escape") return;
+  if (event.target.matches("#new-name")) {
+    if (event.key !== "Escape" && !isEarlyClassKey(event)) return;
+    focusPictures();
+  }
 
   const action = actionFor(event);
   const isLetter = /^\p{L}$/u.test(event.key) && !event.ctrlKey && !event.metaKey && !event.altKey;
@@ -115,6 +125,12 @@ byId("undo").onclick = () => {
   undo();
   focusPictures();
 };
+byId("start-afresh").onclick = async () => {
+  await change({ do: "remove all" });
+  openView("label");
+  byId("new-name").focus();
+};
+byId("new-name").onblur = () => byId("classes").scrollTo(0, 0);
 byId("previous").onclick = () => turnPage(-1);
 byId("next").onclick = () => turnPage(1);
 byId("zoom-previous").onclick = () => selectOnly(-1);

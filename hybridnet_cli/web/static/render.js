@@ -5,6 +5,7 @@ function render() {
   document.body.classList.toggle("needs-classes", state.classes.length < 2);
   renderHeader();
   renderClasses(state.classes);
+  byId("from-folders").hidden = !state.has_only_folder_labels;
   renderModel(state);
   renderToolbar();
   renderPictures();
@@ -13,7 +14,7 @@ function render() {
   if (!grid.paths.length && !wantedList) byId("zoom").close();
   if (byId("zoom").open && grid.paths.length) {
     const card = cardOf(grid.paths[grid.cursor]);
-    renderZoom(card, [...labelCaption(card), " ", ...doubtCaption(card)], classNames());
+    renderZoom(card, [...labelCaption(card, false), " ", ...doubtCaption(card)], classNames());
   }
 }
 
@@ -24,8 +25,7 @@ function total(key) {
 function renderHeader() {
   document.title = `${state.folder} · hybridnet`;
   byId("folder").textContent = state.folder;
-  const accepted = total("accepted") ? `, ${number(total("accepted"))} accepted` : "";
-  byId("progress").textContent = `${counted(state.image_count, "image")}, ${number(total("labelled"))} labelled${accepted}`;
+  byId("progress").textContent = `${counted(state.image_count, "image")}, ${number(total("labelled") + total("accepted"))} labelled`;
   for (const tab of document.querySelectorAll("nav button")) tab.ariaCurrent = tab.dataset.view === view;
   byId("guess-count").textContent = total("guessed") ? number(total("guessed")) : "";
   byId("doubt-count").textContent = state.doubt_count ? number(state.doubt_count) : "";
@@ -79,7 +79,8 @@ function instruction() {
   const keys = `1 to ${Math.min(classCount, KEYED_CLASSES)}`.replace("1 to 2", "1 or 2");
   const count = grid.selection.length;
   const heading = count > 1 ? `Which class are these ${count} images?` : "Which class is the outlined image?";
-  return [heading, `Click the class, or press ${keys}.`];
+  if (randomPaths.has(grid.selection[0]) && total("guessed")) return [heading, "It tests the model, so no guess is shown."];
+  return [heading, classCount > KEYED_CLASSES ? "Click the class, or type its name." : `Click the class, or press ${keys}.`];
 }
 
 /** Return the title, the kind and the class of each list that this view offers. */
@@ -111,29 +112,32 @@ function chip(name, className, title, mark) {
   return coloured(element("span", { className, title }, named(name), mark), classNames().indexOf(name));
 }
 
-function labelCaption(card) {
-  if (card.error) return [named(card.path)];
+function labelCaption(card, mayName = true) {
+  const fileName = mayName ? [named(card.path)] : [];
+  if (card.error) return fileName;
   if (card.is_accepted_guess && card.label) return [chip(card.label, "chip accepted", "An accepted guess", " ✓")];
   if (card.label) return [chip(card.label, "chip", card.label)];
   if (card.is_skipped && view !== "guesses") return ["skipped"];
-  if (shownGuess(card)) return [chip(shownGuess(card), "chip guess", "The model's guess", "?")];
+  if (shownGuess(card)) return [chip(shownGuess(card), "chip guess", `The model's guess: ${shownGuess(card)}`, "?")];
   if (randomPaths.has(card.path) && total("guessed")) {
     const title = "This image was picked at random to test the model, so its guess is hidden.";
     return [element("span", { title }, "test image")];
   }
-  return [named(card.path)];
+  return fileName;
 }
 
 function doubtCaption(card) {
   if (confirmed.has(card.path) && view === "doubts") return ["✓ checked"];
   if (card.has_changed) return ["its file has changed"];
-  return card.likelier_class ? ["looks like ", element("b", {}, named(card.likelier_class))] : [];
+  return card.likelier_class ? ["or ", element("b", { title: card.likelier_class }, named(card.likelier_class)), "?"] : [];
 }
 
 function emptyMessage() {
+  if (view === "label" && !state.can_save) return ["No image is waiting for a label", "A model needs two classes with two images each. Add more images to the folder."];
   if (view === "label") return ["No image is waiting for a label", "You can save the model, or sort the images into folders."];
   if (view === "doubts") return ["No label looks wrong", "The model checks them again as you go."];
   if (view === "all") return ["There are no such images", ""];
+  if (total("labelled") + total("accepted") + state.unreadable_count >= state.image_count) return ["Every image has a label", ""];
   if (!total("guessed")) return ["There are no guesses", "The model guesses at unlabelled images once two classes have a label."];
   return ["No guess of this class is left", "Choose another class above."];
 }

@@ -1,13 +1,13 @@
 // The list of classes, and what is known of the model.
 
 function renderClasses(classes) {
-  const rows = classes.map(({ name, labelled }, position) => {
+  const rows = classes.map(({ name, labelled, accepted }, position) => {
     const give = element(
       "button",
       { className: "give", value: name, title: `Label the selected images as ${name}` },
       keyBadge(position),
       named(name),
-      element("span", { className: "count" }, number(labelled)),
+      element("span", { className: "count" }, number(labelled), accepted > 0 && ` + ${number(accepted)}`),
     );
     const edit = element("button", { className: "edit", value: name, ariaLabel: `Edit ${name}` }, "Edit");
     return element("li", {}, give, edit);
@@ -24,7 +24,7 @@ function renderClasses(classes) {
 function renderModel(state) {
   byId("busy").hidden = !state.is_busy;
   const facts = state.accuracy ? accuracyFacts(state.accuracy, state.skipped_count) : [hint(whyNoAccuracy(state))];
-  if (state.needs_more && state.can_save) facts.push(needsMoreFact(state.needs_more));
+  if (state.needs_more && state.can_save && state.random.length) facts.push(needsMoreFact(state.needs_more));
   if (state.embedded_count !== null) {
     facts.push(hint(`Studying the images: ${number(state.embedded_count)} of ${number(state.image_count)}`));
   }
