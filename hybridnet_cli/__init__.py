@@ -23,7 +23,8 @@ _MODULE_OF = {
     "Finding": "commands.audit",
     "HybridNet": "estimators.extractors",
     "HybridNetError": "errors",
-    "ImageClassifier": "estimators.image_classifier",
+    "ImageClassifier": "estimators.image_models",
+    "ImageRegressor": "estimators.image_models",
     "KnnClassifier": "estimators.heads",
     "MlpClassifier": "estimators.heads",
     "Predictions": "tasks.base",
@@ -81,7 +82,8 @@ if TYPE_CHECKING:
     from hybridnet_cli.estimators.heads import KnnClassifier as KnnClassifier
     from hybridnet_cli.estimators.heads import MlpClassifier as MlpClassifier
     from hybridnet_cli.estimators.heads import SvmClassifier as SvmClassifier
-    from hybridnet_cli.estimators.image_classifier import ImageClassifier as ImageClassifier
+    from hybridnet_cli.estimators.image_models import ImageClassifier as ImageClassifier
+    from hybridnet_cli.estimators.image_models import ImageRegressor as ImageRegressor
     from hybridnet_cli.estimators.loading import load as load
     from hybridnet_cli.estimators.stores import FeatureStore as FeatureStore
     from hybridnet_cli.store.contents import FileInfo as FileInfo

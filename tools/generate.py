@@ -66,6 +66,7 @@ MOST_USED = (
     "pretrained normal max_false_alarms min_recall balance effort size folds "
     "config device memory seed threads"
 ).split()
+ONLY_FOR_CLASSES = "normal", "max_false_alarms", "min_recall", "balance"
 
 
 def keyword_type(command: str, name: str) -> str:
@@ -98,6 +99,8 @@ def arguments_class(estimator: str, command: str, names: Iterable[str]) -> str:
 def arguments_module() -> str:
     """Return the source of `estimators/arguments.py`."""
     classes = [arguments_class("ImageClassifier", "run", MOST_USED)]
+    for_numbers = [name for name in MOST_USED if name not in ONLY_FOR_CLASSES]
+    classes.append(arguments_class("ImageRegressor", "run", for_numbers))
     for estimator, command in STEP_ESTIMATORS.items():
         names = [name for name in declared(command) if name not in ABOUT_FILES]
         classes.append(arguments_class(estimator, command, names))

@@ -14,6 +14,7 @@ from hybridnet_cli.report.summaries import (
     class_rows,
     commonest_confusion,
     comparison_lines,
+    detail_table,
     has_class_table,
     headline,
     threshold_rows,
@@ -60,6 +61,7 @@ def print_scores(scores: Scores) -> None:
         print()
     if has_class_table(scores) and "pass_fail" not in scores:
         _print_classes(scores)
+    _print_details(scores)
     _print_thresholds(scores)
     _print_lines(headline(scores))
     _print_known_faults(scores)
@@ -92,6 +94,7 @@ def print_run(scores: Scores) -> None:
         confusion = commonest_confusion(trial)
         if confusion:
             print(f"The commonest confusion: {confusion}.\n")
+    _print_details(scores)
     _print_thresholds(scores)
     _print_lines(headline(scores))
     _print_known_faults(trial)
@@ -109,6 +112,13 @@ def _print_advice(advice: str) -> None:
     print(textwrap.fill(paragraph, TEXT_WIDTH, break_on_hyphens=False))
     if command:
         print(f"  {command}")
+
+
+def _print_details(scores: Scores) -> None:
+    rows = detail_table(scores)
+    if rows:
+        _print_aligned([list(map(_printable, row)) for row in rows])
+        print()
 
 
 def _print_thresholds(scores: Scores) -> None:

@@ -37,7 +37,8 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
     """Train a classifier on labelled images, and say how accurate it is.
 
     TRAIN is a folder with a subfolder for each class, a zip of such a folder, a table of paths and
-    labels, or a file of arrays. If all the images are good ones, the model learns to tell good
+    labels, or a file of arrays. The labels may also be numbers or tags: see --task. If all the
+    images are good ones, the model learns to tell good
     images from anomalies. It is saved as model.h5 in the work folder.
 
     Without --test, the accuracy is measured by cross-validation: each image is labelled by a model
@@ -229,13 +230,15 @@ def dump(inputs: tuple[str, ...], out: str | None, **settings: Any) -> None:
 PLOT_KINDS = {
     "filters": ("FILE", "the learned filters, or an encoder's first layer"),
     "responses": ("FILE IMAGE", "how the first layer of filters responds to an image"),
-    "confusion": ("PREDICTIONS", "which classes are taken for which (the confusion matrix)"),
+    "confusion": ("PREDICTIONS", "the confusion matrix: which class is taken for which"),
     "tradeoff": ("PREDICTIONS", "faults found against false alarms, for every threshold"),
-    "reliability": ("PREDICTIONS", "how often labels are right, against their probability"),
-    "mistakes": ("MODEL IMAGES", "the most confident mistakes; also from PREDICTIONS IMAGES"),
+    "scatter": ("PREDICTIONS", "predicted numbers against the true ones"),
+    "precision-recall": ("PREDICTIONS", "for each tag, precision against recall"),
+    "reliability": ("PREDICTIONS", "how often labels are right, by their probability"),
+    "mistakes": ("MODEL IMAGES", "the worst mistakes; also from PREDICTIONS IMAGES"),
     "attention": ("MODEL IMAGES", "where a model from `train-attn` looks"),
     "heatmap": ("MODEL IMAGES", "where in each image the evidence for a class lies"),
-    "tsne": ("STORE", "a map on which similar images lie close; also from MODEL IMAGES"),
+    "tsne": ("STORE", "a map of similar images; also from MODEL IMAGES"),
     "curves": ("FILE", "the training loss of an encoder or a neural network"),
     "mapping": ("FILE IMAGES", "images beside what an encoder turns them into"),
     "roc": ("STORE", "the ROC curve of verification; also from FILE IMAGES"),
@@ -266,7 +269,7 @@ def _list_of_plot_kinds() -> str:
     lines = ["\b"]  # After \b, click keeps the line breaks.
     for kind, (files, description) in PLOT_KINDS.items():
         usage = f"{kind} {files}"
-        lines.append(f"{usage:<26}{description}")
+        lines.append(f"{usage:<30}{description}")
     return "\n".join(lines)
 
 

@@ -10,6 +10,8 @@ from hybridnet_cli.labelling import findings
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.fields import Paths
 from hybridnet_cli.settings.keywords import AuditKeywords
+from hybridnet_cli.settings.tasks import TaskSettings
+from hybridnet_cli.tasks.choosing import choose_by_labels
 
 if TYPE_CHECKING:  # It imports matplotlib, which is slow.
     from hybridnet_cli.report.listing import Entry
@@ -39,15 +41,15 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
         reader = job.reader
         if "on_error" not in job.values:
             reader = reader.with_settings(on_error="skip")
-        readable = open_hashed(reader, paths)
+        task, readable = choose_by_labels(open_hashed(reader, paths), TaskSettings())
 
         matches = compare_neighbours(readable)
         grouped = readable
         if not reader.settings.ignores_groups:
             grouped = findings.with_retakes_grouped(readable, matches)
-        embeddings = cached_embeddings(job, grouped, use_labels=True)
+        embeddings = cached_embeddings(job, grouped, task)
         suspects = [
-            *findings.doubtful_labels(grouped, embeddings, job.seed),
+            *findings.doubtful_labels(grouped, task, embeddings, job.seed),
             *findings.duplicates(readable, matches),
             *findings.outliers(readable, embeddings, job.seed),
         ]

@@ -84,6 +84,8 @@ def load_for_table(job: Job, path: PathLike) -> Model:
     model = load_model(Path(path), job.device)
     if job.settings(ColumnSettings).probabilities:
         model.require_probabilities()
+    if job.settings(ColumnSettings).top:
+        model.task.require_classes("--top")
     return model
 
 
@@ -105,10 +107,8 @@ def _predict_to_files(job: Job, paths: list[Path], model: Model, out: Path | Non
     """Predict, and write the predictions file, the sorted copies or both."""
     options = job.settings(PredictSettings)
     folder = job.settings(SortSettings).sort_into
-    if folder and not model.task.is_categorical:
-        raise SettingsError(
-            f"--sort-into needs classes, and {model.name} predicts {model.task.name}"
-        )
+    if folder:
+        model.task.require_classes("--sort-into")
 
     with open_for_model(job.reader, paths, model, options) as (table, shard):
         images = require_sortable(table.images, Path(folder)) if folder else None

@@ -19,6 +19,7 @@ from hybridnet_cli.settings.results import ReportSettings
 from hybridnet_cli.store.atomic import exclusive_use
 from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.workdir import EMBEDDINGS, LABELLED_EMBEDDINGS, Workdir
+from hybridnet_cli.tasks.base import Task
 
 if TYPE_CHECKING:  # It imports matplotlib, which is slow.
     from hybridnet_cli.commands.pages import PageFile
@@ -39,15 +40,15 @@ def open_hashed(reader: Reader, paths: list[Path]) -> Dataset:
     return reader.open(paths, "train").hashed()
 
 
-def cached_embeddings(job: Job, images: Dataset, use_labels: bool) -> Array:
+def cached_embeddings(job: Job, images: Dataset, task: Task | None = None) -> Array:
     """Return an embedding of each image, from the work folder if it has them.
 
-    With `use_labels` it is the full embedding, and otherwise the quick one.
+    With a task it is the full embedding, which the labels weigh, and otherwise the quick one.
     """
     # They are kept in the order of the digests, which a change of label leaves alone.
     order = np.argsort(fingerprints.keys(images.digests()), kind="stable")
     images = images[order]
-    if use_labels:
+    if task:
         name = LABELLED_EMBEDDINGS
         plan = Plan.of_candidates(images, job.features)
         source = images.fingerprint()
@@ -55,15 +56,19 @@ def cached_embeddings(job: Job, images: Dataset, use_labels: bool) -> Array:
         name = EMBEDDINGS
         plan = quick_plan(images.without_labels(), job.features)
         source = fingerprints.of_images(images.digests())
-    recipe = fingerprints.fingerprint([fingerprints.ALGORITHMS, plan.settings()], {})
+    recipe = fingerprints.fingerprint(
+        [fingerprints.ALGORITHMS, plan.settings(), task and task.name], {}
+    )
     header = Header("survey", {"recipe": recipe, "seed": job.seed}, {"images": source})
 
     workdir = Workdir(job.outputs.force, folder=Path(job.settings(WorkdirSettings).workdir))
     with exclusive_use(workdir.folder), steps_as_details():
         embeddings = workdir.load_embeddings(name, header)
         if embeddings is None:
-            embed = embed_fully if use_labels else embed_quickly
-            embeddings = embed(images, plan, job.context)
+            if task:
+                embeddings = embed_fully(images, plan, task, job.context)
+            else:
+                embeddings = embed_quickly(images, plan, job.context)
             workdir.save_embeddings(name, embeddings, header)
     return embeddings[order.argsort()]
 

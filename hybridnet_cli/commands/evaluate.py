@@ -33,7 +33,7 @@ from hybridnet_cli.settings.results import (
     ReportSettings,
     TopSettings,
 )
-from hybridnet_cli.settings.tasks import NormalSettings
+from hybridnet_cli.settings.tasks import CLASSES, NormalSettings
 from hybridnet_cli.store import files
 from hybridnet_cli.store.models import load_extractor, load_model
 from hybridnet_cli.store.outputs import output_path
@@ -100,7 +100,11 @@ def predicted_for_scoring(
     ignore_groups = job.reader.settings.ignores_groups
     settings = scoring_settings(ignore_groups, job.settings(PredictSettings))
     with open_for_model(job.reader, paths, model, settings) as (table, _):
-        table = replace(table, samples=replace(table.samples, name=str(paths[0])))
+        labels = model.task.respell_labels(table.samples.labels)
+        samples = replace(
+            table.samples, name=str(paths[0]), labels=labels, label_kind=model.task.label_kind
+        )
+        table = replace(table, samples=samples)
         require_labels(table.samples.name, table.samples.labels)
         if table.images is not None:
             table = replace(table, samples=table.images.hashed().with_thumbnails())
@@ -134,12 +138,15 @@ def _as_pass_fail(job: Job, name: object, predictions: Predictions) -> Predictio
     normal = job.settings(NormalSettings).normal
     if not normal:
         return predictions
+    predictions.task.require_classes("--normal")
     if normal not in predictions.classes:
         raise SettingsError(f"--normal: {name} has no class {normal!r}")
     return replace(predictions, task=PassFail(predictions.classes, normal))
 
 
 def _score(job: Job, name: str, test_set: TestSet, top: int | None) -> Scores:
+    if top:
+        test_set.predictions.task.require_classes("--top")
     scores = score(name, _as_pass_fail(job, name, test_set.predictions), top) | test_set.facts
     return scores | {"notes": notes_so_far()}
 
@@ -171,6 +178,7 @@ def _score_pairs(job: Job, paths: list[Path], extractor_path: Path | None) -> Sc
     path = extractor_path or paths[0]
     if files.kind_of(path) == "model":
         model = load_model(path, job.device)
+        model.task.require_classes("--verification")
         extractor = model.extractor
         trained_classes = model.task.classes + extractor.trained_classes
     else:
@@ -200,7 +208,7 @@ def _evaluate_with_report(job: Job, paths: list[Path], model_path: Path | None) 
         if model and table:
             data = replace(data.with_model(model), images=table.images, features=table)
             if table.images is not None and paths != [STDIN]:
-                if predictions and scores["count"] and "pass_fail" not in scores:
+                if predictions and scores["count"] and scores["task"] == CLASSES:
                     audit = job.suggest_command("audit", [*paths, "--report", "audit.html"])
                     steps += advice_on_labels(predictions, audit)
                 steps += classify_advice(job, paths, subject)
@@ -221,9 +229,15 @@ def _compare_models(job: Job, paths: list[Path], model_paths: list[Path]) -> Sco
         if job.values.get(name):
             raise SettingsError(f"{flag(name)} takes one model; leave it out to compare two")
 
+    models = [load_model(path, job.device) for path in model_paths]
+    old_kind, new_kind = (model.task.label_kind for model in models)
+    if old_kind != new_kind:
+        raise SettingsError(
+            f"{model_paths[0]} predicts {old_kind}, and {model_paths[1]} {new_kind}, so they "
+            "cannot be compared"
+        )
     by_model = []
-    for path in model_paths:
-        model = load_model(path, job.device)
+    for model, path in zip(models, model_paths, strict=True):
         with predicted_for_scoring(job, paths, model, path) as (table, predictions):
             by_model.append(predictions)
     shortcuts = _shortcuts(table, model)

@@ -76,6 +76,7 @@ def _metadata(model: Model) -> dict[str, Any]:
     checks_padded_images = preprocessing.fit == "pad" and model.input_checks is not None
     needs_original = extractor.reads_originals or checks_padded_images
     return {
+        "task": model.task.name,
         "classes": model.task.classes,
         "normal": model.task.normal,
         "preprocessing": {
@@ -125,7 +126,7 @@ def _serialised(model: Model, metadata: dict[str, Any]) -> bytes:
 
 def _explain_probabilities(path: Path, model: Model) -> None:
     decision = model.decision
-    if not decision.has_probabilities:
+    if model.task.is_categorical and not decision.has_probabilities:
         note(f"{path}: the model is not calibrated, so its `probabilities` only rank the classes")
     if isinstance(decision, ClassDecision) and decision.favoured_classes(model.task.classes):
         names = some_of(list(map(repr, decision.favoured_classes(model.task.classes))))

@@ -47,7 +47,7 @@ NEED_NO_LABELS = "classify", "export", "learn-filters"
 # The settings that say how images are read, which a command that we suggest must repeat.
 READING_SETTINGS = (
     "labels split class_level dataset shape label_column encoding join_channels plane on_error "
-    "max_pixels"
+    "max_pixels task"
 ).split()
 
 

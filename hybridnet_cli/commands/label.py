@@ -12,6 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from hybridnet_cli.commands.job import Job, started
+from hybridnet_cli.data.label_kinds import with_label_kind
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.data.tables.app_format import TABLE_NAME
 from hybridnet_cli.errors import HybridNetError, SettingsError
@@ -24,6 +25,7 @@ from hybridnet_cli.settings.general import WorkdirSettings
 from hybridnet_cli.settings.keywords import LabelKeywords
 from hybridnet_cli.settings.results import PredictSettings, SortSettings
 from hybridnet_cli.settings.server import AppSettings
+from hybridnet_cli.settings.tasks import CLASSES
 from hybridnet_cli.store.workdir import MODEL, REPORT
 from hybridnet_cli.web.labelling import LabellingApp, Outcome
 from hybridnet_cli.web.server import LOOPBACK, listen, page_guard, run_server
@@ -43,6 +45,7 @@ def label(
 
         with listen(LOOPBACK, options.port) as listener:
             project = Project(path, _table_path(job, path), job.reader, job.seed)
+            _require_classes(project, job.reader.settings.task)
             session = Session(project, Learner(job.features, job.reader.settings, job.context))
             results = _Results(job, project)
             app = LabellingApp(session, {"save": results.save_model, "sort": results.sort})
@@ -61,6 +64,17 @@ def label(
             with session.working():
                 run_server(listener, app.routes, page_guard(token), open_page)
                 app.wait_for_job()
+
+
+def _require_classes(project: Project, task: str | None) -> None:
+    """Refuse to start from a table of numbers or tags."""
+    listing, labels = project.current
+    images = listing.images
+    if project.table.is_users_own:
+        images = images.with_labels([labels.records[path].label for path in listing.paths])
+    kind = with_label_kind(images, task).label_kind
+    if kind != CLASSES:
+        raise SettingsError(f"{project.folder}: label works only with classes, and not with {kind}")
 
 
 def _table_path(job: Job, folder: Path) -> Path:

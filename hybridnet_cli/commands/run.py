@@ -10,6 +10,7 @@ from hybridnet_cli.commands.choices import training_choices
 from hybridnet_cli.commands.job import Job, started
 from hybridnet_cli.commands.train_encoder import encoder_inputs
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.label_kinds import with_label_kind
 from hybridnet_cli.data.opening import optional_path_list, path_list
 from hybridnet_cli.features.extractor import FeatureTable
 from hybridnet_cli.learn.encoders import is_supervised
@@ -24,7 +25,6 @@ from hybridnet_cli.report.descriptions import describe_run
 from hybridnet_cli.report.summaries import NotebookScores
 from hybridnet_cli.runtime.notes import note, notes_so_far
 from hybridnet_cli.runtime.progress import log, steps_as_details
-from hybridnet_cli.runtime.text import percent
 from hybridnet_cli.settings.commands import declared, gather
 from hybridnet_cli.settings.fields import Paths, flag
 from hybridnet_cli.settings.general import (
@@ -113,7 +113,10 @@ def run_trials(
     `scored_paths` name the images that are scored, for the commands in the advice. With
     `assumes_good`, images of one class or of none are good parts, whatever their name.
     """
+    images = with_label_kind(images, job.reader.settings.task)
     task, images = choose_task(images, test, job.settings(TaskSettings), assumes_good)
+    if test is not None and not task.is_categorical:
+        test = replace(test, labels=task.respell_labels(test.labels))
     settings = job.settings(ProtocolSettings)
     config = Path(arguments["config"]) if arguments.get("config") else None
     if config and test is None and settings.holdout != 0 and not arguments.get("branch"):
@@ -157,8 +160,7 @@ def run_trials(
                 protocol.images, trial, recipe, job.features, outcome, results[0], audit
             )
         if settings.trials > 1 and results[-1]["count"]:
-            error = percent(results[-1].get("error"))
-            log.info(f"trial {number + 1} of {settings.trials}: error {error}")
+            log.info(f"trial {number + 1} of {settings.trials}: {task.brief(results[-1])}")
 
     scores = over_trials(task, results) | description
     scores["shortcuts"] = find_shortcuts([protocol.images.train, protocol.images.test], task)

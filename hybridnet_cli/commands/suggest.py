@@ -25,6 +25,7 @@ from hybridnet_cli.settings.fields import Paths
 from hybridnet_cli.settings.keywords import SuggestKeywords
 from hybridnet_cli.settings.results import SuggestSettings
 from hybridnet_cli.settings.sources import UnlabelledSettings
+from hybridnet_cli.settings.tasks import CLASSES
 
 # Of a large pool, only a sample is embedded. It grows in steps of this size, up to the limit.
 SAMPLE_STEP = 1500
@@ -54,13 +55,13 @@ def suggest(images: Paths, **settings: Unpack[SuggestKeywords]) -> list[Suggesti
         candidates = _candidates(dataset, count, job.seed)
         # With few labels, views of equal weight choose better than weighed ones.
         embedded = dataset[np.concatenate([labelled, candidates])]
-        embeddings = to_unit_length(cached_embeddings(job, embedded, use_labels=False))
+        embeddings = to_unit_length(cached_embeddings(job, embedded))
         of_labelled, of_candidates = np.split(embeddings, [len(labelled)])
         chosen = next_to_label(of_labelled, of_candidates, count)
 
         guesses = [""] * len(chosen)
         class_indices, classes = encode_labels(dataset.labels[labelled])
-        if len(classes) > 1:
+        if len(classes) > 1 and dataset.label_kind == CLASSES:
             best_classes = likeliest_classes(of_labelled, class_indices, of_candidates[chosen])
             guesses = [classes[best] for best in best_classes]
         picks = list(zip(candidates[chosen].tolist(), guesses, strict=True))

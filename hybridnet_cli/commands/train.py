@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from hybridnet_cli.commands.job import started
 from hybridnet_cli.data.grouping import with_duplicates_grouped
+from hybridnet_cli.data.label_kinds import with_label_kind
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.tables.names import unify_spelling
 from hybridnet_cli.learn.model import Model, TrainingRecord
@@ -23,12 +24,12 @@ from hybridnet_cli.settings.keywords import (
     TrainSvmKeywords,
 )
 from hybridnet_cli.settings.sources import GroupSettings
-from hybridnet_cli.settings.tasks import RecallSettings
+from hybridnet_cli.settings.tasks import TaskSettings
 from hybridnet_cli.store.models import load_extractor, load_model, model_header, save_model
 from hybridnet_cli.store.outputs import output_path
 from hybridnet_cli.store.stores import UNLINKED_PATIENTS, Store
 from hybridnet_cli.store.unfinished import checkpoints_for
-from hybridnet_cli.tasks.classes import Classes
+from hybridnet_cli.tasks.choosing import choose_by_labels
 
 
 def train_svm(features: Paths, out: PathLike, **settings: Unpack[TrainSvmKeywords]) -> Path:
@@ -53,8 +54,10 @@ def train_mlp(features: Paths, out: PathLike, **settings: Unpack[TrainMlpKeyword
 
 def _train(command: str, features: Paths, out: PathLike, settings: Mapping[str, Any]) -> Path:
     with started(command, settings) as job, Store(finished_paths(features)) as store:
-        samples = _training_samples(store, job.settings(GroupSettings))
-        task = Classes(samples.classes, min_recall=job.settings(RecallSettings).min_recall)
+        samples = _training_samples(
+            store, job.settings(GroupSettings), job.settings(TaskSettings).task
+        )
+        task, samples = choose_by_labels(samples, job.settings(TaskSettings))
         targets = Targets.of(samples, task, job.seed)
         head = complete_head(job.head, task)
         extractor = load_extractor(store.paths[0])
@@ -76,10 +79,11 @@ def _train(command: str, features: Paths, out: PathLike, settings: Mapping[str, 
         return path
 
 
-def _training_samples(store: Store, settings: GroupSettings) -> Samples:
+def _training_samples(store: Store, settings: GroupSettings, task: str | None) -> Samples:
     """Read a store's samples, with one spelling for each class and with duplicates grouped."""
     stored = store.samples()
     samples = replace(regrouped(stored, settings), labels=unify_spelling(stored.labels))
+    samples = with_label_kind(samples, task)
     if settings.ignores_groups:
         return samples
     groups = with_duplicates_grouped(samples).groups

@@ -15,9 +15,12 @@ from hybridnet_cli.pipeline.training_data import open_training_images
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.fields import MAX_INTEGER, PathLike, Paths
 from hybridnet_cli.settings.keywords import TuneKeywords
+from hybridnet_cli.settings.tasks import TaskSettings
 from hybridnet_cli.store.outputs import output_path
 from hybridnet_cli.store.tuned import TunedFile, weighing_inputs
-from hybridnet_cli.tasks.classes import Classes, require_classes
+from hybridnet_cli.tasks.base import require_all_labelled
+from hybridnet_cli.tasks.choosing import choose_by_labels
+from hybridnet_cli.tasks.classes import require_classes
 
 
 def tune(images: Paths, out: PathLike, **settings: Unpack[TuneKeywords]) -> Path:
@@ -27,8 +30,10 @@ def tune(images: Paths, out: PathLike, **settings: Unpack[TuneKeywords]) -> Path
         if options.effort == 0:
             raise SettingsError("--effort must be at least 1 here, as tune weighs that many views")
         dataset = open_training_images(job.reader, images)
-        require_classes(dataset)
-        task = Classes(dataset.classes)
+        task, dataset = choose_by_labels(dataset, TaskSettings())
+        if task.is_categorical:
+            require_classes(dataset)
+        require_all_labelled(dataset)
         dataset = find_groups(dataset, None, task, job.reader.settings).train
         targets = Targets.of(dataset, task, job.seed)
         # Unlike `run`, it weighs the views even if some flags describe a network.

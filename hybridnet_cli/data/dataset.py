@@ -20,8 +20,8 @@ from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.sources.base import DIGEST_BYTES, ImageFile, Source, digest
 from hybridnet_cli.data.sources.files import FileSource
 from hybridnet_cli.data.sources.stacks import StackSource
-from hybridnet_cli.data.tables.app_format import UNSCORED
-from hybridnet_cli.data.tables.labels import LabelTable
+from hybridnet_cli.data.tables.app_format import LABELLED_BY, UNSCORED
+from hybridnet_cli.data.tables.labels import ORIGIN, LabelTable
 from hybridnet_cli.data.tables.names import encode_labels, labels_from_array
 from hybridnet_cli.data.thumbnails import (
     MAX_KEPT_THUMBNAILS,
@@ -150,6 +150,19 @@ class Dataset(Samples):
         if self.spare_labels is not None:
             return True
         return all(source.leaves_unlabelled for source in self.sources)
+
+    @property
+    def has_named_classes(self) -> bool:
+        return LABELLED_BY in self.columns.about_labels or super().has_named_classes
+
+    @property
+    def has_labels_from_table(self) -> bool:
+        """Whether the labels are the cells of a table's column."""
+        return ORIGIN in self.columns.about_labels and not self.has_named_classes
+
+    def origin_of_label(self, index: int) -> str:
+        read_origins = self.columns.about_labels.get(ORIGIN)
+        return (read_origins and read_origins()[index]) or super().origin_of_label(index)
 
     @property
     def is_fair_to_score(self) -> Array:

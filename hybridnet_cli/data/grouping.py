@@ -30,6 +30,7 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.sources import GroupSettings
+from hybridnet_cli.settings.tasks import CLASSES
 
 Images = TypeVar("Images", bound=Samples)
 
@@ -145,7 +146,9 @@ def _likely_columns(images: Dataset) -> Iterator[tuple[str, Array]]:
         except (HybridNetError, OSError, ValueError):  # It was not asked for, so may be anything.
             continue
         is_informative = len(set(names)) > 1 and (names != labels).any()
-        if is_informative and (is_group_name(title) or subdivides_classes(names, labels)):
+        if is_informative and (
+            is_group_name(title) or subdivides_classes(names, labels, images.label_kind)
+        ):
             yield title, names
 
 
@@ -159,9 +162,16 @@ def _groups_in_file_names(images: Dataset) -> Iterator[tuple[str, Array]]:
     if len(set(named_groups)) > 1:
         yield FILE_NAMES, named_groups
 
-    groups_of_copies = _groups_of_copies(stems, images.labels)
+    groups_of_copies = _groups_of_copies(stems, _classes_of(images))
     if groups_of_copies.any():
         yield FILE_NAMES, groups_of_copies
+
+
+def _classes_of(images: Samples) -> Array:
+    """Return each image's class. Images with numbers or tags count as all of one."""
+    if images.label_kind == CLASSES:
+        return images.labels
+    return np.full(len(images), images.label_kind, object)
 
 
 def _group_in_stem(stem: str) -> str:
@@ -228,7 +238,7 @@ def with_duplicates_grouped(images: Images) -> Images:
     """Join the groups by exact copies and, if the images' thumbnails are known, by retakes."""
     if not images.has_thumbnails:
         return replace(images, groups=join_exact_copies(images.groups, images.digests()))
-    class_indices = encode_labels(images.labels)[0]
+    class_indices = encode_labels(_classes_of(images))[0]
     return with_near_duplicates(images, class_indices, compare_neighbours(images))[0]
 
 
@@ -238,6 +248,7 @@ def _link_retakes(images: Samples, labels: Array, matches: Matches) -> Array:
     Where most of a class looks alike, that is taken for what the class looks like, and not for
     retakes.
     """
+    class_names = _classes_of(images)
     is_trained = labels >= 0
     class_sizes = np.bincount(labels[is_trained])
     max_members = np.maximum(1, MAX_SHARE_OF_CLASS * class_sizes)
@@ -245,7 +256,7 @@ def _link_retakes(images: Samples, labels: Array, matches: Matches) -> Array:
     links = [np.empty((0, 2), int)]
     alike_indices: set[int] = set()
     for retakes in retake_sets(matches, len(images)):
-        indices = _without_other_labels(np.array(retakes), images.labels, is_trained)
+        indices = _without_other_labels(np.array(retakes), class_names, is_trained)
         classes = labels[indices]
         members = np.bincount(classes[classes >= 0], minlength=len(class_sizes))
         alike_classes = np.flatnonzero(members > max_members)
@@ -255,7 +266,7 @@ def _link_retakes(images: Samples, labels: Array, matches: Matches) -> Array:
             links.append(np.stack([indices[:-1], indices[1:]], axis=1))
 
     if alike_indices:
-        names = some_of(sorted({repr(images.labels[index]) for index in alike_indices}))
+        names = some_of(sorted({repr(class_names[index]) for index in alike_indices}))
         note(
             f"{images.name}: most images of class {names} look alike, and are assumed to show "
             "different objects. If they all show the same object, the accuracy holds only for that "

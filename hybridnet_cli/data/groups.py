@@ -14,10 +14,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hybridnet_cli.data.label_kinds import kind_of_labels
 from hybridnet_cli.data.naming import are_identifiers
 from hybridnet_cli.data.tables.names import encode_labels, label_array
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.settings.tasks import CLASSES
 
 # By the title of each column, a function that reads it, and gives one text for each image.
 Readers: TypeAlias = dict[str, Callable[[], Array]]
@@ -28,6 +30,10 @@ NEAR_DUPLICATES = "look-alikes"
 # value has on average no more than this many classes.
 MIN_GROUPS_PER_CLASS = 3
 MAX_CLASSES_PER_GROUP = 1.1
+# With numbers or tags, each patient may have a label of their own. So many values are then enough.
+MANY_GROUPS = 10
+# Numbers or tags cannot be learned and scored with fewer groups than this.
+MIN_GROUPS = 5
 
 
 class NoSuchGroups(HybridNetError):
@@ -100,12 +106,15 @@ def _join_readers(count: int, parts: Sequence[tuple[Array | slice, Readers]]) ->
     return {title: partial(read_column, title) for title in titles}
 
 
-def with_folders_as_groups(columns: Columns, folders: Array, labels: Array) -> Columns:
+def with_folders_as_groups(
+    columns: Columns, folders: Array, labels: Array, task: str | None
+) -> Columns:
     """Add the folders that had labelled some images to their columns, if those may be groups.
 
     If there are far more folders than classes, they are no classes, but perhaps patients. Unless
     they are numbered as patients are, each class must then have several. Otherwise they may be
-    classes that the labels have merged.
+    classes that the labels have merged. With numbers or tags, there may be no more folders than
+    labels, so it is enough that they are many.
     """
     read_subfolders = columns.parsed.get("folder")
     if not read_subfolders or read_subfolders().any():
@@ -113,11 +122,17 @@ def with_folders_as_groups(columns: Columns, folders: Array, labels: Array) -> C
     pairs = {(folder, label) for folder, label in zip(folders, labels, strict=True) if label}
     names = {folder for folder, _ in pairs}
     folder_counts = Counter(label for _, label in pairs)
-    if len(names) <= 2 * len(folder_counts) or not names.isdisjoint(folder_counts):
+    if not names.isdisjoint(folder_counts) or not names:
         return columns
-    if are_identifiers(names) or min(folder_counts.values()) > 1:
-        return columns | Columns({"folder": folders.copy})
-    return columns
+    if (task or kind_of_labels(labels)) == CLASSES:
+        are_groups = len(names) > 2 * len(folder_counts) and (
+            are_identifiers(names) or min(folder_counts.values()) > 1
+        )
+    else:
+        are_groups = len(names) >= MANY_GROUPS or (
+            len(names) >= MIN_GROUPS and are_identifiers(names)
+        )
+    return columns | Columns({"folder": folders.copy}) if are_groups else columns
 
 
 # Names of groups.
@@ -139,13 +154,14 @@ def groups_by_pattern(ids: Iterable[str], pattern: str, required: bool = True) -
     return label_array(groups)
 
 
-def subdivides_classes(names: Array, labels: Array) -> bool:
+def subdivides_classes(names: Array, labels: Array, label_kind: str = CLASSES) -> bool:
     """Tell whether a column cuts the classes into groups of several images, as patients would."""
     has_name = names != ""
     group_count = len(set(names[has_name]))
     pair_count = len(set(zip(names[has_name], labels[has_name], strict=True)))
 
-    has_enough_groups = group_count >= MIN_GROUPS_PER_CLASS * len(set(labels))
+    enough = MIN_GROUPS_PER_CLASS * len(set(labels)) if label_kind == CLASSES else MANY_GROUPS
+    has_enough_groups = group_count >= enough
     has_repeats = group_count <= np.count_nonzero(has_name) / 2
     keeps_to_classes = pair_count <= MAX_CLASSES_PER_GROUP * group_count
     return bool(has_enough_groups and has_repeats and keeps_to_classes)

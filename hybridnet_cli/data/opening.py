@@ -11,6 +11,7 @@ import numpy as np
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.grouping import with_named_groups
 from hybridnet_cli.data.groups import with_folders_as_groups
+from hybridnet_cli.data.label_kinds import with_label_kind, with_plain_numbers
 from hybridnet_cli.data.listing import (
     STDIN_NAME,
     arriving_paths,
@@ -47,9 +48,10 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import report_step
-from hybridnet_cli.runtime.sampling import stratified_sample
+from hybridnet_cli.runtime.sampling import sample, stratified_sample
 from hybridnet_cli.settings.fields import Paths
 from hybridnet_cli.settings.sources import SourceSettings
+from hybridnet_cli.settings.tasks import NUMBERS
 
 STDIN = Path("-")
 
@@ -71,7 +73,9 @@ def open_images(paths: Paths, request: Request | None = None, seed: int = 0) -> 
     if settings.labels:
         images = _with_labels_from_table(images, settings.labels, request)
     images = _select_split(images, request)
-    images = _with_one_spelling(images)
+    images = with_label_kind(_with_one_spelling(images), settings.task)
+    if images.label_kind == NUMBERS and request.wants_labels:
+        images = with_plain_numbers(images)
     if request.finds_groups:
         images = with_named_groups(images, settings)
     return images[indices_within_limit(images.labels, settings.limit, seed)]
@@ -113,7 +117,9 @@ def indices_within_limit(labels: Array, limit: int | None, seed: int) -> Array:
     """Return the indices of the images that --limit keeps."""
     if limit is None:
         return np.arange(len(labels))
-    class_indices, _ = encode_labels(labels)
+    class_indices, classes = encode_labels(labels)
+    if len(classes) > limit:  # They may be numbers, each of which occurs once.
+        return sample(len(labels), limit, seed)
     return stratified_sample(class_indices, limit, seed)
 
 
@@ -294,7 +300,8 @@ def _with_labels_from_table(images: Dataset, file: str, request: Request) -> Dat
         table.note_stray_rows(spare.unmatched_rows(all_names))
 
     columns = (
-        with_folders_as_groups(images.columns, images.labels, matched.labels) | matched.columns
+        with_folders_as_groups(images.columns, images.labels, matched.labels, request.settings.task)
+        | matched.columns
     )
     return replace(images, labels=matched.labels, columns=columns, spare_labels=spare)
 

@@ -1,11 +1,13 @@
 """The table of samples: each image's id, label, group and digest."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.settings.tasks import CLASSES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,7 @@ class Samples:
 
     name: str  # of the source, for messages
     labels: Array
+    label_kind: str = CLASSES  # or numbers, or tags
     groups: Array | None = None
     grouped_by: tuple[str, ...] = ()  # the columns and other signs that the groups come from
     skipped: dict[str, str] = field(default_factory=dict)  # by id, why an image was left out
@@ -46,6 +49,16 @@ class Samples:
     def classes(self) -> list[str]:
         """The distinct labels, in natural order."""
         return encode_labels(self.labels)[1]
+
+    @property
+    def has_named_classes(self) -> bool:
+        """Whether the labels were made as the names of classes, as those of folders are."""
+        pairs = zip(self.labels, self.ids(), strict=True)
+        return all(label in Path(name).absolute().parts for label, name in pairs if label)
+
+    def origin_of_label(self, index: int) -> str:
+        """Say where an image's label is written, for a message."""
+        return self[index : index + 1].ids()[0]
 
     def ids(self) -> list[str]:
         """Return the name that each image has in tables and messages."""

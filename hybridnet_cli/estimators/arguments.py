@@ -28,6 +28,21 @@ class ImageClassifierArguments:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
+class ImageRegressorArguments:
+    """The settings of `run` that `ImageRegressor` takes."""
+
+    pretrained: keywords.Files = None
+    effort: keywords.Integer = None
+    size: keywords.Several = None
+    folds: keywords.Integer = None
+    config: keywords.File = None
+    device: keywords.Text = None
+    memory: keywords.Number = None
+    seed: keywords.Integer = None
+    threads: keywords.Integer = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class HybridNetArguments:
     """The settings of `learn-filters` that `HybridNet` takes."""
 

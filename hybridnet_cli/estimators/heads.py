@@ -15,8 +15,9 @@ from hybridnet_cli.data.tables.names import labels_from_array
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.estimators import arguments
 from hybridnet_cli.estimators.base import as_dataset
-from hybridnet_cli.estimators.classifiers import Classifier, closing_store
+from hybridnet_cli.estimators.classifiers import Classifier
 from hybridnet_cli.estimators.extractors import Transformer
+from hybridnet_cli.estimators.predictors import closing_store
 from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.features.vectors import ArrayFeatures, Features
 from hybridnet_cli.features.views import Layout, View

@@ -6,9 +6,10 @@ from typing import Any
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.estimators import heads
 from hybridnet_cli.estimators.extractors import as_transformer
-from hybridnet_cli.estimators.image_classifier import ImageClassifier
+from hybridnet_cli.estimators.image_models import ImageClassifier, ImageRegressor
 from hybridnet_cli.estimators.stores import FeatureStore
 from hybridnet_cli.settings.fields import PathLike
+from hybridnet_cli.settings.tasks import CLASSES, NUMBERS, TAGS
 from hybridnet_cli.store import files
 from hybridnet_cli.store.models import load_extractor, load_model
 
@@ -18,13 +19,18 @@ HEAD_CLASSIFIERS = {
     "knn": heads.KnnClassifier,
     "mlp": heads.MlpClassifier,
 }
+RUN_ESTIMATORS: dict[str, type[ImageClassifier | ImageRegressor]] = {
+    CLASSES: ImageClassifier,
+    TAGS: ImageClassifier,
+    NUMBERS: ImageRegressor,
+}
 
 
 def load(path: PathLike) -> Any:
     """Open an extractor as a transformer, a model as a classifier, or a store as a FeatureStore.
 
-    A model from `run` or from `ImageClassifier` gives an `ImageClassifier`. Any other model gives
-    the estimator of its head.
+    A model of numbers gives an `ImageRegressor`. One of tags, or one from `run` or from
+    `ImageClassifier`, gives an `ImageClassifier`. Any other gives the estimator of its head.
     """
     with files.open_file(Path(path), "filters", "encoder", "model", "features") as file:
         header = files.read_header(file)
@@ -34,11 +40,13 @@ def load(path: PathLike) -> Any:
         return as_transformer(load_extractor(Path(path)), header)
 
     model = load_model(Path(path))
-    if not model.task.is_categorical:
+    estimator = RUN_ESTIMATORS.get(model.task.label_kind)
+    if not estimator:
         raise HybridNetError(f"{path}: no estimator predicts {model.task.name}; use classify")
-    if model.training.recipe:
-        choices = model.training.recipe.choices | {"seed": header.settings["seed"]}
-        return ImageClassifier._with_settings(choices)._adopt_model(model)
+    recipe = model.training.recipe
+    if recipe or not model.task.is_categorical:
+        choices = (recipe.choices if recipe else {}) | {"seed": header.settings["seed"]}
+        return estimator._with_settings(choices)._adopt_model(model)
 
     classifier = HEAD_CLASSIFIERS[model.head.name]()._adopt_model(model)
     classifier.set_params(extractor=classifier.extractor_)

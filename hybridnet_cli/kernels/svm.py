@@ -177,7 +177,8 @@ def descend(
     order: Array,
     gram: bool,
     shifts: Array,
-    signs: Array,
+    targets: Array,
+    is_hinge: bool,
     c: Array,
     tolerance: float,
     alpha: Array,
@@ -188,7 +189,8 @@ def descend(
     """Take a step of dual coordinate descent for each row in `order`.
 
     The method is that of Hsieh et al. (2008) for the squared hinge loss. Each row has its own `c`.
-    `signs` and `alpha` are N×GROUP_SIZE; a sign of 0 marks an unused class.
+    `targets` and `alpha` are N×GROUP_SIZE, and an unused output has targets of 0. With `is_hinge`,
+    the others are 1 or −1. Without it, the loss is the squared error, and `alpha` has no bound.
 
     violations[n] becomes the row's largest projected gradient. A row whose violation is far within
     `tolerance` is left alone.
@@ -212,18 +214,20 @@ def descend(
         violation = 0.0
         curvature = rows.squares[n] - 2 * shifts[n] + 1 + ridge
         for k in range(GROUP_SIZE):
-            sign = signs[n, k]
+            sign = targets[n, k] if is_hinge else np.float32(1)
             score = scores[k] + sums[0, k] * (1 - shifts[n]) - sums[1, k]
-            gradient = sign * score - sign * sign + ridge * alpha[n, k]
-            projected_gradient = abs(gradient) if alpha[n, k] > 0 else -gradient
-            violation = max(violation, projected_gradient)
-            changes[k] = max(-alpha[n, k], -gradient / curvature)
+            gradient = sign * score - sign * targets[n, k] + ridge * alpha[n, k]
+            is_at_bound = is_hinge and alpha[n, k] <= 0
+            violation = max(violation, -gradient if is_at_bound else abs(gradient))
+            step = -gradient / curvature
+            changes[k] = max(-alpha[n, k], step) if is_hinge else step
         violations[n] = violation
 
         if violation > tolerance / 4:
             for k in range(GROUP_SIZE):
                 alpha[n, k] += changes[k]
-                changes[k] *= signs[n, k]
+                if is_hinge:
+                    changes[k] *= targets[n, k]
                 sums[0, k] += changes[k]
                 sums[1, k] += changes[k] * shifts[n]
             _add_row(rows, n, slabs, simd.load_group(changes, 0), weights)

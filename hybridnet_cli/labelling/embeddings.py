@@ -21,7 +21,7 @@ from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect, in_threads
 from hybridnet_cli.settings.network import FeatureOptions
-from hybridnet_cli.tasks.classes import Classes
+from hybridnet_cli.tasks.base import Task
 
 # Before their axes are learned, features are folded to this many columns for each axis. Fewer
 # columns save time, and add noise to the products.
@@ -130,10 +130,10 @@ def embed_quickly(images: Dataset, plan: Plan, context: Context) -> Array:
     return _embed_all(ImageFeatures(images, embedder.extractor), sampled, embedder.projection)
 
 
-def embed_fully(images: Dataset, plan: Plan, context: Context) -> Array:
+def embed_fully(images: Dataset, plan: Plan, task: Task, context: Context) -> Array:
     """Return an embedding of each image, from the plan's views as the labels weigh them."""
     bank = FeatureBank(images, plan, context)
-    plan = weigh(bank, Targets.of(images, Classes(images.classes), context.seed)).plan
+    plan = weigh(bank, Targets.of(images, task, context.seed)).plan
     features: Features
     if len(images) > FULL_AXIS_IMAGES:
         # The bank would keep all the features, though those of a large set are read only once.

@@ -14,11 +14,14 @@ from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.labelling.embeddings import to_unit_length
 from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE, inverse, solve
+from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import collect
+from hybridnet_cli.settings.tasks import CLASSES
+from hybridnet_cli.tasks.base import DecisionInputs, Predictions, Task
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import Folds, class_weights, tested_indices
 
@@ -67,6 +70,8 @@ def with_retakes_grouped(images: Dataset, matches: Matches) -> Dataset:
 
     Near-duplicates whose labels disagree stay apart, so that the many can outvote the one.
     """
+    if images.label_kind != CLASSES:
+        return with_near_duplicates(images, np.zeros(len(images), int), matches)[0]
     class_indices, _ = encode_labels(images.labels)
     grouped, _ = with_near_duplicates(images, class_indices, matches)
     if grouped.groups is None:
@@ -79,8 +84,10 @@ def with_retakes_grouped(images: Dataset, matches: Matches) -> Dataset:
     return replace(images, groups=np.where(disagrees, old_groups, grouped.groups))
 
 
-def doubtful_labels(images: Dataset, embeddings: Array, seed: int) -> Iterator[Suspect]:
-    """As `held_out_suspects`, but also tell the user which labels could not be checked."""
+def doubtful_labels(images: Dataset, task: Task, embeddings: Array, seed: int) -> Iterator[Suspect]:
+    """Yield the images whose labels look wrong, and say which could not be checked."""
+    if not task.is_categorical:
+        return _contradicted(images, task, embeddings, seed)
     classes = images.classes
     labelled = np.flatnonzero(images.labels != "")
     folds = Folds.of(images, seed)[labelled]
@@ -117,14 +124,44 @@ def held_out_suspects(images: Dataset, embeddings: Array, seed: int) -> Iterator
         yield Suspect(int(indices[position]), "label", float(leads[position]), detail, likelier)
 
 
+def _contradicted(images: Dataset, task: Task, embeddings: Array, seed: int) -> Iterator[Suspect]:
+    """Yield the images whose numbers or tags a model, which has not seen their group, doubts."""
+    targets = Targets.of(images, task, seed)
+    labelled = targets.labelled
+    targets = targets[labelled]
+    if not targets.folds.can_validate:
+        note(f"{images.name}: the labels were not checked, as that takes three images or groups")
+        return
+    centred, offsets = targets.centred()
+    vectors = to_unit_length(embeddings[labelled])
+    held_out = _held_out_ridge(vectors, centred, np.ones(len(labelled)), targets.folds)
+    held_out = replace(held_out, scores=held_out.scores + offsets)
+
+    decision = task.fit_decision(DecisionInputs(targets.samples.labels, targets.folds, held_out))
+    scores = decision.scores(held_out.scores)
+    samples = targets.samples[held_out.indices]
+    predictions = Predictions.of(samples, task, scores, decision.probabilities(scores))
+    doubts = task.doubts(predictions)
+    answers = predictions.labels
+    for position in predictions.mistakes():
+        detail = f"labelled {samples.labels[position]}; looks like {answers[position]}"
+        index = int(labelled[held_out.indices[position]])
+        yield Suspect(index, "label", float(doubts[position]), detail)
+
+
 def held_out_scores(embeddings: Array, folds: Folds) -> HeldOutScores:
+    """Score each image for each class, without its group. Every class weighs the same."""
+    weights = class_weights(folds.labels, balance=True)[folds.labels]
+    return _held_out_ridge(embeddings, np.eye(folds.labels.max() + 1)[folds.labels], weights, folds)
+
+
+def _held_out_ridge(
+    embeddings: Array, targets: Array, weights: Array, folds: Folds
+) -> HeldOutScores:
     """Score each image by a ridge regression that has not seen its group.
 
-    Every class weighs the same. A large set is scored in folds, which takes time only in proportion
-    to the number of images.
+    A large set is scored in folds, which takes time only in proportion to the number of images.
     """
-    weights = class_weights(folds.labels, balance=True)[folds.labels]
-    targets = np.eye(folds.labels.max() + 1)[folds.labels]
     if len(embeddings) <= MAX_GRAM_SIZE:
         _, held_out = solve(embeddings @ embeddings.T, RIDGE_PENALTY / weights, targets, folds)
         return held_out

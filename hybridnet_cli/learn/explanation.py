@@ -1,7 +1,7 @@
 """Heat maps: where in an image a model finds its evidence.
 
 An SVM's score is a sum over features, so it can be divided among the cells and windows that they
-came from. What is divided is the margin of one class over the mean of the other classes.
+came from. For classes, what is divided is the margin of one over the mean of the others.
 """
 
 from collections.abc import Iterator
@@ -56,9 +56,9 @@ def anomaly_map(extractor: Extractor, image: Dataset) -> HeatMap:
     return HeatMap(heat.astype(np.float32), size)
 
 
-def evidence_map(extractor: Extractor, svm: Svm, image: Dataset, class_index: int) -> HeatMap:
-    """Show where one image speaks for a class. Views of the whole image are left out."""
-    weights = _margin_weights(extractor, svm, class_index)
+def evidence_map(extractor: Extractor, weights: Array, image: Dataset) -> HeatMap:
+    """Show where one image raises the score with these weights, by the views that have cells."""
+    weights = _before_reduction(extractor, weights)
     extractor = replace(extractor, augment=(), reduction=None)
     layout = extractor.layout
     features = extractor.transform(image)
@@ -86,6 +86,14 @@ def evidence_map(extractor: Extractor, svm: Svm, image: Dataset, class_index: in
     return HeatMap(heat, size)
 
 
+def output_weights(svm: Svm, index: int, is_margin: bool) -> Array:
+    """Return the weights of one output, or of its margin over the mean of the others."""
+    weights = svm.weights()
+    if not is_margin:
+        return weights[index]
+    return weights[index] - np.delete(weights, index, axis=0).mean(axis=0)
+
+
 def _members(blend: Blend) -> Iterator[tuple[Family, Family, list[slice]]]:
     """Yield each family with its spans, and with the family that computes its responses.
 
@@ -96,15 +104,13 @@ def _members(blend: Blend) -> Iterator[tuple[Family, Family, list[slice]]]:
             yield member.family, members[0].family, member.spans
 
 
-def _margin_weights(extractor: Extractor, svm: Svm, class_index: int) -> Array:
-    """Return the weights of a class's margin, over the normalised views before any reduction."""
-    weights = svm.weights()
-    margin = weights[class_index] - np.delete(weights, class_index, axis=0).mean(axis=0)
+def _before_reduction(extractor: Extractor, weights: Array) -> Array:
+    """Return a head's weights over the normalised views, before any reduction."""
     reduction = extractor.reduction
     if not reduction:
-        return margin
+        return weights
     by_view = [
-        axes.bases @ margin[span].reshape(len(axes.bases), -1, 1)
+        axes.bases @ weights[span].reshape(len(axes.bases), -1, 1)
         for axes, span in zip(reduction.axes, reduction.layout.spans, strict=True)
     ]
     return np.concatenate([view_weights.ravel() for view_weights in by_view])

@@ -68,6 +68,8 @@ class FeatureModel:
     @property
     def why_no_probabilities(self) -> str:
         """The message for a user who asks for probabilities that the model lacks."""
+        if not self.task.is_categorical:
+            return f"a model of {self.task.name} has no probabilities"
         if self.task.normal:
             return "a model with a good class has no calibrated probabilities; use its scores"
         return (
@@ -222,6 +224,7 @@ class Model(FeatureModel):
     def require_support(self, settings: PredictSettings) -> None:
         """Refuse options that this model cannot serve."""
         if settings.min_probability:
+            self.task.require_classes("--min-probability")
             self.require_probabilities()
         if settings.where and self.missing_for_heat_maps:
             raise HybridNetError(f"{self.name}: --where needs {self.missing_for_heat_maps}")
@@ -315,8 +318,8 @@ class Model(FeatureModel):
         if self.missing_for_heat_maps:
             raise HybridNetError(f"{self.name}: a heat map needs {self.missing_for_heat_maps}")
         if labels is None:
-            labels = self.predict(images, PredictSettings(reject=False)).labels
-        classes = self.task.classes
+            labels = self.task.to_explain(self.predict(images, PredictSettings(reject=False)))
+        classes = self.task.explainable
         for label in labels:
             if label not in classes:
                 names = some_of(list(map(repr, classes)))
@@ -327,8 +330,9 @@ class Model(FeatureModel):
             if self.task.normal:
                 return explanation.anomaly_map(self.extractor, image)
             assert isinstance(self.head, Svm)
-            class_index = classes.index(labels[index])
-            return explanation.evidence_map(self.extractor, self.head, image, class_index)
+            output = classes.index(labels[index])
+            weights = explanation.output_weights(self.head, output, self.task.is_categorical)
+            return explanation.evidence_map(self.extractor, weights, image)
 
         return list(in_threads(heat_map, range(len(images))))
 
@@ -346,7 +350,7 @@ class Model(FeatureModel):
 
     def _strongest_points(self, images: Dataset, batch: Predictions) -> Array:
         points = np.full((len(images), 2), -1)
-        labels = batch.labels
+        labels = self.task.to_explain(batch)
         for index in np.flatnonzero(batch.answered):
             [heat_map] = self.explain(images[index : index + 1], [labels[index]])
             points[index] = heat_map.strongest_point or -1

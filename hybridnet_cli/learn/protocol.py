@@ -104,6 +104,8 @@ class ScoringProtocol:
         has_fixed_split = test is not None or settings.train_per_class
         if settings.folds and (has_fixed_split or settings.holdout is not None):
             raise SettingsError("--folds goes with none of --test, --holdout and --train-per-class")
+        if settings.train_per_class:
+            task.require_classes("--train-per-class")
         if settings.holdout is not None and has_fixed_split:
             note("--holdout has no effect with test images or --train-per-class")
 
@@ -206,11 +208,14 @@ class ScoringProtocol:
     def _unscored(self, folds: Folds) -> Trial:
         images = self.images.train
         unit = "groups" if folds.grouped else "images"
-        smallest = folds.groups_per_class.argmin()
-        name = quoted(self._name_of(folds, smallest))
+        detail = ""
+        if self.task.is_categorical:
+            smallest = folds.groups_per_class.argmin()
+            name = quoted(self._name_of(folds, smallest))
+            detail = f": class {name} has {folds.groups_per_class[smallest]}"
         note(
-            f"{images.name}: no figure can be given, as there are too few {unit} to score on: "
-            f"class {name} has {folds.groups_per_class[smallest]}. Add other {unit}"
+            f"{images.name}: no figure can be given, as there are too few {unit} to score on"
+            f"{detail}. Add other {unit}"
         )
         return Trial(self.task, images, f"not at all: there are too few {unit}")
 

@@ -3,7 +3,7 @@
 As a classifier, it has the SVM's objective with the squared error in place of the squared hinge.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
@@ -30,17 +30,23 @@ class Ridge:
     coefficients: Array  # training vectors × outputs
     c: float  # the SVM's C, which is half the inverse of the penalty
     held_out: HeldOutScores
+    offsets: Array  # that were taken off the targets
+
+    @property
+    def bias(self) -> Array:
+        """Each output's score for a vector of zeros."""
+        return self.coefficients.sum(axis=0) + self.offsets
 
     def scores(self, gram: Array) -> Array:
         """Score new images, from their products with the training vectors."""
-        return (gram + 1) @ self.coefficients
+        return (gram + 1) @ self.coefficients + self.offsets
 
 
 def fit_ridge(gram: Array, targets: Targets, balance: bool, c: float | None) -> Ridge:
     """Regress on the targets. Unless C is given, it is lowered for as long as that helps."""
     folds = targets.folds
     copies = len(gram) // len(folds)
-    encoded = targets.encoded()
+    encoded, offsets = targets.centred()
     weights = class_weights(folds.labels, balance).astype(float)[folds.labels]
     unit = copies * variance_of(gram)
     candidates = [c] if c else [float(f"{0.5 / (penalty * unit):.2g}") for penalty in PENALTIES]
@@ -54,7 +60,9 @@ def fit_ridge(gram: Array, targets: Targets, balance: bool, c: float | None) -> 
         if loss >= best_loss:
             break
         best_loss = loss
-        best = Ridge(coefficients, candidate, held_out)
+        best = Ridge(
+            coefficients, candidate, replace(held_out, scores=held_out.scores + offsets), offsets
+        )
     return best
 
 

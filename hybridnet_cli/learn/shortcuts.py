@@ -5,6 +5,7 @@ the held-out images have the same trait.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from math import comb
 from typing import Any
@@ -40,21 +41,25 @@ def find_shortcuts(image_sets: Iterable[Dataset | None], task: Task) -> list[Sho
     """Return each trait that is a shortcut in any of these sets of images, and tell the user."""
     by_trait: dict[str, Shortcut] = {}
     for images in image_sets:
-        if images is None or not task.is_categorical:
+        if images is None:
             continue
-        for shortcut in _shortcuts_in(images):
+        for shortcut in _shortcuts_in(images, task):
             if by_trait.setdefault(shortcut["trait"], shortcut) is shortcut:
                 note(f"{images.name}: {shortcut_sentence(shortcut)}")
     return list(by_trait.values())
 
 
-def _shortcuts_in(images: Dataset) -> list[Shortcut]:
-    images = _independent_sample(images)
-    labels, classes = encode_labels(images.labels)
-    if len(classes) < 2:
+def _shortcuts_in(images: Dataset, task: Task) -> list[Shortcut]:
+    images = _independent_sample(replace(images, labels=task.respell_labels(images.labels)), task)
+    if not len(images):
         return []
+    names, is_member = task.memberships(images.labels)
+    varies = is_member.any(axis=0) & ~is_member.all(axis=0)
+    classes = [names[index] for index in np.flatnonzero(varies)]
+    if not classes:
+        return []
+    is_member = is_member[:, varies]
     all_traits = list(in_threads(partial(traits_of, images), range(len(images))))
-    is_member = labels[:, None] == np.arange(len(classes))
 
     shortcuts: list[Shortcut] = []
     for trait, values in zip(Traits._fields, zip(*all_traits, strict=True), strict=True):
@@ -62,7 +67,7 @@ def _shortcuts_in(images: Dataset) -> list[Shortcut]:
         accuracies = {
             name: _balanced_accuracy(taken, members)
             for name, taken, members in zip(classes, is_taken.T, is_member.T, strict=True)
-            if _chance_of(taken, members) * (len(classes) - 1) <= MAX_CHANCE
+            if _chance_of(taken, members) * max(1, len(classes) - 1) <= MAX_CHANCE
         }
         told_apart = [name for name in accuracies if accuracies[name] >= MIN_ACCURACY]
         if told_apart:
@@ -71,9 +76,9 @@ def _shortcuts_in(images: Dataset) -> list[Shortcut]:
     return shortcuts
 
 
-def _independent_sample(images: Dataset) -> Dataset:
+def _independent_sample(images: Dataset, task: Task) -> Dataset:
     """Take one labelled image of each class in each group, as others would repeat its traits."""
-    labels = encode_labels(images.labels)[0]
+    labels = encode_labels(images.labels)[0] if task.is_categorical else task.strata(images.labels)
     groups = np.arange(len(images)) if images.groups is None else group_numbers(images.groups)
     _, firsts = np.unique(np.column_stack([labels, groups]), axis=0, return_index=True)
     firsts = np.sort(firsts[labels[firsts] >= 0])

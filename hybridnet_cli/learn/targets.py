@@ -9,7 +9,7 @@ from hybridnet_cli.data.groups import group_numbers
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.tasks.base import Task
-from hybridnet_cli.validation.splits import Folds
+from hybridnet_cli.validation.splits import BalancedFolds, Folds
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class Targets:
     @classmethod
     def of(cls, samples: Samples, task: Task, seed: int = 0) -> Self:
         """Take the labels and groups of these samples. The seed decides every split of them."""
-        folds = Folds(task.strata(samples.labels), group_numbers(samples.groups), seed)
+        folds_class = Folds if task.is_categorical else BalancedFolds
+        folds = folds_class(task.strata(samples.labels), group_numbers(samples.groups), seed)
         return cls(task, samples, folds)
 
     def __len__(self) -> int:
@@ -40,3 +41,13 @@ class Targets:
     def encoded(self) -> Array:
         """Return the matrix that a head regresses on, with a row for each image."""
         return self.task.encode(self.samples.labels)
+
+    def centred(self) -> tuple[Array, Array]:
+        """Return `encoded` less an offset for each column, and those offsets.
+
+        A head's bias is penalised as its weights are, so it could not reach a mean that is far
+        from 0. Classes are encoded near 0, and have no offset.
+        """
+        encoded = self.encoded()
+        offsets = np.zeros(encoded.shape[1]) if self.task.is_categorical else encoded.mean(axis=0)
+        return encoded - offsets, offsets

@@ -100,7 +100,7 @@ def weigh(bank: FeatureBank, targets: Targets, indices: Array | None = None) -> 
     shared = targets.folds.shared_sample(SAMPLE_IMAGES)
     positions = np.flatnonzero(np.isin(shared, targets.labelled if indices is None else indices))
     sampled = targets[shared[positions]]
-    if not sampled.folds.can_validate:
+    if not sampled.folds.can_validate or not np.ptp(sampled.encoded(), axis=0).any():
         return _weigh_equally(bank)
 
     grams = [gram[np.ix_(positions, positions)] for gram in bank.grams(branches, shared)]
@@ -120,7 +120,7 @@ def score_views(
 ) -> tuple[Array, list[tuple[float, float | None]]]:
     """Return each view's share of the blend, and the loss and accuracy that it has alone."""
     kernels = np.stack([_standardised(gram) for gram in grams])
-    encoded = sampled.encoded()
+    encoded, _ = sampled.centred()
     encoded = encoded[:, np.ptp(encoded, axis=0) > 0]  # The sample may lack some classes.
 
     def score_alone(kernel: Array) -> tuple[float, float | None]:

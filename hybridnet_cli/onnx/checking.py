@@ -57,6 +57,7 @@ class Agreement:
     both_refuse: int  # the images that both refuse, for the same reason
     different: int  # the images with another label or another reason
     gap: float  # CLOSE_SHARE of the images are within it; see `_Answer.gap`
+    has_classes: bool = True  # If not, no labels are compared, and the gap is `_Answer.distance`.
 
     @property
     def is_enough(self) -> bool:
@@ -65,6 +66,12 @@ class Agreement:
         return self.different <= max_different and self.gap <= MAX_GAP
 
     def __str__(self) -> str:
+        if not self.has_classes:
+            same = f"{self.image_count - self.different:,} of {self.image_count:,} images"
+            return (
+                f"{same} are refused or accepted as by the model, and nine in ten have every "
+                f"output within {self.gap:.3%} of a probability, or of an interval's half width"
+            )
         compared = "score and probability" if self.is_synthetic else "probability"
         close = f"nine in ten have every {compared} within {np.expm1(self.gap):.3%} of the model's"
         if self.is_synthetic:
@@ -87,6 +94,10 @@ class _Answer(NamedTuple):
     @property
     def label(self) -> int:
         return int(self.outputs[0].argmax())
+
+    def distance(self, other: "_Answer", unit: float) -> float:
+        """Return the largest difference in the outputs, in this unit."""
+        return float(abs(self.outputs - other.outputs).max() / unit)
 
     def gap(self, other: "_Answer") -> float:
         """Return the largest relative difference in the outputs, and in scores if both have them.
@@ -112,6 +123,7 @@ def measure_agreement(graph: bytes, model: Model, images: Dataset | None, seed: 
     originals = Originals(tested, model.extractor.preprocessing.channels)
     running_graph = _RunningGraph(graph)
 
+    has_classes = model.task.is_categorical
     gaps = []
     different = 0
     both_refuse = 0
@@ -119,13 +131,16 @@ def measure_agreement(graph: bytes, model: Model, images: Dataset | None, seed: 
         for image_id, image in zip(tested.ids(), originals, strict=True):
             of_graph = running_graph.answer(image, with_scores=is_synthetic)
             of_model = _answer_of_model(model, image, image_id)
-            gaps.append(of_graph.gap(of_model))
+            if has_classes:
+                gaps.append(of_graph.gap(of_model))
+            else:
+                gaps.append(of_graph.distance(of_model, model.decision.output_unit))
 
             if of_graph.reason != of_model.reason:
                 different += 1
             elif of_graph.reason:
                 both_refuse += 1
-            elif not is_synthetic and of_graph.label != of_model.label:
+            elif has_classes and not is_synthetic and of_graph.label != of_model.label:
                 different += 1
             if of_graph.reason and not is_synthetic:
                 cause = CAUSES[of_graph.reason]
@@ -135,7 +150,7 @@ def measure_agreement(graph: bytes, model: Model, images: Dataset | None, seed: 
     if both_refuse == len(tested) and not is_synthetic:
         raise HybridNetError(f"{tested.name}: the ONNX file refuses every image, because {cause}")
     gap = float(np.quantile(gaps, CLOSE_SHARE, method="lower"))
-    return Agreement(len(tested), is_synthetic, both_refuse, different, gap)
+    return Agreement(len(tested), is_synthetic, both_refuse, different, gap, has_classes)
 
 
 def _answer_of_model(model: Model, image: Array, name: str) -> _Answer:

@@ -108,6 +108,7 @@ def _as_dataset(
     }
     return replace(
         Dataset.of([_RecordedSource(samples, columns)]),
+        label_kind=test.label_kind,
         known_digests=samples.known_digests,
         known_thumbnails=samples.known_thumbnails,
     )

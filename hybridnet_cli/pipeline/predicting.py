@@ -42,6 +42,7 @@ def open_for_model(
 ) -> Iterator[OpenedFeatures]:
     """Open images or stores for a model. Images that are all on the wrong scale are refused."""
     model.require_support(settings)
+    reader = reader.for_labels(model.task.label_kind)
     with reader.open_features(paths, model.extractor, model.name) as opened:
         if opened.table.images is not None:
             model.require_scale(opened.table.images, settings)

@@ -82,6 +82,10 @@ def _read_records(reader: Reader, path: Path) -> list[_Record]:
     with table.open_text() as file:
         text = file.read()
     start = re.match(r"id([\t,;])label\1score\b", text)
+    if not start and re.match(r"id([\t,;])(value\1low|label\1p_)", text):
+        raise SettingsError(
+            f"{name}: a table of numbers or tags cannot be scored; evaluate the images with --model"
+        )
     if not start:
         raise SettingsError(f"{name}: these are not predictions; add --model to classify them")
     table.note_encoding()

@@ -22,6 +22,7 @@ from hybridnet_cli.features.extractor import Extractor, FeatureTable
 from hybridnet_cli.settings.fields import Paths
 from hybridnet_cli.settings.images import DEFAULT_PLANE
 from hybridnet_cli.settings.sources import GroupSettings
+from hybridnet_cli.settings.tasks import CLASSES
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import parts_folder
 from hybridnet_cli.store.shards import Shard
@@ -53,6 +54,12 @@ class Reader(Request):
     def for_other_images(self) -> Self:
         """Return this reader without the settings that describe only the command's main images."""
         return self.with_settings(labels=None, limit=None, split=None)
+
+    def for_labels(self, kind: str) -> Self:
+        """Return a reader of the labels of test images, for a model of this kind of label."""
+        if kind == CLASSES and not self.settings.task:
+            return self  # It must still notice a table that has several labels in a cell.
+        return self.with_settings(task=kind)
 
     def without_groups(self) -> Self:
         """Return a reader that does not look for groups."""

@@ -18,6 +18,7 @@ from hybridnet_cli.pipeline.reading import Reader
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.fields import Paths
+from hybridnet_cli.settings.tasks import CLASSES
 from hybridnet_cli.tasks.scoring import require_labels
 
 
@@ -64,8 +65,8 @@ def open_train_and_test(
 
     test = test_reader.open(test_paths, "test")
     train = open_training_images(replace(reader, other_ids=test.ids()), train_paths)
-    if test.channel_files != train.channel_files:
-        test = replace(test_reader, channel_files=train.channel_files).open(test_paths, "test")
+    if (test.channel_files, test.label_kind) != (train.channel_files, train.label_kind):
+        test = _reading_like(train, test_reader).open(test_paths, "test")
     test = _labelled_like(train, test)
     if not test.classes and len(train.classes) < 2 and os.path.isdir(test.name):
         # A flat folder of faulty parts is a class, with the folder's name.
@@ -74,17 +75,22 @@ def open_train_and_test(
     return train, test.hashed()
 
 
+def _reading_like(train: Dataset, reader: Reader) -> Reader:
+    """Return a reader that joins channels, and takes labels, as for the training images."""
+    return replace(reader, channel_files=train.channel_files).for_labels(train.label_kind)
+
+
 def _test_split(
     reader: Reader, paths: Paths, train: Dataset, training_split: str | None
 ) -> Dataset | None:
     """Open the sources' test split, or else their val split, if it has classes to score on."""
-    reader = replace(reader, channel_files=train.channel_files)
+    reader = _reading_like(train, reader)
     for split in "test", "val":
         if split == training_split or split not in train.splits:
             continue
         test = _labelled_like(train, reader.with_settings(split=split).open(paths))
         shares_classes = len(train.classes) < 2 or not set(train.classes).isdisjoint(test.classes)
-        if test.classes and shares_classes:
+        if test.classes and (shares_classes or train.label_kind != CLASSES):
             return replace(test, name=f"{test.name} ({split} split)").hashed()
         problem = "none of the classes" if test.classes else "no labels"
         note(f"{test.name}: the {split} split has {problem} to score against")

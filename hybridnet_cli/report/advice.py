@@ -16,7 +16,7 @@ from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.tasks.class_metrics import is_guessing, missed_classes
 from hybridnet_cli.tasks.pass_fail import PassFail
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
-from hybridnet_cli.tasks.wording import list_missed
+from hybridnet_cli.tasks.wording import TRY_PRETRAINED, list_missed
 from hybridnet_cli.validation.results import ClassScores, Scores
 
 EVEN_SHARE = 0.8  # If every class is this large beside the largest, --balance changes little.
@@ -62,10 +62,7 @@ def advice_on_classes(scores: Scores, training: TrainingFacts) -> list[str]:
 
     is_poor = min(scores["accuracy"], scores["balanced_accuracy"]) < POOR_ACCURACY
     if is_poor and not training.options.blend.pretrained and not training.options.encoder:
-        advice.append(
-            "A pretrained network often makes fewer mistakes: try --pretrained dinov2-small. The "
-            "first use downloads it."
-        )
+        advice.append(TRY_PRETRAINED)
     low, high = scores["accuracy_interval"]
     if high - low > WIDE_INTERVAL and not is_guessing(scores):
         unit = "groups" if "group_count" in scores else "images"

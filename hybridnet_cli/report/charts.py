@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import east_asian_width
 
 import numpy as np
@@ -18,6 +18,7 @@ from hybridnet_cli.validation.results import PassFailScores
 
 MAX_LEGIBLE_CLASSES = 20  # With more classes, counts and legends would be too small to read.
 MAX_TICKS = 100  # With more classes, only some are named on an axis.
+MAX_CURVES = 10  # There are no more colours.
 MARKERS = "os^Dv<>PX*"  # Once the ten colours are used up, the next ten classes get another marker.
 
 
@@ -86,6 +87,16 @@ def embedding(points: Array, labels: Array, classes: Sequence[str], heading: str
         _name_classes_in_place(axes, points, labels, names)
     elif classes:
         figure.legend(scatters, names, loc="outside right center", fontsize=9)
+    return figure
+
+
+def embedding_of_values(points: Array, values: Array, heading: str) -> Figure:
+    """Draw points N×2, coloured by a number. Those whose number is NaN are gray."""
+    figure, axes = _new_chart(7.5, 5.5, title=heading)
+    axes.set(xticks=[], yticks=[])
+    colour_map = colormaps["viridis"].with_extremes(bad="gray")
+    x, y = points.T
+    figure.colorbar(axes.scatter(x, y, s=14, c=values, cmap=colour_map, plotnonfinite=True))
     return figure
 
 
@@ -169,6 +180,50 @@ def tradeoff(false_alarms: Array, recalls: Array, scores: PassFailScores) -> Fig
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="lower right", fontsize=9)
+    axes.grid(alpha=0.3)
+    return figure
+
+
+def scatter(truth: Array, values: Array, is_covered: Array) -> Figure:
+    """Draw predicted numbers against true ones. Those whose interval misses are marked."""
+    figure, axes = _new_chart(
+        5.5, 5, title="Predicted against true", xlabel="true value", ylabel="predicted value"
+    )
+    ends = min(truth.min(), values.min()), max(truth.max(), values.max())
+    axes.plot(ends, ends, color="gray", linestyle="--", label="perfect")
+    axes.scatter(
+        truth[is_covered], values[is_covered], s=16, alpha=0.5, label="within its interval"
+    )
+    axes.scatter(truth[~is_covered], values[~is_covered], s=20, marker="x", label="outside it")
+    axes.legend(loc="upper left", fontsize=9)
+    axes.grid(alpha=0.3)
+    return figure
+
+
+class Curve(NamedTuple):
+    """What every threshold of one tag gives, and the recall and precision of the model's own."""
+
+    recalls: Array
+    precisions: Array
+    point: tuple[float, float]
+
+
+def precision_recall(curves: Mapping[str, Curve]) -> Figure:
+    """Draw a precision-recall curve for each tag, with a dot at the model's threshold."""
+    figure, axes = _new_chart(
+        7,
+        4.5,
+        title="Each tag at every threshold; a dot marks the model's own",
+        xlabel="share of the tag that is found (recall)",
+        ylabel="share that is right (precision)",
+    )
+    lines = []
+    for curve in curves.values():
+        [line] = axes.plot(curve.recalls, curve.precisions, drawstyle="steps-post", alpha=0.7)
+        axes.plot(*curve.point, "o", color=line.get_color(), clip_on=False)
+        lines.append(line)
+    axes.set(xlim=(0, 1.02), ylim=(0, 1.02))
+    figure.legend(lines, map(_as_plain_text, curves), loc="outside right center", fontsize=9)
     axes.grid(alpha=0.3)
     return figure
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.preprocessing import Preprocessing, cropped_share
+from hybridnet_cli.data.tables.numbers import are_mostly_numbers
+from hybridnet_cli.data.tables.tags import separators_of, split_tags
 from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.learn.evaluation import Outcome
 from hybridnet_cli.learn.protocol import GroupedImages, Trial
@@ -24,6 +26,7 @@ from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.fields import show_size
 from hybridnet_cli.settings.network import FeatureOptions
+from hybridnet_cli.tasks.base import Task
 from hybridnet_cli.tasks.classes import ClassDecision, Classes
 from hybridnet_cli.tasks.pass_fail import PassFail
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
@@ -59,7 +62,8 @@ def describe_run(
         branches.append(recipe.anomaly.branch)
     prepared = _describe_branches(images.train, plan.preprocessing, branches)
     about = {
-        "read": _describe_images(images.train),
+        "read": _describe_images(images.train, trial.task),
+        **_describe_task(images.train, trial.task),
         "grouped": images.description,
         "prepared": prepared.text,
         "measured": trial.method,
@@ -97,7 +101,35 @@ def describe_run(
         advice = advice_on_classes(scores, training)
         if outcome.predictions and scores["count"]:
             advice += advice_on_labels(outcome.predictions, audit_command)
+    elif scores["count"]:
+        advice = task.advice(scores, bool(options.blend.pretrained))
+    about |= decision.about(task.classes)
     return described | {"advice": advice}
+
+
+def _describe_task(images: Dataset, task: Task) -> dict[str, str]:
+    """Name the task, unless it is plain that the labels are classes."""
+    if not task.is_categorical:
+        return {"task": f"{task.name}; --task classes would take each different label for a class"}
+    if (
+        images.has_labels_from_table
+        and are_mostly_numbers(images.classes)
+        and len(images.classes) > 2
+    ):
+        return {"task": "classes; if the labels are grades or counts, give --task numbers"}
+    if images.has_labels_from_table and _may_list_tags(images.classes):
+        return {"task": "classes; if a label can list several tags, give --task tags"}
+    return {}
+
+
+def _may_list_tags(classes: list[str]) -> bool:
+    """Tell whether a class's name has a separator in it, and another class among its parts."""
+    separators = separators_of(classes)
+    return any(
+        part != name and part in classes
+        for name in classes
+        for part in split_tags(name, separators)
+    )
 
 
 def _describe_unscored(trial: Trial, scored_count: int) -> str:
@@ -147,17 +179,8 @@ def _describe_rare_classes(names: list[str]) -> str:
     )
 
 
-def _describe_images(images: Dataset) -> str:
-    sizes = Counter(images.labels)
-    if len(sizes) == 1:
-        classes = f"that all count as {quoted(images.labels[0])}"
-    else:
-        smallest = min(sizes.values())
-        largest = max(sizes.values())
-        span = f"{smallest:,} to {largest:,}" if largest > smallest else f"{smallest:,}"
-        classes = f"in {len(sizes):,} classes of {span}"
-
-    text = f"{len(images):,} images {classes}, from {images.name}"
+def _describe_images(images: Dataset, task: Task) -> str:
+    text = f"{len(images):,} images {task.describe_labels(images.labels)}, from {images.name}"
     folder_levels = images.sources[0].reading
     if folder_levels not in ("", "class"):
         text += f" ({folder_levels})"

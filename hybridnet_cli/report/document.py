@@ -18,6 +18,7 @@ from hybridnet_cli.report.summaries import (
     THRESHOLD_COLUMNS,
     class_rows,
     commonest_confusion,
+    detail_table,
     has_class_table,
     headline,
     plain_summary,
@@ -26,7 +27,8 @@ from hybridnet_cli.report.summaries import (
 )
 from hybridnet_cli.validation.results import Scores, first_trial
 
-SHOWN_ELSEWHERE = "tradeoff", "confusion", "mistakes", "heatmap", "roc"
+MAIN_FIGURES = "tradeoff", "scatter", "precision-recall"  # Each is for one task.
+SHOWN_ELSEWHERE = *MAIN_FIGURES, "confusion", "mistakes", "heatmap", "roc"
 TECHNICAL_FIGURES = {name: draw for name, draw in FIGURES.items() if name not in SHOWN_ELSEWHERE}
 
 
@@ -96,7 +98,10 @@ def _add_scores(page: Page, scores: Scores, data: FigureData) -> None:
         return
 
     _add_thresholds(page, scores)
-    _add_figures(page, data, {"tradeoff": FIGURES["tradeoff"]})
+    _add_figures(page, data, {name: FIGURES[name] for name in MAIN_FIGURES})
+    if detail_table(scores):
+        header, *rows = detail_table(scores)
+        page.add_table(rows, header, css_class="numbers")
     if has_class_table(scores):
         _add_classes(page, first_trial(scores))
     add_mistakes(page, data)

@@ -26,7 +26,7 @@ BLUE = 0, 0, 1
 MAX_OPACITY = 0.85
 
 CLASS_LEGEND = (
-    "Beside each image, red marks the evidence for the class that is named below it, and blue the "
+    "Beside each image, red marks the evidence for what is named below it, and blue the "
     "evidence against it. The ring marks where the evidence is strongest."
 )
 INSPECTION_LEGEND = (
@@ -105,12 +105,18 @@ def _choose_parts(predictions: Predictions) -> dict[str, Array]:
 
 
 def _choose_images(predictions: Predictions) -> dict[str, Array]:
-    is_right = np.equal(predictions.labels, predictions.expected) & predictions.answered
     wrong = predictions.mistakes()
-    wrong = wrong[[predictions.expected[index] in predictions.classes for index in wrong]]
+    is_right = predictions.answered & predictions.has_truth
+    is_right[wrong] = False
+    if predictions.task.is_categorical:
+        right = _classes_in_turn(predictions, is_right)
+        wrong = wrong[[predictions.expected[index] in predictions.classes for index in wrong]]
+    else:  # The highest scores have the most evidence to show.
+        right = np.flatnonzero(is_right)
+        right = right[np.argsort(-predictions.scores[right].max(axis=1))]
     return {
-        "Some right answers": _classes_in_turn(predictions, is_right)[:MAX_OTHER_IMAGES],
-        "The most confident mistakes": wrong[:MAX_OTHER_IMAGES],
+        "Some right answers": right[:MAX_OTHER_IMAGES],
+        "The worst mistakes": wrong[:MAX_OTHER_IMAGES],
     }
 
 
@@ -125,12 +131,15 @@ def _classes_in_turn(predictions: Predictions, is_wanted: Array) -> Array:
 
 
 def _explain(data: FigureData, indices: Array) -> list[Explained]:
-    """Explain the true class or the predicted one, whichever is rarer."""
+    """Explain each prediction. Of a true and a predicted class, the rarer one is explained."""
     predictions = data.require_predictions()
     truth = predictions.expected
     labels = predictions.labels
     predicted = [labels[index] for index in indices]
-    explained = [min(truth[index], labels[index], key=truth.count) for index in indices]
+    if predictions.task.is_categorical:
+        explained = [min(truth[index], labels[index], key=truth.count) for index in indices]
+    else:
+        explained = predictions.task.to_explain(predictions.select(indices))
     model = data.require_explaining_model()
     return explain(model, data.predicted_images(indices), predicted, explained)
 

@@ -95,6 +95,13 @@ class FigureData:
             raise self.lacks("predictions", "give a file of them, or a model and then images")
         return self.predictions
 
+    def require_predictions_of(self, label_kind: str) -> Predictions:
+        """Return the predictions, if they are of classes, of numbers or of tags as required."""
+        predictions = self.require_predictions()
+        if predictions.task.label_kind != label_kind:
+            raise self.lacks(f"a model of {label_kind}")
+        return predictions
+
     def sample_images(self, default_count: int) -> tuple[Dataset, list[str]]:
         """Return a sample of the images, and a title for each."""
         preprocessing = self.require_extractor().preprocessing

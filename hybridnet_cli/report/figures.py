@@ -21,12 +21,17 @@ from hybridnet_cli.report.charts import Figure, shorten
 from hybridnet_cli.report.figure_data import FigureData
 from hybridnet_cli.report.heatmaps import heatmap
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.runtime.threads import collect, thread_count
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.images import ImageSettings
+from hybridnet_cli.settings.tasks import CLASSES, NUMBERS, TAGS
 from hybridnet_cli.tasks import class_metrics
+from hybridnet_cli.tasks.number_scores import is_within, true_values
 from hybridnet_cli.tasks.pass_fail import fault_margins, pass_fail_metrics
+from hybridnet_cli.tasks.scored import scored_part
+from hybridnet_cli.tasks.tag_scores import tag_matrix, tag_metrics, tag_reliability
 
 # How much one figure shows, so that it stays legible.
 MAX_FILTERS = 64
@@ -78,7 +83,7 @@ def _truncated(sets: dict[str, Array], limit: int) -> dict[str, Array]:
 
 def confusion(data: FigureData) -> Figure:
     """Draw the confusion matrix."""
-    predictions = data.require_predictions()
+    predictions = data.require_predictions_of(CLASSES)
     scores = predictions.task.metrics(predictions)
     if not scores.get("confusion"):
         raise data.lacks("labelled images")
@@ -96,6 +101,38 @@ def tradeoff(data: FigureData) -> Figure:
     is_faulty = np.array(predictions.truth, object) != predictions.normal
     false_alarms, recalls, _ = roc_curve(is_faulty, fault_margins(predictions))
     return charts.tradeoff(false_alarms, recalls, scores)
+
+
+def scatter(data: FigureData) -> Figure:
+    """Draw the predicted numbers against the true ones."""
+    scored, _ = scored_part(data.require_predictions_of(NUMBERS), needs_answer=True)
+    if not scored.ids:
+        raise data.lacks("labelled images")
+    scored = scored.select(sample(len(scored.ids), data.limit or DEFAULT_POINTS, data.seed))
+    truth = true_values(scored)
+    values, lows, highs = scored.scores.T
+    return charts.scatter(truth, values, is_within(truth, lows, highs))
+
+
+def precision_recall(data: FigureData) -> Figure:
+    """Draw, for each tag, what every threshold would find and how often that would be right."""
+    from sklearn.metrics import precision_recall_curve
+
+    scored, _ = scored_part(data.require_predictions_of(TAGS), needs_answer=True)
+    has_tag = tag_matrix(scored.truth, scored.classes)
+    if not has_tag.any():
+        raise data.lacks("images that have some of the model's tags")
+    rows = tag_metrics(scored)["per_tag"]
+    curves = {}
+    for index in np.argsort(-has_tag.sum(axis=0), kind="stable")[: charts.MAX_CURVES]:
+        row = rows[index]
+        if row["count"]:
+            precisions, recalls, _ = precision_recall_curve(
+                has_tag[:, index], scored.scores[:, index]
+            )
+            point = row["recall"] or 0, row["precision"] or 0
+            curves[row["label"]] = charts.Curve(recalls, precisions, point)
+    return charts.precision_recall(curves)
 
 
 def mistakes(data: FigureData) -> Figure:
@@ -129,6 +166,8 @@ def reliability(data: FigureData) -> Figure:
         raise data.lacks("calibrated probabilities")
     if not predictions.has_truth.any():
         raise data.lacks("labelled images")
+    if predictions.task.label_kind == TAGS:
+        return charts.reliability(*tag_reliability(predictions))
     return charts.reliability(*class_metrics.reliability(predictions))
 
 
@@ -184,7 +223,13 @@ def tsne(data: FigureData) -> Figure:
     embedding = TSNE(perplexity=min(30, (count - 1) / 3), random_state=data.seed)
     with threadpool_limits({"blas": 1, "openmp": thread_count()}):
         points = embedding.fit_transform(pca.fit_transform(gram))
-    class_indices, classes = encode_labels(labels[indices])
+    labels = labels[indices]
+    if data.model and data.model.task.label_kind == NUMBERS:
+        values = data.model.task.respell_labels(labels)
+        return charts.embedding_of_values(
+            points, np.where(values == "", "nan", values).astype(float), heading
+        )
+    class_indices, classes = encode_labels(labels)
     return charts.embedding(points, class_indices, classes, heading)
 
 
@@ -221,6 +266,8 @@ def roc(data: FigureData) -> Figure:
 
 FIGURES: dict[str, Callable[[FigureData], Figure]] = {
     "tradeoff": tradeoff,
+    "scatter": scatter,
+    "precision-recall": precision_recall,
     "confusion": confusion,
     "mistakes": mistakes,
     "reliability": reliability,
@@ -233,7 +280,7 @@ FIGURES: dict[str, Callable[[FigureData], Figure]] = {
     "mapping": mapping,
     "roc": roc,
 }
-FROM_PREDICTIONS = "tradeoff", "confusion", "mistakes", "reliability"
+FROM_PREDICTIONS = "tradeoff", "scatter", "precision-recall", "confusion", "mistakes", "reliability"
 
 
 def draw(kind: str, data: FigureData) -> Figure:

@@ -117,7 +117,7 @@ def heat_maps(panels: Sequence[HeatPanel], heading: str) -> Figure:
             x, y = panel.ring
             axes.autoscale(False)
             axes.plot(x, y, "o", color="yellow", fillstyle="none", markersize=14, clip_on=False)
-    figure.colorbar(colours, ax=figure.axes, shrink=0.6, label="evidence against and for the class")
+    figure.colorbar(colours, ax=figure.axes, shrink=0.6, label="evidence against and for")
     return figure
 
 

@@ -49,7 +49,7 @@ def explain(
                 id=ids[index],
                 truth=images.labels[index],
                 predicted=predicted[index],
-                explained=ANOMALY if normal else classes[index],
+                explained=ANOMALY if normal else model.task.evidence_name(classes[index]),
                 pixels=pixels,
                 heat_map=heat_map,
                 peak=None if predicted[index] == normal else heat_map.strongest_point,
@@ -62,8 +62,11 @@ def heatmap(data: FigureData) -> Figure:
     """Draw the evidence for the class of --class, or else for each image's predicted class."""
     model = data.require_explaining_model()
     images = data.sample_images(DEFAULT_MAPS)[0]
-    predicted = model.predict(images, PredictSettings(reject=False)).labels
-    classes = predicted if data.class_name is None else [data.class_name] * len(images)
+    predictions = model.predict(images, PredictSettings(reject=False))
+    predicted = predictions.labels
+    classes = model.task.to_explain(predictions)
+    if data.class_name is not None:
+        classes = [data.class_name] * len(images)
 
     panels = []
     findings = []

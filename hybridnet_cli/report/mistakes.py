@@ -11,6 +11,7 @@ from hybridnet_cli.report.thumbnails import thumbnails_as_html
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.sampling import ranks_in_order
+from hybridnet_cli.settings.tasks import NUMBERS
 
 MAX_LISTED_MISTAKES = 200  # Each has a picture, so more would make the page larger and slower.
 MAX_NAMED_UNANSWERED = 20
@@ -26,13 +27,18 @@ def add_mistakes(page: Page, data: FigureData) -> None:
         names = some_of(unanswered, MAX_NAMED_UNANSWERED)
         page.add_text("p", f"Images that got no label: {len(unanswered):,} ({names}).")
 
+    if predictions.task.name == NUMBERS:
+        page.add_text("p", "A value counts as a mistake if the true one lies outside its interval.")
     wrong = predictions.mistakes()
     if not len(wrong):
         page.add_text("p", "The model gave no image a wrong label.")
         return
 
     listed = _choose_mistakes(wrong, predictions.truth)
-    if len(listed) < len(wrong):
+    if not predictions.task.is_categorical:
+        listed = wrong[:MAX_LISTED_MISTAKES]
+        choice = "the worst first"
+    elif len(listed) < len(wrong):
         choice = "the most confident of each class"
     else:
         choice = "the most confident first"
@@ -61,8 +67,9 @@ def _add_list(page: Page, data: FigureData, indices: Array) -> None:
     # With autocomplete, Back would restore the fields, but not what they had hidden.
     field = '<input name="words" type="search" autocomplete="off">'
     page.add_html(f"<search><label>Search names {field}</label>")
-    page.add_html(_class_menu("True class", "truth", predictions.truth))
-    page.add_html(_class_menu("Taken for", "label", predictions.labels))
+    if predictions.task.is_categorical:
+        page.add_html(_class_menu("True class", "truth", predictions.truth))
+        page.add_html(_class_menu("Taken for", "label", predictions.labels))
     page.add_html("</search><output></output>")
     page.add_html('<ul id="mistakes" class="gallery" tabindex="0" aria-label="Mistakes">')
     for picture, image_id, truth, label in zip(

@@ -47,10 +47,10 @@ def plain_summary(scores: Scores) -> list[str]:
     if scores.get("answered", 1) < 1:
         sentences.append(f"Only {scores['answered']:.1%} of the images got a label.")
     if len(trials) > 1:
-        errors = ", ".join(percent(trial.get("error")) for trial in trials)
+        figures = "; ".join(map(TASKS[scores["task"]].brief, trials))
         sentences.append(
-            f"The scores are means of {len(trials)} trials, whose errors are {errors}. The details "
-            "about classes and images are those of the first trial."
+            f"The scores are means of {len(trials)} trials, which gave {figures}. The details "
+            "below are those of the first trial."
         )
     return sentences
 
@@ -92,31 +92,29 @@ def comparison_lines(scores: Scores) -> dict[str, str]:
     """Return the comparison of two models as text, by the name of each line."""
     old, new = scores["models"]
     comparison = scores["comparison"]
+    task = TASKS[scores["task"]]
 
     lines = {"images": f"{comparison['count']:,}"} | new.get("about", {})
     if scores["left_out"]:
         lines["left out"] = (
             f"{scores['left_out']:,}, because a model trained on them or their group"
         )
-    lines["old"] = _one_line_summary(old)
-    lines["new"] = _one_line_summary(new)
+    lines["old"] = f"{task.brief(old)}, by {old['model']}"
+    lines["new"] = f"{task.brief(new)}, by {new['model']}"
     lines["fixed, broken"] = f"{len(comparison['fixed']):,} and {len(comparison['broken']):,}"
 
-    points = 100 * comparison["difference"]
-    low, high = (100 * end for end in comparison["difference_interval"])
-    lines["difference"] = f"{points:+.2f} points (95% interval {low:+.2f} to {high:+.2f})"
+    lines["difference"] = task.describe_gain(
+        comparison["difference"], *comparison["difference_interval"]
+    )
     lines["verdict"] = comparison["verdict"]
     return lines | _shortcut_lines(scores)
 
 
-def _one_line_summary(scores: Scores) -> str:
-    phrases = [f"accuracy {percent(scores['accuracy'])}"]
-    pass_fail = scores.get("pass_fail")
-    if pass_fail:
-        phrases.append(f"faults found {percent(pass_fail['recall'])}")
-        phrases.append(f"false alarms {percent(pass_fail['false_alarms'])}")
-    phrases.append(f"by {scores['model']}")
-    return ", ".join(phrases)
+def detail_table(scores: Scores) -> list[list[str]]:
+    """Return the header and rows of the task's own table, for the first trial. It may have none."""
+    if "pairs" in scores or not scores["count"]:
+        return []
+    return TASKS[scores["task"]].detail_table(first_trial(scores))
 
 
 def threshold_rows(scores: Scores) -> list[list[str]]:
@@ -171,10 +169,10 @@ class NotebookScores(dict[str, Any]):
     """The dictionary of scores that `run` and `evaluate` return. A notebook shows it as tables."""
 
     def to_pandas(self) -> Any:
-        """Return a DataFrame with a row for each class. It needs pandas."""
+        """Return a DataFrame with a row for each class or tag. It needs pandas."""
         import pandas
 
-        return pandas.DataFrame(self.get("per_class"))
+        return pandas.DataFrame(self.get("per_class") or self.get("per_tag"))
 
     def _repr_html_(self) -> str:
         scores = cast(Scores, self)
@@ -185,4 +183,4 @@ class NotebookScores(dict[str, Any]):
         lines += [("note", text) for text in scores["notes"]]
         lines += [("advice", text) for text in scores.get("advice", ())]
         classes = [CLASS_COLUMNS, *class_rows(scores)] if scores.get("per_class") else []
-        return html_table(lines) + html_table(classes)
+        return html_table(lines) + html_table(classes or detail_table(scores))

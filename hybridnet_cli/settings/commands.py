@@ -29,7 +29,13 @@ _APPLYING = sources.SourceSettings, sources.ScaleSettings, DeviceSettings, JobSe
 _FILTERS = PresetSettings, NetworkSettings, network.BlendSettings, ImageSettings
 _LEARNING = sources.SourceSettings, DeviceSettings, MemorySettings, JobSettings
 _ENCODER = encoder.EncoderSettings, encoder.IdealSettings, sources.UnlabelledSettings
-_TRAINING = tasks.RecallSettings, sources.GroupSettings, MemorySettings, JobSettings
+_TRAINING = (
+    tasks.TaskChoice,
+    tasks.RecallSettings,
+    sources.GroupSettings,
+    MemorySettings,
+    JobSettings,
+)
 _LABELLING = results.ReportSettings, network.PretrainedSettings, WorkdirSettings, *_READING
 
 # Each command's groups of settings, in the order of its help.

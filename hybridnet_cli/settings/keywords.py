@@ -45,6 +45,7 @@ class LearnFiltersKeywords(TypedDict, total=False):
     limit: Integer
     groups: Text
     group_pattern: Text
+    task: Text
     labels: File
     split: Text
     class_level: Integer
@@ -87,6 +88,7 @@ class TrainEncoderKeywords(TypedDict, total=False):
     limit: Integer
     groups: Text
     group_pattern: Text
+    task: Text
     labels: File
     split: Text
     class_level: Integer
@@ -115,6 +117,7 @@ class ExtractKeywords(TypedDict, total=False):
     limit: Integer
     groups: Text
     group_pattern: Text
+    task: Text
     labels: File
     split: Text
     class_level: Integer
@@ -175,6 +178,7 @@ class TrainSvmKeywords(TypedDict, total=False):
     balance: Switch
     c: Number
     loss: Text
+    task: Text
     min_recall: Recall
     groups: Text
     group_pattern: Text
@@ -198,6 +202,7 @@ class TrainAttnKeywords(TypedDict, total=False):
     dim: Integer
     preset: Text
     device: Text
+    task: Text
     min_recall: Recall
     groups: Text
     group_pattern: Text
@@ -214,6 +219,7 @@ class TrainKnnKeywords(TypedDict, total=False):
     balance: Switch
     components: Integer
     k: Integer
+    task: Text
     min_recall: Recall
     groups: Text
     group_pattern: Text
@@ -235,6 +241,7 @@ class TrainMlpKeywords(TypedDict, total=False):
     validation: Number
     hidden: Several
     device: Text
+    task: Text
     min_recall: Recall
     groups: Text
     group_pattern: Text
@@ -252,6 +259,7 @@ class PlotKeywords(TypedDict, total=False):
     limit: Integer
     groups: Text
     group_pattern: Text
+    task: Text
     labels: File
     split: Text
     class_level: Integer
@@ -288,6 +296,7 @@ class ClassifyKeywords(TypedDict, total=False):
     limit: Integer
     groups: Text
     group_pattern: Text
+    task: Text
     labels: File
     split: Text
     class_level: Integer
@@ -321,6 +330,7 @@ class EvaluateKeywords(TypedDict, total=False):
     limit: Integer
     groups: Text
     group_pattern: Text
+    task: Text
     labels: File
     split: Text
     class_level: Integer
@@ -375,6 +385,7 @@ class LabelKeywords(TypedDict, total=False):
     limit: Integer
     groups: Text
     group_pattern: Text
+    task: Text
     labels: File
     split: Text
     class_level: Integer
@@ -403,6 +414,7 @@ class AuditKeywords(TypedDict, total=False):
     limit: Integer
     groups: Text
     group_pattern: Text
+    task: Text
     labels: File
     split: Text
     class_level: Integer
@@ -433,6 +445,7 @@ class SuggestKeywords(TypedDict, total=False):
     limit: Integer
     groups: Text
     group_pattern: Text
+    task: Text
     labels: File
     split: Text
     class_level: Integer
@@ -478,6 +491,7 @@ class TuneKeywords(TypedDict, total=False):
     limit: Integer
     groups: Text
     group_pattern: Text
+    task: Text
     labels: File
     split: Text
     class_level: Integer
@@ -506,6 +520,7 @@ class RunKeywords(TypedDict, total=False):
     holdout: Number
     train_per_class: Integer
     trials: Integer
+    task: Text
     normal: Text
     min_recall: Recall
     max_false_alarms: Number

@@ -21,6 +21,7 @@ from hybridnet_cli.settings.fields import (
     listed,
     setting,
 )
+from hybridnet_cli.settings.tasks import TaskChoice
 
 
 def _factor(value: Any) -> float:
@@ -86,7 +87,7 @@ class GroupSettings(Settings):
 
 
 @dataclass(frozen=True)
-class SourceSettings(GroupSettings, LimitSettings):
+class SourceSettings(TaskChoice, GroupSettings, LimitSettings):
     """How the images and labels of a source are read."""
 
     labels: str | None = setting(PATH, "Take the labels from this table, list, .npy or IDX file.")

@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hybridnet_cli.settings.fields import FRACTION, TEXT, Parser, Settings, setting
+from hybridnet_cli.settings.fields import FRACTION, TEXT, Parser, Settings, choice, setting
 
 DEFAULT_FALSE_ALARMS = 0.05
+# The kinds of label, which are also the names of their tasks.
+CLASSES = "classes"
+NUMBERS = "numbers"
+TAGS = "tags"
 
 
 def _class_and_recall(value: Any) -> tuple[str, float]:
@@ -34,6 +38,18 @@ RECALL = Parser(
 
 
 @dataclass(frozen=True)
+class TaskChoice(Settings):
+    """The kind of the labels."""
+
+    task: str | None = setting(
+        choice(CLASSES, NUMBERS, TAGS),
+        "What the labels are: one class for each image, a number such as a grade or an age, or any "
+        "number of tags. [default: numbers if they have decimals, tags if some cells list several "
+        "with ; or |, and otherwise classes]",
+    )
+
+
+@dataclass(frozen=True)
 class RecallSettings(Settings):
     """The share of a class that a model must find."""
 
@@ -56,7 +72,7 @@ class NormalSettings(Settings):
 
 
 @dataclass(frozen=True)
-class TaskSettings(RecallSettings, NormalSettings):
+class TaskSettings(RecallSettings, NormalSettings, TaskChoice):
     """Everything that decides a model's task, apart from the labels."""
 
     max_false_alarms: float | None = setting(

@@ -47,7 +47,8 @@ def save_model(model: Model, path: Path, extras: Mapping[str, Content] | None = 
 def _summary(model: Model) -> str:
     classes = model.task.classes
     settings = model.head_parameters.settings
-    summary = f"{model.head.name} head, {len(classes)} classes ({some_of(classes)})"
+    outputs = f"{len(classes)} classes" if model.task.is_categorical else model.task.name
+    summary = f"{model.head.name} head, {outputs} ({some_of(classes)})"
     if "c" in settings:
         summary += f", C = {settings['c']:g}"
     if model.validation_accuracy is not None:

@@ -46,7 +46,8 @@ def write_predictions(
     contents = _fields(predictions, names)
     contents["task"] = [predictions.task.name]
     contents["digests"] = digests
-    contents["predicted"] = predictions.ranking(1)[:, 0].astype(np.int32)
+    if predictions.task.is_categorical:
+        contents["predicted"] = predictions.ranking(1)[:, 0].astype(np.int32)
     contents |= label_contents(predictions.truth, "label_classes")
     for view, weights in predictions.attention.items():
         contents[f"attention/{view}"] = weights

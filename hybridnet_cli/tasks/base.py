@@ -8,12 +8,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hybridnet_cli.data.groups import join_names
+from hybridnet_cli.data.groups import MIN_GROUPS, join_names
 from hybridnet_cli.data.samples import Samples
+from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.text import html_table
 from hybridnet_cli.settings.heads import HeadSettings
 from hybridnet_cli.settings.results import ColumnSettings
+from hybridnet_cli.settings.tasks import CLASSES
 from hybridnet_cli.validation.held_out import HeldOutAnomalies, HeldOutScores
 from hybridnet_cli.validation.results import Scores
 from hybridnet_cli.validation.splits import Folds
@@ -23,6 +25,8 @@ PER_IMAGE = (
     "ids scores truth probabilities reasons groups trained_on points fault_scores unfamiliar"
 ).split()
 NOTEBOOK_ROWS = 20
+# With more groups than this, the few weights of the views cannot flatter held-out scores by much.
+MAX_GROUPS_TO_REFIT = 150
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,13 @@ class DecisionInputs:
     def unbiased(self) -> HeldOutScores | None:
         """Return held-out scores that are fit for setting a threshold."""
         return self.cross_validate() if self.is_optimistic else self.held_out
+
+    def nearly_unbiased(self) -> HeldOutScores:
+        """As `unbiased`, but take the time to train again only where the images are few."""
+        is_small = self.folds.group_numbers.max() < MAX_GROUPS_TO_REFIT
+        held_out = (self.unbiased() if is_small else None) or self.held_out
+        assert held_out
+        return held_out
 
 
 class Decision(ABC):
@@ -80,12 +91,21 @@ class Decision(ABC):
         return {"scores": scores}
 
     @property
+    def output_unit(self) -> float:
+        """How large a change in an exported output is, for a task that has no classes."""
+        return 1
+
+    @property
     def held_out_accuracy(self) -> float | None:
         """The accuracy that its threshold gave on the images that set it, if it has one."""
         return None
 
     def announce(self, classes: list[str]) -> None:  # noqa: B027
         """Tell the user what they should know about the decision."""
+
+    def about(self, classes: list[str]) -> dict[str, str]:
+        """Return any lines about the decision for the summary of a run, by name."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -103,14 +123,35 @@ class Task(ABC):
     # The label of good images. If it is set, the model also computes anomaly scores against those.
     normal: str | None = None
 
+    @property
+    def label_kind(self) -> str:
+        """What its labels are: classes, numbers or tags."""
+        return CLASSES if self.is_categorical else self.name
+
+    def require_classes(self, needed_by: str) -> None:
+        """Refuse a flag or a figure that has a meaning only for classes."""
+        if not self.is_categorical:
+            raise SettingsError(f"{needed_by} works only with classes, and not with {self.name}")
+
     # Training.
 
-    @abstractmethod
     def check(self, samples: Samples, folds: Folds, head: HeadSettings, saw_labels: bool) -> None:
         """Refuse labels or settings that cannot be trained on, and warn of weak ones.
 
-        `saw_labels` says whether the extractor learns from the labels too.
+        `saw_labels` says whether the extractor learns from the labels too. This default suits a
+        task without classes.
         """
+        require_all_labelled(samples)
+        self.require_enough(samples)
+        if head.balance:
+            self.require_classes("--balance")
+        if saw_labels:
+            self.require_classes("a discriminative encoder")
+        if len(set(folds.group_numbers)) < MIN_GROUPS:
+            unit = "groups of images" if folds.grouped else "images"
+            raise HybridNetError(
+                f"{samples.name}: learning {self.name} takes at least {MIN_GROUPS} {unit}; add more"
+            )
 
     def require_enough(self, samples: Samples) -> None:  # noqa: B027
         """Refuse too few images. Unlike `check`, this is repeated for a part that is trained on."""
@@ -149,7 +190,7 @@ class Task(ABC):
 
     def settings(self) -> dict[str, Any]:
         """Return the user's settings of this task, as a model's file records them."""
-        return {}
+        return {"task": self.name}
 
     @classmethod
     @abstractmethod
@@ -184,6 +225,21 @@ class Task(ABC):
         """The label for a rejected image where one must be given. None means the likeliest."""
         return None
 
+    # Heat maps.
+
+    @property
+    def explainable(self) -> list[str]:
+        """The names of the head's outputs, for any of which the evidence can be shown."""
+        return self.classes
+
+    def to_explain(self, predictions: "Predictions") -> list[str]:
+        """Return the output whose evidence is shown for each image, unless the user names one."""
+        return [self.classes[best] for best in predictions.scores.argmax(axis=1)]
+
+    def evidence_name(self, name: str) -> str:
+        """Say what the evidence for one of `explainable` speaks for."""
+        return name
+
     # Scoring.
 
     @abstractmethod
@@ -206,9 +262,26 @@ class Task(ABC):
         """Return the label that counts as right for each of these true labels."""
         return truth
 
-    @abstractmethod
+    def errors(self, predictions: "Predictions") -> Array:
+        """Return how wrong each labelled image's answer is. Two models are compared by this."""
+        return np.array(predictions.labels, object) != predictions.expected
+
+    def doubts(self, predictions: "Predictions") -> Array:
+        """Return how strongly the model contradicts each image's label: 0 if it does not."""
+        return self.errors(predictions) * predictions.has_truth
+
     def mistakes(self, predictions: "Predictions") -> Array:
         """Return the indices of the wrong predictions, the worst first."""
+        doubts = self.doubts(predictions) * predictions.answered
+        return np.argsort(-doubts, kind="stable")[: np.count_nonzero(doubts)]
+
+    def memberships(self, labels: Array) -> tuple[list[str], Array]:
+        """Name the sets of images that a shortcut could tell, and mark them as images × sets."""
+        return [], np.empty((len(labels), 0), bool)
+
+    def describe_labels(self, labels: Array) -> str:
+        """Say what the training labels are, in words that can follow `300 images`."""
+        return f"with {self.name}"
 
     # Summarising the scores of at least one image.
 
@@ -226,6 +299,26 @@ class Task(ABC):
     def weakness(scores: Scores) -> str:
         """Say why the model of one trial should not be relied on, or return the empty string."""
         return ""
+
+    @staticmethod
+    def detail_table(scores: Scores) -> list[list[str]]:
+        """Return the header and rows of any table of its own, for the scores of one trial."""
+        return []
+
+    @staticmethod
+    def advice(scores: Scores, is_pretrained: bool) -> list[str]:
+        """Say what to try next, after one trial of a task without classes."""
+        return []
+
+    @staticmethod
+    def brief(scores: Scores) -> str:
+        """Give the main figure in a few words."""
+        return ""
+
+    @staticmethod
+    def describe_gain(gain: float, low: float, high: float) -> str:
+        """Put into words by how much a new model lowers the mean of `errors`, with its interval."""
+        return f"{100 * gain:+.2f} points (95% interval {100 * low:+.2f} to {100 * high:+.2f})"
 
 
 @dataclass(frozen=True)
@@ -384,7 +477,8 @@ class Predictions:
         return pandas.DataFrame(self.shares or self._columns())
 
     def __repr__(self) -> str:
-        return f"<Predictions of {len(self.ids):,} images: {dict(Counter(self.labels))}>"
+        content = dict(Counter(self.labels)) if self.task.is_categorical else self.task.name
+        return f"<Predictions of {len(self.ids):,} images: {content}>"
 
     def _repr_html_(self) -> str:
         columns = self.select(np.arange(min(len(self.ids), NOTEBOOK_ROWS)))._columns()
@@ -400,7 +494,18 @@ class Predictions:
         columns |= {title: texts for title, texts in optional.items() if texts and any(texts)}
         if self.points is not None:
             columns |= dict(zip("xy", self.points.T, strict=True))
-        if self.probabilities is not None:
+        if self.probabilities is not None and self.task.is_categorical:
             titles = [f"p({name})" for name in self.classes]
             columns |= dict(zip(titles, self.probabilities.T, strict=True))
         return columns
+
+
+def require_all_labelled(samples: Samples) -> None:
+    """Refuse to train unless every image has a label."""
+    unlabelled = np.count_nonzero(samples.labels == "")
+    if unlabelled:
+        raise HybridNetError(
+            f"{samples.name}: {unlabelled:,} of its {len(samples):,} images have no label, such as "
+            f"{samples[samples.labels == ''][:1].ids()[0]}; put each image in its class's folder, "
+            "or give --labels with the images"
+        )

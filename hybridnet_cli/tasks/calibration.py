@@ -1,4 +1,4 @@
-"""Temperature scaling: from a head's scores to probabilities, by one fitted factor."""
+"""From a head's scores to probabilities: temperature scaling for classes, and Platt's for tags."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.validation.held_out import HeldOutScores
 
 # The inverse temperature stays in this range, in units of one over the scores' deviation.
@@ -17,6 +17,12 @@ PRIOR_INVERSE_TEMPERATURE = 1.8
 PRIOR_DEVIATION = 0.5
 MIN_PROBABILITY = 1e-12
 BISECTION_STEPS = 30
+NEWTON_STEPS = 25
+# In Platt scaling, the slope has a normal prior, in units of one over the scores' deviation. A
+# narrower one steadies a rare tag's probabilities, and keeps those of an easy tag too modest.
+PRIOR_SLOPE = 1.5
+PRIOR_SLOPE_DEVIATION = 1.5
+MIN_SLOPE = 0.01  # A higher score must never mean a lower probability.
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,34 @@ class Calibration:
         return cls(
             stored["sharpness"], stored["logarithmic"], stored.get("class_sizes"), stored.get("mix")
         )
+
+
+def fit_platt(scores: Array, is_positive: Array) -> tuple[float, float]:
+    """Return the slope and intercept that turn held-out scores into the logit of a probability.
+
+    The targets allow for one more mistake on each side, so that a few images give no certainty.
+    """
+    positives = np.count_nonzero(is_positive)
+    negatives = len(scores) - positives
+    targets = np.where(is_positive, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    deviation = scores.std() or 1
+    inputs = np.column_stack([(scores - scores.mean()) / deviation, np.ones(len(scores))])
+    precision = np.diag([PRIOR_SLOPE_DEVIATION**-2, 0])
+
+    weights = np.array([0, np.log((positives + 1) / (negatives + 1))])
+    for _ in range(NEWTON_STEPS):
+        probabilities = sigmoid(inputs @ weights)
+        gradient = inputs.T @ (probabilities - targets) + precision @ (weights - [PRIOR_SLOPE, 0])
+        hessian = (inputs.T * (probabilities * (1 - probabilities))) @ inputs + precision
+        weights -= np.linalg.solve(hessian, gradient).clip(-1, 1)
+
+    slope = max(weights[0], MIN_SLOPE) / deviation
+    return float(slope), float(weights[1] - slope * scores.mean())
+
+
+def sigmoid(logits: Any) -> Any:
+    """Turn an array or a tensor of logits into probabilities, without overflow."""
+    return (1 + namespace(logits).tanh(logits / 2)) / 2
 
 
 def _softmax(logits: Array) -> Array:

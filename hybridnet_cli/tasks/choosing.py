@@ -2,24 +2,32 @@
 
 import os
 import shlex
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.label_kinds import Images, with_plain_numbers
 from hybridnet_cli.data.naming import GOOD_CLASS, NOT_GOOD_WORDS, names_good_parts, words_in
 from hybridnet_cli.data.sources.side_files import table_beside
 from hybridnet_cli.data.tables.names import label_array, unify_spelling
+from hybridnet_cli.data.tables.numbers import parse_number
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.text import quoted
-from hybridnet_cli.settings.tasks import TaskSettings
+from hybridnet_cli.settings.fields import flag
+from hybridnet_cli.settings.tasks import CLASSES, NUMBERS, TaskSettings
 from hybridnet_cli.tasks.base import Task
 from hybridnet_cli.tasks.classes import Classes
+from hybridnet_cli.tasks.numbers import Numbers
 from hybridnet_cli.tasks.pass_fail import PassFail
+from hybridnet_cli.tasks.tags import Tags
 
 # By the name that files give it.
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classes, PassFail)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classes, PassFail, Numbers, Tags)}
+# A table's column with more different whole numbers than this may well hold measurements.
+MAX_NUMBERED_CLASSES = 20
 
 
 def choose_task(
@@ -30,6 +38,11 @@ def choose_task(
     Images of one class, or of none, are good parts if --normal or their name says so, or if the
     caller `assumes_good`. They then get the good class's name.
     """
+    if images.label_kind != CLASSES:
+        return choose_by_labels(images, settings)
+    if not settings.task:
+        _refuse_doubtful_numbers(images)
+
     wants_any_fault = settings.min_recall is not None and not settings.min_recall[0]
     if len(set(images.labels)) == 1:
         if not settings.normal and not assumes_good:
@@ -47,6 +60,36 @@ def choose_task(
         images.classes, normal, settings.max_false_alarms, settings.min_recall
     )
     return task, images
+
+
+def choose_by_labels(samples: Images, settings: TaskSettings) -> tuple[Task, Images]:
+    """Choose classes, numbers or tags by the samples' `label_kind`, and respell their labels."""
+    if samples.label_kind == CLASSES:
+        return Classes(samples.classes, min_recall=settings.min_recall), samples
+
+    task: Task
+    if samples.label_kind == NUMBERS:
+        task = Numbers()
+        samples = with_plain_numbers(samples)
+    else:
+        task, samples = Tags.for_training(samples)
+    for name in "normal", "max_false_alarms", "min_recall":
+        if getattr(settings, name) is not None:
+            task.require_classes(flag(name))
+    return task, samples
+
+
+def _refuse_doubtful_numbers(images: Dataset) -> None:
+    """Stop at a table's column of many whole numbers, most of which occur only once."""
+    counts = Counter(label for label in images.labels if parse_number(label) is not None)
+    single_count = list(counts.values()).count(1)
+    are_many = len(counts) > MAX_NUMBERED_CLASSES and 2 * single_count > len(counts)
+    if are_many and images.has_labels_from_table:
+        raise SettingsError(
+            f"{images.name}: its labels are {len(counts):,} different whole numbers, most of which "
+            "occur only once; if they are measurements or counts, give --task numbers, and if each "
+            "is a class, give --task classes"
+        )
 
 
 def _name_of_only_class(images: Dataset, test: Dataset | None) -> str:

@@ -4,11 +4,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from hybridnet_cli.data.groups import group_numbers
 from hybridnet_cli.data.tables.names import encode_labels
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.tasks.base import Predictions
-from hybridnet_cli.tasks.reasons import ON_REQUEST
+from hybridnet_cli.tasks.scored import scored_part
 from hybridnet_cli.validation.results import ClassScores, Scores
 from hybridnet_cli.validation.statistics import Z95, effective_count, roc_auc, wilson_interval
 
@@ -28,17 +27,7 @@ def class_metrics(predictions: Predictions, top: int | None = None) -> Scores:
 
     An image that got no label for another reason is a mistake, as is a class that the model lacks.
     """
-    is_labelled = predictions.has_truth
-    reasons = np.array(predictions.reasons or [""] * len(is_labelled), object)
-    scored = predictions.select(np.flatnonzero(is_labelled & ~np.isin(reasons, ON_REQUEST)))
-
-    scores: Scores = {"unlabelled": int(np.count_nonzero(~is_labelled)), "left_out": 0}
-    if predictions.reasons is not None:
-        scores["answered"] = float(scored.answered.sum() / is_labelled.sum())
-        scores["turned_away"] = int(np.count_nonzero(~scored.answered))
-    if scored.ids and scored.groups is not None:
-        scores["group_count"] = len(np.unique(group_numbers(scored.groups)))
-
+    scored, scores = scored_part(predictions)
     true_classes = encode_labels(predictions.truth)[1]
     unknown = [name for name in true_classes if name not in predictions.classes]
     classes = predictions.classes + unknown
@@ -127,13 +116,16 @@ class Reliability(NamedTuple):
 
 
 def reliability(predictions: Predictions) -> Reliability:
-    """Sort the labelled predictions by confidence, into bins of equal size."""
+    """Compare the probability of each labelled image's label with whether that is right."""
     indices = np.flatnonzero(predictions.has_truth & predictions.answered)
     is_right = np.array(predictions.labels, object) == np.array(predictions.truth, object)
-    confidence = predictions.confidence
+    return binned_reliability(predictions.confidence[indices], is_right[indices])
 
+
+def binned_reliability(confidence: Array, is_right: Array) -> Reliability:
+    """Sort answers by their confidence, into bins of equal size."""
     # Ties are shuffled, because the images often come class by class.
-    indices = np.random.default_rng(0).permutation(indices)
+    indices = np.random.default_rng(0).permutation(len(confidence))
     indices = indices[np.argsort(confidence[indices], kind="stable")]
     bins = np.array_split(indices, min(RELIABILITY_BINS, len(indices)))
     return Reliability(

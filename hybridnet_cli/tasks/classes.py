@@ -1,8 +1,9 @@
 """The task of classification: each image is of exactly one class."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from statistics import fmean, stdev
+from statistics import stdev
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +14,21 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import Array, constant_like
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import report_step, some_of
-from hybridnet_cli.runtime.text import quoted
+from hybridnet_cli.runtime.text import percent, quoted
 from hybridnet_cli.settings.heads import HeadSettings, NeuralSettings
 from hybridnet_cli.settings.results import ColumnSettings
-from hybridnet_cli.tasks.base import Decision, DecisionInputs, Predictions, Task
+from hybridnet_cli.settings.tasks import CLASSES
+from hybridnet_cli.tasks.base import (
+    Decision,
+    DecisionInputs,
+    Predictions,
+    Task,
+    require_all_labelled,
+)
 from hybridnet_cli.tasks.calibration import Calibration
 from hybridnet_cli.tasks.class_metrics import class_metrics, is_guessing, missed_classes
 from hybridnet_cli.tasks.rare_classes import rare_class_offsets
+from hybridnet_cli.tasks.scoring import means_of
 from hybridnet_cli.tasks.threshold import Threshold
 from hybridnet_cli.tasks.wording import accuracy_lines, accuracy_sentences, count_lines, list_missed
 from hybridnet_cli.validation.results import Scores
@@ -30,6 +39,7 @@ from hybridnet_cli.validation.splits import Folds
 LOSS_INVERSE_TEMPERATURE = 2
 # A class with fewer scored images may go unpredicted by chance, so that is not worth a warning.
 MIN_IMAGES_TO_WARN = 3
+AVERAGED = "accuracy error balanced_accuracy baseline auc calibration_error".split()
 
 
 @dataclass(frozen=True)
@@ -110,7 +120,7 @@ class ClassDecision(Decision):
 class Classes(Task):
     """Classification. A label is the name of a class, and the strata are the class indices."""
 
-    name = "classes"
+    name = CLASSES
     is_categorical = True
 
     min_recall: tuple[str, float] | None = None  # a class, and the share of it that must be found
@@ -259,15 +269,8 @@ class Classes(Task):
 
     def mean_metrics(self, trials: list[Scores]) -> Scores:
         errors = [trial["error"] for trial in trials]
-        return {
-            "accuracy": fmean(trial["accuracy"] for trial in trials),
-            "error": fmean(errors),
-            "balanced_accuracy": fmean(trial["balanced_accuracy"] for trial in trials),
-            "baseline": fmean(trial["baseline"] for trial in trials),
-            "auc": mean_if_known([trial["auc"] for trial in trials]),
-            "calibration_error": mean_if_known([trial["calibration_error"] for trial in trials]),
-            "deviation": stdev(errors) if len(trials) > 1 else None,
-        }
+        deviation = stdev(errors) if len(trials) > 1 else None
+        return means_of(trials, AVERAGED) | {"deviation": deviation}
 
     def mistakes(self, predictions: Predictions) -> Array:
         scores = predictions.scores
@@ -278,6 +281,28 @@ class Classes(Task):
         true_scores = np.where(truth < 0, scores.min(axis=1), scores[range(len(truth)), truth])
         margins = true_scores - scores.max(axis=1)
         return wrong[np.argsort(margins[wrong], kind="stable")]
+
+    def memberships(self, labels: Array) -> tuple[list[str], Array]:
+        class_indices, classes = encode_labels(labels)
+        return classes, class_indices[:, None] == np.arange(len(classes))
+
+    def describe_labels(self, labels: Array) -> str:
+        sizes = Counter(labels)
+        if len(sizes) == 1:
+            return f"that all count as {quoted(labels[0])}"
+        smallest = min(sizes.values())
+        largest = max(sizes.values())
+        span = f"{smallest:,} to {largest:,}" if largest > smallest else f"{smallest:,}"
+        return f"in {len(sizes):,} classes of {span}"
+
+    @staticmethod
+    def brief(scores: Scores) -> str:
+        phrases = [f"accuracy {percent(scores['accuracy'])}"]
+        pass_fail = scores.get("pass_fail")
+        if pass_fail:
+            phrases.append(f"faults found {percent(pass_fail['recall'])}")
+            phrases.append(f"false alarms {percent(pass_fail['false_alarms'])}")
+        return ", ".join(phrases)
 
     @staticmethod
     def summary_lines(scores: Scores) -> dict[str, str]:
@@ -295,19 +320,13 @@ class Classes(Task):
         return f"This model misses most images of {list_missed(missed)}." if missed else ""
 
 
-def require_all_labelled(samples: Samples) -> None:
-    """Refuse to train unless every image has a label."""
-    unlabelled = np.count_nonzero(samples.labels == "")
-    if unlabelled:
-        raise HybridNetError(
-            f"{samples.name}: {unlabelled:,} of its {len(samples):,} images have no label, such as "
-            f"{samples[samples.labels == ''][:1].ids()[0]}; put each image in its class's folder, "
-            "or give --labels with the images"
-        )
-
-
 def require_classes(samples: Samples) -> None:
     """Refuse to train unless every image has a label, and there are at least two classes."""
+    if samples.label_kind != CLASSES:
+        raise HybridNetError(
+            f"{samples.name}: its labels are {samples.label_kind}, and this needs classes; for "
+            "those, use `run` or `train-svm`"
+        )
     require_all_labelled(samples)
     classes = samples.classes
     if len(classes) < 2:
@@ -315,8 +334,3 @@ def require_classes(samples: Samples) -> None:
             f"{samples.name}: all its images are of one class, {quoted(classes[0])}; training "
             "needs two or more. To learn from good images alone, use run"
         )
-
-
-def mean_if_known(values: list[Any]) -> Any:
-    """Average numbers, or lists of numbers. The result is None if any of them is."""
-    return None if None in values else np.mean(values, axis=0).tolist()

@@ -16,10 +16,11 @@ from hybridnet_cli.settings.heads import HeadSettings
 from hybridnet_cli.settings.results import ColumnSettings
 from hybridnet_cli.settings.tasks import DEFAULT_FALSE_ALARMS
 from hybridnet_cli.tasks import wording
-from hybridnet_cli.tasks.base import Decision, DecisionInputs, Predictions
-from hybridnet_cli.tasks.classes import Classes, mean_if_known, require_all_labelled
+from hybridnet_cli.tasks.base import Decision, DecisionInputs, Predictions, require_all_labelled
+from hybridnet_cli.tasks.classes import Classes
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
 from hybridnet_cli.tasks.reasons import FOREIGN, NOISE
+from hybridnet_cli.tasks.scoring import mean_if_known
 from hybridnet_cli.tasks.threshold import MARGIN
 from hybridnet_cli.tasks.threshold_table import threshold_table
 from hybridnet_cli.validation.held_out import HeldOutScores

@@ -1,7 +1,7 @@
 """Scoring predictions fairly, whatever their task."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -118,3 +118,17 @@ class TestSet(NamedTuple):
             grouped_by = grouped_by or ("what the file keeps", COPIES)
             facts["about"] = {"grouped": describe_groups(kept.groups, grouped_by)}
         return cls(kept, facts)
+
+
+def mean_if_known(values: list[Any]) -> Any:
+    """Average numbers, or lists of numbers. The result is None if any of them is."""
+    return None if None in values else np.mean(values, axis=0).tolist()
+
+
+def means_of(trials: list[Scores], keys: Iterable[str]) -> Scores:
+    """Average those of these keys that the first trial has."""
+    tables = cast(list[dict[str, Any]], trials)
+    means = {
+        key: mean_if_known([table.get(key) for table in tables]) for key in keys if key in tables[0]
+    }
+    return cast(Scores, means)

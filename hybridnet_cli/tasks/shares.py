@@ -39,6 +39,7 @@ def with_shares(
     predictions: Predictions, decision: Decision, model_name: str, seed: int
 ) -> Predictions:
     """Add the share of each class in each group to a model's predictions."""
+    predictions.task.require_classes("--per-group")
     calibration = decision.calibration if isinstance(decision, ClassDecision) else None
     if not calibration or not calibration.mix:
         calibration = None

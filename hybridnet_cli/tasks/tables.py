@@ -37,13 +37,15 @@ def prediction_records(batch: Predictions, settings: ColumnSettings) -> list[dic
 
 def _columns(batch: Predictions, settings: ColumnSettings, with_reasons: bool) -> dict[str, Any]:
     """Return each column as an array of floats, or as a list in which None is an empty cell."""
+    if settings.top:
+        batch.task.require_classes("--top")
     # Where a column says that an image was rejected, --top can still show its candidates.
     keep_rejected = with_reasons and settings.top is not None
     answers = batch.task.columns(batch, settings, keep_rejected)
     unreadable_rows = _unreadable_rows(batch)
     for values in answers.values():
-        if not isinstance(values, np.ndarray):
-            for row in unreadable_rows:  # These were never scored, so have no candidates.
+        for row in unreadable_rows:  # These were never scored, so have no candidates.
+            if isinstance(values[row], str):
                 values[row] = ""
 
     columns = {"id": batch.ids} | answers
@@ -80,7 +82,7 @@ def _cells(title: str, values: Any) -> list[str]:
     return list(map(_cell, values))
 
 
-def _cell(value: str | int | None) -> str:
+def _cell(value: str | float | None) -> str:
     if isinstance(value, str):
         return as_cell(value)
     return "" if value is None else str(value)

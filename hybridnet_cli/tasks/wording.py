@@ -1,9 +1,15 @@
 """The scores of classes and of inspection, in the words of the summary and the report."""
 
+from collections.abc import Callable
+
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.text import percent, quoted
 from hybridnet_cli.validation.results import ClassScores, PassFailScores, Scores, Shortcut
 
+TRY_PRETRAINED = (
+    "A pretrained network often makes fewer mistakes: try --pretrained dinov2-small. The first use "
+    "downloads it."
+)
 # For each trait that may be a shortcut: what it is called, and how to be rid of it.
 TRAITS = {
     "size": ("size in pixels", "take or crop all the images at one size"),
@@ -32,12 +38,18 @@ def count_lines(scores: Scores) -> dict[str, str]:
     return lines
 
 
+def spread_of_trials(scores: Scores, write: Callable[[float], str]) -> str:
+    """Give the deviation of the main figure over several trials, or else the empty string."""
+    deviation = scores.get("deviation")
+    if deviation is None:
+        return ""
+    return f"± {write(deviation)} (mean and deviation of {len(scores['trials'])} trials)"
+
+
 def accuracy_lines(scores: Scores) -> dict[str, str]:
     """Return the accuracy and the other main scores of a classifier, by name."""
-    if scores.get("deviation") is not None:
-        trial_count = len(scores["trials"])
-        spread = f"± {percent(scores['deviation'])} (mean and deviation of {trial_count} trials)"
-    else:
+    spread = spread_of_trials(scores, percent)
+    if not spread:
         low, high = scores["accuracy_interval"]
         spread = f"(95% interval {percent(low)} to {percent(high)})"
     lines = {

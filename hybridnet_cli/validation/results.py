@@ -16,6 +16,17 @@ class ClassScores(TypedDict):
     specificity: float | None
 
 
+class TagScores(TypedDict):
+    """The scores of one tag. Those that need an image with the tag are None without one."""
+
+    label: str
+    count: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    auc: float | None
+
+
 class ThresholdScores(TypedDict):
     """What one value of --threshold would do."""
 
@@ -57,7 +68,8 @@ class Comparison(TypedDict):
     count: int
     fixed: list[str]  # the ids of the images that only the new model gets right
     broken: list[str]  # the ids of those that only the old model gets right
-    difference: float  # the new accuracy minus the old
+    # The old model's mean error minus the new one's. For classes, that is the gain in accuracy.
+    difference: float
     difference_interval: list[float]
     verdict: str
 
@@ -65,7 +77,7 @@ class Comparison(TypedDict):
 class Scores(TypedDict, total=False):
     """The result of `run` or `evaluate`."""
 
-    task: str  # what is predicted: `classes` or `pass_fail`
+    task: str  # what is predicted: `classes`, `pass_fail`, `numbers` or `tags`
     count: int
     unlabelled: int
     accuracy: Share
@@ -87,6 +99,24 @@ class Scores(TypedDict, total=False):
     turned_away: int  # images for which a label would be a guess; they count as mistakes
     shortcuts: list[Shortcut]  # if the images themselves were given
     notes: list[str]  # the text of every warning
+
+    # Of numbers. Errors are in the units of the labels.
+    mae: float | Any  # the mean absolute error
+    mae_interval: list[float] | None
+    rmse: float | Any
+    r2: Share
+    baseline_mae: float | Any  # the error of always giving the median
+    coverage: Share  # of the 90% intervals
+    within_one: Share  # if the labels are whole numbers
+    kappa: Share  # likewise; with quadratic weights
+
+    # Of tags. The means are over the tags that the model has learned, and that some image has.
+    macro_f1: Share
+    macro_f1_interval: list[float] | None
+    macro_auc: Share
+    baseline_f1: Share  # of always giving every tag
+    per_tag: list[TagScores]
+    unlearned_tags: list[str]
 
     # From `run`. With several trials, only the count and the means stand beside `trials`.
     train_count: int

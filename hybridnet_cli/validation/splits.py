@@ -1,7 +1,7 @@
 """`Folds` is the only way in which labelled images are split, and no split divides a group."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -53,7 +53,7 @@ class Folds:
 
     def __getitem__(self, indices: Array) -> "Folds":
         groups = None if self.groups is None else self.groups[indices]
-        return Folds(self.labels[indices], groups, self.seed)
+        return replace(self, labels=self.labels[indices], groups=groups)
 
     @cached_property
     def group_numbers(self) -> Array:
@@ -217,6 +217,46 @@ class Folds:
 
         untested_groups = self.group_numbers[first_images[is_all_in_one_fold]]
         return np.where(np.isin(self.group_numbers, untested_groups), NEVER_TESTED, fold_of_image)
+
+
+class BalancedFolds(Folds):
+    """Splits whose strata are not classes, but bands of numbers or the like.
+
+    The strata only balance the splits. None needs to be trained on, so every image can be tested.
+    """
+
+    @property
+    def _group_count(self) -> int:
+        return int(self.group_numbers.max(initial=-1)) + 1
+
+    @property
+    def can_validate(self) -> bool:
+        """Whether a group can be left out, with two others to learn from."""
+        return self._group_count > 2
+
+    @property
+    def testable(self) -> Array:
+        return np.ones(len(self), bool)
+
+    def k_fold(self, count: int) -> list[Split]:
+        count = min(count, self._group_count)
+        if count < 2:
+            return []
+        return [_split_by(self._group_ranks % count == fold) for fold in range(count)]
+
+    def hold_out(self, share: float) -> Split:
+        tested_count = np.clip(round(share * self._group_count), 1, self._group_count - 1)
+        evenly_spaced = (np.arange(tested_count) + 0.5) * self._group_count / tested_count
+        return _split_by(np.isin(self._group_ranks, evenly_spaced.astype(int)))
+
+    def validation_sample(self, size: int) -> Array:
+        return sample(len(self), size, self.seed)
+
+    @cached_property
+    def _group_ranks(self) -> Array:
+        """For each image, its group's place when the groups are shuffled and sorted by stratum."""
+        strata, starts, _ = self._group_intervals
+        return np.lexsort([starts, strata]).argsort()[self.group_numbers]
 
 
 def tested_indices(splits: Sequence[Split]) -> Array:

@@ -28,6 +28,27 @@ def wilson_interval(share: float, count: float) -> list[float]:
     return ends.clip(0, 1).tolist()
 
 
+def half_width_of_mean(
+    values: Array, groups: Sequence[str] | Array | None, unseen_change: float = 0
+) -> float:
+    """Return half the width of the 95% interval of a mean, counting each group once.
+
+    It allows for one more group, whose values differ from the mean by `unseen_change`.
+    """
+    from scipy.special import stdtrit
+
+    names = [""] * len(values) if groups is None else groups
+    numbers = np.unique(group_numbers(names), return_inverse=True)[1]
+    sizes = np.bincount(numbers)
+    group_count = len(sizes)
+    if group_count < 2:
+        return np.inf
+    deviations = np.bincount(numbers, values) - values.mean() * sizes
+    variance = np.square(deviations).sum() * group_count / (group_count - 1)
+    variance += np.square(unseen_change * sizes).mean()
+    return float(stdtrit(group_count - 1, 0.975) * variance**0.5 / len(values))
+
+
 def roc_auc(scores: Array, is_positive: Array) -> float | None:
     """Return the chance that a positive image outscores a negative one.
 

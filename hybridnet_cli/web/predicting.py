@@ -51,6 +51,7 @@ class PredictionService:
 
         self._labels = Counter[str]()
         self._reasons = Counter[str]()
+        self._image_count = 0
         self._error_count = 0
         self._drift = DriftMonitor()
 
@@ -66,7 +67,7 @@ class PredictionService:
     async def health(self, _: Request) -> Response:
         """Name the model, and say what it has answered so far."""
         counts = {
-            "images": self._labels.total() + self._reasons.total(),
+            "images": self._image_count,
             "labels": self._labels,
             "reasons": self._reasons,
             "errors": self._error_count,
@@ -89,11 +90,12 @@ class PredictionService:
             self._error_count += 1
             raise
 
+        self._image_count += 1
         self._drift.add(predictions)
         [record] = prediction_records(predictions, self._columns)
         if record["reason"]:
             self._reasons[record["reason"]] += 1
-        else:
+        elif "label" in record:  # A number is no label, and nearly each would be another.
             self._labels[record["label"]] += 1
         return JSONResponse(record)
 

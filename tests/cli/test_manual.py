@@ -214,10 +214,6 @@ def output_of(command, **quicker):
     return done.output
 
 
-def figure(name, printed):
-    return float(re.search(f"^{name} +([0-9.]+)", printed, re.MULTILINE)[1])
-
-
 def assert_the_program_reports_bad_images_and_goes_on():
     Image.new("L", (28, 28), 90).save("blank.png")
     Image.new("I;16", (28, 28)).save("deep.png")
@@ -270,11 +266,4 @@ def test_a_page_that_stands_alone(page):
 
 
 def test_the_page_on_labelling():
-    replay("labelling")
-    with open("labels.csv", "w") as table:  # as the page saves it
-        print("path,label", file=table)
-        for number, path in enumerate(sorted(SAMPLE.glob("train/s[an]*/*.png"))):
-            label = path.parent.name if number % 3 == 0 else ""
-            print(f"{path},{label}", file=table)
-    rounds = [output_of(command, effort="1") for command in blocks("docs/labelling.md", "sh")]
-    assert figure("images", rounds[-1]) == 20
+    replay("labelling")  # The app's own commands are tested in tests/web.

@@ -224,7 +224,7 @@ def test_svm_kernels(dtype, density, slab):
     weights = svm.zero_weights(columns)
     sums = np.zeros((2, svm.GROUP_SIZE))
     violations = np.zeros(count, "f4")
-    svm.descend(packed, order, False, shifts, signs, c, 0.0, alpha, weights, sums, violations)
+    svm.descend(packed, order, False, shifts, signs, True, c, 0.0, alpha, weights, sums, violations)
     wanted_alpha, wanted_weights, wanted_bias = reference.descend(dense - mean, order, signs, 2)
     np.testing.assert_allclose(alpha, wanted_alpha, atol=1e-4)
     np.testing.assert_allclose(weights - np.outer(mean, sums[0]), wanted_weights, atol=1e-4)

@@ -96,7 +96,9 @@ def _open_tree(root: Path, paths: list[str], opener: FileOpener, request: Reques
     all_labels = label_array(levels.labels(range(len(ids)), class_level))
     has_table_labels = tables.settle_labels(source, np.array(indices), all_labels)
     if has_table_labels:
-        source.columns = with_folders_as_groups(source.columns, all_labels[indices], source.labels)
+        source.columns = with_folders_as_groups(
+            source.columns, all_labels[indices], source.labels, settings.task
+        )
     if request.wants_labels and not has_table_labels:
         # The folders give the labels after all, so any doubt about their levels is an error.
         levels.class_level(indices, settings.class_level, refuse_if_unclear=True)

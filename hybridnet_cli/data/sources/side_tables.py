@@ -38,6 +38,7 @@ from hybridnet_cli.data.sources.side_files import (
 from hybridnet_cli.data.tables import app_format
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN, could_be_labels
 from hybridnet_cli.data.tables.labels import LabelTable
+from hybridnet_cli.data.tables.numbers import are_mostly_numbers
 from hybridnet_cli.data.tables.rows import Table, is_number
 from hybridnet_cli.data.tables.sidecars import TEXT_TITLE
 from hybridnet_cli.errors import HybridNetError
@@ -45,6 +46,7 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log, report_step
 from hybridnet_cli.runtime.text import quoted
+from hybridnet_cli.settings.tasks import NUMBERS, TAGS
 
 HOW_TO_GO_ON = "To go on without it, give --label-column none, or another table as --labels"
 BOX_COORDINATES = 4
@@ -227,9 +229,11 @@ class SideTables:
             labels = self._merged_labels(tables)
             if not labels[indices].any():
                 return False
-            if not self._folders_agree(labels, folders, indices):
+            if self._settings.task in (NUMBERS, TAGS) or not self._folders_agree(
+                labels, folders, indices
+            ):
                 tables = [table for table in tables if np.isin(table.indices, indices).any()]
-                self._overrule_folders(source, labels[indices], tables)
+                self._overrule_folders(source, indices, labels[indices], tables)
             return True
         return False
 
@@ -282,8 +286,14 @@ class SideTables:
             raise HybridNetError(f"{name}: it has no column {requested!r}; check --label-column")
 
         folders = source.labels
-        values = {title: self.columns.parsed[title]()[indices] for title in self._possible_titles()}
-        if len(set(folders)) > 1:
+        task = self._settings.task
+        folders_say_nothing = len(set(folders)) == 1 and not _is_named_good(source)
+        titles = self._possible_titles(task)
+        if not titles and not task and folders_say_nothing:
+            titles = self._possible_titles(NUMBERS)
+        values = {title: self.columns.parsed[title]()[indices] for title in titles}
+        is_asked_for = task in (NUMBERS, TAGS)
+        if len(set(folders)) > 1 and not is_asked_for:
             # Folders such as `P01` may be patients, with whom a column of their names also agrees.
             agree = [_agree(cells, folders) for cells in values.values()]
             if any(agree) and not are_identifiers(set(folders)):
@@ -298,17 +308,18 @@ class SideTables:
             return []
 
         tables = [table for table in self._tables if titles[0] in table.rows.columns.written]
-        folders_say_nothing = len(set(folders)) == 1 and not _is_named_good(source)
-        if len(titles) == 1 and folders_say_nothing and _is_for_labels(tables[0].file):
+        is_plain = folders_say_nothing and _is_for_labels(tables[0].file)
+        if len(titles) == 1 and (is_plain or (is_asked_for and not are_mostly_numbers(folders))):
             del source.columns.parsed[titles[0]]
             del source.columns.written[titles[0]]
             return [self._read(table.file, titles[0]) for table in tables]
         raise HybridNetError(
             f"{tables[0].rows.name}: the labels could be in {' or '.join(map(repr, titles))}; if "
             "they are, give --label-column with the title of the right column"
+            + (", or --task tags if each column is a tag" if len(titles) > 1 else "")
         )
 
-    def _possible_titles(self) -> list[str]:
+    def _possible_titles(self, task: str | None) -> list[str]:
         """Return the titles of the columns that could be labels, by their titles and cells."""
         cells_by_title: dict[str, list[str]] = defaultdict(list)
         for table in self._tables:
@@ -322,8 +333,8 @@ class SideTables:
             for title, cells in cells_by_title.items()
             if title.lower() not in other_titles
             and not is_group_name(title)
-            and not is_metadata_title(title)
-            and could_be_labels(cells)
+            and (self._settings.task == NUMBERS or not is_metadata_title(title))
+            and could_be_labels(cells, task)
         ]
 
     def _merged_labels(self, tables: list[_SideTable]) -> Array:
@@ -343,11 +354,17 @@ class SideTables:
                     )
         return labels
 
-    def _overrule_folders(self, source: Source, labels: Array, tables: list[_SideTable]) -> None:
+    def _overrule_folders(
+        self, source: Source, indices: Array, labels: Array, tables: list[_SideTable]
+    ) -> None:
         """Use the tables' labels, or stop if the folders may be the classes instead."""
         folder_names = set(source.labels)
         name = first_and_count([table.rows.name for table in tables])
-        is_meant = self._label_column or any(is_customary(t.file.sheet.table) for t in tables)
+        is_meant = (
+            self._label_column
+            or self._settings.task in (NUMBERS, TAGS)
+            or any(is_customary(t.file.sheet.table) for t in tables)
+        )
         labels_most = 2 * np.count_nonzero(labels != "") > len(labels)
         are_no_classes = len(folder_names) == 1 or (are_identifiers(folder_names) and labels_most)
         if not is_meant and not are_no_classes and not _agree(labels, source.labels):
@@ -364,6 +381,8 @@ class SideTables:
             note(message)
         else:
             report_step(message)
+        columns = join_columns(len(self._ids), [(one.indices, one.rows.columns) for one in tables])
+        source.columns.about_labels.update(columns[indices].about_labels)
         source.labels = labels
         source.leaves_unlabelled = True
         source.has_table_labels = True

@@ -20,11 +20,14 @@ from hybridnet_cli.data.naming import (
 from hybridnet_cli.data.tables import app_format
 from hybridnet_cli.data.tables.exports import LABEL_STUDIO_TITLE, regions_error
 from hybridnet_cli.data.tables.names import label_array, unify_spelling
+from hybridnet_cli.data.tables.numbers import are_mostly_numbers
 from hybridnet_cli.data.tables.rows import is_number
-from hybridnet_cli.data.tables.sheets import Sheet, cell_value
+from hybridnet_cli.data.tables.sheets import MARKED, UNMARKED, Sheet, cell_value
+from hybridnet_cli.data.tables.tags import are_tag_lists
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.sources import SourceSettings
+from hybridnet_cli.settings.tasks import NUMBERS, TAGS
 
 SPLIT_COLUMN = "split"  # The column of splits goes by this name, whatever its title in the table.
 SPLIT_CODES = {"0": "train", "1": "val", "2": "test", "tr": "train", "va": "val", "te": "test"}
@@ -33,8 +36,6 @@ AMBIGUOUS_CODES = {"0", "1"}, {"1", "2"}
 # spellings, and could mistake classes such as `train` and `test tube` for splits.
 MAX_SPLIT_VALUES = 6
 UNMARKED_SPLITS = "", "default"  # The second is what CVAT calls an image of no subset.
-YES = {"1", "true", "yes", "y", "x"}
-NO = {"0", "false", "no", "n", ""}
 ONE_HOT_CELLS = {"", "0", "0.0", "1", "1.0"}
 LABEL_STUDIO_OWN_TITLES = LABEL_STUDIO_TITLE, "annotator", "created_at", "updated_at", "lead_time"
 # A title of a box's left edge, without its punctuation, ends in one of these.
@@ -69,9 +70,9 @@ def _read_plain_columns(
     label_columns = _find_label_columns(sheet, columns, split_column, settings, named_only)
     labels = None
     if len(label_columns) > 1:
-        labels = sheet.one_hot_labels(label_columns)
+        labels = sheet.one_hot_labels(label_columns, settings.task)
     elif label_columns:
-        labels = sheet.labels_in(label_columns[0])
+        labels = sheet.labels_in(label_columns[0], settings.task)
     if split_column in label_columns:
         splits = None
 
@@ -165,8 +166,17 @@ def _find_label_columns(
     if not sheet.header and sheet.table.path.endswith("val_annotations.txt"):
         return columns[:1]  # In Tiny ImageNet, a bounding box follows the label.
 
-    if _are_one_hot(sheet, candidates):
+    if settings.task == TAGS and sheet.header:
+        marks = [column for column in candidates if _has_only_marks(sheet.cells(column))]
+        if len(marks) > 1:
+            return marks
+    if settings.task != NUMBERS and _are_one_hot(sheet, candidates):
         return candidates
+    if settings.task in (NUMBERS, TAGS):
+        fitting = [
+            column for column in candidates if could_be_labels(sheet.cells(column), settings.task)
+        ]
+        candidates = fitting or candidates
     return [] if named_only else _only_one(sheet, candidates)
 
 
@@ -218,12 +228,25 @@ def _relabels(sheet: Sheet, column: int, label_column: int) -> bool:
         return False
 
     # Unrelated columns often have the same numbers or answers, so then the title must agree too.
-    are_codes = all(map(is_number, values)) or values <= YES | NO
+    are_codes = all(map(is_number, values)) or values <= MARKED | UNMARKED
     title_words = words_in(sheet.title(column))
     return not are_codes or sheet.title(label_column).lower() in title_words
 
 
-def could_be_labels(cells: Sequence[str]) -> bool:
+def could_be_labels(cells: Sequence[str], task: str | None = None) -> bool:
+    """Return whether cells could be the labels of a task, or without one, classes or tags."""
+    values = set(cells)
+    if task in (NUMBERS, TAGS):
+        filled = [cell for cell in cells if cell_value(cell) != ""]
+        return len(values) > 1 and are_mostly_numbers(filled) == (task == NUMBERS)
+    return _could_be_classes(cells) or (not task and are_tag_lists(values))
+
+
+def _has_only_marks(cells: list[str]) -> bool:
+    return (MARKED | UNMARKED).issuperset(map(str.lower, cells))
+
+
+def _could_be_classes(cells: Sequence[str]) -> bool:
     """Return whether cells could name classes: they differ, they recur, and none is a fraction."""
     values = set(cells)
     has_fractions = any(
@@ -260,9 +283,11 @@ def splits_in(title: str, cells: list[str]) -> list[str] | None:
     """Return each row's split, if a column's title or most of its cells say that it has splits."""
     values = {cell.lower() for cell in cells}
     flagged_split = split_named(title)
-    if flagged_split and values <= YES | NO and values != {""}:  # a column such as `is_test`
+    if (
+        flagged_split and values <= MARKED | UNMARKED and values != {""}
+    ):  # a column such as `is_test`
         other_split = "test" if flagged_split == "train" else "train"
-        return [flagged_split if cell.lower() in YES else other_split for cell in cells]
+        return [flagged_split if cell.lower() in MARKED else other_split for cell in cells]
     if len(values) > MAX_SPLIT_VALUES or any(map(is_image, values)):
         return None
 

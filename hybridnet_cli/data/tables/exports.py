@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from xml.etree import ElementTree
@@ -26,6 +25,10 @@ REGION_MARK = re.compile(
 LABEL_STUDIO_TITLE = "annotation_id"
 
 
+class _Disagreement(Exception):
+    """Two annotations give one image different labels."""
+
+
 def regions_error(name: object) -> HybridNetError:
     """Return the error for a file that marks objects within images."""
     return HybridNetError(
@@ -41,6 +44,8 @@ def export_rows(name: str, text: str) -> CellRows:
         records = list(read_records(text))
     except (LookupError, TypeError, AttributeError):
         records = []
+    except _Disagreement as error:
+        raise HybridNetError(f"{name}: {error}; keep only the right one") from None
 
     if REGION_MARK.search(text) and not any(record.get("label") for record in records):
         raise regions_error(name)
@@ -117,15 +122,22 @@ def _label_studio_records(tasks: list[Record]) -> Iterator[Record]:
 
 
 def _label_studio_answers(task: Record) -> dict[str, list[str]]:
-    choices_by_question = defaultdict(set)
+    """Return the choices for each question. All who answered it must have chosen the same."""
+    answers: dict[str, list[str]] = {}
     for annotation in task["annotations"]:
         if annotation.get("was_cancelled"):
             continue
         for result in annotation["result"]:
             choices = result.get("value", {}).get("choices")
-            if choices:
-                choices_by_question[result.get("from_name", "choice")].update(choices)
-    return {question: sorted(choices) for question, choices in choices_by_question.items()}
+            if not choices:
+                continue
+            first = answers.setdefault(result.get("from_name", "choice"), sorted(choices))
+            if first != sorted(choices):
+                raise _Disagreement(
+                    f"the annotations of task {task.get('id')} disagree, with {', '.join(first)} "
+                    f"and with {', '.join(choices)}"
+                )
+    return answers
 
 
 def _fiftyone_records(export: Record) -> Iterator[Record]:

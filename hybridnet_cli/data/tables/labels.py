@@ -1,8 +1,10 @@
 """Manifests, --labels and every tool's export are all read into the one type defined here."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -15,10 +17,15 @@ from hybridnet_cli.data.tables.image_column import find_image_column
 from hybridnet_cli.data.tables.matching import ImageNames, are_channels_of_one_image
 from hybridnet_cli.data.tables.rows import Table, read_rows
 from hybridnet_cli.data.tables.sheets import Sheet
+from hybridnet_cli.data.tables.tags import as_tag_list, split_tags
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.sources import SourceSettings
+from hybridnet_cli.settings.tasks import TAGS
+
+# Under this key, `Columns.about_labels` says in which table and line each label is written.
+ORIGIN = "origin"
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,9 @@ class LabelTable:
         has_header = len(rows) > len(image_names.ids) and rows[0].cells[0].lower() in LABEL_TITLES
         if has_header:
             rows = rows[1:]
-        return cls.in_order(str(table), Sheet(table, [], rows).labels_in(0), image_names.ids)
+        return cls.in_order(
+            str(table), Sheet(table, [], rows).labels_in(0, settings.task), image_names.ids
+        )
 
     @classmethod
     def in_order(cls, name: str, labels: Array, ids: Sequence[str]) -> Self:
@@ -81,6 +90,10 @@ class LabelTable:
         lines = np.array([row.line for row in sheet.rows])
         images = np.array(sheet.cells(image_column), object)
         labels, columns = read_columns(sheet, image_column, settings, named_only)
+        if labels is not None:
+            columns.about_labels[ORIGIN] = partial(_origins, str(sheet.table), lines)
+            if settings.task == TAGS:
+                labels = _with_rows_joined(images, labels)
         return cls(
             str(sheet.table),
             lines,
@@ -211,6 +224,25 @@ class LabelTable:
                 f"{self.name}: {len(stray):,} of its {len(self):,} rows name none of the images, "
                 f"such as {stray.images[0]!r}; if they should, check their names and the folder"
             )
+
+
+def _origins(table: str, lines: Array) -> Array:
+    return np.array([f"{table}: line {line}" for line in lines], object)
+
+
+def _with_rows_joined(images: Array, labels: Array) -> Array:
+    """Give each row the tags of all the rows that name its image."""
+    labels_by_image = defaultdict(list)
+    for image, label in zip(images, labels, strict=True):
+        if label:
+            labels_by_image[image].append(label)
+    if all(len(listed) == 1 for listed in labels_by_image.values()):
+        return labels
+    joined = {
+        image: as_tag_list(split_tags(";".join(listed)))
+        for image, listed in labels_by_image.items()
+    }
+    return np.array([joined.get(image, "") for image in images], object)
 
 
 def _is_in_split(path: str, split: str) -> bool:

@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 
 from hybridnet_cli.data.naming import as_text
+from hybridnet_cli.data.tables.tags import as_tag_list
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 
@@ -37,22 +38,29 @@ def _class_name(value: object) -> str:
 
 
 def labels_from_array(name: object, labels: Array) -> Array:
-    """Return a `label_array` from a vector of numbers or strings, or from one-hot rows."""
+    """Return a `label_array` from a vector of numbers or strings, or from rows of 0 and 1.
+
+    Those give classes if each row has a single 1, and otherwise tags. Each is named by the number
+    of its column.
+    """
     labels = np.asarray(labels)
     is_vector = labels.squeeze().ndim <= 1
     if not is_vector:
-        if not _is_one_hot(labels):
+        if not _has_only_bits(labels):
             raise HybridNetError(
-                f"{name}: the labels have shape {labels.shape}; each image must have exactly one"
+                f"{name}: the labels have shape {labels.shape}; each image must have exactly one, "
+                "or a row of 0 and 1"
             )
+        if (labels.sum(axis=1) != 1).any():
+            return label_array(as_tag_list(map(str, np.flatnonzero(row))) for row in labels)
         labels = labels.argmax(axis=1)
     return label_array(labels.ravel().tolist())
 
 
-def _is_one_hot(labels: Array) -> bool:
+def _has_only_bits(labels: Array) -> bool:
     if labels.ndim != 2 or labels.dtype.kind not in "buif":
         return False
-    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
+    return bool(np.isin(labels, (0, 1)).all())
 
 
 def natural_key(text: str) -> tuple[list[str | int], str]:

@@ -32,6 +32,7 @@ ANY_IMAGE_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 LEADING_PATH = re.compile(
     rf'^ ?"?([^"]{{1,4096}}?({ANY_IMAGE_SUFFIX}))"?[ \t]+(?=\S)', re.IGNORECASE
 )
+NAME_AND_DELIMITER = re.compile(rf"({ANY_IMAGE_SUFFIX})[\t,;|]", re.IGNORECASE)
 NAME_AND_NUMBERS = re.compile(r"\S*[0-9]\S*( +-?[0-9]+)+")  # such as `beagle_12 5 2`
 # Excel saves in Unicode, or in a code page of Windows, MS-DOS or the Macintosh.
 ENCODINGS = (
@@ -181,11 +182,11 @@ def _parse(table: Table) -> Iterator[Row]:
 
 
 def _detect_delimiter(lines: list[str]) -> str:
-    """Return the delimiter that gives the widest rows."""
+    """Return the delimiter that best divides these lines."""
     rows_by_delimiter = {
         delimiter: list(_parse_delimited(lines, delimiter, strict=False)) for delimiter in "\t,;|"
     }
-    best = max(rows_by_delimiter, key=lambda key: _typical_widths(rows_by_delimiter[key]))
+    best = max(rows_by_delimiter, key=lambda key: _fitness(rows_by_delimiter[key]))
 
     rows = rows_by_delimiter[best]
     filled_width, _ = _typical_widths(rows)
@@ -194,6 +195,17 @@ def _detect_delimiter(lines: list[str]) -> str:
     if filled_width == 1 and NAME_AND_NUMBERS.fullmatch(rows[-1].cells[0]):
         return " "
     return best
+
+
+def _fitness(rows: list[Row]) -> tuple[bool, int, tuple[int, int]]:
+    """Rate the rows that a delimiter gives.
+
+    Width alone would mislead, as a cell may have a decimal comma, or tags that are separated by ;.
+    """
+    divided_rows = [row for row in rows if len(row.cells) > 1]
+    undivided_names = [row for row in rows if any(map(NAME_AND_DELIMITER.search, row.cells))]
+    frees_names = bool(divided_rows) and 2 * len(undivided_names) <= len(rows)
+    return frees_names, len(divided_rows), _typical_widths(rows)
 
 
 def _parse_delimited(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Row]:

@@ -1,6 +1,8 @@
 """A sheet is a table's content, divided into its header and its rows."""
 
+import json
 import re
+from ast import literal_eval
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +13,19 @@ from hybridnet_cli.data.tables.cells import from_cell
 from hybridnet_cli.data.tables.exports import regions_error
 from hybridnet_cli.data.tables.names import label_array
 from hybridnet_cli.data.tables.rows import Row, Table, is_number
+from hybridnet_cli.data.tables.tags import as_tag_list
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.settings.tasks import TAGS
 
 # Spreadsheets and programs write these where a value is missing.
 MISSING_VALUE = re.compile(r"NA|N/A|n/a|NaN|nan|NULL|null|<NA>|\?|#[A-Z][A-Z/0_]+[!?]|#N/A|#NV")
-LABEL_SEPARATOR = re.compile(r"\s*[|;,+&/\n]\s*")
+DOUBTFUL_SEPARATOR = re.compile(r"\s*[,+&/\n]\s*")
+LIST_STARTS = '["', "['", "[]", '{"choices"'
+# A column for a single tag or class has such cells, in lower case.
+MARKED = {"1", "1.0", "true", "yes", "y", "x"}
+UNMARKED = {"0", "0.0", "false", "no", "n", ""}
 
 
 class Sheet(NamedTuple):
@@ -88,8 +96,8 @@ class Sheet(NamedTuple):
         choice = self.describe_choice(columns)
         return HybridNetError(f"{self.table}: the labels could be in {choice}; {advice}")
 
-    def labels_in(self, column: int | None) -> Array:
-        """Return a column's labels, or blanks for no column. A cell may hold one label at most."""
+    def labels_in(self, column: int | None, task: str | None = None) -> Array:
+        """Return a column's labels, or blanks for no column. A list in a cell gives tags."""
         cells = [""] * len(self.rows) if column is None else self.cells(column)
         labels = label_array("" if NO_LABEL.fullmatch(cell) else cell_value(cell) for cell in cells)
         if self.is_from_app:  # Each label was typed as the name of one class.
@@ -97,45 +105,56 @@ class Sheet(NamedTuple):
 
         classes = {label.casefold() for label in set(labels)} - {""}
         first_rows = dict(zip(labels[::-1], self.rows[::-1], strict=True))
+        spellings = {}
         for label, row in first_rows.items():
             if label.startswith(("[{", '{"')) and "choices" not in label:
                 raise regions_error(f"{self.table}: line {row.line}")
-            is_list = label.startswith(('["', "['", '{"choices"'))
-            if is_list or _joins_classes(label, classes):
-                raise self._several_labels_error(row, label)
-        return labels
+            if label.startswith(LIST_STARTS):
+                spellings[label] = as_tag_list(self._items_of(label, row))
+            elif not task and _may_join_classes(label, classes):
+                raise HybridNetError(
+                    f"{self.table}: line {row.line} may have several labels, {label}; if it has, "
+                    "give --task tags, and if that is the name of one class, give --task classes"
+                )
+        return label_array(spellings.get(label, label) for label in labels)
 
-    def one_hot_labels(self, columns: list[int]) -> Array:
-        """Return for each row the title of the column in which it has a 1."""
-        labels = []
-        for row in self.rows:
-            titles = [
-                self.header[column] for column in columns if row.cells[column].startswith("1")
-            ]
-            if len(titles) > 1:
-                raise self._several_labels_error(row, " and ".join(titles))
-            label = titles[0] if titles else ""
-            labels.append("" if NO_LABEL.fullmatch(label) else label)
-        return label_array(labels)
+    def _items_of(self, cell: str, row: Row) -> list[str]:
+        """Read a list as JSON or Python write it, or the choices of Label Studio."""
+        try:
+            items = json.loads(cell) if '"' in cell[:2] else literal_eval(cell)
+            return [str(item) for item in (items["choices"] if isinstance(items, dict) else items)]
+        except (ValueError, SyntaxError, TypeError):
+            raise HybridNetError(
+                f"{self.table}: line {row.line} has a list that cannot be read, {cell}; separate "
+                "its tags with ;"
+            ) from None
 
-    def _several_labels_error(self, row: Row, labels: str) -> HybridNetError:
-        return HybridNetError(
-            f"{self.table}: line {row.line} has several labels, {labels}; keep one for each image, "
-            "or give the combination a name of its own"
-        )
+    def one_hot_labels(self, columns: list[int], task: str | None) -> Array:
+        """Return for each row the titles of the columns that it marks.
+
+        They are tags if that is the task, or if any row marks several.
+        """
+        cells = np.array([self.cells(column) for column in columns], object).T
+        is_marked = np.isin(np.char.lower(cells.astype(str)), list(MARKED))
+        titles = np.array([self.header[column] for column in columns], object)
+        marked = [
+            [title for title in titles[row] if not NO_LABEL.fullmatch(title)] for row in is_marked
+        ]
+        if task != TAGS and max(map(len, marked)) <= 1:
+            return label_array(titles[0] if titles else "" for titles in marked)
+
+        # Where a missing tag is written as 0, a blank means that nobody has looked for it.
+        is_blank = cells == ""
+        writes_zeros = (~is_marked & ~is_blank).any(axis=0)
+        is_unlabelled = is_blank.all(axis=1) | is_blank[:, writes_zeros].any(axis=1)
+        pairs = zip(marked, is_unlabelled, strict=True)
+        return label_array("" if is_open else as_tag_list(titles) for titles, is_open in pairs)
 
 
-def _joins_classes(label: str, classes: set[str]) -> bool:
-    """Return whether a label lists several classes, as `cat|dog` does."""
-    if is_number(label):
-        return False
-    label = label.casefold()
-    for parts in LABEL_SEPARATOR.split(label), label.split():
-        if len(set(parts)) > 1 and classes.issuperset(parts):
-            return True
-    # These two separators are so rare in a name that one class before them is evidence enough.
-    leading_parts = re.findall("([^|;]+)[|;]", label)
-    return any(part in classes for part in leading_parts)
+def _may_join_classes(label: str, classes: set[str]) -> bool:
+    """Return whether a label could list several of the classes, as `cat, dog` could."""
+    parts = DOUBTFUL_SEPARATOR.split(label.casefold())
+    return not is_number(label) and len(set(parts)) > 1 and classes.issuperset(parts)
 
 
 def cell_value(cell: str) -> str | float:

@@ -137,9 +137,4 @@ def _json_fields(sidecar: Table, text: str) -> Record:
         flags = [name for name, is_set in flags.items() if is_set]
     if LABELME_IGNORED in flags:
         return {"label": None}
-    if len(flags) > 1:
-        names = " and ".join(map(str, flags))
-        raise HybridNetError(
-            f"{sidecar}: it has several labels, {names}; set one flag for each image"
-        )
     return {"label": flags}

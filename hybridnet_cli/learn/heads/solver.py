@@ -1,4 +1,4 @@
-"""This solver fits one-against-the-rest linear SVMs with the squared hinge loss, in the dual.
+"""This solver fits linear SVMs in the dual, with the squared hinge loss or the squared error.
 
 The objective is liblinear's, on centred vectors, because a part that all the vectors share would
 shorten every step. The centring is implicit, so the vectors themselves stay sparse. The bias is the
@@ -66,7 +66,7 @@ class Centring(NamedTuple):
 
 
 class Solver:
-    """The SVMs of up to GROUP_SIZE classes. Each `solve` starts from the last one's solution.
+    """The SVMs of up to GROUP_SIZE outputs. Each `solve` starts from the last one's solution.
 
     `matrix` holds the feature vectors, or if `is_gram` their Gram matrix. `kernels.svm.descend`
     describes the arrays of the state.
@@ -77,21 +77,22 @@ class Solver:
         matrix: PackedVectors,
         is_gram: bool,
         centring: Centring,
-        labels: Array,
-        classes: slice,
+        targets: Array,
+        is_hinge: bool,
+        outputs: slice,
         seed: int,
     ) -> None:
         self.matrix = matrix
         self.is_gram = is_gram
         self.centring = centring
-        self.class_count = classes.stop - classes.start
-        self.random = np.random.default_rng([seed, classes.start])
+        self.output_count = outputs.stop - outputs.start
+        self.random = np.random.default_rng([seed, outputs.start])
 
-        is_member = labels[:, None] == np.arange(classes.start, classes.stop)
-        self.signs = np.zeros((len(matrix), GROUP_SIZE), np.float32)
-        self.signs[:, : self.class_count] = np.where(is_member, 1, -1)
+        self.is_hinge = is_hinge
+        self.targets = np.zeros((len(matrix), GROUP_SIZE), np.float32)
+        self.targets[:, : self.output_count] = targets[:, outputs]
 
-        self.alpha = np.zeros_like(self.signs)
+        self.alpha = np.zeros_like(self.targets)
         self.weights = zero_weights(matrix.columns)
         self.sums = np.zeros((2, GROUP_SIZE))
         self.violations = np.zeros(len(matrix), np.float32)
@@ -140,7 +141,8 @@ class Solver:
                 run,
                 self.is_gram,
                 self.centring.shifts,
-                self.signs,
+                self.targets,
+                self.is_hinge,
                 c,
                 tolerance,
                 self.alpha,
@@ -150,24 +152,25 @@ class Solver:
             )
 
     def scores(self, indices: Array) -> Array:
-        """Return the decision values of these vectors, as N × classes."""
+        """Return the decision values of these vectors, as N × outputs."""
         if self.is_gram:
             products = self.weights[indices]
         else:
             products = self.matrix.products(indices, self.weights)
         alpha_sums, shifted_sums = self.sums
         offsets = alpha_sums * (1 - self.centring.shifts[indices, None]) - shifted_sums
-        return (products + offsets).astype(np.float32)[:, : self.class_count]
+        return (products + offsets).astype(np.float32)[:, : self.output_count]
 
     def solution(self, vectors: PackedVectors) -> tuple[Array, Array]:
-        """Return the weights, classes × D, and the biases, for the uncentred feature vectors."""
+        """Return the weights, outputs × D, and the biases, for the uncentred feature vectors."""
         if self.is_gram:
-            signed_alpha = (self.alpha * self.signs)[:, : self.class_count]
+            signs = self.targets if self.is_hinge else 1
+            signed_alpha = (self.alpha * signs)[:, : self.output_count]
             weights = vectors.weighted_sums(signed_alpha)
         else:
-            weights = self.weights[:, : self.class_count].T
+            weights = self.weights[:, : self.output_count].T
 
-        alpha_sums, shifted_sums = self.sums[:, : self.class_count]
+        alpha_sums, shifted_sums = self.sums[:, : self.output_count]
         biases = alpha_sums * (1 + self.centring.offset) - shifted_sums
         weights = weights - np.outer(alpha_sums, self.centring.mean)
         return weights.astype(np.float32), biases.astype(np.float32)

@@ -14,7 +14,7 @@ from hybridnet_cli.features.vectors import Copies, Features, batch_size_for
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.kernels.svm import SLAB_COLUMNS, Packed, accumulate, multiply, zero_weights
 from hybridnet_cli.kernels.vectors import GROUP_SIZE
-from hybridnet_cli.learn.heads.hinge import fit_hinge
+from hybridnet_cli.learn.heads.descent import fit_by_descent
 from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE, Ridge, fit_ridge
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
@@ -23,6 +23,7 @@ from hybridnet_cli.runtime.memory import free_memory
 from hybridnet_cli.runtime.threads import in_threads, map_batches, thread_count
 from hybridnet_cli.settings.heads import SvmSettings
 from hybridnet_cli.validation.held_out import HeldOutScores
+from hybridnet_cli.validation.splits import MANY_IMAGES
 
 # More weights than this, which take 128 MiB as float32, are rounded to one byte each.
 MAX_FLOAT_WEIGHTS = 2**25
@@ -50,9 +51,11 @@ class Svm:
         cls, features: Copies, targets: Targets, settings: SvmSettings, context: Context
     ) -> tuple[Self, HeldOutScores | None]:
         """Train with the squared hinge loss, or by least squares."""
-        class_count = int(targets.folds.labels.max()) + 1
-        if settings.loss == "squares":
-            packed = _packed(features, class_count, context, RIDGE_BYTES_PER_ENTRY)
+        output_count = targets.encoded().shape[1]
+        # Classes would use the hinge loss for so many vectors, unless the user insists.
+        is_too_large = len(features) >= MANY_IMAGES and not targets.task.is_categorical
+        if settings.loss == "squares" and not is_too_large:
+            packed = _packed(features, output_count, context, RIDGE_BYTES_PER_ENTRY)
             ridge = fit_ridge(gram_of_packed(packed), targets, bool(settings.balance), settings.c)
             dual = ridge.coefficients
             output_groups = _output_groups(dual.shape[1])
@@ -60,10 +63,10 @@ class Svm:
             return cls._of_sums(sums, ridge, features.layout), ridge.held_out
 
         gram_bytes = HINGE_BYTES_PER_ENTRY if len(features) <= MAX_GRAM_SIZE else 0
-        packed = _packed(features, class_count, context, gram_bytes)
-        output_groups = _output_groups(class_count)
-        weights, bias, c, held_out = fit_hinge(
-            features, packed, targets.folds, output_groups, settings
+        packed = _packed(features, output_count, context, gram_bytes)
+        output_groups = _output_groups(output_count)
+        weights, bias, c, held_out = fit_by_descent(
+            features, packed, targets, output_groups, settings
         )
         parts = (weights[classes] for classes in output_groups)
         stored, scales = _joined(parts, output_groups, features.layout.size)
@@ -79,7 +82,7 @@ class Svm:
         """Make the head from the weights of each group of outputs."""
         dual = ridge.coefficients
         stored, scales = _joined(sums, _output_groups(dual.shape[1]), layout.size)
-        return cls(layout, stored, scales, dual.sum(axis=0).astype(np.float32), {"c": ridge.c})
+        return cls(layout, stored, scales, ridge.bias.astype(np.float32), {"c": ridge.c})
 
     @classmethod
     def constant(cls, layout: Layout) -> Self:

@@ -1,6 +1,6 @@
-"""This module trains the SVM with the squared hinge loss, and chooses its C."""
+"""This module trains the SVM by coordinate descent, and chooses its C."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,13 +8,14 @@ from hybridnet_cli.features.packed import PackedVectors
 from hybridnet_cli.features.vectors import Copies
 from hybridnet_cli.learn.heads.solver import Centring, Solver, packed_gram
 from hybridnet_cli.learn.ridge import MAX_GRAM_SIZE
+from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import progress
 from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.settings.heads import SvmSettings
 from hybridnet_cli.validation.held_out import HeldOutScores
-from hybridnet_cli.validation.splits import Folds, Split, class_weights
+from hybridnet_cli.validation.splits import Split, class_weights
 
 # The number of folds for validating C. Above MAX_GRAM_SIZE vectors, only the first is used.
 FOLDS = 5
@@ -32,19 +33,25 @@ MAX_C_STEPS = 3
 MIN_GAIN = 0.02
 
 
-def fit_hinge(
+def fit_by_descent(
     features: Copies,
     vectors: PackedVectors,
-    folds: Folds,
+    targets: Targets,
     output_groups: list[slice],
     settings: SvmSettings,
 ) -> tuple[Array, Array, float, HeldOutScores | None]:
-    """Train an SVM for each class, on features of which `vectors` is the packed form.
+    """Train an SVM for each output, on features of which `vectors` is the packed form.
 
-    Each of the `output_groups` is some classes that are solved at once. Returns the weights, the
+    Each of the `output_groups` is some outputs that are solved at once. Returns the weights, the
     biases, C, and the held-out scores if any class can spare an image.
     """
+    folds = targets.folds
     labels = folds.labels.repeat(features.per_image)
+    is_hinge = settings.loss == "hinge"
+    encoded, offsets = targets.centred()
+    # The solver's tolerance suits targets of about 1.
+    scales = np.ones(len(offsets)) if is_hinge else encoded.std(axis=0).clip(1e-30)
+    wanted = (encoded / scales).astype(np.float32).repeat(features.per_image, axis=0)
     sample_weights = class_weights(labels, bool(settings.balance))[labels].astype(float)
     has_few_vectors = len(vectors) <= MAX_GRAM_SIZE
     tolerance = TOLERANCE / 10 if has_few_vectors else TOLERANCE
@@ -56,8 +63,8 @@ def fit_hinge(
 
     def new_solvers() -> list[Solver]:
         return [
-            Solver(matrix, uses_gram, centring, labels, classes, folds.seed)
-            for classes in output_groups
+            Solver(matrix, uses_gram, centring, wanted, is_hinge, outputs, folds.seed)
+            for outputs in output_groups
         ]
 
     start_exponent = -round(np.log10(centring.variance or 1))
@@ -69,14 +76,16 @@ def fit_hinge(
     if not has_few_vectors:
         splits = splits[:1]
     if splits:
-        validation = _Validation(features, splits, labels, sample_weights, 2 * tolerance)
+        validation = _Validation(
+            features, splits, labels, wanted, is_hinge, sample_weights, 2 * tolerance
+        )
         solvers_by_split = [new_solvers() for _ in splits]
         if settings.c:
             best = validation.try_c(c, solvers_by_split)
         else:
             best = validation.choose_c(start_exponent, solvers_by_split)
         c = best.c
-        held_out = best.held_out
+        held_out = replace(best.held_out, scores=best.held_out.scores * scales + offsets)
         # Starting from a fold's solution saves most of the work, where there is much.
         if not settings.c or not has_few_vectors:
             solvers = best.solvers_by_split[0]
@@ -89,7 +98,8 @@ def fit_hinge(
     solutions = list(in_threads(solve_on_all, solvers))
     all_weights = np.concatenate([weights for weights, _ in solutions])
     all_biases = np.concatenate([biases for _, biases in solutions])
-    return all_weights, all_biases, c, held_out
+    all_weights *= scales[:, None]
+    return all_weights, (all_biases * scales + offsets).astype(np.float32), c, held_out
 
 
 @dataclass(frozen=True)
@@ -108,12 +118,14 @@ class _Validation:
 
     features: Copies
     splits: list[Split]
-    labels: Array  # one for each vector, as are the sample weights
+    labels: Array  # one for each vector, as are the targets and the sample weights
+    targets: Array
+    is_hinge: bool
     sample_weights: Array
     tolerance: float
 
     def choose_c(self, start_exponent: int, solvers_by_split: list[list[Solver]]) -> _Trial:
-        """Move C by powers of ten, up or else down, while the held-out squared hinge loss falls.
+        """Move C by powers of ten, up or else down, while the held-out loss falls.
 
         The loss moves with every vector, so it is a steadier guide than the count of mistakes.
         """
@@ -150,7 +162,7 @@ class _Validation:
         scores = np.vstack(list(in_threads(score_split, range(len(self.splits)))))
         tested_images = np.concatenate([split.test for split in self.splits])
         tested = self.features.indices_of(tested_images)
-        loss = _squared_hinge_losses(scores, self.labels[tested]) @ self.sample_weights[tested]
+        loss = _losses(scores, self.targets[tested], self.is_hinge) @ self.sample_weights[tested]
 
         image_labels = self.labels[tested][:: self.features.per_image]
         held_out = HeldOutScores.of_copies(tested_images, scores, image_labels)
@@ -170,7 +182,7 @@ class _Validation:
         return np.hstack(list(in_threads(score_output_group, solvers)))
 
 
-def _squared_hinge_losses(scores: Array, labels: Array) -> Array:
-    """Return each vector's loss, as the mean over the classes, from scores N × classes."""
-    signs = np.where(labels[:, None] == np.arange(scores.shape[1]), 1, -1)
-    return np.square(np.maximum(0, 1 - signs * scores)).mean(axis=1)
+def _losses(scores: Array, targets: Array, is_hinge: bool) -> Array:
+    """Return each vector's squared loss, as the mean over the outputs."""
+    errors = np.maximum(0, 1 - targets * scores) if is_hinge else scores - targets
+    return np.square(errors).mean(axis=1)
