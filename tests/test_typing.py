@@ -8,6 +8,7 @@ import pytest
 from mypy import api as mypy
 
 import hybridnet_cli as api
+from hybridnet_cli.commands.label import label
 from hybridnet_cli.commands.serve import serve
 from hybridnet_cli.settings.commands import GROUPS, declared
 from tests.support import ROOT, SMALL
@@ -26,7 +27,8 @@ hybridnet.evaluat("preds.h5")
 
 @pytest.mark.parametrize("command", GROUPS)
 def test_a_functions_keywords_are_its_commands_flags(command):
-    function = serve if command == "serve" else getattr(api, command.replace("-", "_"))
+    servers = {"serve": serve, "label": label}
+    function = servers.get(command) or getattr(api, command.replace("-", "_"))
     hints = typing.get_type_hints(function)
     [keywords] = typing.get_args(hints["settings"])
     assert keywords.__optional_keys__ == declared(command).keys()

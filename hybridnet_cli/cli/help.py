@@ -44,8 +44,8 @@ FIRST_HEADING = "Options"
 # By command, the options that its help shows first, in this order.
 COMMON_OPTIONS = {
     "run": (
-        "test labels label_column task groups class_level normal max_false_alarms min_recall "
-        "balance pretrained report workdir as_json"
+        "test labels groups label_column task class_level normal max_false_alarms min_recall "
+        "pretrained report workdir as_json"
     ).split(),
     "label": "labels sort_into workdir pretrained port browser".split(),
     "audit": "report labels groups group_pattern pretrained workdir".split(),

@@ -99,7 +99,7 @@ class FigureData:
         """Return the predictions, if they are of classes, of numbers or of tags as required."""
         predictions = self.require_predictions()
         if predictions.task.label_kind != label_kind:
-            raise self.lacks(f"a model of {label_kind}")
+            raise self.lacks(f"a model of {label_kind}, and not of {predictions.task.label_kind}")
         return predictions
 
     def sample_images(self, default_count: int) -> tuple[Dataset, list[str]]:

@@ -260,7 +260,9 @@ def test_the_pages_on_inspection_and_serving():
     assert printed["counts"]["labels"] == {"anomaly": 1}
 
 
-@pytest.mark.parametrize("page", ["clusters", pytest.param("papers", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "page", ["clusters", "numbers", pytest.param("papers", marks=pytest.mark.slow)]
+)
 def test_a_page_that_stands_alone(page):
     replay(page)
 

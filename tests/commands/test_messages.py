@@ -39,6 +39,7 @@ def test_an_advised_command_runs_whatever_the_flags_were(command, made):
         dataset="x",
         shape="12x12",
         label_column="kind",
+        task="classes",
         encoding="cp1252",
         join_channels=False,
         plane="max",

@@ -56,7 +56,7 @@ def test_the_command_stops_and_python_fits_as_documented():
     with pytest.raises(HybridNetError, match="all of one class, 'cat'"):
         api.ImageClassifier().fit(IMAGES, ["cat"] * 8)
     with pytest.raises(ValueError, match="y should be a 1d array"):
-        api.ImageClassifier().fit(IMAGES, np.eye(4)[np.arange(8) % 4])
+        api.ImageClassifier().fit(IMAGES, np.arange(16).reshape(8, 2))
 
 
 def test_too_few_good_images_are_refused_however_they_are_chosen():

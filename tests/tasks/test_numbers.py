@@ -257,7 +257,9 @@ def test_an_image_that_is_refused_gets_no_number(trained):
 def test_what_needs_classes_says_so_in_one_line(trained, arguments):
     paths = {"TRAIN": trained.train, "NEW": trained.new, "MODEL": trained.model}
 
-    result = hybridnet("-q", *(paths.get(word, word) for word in arguments.split()), status=2)
+    words = [paths.get(word, word) for word in arguments.split()]
+
+    result = hybridnet("-q", *words, status=1 if words[0] == "plot" else 2)
 
     [line] = result.stderr.splitlines()
     assert "numbers" in line

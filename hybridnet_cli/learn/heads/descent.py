@@ -47,7 +47,7 @@ def fit_by_descent(
     """
     folds = targets.folds
     labels = folds.labels.repeat(features.per_image)
-    is_hinge = settings.loss == "hinge"
+    is_hinge = settings.loss != "squares"
     encoded, offsets = targets.centred()
     # The solver's tolerance suits targets of about 1.
     scales = np.ones(len(offsets)) if is_hinge else encoded.std(axis=0).clip(1e-30)

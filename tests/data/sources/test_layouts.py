@@ -89,7 +89,7 @@ def test_channels_first_or_last_or_flat():
         (dict(images=np.zeros((16, 16))), "--shape"),
         (dict(images=np.zeros((20, 30, 3))), "--shape"),
         (dict(scans=IMAGES, masks=IMAGES), "--dataset"),
-        (dict(images=IMAGES, labels=np.ones((12, 3))), "exactly one"),
+        (dict(images=IMAGES, labels=np.full((12, 3), 2)), "exactly one"),
     ],
 )
 def test_ambiguous_arrays_name_the_way_out(arrays, flag):

@@ -247,12 +247,12 @@ def test_sidecars_give_the_labels(pattern, texts):
     assert_reads("set", IMAGES, WORDS)
 
 
-def test_labelme_flags_may_be_unset_but_not_several():
+def test_labelme_flags_may_be_unset_or_several():
     save(".")
     write_sidecars("{}.json", map(labelme, [[], ["__ignore__"], *WORDS[2:, None]]))
     assert opened("set").labels.tolist() == ["", "", *WORDS[2:]]
     Path("set/img_05.json").write_text(json.dumps(labelme(["ant", "bee"])))
-    assert_stops("img_05.json: it has several labels, ant and bee")
+    assert opened("set").label_kind == "tags"
 
 
 BOX = "<bndbox><xmin>1</xmin></bndbox>"

@@ -253,9 +253,17 @@ def test_letter_case_matters_in_neither_labels_nor_names(paths):
     assert_reads(write_npz("x.npz", IMAGES[[0] * 16], alphabet), IMAGES[[0] * 16], alphabet)
 
 
-@pytest.mark.parametrize("cell", ["dent|rust", "rust dent", '"dent, rust"', "['dent']"])
-def test_several_labels_in_a_cell_are_named(paths, cell):
-    with pytest.raises(HybridNetError, match=r"m\.csv: line 3 has several labels"):
+@pytest.mark.parametrize(
+    ("cell", "kind"), [("dent|rust", "tags"), ("['dent']", "tags"), ("rust dent", "classes")]
+)
+def test_a_cell_that_plainly_lists_labels_makes_them_tags(paths, cell, kind):
+    table = write("data/m.csv", zip(paths, ["dent", "rust", cell, "no dent"], strict=False))
+    assert opened(table).label_kind == kind
+
+
+def test_a_cell_that_may_list_labels_is_named(paths):
+    cell = '"dent, rust"'
+    with pytest.raises(HybridNetError, match=r"m\.csv: line 3 may have several labels"):
         opened(write("data/m.csv", zip(paths, ["dent", "rust", cell, "no dent"], strict=False)))
 
 

@@ -91,7 +91,7 @@ def test_label_studio(address):
         assert_reads("images", IMAGES, WORDS, labels=table)
     tasks[0]["annotations"] += tasks[-1]["annotations"]
     Path("e.json").write_text(json.dumps(tasks))
-    with pytest.raises(HybridNetError, match=r"line 1 has several labels, .*ant.*cat"):
+    with pytest.raises(HybridNetError, match=r"task 1 disagree, with ant and with cat"):
         opened("images", labels="e.json")
 
 
@@ -130,8 +130,7 @@ def test_columns_and_rows_that_could_be_mistaken():
     rows = [(number, f"{n + 1:03}", grades[n]) for number, n in enumerate(order, 1)]
     assert_reads("images", IMAGES, grades, labels=write("l.csv", [("no", "x", "label"), *rows]))
     write("l.jsonl", [[json.dumps({"file_name": "001.png", "label": ["ant", "bee"]})]])
-    with pytest.raises(HybridNetError, match="keep one for each image"):
-        opened("images", labels="l.jsonl")
+    assert opened("images", labels="l.jsonl").labels[0] == "ant;bee"
 
 
 @pytest.mark.parametrize(("column", "count"), [("y", 12), ("label", 12), ("label", 2)])
@@ -172,11 +171,11 @@ def test_exports_are_read_from_the_folder_alone(name):
     assert_reads("images/data", IMAGES, WORDS, labels=f"images/{name}")
 
 
-def test_a_faulty_export_stops_the_reading_of_its_folder():
+def test_an_export_that_marks_several_classes_gives_tags():
     rows = [(name, 1, int(name == "3.png")) for name in files("{}.png")]
     write("images/_classes.csv", [("filename", "ant", "bee"), *rows])
-    with pytest.raises(HybridNetError, match="line 4 has several labels, ant and bee"):
-        opened("images")
+    images = opened("images")
+    assert (images.label_kind, images.labels[2]) == ("tags", "ant;bee")
 
 
 def test_merged_cells_hold_for_all_their_rows():

@@ -10,7 +10,7 @@ import hybridnet_cli as api
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.features.vectors import ArrayFeatures, Copies
 from hybridnet_cli.features.views import Layout
-from hybridnet_cli.learn.heads import hinge, svm
+from hybridnet_cli.learn.heads import descent, svm
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.settings.heads import SvmSettings
@@ -53,8 +53,8 @@ def assert_matches_liblinear(features, normalized, labels, c):
 @pytest.mark.parametrize("max_gram_size", [0, 2500], ids=["direct", "gram"])
 def test_counts_match_linear_svc(max_gram_size, monkeypatch):
     monkeypatch.setattr(svm, "MAX_GRAM_SIZE", max_gram_size)
-    monkeypatch.setattr(hinge, "MAX_GRAM_SIZE", max_gram_size)
-    monkeypatch.setattr(hinge, "TOLERANCE", 0.01)
+    monkeypatch.setattr(descent, "MAX_GRAM_SIZE", max_gram_size)
+    monkeypatch.setattr(descent, "TOLERANCE", 0.01)
     images, names = sample_images("train")
     _, labels = np.unique(names, return_inverse=True)
 
