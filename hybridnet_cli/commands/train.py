@@ -83,7 +83,7 @@ def _training_samples(store: Store, settings: GroupSettings, task: str | None) -
     """Read a store's samples, with one spelling for each class and with duplicates grouped."""
     stored = store.samples()
     samples = replace(regrouped(stored, settings), labels=unify_spelling(stored.labels))
-    samples = with_label_kind(samples, task)
+    samples = with_label_kind(samples, task or stored.label_kind)
     if settings.ignores_groups:
         return samples
     groups = with_duplicates_grouped(samples).groups

@@ -16,7 +16,7 @@ from hybridnet_cli.settings.sources import UnlabelledSettings
 from hybridnet_cli.store.models import extractor_header, save_extractor
 from hybridnet_cli.store.outputs import output_path
 from hybridnet_cli.store.unfinished import checkpoints_for
-from hybridnet_cli.tasks.classes import require_classes
+from hybridnet_cli.tasks.classes import require_trainable_classes
 
 
 def train_encoder(images: Paths, out: PathLike, **settings: Unpack[TrainEncoderKeywords]) -> Path:
@@ -38,7 +38,7 @@ def encoder_inputs(job: Job, train: Dataset, test: Dataset | None = None) -> Enc
     """Open the further images that the job's encoder learns from."""
     ideals: tuple[str, ...] = ()
     if job.settings(EncoderSettings).net == "discriminative":
-        require_classes(train)
+        require_trainable_classes(train)
         ideals = job.settings(IdealSettings).ideal
     unlabelled = job.settings(UnlabelledSettings).unlabelled
     reader = replace(job.reader, scale=None)

@@ -20,7 +20,6 @@ from hybridnet_cli.store.outputs import output_path
 from hybridnet_cli.store.tuned import TunedFile, weighing_inputs
 from hybridnet_cli.tasks.base import require_all_labelled
 from hybridnet_cli.tasks.choosing import choose_by_labels
-from hybridnet_cli.tasks.classes import require_classes
 
 
 def tune(images: Paths, out: PathLike, **settings: Unpack[TuneKeywords]) -> Path:
@@ -32,7 +31,7 @@ def tune(images: Paths, out: PathLike, **settings: Unpack[TuneKeywords]) -> Path
         dataset = open_training_images(job.reader, images)
         task, dataset = choose_by_labels(dataset, TaskSettings())
         if task.is_categorical:
-            require_classes(dataset)
+            require_trainable_classes(dataset)
         require_all_labelled(dataset)
         dataset = find_groups(dataset, None, task, job.reader.settings).train
         targets = Targets.of(dataset, task, job.seed)

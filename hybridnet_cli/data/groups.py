@@ -17,8 +17,10 @@ import numpy as np
 from hybridnet_cli.data.label_kinds import kind_of_labels
 from hybridnet_cli.data.naming import are_identifiers
 from hybridnet_cli.data.tables.names import encode_labels, label_array
+from hybridnet_cli.data.tables.numbers import parse_number
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.settings.sources import SourceSettings
 from hybridnet_cli.settings.tasks import CLASSES
 
 # By the title of each column, a function that reads it, and gives one text for each image.
@@ -107,7 +109,7 @@ def _join_readers(count: int, parts: Sequence[tuple[Array | slice, Readers]]) ->
 
 
 def with_folders_as_groups(
-    columns: Columns, folders: Array, labels: Array, task: str | None
+    columns: Columns, folders: Array, labels: Array, settings: SourceSettings
 ) -> Columns:
     """Add the folders that had labelled some images to their columns, if those may be groups.
 
@@ -124,15 +126,23 @@ def with_folders_as_groups(
     folder_counts = Counter(label for _, label in pairs)
     if not names.isdisjoint(folder_counts) or not names:
         return columns
-    if (task or kind_of_labels(labels)) == CLASSES:
+    if (settings.groups or "").lower() == "folder":
+        are_groups = True
+    elif (settings.task or kind_of_labels(labels)) == CLASSES:
         are_groups = len(names) > 2 * len(folder_counts) and (
             are_identifiers(names) or min(folder_counts.values()) > 1
         )
     else:
-        are_groups = len(names) >= MANY_GROUPS or (
-            len(names) >= MIN_GROUPS and are_identifiers(names)
-        )
+        are_subjects = are_identifiers(names) or _has_a_measurement_each(pairs)
+        are_groups = len(names) >= (MIN_GROUPS if are_subjects else MANY_GROUPS)
     return columns | Columns({"folder": folders.copy}) if are_groups else columns
+
+
+def _has_a_measurement_each(pairs: set[tuple[str, str]]) -> bool:
+    """Tell whether each folder has a single number, and those are not the grades of a scale."""
+    values = [parse_number(label) for _, label in pairs]
+    are_grades = all(value is None or value in range(MANY_GROUPS + 1) for value in values)
+    return len(dict(pairs)) == len(pairs) and not are_grades
 
 
 # Names of groups.

@@ -11,7 +11,8 @@ from hybridnet_cli.data.tables.numbers import (
     has_fractions,
     number_text,
     parse_number,
-    unclear_comma,
+    unclear_separator,
+    without_shared_unit,
 )
 from hybridnet_cli.data.tables.tags import are_tag_lists
 from hybridnet_cli.errors import HybridNetError
@@ -39,7 +40,7 @@ def with_label_kind(samples: Images, requested: str | None) -> Images:
 
 def with_plain_numbers(samples: Images) -> Images:
     """Give each number one spelling, and refuse a label that is no number."""
-    labels = samples.labels
+    labels = np.array(without_shared_unit(samples.labels), object)
 
     def error(text: str, problem: str) -> HybridNetError:
         index = int(np.flatnonzero(labels == text)[0])
@@ -51,15 +52,15 @@ def with_plain_numbers(samples: Images) -> Images:
         if value is None:
             raise error(
                 text,
-                "is not a number; correct it, or clear it to leave the image out. If the labels "
-                "are classes, give --task classes",
+                "is not a number; correct it, or clear it to leave the image out. To train on "
+                "classes instead, use `run --task classes`",
             )
         spellings[text] = number_text(value)
-    unclear = unclear_comma(values)
+    unclear = unclear_separator(values)
     if unclear:
         raise error(
             unclear,
-            "could have a decimal comma, or one between thousands; write the numbers without "
-            "separators of thousands, and with a decimal point",
+            "could have decimals, or a separator between thousands; write the numbers without "
+            "separators of thousands, and any decimals with a point",
         )
     return replace(samples, labels=np.array([spellings[text] for text in labels], object))

@@ -300,7 +300,7 @@ def _with_labels_from_table(images: Dataset, file: str, request: Request) -> Dat
         table.note_stray_rows(spare.unmatched_rows(all_names))
 
     columns = (
-        with_folders_as_groups(images.columns, images.labels, matched.labels, request.settings.task)
+        with_folders_as_groups(images.columns, images.labels, matched.labels, request.settings)
         | matched.columns
     )
     return replace(images, labels=matched.labels, columns=columns, spare_labels=spare)

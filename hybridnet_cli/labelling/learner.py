@@ -31,7 +31,7 @@ from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.sampling import even_sample, sample
 from hybridnet_cli.runtime.threads import in_threads, thread_count
 from hybridnet_cli.settings.network import FeatureOptions
-from hybridnet_cli.settings.sources import GroupSettings
+from hybridnet_cli.settings.sources import GroupSettings, SourceSettings
 from hybridnet_cli.settings.tasks import CLASSES
 
 # Each thread embeds this many images at a time. With more, a new label waits longer for its turn.
@@ -247,7 +247,8 @@ class Learner:
         """Return these images with their labels, and the groups that `run` would find by name."""
         all_labels = _samples(labels, listing.paths).labels
         images = listing.images
-        columns = with_folders_as_groups(images.columns, images.labels, all_labels, CLASSES)
+        as_classes = SourceSettings(task=CLASSES)
+        columns = with_folders_as_groups(images.columns, images.labels, all_labels, as_classes)
         images = replace(images, labels=all_labels, columns=columns)
         images = images[np.array([listing.index_of[path] for path in paths])]
 

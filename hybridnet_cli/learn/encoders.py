@@ -14,7 +14,7 @@ from hybridnet_cli.features.families.base import Examples
 from hybridnet_cli.features.families.encoder.ideals import RULES, ideal_inputs
 from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.runtime.context import Context
-from hybridnet_cli.tasks.classes import require_classes
+from hybridnet_cli.tasks.classes import require_trainable_classes
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def learn_encoder(
 
     examples = Examples(pixels)
     if is_supervised(plan):
-        require_classes(images)
+        require_trainable_classes(images)
         class_indices, classes = encode_labels(images.labels)
         named_ideals = {
             classes.index(name): image.load(preprocessing).ravel()

@@ -84,7 +84,8 @@ def _read_records(reader: Reader, path: Path) -> list[_Record]:
     start = re.match(r"id([\t,;])label\1score\b", text)
     if not start and re.match(r"id([\t,;])(value\1low|label\1p_)", text):
         raise SettingsError(
-            f"{name}: a table of numbers or tags cannot be scored; evaluate the images with --model"
+            f"{name}: predictions of numbers or tags can be scored only from an .h5 file; use "
+            "`classify --out preds.h5`, or evaluate the images with --model"
         )
     if not start:
         raise SettingsError(f"{name}: these are not predictions; add --model to classify them")

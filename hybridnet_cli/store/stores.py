@@ -16,6 +16,7 @@ from hybridnet_cli.data.thumbnails import MAX_KEPT_THUMBNAILS
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import Array, Parameters
+from hybridnet_cli.settings.tasks import CLASSES
 from hybridnet_cli.store import chunks, files
 from hybridnet_cli.store.shards import Shard, order_of_shards, shard_setting
 from hybridnet_cli.store.writing import CompressedFeatures, Content, label_contents, write_file
@@ -34,6 +35,8 @@ def store_header(
     """Return the header of a store of these samples. `extractor` is a fingerprint."""
     settings = {"layout": layout.describe()} | shard_setting(shard)
     settings |= grouping_setting(samples.grouped_by)
+    if samples.label_kind != CLASSES:
+        settings["task"] = samples.label_kind
     parents = {"extractor": extractor}
     return files.Header("features", settings, parents, samples.fingerprint(extractor))
 
@@ -222,6 +225,7 @@ class Store(AbstractContextManager["Store"]):
         return Samples(
             name=self.name,
             labels=self.labels(),
+            label_kind=self.headers[0].settings.get("task", CLASSES),
             groups=self.groups(),
             grouped_by=grouping_of(self.paths, self.headers),
             skipped=self.skipped(),

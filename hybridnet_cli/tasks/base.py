@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hybridnet_cli.data.groups import MIN_GROUPS, join_names
+from hybridnet_cli.data.label_kinds import Images
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import Array
@@ -134,6 +135,11 @@ class Task(ABC):
             raise SettingsError(f"{needed_by} works only with classes, and not with {self.name}")
 
     # Training.
+
+    @classmethod
+    def for_labels(cls, samples: Images) -> tuple[Self, Images]:
+        """Return the task of these training samples, and the samples with their labels respelt."""
+        return cls(samples.classes), samples
 
     def check(self, samples: Samples, folds: Folds, head: HeadSettings, saw_labels: bool) -> None:
         """Refuse labels or settings that cannot be trained on, and warn of weak ones.
@@ -504,8 +510,10 @@ def require_all_labelled(samples: Samples) -> None:
     """Refuse to train unless every image has a label."""
     unlabelled = np.count_nonzero(samples.labels == "")
     if unlabelled:
+        advice = "put each image in its class's folder, or give --labels with the images"
+        if samples.label_kind != CLASSES:
+            advice = "give every image one, or leave those images out"
         raise HybridNetError(
             f"{samples.name}: {unlabelled:,} of its {len(samples):,} images have no label, such as "
-            f"{samples[samples.labels == ''][:1].ids()[0]}; put each image in its class's folder, "
-            "or give --labels with the images"
+            f"{samples[samples.labels == ''][:1].ids()[0]}; {advice}"
         )

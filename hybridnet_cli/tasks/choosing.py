@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.label_kinds import Images, with_plain_numbers
+from hybridnet_cli.data.label_kinds import Images
 from hybridnet_cli.data.naming import GOOD_CLASS, NOT_GOOD_WORDS, names_good_parts, words_in
 from hybridnet_cli.data.sources.side_files import table_beside
 from hybridnet_cli.data.tables.names import label_array, unify_spelling
@@ -17,7 +17,7 @@ from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.fields import flag
-from hybridnet_cli.settings.tasks import CLASSES, NUMBERS, TaskSettings
+from hybridnet_cli.settings.tasks import CLASSES, TaskSettings
 from hybridnet_cli.tasks.base import Task
 from hybridnet_cli.tasks.classes import Classes
 from hybridnet_cli.tasks.numbers import Numbers
@@ -67,12 +67,7 @@ def choose_by_labels(samples: Images, settings: TaskSettings) -> tuple[Task, Ima
     if samples.label_kind == CLASSES:
         return Classes(samples.classes, min_recall=settings.min_recall), samples
 
-    task: Task
-    if samples.label_kind == NUMBERS:
-        task = Numbers()
-        samples = with_plain_numbers(samples)
-    else:
-        task, samples = Tags.for_training(samples)
+    task, samples = TASKS[samples.label_kind].for_labels(samples)
     for name in "normal", "max_false_alarms", "min_recall":
         if getattr(settings, name) is not None:
             task.require_classes(flag(name))
@@ -86,7 +81,7 @@ def _refuse_doubtful_numbers(images: Dataset) -> None:
     are_many = len(counts) > MAX_NUMBERED_CLASSES and 2 * single_count > len(counts)
     if are_many and images.has_labels_from_table:
         raise SettingsError(
-            f"{images.name}: its labels are {len(counts):,} different whole numbers, most of which "
+            f"{images.name}: its labels are {len(counts):,} different numbers, most of which "
             "occur only once; if they are measurements or counts, give --task numbers, and if each "
             "is a class, give --task classes"
         )

@@ -126,7 +126,7 @@ class Classes(Task):
     min_recall: tuple[str, float] | None = None  # a class, and the share of it that must be found
 
     def check(self, samples: Samples, folds: Folds, head: HeadSettings, saw_labels: bool) -> None:
-        require_classes(samples)
+        require_trainable_classes(samples)
         if self.min_recall:
             self._check_recall(samples, self.min_recall[0], saw_labels)
 
@@ -320,7 +320,7 @@ class Classes(Task):
         return f"This model misses most images of {list_missed(missed)}." if missed else ""
 
 
-def require_classes(samples: Samples) -> None:
+def require_trainable_classes(samples: Samples) -> None:
     """Refuse to train unless every image has a label, and there are at least two classes."""
     if samples.label_kind != CLASSES:
         raise HybridNetError(

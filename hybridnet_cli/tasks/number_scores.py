@@ -16,6 +16,7 @@ MEASURES = "mae mae_interval rmse r2 baseline_mae coverage".split()
 AVERAGED = "mae rmse r2 baseline_mae coverage within_one kappa".split()
 # A model that explains less of the variance than this is of little use.
 USELESS_R2 = 0.1
+USELESS_ERROR = 0.95  # as a share of the error of always giving the median
 # Below this, a better method is worth suggesting.
 POOR_R2 = 0.8
 
@@ -115,7 +116,10 @@ def summary_sentences(scores: Scores) -> list[str]:
 
 def weakness(scores: Scores) -> str:
     """Say if the model does little better than a constant."""
-    if scores["r2"] is None or scores["r2"] >= USELESS_R2:
+    beats_median = scores["mae"] < USELESS_ERROR * scores["baseline_mae"]
+    beats_mean = scores["r2"] is None or scores["r2"] >= USELESS_R2
+    # Where most labels are the same, the median is hard to beat, even for a good model.
+    if beats_mean and (beats_median or scores["r2"] is None or scores["r2"] >= 3 * USELESS_R2):
         return ""
     return "This model is hardly better than always giving the same number, so do not rely on it."
 

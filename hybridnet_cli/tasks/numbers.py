@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from math import floor, log10
 from statistics import stdev
 from typing import Any, Self
 
 import numpy as np
 
+from hybridnet_cli.data.label_kinds import Images, with_plain_numbers
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.tables.numbers import number_text, parse_number
 from hybridnet_cli.errors import HybridNetError
@@ -23,7 +25,7 @@ OUTPUTS = "value", "low", "high"
 # Splits are balanced over this many bands of values, each with at least this many images.
 MAX_STRATA = 10
 MIN_STRATUM_SIZE = 10
-PRINTED_DIGITS = 6  # float32 has little more.
+PRINTED_DIGITS = 3  # after the first digit of the interval's half width
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,10 @@ class Numbers(Task):
 
     classes: list[str] = field(default_factory=lambda: list(OUTPUTS))
 
+    @classmethod
+    def for_labels(cls, samples: Images) -> tuple[Self, Images]:
+        return cls(), with_plain_numbers(samples)
+
     def require_enough(self, samples: Samples) -> None:
         if len(samples.classes) < 2:
             raise HybridNetError(
@@ -113,12 +119,9 @@ class Numbers(Task):
     def columns(
         self, predictions: Predictions, settings: ColumnSettings, keep_rejected: bool = False
     ) -> dict[str, Any]:
-        def cells(values: Array) -> list[float | None]:
-            rounded = (float(f"{value:.{PRINTED_DIGITS}g}") for value in values)
-            pairs = zip(rounded, predictions.answered, strict=True)
-            return [value if is_answered else None for value, is_answered in pairs]
-
-        return dict(zip(self.classes, map(cells, predictions.scores.T), strict=True))
+        pairs = zip(predictions.scores.tolist(), predictions.answered, strict=True)
+        rows = [_rounded(*row) if is_answered else [None] * 3 for row, is_answered in pairs]
+        return {title: [row[index] for row in rows] for index, title in enumerate(self.classes)}
 
     def respell_labels(self, labels: Array) -> Array:
         # New images may lie in a folder of any name, which is then no label.
@@ -139,6 +142,11 @@ class Numbers(Task):
 
     def metrics(self, predictions: Predictions, top: int | None = None) -> Scores:
         return number_scores.number_metrics(predictions)
+
+    def warnings(self, scores: Scores) -> list[str]:
+        if scores["r2"] is None or scores["r2"] >= 0:
+            return []
+        return ["the model does worse than always giving the mean; are these the right labels?"]
 
     def mean_metrics(self, trials: list[Scores]) -> Scores:
         errors = [trial["mae"] for trial in trials]
@@ -179,3 +187,9 @@ class Numbers(Task):
     def describe_gain(gain: float, low: float, high: float) -> str:
         interval = f"95% interval {in_figures(low)} to {in_figures(high)}"
         return f"the mean error is lower by {in_figures(gain)} ({interval})"
+
+
+def _rounded(value: float, low: float, high: float) -> list[float]:
+    half_width = (high - value) or abs(value) or 1
+    decimals = PRINTED_DIGITS - floor(log10(half_width))
+    return [round(number, decimals) for number in (value, low, high)]

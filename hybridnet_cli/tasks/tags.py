@@ -99,7 +99,7 @@ class Tags(Task):
     name = TAGS
 
     @classmethod
-    def for_training(cls, samples: Images) -> tuple[Self, Images]:
+    def for_labels(cls, samples: Images) -> tuple[Self, Images]:
         """Find the tags that can be learned. Return the samples with one spelling for each."""
         separators = separators_of(samples.labels)
         tags_by_label = {label: split_tags(label, separators) for label in set(samples.labels)}
@@ -161,6 +161,7 @@ class Tags(Task):
         return float(np.mean(mistakes / (2 * shares)))
 
     def fit_decision(self, validation: DecisionInputs) -> Decision:
+        # One set of weights serves all the tags, so it flatters each one's scores very little.
         held_out = validation.held_out
         assert held_out
         has_tag = tag_matrix(validation.labels[held_out.indices], self.classes)
@@ -187,6 +188,7 @@ class Tags(Task):
 
     def respell_labels(self, labels: Array) -> Array:
         known = {tag.casefold(): tag for tag in self.classes}
+        is_loosely_separated = separators_of(labels) in LOOSE_SEPARATORS
 
         def tags_in(part: str) -> list[str]:
             """Split a part further only if that gives some of the model's tags."""
@@ -197,8 +199,7 @@ class Tags(Task):
 
         def respelt(label: str) -> str:
             parts = split_tags(label)
-            # If they are separated in the plain way, no part is split further.
-            if separators_of([label]) in LOOSE_SEPARATORS:
+            if is_loosely_separated:
                 parts = [tag for part in parts for tag in tags_in(part)]
             return join_tags(
                 tag if tag in self.classes else known.get(tag.casefold(), tag) for tag in parts

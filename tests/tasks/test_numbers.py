@@ -76,7 +76,7 @@ def test_the_figures_are_those_of_the_printed_values(trained):
             grades, values.round(), labels=range(12), weights="quadratic"
         ),
     }
-    assert {name: scores[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+    assert {name: scores[name] for name in expected} == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("count", [6, 12, 40, 300])
@@ -96,7 +96,7 @@ def test_an_interval_covers_nine_new_values_in_ten(count):
     assert 0.88 < np.mean(coverages) < 0.94
 
 
-@pytest.mark.parametrize(("factor", "offset"), [(1e-6, 0), (1e4, -3e4), (1, 2000)])
+@pytest.mark.parametrize(("factor", "offset"), [(1e-6, 0), (1e4, -3e4), (1, 2e5)])
 def test_the_unit_and_the_origin_of_the_numbers_do_not_matter(trained, factor, offset):
     pixels, radii = discs(60)
     folder = write_labelled("train", pixels, radius=radii * factor + offset)
@@ -104,7 +104,7 @@ def test_the_unit_and_the_origin_of_the_numbers_do_not_matter(trained, factor, o
     model = api.run(folder, task="numbers", holdout=0, **QUICK)["model"]
 
     values = (values_of(model, trained.new)[:, 0] - offset) / factor
-    np.testing.assert_allclose(values, values_of(trained.model, trained.new)[:, 0], atol=0.02)
+    np.testing.assert_allclose(values, values_of(trained.model, trained.new)[:, 0], atol=0.03)
 
 
 def test_decimal_commas_give_the_same_model(trained):
@@ -117,7 +117,7 @@ def test_decimal_commas_give_the_same_model(trained):
 
 @pytest.mark.parametrize(
     ("cell", "message"),
-    [("3.5 mm", "is not a number"), ("inf", "is not a number"), ("1,234", "between thousands")],
+    [("<3.5", "is not a number"), ("inf", "is not a number"), ("1,234", "between thousands")],
 )
 def test_a_cell_that_is_no_clear_number_is_named_by_its_line(cell, message):
     pixels, radii = discs(12)
@@ -127,6 +127,46 @@ def test_a_cell_that_is_no_clear_number_is_named_by_its_line(cell, message):
 
     assert f"labels.csv: line 6: '{cell}'" in error
     assert message in error
+
+
+def test_a_shared_unit_is_taken_off(trained):
+    pixels, radii = discs(60)
+    folder = write_labelled("train", pixels, radius=[f"{radius} mm" for radius in radii])
+
+    assert api.run(folder, **QUICK)["mae"] == pytest.approx(trained.scores["mae"])
+
+
+@pytest.mark.parametrize("cells", [["1,100", "1,373"], ["555", "1.089", "3.515"]])
+def test_separators_of_thousands_are_never_taken_for_decimals(cells):
+    folder = write_labelled("train", discs(12)[0], count=(cells * 6)[:12])
+
+    assert "between thousands" in hybridnet("run", folder, status=1).stderr
+
+
+def test_codes_that_look_like_decimals_stay_classes():
+    folder = write_labelled("train", discs(12)[0], label=["1.1", "1.2", "1.10"] * 4)
+
+    assert api.run(folder, **QUICK)["classes"] == ["1.1", "1.2", "1.10"]
+
+
+def test_a_folder_for_each_subject_is_a_group_and_not_a_class():
+    names = np.array(["anna", "bob", "carl", "dora", "emil", "finn"]).repeat(4)
+    folder = write_folder(Path("people"), discs(24)[0], names)
+    rows = [f"{name}/{number:03}.png,{30.5 + number // 4}" for number, name in enumerate(names)]
+    (folder / "labels.csv").write_text("\n".join(["file,age", *rows]))
+
+    scores = api.run(folder, label_column="age", **QUICK)
+
+    assert (scores["task"], scores["group_count"]) == ("numbers", 6)
+
+
+def test_a_store_keeps_its_task():
+    pixels, radii = discs(30)
+    write_npz("train.npz", pixels, radii.astype(int))
+    api.learn_filters("train.npz", "filters.h5", **SMALL)
+    api.extract("train.npz", "filters.h5", "store.h5", task="numbers")
+
+    assert api.classify("train.npz", api.train_svm("store.h5", "m.h5")).task.name == "numbers"
 
 
 def test_whole_numbers_stay_classes_unless_they_are_many_and_rare():

@@ -76,6 +76,7 @@ WAYS_TO_WRITE = {
     "commas": (lambda has_tag: {"tags": tag_cells(has_tag, ", ")}, "tags"),
     "lists": (lambda has_tag: {"tags": [str(TAGS[row].tolist()) for row in has_tag]}, None),
     "ones": (lambda has_tag: a_column_for_each(has_tag, 1, 0), None),
+    "ticks": (lambda has_tag: a_column_for_each(has_tag, "x", ""), "tags"),
     "words": (lambda has_tag: a_column_for_each(has_tag, "TRUE", "FALSE"), "tags"),
 }
 

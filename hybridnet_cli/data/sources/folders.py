@@ -97,7 +97,7 @@ def _open_tree(root: Path, paths: list[str], opener: FileOpener, request: Reques
     has_table_labels = tables.settle_labels(source, np.array(indices), all_labels)
     if has_table_labels:
         source.columns = with_folders_as_groups(
-            source.columns, all_labels[indices], source.labels, settings.task
+            source.columns, all_labels[indices], source.labels, settings
         )
     if request.wants_labels and not has_table_labels:
         # The folders give the labels after all, so any doubt about their levels is an error.

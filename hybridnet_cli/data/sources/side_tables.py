@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybridnet_cli.data.groups import join_columns, subdivides_classes
+from hybridnet_cli.data.label_kinds import kind_of_labels
 from hybridnet_cli.data.listing import FileOpener
 from hybridnet_cli.data.naming import (
     INDEX_TITLES,
@@ -229,9 +230,9 @@ class SideTables:
             labels = self._merged_labels(tables)
             if not labels[indices].any():
                 return False
-            if self._settings.task in (NUMBERS, TAGS) or not self._folders_agree(
-                labels, folders, indices
-            ):
+            named_kind = kind_of_labels(labels) if self._label_column else None
+            are_no_classes = (self._settings.task or named_kind) in (NUMBERS, TAGS)
+            if are_no_classes or not self._folders_agree(labels, folders, indices):
                 tables = [table for table in tables if np.isin(table.indices, indices).any()]
                 self._overrule_folders(source, indices, labels[indices], tables)
             return True

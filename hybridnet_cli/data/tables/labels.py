@@ -205,6 +205,8 @@ class LabelTable:
             advice = "keep only the right one"
             if are_channels_of_one_image(self.images[earlier], self.images[later]):
                 advice += ", or give --no-join-channels if these files are not one image's channels"
+            else:
+                advice += ", or give --task tags if an image can have several"
             raise HybridNetError(
                 f"{self.name}: line {self.lines[later]} gives {self.images[later]} a second label, "
                 f"{self.labels[later]!r}, after {self.labels[earlier]!r} in line "
@@ -236,7 +238,7 @@ def _with_rows_joined(images: Array, labels: Array) -> Array:
     for image, label in zip(images, labels, strict=True):
         if label:
             labels_by_image[image].append(label)
-    if all(len(listed) == 1 for listed in labels_by_image.values()):
+    if all(len(set(listed)) == 1 for listed in labels_by_image.values()):
         return labels
     joined = {
         image: as_tag_list(split_tags(";".join(listed)))

@@ -146,7 +146,9 @@ class Sheet(NamedTuple):
         # Where a missing tag is written as 0, a blank means that nobody has looked for it.
         is_blank = cells == ""
         writes_zeros = (~is_marked & ~is_blank).any(axis=0)
-        is_unlabelled = is_blank.all(axis=1) | is_blank[:, writes_zeros].any(axis=1)
+        is_unlabelled = is_blank[:, writes_zeros].any(axis=1)
+        # Otherwise a blank row has no tag, unless it is among the last, where the work has stopped.
+        is_unlabelled |= np.logical_and.accumulate(is_blank.all(axis=1)[::-1])[::-1]
         pairs = zip(marked, is_unlabelled, strict=True)
         return label_array("" if is_open else as_tag_list(titles) for titles, is_open in pairs)
 
