@@ -37,9 +37,9 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
     """Train a classifier on labelled images, and say how accurate it is.
 
     TRAIN is a folder with a subfolder for each class, a zip of such a folder, a table of paths and
-    labels, or a file of arrays. The labels may also be numbers or tags: see --task. If all the
-    images are good ones, the model learns to tell good
-    images from anomalies. It is saved as model.h5 in the work folder.
+    labels, or a file of arrays. The labels may also be numbers or tags: see --task. If the folder
+    has boxes, the model learns to find objects. If all the images are good ones, it learns to tell
+    good images from anomalies. It is saved as model.h5 in the work folder.
 
     Without --test, the accuracy is measured by cross-validation: each image is labelled by a model
     that was trained without it. The saved model then learns from all the images.
@@ -64,13 +64,16 @@ def run(inputs: tuple[str, ...], test: tuple[str, ...], as_json: bool, **setting
 )
 @inputs_argument("IMAGES")
 @required_file_option("--model", "-m", text="The model to classify with.")
-@out_option("table (.csv, .tsv) or predictions file (.h5)", required=False)
+@out_option("table (.csv, .tsv), predictions file (.h5) or COCO results (.json)", required=False)
 def classify(inputs: tuple[str, ...], model: str, out: str | None, **settings: Any) -> None:
     """Label new images with a model.
 
     It prints a tab-separated table with each image's name, label and score. To save the table for
     a spreadsheet, add --out results.csv. To get a folder of images for each class, add --sort-into
     sorted. IMAGES may also be feature stores from `extract`.
+
+    With a model that finds objects, or with --regions or --tiles, each row is an object or a tile,
+    and has its box. --per-group then gives the counts of each image.
     """
     from hybridnet_cli.commands.classify import classify_to_text
 
@@ -236,6 +239,8 @@ PLOT_KINDS = {
     "precision-recall": ("PREDICTIONS", "for each tag, precision against recall"),
     "reliability": ("PREDICTIONS", "how often labels are right, by their probability"),
     "mistakes": ("MODEL IMAGES", "the worst mistakes; also from PREDICTIONS IMAGES"),
+    "boxes": ("MODEL IMAGES", "the objects found, and any misses and false finds"),
+    "tiles": ("MODEL IMAGES", "the label of each square, with --tiles N"),
     "attention": ("MODEL IMAGES", "where a model from `train-attn` looks"),
     "heatmap": ("MODEL IMAGES", "where in each image the evidence for a class lies"),
     "tsne": ("STORE", "a map of similar images; also from MODEL IMAGES"),

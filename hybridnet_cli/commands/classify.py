@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from hybridnet_cli.commands.job import Job, started
+from hybridnet_cli.commands.objects import coco_results, looks_within_images, open_search, shares_in
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.learn.drift import DriftMonitor
@@ -27,7 +28,7 @@ from hybridnet_cli.settings.results import (
     PredictSettings,
     SortSettings,
 )
-from hybridnet_cli.store.models import load_model
+from hybridnet_cli.store.models import load_any_model
 from hybridnet_cli.store.outputs import output_path
 from hybridnet_cli.store.sorting import require_sortable, sort_into
 from hybridnet_cli.tasks.base import Predictions
@@ -59,6 +60,8 @@ def classify(
         paths = path_list(inputs)
         loaded = load_for_table(job, model)
 
+        if looks_within_images(job, loaded):
+            return replace(_classify_objects(job, paths, loaded, path), notes=notes_so_far())
         predictions = _predict_all(job, paths, loaded, None if delimiter else path)
         if path and delimiter:
             job.outputs.write_text(path, "".join(_table(job, iter([predictions]), delimiter)))
@@ -72,7 +75,12 @@ def classify_to_text(
     with started("classify", settings) as job:
         paths = path_list(inputs)
         loaded = load_for_table(job, model)
-        if job.settings(CountSettings).per_group or job.settings(SortSettings).sort_into:
+        if looks_within_images(job, loaded) and job.settings(CountSettings).per_group:
+            batches = iter([_classify_objects(job, paths, loaded)])
+        elif looks_within_images(job, loaded):
+            images, search = open_search(job, paths, loaded)
+            batches = (objects.predictions for objects in search(images))
+        elif job.settings(CountSettings).per_group or job.settings(SortSettings).sort_into:
             batches = iter([_predict_all(job, paths, loaded)])
         else:
             batches = predict_paths(job.reader, paths, loaded, job.settings(PredictSettings), True)
@@ -81,7 +89,7 @@ def classify_to_text(
 
 def load_for_table(job: Job, path: PathLike) -> Model:
     """Load a model, and refuse it if it cannot fill the columns that were asked for."""
-    model = load_model(Path(path), job.device)
+    model = load_any_model(Path(path), job.device)
     if job.settings(ColumnSettings).probabilities:
         model.require_probabilities()
     if job.settings(ColumnSettings).top:
@@ -121,6 +129,27 @@ def _predict_to_files(job: Job, paths: list[Path], model: Model, out: Path | Non
             )
         if folder and images:
             sort_into(Path(folder), images, predictions.labels, predictions.classes)
+    return predictions
+
+
+def _classify_objects(
+    job: Job, paths: list[Path], model: Model, out: Path | None = None
+) -> Predictions:
+    """Label the objects or the tiles of every image, and write any table or COCO results."""
+    suffix = out.suffix.lower()[1:] if out else ""
+    if out and suffix not in (*DELIMITERS, "json"):
+        raise SettingsError(f"{out}: objects and tiles can be saved only as .csv, .tsv or .json")
+    images, search = open_search(job, paths, model)
+    results = list(search(images))
+    predictions = Predictions.join([objects.predictions for objects in results])
+    if job.settings(CountSettings).per_group:
+        shares = [share for objects in results for share in shares_in(job, model, objects)]
+        predictions = replace(predictions, shares=shares)
+
+    if out and suffix == "json":
+        job.outputs.write_text(out, coco_results(job, paths, results))
+    elif out:
+        job.outputs.write_text(out, "".join(_table(job, iter([predictions]), DELIMITERS[suffix])))
     return predictions
 
 

@@ -10,6 +10,8 @@ from typing import NamedTuple, Unpack, cast
 import numpy as np
 
 from hybridnet_cli.commands.job import Job, started
+from hybridnet_cli.commands.objects import evaluate_detector
+from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.naming import first_and_count
 from hybridnet_cli.data.opening import STDIN, path_list
 from hybridnet_cli.errors import SettingsError
@@ -19,6 +21,7 @@ from hybridnet_cli.learn.evaluation import (
     scoring_settings,
 )
 from hybridnet_cli.learn.model import Model
+from hybridnet_cli.learn.objects.detector import Detector
 from hybridnet_cli.learn.shortcuts import find_shortcuts
 from hybridnet_cli.pipeline.known_groups import grouped_for_scoring
 from hybridnet_cli.pipeline.predicting import open_for_model, read_test_set
@@ -35,11 +38,12 @@ from hybridnet_cli.settings.results import (
 )
 from hybridnet_cli.settings.tasks import CLASSES, NormalSettings
 from hybridnet_cli.store import files
-from hybridnet_cli.store.models import load_extractor, load_model
+from hybridnet_cli.store.models import load_any_model, load_extractor, load_model
 from hybridnet_cli.store.outputs import output_path
 from hybridnet_cli.store.predictions import read_preprocessing
 from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.tasks.comparison import compare
+from hybridnet_cli.tasks.object_scores import SearchedImage
 from hybridnet_cli.tasks.pass_fail import PassFail
 from hybridnet_cli.tasks.scoring import TestSet, require_labels, score
 from hybridnet_cli.validation.results import Scores
@@ -52,6 +56,7 @@ class _Evaluation(NamedTuple):
     predictions: Predictions | None = None
     model: Model | None = None
     table: FeatureTable | None = None
+    objects: tuple[Dataset, list[SearchedImage]] | None = None
 
 
 def evaluate(
@@ -81,7 +86,11 @@ def _evaluated(job: Job, paths: list[Path], model_path: Path | None) -> Iterator
     if job.settings(PairSettings).verification:
         yield _Evaluation(_score_pairs(job, paths, model_path) | {"notes": notes_so_far()})
     elif model_path:
-        model = load_model(model_path, job.device)
+        model = load_any_model(model_path, job.device)
+        if isinstance(model, Detector):
+            scores, annotated, searched = evaluate_detector(job, paths, model, model_path)
+            yield _Evaluation(scores, objects=(annotated.images, searched))
+            return
         with predicted_for_scoring(job, paths, model, model_path) as (table, predictions):
             test_set = make_test_set(job, table, predictions)
             shortcuts = _shortcuts(table, model)
@@ -202,7 +211,10 @@ def _evaluate_with_report(job: Job, paths: list[Path], model_path: Path | None) 
     subject = model_path or paths[0]
     output_path(job.settings(ReportSettings).report, [*paths, subject])
     page = PageFile.for_report(job, [*paths, "--model", model_path] if model_path else paths)
-    with _evaluated(job, paths, model_path) as (scores, predictions, model, table):
+    with _evaluated(job, paths, model_path) as (scores, predictions, model, table, objects):
+        if objects:
+            page.write_objects(scores, *objects, subject)
+            return scores
         data = FigureData(str(subject), predictions=predictions, seed=job.seed)
         steps = []
         if model and table:
@@ -229,7 +241,9 @@ def _compare_models(job: Job, paths: list[Path], model_paths: list[Path]) -> Sco
         if job.values.get(name):
             raise SettingsError(f"{flag(name)} takes one model; leave it out to compare two")
 
-    models = [load_model(path, job.device) for path in model_paths]
+    models = [load_any_model(path, job.device) for path in model_paths]
+    if any(isinstance(model, Detector) for model in models):
+        raise SettingsError("models that find objects cannot be compared; evaluate each by itself")
     old_kind, new_kind = (model.task.label_kind for model in models)
     if old_kind != new_kind:
         raise SettingsError(

@@ -6,6 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from hybridnet_cli.commands.job import Job
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.report.document import report_html
+from hybridnet_cli.report.figure_data import FigureData
+from hybridnet_cli.report.objects import DEFAULT_PANELS, worst_panels
 from hybridnet_cli.report.page import Page, command_of, is_our_page
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.results import ReportSettings
@@ -13,6 +17,8 @@ from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import write_bytes
 from hybridnet_cli.store.contents import contents_of
 from hybridnet_cli.store.outputs import output_path
+from hybridnet_cli.tasks.object_scores import SearchedImage
+from hybridnet_cli.validation.results import Scores
 
 # These flags cannot change a result.
 RESOURCE_FLAGS = "--threads=", "--memory="
@@ -54,6 +60,14 @@ class PageFile:
         """Write the page."""
         write_bytes(self.path, [html.encode(errors="backslashreplace")])
         log.info(f"wrote {self.path}")
+
+    def write_objects(
+        self, scores: Scores, images: Dataset, searched: list[SearchedImage], model: Path
+    ) -> None:
+        """Write the report of a detector, which has searched some of these images."""
+        data = FigureData(str(model), images=images, panels=worst_panels(searched, DEFAULT_PANELS))
+        page = self.new_page(images.name)
+        self.write(report_html(page, self.command_line, scores, data, facts_about(model)))
 
 
 def facts_about(path: Path) -> Mapping[str, Any]:

@@ -7,21 +7,28 @@ from typing import Unpack, overload
 
 from hybridnet_cli.commands.evaluate import make_test_set, predicted_for_scoring
 from hybridnet_cli.commands.job import Job, started
+from hybridnet_cli.commands.objects import looks_within_images, open_search
 from hybridnet_cli.data.opening import optional_path_list
 from hybridnet_cli.errors import SettingsError
+from hybridnet_cli.learn.objects.detector import Detector
+from hybridnet_cli.learn.objects.searching import search_annotated
+from hybridnet_cli.pipeline.annotated import find_trees, open_annotated
 from hybridnet_cli.pipeline.predicting import read_test_set
-from hybridnet_cli.report.figure_data import FigureData
+from hybridnet_cli.report.figure_data import MAX_IMAGES, FigureData
 from hybridnet_cli.report.figures import FROM_PREDICTIONS, Figure, draw, encoded
+from hybridnet_cli.report.objects import DEFAULT_PANELS, Panel
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import PathLike, Paths
 from hybridnet_cli.settings.keywords import PlotKeywords
-from hybridnet_cli.settings.results import PlotSettings
+from hybridnet_cli.settings.results import PlotSettings, RegionSettings
 from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import write_bytes
-from hybridnet_cli.store.models import load_extractor, load_model
+from hybridnet_cli.store.models import load_any_model, load_extractor, load_model
 from hybridnet_cli.store.outputs import output_path
 from hybridnet_cli.store.predictions import read_preprocessing
+from hybridnet_cli.tasks.object_scores import boxes_of
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -89,6 +96,10 @@ def _read_data(
     if file_kind == "predictions":
         return _with_saved_predictions(job, data, file, inputs)
 
+    if file_kind == "model" and kind in ("boxes", "tiles"):
+        return _with_boxes(job, data, kind, file, inputs)
+    if job.settings(RegionSettings) != RegionSettings():
+        raise SettingsError("--regions and --tiles go only with `plot boxes` and `plot tiles`")
     if file_kind == "model":
         data = data.with_model(load_model(file, job.device))
     else:
@@ -109,6 +120,32 @@ def _read_data(
         opening = reader.open_features(inputs, data.require_extractor(), str(file))
         table = open_stores.enter_context(opening).table
     return replace(data, images=table.images, features=table)
+
+
+def _with_boxes(
+    job: Job, data: FigureData, kind: str, file: Path, inputs: list[Path]
+) -> FigureData:
+    """Label the objects or the tiles of a few images. Annotated ones also show the mistakes."""
+    model = load_any_model(file, job.device)
+    parts = job.settings(RegionSettings)
+    if not inputs or not looks_within_images(job, model) or (kind == "tiles" and not parts.tiles):
+        return data
+    model.task.require_classes(f"plot {kind}")
+    count = min(MAX_IMAGES, data.limit or DEFAULT_PANELS)
+
+    trees = []
+    reader = job.reader.as_in_training(model.extractor.preprocessing).with_settings(limit=count)
+    if isinstance(model, Detector) and not parts.regions:
+        trees = find_trees(reader, inputs)
+    if isinstance(model, Detector) and trees:
+        annotated = open_annotated(reader, trees, reader.settings.split or "test")
+        searched = search_annotated(model, annotated.spelt_as(model.classes))
+        return replace(data, images=annotated.images, panels=list(map(Panel.of_searched, searched)))
+
+    images, search = open_search(job, inputs, model)
+    images = images[sample(len(images), count, job.seed)]
+    panels = [Panel(name, found.classes, boxes_of(found)) for name, found in search(images)]
+    return replace(data, images=images, panels=panels)
 
 
 def _with_saved_predictions(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, cast
 
 from hybridnet_cli.commands.choices import training_choices
 from hybridnet_cli.commands.job import Job, started
+from hybridnet_cli.commands.run_objects import run_object_trials
 from hybridnet_cli.commands.train_encoder import encoder_inputs
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.label_kinds import with_label_kind
@@ -19,6 +20,7 @@ from hybridnet_cli.learn.protocol import ScoringProtocol, Trial
 from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.learn.shortcuts import find_shortcuts
 from hybridnet_cli.learn.targets import Targets
+from hybridnet_cli.pipeline.annotated import find_trees, open_annotated_train_and_test
 from hybridnet_cli.pipeline.training import run_cached_trial
 from hybridnet_cli.pipeline.training_data import open_train_and_test
 from hybridnet_cli.report.descriptions import describe_run
@@ -89,6 +91,16 @@ def run(train: Paths, test: Paths | None = None, **settings: Unpack[RunKeywords]
             output_path(path, train, test_paths or train)
 
         use_test_split = not job.settings(ProtocolSettings).folds
+        trees = find_trees(job.reader, path_list(train))
+        if trees:
+            sets = open_annotated_train_and_test(job.reader, trees, test_paths, use_test_split)
+            with workdir.exclusive():
+                scores, annotated, searched = run_object_trials(job, settings, *sets, trial_folders)
+                if report:
+                    model_path = trial_folders[0] / MODEL
+                    report.write_objects(scores, annotated.images, searched, model_path)
+            return scores
+
         images, test_images = open_train_and_test(job.reader, train, test_paths, use_test_split)
         with workdir.exclusive():
             scored_paths = path_list(test_paths or train)
@@ -129,7 +141,8 @@ def run_trials(
     else:
         _warn_of_idle_settings_without_head(arguments)
     trains_slowly = isinstance(recipe.head, NeuralSettings) or recipe.encoder is not None
-    protocol = ScoringProtocol(images, test, task, settings, job.reader.settings, trains_slowly)
+    why_slow = "for a neural head or an encoder" if trains_slowly else ""
+    protocol = ScoringProtocol(images, test, task, settings, job.reader.settings, why_slow)
 
     results = []
     for number in range(settings.trials):

@@ -10,7 +10,9 @@ import numpy as np
 from hybridnet_cli.commands.classify import load_for_table
 from hybridnet_cli.commands.job import started
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.objects.pixels import WholeImage
 from hybridnet_cli.learn.model import Model
+from hybridnet_cli.learn.objects.detector import Detector
 from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.settings.fields import PathLike
 from hybridnet_cli.settings.keywords import ServeKeywords
@@ -37,6 +39,9 @@ def serve(
         def predict(name: str, content: bytes) -> Predictions:
             image = Dataset.from_bytes(name, content, server.max_pixels)
             image = replace(image, scale=job.reader.scale, plane=plane)
+            if isinstance(model, Detector):
+                model.require_scale(image, options)
+                return model.find(WholeImage.read(image, 0), options.threshold)
             [predictions] = model.predict_batches(image, options)
             return predictions
 
@@ -54,4 +59,7 @@ def _warm_up(model: Model) -> None:
     channels, height, width = model.extractor.preprocessing.shape
     width = max(width, ceil(model.extractor.min_side))
     noise = np.random.default_rng(0).random((height, width, channels), np.float32)
-    model.predict(Dataset.from_arrays([noise]), PredictSettings(reject=False))
+    image = Dataset.from_arrays([noise])
+    model.predict(image, PredictSettings(reject=False))
+    if isinstance(model, Detector):
+        model.find(WholeImage.read(image, 0))

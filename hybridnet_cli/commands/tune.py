@@ -20,6 +20,7 @@ from hybridnet_cli.store.outputs import output_path
 from hybridnet_cli.store.tuned import TunedFile, weighing_inputs
 from hybridnet_cli.tasks.base import require_all_labelled
 from hybridnet_cli.tasks.choosing import choose_by_labels
+from hybridnet_cli.tasks.classes import require_trainable_classes
 
 
 def tune(images: Paths, out: PathLike, **settings: Unpack[TuneKeywords]) -> Path:

@@ -203,7 +203,7 @@ def _open_parquet(path: Path, request: Request) -> Source:
 
 
 OPENERS_BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
-    **dict.fromkeys(ARCHIVE_SUFFIXES, folders.open_archive),
+    **dict.fromkeys(ARCHIVE_SUFFIXES, folders.open_tree),
     ".npy": numpy_files.open_npy,
     ".npz": numpy_files.open_npz,
     ".mat": matlab.open_mat,
@@ -223,7 +223,7 @@ def _open_by_kind(path: Path, request: Request) -> Source:
         names = list(chain.from_iterable(arriving_paths(request.settings.null)))
         return open_files(STDIN_NAME, names, request)
     if path.is_dir():
-        return folders.open_folder(path, request)
+        return folders.open_tree(path, request)
 
     for suffix, open_source in OPENERS_BY_SUFFIX.items():
         if path.name.lower().endswith(suffix):

@@ -3,7 +3,9 @@
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from threading import Lock
+from typing import Any
 
 from hybridnet_cli.data.listing import FileOpener, open_binary
 from hybridnet_cli.data.naming import SPLITS, as_text
@@ -59,6 +61,7 @@ class Request:
     default_split: str | None = None  # the command's choice, where --split makes none
     # By a value in a DICOM header, the name of its group. One job's sources share these.
     pseudonyms: dict[str, str] = field(default_factory=dict)
+    archives: dict[Path, Any] = field(default_factory=dict)  # those that the job has opened
     wants_labels: bool = True
     decoded_images: DecodedImages | None = None
     finds_groups: bool = True

@@ -17,6 +17,7 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.results import ProtocolSettings
 from hybridnet_cli.settings.sources import GroupSettings
+from hybridnet_cli.settings.tasks import CLASSES
 from hybridnet_cli.tasks.base import Task
 from hybridnet_cli.tasks.scoring import unseen_indices
 from hybridnet_cli.validation.splits import (
@@ -55,7 +56,7 @@ def find_groups(
             note(f"{test.name}: {ungrouped:,} images have no group by --group-pattern")
     images = images.with_thumbnails()
     classes = np.full(len(images), -1)  # The test images count towards no class.
-    classes[: len(train)] = task.strata(train.labels) if task.is_categorical else 0
+    classes[: len(train)] = task.strata(train.labels) if train.label_kind == CLASSES else 0
     images, near_duplicates = with_near_duplicates(images, classes, compare_neighbours(images))
 
     count = len(train)
@@ -98,9 +99,9 @@ class ScoringProtocol:
         task: Task,
         settings: ProtocolSettings,
         grouping: GroupSettings,
-        trains_slowly: bool = False,
+        why_slow: str = "",
     ) -> None:
-        """Find the groups. A recipe that `trains_slowly` is scored on one split by default."""
+        """Find the groups. With a reason `why_slow`, the default is to score on one split."""
         has_fixed_split = test is not None or settings.train_per_class
         if settings.folds and (has_fixed_split or settings.holdout is not None):
             raise SettingsError("--folds goes with none of --test, --holdout and --train-per-class")
@@ -113,11 +114,9 @@ class ScoringProtocol:
         self.settings = settings
         self.ignores_groups = grouping.ignores_groups
         self.images = find_groups(train, test, task, grouping)
-        self._why_one_split = ""
+        self._why_one_split = why_slow
         if len(train) >= MANY_IMAGES:
             self._why_one_split = f"from {MANY_IMAGES:,} images on"
-        elif trains_slowly:
-            self._why_one_split = "for a neural head or an encoder"
 
     def trial(self, seed: int) -> Trial:
         """Divide the images as the settings ask."""

@@ -8,11 +8,13 @@ from urllib.parse import unquote
 import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.objects.annotated import AnnotatedImages
 from hybridnet_cli.data.preprocessing import Preprocessing, cropped_share
 from hybridnet_cli.data.tables.numbers import are_mostly_numbers
 from hybridnet_cli.data.tables.tags import separators_of, split_tags
 from hybridnet_cli.features.families.base import Branch
 from hybridnet_cli.learn.evaluation import Outcome
+from hybridnet_cli.learn.objects.detector import Detector
 from hybridnet_cli.learn.protocol import GroupedImages, Trial
 from hybridnet_cli.learn.recipe import Recipe
 from hybridnet_cli.report.advice import (
@@ -105,6 +107,24 @@ def describe_run(
         advice = task.advice(scores, bool(options.blend.pretrained))
     about |= decision.about(task.classes)
     return described | {"advice": advice}
+
+
+def describe_objects(
+    annotated: AnnotatedImages, grouped: GroupedImages, method: str, detector: Detector
+) -> dict[str, str]:
+    """Return the lines about a run that has learned to find objects."""
+    images = annotated.images
+    counts = Counter(annotated.all_boxes.labels)
+    listed = some_of([f"{counts[name]:,} {quoted(name)}" for name in detector.classes], 10)
+    pairs = zip(detector.classes, detector.thresholds, strict=True)
+    thresholds = some_of([f"{quoted(name)} {value:.2f}" for name, value in pairs], 10)
+    return {
+        "read": f"{len(images):,} images with the boxes of {listed}, from {images.name}",
+        "task": "objects; --label-column none would label whole images by their folders",
+        "grouped": grouped.description,
+        "measured": method,
+        "thresholds": f"an object is reported if its score is at least: {thresholds}",
+    }
 
 
 def _describe_task(images: Dataset, task: Task) -> dict[str, str]:

@@ -28,7 +28,7 @@ from hybridnet_cli.report.summaries import (
 from hybridnet_cli.validation.results import Scores, first_trial
 
 MAIN_FIGURES = "tradeoff", "scatter", "precision-recall"  # Each is for one task.
-SHOWN_ELSEWHERE = *MAIN_FIGURES, "confusion", "mistakes", "heatmap", "roc"
+SHOWN_ELSEWHERE = *MAIN_FIGURES, "boxes", "tiles", "confusion", "mistakes", "heatmap", "roc"
 TECHNICAL_FIGURES = {name: draw for name, draw in FIGURES.items() if name not in SHOWN_ELSEWHERE}
 
 
@@ -104,6 +104,11 @@ def _add_scores(page: Page, scores: Scores, data: FigureData) -> None:
         page.add_table(rows, header, css_class="numbers")
     if has_class_table(scores):
         _add_classes(page, first_trial(scores))
+    if data.panels:
+        page.add_text("h2", "The images with the most mistakes")
+        page.add_text("p", "Check each false find: it may be a real object that nobody marked.")
+        page.add_figure("boxes", FIGURES["boxes"](data))
+        return
     add_mistakes(page, data)
     add_heat_maps(page, data)
     with page.collapsed("More figures, for specialists"):

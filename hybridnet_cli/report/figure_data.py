@@ -1,6 +1,6 @@
 """What figures are drawn from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from os.path import realpath
 from typing import Self
@@ -13,6 +13,7 @@ from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor, FeatureTable
 from hybridnet_cli.learn.model import Model
+from hybridnet_cli.report.objects import Panel
 from hybridnet_cli.tasks.base import Predictions
 
 MAX_IMAGES = 60  # in one figure
@@ -44,6 +45,7 @@ class FigureData:
     features: FeatureTable | None = None
     predictions: Predictions | None = None
     cross_validated: bool = False  # If so, the predictions are not those of `model`.
+    panels: Sequence[Panel] = ()  # some of `images`, with the boxes of their objects or tiles
     seed: int = 0
     limit: int | None = None  # how many images to draw, if not the figure's default
     class_name: str | None = None  # the class of a heat map

@@ -20,6 +20,7 @@ from hybridnet_cli.report import charts, galleries
 from hybridnet_cli.report.charts import Figure, shorten
 from hybridnet_cli.report.figure_data import FigureData
 from hybridnet_cli.report.heatmaps import heatmap
+from hybridnet_cli.report.objects import draw_boxes
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.text import quoted
@@ -264,7 +265,23 @@ def roc(data: FigureData) -> Figure:
     return charts.roc(verification_scores(table, trained, data.limit, data.seed))
 
 
+def boxes(data: FigureData, are_tiles: bool = False) -> Figure:
+    """Draw the objects that were found, with any that were missed or are false."""
+    if not data.panels:
+        raise data.lacks("a model and images, with --regions unless the model finds objects")
+    return draw_boxes(data.require_images(), data.panels, are_tiles)
+
+
+def tiles(data: FigureData) -> Figure:
+    """Draw the label of each tile."""
+    if not data.panels:
+        raise data.lacks("a model and images, and the side of a tile as --tiles")
+    return boxes(data, are_tiles=True)
+
+
 FIGURES: dict[str, Callable[[FigureData], Figure]] = {
+    "boxes": boxes,
+    "tiles": tiles,
     "tradeoff": tradeoff,
     "scatter": scatter,
     "precision-recall": precision_recall,

@@ -27,7 +27,7 @@ def gallery(images: Array, titles: Sequence[str], heading: str) -> Figure:
     figure = Figure(figsize=(max(5, 1.7 * columns), row_height * rows + 0.5), layout="constrained")
     figure.suptitle(heading)
     for number, (title, image) in enumerate(zip(titles, images, strict=True), 1):
-        _show(figure.add_subplot(rows, columns, number), _as_picture(image), title)
+        _show(figure.add_subplot(rows, columns, number), as_picture(image), title)
     return figure
 
 
@@ -76,7 +76,7 @@ def overlays(
     figure.suptitle("Attention over the image, by view")
     grid = figure.subplots(1 + len(heat), len(images), squeeze=False)
     for index, (title, image) in enumerate(zip(titles, images, strict=True)):
-        _show(grid[0, index], _as_picture(image), shorten(title, 20))
+        _show(grid[0, index], as_picture(image), shorten(title, 20))
         for row, (view, maps) in enumerate(heat.items(), 1):
             axes = grid[row, index]
             _show(axes, _as_gray_picture(image), f"{view}: {weights[view][index].sum():.0%}")
@@ -107,7 +107,7 @@ def heat_maps(panels: Sequence[HeatPanel], heading: str) -> Figure:
     max_heat = max(abs(panel.heat).max() for panel in panels) or 1
     for index, panel in enumerate(panels):
         row, column = divmod(index, columns)
-        _show(figure.add_subplot(grid[2 * row, column]), _as_picture(panel.image), panel.title)
+        _show(figure.add_subplot(grid[2 * row, column]), as_picture(panel.image), panel.title)
 
         axes = figure.add_subplot(grid[2 * row + 1, column])
         _show(axes, _as_gray_picture(panel.image), panel.caption)
@@ -140,7 +140,7 @@ def _mosaic(images: Array, columns: int) -> Array:
     """Tile images into one picture, with white gaps between them."""
     gap = 1 + min(images.shape[2:]) // 24
     rows = ceil(len(images) / columns)
-    tiles = np.array([np.atleast_3d(_as_picture(image)) for image in images])
+    tiles = np.array([np.atleast_3d(as_picture(image)) for image in images])
     padding = [(0, rows * columns - len(tiles)), (0, gap), (0, gap), (0, 0)]
     tiles = np.pad(tiles, padding, constant_values=1)
 
@@ -148,7 +148,7 @@ def _mosaic(images: Array, columns: int) -> Array:
     return np.vstack(strips)[:-gap, :-gap]
 
 
-def _as_picture(image: Array) -> Array:
+def as_picture(image: Array) -> Array:
     """Turn an image C×H×W into H×W×3 if it is in colour, or else into H×W, from 0 to 1."""
     if len(image) == 3:
         return _to_unit_range(image.transpose(1, 2, 0))

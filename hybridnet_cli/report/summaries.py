@@ -172,7 +172,7 @@ class NotebookScores(dict[str, Any]):
         """Return a DataFrame with a row for each class or tag. It needs pandas."""
         import pandas
 
-        return pandas.DataFrame(self.get("per_class") or self.get("per_tag"))
+        return pandas.DataFrame(self.get("finding", self).get("per_class") or self.get("per_tag"))
 
     def _repr_html_(self) -> str:
         scores = cast(Scores, self)

@@ -50,10 +50,11 @@ GROUPS: dict[str, tuple[type[Settings], ...]] = {
     "train-attn": (heads.AttentionSettings, PresetSettings, DeviceSettings, *_TRAINING),
     "train-knn": (heads.KnnSettings, *_TRAINING),
     "train-mlp": (heads.MlpSettings, DeviceSettings, *_TRAINING),
-    "plot": (results.PlotSettings, *_APPLYING),
+    "plot": (results.PlotSettings, results.RegionSettings, *_APPLYING),
     "classify": (
         results.ColumnSettings,
         results.PredictSettings,
+        results.RegionSettings,
         results.CountSettings,
         results.SortSettings,
         ShardSettings,

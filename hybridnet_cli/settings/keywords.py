@@ -256,6 +256,8 @@ class PlotKeywords(TypedDict, total=False):
     """The keywords of `plot`."""
 
     class_: Text
+    regions: File
+    tiles: Integer
     limit: Integer
     groups: Text
     group_pattern: Text
@@ -290,6 +292,8 @@ class ClassifyKeywords(TypedDict, total=False):
     threshold: Number
     attention: Switch
     where: Switch
+    regions: File
+    tiles: Integer
     per_group: Switch
     sort_into: File
     shard: Several

@@ -65,7 +65,8 @@ class RejectSettings(Settings):
     threshold: float | None = setting(
         POSITIVE,
         "With a good class, fail a part whose score is above this. A lower value finds more "
-        "faults, and raises more false alarms. [default: 1]",
+        "faults, and raises more false alarms. With objects, report those whose score is at least "
+        "this. [default: 1; for objects, the model's own]",
     )
 
     @property
@@ -87,12 +88,27 @@ class PredictSettings(RejectSettings):
 
 
 @dataclass(frozen=True)
+class RegionSettings(Settings):
+    """The parts of each image that are labelled, in place of the whole."""
+
+    regions: str | None = setting(
+        PATH,
+        "Label the objects that another tool has found. Give a file or a folder of their boxes, or "
+        "of their label masks, as from Cellpose or StarDist.",
+    )
+    tiles: int | None = setting(
+        integer(4), "Cut each image into squares of N pixels, and label each."
+    )
+
+
+@dataclass(frozen=True)
 class CountSettings(Settings):
     """Whether predictions are counted by group."""
 
     per_group: bool = setting(
         SWITCH,
-        "Give the count and share of every class in each group, instead of a row for each image.",
+        "Give the count and share of every class in each group, instead of a row for each image. "
+        "For objects or tiles, each image is a group.",
         False,
     )
 

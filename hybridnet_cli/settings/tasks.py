@@ -10,6 +10,7 @@ DEFAULT_FALSE_ALARMS = 0.05
 CLASSES = "classes"
 NUMBERS = "numbers"
 TAGS = "tags"
+OBJECTS = "objects"  # This task is chosen by boxes, and is no kind of label.
 
 
 def _class_and_recall(value: Any) -> tuple[str, float]:

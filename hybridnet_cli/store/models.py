@@ -11,11 +11,14 @@ import numpy as np
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.sources.base import DIGEST_BYTES
+from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.plan import Plan
 from hybridnet_cli.learn.encoders import EncoderInputs, is_supervised
 from hybridnet_cli.learn.model import Model, RecipeRecord, TrainingRecord
+from hybridnet_cli.learn.objects.detector import Detector
 from hybridnet_cli.runtime.progress import report_step, some_of
+from hybridnet_cli.settings.tasks import OBJECTS
 from hybridnet_cli.store import files
 from hybridnet_cli.store.predictions import read_task_class
 from hybridnet_cli.store.writing import Content, write_file
@@ -59,6 +62,17 @@ def _summary(model: Model) -> str:
 
 
 def load_model(path: Path, device: str = "cpu") -> Model:
+    """Read a model of whole images, and refuse a detector."""
+    model = load_any_model(path, device)
+    if isinstance(model, Detector):
+        raise HybridNetError(
+            f"{path}: this model finds objects, so it works only with classify, evaluate, serve "
+            "and `plot boxes`"
+        )
+    return model
+
+
+def load_any_model(path: Path, device: str = "cpu") -> Model:
     """Read a model of any release into memory, and check it against its fingerprints."""
     with files.open_file(path, "model") as file:
         header = files.read_header(file)
@@ -74,7 +88,8 @@ def load_model(path: Path, device: str = "cpu") -> Model:
     training = TrainingRecord(header.settings, header.parents, digests, recipe, signatures)
     with files.reporting_damage(path, "its header"):
         task, decision = task_class.restore(classes, stored_head.settings)
-        return Model.restore(extractor, stored_head, task, decision, training, str(path))
+        model = Model.restore(extractor, stored_head, task, decision, training, str(path))
+        return Detector.of_restored(model) if task.name == OBJECTS else model
 
 
 def read_recipe(file: h5py.File) -> RecipeRecord | None:

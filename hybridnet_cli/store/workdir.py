@@ -8,13 +8,15 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.objects.annotated import AnnotatedImages
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.learn.model import Model
+from hybridnet_cli.learn.objects.detector import Detector
 from hybridnet_cli.learn.recipe import Recipe, training_settings
 from hybridnet_cli.learn.targets import Targets
 from hybridnet_cli.learn.weighing import Weighing
@@ -26,6 +28,7 @@ from hybridnet_cli.store import files
 from hybridnet_cli.store.atomic import atomically, exclusive_use
 from hybridnet_cli.store.files import Header
 from hybridnet_cli.store.models import (
+    load_any_model,
     load_extractor,
     load_model,
     read_recipe,
@@ -126,6 +129,29 @@ class Workdir(Outputs):
     def save_model(self, model: Model, weighing: Weighing | None) -> None:
         """Save the model, with the weighing that chose its views."""
         save_model(model, self / MODEL, _weighing_content(weighing))
+
+    def load_detector(
+        self, annotated: AnnotatedImages, settings: dict[str, Any], device: str
+    ) -> Detector | None:
+        """Return the model, if it was trained on these boxes with these settings."""
+        parents = {"images": annotated.images.ungrouped_fingerprint()}
+        header = Header("model", settings, parents)
+
+        def is_current(old: Header) -> bool:
+            return old.parents.get("boxes") == annotated.fingerprint()
+
+        if self.must_write(self / MODEL, header, is_current):
+            return None
+        detector = load_any_model(self / MODEL, device)
+        assert isinstance(detector, Detector)
+        return detector
+
+    def save_detector(self, detector: Detector) -> None:
+        """Save a detector, and remove any files of an earlier run on whole images."""
+        save_model(detector, self / MODEL)
+        self.remove_tuned(unless=None)
+        for name in FILTERS, ENCODER, TRAIN_FEATURES, TEST_FEATURES, PREDICTIONS:
+            self.remove(name)
 
     def save_groups(self, images: Dataset, settings: GroupSettings) -> None:
         """Record the groups of the training images, for `evaluate`."""

@@ -23,8 +23,9 @@ from hybridnet_cli.validation.splits import Folds
 
 # The fields of `Predictions` that have an entry for each image.
 PER_IMAGE = (
-    "ids scores truth probabilities reasons groups trained_on points fault_scores unfamiliar"
+    "ids scores truth probabilities reasons groups trained_on points fault_scores unfamiliar boxes"
 ).split()
+BOX_COLUMNS = "x", "y", "width", "height"
 NOTEBOOK_ROWS = 20
 # With more groups than this, the few weights of the views cannot flatter held-out scores by much.
 MAX_GROUPS_TO_REFIT = 150
@@ -358,6 +359,7 @@ class Predictions:
         shares: If they were asked for, the share of each class in each group.
         fault_scores: With a good class, the score of each image, by which it fails above 1.
         unfamiliar: Whether each image is less like the training images than most of those are.
+        boxes: Where each row is an object or a tile, its x, y, width and height in pixels.
     """
 
     ids: list[str]
@@ -374,6 +376,7 @@ class Predictions:
     shares: list[GroupShare] | None = None
     fault_scores: Array | None = None
     unfamiliar: Array | None = None
+    boxes: Array | None = None
 
     @classmethod
     def of(
@@ -484,7 +487,8 @@ class Predictions:
 
     def __repr__(self) -> str:
         content = dict(Counter(self.labels)) if self.task.is_categorical else self.task.name
-        return f"<Predictions of {len(self.ids):,} images: {content}>"
+        rows = "images" if self.boxes is None else "boxes"
+        return f"<Predictions of {len(self.ids):,} {rows}: {content}>"
 
     def _repr_html_(self) -> str:
         columns = self.select(np.arange(min(len(self.ids), NOTEBOOK_ROWS)))._columns()
@@ -498,6 +502,8 @@ class Predictions:
         columns = {"id": self.ids} | self.task.columns(self, ColumnSettings())
         optional = {"truth": self.truth, "reason": self.reasons, "group": self.groups}
         columns |= {title: texts for title, texts in optional.items() if texts and any(texts)}
+        if self.boxes is not None:
+            columns |= dict(zip(BOX_COLUMNS, self.boxes.T, strict=True))
         if self.points is not None:
             columns |= dict(zip("xy", self.points.T, strict=True))
         if self.probabilities is not None and self.task.is_categorical:

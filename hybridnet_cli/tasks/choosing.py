@@ -21,11 +21,14 @@ from hybridnet_cli.settings.tasks import CLASSES, TaskSettings
 from hybridnet_cli.tasks.base import Task
 from hybridnet_cli.tasks.classes import Classes
 from hybridnet_cli.tasks.numbers import Numbers
+from hybridnet_cli.tasks.objects import Objects
 from hybridnet_cli.tasks.pass_fail import PassFail
 from hybridnet_cli.tasks.tags import Tags
 
 # By the name that files give it.
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classes, PassFail, Numbers, Tags)}
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (Classes, PassFail, Numbers, Tags, Objects)
+}
 # A table's column with more different whole numbers than this may well hold measurements.
 MAX_NUMBERED_CLASSES = 20
 

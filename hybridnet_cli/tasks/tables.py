@@ -9,7 +9,7 @@ import numpy as np
 from hybridnet_cli.data.tables.cells import as_cell
 from hybridnet_cli.runtime.text import table_line
 from hybridnet_cli.settings.results import ColumnSettings
-from hybridnet_cli.tasks.base import GroupShare, Predictions
+from hybridnet_cli.tasks.base import BOX_COLUMNS, GroupShare, Predictions
 from hybridnet_cli.tasks.reasons import UNREADABLE
 
 ATTENTION = "attention_"  # This starts the titles of the attention weights.
@@ -49,6 +49,8 @@ def _columns(batch: Predictions, settings: ColumnSettings, with_reasons: bool) -
                 values[row] = ""
 
     columns = {"id": batch.ids} | answers
+    if batch.boxes is not None:
+        columns |= dict(zip(BOX_COLUMNS, batch.boxes.T.tolist(), strict=True))
     if batch.points is not None:
         for title, pixels in zip("xy", batch.points.T.tolist(), strict=True):
             columns[title] = [None if pixel < 0 else pixel for pixel in pixels]

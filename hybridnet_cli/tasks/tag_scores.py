@@ -57,9 +57,12 @@ def tag_metrics(predictions: Predictions) -> Scores:
 
     is_present = has_tag.any(axis=0)
     shares = has_tag.mean(axis=0)[is_present]
+    found = (has_tag & is_given)[:, is_present]
+    wrong = (has_tag != is_given)[:, is_present]
+    groups = group_numbers(scored.groups or [""] * len(has_tag))
     return scores | {
         "macro_f1": _mean_of_known(row["f1"] for row in per_tag),
-        "macro_f1_interval": _f1_interval(has_tag[:, is_present], is_given[:, is_present], scored),
+        "macro_f1_interval": f1_interval(found, wrong, groups),
         "macro_auc": _mean_of_known(row["auc"] for row in per_tag),
         "baseline_f1": _mean_of_known(2 * shares / (1 + shares)),
         "calibration_error": tag_reliability(scored).error if scored.answered.any() else None,
@@ -86,22 +89,20 @@ def _mean_of_known(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def _f1_interval(has_tag: Array, is_given: Array, scored: Predictions) -> list[float] | None:
+def f1_interval(found: Array, wrong: Array, groups: Array) -> list[float] | None:
     """Return the 95% interval of the mean F1, by a Bayesian bootstrap of the groups.
 
-    Each tag has a prior of half an image found and half a mistake, so that a few images that are
-    all right do not give certainty.
+    `found` and `wrong` count the right answers and the mistakes, as images × classes. Each class
+    has a prior of half of each, so that a few images that are all right do not give certainty.
     """
-    if not has_tag.size:
+    if not found.size:
         return None
-    groups = np.unique(group_numbers(scored.groups or [""] * len(has_tag)), return_inverse=True)[1]
-    found = has_tag & is_given
-    wrong = has_tag != is_given
+    groups = np.unique(groups, return_inverse=True)[1]
     random = np.random.default_rng(0)
     means = []
     for _ in range(RESAMPLES):
         weights = random.exponential(size=groups.max() + 1)[groups]
-        prior_found, prior_wrong = random.gamma(0.5, size=(2, has_tag.shape[1]))
+        prior_found, prior_wrong = random.gamma(0.5, size=(2, found.shape[1]))
         twice_found = 2 * (weights @ found + prior_found)
         means.append(np.mean(twice_found / (twice_found + weights @ wrong + prior_wrong)))
     low, high = np.quantile(means, [0.025, 0.975])

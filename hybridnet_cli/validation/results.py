@@ -27,6 +27,28 @@ class TagScores(TypedDict):
     auc: float | None
 
 
+class ObjectScores(TypedDict):
+    """How well the objects of one class are found."""
+
+    label: str
+    count: int  # of the true objects
+    found: int  # of the objects that got this label, rightly or not
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    count_error: float  # by how much the count of one image is off, on average
+
+
+class FindingScores(TypedDict):
+    """How well objects are found. The means are over the classes that are there, or were found."""
+
+    f1: float
+    f1_interval: list[float] | None
+    precision: float
+    recall: float
+    per_class: list[ObjectScores]
+
+
 class ThresholdScores(TypedDict):
     """What one value of --threshold would do."""
 
@@ -77,7 +99,7 @@ class Comparison(TypedDict):
 class Scores(TypedDict, total=False):
     """The result of `run` or `evaluate`."""
 
-    task: str  # what is predicted: `classes`, `pass_fail`, `numbers` or `tags`
+    task: str  # what is predicted: `classes`, `pass_fail`, `numbers`, `tags` or `objects`
     count: int
     unlabelled: int
     accuracy: Share
@@ -117,6 +139,10 @@ class Scores(TypedDict, total=False):
     baseline_f1: Share  # of always giving every tag
     per_tag: list[TagScores]
     unlearned_tags: list[str]
+
+    # Of objects. `count` is that of the images, and `accuracy` that of naming the true boxes.
+    object_count: int
+    finding: FindingScores
 
     # From `run`. With several trials, only the count and the means stand beside `trials`.
     train_count: int

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from http import HTTPStatus
+from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -19,6 +20,7 @@ from hybridnet_cli.learn.model import Model
 from hybridnet_cli.runtime.threads import limit_threads, thread_count
 from hybridnet_cli.settings.results import ColumnSettings
 from hybridnet_cli.tasks.base import Predictions
+from hybridnet_cli.tasks.objects import counts_in
 from hybridnet_cli.tasks.tables import prediction_records
 
 MAX_WAITING = 16  # So many requests may wait, beside those that are being answered.
@@ -42,7 +44,7 @@ class PredictionService:
         self._model = model
         self._predict = predict
         self._columns = columns
-        self._threshold = (threshold or 1) if model.task.normal else None
+        self._threshold = (threshold or 1) if model.task.normal else threshold
         self._max_bytes = max_bytes
 
         self._threads = thread_count()
@@ -91,6 +93,9 @@ class PredictionService:
             raise
 
         self._image_count += 1
+        if predictions.boxes is not None:
+            self._labels.update(predictions.labels)
+            return JSONResponse(self._objects_record(request, predictions))
         self._drift.add(predictions)
         [record] = prediction_records(predictions, self._columns)
         if record["reason"]:
@@ -98,6 +103,14 @@ class PredictionService:
         elif "label" in record:  # A number is no label, and nearly each would be another.
             self._labels[record["label"]] += 1
         return JSONResponse(record)
+
+    def _objects_record(self, request: Request, predictions: Predictions) -> dict[str, Any]:
+        name = request.query_params.get("id", DEFAULT_ID)
+        objects = prediction_records(predictions, self._columns)
+        for record in objects:
+            del record["id"], record["reason"]
+        counts = {share.label: share.count for share in counts_in(name, predictions)}
+        return {"id": name, "objects": objects, "counts": counts, "reason": ""}
 
     async def _predict_if_room(self, request: Request) -> Predictions:
         unknown_keys = request.query_params.keys() - {"id"}

@@ -4,12 +4,20 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from hybridnet_cli.data.groups import Columns, with_folders_as_groups
-from hybridnet_cli.data.listing import FileOpener, images_among, is_hidden, open_binary, walk
-from hybridnet_cli.data.naming import as_text
+from hybridnet_cli.data.listing import (
+    FileOpener,
+    images_among,
+    is_hidden,
+    open_binary,
+    reporting_damage,
+    walk,
+)
+from hybridnet_cli.data.naming import ARCHIVE_SUFFIXES, as_text
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.archives import Archive
 from hybridnet_cli.data.sources.base import Source
@@ -33,32 +41,59 @@ WORK_FILES = {"model.h5", "preds.h5", "filters.h5", "groups.h5", "tuned.toml"}
 MAX_ILLUSTRATIONS = 20
 
 
-def open_folder(path: Path, request: Request) -> Source:
-    """Open the images in a folder and in all of its subfolders."""
-    paths = [os.path.join(path, name) for name in walk(str(path))]
-    return _open_tree(path, paths, open_binary, request)
+class Tree(NamedTuple):
+    """The files in a folder and its subfolders, or in a zip or a tar archive."""
+
+    root: Path
+    paths: list[str]  # in natural order, without hidden files and those of work folders
+    opener: FileOpener
+
+    @classmethod
+    def of(cls, root: Path, request: Request) -> "Tree":
+        """List the files."""
+        opener: FileOpener = open_binary
+        if root.is_dir():
+            paths = [os.path.join(root, name) for name in walk(str(root))]
+        else:
+            with reporting_damage(root):
+                archive = read_archive(root, request)
+            paths = list(archive.members)
+            opener = archive.open
+        prefix = os.path.join(root, "")
+        paths = [path for path in paths if not is_hidden(os.path.basename(path))]
+        paths = _outside_work_folders(root, paths)
+        paths.sort(key=lambda path: natural_key(path.removeprefix(prefix)))
+        return cls(root, paths, opener)
+
+    def examples(self, request: Request) -> list[str]:
+        """Return the paths of the images, without masks, thumbnails and second copies."""
+        images = images_among(self.root, self.paths, self.opener)
+        if not images:
+            return []
+        all_images = FileSource(str(self.root), images, request, self.opener)
+        extras = find_extras(all_images, _relative_paths(self.root, images))
+        return [path for index, path in enumerate(images) if index not in extras]
 
 
-def open_archive(path: Path, request: Request) -> Source:
-    """Open a zip or a tar archive as if it were the folder that it holds."""
-    archive = read_archive(path, request)
-    return _open_tree(path, list(archive.members), archive.open, request)
+def is_tree(path: Path) -> bool:
+    """Tell whether a path is a folder or an archive."""
+    return path.is_dir() or path.name.lower().endswith(ARCHIVE_SUFFIXES)
 
 
 def read_archive(path: Path, request: Request) -> Archive:
     """List the files of an archive, of the kind that its suffix names."""
-    archive_class = ZipArchive if path.suffix.lower() == ".zip" else TarArchive
-    return archive_class(path, request.settings.max_pixels)
+    if path not in request.archives:
+        archive_class = ZipArchive if path.suffix.lower() == ".zip" else TarArchive
+        request.archives[path] = archive_class(path, request.settings.max_pixels)
+    return request.archives[path]
 
 
-def _open_tree(root: Path, paths: list[str], opener: FileOpener, request: Request) -> Source:
+def open_tree(root: Path, request: Request) -> Source:
     """Open the images of the wanted split, with the labels that their folders or tables give."""
     settings = request.settings
-    prefix = os.path.join(root, "")
-    paths = [path for path in paths if not is_hidden(os.path.basename(path))]
-    paths = _outside_work_folders(root, paths)
-    paths.sort(key=lambda path: natural_key(path.removeprefix(prefix)))
-    examples = _list_examples(root, paths, opener, request)
+    tree = Tree.of(root, request)
+    _, paths, opener = tree
+    examples = tree.examples(request)
     if len(examples) <= MAX_ILLUSTRATIONS:
         parquet_paths = [path for path in paths if path.lower().endswith(".parquet")]
         if parquet_paths and holds_images(parquet_paths[0], opener):
@@ -118,16 +153,6 @@ def _outside_work_folders(root: Path, paths: list[str]) -> list[str]:
 
     skipped = set(filter(is_work_folder, set(map(os.path.dirname, paths))))
     return [path for path in paths if os.path.dirname(path) not in skipped]
-
-
-def _list_examples(root: Path, paths: list[str], opener: FileOpener, request: Request) -> list[str]:
-    """Return the paths of the images, without masks, thumbnails and second copies."""
-    images = images_among(root, paths, opener)
-    if not images:
-        return []
-    all_images = FileSource(str(root), images, request, opener)
-    extras = find_extras(all_images, _relative_paths(root, images))
-    return [path for index, path in enumerate(images) if index not in extras]
 
 
 def _no_images_error(root: Path, paths: list[str]) -> HybridNetError:

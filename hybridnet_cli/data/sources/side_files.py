@@ -54,7 +54,7 @@ SUBMISSION_NAME = re.compile(r"(sample[-_ ]?)?submission", re.IGNORECASE)  # Its
 # The headers of the tables that hybridnet prints, which hold its guesses, and not labels.
 OWN_HEADER = re.compile(
     r"id,(guess|issue,score,detail|value,low,high(,.*)?|label,p_.*"
-    r"|label,score(,((label|score|probability)(_\d+)?|x|y|reason|truth|attention_\w+))*)"
+    r"|label,score(,((label|score|probability)(_\d+)?|x|y|width|height|reason|truth|attention_\w+))*)"
 )
 # This many characters of a text are searched for the names of images. More would find a table whose
 # first rows are all about other images, and slow down a folder that has large unrelated files.

@@ -32,8 +32,8 @@ class _Disagreement(Exception):
 def regions_error(name: object) -> HybridNetError:
     """Return the error for a file that marks objects within images."""
     return HybridNetError(
-        f"{name}: it has boxes or outlines of objects, and hybridnet labels only whole images; cut "
-        "the objects out into a folder for each class, or give each whole image a label"
+        f"{name}: it has boxes or outlines of objects. Only `run` learns to find those, from a "
+        "folder with the images and their files of COCO, Pascal VOC, YOLO or LabelMe"
     )
 
 

@@ -1,0 +1,1 @@
+"""Finding objects: a network proposes boxes, and a classifier of crops names them."""
