@@ -260,9 +260,10 @@ def test_the_pages_on_inspection_and_serving():
     assert printed["counts"]["labels"] == {"anomaly": 1}
 
 
-@pytest.mark.parametrize(
-    "page", ["clusters", "numbers", pytest.param("papers", marks=pytest.mark.slow)]
-)
+SLOW_PAGES = [pytest.param(page, marks=pytest.mark.slow) for page in ("objects", "papers")]
+
+
+@pytest.mark.parametrize("page", ["clusters", "numbers", *SLOW_PAGES])
 def test_a_page_that_stands_alone(page):
     replay(page)
 

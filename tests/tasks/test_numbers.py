@@ -261,10 +261,11 @@ def test_a_heat_map_shows_what_raises_the_value():
 
 
 def test_the_server_and_the_exported_graph_give_the_values_of_classify(trained):
-    expected = values_of(trained.model, trained.new)[:5]
+    model = api.run(trained.train, holdout=0, net="colour")["model"]  # It is quick to export.
+    expected = values_of(model, trained.new)[:5]
 
-    [values] = session_of(trained.model).run(["values"], {"images": planes(trained.pixels[:5])})
-    with serving(trained.model) as server:
+    [values] = session_of(model).run(["values"], {"images": planes(trained.pixels[:5])})
+    with serving(model) as server:
         _, answer = server.ask("/predict", (trained.new / "000.png").read_bytes())
 
     np.testing.assert_allclose(values, expected, atol=0.01)

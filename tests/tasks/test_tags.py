@@ -184,11 +184,12 @@ def test_the_report_and_the_plots_suit_tags(trained):
 
 
 def test_the_server_and_the_exported_graph_give_the_answers_of_classify(trained):
-    is_given, probabilities = answers_of(trained.model, trained.new)
+    model = api.run(trained.train, holdout=0, net="colour")["model"]  # It is quick to export.
+    is_given, probabilities = answers_of(model, trained.new)
 
     inputs = {"images": planes(trained.pixels[:10])}
-    exported = session_of(trained.model).run(["tags", "probabilities"], inputs)
-    with serving(trained.model) as server:
+    exported = session_of(model).run(["tags", "probabilities"], inputs)
+    with serving(model) as server:
         _, answer = server.ask("/predict", (trained.new / "000.png").read_bytes())
 
     np.testing.assert_array_equal(exported[0], is_given[:10])

@@ -38,6 +38,7 @@ from hybridnet_cli.data.sources.side_files import (
 )
 from hybridnet_cli.data.tables import app_format
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN, could_be_labels
+from hybridnet_cli.data.tables.exports import HasRegions
 from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.numbers import are_mostly_numbers
 from hybridnet_cli.data.tables.rows import Table, is_number
@@ -120,6 +121,8 @@ class SideTables:
         except HybridNetError as error:
             if self._stops_at_errors:
                 raise HybridNetError(f"{error}. {HOW_TO_GO_ON}") from None
+            if isinstance(error, HasRegions):
+                return
             cause = str(error).partition("; ")[0]  # The advice is of no use here.
             tell = note if self._wants_labels and not self._settings.labels else log.info
             tell(f"{cause}, so this table is not used")

@@ -29,9 +29,13 @@ class _Disagreement(Exception):
     """Two annotations give one image different labels."""
 
 
-def regions_error(name: object) -> HybridNetError:
+class HasRegions(HybridNetError):
+    """A file marks objects within images, where the labels of whole images were looked for."""
+
+
+def regions_error(name: object) -> HasRegions:
     """Return the error for a file that marks objects within images."""
-    return HybridNetError(
+    return HasRegions(
         f"{name}: it has boxes or outlines of objects. Only `run` learns to find those, from a "
         "folder with the images and their files of COCO, Pascal VOC, YOLO or LabelMe"
     )

@@ -22,7 +22,7 @@ from hybridnet_cli.runtime.threads import in_threads, map_batches
 ORIENTATIONS = 1, 3, 6, 8, 2, 4, 5, 7
 MAX_BRIGHTNESS_CHANGE = 1.25  # as a factor, up or down
 # The blocks that are read have up to so many resized pixels. More take longer, and teach more.
-PIXELS_WITH_OBJECTS = 10**7
+PIXELS_WITH_OBJECTS = 4 * 10**7
 PIXELS_WITHOUT_OBJECTS = 4 * 10**6
 BLOCKS_FOR_FEATURES = 8
 

@@ -51,6 +51,7 @@ MAX_BACKGROUND_CROPS = 300
 MIN_RANDOM_BOXES = 40
 # In choosing a threshold, a score counts as only this precise. That evens out a few chance ones.
 SCORE_BLUR = 0.04
+F1_TOLERANCE = 0.005  # Of the thresholds that are this near to the best, the middle one is taken.
 DEFAULT_THRESHOLD = 0.5  # for a class that no held-out image has
 
 
@@ -275,5 +276,5 @@ def _best_thresholds(
             passes = sigmoid((scores[is_named, index] - tried[:, None]) / SCORE_BLUR)
             passes *= candidates.weights[is_named]
             f1 = 2 * passes[:, is_right].sum(axis=1) / (passes.sum(axis=1) + true_counts[index])
-            thresholds[index] = tried[f1.argmax()]
+            thresholds[index] = np.median(tried[f1 >= f1.max() - F1_TOLERANCE])
     return thresholds
