@@ -12,7 +12,7 @@ import numpy as np
 from hybridnet_cli.commands.job import Job
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.objects.annotated import AnnotatedImages, files_at
-from hybridnet_cli.data.objects.annotations import match_annotations, read_annotations
+from hybridnet_cli.data.objects.annotations import COCO, match_annotations, read_annotations
 from hybridnet_cli.data.objects.boxes import Boxes
 from hybridnet_cli.data.objects.formats import Annotation
 from hybridnet_cli.data.objects.pixels import WholeImage
@@ -139,9 +139,9 @@ def _coco_annotations(job: Job, paths: list[Path], ids: list[str]) -> dict[str, 
     places = [Path(named)] if named else filter(Path.exists, paths)
     files = [file for place in places for file in files_at(place, job.reader)]
     formats = read_annotations([file for file in files if file.path.endswith(".json")], ids)
-    if formats and formats[0][0].image_id is not None:
+    if COCO in formats:
         with suppress(HybridNetError):  # It is about other images.
-            return match_annotations(formats[:1], ids)
+            return match_annotations({COCO: formats[COCO]}, ids)
     return {}
 
 

@@ -53,7 +53,10 @@ def open_annotated_train_and_test(
     reader: Reader, trees: list[AnnotatedTree], test_paths: list[Path], use_test_split: bool
 ) -> tuple[AnnotatedImages, AnnotatedImages | None]:
     """Open the training images, and those of `test_paths` or else of a test or val split."""
-    train = open_annotated(replace(reader, scale=None), trees, reader.settings.split or "train")
+    split = reader.settings.split or "train"
+    # A folder of only another split is not trained on, unless there is nothing else.
+    train_trees = [tree for tree in trees if split in tree.splits or not tree.splits] or trees
+    train = open_annotated(replace(reader, scale=None), train_trees, split)
     test_reader = reader.with_settings(limit=None, split=None).without_groups()
     if test_paths:
         test_reader = replace(test_reader, channel_files=train.images.channel_files)
@@ -61,8 +64,13 @@ def open_annotated_train_and_test(
         test_reader = test_reader.for_other_images() if has_own else test_reader
         test_trees = require_trees(test_reader, test_paths)
     else:
-        other_splits = {"test", "val"} - {reader.settings.split}
-        test_trees = [tree for tree in trees if use_test_split and tree.splits & other_splits]
+        test_trees = [
+            tree
+            for tree in trees
+            if use_test_split
+            and tree.splits & ({"test", "val"} - {split})
+            and (len(tree.splits) > 1 or tree not in train_trees)
+        ]
     if not test_trees:
         return train, None
     return train, open_annotated(test_reader, test_trees, "test").spelt_as(train.classes)

@@ -12,7 +12,11 @@ from hybridnet_cli.commands.job import started
 from hybridnet_cli.data.codecs.planes import apply_orientation
 from hybridnet_cli.data.objects.boxes import Boxes
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.pipeline.annotated import find_trees, open_annotated_train_and_test
+from hybridnet_cli.pipeline.annotated import (
+    find_trees,
+    open_annotated_train_and_test,
+    require_trees,
+)
 from hybridnet_cli.runtime.notes import notes_so_far
 from tests.objects.support import (
     field,
@@ -31,7 +35,7 @@ TEST = range(4, 6)
 def opened(path="set", **settings):
     """Return the objects of the training and of the test images by their stems, and the notes."""
     with started("run", settings) as job:
-        trees = find_trees(job.reader, [Path(path)])
+        trees = find_trees(job.reader, [Path(path)]) or require_trees(job.reader, [Path(path)])
         sets = open_annotated_train_and_test(job.reader, trees, [], use_test_split=True)
         return *map(objects_of, sets), "\n".join(notes_so_far())
 
@@ -118,6 +122,52 @@ def test_the_splits_may_have_files_of_the_same_names():
 def test_the_boxes_may_lie_outside_the_folder():
     write_coco("boxes.json", save_fields("set", TRAIN))
     assert opened(labels="boxes.json")[0] == expected(TRAIN)
+
+
+@pytest.mark.parametrize(
+    ("layout", "labels"),
+    [(voc_devkit, "set/VOCdevkit/VOC2007/Annotations"), (ultralytics, "set/labels")],
+)
+def test_naming_the_boxes_keeps_the_splits_and_the_classes(layout, labels):
+    layout()
+    assert opened(labels=labels) == opened()
+
+
+def test_one_folder_of_a_yolo_set_has_its_classes():
+    write_yolo("set/test", save_fields("set/test", TEST))
+    write("set/classes.txt", "disc\nsquare\n")
+    assert opened("set/test")[0] == expected(TEST)
+
+
+def test_the_yaml_file_may_name_any_folders_as_splits():
+    for folder, seeds in ("a", TRAIN), ("b", TEST):
+        write_yolo(f"set/labels/{folder}", save_fields(f"set/images/{folder}", seeds))
+    write("set/data.yaml", "train: ../images/a\nval: [images/b]\nnames: [disc, square]\n")
+    assert opened()[:2] == (expected(TRAIN), expected(TEST))
+
+
+def test_a_lone_split_is_trained_on_and_not_also_the_test_set():
+    write_coco("set/instances_val2017.json", save_fields("set/images", TRAIN))
+    assert opened()[:2] == (expected(TRAIN), None)
+
+
+def test_the_boxes_of_a_missing_image_do_not_go_to_its_namesake_in_another_split():
+    ultralytics()
+    write_yolo("set/labels/train", save_fields("set/images/val", [9]))
+
+    train, test, notes = opened()
+
+    assert (train, test) == (expected(TRAIN), expected(TEST) | {"f9": []})
+    assert "1 annotations are about images that are not there" in notes
+
+
+def test_stray_files_leave_class_folders_as_they_are():
+    write_labelme("set/a", dict([save_fields("set/a", TRAIN).popitem()]))
+    save_fields("set/b", TEST)
+    write("set/meta.json", '{"shapes": ["circle"]}\n{"shapes": []}')
+    Path("set/notes.json").write_bytes(b'{"by": "\xe9"}')
+    with started("run", {}) as job:
+        assert find_trees(job.reader, [Path("set")]) == []
 
 
 def test_an_outline_gives_the_box_around_it():

@@ -39,7 +39,10 @@ def save_mask(path, seed, first_number, dtype):
     for number, (_, left, top, right, bottom) in enumerate(objects):
         mask[top:bottom, left:right] = first_number + 3 * number if first_number else 255
     Path(path).parent.mkdir(exist_ok=True)
-    Image.fromarray(mask).save(path)
+    image = Image.fromarray(mask)
+    if "palette" in path:
+        image.putpalette([0, 0, 0, *np.random.default_rng(0).integers(1, 256, 255 * 3).tolist()])
+    image.save(path)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +50,7 @@ def save_mask(path, seed, first_number, dtype):
     [
         ("fields/f{}_cp_masks.png", "fields", 300, np.uint16),
         ("masks/f{}.tif", "masks", 70_000, np.int32),
+        ("palette/f{}.png", "palette", 1, np.uint8),
         ("masks/f{}_mask.png", "masks", 0, np.uint8),
     ],
 )
@@ -58,7 +62,7 @@ def test_masks_give_the_objects(model, path, regions, first_number, dtype):
     rows = labelled(model, "fields", "--regions", regions)
 
     expected = field(20)[1] + field(21)[1]
-    assert rows == expected if first_number else sorted(rows) == sorted(expected)
+    assert rows == expected if first_number > 1 else sorted(rows) == sorted(expected)
 
 
 def test_boxes_give_the_objects(model):

@@ -15,6 +15,7 @@ from hybridnet_cli.runtime.training import loop as training
 from hybridnet_cli.store.files import FORMAT_VERSION
 from tests.released.make_families import make_families, write_index
 from tests.released.make_runs import make_runs
+from tests.released.make_tasks import make_tasks
 from tests.support import stripes, write_folder, write_npz
 
 TINY = dict(num_filters="2,3", patch=3, block=12, overlap=0)
@@ -72,3 +73,4 @@ if __name__ == "__main__":
     make()
     make_families(home.resolve())
     make_runs(home.resolve())
+    make_tasks(home.resolve())

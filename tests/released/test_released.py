@@ -1,5 +1,6 @@
 """Every file that a release wrote must open, whole, and mean the same."""
 
+import csv
 import json
 import logging
 import shutil
@@ -13,6 +14,7 @@ import hybridnet_cli as api
 from hybridnet_cli.store.files import FORMAT_VERSION, KINDS
 from tests.released.make_families import BRANCHES, VERSION_2_BRANCHES
 from tests.released.make_runs import MODELS
+from tests.released.make_tasks import NEW_IMAGES
 from tests.support import dataset
 
 
@@ -116,3 +118,17 @@ def test_every_model_of_run_and_the_estimators_answers_as_it_did(name):
     )
     if where:
         np.testing.assert_allclose(predictions.points, dataset(saved, "points"), atol=4)
+
+
+@pytest.mark.parametrize("version", [4], indirect=True)
+@pytest.mark.parametrize("name", NEW_IMAGES)
+def test_a_model_of_every_other_task_answers_as_it_did(name):
+    def cells_of(path):
+        rows = list(csv.reader(Path(path).read_text().splitlines()))
+        return [float(cell) if cell[0].isdecimal() else cell for row in rows for cell in row[1:]]
+
+    assert api.info(f"tasks/{name}.h5", verify=True)
+    api.classify(f"tasks/{NEW_IMAGES[name]}", f"tasks/{name}.h5", "now.csv", reject=False)
+
+    tolerance = 1 if name == "objects" else 0.02  # A box may be rounded to the next pixel.
+    assert cells_of("now.csv") == pytest.approx(cells_of(f"tasks/{name}.csv"), abs=tolerance)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -24,7 +25,12 @@ from hybridnet_cli.data.objects.annotations import (
     read_annotations,
 )
 from hybridnet_cli.data.objects.boxes import Boxes
-from hybridnet_cli.data.objects.formats import Annotation
+from hybridnet_cli.data.objects.formats import (
+    YAML_SUFFIXES,
+    Annotation,
+    YoloProject,
+    is_project_file,
+)
 from hybridnet_cli.data.objects.pixels import WholeImage
 from hybridnet_cli.data.request import Request
 from hybridnet_cli.data.sources.channels import ImageFiles
@@ -40,6 +46,7 @@ from hybridnet_cli.settings.tasks import TAGS
 
 # The lists of images for each split. A later one overrules an earlier one.
 SPLIT_LISTS = "trainval.txt", "train.txt", "val.txt", "valid.txt", "test.txt"
+MAX_PROJECT_DEPTH = 2  # as in `set/labels/val` below `set/data.yaml`
 OTHER_VOC_CHALLENGES = {"Action", "Layout", "Segmentation"}  # Each has lists of its own.
 
 
@@ -122,7 +129,7 @@ class AnnotatedTree:
     """A folder or an archive with images and their annotations, of any splits."""
 
     def __init__(
-        self, tree: Tree, files: list[Table], formats: list[list[Annotation]], request: Request
+        self, tree: Tree, files: list[Table], formats: dict[str, list[Annotation]], request: Request
     ) -> None:
         self._tree = tree
         self._request = request
@@ -130,28 +137,45 @@ class AnnotatedTree:
         self._ids = list(map(as_text, self._files.paths))
         self.annotations = match_annotations(formats, self._ids)
         self._splits = self._find_splits(files)
+        used_files = {annotation.file for annotation in self.annotations.values()}
+        for found in formats.values():
+            if not used_files.isdisjoint(annotation.file for annotation in found):
+                self._note_strays(found)
+
+    def _note_strays(self, annotations: list[Annotation]) -> None:
+        images = ImagesByStem(self._ids)
+        strays = [
+            one for one in annotations if not images.nearest(one.file, one.image_names, one.split)
+        ]
+        if strays:
+            note(
+                f"{self._tree.root}: {len(strays):,} annotations are about images that are not "
+                f"there, such as {os.path.basename(strays[0].image_names[0])} in {strays[0].file}"
+            )
 
     @classmethod
     def find(cls, path: Path, request: Request, is_required: bool = False) -> Self | None:
         """Open a folder or an archive, if its files or those of --labels mark objects.
 
-        Unless objects are required, a label of the whole image goes before them.
+        Unless objects are required, a single stray file is passed over, and so are LabelMe's files
+        that also label the whole image.
         """
         if not is_tree(path):
             return None
         tree = Tree.of(path, request)
-        files = [request.table(name, tree.opener) for name in tree.paths]
-        if request.settings.labels:
-            files = files_at(Path(request.settings.labels), request)
+        labels = request.settings.labels
         others = [as_text(name) for name in tree.paths if not name.lower().endswith(SUFFIXES)]
-        if len(others) == len(tree.paths) and not request.settings.labels:
+        if len(others) == len(tree.paths) and not labels:
             return None
 
-        formats = read_annotations(files, others)
-        labels_images = any(annotation.labels_whole_image for annotation in chain(*formats))
-        if not formats or (labels_images and not is_required):
+        own_files = _files_of(tree, request)
+        files = files_at(Path(labels), request) if labels else own_files
+        formats = read_annotations(files, others, own_files + project_files_above(path, request))
+        annotations = list(chain(*formats.values()))
+        is_for_whole_images = any(annotation.labels_whole_image for annotation in annotations)
+        if not annotations or (not is_required and (is_for_whole_images or len(annotations) == 1)):
             return None
-        return cls(tree, files, formats, request)
+        return cls(tree, own_files + files if labels else files, formats, request)
 
     def _find_splits(self, files: list[Table]) -> list[str]:
         """Return each image's split: by the lists, by its annotation's name, or by its folders."""
@@ -163,17 +187,23 @@ class AnnotatedTree:
             splits[image] = annotation.split or splits[image]
 
         images = ImagesByStem(self._ids)
-        lists = [file for name in SPLIT_LISTS for file in files if _is_list(file, name)]
-        for file in lists:
-            split = split_of_table(os.path.basename(file.path))
+        split_by_list = {name: split_of_table(name) for name in SPLIT_LISTS}
+        yaml_files = [file for file in files if file.path.lower().endswith(YAML_SUFFIXES)]
+        for ending, split in YoloProject.among(yaml_files).split_paths.items():
+            split_by_list[os.path.basename(ending).lower()] = split
+            splits |= {image: split for image in self._ids if f"{ending}/" in f"/{image}"}
+
+        lists = [(file, name) for name in split_by_list for file in files if _is_list(file, name)]
+        for file, name in lists:
+            split = split_by_list[name]
             with file.open_text() as text:
                 matches = [images.nearest(file.path, [line.strip()], split) for line in text]
             splits |= {image: split for image, _ in filter(None, matches)}
 
         named = {splits[image] for image in self.annotations} - {""}
-        if named == {"train"} or ("train" not in named and not all(splits.values())):
-            return [splits[image] or ("train" if named else "") for image in self._ids]
-        return [splits[image] for image in self._ids]
+        # Where no other split is named, or only those that are held out, the rest is for training.
+        rest = "train" if named == {"train"} or (named and "train" not in named) else ""
+        return [splits[image] or rest for image in self._ids]
 
     @property
     def splits(self) -> set[str]:
@@ -194,7 +224,8 @@ class AnnotatedTree:
         if unmarked:
             note(
                 f"{root}: left out {len(unmarked):,} images that no annotation is about, such as "
-                f"{self._ids[unmarked[0]]}. If an image has no objects, save an empty annotation"
+                f"{self._ids[unmarked[0]]}. If an image has no objects, save an empty annotation. "
+                "To label whole images by their folders instead, give --label-column none"
             )
         indices = sorted(set(indices) - set(unmarked))
         if not indices:
@@ -218,8 +249,21 @@ def files_at(path: Path, request: Request) -> list[Table]:
         raise HybridNetError(f"{path}: there is no such file or folder")
     if not is_tree(path):
         return [request.table(path, open_binary)]
-    tree = Tree.of(path, request)
+    return _files_of(Tree.of(path, request), request)
+
+
+def _files_of(tree: Tree, request: Request) -> list[Table]:
     return [request.table(name, tree.opener) for name in tree.paths]
+
+
+def project_files_above(path: Path, request: Request) -> list[Table]:
+    """Return the files that may name YOLO's classes, if this is one folder of a larger data set."""
+    for folder in path.absolute().parents[:MAX_PROJECT_DEPTH]:
+        with suppress(OSError):
+            paths = [file for file in sorted(folder.iterdir()) if is_project_file(file.name)]
+            if paths:
+                return [request.table(file) for file in paths if file.is_file()]
+    return []
 
 
 def joined_images(trees: Sequence[AnnotatedTree], split: str, request: Request) -> Dataset:

@@ -20,9 +20,15 @@ from hybridnet_cli.data.objects.pixels import WholeImage
 from hybridnet_cli.data.tables.rows import Table
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import Size
 
 SUFFIXES = ".json", ".xml", ".txt"
+COCO = "COCO"
+YOLO = "YOLO"
+SNIFFED_TEXTS = (
+    300  # Among so many of the texts that are named as images, YOLO's labels would show.
+)
 MIN_BOX_SIDE = 2  # A smaller box is a slip of the mouse.
 # An image counts as a resized copy if its two sides have changed by factors that are this alike.
 MAX_STRETCH = 1.02
@@ -44,8 +50,11 @@ class ImagesByStem:
 
     def __init__(self, ids: Iterable[str]) -> None:
         self._ids = defaultdict(list)
+        folders = set()
         for image in ids:
             self._ids[stem_of(image)].append(image)
+            folders.update(folders_of(image))
+        self._splits = set(map(split_named, folders))
 
     def __contains__(self, name: str) -> bool:
         return stem_of(name) in self._ids
@@ -59,7 +68,10 @@ class ImagesByStem:
         fits = {
             image: len(clues & {*_clues_in(image), os.path.basename(image)})
             for image in self._ids[stem_of(name)]
+            if not self._is_of_other_split(image, file, split)
         }
+        if not fits:
+            return None
         best, *others = sorted(fits, key=lambda image: -fits[image])
         if others and fits[others[0]] == fits[best]:
             raise HybridNetError(
@@ -67,14 +79,27 @@ class ImagesByStem:
             )
         return best, fits[best]
 
+    def _is_of_other_split(self, image: str, file: str, split: str) -> bool:
+        """Tell whether an image lies in one split's folder, and a file is about another's."""
+        own_folders = set(folders_of(image)) - set(folders_of(file))
+        file_folders = set(folders_of(file)) - set(folders_of(image))
+        image_splits = set(map(split_named, own_folders)) - {None}
+        file_splits = ({split} if split else set(map(split_named, file_folders))) - {None}
+        return bool(image_splits and file_splits & self._splits and not image_splits & file_splits)
+
 
 def _clues_in(path: str) -> set[str]:
     folders = folders_of(path)
     return {*folders, *filter(None, map(split_named, folders))}
 
 
-def read_annotations(files: Sequence[Table], ids: Sequence[str]) -> list[list[Annotation]]:
-    """Read the files of each format that marks any object. `ids` are those of the images."""
+def read_annotations(
+    files: Sequence[Table], ids: Sequence[str], project_files: Iterable[Table] = ()
+) -> dict[str, list[Annotation]]:
+    """Read the files of each format that marks any object, and return them by its name.
+
+    `ids` are those of the images. `project_files` may name YOLO's classes, if none of `files` does.
+    """
     images = ImagesByStem(ids)
 
     def with_suffix(suffix: str) -> list[Table]:
@@ -84,18 +109,20 @@ def read_annotations(files: Sequence[Table], ids: Sequence[str]) -> list[list[An
         return [annotation for file in with_suffix(suffix) for annotation in read(file)]
 
     from_json = read_all(read_json, ".json")
-    formats = [
-        [annotation for annotation in from_json if annotation.image_id is not None],
-        read_all(read_voc, ".xml"),
-        [annotation for annotation in from_json if annotation.image_id is None],
-    ]
+    formats = {
+        COCO: [annotation for annotation in from_json if annotation.image_id is not None],
+        "Pascal VOC": read_all(read_voc, ".xml"),
+        "LabelMe": [annotation for annotation in from_json if annotation.image_id is None],
+    }
     texts = [file for file in with_suffix(".txt") if os.path.splitext(file.path)[0] in images]
-    if any(map(looks_like_yolo, texts)):
+    if any(looks_like_yolo(texts[index]) for index in sample(len(texts), SNIFFED_TEXTS, 0)):
         project = YoloProject.among(files)
-        formats.append(list(map(project.read, texts)))
+        if not project.names:
+            project = YoloProject.among(list(project_files))
+        formats[YOLO] = list(map(project.read, texts))
         if project.is_finished:
-            formats[-1] += _without_objects(ids, formats[-1], images)
-    return [found for found in formats if any(len(annotation.boxes) for annotation in found)]
+            formats[YOLO] += _without_objects(ids, formats[YOLO], images)
+    return {name: found for name, found in formats.items() if any(len(a.boxes) for a in found)}
 
 
 def _without_objects(
@@ -111,13 +138,15 @@ def _without_objects(
     ]
 
 
-def match_annotations(formats: list[list[Annotation]], ids: Sequence[str]) -> dict[str, Annotation]:
+def match_annotations(
+    formats: dict[str, list[Annotation]], ids: Sequence[str]
+) -> dict[str, Annotation]:
     """Return the annotations by their images' ids, in the format that covers the most images."""
     images = ImagesByStem(ids)
-    matches = [_by_image(annotations, images) for annotations in formats]
+    matches = [_by_image(annotations, images) for annotations in formats.values()]
     best = max(matches, key=len)
     if not best:
-        first = formats[0][0]
+        first = next(iter(formats.values()))[0]
         raise HybridNetError(
             f"{first.file}: none of the images that it is about are here, such as "
             f"{os.path.basename(first.image_names[0])}"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from hybridnet_cli.data.listing import reporting_damage
-from hybridnet_cli.data.naming import split_of_table
+from hybridnet_cli.data.naming import SPLITS, split_of_table
 from hybridnet_cli.data.objects.boxes import Boxes
 from hybridnet_cli.data.tables.rows import Table
 from hybridnet_cli.data.tables.sidecars import LABELME_IGNORED, YOLO_LINE
@@ -20,6 +21,8 @@ from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.fields import Size
 
+COCO_KEYS = "images", "annotations", "bbox"
+LABELME_KEYS = "shapes", "imagePath"
 YAML_SUFFIXES = ".yaml", ".yml"
 # Files that list YOLO's classes, one on each line, end in one of these.
 CLASS_LIST_ENDINGS = "classes.txt", ".names", "_darknet.labels"
@@ -41,8 +44,8 @@ class Annotation:
     category_ids: dict[str, Any] = field(default_factory=dict)
 
 
-def _text_of(file: Table) -> str:
-    with reporting_damage(file.path), file.open_text() as text:
+def _text_of(file: Table, errors: str = "strict") -> str:
+    with reporting_damage(file.path), file.open_text(errors) as text:
         return text.read()
 
 
@@ -64,12 +67,11 @@ def _missing_field(file: Table, error: KeyError) -> HybridNetError:
 
 def read_json(file: Table) -> list[Annotation]:
     """Read a file of COCO or of LabelMe. Any other JSON gives nothing."""
-    text = _text_of(file)
-    is_coco = '"images"' in text and '"bbox"' in text
-    if not is_coco and '"shapes"' not in text:
+    text = _text_of(file, "replace")
+    if not any(all(f'"{key}"' in text for key in keys) for keys in (COCO_KEYS, LABELME_KEYS)):
         return []
     with reporting_damage(file.path):
-        content = json.loads(text)
+        content = json.loads(_text_of(file))
         if not isinstance(content, dict):
             return []
         try:
@@ -127,11 +129,10 @@ def _labelme_annotation(file: Table, content: dict[str, Any]) -> Annotation:
 
 def read_voc(file: Table) -> list[Annotation]:
     """Read a file of Pascal VOC. Any other XML gives nothing."""
-    text = _text_of(file)
-    if "<annotation>" not in text and "<annotation " not in text:
+    if not re.search("<annotation[ >]", _text_of(file, "replace")):
         return []
     with reporting_damage(file.path):
-        root = ElementTree.fromstring(text)
+        root = ElementTree.fromstring(_text_of(file))
         objects = root.findall("object")
 
         def text_at(element: ElementTree.Element, path: str) -> str:
@@ -163,6 +164,7 @@ class YoloProject:
     has_keypoints: bool = False
     # Whether it is a finished data set, in which an image without a file of labels has no object.
     is_finished: bool = False
+    split_paths: dict[str, str] = field(default_factory=dict)  # the split of each folder or list
 
     @classmethod
     def among(cls, files: Sequence[Table]) -> "YoloProject":
@@ -171,13 +173,15 @@ class YoloProject:
 
         for file in files:
             if file.path.lower().endswith(YAML_SUFFIXES):
+                if "names" not in _text_of(file, "replace"):
+                    continue
                 with reporting_damage(file.path):
                     content = yaml.load(_text_of(file), yaml.BaseLoader)  # Every value stays text.
                     if isinstance(content, dict) and "names" in content:
                         names = content["names"]
                         pairs = names.items() if isinstance(names, dict) else enumerate(names)
                         numbered = {int(number): name for number, name in pairs}
-                        return cls(numbered, "kpt_shape" in content, is_finished=True)
+                        return cls(numbered, "kpt_shape" in content, True, _split_paths(content))
 
         lists = [file for file in files if file.path.lower().endswith(CLASS_LIST_ENDINGS)]
         names_by_file = [tuple(_text_of(file).strip().splitlines()) for file in lists]
@@ -213,6 +217,22 @@ class YoloProject:
         if max(width, height) > 2:
             raise ValueError  # These are pixels.
         return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+
+
+def _split_paths(content: dict[str, Any]) -> dict[str, str]:
+    """Return the ends of the paths that a YAML file gives for the splits. The first split wins."""
+    splits = {}
+    for split in reversed(SPLITS):
+        paths = content.get(split) or []
+        for path in [paths] if isinstance(paths, str) else paths:
+            parts = [part for part in path.replace("\\", "/").split("/") if part.strip(".")]
+            splits["/" + "/".join(parts[-2:])] = split
+    return splits
+
+
+def is_project_file(path: str) -> bool:
+    """Tell whether a file may name YOLO's classes."""
+    return path.lower().endswith((*YAML_SUFFIXES, *CLASS_LIST_ENDINGS))
 
 
 def looks_like_yolo(file: Table) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.naming import as_text, is_image
-from hybridnet_cli.data.objects.annotated import files_at
+from hybridnet_cli.data.objects.annotated import files_at, project_files_above
 from hybridnet_cli.data.objects.annotations import (
     ImagesByStem,
     boxes_in,
@@ -30,6 +30,7 @@ from hybridnet_cli.runtime.notes import note
 
 # A mask has its image's name, perhaps with such an ending. Cellpose adds `_cp_masks`.
 MASK_ENDING = re.compile(r"[-_.](cp_masks|masks?|labels?|seg|stardist|stardist[-_.]labels?)$")
+MAX_COLOURS = 255  # With more, a colour image is a photograph.
 
 
 class Regions:
@@ -38,7 +39,7 @@ class Regions:
     def __init__(self, path: Path, ids: Sequence[str], request: Request) -> None:
         self._request = replace(request, decoded_images=None)
         files = files_at(path, request)
-        formats = read_annotations(files, ids)
+        formats = read_annotations(files, ids, project_files_above(path, request))
         self._annotations: dict[str, Annotation] = {}
         self._masks: dict[str, Table] = {}
         if formats:
@@ -103,13 +104,15 @@ def _boxes_of_mask(file: Table, pixels: Array) -> Boxes:
     from scipy import ndimage
 
     plane = pixels[..., 0]
-    has_fractions = plane.dtype.kind == "f" and (plane % 1).any()
-    if has_fractions or (pixels != plane[..., None]).any():
+    is_coloured = (pixels != plane[..., None]).any()
+    if is_coloured:  # A mask with a palette has a colour for each object.
+        plane = pixels @ 256 ** np.arange(pixels.shape[2], dtype=np.int32)
+    numbers = np.unique(plane[plane > 0])
+    if (numbers % 1).any() or (is_coloured and len(numbers) > MAX_COLOURS):
         raise HybridNetError(
             f"{file}: it is no label mask, which has 0 for the background and a whole number for "
             "each object"
         )
-    numbers = np.unique(plane[plane > 0])
     if len(numbers) == 1:
         labels, _ = ndimage.label(plane > 0)
     else:
