@@ -86,7 +86,8 @@ def run_object_trials(
 def _refuse_idle_settings(job: Job, arguments: Mapping[str, Any]) -> None:
     given = {name: value for name, value in arguments.items() if value is not None}
     names = [name for group in NOT_FOR_OBJECTS for name in group.entries_in(given)]
-    names += ["net"] if job.features.encoder else []
+    if "net" in names and not job.features.encoder:
+        names.remove("net")
     names += ["train_per_class"] if "train_per_class" in given else []
     if names:
         raise SettingsError(

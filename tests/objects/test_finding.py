@@ -80,7 +80,7 @@ def test_evaluate_counts_misses_and_false_finds(trained):
     scores = api.evaluate("new", trained.model, report="report.html")
 
     of_discs, of_squares = scores["finding"]["per_class"]
-    assert (of_discs["precision"], of_discs["recall"]) == (1 - 1 / len(discs), 1)
+    assert (of_discs["precision"], of_discs["recall"]) == pytest.approx((1 - 1 / len(discs), 1))
     assert of_squares["precision"] == 1
     assert of_squares["recall"] == pytest.approx(1 - 1 / (len(squares) + 1))
     assert scores["finding"]["f1"] == pytest.approx((of_discs["f1"] + of_squares["f1"]) / 2)

@@ -1,7 +1,7 @@
 """Finding the annotation of each image, and fitting its boxes to the image."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -48,13 +48,14 @@ def folders_of(path: str) -> list[str]:
 class ImagesByStem:
     """Finds the images that a file means, where several folders may have images of one name."""
 
-    def __init__(self, ids: Iterable[str]) -> None:
+    def __init__(self, ids: Sequence[str]) -> None:
         self._ids = defaultdict(list)
-        folders = set()
+        image_counts = Counter[str]()  # by the name of a folder
         for image in ids:
             self._ids[stem_of(image)].append(image)
-            folders.update(folders_of(image))
-        self._splits = set(map(split_named, folders))
+            image_counts.update(set(folders_of(image)))
+        # The splits that have a folder. One that holds all the images divides nothing.
+        self._splits = {split_named(name) for name, n in image_counts.items() if n < len(ids)}
 
     def __contains__(self, name: str) -> bool:
         return stem_of(name) in self._ids

@@ -80,7 +80,7 @@ def _masks_by_image(path: Path, files: list[Table], ids: Sequence[str]) -> dict[
     # Where the masks lie among the images, only their names tell them apart.
     marked = [file for file in candidates if MASK_ENDING.search(stem_of(file.path))]
     marked_paths = {os.path.realpath(file.path) for file in marked}
-    images = ImagesByStem(image for image in ids if os.path.realpath(image) not in marked_paths)
+    images = ImagesByStem([image for image in ids if os.path.realpath(image) not in marked_paths])
     masks: dict[str, Table] = {}
     for file in marked or candidates:
         stem = stem_of(file.path)
