@@ -136,7 +136,7 @@ def _with_boxes(
     trees = []
     reader = job.reader.as_in_training(model.extractor.preprocessing).with_settings(limit=count)
     if isinstance(model, Detector) and not parts.regions:
-        trees = find_trees(reader, inputs)
+        trees = find_trees(reader, inputs, expects_objects=True)
     if isinstance(model, Detector) and trees:
         annotated = open_annotated(reader, trees, reader.settings.split or "test")
         searched = search_annotated(model, annotated.spelt_as(model.classes))

@@ -18,11 +18,13 @@ def for_whole_images(reader: Reader) -> Reader:
     return replace(reader, decoded_images=None)
 
 
-def find_trees(reader: Reader, paths: list[Path]) -> list[AnnotatedTree]:
+def find_trees(
+    reader: Reader, paths: list[Path], expects_objects: bool = False
+) -> list[AnnotatedTree]:
     """Open these folders if the first marks objects, and the user has asked for no other labels."""
     if reader.settings.task or reader.settings.label_column:
         return []
-    first = AnnotatedTree.find(paths[0], for_whole_images(reader))
+    first = AnnotatedTree.find(paths[0], for_whole_images(reader), expects_objects)
     return [first, *require_trees(reader, paths[1:])] if first else []
 
 
@@ -30,7 +32,7 @@ def require_trees(reader: Reader, paths: list[Path]) -> list[AnnotatedTree]:
     """Open folders that must mark objects."""
     trees = []
     for path in paths:
-        tree = AnnotatedTree.find(path, for_whole_images(reader), is_required=True)
+        tree = AnnotatedTree.find(path, for_whole_images(reader), expects_objects=True)
         if not tree:
             raise HybridNetError(
                 f"{path}: no boxes were found in it; give a folder that has both the images and "

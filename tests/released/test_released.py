@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import logging
 import shutil
 from itertools import product
@@ -125,7 +126,8 @@ def test_every_model_of_run_and_the_estimators_answers_as_it_did(name):
 def test_a_model_of_every_other_task_answers_as_it_did(name):
     def cells_of(path):
         rows = list(csv.reader(Path(path).read_text().splitlines()))
-        return [float(cell) if cell[0].isdecimal() else cell for row in rows for cell in row[1:]]
+        cells = [cell for row in rows for cell in row[1:]]
+        return [float(cell) if re.fullmatch("[0-9.]+", cell) else cell for cell in cells]
 
     assert api.info(f"tasks/{name}.h5", verify=True)
     api.classify(f"tasks/{NEW_IMAGES[name]}", f"tasks/{name}.h5", "now.csv", reject=False)

@@ -154,10 +154,10 @@ class AnnotatedTree:
             )
 
     @classmethod
-    def find(cls, path: Path, request: Request, is_required: bool = False) -> Self | None:
+    def find(cls, path: Path, request: Request, expects_objects: bool = False) -> Self | None:
         """Open a folder or an archive, if its files or those of --labels mark objects.
 
-        Unless objects are required, a single stray file is passed over, and so are LabelMe's files
+        Unless the caller expects objects, a single stray file is passed over, and so are LabelMe's files
         that also label the whole image.
         """
         if not is_tree(path):
@@ -173,7 +173,9 @@ class AnnotatedTree:
         formats = read_annotations(files, others, own_files + project_files_above(path, request))
         annotations = list(chain(*formats.values()))
         is_for_whole_images = any(annotation.labels_whole_image for annotation in annotations)
-        if not annotations or (not is_required and (is_for_whole_images or len(annotations) == 1)):
+        if not annotations or (
+            not expects_objects and (is_for_whole_images or len(annotations) == 1)
+        ):
             return None
         return cls(tree, own_files + files if labels else files, formats, request)
 
