@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from hybridnet_cli.commands.job import Job, started
-from hybridnet_cli.commands.objects import coco_results, looks_within_images, open_search, shares_in
+from hybridnet_cli.commands.objects import coco_results, looks_within_images, open_search, shares_of
 from hybridnet_cli.data.opening import path_list
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.learn.drift import DriftMonitor
@@ -143,7 +143,7 @@ def _classify_objects(
     results = list(search(images))
     predictions = Predictions.join([objects.predictions for objects in results])
     if job.settings(CountSettings).per_group:
-        shares = [share for objects in results for share in shares_in(job, model, objects)]
+        shares = list(shares_of(job, model, images, results))
         predictions = replace(predictions, shares=shares)
 
     if out and suffix == "json":

@@ -1,6 +1,8 @@
 """What `classify`, `evaluate` and `plot` do with the objects or the tiles within whole images."""
 
 import json
+import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -31,7 +33,7 @@ from hybridnet_cli.pipeline.known_groups import grouped_for_scoring
 from hybridnet_cli.runtime.notes import notes_so_far
 from hybridnet_cli.settings.fields import flag
 from hybridnet_cli.settings.results import PredictSettings, RegionSettings
-from hybridnet_cli.tasks.base import GroupShare
+from hybridnet_cli.tasks.base import GroupShare, Predictions
 from hybridnet_cli.tasks.object_scores import SearchedImage
 from hybridnet_cli.tasks.objects import counts_in
 from hybridnet_cli.tasks.reasons import ReasonCounter
@@ -59,12 +61,18 @@ def open_search(
     settings = job.settings(PredictSettings)
     parts = job.settings(RegionSettings)
     refuse_settings(job, "where", "attention", "sort_into")
-    if parts.tiles and (parts.regions or isinstance(model, Detector)):
-        raise SettingsError("--tiles goes with neither --regions nor a model that finds objects")
+    if parts.tiles and parts.regions:
+        raise SettingsError("give --tiles or --regions, but not both")
+    if isinstance(model, Detector) and parts.tiles:
+        raise SettingsError(f"{model.name}: it finds objects by itself, so leave out --tiles")
+    if isinstance(model, Detector) and parts.regions and settings.threshold:
+        raise SettingsError("with --regions, all the objects are named, so leave out --threshold")
     model.require_support(settings)
 
     reader = for_whole_images(job.reader).as_in_training(model.extractor.preprocessing)
     reader = replace(reader, wants_labels=False).with_settings(labels=None)
+    if reader.settings.groups == "folder":  # That needs no column.
+        reader = reader.without_groups()
     images = reader.open(paths, "test")
     boxes_of: Callable[[WholeImage], Boxes] | None = None
     if parts.regions:
@@ -77,25 +85,44 @@ def open_search(
             return Boxes.tiles(image.size, side)
 
     model.require_scale(images, settings)
-    return images, lambda some: _with_warnings(search(model, some, settings, boxes_of))
+    return images, lambda some: _with_warnings(search(model, some, settings, boxes_of), parts)
 
 
-def _with_warnings(results: Iterable[ImageObjects]) -> Iterator[ImageObjects]:
-    counter = ReasonCounter()
+def _with_warnings(
+    results: Iterable[ImageObjects], parts: RegionSettings
+) -> Iterator[ImageObjects]:
+    unit = "tiles" if parts.tiles else "objects" if parts.regions else "images"
+    counter = ReasonCounter(unit)
     for result in results:
-        counter.add(len(result.predictions.ids), result.predictions.reasons)
+        predictions = result.predictions
+        counter.add(1 if unit == "images" else len(predictions.ids), predictions.reasons)
         yield result
     counter.warn()
 
 
-def shares_in(job: Job, model: Model, objects: ImageObjects) -> list[GroupShare]:
-    """Return the count and the share of each class among one image's objects."""
-    predictions = objects.predictions
-    predictions.task.require_classes("--per-group")
-    if isinstance(model, Detector) or not predictions.ids:
-        return list(counts_in(objects.image_id, predictions))
-    by_image = replace(predictions, groups=predictions.ids)
-    return with_shares(by_image, model.decision, model.name, job.seed).shares or []
+def shares_of(
+    job: Job, model: Model, images: Dataset, results: list[ImageObjects]
+) -> Iterator[GroupShare]:
+    """Yield each class's count and share in each image, or in each group that was asked for."""
+    model.task.require_classes("--per-group")
+    groups = images.ids()
+    if job.reader.settings.groups == "folder":
+        groups = [os.path.dirname(image) or "." for image in groups]
+    elif images.groups is not None and (
+        job.values.get("groups") or job.values.get("group_pattern")
+    ):
+        groups = [group or image for group, image in zip(images.groups, groups, strict=True)]
+
+    parts_by_group = defaultdict(list)
+    for group, result in zip(groups, results, strict=True):
+        parts_by_group[group].append(result.predictions)
+    for group, parts in parts_by_group.items():
+        predictions = Predictions.join(parts)
+        if isinstance(model, Detector) or not predictions.ids:
+            yield from counts_in(group, predictions)
+        else:
+            predictions = replace(predictions, groups=[group] * len(predictions.ids))
+            yield from with_shares(predictions, model.decision, model.name, job.seed).shares or ()
 
 
 def coco_results(job: Job, paths: list[Path], results: list[ImageObjects]) -> str:

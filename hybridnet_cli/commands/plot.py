@@ -143,6 +143,8 @@ def _with_boxes(
         return replace(data, images=annotated.images, panels=list(map(Panel.of_searched, searched)))
 
     images, search = open_search(job, inputs, model)
+    if len(images) > count:
+        log.info(f"drawing {count} of the {len(images):,} images; --limit changes that")
     images = images[sample(len(images), count, job.seed)]
     panels = [Panel(name, found.classes, boxes_of(found)) for name, found in search(images)]
     return replace(data, images=images, panels=panels)

@@ -41,7 +41,7 @@ def serve(
             image = replace(image, scale=job.reader.scale, plane=plane)
             if isinstance(model, Detector):
                 model.require_scale(image, options)
-                return model.find(WholeImage.read(image, 0), options.threshold)
+                return model.find_or_decline(WholeImage.read(image, 0), options)
             [predictions] = model.predict_batches(image, options)
             return predictions
 

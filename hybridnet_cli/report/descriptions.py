@@ -120,7 +120,7 @@ def describe_objects(
     thresholds = some_of([f"{quoted(name)} {value:.2f}" for name, value in pairs], 10)
     return {
         "read": f"{len(images):,} images with the boxes of {listed}, from {images.name}",
-        "task": "objects; --label-column none would label whole images by their folders",
+        "task": "objects, because the folder has boxes; to ignore those, give --label-column none",
         "grouped": grouped.description,
         "measured": method,
         "thresholds": f"an object is reported if its score is at least: {thresholds}",

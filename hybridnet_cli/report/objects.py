@@ -1,6 +1,7 @@
 """Figures of whole images with the boxes of their objects, or with a map of their tiles."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -85,16 +86,15 @@ def draw_boxes(images: Dataset, panels: Sequence[Panel], are_tiles: bool) -> Fig
 
 
 def _colours_of(classes: Sequence[str]) -> dict[str, Any]:
-    if len(classes) <= len(CLASS_COLOURS):
-        return dict(zip(classes, CLASS_COLOURS, strict=False))
-    return dict(zip(classes, colormaps["cool"](np.linspace(0, 1, len(classes))), strict=True))
+    further = colormaps["tab20b"](np.arange(20) * 9 % 20)  # Neighbours in this map are alike.
+    return dict(zip(classes, cycle([*CLASS_COLOURS, *further])))
 
 
 def _show_image(axes: Axes, image: WholeImage) -> None:
     height, width = image.size
     whole = Boxes.of([(0, 0, width, height)])
     [planes] = image.stretched(whole, within_area(image.size, PICTURE_AREA), image.pixels.shape[2])
-    axes.imshow(as_picture(planes), cmap="gray", extent=(0, width, height, 0))
+    axes.imshow(as_picture(planes), cmap="gray", vmin=0, vmax=1, extent=(0, width, height, 0))
     axes.set_title(shorten(image.name, 60), fontsize=8, parse_math=False)
     axes.set_axis_off()
 

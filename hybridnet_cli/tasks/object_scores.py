@@ -128,7 +128,7 @@ def _class_scores(label: str, true: Array, given: Array, right: Array) -> Object
 
 def detail_table(scores: Scores) -> list[list[str]]:
     """Return a header, and a row for each class."""
-    rows = [["class", "marked", "found", "precision", "recall", "F1", "count off by"]]
+    rows = [["class", "marked", "finds", "precision", "recall", "F1", "count off by"]]
     for row in scores["finding"]["per_class"]:
         counts = f"{row['count']:,}", f"{row['found']:,}"
         shares = map(percent, [row["precision"], row["recall"]])

@@ -51,7 +51,9 @@ class Objects(Classes):
 def counts_in(image_id: str, predictions: Predictions) -> Iterator[GroupShare]:
     """Yield the count and the share of every class among one image's objects."""
     total = len(predictions.ids)
-    counts = dict.fromkeys(predictions.classes, 0) | Counter(predictions.labels)
+    counts: dict[str, int] = Counter(predictions.labels)
+    if set(counts) != {""}:  # An image that got no label has no count, which is not one of 0.
+        counts = dict.fromkeys(predictions.classes, 0) | counts
     for label, count in counts.items():
         share = count / total if total else 0
         interval = wilson_interval(share, total) if total else [0, 1]

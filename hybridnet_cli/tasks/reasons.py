@@ -39,7 +39,9 @@ EXPLANATIONS = {
 class ReasonCounter:
     """Counts the images that got no label, by reason, over any number of batches."""
 
-    def __init__(self) -> None:
+    def __init__(self, unit: str = "images") -> None:
+        """Start counting. Where parts of images are labelled, `unit` names those."""
+        self._unit = unit
         self._counts = Counter[str]()
         self._image_count = 0
 
@@ -57,4 +59,4 @@ class ReasonCounter:
             for reason, count in self._counts.most_common()
         ]
         total = self._counts.total()
-        note(f"{total:,} of {self._image_count:,} images got no label: {', '.join(parts)}")
+        note(f"{total:,} of {self._image_count:,} {self._unit} got no label: {', '.join(parts)}")

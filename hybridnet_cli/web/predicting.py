@@ -94,7 +94,6 @@ class PredictionService:
 
         self._image_count += 1
         if predictions.boxes is not None:
-            self._labels.update(predictions.labels)
             return JSONResponse(self._objects_record(request, predictions))
         self._drift.add(predictions)
         [record] = prediction_records(predictions, self._columns)
@@ -106,6 +105,11 @@ class PredictionService:
 
     def _objects_record(self, request: Request, predictions: Predictions) -> dict[str, Any]:
         name = request.query_params.get("id", DEFAULT_ID)
+        if predictions.reasons:
+            self._reasons.update(predictions.reasons)
+            return {"id": name, "objects": [], "counts": {}, "reason": predictions.reasons[0]}
+
+        self._labels.update(predictions.labels)
         objects = prediction_records(predictions, self._columns)
         for record in objects:
             del record["id"], record["reason"]

@@ -114,6 +114,27 @@ def test_each_image_gets_its_counts_even_without_objects(trained):
     ]
 
 
+def test_counts_are_added_up_for_a_named_group(trained):
+    save_fields("new/a", [20, 21])
+    save_fields("new/b", [22])
+
+    rows = api.classify("new", trained.model, per_group=True, groups="folder").shares
+
+    assert sum(row.count for row in rows if row.group == "new/a") == len(
+        field(20)[1] + field(21)[1]
+    )
+
+
+def test_a_blank_image_gets_no_count_and_a_resized_one_a_warning(trained):
+    Image.new("L", (128, 96), 60).save("blank.png")
+    Image.fromarray(field(20)[0]).reduce(2).save("half.png")
+
+    blank = api.classify("blank.png", trained.model, per_group=True)
+
+    assert (blank.reasons, [row.label for row in blank.shares]) == (["blank"], [""])
+    assert "another size" in api.classify("half.png", trained.model).notes[0]
+
+
 def test_coco_results_have_the_ids_of_the_coco_file(trained):
     write_coco("new/boxes.json", save_fields("new", [21, 20]))
 

@@ -2,8 +2,8 @@
 
 import csv
 import json
-import re
 import logging
+import re
 import shutil
 from itertools import product
 from pathlib import Path

@@ -157,8 +157,8 @@ class AnnotatedTree:
     def find(cls, path: Path, request: Request, expects_objects: bool = False) -> Self | None:
         """Open a folder or an archive, if its files or those of --labels mark objects.
 
-        Unless the caller expects objects, a single stray file is passed over, and so are LabelMe's files
-        that also label the whole image.
+        Unless the caller expects objects, a single stray file is passed over. So are
+        LabelMe's files that also label the whole image.
         """
         if not is_tree(path):
             return None

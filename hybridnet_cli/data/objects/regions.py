@@ -52,7 +52,10 @@ class Regions:
             image for image in ids if image not in self and os.path.realpath(image) not in masks
         ]
         if missing:
-            note(f"{path}: it has nothing for {len(missing):,} images, such as {missing[0]}")
+            note(
+                f"{path}: left out {len(missing):,} of the images, for which it has no mask or "
+                f"boxes, such as {missing[0]}"
+            )
 
     def __contains__(self, image_id: str) -> bool:
         return image_id in self._annotations or image_id in self._masks

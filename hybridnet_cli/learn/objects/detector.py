@@ -1,6 +1,6 @@
 """The detector: a model that finds the objects in an image, and names them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,11 +16,14 @@ from hybridnet_cli.learn.objects.network import Network
 from hybridnet_cli.learn.objects.proposals import Geometry, Proposer
 from hybridnet_cli.learn.objects.sizes import SizeModel
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
+from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.results import PredictSettings
 from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.tasks.objects import BACKGROUND, Objects
+from hybridnet_cli.tasks.reasons import BLANK, GRAY
 
 CROPS_AT_ONCE = 512
+MAX_RESIZING = 1.25  # Objects whose sides are off by a larger factor are often missed.
 PREFIX = "objects"  # of the names of its own arrays among the head's
 
 
@@ -33,6 +36,7 @@ class Detector(Model):
 
     proposer: Proposer
     sizes: SizeModel
+    image_sizes: Array  # the different heights and widths of the training images
     thresholds: Array  # for each class, the least score of an object that is reported
 
     @property
@@ -46,7 +50,7 @@ class Detector(Model):
                 f"{self.name}: it finds objects, for which there is only --threshold"
             )
         if settings.threshold and settings.threshold > 1:
-            raise SettingsError("--threshold must be at most 1, as the scores of objects are")
+            raise SettingsError("an object's score is from 0 to 1, so --threshold must be too")
 
     def find(self, image: WholeImage, threshold: float | None = None) -> Predictions:
         """Return a row for each object in an image. `threshold` replaces those of the model."""
@@ -56,6 +60,30 @@ class Detector(Model):
         is_found = best >= (threshold or self.thresholds[scores.argmax(axis=1)])
         order = np.flatnonzero(is_found)[np.argsort(-best[is_found], kind="stable")]
         return self._as_predictions(image, boxes[order], scores[order])
+
+    def find_or_decline(self, image: WholeImage, settings: PredictSettings) -> Predictions:
+        """As `find`. But where a count could only be a guess, give one row with the reason."""
+        self._warn_if_resized(image)
+        reason = ""
+        if image.pixels.min() == image.pixels.max():
+            reason = BLANK
+        elif image.is_gray and self.extractor.preprocessing.channels == 3:
+            reason = GRAY
+        if not reason or settings.reject is False:
+            return self.find(image, settings.threshold)
+        whole = Boxes.of([(0, 0, *image.size[::-1])])
+        zeros = np.zeros((1, len(self.classes)))
+        return replace(self._as_predictions(image, whole, zeros), reasons=[reason])
+
+    def _warn_if_resized(self, image: WholeImage) -> None:
+        factors = np.log(image.size / self.image_sizes)
+        has_same_shape = np.ptp(factors, axis=1) < 0.01
+        if has_same_shape.any() and abs(factors).max(axis=1).min() > np.log(MAX_RESIZING):
+            note(
+                "some images have the shape of the training images, but another size. If they were "
+                "resized or taken at another magnification, their counts are wrong",
+                image.name,
+            )
 
     def name_boxes(self, image: WholeImage, boxes: Boxes) -> Predictions:
         """Return a row for each of these boxes, which are known to hold objects."""
@@ -94,7 +122,7 @@ class Detector(Model):
         proposer = self.proposer
         parts = proposer.geometry, proposer.features, proposer.network, self.sizes
         arrays = {name: array for part in parts for name, array in vars(part).items()}
-        arrays["thresholds"] = self.thresholds
+        arrays |= {"thresholds": self.thresholds, "image_sizes": self.image_sizes}
         head = Model(**_fields_of_model(self)).head_parameters
         named = {f"{PREFIX}/{name}": array for name, array in arrays.items()}
         return Parameters(head.settings, head.arrays | named)
@@ -117,6 +145,7 @@ class Detector(Model):
             classifier,
             proposer=Proposer(*map(restored, [Geometry, DenseFeatures, Network])),
             sizes=restored(SizeModel),
+            image_sizes=arrays[f"{PREFIX}/image_sizes"],
             thresholds=arrays[f"{PREFIX}/thresholds"],
         )
         vars(detector)["head_parameters"] = classifier.head_parameters

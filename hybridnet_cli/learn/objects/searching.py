@@ -22,6 +22,8 @@ from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.tasks.object_scores import SearchedImage, object_metrics
 from hybridnet_cli.validation.results import Scores
 
+MIN_SCORED_GROUPS = 4
+
 
 class ImageObjects(NamedTuple):
     """The objects of one image, of which there may be none."""
@@ -43,8 +45,7 @@ def search(
         if boxes_of:
             return ImageObjects(image.name, _label_boxes(model, image, boxes_of(image), settings))
         assert isinstance(model, Detector)
-        _warn_if_unlike_training(model, image)
-        return ImageObjects(image.name, model.find(image, settings.threshold))
+        return ImageObjects(image.name, model.find_or_decline(image, settings))
 
     for _, objects in map_batches(objects_in, len(images), 1, "searching"):
         yield objects
@@ -57,13 +58,6 @@ def _label_boxes(
         return model.name_boxes(image, boxes)
     predictions = Predictions.join(list(model.predict_batches(image.crops(boxes), settings)))
     return replace(predictions, truth=boxes.labels.tolist(), boxes=boxes.in_whole_pixels())
-
-
-def _warn_if_unlike_training(detector: Detector, image: WholeImage) -> None:
-    if image.pixels.min() == image.pixels.max():
-        note("some images are blank, so their counts mean nothing", image.name)
-    elif image.pixels.shape[2] < detector.extractor.preprocessing.channels:
-        note("some images are gray, and the model needs colour to find every object", image.name)
 
 
 def search_annotated(
@@ -88,6 +82,8 @@ def search_annotated(
 def score_searched(name: str, searched: list[SearchedImage], classes: list[str]) -> Scores:
     """Compute the metrics, and warn of any class that the detector lacks."""
     scores = object_metrics(searched, classes)
+    if 0 < scores.get("group_count", 0) < MIN_SCORED_GROUPS:
+        note(f"{name}: the figures rest on very few images or groups, so they are only rough")
     if scores.get("unknown_classes"):
         names = some_of(list(map(quoted, scores["unknown_classes"])))
         note(f"{name}: the model lacks the classes {names}; their objects count as missed")

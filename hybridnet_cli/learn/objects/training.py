@@ -117,6 +117,7 @@ class DetectorTraining:
             replace(classifier, training=record, novelty=None, input_checks=None),
             proposer=replace(proposers[0], network=network),
             sizes=sizes,
+            image_sizes=np.unique(annotated.sizes, axis=0),
             thresholds=_best_thresholds(tested, scores, classes, true_counts),
         )
 
