@@ -1,9 +1,7 @@
 """The time and the memory of `serve`, beside the pipe of release 0.3.0."""
 
-import io
 import os
 import subprocess
-import tarfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +15,8 @@ import psutil
 from PIL import Image
 
 from benchmarks.good_only import laid_out
-from benchmarks.harness import DOCS, Bench, hybridnet, main, table
+from benchmarks.harness import Bench, hybridnet, main, table
+from benchmarks.releases import release_variables
 
 RELEASE = "4252a1d"
 SIDE = 512
@@ -34,15 +33,6 @@ def frames(bench: Bench, split: str, side: int, mode: str) -> list[Path]:
         paths.append(folder / f"{original.stem}.png")
         Image.open(original).convert(mode).resize((side, side)).save(paths[-1])
     return paths
-
-
-def release_options(bench: Bench) -> dict[str, Any]:
-    """Unpack the release, and return the options of a process that runs it."""
-    folder = (bench.work / "serving" / RELEASE).resolve()
-    archive = subprocess.check_output(["git", "archive", RELEASE, "hybridnet_cli"], cwd=DOCS.parent)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-    return {"env": os.environ | {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"}}
 
 
 def train(images: list[Path], name: str, *flags: str, **options: Any) -> Path:
@@ -81,7 +71,7 @@ def send_through_pipe(pipe: Any, path: Path) -> None:
 
 def serve(bench: Bench) -> str:
     """Send each frame to both in turn, and wait for each answer. Each has trained its own model."""
-    release = release_options(bench)
+    release = {"env": os.environ | release_variables(bench, RELEASE)}
     rows = []
     for kind, mode, flags in (
         ("colour", "RGB", []),

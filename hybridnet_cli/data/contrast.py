@@ -1,8 +1,10 @@
 """These functions normalise the contrast of float32 images N×C×H×W, each image by itself."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from hybridnet_cli.runtime.arrays import Array
 
@@ -32,14 +34,28 @@ def standardise(images: Array) -> Array:
     return scale_to_unit_norm(centred) * np.float32(images[0].size ** 0.5)
 
 
+@cache
+def blur_matrices(height: int, width: int) -> tuple[Array, Array]:
+    """Return the Gaussian blur of an image's columns and that of its rows, as float64 matrices."""
+    sigma = LOCAL_SIGMA_FRACTION * min(height, width)
+    radius = int(4 * sigma + 0.5)
+    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+
+    def matrix(side: int) -> Array:
+        sources = sliding_window_view(np.pad(np.arange(side), radius, "symmetric"), len(weights))
+        return np.array([np.bincount(row, weights, side) for row in sources]) / weights.sum()
+
+    return matrix(height), matrix(width)
+
+
 def normalise_locally(images: Array) -> Array:
     """Subtract the mean of each pixel's neighbourhood, and divide by its standard deviation."""
-    from scipy.ndimage import gaussian_filter
-
-    sigma = LOCAL_SIGMA_FRACTION * min(images.shape[2:])
+    vertical, horizontal = blur_matrices(*images.shape[2:])
 
     def blur(values: Array) -> Array:
-        return gaussian_filter(values, sigma, axes=(2, 3))
+        # The sums are of float64, so that flat ground stays exactly flat once they are rounded.
+        blurred_vertically = (vertical @ values).astype(np.float32)
+        return (blurred_vertically @ horizontal.T).astype(np.float32)
 
     detail = images - blur(images)
     deviation = np.sqrt(blur(np.square(detail).mean(axis=1, keepdims=True)))

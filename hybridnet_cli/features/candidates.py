@@ -72,8 +72,16 @@ VIEWS: list[tuple[int, dict[str, Any]]] = [
     (SMALL_SIDE, _QUARTERS),
 ]
 
+# Eight filters are too few for the patterns of colour images. These views have more, which pays
+# for their time only with this many images.
+MIN_IMAGES_FOR_WIDE_VIEWS = 400
+_WIDE = {"num_filters": (16, 8), "grid": 2, "average": "mirror"}
+WIDE_VIEWS = [(32, _WIDE | {"net": "hybrid", "patch": 3}), (32, _WIDE | {"net": "pcanet"})]
 
-def candidate_branches(shape: Shape, original_area: int, options: FeatureOptions) -> list[Branch]:
+
+def candidate_branches(
+    shape: Shape, original_area: int, image_count: int, options: FeatureOptions
+) -> list[Branch]:
     """Return the first --effort views that fit working images of this shape, and every backbone's.
 
     `original_area` is a typical image's before it is shrunk. A network flag that is given holds
@@ -86,7 +94,9 @@ def candidate_branches(shape: Shape, original_area: int, options: FeatureOptions
     candidates: list[dict[str, Any]] = []
     if uses_windows:
         candidates += [{"net": net, "shrink": factor * window_shrink} for net, factor in WINDOWS]
-    candidates += [_sized_settings(shape[1:], side, settings) for side, settings in VIEWS]
+    uses_wide_views = shape[0] > 1 and image_count >= MIN_IMAGES_FOR_WIDE_VIEWS
+    views = VIEWS + WIDE_VIEWS if uses_wide_views else VIEWS
+    candidates += [_sized_settings(shape[1:], side, settings) for side, settings in views]
     if "net" in flags:
         family = family_of(flags["net"])
         candidates = [settings for settings in candidates if family_of(settings["net"]) is family]

@@ -51,7 +51,9 @@ class Plan:
         area = MAX_PRETRAINED_AREA if options.blend.pretrained else MAX_WORKING_AREA
         size = options.image.size or within_area(typical_size(images.summaries), area)
         preprocessing = images.preprocessing(replace(options.image, size=size))
-        branches = candidate_branches(preprocessing.shape, typical_area(images), options)
+        branches = candidate_branches(
+            preprocessing.shape, typical_area(images), len(images), options
+        )
         return cls._checked(preprocessing, branches, options)
 
     @classmethod

@@ -18,11 +18,18 @@ class SvmModule(nn.Module):
         super().__init__()
         self.normalize = NormalizeModule(svm.layout)
         self.bias = torch.tensor(svm.bias)
-        self.weights = torch.tensor(svm.raw_weights.T).contiguous()
-        self.scales = torch.ones(1) if svm.scales is None else torch.tensor(svm.scales[:, 0])
+        self.spans = svm.layout.spans
+        self.weights = [
+            torch.tensor(svm.raw_weights[:, span].T).contiguous() for span in self.spans
+        ]
+        self.scales = [torch.tensor(scales) for scales in svm.view_scales.T]
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.normalize(features) @ self.weights.float() * self.scales + self.bias
+        normalized = self.normalize(features)
+        scores = self.bias
+        for span, weights, scales in zip(self.spans, self.weights, self.scales, strict=True):
+            scores = scores + normalized[:, span] @ weights.float() * scales
+        return scores
 
 
 class KnnModule(nn.Module):

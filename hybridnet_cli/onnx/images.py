@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from hybridnet_cli.data.contrast import IMAGE_AXES, LOCAL_CONTRAST_FLOOR, LOCAL_SIGMA_FRACTION
+from hybridnet_cli.data.contrast import IMAGE_AXES, LOCAL_CONTRAST_FLOOR, blur_matrices
 from hybridnet_cli.data.resampling import side_as_tensor
 from hybridnet_cli.settings.fields import Size
 
@@ -85,12 +84,7 @@ def _divide_unless_zero(images: Tensor, divisors: Tensor) -> Tensor:
 
 
 def _blur(images: Tensor) -> Tensor:
-    """Apply SciPy's Gaussian filter as two matrices, and round to float32 after each as it does."""
-    from scipy.ndimage import gaussian_filter1d
-
-    height, width = images.shape[2:]
-    sigma = LOCAL_SIGMA_FRACTION * min(height, width)
-    vertical = torch.tensor(gaussian_filter1d(np.eye(height), sigma, axis=0))
-    horizontal = torch.tensor(gaussian_filter1d(np.eye(width), sigma, axis=0))
+    """Blur as `normalise_locally` does, rounding to float32 after each matrix."""
+    vertical, horizontal = map(torch.tensor, blur_matrices(*images.shape[2:]))
     blurred_vertically = (vertical @ images.double()).float()
     return (blurred_vertically.double() @ horizontal.T).float()

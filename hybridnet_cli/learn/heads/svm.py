@@ -25,8 +25,10 @@ from hybridnet_cli.settings.heads import SvmSettings
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import MANY_IMAGES
 
-# More weights than this, which take 128 MiB as float32, are rounded to one byte each.
-MAX_FLOAT_WEIGHTS = 2**25
+# More weights than this, which take 4 MiB as float32, are rounded to one byte each.
+MAX_FLOAT_WEIGHTS = 2**20
+# So many weights are summed at once. For more, the features are read several times.
+MAX_SUMMED_WEIGHTS = 2**25
 # The memory that each solver needs for one entry of a Gram matrix, with its working copies.
 RIDGE_BYTES_PER_ENTRY = 44
 HINGE_BYTES_PER_ENTRY = 28
@@ -42,7 +44,7 @@ class Svm:
 
     layout: Layout
     raw_weights: Array  # outputs × D: float32 weights, or int8 ones that `scales` multiply
-    scales: Array | None  # outputs × 1
+    scales: Array | None  # outputs × views; in older files, outputs × 1
     bias: Array
     fitted_settings: dict[str, Any]  # the C that it was trained with
 
@@ -69,7 +71,7 @@ class Svm:
             features, packed, targets, output_groups, settings
         )
         parts = (weights[classes] for classes in output_groups)
-        stored, scales = _joined(parts, output_groups, features.layout.size)
+        stored, scales = _joined(parts, output_groups, features.layout)
         return cls(features.layout, stored, scales, bias, {"c": c}), held_out
 
     @classmethod
@@ -81,7 +83,7 @@ class Svm:
     def _of_sums(cls, sums: Iterable[Array], ridge: Ridge, layout: Layout) -> Self:
         """Make the head from the weights of each group of outputs."""
         dual = ridge.coefficients
-        stored, scales = _joined(sums, _output_groups(dual.shape[1]), layout.size)
+        stored, scales = _joined(sums, _output_groups(dual.shape[1]), layout)
         return cls(layout, stored, scales, ridge.bias.astype(np.float32), {"c": ridge.c})
 
     @classmethod
@@ -93,7 +95,17 @@ class Svm:
     def weights(self, outputs: slice = slice(None)) -> Array:
         """Return the float32 weights, outputs × D, over the normalised features."""
         stored = self.raw_weights[outputs]
-        return stored if self.scales is None else stored * self.scales[outputs]
+        if self.scales is None:
+            return stored
+        return stored * self.view_scales[outputs].repeat(
+            [view.size for view in self.layout.views], 1
+        )
+
+    @property
+    def view_scales(self) -> Array:
+        """The factors for `raw_weights`, as outputs × views."""
+        scales = np.float32(1) if self.scales is None else self.scales
+        return np.broadcast_to(scales, (len(self.bias), len(self.layout.views)))
 
     @cached_property
     def _kernel_weights(self) -> list[Array]:
@@ -131,11 +143,11 @@ class Svm:
 def _weighted_sums(features: Features, dual: Array) -> Iterator[Array]:
     """Yield dualᵀ × features for each group of outputs, without holding all the features at once.
 
-    The features are read once for as many groups as fit in `MAX_FLOAT_WEIGHTS`.
+    The features are read once for as many groups as fit in `MAX_SUMMED_WEIGHTS`.
     """
     layout = features.layout
     output_groups = _output_groups(dual.shape[1])
-    groups_at_once = max(1, MAX_FLOAT_WEIGHTS // (GROUP_SIZE * layout.size))
+    groups_at_once = max(1, MAX_SUMMED_WEIGHTS // (GROUP_SIZE * layout.size))
 
     def read_packed(indices: Array) -> Packed:
         return pack(features.read(indices), layout, layout.size)
@@ -152,22 +164,22 @@ def _weighted_sums(features: Features, dual: Array) -> Iterator[Array]:
 
 
 def _joined(
-    parts: Iterable[Array], output_groups: list[slice], size: int
+    parts: Iterable[Array], output_groups: list[slice], layout: Layout
 ) -> tuple[Array, Array | None]:
-    """Join the groups' weights. Very many are rounded to bytes, with a scale for each output.
+    """Join the groups' weights. Many are rounded to bytes, with a scale for each output and view.
 
     A score sums thousands of weights, so their rounding errors all but cancel.
     """
     output_count = output_groups[-1].stop
-    if output_count * size <= MAX_FLOAT_WEIGHTS:
+    if output_count * layout.size <= MAX_FLOAT_WEIGHTS:
         return np.concatenate(list(parts)), None
-    stored = np.empty((output_count, size), np.int8)
-    scales = []
+    stored = np.empty((output_count, layout.size), np.int8)
+    scales = np.empty((output_count, len(layout.views)), np.float32)
     for outputs, part in zip(output_groups, map(np.ascontiguousarray, parts), strict=True):
-        scale = abs(part).max(axis=1, keepdims=True).clip(1e-30) / 127
-        stored[outputs] = np.rint(part / scale)
-        scales.append(scale)
-    return stored, np.concatenate(scales)
+        for view, span in enumerate(layout.spans):
+            scales[outputs, view] = abs(part[:, span]).max(axis=1).clip(1e-30) / 127
+            stored[outputs, span] = np.rint(part[:, span] / scales[outputs, view, None])
+    return stored, scales
 
 
 def _output_groups(output_count: int) -> list[slice]:
