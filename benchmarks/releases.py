@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import DOCS, Bench, cost, hybridnet, load, main, table
+from benchmarks.label_app import small_folder
 
 LAST_RELEASE = "4252a1d"  # 0.3.0
 SECOND_RELEASE = "f7da59e"  # 0.2.0
@@ -50,6 +51,9 @@ def unpacked(bench: Bench, name: str) -> Path:
 def since_release(bench: Bench) -> str:
     """Time whole commands, and measure the sample's model, beside the last release."""
     now, then = bench.work / "now", bench.work / "then"
+    pool, _ = small_folder(bench)
+    for path in sorted(pool.iterdir())[500:]:
+        path.unlink()
 
     def commands(home: Path) -> dict[str, list[Any]]:
         image = SAMPLE / "test/bag/0018.png"
@@ -58,6 +62,12 @@ def since_release(bench: Bench) -> str:
         return {
             "`run` on the sample": ["run", SAMPLE / "train", *afresh, home / "sample"],
             "`run` on the seedlings": ["run", seedlings, *afresh, home / "seedlings"],
+            "the first `suggest`, on 500 images of 128×128": [
+                "suggest",
+                pool,
+                *afresh,
+                home / "pool",
+            ],
             "`classify` of one image": ["classify", image, "--model", home / "sample/model.h5"],
         }
 

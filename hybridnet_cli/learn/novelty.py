@@ -82,7 +82,7 @@ class NoveltyDetector:
     """Sketches of some training images, with the thresholds for the novelty of a new image."""
 
     layout: Layout
-    examples: Array  # sketches, as float16; in older files, float32
+    examples: Array  # sketches, as float16 or float32
     threshold: float  # for --reject
     foreign_threshold: float | None = None  # Beyond this, a label would be a guess.
 
@@ -96,7 +96,8 @@ class NoveltyDetector:
             return sketch(features.read(batch), layout)
 
         examples = collect(sketch_batch, indices, batch_size_for(layout), "sketching")
-        examples = examples.astype(np.float16)
+        if all(view.normalization == HELLINGER for view in layout.views):
+            examples = examples.astype(np.float16)  # Other values could be of any size.
         process = _GaussianProcess.fit(examples)
         novelties = process.held_out_variances(folds[indices])
 

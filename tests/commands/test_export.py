@@ -362,7 +362,8 @@ def test_a_graph_that_answers_otherwise_is_not_written(monkeypatch, without_inpu
     folder = write_folder(Path("train"), *stripes())
     words = "export", "--model", trained(folder, net="pixels"), "--out", "m.onnx"
     with monkeypatch.context() as patch:
-        patch.setattr(heads.SvmModule, "forward", lambda self, features: -features @ self.weights)
+        forward = heads.SvmModule.forward
+        patch.setattr(heads.SvmModule, "forward", lambda self, features: -forward(self, features))
         assert "the graph answers differently" in hybridnet(*words, status=1).stderr
     assert not Path("m.onnx").exists()
     Path("m.onnx").write_text("someone's")
