@@ -45,7 +45,7 @@ MIN_GROUPS = 3  # of images with objects: one to hold out, and two to validate t
 CROP_SIZE = 48, 48
 # Steps 2 and 3 take a sample of so many images and crops. More take longer, and teach more.
 MAX_SEARCHED_IMAGES = 200
-MAX_CROPS = 1500
+MAX_CROPS = 1000
 MAX_BACKGROUND_CROPS = 300
 # Each image also gives so many boxes at random, as the networks may propose nothing false.
 MIN_RANDOM_BOXES = 40
