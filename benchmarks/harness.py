@@ -78,6 +78,13 @@ class Bench:
             path.with_suffix(".tmp").rename(path)
         return json.loads(path.read_text())
 
+    def unpacked(self, archive: str) -> Path:
+        """Return a work folder with the contents of one of the data's archives."""
+        folder = self.work / Path(archive).stem
+        if not folder.exists():
+            shutil.unpack_archive(self.data / archive, folder)
+        return folder
+
     def stage(self, *words: Any) -> Result:
         """Measure one hybridnet command."""
         return self.remembered(words, lambda: measure(hybridnet(*words)))

@@ -19,12 +19,9 @@ COLUMNS = {"classes": "severity", "numbers": "severity", "tags": "diseases"}  # 
 ROUNDS = 5
 
 
-def unpacked(bench: Bench) -> Path:
+def leaves_folder(bench: Bench) -> Path:
     """Return the folder of the leaves."""
-    folder = bench.work / "leaves"
-    if not folder.exists():
-        shutil.unpack_archive(bench.data / "tasks/leaves.zip", folder)
-    return next(folder.rglob("train.csv")).parent
+    return next(bench.unpacked("tasks/leaves.zip").rglob("train.csv")).parent
 
 
 def run(bench: Bench, task: str, *flags: str) -> Result:
@@ -32,7 +29,7 @@ def run(bench: Bench, task: str, *flags: str) -> Result:
     workdir = bench.work / "run"
     shutil.rmtree(workdir, ignore_errors=True)
     flags = "--task", task, "--label-column", COLUMNS[task], *flags
-    result = measure(hybridnet("run", unpacked(bench), "--workdir", workdir, "--json", *flags))
+    result = measure(hybridnet("run", leaves_folder(bench), "--workdir", workdir, "--json", *flags))
     return json.loads(result.pop("output")) | result
 
 
@@ -89,7 +86,9 @@ def leaves(bench: Bench) -> str:
     results = {
         "hybridnet": ours(),
         "with `--pretrained dinov2-small`": ours("--pretrained=dinov2-small"),
-        "a ridge on DINOv2-small": bench.remembered("ridge", lambda: dinov2_ridge(unpacked(bench))),
+        "a ridge on DINOv2-small": bench.remembered(
+            "ridge", lambda: dinov2_ridge(leaves_folder(bench))
+        ),
     }
     formats = {"r2": ".3f", "mae": ".3f", "coverage": ".1%", "macro_auc": ".3f", "macro_f1": ".3f"}
     rows = [

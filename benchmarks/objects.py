@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 from collections import defaultdict
 from pathlib import Path
 
@@ -15,22 +14,14 @@ SEEDS = 3
 LARGE_SIZE = 8320, 6240  # 52 megapixels
 
 
-def unpacked(bench: Bench, archive: str) -> Path:
-    """Return the folder that an archive of the data holds."""
-    folder = bench.work / Path(archive).stem
-    if not folder.exists():
-        shutil.unpack_archive(bench.data / archive, folder)
-    return folder
-
-
 def blood_fields(bench: Bench) -> Path:
     """Return the fields of blood smears, which have boxes of Pascal VOC."""
-    return next(unpacked(bench, "tasks/blood_fields.zip").rglob("train")).parent
+    return next(bench.unpacked("tasks/blood_fields.zip").rglob("train")).parent
 
 
 def cracks(bench: Bench) -> Path:
     """Write KolektorSDD's boxes as COCO, with every second item for training."""
-    folder = unpacked(bench, "real/ksdd.zip")
+    folder = bench.unpacked("real/ksdd.zip")
     contents: dict[str, dict] = defaultdict(lambda: defaultdict(list))
     with open(folder / "ksdd.csv") as file:
         for number, row in enumerate(csv.DictReader(file)):

@@ -2,7 +2,6 @@
 
 import io
 import json
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -40,14 +39,6 @@ def as_release(bench: Bench, commit: str, *words: Any) -> list[Any]:
     return ["env", *(f"{name}={value}" for name, value in variables.items()), *hybridnet(*words)]
 
 
-def unpacked(bench: Bench, name: str) -> Path:
-    """Return the folder of one of the real sets."""
-    folder = bench.work / name
-    if not folder.exists():
-        shutil.unpack_archive(bench.data / f"real/{name}.zip", folder)
-    return folder
-
-
 def since_release(bench: Bench) -> str:
     """Time whole commands, and measure the sample's model, beside the last release."""
     now, then = bench.work / "now", bench.work / "then"
@@ -57,7 +48,7 @@ def since_release(bench: Bench) -> str:
 
     def commands(home: Path) -> dict[str, list[Any]]:
         image = SAMPLE / "test/bag/0018.png"
-        seedlings = unpacked(bench, "seedlings")
+        seedlings = bench.unpacked("real/seedlings.zip")
         afresh = "--force", "--workdir"
         return {
             "`run` on the sample": ["run", SAMPLE / "train", *afresh, home / "sample"],

@@ -151,7 +151,7 @@ def coco_results(job: Job, paths: list[Path], results: list[ImageObjects]) -> st
                 records.append(
                     {
                         "image_id": image_ids.get(image, number),
-                        "category_id": category_ids.setdefault(label, len(category_ids) + 1),
+                        "category_id": category_ids[label],
                         "bbox": box.tolist(),
                         "score": round(float(score), 4),
                         "file_name": image,

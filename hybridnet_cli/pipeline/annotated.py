@@ -62,8 +62,11 @@ def open_annotated_train_and_test(
     test_reader = reader.with_settings(limit=None, split=None).without_groups()
     if test_paths:
         test_reader = replace(test_reader, channel_files=train.images.channel_files)
-        has_own = AnnotatedTree.find(test_paths[0], test_reader.for_other_images(), True)
-        test_reader = test_reader.for_other_images() if has_own else test_reader
+        without_labels = test_reader.for_other_images()
+        if reader.settings.labels and AnnotatedTree.find(
+            test_paths[0], without_labels, expects_objects=True
+        ):
+            test_reader = without_labels  # The test folder has boxes of its own.
         test_trees = require_trees(test_reader, test_paths)
     else:
         test_trees = [

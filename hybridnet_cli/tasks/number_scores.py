@@ -7,7 +7,7 @@ import numpy as np
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.tasks.scored import scored_part
-from hybridnet_cli.tasks.wording import TRY_PRETRAINED, count_lines, spread_of_trials
+from hybridnet_cli.tasks.wording import count_lines, general_advice, spread_of_trials
 from hybridnet_cli.validation.results import Scores, first_trial
 from hybridnet_cli.validation.statistics import half_width_of_mean
 
@@ -126,9 +126,5 @@ def weakness(scores: Scores) -> str:
 
 def advice(scores: Scores, is_pretrained: bool) -> list[str]:
     """Say what to try next."""
-    steps = []
-    if weakness(scores):
-        steps.append(f"{weakness(scores)} Check the labels, and try more labelled images.")
-    if not is_pretrained and scores["r2"] is not None and scores["r2"] < POOR_R2:
-        steps.append(TRY_PRETRAINED)
-    return steps
+    is_poor = scores["r2"] is not None and scores["r2"] < POOR_R2
+    return general_advice(weakness(scores), is_poor and not is_pretrained)

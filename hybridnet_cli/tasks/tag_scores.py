@@ -16,7 +16,7 @@ from hybridnet_cli.runtime.text import percent, quoted
 from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.tasks.class_metrics import Reliability, binned_reliability
 from hybridnet_cli.tasks.scored import scored_part
-from hybridnet_cli.tasks.wording import TRY_PRETRAINED, count_lines, spread_of_trials
+from hybridnet_cli.tasks.wording import count_lines, general_advice, spread_of_trials
 from hybridnet_cli.validation.results import Scores, TagScores, first_trial
 from hybridnet_cli.validation.statistics import roc_auc
 
@@ -179,9 +179,5 @@ def weakness(scores: Scores) -> str:
 
 def advice(scores: Scores, is_pretrained: bool) -> list[str]:
     """Say what to try next."""
-    steps = []
-    if weakness(scores):
-        steps.append(f"{weakness(scores)} Check the labels, and try more labelled images.")
-    if not is_pretrained and (scores["macro_f1"] or 0) < POOR_F1:
-        steps.append(TRY_PRETRAINED)
-    return steps
+    is_poor = (scores["macro_f1"] or 0) < POOR_F1
+    return general_advice(weakness(scores), is_poor and not is_pretrained)

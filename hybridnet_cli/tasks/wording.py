@@ -38,6 +38,16 @@ def count_lines(scores: Scores) -> dict[str, str]:
     return lines
 
 
+def general_advice(weakness: str, suggests_pretrained: bool) -> list[str]:
+    """Say what to try next, for a task that has nothing more particular to suggest."""
+    steps = []
+    if weakness:
+        steps.append(f"{weakness} Check the labels, and try more labelled images.")
+    if suggests_pretrained:
+        steps.append(TRY_PRETRAINED)
+    return steps
+
+
 def spread_of_trials(scores: Scores, write: Callable[[float], str]) -> str:
     """Give the deviation of the main figure over several trials, or else the empty string."""
     deviation = scores.get("deviation")

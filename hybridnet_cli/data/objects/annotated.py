@@ -135,6 +135,7 @@ class AnnotatedTree:
         self._request = request
         self._files = ImageFiles(str(tree.root), tree.examples(request), request, tree.opener)
         self._ids = list(map(as_text, self._files.paths))
+        self._by_stem = ImagesByStem(self._ids)
         self.annotations = match_annotations(formats, self._ids)
         self._splits = self._find_splits(files)
         used_files = {annotation.file for annotation in self.annotations.values()}
@@ -143,9 +144,10 @@ class AnnotatedTree:
                 self._note_strays(found)
 
     def _note_strays(self, annotations: list[Annotation]) -> None:
-        images = ImagesByStem(self._ids)
         strays = [
-            one for one in annotations if not images.nearest(one.file, one.image_names, one.split)
+            one
+            for one in annotations
+            if not self._by_stem.nearest(one.file, one.image_names, one.split)
         ]
         if strays:
             note(
@@ -188,7 +190,6 @@ class AnnotatedTree:
         for image, annotation in self.annotations.items():
             splits[image] = annotation.split or splits[image]
 
-        images = ImagesByStem(self._ids)
         split_by_list = {name: split_of_table(name) for name in SPLIT_LISTS}
         yaml_files = [file for file in files if file.path.lower().endswith(YAML_SUFFIXES)]
         for ending, split in YoloProject.among(yaml_files).split_paths.items():
@@ -199,7 +200,7 @@ class AnnotatedTree:
         for file, name in lists:
             split = split_by_list[name]
             with file.open_text() as text:
-                matches = [images.nearest(file.path, [line.strip()], split) for line in text]
+                matches = [self._by_stem.nearest(file.path, [line.strip()], split) for line in text]
             splits |= {image: split for image, _ in filter(None, matches)}
 
         named = {splits[image] for image in self.annotations} - {""}

@@ -26,9 +26,8 @@ from hybridnet_cli.settings.fields import Size
 SUFFIXES = ".json", ".xml", ".txt"
 COCO = "COCO"
 YOLO = "YOLO"
-SNIFFED_TEXTS = (
-    300  # Among so many of the texts that are named as images, YOLO's labels would show.
-)
+# Among so many of the texts that are named as images, YOLO's labels would show.
+SNIFFED_TEXTS = 300
 MIN_BOX_SIDE = 2  # A smaller box is a slip of the mouse.
 # An image counts as a resized copy if its two sides have changed by factors that are this alike.
 MAX_STRETCH = 1.02
