@@ -416,8 +416,10 @@ def _warp(images: Array, warps: Array) -> tuple[Array, Array]:
     x = (1 + stretch_x) * grid + shift_x * half - rotation * grid[:, None]
     inside = (abs(y) <= half) & (abs(x) <= half)
 
-    fraction_y, top = np.modf((y + half).clip(0, side - 1.001))
-    fraction_x, left = np.modf((x + half).clip(0, side - 1.001))
+    y = (y + half).clip(0, side - 1.001)
+    x = (x + half).clip(0, side - 1.001)
+    top = np.floor(y)
+    left = np.floor(x)
     image_starts = side**2 * np.arange(count)[:, None, None]
     flat_indices = (top * side + left).astype(int) + image_starts
 
@@ -426,9 +428,9 @@ def _warp(images: Array, warps: Array) -> tuple[Array, Array]:
     top_right = pixels[1:].take(flat_indices)
     bottom_left = pixels[side:].take(flat_indices)
     bottom_right = pixels[side + 1 :].take(flat_indices)
-    upper = top_left + fraction_x * (top_right - top_left)
-    lower = bottom_left + fraction_x * (bottom_right - bottom_left)
-    return upper + fraction_y * (lower - upper), inside
+    upper = top_left + (x - left) * (top_right - top_left)
+    lower = bottom_left + (x - left) * (bottom_right - bottom_left)
+    return upper + (y - top) * (lower - upper), inside
 
 
 def _to_unit_norm(images: Array) -> Array:

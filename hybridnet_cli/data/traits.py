@@ -83,11 +83,12 @@ def _sampled_lines(pixels: Array) -> Array:
 
 def _starts_with_border(lines: Array) -> bool:
     """Return whether the first lines are of one value, and end at a straight, sharp edge."""
-    # In a pattern of stripes, the first line is no more even than the others.
-    spreads = np.median(abs(lines - np.median(lines, axis=1, keepdims=True)), axis=1)
-    if spreads[0] >= MAX_BORDER_SPREAD * np.quantile(spreads, 0.75):
-        return False
     differs = abs(lines - np.median(lines[0])) > BORDER_TOLERANCE * np.ptp(lines)
     shares = differs.mean(axis=1)
     width = int(np.argmax(shares > MAX_BORDER_NOISE))
-    return width > 0 and shares[width] >= MIN_BORDER_CONTRAST
+    if width == 0 or shares[width] < MIN_BORDER_CONTRAST:
+        return False
+
+    # In a pattern of stripes, the first line is no more even than the others.
+    spreads = np.median(abs(lines - np.median(lines, axis=1, keepdims=True)), axis=1)
+    return spreads[0] < MAX_BORDER_SPREAD * np.quantile(spreads, 0.75)

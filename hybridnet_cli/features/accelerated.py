@@ -111,7 +111,7 @@ class DeviceExtractor:
         for members in self.blend.members_by_response:
             branch = members[0].family.branch
             computed = copies_to_compute(members, copies)
-            prepared.append(list(branch.prepare_each(pixels.source(branch), computed)))
+            prepared.append(list(pixels.prepared_copies(branch, computed)))
         dtype = TORCH_DTYPES.get(out.dtype.name, torch.int32)
 
         def views_of(number: int, _: list[Augmentation]) -> list[Tensor]:

@@ -221,7 +221,7 @@ class _Table:
     def add(self, indices: Array, features: Array) -> None:
         is_new = self.lacks(indices)
         self._positions[indices[is_new]] = self._spool.length + np.arange(np.count_nonzero(is_new))
-        self._spool.append(features[is_new].astype(self.layout.dtype, copy=False))
+        self._spool.append(features if is_new.all() else features[is_new])
 
     def read(self, indices: Array) -> Array:
         return self._spool[self._positions[indices]]

@@ -118,9 +118,11 @@ class Blend:
         by_copy = out.reshape(len(out), len(copies), -1)
         for members in self.members_by_response:
             first = members[0].family
-            images = pixels.source(first.branch)
-            for batch in batches(len(images), first.batch_size):
-                _write_views(members, images[batch], copies, by_copy[batch])
+            computed_copies = copies_to_compute(members, copies)
+            for batch in batches(len(out), first.batch_size):
+                prepared_copies = pixels.prepared_copies(first.branch, computed_copies, batch)
+                for copy, prepared in zip(computed_copies, prepared_copies, strict=True):
+                    _write_views(members, prepared, copy, copies, by_copy[batch])
 
     def parameters(self) -> Parameters:
         """Return its settings and arrays, as they are saved."""
@@ -165,16 +167,6 @@ def copies_to_compute(
 
 
 def _write_views(
-    members: Sequence[Member], images: Any, copies: Sequence[Augmentation], out: Array
-) -> None:
-    """Write the views of members that share their responses to `out`, N × copies × D."""
-    computed_copies = copies_to_compute(members, copies)
-    prepared_copies = members[0].family.branch.prepare_each(images, computed_copies)
-    for computed_copy, prepared in zip(computed_copies, prepared_copies, strict=True):
-        _write_views_of_copy(members, prepared, computed_copy, copies, out)
-
-
-def _write_views_of_copy(
     members: Sequence[Member],
     prepared: Any,
     computed_copy: Augmentation,

@@ -30,7 +30,6 @@ MAX_ANOMALY_SHRINK = 64
 
 _WHOLE = {"net": "covariance", "turns": 4, "average": "mirror"}
 _RINGS = _WHOLE | {"cells": "rings"}
-_QUARTERS = {"net": "covariance", "cells": "quarters"}
 _TFNET = {"net": "tfnet", "num_filters": (8, 8)}
 _PCANET = {"net": "pcanet", "num_filters": (8, 8)}
 
@@ -40,7 +39,6 @@ WINDOWS = [("windows", 1), ("contrast-windows", 1), ("windows", 2)]
 # The most useful come first, for --effort. Each has a side, and shrinks the images to the area of
 # a square with that side. In its settings, `grid` is the number of blocks along each side.
 VIEWS: list[tuple[int, dict[str, Any]]] = [
-    (32, _TFNET | {"patch": 7, "grid": 4}),
     (32, _TFNET | {"patch": 7, "grid": 2}),
     (FULL_SIDE, _WHOLE),
     (FULL_SIDE, {"net": "contrast"}),
@@ -50,32 +48,23 @@ VIEWS: list[tuple[int, dict[str, Any]]] = [
     (64, _TFNET | {"grid": 4, "overlap": 0, "average": "mirror"}),
     (32, {"net": "colour", "cells": "rings"}),
     (FULL_SIDE, {"net": "contrast", "pool": "centre"}),
-    (FULL_SIDE, _RINGS),
-    (64, _WHOLE),
     (32, _WHOLE),
-    (32, _QUARTERS),
+    (32, {"net": "covariance", "cells": "quarters"}),
     (SMALL_SIDE, _RINGS),
-    (32, _TFNET | {"grid": 4, "average": "mirror"}),
     (32, _TFNET | {"grid": 2, "overlap": 0, "average": "turns"}),
     (32, _PCANET | {"grid": 2, "overlap": 0, "average": "turns", "zoom": 2}),
     (FULL_SIDE, {"net": "contrast", "pool": "ranked"}),
     (FULL_SIDE, {"net": "contrast", "pool": "grid"}),
-    (32, {"net": "patches", "atoms": 128, "grid": 4}),
     (32, {"net": "patches", "atoms": 128, "grid": 4, "average": "mirror"}),
-    (32, {"net": "patches", "atoms": 128, "patch": 7, "grid": 3}),
-    (32, _TFNET | {"grid": 2}),
     (32, _PCANET | {"patch": 7, "grid": 3}),
     (32, _TFNET | {"grid": 1, "average": "turns"}),
     (64, _TFNET | {"grid": 1}),
-    (64, _RINGS),
-    (64, _QUARTERS),
-    (SMALL_SIDE, _QUARTERS),
 ]
 
 # Eight filters are too few for the patterns of colour images. These views have more, which pays
 # for their time only with this many images.
 MIN_IMAGES_FOR_WIDE_VIEWS = 400
-_WIDE = {"num_filters": (16, 8), "grid": 2, "average": "mirror"}
+_WIDE = {"num_filters": (16, 8), "grid": 2, "overlap": 0, "average": "mirror"}
 WIDE_VIEWS = [(32, _WIDE | {"net": "hybrid", "patch": 3}), (32, _WIDE | {"net": "pcanet"})]
 
 

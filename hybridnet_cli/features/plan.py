@@ -46,9 +46,14 @@ class Plan:
         return cls._checked(preprocessing, branches_for(preprocessing.shape, options), options)
 
     @classmethod
-    def of_candidates(cls, images: Dataset, options: FeatureOptions) -> Self:
-        """Plan every view that is worth weighing for these images."""
-        area = MAX_PRETRAINED_AREA if options.blend.pretrained else MAX_WORKING_AREA
+    def of_candidates(
+        cls, images: Dataset, options: FeatureOptions, max_area: int = MAX_WORKING_AREA
+    ) -> Self:
+        """Plan every view that is worth weighing for these images.
+
+        They are shrunk to `max_area`, unless a pretrained network or --size needs another size.
+        """
+        area = MAX_PRETRAINED_AREA if options.blend.pretrained else max_area
         size = options.image.size or within_area(typical_size(images.summaries), area)
         preprocessing = images.preprocessing(replace(options.image, size=size))
         branches = candidate_branches(

@@ -39,7 +39,8 @@ def _second_moment(images: Array, patch: tuple[int, int], window: tuple[int, int
     i, j = i[by_lag], j[by_lag]
     lags = offsets[j] - offsets[i]
 
-    flat_images = np.ascontiguousarray(images).reshape(count, -1)
+    # Blank images add nothing, and make the count a multiple of four for the kernel.
+    flat_images = np.pad(np.ascontiguousarray(images).reshape(count, -1), [(0, -count % 4), (0, 0)])
     running = np.empty(flat_images.shape[1] + 1)
     sums = np.empty(len(lags))
     _window_sums(flat_images, width, offsets[i], lags, window, running, sums)
@@ -72,10 +73,13 @@ def _window_sums(
             for p in range(size + 1):
                 running[p] = 0
             length = size - lag
-            for n in range(count):
+            for first in range(0, count, 4):  # Four images share each load and store of a sum.
                 for p in range(length):
-                    product = np.float64(images[n, uint64(p)]) * images[n, uint64(p + lag)]
-                    running[uint64(p + 1)] += product
+                    total = running[uint64(p + 1)]
+                    for offset in range(4):
+                        n = uint64(first + offset)
+                        total += np.float64(images[n, uint64(p)]) * images[n, uint64(p + lag)]
+                    running[uint64(p + 1)] = total
             for p in range(length):
                 running[p + 1] += running[p]
 

@@ -33,11 +33,13 @@ MEAN_IMAGES = 16
 # differences, and take more time and memory.
 FULL_AXES = 400
 FULL_AXIS_IMAGES = 2000
-# A quick embedding has so many views, each with its own axes. With ten labels a class, more of
-# either did not lower the error.
-QUICK_VIEWS = 12
+# A quick embedding shrinks the images to this area, and has so many views, each with its own axes.
+# More of any takes longer, and hardly changes which images are worth labelling.
+QUICK_AREA = 64 * 64
+QUICK_VIEWS = 9
 QUICK_AXES = 64
 QUICK_AXIS_IMAGES = 300
+QUICK_FILTER_IMAGES = 100
 
 
 class Projection:
@@ -102,7 +104,8 @@ class QuickEmbedder:
 
     def __init__(self, images: Dataset, plan: Plan, context: Context) -> None:
         """Learn the filters and the axes from these images, of which a few hundred are enough."""
-        self.extractor = plan.learn(images, context)
+        filter_images = images[sample(len(images), QUICK_FILTER_IMAGES, context.seed)]
+        self.extractor = plan.learn(filter_images, context)
         members = self.extractor.blend.members
         spans = [slice(member.spans[0].start, member.spans[-1].stop) for member in members]
         features = ImageFeatures(images, self.extractor)
@@ -116,7 +119,7 @@ class QuickEmbedder:
 
 def quick_plan(images: Dataset, options: FeatureOptions) -> Plan:
     """Plan the first of `run`'s views and any pretrained ones, but none that reads whole images."""
-    plan = Plan.of_candidates(images, options)
+    plan = Plan.of_candidates(images, options, QUICK_AREA)
     shrinking = [branch for branch in plan.branches if not branch.family.reads_originals]
     weightless = [branch for branch in shrinking if not branch.family.pretrained]
     pretrained = [branch for branch in shrinking if branch.family.pretrained]

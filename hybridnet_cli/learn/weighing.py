@@ -17,8 +17,9 @@ from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.runtime.threads import in_threads
 from hybridnet_cli.validation.splits import Folds
 
-# Views are weighed on at most this many images. The time grows with the cube of this number.
-SAMPLE_IMAGES = 500
+# Views are weighed on at most this many images, and the other images pass only through the views
+# that are kept. A larger sample takes longer, and did not lower the error.
+SAMPLE_IMAGES = 300
 # Without labels, a view's variance is measured on this many images.
 VARIANCE_IMAGES = 64
 # The ridge penalty with which each view is scored alone, in units of its variance.
@@ -103,7 +104,7 @@ def weigh(bank: FeatureBank, targets: Targets, indices: Array | None = None) -> 
     if not sampled.folds.can_validate or not np.ptp(sampled.encoded(), axis=0).any():
         return _weigh_equally(bank)
 
-    grams = [gram[np.ix_(positions, positions)] for gram in bank.grams(branches, shared)]
+    grams = [gram[positions].take(positions, axis=1) for gram in bank.grams(branches, shared)]
     shares, results = score_views(grams, sampled)
     kept = _views_to_keep(branches, shares)
     shares /= shares[kept].sum()
@@ -192,10 +193,13 @@ def _group_means(kernels: Array, encoded: Array, folds: Folds) -> tuple[Array, A
     if not folds.grouped:
         return kernels, encoded
     strata = np.unique(folds.labels, return_inverse=True)[1]
-    sets = np.unique(folds.group_numbers * len(folds) + strata, return_inverse=True)[1]
-    averaging = np.eye(sets.max() + 1, dtype=np.float32)[sets].T
-    averaging /= averaging.sum(axis=1, keepdims=True)
-    return averaging @ kernels @ averaging.T, averaging @ encoded
+    sets_by_size = replace(folds, groups=folds.group_numbers * len(folds) + strata).groups_by_size()
+
+    def mean_rows(matrix: Array) -> Array:
+        return np.concatenate([matrix[sets].mean(axis=1) for sets in sets_by_size])
+
+    means = in_threads(lambda kernel: mean_rows(mean_rows(kernel).T), kernels)
+    return np.stack(list(means)), mean_rows(encoded)
 
 
 def _views_to_keep(branches: Sequence[Branch], shares: Array) -> list[int]:

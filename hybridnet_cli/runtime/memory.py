@@ -71,7 +71,7 @@ class Spool:
         return self.length > self.capacity
 
     def append(self, items: Array) -> None:
-        """Add items at the end."""
+        """Add items at the end. They are converted to the spool's type."""
         room = max(0, self.capacity - self.length)
         count_in_memory = min(len(items), room)
         self.in_memory[self.length : self.length + count_in_memory] = items[:count_in_memory]
@@ -80,7 +80,7 @@ class Spool:
             return
 
         try:
-            self._file.write(np.ascontiguousarray(items[count_in_memory:]).data)
+            self._file.write(np.ascontiguousarray(items[count_in_memory:], self.in_memory.dtype).data)
             self._file.flush()
         except OSError as error:
             raise HybridNetError(

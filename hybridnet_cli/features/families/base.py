@@ -71,27 +71,15 @@ class Branch:
         left = int(width * hidden_fraction / 2)
         return images[:, :, top : height - top, left : width - left]
 
+    def resized(self, images: Any) -> Any:
+        """Return the part of images N×C×H×W that this branch sees, at its size."""
+        return IDENTITY(self.zoomed(images), self.size)
+
     def prepare(self, images: Any) -> Any:
         """Bring float32 images N×C×H×W to this branch's size and contrast."""
-        return next(self.prepare_each(images, [IDENTITY]))
-
-    def prepare_each(self, images: Any, copies: Sequence[Augmentation]) -> Iterator[Any]:
-        """Prepare each of these copies of the images.
-
-        Copies that only move whole pixels are all made from one resized image.
-        """
         if self.family.reads_originals:
-            yield from [images] * len(copies)
-            return
-
-        images = self.zoomed(images)
-        resized = cache(lambda: IDENTITY(images, self.size))
-        is_square = images.shape[2] == images.shape[3] and self.size[0] == self.size[1]
-        adjust_contrast = CONTRASTS[self.contrast]
-        for copy in copies:
-            moves_whole_pixels = not copy.kind or (copy.kind == "turn" and is_square)
-            source = resized() if moves_whole_pixels else images
-            yield adjust_contrast(copy(source, self.size))
+            return images
+        return CONTRASTS[self.contrast](self.resized(images))
 
     def describe(self) -> dict[str, Any]:
         """Return the branch's settings as a file keeps them."""
