@@ -48,9 +48,9 @@ def _merge_stores(job: Job, paths: list[Path], out: Path) -> None:
         log.info(f"wrote {out}: {len(store):,} images from {len(paths):,} files")
 
 
-def _compressed_features(store: Store) -> Iterator[bytes]:
+def _compressed_features(store: Store) -> Iterator[list[bytes]]:
     for _, chunks in map_batches(store.read_compressed, len(store), BATCH_SIZE, "merging"):
-        yield from chunks
+        yield chunks
 
 
 def _merge_predictions(job: Job, paths: list[Path], out: Path) -> None:

@@ -80,7 +80,9 @@ class Spool:
             return
 
         try:
-            self._file.write(np.ascontiguousarray(items[count_in_memory:], self.in_memory.dtype).data)
+            self._file.write(
+                np.ascontiguousarray(items[count_in_memory:], self.in_memory.dtype).data
+            )
             self._file.flush()
         except OSError as error:
             raise HybridNetError(

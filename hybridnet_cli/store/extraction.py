@@ -1,7 +1,7 @@
 """Writing the features of images to a store, in a way that can be stopped and resumed.
 
 The images are taken a batch at a time. Features that an old store or a part already has are copied.
-The rest are computed, in threads or on a Dask cluster, and kept in parts until the store is whole.
+The rest are computed, in threads or on a Dask cluster. Parts record the progress of the writing.
 """
 
 from collections import deque
@@ -16,15 +16,17 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.thumbnails import MAX_KEPT_THUMBNAILS
 from hybridnet_cli.features.extractor import Extractor
 from hybridnet_cli.features.vectors import BUNDLE, Features, batch_size_for
+from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.arrays import MATMUL_ROWS, Array, batch_size_within, batches
 from hybridnet_cli.runtime.progress import progress, report_step
 from hybridnet_cli.runtime.threads import map_batches, thread_count
 from hybridnet_cli.settings.general import ExtractSettings
 from hybridnet_cli.store import chunks
 from hybridnet_cli.store.outputs import Outputs
+from hybridnet_cli.store.parts import PartWriter, ReusableFeatures
 from hybridnet_cli.store.shards import Shard
 from hybridnet_cli.store.stores import store_header, write_store
-from hybridnet_cli.store.unfinished import Parts, unfinished_work
+from hybridnet_cli.store.unfinished import unfinished_work
 from hybridnet_cli.store.workers import compute_compressed_features
 
 # The limits of a part: its features before compression, and its images. A stopped job loses up to
@@ -62,9 +64,11 @@ def extract_to_store(
     is_later_shard = shard is not None and shard.index > 0
     stored_extractor = None if is_later_shard else extractor.parameters
     with unfinished_work(out, "part") as folder:
-        parts = Parts(folder, old_stores, extractor.fingerprint, extractor.layout, part_size)
-        with closing(_reused_or_computed(images, extractor, parts, settings.scheduler)) as rows:
-            write_store(out, header, images, rows, stored_extractor)
+        reusable = ReusableFeatures(folder, old_stores, extractor.fingerprint, extractor.layout)
+        parts = PartWriter(folder, images.digests(), extractor.fingerprint, part_size)
+        rows = _reused_or_computed(images, extractor, reusable, part_size, settings.scheduler)
+        with closing(rows):
+            write_store(out, header, images, rows, stored_extractor, parts.record)
     _report(out, len(images), extractor)
 
 
@@ -79,7 +83,7 @@ def _report(out: Path, count: int, extractor: Extractor) -> None:
     report_step(f"wrote {out}: {count:,} images, {extractor.layout.size:,} features each")
 
 
-def _compressed(features: Features) -> Iterator[bytes]:
+def _compressed(features: Features) -> Iterator[list[bytes]]:
     compress = chunks.Compressor()
     # It fits its code to the first features that it sees, which must not depend on the threads.
     compress(features.read(np.arange(1)))
@@ -90,21 +94,25 @@ def _compressed(features: Features) -> Iterator[bytes]:
     for _, rows in map_batches(
         compress_batch, len(features), batch_size_for(features.layout), "writing"
     ):
-        yield from rows
+        yield rows
 
 
 def _reused_or_computed(
-    images: Dataset, extractor: Extractor, parts: Parts, scheduler: str | None
-) -> Generator[bytes]:
-    """Yield each image's compressed features, in order."""
+    images: Dataset,
+    extractor: Extractor,
+    reusable: ReusableFeatures,
+    part_size: int,
+    scheduler: str | None,
+) -> Generator[list[bytes]]:
+    """Yield the images' compressed features in order, a batch at a time."""
     digests = images.digests()
-    spans = batches(len(images), _batch_size(len(images), parts))
+    spans = batches(len(images), _batch_size(len(images), extractor.layout, part_size))
     # For each batch that has been handed out: its reused rows, and the positions of the others.
     pending: deque[tuple[dict[int, bytes], Array]] = deque()
 
     def images_to_compute() -> Iterator[Dataset]:
         for span in spans:
-            reused = parts.recall(digests[span])
+            reused = reusable.recall(digests[span])
             missing = np.delete(np.arange(span.stop - span.start), list(reused))
             pending.append((reused, missing))
             yield images[span][missing]
@@ -114,23 +122,21 @@ def _reused_or_computed(
         progress("extracting", len(images)) as advance,
         closing(compute_compressed_features(images_to_compute(), extractor, scheduler)) as results,
     ):
-        for span, computed in zip(spans, results, strict=True):
+        for computed in results:
             rows, missing = pending.popleft()
             reused_count += len(rows)
-            if span.stop < len(images):  # After the last batch, the store itself is finished.
-                parts.keep(digests[span][missing], computed)
             rows.update(zip(missing.tolist(), computed, strict=True))
-            yield from (rows[position] for position in range(len(rows)))
+            yield [rows[position] for position in range(len(rows))]
             advance(len(rows))
     if reused_count:
         new_count = len(images) - reused_count
         report_step(f"reused the features of {reused_count:,} images, and computed {new_count:,}")
 
 
-def _batch_size(count: int, parts: Parts) -> int:
+def _batch_size(count: int, layout: Layout, part_size: int) -> int:
     # A real value is rounded according to its place in a matrix product, and that must not depend
     # on the threads. So every batch starts at a multiple of `step`.
-    step = MATMUL_ROWS if parts.layout.dtype == "float32" else BUNDLE
-    within_part = parts.size - parts.size % step or parts.size
+    step = MATMUL_ROWS if layout.dtype == "float32" else BUNDLE
+    within_part = part_size - part_size % step or part_size
     even_share = step * ceil(count / (BATCHES_PER_THREAD * thread_count() * step))
     return min(within_part, even_share or 1)

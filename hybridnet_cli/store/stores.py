@@ -19,7 +19,13 @@ from hybridnet_cli.runtime.arrays import Array, Parameters
 from hybridnet_cli.settings.tasks import CLASSES
 from hybridnet_cli.store import chunks, files
 from hybridnet_cli.store.shards import Shard, order_of_shards, shard_setting
-from hybridnet_cli.store.writing import CompressedFeatures, Content, label_contents, write_file
+from hybridnet_cli.store.writing import (
+    ChunkListener,
+    CompressedFeatures,
+    Content,
+    label_contents,
+    write_file,
+)
 
 PATIENT = "PatientID"
 # Separate commands name a DICOM patient differently, since no file may keep the header's value.
@@ -72,10 +78,11 @@ def write_store(
     path: Path,
     header: files.Header,
     samples: Samples,
-    compressed: Iterable[bytes],
+    batches: Iterable[list[bytes]],
     extractor: Parameters | None,
+    on_written: ChunkListener | None = None,
 ) -> None:
-    """Write each image's compressed features, with the extractor that made them."""
+    """Write batches of the images' compressed features, with the extractor that made them."""
     contents: dict[str, Content | None] = {
         "extractor": extractor,
         "ids": samples.ids(),
@@ -86,7 +93,7 @@ def write_store(
         "skipped/ids": list(samples.skipped) or None,
         "skipped/reasons": list(samples.skipped.values()) or None,
     }
-    features = CompressedFeatures(len(samples.digests()), _layout(header), compressed)
+    features = CompressedFeatures(len(samples.digests()), _layout(header), batches, on_written)
     write_file(path, header, contents, features)
 
 

@@ -7,11 +7,10 @@ a file is open, because their handlers would raise exceptions inside the sink or
 
 import io
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import h5py
 import numpy as np
@@ -24,12 +23,21 @@ from hybridnet_cli.runtime.signals import HeldSignals, holding_signals
 from hybridnet_cli.store import chunks, files
 from hybridnet_cli.store.atomic import atomically
 
-# Signals are held back while this many rows are written. More rows take more memory.
-ROWS_AT_ONCE = 256
 # Writes are gathered up to this size. A larger buffer means fewer system calls, and more memory.
 MAX_BUFFERED_BYTES = 2**24
 # An array is stored in chunks of about this size, each with a checksum.
 ARRAY_CHUNK_BYTES = 2**20
+
+
+class WrittenChunk(NamedTuple):
+    """One image's compressed features, and where they lie in the file that is being written."""
+
+    content: bytes
+    offset: int
+
+
+# This is called with the path of the unfinished file, and the chunks that have just reached it.
+ChunkListener: TypeAlias = Callable[[Path, list[WrittenChunk]], None]
 
 
 @dataclass(frozen=True)
@@ -38,10 +46,11 @@ class CompressedFeatures:
 
     count: int
     layout: Layout
-    chunks: Iterable[bytes]
+    batches: Iterable[list[bytes]]
+    on_written: ChunkListener | None = None
 
 
-Content: TypeAlias = Array | Sequence[str] | Parameters | bytes  # Bytes get no checksum.
+Content: TypeAlias = Array | Sequence[str] | Parameters
 
 
 def write_file(
@@ -82,8 +91,6 @@ def label_contents(names: Iterable[str], table: str = "classes") -> dict[str, Co
 def _add(file: Any, name: str, content: Content) -> None:
     if isinstance(content, Parameters):
         _add_parameters(file, name, content)
-    elif isinstance(content, bytes):
-        file.create_dataset(name, data=np.frombuffer(content, np.uint8))
     elif isinstance(content, np.ndarray):
         _add_array(file, name, content)
     else:
@@ -119,15 +126,23 @@ def _add_features(
     file: Any, features: CompressedFeatures, sink: "_Sink", signals: HeldSignals
 ) -> None:
     dataset = chunks.create_features(file, features.count, features.layout).id
-    numbered_chunks = zip(range(features.count), features.chunks, strict=True)
+    remaining_batches = iter(features.batches)
+    row = 0
     while True:
-        sink.drain_or_raise()
         with signals.released():  # Features are computed as they are asked for, which takes long.
-            batch = list(islice(numbered_chunks, ROWS_AT_ONCE))
-        if not batch:
-            return
-        for row, chunk in batch:
+            batch = next(remaining_batches, None)
+        if batch is None:
+            break
+
+        written = []
+        for chunk in batch:
             dataset.write_direct_chunk((row, 0), chunk)
+            written.append(WrittenChunk(chunk, sink.last_offsets[len(chunk)]))
+            row += 1
+        sink.drain_or_raise()
+        if features.on_written:
+            features.on_written(Path(sink.name), written)
+    assert row == features.count, "a store needs one row for each image"
 
 
 class _Sink(io.FileIO):
@@ -139,6 +154,7 @@ class _Sink(io.FileIO):
     def __init__(self, path: Path, durable: bool) -> None:
         super().__init__(path, "x+")
         self.error: OSError | None = None
+        self.last_offsets: dict[int, int] = {}  # by size, where the last write of that size went
         self._durable = durable
         self._position = 0
         self._size = 0
@@ -154,6 +170,7 @@ class _Sink(io.FileIO):
         return self._position
 
     def write(self, data: Any) -> int:
+        self.last_offsets[len(data)] = self._position
         self._buffer_at_position().extend(data)
         self._position += len(data)
         self._size = max(self._size, self._position)
@@ -186,9 +203,10 @@ class _Sink(io.FileIO):
         self._buffered_bytes = 0
 
     def _write_to_disk(self, offset: int, buffer: bytearray) -> None:
+        super().seek(offset)
         written = 0
         while written < len(buffer):
-            written += os.pwrite(self.fileno(), memoryview(buffer)[written:], offset + written)
+            written += super().write(memoryview(buffer)[written:])
         # This sets the disk to work now, which leaves little for the sync to wait for.
         if self._durable and hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self.fileno(), offset, written, os.POSIX_FADV_DONTNEED)
@@ -203,7 +221,8 @@ class _Sink(io.FileIO):
         out = memoryview(buffer)
         start = self._position
         stop = start + len(out)
-        out[:] = os.pread(self.fileno(), len(out), start).ljust(len(out), b"\0")
+        super().seek(start)
+        out[:] = super().read(len(out)).ljust(len(out), b"\0")
 
         # What is still in the buffers is newer than what is on the disk.
         for offset, data in self._buffers:

@@ -16,6 +16,7 @@ from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli.runtime.training import loop as training
+from hybridnet_cli.store.parts import PartWriter
 from hybridnet_cli.store.unfinished import CheckpointFiles
 from tests.store.test_verification import flip
 from tests.support import (
@@ -101,12 +102,45 @@ def test_a_write_that_fails_keeps_the_parts(large):
     assert said == "hybridnet: error: out.h5: it cannot be written: File too large\n"
 
     count = part_count()
-    truncated, *_, flipped = sorted(Path(".out.h5.parts").iterdir())
+    truncated, *_, flipped = sorted(Path(".out.h5.parts").glob("*.h5"))
     truncated.write_bytes(truncated.read_bytes()[:2000])
     with h5py.File(flipped) as file:
-        offset = file["chunks"].id.get_offset() + 50
-    flip(flipped, offset)
+        offset = file["starts"][0] + 50
+    flip(flipped.with_suffix(".rows"), offset)
     assert 10 * (count - 1) - 1 == finish(large)  # The flipped byte costs only its own row.
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_job_that_is_stopped_again_and_again_keeps_one_copy_of_its_rows(
+    made, monkeypatch, caplog, has_links
+):
+    def refuse_link(*_):
+        raise PermissionError
+
+    def extract(stop_at):
+        def record_or_stop(writer, draft, written):
+            record(writer, draft, written)
+            if len(list(Path(".out.h5.parts").glob("*.h5"))) >= stop_at:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(PartWriter, "record", record_or_stop)
+        api.extract(made.folder, made.filters, "out.h5", part_size=4, threads=1)
+
+    record = PartWriter.record
+    if not has_links:
+        monkeypatch.setattr(os, "link", refuse_link)
+    for count in 2, 3, 4:
+        with pytest.raises(KeyboardInterrupt):
+            extract(stop_at=count)
+        row_files = list(Path(".out.h5.parts").glob("*.rows"))
+        assert len(row_files) == count
+        assert len({path.stat().st_ino for path in row_files}) == (1 if has_links else count)
+
+    caplog.set_level(logging.INFO, "hybridnet")
+    extract(stop_at=100)
+    assert "reused the features of 16 images, and computed 8" in caplog.messages
+    assert_same_store("out.h5", made.store)
+    assert os.listdir() == ["out.h5"]
 
 
 def test_two_jobs_with_one_output_both_succeed(large):

@@ -48,7 +48,7 @@ def write(made):
 
     def write(through=iter):
         contents = {"numbers": np.arange(3), "names": ["a", "b"]}
-        features = CompressedFeatures(len(compressed), layout, through(compressed))
+        features = CompressedFeatures(len(compressed), layout, through([compressed]))
         write_file(Path("out.h5"), HEADER, contents, features)
 
     return write

@@ -28,7 +28,7 @@ else:
 Shape: TypeAlias = tuple[int, int, int]  # C×H×W
 
 # The pixels in a batch. With fewer, threads would often wait for Python; more take more memory.
-BATCH_PIXELS = 2**15
+BATCH_PIXELS = 2**16
 
 
 @dataclass(frozen=True)
