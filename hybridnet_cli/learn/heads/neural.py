@@ -1,7 +1,8 @@
 """This module validates, trains and stores any head that is a torch module."""
 
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from math import ceil
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -35,10 +36,13 @@ LABEL_SMOOTHING = 0.1
 MAX_HELD_OUT = 1000
 # The mean and the scale of the inputs are measured on this many vectors.
 SCALE_SAMPLE_SIZE = 1000
-# With this many images for each component, the validated and the final head share a reduction,
-# which sees no labels. With fewer, the held-out images would have axes of their own in it, and
-# would not score as new images do.
+# With this many images for each component, the validated head goes on to become the final one, so
+# its reduction is learned from all the images, without labels. With fewer, the held-out images
+# would have axes of their own in it, and would not score as new images do.
 MIN_IMAGES_PER_COMPONENT = 10
+# It then trains on all the images for this share of its epochs, at this share of its learning rate.
+FINE_TUNING_EPOCH_SHARE = 1 / 8
+FINE_TUNING_RATE_SHARE = 1 / 4
 # In training, torch takes about this much memory for its code and for batches.
 TORCH_BYTES = 2**28
 
@@ -106,7 +110,7 @@ class NeuralHead(ABC):
     def train(
         cls, features: Copies, targets: Targets, settings: NeuralSettings, context: Context
     ) -> tuple[Self, HeldOutScores | None]:
-        """Train on most of the images to get held-out scores, and then again on all of them."""
+        """Train on most of the images to get held-out scores, and then on all of them."""
         folds = targets.folds
         trainer = _Trainer(cls, features, folds.labels, settings, context)
         all_images = np.arange(len(folds))
@@ -119,16 +123,12 @@ class NeuralHead(ABC):
             held_out = trainer.held_out_scores(validated, split.test)
             return trainer.train_from_scratch("training", all_images), held_out
 
-        # Both heads have the same inputs, so these are learned and loaded only once.
-        inputs = trainer.learn_inputs(all_images)
-        validated = trainer.new_head(inputs)
-        table = trainer.load_inputs(validated)
-        trainer.fit(validated, "validating", table, split.train)
-        held_out = trainer.held_out_scores(validated, split.test)
-
-        final = trainer.new_head(inputs)
-        trainer.fit(final, "training", table, all_images)
-        return final, held_out
+        head = trainer.new_head(trainer.learn_inputs(all_images))
+        table = trainer.load_inputs(head)
+        trainer.fit(head, "training", table, split.train)
+        held_out = trainer.held_out_scores(head, split.test)
+        trainer.fine_tune(head, table, all_images)
+        return head, held_out
 
     @using_torch()
     @torch.inference_mode()
@@ -198,12 +198,37 @@ class _Trainer(Generic[HeadT]):
 
     @using_torch()
     def fit(self, head: HeadT, task: str, table: Spool, images: Array) -> None:
-        """Train a head's weights on these images. `table` has the inputs of all the images."""
-        device = open_device(self.context.device)
-        module = head.module
+        """Train a new head's weights on these images. `table` has the inputs of all the images."""
         indices = self.features.indices_of(images)
         scale_sample = indices[sample(len(indices), SCALE_SAMPLE_SIZE, self.context.seed)]
-        module.standardise.learn(torch.from_numpy(table[scale_sample]))
+        head.module.standardise.learn(torch.from_numpy(table[scale_sample]))
+        head.fitted_settings["losses"] = self._descend(head, task, table, indices, self.settings)
+
+    @using_torch()
+    def fine_tune(self, head: HeadT, table: Spool, images: Array) -> None:
+        """Train a fitted head a little further, on these images."""
+        losses = head.fitted_settings["losses"]
+        rate = self.settings.learning_rate or head.schedule.rate
+        settings = replace(
+            self.settings,
+            epochs=ceil(FINE_TUNING_EPOCH_SHARE * len(losses)),
+            learning_rate=FINE_TUNING_RATE_SHARE * rate,
+        )
+        indices = self.features.indices_of(images)
+        losses += self._descend(head, "fine-tuning", table, indices, settings, losses[0])
+
+    def _descend(
+        self,
+        head: HeadT,
+        task: str,
+        table: Spool,
+        indices: Array,
+        settings: NeuralSettings,
+        untrained_loss: float | None = None,
+    ) -> list[float]:
+        """Run gradient descent on these rows of the table, and return each epoch's loss."""
+        device = open_device(self.context.device)
+        module = head.module
         module.to(device)
 
         labels = self.image_labels.repeat(self.features.per_image)
@@ -219,10 +244,18 @@ class _Trainer(Generic[HeadT]):
             )
             return (losses * weights[targets]).mean()
 
-        head.fitted_settings["losses"] = train_network(
-            task, module, loss_of, len(indices), head.schedule, self.settings, self.context
+        epoch_losses = train_network(
+            task,
+            module,
+            loss_of,
+            len(indices),
+            head.schedule,
+            settings,
+            self.context,
+            untrained_loss,
         )
         module.cpu()
+        return epoch_losses
 
     def held_out_scores(self, head: HeadT, images: Array) -> HeldOutScores:
         """Score images that the head was not trained on."""

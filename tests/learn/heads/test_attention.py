@@ -99,3 +99,17 @@ def test_an_absent_device_is_refused(reduced, tmp_path):
 def test_another_head_gives_no_attention_weights(made):
     with pytest.raises(HybridNetError, match="needs a model from train-attn"):
         api.classify(made.test, made.model, attention=True)
+
+
+def test_with_many_images_the_validated_head_goes_on_to_learn_from_all_of_them():
+    images, labels = stripes(20)
+    store = api.extract(
+        write_npz("x.npz", images, labels), api.learn_filters("x.npz", "f.h5", **SMALL), "s.h5"
+    )
+    settings = dict(components=5, epochs=16, validation=0.2, groups="none")
+
+    head = api.info(api.train_attn(store, "m.h5", **settings))["head"]
+
+    assert head["validation_accuracy"] == 1
+    assert len(head["losses"]) == 16 + 2
+    assert head["losses"][16] < head["losses"][0] / 2
