@@ -32,7 +32,7 @@ from hybridnet_cli.pipeline.annotated import for_whole_images, open_annotated, r
 from hybridnet_cli.pipeline.known_groups import grouped_for_scoring
 from hybridnet_cli.runtime.notes import notes_so_far
 from hybridnet_cli.settings.fields import flag
-from hybridnet_cli.settings.results import PredictSettings, RegionSettings
+from hybridnet_cli.settings.results import ColumnSettings, PredictSettings, RegionSettings
 from hybridnet_cli.tasks.base import GroupShare, Predictions
 from hybridnet_cli.tasks.object_scores import SearchedImage
 from hybridnet_cli.tasks.objects import counts_in
@@ -143,9 +143,7 @@ def coco_results(job: Job, paths: list[Path], results: list[ImageObjects]) -> st
     for number, (image, predictions) in enumerate(results, last_id + 1):
         predictions.task.require_classes("a .json file of results")
         assert predictions.boxes is not None
-        scores = predictions.scores.max(axis=1)
-        if predictions.probabilities is not None:
-            scores = predictions.confidence
+        scores = predictions.task.columns(predictions, ColumnSettings())["score"]
         for label, box, score in zip(predictions.labels, predictions.boxes, scores, strict=True):
             if label:
                 records.append(

@@ -1,5 +1,6 @@
 """Labelling the objects that another tool has found, and labelling tiles."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -100,3 +101,16 @@ def test_tiles_cover_the_image_and_are_drawn(made):
     hybridnet("plot", "tiles", made.model, "large.png", "--tiles", 12, "--out", "tiles.png")
     with Image.open("tiles.png") as figure:
         assert np.ptp(np.asarray(figure.convert("RGB"), int), axis=2).mean() > 10  # It is tinted.
+
+
+def test_json_results_have_the_scores_of_the_table():
+    pixels, labels = stripes(8)
+    good_parts = write_folder(Path("parts"), pixels[labels == 0], ["good"] * 8)
+    model = api.run(good_parts, holdout=0)["model"]
+    Image.fromarray(np.hstack(stripes(1, seed=3)[0])).save("large.png")
+
+    arguments = "classify", "large.png", "--model", model, "--tiles", 12, "--no-reject"
+    hybridnet(*arguments, "--out", "tiles.json")
+
+    scores = [record["score"] for record in json.loads(Path("tiles.json").read_text())]
+    assert scores == [float(row["score"]) for row in rows_of(hybridnet(*arguments))]
