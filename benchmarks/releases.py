@@ -5,13 +5,15 @@ import json
 import subprocess
 import sys
 import tarfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import DOCS, Bench, cost, hybridnet, load, main, table
+from benchmarks.harness import DOCS, Bench, Result, cost, hybridnet, load, main, measure, table
 from benchmarks.label_app import small_folder
+from benchmarks.speed import without
 
 LAST_RELEASE = "4252a1d"  # 0.3.0
 SECOND_RELEASE = "f7da59e"  # 0.2.0
@@ -65,11 +67,57 @@ def since_release(bench: Bench) -> str:
     rows = []
     for name, words in commands(now).items():
         old_command = as_release(bench, LAST_RELEASE, *commands(then)[name])
-        new, old = bench.in_turns({"now": hybridnet(*words), "then": old_command}).values()
-        rows.append([name, cost(new)[0], cost(old)[0], f"{new['seconds'] / old['seconds']:.2f}"])
-    new_size, old_size = ((home / "sample/model.h5").stat().st_size / 1e6 for home in (now, then))
-    sizes = f"{new_size:.1f} MB", f"{old_size:.1f} MB", f"{new_size / old_size:.2f}"
-    return table(["", "today", "0.3.0", "ratio"], [*rows, ["the sample's model", *sizes]])
+        rows.append(
+            _time_row(name, bench.in_turns({"now": hybridnet(*words), "then": old_command}))
+        )
+    sizes = [(home / "sample/model.h5").stat().st_size for home in (now, then)]
+    rows.append(_size_row("the sample's model", *sizes))
+    return table(["", "today", "0.3.0", "ratio"], rows)
+
+
+def single_steps(bench: Bench) -> str:
+    """Time `extract` and `train-attn` beside the last release, each side on its own files."""
+    digits = bench.mnist[0]
+    sides = {"now": hybridnet, "then": partial(as_release, bench, LAST_RELEASE)}
+    extracting = {}
+    training = {}
+    for name, command in sides.items():
+        home = bench.work / "steps" / name
+        filters = home / "filters.h5"
+        measure(command("learn-filters", digits, "--preset=digits", "-o", filters))
+        extract = "extract", digits, "--filters", filters, "-o"
+        measure(command(*extract, home / "some.h5", "--limit=10000"))
+        extracting[name] = without([home / "all.h5"], command(*extract, home / "all.h5"))
+        training[name] = command("train-attn", home / "some.h5", "-o", home / "attn.h5", "--force")
+
+    rows = [
+        _time_row("`extract --preset digits`, 60,000 images", bench.in_turns(extracting)),
+        _time_row("`train-attn`, 10,000 digits", bench.in_turns(training, rounds=1)),
+    ]
+    return table(["", "today", "0.3.0", "ratio"], rows)
+
+
+def pretrained_size(bench: Bench) -> str:
+    """Measure the work folder that --pretrained leaves, beside the last release's."""
+    rows = []
+    for network in "resnet18", "dinov2-small":
+        now, then = (bench.work / "pretrained" / network / side for side in ("now", "then"))
+        words = "run", SAMPLE / "train", "--test", SAMPLE / "test", "--pretrained", network
+        measure(hybridnet(*words, "--workdir", now))
+        measure(as_release(bench, LAST_RELEASE, *words, "--workdir", then))
+        sizes = [sum(path.stat().st_size for path in home.iterdir()) for home in (now, then)]
+        rows.append(_size_row(f"a work folder with `--pretrained {network}`", *sizes))
+    return table(["", "today", "0.3.0", "ratio"], rows)
+
+
+def _time_row(name: str, results: dict[str, Result]) -> list[str]:
+    now = results["now"]
+    then = results["then"]
+    return [name, cost(now)[0], cost(then)[0], f"{now['seconds'] / then['seconds']:.2f}"]
+
+
+def _size_row(name: str, now: int, then: int) -> list[str]:
+    return [name, f"{now / 1e6:.1f} MB", f"{then / 1e6:.1f} MB", f"{now / then:.2f}"]
 
 
 def more_labels(bench: Bench) -> str:
@@ -105,4 +153,4 @@ def more_labels(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
-    main("speed.md", [since_release, more_labels])
+    main("speed.md", [since_release, single_steps, pretrained_size, more_labels])

@@ -36,7 +36,7 @@ FULL_AXIS_IMAGES = 2000
 # A quick embedding shrinks the images to this area, and has so many views, each with its own axes.
 # More of any takes longer, and hardly changes which images are worth labelling.
 QUICK_AREA = 64 * 64
-QUICK_VIEWS = 9
+QUICK_VIEWS = 11
 QUICK_AXES = 64
 QUICK_AXIS_IMAGES = 300
 QUICK_FILTER_IMAGES = 100

@@ -9,6 +9,7 @@ import io
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -110,7 +111,9 @@ def _add_array(file: Any, name: str, array: Array) -> None:
     if array.ndim == 0 or array.size == 0:  # These cannot have chunks, and so have no checksum.
         file.create_dataset(name, data=array)
         return
-    rows_per_chunk = max(1, min(len(array), ARRAY_CHUNK_BYTES // array[0].nbytes))
+    # A chunk takes its full size on the disk, so the rows are shared evenly among the chunks.
+    chunk_count = ceil(array.nbytes / ARRAY_CHUNK_BYTES)
+    rows_per_chunk = ceil(len(array) / chunk_count)
     chunk_shape = (rows_per_chunk, *array.shape[1:])
     file.create_dataset(name, data=array, chunks=chunk_shape, fletcher32=True)
 

@@ -64,8 +64,8 @@ def weighing_report():
 
 
 def test_more_images_than_the_views_are_weighed_on():
-    assert assert_no_leak(unrelated(520), effort=2, folds=2)["count"] == 520
-    assert "on 500 images" in weighing_report()
+    assert assert_no_leak(unrelated(320), effort=2, folds=2)["count"] == 320
+    assert "on 300 images" in weighing_report()
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_more_images_than_the_views_are_weighed_on():
 def test_a_large_set(settings, scored):
     scores = assert_no_leak(unrelated(4000), net="contrast", effort=2, c=1, **settings)
     assert (scores["count"], scores["train_count"]) == (scored, 4000)
-    assert "on 500 images" in weighing_report()
+    assert "on 300 images" in weighing_report()
 
 
 def test_windows():

@@ -34,11 +34,11 @@ def test_pooling_suits_the_images():
     labels = np.repeat(range(4), 6)
     class_grains = [(0.6, 0.6), (0.75, 0.75), (0.6, 0.9), (0.9, 0.6)]
     unaligned = textures([class_grains[label] for label in labels])
-    assert "block=6x6" not in heaviest_branch(write_npz("grain.npz", unaligned, labels), effort=3)
+    assert "block=4x4" not in heaviest_branch(write_npz("grain.npz", unaligned, labels), effort=6)
 
     class_patterns = textures([1] * 4, seed=1)
     aligned = class_patterns[labels] + 1.5 * textures([1] * 24)
-    assert "block=6x6" in heaviest_branch(write_npz("aligned.npz", aligned, labels), effort=3)
+    assert "block=4x4" in heaviest_branch(write_npz("aligned.npz", aligned, labels), effort=6)
 
 
 def test_mirroring_is_chosen_only_where_it_keeps_the_class():

@@ -1,6 +1,7 @@
 """What our files hold, and when one may be replaced."""
 
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNet, HybridNetError
+from hybridnet_cli.store.files import Header
+from hybridnet_cli.store.writing import write_file
 from tests.support import SMALL, dataset, stripes, write_folder, write_npz
 
 
@@ -81,3 +84,9 @@ def test_a_newer_format_is_refused(made):
         file.attrs["format_version"] = 99
     with pytest.raises(HybridNetError, match=r"new.h5: .*version 99.*upgrade"):
         api.info("new.h5")
+
+
+def test_an_array_of_several_chunks_wastes_no_room():
+    array = np.zeros((1100, 1000), np.uint8)  # This is just over one chunk.
+    write_file(Path("a.h5"), Header("part", {}, {}), {"array": array})
+    assert Path("a.h5").stat().st_size < 1.05 * array.nbytes

@@ -1,7 +1,7 @@
 """The interface of a family, which is one way to turn an image into numbers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial, reduce
 from importlib import import_module

@@ -449,3 +449,17 @@ def test_the_real_resnet_18_knows_clothes():
     net = api.HybridNet(branch="net=backbone:model=resnet18:layer=3:cells=grid").fit(train)
     nearest = (net.transform(test[::2]) @ net.transform(train[::2]).T).argmax(axis=1)
     assert np.mean(labels[::2][nearest] == truth[::2]) > 0.6
+
+
+@pytest.mark.parametrize(("factor", "dtype"), [(1, "float16"), (1e-4, "float32"), (1e7, "float32")])
+def test_a_matrix_is_stored_in_half_precision_if_its_values_allow(factor, dtype):
+    model = transformers.AutoModel.from_config(transformers.ResNetConfig(**STAGES))
+    name = "embedder.embedder.convolution.weight"
+    original = model.state_dict()[name].mul_(factor).numpy()
+    model.save_pretrained("net")
+
+    filters = api.learn_filters(SAMPLE / "test/bag", "f.h5", branch="net=backbone:model=net")
+
+    stored = dataset(filters, f"extractor/backbone/pretrained/weights/{name}")
+    assert stored.dtype == dtype
+    np.testing.assert_allclose(stored, original, atol=5e-4 * abs(original).max())

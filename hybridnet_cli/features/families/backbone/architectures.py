@@ -107,8 +107,9 @@ class Architecture(ABC):
         self.config = with_defaults(config)
         self.widths = layer_widths(config)
         self.channels = config.get("num_channels", 3)
+        model_prefix = f"{config['model_type']}."
         self.weights = {
-            key.removeprefix("weights/").removeprefix(f"{config['model_type']}."): array
+            key.removeprefix("weights/").removeprefix(model_prefix): np.asarray(array, np.float32)
             for key, array in arrays.items()
             if key.startswith("weights/") and array.dtype.kind == "f"
         }

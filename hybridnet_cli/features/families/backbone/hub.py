@@ -54,6 +54,9 @@ CONFIG_KEYS = {
     "use_mask_token",
     "num_register_tokens",
 }
+# If its largest value lies between these, a matrix keeps three digits in half precision.
+MIN_HALF_PEAK = 0.01
+MAX_HALF_PEAK = float(np.finfo(np.float16).max)
 IMAGENET_MEAN = [0.485, 0.456, 0.406]
 IMAGENET_DEVIATION = [0.229, 0.224, 0.225]
 
@@ -181,7 +184,7 @@ class Checkpoint:
                     if name.startswith("classifier."):
                         continue
                     is_integer = array.dtype.kind == "i"
-                    weights[name] = array if is_integer else np.asarray(array, "f4")
+                    weights[name] = array if is_integer else _compact(np.asarray(array, "f4"))
 
         with self._reading(self.weight_files[0]):
             weights = _in_original_format(weights, self.config["model_type"])
@@ -209,6 +212,17 @@ class Checkpoint:
 
     def _error(self, cause: str) -> HybridNetError:
         return HybridNetError(f"--pretrained {self.name}: {cause}")
+
+
+def _compact(weights: Array) -> Array:
+    """Round a matrix of weights to half precision, unless its values are too large or too small.
+
+    That halves every file that holds the network. The network itself still runs in float32.
+    """
+    if weights.ndim < 2:  # Biases and the statistics of normalisation are few, and sensitive.
+        return weights
+    largest = np.abs(weights).max(initial=0)
+    return weights.astype(np.float16) if MIN_HALF_PEAK <= largest <= MAX_HALF_PEAK else weights
 
 
 def _in_original_format(weights: Mapping[str, Array], model_type: str) -> dict[str, Array]:
