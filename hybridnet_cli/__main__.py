@@ -1,14 +1,11 @@
 """The `hybridnet` command starts here, and so does `python -m hybridnet_cli`."""
 
-import os
 import signal
 import sys
 
 
 def main() -> None:
     """Run the command. SIGINT and SIGTERM end it cleanly, even while it is being imported."""
-    if os.name != "posix":
-        sys.exit("hybridnet: error: it needs Linux or macOS; on Windows, install it in WSL")
     received_signals: list[int] = []
 
     def exit_on_signal(number: int, _: object) -> None:

@@ -31,6 +31,7 @@ def made(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_models(tmp_path_factory):
     """For each architecture, a folder of random weights, as transformers saves a classifier."""
+    pytest.importorskip("safetensors", exc_type=ImportError)  # It does not load under Wine 8.
     import torch
     import transformers
 
@@ -62,12 +63,12 @@ def tiny_models(tmp_path_factory):
 @pytest.fixture(scope="module")
 def chromium():
     """The Chromium on the PATH."""
-    from playwright.sync_api import sync_playwright
-
     programs = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
     program = next(programs, None)
     if not program:
         pytest.skip("needs Chromium on the PATH, without which .ci/run does not start")
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as driver, driver.chromium.launch(executable_path=program) as browser:
         yield browser
 

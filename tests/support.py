@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import os
 import struct
 import subprocess
 import sys
@@ -20,11 +21,13 @@ from hybridnet_cli.cli.main import hybridnet as group
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.preprocessing import Preprocessing
 from hybridnet_cli.data.sources.stacks import StackSource
+from hybridnet_cli.runtime.paths import with_slashes
 from hybridnet_cli.settings.sources import SourceSettings
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "sample_data"
 COMMAND = [sys.executable, "-m", "hybridnet_cli"]
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs Unix signals, links or bash")
 SMALL = dict(num_filters="3,4", patch=3, block=6)
 
 
@@ -142,7 +145,7 @@ def when_run_says(text, action):
     pending = [action]
 
     def watch(record):
-        if pending and text in record.getMessage():
+        if pending and text in with_slashes(record.getMessage()):
             pending.pop()()
         return True
 

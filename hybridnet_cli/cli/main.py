@@ -12,7 +12,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NoReturn
+from io import TextIOWrapper
+from typing import Any, NoReturn, cast
 
 import click
 
@@ -25,6 +26,7 @@ from hybridnet_cli.runtime.progress import details, log
 
 # These errors come from a full disk, or from an output that is closed.
 WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF
+BROKEN_PIPE_STATUS = 141  # Shells report this for a program that SIGPIPE has ended.
 # On a CPU and on Apple's GPUs, torch reports a lack of memory as a RuntimeError with these words.
 FAILED_ALLOCATIONS = "can't allocate memory", "MPS backend out of memory"
 MEMORY_ADVICE = "use fewer images (--limit) or features (--size, --reduce)"
@@ -48,14 +50,14 @@ def _reporting_errors() -> Iterator[None]:
     """Turn an error into one line and an exit status."""
     try:
         yield
-    except BrokenPipeError:
-        _drop_output()
-        sys.exit(128 + signal.SIGPIPE)
     except HybridNetError as error:
         _fail(str(error), 2 if isinstance(error, SettingsError) else 1)
     except OSError as error:
         if error.filename:
             _fail(f"{error.filename}: {error.strerror}", 1)
+        if _is_broken_pipe(error):
+            _drop_output()
+            sys.exit(BROKEN_PIPE_STATUS)
         if error.errno not in WRITE_ERRORS:
             _fail(str(error), 1)
         # This write was to standard output, because every other writer names its file.
@@ -70,6 +72,12 @@ def _reporting_errors() -> Iterator[None]:
         if any(words in str(error) for words in FAILED_ALLOCATIONS):
             _fail(f"out of memory; {MEMORY_ADVICE}", 1)
         raise
+
+
+def _is_broken_pipe(error: OSError) -> bool:
+    if os.name == "nt" and error.strerror == os.strerror(errno.EINVAL):
+        return True  # That is all that Windows says of a pipe whose reader has gone.
+    return isinstance(error, BrokenPipeError)
 
 
 def _drop_output() -> None:
@@ -170,14 +178,15 @@ def _prepare_streams() -> None:
     if sys.stderr is None:
         sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
 
+    cast(TextIOWrapper, sys.stderr).reconfigure(encoding="utf-8", errors="backslashreplace")
     # Buffer it even under PYTHONUNBUFFERED, where a short write to a full disk would go unnoticed.
-    sys.stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
+    sys.stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8", newline="\n")
 
 
 def _repeat_lost_signal(unraisable: Any) -> None:
     """Send a signal again if Python has dropped its handler's exit, as it does in a finaliser."""
     if unraisable.exc_type is SystemExit:
         signal_number = unraisable.exc_value.code - 128
-        threading.Timer(0.01, os.kill, [os.getpid(), signal_number]).start()
+        threading.Timer(0.01, signal.raise_signal, [signal_number]).start()
     else:
         sys.__unraisablehook__(unraisable)

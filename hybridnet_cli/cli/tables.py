@@ -2,9 +2,9 @@
 
 import json
 import re
-import shlex
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from hybridnet_cli.data.tables.cells import as_cell
@@ -19,6 +19,7 @@ from hybridnet_cli.report.summaries import (
     headline,
     threshold_rows,
 )
+from hybridnet_cli.runtime.shell import shell_word
 from hybridnet_cli.runtime.text import table_line
 from hybridnet_cli.validation.results import Scores, first_trial
 
@@ -101,7 +102,7 @@ def print_run(scores: Scores) -> None:
 
     for advice in scores["advice"]:
         _print_advice(advice)
-    model = shlex.quote(trial["model"])
+    model = shell_word(Path(trial["model"]))
     print(f"\nTo classify new images:\n  hybridnet classify IMAGES --model {model}")
 
 

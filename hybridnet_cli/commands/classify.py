@@ -19,6 +19,7 @@ from hybridnet_cli.pipeline.predicting import (
     with_warnings,
 )
 from hybridnet_cli.runtime.notes import notes_so_far
+from hybridnet_cli.runtime.paths import with_slashes
 from hybridnet_cli.runtime.text import DELIMITERS
 from hybridnet_cli.settings.fields import PathLike, Paths
 from hybridnet_cli.settings.keywords import ClassifyKeywords
@@ -48,7 +49,7 @@ def classify(
     otherwise as HDF5.
     """
     with started("classify", settings) as job:
-        if out is not None and (os.fspath(out).endswith(os.sep) or os.path.isdir(out)):
+        if out is not None and (with_slashes(out).endswith("/") or os.path.isdir(out)):
             raise SettingsError(
                 f"{out}: this names a folder; give the name of a file to write, or use --sort-into "
                 "to copy the images into a folder for each class"

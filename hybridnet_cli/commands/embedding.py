@@ -16,8 +16,8 @@ from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.progress import steps_as_details
 from hybridnet_cli.settings.general import WorkdirSettings
 from hybridnet_cli.settings.results import ReportSettings
-from hybridnet_cli.store.atomic import exclusive_use
 from hybridnet_cli.store.files import Header
+from hybridnet_cli.store.locking import exclusive_use
 from hybridnet_cli.store.workdir import EMBEDDINGS, LABELLED_EMBEDDINGS, Workdir
 from hybridnet_cli.tasks.base import Task
 

@@ -1,6 +1,5 @@
 """The job of a command: its settings, turned into the typed options that the layers below take."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.limits import usable_memory
 from hybridnet_cli.runtime.notes import note, taking_notes
 from hybridnet_cli.runtime.progress import numbering_passes
+from hybridnet_cli.runtime.shell import shell_command
 from hybridnet_cli.runtime.threads import limit_threads
 from hybridnet_cli.settings.commands import as_flags, gather
 from hybridnet_cli.settings.encoder import EncoderSettings
@@ -118,7 +118,7 @@ class Job:
 
 
 def _command_line(command: str, arguments: Sequence[object], values: Mapping[str, Any]) -> str:
-    return shlex.join(["hybridnet", command, *map(str, arguments), *as_flags(command, values)])
+    return shell_command(["hybridnet", command, *arguments, *as_flags(command, values)])
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shlex
 import webbrowser
 from collections.abc import Callable
 from itertools import chain, count
@@ -20,6 +19,7 @@ from hybridnet_cli.labelling.learner import Learner
 from hybridnet_cli.labelling.project import Project, Snapshot
 from hybridnet_cli.labelling.session import Session, in_background
 from hybridnet_cli.runtime.progress import log
+from hybridnet_cli.runtime.shell import shell_word
 from hybridnet_cli.settings.fields import PathLike
 from hybridnet_cli.settings.general import WorkdirSettings
 from hybridnet_cli.settings.keywords import LabelKeywords
@@ -120,7 +120,7 @@ class _Results:
         scores = run(self._project.folder, **self._run_settings(), report=report)
 
         model = (self._workdir / MODEL).absolute()
-        flags = f"--model {shlex.quote(str(model))} --on-error skip --sort-into sorted"
+        flags = f"--model {shell_word(model)} --on-error skip --sort-into sorted"
         sentences = plain_summary(scores)
         if scores["count"] and "not scored" in scores["about"]:
             sentences.insert(

@@ -14,6 +14,7 @@ from hybridnet_cli.data import naming
 from hybridnet_cli.data.codecs.decoding import HEADER_BYTES, decoder_for
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.paths import with_slashes
 from hybridnet_cli.runtime.progress import log
 
 SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "dicomdir")
@@ -148,7 +149,8 @@ def arriving_paths(null: bool) -> Iterator[list[str]]:
     """
     has_images = False
     for lines in _arriving_lines(null):
-        paths = [os.fsdecode(line) for line in lines if line]
+        encoding = sys.getfilesystemencoding()
+        paths = [with_slashes(line.decode(encoding, "surrogateescape")) for line in lines if line]
         files = [path for path in paths if not os.path.isdir(path)]
         images = images_among(STDIN_NAME, files)
         if images:

@@ -3,6 +3,8 @@
 import re
 from pathlib import PurePath
 
+from hybridnet_cli.runtime.paths import with_slashes
+
 # For each split, these are the words that name it.
 SPLITS = {
     "train": ("train", "training", "trainset", "trainlist", "trainval", "unassigned"),
@@ -161,8 +163,8 @@ def are_identifiers(names: set[str]) -> bool:
 
 
 def as_text(path: str) -> str:
-    """Return a path as valid Unicode, with escapes for NUL and for bytes that are not UTF-8."""
-    text = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    """Return a path as an id: valid Unicode, with escapes for NUL and for invalid bytes."""
+    text = with_slashes(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
     return text.replace("\0", r"\x00")
 
 

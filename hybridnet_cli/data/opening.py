@@ -47,6 +47,7 @@ from hybridnet_cli.data.tables.rows import read_rows
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.paths import with_slashes
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.runtime.sampling import sample, stratified_sample
 from hybridnet_cli.settings.fields import Paths
@@ -131,7 +132,7 @@ def _open_sources(paths: list[Path], request: Request) -> list[Source]:
     sources: list[Source] = []
     for are_image_files, run in groupby(paths, _is_image_file):
         if are_image_files:
-            names = [str(path) for path in run]
+            names = list(map(with_slashes, run))
             names = images_among(first_and_count(names), names) or names
             sources.append(open_files(first_and_count(names), names, request))
         else:
@@ -198,7 +199,7 @@ def _open_amat(path: Path, request: Request) -> Source:
 
 def _open_parquet(path: Path, request: Request) -> Source:
     if holds_images(str(path)):
-        return open_parquet_files(path, [str(path)], open_binary, request)
+        return open_parquet_files(path, [with_slashes(path)], open_binary, request)
     return _open_table(path, request)
 
 

@@ -13,6 +13,7 @@ from hybridnet_cli.data.tables.rows import Table
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.paths import with_slashes
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.sources import SourceSettings
 
@@ -76,7 +77,7 @@ class Request:
 
     def table(self, path: object, opener: FileOpener = open_binary) -> Table:
         """Return the table at a path, to be read in any encoding that was asked for."""
-        return Table(str(path), opener, self.settings.encoding)
+        return Table(with_slashes(str(path)), opener, self.settings.encoding)
 
     def split_of(self, name: object, present: Collection[str]) -> str | None:
         """Choose which of the splits that are `present` in a source to read, if it has any."""

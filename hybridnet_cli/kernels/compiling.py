@@ -22,11 +22,12 @@ SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.gl
 
 # A child that is forked in the middle of compiling would wait for numba's lock forever.
 _compiling = Lock()
-os.register_at_fork(
-    before=_compiling.acquire,
-    after_in_parent=_compiling.release,
-    after_in_child=_compiling.release,
-)
+if hasattr(os, "register_at_fork"):  # Windows does not fork.
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
 
 # This decorator lets kernels call a function. It is inlined, so that tiles stay in registers.
 inlined = register_jitable(forceinline=True, error_model="numpy")

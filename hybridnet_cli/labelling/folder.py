@@ -19,6 +19,7 @@ from hybridnet_cli.data.tables.app_format import NO, path_key, with_new_images_l
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN
 from hybridnet_cli.labelling.table import Labels, Record, users_columns
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.paths import join_path
 
 # By its relative path, a text that changes whenever a file is written.
 Stamps: TypeAlias = dict[str, str]
@@ -47,7 +48,7 @@ class Listing:
         self.stamps = stamps
         self._seed = seed
         self.ids = images.ids()
-        prefix = os.path.join(as_text(str(folder)), "")
+        prefix = join_path(as_text(str(folder)), "")
         self.paths = [path_key(image_id.removeprefix(prefix)) for image_id in self.ids]
         self.index_of = {path: index for index, path in enumerate(self.paths)}
 

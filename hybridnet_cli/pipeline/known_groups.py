@@ -19,6 +19,7 @@ from hybridnet_cli.learn.protocol import find_groups
 from hybridnet_cli.pipeline.reading import Reader
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.paths import with_slashes
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.store import files
 from hybridnet_cli.store.training_groups import TrainingGroups
@@ -127,7 +128,8 @@ def _with_current_pseudonyms(
     if not examples:
         return cells
 
-    paths = [str(work_folder / record.start_folder / ids[index]) for index in examples.values()]
+    start = work_folder / record.start_folder
+    paths = [with_slashes(start / ids[index]) for index in examples.values()]
     source = FileSource(
         title, paths, reader.with_settings(groups=title), make_opener(paths, reader)
     )

@@ -3,13 +3,13 @@
 A piece of advice is a paragraph, with perhaps a command on a second line.
 """
 
-import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from hybridnet_cli.data.tables.names import encode_labels
+from hybridnet_cli.runtime.shell import shell_word
 from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.network import FeatureOptions
 from hybridnet_cli.tasks.base import Predictions
@@ -91,7 +91,7 @@ def _advice_on_missed(missed: list[ClassScores], training: TrainingFacts) -> lis
     if not training.is_balanced and min(sizes.values()) < even_size:
         remedies.append("--balance, which weighs every class the same")
     if not training.min_recall and MIN_FOR_RECALL <= sizes.get(worst, 0) < even_size:
-        value = shlex.quote(f"{worst}=0.9")
+        value = shell_word(f"{worst}=0.9")
         remedies.append(f"--min-recall {value}, which finds more at the cost of false alarms")
     remedies += _remedies(training)
     return [f"The model misses most of {list_missed(missed)}. Try {'; '.join(remedies)}."]

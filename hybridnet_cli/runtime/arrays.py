@@ -50,6 +50,11 @@ def take(values: Any, indices: Array, axis: int) -> Any:
     return values.index_select(axis, torch.tensor(indices, device=values.device))
 
 
+def bytes_of(array: Array) -> memoryview:
+    """Return the memory of a C-contiguous array, as a flat view of bytes."""
+    return array.reshape(-1).view(np.uint8).data
+
+
 def batches(count: int, size: int) -> list[slice]:
     """Divide `count` items into consecutive slices of at most `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

@@ -9,6 +9,8 @@ from functools import cache
 from math import ceil
 from pathlib import Path
 
+import psutil
+
 # The files that hold a cgroup's limits, in version 2 and then in version 1.
 MEMORY_LIMIT_FILES = ["memory.max", "memory.limit_in_bytes"]
 CPU_QUOTA_FILES = [["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]]
@@ -21,7 +23,7 @@ M_MMAP_THRESHOLD = -3
 
 def usable_memory(root: Path = Path("/")) -> int:
     """Return the bytes of the machine's memory, or the limit of a cgroup if that is lower."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits = [psutil.virtual_memory().total]
     for folder in _cgroup_folders(root, "memory"):
         for name in MEMORY_LIMIT_FILES:
             with suppress(OSError, ValueError):  # There is no such file, or it says `max`.

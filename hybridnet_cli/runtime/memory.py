@@ -1,18 +1,17 @@
 """This module says how much memory is free, and spills to disk what does not fit."""
 
-import os
 import tempfile
-import weakref
 from functools import cached_property
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import psutil
 
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, bytes_of
 from hybridnet_cli.runtime.limits import usable_memory
 from hybridnet_cli.runtime.progress import details
+from hybridnet_cli.runtime.shared_file import SharedFile
 from hybridnet_cli.runtime.threads import thread_count
 
 # These bytes are kept free for batches in flight, and for code that is not yet loaded. Wider
@@ -58,12 +57,11 @@ class Spool:
         self.length = 0
 
     @cached_property
-    def _file(self) -> IO[bytes]:
+    def _file(self) -> SharedFile:
         folder = tempfile.gettempdir()
         details.info(f"the features do not all fit in memory, so some go to a file in {folder}")
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, file.raw.close)
-        return file
+        with tempfile.TemporaryFile() as file:
+            return SharedFile(file.fileno(), "r+b")
 
     @property
     def spilled(self) -> bool:
@@ -79,11 +77,9 @@ class Spool:
         if not self.spilled:
             return
 
+        spilled = np.ascontiguousarray(items[count_in_memory:], self.in_memory.dtype)
         try:
-            self._file.write(
-                np.ascontiguousarray(items[count_in_memory:], self.in_memory.dtype).data
-            )
-            self._file.flush()
+            self._file.append(bytes_of(spilled))
         except OSError as error:
             raise HybridNetError(
                 f"{tempfile.gettempdir()}: a temporary file cannot be written there "
@@ -97,7 +93,7 @@ class Spool:
         if count_in_memory < len(out):
             item_bytes = out.strides[0]
             offset = (start + count_in_memory - self.capacity) * item_bytes
-            os.preadv(self._file.fileno(), [out[count_in_memory:].data], offset)
+            self._file.read_into(bytes_of(out[count_in_memory:]), offset)
 
     def __getitem__(self, indices: Array) -> Array:
         if not self.spilled:

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.runtime.arrays import Array, batches
-from hybridnet_cli.runtime.limits import usable_cpus
+from hybridnet_cli.runtime.limits import usable_cpus, usable_memory
 from hybridnet_cli.runtime.progress import progress
 
 T = TypeVar("T")
@@ -23,19 +23,21 @@ R = TypeVar("R")
 
 # So many tasks may be pending for each thread. More keep the threads busy, but take more memory.
 PENDING_PER_THREAD = 2
+# A thread that reads a photograph of 20 megapixels whole needs nearly this much memory.
+MEMORY_PER_THREAD = 2**29
 
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
 def thread_count() -> int:
-    """Return the limit in force: by default OMP_NUM_THREADS, within the CPUs that may be used."""
+    """Return the limit in force: by default OMP_NUM_THREADS, or what the CPUs and memory allow."""
     limit = _thread_limit.get()
     if limit:
         return limit
     requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if requested.isdecimal() and int(requested) > 0:
         return min(usable_cpus(), int(requested))
-    return usable_cpus()
+    return max(1, min(usable_cpus(), usable_memory() // MEMORY_PER_THREAD))
 
 
 @contextmanager

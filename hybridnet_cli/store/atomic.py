@@ -1,6 +1,5 @@
 """These functions write a file atomically: they leave either the old file or the whole new one."""
 
-import fcntl
 import os
 import re
 import secrets
@@ -11,8 +10,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.runtime.progress import log
 
 HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
 # A draft is named after its target, and after the host and the process that write it.
@@ -40,17 +40,19 @@ def atomically(target: Path, durable: bool = True) -> Iterator[Path]:
             try:
                 yield draft
                 if durable:
-                    _sync(draft)
+                    _sync_file(draft)
                 os.replace(draft, target)
                 if durable:
-                    with suppress(OSError):  # SMB and WSL mounts may refuse it for a folder.
-                        _sync(target.parent)
+                    _sync_folder(target.parent)
             finally:
                 draft.unlink(missing_ok=True)
     except OSError as error:
         if not error.errno:
             raise
-        raise HybridNetError(f"{target}: it cannot be written: {error.strerror}") from None
+        message = f"{target}: it cannot be written: {error.strerror}"
+        if isinstance(error, PermissionError) and target.is_file():
+            message += "; if another program has it open, close it there"
+        raise HybridNetError(message) from None
 
 
 def write_bytes(target: Path, content: Iterable[bytes]) -> None:
@@ -73,27 +75,6 @@ def created_folder(folder: Path) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def exclusive_use(folder: Path) -> Iterator[None]:
-    """Wait until no other job uses a work folder, where the file system can lock one."""
-    with created_folder(folder):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            # Where there are no locks, as on NFS, `files.py` keeps jobs apart.
-            with suppress(OSError):
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    log.warning(
-                        f"{folder}: waiting for another run that uses it; give each run its own "
-                        "--workdir"
-                    )
-                    fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
-
-
 def parts_folder(target: Path) -> Path:
     """Return the hidden folder that holds finished work until the target is complete."""
     return target.with_name(f".{target.name}.parts")
@@ -110,24 +91,22 @@ def remove_abandoned(folder: Path, target: str | None = None) -> None:
             continue
         with suppress(OSError):
             if draft["host"] == HOST:
-                is_abandoned = not _is_running(int(draft["pid"]))
+                is_abandoned = not psutil.pid_exists(int(draft["pid"]))
             else:
                 is_abandoned = time.time() - path.stat().st_mtime > ABANDONED_SECONDS
             if is_abandoned:
                 path.unlink()
 
 
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True
+def _sync_file(path: Path) -> None:
+    with open(path, "r+b") as file:  # Windows syncs only a file that is open for writing.
+        os.fsync(file.fileno())
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _sync_folder(path: Path) -> None:
+    with suppress(OSError):  # Windows and some network drives refuse it.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 
 from hybridnet_cli.data import fingerprints
+from hybridnet_cli.data.sources.hdf5 import open_read_only
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array, Parameters, batches
 
@@ -127,15 +128,6 @@ def require_fingerprint(path: Path | str, key: str, computed: str, stored: objec
             raise ValueError("it does not match its fingerprint")
 
 
-def _open_read_only(path: Path) -> h5py.File:
-    """Open a file without a lock, because locks fail on shared file systems.
-
-    None is needed, since files are never changed in place. With its default driver, HDF5 would
-    refuse a file that the caller has open with a lock.
-    """
-    return h5py.File(path, "r", "stdio", locking=False)
-
-
 def open_file(path: Path, *kinds: str) -> h5py.File:
     """Open one of our files, which must be of one of `kinds` if any are given."""
     wanted = " or ".join(KINDS[kind] for kind in kinds) or "a hybridnet file"
@@ -147,7 +139,7 @@ def open_file(path: Path, *kinds: str) -> h5py.File:
         raise HybridNetError(f"{path}: this is not an HDF5 file; expected {wanted}")
 
     with reporting_damage(path):
-        file = _open_read_only(path)
+        file = open_read_only(path)
         if not _is_ours(file):
             raise HybridNetError(f"{path}: hybridnet did not write this file; expected {wanted}")
         version = version_of(file)
@@ -210,7 +202,7 @@ def kind_of(path: Path) -> str | None:
     """Return the kind of one of our files, or None for any other path."""
     if not path.is_file() or not h5py.is_hdf5(path):
         return None
-    with reporting_damage(path), _open_read_only(path) as file:
+    with reporting_damage(path), open_read_only(path) as file:
         return read_header(file).kind if _is_ours(file) else None
 
 

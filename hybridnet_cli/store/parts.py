@@ -45,7 +45,8 @@ class PartWriter:
         self._chunks += written
         stop_row = self._first_row + len(self._chunks)
         if len(self._chunks) >= self._size and stop_row < len(self._digests):
-            self._write_part(draft, self._digests[self._first_row : stop_row])
+            with suppress(HybridNetError):  # The store can be finished without this part.
+                self._write_part(draft, self._digests[self._first_row : stop_row])
             self._first_row = stop_row
             self._chunks = []
 

@@ -15,6 +15,7 @@ from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.paths import relative_path
 from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.store import files
 from hybridnet_cli.store.writing import Content, label_contents, write_file
@@ -34,7 +35,7 @@ class TrainingGroups:
         """Record the training images of a run."""
         readers = images.columns.parsed
         columns = {title: readers[title]() for title in images.grouped_by if title in readers}
-        return cls(images, columns, settings, os.path.relpath(os.curdir, work_folder))
+        return cls(images, columns, settings, relative_path(os.curdir, work_folder))
 
     @property
     def header(self) -> files.Header:

@@ -25,8 +25,9 @@ from hybridnet_cli.runtime.context import Checkpoints
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.sources import GroupSettings
 from hybridnet_cli.store import files
-from hybridnet_cli.store.atomic import atomically, exclusive_use
+from hybridnet_cli.store.atomic import atomically
 from hybridnet_cli.store.files import Header
+from hybridnet_cli.store.locking import exclusive_use
 from hybridnet_cli.store.models import (
     load_any_model,
     load_extractor,

@@ -1,7 +1,6 @@
 """The register of tasks, and choosing the one that suits some training images."""
 
 import os
-import shlex
 from collections import Counter
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from hybridnet_cli.data.tables.names import label_array, unify_spelling
 from hybridnet_cli.data.tables.numbers import parse_number
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.progress import some_of
+from hybridnet_cli.runtime.shell import shell_word
 from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.fields import flag
 from hybridnet_cli.settings.tasks import CLASSES, TaskSettings
@@ -109,7 +109,7 @@ def _require_good_name(images: Dataset) -> None:
         return
 
     table = table_beside(images.name, images.ids()) if os.path.isdir(images.name) else None
-    give_labels = f"--labels {shlex.quote(table)}" if table else "a table of them as --labels"
+    give_labels = f"--labels {shell_word(table)}" if table else "a table of them as --labels"
     problem = f"are all of one class, {quoted(label)}" if label else "have no labels"
     if images.channel_files:
         channels = ", ".join(images.channel_files)

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 
+from hybridnet_cli.runtime.paths import with_slashes
 from hybridnet_cli.settings.commands import declared
 from tests.support import COMMAND, SAMPLE, SMALL, flags, hybridnet, stripes, write_npz
 
@@ -92,7 +93,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(made, tmp_path, command, 
     words = [word.format(**vars(made)) for word in command.split()]
     done = hybridnet("-q", *words, status=status)
     assert (done.stdout, len(done.stderr.splitlines())) == ("", 1)
-    assert message in done.stderr
+    assert message in with_slashes(done.stderr)
     assert set(tmp_path.rglob("*")) == before
 
 

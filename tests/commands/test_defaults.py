@@ -246,7 +246,7 @@ def test_images_that_are_turned_away_count_as_mistakes(line):
 def test_a_pipe_that_skips_gives_a_row_for_every_frame(line):
     good = line.new / "0/000.png"
     Path("torn.png").write_bytes(good.read_bytes()[:90])
-    paths = [str(good), "torn.png", str(line.bad["blank"]), "gone.png", str(good)]
+    paths = [good.as_posix(), "torn.png", line.bad["blank"].as_posix(), "gone.png", good.as_posix()]
     words = "classify", "-", "--model", line.model, "--on-error=skip"
     table = hybridnet(*words, input="\n".join(paths)).stdout
     rows = list(csv.DictReader(io.StringIO(table), delimiter="\t"))

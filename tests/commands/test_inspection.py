@@ -107,7 +107,7 @@ def test_no_frame_passes_that_cannot_be_judged(line):
     for name, frame in frames.items():
         Image.fromarray(frame).save(f"{name}.png")
     Path("broken.png").write_text("no image")
-    paths = [f"{name}.png" for name in (*frames, "broken")] + [str(first)]
+    paths = [f"{name}.png" for name in (*frames, "broken")] + [first.as_posix()]
     rows = rows_of("-", "--model", line.model, "--on-error=skip", "--where", input="\n".join(paths))
     assert [row["id"] for row in rows] == paths
     assert [row["label"] for row in rows] == ["", "", "anomaly", "", "good"]

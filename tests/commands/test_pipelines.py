@@ -2,7 +2,6 @@
 
 import csv
 import errno
-import fcntl
 import json
 import os
 import shutil
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
@@ -88,23 +88,23 @@ def test_two_runs_in_one_folder_never_report_each_others_score(made, monkeypatch
     images, labels = stripes()
     shifted = write_npz("shifted.npz", images, (labels + 1) % 3)
     other_test = write_npz("other.npz", *stripes(4, seed=2))
-    real_flock = fcntl.flock
+    real_acquire = FileLock.acquire
     second_runs = []
     has_ended_or_waits = threading.Event()
 
-    def flock(descriptor, how):
+    def acquire(lock, blocking=True):
         if not locks:
             raise OSError(errno.ENOLCK, "No locks available")
-        if how == fcntl.LOCK_EX:
+        if blocking:
             has_ended_or_waits.set()
-        real_flock(descriptor, how)
+        real_acquire(lock, blocking=blocking)
 
     def start_second_run():
         second_runs.append(pool.submit(api.run, shifted, other_test, **SMALL, seed=1, smooth=2))
         second_runs[0].add_done_callback(lambda _: has_ended_or_waits.set())
         assert has_ended_or_waits.wait(100)
 
-    monkeypatch.setattr(fcntl, "flock", flock)
+    monkeypatch.setattr(FileLock, "acquire", acquire)
     step = f"wrote hybridnet-run/{written}"
     with ThreadPoolExecutor(1) as pool, when_run_says(step, start_second_run):
         if locks:

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import resource
 import shutil
 import signal
 import time
@@ -24,6 +23,7 @@ from tests.support import (
     assert_same_store,
     hybridnet,
     hybridnet_process,
+    needs_posix,
     start,
     stripes,
     wait_until,
@@ -80,6 +80,7 @@ def test_killed_at_twenty_random_moments(large):
     assert 0 < 10 * part_count() == finish(large)
 
 
+@needs_posix
 def test_sigterm_keeps_the_parts_and_no_draft(large):
     process = start(*large.command)
     wait_until(part_count, process)
@@ -89,7 +90,10 @@ def test_sigterm_keeps_the_parts_and_no_draft(large):
     assert 10 * part_count() == finish(large)
 
 
+@needs_posix
 def test_a_write_that_fails_keeps_the_parts(large):
+    import resource
+
     with h5py.File(large.store) as file:
         half_of_features = file["features"].id.get_storage_size() // 2
 

@@ -25,7 +25,7 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.store.models import load_model
 from hybridnet_cli.web.predicting import MAX_WAITING
 from tests.commands.test_inspection import plate, write_plates
-from tests.support import hybridnet, start, stripes, wait_until, write_folder
+from tests.support import hybridnet, needs_posix, start, stripes, wait_until, write_folder
 
 
 class Server:
@@ -193,6 +193,7 @@ def test_it_reports_drift_for_as_long_as_that_lasts(line):
     assert [drifts_after(light) for light in (1, 0.6, 1)] == [False, True, False]
 
 
+@needs_posix
 def test_a_classifier_with_options_a_token_and_a_clean_stop():
     images = write_folder(Path("stripes"), *stripes())
     model = api.run(images, effort=2, holdout=0)["model"]

@@ -88,7 +88,7 @@ def test_retakes_of_seedlings_are_found_and_other_seedlings_are_not():
     images = opened(path)
     assert fraction_matched(images) <= 0.02
 
-    members = [name.removeprefix(f"{path}/") for name in images.ids()]
+    members = [name.removeprefix(f"{path.as_posix()}/") for name in images.ids()]
     with zipfile.ZipFile(path) as archive:
         pictures = {index: Image.open(archive.open(members[index])) for index in range(0, 480, 8)}
         assert fraction_found(images, pictures) >= 0.9

@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import hybridnet_cli as api
-from tests.support import dataset, stripes
+from tests.support import dataset, needs_posix, stripes
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,10 @@ def test_shards_open_as_one_store_with_ids_and_labels(made):
         store[24]
 
 
-@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "start",
+    [pytest.param("fork", marks=needs_posix), pytest.param("spawn", marks=pytest.mark.slow)],
+)
 def test_loader_workers_share_a_store(made, start):
     store = api.FeatureStore(made.store)
     wanted = store[:]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from hybridnet_cli.kernels import deflate
-from tests.support import ROOT
+from tests.support import ROOT, needs_posix
 
 USE_A_KERNEL = """
 import logging, numpy, sys
@@ -57,6 +57,7 @@ def test_jobs_that_start_together_leave_code_that_is_used_only_while_it_is_valid
     assert b"NUMBA_CACHE_DIR" in run_together("writable")
 
 
+@needs_posix
 def test_kernels_run_where_neither_install_nor_home_can_be_written(kernels):
     for blocked in (kernels / "__pycache__", Path("home")):
         blocked.touch()  # A file in a folder's place stops even root.

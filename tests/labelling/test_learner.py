@@ -10,6 +10,7 @@ from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.labelling.learner import Learner
 from hybridnet_cli.labelling.quick_model import measure_accuracy
 from hybridnet_cli.runtime.context import Context
+from hybridnet_cli.runtime.threads import limit_threads
 from hybridnet_cli.settings.network import FeatureOptions
 from hybridnet_cli.settings.sources import GroupSettings
 from tests.labelling.support import give, numbered, open_project, write_images
@@ -18,8 +19,9 @@ from tests.labelling.support import give, numbered, open_project, write_images
 def taught(project):
     """Return a learner that has embedded all of a project's images."""
     learner = Learner(FeatureOptions(), GroupSettings(), Context())
-    while learner.embed_some(*project.current, project.unreadable):
-        pass
+    with limit_threads(None):  # Every command does this.
+        while learner.embed_some(*project.current, project.unreadable):
+            pass
     return learner
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 import hybridnet_cli as api
 from hybridnet_cli.settings.commands import as_flags, gather
 from hybridnet_cli.store.models import load_extractor
-from tests.support import SMALL, flags, hybridnet, stripes, write_npz
+from tests.support import SMALL, flags, hybridnet, needs_posix, stripes, write_npz
 
 NAMES = np.array(["<script>alert(1)</script>", r"$\frac$", "_a&b\tc"])
 
@@ -117,6 +117,7 @@ class ParsedPage(HTMLParser):
             self.texts.append(text)
 
 
+@needs_posix
 def test_a_report_is_self_contained_keeps_names_as_text_and_repeats_the_run(files):
     command = "run", files.train, "--test", files.test, *flags(SMALL), "--head=attn", "--json"
     scores = json.loads(hybridnet(*command, "--report", "r.html").stdout)

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from hybridnet_cli.runtime import threads
 from hybridnet_cli.runtime.limits import usable_cpus, usable_memory
 
 
@@ -42,3 +43,11 @@ def test_a_cgroups_cpu_quota_counts(tmp_path, monkeypatch, membership, files):
     assert usable_cpus(tmp_path / "elsewhere") == 64
     write_cgroup(tmp_path, membership, files)
     assert usable_cpus(tmp_path) == 3
+
+
+@pytest.mark.parametrize(("memory", "wanted"), [(2**28, 1), (2**32, 8), (2**40, 64)])
+def test_a_machine_with_little_memory_uses_fewer_threads(monkeypatch, memory, wanted):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(threads, "usable_cpus", lambda: 64)
+    monkeypatch.setattr(threads, "usable_memory", lambda: memory)
+    assert threads.thread_count() == wanted

@@ -12,7 +12,7 @@ import hybridnet_cli as api
 from hybridnet_cli.features import reduction
 from hybridnet_cli.learn.heads import inputs, knn, svm
 from hybridnet_cli.runtime.threads import limit_threads, thread_count
-from tests.support import stripes
+from tests.support import needs_posix, stripes
 
 
 def process_state():
@@ -55,6 +55,7 @@ def test_the_callers_settings_come_back_and_change_no_result(made, monkeypatch):
         torch.set_default_dtype(torch.float32)
 
 
+@needs_posix
 def test_a_forked_process_trains_and_predicts():
     features = np.random.default_rng(0).random((64, 2048), "f4")
     labels = np.arange(64) % 2

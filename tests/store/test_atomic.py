@@ -30,3 +30,8 @@ def test_a_file_that_cannot_be_synced_is_a_failed_write(monkeypatch):
     with pytest.raises(HybridNetError, match="out: it cannot be written"):
         write_bytes(Path("out"), [b"whole"])
     assert not Path("out").exists()
+
+
+def test_a_file_keeps_a_last_byte_that_ends_a_text_on_windows():
+    write_bytes(Path("out"), [b"\r\n\x1a"])
+    assert Path("out").read_bytes() == b"\r\n\x1a"

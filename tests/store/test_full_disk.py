@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import COMMAND
+from tests.support import COMMAND, needs_posix
 
 # In a process of its own, because the limit on file size is the whole process's.
 EVERY_WRITER = """
@@ -51,6 +51,7 @@ for name, write in writers.items():
 
 
 @pytest.mark.slow
+@needs_posix
 def test_every_writer_at_many_sizes(made):
     inputs = made.folder, made.filters, made.store, made.model
     command = [sys.executable, "-c", EVERY_WRITER, *inputs]
@@ -62,6 +63,7 @@ def test_every_writer_at_many_sizes(made):
 @pytest.mark.parametrize(
     ("redirection", "cause"), [(">/dev/full", "No space"), (">&-", "Bad file")]
 )
+@needs_posix
 def test_a_failed_write_to_standard_output_gives_one_line(made, redirection, cause):
     command = ["bash", "-c", f'"$@" {redirection}', "-", *COMMAND, "dump", made.store]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -17,8 +17,11 @@ from hybridnet_cli.features.views import Layout
 from hybridnet_cli.runtime.signals import holding_signals
 from hybridnet_cli.store import chunks, files
 from hybridnet_cli.store.writing import CompressedFeatures, write_file
+from tests.support import needs_posix
 
 SOURCE = os.path.dirname(hybridnet_cli.__file__)
+pytestmark = needs_posix
+
 HEADER = files.Header("part", {}, {}, fingerprint="0" * 32)
 
 

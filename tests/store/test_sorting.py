@@ -12,7 +12,7 @@ from tests.support import SMALL, hybridnet, stripes, write_folder, write_npz
 
 def contents(folder):
     files = filter(Path.is_file, Path(folder).rglob("*"))
-    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 def test_each_image_is_copied_to_its_label_and_a_second_run_adds_nothing(made):
@@ -60,7 +60,7 @@ def test_a_copy_that_is_left_in_another_class_is_named(made):
     Path("sorted/1").mkdir(parents=True)
     shutil.copy(made.folder / "0/000.png", "sorted/1")
     notes = api.classify(made.folder, made.model, sort_into="sorted").notes
-    assert any(note.startswith("sorted/1/000.png: an earlier sorting") for note in notes)
+    assert any(note.startswith(f"{Path('sorted/1/000.png')}: an earlier sorting") for note in notes)
 
 
 def test_what_cannot_be_sorted_is_refused(made):

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 import hybridnet_cli as api
 from tests.labelling.support import numbered, saved_rows, write_images
-from tests.support import hybridnet, start, wait_until
+from tests.support import hybridnet, needs_posix, start, wait_until
 
 NAMES = {"a": "<img src=x onerror=alert(1)>", "b": "band neutrophil", "c": "=1+1"}
 CURRENT = ".card[aria-selected=true]"
@@ -187,6 +187,7 @@ def test_a_slip_a_reload_a_second_tab_and_a_kill_lose_and_invent_nothing(open_ta
     assert page.evaluate("localStorage.length + sessionStorage.length") == 0
 
 
+@needs_posix
 def test_it_opens_the_browser_and_answers_only_its_own_page(tmp_path, monkeypatch):
     write_images(numbered(3))
     write_images(["secret.png"], ".")

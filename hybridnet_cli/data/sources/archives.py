@@ -1,6 +1,5 @@
 """An archive holds files, which are read as if it were their folder."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import IO, Any
 
 from hybridnet_cli.data.listing import is_hidden
 from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.paths import join_path
 
 MAX_BYTES_PER_PIXEL = 8  # This is the size of 16-bit RGBA without compression.
 MAX_METADATA_BYTES = 2**24  # A file may have this many bytes beside its pixels.
@@ -33,7 +33,7 @@ class Archive(ABC):
             is_folder = not name or name.endswith("/")
             if is_folder or any(map(is_hidden, name.split("/"))):
                 continue
-            member_path = os.path.join(self.path, name)
+            member_path = join_path(self.path, name)
             if member_path in self.members:
                 repeated_count += 1
             self.members[member_path] = entry

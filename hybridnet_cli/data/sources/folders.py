@@ -32,6 +32,7 @@ from hybridnet_cli.data.sources.zips import ZipArchive
 from hybridnet_cli.data.tables.columns import SPLIT_COLUMN
 from hybridnet_cli.data.tables.names import label_array, natural_key
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.runtime.paths import join_path, with_slashes
 from hybridnet_cli.runtime.progress import some_of
 from hybridnet_cli.settings.general import WorkdirSettings
 
@@ -53,13 +54,13 @@ class Tree(NamedTuple):
         """List the files."""
         opener: FileOpener = open_binary
         if root.is_dir():
-            paths = [os.path.join(root, name) for name in walk(str(root))]
+            paths = [join_path(root, name) for name in walk(str(root))]
         else:
             with reporting_damage(root):
                 archive = read_archive(root, request)
             paths = list(archive.members)
             opener = archive.open
-        prefix = os.path.join(root, "")
+        prefix = join_path(root, "")
         paths = [path for path in paths if not is_hidden(os.path.basename(path))]
         paths = _outside_work_folders(root, paths)
         paths.sort(key=lambda path: natural_key(path.removeprefix(prefix)))
@@ -149,7 +150,7 @@ def _outside_work_folders(root: Path, paths: list[str]) -> list[str]:
 
     def is_work_folder(folder: str) -> bool:
         has_default_name = os.path.basename(folder) == WorkdirSettings().workdir
-        return folder != str(root) and (has_default_name or folder in work_folders)
+        return folder != with_slashes(root) and (has_default_name or folder in work_folders)
 
     skipped = set(filter(is_work_folder, set(map(os.path.dirname, paths))))
     return [path for path in paths if os.path.dirname(path) not in skipped]
@@ -163,7 +164,7 @@ def _no_images_error(root: Path, paths: list[str]) -> HybridNetError:
 
 
 def _relative_paths(root: Path, paths: Iterable[str]) -> list[str]:
-    prefix = os.path.join(root, "")
+    prefix = join_path(root, "")
     return [path.removeprefix(prefix) for path in paths]
 
 

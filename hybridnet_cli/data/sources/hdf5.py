@@ -57,7 +57,12 @@ def read_matlab_variable(path: Path, dataset: h5py.Dataset) -> Array:
     return values
 
 
-def _open_file(path: Path | str) -> h5py.File:
+def open_read_only(path: Path | str) -> h5py.File:
+    """Open any HDF5 file, even if the caller has it open, or it is on a shared file system."""
+    if os.name == "nt":  # There, only the default driver takes Unicode paths, and locks do work.
+        return h5py.File(path, "r")
+    # Locks fail on some shared file systems. With its default driver, HDF5 refuses to open a file
+    # without a lock while it is open with one.
     return h5py.File(path, "r", driver="stdio", locking=False)
 
 
@@ -85,7 +90,7 @@ def _walk(path: Path, requested: Sequence[str]) -> dict[str, h5py.Dataset]:
     """
     datasets = {}
     visited = set()
-    queue = deque([("", _open_file(path))])
+    queue = deque([("", open_read_only(path))])
     while queue:
         prefix, group = queue.popleft()
         for name in group:
@@ -166,7 +171,7 @@ def _open_virtual_source(dataset: h5py.Dataset, mapping: Any) -> h5py.Dataset | 
     candidates = os.path.join(folder, file_name), os.path.join(folder, relative_name), relative_name
     for candidate in candidates:
         with suppress(OSError, KeyError):
-            file = dataset.file if file_name == "." else _open_file(candidate)
+            file = dataset.file if file_name == "." else open_read_only(candidate)
             return file[mapping.dset_name]
     return None
 

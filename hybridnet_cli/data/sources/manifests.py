@@ -28,6 +28,7 @@ from hybridnet_cli.data.tables.names import label_array
 from hybridnet_cli.data.tables.rows import Table, is_number, read_rows
 from hybridnet_cli.data.tables.sheets import Sheet
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.runtime.paths import join_path, with_slashes
 
 # This matches the `parts.zip` of `parts.zip/good/1.png`.
 ARCHIVE_PREFIX = re.compile(
@@ -85,7 +86,7 @@ def _images_near(path: Path) -> ImageNames:
     names: list[str] = []
     with suppress(OSError):
         names += filter(is_image, walk(str(path.parent), SEARCH_DEPTH))
-    return ImageNames([str(path.parent / name) for name in sorted(names)])
+    return ImageNames([with_slashes(path.parent / name) for name in sorted(names)])
 
 
 def _read_sheet(
@@ -169,14 +170,14 @@ def _one_row_for_each_image(
 
 def _locate(folder: Path, name: str, list_folder: Callable[[str], dict[str, list[str]]]) -> str:
     """Return a listed file's path, allowing for backslashes, letter case and Unicode forms."""
-    path = name if folder == Path() else os.path.join(folder, name)
+    path = with_slashes(name) if folder == Path() else join_path(folder, name)
     if os.path.exists(path):
         return path
 
-    located = "/" if path.startswith("/") else ""
-    for part in re.split(r"[/\\]", path):
+    located = with_slashes(Path(path).anchor)
+    for part in re.split(r"[/\\]", path.removeprefix(located)):
         matches = list_folder(located).get(_caseless(part), [])
-        located = os.path.join(located, matches[0] if len(matches) == 1 else part)
+        located = join_path(located, matches[0] if len(matches) == 1 else part)
     return located
 
 

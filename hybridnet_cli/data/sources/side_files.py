@@ -31,6 +31,7 @@ from hybridnet_cli.data.tables.sidecars import Sidecar, find_sidecars, match_sid
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
+from hybridnet_cli.runtime.paths import join_path, relative_path, with_slashes
 from hybridnet_cli.settings.sources import SourceSettings
 
 CUSTOMARY_NAMES = (
@@ -196,7 +197,7 @@ class SideFiles:
     def _folder_with_images(self, path: str) -> str:
         """Return the nearest folder above a table that has images beneath it."""
         for folder in PurePosixPath(as_text(path)).parents:
-            prefix = os.path.join(folder, "")
+            prefix = join_path(folder, "")
             if len(self._indices_beneath(prefix)):
                 return prefix
         return ""
@@ -273,11 +274,11 @@ def _words_in(table: Table) -> set[str]:
 
 def table_beside(folder: str, ids: list[str]) -> str | None:
     """Return the path of a table next to a folder that names its images, if there is one."""
-    parent = os.path.relpath(os.path.join(folder, os.pardir))
+    parent = relative_path(join_path(folder, os.pardir))
     request = Request(SourceSettings(), wants_labels=False)
     splits = np.full(len(ids), "", object)
     with suppress(OSError):
-        paths = sorted(str(path) for path in Path(parent).iterdir())
+        paths = sorted(map(with_slashes, Path(parent).iterdir()))
         files = SideFiles(paths, ids, splits, open_binary, request)
         for table in files.tables:
             if files.names_most_images(table):

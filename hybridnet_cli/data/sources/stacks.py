@@ -1,7 +1,5 @@
 """This source reads a stack, which is one array of many images, in memory or in a file."""
 
-import os
-import weakref
 from collections.abc import Iterator, Sequence
 from copy import copy
 from math import prod
@@ -18,7 +16,8 @@ from hybridnet_cli.data.sources.base import Source, digest
 from hybridnet_cli.data.sources.unpacking import Stream
 from hybridnet_cli.data.tables.names import labels_from_array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, batch_size_within, batches
+from hybridnet_cli.runtime.arrays import BATCH_BYTES, Array, batch_size_within, batches, bytes_of
+from hybridnet_cli.runtime.shared_file import SharedFile
 from hybridnet_cli.settings.fields import Size, show_size
 from hybridnet_cli.settings.sources import SourceSettings
 
@@ -37,10 +36,9 @@ class FileStack:
         self.shape = shape
         self.dtype = np.dtype(dtype)
         self._offset = file.tell()
-        self._descriptor = os.dup(file.fileno())
-        weakref.finalize(self, os.close, self._descriptor)
+        self._file = SharedFile(file.fileno())
 
-        status = os.fstat(self._descriptor)
+        status = self._file.status()
         self._modified = status.st_mtime_ns
         promised_bytes = prod(shape) * self.dtype.itemsize
         actual_bytes = status.st_size - self._offset
@@ -60,13 +58,15 @@ class FileStack:
         for run in np.split(indices, run_starts):
             target = out[filled : filled + len(run)]
             offset = self._offset + int(run[0]) * entry_bytes
-            if os.preadv(self._descriptor, [target.data], offset) < target.nbytes:
+            try:
+                self._file.read_into(bytes_of(target), offset)
+            except EOFError:
                 raise HybridNetError(
                     f"{self.name}: the file shrank while it was being read; try again"
-                )
+                ) from None
             filled += len(run)
 
-        if os.fstat(self._descriptor).st_mtime_ns != self._modified:
+        if self._file.status().st_mtime_ns != self._modified:
             raise HybridNetError(f"{self.name}: it changed while it was in use; try again")
         return out
 

@@ -1,10 +1,8 @@
 """What is compressed is unpacked into nameless files in TMPDIR, to be read in any order."""
 
 import errno
-import os
 import shutil
 import tempfile
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase, BytesIO
@@ -13,6 +11,7 @@ from typing import IO, NamedTuple, TypeAlias
 
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import BATCH_BYTES
+from hybridnet_cli.runtime.shared_file import SharedFile
 
 Stream: TypeAlias = IO[bytes] | BufferedIOBase
 
@@ -73,9 +72,10 @@ class PackedFiles:
 
     def __init__(self, file: IO[bytes]) -> None:
         file.flush()
-        self._descriptor = os.dup(file.fileno())
-        weakref.finalize(self, os.close, self._descriptor)
+        self._file = SharedFile(file.fileno())
 
     def open(self, extent: Extent) -> IO[bytes]:
         """Read one of the files into memory."""
-        return BytesIO(os.pread(self._descriptor, extent.size, extent.offset))
+        content = memoryview(bytearray(extent.size))
+        self._file.read_into(content, extent.offset)
+        return BytesIO(content)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.paths import with_slashes
 
 TABLE_NAME = "labels.csv"  # unless --labels names another
 
@@ -38,7 +39,7 @@ def is_app_header(header: Sequence[str]) -> bool:
 
 def path_key(path: str) -> str:
     """Return the form of a path in which two spellings of it are equal."""
-    return unicodedata.normalize("NFC", os.path.normpath(path))
+    return unicodedata.normalize("NFC", with_slashes(os.path.normpath(path)))
 
 
 def is_fair_to_score(random_sample: Array, has_label: Array) -> Array:

@@ -16,7 +16,7 @@ import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from tests.data.support import assert_reads, opened, pixels
 from tests.data.tables.test_tables import write
-from tests.support import stripes, write_folder
+from tests.support import needs_posix, stripes, write_folder
 
 IMAGES, LABELS = stripes(4, (10, 14))
 CLASSES = ["ant", "bee", "cat"]
@@ -34,6 +34,7 @@ def test_a_tar_archive_is_the_folder_that_it_holds(kind):
     assert_reads(write("m.csv", zip(ids, LABELS, strict=True)), IMAGES, LABELS)
 
 
+@needs_posix
 def test_links_lead_only_to_files_in_the_archive():
     write_folder(Path("set"), IMAGES[:1], ["a"])
     os.link("set/a/000.png", "set/a/001.png")

@@ -1,5 +1,6 @@
 """Each level of folders is taken for a split, a class, a group or a mere wrapper."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -124,6 +125,7 @@ def test_an_archive_inside_itself_is_read_once():
     assert opened("set").labels.tolist() == ["dent"] * 8 + ["good"] * 8
 
 
+@pytest.mark.skipif(os.name == "nt", reason="a folder's name cannot end in a space there")
 def test_a_folder_for_the_unlabelled_is_left_out_and_test_labels_may_differ_in_case():
     write("train/{c}/{n}.png")
     write("train/no_label/{n}.png", images=IMAGES[:, ::-1])

@@ -101,7 +101,7 @@ def test_an_image_that_is_listed_for_training_and_for_testing_stops_the_job():
     for label_column in None, "none":
         with pytest.raises(HybridNetError, match=r"img_03\.png in the train split, and set/test"):
             opened("set", label_column=label_column)
-    Path("set/test.txt").rename("set/train.txt")
+    Path("set/test.txt").replace("set/train.txt")
     with pytest.raises(HybridNetError, match=r"train\.txt: it lists only some of the images"):
         opened("set")
 
@@ -438,7 +438,7 @@ def test_class_numbers_may_lose_their_leading_zeros():
 def test_an_encoding_that_was_guessed_is_named_and_may_be_given(encoding, word, caplog):
     save(".")
     labels = [word, "ok"] * 6
-    text = Path(write_columns("l.csv", file=NAMES, label=labels)).read_text()
+    text = Path(write_columns("l.csv", file=NAMES, label=labels)).read_text("utf-8")
     assert_reads("set", IMAGES, labels, labels="l.csv")
     Path("l.csv").write_bytes(text.encode(encoding))
     assert_reads("set", IMAGES, labels, labels="l.csv", encoding=encoding)

@@ -226,7 +226,7 @@ def test_words_for_a_missing_label_are_no_classes(paths, word):
 def test_the_encodings_of_excel(paths, encoding, word):
     labels = ["ok"] * 8 + [word] * 4
     write("m.csv", [("file", "label"), *zip(paths, labels, strict=True)], ";")
-    text = Path("m.csv").read_text()
+    text = Path("m.csv").read_text("utf-8")
     Path("data/m.csv").write_bytes(text.encode(encoding))
     assert_reads("data/m.csv", IMAGES, labels)
 
