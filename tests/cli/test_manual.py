@@ -17,8 +17,10 @@ from PIL import Image
 
 from hybridnet_cli.cli.main import hybridnet as group
 from tests.commands.test_serve import serving
-from tests.support import ROOT, SAMPLE, hybridnet
+from tests.support import ROOT, SAMPLE, hybridnet, needs_posix
 from tools.generate import GENERATED
+
+pytestmark = needs_posix
 
 BIN = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
 
@@ -233,7 +235,7 @@ def assert_the_program_reports_bad_images_and_goes_on():
 
 def test_the_pages_from_a_first_classifier_to_shipping():
     Path("predict.py").write_text(*blocks("docs/shipping.md", "python"))
-    replay("start", "trust", "shipping")
+    replay("start", "using", "trust", "shipping")
     assert_the_program_reports_bad_images_and_goes_on()
     [readme] = blocks("README.md", "text")
     start = blocks("docs/start.md", "console")[0]
@@ -242,7 +244,7 @@ def test_the_pages_from_a_first_classifier_to_shipping():
 
 @pytest.mark.slow
 def test_the_page_on_making_it_better():
-    replay("start", "improving")
+    replay("start", "improving", "images")
 
 
 def test_the_pages_on_inspection_and_serving():

@@ -15,7 +15,16 @@ from filelock import FileLock
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.support import SMALL, dataset, hybridnet, stripes, when_run_says, write_folder, write_npz
+from tests.support import (
+    SMALL,
+    dataset,
+    hybridnet,
+    needs_posix,
+    stripes,
+    when_run_says,
+    write_folder,
+    write_npz,
+)
 
 
 def test_classify_into_evaluate(made):
@@ -83,7 +92,7 @@ def test_a_report_is_repeated_with_other_resources_and_flags_in_any_order(made):
 
 
 @pytest.mark.parametrize("written", ["filters.h5", "train.h5", "model.h5", "test.h5"])
-@pytest.mark.parametrize("locks", [True, False])
+@pytest.mark.parametrize("locks", [True, pytest.param(False, marks=needs_posix)])
 def test_two_runs_in_one_folder_never_report_each_others_score(made, monkeypatch, written, locks):
     images, labels = stripes()
     shifted = write_npz("shifted.npz", images, (labels + 1) % 3)

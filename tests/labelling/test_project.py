@@ -29,7 +29,7 @@ CLASS_FOLDERS = [f"{'abc'[number % 3]}/{number}.png" for number in range(12)]
 
 def as_run_reads(source="photos", **settings):
     images = open_images(source, Request(SourceSettings(**settings)))
-    names = [name.removeprefix("photos/") for name in images.ids()]
+    names = [Path(name).relative_to("photos").as_posix() for name in images.ids()]
     return {name: label for name, label in zip(names, images.labels, strict=True) if label}
 
 
