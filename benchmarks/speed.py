@@ -121,15 +121,16 @@ def _prediction_seconds(model: str, paths: list[Path]) -> list[float]:
 
 
 def resuming(bench: Bench) -> str:
-    """Kill `extract` when its parts hold three quarters of the store, and time the rest."""
+    """Kill `extract` when it has written three quarters of the store, and time the rest."""
     command = [str(word) for word in extraction(bench)]
     store = bench.work / "speed" / "all.h5"
     fresh = measure(command)["seconds"]
     size = store.stat().st_size
     with subprocess.Popen(command) as process:
         while process.poll() is None:
-            size_of_parts = sum(part.stat().st_size for part in parts_folder(store).glob("part*"))
-            if size_of_parts > 0.75 * size:
+            # Each of these is a link to the whole unfinished store.
+            link = next(parts_folder(store).glob("*.rows"), None)
+            if link and link.stat().st_size > 0.75 * size:
                 process.kill()
             time.sleep(0.02)
     resumed = measure(command)["seconds"]

@@ -49,7 +49,7 @@ def test_weights_that_were_tuned_on_some_of_the_scored_images_get_a_warning():
     labels = np.arange(24) % 2
     config = api.tune(write_npz("half.npz", images[:12], labels[:12]), "t.toml", effort=2)
     notes = api.run(write_npz("all.npz", images, labels), config=config, folds=2)["notes"]
-    assert any("the figure is too good" in note for note in notes)
+    assert any("the result is too good" in note for note in notes)
 
 
 @pytest.mark.parametrize("part", ["head", "classes"])

@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 import signal
+import stat
 import sys
 import threading
 import warnings
@@ -76,7 +77,8 @@ def _reporting_errors() -> Iterator[None]:
 
 def _is_broken_pipe(error: OSError) -> bool:
     if os.name == "nt" and error.strerror == os.strerror(errno.EINVAL):
-        return True  # That is all that Windows says of a pipe whose reader has gone.
+        # That is all that Windows says of a pipe whose reader has gone.
+        return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
     return isinstance(error, BrokenPipeError)
 
 
@@ -187,6 +189,8 @@ def _repeat_lost_signal(unraisable: Any) -> None:
     """Send a signal again if Python has dropped its handler's exit, as it does in a finaliser."""
     if unraisable.exc_type is SystemExit:
         signal_number = unraisable.exc_value.code - 128
-        threading.Timer(0.01, signal.raise_signal, [signal_number]).start()
+        # Only `kill` wakes a waiting main thread, but on Windows it would end the process at once.
+        send = signal.raise_signal if os.name == "nt" else partial(os.kill, os.getpid())
+        threading.Timer(0.01, send, [signal_number]).start()
     else:
         sys.__unraisablehook__(unraisable)

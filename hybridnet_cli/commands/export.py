@@ -51,10 +51,11 @@ def export(
             )
 
         if is_current:
-            report_step(f"{path}: in onnxruntime, {check}")
+            report_step(f"{path}: it agrees with the model: {check}")
         else:
             write_bytes(path, [content])
-            report_step(f"wrote {path}: {len(content) / 1e6:.3g} MB; in onnxruntime, {check}")
+            size = f"{len(content) / 1e6:.3g} MB"
+            report_step(f"wrote {path} ({size}). It agrees with the model: {check}")
         _explain_probabilities(path, loaded)
         return path
 
@@ -108,7 +109,7 @@ def _serialised(model: Model, metadata: dict[str, Any]) -> bytes:
 
     from hybridnet_cli.onnx.assembly import graph_of
 
-    log.info("tracing the model, which may take a minute")
+    log.info("converting the model, which may take a minute")
     try:
         graph = graph_of(model)
     except HybridNetError:

@@ -199,7 +199,7 @@ def _without_tuned_weights(job: Job, config: Path, images: Dataset) -> Job:
         return job.with_values(gather("run", tuned.origin["flags"]) | values)
     if was_tuned(config):
         note(
-            f"{config}: if its weights were chosen on any of these images, the figure is too good; "
+            f"{config}: if its weights were chosen on any of these images, the result is too good; "
             "leave it out, or score on new images with --test"
         )
     return job

@@ -118,7 +118,7 @@ def _search_held_out(
     for split in trial.splits:
         without = replace(training, annotated=annotated.only(trial.train[split.train]))
         if not without.has_enough_images:
-            note(f"{trial.train.name}: no figure can be given, as no image can be spared for it")
+            note(f"{trial.train.name}: the model cannot be tested, as no image can be spared")
             return []
         searched += search_annotated(without.run({}), annotated.only(trial.train[split.test]))
     return searched

@@ -295,6 +295,5 @@ def describe_groups(groups: Any, grouped_by: tuple[str, ...]) -> str:
     noun = "group" if len(sizes) == 1 else "groups"
     return (
         f"{sizes.sum():,} images stay together in {len(sizes):,} {noun}, by "
-        f"{' and '.join(grouped_by)}; --groups NAME chooses other groups, and --groups none turns "
-        "grouping off"
+        f"{' and '.join(grouped_by)}; --groups can change that"
     )

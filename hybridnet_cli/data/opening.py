@@ -50,6 +50,7 @@ from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.paths import with_slashes
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.runtime.sampling import sample, stratified_sample
+from hybridnet_cli.runtime.shell import shell_word
 from hybridnet_cli.settings.fields import Paths
 from hybridnet_cli.settings.sources import SourceSettings
 from hybridnet_cli.settings.tasks import NUMBERS
@@ -103,8 +104,16 @@ def path_list(paths: Paths) -> list[Path]:
         raise HybridNetError("no input was given; name at least one file or folder")
     for path in listed:
         if path != STDIN and not path.exists():
-            raise HybridNetError(f"{path}: there is no such file or folder")
+            raise HybridNetError(f"{path}: there is no such file or folder{_quoting_hint(listed)}")
     return listed
+
+
+def _quoting_hint(paths: list[Path]) -> str:
+    """Say so if the shell seems to have split one path at its spaces."""
+    joined = " ".join(map(str, paths))
+    if len(paths) > 1 and os.path.exists(joined):
+        return f"; put quotes around a path that has spaces: {shell_word(joined)}"
+    return ""
 
 
 def optional_path_list(paths: Paths | None) -> list[Path]:

@@ -87,7 +87,7 @@ def compile_kernel(function: Callable[..., None], signature: tuple[Any, ...]) ->
         return jit()(renamed)
 
     if dispatcher.stats.cache_misses:
-        _log_once("compiling for this CPU; each piece is compiled once, when it is first needed")
+        _log_once("preparing for this processor, which makes the first run slower")
     return dispatcher
 
 

@@ -48,7 +48,7 @@ class Listing:
         self.stamps = stamps
         self._seed = seed
         self.ids = images.ids()
-        prefix = join_path(as_text(str(folder)), "")
+        prefix = as_text(join_path(folder, ""))
         self.paths = [path_key(image_id.removeprefix(prefix)) for image_id in self.ids]
         self.index_of = {path: index for index, path in enumerate(self.paths)}
 

@@ -213,15 +213,15 @@ class ScoringProtocol:
             name = quoted(self._name_of(folds, smallest))
             detail = f": class {name} has {folds.groups_per_class[smallest]}"
         note(
-            f"{images.name}: no figure can be given, as there are too few {unit} to score on"
-            f"{detail}. Add other {unit}"
+            f"{images.name}: the model cannot be tested, as there are too few {unit} to score on"
+            f"{detail}. Add images{' of other parts or patients' if folds.grouped else ''}"
         )
         return Trial(self.task, images, f"not at all: there are too few {unit}")
 
     def _without_random_sample(self) -> Trial:
         images = self.images.train
         note(
-            f"{images.name}: no figure can be given, as too few of its labelled images were picked "
+            f"{images.name}: the model cannot be tested, as too few labelled images were picked "
             "at random. Label more of those that `hybridnet label` offers"
         )
         return Trial(self.task, images, "not at all: too few images were picked at random")

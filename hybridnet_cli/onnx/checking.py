@@ -69,14 +69,14 @@ class Agreement:
         if not self.has_classes:
             same = f"{self.image_count - self.different:,} of {self.image_count:,} images"
             return (
-                f"{same} are refused or accepted as by the model, and nine in ten have every "
-                f"output within {self.gap:.3%} of a probability, or of an interval's half width"
+                f"{same} get the same answer, and in nine of ten every "
+                f"output is within {self.gap:.3%} of a probability, or of an interval's half width"
             )
-        compared = "score and probability" if self.is_synthetic else "probability"
-        close = f"nine in ten have every {compared} within {np.expm1(self.gap):.3%} of the model's"
+        compared = "score or probability" if self.is_synthetic else "probability"
+        close = f"in nine of ten, no {compared} differs by more than {np.expm1(self.gap):.3%}"
         if self.is_synthetic:
-            same = f"{self.image_count - self.different} of {self.image_count} synthetic images"
-            return f"{same} are refused or accepted as by the model, and {close}"
+            same = f"{self.image_count - self.different} of {self.image_count} made-up images"
+            return f"{same} get the same answer, and {close}"
         count = self.image_count - self.both_refuse
         same = f"{count - self.different:,} of {count:,} images get the model's label"
         if self.both_refuse:

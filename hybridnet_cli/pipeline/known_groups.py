@@ -48,7 +48,7 @@ def grouped_for_scoring(
         note(
             f"{samples.name}: it and the training images do not both have groups by "
             f"{grouping.groups!r}, so images of a training group may be scored, which would make "
-            "the figure too good"
+            "the result too good"
         )
         return with_duplicates_grouped(samples), np.zeros(len(samples), bool)
     if train.known_thumbnails is not None:
@@ -138,6 +138,6 @@ def _with_current_pseudonyms(
     if lost_count:
         note(
             f"the training files of {lost_count:,} patients have moved, so any new images of those "
-            "patients are scored, which makes the figure too good; use `run --test` instead"
+            "patients are scored, which makes the result too good; use `run --test` instead"
         )
     return np.array([current.get(name, name) for name in cells], object)

@@ -22,6 +22,7 @@ from hybridnet_cli.validation.results import ClassScores, Scores
 EVEN_SHARE = 0.8  # If every class is this large beside the largest, --balance changes little.
 WIDE_INTERVAL = 0.2  # An accuracy whose interval is wider than this is called rough.
 MIN_FOR_RECALL = 9  # This many images of a class can assure a recall of 0.9.
+MAX_USEFUL_FALSE_ALARMS = 0.5
 POOR_ACCURACY = 0.9  # Below this, a better method is worth suggesting.
 # Wrong labels are suspected if the model is at least this accurate,
 MIN_ACCURACY_TO_DOUBT = 0.6
@@ -51,12 +52,12 @@ def advice_on_classes(scores: Scores, training: TrainingFacts) -> list[str]:
     present = [row for row in scores["per_class"] if row["count"]]
     if len(present) == 1:
         advice.append(
-            "Only one class could be scored, so the figure says little. Add images to the others."
+            "Only one class could be scored, so the result says little. Add images to the others."
         )
     elif is_guessing(scores):
         advice.append(
             "The model is no better than guessing, as far as these images can show. Check the "
-            f"labels, and try {'; '.join(_remedies(training))}."
+            f"labels, and try {', or '.join(_remedies(training))}."
         )
     advice += _advice_on_missed(missed_classes(scores), training)
 
@@ -66,16 +67,16 @@ def advice_on_classes(scores: Scores, training: TrainingFacts) -> list[str]:
     low, high = scores["accuracy_interval"]
     if high - low > WIDE_INTERVAL and not is_guessing(scores):
         unit = "groups" if "group_count" in scores else "images"
-        advice.append(f"The figure is rough: more {unit} would make it steadier.")
+        advice.append(f"The accuracy is only a rough estimate. More {unit} would improve it.")
     return advice
 
 
 def _remedies(training: TrainingFacts) -> list[str]:
     remedies = ["more labelled images"]
     if training.was_shrunk and not training.options.effort:
-        remedies.append("a larger --size, if small details decide the class")
+        remedies.append("a larger --size (if small details decide the class)")
     if training.was_cropped:
-        remedies.append("--fit stretch, if the edges matter")
+        remedies.append("--fit stretch (if the edges matter)")
     return remedies
 
 
@@ -89,12 +90,12 @@ def _advice_on_missed(missed: list[ClassScores], training: TrainingFacts) -> lis
 
     remedies = []
     if not training.is_balanced and min(sizes.values()) < even_size:
-        remedies.append("--balance, which weighs every class the same")
+        remedies.append("--balance (to make every class count the same)")
     if not training.min_recall and MIN_FOR_RECALL <= sizes.get(worst, 0) < even_size:
         value = shell_word(f"{worst}=0.9")
-        remedies.append(f"--min-recall {value}, which finds more at the cost of false alarms")
+        remedies.append(f"--min-recall {value} (to find more, with more false alarms)")
     remedies += _remedies(training)
-    return [f"The model misses most of {list_missed(missed)}. Try {'; '.join(remedies)}."]
+    return [f"The model misses most of {list_missed(missed)}. Try {', or '.join(remedies)}."]
 
 
 def _operating_point(scores: Scores, name: str, recall: float) -> list[str]:
@@ -132,7 +133,9 @@ def advice_on_labels(predictions: Predictions, audit_command: str) -> list[str]:
         f"The model is sure of another class for {confident:,} images, so their labels may be "
         "wrong."
     )
-    return [f"{advice} To see the likeliest:\n{audit_command}" if audit_command else advice]
+    return [
+        f"{advice} To see the most doubtful labels:\n{audit_command}" if audit_command else advice
+    ]
 
 
 def advice_on_inspection(
@@ -145,6 +148,11 @@ def advice_on_inspection(
             advice.append(
                 f"So few faulty images assure a recall of only {rule.recall:.0%}. Add more."
             )
+        if rule.false_alarms > MAX_USEFUL_FALSE_ALARMS:
+            advice.append(
+                f"To find so many faults, the model has to fail about {rule.false_alarms:.0%} of "
+                "good parts. That is too many to be useful. Lower --min-recall, or add more images."
+            )
     elif task.max_false_alarms * (rule.good_groups + 1) < 1:
         advice.append(
             "With so few good images, the threshold is only an estimate. Add more of them."
@@ -153,9 +161,10 @@ def advice_on_inspection(
     recall = scores["pass_fail"]["recall"] if "pass_fail" in scores else None
     if recall is None:
         advice.append(
-            "To learn how many faults it finds, give a folder of faulty images with --test."
+            "To learn how many faults it finds, give --test a folder of faulty images that it was "
+            "not trained on."
         )
     elif recall < POOR_ACCURACY and not task.min_recall:
-        also = "" if is_pretrained else "; --pretrained resnet18"
-        advice.append(f"To find more faults, try more images; a lower --threshold{also}.")
+        also = "" if is_pretrained else ", or --pretrained resnet18"
+        advice.append(f"To find more faults, try more images, or a lower --threshold{also}.")
     return advice

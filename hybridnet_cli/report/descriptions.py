@@ -130,7 +130,7 @@ def describe_objects(
 def _describe_task(images: Dataset, task: Task) -> dict[str, str]:
     """Name the task, unless it is plain that the labels are classes."""
     if not task.is_categorical:
-        return {"task": f"{task.name}; --task classes would take each different label for a class"}
+        return {"task": f"{task.name}; if the labels are names of classes, give --task classes"}
     if (
         images.has_labels_from_table
         and are_mostly_numbers(images.classes)
@@ -184,11 +184,13 @@ def _describe_threshold(rule: PassFailRule, normal: str, scores: Scores) -> str:
     upper_bound = betaincinv(rank, rule.good_groups + 1 - rank, 0.95)
     if "pass_fail" in scores and scores["pass_fail"]["false_alarms_interval"]:
         upper_bound = max(upper_bound, scores["pass_fail"]["false_alarms_interval"][1])
-    finds = f"to find {rule.recall:.0%} of the faults, and " if rule.recall else ""
+    false_alarms = f"about {rule.false_alarms:.1%} of new {quoted(normal)} images will fail"
+    aim = f"set so that {false_alarms}"
+    if rule.recall:
+        aim = f"set to find {rule.recall:.0%} of the faults, at the cost that {false_alarms}"
     return (
-        f"set {finds}so that {rule.false_alarms:.1%} of new {quoted(normal)} images fail. It "
-        f"rests on {rule.good_groups:,} good images or groups, so the real rate could be as "
-        f"high as {upper_bound:.0%}"
+        f"{aim}. That is estimated from {rule.good_groups:,} different good parts, so the real "
+        f"rate could be as high as {upper_bound:.0%}"
     )
 
 
@@ -222,7 +224,7 @@ def _describe_branches(
     if not shrinks:
         return prepared
     scale = f"1/{min(shrinks)} of each side" if min(shrinks) > 1 else "full size"
-    text = f"whole, window by window, at {scale}"
+    text = f"in small squares that cover the whole image, at {scale}"
     if sizes:
         text += f"; also {prepared.text}"
     return Preparation(text, was_shrunk=False, was_cropped=False)

@@ -52,6 +52,7 @@ def take(values: Any, indices: Array, axis: int) -> Any:
 
 def bytes_of(array: Array) -> memoryview:
     """Return the memory of a C-contiguous array, as a flat view of bytes."""
+    assert array.flags.c_contiguous, "any other array would be copied"
     return array.reshape(-1).view(np.uint8).data
 
 

@@ -1,4 +1,4 @@
-"""A file that several threads can read at once, each at its own offset."""
+"""A file that the threads of one process can read at once, each at its own offset."""
 
 import os
 import weakref

@@ -30,6 +30,7 @@ def exclusive_use(folder: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(OSError):  # On Windows, releasing the lock deletes its file.
-                path.unlink()
-            lock.release()
+            if lock.is_locked:
+                with suppress(OSError):  # On Windows, releasing the lock deletes its file.
+                    path.unlink()
+                lock.release()

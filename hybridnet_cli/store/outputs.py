@@ -51,8 +51,8 @@ class Outputs:
         """
         if out.suffix.lower() in OTHER_SUFFIXES:
             raise SettingsError(
-                f"{out}: --out must end in .h5. With classify or dump it may also end in .csv or "
-                ".tsv, which a spreadsheet opens"
+                f"{out}: hybridnet cannot write this kind of file. For a table from classify or "
+                "dump, end the name in .csv, which Excel opens. Otherwise end it in .h5"
             )
         _require_regular(out)
         remove_abandoned(out.parent, out.name)

@@ -51,7 +51,7 @@ class PartWriter:
             self._chunks = []
 
     def _write_part(self, draft: Path, digests: Array) -> None:
-        # A resumed job gives its parts the same names, which frees the stopped job's file.
+        # A job that resumes on the same images replaces each part, which frees the stopped file.
         fingerprint = fingerprints.of_images(digests, (), self._extractor)
         path = self._folder / f"part-{self._first_row}-{fingerprint}.h5"
         starts = np.array(self._keep_rows(draft, path.with_suffix(ROWS_SUFFIX)))

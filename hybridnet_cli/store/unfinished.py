@@ -23,9 +23,10 @@ def unfinished_work(out: Path, kind: str) -> Iterator[Path]:
     folder = parts_folder(out)
     remove_abandoned(folder)
     yield folder
+    for path in folder.glob(f"{kind}-*"):
+        with suppress(OSError):  # Another job may have deleted it, or have it open.
+            path.unlink()
     with suppress(OSError):  # Another job may be at work in it.
-        for path in folder.glob(f"{kind}-*"):
-            path.unlink(missing_ok=True)
         folder.rmdir()
 
 

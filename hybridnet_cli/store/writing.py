@@ -140,7 +140,9 @@ def _add_features(
         written = []
         for chunk in batch:
             dataset.write_direct_chunk((row, 0), chunk)
-            written.append(WrittenChunk(chunk, sink.last_offsets[len(chunk)]))
+            # This holds as long as HDF5 writes a chunk at once and in one piece. If it did not, a
+            # part's checksums would fail, and a resumed job would compute the row again.
+            written.append(WrittenChunk(chunk, sink.last_offsets.get(len(chunk), 0)))
             row += 1
         sink.drain_or_raise()
         if features.on_written:

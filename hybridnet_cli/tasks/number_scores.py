@@ -93,7 +93,7 @@ def summary_lines(scores: Scores) -> dict[str, str]:
     if scores.get("within_one") is not None:
         lines["within one"] = f"{scores['within_one']:.1%}, once rounded to a whole number"
     if scores.get("kappa") is not None:
-        lines["kappa"] = f"{scores['kappa']:.3f}, with quadratic weights"
+        lines["kappa"] = f"{scores['kappa']:.3f}, where 1 is perfect agreement and 0 is chance"
     return lines
 
 

@@ -67,7 +67,7 @@ def unseen_indices(
         if trained_on.any():
             note(
                 f"{name}: {trained_on.sum():,} of its {len(ids):,} images were trained on, and "
-                "--groups none scores them too, which makes the figure too good"
+                "--groups none scores them too, which makes the result too good"
             )
         return np.arange(len(ids))
 

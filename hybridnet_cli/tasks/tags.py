@@ -217,7 +217,7 @@ class Tags(Task):
         if not scores["unlearned_tags"]:
             return []
         names = some_of(list(map(quoted, scores["unlearned_tags"])), MAX_NAMED_TAGS)
-        return [f"the figures leave out the tags that the model has not learned: {names}"]
+        return [f"the results leave out the tags that the model has not learned: {names}"]
 
     def mean_metrics(self, trials: list[Scores]) -> Scores:
         f1_scores = [trial["macro_f1"] for trial in trials]

@@ -26,14 +26,14 @@ def count_lines(scores: Scores) -> dict[str, str]:
     """Say how many images were scored, and how many were not."""
     lines = {"images": f"{scores['count']:,}"}
     if scores.get("group_count", scores["count"]) < scores["count"]:
-        lines["groups"] = f"{scores['group_count']:,}; the interval counts these, not the images"
+        lines["groups"] = f"{scores['group_count']:,}; the fewer there are, the wider the interval"
     if scores["left_out"]:
         lines["left out"] = f"{scores['left_out']:,}, because they or their group were trained on"
     if scores.get("answered", 1) < 1:
         if scores["turned_away"]:
             remark = f"{scores['turned_away']:,} with no label count as mistakes"
         else:
-            remark = "the figures are of those images"
+            remark = "the results are of those images"
         lines["answered"] = f"{percent(scores['answered'])}; {remark}"
     return lines
 
@@ -114,7 +114,7 @@ def shortcut_sentence(shortcut: Shortcut) -> str:
     name, remedy = TRAITS[shortcut["trait"]]
     classes = some_of(list(map(quoted, shortcut["classes"])))
     return (
-        f"the figure may not hold on new images. The {name} alone is enough to recognise {classes} "
+        f"the result may not hold on new images. The {name} alone is enough to recognise {classes} "
         f"{shortcut['accuracy']:.0%} of the time, and the model may have learned only that. Unless "
         f"new images will differ in the same way, {remedy}"
     )

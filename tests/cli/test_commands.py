@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,8 +76,16 @@ def test_flags_beat_variables_beat_the_config_beats_the_preset(made, tmp_path):
         ("train-svm {filters} -o out.h5", 1, "filters.h5: this is a filters file"),
         ("classify {folder} --model {store}", 1, "train.h5: this is a feature store"),
         ("learn-filters {model} -o out.h5", 1, "model.h5: "),
-        ("classify {store} --model {model} -o p.json", 2, "p.json: --out must end in .h5"),
-        ("classify {store} --model {model} -o p.xlsx", 2, "p.xlsx: --out must end in .h5"),
+        (
+            "classify {store} --model {model} -o p.json",
+            2,
+            "p.json: hybridnet cannot write this kind",
+        ),
+        (
+            "classify {store} --model {model} -o p.xlsx",
+            2,
+            "p.xlsx: hybridnet cannot write this kind",
+        ),
         ("evaluate {store}", 2, "add --model"),
         ("learn-filters {folder} -o one.npz/out.h5", 1, "one.npz/out.h5: it cannot be written"),
     ],
@@ -149,3 +158,9 @@ __main__.main()
 def test_a_signal_that_arrives_in_a_finaliser_still_ends_the_command():
     done = subprocess.run([sys.executable, "-c", SIGNAL_IN_A_FINALISER], capture_output=True)
     assert (done.returncode, done.stderr) == (143, b"")
+
+
+def test_a_path_that_the_shell_split_at_a_space_gets_a_hint():
+    Path("my photos").mkdir()
+    assert "put quotes around" in hybridnet("run", "my", "photos", status=1).stderr
+    assert "put quotes around" not in hybridnet("run", "my", "pictures", status=1).stderr

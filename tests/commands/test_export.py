@@ -377,7 +377,7 @@ def test_a_graph_that_refuses_otherwise_is_not_written(monkeypatch):
     model = trained(write_folder(Path("train"), *stripes()), net="pixels")
     monkeypatch.setattr("hybridnet_cli.onnx.modules.failed_checks", lambda *_: {})
     said = hybridnet("export", "--model", model, "--out", "m.onnx", status=1).stderr
-    assert "answers differently: 0 of 20 synthetic images are refused or accepted" in said
+    assert "answers differently: 0 of 20 made-up images get the same answer" in said
 
 
 @pytest.mark.slow

@@ -164,3 +164,10 @@ def test_a_pretrained_network_reads_the_windows(line, tiny_models):
     scores = api.run(line.home / "parts", pretrained=tiny_models["resnet"])
     assert api.info(scores["model"], verify=True)["extractor"]["net"] == "backbone-oddness"
     assert scores["auc"] > 0.7
+
+
+def test_a_recall_that_fails_most_good_parts_is_called_useless():
+    noise = np.random.default_rng(0).integers(0, 256, (40, 32, 32), "u1")
+    source = write_npz("alike.npz", noise, ["good", "bad"] * 20)
+    scores = api.run(source, normal="good", min_recall=0.9, effort=1, holdout=0)
+    assert any("too many to be useful" in advice for advice in scores["advice"])

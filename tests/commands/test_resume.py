@@ -155,13 +155,15 @@ def test_two_jobs_with_one_output_both_succeed(large):
 
 
 @pytest.mark.parametrize(
-    ("train", "source", "settings"),
+    ("train", "source", "settings", "saves"),
     [
-        (api.train_attn, "store", dict(epochs=4)),
-        (api.train_encoder, "folder", dict(epochs=4, layers="12,6", stack=True)),
+        (api.train_attn, "store", dict(epochs=4), 2),
+        (api.train_attn, "store", dict(epochs=4), 7),
+        (api.train_attn, "store", dict(epochs=12, components=2), 13),  # It stops in fine-tuning.
+        (api.train_encoder, "folder", dict(epochs=4, layers="12,6", stack=True), 2),
+        (api.train_encoder, "folder", dict(epochs=4, layers="12,6", stack=True), 7),
     ],
 )
-@pytest.mark.parametrize("saves", [2, 7])
 def test_training_goes_on_from_its_last_epoch(
     made, monkeypatch, caplog, train, source, settings, saves
 ):
@@ -183,7 +185,7 @@ def test_training_goes_on_from_its_last_epoch(
             train(source, "out.h5", **settings)
     caplog.set_level(logging.INFO, "hybridnet")
     assert api.info(train(source, "out.h5", **settings)) == api.info(uninterrupted)
-    assert f"resuming after epoch {saves % 4}" in caplog.text
+    assert f"resuming after epoch {saves % 4}\n" in caplog.text
     assert sorted(os.listdir()) == ["out.h5", "whole.h5"]
 
 

@@ -58,7 +58,7 @@ def read_matlab_variable(path: Path, dataset: h5py.Dataset) -> Array:
 
 
 def open_read_only(path: Path | str) -> h5py.File:
-    """Open any HDF5 file, even if the caller has it open, or it is on a shared file system."""
+    """Open any HDF5 file for reading, even if the caller has it open too."""
     if os.name == "nt":  # There, only the default driver takes Unicode paths, and locks do work.
         return h5py.File(path, "r")
     # Locks fail on some shared file systems. With its default driver, HDF5 refuses to open a file

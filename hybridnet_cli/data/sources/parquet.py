@@ -18,6 +18,7 @@ from hybridnet_cli.data.tables.parquet import ParquetTable
 from hybridnet_cli.data.tables.rows import Row
 from hybridnet_cli.data.tables.sheets import Sheet
 from hybridnet_cli.errors import HybridNetError
+from hybridnet_cli.runtime.paths import relative_path
 from hybridnet_cli.runtime.progress import some_of
 
 
@@ -40,7 +41,7 @@ def open_parquet_files(
     root: Path, paths: list[str], opener: FileOpener, request: Request
 ) -> ParquetSource:
     """Open the files of the wanted split. Each file's name or folder gives its split, if any."""
-    splits = [_split_of(os.path.relpath(path, root)) for path in paths]
+    splits = [_split_of(relative_path(path, root)) for path in paths]
     paths = [paths[index] for index in request.indices_of_split(root, splits, paths)]
     folders = sorted({os.path.dirname(path) for path in paths})
     if len(folders) > 1:

@@ -50,7 +50,7 @@ from hybridnet_cli.runtime.progress import log, report_step
 from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.tasks import NUMBERS, TAGS
 
-HOW_TO_GO_ON = "To go on without it, give --label-column none, or another table as --labels"
+HOW_TO_GO_ON = "To ignore this file, give --label-column none, or another table as --labels"
 BOX_COORDINATES = 4
 
 
@@ -318,8 +318,8 @@ class SideTables:
             del source.columns.written[titles[0]]
             return [self._read(table.file, titles[0]) for table in tables]
         raise HybridNetError(
-            f"{tables[0].rows.name}: the labels could be in {' or '.join(map(repr, titles))}; if "
-            "they are, give --label-column with the title of the right column"
+            f"{tables[0].rows.name}: the labels could be in {' or '.join(map(repr, titles))}; "
+            "give --label-column with the title of the right column"
             + (", or --task tags if each column is a tag" if len(titles) > 1 else "")
         )
 

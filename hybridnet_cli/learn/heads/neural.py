@@ -125,7 +125,7 @@ class NeuralHead(ABC):
 
         head = trainer.new_head(trainer.learn_inputs(all_images))
         table = trainer.load_inputs(head)
-        trainer.fit(head, "training", table, split.train)
+        trainer.fit(head, "validating", table, split.train)
         held_out = trainer.held_out_scores(head, split.test)
         trainer.fine_tune(head, table, all_images)
         return head, held_out
@@ -215,7 +215,8 @@ class _Trainer(Generic[HeadT]):
             learning_rate=FINE_TUNING_RATE_SHARE * rate,
         )
         indices = self.features.indices_of(images)
-        losses += self._descend(head, "fine-tuning", table, indices, settings, losses[0])
+        further_losses = self._descend(head, "fine-tuning", table, indices, settings, losses[0])
+        head.fitted_settings["losses"] = losses + further_losses
 
     def _descend(
         self,
@@ -224,7 +225,7 @@ class _Trainer(Generic[HeadT]):
         table: Spool,
         indices: Array,
         settings: NeuralSettings,
-        untrained_loss: float | None = None,
+        reference_loss: float | None = None,
     ) -> list[float]:
         """Run gradient descent on these rows of the table, and return each epoch's loss."""
         device = open_device(self.context.device)
@@ -252,7 +253,7 @@ class _Trainer(Generic[HeadT]):
             head.schedule,
             settings,
             self.context,
-            untrained_loss,
+            reference_loss,
         )
         module.cpu()
         return epoch_losses

@@ -83,7 +83,7 @@ def score_searched(name: str, searched: list[SearchedImage], classes: list[str])
     """Compute the metrics, and warn of any class that the detector lacks."""
     scores = object_metrics(searched, classes)
     if 0 < scores.get("group_count", 0) < MIN_SCORED_GROUPS:
-        note(f"{name}: the figures rest on very few images or groups, so they are only rough")
+        note(f"{name}: the results rest on very few images or groups, so they are only rough")
     if scores.get("unknown_classes"):
         names = some_of(list(map(quoted, scores["unknown_classes"])))
         note(f"{name}: the model lacks the classes {names}; their objects count as missed")

@@ -63,12 +63,12 @@ def train_network(
     schedule: Schedule,
     settings: TrainingSettings,
     context: Context,
-    untrained_loss: float | None = None,
+    reference_loss: float | None = None,
 ) -> list[float]:
     """Train a module on `count` examples, and return each epoch's mean loss.
 
-    `loss_of` takes the indices of some of the examples, and returns their mean loss. If the module
-    has been trained before, `untrained_loss` is its loss before that, by which divergence is told.
+    `loss_of` takes the indices of some of the examples, and returns their mean loss. Divergence is
+    judged against `reference_loss`, which by default is the loss of the first batch.
     """
     default_batch_size = min(MAX_BATCH, max(MIN_BATCH, count // STEPS_PER_EPOCH))
     batch_size = settings.batch_size or default_batch_size
@@ -96,7 +96,7 @@ def train_network(
                 optimizer.step()
                 total_loss += loss
                 if epoch == 0 and step == 0:
-                    initial_loss = untrained_loss or loss
+                    initial_loss = reference_loss or loss
 
             losses.append(total_loss / steps_per_epoch)
             _require_descent(task, losses, initial_loss, is_last_epoch=epoch + 1 == epochs)

@@ -80,7 +80,7 @@ def test_windows_find_and_show_a_spot_in_any_shape(branch, flags, tiny_models):
     test = spotted("test", 12, [(130, 101), (47, 230)], seed=1)
     scores = api.run(train, test, branch=branch.format(**tiny_models), groups="none", **flags)
     assert scores["auc"] == 1
-    assert scores["about"]["prepared"].startswith("whole, window by window")
+    assert scores["about"]["prepared"].startswith("in small squares")
     reach = 40 if "shrink=2" in branch else 20  # Shrinking doubles a window's side.
     assert distances_from_the_spots(scores["model"], test).max() < reach
 

@@ -1,6 +1,7 @@
 """The attention head learns with each fusion, and gives its weights."""
 
 import shutil
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import softmax
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
+from hybridnet_cli.learn.heads import neural
 from tests.support import SMALL, dataset, hybridnet, stripes, write_npz
 
 
@@ -101,15 +103,18 @@ def test_another_head_gives_no_attention_weights(made):
         api.classify(made.test, made.model, attention=True)
 
 
-def test_with_many_images_the_validated_head_goes_on_to_learn_from_all_of_them():
+def test_with_many_images_the_validated_head_goes_on_to_learn_from_all_of_them(monkeypatch):
     images, labels = stripes(20)
-    store = api.extract(
-        write_npz("x.npz", images, labels), api.learn_filters("x.npz", "f.h5", **SMALL), "s.h5"
-    )
-    settings = dict(components=5, epochs=16, validation=0.2, groups="none")
+    source = write_npz("x.npz", images, labels)
+    store = api.extract(source, api.learn_filters(source, "f.h5", **SMALL), "s.h5")
+    spy = Mock(wraps=neural.train_network)
+    monkeypatch.setattr(neural, "train_network", spy)
 
-    head = api.info(api.train_attn(store, "m.h5", **settings))["head"]
+    model = api.train_attn(store, "m.h5", components=5, epochs=16, validation=0.2, groups="none")
 
+    image_counts = [call.args[3] for call in spy.call_args_list]
+    assert image_counts == [48, 60]
+    head = api.info(model)["head"]
     assert head["validation_accuracy"] == 1
     assert len(head["losses"]) == 16 + 2
     assert head["losses"][16] < head["losses"][0] / 2
