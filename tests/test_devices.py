@@ -173,6 +173,7 @@ def test_a_head_learns_as_on_the_cpu_and_repeats_itself(head, settings, made):
     assert_close(scores["first"], api.classify(made.test, "first.h5").scores)
 
 
+@pytest.mark.slow
 def test_run_scores_as_the_cpu_does():
     hybridnet("run", SAMPLE / "train", "--test", SAMPLE / "test", "--device", DEVICE)
     expected = api.classify(SAMPLE / "test", "hybridnet-run/model.h5")

@@ -71,7 +71,7 @@ def open_search(
 
     reader = for_whole_images(job.reader).as_in_training(model.extractor.preprocessing)
     reader = replace(reader, wants_labels=False).with_settings(labels=None)
-    if reader.settings.groups == "folder":  # That needs no column.
+    if reader.settings.groups_title == "folder":  # That needs no column.
         reader = reader.without_groups()
     images = reader.open(paths, "test")
     boxes_of: Callable[[WholeImage], Boxes] | None = None
@@ -106,7 +106,7 @@ def shares_of(
     """Yield each class's count and share in each image, or in each group that was asked for."""
     model.task.require_classes("--per-group")
     groups = images.ids()
-    if job.reader.settings.groups == "folder":
+    if job.reader.settings.groups_title == "folder":
         groups = [os.path.dirname(image) or "." for image in groups]
     elif images.groups is not None and (
         job.values.get("groups") or job.values.get("group_pattern")

@@ -146,7 +146,7 @@ class Dataset(Samples):
 
     @property
     def leaves_unlabelled(self) -> bool:
-        """Whether blank labels are deliberate: a table's empty cell is, and a stray file is not."""
+        """Whether blank labels are deliberate, as in a table, and not from misplaced files."""
         if self.spare_labels is not None:
             return True
         return all(source.leaves_unlabelled for source in self.sources)

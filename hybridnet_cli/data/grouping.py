@@ -49,7 +49,7 @@ GROUP_IN_NAME = re.compile(
     rf"(?<![a-z])({'|'.join(GROUP_WORDS)})[-_ ]?(?:id)?[-_ ]?([0-9]{{1,30}})"
 )
 NUMBER = re.compile("[0-9]+")
-PERSON_WORDS = GROUP_WORDS[: GROUP_WORDS.index("case")]  # and animals
+PERSON_WORDS = GROUP_WORDS[: GROUP_WORDS.index("case")]  # These name a person or an animal.
 # What Roboflow, a script that augments, or a file manager adds to the name of a copy.
 COPY_MARKS = re.compile(
     r"""
@@ -189,7 +189,7 @@ def _group_in_stem(stem: str) -> str:
 def _groups_of_copies(stems: list[str], labels: Array) -> Array:
     """Group each file that is named as a copy with its original, under the original's name.
 
-    So it does with the files of one image's channels, where those were not joined.
+    The files of one image's channels are also grouped, if they were not joined.
     """
     keys = []  # for each file, its label and the stem of its original
     copied_keys = set()

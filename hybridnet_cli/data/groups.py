@@ -126,7 +126,7 @@ def with_folders_as_groups(
     folder_counts = Counter(label for _, label in pairs)
     if not names.isdisjoint(folder_counts) or not names:
         return columns
-    if (settings.groups or "").lower() == "folder":
+    if settings.groups_title == "folder":
         are_groups = True
     elif (settings.task or kind_of_labels(labels)) == CLASSES:
         are_groups = len(names) > 2 * len(folder_counts) and (

@@ -76,7 +76,7 @@ def images_among(name: object, paths: Iterable[str], opener: FileOpener = open_b
             images.append(path)
         elif kind == "unsupported image":
             unsupported.append(path)
-        elif not path.lower().endswith(naming.TABLE_SUFFIXES):  # Those are read, or else named.
+        elif not path.lower().endswith(naming.TABLE_SUFFIXES):  # side_files.py reads those.
             other_files.append(path)
 
     if unsupported:

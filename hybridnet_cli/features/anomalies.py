@@ -10,12 +10,12 @@ from hybridnet_cli.features.families.base import Family
 from hybridnet_cli.features.families.windows.memory import WindowMemory
 from hybridnet_cli.runtime.arrays import Array
 
-# A few images may share a fault, and would vouch for each other. So an image is screened by its
-# distance from several others: one for every so many images of the set, up to a limit.
+# A few images may share a fault, and so look normal beside each other. Each image is therefore
+# compared with several others: one for every so many images of the set, up to a limit.
 IMAGES_PER_NEIGHBOUR = 8
 MAX_NEIGHBOURS = 4
 
-MIN_IMAGES_TO_SCREEN = 10  # Fewer say too little about how much good images differ.
+MIN_IMAGES_FOR_OUTLIERS = 10  # Fewer say too little about how much good images differ.
 # An image looks faulty if the logarithm of its score is this many deviations above the median,
 MIN_DEVIATIONS = 5
 MIN_RATIO = 1.4  # and the score is at least this many times the median.
@@ -43,8 +43,8 @@ def fit_anomalies(
 
     suspects_by_set = []
     for number, good in enumerate(good_sets):
-        screening_scores = memory.reader.peaks(held_out.neighbourhood[good, number].T)
-        suspects_by_set.append(good[_outliers(screening_scores)])
+        neighbourhood_scores = memory.reader.peaks(held_out.neighbourhood[good, number].T)
+        suspects_by_set.append(good[_outliers(neighbourhood_scores)])
     trusted_sets = list(map(np.setdiff1d, good_sets, suspects_by_set))
     if any(map(len, suspects_by_set)):
         held_out = memory.held_out_distances(trusted_sets, groups, 1)
@@ -68,7 +68,7 @@ def fit_anomalies(
 
 def _outliers(scores: Array) -> Array:
     """Return the sorted positions of the scores that are far above the rest."""
-    if len(scores) < MIN_IMAGES_TO_SCREEN:
+    if len(scores) < MIN_IMAGES_FOR_OUTLIERS:
         return np.empty(0, int)
     logarithms = np.log(scores.clip(1e-12, 1e12))
     excess = logarithms - np.median(logarithms)

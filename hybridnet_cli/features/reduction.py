@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from hashlib import shake_128
+from math import ceil
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -242,6 +243,6 @@ def fold_columns(vectors: Any, width: int) -> Any:
 @lru_cache(2)
 def _fixed_signs(count: int) -> Array:
     """Return pseudo-random signs. They must never change, because models keep folded vectors."""
-    random_bytes = shake_128().digest(count // 8)
-    bits = np.unpackbits(np.frombuffer(random_bytes, np.uint8))
+    random_bytes = shake_128().digest(ceil(count / 8))
+    bits = np.unpackbits(np.frombuffer(random_bytes, np.uint8), count=count)
     return 2 * bits.astype(np.float32) - 1

@@ -13,6 +13,8 @@ from hybridnet_cli.runtime.arrays import Array
 # The ways in which a view can be normalised.
 HELLINGER = "hellinger"
 NONE = "none"
+# A family whose values are real stores them as counts from 0 to this, which take one byte each.
+MAX_COUNT = 255
 
 
 @dataclass(frozen=True)

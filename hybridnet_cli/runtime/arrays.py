@@ -77,6 +77,6 @@ def batch_invariant_matmul(rows: Array, matrix: Array) -> Array:
     return out
 
 
-def batch_size_within(budget: int, item_bytes: int, max_size: int = 256) -> int:
+def batch_size_within(budget: int, item_bytes: int, max_size: int) -> int:
     """Return how many items fit in `budget` bytes, but at least one and at most `max_size`."""
     return max(1, min(max_size, budget // item_bytes))

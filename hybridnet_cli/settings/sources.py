@@ -72,7 +72,8 @@ class GroupSettings(Settings):
         "columns, file names and pixels]",
     )
     group_pattern: str | None = setting(
-        PATTERN, r"Take each image's group from its path: the part in brackets, as in '(part\d+)_'."
+        PATTERN,
+        r"Take each image's group from its path: the part in parentheses, as in '(part\d+)_'.",
     )
 
     def __post_init__(self) -> None:
@@ -84,6 +85,11 @@ class GroupSettings(Settings):
     def ignores_groups(self) -> bool:
         """Whether every image counts as independent, as `--groups none` asks."""
         return self.groups == "none"
+
+    @property
+    def groups_title(self) -> str:
+        """The title that --groups names, in lower case, or else the empty string."""
+        return (self.groups or "").lower()
 
 
 @dataclass(frozen=True)

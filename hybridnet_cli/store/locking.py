@@ -18,7 +18,7 @@ def exclusive_use(folder: Path) -> Iterator[None]:
     path = folder / LOCK_FILE
     lock = filelock.FileLock(path, fallback_to_soft=False)
     with created_folder(folder):
-        with suppress(OSError):  # Where there are no locks, `files.py` keeps jobs apart.
+        with suppress(OSError):  # Without locks, `guarding_against_other_jobs` notices a clash.
             try:
                 lock.acquire(blocking=False)
             except filelock.Timeout:

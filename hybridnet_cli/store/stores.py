@@ -11,6 +11,7 @@ import numpy as np
 
 from hybridnet_cli.data import fingerprints
 from hybridnet_cli.data.groups import join_names
+from hybridnet_cli.data.naming import first_and_count
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.data.thumbnails import MAX_KEPT_THUMBNAILS
 from hybridnet_cli.errors import HybridNetError
@@ -127,9 +128,7 @@ class Store(AbstractContextManager["Store"]):
     """
 
     def __init__(self, paths: Sequence[Path], complete: bool = True) -> None:
-        self.name = str(paths[0])
-        if len(paths) > 1:
-            self.name += f" and {len(paths) - 1:,} more"
+        self.name = first_and_count(list(map(str, paths)))
 
         headers = []
         counts = []

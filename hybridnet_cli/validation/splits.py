@@ -62,11 +62,14 @@ class Folds:
             return np.arange(len(self))
         return np.unique(self.groups, return_inverse=True)[1]
 
+    @property
+    def _group_count(self) -> int:
+        return int(self.group_numbers.max(initial=-1)) + 1
+
     @cached_property
     def grouped(self) -> bool:
         """Whether any two images share a group."""
-        group_count = self.group_numbers.max(initial=-1) + 1
-        return bool(group_count < len(self))
+        return self._group_count < len(self)
 
     @cached_property
     def groups_per_class(self) -> Array:
@@ -177,8 +180,7 @@ class Folds:
 
     @cached_property
     def _shuffled_groups(self) -> Array:
-        group_count = self.group_numbers.max() + 1
-        return np.random.default_rng(self.seed).permutation(group_count)
+        return np.random.default_rng(self.seed).permutation(self._group_count)
 
     @cached_property
     def _group_intervals(self) -> tuple[Array, Array, Array]:
@@ -224,10 +226,6 @@ class BalancedFolds(Folds):
 
     The strata only balance the splits. None needs to be trained on, so every image can be tested.
     """
-
-    @property
-    def _group_count(self) -> int:
-        return int(self.group_numbers.max(initial=-1)) + 1
 
     @property
     def can_validate(self) -> bool:

@@ -136,7 +136,7 @@ MODELS = {
         ]
     ),
 }
-SLOW_TO_TRACE = "backbones", "blend"
+SLOW_TO_TRACE = "backbones", "blend", "attention", "knn"
 
 
 @pytest.mark.parametrize(
@@ -175,12 +175,13 @@ def test_the_graph_answers_as_the_model_does(name, tiny_models):
     "branch",
     [
         ["net=windows:detectors=16:shrink=2", "num-filters=2,3"],
-        pytest.param(["net=backbone-windows:model={resnet}:detectors=16"], marks=pytest.mark.slow),
-        pytest.param(["net=backbone-windows:model={dinov2}:detectors=16"], marks=pytest.mark.slow),
-        pytest.param(["net=backbone-windows:model={registers}"], marks=pytest.mark.slow),
+        ["net=backbone-windows:model={resnet}:detectors=16"],
+        ["net=backbone-windows:model={dinov2}:detectors=16"],
+        ["net=backbone-windows:model={registers}"],
     ],
     ids=["own", "resnet", "dinov2", "registers"],
 )
+@pytest.mark.slow
 def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
     branch = [text.format(**tiny_models) for text in branch]
     model = trained(write_npz("x.npz", *stripes(4, (70, 90))), branch=branch, size=20)

@@ -236,7 +236,7 @@ class AnnotatedTree:
 
         source = self._files.source([self._files.paths[index] for index in indices])
         folders = np.array([os.path.dirname(self._ids[index]) for index in indices], object)
-        if request.settings.groups == "folder":
+        if request.settings.groups_title == "folder":
             source.columns |= Columns({"folder": folders.copy})
         return Dataset.of([source])
 

@@ -103,7 +103,7 @@ def _masks_by_image(path: Path, files: list[Table], ids: Sequence[str]) -> dict[
 
 
 def _boxes_of_mask(file: Table, pixels: Array) -> Boxes:
-    """Return a box for each number above 0. A mask with only one number is split where it parts."""
+    """Return a box for each number above 0. In a binary mask, each connected region is one."""
     from scipy import ndimage
 
     plane = pixels[..., 0]
@@ -113,8 +113,8 @@ def _boxes_of_mask(file: Table, pixels: Array) -> Boxes:
     numbers = np.unique(plane[plane > 0])
     if (numbers % 1).any() or (is_coloured and len(numbers) > MAX_COLOURS):
         raise HybridNetError(
-            f"{file}: it is no label mask, which has 0 for the background and a whole number for "
-            "each object"
+            f"{file}: it is not a label mask. Such a mask has 0 for the background, and a whole "
+            "number for each object"
         )
     if len(numbers) == 1:
         labels, _ = ndimage.label(plane > 0)

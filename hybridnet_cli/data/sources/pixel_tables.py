@@ -38,7 +38,7 @@ MIN_SPACES_IN_IMAGE_CELL = 15
 def open_pixel_table(table: Table, request: Request) -> Source:
     """Open a table of pixels.
 
-    The pixels go to a temporary file, so that a table of any length fits in memory.
+    The pixels go to a temporary file, so that a large table need not fit in memory.
     """
     settings = request.settings
     path = Path(table.path)
@@ -110,7 +110,7 @@ def _find_columns(sheet: Sheet, settings: SourceSettings) -> tuple[list[int], in
     first_row = sheet.rows[0]
     columns = list(range(len(first_row.cells)))
     if sheet.header:
-        other_titles = (*INDEX_TITLES, *SPLIT_TITLES, (settings.groups or "").lower())
+        other_titles = (*INDEX_TITLES, *SPLIT_TITLES, settings.groups_title)
         columns = [column for column in columns if sheet.header[column].lower() not in other_titles]
     words = " ".join(first_row.cells[column] for column in columns).split()
     if not any(map(is_number, words)):

@@ -260,10 +260,7 @@ class SideTables:
                 f"{len(changed):,} of the images. For instance, {source.id(first)} is labelled "
                 f"{quoted(labels[first])}. To use the folders instead, give --label-column none"
             )
-        source.labels = labels
-        source.leaves_unlabelled = True
-        source.has_table_labels = True
-        source.reading = f"labels from {os.path.basename(name)}"
+        _use_table_labels(source, labels, name)
 
     def _folders_agree(self, labels: Array, folders: Array, indices: Array) -> bool:
         """Return whether these images' folders give the tables' classes, and so their names stay.
@@ -331,7 +328,7 @@ class SideTables:
                 for title, read_cells in table.rows.columns.written.items():
                     cells_by_title[title] += read_cells().tolist()
 
-        other_titles = (*INDEX_TITLES, SPLIT_COLUMN, (self._settings.groups or "").lower())
+        other_titles = (*INDEX_TITLES, SPLIT_COLUMN, self._settings.groups_title)
         return [
             title
             for title, cells in cells_by_title.items()
@@ -387,10 +384,7 @@ class SideTables:
             report_step(message)
         columns = join_columns(len(self._ids), [(one.indices, one.rows.columns) for one in tables])
         source.columns.about_labels.update(columns[indices].about_labels)
-        source.labels = labels
-        source.leaves_unlabelled = True
-        source.has_table_labels = True
-        source.reading = f"labels from {os.path.basename(name)}"
+        _use_table_labels(source, labels, name)
 
 
 def _current_app_tables(tables: list[Table]) -> list[Table]:
@@ -461,3 +455,10 @@ def _is_list_of_boxes(file: SideFile) -> bool:
     """Return whether a table has nothing but each image's box, as those of Tiny ImageNet do."""
     numbers = list(filter(is_number, file.sheet.rows[0].cells))
     return not file.sheet.header and len(numbers) == BOX_COORDINATES
+
+
+def _use_table_labels(source: Source, labels: Array, table_name: str) -> None:
+    source.labels = labels
+    source.leaves_unlabelled = True
+    source.has_table_labels = True
+    source.reading = f"labels from {os.path.basename(table_name)}"

@@ -1,4 +1,4 @@
-"""The columns of the table that `hybridnet label` writes, and what they mean for a fair figure."""
+"""The columns of the table that `hybridnet label` writes, and which images may be scored."""
 
 import os
 import unicodedata
@@ -26,7 +26,7 @@ NO = "no"
 
 # Under this key, `Columns.about_labels` has YES wherever `is_fair_to_score` is false.
 UNSCORED = "not scored"
-# With fewer images to score on, the interval of a figure would be too wide to mean anything.
+# With fewer images to score on, the interval of the accuracy would be too wide to mean anything.
 MIN_SCORED = 10
 # Once the random sample has this size, it is scored without any earlier labels.
 MIN_RANDOM_SAMPLE = 2 * MIN_SCORED

@@ -192,7 +192,7 @@ def _possible_label_columns(
     """Return the columns that are not an index, nor names of images, nor clearly a group."""
     columns = [column for column in columns if not is_image(sheet.rows[0].cells[column])]
     if sheet.header:
-        other_titles = (*INDEX_TITLES, (settings.groups or "").lower())
+        other_titles = (*INDEX_TITLES, settings.groups_title)
         columns = [column for column in columns if sheet.title(column).lower() not in other_titles]
     if all(is_group_name(sheet.title(column)) for column in columns):
         return columns

@@ -96,9 +96,9 @@ class Sheet(NamedTuple):
         choice = self.describe_choice(columns)
         return HybridNetError(f"{self.table}: the labels could be in {choice}; {advice}")
 
-    def labels_in(self, column: int | None, task: str | None = None) -> Array:
-        """Return a column's labels, or blanks for no column. A list in a cell gives tags."""
-        cells = [""] * len(self.rows) if column is None else self.cells(column)
+    def labels_in(self, column: int, task: str | None = None) -> Array:
+        """Return a column's labels. A list in a cell gives tags."""
+        cells = self.cells(column)
         labels = label_array("" if NO_LABEL.fullmatch(cell) else cell_value(cell) for cell in cells)
         if self.is_from_app:  # Each label was typed as the name of one class.
             return labels
@@ -150,7 +150,7 @@ class Sheet(NamedTuple):
         # Otherwise a blank row has no tag, unless it is among the last, where the work has stopped.
         is_unlabelled |= np.logical_and.accumulate(is_blank.all(axis=1)[::-1])[::-1]
         pairs = zip(marked, is_unlabelled, strict=True)
-        return label_array("" if is_open else as_tag_list(titles) for titles, is_open in pairs)
+        return label_array("" if is_blank else as_tag_list(titles) for titles, is_blank in pairs)
 
 
 def _may_join_classes(label: str, classes: set[str]) -> bool:

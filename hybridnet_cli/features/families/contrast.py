@@ -12,7 +12,7 @@ import numpy as np
 
 from hybridnet_cli.data.resampling import resampled
 from hybridnet_cli.features.families.base import Branch, Examples, Family
-from hybridnet_cli.features.views import View, counts_view
+from hybridnet_cli.features.views import MAX_COUNT, View, counts_view
 from hybridnet_cli.runtime.arrays import Array, batches, namespace, take
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.sampling import sample
@@ -22,7 +22,6 @@ POOLINGS = ("quantiles", "centre", "grid", "ranked")
 QUANTILES = np.array([0.002, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.998])
 GRID_SIDE = 8  # The `grid` and `ranked` poolings have this many cells along each side.
 MIN_OCTAVE_SIDE = 6  # An image is halved until a side is shorter than this.
-MAX_COUNT = 255
 
 # A value saturates beyond this many deviations. With more, small differences get fewer counts.
 SATURATION = 3

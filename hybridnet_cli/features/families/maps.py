@@ -15,12 +15,10 @@ import numpy as np
 from hybridnet_cli.errors import SettingsError
 from hybridnet_cli.features.augmentation import Augmentation
 from hybridnet_cli.features.families.base import Branch, Family
-from hybridnet_cli.features.views import View, counts_view
+from hybridnet_cli.features.views import MAX_COUNT, View, counts_view
 from hybridnet_cli.kernels import reference, roots
 from hybridnet_cli.runtime.arrays import Array, constant_like, namespace, take
 from hybridnet_cli.settings.fields import Settings, Size, choice, integer, setting
-
-MAX_COUNT = 255  # A view is normalised later, so its largest value is stored as this count.
 
 # A covariance grows with the square of the number of maps, so more than this are merged in groups.
 MAX_COVARIANCE_MAPS = 256

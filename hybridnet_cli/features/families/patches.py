@@ -11,7 +11,7 @@ from hybridnet_cli.features.families.atoms import contrast_gains, learn_atoms, t
 from hybridnet_cli.features.families.base import Branch, Examples, Tensor
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.pooling import PooledFamily, count_cells, patch_and_block
-from hybridnet_cli.features.views import View, counts_view
+from hybridnet_cli.features.views import MAX_COUNT, View, counts_view
 from hybridnet_cli.kernels.convolve import Taps, make_taps, to_bundles
 from hybridnet_cli.kernels.rectify import rectified_sums
 from hybridnet_cli.runtime.arrays import Array
@@ -20,7 +20,6 @@ from hybridnet_cli.settings.fields import Settings, Size, same_setting
 from hybridnet_cli.settings.network import NetworkSettings
 
 THRESHOLD = 1.0  # Only the part of a response beyond this many deviations counts.
-MAX_COUNT = 255  # A view is normalised later, so its largest sum is stored as this count.
 DEFAULT_ATOMS = 256
 
 # Branches share their sums over a grid of this many tiles along each side. A finer grid would fit

@@ -73,6 +73,6 @@ def correlate(maps: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     return concatenate(responses)
 
 
-def concatenate(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+def concatenate(parts: Sequence[Tensor]) -> Tensor:
     """Concatenate tensors like `torch.cat`. If there is only one, return it without a copy."""
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))

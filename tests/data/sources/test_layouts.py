@@ -138,7 +138,7 @@ def six_forms(images, labels):
     return [folder, archive, "faces.csv", write_npz("faces.npz", images, labels), "faces.mat", wide]
 
 
-@pytest.mark.parametrize("data", ["stripes", "orl"])
+@pytest.mark.parametrize("data", ["stripes", pytest.param("orl", marks=pytest.mark.slow)])
 def test_every_form_gives_the_same_predictions(data):
     images, labels = stripes()
     if data == "orl":

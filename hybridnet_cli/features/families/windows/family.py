@@ -22,7 +22,7 @@ from hybridnet_cli.features.augmentation import IDENTITY, Augmentation
 from hybridnet_cli.features.families.base import Branch, Examples, Family, Tensor
 from hybridnet_cli.features.families.layers import layer_arrays, layers_in
 from hybridnet_cli.features.families.windows.detectors import Whitening, learn_detectors
-from hybridnet_cli.features.views import View, counts_view
+from hybridnet_cli.features.views import MAX_COUNT, View, counts_view
 from hybridnet_cli.runtime.arrays import Array, namespace
 from hybridnet_cli.runtime.context import Context
 from hybridnet_cli.runtime.notes import note
@@ -38,7 +38,6 @@ SPAN = 3  # A window covers this many positions along a side.
 BLOCK_SIDE = 768
 BORDER = 32
 
-MAX_COUNT = 255
 
 # An image is too small if the smallest of the sampled training images is this many times larger.
 MAX_SHRINKAGE = 1.6

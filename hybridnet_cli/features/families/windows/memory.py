@@ -39,8 +39,8 @@ DISTANCE_BATCH = 2048  # A thread compares this many candidates with a round's w
 # The spacing around a window is its mean distance from its nearest few in a sample of the others.
 SPACING_NEIGHBOURS = 3
 SPACING_SAMPLE = 2048
-# It is kept within these multiples of the typical spacing. With a higher limit, an odd window would
-# vouch for faults that are somewhat like it.
+# It is kept within these multiples of the typical spacing. With a higher limit, an unusual window
+# would hide faults that resemble it.
 SPACING_RANGE = 0.25, 1.3
 
 # Dividing by the brightness cannot undo the clipping of highlights. So the memory bank may also
