@@ -163,12 +163,16 @@ def _score(job: Job, name: str, test_set: TestSet, top: int | None) -> Scores:
 def _score_earlier_predictions(job: Job, paths: list[Path]) -> _Evaluation:
     name = str(paths[0])
     if job.settings(RejectSettings) != RejectSettings():
-        raise SettingsError(f"{name}: give --reject, --min-probability and --threshold to classify")
+        raise SettingsError(
+            f"{name}: --reject, --min-probability and --threshold cannot change saved predictions; "
+            "give them to `classify` instead"
+        )
     test_set, listed_classes = read_test_set(job.reader, paths)
     top = job.settings(TopSettings).top or listed_classes
     if top and listed_classes and top > listed_classes:
         raise SettingsError(
-            f"{name}: it lists {listed_classes} classes an image; classify with --top"
+            f"{name}: it lists only {listed_classes} classes for each image; "
+            f"run `classify` again with --top {top}"
         )
 
     scores = _score(job, name, test_set, top)
@@ -189,7 +193,7 @@ def _score_pairs(job: Job, paths: list[Path], extractor_path: Path | None) -> Sc
         model = load_model(path, job.device)
         model.task.require_classes("--verification")
         extractor = model.extractor
-        trained_classes = model.task.classes + extractor.trained_classes
+        trained_classes = model.trained_classes
     else:
         extractor = load_extractor(path, job.device)
         trained_classes = extractor.trained_classes

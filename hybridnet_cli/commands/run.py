@@ -189,7 +189,7 @@ def _trial_folders(job: Job, workdir: Workdir) -> list[Workdir]:
 
 
 def _without_tuned_weights(job: Job, config: Path, images: Dataset) -> Job:
-    """Keep the figure fair where the labels of these images chose the weights in --config.
+    """Keep the score fair where the labels of these images chose the weights in --config.
 
     The job then weighs the views as `tune` did, which gives the same model, but in every fold.
     """

@@ -142,7 +142,7 @@ def _tags_and_labels(matrix: Any) -> tuple[Array, list[str]]:
     names = label_array(tags.tolist())
     for name in names:
         if split_tags(name) != [name]:
-            raise SettingsError(f"y: a column cannot be named {name!r}, as a tag cannot")
+            raise SettingsError(f"y: {name!r} cannot be the name of a tag; rename that column")
     return tags, [as_tag_list(names[row]) for row in has_tag]
 
 

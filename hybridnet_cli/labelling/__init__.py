@@ -1,1 +1,1 @@
-"""This package chooses images to check or to label, and writes the page for labelling them."""
+"""This package chooses images to check or to label, and keeps the labelling app's state."""

@@ -126,7 +126,7 @@ def remove_class(labels: Labels, old_name: str) -> Labels:
 
 
 def remove_all_classes(labels: Labels) -> Labels:
-    """Start again without classes, as the folders that gave them were none."""
+    """Remove every class and its labels, for a user whose subfolders are not classes."""
     return reduce(remove_class, labels.classes, labels)
 
 

@@ -102,7 +102,7 @@ class Project:
             self._reload_if_edited()
 
     def add_checksums(self, checksums: Mapping[str, str]) -> None:
-        """Give a checksum to the labels of the start, so that they follow their files."""
+        """Add a checksum to each label that lacks one, so that it follows a file that moves."""
         with self._lock:
             self._require_folder()
             self._reload_if_edited()

@@ -146,6 +146,11 @@ class Model(FeatureModel):
 
     # Predicting.
 
+    @property
+    def trained_classes(self) -> list[str]:
+        """The classes that its head or its extractor was trained on."""
+        return self.task.classes + self.extractor.trained_classes
+
     def predict(
         self, images: Dataset | FeatureTable, settings: PredictSettings = DEFAULTS
     ) -> Predictions:

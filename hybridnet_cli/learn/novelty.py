@@ -106,7 +106,7 @@ class NoveltyDetector:
         threshold = np.quantile(novelties, quantile)
         foreign_threshold = max(
             FOREIGN_MARGIN * _high_novelty(novelties, folds.labels[indices]),
-            MIN_FOREIGN_THRESHOLD * process.noise / NOISE,
+            MIN_FOREIGN_THRESHOLD * process.constant,
         )
         return cls(layout, examples, _rounded(threshold), _rounded(foreign_threshold))
 

@@ -1,6 +1,6 @@
 """A shortcut is a trait of the files, such as their size, that tells the classes apart by itself.
 
-A model may learn it in place of what the images show. No held-out figure can reveal that, because
+A model may learn it in place of what the images show. No held-out score can reveal that, because
 the held-out images have the same trait.
 """
 

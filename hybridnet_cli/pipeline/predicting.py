@@ -33,7 +33,7 @@ from hybridnet_cli.tasks.base import Predictions
 from hybridnet_cli.tasks.reasons import UNREADABLE, ReasonCounter
 from hybridnet_cli.tasks.scoring import TestSet
 
-TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
+PREDICTION_TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 
 
 @contextmanager
@@ -135,7 +135,7 @@ def read_test_set(reader: Reader, paths: list[Path]) -> tuple[TestSet, int | Non
     """
     path = paths[0]
     kind = files.kind_of(path)
-    is_table = path == STDIN or path.is_fifo() or path.suffix.lower() in TABLE_SUFFIXES
+    is_table = path == STDIN or path.is_fifo() or path.suffix.lower() in PREDICTION_TABLE_SUFFIXES
     if kind == "features" or not (kind or is_table):
         raise SettingsError(f"{path}: these are not predictions; add --model to classify them")
     if reader.settings.limit or (kind and reader.settings.labels):

@@ -50,7 +50,7 @@ def run_cached_trial(
         report_step("\n".join(f"  {reason}" for reason in weighing.reasons))
 
     with ExitStack() as open_stores:
-        # A model with a good class keeps no store, in which a good image would meet itself.
+        # With a good class there is no store: each good image would be compared with itself.
         if not recipe.anomaly:
             extractor = _cached_extractor(workdir, bank, trial.train, targets, recipe, weighing)
             _cache_features(workdir, bank, trial.train, extractor, weighing, open_stores)

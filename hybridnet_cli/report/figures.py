@@ -261,7 +261,7 @@ def roc(data: FigureData) -> Figure:
     from hybridnet_cli.learn.verification import verification_scores
 
     table = data.require_features()
-    trained = data.model.task.classes if data.model else data.require_extractor().trained_classes
+    trained = (data.model or data.require_extractor()).trained_classes
     return charts.roc(verification_scores(table, trained, data.limit, data.seed))
 
 

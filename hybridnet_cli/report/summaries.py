@@ -64,10 +64,11 @@ def headline(scores: Scores) -> dict[str, str]:
         return _verification_lines(scores)
     if not scores["count"] and "answered" in scores:
         return {"answered": "0.00%: every image was rejected"}
-    if not scores["count"]:
-        return {"accuracy": "not measured", "model": scores["model"]}
 
-    lines = TASKS[scores["task"]].summary_lines(scores) | _shortcut_lines(scores)
+    if scores["count"]:
+        lines = TASKS[scores["task"]].summary_lines(scores) | _shortcut_lines(scores)
+    else:
+        lines = {"accuracy": "not measured"}
     if "model" in scores:
         lines["model"] = scores["model"]
     return lines

@@ -85,12 +85,12 @@ class Decision(ABC):
         """Add whatever else follows from the final scores, and apply any --threshold."""
         return predictions
 
+    @abstractmethod
     def exported_outputs(self, scores: Any, sum_to_one: bool) -> dict[str, Any]:
         """Return the outputs of an ONNX graph by name, from arrays or tensors of final scores.
 
         `sum_to_one` says whether the head's scores sum to 1, as votes and probabilities do.
         """
-        return {"scores": scores}
 
     @property
     def output_unit(self) -> float:
@@ -219,9 +219,9 @@ class Task(ABC):
         With `keep_rejected`, an image that got no label still shows its likeliest answers.
         """
 
+    @abstractmethod
     def respell_labels(self, labels: Array) -> Array:
         """Respell the labels of new images to match those that were trained on."""
-        return labels
 
     def label_rejected(self, predictions: "Predictions") -> "Predictions":
         """Give an answer to any rejected images for which this task has one."""
@@ -282,13 +282,13 @@ class Task(ABC):
         doubts = self.doubts(predictions) * predictions.answered
         return np.argsort(-doubts, kind="stable")[: np.count_nonzero(doubts)]
 
+    @abstractmethod
     def memberships(self, labels: Array) -> tuple[list[str], Array]:
         """Name the sets of images that a shortcut could tell, and mark them as images × sets."""
-        return [], np.empty((len(labels), 0), bool)
 
+    @abstractmethod
     def describe_labels(self, labels: Array) -> str:
         """Say what the training labels are, in words that can follow `300 images`."""
-        return f"with {self.name}"
 
     # Summarising the scores of at least one image.
 
@@ -318,9 +318,9 @@ class Task(ABC):
         return []
 
     @staticmethod
+    @abstractmethod
     def brief(scores: Scores) -> str:
-        """Give the main figure in a few words."""
-        return ""
+        """Give the main score in a few words."""
 
     @staticmethod
     def describe_gain(gain: float, low: float, high: float) -> str:

@@ -324,8 +324,8 @@ def require_trainable_classes(samples: Samples) -> None:
     """Refuse to train unless every image has a label, and there are at least two classes."""
     if samples.label_kind != CLASSES:
         raise HybridNetError(
-            f"{samples.name}: its labels are {samples.label_kind}, and this needs classes; for "
-            "those, use `run` or `train-svm`"
+            f"{samples.name}: its labels are {samples.label_kind}, and this needs classes; "
+            f"to train on {samples.label_kind}, use `run` or `train-svm`"
         )
     require_all_labelled(samples)
     classes = samples.classes

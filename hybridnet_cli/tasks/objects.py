@@ -5,9 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import stdev
 
-import numpy as np
-
-from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.settings.tasks import OBJECTS
 from hybridnet_cli.tasks import object_scores
 from hybridnet_cli.tasks.base import GroupShare, Predictions
@@ -24,9 +21,6 @@ class Objects(Classes):
     """Detection. The objects are named as whole images are, but also have to be found."""
 
     name = OBJECTS
-
-    def may_be_trained_on(self, labels: Array) -> Array:
-        return np.ones(len(labels), bool)
 
     def mean_metrics(self, trials: list[Scores]) -> Scores:
         if len(trials) == 1:
@@ -52,7 +46,7 @@ def counts_in(image_id: str, predictions: Predictions) -> Iterator[GroupShare]:
     """Yield the count and the share of every class among one image's objects."""
     total = len(predictions.ids)
     counts: dict[str, int] = Counter(predictions.labels)
-    if set(counts) != {""}:  # An image that got no label has no count, which is not one of 0.
+    if set(counts) != {""}:  # A rejected image has unknown counts, not counts of 0.
         counts = dict.fromkeys(predictions.classes, 0) | counts
     for label, count in counts.items():
         share = count / total if total else 0

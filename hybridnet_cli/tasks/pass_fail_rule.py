@@ -16,7 +16,8 @@ from hybridnet_cli.validation.held_out import HeldOutAnomalies, HeldOutScores
 # No threshold is set for a lower rate of false alarms than this.
 MIN_FALSE_ALARMS = 1e-4
 # The anomaly score gets this part of the false alarms, so its limit is the same with and without
-# known faults. The rest is for their signal, and for odd good images like those that were left out.
+# known faults. The rest is for their signal, and for unusual good images like those that were
+# left out.
 ANOMALY_SHARE = 0.8
 # A limit is a plain quantile if this many values lie above it. Otherwise it comes from a fit to the
 # values between these two quantiles.

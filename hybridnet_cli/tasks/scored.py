@@ -1,4 +1,4 @@
-"""Which of some predictions count towards a figure, whatever their task."""
+"""Which of some predictions count towards a score, whatever their task."""
 
 import numpy as np
 

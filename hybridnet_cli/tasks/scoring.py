@@ -61,7 +61,7 @@ def unseen_indices(
 ) -> Array:
     """Return the indices of the test images that were not trained on, nor any of their group.
 
-    With `ignore_groups`, every image is scored, with a warning if that flatters the figure.
+    With `ignore_groups`, every image is scored, with a warning if that flatters the score.
     """
     if ignore_groups:
         if trained_on.any():

@@ -110,7 +110,7 @@ def list_missed(classes: list[ClassScores]) -> str:
 
 
 def shortcut_sentence(shortcut: Shortcut) -> str:
-    """Say that a trait of the files may have made the figure too good, and what to do about it."""
+    """Say that a trait of the files may have made the score too good, and what to do about it."""
     name, remedy = TRAITS[shortcut["trait"]]
     classes = some_of(list(map(quoted, shortcut["classes"])))
     return (

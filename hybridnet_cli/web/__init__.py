@@ -1,1 +1,1 @@
-"""The HTTP server of a model."""
+"""The HTTP servers of `serve` and of the labelling app."""

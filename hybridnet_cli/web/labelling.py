@@ -191,7 +191,7 @@ class LabellingApp:
             case {"do": str(name)} if name in self._jobs:
                 self._start_job(name)
             case _:
-                raise ValueError("this is no change that can be made")
+                raise ValueError("unknown kind of change")
         return {}
 
     # Saving and sorting.

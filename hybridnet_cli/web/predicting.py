@@ -99,7 +99,7 @@ class PredictionService:
         [record] = prediction_records(predictions, self._columns)
         if record["reason"]:
             self._reasons[record["reason"]] += 1
-        elif "label" in record:  # A number is no label, and nearly each would be another.
+        elif "label" in record:  # Predicted numbers are not counted: nearly all differ.
             self._labels[record["label"]] += 1
         return JSONResponse(record)
 

@@ -184,3 +184,8 @@ def test_results_become_tables_and_names_stay_text():
     assert pandas.DataFrame(classifier.scores_["per_class"])["count"].tolist() == [6, 6, 6]
     for result in classifier.scores_, classifier.predictions_:
         assert "&lt;b&gt;" in result._repr_html_() and "<b>" not in result._repr_html_()
+
+
+def test_a_notebook_shows_that_nothing_was_measured():
+    classifier = api.ImageClassifier(effort=1, config={"holdout": 0}).fit(IMAGES, LABELS)
+    assert "not measured" in classifier.scores_._repr_html_()

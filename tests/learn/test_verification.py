@@ -60,6 +60,18 @@ def test_classes_seen_in_training_are_left_out(made):
         api.evaluate(made.test, made.model, verification=True)
 
 
+def test_the_plot_leaves_out_the_classes_of_a_models_encoder(made):
+    encoder = api.train_encoder(made.folder, "encoder.h5", layers=4, epochs=1)
+    two_classes = write_npz("two.npz", *stripes(4, classes=2))
+    model = api.train_knn(api.extract(two_classes, encoder, "two.h5"), "model.h5")
+    source = write_npz("six.npz", *stripes(4, classes=6))
+
+    scores = api.evaluate(source, model, verification=True)
+    curve = api.plot("roc", model, images=source).axes[0].lines[0]
+    assert scores["count"] == 12
+    assert list(curve.get_xdata()) == scores["roc"]["false_accepts"]
+
+
 def test_images_and_their_store_score_alike(made):
     scores = api.evaluate(made.store, verification=True)
     assert scores == api.evaluate(made.folder, made.filters, verification=True)

@@ -54,7 +54,7 @@ class Svm:
     ) -> tuple[Self, HeldOutScores | None]:
         """Train with the squared hinge loss, or by least squares."""
         output_count = targets.encoded().shape[1]
-        # Classes would use the hinge loss for so many vectors, unless the user insists.
+        # With many vectors, numbers and tags use descent. Classes have "squares" only on request.
         is_too_large = len(features) >= MANY_IMAGES and not targets.task.is_categorical
         if settings.loss == "squares" and not is_too_large:
             packed = _packed(features, output_count, context, RIDGE_BYTES_PER_ENTRY)

@@ -38,7 +38,7 @@ from hybridnet_cli.tasks.calibration import sigmoid
 from hybridnet_cli.tasks.object_scores import match_boxes
 from hybridnet_cli.tasks.objects import BACKGROUND, Objects
 from hybridnet_cli.tasks.tags import Tags
-from hybridnet_cli.validation.splits import Folds, Split
+from hybridnet_cli.validation.splits import Folds, Split, tested_indices
 
 FOLD_COUNT = 4
 MIN_GROUPS = 3  # of images with objects: one to hold out, and two to validate the classifier
@@ -107,7 +107,7 @@ class DetectorTraining:
         crop_splits = targets.folds.k_fold(FOLD_COUNT)
         probabilities = cross_validate(bank, targets, recipe, crop_splits).probabilities
         assert probabilities is not None
-        tested = candidates.select(np.sort(np.concatenate([split.test for split in crop_splits])))
+        tested = candidates.select(tested_indices(crop_splits))
         scores = object_scores(tested.strengths, sizes.update(probabilities[:, :-1], tested.boxes))
 
         record = TrainingRecord.of(annotated.images, classifier.extractor, settings)

@@ -42,7 +42,7 @@ function whyNoAccuracy(state) {
 }
 
 function accuracyFacts({ share, low, high, scored_count, gain, recent_count }, skippedCount) {
-  const images = skippedCount ? "new images, apart from such as you skip" : "new images";
+  const images = skippedCount ? "new images, except those like the ones you skipped" : "new images";
   const range = element("i", {});
   range.style.setProperty("--low", low);
   range.style.setProperty("--high", high);
