@@ -174,7 +174,7 @@ def unseen_kinds(bench: Bench) -> str:
             score = partial(_score_without, bench, paths, normal, unseen)
             shares.append(bench.remembered([name, unseen], score)["shares"])
         rows.append([name, *(f"{share:.0%}" for share in np.mean(shares, axis=0))])
-    header = ["set", "unseen kind fails, from good images alone", "with the other kinds known"]
+    header = ["set", "new faults found, from good images alone", "with the other kinds known"]
     header += ["as `anomaly`", "known kinds named right", "false alarms"]
     return table(header, rows)
 

@@ -109,7 +109,8 @@ def leaves_cost(bench: Bench) -> str:
     for task, result in best.items():
         ratios = [f"{result[key] / best['classes'][key]:.2f}" for key in ("seconds", "gib")]
         rows.append([task, *cost(result), *ratios])
-    return table(["task", "time", "memory", "time over classes'", "memory over classes'"], rows)
+    header = ["task", "time", "memory", "time, relative to classes", "memory, relative to classes"]
+    return table(header, rows)
 
 
 if __name__ == "__main__":

@@ -145,7 +145,7 @@ def shares(bench: Bench) -> str:
                 results.append([error, counting_error, holds, row.high - row.low])
 
     corrected, counted, held, width = np.mean(results, axis=0)
-    header = "error of the shares, beside counting", "intervals that hold", "their mean width"
+    header = "error, relative to counting", "intervals that hold", "their mean width"
     return table(header, [[f"{corrected / counted:.2f}", f"{held:.0%}", f"{width:.0%}"]])
 
 

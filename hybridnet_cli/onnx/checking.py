@@ -69,11 +69,11 @@ class Agreement:
         if not self.has_classes:
             same = f"{self.image_count - self.different:,} of {self.image_count:,} images"
             return (
-                f"{same} get the same answer, and in nine of ten every "
+                f"{same} get the same answer, and for 90% of them every "
                 f"output is within {self.gap:.3%} of a probability, or of an interval's half width"
             )
         compared = "score or probability" if self.is_synthetic else "probability"
-        close = f"in nine of ten, no {compared} differs by more than {np.expm1(self.gap):.3%}"
+        close = f"for 90% of them no {compared} differs by more than {np.expm1(self.gap):.3%}"
         if self.is_synthetic:
             same = f"{self.image_count - self.different} of {self.image_count} made-up images"
             return f"{same} get the same answer, and {close}"
