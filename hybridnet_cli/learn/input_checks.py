@@ -20,11 +20,13 @@ from hybridnet_cli.learn.measurements import (
     COLOUR,
     CONTRAST,
     CROP_SIDE,
+    OCTAVES,
     PEAK,
     SIDE,
     TEXTURE,
     Measurements,
     detail_ratio,
+    has_octave,
     measure,
     octave_contrasts,
 )
@@ -283,8 +285,15 @@ class InputChecks:
     def _texture_distances(self, statistics: Any) -> Any:
         """Return the Mahalanobis distance of each image's texture from the examples'."""
         mean, precision = (constant_like(statistics, part) for part in self._texture_gaussian)
-        centred = statistics[:, TEXTURE] - mean
-        return namespace(statistics).sqrt(((centred @ precision) * centred).sum(axis=1))
+        xp = namespace(statistics)
+        textures = statistics[:, TEXTURE]
+        centred = textures - mean
+        if self.reads_originals:
+            # At full size, one pixel less can cost an octave. Only those that both have count.
+            is_shared = has_octave(textures[:, -OCTAVES:]) & has_octave(mean[-OCTAVES:])
+            at_full_size = centred[:, -OCTAVES:] * is_shared
+            centred = xp.concatenate([centred[:, :-OCTAVES], at_full_size], axis=1)
+        return xp.sqrt(((centred @ precision) * centred).sum(axis=1))
 
 
 def _range_without_strays(brightness: Array, trimmed: int) -> tuple[float, float]:

@@ -4,7 +4,7 @@ The functions that take pixels serve NumPy arrays and torch tensors alike, so th
 measures what `classify` measures.
 """
 
-from math import prod
+from math import log, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ SIDE = 3
 TEXTURE = slice(4, None)
 
 OCTAVES = 5
+MIN_ENERGY = 1e-5  # This is added to an octave's energy, so that it has a logarithm.
 MIN_OCTAVE_SIDE = 8  # An image with a shorter side than this has no further octave.
 CROP_SIDE = 128  # of the central crop whose texture is measured at full size
 # In a colour signature, the variation within the image counts this many times as much as the tint.
@@ -101,12 +102,17 @@ def octave_contrasts(gray: Any, size: Any = None) -> Any:
         if size is None:
             energies.append(errors.mean(axis=(1, 2)))
         else:
-            has_octave = size.min() >= MIN_OCTAVE_SIDE
+            is_large_enough = size.min() >= MIN_OCTAVE_SIDE
             size = xp.floor(size / 2)
-            energies.append(_mean_within(errors, size) * has_octave)
+            energies.append(_mean_within(errors, size) * is_large_enough)
 
     energies += [xp.zeros_like(brightness[:, 0, 0])] * (OCTAVES - len(energies))
-    return xp.log(xp.stack(energies, axis=1) + 1e-5) / 2
+    return xp.log(xp.stack(energies, axis=1) + MIN_ENERGY) / 2
+
+
+def has_octave(contrasts: Any) -> Any:
+    """Tell which of the `octave_contrasts` were measured. A small image lacks the last ones."""
+    return contrasts > log(MIN_ENERGY) / 2 + 1e-4
 
 
 def _mean_within(values: Any, size: Any) -> Any:

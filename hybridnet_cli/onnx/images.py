@@ -27,15 +27,19 @@ def resize(images: Tensor, size: Size, fit: str, max_side: int | None = None) ->
         old_sides = read + 2 * ((old_sides - read) / 2).floor()
     filled = (old_sides * factors.min()).round() if fit == "pad" else new_sides.double()
 
-    vertical = _resizing_matrix(images.shape[2], size[0], old_sides[0], read[0], filled[0])
-    horizontal = _resizing_matrix(images.shape[3], size[1], old_sides[1], read[1], filled[1])
+    vertical = _resizing_weights(images.shape[2], size[0], old_sides[0], read[0], filled[0])
+    horizontal = _resizing_weights(images.shape[3], size[1], old_sides[1], read[1], filled[1])
+    # Transpose before dividing: onnxruntime 1.24 cannot fuse that with a float64 product.
+    horizontal = _sum_to_one(horizontal.T, dim=0)
+    vertical = _sum_to_one(vertical, dim=1)
+
     # Pillow sums in float64 and rounds after each side. Flat regions then stay exactly flat.
-    narrowed = (images.double() @ horizontal.T).float()
+    narrowed = (images.double() @ horizontal).float()
     return (vertical @ narrowed.double()).float()
 
 
-def _resizing_matrix(old: Any, new: int, old_side: Tensor, read: Tensor, filled: Tensor) -> Tensor:
-    """Return the matrix new × old that maps a line's middle `read` pixels to `filled` new ones.
+def _resizing_weights(old: Any, new: int, old_side: Tensor, read: Tensor, filled: Tensor) -> Tensor:
+    """Return the weights, new × old, that map a line's middle `read` pixels to `filled` new ones.
 
     Those are in the middle too. `old` may be a symbolic size, and `old_side` is its value.
     """
@@ -47,8 +51,11 @@ def _resizing_matrix(old: Any, new: int, old_side: Tensor, read: Tensor, filled:
     distances = (old_centres - centres[:, None]).abs() / step.clamp(1)
     triangle = (1 - distances).clamp(0)
     is_filled = (positions >= 0) & (positions < filled)
-    weights = triangle * is_filled[:, None]
-    return weights / weights.sum(dim=1, keepdim=True).clamp(1e-20)
+    return triangle * is_filled[:, None]
+
+
+def _sum_to_one(weights: Tensor, dim: int) -> Tensor:
+    return weights / weights.sum(dim=dim, keepdim=True).clamp(1e-20)
 
 
 def normalise_contrast(images: Tensor, contrast: str) -> Tensor:

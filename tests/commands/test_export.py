@@ -215,12 +215,14 @@ def test_a_model_of_good_parts_takes_frames_larger_than_its_training_images():
 def test_a_foreign_frame_is_an_anomaly_although_its_score_would_pass():
     write_plates("train", 0, good=8)
     model = trained("train", normal="good", max_false_alarms=0.001)
-    frame = plate(np.random.default_rng(1), "good")[0][:, :60, None] / np.float32(255)
-    faint = (frame + frame.mean()) / 2
+    frame = plate(np.random.default_rng(1), "good")[0][..., None] / np.float32(255)
+    faint = 0.65 * frame + 0.35 * frame.mean()
     source = write_npz("t.npz", faint[None])
     assert api.classify(source, model, reject=False).labels == ["good"]
     assert api.classify(source, model).labels == ["anomaly"]
-    assert answer_of_graph(session_of(model), faint) == ("anomaly", "")
+    session = session_of(model)
+    assert answer_of_graph(session, faint) == ("anomaly", "")
+    assert answer_of_graph(session, frame[:, :63]) == ("good", "")
 
 
 def assert_refused(session, pixels, cause):
@@ -251,11 +253,13 @@ def test_a_model_with_a_good_class_passes_and_fails_alike(faults, network, tiny_
     assert {"good"} < set(wanted.labels)
     for blank in 0, 0.5, 1, np.nan:
         assert_refused(session, np.full_like(pixels, blank), "blank")
-    assert_refused(session, pixels * 255, "too bright")
-    assert_refused(session, pixels / 16, "too dark")
+    # With known faults, the model normalises the contrast. So it checks the light, not the scale.
+    assert_refused(session, pixels * 255, "darker or brighter" if faults else "too bright")
+    assert_refused(session, pixels / 16, "darker or brighter" if faults else "too dark")
     assert_refused(session, pixels[..., ::2, ::2], "smaller")
     reasons = assert_same_answers(session, model, np.array(Image.open(wanted.ids[0])))
-    assert reasons == {"", "blank", "scale", "dark", "magnification"}
+    of_brightness = {"light"} if faults else {"scale", "dark"}
+    assert reasons == {"", "blank", "magnification", *of_brightness}
 
 
 @pytest.mark.slow

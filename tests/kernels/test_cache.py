@@ -44,13 +44,13 @@ def run_together(*kinds):
 
 @pytest.mark.slow
 def test_jobs_that_start_together_leave_code_that_is_used_only_while_it_is_valid(kernels):
-    assert b"compiling" in run_together("writable", "writable", "read-only")
+    assert b"preparing for this processor" in run_together("writable", "writable", "read-only")
     assert len(list(kernels.glob("__pycache__/*.nbi"))) == 2  # No types share an index.
     assert run_together("writable", "read-only") == b""
 
     with open(kernels / "simd.py", "a") as file:
         file.write("# A change to any of the kernels' files makes the cache stale.\n")
-    assert b"compiling" in run_together("writable")
+    assert b"preparing for this processor" in run_together("writable")
 
     for path in kernels.glob("__pycache__/*.nbc"):
         path.write_bytes(path.read_bytes()[:-100])

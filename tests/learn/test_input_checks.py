@@ -8,6 +8,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
+from tests.commands.test_inspection import plate, write_plates
 from tests.support import ROOT, SMALL, write_folder, write_npz
 
 
@@ -76,6 +77,15 @@ def test_a_model_of_windows_or_of_good_parts_takes_larger_frames(settings):
     model = trained(write_npz("x.npz", *tinted_blots(6, (32, 40))), **settings)
     fields, _ = tinted_blots(1, (160, 200), seed=1)
     assert "magnification" not in reasons_for(fields, model)
+
+
+def test_a_good_part_passes_in_a_slightly_smaller_frame():
+    write_plates("train", 0, good=8)
+    model = trained("train", normal="good", max_false_alarms=0.001)
+    frame = plate(np.random.default_rng(1), "good")[0]
+    for width in 64, 63, 50:  # Below 64 pixels, an image has one octave fewer.
+        source = write_npz("frame.npz", frame[None, :, :width])
+        assert api.classify(source, model).labels == ["good"]
 
 
 def test_swapped_colours_get_no_label_and_a_note_that_names_opencv(model):
