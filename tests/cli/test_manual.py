@@ -76,7 +76,7 @@ def test_the_example_in_every_help_works():
         for word in shlex.split(line)[1:]:
             words += glob.glob(word) or [word]
         if words[0] in ("label", "serve"):  # These run until they are stopped.
-            group.commands[words[0]].make_context(words[0], words[1:])
+            group.commands[words[0]].make_context(words[0], words[1:], **group.context_settings)
         else:
             hybridnet(*words, env=quick)
     assert Path("mistakes.pdf").exists()

@@ -14,11 +14,13 @@ from tests.support import ROOT, needs_posix
 
 USE_A_KERNEL = """
 import logging, numpy, sys
-from hybridnet_cli.kernels.moments import patch_moments
+from hybridnet_cli.kernels.moments import _window_sums
 logging.basicConfig(level="INFO")
-images = numpy.ones((1, 1, 3, 3), "f4")
+images = numpy.ones((4, 9), "f4")  # four flat images of 3x3
 images.flags.writeable = sys.argv[1] == "writable"  # To numba, these are two types.
-assert patch_moments(images, (2, 2))[2][0, 0] == 4
+zero, sums = numpy.zeros(1, "i8"), numpy.empty(1)
+_window_sums(images, 3, zero, zero, (2, 2), numpy.empty(10), sums)
+assert sums[0] == 16
 """
 
 
