@@ -38,7 +38,7 @@ def open_tab(chromium):
 
     def open_address(address):
         page = context.new_page()
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda error: errors.append(error))
         page.on("dialog", lambda dialog: dialog.accept())
         page.goto(address)
         page.wait_for_selector("#instruction b", state="attached")
