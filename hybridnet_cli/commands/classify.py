@@ -1,6 +1,5 @@
 """classify: from images or stores, and a model, to predictions."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from hybridnet_cli.pipeline.predicting import (
     with_warnings,
 )
 from hybridnet_cli.runtime.notes import notes_so_far
-from hybridnet_cli.runtime.paths import with_slashes
+from hybridnet_cli.runtime.paths import names_folder
 from hybridnet_cli.runtime.text import DELIMITERS
 from hybridnet_cli.settings.fields import PathLike, Paths
 from hybridnet_cli.settings.keywords import ClassifyKeywords
@@ -49,7 +48,7 @@ def classify(
     otherwise as HDF5.
     """
     with started("classify", settings) as job:
-        if out is not None and (with_slashes(out).endswith("/") or os.path.isdir(out)):
+        if out is not None and names_folder(out):
             raise SettingsError(
                 f"{out}: this names a folder; give the name of a file to write, or use --sort-into "
                 "to copy the images into a folder for each class"

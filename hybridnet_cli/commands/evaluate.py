@@ -106,8 +106,7 @@ def predicted_for_scoring(
     job: Job, paths: list[Path], model: Model, model_path: Path
 ) -> Iterator[tuple[FeatureTable, Predictions]]:
     """Open labelled images or stores, group them, and predict them."""
-    ignore_groups = job.reader.settings.ignores_groups
-    settings = scoring_settings(ignore_groups, job.settings(PredictSettings))
+    settings = scoring_settings(job.reader.settings.ignores_groups, job.settings(PredictSettings))
     with open_for_model(job.reader, paths, model, settings) as (table, _):
         labels = model.task.respell_labels(table.samples.labels)
         samples = replace(
@@ -117,12 +116,10 @@ def predicted_for_scoring(
         require_labels(table.samples.name, table.samples.labels)
         if table.images is not None:
             table = replace(table, samples=table.images.hashed().with_thumbnails())
-        in_trained_group = np.zeros(len(table), bool)
-        if not ignore_groups:
-            samples, in_trained_group = grouped_for_scoring(
-                table.samples, model, model_path, job.reader
-            )
-            table = replace(table, samples=samples)
+        samples, in_trained_group = grouped_for_scoring(
+            table.samples, model, model_path, job.reader
+        )
+        table = replace(table, samples=samples)
         predictions = predict_and_mark_trained(model, table, settings)
         yield table, replace(predictions, trained_on=in_trained_group | predictions.trained_on)
 

@@ -14,7 +14,12 @@ import numpy as np
 from hybridnet_cli.commands.job import Job
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.objects.annotated import AnnotatedImages, files_at
-from hybridnet_cli.data.objects.annotations import COCO, match_annotations, read_annotations
+from hybridnet_cli.data.objects.annotations import (
+    COCO,
+    ImagesByStem,
+    match_annotations,
+    read_annotations,
+)
 from hybridnet_cli.data.objects.boxes import Boxes
 from hybridnet_cli.data.objects.formats import Annotation
 from hybridnet_cli.data.objects.pixels import WholeImage
@@ -163,10 +168,11 @@ def _coco_annotations(job: Job, paths: list[Path], ids: list[str]) -> dict[str, 
     named = job.reader.settings.labels or job.settings(RegionSettings).regions
     places = [Path(named)] if named else filter(Path.exists, paths)
     files = [file for place in places for file in files_at(place, job.reader)]
-    formats = read_annotations([file for file in files if file.path.endswith(".json")], ids)
+    images = ImagesByStem(ids)
+    formats = read_annotations([file for file in files if file.path.endswith(".json")], images)
     if COCO in formats:
         with suppress(HybridNetError):  # It is about other images.
-            return match_annotations({COCO: formats[COCO]}, ids)
+            return match_annotations({COCO: formats[COCO]}, images)
     return {}
 
 
@@ -184,15 +190,17 @@ def evaluate_detector(
     annotated = annotated.spelt_as(detector.classes)
 
     images = annotated.images.with_thumbnails()
-    is_seen = detector.was_trained_on(images)
-    ignores_groups = reader.settings.ignores_groups
-    if not ignores_groups:
-        samples, is_of_trained_group = grouped_for_scoring(images, detector, model_path, reader)
-        images = replace(images, groups=samples.groups)
-        is_seen |= is_of_trained_group
+    samples, in_trained_group = grouped_for_scoring(images, detector, model_path, reader)
+    is_seen = detector.was_trained_on(images) | in_trained_group
+    images = replace(images, groups=samples.groups)
     seen_groups = [] if images.groups is None else images.groups[is_seen].tolist()
     unseen = unseen_indices(
-        images.name, images.ids(), is_seen, images.groups, seen_groups, ignores_groups
+        images.name,
+        images.ids(),
+        is_seen,
+        images.groups,
+        seen_groups,
+        reader.settings.ignores_groups,
     )
 
     annotated = annotated.only(images[unseen])

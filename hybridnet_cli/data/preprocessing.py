@@ -10,7 +10,7 @@ import numpy as np
 
 from hybridnet_cli.data.contrast import CONTRASTS
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, is_gray
 from hybridnet_cli.settings.fields import Size
 from hybridnet_cli.settings.images import ImageSettings
 
@@ -44,8 +44,7 @@ class ImageSummary(NamedTuple):
     @classmethod
     def of(cls, name: str, dtype: str, image: Array) -> Self:
         """Summarise a float32 image H×W×C. Gray that was saved in colour counts as gray."""
-        is_gray = (image == image[..., :1]).all()
-        channels = 1 if is_gray else image.shape[2]
+        channels = 1 if is_gray(image) else image.shape[2]
         return cls(name, dtype, image.shape[:2], channels, peak=float(np.abs(image).max()))
 
 

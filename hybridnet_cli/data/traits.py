@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridnet_cli.data.codecs.decoding import FileFormat
 from hybridnet_cli.data.dataset import PREVIEW_SIZE, Dataset
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, is_gray
 
 # A pixel differs from an image's edge if it is off by more than this share of the image's range.
 BORDER_TOLERANCE = 0.06
@@ -40,7 +40,7 @@ def traits_of(images: Dataset, index: int) -> Traits:
     size = saved.size or pixels.shape[:2]
     # A JPEG's own tables say more than its blocks do, which also depend on what it shows.
     shows_blocks = not saved.quantisation and _shows_blocks(pixels)
-    channels = 1 if (pixels == pixels[..., :1]).all() else pixels.shape[2]
+    channels = 1 if is_gray(pixels) else pixels.shape[2]
     return Traits(
         size=tuple(np.log(size).round(2)),
         format=f"{saved.name} {pixels.dtype} {channels}",

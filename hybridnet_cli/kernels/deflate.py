@@ -108,7 +108,7 @@ def _gap_bits(gap: int, codes: list[Bits]) -> Bits:
 def _huffman_lengths(counts: list[int]) -> list[int]:
     """Return the length of each symbol's Huffman code.
 
-    Rare symbols are counted as ever commoner, until no code is too long.
+    If a code comes out too long, the counts of the rare symbols are raised, which shortens it.
     """
     min_count = max(1, sum(counts) >> MAX_CODE_BITS)
     while True:

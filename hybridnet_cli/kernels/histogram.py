@@ -186,10 +186,12 @@ def _block_histograms(
                 if levels:
                     # The maximum goes to the cells only when the next block lies in other cells.
                     _keep_maximum(scratch, MAXIMUM_ROW, 0, scratch, BLOCK_ROW, size)
-                    cells_end = block + 1 == len(parts)
+                    cells_change = block + 1 == len(parts)
                     for level in range(levels):
-                        cells_end = cells_end or cells[block + 1, level] != cells[block, level]
-                    if cells_end:
+                        cells_change = (
+                            cells_change or cells[block + 1, level] != cells[block, level]
+                        )
+                    if cells_change:
                         for level in range(levels):
                             column = start + (cells[block, level] * map_count + first) * bins
                             _keep_maximum(out, n, column, scratch, MAXIMUM_ROW, size)

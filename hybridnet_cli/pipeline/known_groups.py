@@ -34,6 +34,9 @@ def grouped_for_scoring(
     That is known only for images that are given as such, to a model that is in its work folder.
     They are then grouped together with the training images, as `run --test` groups them.
     """
+    if reader.settings.ignores_groups:
+        return samples, np.zeros(len(samples), bool)
+
     path = model_path.with_name(GROUPS)
     record = TrainingGroups.load(path) if files.kind_of(path) == "groups" else None
     is_of_model = record and record.header.parents["images"] == model.training.parents.get("images")

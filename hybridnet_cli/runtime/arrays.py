@@ -23,6 +23,12 @@ def code_type(filters: int) -> np.dtype[Any]:
     return np.min_scalar_type(2**filters - 1)
 
 
+def is_gray(pixels: Array) -> bool:
+    """Return whether all the channels, which are the last axis, hold the same values."""
+    first, *others = np.moveaxis(pixels, -1, 0)
+    return all(np.array_equal(first, channel) for channel in others)
+
+
 @dataclass(frozen=True)
 class Parameters:
     """Something learned, as plain data: settings that JSON can hold, and named arrays."""

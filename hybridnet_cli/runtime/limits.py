@@ -21,6 +21,7 @@ M_TOP_PAD = -2
 M_MMAP_THRESHOLD = -3
 
 
+@cache
 def usable_memory(root: Path = Path("/")) -> int:
     """Return the bytes of the machine's memory, or the limit of a cgroup if that is lower."""
     limits = [psutil.virtual_memory().total]

@@ -24,3 +24,8 @@ def relative_path(path: PathLike, start: PathLike = os.curdir) -> str:
         return with_slashes(os.path.relpath(path, start))
     except ValueError:
         return with_slashes(os.path.abspath(path))
+
+
+def names_folder(path: PathLike) -> bool:
+    """Return whether a path is an existing folder, or is written like one, with a final `/`."""
+    return with_slashes(path).endswith("/") or os.path.isdir(path)

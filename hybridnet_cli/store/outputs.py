@@ -12,7 +12,7 @@ from hybridnet_cli.data.opening import STDIN, path_list
 from hybridnet_cli.data.samples import Samples
 from hybridnet_cli.errors import HybridNetError, SettingsError
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.runtime.paths import with_slashes
+from hybridnet_cli.runtime.paths import names_folder
 from hybridnet_cli.runtime.progress import report_step
 from hybridnet_cli.settings.fields import Paths
 from hybridnet_cli.store import files
@@ -150,7 +150,7 @@ def output_path(out: Any, *inputs: Paths) -> Path:
     path = Path(out)
     if path == STDIN:
         raise SettingsError("an output cannot be `-`; name a file, or leave out --out to print")
-    if with_slashes(out).endswith("/"):
+    if names_folder(out):
         raise SettingsError(f"{out}: this names a folder; give the name of a file to write")
     input_paths = (name for paths in inputs for name in path_list(paths) if name != STDIN)
     if path.exists() and any(map(path.samefile, input_paths)):

@@ -26,7 +26,7 @@ def write_cgroup(root, membership, files):
     ],
 )
 def test_a_cgroups_memory_limit_counts(tmp_path, membership, files):
-    assert usable_memory(tmp_path) > 2**28
+    assert usable_memory(tmp_path / "elsewhere") > 2**28
     write_cgroup(tmp_path, membership, files)
     assert usable_memory(tmp_path) == 2**28
 

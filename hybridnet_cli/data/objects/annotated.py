@@ -136,7 +136,7 @@ class AnnotatedTree:
         self._files = ImageFiles(str(tree.root), tree.examples(request), request, tree.opener)
         self._ids = list(map(as_text, self._files.paths))
         self._by_stem = ImagesByStem(self._ids)
-        self.annotations = match_annotations(formats, self._ids)
+        self.annotations = match_annotations(formats, self._by_stem)
         self._splits = self._find_splits(files)
         used_files = {annotation.file for annotation in self.annotations.values()}
         for found in formats.values():
@@ -172,7 +172,8 @@ class AnnotatedTree:
 
         own_files = _files_of(tree, request)
         files = files_at(Path(labels), request) if labels else own_files
-        formats = read_annotations(files, others, own_files + project_files_above(path, request))
+        project_files = own_files + project_files_above(path, request)
+        formats = read_annotations(files, ImagesByStem(others), project_files)
         annotations = list(chain(*formats.values()))
         is_for_whole_images = any(annotation.labels_whole_image for annotation in annotations)
         if not annotations or (

@@ -48,16 +48,17 @@ class ImagesByStem:
     """Finds the images that a file means, where several folders may have images of one name."""
 
     def __init__(self, ids: Sequence[str]) -> None:
-        self._ids = defaultdict(list)
+        self.ids = ids
+        self._by_stem = defaultdict(list)
         image_counts = Counter[str]()  # by the name of a folder
         for image in ids:
-            self._ids[stem_of(image)].append(image)
+            self._by_stem[stem_of(image)].append(image)
             image_counts.update(set(folders_of(image)))
         # The splits that have a folder. One that holds all the images divides nothing.
         self._splits = {split_named(name) for name, n in image_counts.items() if n < len(ids)}
 
     def __contains__(self, name: str) -> bool:
-        return stem_of(name) in self._ids
+        return stem_of(name) in self._by_stem
 
     def nearest(self, file: str, names: Sequence[str], split: str = "") -> tuple[str, int] | None:
         """Return the image of the first of these names that has one, and how well its path fits."""
@@ -67,7 +68,7 @@ class ImagesByStem:
         clues = _clues_in(file) | _clues_in(name) | {split, *map(os.path.basename, names)}
         fits = {
             image: len(clues & {*_clues_in(image), os.path.basename(image)})
-            for image in self._ids[stem_of(name)]
+            for image in self._by_stem[stem_of(name)]
             if not self._is_of_other_split(image, file, split)
         }
         if not fits:
@@ -94,13 +95,12 @@ def _clues_in(path: str) -> set[str]:
 
 
 def read_annotations(
-    files: Sequence[Table], ids: Sequence[str], project_files: Iterable[Table] = ()
+    files: Sequence[Table], images: ImagesByStem, project_files: Iterable[Table] = ()
 ) -> dict[str, list[Annotation]]:
     """Read the files of each format that marks any object, and return them by its name.
 
-    `ids` are those of the images. `project_files` may name YOLO's classes, if none of `files` does.
+    `project_files` may name YOLO's classes, if none of `files` does.
     """
-    images = ImagesByStem(ids)
 
     def with_suffix(suffix: str) -> list[Table]:
         return [file for file in files if file.path.lower().endswith(suffix)]
@@ -121,28 +121,25 @@ def read_annotations(
             project = YoloProject.among(list(project_files))
         formats[YOLO] = list(map(project.read, texts))
         if project.is_finished:
-            formats[YOLO] += _without_objects(ids, formats[YOLO], images)
+            formats[YOLO] += _without_objects(formats[YOLO], images)
     return {name: found for name, found in formats.items() if any(len(a.boxes) for a in found)}
 
 
-def _without_objects(
-    ids: Sequence[str], annotations: list[Annotation], images: ImagesByStem
-) -> list[Annotation]:
+def _without_objects(annotations: list[Annotation], images: ImagesByStem) -> list[Annotation]:
     """Annotate the images that lack a file, in the folders where others have one."""
     annotated = _by_image(annotations, images)
     folders = set(map(os.path.dirname, annotated))
     return [
         Annotation(image, (image,), Boxes.of([]))
-        for image in ids
+        for image in images.ids
         if image not in annotated and os.path.dirname(image) in folders
     ]
 
 
 def match_annotations(
-    formats: dict[str, list[Annotation]], ids: Sequence[str]
+    formats: dict[str, list[Annotation]], images: ImagesByStem
 ) -> dict[str, Annotation]:
     """Return the annotations by their images' ids, in the format that covers the most images."""
-    images = ImagesByStem(ids)
     matches = [_by_image(annotations, images) for annotations in formats.values()]
     best = max(matches, key=len)
     if not best:

@@ -38,12 +38,6 @@ class WholeImage:
         """Its height and width."""
         return self.pixels.shape[:2]
 
-    @property
-    def is_gray(self) -> bool:
-        """Whether all its channels are the same."""
-        first, *others = self.pixels.transpose(2, 0, 1)
-        return all(np.array_equal(first, plane) for plane in others)
-
     def orientation(self) -> int:
         """Return the EXIF orientation by which it was turned upright: 1 if there is none."""
         from PIL import ExifTags, Image, UnidentifiedImageError

@@ -39,11 +39,12 @@ class Regions:
     def __init__(self, path: Path, ids: Sequence[str], request: Request) -> None:
         self._request = replace(request, decoded_images=None)
         files = files_at(path, request)
-        formats = read_annotations(files, ids, project_files_above(path, request))
+        images = ImagesByStem(ids)
+        formats = read_annotations(files, images, project_files_above(path, request))
         self._annotations: dict[str, Annotation] = {}
         self._masks: dict[str, Table] = {}
         if formats:
-            self._annotations = match_annotations(formats, ids)
+            self._annotations = match_annotations(formats, images)
         else:
             self._masks = _masks_by_image(path, files, ids)
 

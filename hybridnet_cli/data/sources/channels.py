@@ -26,7 +26,7 @@ from hybridnet_cli.data.sources.base import ImageFile, Source, digest
 from hybridnet_cli.data.sources.files import FileSource, folder_name
 from hybridnet_cli.data.tables.names import label_array
 from hybridnet_cli.errors import HybridNetError
-from hybridnet_cli.runtime.arrays import Array
+from hybridnet_cli.runtime.arrays import Array, is_gray
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.runtime.sampling import sample
 from hybridnet_cli.settings.fields import Size, show_size
@@ -185,7 +185,7 @@ def _usual_channels(files_by_image: FilesByImage, file_count: int) -> tuple[str,
 
 def _has_one_hue(image: Array) -> bool:
     """Return whether an image 1×H×W×C is gray, or is a stain that is shown in a pure colour."""
-    if (image == image[..., :1]).all():
+    if is_gray(image):
         return True
     means = as_floats(image).mean(axis=(0, 1, 2))
     return len(means) == 3 and means.min() <= MAX_EMPTY_SHARE * means.max()

@@ -144,7 +144,7 @@ def _locate_images(
         return paths
 
     images = nearby_images()
-    splits = manifest.splits or [""] * len(manifest)
+    splits = manifest.splits
     for row, cell in enumerate(manifest.images):
         matches = images.find(cell)
         if matches:
@@ -156,7 +156,7 @@ def _one_row_for_each_image(
     manifest: LabelTable, files: ImageFiles
 ) -> tuple[list[str], LabelTable]:
     """Return each image's path and its row. An image that is repeated in a split counts once."""
-    splits = manifest.splits or [""] * len(manifest)
+    splits = manifest.splits
     row_of: dict[tuple[str, str], int] = {}
     for row, path in enumerate(manifest.images):
         if path in files.image_of:

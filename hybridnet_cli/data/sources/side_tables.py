@@ -138,7 +138,11 @@ class SideTables:
             raise
         self._tables.append(table)
 
-        if _is_bare_list(file) and not table.rows.splits and len(table.indices) < len(file.indices):
+        if (
+            _is_bare_list(file)
+            and not table.rows.has_splits
+            and len(table.indices) < len(file.indices)
+        ):
             raise HybridNetError(
                 f"{table.rows.name}: it lists {len(table.indices):,} of the {len(file.indices):,} "
                 "images, and does not say what they are. If they are a split, name it train.txt or "
@@ -184,7 +188,7 @@ class SideTables:
 
     def _refuse_lone_training_list(self) -> None:
         for table in self._tables:
-            if table.rows.splits and _is_bare_list(table.file):
+            if table.rows.has_splits and _is_bare_list(table.file):
                 raise HybridNetError(
                     f"{table.rows.name}: it lists only some of the images, and nothing says what "
                     "the others are for; list the test images in test.txt, or remove this file"
@@ -196,7 +200,7 @@ class SideTables:
         listed_in = np.full(len(self._ids), "", object)
         # A list of the training and validation images together gives way to the list of either.
         for table in sorted(self._tables, key=_is_of_train_and_val):
-            if not table.rows.splits:
+            if not table.rows.has_splits:
                 continue
             old = splits[table.indices]
             new = np.array(table.rows.splits, object)

@@ -126,15 +126,20 @@ class LabelTable:
 
     def in_split(self, split: str) -> Self:
         """Return this table with all its rows in one split, unless a column gives their splits."""
-        if not split or self.splits:
+        if not split or self.has_splits:
             return self
         return replace(self, columns=self.columns | make_columns({}, [split] * len(self)))
 
     @property
+    def has_splits(self) -> bool:
+        """Whether a column names the rows' splits."""
+        return SPLIT_COLUMN in self.columns.parsed
+
+    @property
     def splits(self) -> list[str]:
-        """Each row's split, or an empty list if no column names them."""
-        if SPLIT_COLUMN not in self.columns.parsed:
-            return []
+        """Each row's split, which is the empty string if no column names them."""
+        if not self.has_splits:
+            return [""] * len(self)
         return list(self.columns.parsed[SPLIT_COLUMN]())
 
     def __len__(self) -> int:
@@ -163,7 +168,7 @@ class LabelTable:
             exactly_named.update(image_names.find_exact(cell))
 
         rows = np.full(len(ids), -1)
-        splits = self.splits or [""] * len(self)
+        splits = self.splits
         for row, cell in enumerate(self.images):
             matches = image_names.find_exact(cell)
             if not matches:

@@ -15,7 +15,7 @@ from hybridnet_cli.learn.model import Model
 from hybridnet_cli.learn.objects.network import Network
 from hybridnet_cli.learn.objects.proposals import Geometry, Proposer
 from hybridnet_cli.learn.objects.sizes import SizeModel
-from hybridnet_cli.runtime.arrays import Array, Parameters, batches
+from hybridnet_cli.runtime.arrays import Array, Parameters, batches, is_gray
 from hybridnet_cli.runtime.notes import note
 from hybridnet_cli.settings.results import PredictSettings
 from hybridnet_cli.tasks.base import Predictions
@@ -67,7 +67,7 @@ class Detector(Model):
         reason = ""
         if image.pixels.min() == image.pixels.max():
             reason = BLANK
-        elif image.is_gray and self.extractor.preprocessing.channels == 3:
+        elif is_gray(image.pixels) and self.extractor.preprocessing.channels == 3:
             reason = GRAY
         if not reason or settings.reject is False:
             return self.find(image, settings.threshold)
