@@ -18,7 +18,6 @@ from hybridnet_cli.store.models import load_model
 from hybridnet_cli.store.predictions import read_predictions
 
 MAX_DISTANCE = 16  # A point within this many pixels of a crack's box is on the crack.
-HARD_DRAW = 1, 2, 6, 8, 12, 13, 15, 22, 25, 31, 36, 39, 45, 47, 49, 50  # items
 
 
 def _manifest(bench: Bench) -> Path:
@@ -80,31 +79,6 @@ def cracks(bench: Bench) -> str:
     return table(["", *titles], rows)
 
 
-def few_faults(bench: Bench) -> str:
-    """Train on 16 of the 50 items, and score on the others."""
-    manifest = _manifest(bench)
-    rows = list(csv.DictReader(manifest.open()))
-    items = sorted({row["item"] for row in rows})
-    draws = [[items[number - 1] for number in HARD_DRAW]]
-    draws += [np.random.default_rng(seed).permutation(items)[:16].tolist() for seed in range(3)]
-
-    cells = []
-    for number, draw in enumerate(draws):
-        train = manifest.with_name(f"train-{number}.csv")
-        test = manifest.with_name(f"test-{number}.csv")
-        _write_rows(train, [row for row in rows if row["item"] in draw])
-        _write_rows(test, [row for row in rows if row["item"] not in draw])
-        cells.append(f"{bench.run(train, test=test, groups='item')['auc']:.3f}")
-    return table(["draw", "a hard one", "seed 0", "seed 1", "seed 2"], [["AUC", *cells]])
-
-
-def _write_rows(path: Path, rows: list[dict[str, str]]) -> None:
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
-
-
 def _photographs(folder: Path, count: int, size: tuple[int, int]) -> Path:
     """Write JPEGs of smooth random colours with grain. Every second image has a dark spot."""
     random = np.random.default_rng(0)
@@ -138,4 +112,4 @@ def growth(bench: Bench) -> str:
 
 
 if __name__ == "__main__":
-    main("results.md", [cracks, few_faults, growth])
+    main("results.md", [cracks, growth])

@@ -1,4 +1,4 @@
-"""Today's code beside earlier releases, in one run."""
+"""The current code beside earlier releases, in one run."""
 
 import io
 import json
@@ -72,7 +72,7 @@ def since_release(bench: Bench) -> str:
         )
     sizes = [(home / "sample/model.h5").stat().st_size for home in (now, then)]
     rows.append(_size_row("the sample's model", *sizes))
-    return table(["", "today", "0.3.0", "ratio"], rows)
+    return table(["", "this release", "0.3.0", "ratio"], rows)
 
 
 def single_steps(bench: Bench) -> str:
@@ -94,7 +94,7 @@ def single_steps(bench: Bench) -> str:
         _time_row("`extract --preset digits`, 60,000 images", bench.in_turns(extracting)),
         _time_row("`train-attn`, 10,000 digits", bench.in_turns(training, rounds=1)),
     ]
-    return table(["", "today", "0.3.0", "ratio"], rows)
+    return table(["", "this release", "0.3.0", "ratio"], rows)
 
 
 def pretrained_size(bench: Bench) -> str:
@@ -107,7 +107,7 @@ def pretrained_size(bench: Bench) -> str:
         measure(as_release(bench, LAST_RELEASE, *words, "--workdir", then))
         sizes = [sum(path.stat().st_size for path in home.iterdir()) for home in (now, then)]
         rows.append(_size_row(f"a work folder with `--pretrained {network}`", *sizes))
-    return table(["", "today", "0.3.0", "ratio"], rows)
+    return table(["", "this release", "0.3.0", "ratio"], rows)
 
 
 def _time_row(name: str, results: dict[str, Result]) -> list[str]:
@@ -131,14 +131,14 @@ def more_labels(bench: Bench) -> str:
     bench.work.mkdir(parents=True, exist_ok=True)
     images, labels = load(bench.cifar[0])
     test = saved("test.npz", *(part[:TEST_IMAGES] for part in load(bench.cifar[-1])))
-    results: dict[str, list[Any]] = {"today": [], "0.2.0": []}
+    results: dict[str, list[Any]] = {"this release": [], "0.2.0": []}
     for seed in range(SPLITS):
         order = np.random.default_rng(seed).permutation(len(labels))
         chosen = np.concatenate([order[labels[order] == n][:PER_CLASS] for n in set(labels)])
         train = saved(f"train-{seed}.npz", images[chosen], labels[chosen])
         words = "run", train, "--test", test, "--json", "--force", "--workdir"
         pair = {
-            "today": hybridnet(*words, bench.work / "cifar-now", "--groups", "none"),
+            "this release": hybridnet(*words, bench.work / "cifar-now", "--groups", "none"),
             "0.2.0": as_release(bench, SECOND_RELEASE, *words, bench.work / "cifar-then"),
         }
         for name, result in bench.in_turns(pair, rounds=1).items():

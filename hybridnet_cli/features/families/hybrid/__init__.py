@@ -1,1 +1,1 @@
-"""PCANet, TFNet and HybridNet, which docs/method.md describes."""
+"""PCANet, TFNet and HybridNet, which docs/features.md describes."""
