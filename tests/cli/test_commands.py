@@ -75,7 +75,11 @@ def test_flags_beat_variables_beat_the_config_beats_the_preset(made, tmp_path):
         ("extract {folder} --filters cut.h5 -o out.h5", 1, "cut.h5: the file is damaged"),
         ("train-svm {filters} -o out.h5", 1, "filters.h5: this is a filters file"),
         ("classify {folder} --model {store}", 1, "train.h5: this is a feature store"),
-        ("learn-filters {model} -o out.h5", 1, "model.h5: "),
+        (
+            "learn-filters {model} -o out.h5",
+            1,
+            "model.h5: this is a model (from run or a train command); expected images",
+        ),
         (
             "classify {store} --model {model} -o p.json",
             2,
@@ -88,6 +92,7 @@ def test_flags_beat_variables_beat_the_config_beats_the_preset(made, tmp_path):
         ),
         ("evaluate {store}", 2, "add --model"),
         ("learn-filters {folder} -o one.npz/out.h5", 1, "one.npz/out.h5: it cannot be written"),
+        ("learn-filters {folder} -o empty", 2, "empty: this names a folder"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(made, tmp_path, command, status, message):

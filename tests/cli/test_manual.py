@@ -98,7 +98,7 @@ def anchor_of(heading):
 
 
 def test_links_lead_somewhere():
-    for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
+    for page in ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md"):
         links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text("utf-8"))
         for name, anchor in links:
             target = page.parent / name if name else page

@@ -112,7 +112,9 @@ def test_no_frame_passes_that_cannot_be_judged(line):
     assert [row["id"] for row in rows] == paths
     assert [row["label"] for row in rows] == ["", "", "anomaly", "", "good"]
     shutil.copy("blank.png", shutil.copytree(line.test / "good", "new/good"))
-    assert api.evaluate("new", line.model)["pass_fail"]["false_alarms"] >= 1 / 31
+    without_blank = line.scores["pass_fail"]["false_alarms"]
+    with_blank = api.evaluate("new", line.model)["pass_fail"]["false_alarms"]
+    assert with_blank == pytest.approx((30 * without_blank + 1) / 31)
 
 
 @pytest.mark.parametrize("unseen", ["pit", "blob"])

@@ -10,10 +10,13 @@ from tests.support import SMALL, dataset, flags, hybridnet, stripes, write_npz
 
 def test_trials_learn_from_their_own_training_part_alone():
     images, labels = stripes()
+    noise = np.random.default_rng(0).normal(0, 150, images.shape)  # The trials must make mistakes.
+    images = (images + noise).clip(0, 255).astype("u1")
     source = write_npz("x.npz", images, labels)
     command = "run", source, "--train-per-class=3", "--trials=2", "--json", *flags(SMALL)
     scores = json.loads(hybridnet(*command).stdout)
     errors = [trial["error"] for trial in scores["trials"]]
+    assert errors[0] != errors[1]
     assert scores["error"] == np.mean(errors)
     assert scores["deviation"] == np.std(errors, ddof=1)
 
