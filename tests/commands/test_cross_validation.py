@@ -7,21 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError, SettingsError
+from tests.images import parts
 from tests.support import SMALL, dataset, hybridnet, stripes, write_npz
-
-
-def parts(count=24, shots=4, side=24, seed=0):
-    """Return images, labels and groups: several shots of each part, whose looks hide its label."""
-    random = np.random.default_rng(seed)
-    fields = gaussian_filter(random.normal(size=(count, side, side)), (0, 1, 1)).repeat(shots, 0)
-    gains = random.uniform(100, 200, (len(fields), 1, 1))
-    images = (128 + gains * fields + random.normal(0, 2, fields.shape)).clip(0, 255).astype("u1")
-    groups = np.arange(count).repeat(shots)
-    return images, groups % 2, groups
 
 
 def write_parts():

@@ -18,9 +18,9 @@ from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.commands.test_cross_validation import parts
 from tests.data.codecs.test_instruments import dicom
 from tests.data.support import opened, pixels
+from tests.images import parts, unrelated
 from tests.support import (
     SMALL,
     dataset,
@@ -33,11 +33,6 @@ from tests.support import (
 )
 
 MODEL = Path("hybridnet-run/model.h5")
-
-
-def unrelated(count=24, seed=0):
-    """Return images of which no two look alike, and their labels of two classes."""
-    return parts(count, shots=1, seed=seed)[:2]
 
 
 def write_named(name_of, count=24):

@@ -19,8 +19,7 @@ from hybridnet_cli.learn.measurements import CROP_SIDE, octave_contrasts
 from hybridnet_cli.onnx import guard, heads, images
 from hybridnet_cli.onnx.refusals import without_refusals
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
-from tests.commands.test_inspection import plate, write_plates
-from tests.learn.test_input_checks import tinted_blots
+from tests.images import plate, tinted_blots, write_plates
 from tests.support import ROOT, hybridnet, sample_images, stripes, write_folder, write_npz
 
 

@@ -10,35 +10,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
 from hybridnet_cli.validation.held_out import HeldOutAnomalies, HeldOutScores
+from tests.images import FAULTS, plate, write_plates
 from tests.support import hybridnet, write_npz
-
-SIDE = 64
-FAULTS = {"pit": (7, 7, -90), "scratch": (2, 22, 100), "blob": (12, 12, 70)}  # height, width, tone
-
-
-def plate(random, kind):
-    """Return a grainy plate, and the x and y of its fault."""
-    image = 128 + 70 * gaussian_filter(random.normal(size=(SIDE, SIDE)), 1.2)
-    height, width, tone = FAULTS.get(kind, (0, 0, 0))
-    y, x = random.integers(14, SIDE - 14, 2)
-    image[y - height // 2 : y + height // 2, x - width // 2 : x + width // 2] += tone
-    return image.clip(0, 255).astype("u1"), x, y
-
-
-def write_plates(folder, seed, **counts):
-    random = np.random.default_rng(seed)
-    for kind, count in counts.items():
-        Path(folder, kind).mkdir(parents=True)
-        for number in range(count):
-            image, x, y = plate(random, kind)
-            Image.fromarray(image).save(Path(folder, kind, f"{number}_{x}_{y}.png"))
-    return folder
 
 
 def rows_of(*arguments, **options):

@@ -16,17 +16,8 @@ from hybridnet_cli import HybridNetError
 from hybridnet_cli.labelling import findings
 from hybridnet_cli.labelling.next_labels import next_to_label
 from hybridnet_cli.validation.splits import Folds
+from tests.images import textures
 from tests.support import hybridnet, write_npz
-
-
-def textures(count, seed=0):
-    """Return images of noise that is smeared down, across or aslant in turn, and their labels."""
-    noise = np.random.default_rng(seed).random((count, 16, 16))
-    labels = np.arange(count) % 3
-    for label, axes in enumerate([1, 2, (1, 2)]):
-        members = noise[labels == label]
-        noise[labels == label] = sum(np.roll(members, n, axes) for n in range(5)) / 5
-    return np.uint8(255 * noise), labels
 
 
 def pool(count):

@@ -11,15 +11,10 @@ import numpy as np
 import pytest
 
 import hybridnet_cli as api
-from tests.commands.test_cross_validation import parts
+from tests.images import parts, unrelated
 from tests.support import SMALL, dataset, write_npz
 
 PREDICTIONS = "hybridnet-run/preds.h5"
-
-
-def unrelated(count, side=12, seed=0):
-    """Return images of which no two look alike."""
-    return parts(count, shots=1, side=side, seed=seed)[0]
 
 
 def assert_chance(share, count):
@@ -64,7 +59,7 @@ def weighing_report():
 
 
 def test_more_images_than_the_views_are_weighed_on():
-    assert assert_no_leak(unrelated(320), effort=2, folds=2)["count"] == 320
+    assert assert_no_leak(unrelated(320, side=12)[0], effort=2, folds=2)["count"] == 320
     assert "on 300 images" in weighing_report()
 
 
@@ -72,38 +67,42 @@ def test_more_images_than_the_views_are_weighed_on():
     ("settings", "scored"), [({}, 800), pytest.param(dict(folds=2), 4000, marks=pytest.mark.slow)]
 )
 def test_a_large_set(settings, scored):
-    scores = assert_no_leak(unrelated(4000), net="contrast", effort=2, c=1, **settings)
+    scores = assert_no_leak(unrelated(4000, side=12)[0], net="contrast", effort=2, c=1, **settings)
     assert (scores["count"], scores["train_count"]) == (scored, 4000)
     assert "on 300 images" in weighing_report()
 
 
 def test_windows():
-    assert_no_leak(unrelated(48, side=32), branch="net=windows:detectors=64", c=1000, folds=2)
+    assert_no_leak(unrelated(48, side=32)[0], branch="net=windows:detectors=64", c=1000, folds=2)
 
 
 def test_a_backbone(tiny_models):
-    assert_no_leak(unrelated(32), pretrained=tiny_models["resnet"], effort=1, folds=2)
+    assert_no_leak(unrelated(32, side=12)[0], pretrained=tiny_models["resnet"], effort=1, folds=2)
     assert "net=backbone" in weighing_report()
 
 
 @pytest.mark.parametrize("head", ["mlp", "attn"])
 def test_a_neural_head(head):
     settings = SMALL | dict(block=12, head=head, epochs=15, validation=0.3)
-    scores = assert_no_leak(unrelated(120), **settings)
+    scores = assert_no_leak(unrelated(120, side=12)[0], **settings)
     assert scores["count"] == 24
     assert_chance(api.info(scores["model"])["head"]["validation_accuracy"], 36)
 
 
 def test_a_threshold():
     # With one C, the scores of the folds that set the threshold are on the scale of the model's.
-    scores = assert_no_leak(unrelated(80), effort=2, c=1000, min_recall="1=0.8", folds=2)
-    new_labels = api.classify(write_npz("new.npz", unrelated(200, seed=1)), scores["model"]).labels
+    scores = assert_no_leak(
+        unrelated(80, side=12)[0], effort=2, c=1000, min_recall="1=0.8", folds=2
+    )
+    new_labels = api.classify(
+        write_npz("new.npz", unrelated(200, side=12, seed=1)[0]), scores["model"]
+    ).labels
     # To find 80% of a class that looks like the other, it must give its label to 80% of all images.
     assert new_labels.count("1") / 200 == pytest.approx(0.8, abs=0.15)
 
 
 def test_a_good_class_beside_known_faults():
-    images = unrelated(40, side=32)
+    images = unrelated(40, side=32)[0]
     verdicts = assert_no_leak(images, **SMALL, normal="0", folds=2)["pass_fail"]
     assert verdicts["recall"] < 0.3 and verdicts["false_alarms"] < 0.3
 
@@ -111,11 +110,11 @@ def test_a_good_class_beside_known_faults():
 @pytest.mark.parametrize("shots", [1, 3])
 def test_good_images_only(shots):
     """No good image may set the threshold by its distance from itself, or from its retakes."""
-    images = unrelated(20, side=32).repeat(shots, axis=0)
+    images = unrelated(20, side=32)[0].repeat(shots, axis=0)
     grain = np.random.default_rng(0).normal(0, 1, images.shape)
     images = (images + grain).clip(0, 255).astype("u1")
     train = write_npz("train.npz", images, ["good"] * len(images))
-    test = write_npz("test.npz", unrelated(60, side=32, seed=1), ["good", "faulty"] * 30)
+    test = write_npz("test.npz", unrelated(60, side=32, seed=1)[0], ["good", "faulty"] * 30)
     verdicts = api.run(train, test)["pass_fail"]
     assert_chance(verdicts["auc"], 60)
     assert verdicts["recall"] < 0.3 and verdicts["false_alarms"] < 0.3
@@ -127,5 +126,5 @@ def test_retakes_flatter_neither_the_figure_nor_the_probabilities(settings):
     scores = api.run(write_npz("x.npz", images, labels), folds=3, **settings)
     assert scores["group_count"] == 32
     assert_chance(scores["accuracy"], 32)
-    new = api.classify(write_npz("new.npz", unrelated(40, side=24, seed=1)), scores["model"])
+    new = api.classify(write_npz("new.npz", unrelated(40, side=24, seed=1)[0]), scores["model"])
     assert new.probabilities.max(axis=1).mean() < 0.7

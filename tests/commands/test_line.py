@@ -12,7 +12,8 @@ from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError, SettingsError
-from tests.commands.test_inspection import plate, rows_of, write_plates
+from tests.commands.test_inspection import rows_of
+from tests.images import plate, write_plates
 from tests.support import hybridnet, write_folder, write_npz
 
 RELEASED = Path(__file__).parents[1] / "released/v3/runs"

@@ -24,7 +24,7 @@ import hybridnet_cli as api
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.store.models import load_model
 from hybridnet_cli.web.predicting import MAX_WAITING
-from tests.commands.test_inspection import plate, write_plates
+from tests.images import plate, write_plates
 from tests.support import hybridnet, needs_posix, start, stripes, wait_until, write_folder
 
 

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 import hybridnet_cli as api
-from tests.commands.test_cross_validation import parts
-from tests.commands.test_defaults import MODEL, unrelated
+from tests.commands.test_defaults import MODEL
 from tests.data.codecs.test_instruments import dicom
 from tests.data.tables.test_tables import write
+from tests.images import parts, unrelated
 from tests.support import SMALL, dataset, write_folder, write_npz
 
 

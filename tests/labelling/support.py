@@ -10,7 +10,7 @@ from hybridnet_cli.data.request import Request
 from hybridnet_cli.labelling import edits
 from hybridnet_cli.labelling.project import Project
 from hybridnet_cli.settings.sources import SourceSettings
-from tests.commands.test_labelling import textures
+from tests.images import textures
 
 
 def write_images(names, folder="photos", seed=0):

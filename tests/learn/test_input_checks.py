@@ -5,23 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
-from tests.commands.test_inspection import plate, write_plates
+from tests.images import plate, tinted_blots, write_plates
 from tests.support import ROOT, SMALL, write_folder, write_npz
-
-
-def tinted_blots(per_class, size=(24, 32), seed=0):
-    """Return reddish 8-bit images, whose blots are round in one class and long in the other."""
-    random = np.random.default_rng(seed)
-    labels = np.tile([0, 1], per_class)
-    images = []
-    for label in labels:
-        blots = gaussian_filter(random.normal(size=size), (1.5, 4) if label else (2, 2))
-        gray = 130 + 30 * blots / blots.std()
-        images.append(gray[..., None] * [1, 0.7, 0.4] + random.normal(0, 1, (*size, 3)))
-    return np.clip(images, 0, 255).astype("u1"), labels
 
 
 def trained(source, **settings):

@@ -12,7 +12,7 @@ import numpy as np
 import hybridnet_cli as api
 from hybridnet_cli.tasks.class_metrics import missed_classes
 from hybridnet_cli.tasks.wording import list_missed
-from tests.commands.test_inspection import write_plates
+from tests.images import write_plates
 from tests.support import SMALL, flags, hybridnet, stripes, write_folder, write_npz
 
 NAMES = np.array(["划痕", '"><img src=x onerror=alert(1)>', "خدش"])
