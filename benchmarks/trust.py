@@ -25,7 +25,7 @@ from hybridnet_cli.store.predictions import read_predictions
 from hybridnet_cli.tasks.class_metrics import reliability
 from hybridnet_cli.tasks.classes import ClassDecision, Classes
 from hybridnet_cli.tasks.shares import shares_by_group
-from tests.data.test_near_duplicates import fraction_matched, fraction_reunited, retake
+from tests.data.support import fraction_matched, fraction_reunited, retake
 
 GROUP_SIZE = 50  # images, in the experiment on shares
 

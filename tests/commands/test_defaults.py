@@ -18,8 +18,7 @@ from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.data.codecs.test_instruments import dicom
-from tests.data.support import opened, pixels
+from tests.data.support import opened, pixels, write_dicom
 from tests.images import parts, unrelated
 from tests.support import (
     SMALL,
@@ -162,7 +161,7 @@ def test_copies_in_a_test_set_do_not_narrow_its_interval():
 def test_separate_dicom_stores_give_no_validation_accuracy(caplog):
     images, labels = unrelated()
     for n, (image, label) in enumerate(zip(images, labels, strict=True)):
-        dicom(f"scans/visit{n // 12}/{label}/{n}.dcm", image, PatientID=f"MRN-{n % 12}")
+        write_dicom(f"scans/visit{n // 12}/{label}/{n}.dcm", image, PatientID=f"MRN-{n % 12}")
     visits = ["scans/visit0", "scans/visit1"]
     filters = api.learn_filters(visits, "f.h5", **SMALL)
     together = api.train_svm(api.extract(visits, filters, "both.h5"), "together.h5")

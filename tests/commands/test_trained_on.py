@@ -9,8 +9,7 @@ from PIL import Image
 
 import hybridnet_cli as api
 from tests.commands.test_defaults import MODEL
-from tests.data.codecs.test_instruments import dicom
-from tests.data.tables.test_tables import write
+from tests.data.support import write_dicom, write_table
 from tests.images import parts, unrelated
 from tests.support import SMALL, dataset, write_folder, write_npz
 
@@ -80,7 +79,9 @@ def test_the_work_folder_knows_the_training_groups(pattern, settings):
         rows = [(path, labels[n], f"zq{n % 8}") for n, path in enumerate(paths) if is_kept[n]]
         for path in np.array(paths)[~is_kept]:
             path.unlink()
-        sources.append(write(f"{name}.csv", [("file", "label", column), *rows]) if column else name)
+        sources.append(
+            write_table(f"{name}.csv", [("file", "label", column), *rows]) if column else name
+        )
 
     api.run(sources[0], **SMALL, **settings)
     scores = api.evaluate(sources[1], MODEL)
@@ -94,7 +95,7 @@ def test_it_knows_dicom_patients_for_as_long_as_their_files_are_there(monkeypatc
     images, labels = unrelated(32)
     for n, (image, label) in enumerate(zip(images, labels, strict=True)):
         folder, patient = ("train", n % 8) if n < 24 else ("test", n - 18)
-        dicom(f"{folder}/{label}/{n}.dcm", image, PatientID=f"MRN-{patient}")
+        write_dicom(f"{folder}/{label}/{n}.dcm", image, PatientID=f"MRN-{patient}")
     api.run("train", **SMALL)
     for path in Path("hybridnet-run").iterdir():
         assert b"MRN" not in path.read_bytes()

@@ -9,36 +9,8 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from hybridnet_cli.data import near_duplicates
-from hybridnet_cli.data.near_duplicates import compare_neighbours, retake_sets
-from tests.data.support import opened
+from tests.data.support import fraction_matched, fraction_reunited, opened, retake, sets_of
 from tests.support import SAMPLE, shared
-
-
-def retake(image, random):
-    """Crop an image by up to a tenth on each side, and change its exposure and size."""
-    left, top, right, bottom = random.uniform(0, 0.1, 4) * np.tile(image.size, 2)
-    image = image.convert("RGB").crop((left, top, image.width - right, image.height - bottom))
-    exposed = (np.asarray(image) / 255) ** random.uniform(0.7, 1.4) * random.uniform(0.6, 1.3)
-    size = np.multiply(image.size, random.uniform(0.5, 1.2)).astype(int)
-    return Image.fromarray((255 * exposed.clip(0, 1)).astype("u1")).resize(tuple(size))
-
-
-def sets_of(images):
-    return retake_sets(compare_neighbours(images), len(images))
-
-
-def fraction_matched(images):
-    matched = set().union(*sets_of(images))
-    return len(matched) / len(images)
-
-
-def fraction_reunited(originals, retakes, original_indices):
-    """Return the fraction of the retakes that are in a set with their own originals."""
-    sets = [set(indices) for indices in sets_of(originals.followed_by(retakes))]
-    reunited = []
-    for retake_index, original_index in enumerate(original_indices, len(originals)):
-        reunited.append(any({retake_index, original_index} <= indices for indices in sets))
-    return np.mean(reunited)
 
 
 def fraction_found(originals, pictures):

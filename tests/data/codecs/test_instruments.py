@@ -20,7 +20,7 @@ import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from hybridnet_cli.data.codecs.decoding import decode
 from hybridnet_cli.data.preprocessing import Preprocessing
-from tests.data.support import opened
+from tests.data.support import opened, write_dicom
 from tests.support import SMALL, dataset, stripes
 
 RANDOM = np.random.default_rng(0)
@@ -113,7 +113,7 @@ def test_any_format_may_hold_a_stack():
     for plane in stack:
         tifffile.imwrite("appended.tif", plane, append=True)
     tifffile.imwrite("volume.tif", stack, photometric="minisblack", volumetric=True, tile=(16, 16))
-    dicom("x.dcm", stack)
+    write_dicom("x.dcm", stack)
     for path in Path().glob("*.*"):
         assert (read(path)[..., 0] == stack.mean(0).round()).all(), path
 
@@ -190,49 +190,41 @@ def test_a_truncated_tiff_is_refused(compression):
         read("x.tif")
 
 
-def dicom(path, stored, meaning="MONOCHROME2", lossless=False, **fields):
-    """Write a DICOM file. `meaning` is its PhotometricInterpretation."""
-    scan = pydicom.Dataset()
-    scan.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    scan.SOPInstanceUID = "1.2.3"
-    bits = 12 if stored.itemsize > 1 else 8
-    scan.set_pixel_data(stored, meaning, bits, generate_instance_uid=False)
-    scan.update(fields)
-    if lossless:
-        scan.file_meta.TransferSyntaxUID = pydicom.uid.JPEGLSLossless
-        scan.PixelData = encapsulate([bytes(imagecodecs.jpegls_encode(stored.view("u2") & 4095))])
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    scan.save_as(path, enforce_file_format=True)
-    return path
-
-
 def test_dicom_values():
     gray = RANDOM.integers(0, 4096, (6, 8), np.uint16)
     rescale = dict(RescaleSlope=2, RescaleIntercept=-9)
-    np.testing.assert_array_equal(read(dicom("a", gray))[..., 0], gray.astype("f4"), strict=True)
+    np.testing.assert_array_equal(
+        read(write_dicom("a", gray))[..., 0], gray.astype("f4"), strict=True
+    )
     rescaled = 2.0 * gray - 9
-    inverted = read(dicom("b", gray.min() + gray.max() - gray, "MONOCHROME1", **rescale))
+    inverted = read(write_dicom("b", gray.min() + gray.max() - gray, "MONOCHROME1", **rescale))
     np.testing.assert_array_equal(inverted[..., 0], rescaled)
 
     table = pydicom.Dataset()
     table.add_new("LUTDescriptor", "US", [3, 0, 16])
     table.add_new("LUTData", "US", [10, 20, 100])
-    looked_up = dicom("b", np.uint16([[0, 1, 2]]), "MONOCHROME1", ModalityLUTSequence=[table])
+    looked_up = write_dicom("b", np.uint16([[0, 1, 2]]), "MONOCHROME1", ModalityLUTSequence=[table])
     assert read(looked_up).ravel().tolist() == [100, 90, 10]
 
     padded = np.int16([[-2000, -1990, 5, 7, 40]])
     padding = dict(PixelPaddingValue=-2000, PixelPaddingRangeLimit=-1900)
-    assert read(dicom("b", padded, **padding)).ravel().tolist() == [5, 5, 5, 7, 40]
-    assert read(dicom("b", padded, "MONOCHROME1", **padding)).ravel().tolist() == [5, 5, 40, 38, 5]
+    assert read(write_dicom("b", padded, **padding)).ravel().tolist() == [5, 5, 5, 7, 40]
+    assert read(write_dicom("b", padded, "MONOCHROME1", **padding)).ravel().tolist() == [
+        5,
+        5,
+        40,
+        38,
+        5,
+    ]
 
     signed = gray.astype("i2") - 2048
-    np.testing.assert_array_equal(read(dicom("c", signed, lossless=True))[..., 0], signed)
-    np.testing.assert_array_equal(read(dicom("d", COLOUR, "RGB")), COLOUR, strict=True)
+    np.testing.assert_array_equal(read(write_dicom("c", signed, lossless=True))[..., 0], signed)
+    np.testing.assert_array_equal(read(write_dicom("d", COLOUR, "RGB")), COLOUR, strict=True)
 
 
 def test_dicom_compressions():
     def compressed(syntax, stream, stored, meaning):
-        scan = pydicom.dcmread(dicom("x.dcm", stored, meaning))
+        scan = pydicom.dcmread(write_dicom("x.dcm", stored, meaning))
         scan.file_meta.TransferSyntaxUID = syntax
         scan.PixelData = encapsulate([bytes(stream)])
         scan.save_as("x.dcm")
@@ -263,7 +255,7 @@ def test_dicom_compressions():
 
 
 def test_dicom_that_is_meant_to_have_no_image_is_passed_over():
-    content = Path(dicom("scans/a/1.dcm", COLOUR, "RGB")).read_bytes()
+    content = Path(write_dicom("scans/a/1.dcm", COLOUR, "RGB")).read_bytes()
     Path("scans/a/cut.dcm").write_bytes(content[: content.index(b"\x28\0\2\0US")])
     state = pydicom.dcmread("scans/a/cut.dcm")
     state.SOPClassUID = pydicom.uid.GrayscaleSoftcopyPresentationStateStorage
@@ -274,7 +266,7 @@ def test_dicom_that_is_meant_to_have_no_image_is_passed_over():
 
 def test_dicom_of_mixed_depth_is_refused():
     for n, (image, label) in enumerate(zip(*stripes(), strict=True)):
-        dicom(f"scans/{label}/{n}.dcm", image.astype("u2") * 16 if n % 2 else image)
+        write_dicom(f"scans/{label}/{n}.dcm", image.astype("u2") * 16 if n % 2 else image)
     with pytest.raises(HybridNetError, match="one bit depth and scale"):
         api.run("scans", **SMALL)
 
@@ -283,7 +275,7 @@ def test_patients_are_groups_and_no_file_names_one():
     images, labels = stripes()
     for n, (image, label) in enumerate(zip(images, labels, strict=True)):
         who = f"MRN-{n // 2:05}"
-        dicom(f"scans/{label}/1.2.840.{n}", image, PatientID=who, PatientName="Secret^Name")
+        write_dicom(f"scans/{label}/1.2.840.{n}", image, PatientID=who, PatientName="Secret^Name")
     assert "12 groups, by PatientID" in api.run("scans", **SMALL, holdout=0)["about"]["grouped"]
     source = shutil.make_archive("scans", "zip", "scans")
     assert api.run(source, **SMALL, groups="patientid", report="r.html")["group_count"] == 12
@@ -293,7 +285,7 @@ def test_patients_are_groups_and_no_file_names_one():
     hashes = [hashed(b"MRN-00003").hexdigest()[:8].encode() for hashed in (md5, sha1, sha256)]
     assert not any(secret in written for secret in [b"MRN-", b"Secret", *hashes])
     for image, name, who in zip(stripes(1, seed=1)[0], "abc", (0, 4, 99), strict=True):
-        dicom(f"new/0/{name}.dcm", image, PatientID=f"MRN-{who:05}")
+        write_dicom(f"new/0/{name}.dcm", image, PatientID=f"MRN-{who:05}")
     scores = api.run("scans", "new", **SMALL)
     assert (scores["count"], scores["left_out"]) == (1, 2)
 
@@ -316,7 +308,13 @@ def test_the_pixel_limit_holds_before_decoding():
         "bands.tif", np.zeros((5, 5, 99), "u1"), photometric="minisblack", planarconfig="contig"
     )
     tiff(COLOUR[..., 0])
-    for name in "x.heic", "x.avif", "x.tif", "bands.tif", dicom("x.dcm", COLOUR[..., 0].copy()):
+    for name in (
+        "x.heic",
+        "x.avif",
+        "x.tif",
+        "bands.tif",
+        write_dicom("x.dcm", COLOUR[..., 0].copy()),
+    ):
         with pytest.raises(HybridNetError, match=f"{name}: .*--max-pixels 500"):
             read(name, max_pixels=500)
 
@@ -363,7 +361,7 @@ def test_forms_that_could_be_mistaken():
     np.testing.assert_array_equal(read("x.tif"), COLOUR)
 
     gray = COLOUR[..., 0].astype("u2")
-    scan = pydicom.dcmread(dicom("a", gray, RescaleSlope=None))
+    scan = pydicom.dcmread(write_dicom("a", gray, RescaleSlope=None))
     scan.preamble = None
     scan.file_meta = pydicom.dataset.FileMetaDataset()
     scan.save_as("bare", implicit_vr=False, little_endian=True)

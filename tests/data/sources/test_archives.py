@@ -8,14 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow
+import pyarrow.parquet
 import pytest
 from PIL import Image
-from pyarrow.parquet import write_table
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.data.support import assert_reads, opened, pixels
-from tests.data.tables.test_tables import write
+from tests.data.support import assert_reads, opened, pixels, write_table
 from tests.support import needs_posix, stripes, write_folder
 
 IMAGES, LABELS = stripes(4, (10, 14))
@@ -31,7 +30,7 @@ def test_a_tar_archive_is_the_folder_that_it_holds(kind):
     assert_reads(archive, IMAGES, WORDS)
     ids = opened(archive).ids()
     assert ids[0] == f"{archive}/ant/000.png"
-    assert_reads(write("m.csv", zip(ids, LABELS, strict=True)), IMAGES, LABELS)
+    assert_reads(write_table("m.csv", zip(ids, LABELS, strict=True)), IMAGES, LABELS)
 
 
 @needs_posix
@@ -72,7 +71,7 @@ def write_parquet(path, indices, features=None, **columns):
         metadata={"huggingface": json.dumps({"info": {"features": features}})},
     )
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    write_table(table, path)
+    pyarrow.parquet.write_table(table, path)
     return path
 
 
@@ -108,7 +107,9 @@ def test_the_columns_of_parquet(made):
 def test_parquet_that_only_names_the_images():
     names = [f"all/{number:03}.png" for number in range(12)]
     write_folder(Path("set"), IMAGES, ["all"] * 12)
-    write_table(pyarrow.table({"file_name": names, "label": WORDS}), "set/metadata.parquet")
+    pyarrow.parquet.write_table(
+        pyarrow.table({"file_name": names, "label": WORDS}), "set/metadata.parquet"
+    )
     for source in "set", "set/metadata.parquet":
         assert_reads(source, IMAGES, WORDS)
 

@@ -10,8 +10,7 @@ from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.data.support import assert_reads, opened
-from tests.data.tables.test_tables import write
+from tests.data.support import assert_reads, opened, write_table
 from tests.support import hybridnet, stripes
 
 GRATINGS, LABELS = stripes(4, (16, 16))
@@ -87,21 +86,21 @@ def test_channels_that_are_not_joined_stay_in_one_group():
 def test_a_table_may_name_the_image_or_any_of_its_files(form):
     save("site{n}_w{channel}.png")
     rows = [("site" + form.format(n=n), word) for n, word in enumerate(WORDS)]
-    assert_reads("set", IMAGES, WORDS, labels=write("l.csv", rows))
-    write("set/l.csv", rows)
+    assert_reads("set", IMAGES, WORDS, labels=write_table("l.csv", rows))
+    write_table("set/l.csv", rows)
     assert_reads("set", IMAGES, WORDS)
 
 
 def test_a_manifest_may_have_a_column_or_a_row_for_each_channel():
     save("{n}_w{channel}.png")
     rows = [(f"{n}_w1.png", f"{n}_w2.png", word) for n, word in enumerate(WORDS)]
-    write("set/m.csv", [("FileName_DNA", "FileName_Actin", "label"), *rows])
+    write_table("set/m.csv", [("FileName_DNA", "FileName_Actin", "label"), *rows])
     for source in "set/m.csv", "set":
         assert_reads(source, IMAGES, WORDS)
 
     rows = [(name, word) for *names, word in rows for name in names]
-    assert_reads(write("set/m.csv", rows), IMAGES, WORDS)
-    write("set/m.csv", [*rows[:-1], (rows[-1][0], "dog")])
+    assert_reads(write_table("set/m.csv", rows), IMAGES, WORDS)
+    write_table("set/m.csv", [*rows[:-1], (rows[-1][0], "dog")])
     for source in "set/m.csv", "set":
         with pytest.raises(HybridNetError, match=r"second label, 'dog'.*--no-join-channels"):
             opened(source)

@@ -11,8 +11,7 @@ from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.data.support import assert_reads, opened
-from tests.data.tables.test_tables import write
+from tests.data.support import assert_reads, opened, write_columns, write_table
 from tests.support import hybridnet, stripes
 
 IMAGES, LABELS = stripes(4, (12, 12))
@@ -29,11 +28,6 @@ def save(folders):
     for folder, name, image in zip(np.broadcast_to(folders, 12), NAMES, IMAGES, strict=True):
         Path("set", folder).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(Path("set", folder, name))
-
-
-def write_columns(path, **columns):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    return write(path, [list(columns), *zip(*columns.values(), strict=True)])
 
 
 def write_sidecars(pattern, texts):
@@ -75,13 +69,13 @@ def test_lists_of_splits_beside_class_folders(lists):
     for name in lists:
         is_in = PARTS["test" if "test" in name else "train"]
         paths = np.char.add(np.char.add(WORDS, "/"), STEMS)[is_in]
-        write(f"set/meta/{name}.txt", paths[:, None])
+        write_table(f"set/meta/{name}.txt", paths[:, None])
     assert_has_splits()
 
 
 def test_lists_give_the_splits_when_the_labels_come_from_elsewhere():
     save("images")
-    write("set/test.txt", NAMES[IS_TEST, None])
+    write_table("set/test.txt", NAMES[IS_TEST, None])
     write_columns("labels.csv", file=NAMES, label=WORDS)
     scores = api.run("set", labels="labels.csv", net="pixels", groups="none")
     assert (scores["train_count"], scores["count"], scores["notes"]) == (9, 3, [])
@@ -90,14 +84,14 @@ def test_lists_give_the_splits_when_the_labels_come_from_elsewhere():
 def test_a_list_holds_out_part_of_a_training_folder():
     save(np.char.add("train/", WORDS))
     shutil.copytree("set/train/ant", "set/test/ant")
-    write("set/val.txt", [[f"train/{WORDS[n]}/{NAMES[n]}"] for n in np.flatnonzero(IS_TEST)])
+    write_table("set/val.txt", [[f"train/{WORDS[n]}/{NAMES[n]}"] for n in np.flatnonzero(IS_TEST)])
     assert [len(opened("set", split=split)) for split in ("train", "val", "test")] == [9, 3, 4]
 
 
 def test_an_image_that_is_listed_for_training_and_for_testing_stops_the_job():
     save(WORDS)
-    write("set/train.txt", NAMES[:, None])
-    write("set/test.txt", NAMES[IS_TEST, None])
+    write_table("set/train.txt", NAMES[:, None])
+    write_table("set/test.txt", NAMES[IS_TEST, None])
     for label_column in None, "none":
         with pytest.raises(HybridNetError, match=r"img_03\.png in the train split, and set/test"):
             opened("set", label_column=label_column)
@@ -188,7 +182,7 @@ def test_a_table_with_a_row_for_each_patient(folders):
     assert_reads("set", IMAGES, WORDS, labels="l.csv")
 
     shutil.copy("l.csv", "set")
-    write("set/test.txt", [["P01"], ["P03"]])
+    write_table("set/test.txt", [["P01"], ["P03"]])
     is_test = np.isin(patients, ["P01", "P03"])
     assert_reads("set", IMAGES[is_test], WORDS[is_test], split="test")
     assert len(set(opened("set", split="train").groups)) == 4
@@ -350,7 +344,7 @@ def test_two_questions_in_label_studio_are_both_named(form):
         blanks = {"label": "", "species": ""}
         records.append({"image": name, "annotation_id": number, "lead_time": 2} | blanks | answers)
     if form == "csv":
-        table = write("e.csv", [list(records[0]), *(record.values() for record in records)])
+        table = write_table("e.csv", [list(records[0]), *(record.values() for record in records)])
     else:
         table = "e.json"
         Path(table).write_text(json.dumps(tasks if form == "json" else records))
@@ -369,18 +363,18 @@ def test_ordinary_files_leave_class_folders_alone(made, caplog):
         area=np.arange(12) * 7,
         weight=[0.5, 1.5] * 6,
     )
-    write("set/index.txt", NAMES[:, None])
-    write(
+    write_table("set/index.txt", NAMES[:, None])
+    write_table(
         "set/ant/ant_boxes.txt", [(name, 0, n % 2, 9, 9) for n, name in enumerate(NAMES[:4])], " "
     )
-    write("set/classes.txt", enumerate(["ant", "bee", "cat"]))
+    write_table("set/classes.txt", enumerate(["ant", "bee", "cat"]))
     write_columns("set/sample_submission.csv", file=NAMES, label=["ant"] * 12)
     write_sidecars("captions/{}.txt", [f"The picture {stem}." for stem in STEMS])
     write_sidecars("captions/{}.json", [{"gain": n % 2, "time": n} for n in range(12)])
     Path("set/README.txt").write_text("Ants, bees and cats.\nimg_01.png is blurred.\nThank you.\n")
     paths = np.char.add(np.char.add(WORDS, "/"), NAMES)
-    write("set/md5sums.txt", [(f"{n:032x}", "", path) for n, path in enumerate(paths)], " ")
-    write("set/LICENSE.txt", zip(NAMES, ["CC-0", "CC-BY"] * 6, strict=True))
+    write_table("set/md5sums.txt", [(f"{n:032x}", "", path) for n, path in enumerate(paths)], " ")
+    write_table("set/LICENSE.txt", zip(NAMES, ["CC-0", "CC-BY"] * 6, strict=True))
     write_columns("set/families.csv", class_name=["ant", "bee", "cat"], legs=[6, 6, 4])
     Path("set/~$open.xlsx").write_text("a lock")
     api.classify("set", made.model, "set/guesses.csv")
@@ -417,7 +411,9 @@ def test_a_manifest_finds_its_images_in_a_folder_below_it(names):
 
 def test_a_list_of_paths_takes_its_labels_from_their_folders():
     save(WORDS)
-    write("files.txt", [[f"set/{word}/{name}"] for word, name in zip(WORDS, NAMES, strict=True)])
+    write_table(
+        "files.txt", [[f"set/{word}/{name}"] for word, name in zip(WORDS, NAMES, strict=True)]
+    )
     assert_reads("files.txt", IMAGES, WORDS)
 
 

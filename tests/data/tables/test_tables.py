@@ -6,18 +6,9 @@ import numpy as np
 import pytest
 
 from hybridnet_cli import HybridNetError
-from tests.data.support import assert_reads, opened, pixels
-from tests.support import shared, stripes, write_folder, write_idx, write_npz
-
-IMAGES, LABELS = stripes(4, (4, 4))
-ROWS = IMAGES.reshape(12, -1)
-NAMES = [f"pixel{n}" for n in range(16)]
-
-
-def write(name, rows, delimiter=",", end="\n", start=""):
-    text = start + "".join(delimiter.join(map(str, row)) + end for row in rows)
-    Path(name).write_text(text, "utf-8", newline="")
-    return name
+from tests.data.support import assert_reads, opened, pixels, write_table
+from tests.data.tables.support import IMAGES, LABELS, NAMES, ROWS
+from tests.support import shared, write_folder, write_idx, write_npz
 
 
 @pytest.mark.parametrize(
@@ -31,11 +22,11 @@ def test_pixel_tables(style, header, first):
     if header:
         rows.insert(0, (header, NAMES))
     table = [[label, *row] if first else [*row, label] for label, row in rows]
-    assert_reads(write("x.csv", table, **style), IMAGES, LABELS)
+    assert_reads(write_table("x.csv", table, **style), IMAGES, LABELS)
 
 
 def test_tables_from_pandas_and_numpy():
-    assert_reads(write("x.csv", [["", *range(16)], *np.c_[range(12), ROWS]]), IMAGES, None)
+    assert_reads(write_table("x.csv", [["", *range(16)], *np.c_[range(12), ROWS]]), IMAGES, None)
     np.savetxt("x.csv", np.c_[LABELS, ROWS], delimiter=",")
     assert_reads("x.csv", IMAGES, LABELS)
 
@@ -53,7 +44,7 @@ def test_a_pixel_table_from_kaggle():
 
 
 def test_an_uncertain_label_column_is_not_guessed():
-    write("x.csv", np.c_[LABELS, ROWS[:, :-1], LABELS[::-1]])
+    write_table("x.csv", np.c_[LABELS, ROWS[:, :-1], LABELS[::-1]])
     with pytest.raises(HybridNetError, match="--label-column"):
         opened("x.csv")
     assert opened("x.csv", label_column="last").labels.tolist() == list(map(str, LABELS[::-1]))
@@ -70,7 +61,7 @@ def test_an_uncertain_label_column_is_not_guessed():
 def test_a_bad_row_is_named(cells, message):
     rows = [["label", *NAMES], *np.c_[LABELS, ROWS], [1, *ROWS[0, :-1], *cells]]
     with pytest.raises(HybridNetError, match=f"x.csv: line 14,? {message}"):
-        opened(write("x.csv", rows))
+        opened(write_table("x.csv", rows))
 
 
 @pytest.fixture
@@ -82,14 +73,14 @@ def paths():
 def test_manifests(paths):
     names = np.array(["007", '"a, b"', "é"])[LABELS]
     wanted = [name.strip('"') for name in names]
-    assert_reads(write("data/m.csv", zip(paths, names, strict=True)), IMAGES, wanted)
+    assert_reads(write_table("data/m.csv", zip(paths, names, strict=True)), IMAGES, wanted)
     rows = [(k, "x", path.replace("/", "\\")) for k, path in zip(LABELS, paths, strict=True)]
-    write("data/m.tsv", [("grade", "note", "file"), *rows], "\t")
+    write_table("data/m.tsv", [("grade", "note", "file"), *rows], "\t")
     with pytest.raises(HybridNetError, match="--label-column"):
         opened("data/m.tsv")
     assert_reads("data/m.tsv", IMAGES, LABELS, label_column="grade")
     rows = zip(paths, LABELS, ["train", "test"] * 6, strict=True)
-    write("data/m.csv", [("path", "label", "split"), *rows])
+    write_table("data/m.csv", [("path", "label", "split"), *rows])
     assert_reads("data/m.csv", IMAGES[1::2], LABELS[1::2], split="test")
 
 
@@ -100,17 +91,17 @@ def test_most_labels_may_be_blank(paths, delimiter, headed, labelled):
     labels = ["cat" if n in labelled else "" for n in range(12)]
     header = [("path", "label")] if headed else []
     rows = header + list(zip(paths, labels, strict=True))
-    assert_reads(write("data/m.csv", rows, delimiter), IMAGES, labels)
+    assert_reads(write_table("data/m.csv", rows, delimiter), IMAGES, labels)
     if labelled:
         assert_reads("data/img", IMAGES, labels, labels="data/m.csv")
         header = [(*NAMES, "label")] if headed else []
         rows = header + list(np.c_[ROWS, labels])
-        assert_reads(write("x.csv", rows, delimiter), IMAGES, labels)
+        assert_reads(write_table("x.csv", rows, delimiter), IMAGES, labels)
 
 
 @pytest.mark.parametrize(("delimiter", "end"), [(",", ",,\n"), (",", "\t\n"), (" ", "\t\n")])
 def test_blanks_after_the_labels_are_no_column(paths, delimiter, end):
-    write("data/m.txt", zip(paths, LABELS, strict=True), delimiter, end)
+    write_table("data/m.txt", zip(paths, LABELS, strict=True), delimiter, end)
     assert_reads("data/m.txt", IMAGES, LABELS)
 
 
@@ -128,17 +119,17 @@ def test_a_row_pushed_into_a_blank_column_is_named(paths, form, headed):
     rows[5].insert(1, 7)
     rows[5].pop()
     with pytest.raises(HybridNetError, match=f"line 6 has {len(header) + 1} cells"):
-        opened(write("data/x.csv", rows))
+        opened(write_table("data/x.csv", rows))
 
 
 def test_label_files(paths):
     by_stem = [("id", "breed"), *[(f"{n:03}", LABELS[n]) for n in range(12)][::-1]]
     for rows in (by_stem, zip(paths, LABELS, strict=True), LABELS[:, None]):
-        assert_reads("data/img", IMAGES, LABELS, labels=write("l.csv", rows))
+        assert_reads("data/img", IMAGES, LABELS, labels=write_table("l.csv", rows))
     with pytest.raises(HybridNetError, match="11 labels for 12 images"):
-        opened("data/img", labels=write("l.csv", LABELS[1:, None]))
+        opened("data/img", labels=write_table("l.csv", LABELS[1:, None]))
     with pytest.raises(HybridNetError, match="second label"):
-        opened("data/img", labels=write("l.csv", [*by_stem, ("003", 2)]))
+        opened("data/img", labels=write_table("l.csv", [*by_stem, ("003", 2)]))
 
 
 def damaged(content, random):
@@ -162,9 +153,9 @@ def damaged(content, random):
 def test_damaged_files_are_read_or_named(name, paths):
     write_idx(Path("x-idx3-ubyte"), IMAGES)
     write_idx(Path("x-idx3-ubyte.gz"), IMAGES)
-    write("x.csv", [["label", *NAMES], *np.c_[LABELS, ROWS]])
-    write("x.amat", np.c_[ROWS, LABELS], " ")
-    write("m.csv", [(f"data/{path}", 1) for path in paths])
+    write_table("x.csv", [["label", *NAMES], *np.c_[LABELS, ROWS]])
+    write_table("x.amat", np.c_[ROWS, LABELS], " ")
+    write_table("m.csv", [(f"data/{path}", 1) for path in paths])
     np.zeros((2, 3073), "u1").tofile("x.bin")
     np.save("x.npy", IMAGES)
     write_npz("x.npz", IMAGES)
@@ -191,22 +182,24 @@ def test_row_numbers_are_not_taken_for_file_names():
         Path(f"img/all/{number:03}.png").rename(f"img/all/{number}.png")
     for form in ("{}", "{}.png"):
         rows = [(row, form.format(name), LABELS[name]) for row, name in enumerate(names)]
-        assert_reads("img", IMAGES, LABELS, labels=write("l.csv", [("", "id", "label"), *rows]))
+        assert_reads(
+            "img", IMAGES, LABELS, labels=write_table("l.csv", [("", "id", "label"), *rows])
+        )
     indexed = [("", "label"), *zip(names, LABELS[names], strict=True)]
-    assert_reads("img", IMAGES, LABELS, labels=write("l.csv", indexed))
+    assert_reads("img", IMAGES, LABELS, labels=write_table("l.csv", indexed))
 
 
 def test_lists_with_spaces_and_one_hot_tables(paths):
-    write("data/m.txt", zip(paths, LABELS, strict=True), " ")
+    write_table("data/m.txt", zip(paths, LABELS, strict=True), " ")
     assert_reads("data/m.txt", IMAGES, LABELS)
     assert_reads("data/img", IMAGES, LABELS, labels="data/m.txt")
     rows = [("image", "a", "b", "c"), *np.c_[paths, np.eye(3)[LABELS]]]
-    assert_reads(write("data/m.csv", rows), IMAGES, np.array(list("abc"))[LABELS])
+    assert_reads(write_table("data/m.csv", rows), IMAGES, np.array(list("abc"))[LABELS])
 
 
 @pytest.mark.parametrize("word", ["NA", "#N/A", "#VALUE!", "#NAME?", "#DIV/0!", "Unlabeled"])
 def test_words_for_a_missing_label_are_no_classes(paths, word):
-    table = write("data/m.csv", zip(paths, [word, "EU", "'NA"], strict=False))
+    table = write_table("data/m.csv", zip(paths, [word, "EU", "'NA"], strict=False))
     assert_reads(table, IMAGES[:3], ["", "EU", "NA"])
 
 
@@ -225,7 +218,7 @@ def test_words_for_a_missing_label_are_no_classes(paths, word):
 )
 def test_the_encodings_of_excel(paths, encoding, word):
     labels = ["ok"] * 8 + [word] * 4
-    write("m.csv", [("file", "label"), *zip(paths, labels, strict=True)], ";")
+    write_table("m.csv", [("file", "label"), *zip(paths, labels, strict=True)], ";")
     text = Path("m.csv").read_text("utf-8")
     Path("data/m.csv").write_bytes(text.encode(encoding))
     assert_reads("data/m.csv", IMAGES, labels)
@@ -240,13 +233,13 @@ def test_the_encodings_of_excel(paths, encoding, word):
 )
 def test_two_header_rows(paths, titles):
     rows = [*titles, *zip(paths, LABELS, range(12), strict=True)]
-    assert_reads(write("data/m.csv", rows), IMAGES, LABELS)
+    assert_reads(write_table("data/m.csv", rows), IMAGES, LABELS)
     assert_reads("data/img", IMAGES, LABELS, labels="data/m.csv")
 
 
 def test_letter_case_matters_in_neither_labels_nor_names(paths):
     labels = ["good", "Good", "good", "GOOD"] + ["bad"] * 8
-    write("data/m.csv", zip(map(str.upper, paths), labels, strict=True))
+    write_table("data/m.csv", zip(map(str.upper, paths), labels, strict=True))
     for settings in dict(paths="data/m.csv"), dict(paths="data/img", labels="data/m.csv"):
         assert opened(**settings).labels.tolist() == [*map(str.lower, labels)]
     alphabet = list("abcdefghABCDEFGH")
@@ -257,61 +250,68 @@ def test_letter_case_matters_in_neither_labels_nor_names(paths):
     ("cell", "kind"), [("dent|rust", "tags"), ("['dent']", "tags"), ("rust dent", "classes")]
 )
 def test_a_cell_that_plainly_lists_labels_makes_them_tags(paths, cell, kind):
-    table = write("data/m.csv", zip(paths, ["dent", "rust", cell, "no dent"], strict=False))
+    table = write_table("data/m.csv", zip(paths, ["dent", "rust", cell, "no dent"], strict=False))
     assert opened(table).label_kind == kind
 
 
 def test_a_cell_that_may_list_labels_is_named(paths):
     cell = '"dent, rust"'
     with pytest.raises(HybridNetError, match=r"m\.csv: line 3 may have several labels"):
-        opened(write("data/m.csv", zip(paths, ["dent", "rust", cell, "no dent"], strict=False)))
+        opened(
+            write_table("data/m.csv", zip(paths, ["dent", "rust", cell, "no dent"], strict=False))
+        )
 
 
 def test_a_repeated_row_counts_once_and_must_agree(paths):
     rows = list(zip(paths, LABELS, strict=True))
-    assert_reads(write("data/m.csv", [*rows, rows[0]]), IMAGES, LABELS)
+    assert_reads(write_table("data/m.csv", [*rows, rows[0]]), IMAGES, LABELS)
     with pytest.raises(
         HybridNetError, match=r"line 13 gives .* a second label, '2', after '0' in line 1"
     ):
-        opened(write("data/m.csv", [*rows, (paths[0], 2)]))
+        opened(write_table("data/m.csv", [*rows, (paths[0], 2)]))
 
 
 def test_a_group_that_is_written_once_holds_for_the_rows_beneath(paths):
     patients = [f"P{n // 4}" if n % 4 == 0 else "" for n in range(12)]
     rows = [("file", "state", "patient"), *zip(paths, [0, 1] * 6, patients, strict=True)]
-    assert opened(write("data/m.csv", rows)).groups.tolist() == [f"P{n // 4}" for n in range(12)]
+    assert opened(write_table("data/m.csv", rows)).groups.tolist() == [
+        f"P{n // 4}" for n in range(12)
+    ]
 
 
 def test_a_large_image_in_one_cell():
     cell = " ".join(["200"] * 224**2)
-    assert pixels(opened(write("x.csv", [("label", "pixels"), (0, cell)])), size=224).size == 224**2
+    assert (
+        pixels(opened(write_table("x.csv", [("label", "pixels"), (0, cell)])), size=224).size
+        == 224**2
+    )
 
 
 def test_pixel_columns_go_by_their_numbers():
     order = np.argsort(NAMES)
     rows = np.c_[LABELS, ROWS[:, order], ["x"] * 12]
-    assert_reads(write("x.csv", [["label", *sorted(NAMES), "note"], *rows]), IMAGES, LABELS)
+    assert_reads(write_table("x.csv", [["label", *sorted(NAMES), "note"], *rows]), IMAGES, LABELS)
 
 
 def test_a_whole_image_in_one_cell():
     cells = [" ".join(map(str, row)) for row in ROWS]
     rows = zip(LABELS, cells, ["Training", "PublicTest"] * 6, strict=True)
-    write("x.csv", [("emotion", "pixels", "Usage"), *rows])
+    write_table("x.csv", [("emotion", "pixels", "Usage"), *rows])
     assert_reads("x.csv", IMAGES[1::2], LABELS[1::2], split="test")
 
 
 def test_a_table_of_neither_kind_says_so():
     with pytest.raises(HybridNetError, match="neither pixel values nor the name of an image"):
-        opened(write("x.csv", [("name", "kind"), ("a", "cat"), ("b", "dog")]))
+        opened(write_table("x.csv", [("name", "kind"), ("a", "cat"), ("b", "dog")]))
 
 
 def test_a_no_break_space_makes_no_second_class(paths):
     rows = [(paths[0], "bent pin"), (paths[1], "bent\xa0pin")]
-    assert_reads(write("data/m.csv", rows), IMAGES[:2], ["bent pin"] * 2)
+    assert_reads(write_table("data/m.csv", rows), IMAGES[:2], ["bent pin"] * 2)
 
 
 def test_a_table_with_empty_labels_says_so(paths):
-    table = write("data/m.csv", [("image", "label"), *((path, "") for path in paths)])
+    table = write_table("data/m.csv", [("image", "label"), *((path, "") for path in paths)])
     with pytest.raises(HybridNetError, match=r"m\.csv: it names the images, but their labels are"):
         opened("data/img", labels=table)
 
@@ -328,6 +328,6 @@ def test_a_table_with_empty_labels_says_so(paths):
 )
 def test_ways_to_mark_the_test_rows(paths, title, train, test):
     rows = zip(paths, [train, test] * 6, LABELS, strict=True)
-    write("data/m.csv", [("file", title, "label"), *rows])
+    write_table("data/m.csv", [("file", title, "label"), *rows])
     assert_reads("data/m.csv", IMAGES[1::2], LABELS[1::2], split="test")
     assert_reads("data/img", IMAGES[::2], LABELS[::2], labels="data/m.csv", split="train")

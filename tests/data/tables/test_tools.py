@@ -12,8 +12,8 @@ from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.data.support import assert_reads, opened
-from tests.data.tables.test_tables import IMAGES, LABELS, NAMES, ROWS, write
+from tests.data.support import assert_reads, opened, write_table
+from tests.data.tables.support import IMAGES, LABELS, NAMES, ROWS
 from tests.support import write_folder
 
 WORDS = [["ant", "bee", "cat"][k] for k in LABELS]
@@ -53,10 +53,10 @@ def test_hugging_face_folders(name, zipped):
     header = "file_name", "text", "label"
     rows = [(path, "x", word) for path, word in zip(paths, WORDS, strict=True)]
     if name.endswith("csv"):
-        write(f"images/train/{name}", [header, *rows])
+        write_table(f"images/train/{name}", [header, *rows])
     else:
         records = [dict(zip(header, row, strict=True)) for row in rows]
-        write(f"images/train/{name}", [[json.dumps(record)] for record in records])
+        write_table(f"images/train/{name}", [[json.dumps(record)] for record in records])
     shutil.copytree("images/train/a", "images/test")
     source = shutil.make_archive("x", "zip", "images") if zipped else "images"
     assert_reads(source, IMAGES, WORDS, split="train")
@@ -68,7 +68,7 @@ def test_tiny_imagenet():
     names = [Path(name).name for name in files("images/val_{}.png")]
     box = 0, 1, 3, 4
     rows = [(name, word, *box) for name, word in zip(names, WORDS, strict=True)]
-    write("images/val_annotations.txt", rows, "\t")
+    write_table("images/val_annotations.txt", rows, "\t")
     assert_reads("images", IMAGES, WORDS)
 
 
@@ -85,7 +85,7 @@ def test_label_studio(address):
         rows.append((1, word, n, url))
         annotation = {"result": [{"from_name": "kind", "value": {"choices": [word]}}]}
         tasks.append({"id": 1, "data": {"image": url}, "annotations": [annotation]})
-    write("e.csv", rows)
+    write_table("e.csv", rows)
     Path("e.json").write_text(json.dumps(tasks))
     for table in "e.csv", "e.json":
         assert_reads("images", IMAGES, WORDS, labels=table)
@@ -98,23 +98,23 @@ def test_label_studio(address):
 def test_paths_with_spaces_and_accents():
     names = files(unicodedata.normalize("NFD", "pièces 1/côté {}.png"))
     composed = [unicodedata.normalize("NFC", name) for name in names]
-    assert_reads(write("images/l.txt", zip(composed, WORDS, strict=True), " "), IMAGES, WORDS)
+    assert_reads(write_table("images/l.txt", zip(composed, WORDS, strict=True), " "), IMAGES, WORDS)
     assert_reads("images/" + names[0].split("/")[0], IMAGES, WORDS, labels="images/l.txt")
 
 
 def test_a_total_is_no_image_unless_it_is_a_class():
     rows = [["label", *NAMES], *([word, *row] for word, row in zip(WORDS, ROWS, strict=True))]
-    assert_reads(write("x.csv", [*rows, ["Total", *ROWS.sum(axis=0)]]), IMAGES, WORDS)
+    assert_reads(write_table("x.csv", [*rows, ["Total", *ROWS.sum(axis=0)]]), IMAGES, WORDS)
     rows[1][0] = rows[-1][0] = "total"
-    assert len(opened(write("x.csv", rows))) == 12
+    assert len(opened(write_table("x.csv", rows))) == 12
 
 
 def test_a_table_beside_the_folder_is_advised_and_unused_rows_get_a_warning(caplog):
     rows = [("file", "kind"), *zip(files("{}.png"), WORDS, strict=True), ("13.png", "ant")]
-    write("other.csv", [("a", "b"), ("c", "d")])
+    write_table("other.csv", [("a", "b"), ("c", "d")])
     with pytest.raises(HybridNetError, match="give a table of them as --labels"):
         api.run("images")
-    write("kinds.csv", rows)
+    write_table("kinds.csv", rows)
     api.suggest("images", count=1)  # It expects images without labels.
     assert "kinds.csv" not in caplog.text
     with pytest.raises(HybridNetError, match=r"have no labels.* give --labels kinds\.csv"):
@@ -128,8 +128,10 @@ def test_columns_and_rows_that_could_be_mistaken():
     grades = [*WORDS[:-1], "average"]
     order = [*range(10, -1, -1), 11]
     rows = [(number, f"{n + 1:03}", grades[n]) for number, n in enumerate(order, 1)]
-    assert_reads("images", IMAGES, grades, labels=write("l.csv", [("no", "x", "label"), *rows]))
-    write("l.jsonl", [[json.dumps({"file_name": "001.png", "label": ["ant", "bee"]})]])
+    assert_reads(
+        "images", IMAGES, grades, labels=write_table("l.csv", [("no", "x", "label"), *rows])
+    )
+    write_table("l.jsonl", [[json.dumps({"file_name": "001.png", "label": ["ant", "bee"]})]])
     assert opened("images", labels="l.jsonl").labels[0] == "ant;bee"
 
 
@@ -138,7 +140,7 @@ def test_metadata_that_agrees_or_has_no_labels_leaves_the_class_folders(column, 
     write_folder(Path("images"), IMAGES, WORDS)
     values = range(12) if column == "y" else LABELS
     rows = [(f"{WORDS[n]}/{n:03}.png", values[n]) for n in range(count)]
-    write("images/metadata.csv", [("file_name", column), *rows])
+    write_table("images/metadata.csv", [("file_name", column), *rows])
     assert_reads("images", IMAGES, WORDS)
 
 
@@ -173,7 +175,7 @@ def test_exports_are_read_from_the_folder_alone(name):
 
 def test_an_export_that_marks_several_classes_gives_tags():
     rows = [(name, 1, int(name == "3.png")) for name in files("{}.png")]
-    write("images/_classes.csv", [("filename", "ant", "bee"), *rows])
+    write_table("images/_classes.csv", [("filename", "ant", "bee"), *rows])
     images = opened("images")
     assert (images.label_kind, images.labels[2]) == ("tags", "ant;bee")
 
@@ -205,7 +207,7 @@ def test_one_table_serves_training_and_test(how):
         rows = rows[1:]
     if how in ("folders", "--test"):
         rows = [row[:2] for row in rows]
-    write("l.csv", rows)
+    write_table("l.csv", rows)
 
     paths = ("images/train", "images/test") if how == "--test" else ["images"]
     scores = api.run(*paths, labels="l.csv", net="pixels", groups="none")
@@ -216,7 +218,7 @@ def test_one_table_serves_training_and_test(how):
 def test_the_table_of_one_split_does_not_label_files_of_the_same_names_in_another():
     names = [Path(path).name for path in files("train/{}.png")]
     files("test/{}.png")
-    write("images/train.csv", [("file", "label"), *zip(names, WORDS, strict=True)])
+    write_table("images/train.csv", [("file", "label"), *zip(names, WORDS, strict=True)])
     for labels in None, "images/train.csv":
         scores = api.run("images", labels=labels, net="pixels", groups="none")
         assert "the test split has no labels to score against" in scores["notes"][0]
