@@ -1,5 +1,6 @@
 """The tests share these data sets, and these ways to run the command."""
 
+import csv
 import gzip
 import logging
 import os
@@ -18,14 +19,11 @@ from PIL import Image
 
 import hybridnet_cli as api
 from hybridnet_cli.cli.main import hybridnet as group
-from hybridnet_cli.data.dataset import Dataset
-from hybridnet_cli.data.preprocessing import Preprocessing
-from hybridnet_cli.data.sources.stacks import StackSource
 from hybridnet_cli.runtime.paths import with_slashes
-from hybridnet_cli.settings.sources import SourceSettings
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "sample_data"
+MODEL = Path("hybridnet-run/model.h5")
 COMMAND = [sys.executable, "-m", "hybridnet_cli"]
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs Unix signals, links or bash")
 SMALL = dict(num_filters="3,4", patch=3, block=6)
@@ -54,6 +52,11 @@ def hybridnet_process(*arguments, status=0, **options):
     assert result.returncode == status, result.stderr
     assert "Traceback" not in result.stderr
     return result
+
+
+def rows_of(result):
+    """Read the table that a command has printed."""
+    return list(csv.DictReader(result.stdout.splitlines(), delimiter="\t"))
 
 
 def flags(settings):
@@ -159,7 +162,20 @@ def when_run_says(text, action):
     assert not pending, f"the run never said {text!r}"
 
 
-def as_dataset(images):
-    """Return images N×C×H×W as a data set, with the preprocessing that leaves them as they are."""
-    stack = StackSource("images", images, None, SourceSettings(channels="first"))
-    return Dataset.of([stack]), Preprocessing(images.shape[2:], images.shape[1])
+def train_model(source, **settings):
+    """Train on all the images, without scoring or groups, and return the model's path."""
+    return api.run(source, holdout=0, groups="none", **settings)["model"]
+
+
+def session_of(model, *flags):
+    """Export a model to m.onnx, and open that file in onnxruntime."""
+    import onnxruntime  # It must load after hybridnet_cli, which turns its telemetry off.
+
+    hybridnet("export", "--model", model, "--out", "m.onnx", *flags)
+    return onnxruntime.InferenceSession("m.onnx")
+
+
+def planes(images):
+    """Turn 8-bit images into the input of a network or a graph, N×C×H×W from 0 to 1."""
+    stack = images if images.ndim == 4 else images[..., None]
+    return np.ascontiguousarray(stack.transpose(0, 3, 1, 2) / np.float32(255))

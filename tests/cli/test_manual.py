@@ -16,8 +16,8 @@ from click.testing import CliRunner
 from PIL import Image
 
 from hybridnet_cli.cli.main import hybridnet as group
-from tests.commands.test_serve import serving
 from tests.support import ROOT, SAMPLE, hybridnet, needs_posix
+from tests.web.support import serving
 from tools.generate import GENERATED
 
 pytestmark = needs_posix

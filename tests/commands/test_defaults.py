@@ -1,7 +1,5 @@
 """What happens by default: groups, fair figures, no guessed labels, and nothing lost."""
 
-import csv
-import io
 import os
 import shutil
 import struct
@@ -21,17 +19,17 @@ from hybridnet_cli import HybridNetError
 from tests.data.support import opened, pixels, write_dicom
 from tests.images import parts, unrelated
 from tests.support import (
+    MODEL,
     SMALL,
     dataset,
     hybridnet,
+    rows_of,
     stripes,
     when_run_says,
     write_folder,
     write_idx,
     write_npz,
 )
-
-MODEL = Path("hybridnet-run/model.h5")
 
 
 def write_named(name_of, count=24):
@@ -224,7 +222,7 @@ def test_run_and_evaluate_agree_on_a_test_set_with_a_blank_frame(line):
 def test_no_reject_labels_everything(line):
     for flags, labelled in ([], False), (["--no-reject"], True):
         done = hybridnet("classify", *line.bad.values(), "--model", line.model, *flags)
-        rows = csv.DictReader(io.StringIO(done.stdout), delimiter="\t")
+        rows = rows_of(done)
         assert [bool(row["label"]) for row in rows] == [labelled] * len(line.bad)
 
 
@@ -242,15 +240,13 @@ def test_a_pipe_that_skips_gives_a_row_for_every_frame(line):
     Path("torn.png").write_bytes(good.read_bytes()[:90])
     paths = [good.as_posix(), "torn.png", line.bad["blank"].as_posix(), "gone.png", good.as_posix()]
     words = "classify", "-", "--model", line.model, "--on-error=skip"
-    table = hybridnet(*words, input="\n".join(paths)).stdout
-    rows = list(csv.DictReader(io.StringIO(table), delimiter="\t"))
+    rows = rows_of(hybridnet(*words, input="\n".join(paths)))
     assert [row["id"] for row in rows] == paths
     assert [row["label"] for row in rows] == ["0", "", "", "", "0"]
     reasons = [row["reason"].partition(":")[0] for row in rows]
     assert reasons == ["", "unreadable", "blank", "unreadable", ""]
 
-    table = hybridnet(*words, "--top=2", input="torn.png").stdout
-    [row] = csv.DictReader(io.StringIO(table), delimiter="\t")
+    [row] = rows_of(hybridnet(*words, "--top=2", input="torn.png"))
     assert (row["label"], row["label_2"]) == ("", "")
 
 

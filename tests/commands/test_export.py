@@ -20,21 +20,17 @@ from hybridnet_cli.onnx import guard, heads, images
 from hybridnet_cli.onnx.refusals import without_refusals
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
 from tests.images import plate, tinted_blots, write_plates
-from tests.support import ROOT, hybridnet, sample_images, stripes, write_folder, write_npz
-
-
-def session_of(model, *flags):
-    hybridnet("export", "--model", model, "--out", "m.onnx", *flags)
-    return onnxruntime.InferenceSession("m.onnx")
-
-
-def trained(source, **settings):
-    return api.run(source, holdout=0, groups="none", **settings)["model"]
-
-
-def planes(pixels):
-    """Turn 8-bit images into the graph's input, N×C×H×W from 0 to 1."""
-    return pixels.reshape(*pixels.shape[:3], -1).transpose(0, 3, 1, 2) / np.float32(255)
+from tests.support import (
+    ROOT,
+    hybridnet,
+    planes,
+    sample_images,
+    session_of,
+    stripes,
+    train_model,
+    write_folder,
+    write_npz,
+)
 
 
 def metadata_of(session):
@@ -152,7 +148,7 @@ def test_the_graph_answers_as_the_model_does(name, tiny_models):
     gray, labels = sample_images("train")
     train = in_colour(gray)
     test = in_colour(sample_images("test")[0])
-    model = trained(write_npz("x.npz", train[::3], labels[::3]), **settings)
+    model = train_model(write_npz("x.npz", train[::3], labels[::3]), **settings)
     session = session_of(model)
     wanted = api.classify(write_npz("t.npz", test), model, reject=False)
 
@@ -183,7 +179,7 @@ def test_the_graph_answers_as_the_model_does(name, tiny_models):
 @pytest.mark.slow
 def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
     branch = [text.format(**tiny_models) for text in branch]
-    model = trained(write_npz("x.npz", *stripes(4, (70, 90))), branch=branch, size=20)
+    model = train_model(write_npz("x.npz", *stripes(4, (70, 90))), branch=branch, size=20)
     session = session_of(model)
     about = metadata_of(session)["preprocessing"]
     assert (about["size"], about["least_side"]) == (None, round(90 / 1.6))
@@ -200,7 +196,7 @@ def test_a_window_model_takes_any_height_and_width(branch, tiny_models):
 @pytest.mark.slow
 def test_a_model_of_good_parts_takes_frames_larger_than_its_training_images():
     write_plates("train", 0, good=8)
-    model = trained("train", normal="good")
+    model = train_model("train", normal="good")
     session = session_of(model)
     tile = plate(np.random.default_rng(1), "good")[0]
     for height, width in (512, 640), (480, 640), (64, 64):
@@ -213,7 +209,7 @@ def test_a_model_of_good_parts_takes_frames_larger_than_its_training_images():
 @pytest.mark.slow
 def test_a_foreign_frame_is_an_anomaly_although_its_score_would_pass():
     write_plates("train", 0, good=8)
-    model = trained("train", normal="good", max_false_alarms=0.001)
+    model = train_model("train", normal="good", max_false_alarms=0.001)
     frame = plate(np.random.default_rng(1), "good")[0][..., None] / np.float32(255)
     faint = 0.65 * frame + 0.35 * frame.mean()
     source = write_npz("t.npz", faint[None])
@@ -236,7 +232,7 @@ def test_a_model_with_a_good_class_passes_and_fails_alike(faults, network, tiny_
     fault_counts = {"pit": faults, "scratch": faults} if faults else {}
     write_plates("train", 0, good=24, **fault_counts)
     write_plates("test", 1, good=12, pit=4, scratch=4, blob=4)
-    model = trained("train", normal="good", effort=4, pretrained=tiny_models.get(network))
+    model = train_model("train", normal="good", effort=4, pretrained=tiny_models.get(network))
     wanted = api.classify("test", model)
     pixels = planes(np.array([Image.open(path) for path in wanted.ids]))
     Image.new("L", (64, 64), 128).save("test/good/blank.png")
@@ -269,7 +265,7 @@ def test_the_graph_resizes_and_gives_every_reason(fit, method):
     source = write_npz("x.npz", pixels, labels)
     settings = dict(num_filters="3,4", block=8, size=32, fit=fit)
     if method == "run":
-        model = trained(source, **settings)
+        model = train_model(source, **settings)
         wanted = {"", "blank", "scale", "dark", "gray", "magnification", "bgr", "noise", "foreign"}
     else:
         filters = api.learn_filters(source, "f.h5", **settings)
@@ -330,7 +326,7 @@ def test_pixels_on_another_scale_get_no_label(has_input_checks, contrast, monkey
         monkeypatch.setattr("hybridnet_cli.learn.input_checks.InputChecks.fit", lambda *_: None)
     pixels, labels = sample_images("train")
     source = write_npz("x.npz", pixels.astype(np.float32), labels)
-    model = trained(source, net="pixels", contrast=contrast)
+    model = train_model(source, net="pixels", contrast=contrast)
     session = session_of(model)
     test = sample_images("test")[0].astype(np.float32)
     pixels = test[api.classify(write_npz("t.npz", test), model).answered, None]
@@ -354,7 +350,7 @@ def without_input_checks(monkeypatch):
 def test_the_highest_probability_follows_a_threshold(without_input_checks):
     pixels, labels = sample_images("train")
     source = write_npz("x.npz", pixels, labels)
-    model = trained(source, net="pca", layers=8, min_recall="shirt=0.9")
+    model = train_model(source, net="pca", layers=8, min_recall="shirt=0.9")
     wanted = api.classify(source, model, reject=False)
     probabilities, plain = session_of(model, source).run(None, {"images": planes(pixels)})
     assert np.array(wanted.classes)[probabilities.argmax(axis=1)].tolist() == wanted.labels
@@ -364,7 +360,7 @@ def test_the_highest_probability_follows_a_threshold(without_input_checks):
 
 def test_a_graph_that_answers_otherwise_is_not_written(monkeypatch, without_input_checks):
     folder = write_folder(Path("train"), *stripes())
-    words = "export", "--model", trained(folder, net="pixels"), "--out", "m.onnx"
+    words = "export", "--model", train_model(folder, net="pixels"), "--out", "m.onnx"
     with monkeypatch.context() as patch:
         forward = heads.SvmModule.forward
         patch.setattr(heads.SvmModule, "forward", lambda self, features: -forward(self, features))
@@ -378,7 +374,7 @@ def test_a_graph_that_answers_otherwise_is_not_written(monkeypatch, without_inpu
 
 @pytest.mark.slow
 def test_a_graph_that_refuses_otherwise_is_not_written(monkeypatch):
-    model = trained(write_folder(Path("train"), *stripes()), net="pixels")
+    model = train_model(write_folder(Path("train"), *stripes()), net="pixels")
     monkeypatch.setattr("hybridnet_cli.onnx.modules.failed_checks", lambda *_: {})
     said = hybridnet("export", "--model", model, "--out", "m.onnx", status=1).stderr
     assert "answers differently: 0 of 20 made-up images get the same answer" in said
@@ -387,7 +383,7 @@ def test_a_graph_that_refuses_otherwise_is_not_written(monkeypatch):
 @pytest.mark.slow
 def test_wrong_anomaly_scores_are_noticed_with_no_images(monkeypatch):
     write_plates("train", 0, good=8)
-    model = trained("train", normal="good")
+    model = train_model("train", normal="good")
     real_scores = PassFailRule.scores
 
     def doubled_in_torch(rule, head_scores, anomaly_scores):

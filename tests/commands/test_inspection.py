@@ -1,7 +1,5 @@
 """Good parts only, and pass or fail."""
 
-import csv
-import io
 import json
 import shutil
 from pathlib import Path
@@ -16,12 +14,7 @@ from hybridnet_cli import HybridNetError
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
 from hybridnet_cli.validation.held_out import HeldOutAnomalies, HeldOutScores
 from tests.images import FAULTS, plate, write_plates
-from tests.support import hybridnet, write_npz
-
-
-def rows_of(*arguments, **options):
-    printed = hybridnet("classify", *arguments, **options).stdout
-    return list(csv.DictReader(io.StringIO(printed), delimiter="\t"))
+from tests.support import hybridnet, rows_of, write_npz
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +62,7 @@ def test_python_and_other_names_give_the_same_verdicts(line):
 
 
 def test_where_lies_on_the_fault(line):
-    rows = rows_of(line.test / "pit", "--model", line.model, "--where")
+    rows = rows_of(hybridnet("classify", line.test / "pit", "--model", line.model, "--where"))
     true = np.array([Path(row["id"]).stem.split("_")[1:] for row in rows], int)
     assert abs(true - np.array([(row["x"], row["y"]) for row in rows], int)).max() <= 14
     figure = api.plot("heatmap", line.model, images=line.test / "pit")
@@ -86,7 +79,8 @@ def test_no_frame_passes_that_cannot_be_judged(line):
         Image.fromarray(frame).save(f"{name}.png")
     Path("broken.png").write_text("no image")
     paths = [f"{name}.png" for name in (*frames, "broken")] + [first.as_posix()]
-    rows = rows_of("-", "--model", line.model, "--on-error=skip", "--where", input="\n".join(paths))
+    command = "classify", "-", "--model", line.model, "--on-error=skip", "--where"
+    rows = rows_of(hybridnet(*command, input="\n".join(paths)))
     assert [row["id"] for row in rows] == paths
     assert [row["label"] for row in rows] == ["", "", "anomaly", "", "good"]
     shutil.copy("blank.png", shutil.copytree(line.test / "good", "new/good"))

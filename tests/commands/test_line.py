@@ -12,9 +12,8 @@ from scipy.ndimage import gaussian_filter
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError, SettingsError
-from tests.commands.test_inspection import rows_of
 from tests.images import plate, write_plates
-from tests.support import hybridnet, write_folder, write_npz
+from tests.support import hybridnet, rows_of, write_folder, write_npz
 
 RELEASED = Path(__file__).parents[1] / "released/v3/runs"
 
@@ -201,10 +200,11 @@ def test_one_number_decides_in_old_and_new_models(name, known):
     model = known if name == "new" else RELEASED / f"{name}.h5"
     normal = api.load(model).classify(plates(1, 0)).normal
     source = write_npz("new.npz", np.concatenate([plates(6, 9), plates(6, 9, "scratch")]))
-    scores = [float(row["score"]) for row in rows_of(source, "--model", model, "--no-reject")]
+    command = "classify", source, "--model", model, "--no-reject"
+    scores = [float(row["score"]) for row in rows_of(hybridnet(*command))]
     for threshold in None, round(np.median(scores), 5):
         flags = [f"--threshold={threshold}"] if threshold else []
-        rows = rows_of(source, "--model", model, "--no-reject", *flags)
+        rows = rows_of(hybridnet(*command, *flags))
         assert [float(row["score"]) for row in rows] == scores
         has_failed = [row["label"] != normal for row in rows]
         assert has_failed == [score > (threshold or 1) for score in scores]

@@ -17,7 +17,7 @@ import hybridnet_cli as api
 from hybridnet_cli.runtime.training import loop as training
 from hybridnet_cli.store.parts import PartWriter
 from hybridnet_cli.store.unfinished import CheckpointFiles
-from tests.store.test_verification import flip
+from tests.store.support import flip
 from tests.support import (
     SMALL,
     assert_same_store,

@@ -1,20 +1,15 @@
 """`serve`, as a real process that gets real requests."""
 
-import csv
 import gc
 import io
-import json
 import os
 import signal
 import socket
-import subprocess
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -25,30 +20,8 @@ from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.store.models import load_model
 from hybridnet_cli.web.predicting import MAX_WAITING
 from tests.images import plate, write_plates
-from tests.support import hybridnet, needs_posix, start, stripes, wait_until, write_folder
-
-
-class Server:
-    def __init__(self, process):
-        self.process = process
-        self.url = process.stdout.readline().strip()
-        assert self.url, process.stderr.read()
-
-    def connect(self):
-        return closing(HTTPConnection("127.0.0.1", urlsplit(self.url).port, timeout=60))
-
-    def ask(self, path, body=None, **headers):
-        with self.connect() as connection:
-            connection.request("GET" if body is None else "POST", path, body, headers)
-            return answer_on(connection)
-
-    def health(self):
-        return self.ask("/health")[1]
-
-
-def answer_on(connection):
-    response = connection.getresponse()
-    return response.status, json.loads(response.read())
+from tests.support import hybridnet, needs_posix, rows_of, stripes, wait_until, write_folder
+from tests.web.support import answer_on, serving
 
 
 def begin_request(connection, length):
@@ -56,16 +29,6 @@ def begin_request(connection, length):
     connection.putrequest("POST", "/predict")
     connection.putheader("Content-Length", length)
     connection.endheaders()
-
-
-@contextmanager
-def serving(model, *flags, **options):
-    arguments = "-q", "serve", "--model", model, "--port=0", *flags
-    with start(*arguments, stdout=subprocess.PIPE, **options) as process:
-        try:
-            yield Server(process)
-        finally:
-            process.kill()
 
 
 def png(image):
@@ -76,8 +39,7 @@ def png(image):
 
 def assert_answers_as_classify(server, model, images, *flags):
     """Compare every column. `--on-error skip` adds the column `reason` to the table."""
-    printed = hybridnet("classify", images, "--model", model, "--on-error=skip", *flags).stdout
-    rows = list(csv.DictReader(io.StringIO(printed), delimiter="\t"))
+    rows = rows_of(hybridnet("classify", images, "--model", model, "--on-error=skip", *flags))
 
     def ask(row):
         return server.ask(f"/predict?id={quote(row['id'])}", Path(row["id"]).read_bytes())

@@ -8,10 +8,9 @@ import pytest
 from PIL import Image
 
 import hybridnet_cli as api
-from tests.commands.test_defaults import MODEL
 from tests.data.support import write_dicom, write_table
 from tests.images import parts, unrelated
-from tests.support import SMALL, dataset, write_folder, write_npz
+from tests.support import MODEL, SMALL, dataset, write_folder, write_npz
 
 
 def save(pattern, images, labels, **options):

@@ -8,11 +8,7 @@ from PIL import Image
 
 import hybridnet_cli as api
 from tests.images import plate, tinted_blots, write_plates
-from tests.support import ROOT, SMALL, write_folder, write_npz
-
-
-def trained(source, **settings):
-    return api.run(source, holdout=0, groups="none", **settings)["model"]
+from tests.support import ROOT, SMALL, train_model, write_folder, write_npz
 
 
 def reasons_for(images, model):
@@ -23,7 +19,7 @@ def reasons_for(images, model):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     home = tmp_path_factory.mktemp("blots")
-    return trained(write_npz(home / "x.npz", *tinted_blots(12)), **SMALL, workdir=home / "run")
+    return train_model(write_npz(home / "x.npz", *tinted_blots(12)), **SMALL, workdir=home / "run")
 
 
 def test_a_wider_field_gets_no_label_unless_asked(model):
@@ -44,7 +40,7 @@ def test_the_size_of_a_jpeg_is_that_in_which_it_is_stored():
     """Both large JPEGs are decoded at an eighth of their size."""
     images, labels = tinted_blots(6, (16, 16))
     enlarged = [np.array(Image.fromarray(image).resize((512, 512))) for image in images]
-    model = trained(write_folder(Path("train"), enlarged, labels, ".jpg"), **SMALL, size=16)
+    model = train_model(write_folder(Path("train"), enlarged, labels, ".jpg"), **SMALL, size=16)
 
     field = Image.fromarray(np.tile(enlarged[0], (5, 5, 1)))
     field.save("field.jpg")
@@ -61,14 +57,14 @@ def test_the_size_of_a_jpeg_is_that_in_which_it_is_stored():
     ],
 )
 def test_a_model_of_windows_or_of_good_parts_takes_larger_frames(settings):
-    model = trained(write_npz("x.npz", *tinted_blots(6, (32, 40))), **settings)
+    model = train_model(write_npz("x.npz", *tinted_blots(6, (32, 40))), **settings)
     fields, _ = tinted_blots(1, (160, 200), seed=1)
     assert "magnification" not in reasons_for(fields, model)
 
 
 def test_a_good_part_passes_in_a_slightly_smaller_frame():
     write_plates("train", 0, good=8)
-    model = trained("train", normal="good", max_false_alarms=0.001)
+    model = train_model("train", normal="good", max_false_alarms=0.001)
     frame = plate(np.random.default_rng(1), "good")[0]
     for width in 64, 63, 50:  # Below 64 pixels, an image has one octave fewer.
         source = write_npz("frame.npz", frame[None, :, :width])
@@ -112,7 +108,7 @@ def test_a_page_of_line_drawings_is_no_enlargement_of_one():
         for start in random.integers(10, 90, random.integers(1, 6)):
             image[start : start + 2, 10:90] = 0
     images[1::2] = images[1::2].transpose(0, 2, 1).copy()
-    model = trained(write_npz("x.npz", images, [0, 1] * 12), net="pixels", size=100)
+    model = train_model(write_npz("x.npz", images, [0, 1] * 12), net="pixels", size=100)
     assert reasons_for(np.tile(images[:4], (1, 5, 5)), model) == {"magnification"}
 
 
@@ -120,6 +116,6 @@ def test_gray_is_no_reason_where_a_class_is_gray():
     """Rounding gives most gray images a trace of colour, but none to these new ones."""
     images, labels = tinted_blots(6)
     images[labels == 0] = images[labels == 0][..., :1]
-    model = trained(write_npz("x.npz", images, labels), net="pixels")
+    model = train_model(write_npz("x.npz", images, labels), net="pixels")
     two_levels = np.where(images[labels == 0] > 130, 255, 0).astype("u1")
     assert "gray" not in reasons_for(two_levels, model)

@@ -14,10 +14,9 @@ from hybridnet_cli.data.objects.boxes import Boxes
 from hybridnet_cli.learn.objects import examples, network, proposals, training
 from hybridnet_cli.learn.objects.network import BOX_OUTPUTS, BOX_WEIGHT, Network
 from hybridnet_cli.tasks.object_scores import match_boxes
-from tests.commands.test_serve import serving
 from tests.objects.support import CLASSES, field, save_fields, write_coco, write_voc
-from tests.support import hybridnet
-from tests.tasks.support import rows_of
+from tests.support import hybridnet, rows_of
+from tests.web.support import serving
 
 TEST_SEEDS = range(20, 26)
 

@@ -9,8 +9,7 @@ from PIL import Image
 
 import hybridnet_cli as api
 from tests.objects.support import field, save_fields, write_coco, write_yolo
-from tests.support import hybridnet, stripes, write_folder
-from tests.tasks.support import rows_of
+from tests.support import hybridnet, rows_of, stripes, write_folder
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import pytest
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.store.test_verification import flip, ruin_chunk
+from tests.store.support import flip, ruin_chunk
 from tests.support import ROOT, SMALL, assert_same_store, dataset
 
 

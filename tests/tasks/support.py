@@ -56,8 +56,3 @@ def write_labelled(folder, pixels, delimiter=",", **columns):
         writer.writerow(["file", *columns])
         writer.writerows(zip(names, *columns.values(), strict=True))
     return folder
-
-
-def rows_of(result):
-    """Read the table that a command has printed."""
-    return list(csv.DictReader(result.stdout.splitlines(), delimiter="\t"))

@@ -17,10 +17,18 @@ from hybridnet_cli.tasks.base import DecisionInputs
 from hybridnet_cli.tasks.numbers import Interval
 from hybridnet_cli.validation.held_out import HeldOutScores
 from hybridnet_cli.validation.splits import Folds
-from tests.commands.test_export import planes, session_of
-from tests.commands.test_serve import serving
-from tests.support import SMALL, flags, hybridnet, write_folder, write_npz
-from tests.tasks.support import QUICK, discs, rows_of, write_labelled
+from tests.support import (
+    SMALL,
+    flags,
+    hybridnet,
+    planes,
+    rows_of,
+    session_of,
+    write_folder,
+    write_npz,
+)
+from tests.tasks.support import QUICK, discs, write_labelled
+from tests.web.support import serving
 
 
 @pytest.fixture(scope="module")

@@ -9,10 +9,9 @@ import pytest
 from sklearn import metrics
 
 import hybridnet_cli as api
-from tests.commands.test_export import planes, session_of
-from tests.commands.test_serve import serving
-from tests.support import hybridnet
-from tests.tasks.support import QUICK, TAGS, marked, rows_of, tag_cells, write_labelled
+from tests.support import hybridnet, planes, rows_of, session_of
+from tests.tasks.support import QUICK, TAGS, marked, tag_cells, write_labelled
+from tests.web.support import serving
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from hybridnet_cli.data.dataset import Dataset
+from hybridnet_cli.data.preprocessing import Preprocessing
+from hybridnet_cli.data.sources.stacks import StackSource
 from hybridnet_cli.features.accelerated import DeviceExtractor
 from hybridnet_cli.features.augmentation import IDENTITY
 from hybridnet_cli.features.blend import Blend
@@ -13,7 +16,8 @@ from hybridnet_cli.features.families.hybrid.network import HybridNetwork, next_l
 from hybridnet_cli.features.families.layers import Layer, layer_arrays
 from hybridnet_cli.features.pixels import Pixels
 from hybridnet_cli.settings.network import NetworkSettings
-from tests.support import as_dataset, shared
+from hybridnet_cli.settings.sources import SourceSettings
+from tests.support import planes, shared
 
 KEYS = {"pca": "pca", "tensor": "tf"}
 
@@ -23,9 +27,10 @@ def golden(request):
     return dict(np.load(shared(f"golden/{request.param}.npz")))
 
 
-def planes(images):
-    stack = images if images.ndim == 4 else images[..., None]
-    return np.ascontiguousarray(stack.transpose(0, 3, 1, 2) / np.float32(255))
+def as_dataset(images):
+    """Return images N×C×H×W as a data set, with the preprocessing that leaves them as they are."""
+    stack = StackSource("images", images, None, SourceSettings(channels="first"))
+    return Dataset.of([stack]), Preprocessing(images.shape[2:], images.shape[1])
 
 
 def bank(golden, view, layer):
