@@ -23,6 +23,7 @@ from hybridnet_cli.runtime.paths import with_slashes
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "sample_data"
+RELEASED = ROOT / "tests/released"
 MODEL = Path("hybridnet-run/model.h5")
 COMMAND = [sys.executable, "-m", "hybridnet_cli"]
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs Unix signals, links or bash")

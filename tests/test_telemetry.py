@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support import ROOT
+from tests.support import RELEASED, ROOT
 
 # It stops a program that is about to import onnxruntime with telemetry on, so that a test that
 # fails sends nothing either.
@@ -33,7 +33,7 @@ def run_as_a_new_user(program):
 
 
 def test_a_pretrained_model_writes_no_device_id():
-    released = ROOT / "tests/released/v3"
+    released = RELEASED / "v3"
     program = f"""
 import hybridnet_cli
 hybridnet_cli.classify({str(released / "tinted.npz")!r}, {str(released / "resnet.h5")!r})

@@ -15,7 +15,7 @@ from tests.support import COMMAND, SMALL, dataset, hybridnet, stripes, write_fol
 UNUSUAL_LABELS = ["=1+1", "-1", 'tab\tand "line\nbreak" é']
 
 
-def rows_of(text):
+def cells_of(text):
     return list(csv.reader(io.StringIO(text), "excel-tab"))[1:]
 
 
@@ -37,7 +37,7 @@ def test_unusual_names_stay_text(tmp_path):
         write_folder(tmp_path, images[labels == number], [name] * 8)
     model = api.run(tmp_path, **SMALL)["model"]
     paths = [f"{name}/000.png" for name in UNUSUAL_LABELS]
-    rows = rows_of(hybridnet("classify", "-", "-0", "-m", model, input="\0".join(paths)).stdout)
+    rows = cells_of(hybridnet("classify", "-", "-0", "-m", model, input="\0".join(paths)).stdout)
     assert [row[0] for row in rows] == ["'=1+1/000.png", "'-1/000.png", paths[2]]
     assert [row[1] for row in rows] == ["'=1+1", "-1", UNUSUAL_LABELS[2]]
 

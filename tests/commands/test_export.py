@@ -21,6 +21,7 @@ from hybridnet_cli.onnx.refusals import without_refusals
 from hybridnet_cli.tasks.pass_fail_rule import PassFailRule
 from tests.images import plate, tinted_blots, write_plates
 from tests.support import (
+    RELEASED,
     ROOT,
     hybridnet,
     planes,
@@ -303,13 +304,19 @@ RELEASED_MODELS = {
     [(source, name) for source, names in RELEASED_MODELS.items() for name in names],
 )
 def test_the_graph_of_a_released_model_refuses_what_classify_does(source, name):
-    source = ROOT / "tests/released" / source
+    source = RELEASED / source
     model = source.with_name(f"{name}.h5")
     image = np.load(source)["images"][0]
     reasons = assert_same_answers(session_of(model), model, image)
     takes_any_scale = name == "knn"  # It normalises the contrast.
     assert reasons >= ({""} if takes_any_scale else {"", "scale", "dark"})
     assert "bgr" not in reasons
+
+
+@pytest.fixture
+def without_input_checks(monkeypatch):
+    """Train models with no input checks, whose graphs take half as long to trace."""
+    monkeypatch.setattr("hybridnet_cli.learn.input_checks.InputChecks.fit", lambda *_: None)
 
 
 @pytest.mark.parametrize(
@@ -321,9 +328,9 @@ def test_the_graph_of_a_released_model_refuses_what_classify_does(source, name):
         pytest.param(False, "unit", marks=pytest.mark.slow),
     ],
 )
-def test_pixels_on_another_scale_get_no_label(has_input_checks, contrast, monkeypatch):
+def test_pixels_on_another_scale_get_no_label(has_input_checks, contrast, request):
     if not has_input_checks:
-        monkeypatch.setattr("hybridnet_cli.learn.input_checks.InputChecks.fit", lambda *_: None)
+        request.getfixturevalue("without_input_checks")
     pixels, labels = sample_images("train")
     source = write_npz("x.npz", pixels.astype(np.float32), labels)
     model = train_model(source, net="pixels", contrast=contrast)
@@ -339,12 +346,6 @@ def test_pixels_on_another_scale_get_no_label(has_input_checks, contrast, monkey
         else:
             [probabilities] = session.run(None, {"images": pixels * factor})
             np.testing.assert_allclose(probabilities, wanted, atol=1e-3)
-
-
-@pytest.fixture
-def without_input_checks(monkeypatch):
-    """Train models with no input checks, whose graphs take half as long to trace."""
-    monkeypatch.setattr("hybridnet_cli.learn.input_checks.InputChecks.fit", lambda *_: None)
 
 
 def test_the_highest_probability_follows_a_threshold(without_input_checks):

@@ -13,9 +13,7 @@ from scipy.ndimage import gaussian_filter
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError, SettingsError
 from tests.images import plate, write_plates
-from tests.support import hybridnet, rows_of, write_folder, write_npz
-
-RELEASED = Path(__file__).parents[1] / "released/v3/runs"
+from tests.support import RELEASED, hybridnet, rows_of, write_folder, write_npz
 
 
 def plates(count, seed, kind="good", light=1):
@@ -197,7 +195,7 @@ def test_a_foreign_frame_too_is_decided_by_its_score(line, threshold):
 
 @pytest.mark.parametrize("name", ["good-only", "known-faults", "known-faults-recall", "new"])
 def test_one_number_decides_in_old_and_new_models(name, known):
-    model = known if name == "new" else RELEASED / f"{name}.h5"
+    model = known if name == "new" else RELEASED / f"v3/runs/{name}.h5"
     normal = api.load(model).classify(plates(1, 0)).normal
     source = write_npz("new.npz", np.concatenate([plates(6, 9), plates(6, 9, "scratch")]))
     command = "classify", source, "--model", model, "--no-reject"

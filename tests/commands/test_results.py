@@ -16,7 +16,7 @@ from hybridnet_cli.tasks.classes import Classes
 from hybridnet_cli.tasks.comparison import compare
 from hybridnet_cli.tasks.shares import shares_by_group
 from hybridnet_cli.validation.held_out import HeldOutScores
-from tests.support import SMALL, hybridnet, stripes, write_folder
+from tests.support import RELEASED, SMALL, hybridnet, stripes, write_folder
 
 
 def test_each_folder_is_counted_with_its_unlabelled_images(made):
@@ -42,7 +42,7 @@ def test_each_folder_is_counted_with_its_unlabelled_images(made):
 
 
 def test_a_model_that_does_not_know_its_training_mix_only_counts():
-    released = Path(__file__).parents[1] / "released/v2"
+    released = RELEASED / "v2"
     predictions = api.classify(released / "images.npz", released / "svm.h5", per_group=True)
     assert "plain counts" in predictions.notes[-1]
     counts = [row.count for row in predictions.shares]

@@ -13,7 +13,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 
 import hybridnet_cli as api
 from hybridnet_cli.commands.choices import training_choices
-from tests.support import ROOT, dataset, stripes, write_folder
+from tests.support import RELEASED, dataset, stripes, write_folder
 
 IMAGES, LABELS = stripes(6, (16, 16))
 NEW, NEW_LABELS = stripes(2, (16, 16), seed=1)
@@ -144,7 +144,7 @@ def test_classify_reads_paths_as_its_keywords_say():
     ],
 )
 def test_a_released_model_loads_as_the_estimator_of_its_head(name, kind):
-    folder = ROOT / "tests/released/v3/runs"
+    folder = RELEASED / "v3/runs"
     loaded = api.load(folder / f"{name}.h5")
     assert type(loaded).__name__ == kind
     reasons = loaded.classify(np.load(folder / "new.npz")["images"]).reasons

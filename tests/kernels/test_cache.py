@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from hybridnet_cli.kernels import deflate
-from tests.support import ROOT, needs_posix
+from tests.support import RELEASED, ROOT, needs_posix
 
 USE_A_KERNEL = """
 import logging, numpy, sys
@@ -74,7 +74,7 @@ def test_an_array_with_gaps_is_refused():
 
 def test_info_does_not_import_numba():
     code = "import sys, hybridnet_cli; hybridnet_cli.info(sys.argv[1]); print(*sys.modules)"
-    model = ROOT / "tests/released/v2/svm.h5"
+    model = RELEASED / "v2/svm.h5"
     assert b"numba" not in subprocess.check_output([sys.executable, "-c", code, model]).split()
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 import hybridnet_cli as api
 from tests.images import plate, tinted_blots, write_plates
-from tests.support import ROOT, SMALL, train_model, write_folder, write_npz
+from tests.support import RELEASED, SMALL, train_model, write_folder, write_npz
 
 
 def reasons_for(images, model):
@@ -95,7 +95,7 @@ def test_an_estimator_labels_swapped_colours_with_a_warning(model, caplog):
 
 
 def test_a_released_model_takes_far_larger_images():
-    runs = ROOT / "tests/released/v3/runs"
+    runs = RELEASED / "v3/runs"
     images = np.load(runs / "new.npz")["images"][:4]
     fields = np.tile(images, (1, 5, 5, 1)[: images.ndim])
     assert "magnification" not in reasons_for(fields, runs / "knn.h5")

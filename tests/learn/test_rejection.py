@@ -7,9 +7,18 @@ import pytest
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.support import ROOT, SAMPLE, SMALL, dataset, hybridnet, sample_images, stripes, write_npz
+from tests.support import (
+    RELEASED,
+    SAMPLE,
+    SMALL,
+    dataset,
+    hybridnet,
+    sample_images,
+    stripes,
+    write_npz,
+)
 
-VERSION_1 = ROOT / "tests/released/v1"
+VERSION_1 = RELEASED / "v1"
 
 
 @pytest.fixture(scope="module")

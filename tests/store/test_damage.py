@@ -12,7 +12,7 @@ import pytest
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
 from tests.store.support import flip, ruin_chunk
-from tests.support import ROOT, SMALL, assert_same_store, dataset
+from tests.support import RELEASED, SMALL, assert_same_store, dataset
 
 
 def test_rows_that_release_0_1_damaged_are_named_and_computed_again():
@@ -72,7 +72,7 @@ def test_changed_settings_are_refused(made, kind, group, old, new):
 
 
 def test_a_changed_layout_in_a_version_1_store_is_refused():
-    with h5py.File(shutil.copy(ROOT / "tests/released/v1/plain-features.h5", "s.h5"), "r+") as file:
+    with h5py.File(shutil.copy(RELEASED / "v1/plain-features.h5", "s.h5"), "r+") as file:
         settings = json.loads(file.attrs["settings"])
         settings["layout"]["views"][0] |= {"cells": 1, "width": 32}
         file.attrs["settings"] = json.dumps(settings)
@@ -131,7 +131,7 @@ def test_flipped_text_never_changes_a_prediction(made):
 def test_a_damaged_or_faulty_output_is_not_up_to_date(made):
     ruin_chunk(made.model, "head/weights", 0)
     assert api.info(api.train_svm(made.store, "bad.h5"), verify=True)["verified"]
-    old = ROOT / "tests/released/v1"
+    old = RELEASED / "v1"
     api.train_knn(old / "discriminative-features.h5", shutil.copy(old / "knn.h5", "knn.h5"))
     assert api.info("knn.h5")["format_version"] > 1
 

@@ -12,7 +12,7 @@ from hybridnet_cli.validation.splits import Folds
 TASK = PassFail.for_training(["crack", "good"], "good")
 
 
-def parts(seed):
+def draw_part_scores(seed):
     """Return the labels, head scores and anomaly scores of 100 cracked and 400 good parts."""
     random = np.random.default_rng(seed)
     labels = np.repeat([0, 1], [100, 400])
@@ -21,7 +21,7 @@ def parts(seed):
 
 
 def fitted(task):
-    labels, head_scores, anomaly_scores = parts(0)
+    labels, head_scores, anomaly_scores = draw_part_scores(0)
     validation = DecisionInputs(
         np.array(task.classes, object)[labels],
         Folds(labels),
@@ -33,7 +33,7 @@ def fitted(task):
 
 
 def shares_failed(task):
-    labels, head_scores, anomaly_scores = parts(1)
+    labels, head_scores, anomaly_scores = draw_part_scores(1)
     has_failed = np.array(task.labels(fitted(task).scores(head_scores, anomaly_scores))) != "good"
     return has_failed[labels == 0].mean(), has_failed[labels == 1].mean()
 

@@ -48,15 +48,15 @@ def test_nothing_is_traded_without_a_rare_class_or_a_gain():
     assert offsets_for(random, np.array([200, 40]), separation=0) is None
 
 
-def write_plates(name, good, bad, seed):
+def write_good_and_bad(name, good, bad, seed):
     images = np.random.default_rng(seed).normal(0.5, 0.1, (good + bad, 3, 3)).astype("f4")
     images[good:] += np.float32(0.1)
     return write_npz(name, images, ["good"] * good + ["bad"] * bad)
 
 
 def test_the_default_model_finds_them_and_keeps_its_probabilities():
-    train = write_plates("train.npz", 120, 5, seed=0)
-    test = write_plates("test.npz", 1000, 100, seed=1)
+    train = write_good_and_bad("train.npz", 120, 5, seed=0)
+    test = write_good_and_bad("test.npz", 1000, 100, seed=1)
     default = api.run(train, test, **PIXELS)
     plain = api.run(train, test, balance=False, workdir="plain", **PIXELS)
     assert plain["per_class"][0]["recall"] < 0.3

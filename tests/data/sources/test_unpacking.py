@@ -13,12 +13,12 @@ from hybridnet_cli import HybridNetError
 from tests.data.support import opened, pixels
 
 
-def write_idx(shape, content):
+def idx_with_header(shape, content):
     Path("x-idx3.gz").write_bytes(gzip.compress(struct.pack(">4B3I", 0, 0, 8, 3, *shape) + content))
     return "x-idx3.gz"
 
 
-def write_npz(shape, content):
+def npz_with_header(shape, content):
     header = {"descr": "|u1", "fortran_order": False, "shape": shape}
     start = io.BytesIO()
     np.lib.format.write_array_header_1_0(start, header)
@@ -27,7 +27,7 @@ def write_npz(shape, content):
     return "x.npz"
 
 
-@pytest.mark.parametrize("write", [write_idx, write_npz])
+@pytest.mark.parametrize("write", [idx_with_header, npz_with_header])
 @pytest.mark.parametrize(
     ("shape", "size", "message"),
     [

@@ -23,6 +23,7 @@ from hybridnet_cli import HybridNetError
 from hybridnet_cli.features.families.backbone import hub, weights
 from hybridnet_cli.features.families.backbone.onnx_network import OnnxNetwork
 from tests.support import (
+    RELEASED,
     SAMPLE,
     SMALL,
     assert_same_store,
@@ -341,7 +342,7 @@ def test_a_model_file_cannot_ask_for_code(made, tiny_models, monkeypatch, key):
 
 @pytest.mark.parametrize("way", ["link", "storage", "virtual"])
 def test_a_model_file_cannot_point_to_another_file(made, way):
-    other = shutil.copy(Path(__file__).parents[2] / "released/v2/svm.h5", "other.h5")
+    other = shutil.copy(RELEASED / "v2/svm.h5", "other.h5")
     with h5py.File(shutil.copy(other, "model.h5"), "r+") as file:
         if way == "link":
             del file["head"]
