@@ -160,7 +160,7 @@ def test_slow_methods_hold_out_one_part_unless_folds_insist(made):
     assert not Path("hybridnet-run/test.h5").exists()
 
 
-def test_what_run_tells_a_person(caplog):
+def test_what_run_tells_a_person():
     images, labels = stripes(12, (80, 100))
     source = write_npz("x.npz", images, np.r_[labels[:-4], [3] * 4])
     command = "run", source, "--effort=1", "--size=16", "--augment=none", "--groups=none"

@@ -32,9 +32,9 @@ from tests.support import (
 )
 
 
-def write_named(name_of, count=24):
+def write_named(name_of):
     """Write a folder of classes. `name_of` takes an image's index in its class, and its label."""
-    images, labels = unrelated(count)
+    images, labels = unrelated()
     for number, (image, label) in enumerate(zip(images, labels, strict=True)):
         path = Path("images", str(label), name_of(number // 2, label))
         path.parent.mkdir(parents=True, exist_ok=True)

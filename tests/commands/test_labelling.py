@@ -33,9 +33,9 @@ def true_label(path):
     return "abc"[int(Path(path).stem) % 3]
 
 
-def table(rows, header=("path", "label")):
+def table(rows):
     with open("labels.csv", "w", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
+        csv.writer(file).writerows([("path", "label"), *rows])
     return "labels.csv"
 
 

@@ -71,7 +71,7 @@ def test_progress_that_starts_again_is_numbered(monkeypatch, caplog):
     assert caplog.messages == ["reading: 4 of 4 images", "reading, pass 2: 4 of 4 images"]
 
 
-def test_audit_and_suggest_keep_their_own_embeddings(caplog):
+def test_audit_and_suggest_keep_their_own_embeddings():
     folder = write_folder(Path("set"), *stripes())
     inodes = []
     for _ in range(2):

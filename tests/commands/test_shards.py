@@ -13,9 +13,9 @@ from hybridnet_cli.store import chunks, stores
 from tests.support import SMALL, assert_same_store, dataset, hybridnet, stripes, write_npz
 
 
-def extract_shards(images, filters, count, stem="s", **settings):
+def extract_shards(images, filters, count, **settings):
     return [
-        api.extract(images, filters, f"{stem}{i}.h5", shard=f"{i}/{count}", **settings)
+        api.extract(images, filters, f"s{i}.h5", shard=f"{i}/{count}", **settings)
         for i in range(count)
     ]
 

@@ -109,7 +109,7 @@ def test_a_head_on_a_store_is_the_one_that_the_command_makes(made):
         fitted.predict(api.load(api.extract(made.test, other, "store.h5")))
 
 
-def test_saving_loses_nothing(made):
+def test_saving_loses_nothing():
     images, labels = stripes()
     api.HybridNet(**SMALL).fit(images).save("f.h5")
     before = dataset("f.h5", "extractor/pca/layer1/weights")

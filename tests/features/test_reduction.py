@@ -6,8 +6,9 @@ from sklearn.utils.extmath import randomized_svd
 from hybridnet_cli.features.reduction import principal_axes
 
 
-def centred_vectors(deviations, count=300, width=120):
+def centred_vectors(deviations):
     """Return vectors that vary by these deviations along orthogonal directions, and no others."""
+    count, width = 300, 120
     random = np.random.default_rng(0)
     directions, _ = np.linalg.qr(random.normal(size=(width, len(deviations))))
     vectors = (random.normal(size=(count, len(deviations))) * deviations) @ directions.T

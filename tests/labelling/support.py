@@ -28,8 +28,8 @@ def numbered(count, prefix=""):
     return [f"{prefix}{number}.png" for number in range(count)]
 
 
-def open_project(folder="photos", table=None, **settings):
-    table = Path(table or f"{folder}/labels.csv")
+def open_project(folder="photos", **settings):
+    table = Path(folder, "labels.csv")
     return Project(Path(folder), table, Request(SourceSettings(**settings)), seed=0)
 
 

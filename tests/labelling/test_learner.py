@@ -61,9 +61,9 @@ def test_retakes_do_not_flatter_the_figure():
     assert accuracy.low < 1 / 3 < accuracy.high
 
 
-def separable(labels, noise, seed=0):
+def separable(labels, noise):
     """Return embeddings with two views, of which only the first tells the classes apart."""
-    embeddings = np.random.default_rng(seed).normal(0, noise, (len(labels), 2, 8))
+    embeddings = np.random.default_rng(0).normal(0, noise, (len(labels), 2, 8))
     embeddings[range(len(labels)), 0, labels] += 1
     return np.float32(embeddings), Samples(name="", labels=labels.astype(str).astype(object))
 

@@ -46,11 +46,11 @@ def save_fields(folder, seeds, suffix=".png"):
     return objects_by_name
 
 
-def write_coco(path, objects_by_name, size=(HEIGHT, WIDTH)):
+def write_coco(path, objects_by_name):
     images = []
     annotations = []
     for number, (name, objects) in enumerate(objects_by_name.items(), 100):
-        images.append({"id": number, "file_name": name, "height": size[0], "width": size[1]})
+        images.append({"id": number, "file_name": name, "height": HEIGHT, "width": WIDTH})
         for label, left, top, right, bottom in objects:
             category = 7 + CLASSES.index(label)
             box = [left, top, right - left, bottom - top]

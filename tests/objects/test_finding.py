@@ -42,8 +42,8 @@ def trained(tmp_path_factory, short_training):
     return SimpleNamespace(folder=home / "set", scores=scores, model=scores["model"], report=report)
 
 
-def assert_finds(rows, objects, tolerance=3):
-    """Check that the rows are these objects, with about their boxes."""
+def assert_finds(rows, objects):
+    """Check that the rows are these objects, with their boxes to within 3 pixels."""
     assert len(rows) == len(objects)
     for label, left, top, right, bottom in objects:
         wanted = np.array([left, top, right - left, bottom - top])
@@ -52,7 +52,7 @@ def assert_finds(rows, objects, tolerance=3):
             and abs(
                 np.array([row[key] for key in ("x", "y", "width", "height")], int) - wanted
             ).max()
-            <= tolerance
+            <= 3
             for row in rows
         )
 

@@ -28,7 +28,7 @@ def test_idx(tmp_path, names):
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_numpy_files(tmp_path, order):
+def test_numpy_files(order):
     images = np.asarray(IMAGES, order=order)
     np.save("x.npy", images)
     np.save("y.npy", LABELS.astype(float)[:, None])
