@@ -168,7 +168,7 @@ def lines_missing(shown, printed):
 
 
 def agree(shown, printed):
-    """Tell whether the words are the same, and the figures as near as on another CPU."""
+    """Tell whether the words are the same, and the numbers as near as on another CPU."""
     shown_words, shown_numbers = words_and_numbers(shown)
     printed_words, printed_numbers = words_and_numbers(printed)
     return shown_words == printed_words and all(map(are_near, shown_numbers, printed_numbers))
@@ -195,7 +195,7 @@ def value_of(number):
     return float(number.strip("%.").replace(",", "") or 0)  # A lone dot is a count of 0.
 
 
-def test_the_replay_tells_wrong_words_and_figures():
+def test_the_replay_tells_wrong_words_and_numbers():
     shown = "accuracy  87.00% of 300, score -0.52 for a/0018.png"
     assert agree(shown, "accuracy 85.33% of 300, score -0.49 for a/0018.png")
     for old, new in ("87.", "80."), ("300", "270"), ("-0", "0"), ("18", "19"), ("of", "in"):

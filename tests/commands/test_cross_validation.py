@@ -1,4 +1,4 @@
-"""The figure that `run` reports: folds, groups and near-duplicates."""
+"""The accuracy that `run` reports: folds, groups and near-duplicates."""
 
 import json
 import os
@@ -102,9 +102,9 @@ def test_stages_and_estimators_keep_groups():
         api.extract("parts.npz", filters, f"{n}.h5", groups="patient", shard=(n, 2)) for n in (0, 1)
     ]
     store = api.FeatureStore(api.merge(shards, "s.h5"))
-    for settings, flattered in ({}, False), (dict(groups="none"), True):
+    for settings, is_inflated in ({}, False), (dict(groups="none"), True):
         model = api.train_svm("s.h5", "m.h5", force=True, **settings)
-        assert (api.info(model)["head"]["validation_accuracy"] > 0.9) is flattered
+        assert (api.info(model)["head"]["validation_accuracy"] > 0.9) is is_inflated
     images, labels, groups = parts(seed=1)
     np.savez("new.npz", images=images, labels=labels, patient=groups + 24)
     assert api.evaluate(api.extract("new.npz", filters, "new.h5"), model)["group_count"] == 24
@@ -135,14 +135,17 @@ def test_a_class_that_all_looks_alike_gets_a_note(caplog):
 
 def test_too_few_groups_get_a_note_and_unknown_ones_an_error(caplog):
     images, labels = stripes()
-    np.savez("x.npz", images=images, labels=labels, own=labels, some=np.r_[[0] * 8, 1:17])
-    scores = api.run("x.npz", **SMALL, groups="own")
+    groups = dict(same_as_class=labels, shared_by_class_0=np.r_[[0] * 8, 1:17])
+    np.savez("x.npz", images=images, labels=labels, **groups)
+    scores = api.run("x.npz", **SMALL, groups="same_as_class")
     assert (scores["accuracy"], scores["count"], scores["train_count"]) == (None, 0, 24)
     assert "too few groups to score on: class '0' has 1" in caplog.text
     assert Path(scores["model"]).exists()
-    assert api.run("x.npz", **SMALL, groups="some")["count"] == 16
+    assert api.run("x.npz", **SMALL, groups="shared_by_class_0")["count"] == 16
     assert "class '0' are of one group" in caplog.text
-    with pytest.raises(HybridNetError, match=r"no column or array 'patient'.*own, some"):
+    with pytest.raises(
+        HybridNetError, match=r"no column or array 'patient'.*same_as_class, shared_by_class_0"
+    ):
         api.run("x.npz", groups="patient")
     with pytest.raises(HybridNetError, match="captures nothing"):
         api.run("x.npz", group_pattern="(part)")

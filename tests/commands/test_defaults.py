@@ -1,4 +1,4 @@
-"""What happens by default: groups, fair figures, no guessed labels, and nothing lost."""
+"""What happens by default: groups, fair metrics, no guessed labels, and nothing lost."""
 
 import os
 import shutil
@@ -176,9 +176,9 @@ def tinted(per_class, seed):
 
 
 @pytest.fixture(scope="module")
-def line(tmp_path_factory):
+def dim_colour(tmp_path_factory):
     """A model of dim colour images, new images like those, and a bad one for each reason."""
-    home = tmp_path_factory.mktemp("line")
+    home = tmp_path_factory.mktemp("dim_colour")
     images, labels = tinted(8, 0)
     images[0] = 0  # A stray frame in training must not widen what is judged.
     source = write_npz(home / "x.npz", images, labels)
@@ -204,42 +204,48 @@ def line(tmp_path_factory):
 @pytest.mark.parametrize(
     "reason", ["blank", "noise", "scale", "dark", "gray", "magnification", "foreign"]
 )
-def test_classify_gives_no_label_that_is_a_guess(line, reason):
-    predictions = api.classify([line.new, line.bad[reason]], line.model)
+def test_classify_gives_no_label_that_is_a_guess(dim_colour, reason):
+    predictions = api.classify([dim_colour.new, dim_colour.bad[reason]], dim_colour.model)
     assert predictions.reasons == [""] * 12 + [reason]
     assert predictions.labels == [*predictions.truth[:12], ""]
     assert f"1 of 13 images got no label: 1 {reason}" in predictions.notes[-1]
 
 
-def test_run_and_evaluate_agree_on_a_test_set_with_a_blank_frame(line):
-    tested = shutil.copytree(line.new, "new")
-    shutil.copy(line.bad["blank"], "new/0")
+def test_run_and_evaluate_agree_on_a_test_set_with_a_blank_frame(dim_colour):
+    tested = shutil.copytree(dim_colour.new, "new")
+    shutil.copy(dim_colour.bad["blank"], "new/0")
     scores = api.run(write_npz("x.npz", *tinted(8, 0)), tested, **SMALL)
     assert scores["turned_away"] == 1
     assert scores["accuracy"] == api.evaluate(tested, scores["model"])["accuracy"]
 
 
-def test_no_reject_labels_everything(line):
+def test_no_reject_labels_everything(dim_colour):
     for flags, labelled in ([], False), (["--no-reject"], True):
-        done = hybridnet("classify", *line.bad.values(), "--model", line.model, *flags)
+        done = hybridnet("classify", *dim_colour.bad.values(), "--model", dim_colour.model, *flags)
         rows = rows_of(done)
-        assert [bool(row["label"]) for row in rows] == [labelled] * len(line.bad)
+        assert [bool(row["label"]) for row in rows] == [labelled] * len(dim_colour.bad)
 
 
-def test_images_that_are_turned_away_count_as_mistakes(line):
-    shutil.copy(line.bad["blank"], shutil.copytree(line.new, Path("test")) / "0")
+def test_images_that_get_no_label_count_as_mistakes(dim_colour):
+    shutil.copy(dim_colour.bad["blank"], shutil.copytree(dim_colour.new, Path("test")) / "0")
     for name in "p.h5", "p.csv":
-        api.classify("test", line.model, name)
-    for arguments in ("test", line.model), ("p.h5",), ("p.csv",):
+        api.classify("test", dim_colour.model, name)
+    for arguments in ("test", dim_colour.model), ("p.h5",), ("p.csv",):
         scores = api.evaluate(*arguments)
         assert (scores["count"], scores["turned_away"], scores["accuracy"]) == (13, 1, 12 / 13)
 
 
-def test_a_pipe_that_skips_gives_a_row_for_every_frame(line):
-    good = line.new / "0/000.png"
+def test_a_pipe_that_skips_gives_a_row_for_every_frame(dim_colour):
+    good = dim_colour.new / "0/000.png"
     Path("torn.png").write_bytes(good.read_bytes()[:90])
-    paths = [good.as_posix(), "torn.png", line.bad["blank"].as_posix(), "gone.png", good.as_posix()]
-    words = "classify", "-", "--model", line.model, "--on-error=skip"
+    paths = [
+        good.as_posix(),
+        "torn.png",
+        dim_colour.bad["blank"].as_posix(),
+        "gone.png",
+        good.as_posix(),
+    ]
+    words = "classify", "-", "--model", dim_colour.model, "--on-error=skip"
     rows = rows_of(hybridnet(*words, input="\n".join(paths)))
     assert [row["id"] for row in rows] == paths
     assert [row["label"] for row in rows] == ["0", "", "", "", "0"]
@@ -294,7 +300,7 @@ def test_an_edited_tuned_file_is_kept(made):
     assert [path.read_text() for path in earlier()] == [edited]
 
 
-def test_tuning_first_does_not_move_the_figure():
+def test_tuning_first_does_not_change_the_accuracy():
     source = write_npz("x.npz", *unrelated())
     plain = api.run(source, effort=3, workdir="plain")
     scores = api.run(source, config=api.tune(source, "t.toml", effort=3))

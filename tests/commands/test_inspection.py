@@ -18,74 +18,77 @@ from tests.support import hybridnet, rows_of, write_npz
 
 
 @pytest.fixture(scope="module")
-def line(tmp_path_factory):
+def mvtec_run(tmp_path_factory):
     """MVTec AD's layout, and a run on it."""
-    home = tmp_path_factory.mktemp("line")
+    home = tmp_path_factory.mktemp("mvtec_run")
     write_plates(home / "parts/train", 0, good=30)
     test = write_plates(home / "parts/test", 1, good=30, pit=8, scratch=8)
     scores = api.run(home / "parts", workdir=home / "run", report=home / "report.html")
     return SimpleNamespace(home=home, test=test, scores=scores, model=scores["model"])
 
 
-def test_good_images_alone_find_faults(line):
-    verdicts = line.scores["pass_fail"]
-    assert (line.scores["train_count"], line.scores["count"]) == (30, 46)
-    assert line.scores["auc"] == verdicts["auc"] > 0.95
+def test_good_images_alone_find_faults(mvtec_run):
+    verdicts = mvtec_run.scores["pass_fail"]
+    assert (mvtec_run.scores["train_count"], mvtec_run.scores["count"]) == (30, 46)
+    assert mvtec_run.scores["auc"] == verdicts["auc"] > 0.95
     assert verdicts["recall"] > 0.85 and verdicts["false_alarms"] < 0.2
     assert verdicts["recall_interval"][0] < verdicts["recall"] <= verdicts["recall_interval"][1]
-    assert api.evaluate(line.test, line.model)["pass_fail"] == verdicts
-    assert api.evaluate(line.home / "run/preds.h5")["pass_fail"] == verdicts
-    assert set(api.classify(line.test, line.model).labels) == {"good", "anomaly"}
-    assert "tradeoff" in (line.home / "report.html").read_text()
-    paragraphs = hybridnet("evaluate", line.home / "run/preds.h5").stdout.split("\n\n")
+    assert api.evaluate(mvtec_run.test, mvtec_run.model)["pass_fail"] == verdicts
+    assert api.evaluate(mvtec_run.home / "run/preds.h5")["pass_fail"] == verdicts
+    assert set(api.classify(mvtec_run.test, mvtec_run.model).labels) == {"good", "anomaly"}
+    assert "tradeoff" in (mvtec_run.home / "report.html").read_text()
+    paragraphs = hybridnet("evaluate", mvtec_run.home / "run/preds.h5").stdout.split("\n\n")
     assert paragraphs[-1].startswith("faults found")
 
 
 @pytest.mark.parametrize("source", ["parts/train", "parts/train/good"])
-def test_without_faults_recall_is_unknown(line, source):
-    said = hybridnet("run", line.home / source).stdout
+def test_without_faults_recall_is_unknown(mvtec_run, source):
+    said = hybridnet("run", mvtec_run.home / source).stdout
     assert "faults found       unknown" in said
-    scores = json.loads(hybridnet("run", line.home / source, "--json").stdout)
+    scores = json.loads(hybridnet("run", mvtec_run.home / source, "--json").stdout)
     assert scores["pass_fail"]["recall"] is None and scores["auc"] is None
     assert scores["pass_fail"]["false_alarms"] < 0.2
     np.testing.assert_array_equal(
-        api.classify(line.test, scores["model"]).scores, api.classify(line.test, line.model).scores
+        api.classify(mvtec_run.test, scores["model"]).scores,
+        api.classify(mvtec_run.test, mvtec_run.model).scores,
     )
 
 
-def test_python_and_other_names_give_the_same_verdicts(line):
-    shutil.copytree(line.test, "new")
+def test_python_and_other_names_give_the_same_verdicts(mvtec_run):
+    shutil.copytree(mvtec_run.test, "new")
     Path("new/good").rename("new/OK")
-    assert api.evaluate("new", line.model)["pass_fail"] == line.scores["pass_fail"]
-    good = np.asarray(Image.open(next(line.test.glob("good/*"))))
-    assert api.load(line.model).predict(good[None, :16, :16]).tolist() == ["anomaly"]
+    assert api.evaluate("new", mvtec_run.model)["pass_fail"] == mvtec_run.scores["pass_fail"]
+    good = np.asarray(Image.open(next(mvtec_run.test.glob("good/*"))))
+    assert api.load(mvtec_run.model).predict(good[None, :16, :16]).tolist() == ["anomaly"]
 
 
-def test_where_lies_on_the_fault(line):
-    rows = rows_of(hybridnet("classify", line.test / "pit", "--model", line.model, "--where"))
+def test_where_lies_on_the_fault(mvtec_run):
+    rows = rows_of(
+        hybridnet("classify", mvtec_run.test / "pit", "--model", mvtec_run.model, "--where")
+    )
     true = np.array([Path(row["id"]).stem.split("_")[1:] for row in rows], int)
     assert abs(true - np.array([(row["x"], row["y"]) for row in rows], int)).max() <= 14
-    figure = api.plot("heatmap", line.model, images=line.test / "pit")
+    figure = api.plot("heatmap", mvtec_run.model, images=mvtec_run.test / "pit")
     rings = [axes.lines[0].get_xydata()[0] for axes in figure.axes if axes.lines]
     assert len(rings) == min(6, len(true))
     assert all(abs(true - ring).max(axis=1).min() <= 14 for ring in rings)
 
 
-def test_no_frame_passes_that_cannot_be_judged(line):
-    first = next(line.test.glob("good/*"))
+def test_no_frame_passes_that_cannot_be_judged(mvtec_run):
+    first = next(mvtec_run.test.glob("good/*"))
     good = np.asarray(Image.open(first))
     frames = {"blank": good * 0, "small": good[::4, ::4], "other": (good > 128) * good}
     for name, frame in frames.items():
         Image.fromarray(frame).save(f"{name}.png")
     Path("broken.png").write_text("no image")
     paths = [f"{name}.png" for name in (*frames, "broken")] + [first.as_posix()]
-    command = "classify", "-", "--model", line.model, "--on-error=skip", "--where"
+    command = "classify", "-", "--model", mvtec_run.model, "--on-error=skip", "--where"
     rows = rows_of(hybridnet(*command, input="\n".join(paths)))
     assert [row["id"] for row in rows] == paths
     assert [row["label"] for row in rows] == ["", "", "anomaly", "", "good"]
-    shutil.copy("blank.png", shutil.copytree(line.test / "good", "new/good"))
-    without_blank = line.scores["pass_fail"]["false_alarms"]
-    with_blank = api.evaluate("new", line.model)["pass_fail"]["false_alarms"]
+    shutil.copy("blank.png", shutil.copytree(mvtec_run.test / "good", "new/good"))
+    without_blank = mvtec_run.scores["pass_fail"]["false_alarms"]
+    with_blank = api.evaluate("new", mvtec_run.model)["pass_fail"]["false_alarms"]
     assert with_blank == pytest.approx((30 * without_blank + 1) / 31)
 
 
@@ -123,19 +126,19 @@ def test_the_threshold_keeps_its_promise_on_average(share):
     assert np.mean(alarms) == pytest.approx(share, abs=0.012)
 
 
-def test_what_cannot_be_done_is_refused(line):
+def test_what_cannot_be_done_is_refused(mvtec_run):
     with pytest.raises(HybridNetError, match="--min-recall needs faulty images"):
-        api.run(line.home / "parts/train", min_recall=0.9)
+        api.run(mvtec_run.home / "parts/train", min_recall=0.9)
     with pytest.raises(HybridNetError, match="give its good class as --normal"):
-        api.run(line.test, normal="fine")
-    names = [path.name for path in Path(shutil.copytree(line.test / "good", "flat")).iterdir()]
+        api.run(mvtec_run.test, normal="fine")
+    names = [path.name for path in Path(shutil.copytree(mvtec_run.test / "good", "flat")).iterdir()]
     Path("kinds.csv").write_text("".join(f"{name},{n % 2}\n" for n, name in enumerate(names)))
     with pytest.raises(HybridNetError, match=r"give --labels kinds\.csv"):
         api.run("flat")
 
 
-def test_a_pretrained_network_reads_the_windows(line, tiny_models):
-    scores = api.run(line.home / "parts", pretrained=tiny_models["resnet"])
+def test_a_pretrained_network_reads_the_windows(mvtec_run, tiny_models):
+    scores = api.run(mvtec_run.home / "parts", pretrained=tiny_models["resnet"])
     assert api.info(scores["model"], verify=True)["extractor"]["net"] == "backbone-oddness"
     assert scores["auc"] > 0.7
 

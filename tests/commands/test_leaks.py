@@ -1,7 +1,7 @@
 """Labels that say nothing of their images must score as chance, on every path through `run`.
 
-A gross leak shows in the figure. A slight one, such as views that are weighed on all the labels,
-drowns in the figure's noise. So the scores of a held-out group must also stay exactly as they are
+A gross leak shows in the accuracy. A slight one, such as views that are weighed on all the labels,
+drowns in the accuracy's noise. So the scores of a held-out group must also stay exactly as they are
 when its labels change.
 """
 
@@ -20,7 +20,7 @@ PREDICTIONS = "hybridnet-run/preds.h5"
 def assert_chance(share, count):
     """Check that a share is within about three standard deviations of a half.
 
-    Folds learn from each other's images, so a figure varies up to √2 times as much as the share of
+    Folds learn from each other's images, so a metric varies up to √2 times as much as the share of
     heads in `count` tosses of a coin.
     """
     assert share == pytest.approx(0.5, abs=2 / count**0.5)
@@ -58,7 +58,7 @@ def weighing_report():
     return Path("hybridnet-run/tuned.toml").read_text()
 
 
-def test_more_images_than_the_views_are_weighed_on():
+def test_no_labels_leak_with_more_images_than_the_views_are_weighed_on():
     assert assert_no_leak(unrelated(320, side=12)[0], effort=2, folds=2)["count"] == 320
     assert "on 300 images" in weighing_report()
 
@@ -66,30 +66,30 @@ def test_more_images_than_the_views_are_weighed_on():
 @pytest.mark.parametrize(
     ("settings", "scored"), [({}, 800), pytest.param(dict(folds=2), 4000, marks=pytest.mark.slow)]
 )
-def test_a_large_set(settings, scored):
+def test_no_labels_leak_with_a_large_set(settings, scored):
     scores = assert_no_leak(unrelated(4000, side=12)[0], net="contrast", effort=2, c=1, **settings)
     assert (scores["count"], scores["train_count"]) == (scored, 4000)
     assert "on 300 images" in weighing_report()
 
 
-def test_windows():
+def test_no_labels_leak_with_windows():
     assert_no_leak(unrelated(48, side=32)[0], branch="net=windows:detectors=64", c=1000, folds=2)
 
 
-def test_a_backbone(tiny_models):
+def test_no_labels_leak_with_a_backbone(tiny_models):
     assert_no_leak(unrelated(32, side=12)[0], pretrained=tiny_models["resnet"], effort=1, folds=2)
     assert "net=backbone" in weighing_report()
 
 
 @pytest.mark.parametrize("head", ["mlp", "attn"])
-def test_a_neural_head(head):
+def test_no_labels_leak_with_a_neural_head(head):
     settings = SMALL | dict(block=12, head=head, epochs=15, validation=0.3)
     scores = assert_no_leak(unrelated(120, side=12)[0], **settings)
     assert scores["count"] == 24
     assert_chance(api.info(scores["model"])["head"]["validation_accuracy"], 36)
 
 
-def test_a_threshold():
+def test_no_labels_leak_with_a_threshold():
     # With one C, the scores of the folds that set the threshold are on the scale of the model's.
     scores = assert_no_leak(
         unrelated(80, side=12)[0], effort=2, c=1000, min_recall="1=0.8", folds=2
@@ -101,7 +101,7 @@ def test_a_threshold():
     assert new_labels.count("1") / 200 == pytest.approx(0.8, abs=0.15)
 
 
-def test_a_good_class_beside_known_faults():
+def test_no_labels_leak_with_a_good_class_beside_known_faults():
     images = unrelated(40, side=32)[0]
     verdicts = assert_no_leak(images, **SMALL, normal="0", folds=2)["pass_fail"]
     assert verdicts["recall"] < 0.3 and verdicts["false_alarms"] < 0.3
@@ -121,7 +121,7 @@ def test_good_images_only(shots):
 
 
 @pytest.mark.parametrize("settings", [dict(effort=3, c=1000), dict(SMALL, head="knn", k=1)])
-def test_retakes_flatter_neither_the_figure_nor_the_probabilities(settings):
+def test_retakes_inflate_neither_the_accuracy_nor_the_probabilities(settings):
     images, labels, _ = parts(32, shots=4)
     scores = api.run(write_npz("x.npz", images, labels), folds=3, **settings)
     assert scores["group_count"] == 32

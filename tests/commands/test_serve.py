@@ -57,8 +57,9 @@ def assert_answers_as_classify(server, model, images, *flags):
 
 
 @pytest.fixture(scope="module")
-def line(tmp_path_factory):
-    home = tmp_path_factory.mktemp("line")
+def served(tmp_path_factory):
+    """A model of good plates, a server that runs it, and images to send."""
+    home = tmp_path_factory.mktemp("served")
     train = write_plates(home / "train", 0, good=24)
     model = api.run(train, holdout=0, workdir=home / "run")["model"]
     test = write_plates(home / "test", 1, good=6, pit=3)
@@ -68,74 +69,74 @@ def line(tmp_path_factory):
         yield SimpleNamespace(model=model, test=test, frame=frame, server=server)
 
 
-def test_it_answers_as_classify_does_and_keeps_count(line):
-    assert line.server.url.startswith("http://127.0.0.1:")
-    before = line.server.health()["counts"]
-    rows = assert_answers_as_classify(line.server, line.model, line.test)
+def test_it_answers_as_classify_does_and_keeps_count(served):
+    assert served.server.url.startswith("http://127.0.0.1:")
+    before = served.server.health()["counts"]
+    rows = assert_answers_as_classify(served.server, served.model, served.test)
     assert {row["label"] for row in rows} == {"good", "anomaly", ""}
 
-    health = line.server.health()
-    assert health["fingerprint"] == api.info(line.model)["fingerprint"]
+    health = served.server.health()
+    assert health["fingerprint"] == api.info(served.model)["fingerprint"]
     assert health["threshold"] == 1
     assert health["counts"]["images"] == before["images"] + len(rows)
     assert health["counts"]["reasons"]["blank"] == before["reasons"].get("blank", 0) + 1
 
 
-def test_a_bad_request_gets_its_cause_and_the_server_goes_on(line):
+def test_a_bad_request_gets_its_cause_and_the_server_goes_on(served):
     form = {"Content-Type": "multipart/form-data; boundary=x"}
     cases = [
-        (line.frame[:200], {}, 400, "damaged or truncated"),
+        (served.frame[:200], {}, 400, "damaged or truncated"),
         (b"part.png", {}, 400, "--data-binary @FILE"),
         (b"", {}, 400, "the body is empty"),
         (png(np.zeros((400, 400), "u1")), {}, 400, "--max-pixels"),
         (bytes(2**21), {}, 413, "--max-bytes"),
         (iter([bytes(2**19)] * 4), {}, 413, "--max-bytes"),  # in chunks, of no stated length
-        (line.frame, form, 415, "--data-binary"),
+        (served.frame, form, 415, "--data-binary"),
     ]
-    errors_before = line.server.health()["counts"]["errors"]
+    errors_before = served.server.health()["counts"]["errors"]
     for body, headers, expected_status, cause in cases:
-        status, answer = line.server.ask("/predict", body, **headers)
+        status, answer = served.server.ask("/predict", body, **headers)
         assert status == expected_status and cause in answer["error"]
-    assert line.server.health()["counts"]["errors"] == errors_before + len(cases)
+    assert served.server.health()["counts"]["errors"] == errors_before + len(cases)
 
-    with line.server.connect() as connection:
+    with served.server.connect() as connection:
         begin_request(connection, 10**12)
         assert answer_on(connection)[0] == 413
-    assert line.server.ask("/predict") == (405, {"error": "Method Not Allowed"})
-    assert line.server.ask("/predict?threshold=2", line.frame)[0] == 400
-    assert "POST /predict" in line.server.ask("/")[1]["usage"]
-    assert line.server.ask("/other") == (404, {"error": "Not Found"})
-    assert line.server.ask("/predict", line.frame)[0] == 200
+    assert served.server.ask("/predict") == (405, {"error": "Method Not Allowed"})
+    assert served.server.ask("/predict?threshold=2", served.frame)[0] == 400
+    assert "POST /predict" in served.server.ask("/")[1]["usage"]
+    assert served.server.ask("/other") == (404, {"error": "Not Found"})
+    assert served.server.ask("/predict", served.frame)[0] == 200
 
 
-def test_a_web_page_from_elsewhere_is_refused(line):
-    assert line.server.ask("/health", Host="localhost:1")[0] == 200
+def test_a_web_page_from_elsewhere_is_refused(served):
+    assert served.server.ask("/health", Host="localhost:1")[0] == 200
     origins = [{"Origin": origin} for origin in ("http://shop.example", "null", "http://[")]
     for headers in {"Host": "shop.example"}, *origins:
-        assert line.server.ask("/predict", line.frame, **headers)[0] == 403
+        assert served.server.ask("/predict", served.frame, **headers)[0] == 403
 
 
-def test_it_refuses_what_it_has_no_room_for_and_recovers(line):
-    connections = [line.server.connect().thing for _ in range(2 + MAX_WAITING)]
+def test_it_refuses_what_it_has_no_room_for_and_recovers(served):
+    connections = [served.server.connect().thing for _ in range(2 + MAX_WAITING)]
     for connection in connections:
-        begin_request(connection, len(line.frame))
-    wait_until(lambda: line.server.ask("/predict", b"")[0] == 503)
-    assert line.server.ask("/health")[0] == 200
+        begin_request(connection, len(served.frame))
+    wait_until(lambda: served.server.ask("/predict", b"")[0] == 503)
+    assert served.server.ask("/health")[0] == 200
 
     # A client that hangs up gives its place back too.
     connections.pop().close()
-    wait_until(lambda: line.server.ask("/predict", line.frame)[0] == 200)
+    wait_until(lambda: served.server.ask("/predict", served.frame)[0] == 200)
     for connection in connections:
-        connection.send(line.frame)
+        connection.send(served.frame)
         assert answer_on(connection)[0] == 200
         connection.close()
 
 
-def test_an_image_from_bytes_is_freed_without_waiting_for_the_collector(line):
-    model = load_model(Path(line.model))
+def test_an_image_from_bytes_is_freed_without_waiting_for_the_collector(served):
+    model = load_model(Path(served.model))
     gc.disable()
     try:
-        image = Dataset.from_bytes("frame", line.frame, 10**6)
+        image = Dataset.from_bytes("frame", served.frame, 10**6)
         model.predict(image)
         source = weakref.ref(image.sources[0])
         del image
@@ -144,13 +145,13 @@ def test_an_image_from_bytes_is_freed_without_waiting_for_the_collector(line):
         gc.enable()
 
 
-def test_it_reports_drift_for_as_long_as_that_lasts(line):
+def test_it_reports_drift_for_as_long_as_that_lasts(served):
     random = np.random.default_rng(5)
 
     def drifts_after(light):
         for _ in range(30):
-            line.server.ask("/predict", png((light * plate(random, "good")[0]).astype("u1")))
-        return line.server.health()["drift"]
+            served.server.ask("/predict", png((light * plate(random, "good")[0]).astype("u1")))
+        return served.server.health()["drift"]
 
     assert [drifts_after(light) for light in (1, 0.6, 1)] == [False, True, False]
 
@@ -183,9 +184,9 @@ def test_a_classifier_with_options_a_token_and_a_clean_stop():
         assert server.process.stderr.read() == ""
 
 
-def test_what_cannot_be_served_is_refused_in_one_line(line):
+def test_what_cannot_be_served_is_refused_in_one_line(served):
     def error(*flags, status):
-        return hybridnet("serve", "--model", line.model, *flags, status=status).stderr
+        return hybridnet("serve", "--model", served.model, *flags, status=status).stderr
 
     assert "HYBRIDNET_TOKEN" in error("--host=0.0.0.0", status=2)
     assert "no calibrated probabilities" in error("--probabilities", status=1)

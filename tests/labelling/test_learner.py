@@ -1,4 +1,4 @@
-"""The app's model: its guesses, its doubts, and whether its figure is honest."""
+"""The app's model: its guesses, its doubts, and whether its accuracy is honest."""
 
 from pathlib import Path
 
@@ -31,19 +31,19 @@ def test_it_guesses_doubts_and_goes_on_past_an_unreadable_image(monkeypatch):
     for name in numbered(4, "cut"):
         Path("photos", name).write_bytes(Path("photos/0.png").read_bytes()[:60])
     project = open_project()
-    given = {path: truth[path] for path in numbered(30)}
-    give(project, given | {"4.png": "c"})
+    known_labels = {path: truth[path] for path in numbered(30)}
+    give(project, known_labels | {"4.png": "c"})
     learner = taught(project)
 
     assert sorted(project.unreadable) == numbered(4, "cut")
     guesses = learner.guess(*project.current)
-    assert guesses.by_path == {path: truth[path] for path in truth if path not in given}
+    assert guesses.by_path == {path: truth[path] for path in truth if path not in known_labels}
     assert len(guesses.useful) == 24
-    assert given.keys().isdisjoint(guesses.useful)
+    assert known_labels.keys().isdisjoint(guesses.useful)
     assert learner.assess(*project.current).doubts == {"4.png": ("c", "b")}
 
 
-def test_retakes_do_not_flatter_the_figure():
+def test_retakes_do_not_inflate_the_accuracy():
     """The labels are random, so the model can be right only by recognising a retake."""
     random = np.random.default_rng(0)
     Path("photos").mkdir()
@@ -68,7 +68,7 @@ def separable(labels, noise):
     return np.float32(embeddings), Samples(name="", labels=labels.astype(str).astype(object))
 
 
-def test_the_figure_is_of_the_scored_images_alone():
+def test_the_accuracy_is_of_the_scored_images_alone():
     labels = np.arange(90) % 3
     embeddings, samples = separable(labels, 0.1)
     is_scored = np.arange(90) < 30

@@ -1,4 +1,4 @@
-"""A trait of the files that tells the classes apart by itself is named beside the figure."""
+"""A trait of the files that tells the classes apart by itself is named beside the accuracy."""
 
 import io
 import json
@@ -86,7 +86,7 @@ def test_chance_and_ordinary_images_give_no_shortcut():
     assert shortcuts_in(SAMPLE / "train") == shortcuts_in(SAMPLE / "test") == {}
 
 
-def test_it_is_said_wherever_the_figure_is():
+def test_a_shortcut_is_reported_wherever_the_accuracy_is():
     save(["good", "bad"] * 12, ["plain", "frame"] * 12)
     words = "The border alone is enough to recognise 'bad', 'good' 100% of the time"
     result = hybridnet("-q", "run", "set", "--net", "pixels", "--report", "r.html")

@@ -23,7 +23,7 @@ def cosines_of_pairs(features, labels):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_figures_follow_their_definitions(seed):
+def test_the_metrics_follow_their_definitions(seed):
     random = np.random.default_rng(seed)
     labels = np.repeat(range(5), 6)
     features = random.normal(size=(5, 8))[labels] + random.normal(size=(30, 8))

@@ -95,8 +95,8 @@ def test_evaluate_leaves_out_the_training_images(trained):
 
 def test_a_true_box_is_found_only_once_and_only_by_its_class():
     truth = Boxes.of([(0, 0, 10, 10), (6, 0, 16, 10)], "aa")
-    found = Boxes.of([(8, 4, 10, 6), (2, 4, 4, 6), (7, 4, 9, 6), (1, 1, 3, 3)], "abaa")
-    assert match_boxes(found, truth).tolist() == [1, -1, 0, -1]
+    predicted = Boxes.of([(8, 4, 10, 6), (2, 4, 4, 6), (7, 4, 9, 6), (1, 1, 3, 3)], "abaa")
+    assert match_boxes(predicted, truth).tolist() == [1, -1, 0, -1]
 
 
 def test_each_image_gets_its_counts_even_without_objects(trained):

@@ -1,4 +1,4 @@
-"""Predicting a number: from a table of labels to the figures, the intervals and the exports."""
+"""Predicting a number: from a table of labels to the metrics, the intervals and the exports."""
 
 import json
 import re
@@ -55,7 +55,7 @@ def values_of(model, images):
     return np.array([[row["value"], row["low"], row["high"]] for row in rows], float)
 
 
-def test_decimals_are_learned_as_numbers_and_the_figures_hold_on_new_images(trained):
+def test_decimals_are_learned_as_numbers_and_the_metrics_hold_on_new_images(trained):
     new = api.evaluate(trained.new, model=trained.model)
 
     assert trained.scores["task"] == new["task"] == "numbers"
@@ -66,7 +66,7 @@ def test_decimals_are_learned_as_numbers_and_the_figures_hold_on_new_images(trai
     assert "kappa" not in new
 
 
-def test_the_figures_are_those_of_the_printed_values(trained):
+def test_the_metrics_are_those_of_the_printed_values(trained):
     grades = trained.radii.round()
     graded = write_labelled("graded", trained.pixels, grade=grades.astype(int))
     values, lows, highs = values_of(trained.model, graded).T

@@ -41,7 +41,7 @@ def test_new_images_of_every_rare_class_are_found_within_the_limit(sizes):
     assert np.mean(false_alarms) <= 0.05
 
 
-def test_nothing_is_traded_without_a_rare_class_or_a_gain():
+def test_scores_get_no_offsets_unless_a_class_is_rare_and_would_gain():
     random = np.random.default_rng(0)
     assert offsets_for(random, np.array([100, 40]), separation=3) is None
     assert offsets_for(random, np.array([12, 2]), separation=3) is None

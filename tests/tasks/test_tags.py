@@ -1,4 +1,4 @@
-"""Predicting several tags an image: the ways to write them, the figures and the exports."""
+"""Predicting several tags an image: the ways to write them, the metrics and the exports."""
 
 import json
 from pathlib import Path
@@ -41,7 +41,7 @@ def answers_of(model, images):
     return np.array(is_given), np.array(probabilities, float)
 
 
-def test_lists_of_tags_are_learned_and_the_figure_holds_on_new_images(trained):
+def test_lists_of_tags_are_learned_and_the_metrics_hold_on_new_images(trained):
     new = api.evaluate(trained.new, model=trained.model)
 
     assert trained.scores["task"] == new["task"] == "tags"
@@ -50,7 +50,7 @@ def test_lists_of_tags_are_learned_and_the_figure_holds_on_new_images(trained):
     assert new["calibration_error"] < 0.1
 
 
-def test_the_figures_are_those_of_the_printed_answers(trained):
+def test_the_metrics_are_those_of_the_printed_answers(trained):
     has_tag = trained.has_tag ^ (np.random.default_rng(0).random(trained.has_tag.shape) < 0.2)
     noisy = write_labelled("noisy", trained.pixels, tags=tag_cells(has_tag))
     is_given, probabilities = answers_of(trained.model, noisy)

@@ -41,7 +41,7 @@ def test_a_view_over_four_turns_ignores_them(turns, ignored):
         assert cosines.max() < 0.95
 
 
-def test_the_search_finds_classes_that_differ_in_colour_alone():
+def test_weighing_the_views_separates_classes_that_differ_in_colour_alone():
     labels = np.repeat(range(3), 12)
     fields = gaussian_filter(np.random.default_rng(1).random((36, 20, 20, 1)), (0, 1, 1, 0))
     noise = np.random.default_rng(2).normal(0, 0.3, (36, 20, 20, 3))
