@@ -238,13 +238,8 @@ def test_images_that_get_no_label_count_as_mistakes(dim_colour):
 def test_a_pipe_that_skips_gives_a_row_for_every_frame(dim_colour):
     good = dim_colour.new / "0/000.png"
     Path("torn.png").write_bytes(good.read_bytes()[:90])
-    paths = [
-        good.as_posix(),
-        "torn.png",
-        dim_colour.bad["blank"].as_posix(),
-        "gone.png",
-        good.as_posix(),
-    ]
+    blank = dim_colour.bad["blank"]
+    paths = [good.as_posix(), "torn.png", blank.as_posix(), "gone.png", good.as_posix()]
     words = "classify", "-", "--model", dim_colour.model, "--on-error=skip"
     rows = rows_of(hybridnet(*words, input="\n".join(paths)))
     assert [row["id"] for row in rows] == paths

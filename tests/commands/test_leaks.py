@@ -91,12 +91,10 @@ def test_no_labels_leak_with_a_neural_head(head):
 
 def test_no_labels_leak_with_a_threshold():
     # With one C, the scores of the folds that set the threshold are on the scale of the model's.
-    scores = assert_no_leak(
-        unrelated(80, side=12)[0], effort=2, c=1000, min_recall="1=0.8", folds=2
-    )
-    new_labels = api.classify(
-        write_npz("new.npz", unrelated(200, side=12, seed=1)[0]), scores["model"]
-    ).labels
+    images = unrelated(80, side=12)[0]
+    scores = assert_no_leak(images, effort=2, c=1000, min_recall="1=0.8", folds=2)
+    new = write_npz("new.npz", unrelated(200, side=12, seed=1)[0])
+    new_labels = api.classify(new, scores["model"]).labels
     # To find 80% of a class that looks like the other, it must give its label to 80% of all images.
     assert new_labels.count("1") / 200 == pytest.approx(0.8, abs=0.15)
 

@@ -209,13 +209,8 @@ def test_dicom_values():
     padded = np.int16([[-2000, -1990, 5, 7, 40]])
     padding = dict(PixelPaddingValue=-2000, PixelPaddingRangeLimit=-1900)
     assert read(write_dicom("b", padded, **padding)).ravel().tolist() == [5, 5, 5, 7, 40]
-    assert read(write_dicom("b", padded, "MONOCHROME1", **padding)).ravel().tolist() == [
-        5,
-        5,
-        40,
-        38,
-        5,
-    ]
+    inverted_padded = read(write_dicom("b", padded, "MONOCHROME1", **padding))
+    assert inverted_padded.ravel().tolist() == [5, 5, 40, 38, 5]
 
     signed = gray.astype("i2") - 2048
     np.testing.assert_array_equal(read(write_dicom("c", signed, lossless=True))[..., 0], signed)
@@ -308,13 +303,8 @@ def test_the_pixel_limit_holds_before_decoding():
         "bands.tif", np.zeros((5, 5, 99), "u1"), photometric="minisblack", planarconfig="contig"
     )
     tiff(COLOUR[..., 0])
-    for name in (
-        "x.heic",
-        "x.avif",
-        "x.tif",
-        "bands.tif",
-        write_dicom("x.dcm", COLOUR[..., 0].copy()),
-    ):
+    write_dicom("x.dcm", COLOUR[..., 0].copy())
+    for name in "x.heic", "x.avif", "x.tif", "bands.tif", "x.dcm":
         with pytest.raises(HybridNetError, match=f"{name}: .*--max-pixels 500"):
             read(name, max_pixels=500)
 

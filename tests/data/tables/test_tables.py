@@ -274,17 +274,14 @@ def test_a_repeated_row_counts_once_and_must_agree(paths):
 def test_a_group_that_is_written_once_holds_for_the_rows_beneath(paths):
     patients = [f"P{n // 4}" if n % 4 == 0 else "" for n in range(12)]
     rows = [("file", "state", "patient"), *zip(paths, [0, 1] * 6, patients, strict=True)]
-    assert opened(write_table("data/m.csv", rows)).groups.tolist() == [
-        f"P{n // 4}" for n in range(12)
-    ]
+    manifest = write_table("data/m.csv", rows)
+    assert opened(manifest).groups.tolist() == [f"P{n // 4}" for n in range(12)]
 
 
 def test_a_large_image_in_one_cell():
     cell = " ".join(["200"] * 224**2)
-    assert (
-        pixels(opened(write_table("x.csv", [("label", "pixels"), (0, cell)])), size=224).size
-        == 224**2
-    )
+    table = write_table("x.csv", [("label", "pixels"), (0, cell)])
+    assert pixels(opened(table), size=224).size == 224**2
 
 
 def test_pixel_columns_go_by_their_numbers():
