@@ -10,7 +10,6 @@ from typing import Any
 from hybridnet_cli.data.tables.cells import as_cell
 from hybridnet_cli.report.summaries import (
     CLASS_COLUMNS,
-    THRESHOLD_COLUMNS,
     class_rows,
     commonest_confusion,
     comparison_lines,
@@ -124,11 +123,9 @@ def _print_details(scores: Scores) -> None:
 
 def _print_thresholds(scores: Scores) -> None:
     rows = threshold_rows(scores)
-    if not rows:
-        return
-    for threshold, found, false_alarms in THRESHOLD_COLUMNS, *rows:
-        print(f"{threshold:<11}  {found:>12}  {false_alarms:>12}")
-    print()
+    if rows:
+        _print_aligned(rows)
+        print()
 
 
 def _print_known_faults(scores: Scores) -> None:

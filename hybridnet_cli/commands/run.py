@@ -170,7 +170,14 @@ def run_trials(
             first = RunResult(results[0], trial, outcome)
             audit = _audit_command(job, scored_paths, test)
             description = describe_run(
-                protocol.images, trial, recipe, job.features, outcome, results[0], audit
+                protocol.images,
+                trial,
+                recipe,
+                job.features,
+                outcome,
+                results[0],
+                audit,
+                is_task_given=bool(job.reader.settings.task),
             )
         if settings.trials > 1 and results[-1]["count"]:
             log.info(f"trial {number + 1} of {settings.trials}: {task.brief(results[-1])}")

@@ -56,6 +56,7 @@ def describe_run(
     outcome: Outcome,
     scores: Scores,
     audit_command: str,
+    is_task_given: bool,
 ) -> Scores:
     """Return the keys of a run's result that are text. `scores` are those of this trial."""
     plan = outcome.weighing.plan if outcome.weighing else recipe.plan
@@ -65,7 +66,7 @@ def describe_run(
     prepared = _describe_branches(images.train, plan.preprocessing, branches)
     about = {
         "read": _describe_images(images.train, trial.task),
-        **_describe_task(images.train, trial.task),
+        **({} if is_task_given else _describe_task(images.train, trial.task)),
         "grouped": images.description,
         "prepared": prepared.text,
         "measured": trial.method,
@@ -128,7 +129,7 @@ def describe_objects(
 
 
 def _describe_task(images: Dataset, task: Task) -> dict[str, str]:
-    """Name the task, unless it is plain that the labels are classes."""
+    """Name the task that was guessed, unless it is plain that the labels are classes."""
     if not task.is_categorical:
         return {"task": f"{task.name}; if the labels are names of classes, give --task classes"}
     if (

@@ -15,7 +15,6 @@ from hybridnet_cli.report.mistakes import add_mistakes
 from hybridnet_cli.report.page import Page
 from hybridnet_cli.report.summaries import (
     CLASS_COLUMNS,
-    THRESHOLD_COLUMNS,
     class_rows,
     commonest_confusion,
     detail_table,
@@ -126,7 +125,7 @@ def _add_thresholds(page: Page, scores: Scores) -> None:
         "classify or serve as --threshold. The curve below shows every threshold. The AUC is the "
         "area under it: the chance that a faulty part scores higher than a good one.",
     )
-    page.add_table(rows, THRESHOLD_COLUMNS, css_class="numbers")
+    page.add_table(rows[1:], rows[0], css_class="numbers")
 
 
 def _add_classes(page: Page, scores: Scores) -> None:

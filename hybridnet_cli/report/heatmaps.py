@@ -74,7 +74,9 @@ def heatmap(data: FigureData) -> Figure:
         point = one.heat_map.strongest_point
         where = "at x {}, y {}".format(*point) if point else "nowhere"
         finding = f"strongest {where}" if point else where
-        findings.append(f"{one.id}: the evidence for {quoted(one.explained)} is {finding}")
+        evidence = f"the evidence for {quoted(one.explained)} is {finding}"
+        passes = one.predicted == model.task.normal
+        findings.append(f"{one.id}: it passes; {evidence}" if passes else f"{one.id}: {evidence}")
 
         title = f"{shorten(Path(one.id).name)}\n{shorten(one.truth)}\n→ {shorten(one.predicted)}"
         caption = f"for {shorten(one.explained)}\n{where if one.peak else ''}"

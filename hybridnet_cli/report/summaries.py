@@ -11,7 +11,6 @@ from hybridnet_cli.tasks.wording import shortcut_sentence
 from hybridnet_cli.validation.results import Scores, first_trial
 
 CLASS_COLUMNS = ["class", "images", "precision", "recall", "specificity"]
-THRESHOLD_COLUMNS = ["--threshold", "faults found", "false alarms"]
 
 
 def has_class_table(scores: Scores) -> bool:
@@ -119,18 +118,24 @@ def detail_table(scores: Scores) -> list[list[str]]:
 
 
 def threshold_rows(scores: Scores) -> list[list[str]]:
-    """Return a row of text for each threshold, if any, with the columns of THRESHOLD_COLUMNS."""
+    """Return the header and rows of the table of thresholds. Only inspection has one."""
     trial = first_trial(scores)
-    if "pass_fail" not in trial:
+    thresholds = trial["pass_fail"]["thresholds"] if "pass_fail" in trial else []
+    if not thresholds:
         return []
-    return [
-        [
-            "1 (default)" if row["threshold"] == 1 else f"{row['threshold']:.2f}",
-            "unknown" if row["recall"] is None else f"{row['recall']:.1%}",
-            "unknown" if row["false_alarms"] is None else f"{row['false_alarms']:.1%}",
-        ]
-        for row in trial["pass_fail"]["thresholds"]
+
+    values = [row["threshold"] for row in thresholds]
+    columns = [
+        ["--threshold", *("1 (default)" if value == 1 else f"{value:.2f}" for value in values)]
     ]
+    shares_by_title = {
+        "faults found": [row["recall"] for row in thresholds],
+        "false alarms": [row["false_alarms"] for row in thresholds],
+    }
+    for title, shares in shares_by_title.items():
+        if None not in shares:  # They are unknown if there is no such image.
+            columns.append([title, *(f"{share:.1%}" for share in shares)])
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
 # The classes.

@@ -45,6 +45,7 @@ def test_good_images_alone_find_faults(mvtec_run):
 def test_without_faults_recall_is_unknown(mvtec_run, source):
     said = hybridnet("run", mvtec_run.home / source).stdout
     assert "faults found       unknown" in said
+    assert "--threshold  false alarms\n" in said
     scores = json.loads(hybridnet("run", mvtec_run.home / source, "--json").stdout)
     assert scores["pass_fail"]["recall"] is None and scores["auc"] is None
     assert scores["pass_fail"]["false_alarms"] < 0.2
@@ -148,3 +149,10 @@ def test_a_recall_that_fails_most_good_parts_is_called_useless():
     source = write_npz("alike.npz", noise, ["good", "bad"] * 20)
     scores = api.run(source, normal="good", min_recall=0.9, effort=1, holdout=0)
     assert any("too many to be useful" in advice for advice in scores["advice"])
+
+
+@pytest.mark.parametrize(("kind", "passes"), [("good", True), ("pit", False)])
+def test_a_heat_map_says_that_a_part_passes(mvtec_run, kind, passes):
+    image = min((mvtec_run.test / kind).iterdir())
+    result = hybridnet("plot", "heatmap", mvtec_run.model, image, "--out", "heat.png")
+    assert ("it passes" in result.output) == passes

@@ -180,8 +180,12 @@ def test_a_store_keeps_its_task():
 def test_whole_numbers_stay_classes_unless_they_are_many_and_rare():
     pixels, radii = discs(30)
     grades = write_labelled("grades", pixels, grade=(radii // 4).astype(int))
-    assert api.run(grades, **QUICK)["task"] == "classes"
-    assert api.run(grades, task="numbers", **QUICK)["kappa"] > 0.7
+    guessed = api.run(grades, **QUICK)
+    assert guessed["task"] == "classes"
+    assert "give --task numbers" in guessed["about"]["task"]
+    requested = api.run(grades, task="numbers", **QUICK)
+    assert requested["kappa"] > 0.7
+    assert "task" not in requested["about"]
 
     areas = write_labelled("areas", pixels, area=(10 * radii**2).astype(int))
     assert "give --task numbers" in hybridnet("run", areas, status=2).stderr

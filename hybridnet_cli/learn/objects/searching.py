@@ -83,7 +83,10 @@ def score_searched(name: str, searched: list[SearchedImage], classes: list[str])
     """Compute the metrics, and warn of any class that the detector lacks."""
     scores = object_metrics(searched, classes)
     if 0 < scores.get("group_count", 0) < MIN_SCORED_GROUPS:
-        note(f"{name}: the results rest on very few images or groups, so they are only rough")
+        note(
+            f"{name}: the model was tested on very few images or groups, so its scores are only "
+            "rough. Test it on more, or on all the marked images with `run --folds 5`"
+        )
     if scores.get("unknown_classes"):
         names = some_of(list(map(quoted, scores["unknown_classes"])))
         note(f"{name}: the model lacks the classes {names}; their objects count as missed")
