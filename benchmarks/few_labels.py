@@ -153,7 +153,7 @@ def frozen_network(name: str, train_path: Path, test_path: Path) -> float:
 
 
 METHODS: dict[str, Callable[[Split, Bench], Result]] = {
-    "no flags": lambda split, bench: split.run(bench),
+    "no options": lambda split, bench: split.run(bench),
     "`resnet18`": lambda split, bench: split.run(bench, pretrained="resnet18"),
     "`dinov2-small`": lambda split, bench: split.run(bench, pretrained="dinov2-small"),
     "small CNN": lambda split, bench: split.rival(bench, "cnn"),
@@ -193,17 +193,17 @@ def real_errors(bench: Bench) -> str:
 
     rows = [[name, *(f"{error:.1f}" for error in row)] for name, row in errors.items()]
     rows.append(["CPU seconds a set", *(f"{mean:.0f}" for mean in np.mean(seconds, axis=0))])
-    return table(["error", *METHODS], rows)
+    return table(["set", *METHODS], rows)
 
 
 def other_errors(bench: Bench) -> str:
     """Run on the sets of the papers. Only CIFAR-10 is also given to the pretrained network."""
-    methods = ["no flags", "`dinov2-small`", "DINOv2-small alone"]
+    methods = ["no options", "`dinov2-small`", "DINOv2-small alone"]
     rows = []
     for name, splits in other_sets(bench).items():
         row = [f"{name}, {splits[0].per_class}"]
         for method in methods:
-            if method == "no flags" or name == "CIFAR-10":
+            if method == "no options" or name == "CIFAR-10":
                 error = _error([METHODS[method](split, bench) for split in splits])
                 row.append(f"{error:.1f}")
             else:

@@ -67,7 +67,7 @@ def cracks(bench: Bench) -> str:
         result["single"] = _auc_without_copies(work / "preds.h5", manifest)
         return result
 
-    variants = {"no flags": [], "`--pretrained resnet18`": ["--pretrained=resnet18"]}
+    variants = {"no options": [], "`--pretrained resnet18`": ["--pretrained=resnet18"]}
     rows = []
     for name, flags in variants.items():
         result = bench.remembered(["ksdd", *flags], partial(run_afresh, flags))

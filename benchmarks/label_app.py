@@ -229,7 +229,7 @@ def app_figure(bench: Bench) -> str:
     shown, actual, low, high = (
         np.array([result[key] for result in results]) for key in ("shown", "actual", "low", "high")
     )
-    header = "the app's figure", "on new images", "typical gap", "below its interval", "above it"
+    header = "accuracy shown", "true accuracy", "typical gap", "truth below", "truth above"
     row = [
         f"{shown.mean():.1%}",
         f"{actual.mean():.1%}",

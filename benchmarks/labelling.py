@@ -111,8 +111,8 @@ def large_pool(bench: Bench) -> str:
 
     words = "suggest", pool, "--workdir", bench.work / "pool", "--count"
     rows = [
-        ["first round", *cost(bench.stage(*words, 50))],
-        ["second round", *cost(bench.stage(*words, 51))],
+        ["first use", *cost(bench.stage(*words, 50))],
+        ["second use", *cost(bench.stage(*words, 51))],
     ]
     return table(["100,000 images of 28×28", "time", "memory"], rows)
 

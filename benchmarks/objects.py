@@ -38,7 +38,7 @@ def cracks(bench: Bench) -> Path:
 
 
 def finding(bench: Bench) -> str:
-    """Score `run` with no flags but the seed."""
+    """Score `run` with no options but the seed."""
     rows = []
     for name, folder in {"blood cells": blood_fields(bench), "cracks": cracks(bench)}.items():
 

@@ -95,7 +95,7 @@ def serve(bench: Bench) -> str:
                 seconds.append([middle - start, time.perf_counter() - middle])
         old, new = 1000 * np.median(seconds[WARM_UP_FRAMES:], axis=0)
         rows.append([kind, f"{new:.0f} ms", f"{old:.0f} ms", f"{new / old:.2f}"])
-    return table([f"a frame of {SIDE}×{SIDE}", "`serve`", "the pipe of 0.3.0", "ratio"], rows)
+    return table([f"a frame of {SIDE}×{SIDE}", "`serve`", "`classify -` of 0.3.0", "ratio"], rows)
 
 
 def serve_memory(bench: Bench) -> str:

@@ -71,7 +71,7 @@ def commands(bench: Bench) -> str:
     timed = {
         "`run`, 1,000 digits": running(bench.mnist[0], "--limit=1000"),
         "`run`, 10,000 digits": running(bench.mnist[0], "--limit=10000"),
-        "`run --test` on the sample data, the first time, with compiling": cold,
+        "`run --test` on the sample data, the first time after installing": cold,
         "the same, later": sample,
         "`classify`, one PNG": hybridnet("classify", image, "--model", run / "model.h5"),
     }
@@ -86,7 +86,7 @@ def pipe(bench: Bench) -> str:
     zipfile.ZipFile(bench.data / "real/ksdd.zip").extractall(surfaces)
     models = {
         "a default model, 28×28": (SAMPLE / "train", SAMPLE / "test"),
-        "a window model, 256×640": (surfaces / "ksdd.csv", surfaces),
+        "a model for small faults, 256×640": (surfaces / "ksdd.csv", surfaces),
     }
     rows = []
     for number, (name, (train, folder)) in enumerate(models.items()):
@@ -187,7 +187,7 @@ def cores(bench: Bench) -> str:
     gains["`extract`, 60,000 digits"] = gain(bench.in_turns(extracting, rounds=1), "all", "one")
 
     rows = [[name, f"{value:.2f}", f"{value / product_gain:.0%}"] for name, value in gains.items()]
-    return table(["work", f"gain from {usable_cpus()} cores", "share of the product's"], rows)
+    return table(["work", f"gain from {usable_cpus()} cores", "share of the best gain"], rows)
 
 
 def kernel(bench: Bench) -> str:

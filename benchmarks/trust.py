@@ -117,7 +117,10 @@ def guesses(bench: Bench) -> str:
         ]
         np.save(work / "others.npy", np.concatenate(pixels).transpose(0, 2, 3, 1))
         labelled.append(api.classify(work / "others.npy", model).answered.mean())
-    shares = {"new images that lose their label": lost, "other sets' images that get one": labelled}
+    shares = {
+        "ordinary images that get no label": lost,
+        "unrelated images that get a label": labelled,
+    }
     return range_table("by default", shares)
 
 
@@ -167,7 +170,7 @@ def retakes(bench: Bench) -> str:
             picture.save(folder / f"{index}.jpg", quality=int(random.integers(40, 90)))
         reunited = fraction_reunited(images, open_images(folder), originals)
         rows.append([path.stem, f"{reunited:.0%}", f"{fraction_matched(images):.0%}"])
-    return table(["set", "retakes found", "images matched in the set as it is"], rows)
+    return table(["set", "retakes found", "original images taken for retakes"], rows)
 
 
 def rare(bench: Bench) -> str:
