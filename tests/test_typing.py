@@ -51,6 +51,7 @@ def test_mypy_catches_a_misspelt_keyword_key_or_function(tmp_path, monkeypatch):
     (tmp_path / "script.py").write_text(SCRIPT)
     monkeypatch.chdir(ROOT)  # for the cache of the project's own check
     lines = mypy.run([str(tmp_path / "script.py")])[0].splitlines()
-    errors = [line for line in lines if ": error:" in line]
+    # A user sees no errors from within an installed package, where old NumPy stubs cause some.
+    errors = [line for line in lines if "script.py:" in line and ": error:" in line]
     for error, misspelling in zip(errors, ["balanse", "fingerprnt", "evaluat"], strict=True):
         assert misspelling in error

@@ -16,7 +16,6 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import errors
-from safetensors.torch import load_file, save_file
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
@@ -34,6 +33,9 @@ from tests.support import (
     stripes,
     write_npz,
 )
+
+# It does not load under Wine 8.
+safetensors = pytest.importorskip("safetensors.torch", exc_type=ImportError)
 
 
 @pytest.fixture
@@ -231,7 +233,9 @@ def test_a_run_passes_each_image_through_the_backbone_once(made, tiny_models, mo
 def test_changed_weights_make_the_filters_anew(made, resnet):
     first = api.info(api.run(made.folder, made.test, pretrained=resnet, **SMALL)["model"])
     path = resnet / "model.safetensors"
-    save_file({name: 2 * values for name, values in load_file(path).items()}, path)
+    safetensors.save_file(
+        {name: 2 * values for name, values in safetensors.load_file(path).items()}, path
+    )
     second = api.info(api.run(made.folder, made.test, pretrained=resnet, **SMALL)["model"])
     assert first["fingerprint"] != second["fingerprint"]
 
@@ -248,8 +252,8 @@ def test_pixels_on_any_scale_reach_the_backbone_alike(tiny_models, change):
 
 def drop_most_weights(folder):
     path = folder / "model.safetensors"
-    first_eight = list(load_file(path).items())[:8]
-    save_file(dict(first_eight), path)
+    first_eight = list(safetensors.load_file(path).items())[:8]
+    safetensors.save_file(dict(first_eight), path)
 
 
 @pytest.mark.parametrize(
@@ -288,7 +292,7 @@ def test_a_transformer_that_contradicts_its_config_is_refused(made, tiny_models,
 def test_a_weight_of_the_wrong_shape_is_told_as_a_mismatch(made, tiny_models):
     path = shutil.copytree(tiny_models["dinov2"], Path("net")) / "model.safetensors"
     name = "dinov2.encoder.layer.0.mlp.fc2.weight"
-    save_file(load_file(path) | {name: torch.ones(16, 5)}, path)
+    safetensors.save_file(safetensors.load_file(path) | {name: torch.ones(16, 5)}, path)
     with pytest.raises(HybridNetError, match=r"^net: its weights do not fit its config"):
         api.run(made.folder, branch="net=backbone:model=net")
 
