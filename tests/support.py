@@ -26,8 +26,19 @@ SAMPLE = ROOT / "sample_data"
 RELEASED = ROOT / "tests/released"
 MODEL = Path("hybridnet-run/model.h5")
 COMMAND = [sys.executable, "-m", "hybridnet_cli"]
-needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs Unix signals, links or bash")
+needs_posix = pytest.mark.skipif(
+    os.name != "posix", reason="needs Unix signals, links, file names or bash"
+)
 SMALL = dict(num_filters="3,4", patch=3, block=6)
+
+
+def skipped_under_wine(reason):
+    """Return a mark that skips a test in `.ci/windows`, but not on Windows itself."""
+    is_under_wine = os.name == "nt" and "WINEPREFIX" in os.environ
+    return pytest.mark.skipif(is_under_wine, reason=f"under Wine 8, {reason}")
+
+
+needs_exporter = skipped_under_wine("torch's exporter crashes")
 
 
 def shared(name):

@@ -60,6 +60,7 @@ def torch_heads():
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     """ResNet-18, ViT-Tiny and DINOv2-small with random weights: a GPU picks kernels by size."""
+    pytest.importorskip("safetensors", exc_type=ImportError)  # It does not load under Wine 8.
     import transformers
 
     home = tmp_path_factory.mktemp("models")

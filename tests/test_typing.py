@@ -11,7 +11,7 @@ import hybridnet_cli as api
 from hybridnet_cli.commands.label import label
 from hybridnet_cli.commands.serve import serve
 from hybridnet_cli.settings.commands import GROUPS, declared
-from tests.support import ROOT, SMALL
+from tests.support import ROOT, SMALL, skipped_under_wine
 
 SCRIPT = """
 import hybridnet_cli as hybridnet
@@ -47,6 +47,7 @@ def test_results_have_only_their_declared_keys(made):
         assert api.info(file, verify=True).keys() <= api.FileInfo.__optional_keys__
 
 
+@skipped_under_wine("mypy crashes")
 def test_mypy_catches_a_misspelt_keyword_key_or_function(tmp_path, monkeypatch):
     (tmp_path / "script.py").write_text(SCRIPT)
     monkeypatch.chdir(ROOT)  # for the cache of the project's own check

@@ -29,7 +29,7 @@ from hybridnet_cli.runtime.progress import details, log
 WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF
 BROKEN_PIPE_STATUS = 141  # Shells report this for a program that SIGPIPE has ended.
 # On a CPU and on Apple's GPUs, torch reports a lack of memory as a RuntimeError with these words.
-FAILED_ALLOCATIONS = "can't allocate memory", "MPS backend out of memory"
+FAILED_ALLOCATIONS = "DefaultCPUAllocator", "MPS backend out of memory"
 MEMORY_ADVICE = "use fewer images (--limit) or features (--size, --reduce)"
 
 

@@ -10,7 +10,17 @@ import pytest
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.support import COMMAND, SMALL, dataset, hybridnet, stripes, write_folder, write_npz
+from hybridnet_cli.runtime.paths import with_slashes
+from tests.support import (
+    COMMAND,
+    SMALL,
+    dataset,
+    hybridnet,
+    needs_posix,
+    stripes,
+    write_folder,
+    write_npz,
+)
 
 UNUSUAL_LABELS = ["=1+1", "-1", 'tab\tand "line\nbreak" é']
 
@@ -31,6 +41,7 @@ def test_paths_are_classified_as_they_arrive(made):
     assert job.returncode == 0
 
 
+@needs_posix
 def test_unusual_names_stay_text(tmp_path):
     images, labels = stripes()
     for number, name in enumerate(UNUSUAL_LABELS):
@@ -44,14 +55,15 @@ def test_unusual_names_stay_text(tmp_path):
 
 def test_a_broken_image_stops_the_job_or_is_skipped(made, tmp_path):
     folder = shutil.copytree(made.folder, tmp_path / "images")
-    broken = folder / "1/009.png"
-    broken.write_bytes(broken.read_bytes()[:120])
+    path = folder / "1/009.png"
+    path.write_bytes(path.read_bytes()[:120])
+    broken = with_slashes(path)
     command = "extract", folder, "--filters", made.filters, "--out", "s.h5"
     assert f"{broken}: it is damaged" in hybridnet(*command, status=1).stderr
     assert not (tmp_path / "s.h5").exists()
     assert "skipped 1 of 24" in hybridnet(*command, "--on-error=skip").stderr
-    assert dataset("s.h5", "skipped/ids") == [str(broken)]
-    assert str(broken) not in dataset("s.h5", "ids")
+    assert dataset("s.h5", "skipped/ids") == [broken]
+    assert broken not in dataset("s.h5", "ids")
     for name in ("features", "labels"):
         np.testing.assert_array_equal(
             dataset("s.h5", name), np.delete(dataset(made.store, name), 9, 0)

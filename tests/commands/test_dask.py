@@ -11,9 +11,10 @@ import pytest
 
 import hybridnet_cli as api
 from hybridnet_cli import HybridNetError
-from tests.support import assert_same_store, start, wait_until
+from tests.support import assert_same_store, skipped_under_wine, start, wait_until
 
 distributed = pytest.importorskip("distributed")
+pytestmark = skipped_under_wine("the scheduler does not start")
 
 
 @pytest.fixture(scope="module")

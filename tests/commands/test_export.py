@@ -24,6 +24,7 @@ from tests.support import (
     RELEASED,
     ROOT,
     hybridnet,
+    needs_exporter,
     planes,
     sample_images,
     session_of,
@@ -32,6 +33,8 @@ from tests.support import (
     write_folder,
     write_npz,
 )
+
+pytestmark = needs_exporter
 
 
 def metadata_of(session):

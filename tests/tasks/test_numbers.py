@@ -21,6 +21,7 @@ from tests.support import (
     SMALL,
     flags,
     hybridnet,
+    needs_exporter,
     planes,
     rows_of,
     session_of,
@@ -272,6 +273,7 @@ def test_a_heat_map_shows_what_raises_the_value():
     assert np.hypot(x - 24, y - 24) < 24
 
 
+@needs_exporter
 def test_the_server_and_the_exported_graph_give_the_values_of_classify(trained):
     model = api.run(trained.train, holdout=0, net="colour")["model"]  # It is quick to export.
     expected = values_of(model, trained.new)[:5]

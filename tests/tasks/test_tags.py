@@ -9,7 +9,7 @@ import pytest
 from sklearn import metrics
 
 import hybridnet_cli as api
-from tests.support import hybridnet, planes, rows_of, session_of
+from tests.support import hybridnet, needs_exporter, planes, rows_of, session_of
 from tests.tasks.support import QUICK, TAGS, marked, tag_cells, write_labelled
 from tests.web.support import serving
 
@@ -182,6 +182,7 @@ def test_the_report_and_the_plots_suit_tags(trained):
     assert "rust spot" in Path("curves.svg").read_text()
 
 
+@needs_exporter
 def test_the_server_and_the_exported_graph_give_the_answers_of_classify(trained):
     model = api.run(trained.train, holdout=0, net="colour")["model"]  # It is quick to export.
     is_given, probabilities = answers_of(model, trained.new)
