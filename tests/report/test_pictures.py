@@ -63,6 +63,13 @@ def test_every_kind_is_drawn(files, kind, file, images, title, panels):
     assert Image.open(BytesIO(figure._repr_png_())).format == "PNG"
 
 
+def test_a_legend_shows_a_class_whose_name_starts_with_an_underscore(files):
+    [legend] = api.plot("tsne", files.test_store).legends
+    names = [text.get_text() for text in legend.get_texts()]
+    assert len(names) == len(NAMES)
+    assert any(name.startswith("_a&b") for name in names)
+
+
 def test_the_command_writes_svg_and_pdf(files):
     for name, start in ("x.svg", b"<?xml"), ("x.pdf", b"%PDF"):
         hybridnet("plot", "confusion", files.preds, "--out", name)
