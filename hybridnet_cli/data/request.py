@@ -85,11 +85,11 @@ class Request:
             return None
         default = next(iter(present)) if len(present) == 1 else self.default_split
         wanted = self.settings.split or default
+        listed = " and ".join(split for split in SPLITS if split in present)
         if wanted not in present:
-            listed = " and ".join(split for split in SPLITS if split in present)
             raise HybridNetError(f"{name}: it has the splits {listed}; choose one with --split")
-        if not self.settings.split:
-            report_step(f"{name}: reading the {wanted} split")
+        if len(present) > 1 and not self.settings.split:
+            report_step(f"{name}: it has the splits {listed}; reading the images of {wanted}")
         return wanted
 
     def indices_of_split(

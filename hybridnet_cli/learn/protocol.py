@@ -192,7 +192,7 @@ class ScoringProtocol:
             [split] = splits
             return Trial(self.task, images[split.train], method, images[split.test])
         if not settings.folds and self._why_one_split:
-            method += f", as is usual {self._why_one_split}, unless --folds is given"
+            method += f", which is the default {self._why_one_split} (--folds 5 tests on them all)"
         return Trial(self.task, images, f"{method}; then trained on all", splits=splits)
 
     def _has_enough_groups(self, folds: Folds) -> bool:

@@ -185,10 +185,13 @@ def _describe_threshold(rule: PassFailRule, normal: str, scores: Scores) -> str:
     upper_bound = betaincinv(rank, rule.good_groups + 1 - rank, 0.95)
     if "pass_fail" in scores and scores["pass_fail"]["false_alarms_interval"]:
         upper_bound = max(upper_bound, scores["pass_fail"]["false_alarms_interval"][1])
-    false_alarms = f"about {rule.false_alarms:.1%} of new {quoted(normal)} images will fail"
-    aim = f"set so that {false_alarms}"
+    false_alarms = f"about {rule.false_alarms:.1%} of new {quoted(normal)} images"
+    aim = f"set so that only {false_alarms} should fail"
     if rule.recall:
-        aim = f"set to find {rule.recall:.0%} of the faults, at the cost that {false_alarms}"
+        aim = (
+            f"set to find at least {rule.recall:.0%} of new faults, with a safety margin. The "
+            f"cost is that {false_alarms} will fail"
+        )
     return (
         f"{aim}. That is estimated from {rule.good_groups:,} different good parts, so the real "
         f"rate could be as high as {upper_bound:.0%}"

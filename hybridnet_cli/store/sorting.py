@@ -9,10 +9,9 @@ from pathlib import Path
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.listing import reporting_damage
-from hybridnet_cli.data.sources.base import ImageFile
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.runtime.progress import log, progress
+from hybridnet_cli.runtime.progress import log, progress, some_of
 from hybridnet_cli.store.atomic import atomically
 
 NO_LABEL_FOLDER = "_no_label"
@@ -51,10 +50,22 @@ def sort_into(folder: Path, images: Dataset, labels: Sequence[str], classes: Seq
 
     names = _file_names([file.path for file, _ in labelled_files])
     older_subfolders = [folder / name for name in subfolders.values() if (folder / name).is_dir()]
+    outdated_copies = []
     with progress("copying", len(names), "files") as advance:
         for (file, label), name in zip(labelled_files, names, strict=True):
-            _copy(file, folder / subfolders[label] / name, older_subfolders)
+            with reporting_damage(file.path), file.opener(file.path) as opened:
+                content = opened.read()
+            target = folder / subfolders[label] / name
+            elsewhere = [other / name for other in older_subfolders if other != target.parent]
+            outdated_copies += [str(path) for path in elsewhere if _has_content(path, content)]
+            _write_copy(content, target)
             advance()
+    if outdated_copies:
+        note(
+            f"an earlier sorting put {len(outdated_copies):,} of the files in another class, and "
+            f"those copies are still there: {some_of(outdated_copies)}. Sort into a new folder to "
+            "have each image once"
+        )
     log.info(f"sorted copies of {len(names):,} files into {folder}")
 
 
@@ -90,18 +101,8 @@ def _file_names(paths: list[str]) -> list[str]:
     return names
 
 
-def _copy(file: ImageFile, target: Path, older_subfolders: list[Path]) -> None:
-    """Copy a file to the target, or to a numbered name if another file has that one."""
-    with reporting_damage(file.path), file.opener(file.path) as opened:
-        content = opened.read()
-    for subfolder in older_subfolders:
-        if subfolder != target.parent and _has_content(subfolder / target.name, content):
-            note(
-                "an earlier sorting put this image in another class, and it is now in both; "
-                "sort into a new folder to have each image once",
-                str(subfolder / target.name),
-            )
-
+def _write_copy(content: bytes, target: Path) -> None:
+    """Write a file's content to the target, or to a numbered name if another file has that one."""
     for number in count(1):
         path = target.with_stem(_numbered(target.stem, number))
         if _has_content(path, content):

@@ -55,7 +55,7 @@ class ReasonCounter:
         if not self._counts:
             return
         parts = [
-            f"{count:,} {reason} ({EXPLANATIONS[reason]})"
+            f"{count:,} for the reason {reason!r} ({EXPLANATIONS[reason]})"
             for reason, count in self._counts.most_common()
         ]
         total = self._counts.total()

@@ -26,7 +26,10 @@ def count_lines(scores: Scores) -> dict[str, str]:
     """Say how many images were scored, and how many were not."""
     lines = {"images": f"{scores['count']:,}"}
     if scores.get("group_count", scores["count"]) < scores["count"]:
-        lines["groups"] = f"{scores['group_count']:,}; the fewer there are, the wider the interval"
+        lines["groups"] = (
+            f"{scores['group_count']:,}, where an image without a group counts as one. With fewer "
+            "groups, the interval is wider"
+        )
     if scores["left_out"]:
         lines["left out"] = f"{scores['left_out']:,}, because they or their group were trained on"
     if scores.get("answered", 1) < 1:

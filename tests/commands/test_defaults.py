@@ -208,7 +208,7 @@ def test_classify_gives_no_label_that_is_a_guess(dim_colour, reason):
     predictions = api.classify([dim_colour.new, dim_colour.bad[reason]], dim_colour.model)
     assert predictions.reasons == [""] * 12 + [reason]
     assert predictions.labels == [*predictions.truth[:12], ""]
-    assert f"1 of 13 images got no label: 1 {reason}" in predictions.notes[-1]
+    assert f"1 of 13 images got no label: 1 for the reason {reason!r}" in predictions.notes[-1]
 
 
 def test_run_and_evaluate_agree_on_a_test_set_with_a_blank_frame(dim_colour):

@@ -56,11 +56,14 @@ def test_any_class_name_stays_inside_the_folder_and_apart_from_the_others():
     assert sizes == {"_._up": 4, "a_b (2)": 4, "a_b": 4, "_con": 4}
 
 
-def test_a_copy_that_is_left_in_another_class_is_named(made):
+def test_copies_that_are_left_in_another_class_are_counted_and_named(made):
     Path("sorted/1").mkdir(parents=True)
     shutil.copy(made.folder / "0/000.png", "sorted/1")
+    shutil.copy(made.folder / "0/001.png", "sorted/1")
     notes = api.classify(made.folder, made.model, sort_into="sorted").notes
-    assert any(note.startswith(f"{Path('sorted/1/000.png')}: an earlier sorting") for note in notes)
+    [note] = [note for note in notes if note.startswith("an earlier sorting put 2 of the files")]
+    assert str(Path("sorted/1/000.png")) in note
+    assert str(Path("sorted/1/001.png")) in note
 
 
 def test_what_cannot_be_sorted_is_refused(made):

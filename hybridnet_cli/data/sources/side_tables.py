@@ -46,7 +46,7 @@ from hybridnet_cli.data.tables.sidecars import TEXT_TITLE
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.runtime.progress import log, report_step
+from hybridnet_cli.runtime.progress import log
 from hybridnet_cli.runtime.text import quoted
 from hybridnet_cli.settings.tasks import NUMBERS, TAGS
 
@@ -287,8 +287,7 @@ class SideTables:
         if requested and self._tables:
             if any(table.rows.has_label_column for table in self._tables):
                 return []
-            name = self._tables[0].rows.name
-            raise HybridNetError(f"{name}: it has no column {requested!r}; check --label-column")
+            raise self._tables[0].file.sheet.missing_column_error(requested)
 
         folders = source.labels
         task = self._settings.task
@@ -378,14 +377,11 @@ class SideTables:
                 "give --label-column with the title of its labels"
             )
 
-        message = (
-            f"{source.name}: the labels come from {name}; to take them from the folders, give "
-            "--label-column none"
-        )
         if len(folder_names) > 1:
-            note(message)
-        else:
-            report_step(message)
+            note(
+                f"{source.name}: the labels come from {name}; to take them from the folders, give "
+                "--label-column none"
+            )
         columns = join_columns(len(self._ids), [(one.indices, one.rows.columns) for one in tables])
         source.columns.about_labels.update(columns[indices].about_labels)
         _use_table_labels(source, labels, name)

@@ -84,7 +84,17 @@ class Sheet(NamedTuple):
             return columns[0]
         if columns and requested.lower() == "last":
             return columns[-1]
-        raise HybridNetError(f"{self.table}: it has no column {requested!r}; check --label-column")
+        raise self.missing_column_error(requested)
+
+    def missing_column_error(self, title: str) -> HybridNetError:
+        """Return the error for a --label-column that this table lacks."""
+        if self.header:
+            columns = f"its columns are {some_of(list(map(repr, self.header)), 10)}"
+        else:
+            columns = "its columns have no titles"
+        return HybridNetError(
+            f"{self.table}: it has no column {title!r} for --label-column; {columns}"
+        )
 
     def ambiguous_labels_error(self, columns: list[int]) -> HybridNetError:
         """Return the error that asks the user which of these columns has the labels."""

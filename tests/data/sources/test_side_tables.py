@@ -284,7 +284,7 @@ def test_a_column_that_could_be_the_labels_stops_the_job(folders):
     write_columns("set/notes.csv", file=NAMES, verdict=SIDES)
     assert_stops("notes.csv: the labels could be in 'verdict'")
     assert_reads("set", IMAGES, SIDES, label_column="verdict")
-    with pytest.raises(HybridNetError, match="it has no column 'verdikt'"):
+    with pytest.raises(HybridNetError, match=r"notes.csv: .* 'verdikt'.* are 'file', 'verdict'"):
         opened("set", label_column="verdikt")
 
 
