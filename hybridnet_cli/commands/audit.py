@@ -65,8 +65,8 @@ def audit(images: Paths, **settings: Unpack[AuditKeywords]) -> list[Finding]:
         for name, cause in readable.skipped.items():
             result.append(Finding(name, "outlier", findings.UNREADABLE_SCORE, cause))
         issues = [finding.issue for finding in result]
-        counts = ", ".join(f"{issues.count(issue):,} of the kind {issue!r}" for issue in ISSUES)
-        log.info(f"{readable.name}: issues among its {len(ids):,} images: {counts}")
+        counts = " ".join(f"{HEADINGS[issue]}: {issues.count(issue):,}." for issue in ISSUES)
+        log.info(f"{readable.name}: checked {len(ids):,} images. {counts}")
         return sorted(result, key=_worst_first)
 
 

@@ -69,7 +69,7 @@ def open_images(paths: Paths, request: Request | None = None, seed: int = 0) -> 
     settings = request.settings
     sources = _open_sources(path_list(paths), request)
     images = Dataset.of(sources)
-    if sources[0].reading not in ("", "class"):
+    if request.wants_labels and sources[0].reading not in ("", "class"):
         report_step(f"{sources[0].name}: read as {sources[0].reading}")
 
     if settings.labels:

@@ -85,11 +85,11 @@ class Request:
             return None
         default = next(iter(present)) if len(present) == 1 else self.default_split
         wanted = self.settings.split or default
-        listed = " and ".join(split for split in SPLITS if split in present)
+        listed = ", ".join(split for split in SPLITS if split in present)
         if wanted not in present:
             raise HybridNetError(f"{name}: it has the splits {listed}; choose one with --split")
         if len(present) > 1 and not self.settings.split:
-            report_step(f"{name}: it has the splits {listed}; reading the images of {wanted}")
+            report_step(f"{name}: reading only the {wanted} split; --split chooses among {listed}")
         return wanted
 
     def indices_of_split(

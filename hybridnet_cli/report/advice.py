@@ -146,7 +146,8 @@ def advice_on_inspection(
     if task.min_recall:
         if (rule.recall or 0) < task.min_recall[1]:
             advice.append(
-                f"So few faulty images assure a recall of only {rule.recall:.0%}. Add more."
+                f"With so few faulty images, hybridnet can aim to find at most {rule.recall:.0%} "
+                "of the faults. Add more to reach your --min-recall."
             )
         if rule.false_alarms > MAX_USEFUL_FALSE_ALARMS:
             advice.append(

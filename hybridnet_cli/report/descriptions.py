@@ -86,7 +86,7 @@ def describe_run(
     described: Scores = {"near_duplicates": images.near_duplicates, "about": about}
     advice = []
     if isinstance(task, PassFail) and isinstance(decision, PassFailRule):
-        about["threshold"] = _describe_threshold(decision, task.classes[decision.normal], scores)
+        about["threshold"] = _describe_threshold(decision, task, scores)
         described["suspects"] = trial.train[np.array(decision.suspects, int)].ids()
         _warn_of_suspects(described["suspects"])
         advice = advice_on_inspection(scores, task, decision, bool(options.blend.pretrained))
@@ -177,7 +177,7 @@ def _warn_of_suspects(ids: list[str]) -> None:
         )
 
 
-def _describe_threshold(rule: PassFailRule, normal: str, scores: Scores) -> str:
+def _describe_threshold(rule: PassFailRule, task: PassFail, scores: Scores) -> str:
     from scipy.special import betaincinv
 
     # The share beyond the k-th highest of n values has a beta distribution.
@@ -185,12 +185,15 @@ def _describe_threshold(rule: PassFailRule, normal: str, scores: Scores) -> str:
     upper_bound = betaincinv(rank, rule.good_groups + 1 - rank, 0.95)
     if "pass_fail" in scores and scores["pass_fail"]["false_alarms_interval"]:
         upper_bound = max(upper_bound, scores["pass_fail"]["false_alarms_interval"][1])
-    false_alarms = f"about {rule.false_alarms:.1%} of new {quoted(normal)} images"
-    aim = f"set so that only {false_alarms} should fail"
-    if rule.recall:
+    normal = quoted(task.classes[rule.normal])
+    false_alarms = f"about {rule.false_alarms:.1%} of new {normal} images should fail"
+    aim = f"set so that {false_alarms}"
+    if task.min_recall:
+        kind = task.min_recall[0]
+        faults = f"{quoted(kind)} faults" if kind else "faults"
         aim = (
-            f"set to find at least {rule.recall:.0%} of new faults, with a safety margin. The "
-            f"cost is that {false_alarms} will fail"
+            f"set to find about {rule.recall:.0%} of new {faults} that are like your examples. "
+            f"The cost is that {false_alarms}"
         )
     return (
         f"{aim}. That is estimated from {rule.good_groups:,} different good parts, so the real "

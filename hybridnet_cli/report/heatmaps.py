@@ -75,8 +75,10 @@ def heatmap(data: FigureData) -> Figure:
         where = "at x {}, y {}".format(*point) if point else "nowhere"
         finding = f"strongest {where}" if point else where
         evidence = f"the evidence for {quoted(one.explained)} is {finding}"
-        passes = one.predicted == model.task.normal
-        findings.append(f"{one.id}: it passes; {evidence}" if passes else f"{one.id}: {evidence}")
+        if model.task.normal:
+            verdict = "passes" if one.predicted == model.task.normal else "fails"
+            evidence = f"it {verdict}; {evidence}"
+        findings.append(f"{one.id}: {evidence}")
 
         title = f"{shorten(Path(one.id).name)}\n{shorten(one.truth)}\n→ {shorten(one.predicted)}"
         caption = f"for {shorten(one.explained)}\n{where if one.peak else ''}"

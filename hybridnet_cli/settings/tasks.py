@@ -56,7 +56,7 @@ class RecallSettings(Settings):
 
     min_recall: tuple[str, float] | None = setting(
         RECALL,
-        "Find at least this share of one class, as in crack=0.95, at the cost of more false "
+        "Aim to find this share of one class, as in crack=0.95, at the cost of more false "
         "alarms. With --normal, a bare number is the share of all faults.",
     )
 

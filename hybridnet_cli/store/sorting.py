@@ -9,9 +9,10 @@ from pathlib import Path
 
 from hybridnet_cli.data.dataset import Dataset
 from hybridnet_cli.data.listing import reporting_damage
+from hybridnet_cli.data.naming import first_and_count
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.notes import note
-from hybridnet_cli.runtime.progress import log, progress, some_of
+from hybridnet_cli.runtime.progress import log, progress
 from hybridnet_cli.store.atomic import atomically
 
 NO_LABEL_FOLDER = "_no_label"
@@ -62,9 +63,8 @@ def sort_into(folder: Path, images: Dataset, labels: Sequence[str], classes: Seq
             advance()
     if outdated_copies:
         note(
-            f"an earlier sorting put {len(outdated_copies):,} of the files in another class, and "
-            f"those copies are still there: {some_of(outdated_copies)}. Sort into a new folder to "
-            "have each image once"
+            f"{folder}: an earlier sorting left copies of these images in other classes: "
+            f"{first_and_count(outdated_copies)}. Sort into a new folder to have each image once"
         )
     log.info(f"sorted copies of {len(names):,} files into {folder}")
 

@@ -30,8 +30,8 @@ EXPLANATIONS = {
     MAGNIFICATION: "far smaller or far larger than the training images; --no-reject labels them",
     BGR: "red and blue seem swapped, as in OpenCV's order BGR; convert the images to RGB",
     FOREIGN: "very unlike all the training images; --no-reject labels them",
-    UNFAMILIAR: "by --reject",
-    UNSURE: "by --min-probability",
+    UNFAMILIAR: "too unlike the training images for --reject",
+    UNSURE: "a probability below --min-probability",
     UNREADABLE: "see the column `reason`",
 }
 

@@ -243,7 +243,7 @@ class Tags(Task):
     def describe_labels(self, labels: Array) -> str:
         counts = Counter(chain.from_iterable(map(split_tags, labels)))
         sizes = counts.values()
-        return f"with {len(counts):,} tags, each on {min(sizes):,} to {max(sizes):,}"
+        return f"with {len(counts):,} tags, each on {min(sizes):,} to {max(sizes):,} images"
 
     summary_lines = staticmethod(tag_scores.summary_lines)
     summary_sentences = staticmethod(tag_scores.summary_sentences)

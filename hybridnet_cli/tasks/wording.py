@@ -27,8 +27,8 @@ def count_lines(scores: Scores) -> dict[str, str]:
     lines = {"images": f"{scores['count']:,}"}
     if scores.get("group_count", scores["count"]) < scores["count"]:
         lines["groups"] = (
-            f"{scores['group_count']:,}, where an image without a group counts as one. With fewer "
-            "groups, the interval is wider"
+            f"{scores['group_count']:,} in all, with each ungrouped image as a group of its own. "
+            "With fewer groups, the interval is wider"
         )
     if scores["left_out"]:
         lines["left out"] = f"{scores['left_out']:,}, because they or their group were trained on"

@@ -114,6 +114,11 @@ def test_min_recall_of_any_fault_and_shuffled_labels():
     assert verdicts["recall"] >= 0.6 and verdicts["false_alarms"] >= 0.5
 
 
+def test_the_summary_names_the_kind_of_fault_that_min_recall_is_for(mvtec_run):
+    scores = api.run(mvtec_run.test, normal="good", min_recall="pit=0.8", effort=1, holdout=0)
+    assert "about 80% of new 'pit' faults" in scores["about"]["threshold"]
+
+
 @pytest.mark.parametrize("share", [0.1, 0.01])
 def test_the_threshold_keeps_its_promise_on_average(share):
     random = np.random.default_rng(0)
@@ -151,8 +156,8 @@ def test_a_recall_that_fails_most_good_parts_is_called_useless():
     assert any("too many to be useful" in advice for advice in scores["advice"])
 
 
-@pytest.mark.parametrize(("kind", "passes"), [("good", True), ("pit", False)])
-def test_a_heat_map_says_that_a_part_passes(mvtec_run, kind, passes):
+@pytest.mark.parametrize(("kind", "verdict"), [("good", "passes"), ("pit", "fails")])
+def test_a_heat_map_says_whether_a_part_passes(mvtec_run, kind, verdict):
     image = min((mvtec_run.test / kind).iterdir())
     result = hybridnet("plot", "heatmap", mvtec_run.model, image, "--out", "heat.png")
-    assert ("it passes" in result.output) == passes
+    assert f"it {verdict};" in result.output

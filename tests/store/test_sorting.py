@@ -57,13 +57,11 @@ def test_any_class_name_stays_inside_the_folder_and_apart_from_the_others():
 
 
 def test_copies_that_are_left_in_another_class_are_counted_and_named(made):
-    Path("sorted/1").mkdir(parents=True)
-    shutil.copy(made.folder / "0/000.png", "sorted/1")
-    shutil.copy(made.folder / "0/001.png", "sorted/1")
+    for label, name in ("1", "000.png"), ("2", "000.png"), ("1", "001.png"):
+        Path("sorted", label).mkdir(parents=True, exist_ok=True)
+        shutil.copy(made.folder / "0" / name, Path("sorted", label))
     notes = api.classify(made.folder, made.model, sort_into="sorted").notes
-    [note] = [note for note in notes if note.startswith("an earlier sorting put 2 of the files")]
-    assert str(Path("sorted/1/000.png")) in note
-    assert str(Path("sorted/1/001.png")) in note
+    assert any(f"other classes: {Path('sorted/1/000.png')} and 2 more." in note for note in notes)
 
 
 def test_what_cannot_be_sorted_is_refused(made):

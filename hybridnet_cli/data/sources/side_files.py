@@ -75,6 +75,12 @@ class SideFile(NamedTuple):
     image_names: ImageNames  # of those images
     split: str = ""  # that the table's name stands for
 
+    @property
+    def other_column_names(self) -> list[str]:
+        """The names of the columns, apart from the one that names the images."""
+        columns = range(len(self.sheet.header or self.sheet.rows[0].cells))
+        return [self.sheet.name(column) for column in columns if column != self.image_column]
+
 
 class SideFiles:
     """The files that lie among a folder's images. Each is read only when it is asked for."""

@@ -42,6 +42,7 @@ from hybridnet_cli.data.tables.exports import HasRegions
 from hybridnet_cli.data.tables.labels import LabelTable
 from hybridnet_cli.data.tables.numbers import are_mostly_numbers
 from hybridnet_cli.data.tables.rows import Table, is_number
+from hybridnet_cli.data.tables.sheets import missing_column_error
 from hybridnet_cli.data.tables.sidecars import TEXT_TITLE
 from hybridnet_cli.errors import HybridNetError
 from hybridnet_cli.runtime.arrays import Array
@@ -287,7 +288,9 @@ class SideTables:
         if requested and self._tables:
             if any(table.rows.has_label_column for table in self._tables):
                 return []
-            raise self._tables[0].file.sheet.missing_column_error(requested)
+            name = first_and_count([table.rows.name for table in self._tables])
+            choices = [title for table in self._tables for title in table.file.other_column_names]
+            raise missing_column_error(name, requested, list(dict.fromkeys(choices)))
 
         folders = source.labels
         task = self._settings.task

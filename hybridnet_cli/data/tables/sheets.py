@@ -84,17 +84,7 @@ class Sheet(NamedTuple):
             return columns[0]
         if columns and requested.lower() == "last":
             return columns[-1]
-        raise self.missing_column_error(requested)
-
-    def missing_column_error(self, title: str) -> HybridNetError:
-        """Return the error for a --label-column that this table lacks."""
-        if self.header:
-            columns = f"its columns are {some_of(list(map(repr, self.header)), 10)}"
-        else:
-            columns = "its columns have no titles"
-        return HybridNetError(
-            f"{self.table}: it has no column {title!r} for --label-column; {columns}"
-        )
+        raise missing_column_error(str(self.table), requested, list(map(self.name, columns)))
 
     def ambiguous_labels_error(self, columns: list[int]) -> HybridNetError:
         """Return the error that asks the user which of these columns has the labels."""
@@ -180,3 +170,12 @@ def cell_value(cell: str) -> str | float:
     if "." in cell and "," not in cell and is_number(cell) and float(cell).is_integer():
         return float(cell)
     return from_cell(cell).replace("\xa0", " ")  # A no-break space looks like any other.
+
+
+def missing_column_error(table_name: str, title: str, choices: list[str]) -> HybridNetError:
+    """Return the error for a --label-column that is none of the columns that could have labels."""
+    cause = f"{table_name}: it has no column of labels called {title!r}"
+    if not choices:
+        return HybridNetError(f"{cause}; add one beside the names of the images")
+    listed = some_of(list(map(repr, choices)), 10)
+    return HybridNetError(f"{cause}; give --label-column one of these: {listed}")

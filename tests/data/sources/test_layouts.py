@@ -60,7 +60,7 @@ def test_splits_are_never_mixed(kind):
     source = write_splits(kind)
     assert_reads(source, IMAGES, LABELS, split="train")
     assert_reads(source, OTHERS, OTHER_LABELS, split="test")
-    with pytest.raises(HybridNetError, match="train and test; choose one with --split"):
+    with pytest.raises(HybridNetError, match="train, test; choose one with --split"):
         opened(source)
     scores = api.run(source, **SMALL)
     assert (scores["train_count"], scores["count"], scores["classes"]) == (12, 6, list("012"))

@@ -284,8 +284,17 @@ def test_a_column_that_could_be_the_labels_stops_the_job(folders):
     write_columns("set/notes.csv", file=NAMES, verdict=SIDES)
     assert_stops("notes.csv: the labels could be in 'verdict'")
     assert_reads("set", IMAGES, SIDES, label_column="verdict")
-    with pytest.raises(HybridNetError, match=r"notes.csv: .* 'verdikt'.* are 'file', 'verdict'"):
-        opened("set", label_column="verdikt")
+
+
+@pytest.mark.parametrize("title", ["verdikt", "file"])
+def test_a_wrong_label_column_is_answered_with_those_of_every_table(title):
+    save("images")
+    write_columns("set/a.csv", file=NAMES, verdict=SIDES)
+    write_columns("set/b.csv", file=NAMES, animal=WORDS)
+    with pytest.raises(HybridNetError, match=f"a.csv.* '{title}'; .*these: 'verdict', 'animal'"):
+        opened("set", label_column=title)
+    with pytest.raises(HybridNetError, match=f"b.csv: .* '{title}'; .*these: 'animal'$"):
+        opened("set/b.csv", label_column=title)
 
 
 def test_two_columns_that_could_be_the_labels_are_both_named():
