@@ -78,8 +78,7 @@ class SideFile(NamedTuple):
     @property
     def other_column_names(self) -> list[str]:
         """The names of the columns, apart from the one that names the images."""
-        columns = range(len(self.sheet.header or self.sheet.rows[0].cells))
-        return [self.sheet.name(column) for column in columns if column != self.image_column]
+        return list(map(self.sheet.name, self.sheet.columns_except(self.image_column)))
 
 
 class SideFiles:

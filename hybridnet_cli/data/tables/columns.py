@@ -49,8 +49,7 @@ def read_columns(
 
     With `named_only`, a column is taken for the labels only if its title says so.
     """
-    width = len(sheet.header or sheet.rows[0].cells)
-    columns = [column for column in range(width) if column != image_column]
+    columns = sheet.columns_except(image_column)
     if sheet.is_from_app:
         return _read_app_columns(sheet, columns, settings, named_only)
     labels, others = _read_plain_columns(sheet, image_column, columns, settings, named_only)

@@ -48,6 +48,11 @@ class Sheet(NamedTuple):
         """Return the cells of one column, without its title."""
         return [row.cells[column] for row in self.rows]
 
+    def columns_except(self, excluded: int) -> list[int]:
+        """Return the index of every column but one."""
+        width = len(self.header or self.rows[0].cells)
+        return [column for column in range(width) if column != excluded]
+
     def title(self, column: int) -> str:
         """Return a column's title, which is empty if the table has no header."""
         return self.header[column] if self.header else ""
