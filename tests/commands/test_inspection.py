@@ -161,3 +161,4 @@ def test_a_heat_map_says_whether_a_part_passes(mvtec_run, kind, verdict):
     image = min((mvtec_run.test / kind).iterdir())
     result = hybridnet("plot", "heatmap", mvtec_run.model, image, "--out", "heat.png")
     assert f"it {verdict};" in result.output
+    assert ("it passes" in result.output) == (verdict == "passes")
